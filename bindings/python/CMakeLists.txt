@@ -1,0 +1,20 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
+    OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
+
+# In a wheel the library is inside the package. Elsewhere the package goes in the prefix's site-packages.
+if(SKBUILD)
+    set(package_dir agentbox)
+else()
+    set(package_dir lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/agentbox)
+endif()
+file(RELATIVE_PATH library_from_package ${CMAKE_INSTALL_PREFIX}/${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
+
+pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp)
+agentbox_compile_options(agentbox_python)
+target_link_libraries(agentbox_python PRIVATE agentbox)
+set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/${library_from_package})
+
+install(TARGETS agentbox_python LIBRARY DESTINATION ${package_dir} COMPONENT python)
+install(DIRECTORY agentbox/ DESTINATION ${package_dir} COMPONENT python PATTERN __pycache__ EXCLUDE)

@@ -1,0 +1,63 @@
+"""Waits for calls, in a thread or in an event loop."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from agentbox import _native
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+def wait(call: _native.Call) -> tuple[Any, ...]:
+    try:
+        waker = _native.Waker()
+        call.wake(waker, 0)
+        while not call.poll():
+            os.read(waker.fileno(), 8)
+            waker.take()
+        return call.result()
+    finally:
+        call.cancel()
+
+
+class _LoopWatch:
+    """One descriptor in an event loop, for all the calls that its tasks are waiting on."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.waker = _native.Waker()
+        self.events: dict[int, asyncio.Event] = {}
+        loop.add_reader(self.waker.fileno(), self._hear)
+
+    def _hear(self) -> None:
+        os.read(self.waker.fileno(), 8)
+        for token in self.waker.take():
+            if event := self.events.get(token):
+                event.set()
+
+
+_watches: dict[asyncio.AbstractEventLoop, _LoopWatch] = {}
+
+
+async def wait_async(call: _native.Call) -> tuple[Any, ...]:
+    import asyncio  # It takes longer to import than a call takes to run.
+
+    loop = asyncio.get_running_loop()
+    if loop not in _watches:
+        _watches[loop] = _LoopWatch(loop)
+    watch = _watches[loop]
+    news = watch.events[id(call)] = asyncio.Event()
+    try:
+        call.wake(watch.waker, id(call))
+        while not call.poll():
+            await news.wait()
+            news.clear()
+        return call.result()
+    finally:
+        call.cancel()
+        del watch.events[id(call)]
+        if not watch.events:
+            del _watches[loop]
+            loop.remove_reader(watch.waker.fileno())

@@ -1,0 +1,30 @@
+"""What agentbox raises. What the code in a cell does is never an error: see Result."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentbox.result import Result
+
+
+class Error(Exception):
+    """The base of all of agentbox's errors."""
+
+
+class PolicyError(Error):
+    """The request is wrong: a bad policy, job or path."""
+
+
+class HostError(Error):
+    """This machine cannot do what was asked."""
+
+
+class RunError(Error):
+    """Raised by Result.check when the program did not exit with 0."""
+
+    result: Result
+
+
+class LimitsWarning(UserWarning):
+    """This host holds the limits less firmly than the policy asks. Result.enforced has the details."""

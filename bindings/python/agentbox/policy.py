@@ -1,0 +1,219 @@
+"""What code may use. The C++ library reads and checks every value; docs/policy.md describes them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
+
+from agentbox import _native
+from agentbox._values import StrPath, Time, path_to_bytes, to_bytes, wrong_type
+from agentbox.errors import PolicyError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class LimitKeys(TypedDict, total=False):
+    timeout: Time | None
+    cpu_time: Time | None
+    cpus: float | str | None
+    memory: int | str | None
+    disk: int | str | None
+    disk_io: int | str | None
+    processes: int | str | None
+    open_files: int | str | None
+    output: int | str | None
+    require_cgroups: bool
+    cgroup: StrPath | None
+
+
+class FilesystemKeys(TypedDict, total=False):
+    read: StrPath | Sequence[StrPath]
+    proc: bool
+    execute: Literal["all", "runtime"]
+
+
+class PolicyKeys(TypedDict, total=False):
+    version: int
+    preset: str
+    isolation: str | Sequence[str]
+    warm: bool
+    limits: Limits | Mapping[str, object] | None
+    filesystem: Filesystem | Mapping[str, object] | None
+    environment: Mapping[str, str] | None
+    languages: Mapping[str, Language | Mapping[str, object]] | None
+
+
+def _plain(place: str, value: object) -> object:
+    if isinstance(value, _Table):
+        value = value._chosen_values()
+    elif isinstance(value, Language):
+        value = vars(value)
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(f"{place}.{key}".lstrip("."), item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(place, item) for item in value]
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise wrong_type(place, "text, a number, a list or a dict", value)
+
+
+def _complete(keys: Mapping[str, object]) -> dict[str, Any]:
+    """Every key of the policy that has these, in plain units."""
+    document: dict[str, Any] = json.loads(_native.complete_policy(json.dumps(_plain("", keys))))
+    return document
+
+
+class _Table:
+    """A table of keys that checks each value as it is set, and remembers which ones were chosen."""
+
+    __slots__ = ("__dict__", "_chosen")
+    _chosen: set[str]
+    _name: ClassVar[str]
+
+    @classmethod
+    def _completed(cls, keys: Mapping[str, object]) -> dict[str, Any]:
+        table: dict[str, Any] = _complete({cls._name: keys})[cls._name]
+        return table
+
+    @classmethod
+    def _restore(cls, values: dict[str, Any], chosen: Iterable[str] | None = None) -> Self:
+        table = cls.__new__(cls)
+        table._fill(values, values if chosen is None else chosen)
+        return table
+
+    def _fill(self, values: dict[str, Any], chosen: Iterable[str]) -> None:
+        vars(self).update(values)
+        object.__setattr__(self, "_chosen", set(chosen))
+
+    def _chosen_values(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key in self._chosen}
+
+    def _set(self, key: str, value: object) -> None:
+        vars(self)[key] = self._completed({key: value})[key]
+        self._chosen.add(key)
+
+    if not TYPE_CHECKING:  # A type checker would take any name for a key.
+
+        def __setattr__(self, key: str, value: object) -> None:
+            self._set(key, value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._restore, (dict(vars(self)), self._chosen)
+
+    def __repr__(self) -> str:
+        """The call that makes it, without the keys that have their default."""
+        defaults = self._completed({})
+        changed = (f"{key}={value!r}" for key, value in vars(self).items() if value != defaults[key])
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class Limits(_Table):
+    """The [limits] table. Times read back as seconds, sizes as bytes, and no limit as None."""
+
+    _name = "limits"
+    timeout: float | None
+    cpu_time: float | None
+    cpus: float | None
+    memory: int | None
+    disk: int | None
+    disk_io: int | None
+    processes: int | None
+    open_files: int | None
+    output: int | None
+    require_cgroups: bool
+    cgroup: str | None
+
+    def __init__(self, **keys: Unpack[LimitKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class Filesystem(_Table):
+    """The [filesystem] table."""
+
+    _name = "filesystem"
+    read: list[str]
+    proc: bool
+    execute: Literal["all", "runtime"]
+
+    def __init__(self, **keys: Unpack[FilesystemKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+@dataclasses.dataclass
+class Language:
+    """A row of the [languages] table."""
+
+    file: str = ""
+    compile: Sequence[str] = ()
+    run: Sequence[str] = ()
+    expose: Sequence[StrPath] = ()
+
+
+class Policy(_Table):
+    """What code may use. It takes one keyword for each top-level key of the TOML form."""
+
+    version: int
+    preset: str
+    isolation: str | list[str]
+    warm: bool
+    limits: Limits
+    filesystem: Filesystem
+    environment: dict[str, str]
+    languages: dict[str, Language]
+
+    def __init__(self, **keys: Unpack[PolicyKeys]) -> None:
+        values = self._completed({key: value for key, value in keys.items() if value is not None})
+        self._fill(values, values)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Reads a TOML file. Relative paths in it start at its folder."""
+        return cls._restore(cls._typed(json.loads(_native.load_policy(path_to_bytes("path", path)))))
+
+    @classmethod
+    def from_toml(cls, text: str) -> Self:
+        return cls._restore(cls._typed(json.loads(_native.parse_policy(to_bytes("text", text)))))
+
+    def to_toml(self) -> str:
+        return _native.policy_to_toml(self._to_json())
+
+    def _copy(self) -> Self:
+        return copy.deepcopy(self)
+
+    def _to_json(self) -> str:
+        return json.dumps(_plain("", self))
+
+    def _set(self, key: str, value: object) -> None:
+        if key == "preset":
+            raise PolicyError("preset: it only gives the other keys their start; use Policy(preset=...)")
+        vars(self)[key] = self._completed({"preset": self.preset, key: value})[key]
+
+    @classmethod
+    def _completed(cls, keys: Mapping[str, object]) -> dict[str, Any]:
+        return cls._typed(_complete(keys))
+
+    @staticmethod
+    def _typed(document: dict[str, Any]) -> dict[str, Any]:
+        return document | {
+            "limits": Limits._restore(document["limits"]),
+            "filesystem": Filesystem._restore(document["filesystem"]),
+            "languages": {name: Language(**row) for name, row in document["languages"].items()},
+        }

@@ -1,0 +1,121 @@
+"""What happened in a call."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from agentbox import _native
+from agentbox._values import StrPath, path_to_bytes
+from agentbox.errors import RunError
+
+_SHOWN_IN_REPR = 200
+
+
+class Outcome(str, enum.Enum):
+    EXITED = "exited"
+    SIGNALED = "signaled"
+    TIMEOUT = "timeout"
+    CPU_LIMIT = "cpu_limit"
+    OUT_OF_MEMORY = "out_of_memory"
+    COMPILE_ERROR = "compile_error"
+    NOT_STARTED = "not_started"
+    CANCELLED = "cancelled"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Usage:
+    wall_seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Enforced:
+    """The layers that were really in force."""
+
+    isolation: str
+    limits: str
+    """One of cgroup-v2, cgroup-v1 and rlimit."""
+    namespaces: list[str]
+    seccomp: bool
+    landlock: int
+    """The kernel's Landlock version, or 0 if it was not used."""
+    warm: bool
+    """The program was a fork of a running interpreter."""
+    unenforced: list[str]
+    """Keys of [limits] that this host could not hold."""
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    outcome: Outcome
+    exit_code: int | None
+    signal: int | None
+    start_errno: int | None
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    truncated: bool
+    files: dict[str, bytes]
+    """Regular files made or changed under /workspace."""
+    files_deleted: list[str]
+    files_omitted: dict[str, str]
+    """Each name with the reason."""
+    usage: Usage
+    enforced: Enforced
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.EXITED and self.exit_code == 0
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+    def check(self) -> Result:
+        """Raises RunError unless the program exited with 0."""
+        outcome = list(Outcome).index(self.outcome)
+        try:
+            _native.check(outcome, self.exit_code, self.signal, self.start_errno, self.stderr_bytes)
+        except RunError as error:
+            error.result = self
+            raise
+        return self
+
+    def save_files(self, folder: StrPath, *, overwrite: bool = False) -> None:
+        """Writes `files` under a folder, following no link. If a name is in the way, it writes none."""
+        _native.save_files(self.files, path_to_bytes("folder", folder), bool(overwrite))
+
+    def __repr__(self) -> str:
+        parts = [f"outcome={self.outcome.value!r}"]
+        for name in ("exit_code", "signal"):
+            if (number := getattr(self, name)) is not None:
+                parts.append(f"{name}={number}")
+        for name, text in (("stdout", self.stdout), ("stderr", self.stderr)):
+            if text:
+                parts.append(f"{name}={_shortened(text)!r}")
+        if self.truncated:
+            parts.append("truncated=True")
+        for name in ("files", "files_deleted", "files_omitted"):
+            if names := list(getattr(self, name)):
+                parts.append(f"{name}={_shortened(repr(names))}")
+        return f"Result({', '.join(parts)})"
+
+
+def _shortened(text: str) -> str:
+    half = _SHOWN_IN_REPR // 2
+    return text if len(text) <= _SHOWN_IN_REPR else f"{text[:half]}...{text[-half:]}"
+
+
+def from_native(fields: tuple[Any, ...]) -> Result:
+    outcome, *middle, usage, enforced = fields
+    values = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced))
+    return Result(*values)

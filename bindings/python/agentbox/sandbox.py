@@ -1,0 +1,206 @@
+"""Runs calls, each in a new cell."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, overload
+
+from agentbox import _native, _values, _waiting
+from agentbox._values import Data, StrPath
+from agentbox.errors import Error, LimitsWarning
+from agentbox.job import Job, JobOptions, Request
+from agentbox.policy import Policy
+from agentbox.result import Result, from_native
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_warned: set[str] = set()
+
+
+class Sandbox:
+    """Runs calls under one policy. It is safe from many threads, and keeps working after os.fork().
+
+    `preload` names modules that the warm interpreter imports once, before any call. `python` is the
+    cells' interpreter, by default this one. `spare_cells` of each kind are kept ready, and at most
+    `max_cells` calls run at once.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        preload: Sequence[str] = (),
+        python: StrPath | None = None,
+        spare_cells: int | None = None,
+        max_cells: int = 512,
+    ) -> None:
+        if policy is None:
+            policy = Policy()
+        if not isinstance(policy, Policy):
+            raise _values.wrong_type("policy", "a Policy, from Policy(...) or Policy.load(path)", policy)
+        if spare_cells is not None:
+            _values.check_count("spare_cells", spare_cells, 0)
+        _values.check_count("max_cells", max_cells, 1)
+        modules = _values.paths_to_bytes("preload", preload)
+        interpreter = _values.path_to_bytes("python", (sys.executable or "") if python is None else python)
+        self._policy = policy._copy()
+        self._preload = [module.decode(errors="replace") for module in modules]
+        self._closed = False
+        self._native, shortfalls = _native.open_sandbox(
+            policy._to_json(), modules, interpreter, spare_cells, max_cells
+        )
+        for shortfall in set(shortfalls) - _warned:
+            warnings.warn(shortfall, LimitsWarning, stacklevel=2)
+            _warned.add(shortfall)
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the policy in force."""
+        return self._policy._copy()
+
+    def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
+        """Runs source code. Job describes the keywords."""
+        return self._wait(Job(source, **options))
+
+    def exec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
+        """Runs an argument list, with no shell."""
+        return self._wait(_command(argv, options))
+
+    async def arun(self, source: Data, **options: Unpack[JobOptions]) -> Result:
+        """As run. Cancelling the task kills the cell."""
+        return await self._wait_async(Job(source, **options))
+
+    async def aexec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
+        """As exec. Cancelling the task kills the cell."""
+        return await self._wait_async(_command(argv, options))
+
+    @overload
+    def map(
+        self,
+        jobs: Iterable[Data | Job],
+        *,
+        parallel: int | None = None,
+        return_exceptions: Literal[False] = False,
+        **options: Unpack[JobOptions],
+    ) -> Iterator[Result]: ...
+
+    @overload
+    def map(
+        self,
+        jobs: Iterable[Data | Job],
+        *,
+        parallel: int | None = None,
+        return_exceptions: bool,
+        **options: Unpack[JobOptions],
+    ) -> Iterator[Result | Error]: ...
+
+    def map(
+        self,
+        jobs: Iterable[Data | Job],
+        *,
+        parallel: int | None = None,
+        return_exceptions: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> Iterator[Result | Error]:
+        """Runs jobs in parallel, by default one for each core, and yields their results in order.
+
+        It takes only a few jobs ahead of the reader. `options` apply to jobs that are bare source.
+        With `return_exceptions`, a job's error is yielded in its place and the rest go on.
+        """
+        if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
+            raise _values.wrong_type("jobs", "sources or Job objects, in a list or other iterable", jobs)
+        if parallel is not None:
+            _values.check_count("parallel", parallel, 1)
+        Job(**options)  # An unknown keyword is refused now, not at the first job.
+        feed = _Feed(iter(jobs), options)
+        return feed.results(self._native.map(feed.next_job, parallel), return_exceptions)
+
+    def close(self) -> None:
+        """Cancels the calls under way, and ends the helper processes."""
+        self._closed = True
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        preload = f", preload={self._preload!r}" if self._preload else ""
+        return f"<{'closed ' if self._closed else ''}Sandbox({self._policy!r}{preload})>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError("a Sandbox cannot be pickled; send its Policy, and make one where it is needed")
+
+    def _wait(self, job: Job) -> Result:
+        request = Request(job)
+        fields = _waiting.wait(self._native.start(request.fields))
+        request.flush()
+        return from_native(fields)
+
+    async def _wait_async(self, job: Job) -> Result:
+        request = Request(job)
+        fields = await _waiting.wait_async(self._native.start(request.fields))
+        request.flush()
+        return from_native(fields)
+
+
+def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> Job:
+    return Job(argv=() if argv is None else argv, **options)
+
+
+class _Feed:
+    """Hands the jobs of one map to the library as it asks for them."""
+
+    def __init__(self, jobs: Iterator[Data | Job], options: JobOptions) -> None:
+        self._jobs = jobs
+        self._options = options
+        self._requests: deque[Request | None] = deque()
+        self._interruption: BaseException | None = None
+
+    def next_job(self) -> dict[str, object] | None:
+        try:
+            job = next(self._jobs)
+        except StopIteration:
+            return None
+        except BaseException as error:
+            self._interruption = error
+            return None
+        self._requests.append(None)
+        try:
+            request = self._requests[-1] = Request(job if isinstance(job, Job) else Job(job, **self._options))
+        except KeyboardInterrupt as error:
+            self._interruption = error
+            return None
+        return request.fields
+
+    def results(self, calls: _native.Results, return_exceptions: bool) -> Iterator[Result | Error]:
+        try:
+            # What the jobs' own iterator raised waits for the results before it. Ctrl-C does not.
+            while (call := calls.next_call()) and not isinstance(self._interruption, KeyboardInterrupt):
+                request = self._requests.popleft()
+                try:
+                    fields = _waiting.wait(call)
+                except Error as error:
+                    if not return_exceptions:
+                        raise
+                    yield error
+                    continue
+                if request:
+                    request.flush()
+                yield from_native(fields)
+        finally:
+            del calls  # It cancels the jobs under way, although a traceback may keep this frame.
+        if self._interruption:
+            raise self._interruption

@@ -1,0 +1,182 @@
+// agentbox._native: the C++ interface in plain values. Nothing here waits for a call. Python does that on a
+// Waker's descriptor, which frees the GIL and lets Ctrl-C and asyncio work as they do for any other read.
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <system_error>
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <agentbox/agentbox.hpp>
+
+namespace py = pybind11;
+
+namespace agentbox {
+namespace {
+
+/// Tells which calls have news. The engine's thread posts to it without the GIL.
+class Waker {
+public:
+    Waker() : fd_{::eventfd(0, EFD_CLOEXEC)} {
+        if (fd_ < 0) throw HostError{"cannot make an eventfd: " + std::generic_category().message(errno)};
+    }
+    Waker(const Waker&) = delete;
+    Waker& operator=(const Waker&) = delete;
+    Waker(Waker&&) = delete;
+    Waker& operator=(Waker&&) = delete;
+    ~Waker() { ::close(fd_); }
+
+    [[nodiscard]] int fileno() const { return fd_; }
+
+    void post(std::size_t token) {
+        {
+            const std::lock_guard lock{mutex_};
+            tokens_.push_back(token);
+        }
+        ::eventfd_write(fd_, 1);
+    }
+
+    std::vector<std::size_t> take() {
+        const std::lock_guard lock{mutex_};
+        return std::exchange(tokens_, {});
+    }
+
+private:
+    int fd_;
+    std::mutex mutex_;
+    std::vector<std::size_t> tokens_;
+};
+
+py::str text(std::string_view bytes) {
+    return py::reinterpret_steal<py::str>(
+        PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
+}
+
+void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+    const auto raise = [](const char* name, const std::exception& error) {
+        PyErr_SetObject(py::module_::import("agentbox.errors").attr(name).ptr(), text(error.what()).ptr());
+    };
+    try {
+        std::rethrow_exception(thrown);
+    } catch (const PolicyError& error) {
+        raise("PolicyError", error);
+    } catch (const RunError& error) {
+        raise("RunError", error);
+    } catch (const HostError& error) {
+        raise("HostError", error);
+    }
+}
+
+OutputCallback to_callback(const py::object& function) {
+    if (function.is_none()) return nullptr;
+    return [function](std::string_view bytes) { function(py::bytes{bytes.data(), bytes.size()}); };
+}
+
+Job to_job(const py::dict& fields) {
+    const auto paths = fields["read"].cast<std::vector<std::string>>();
+    Job job{.source = fields["source"].cast<std::string>(),
+            .language = fields["language"].cast<std::string>(),
+            .argv = fields["argv"].cast<std::vector<std::string>>(),
+            .input = fields["input"].cast<std::string>(),
+            .files = fields["files"].cast<Files>(),
+            .env = fields["env"].cast<Environment>(),
+            .cwd = fields["cwd"].cast<std::string>(),
+            .read = {paths.begin(), paths.end()},
+            .on_stdout = to_callback(fields["on_stdout"]),
+            .on_stderr = to_callback(fields["on_stderr"])};
+    try {
+        if (!fields["timeout"].is_none()) job.timeout = parse_duration(fields["timeout"].cast<std::string>());
+    } catch (const PolicyError& error) {
+        throw PolicyError{std::string{"timeout: "} + error.what()};
+    }
+    return job;
+}
+
+py::tuple to_tuple(Result result) {
+    py::dict files;
+    for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
+    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced] = result.enforced;
+    const auto& [wall, cpu, memory] = result.usage;
+    return py::make_tuple(
+        to_string(result.outcome), result.exit_code, result.signal, result.start_errno, py::bytes{result.out},
+        py::bytes{result.err}, result.truncated, files, result.files_deleted, result.files_omitted,
+        py::make_tuple(wall, cpu, memory),
+        py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm, unenforced));
+}
+
+void bind_policies(py::module_& module) {
+    module.def("load_policy", [](const std::string& file) { return Policy::load(file).to_json(); });
+    module.def("parse_policy", [](std::string_view toml) { return Policy::from_toml(toml).to_json(); });
+    module.def("complete_policy", [](std::string_view json) { return Policy::from_json(json).to_json(); });
+    module.def("policy_to_toml", [](std::string_view json) { return Policy::from_json(json).to_toml(); });
+}
+
+void bind_results(py::module_& module) {
+    module.def("check", [](int outcome, std::optional<int> exit_code, std::optional<int> signal,
+                           std::optional<int> start_errno, std::string err) {
+        Result{static_cast<Outcome>(outcome), exit_code, signal, start_errno, {}, std::move(err)}.check();
+    });
+    module.def(
+        "save_files",
+        [](Files files, const std::string& folder, bool overwrite) {
+            Result{.files = std::move(files)}.save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
+        },
+        py::call_guard<py::gil_scoped_release>());
+}
+
+void bind_calls(py::module_& module) {
+    py::class_<Waker, std::shared_ptr<Waker>>(module, "Waker")
+        .def(py::init())
+        .def("fileno", &Waker::fileno)
+        .def("take", &Waker::take);
+
+    py::class_<Call>(module, "Call")
+        .def("poll", [](Call& call) { return call.wait_for(Duration::zero()); })
+        .def("result", [](Call& call) { return to_tuple(call.wait()); })
+        .def("cancel", &Call::cancel)
+        .def("wake", [](Call& call, const std::shared_ptr<Waker>& waker, std::size_t token) {
+            call.on_progress([waker, token] { waker->post(token); });
+        });
+
+    py::class_<Results>(module, "Results").def("next_call", &Results::next_call);
+}
+
+std::pair<Sandbox, std::vector<std::string>> open_sandbox(const std::string& policy,
+                                                          std::vector<std::string> preload,
+                                                          const std::string& python,
+                                                          std::optional<std::size_t> spare_cells,
+                                                          std::size_t max_cells) {
+    std::vector<std::string> warnings;
+    const auto note = [&](std::string_view warning) { warnings.emplace_back(warning); };
+    Sandbox box{Policy::from_json(policy), {std::move(preload), python, spare_cells, max_cells, note}};
+    return {std::move(box), std::move(warnings)};
+}
+
+void bind_sandbox(py::module_& module) {
+    py::class_<Sandbox>(module, "Sandbox")
+        .def("start", [](Sandbox& box, const py::dict& job) { return box.start(to_job(job)); })
+        .def("map",
+             [](Sandbox& box, const py::function& next, std::optional<std::size_t> parallel) {
+                 const auto next_job = [next]() -> std::optional<Job> {
+                     const py::object fields = next();
+                     return fields.is_none() ? std::nullopt : std::optional{to_job(fields)};
+                 };
+                 return box.map(next_job, {.parallel = parallel});
+             })
+        .def("close", &Sandbox::close, py::call_guard<py::gil_scoped_release>());
+    module.def("open_sandbox", open_sandbox, py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace
+}  // namespace agentbox
+
+PYBIND11_MODULE(_native, module) {  // NOLINT
+    py::register_local_exception_translator(agentbox::translate);
+    module.attr("version") = agentbox::version();
+    agentbox::bind_policies(module);
+    agentbox::bind_results(module);
+    agentbox::bind_calls(module);
+    agentbox::bind_sandbox(module);
+}

@@ -1,0 +1,15 @@
+include(CMakePackageConfigHelpers)
+
+set(helper_dir ${CMAKE_INSTALL_LIBDIR}/agentbox)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/agentbox)
+
+install(TARGETS agentbox EXPORT agentbox LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
+install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
+install(TARGETS agentbox_spawner RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
+install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
+install(FILES src/languages/python/template.py DESTINATION ${helper_dir}/python COMPONENT runtime)
+
+write_basic_package_version_file(agentbox-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(DIRECTORY include/agentbox TYPE INCLUDE COMPONENT development)
+install(EXPORT agentbox NAMESPACE agentbox:: FILE agentbox-config.cmake DESTINATION ${package_dir} COMPONENT development)
+install(FILES ${PROJECT_BINARY_DIR}/agentbox-config-version.cmake DESTINATION ${package_dir} COMPONENT development)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string_view>
+
+#include <agentbox/export.hpp>
+#include <agentbox/job.hpp>
+#include <agentbox/result.hpp>
+
+namespace agentbox {
+
+namespace engine {
+class Exchange;
+}
+
+/// A job that is under way. Its limits hold whether or not anybody waits, and dropping it cancels it.
+/// One thread at a time may wait; any thread may cancel or write.
+class AGENTBOX_API Call {
+public:
+    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr);
+    Call(Call&&) noexcept = default;
+    Call& operator=(Call&& other) noexcept;
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call();
+
+    /// Delivers output to the job's callbacks until the call ends, and hands over the result, once.
+    Result wait(const std::stop_token& stop = {});
+
+    /// Delivers output for at most this long. True if the call has ended, so that wait() will not block.
+    bool wait_for(Duration time);
+
+    /// Kills the program. The outcome is `cancelled` unless it had already ended.
+    void cancel();
+
+    /// For a job with keep_input_open. Blocks while the program is not reading; false once it has ended.
+    bool write(std::string_view input);
+    void close_input();
+
+    /// For event loops: `wake` is called, on any thread, when wait_for has something to do. It must
+    /// return at once and must not use this Call.
+    void on_progress(std::function<void()> wake);
+
+private:
+    std::shared_ptr<engine::Exchange> exchange_;
+    OutputCallback on_stdout_;
+    OutputCallback on_stderr_;
+};
+
+}  // namespace agentbox

@@ -1,0 +1,3 @@
+#pragma once
+
+#define AGENTBOX_API __attribute__((visibility("default")))

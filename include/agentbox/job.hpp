@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/policy.hpp>
+#include <agentbox/units.hpp>
+
+namespace agentbox {
+
+/// Names relative to /workspace, and the bytes of each file.
+using Files = std::map<std::string, std::string>;
+
+/// Gets a stream's bytes as they arrive, uncut, on the thread that waits for the call.
+using OutputCallback = std::function<void(std::string_view)>;
+
+/// One call: source code for `run`, or an argument list for `exec`.
+struct Job {
+    std::string source{};
+    std::string language = "python";
+    std::vector<std::string> argv{};
+    std::string input{};
+    Files files{};
+    Environment env{};
+    std::optional<Duration> timeout{};  ///< Replaces the policy's for this call.
+    std::string cwd{};                  ///< In the cell. By default /workspace.
+    std::vector<ReadPath> read{};       ///< Added to the policy's for this call.
+    OutputCallback on_stdout{};
+    OutputCallback on_stderr{};
+    bool keep_input_open = false;  ///< More input follows, through Call::write.
+};
+
+/// A request past one of these is refused with a PolicyError.
+namespace bounds {
+inline constexpr ByteSize source = mebibytes(16);
+inline constexpr ByteSize input = gibibytes(1);
+inline constexpr ByteSize arguments = mebibytes(2);  ///< argv and the environment together.
+inline constexpr ByteSize policy = mebibytes(1);
+inline constexpr std::size_t files = 100'000;  ///< In, and also out.
+inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
+inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.
+inline constexpr std::size_t read_paths = 200;
+}  // namespace bounds
+
+}  // namespace agentbox

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+#include <agentbox/units.hpp>
+
+namespace agentbox {
+
+using Environment = std::map<std::string, std::string>;
+
+enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
+enum class Isolation : std::uint8_t { container };
+
+/// What may be executed in a cell: any program in its view, or only the one that the call starts.
+enum class Execute : std::uint8_t { all, runtime };
+
+AGENTBOX_API std::string_view to_string(Preset preset);
+AGENTBOX_API std::string_view to_string(Isolation isolation);
+AGENTBOX_API std::string_view to_string(Execute execute);
+
+/// An empty optional lifts a limit.
+struct Limits {
+    std::optional<Duration> timeout = std::chrono::seconds{60};
+    std::optional<Duration> cpu_time{};
+    std::optional<double> cpus = 2;
+    std::optional<ByteSize> memory = mebibytes(512);
+    std::optional<ByteSize> disk = mebibytes(100);
+    std::optional<ByteSize> disk_io{};  ///< Read from the host's disks, each second.
+    std::optional<std::uint64_t> processes = 64;
+    std::optional<std::uint64_t> open_files = 256;
+    std::optional<ByteSize> output = mebibytes(1);
+    bool require_cgroups = false;
+    std::optional<std::filesystem::path> cgroup{};  ///< If empty, $AGENTBOX_CGROUP.
+
+    bool operator==(const Limits&) const = default;
+};
+
+/// A file or folder of the host that a cell may read.
+struct AGENTBOX_API ReadPath {
+    /// From "PATH" or "PATH:AT". A relative PATH starts at the current folder.
+    ReadPath(std::string_view spec);                                         // NOLINT(*-explicit-*)
+    ReadPath(const char* spec) : ReadPath{std::string_view{spec}} {}         // NOLINT(*-explicit-*)
+    ReadPath(const std::string& spec) : ReadPath{std::string_view{spec}} {}  // NOLINT(*-explicit-*)
+    ReadPath(const std::filesystem::path& host_path, const std::filesystem::path& cell_path);
+
+    std::filesystem::path host;
+    std::filesystem::path at;
+
+    bool operator==(const ReadPath&) const = default;
+};
+
+struct Filesystem {
+    std::vector<ReadPath> read{};
+    bool proc = true;
+    Execute execute = Execute::all;
+
+    bool operator==(const Filesystem&) const = default;
+};
+
+/// A row of the language table. For a built-in language, the fields that are set replace its own.
+/// In commands, {source} is the saved file and {build} is a folder that passes from `compile` to `run`.
+struct Language {
+    std::string file{};
+    std::vector<std::string> compile{};
+    std::vector<std::string> run{};
+    std::vector<std::filesystem::path> expose{};  ///< More host paths that the runtime needs.
+
+    bool operator==(const Language&) const = default;
+};
+
+/// What code may use. docs/policy.md describes each key.
+class AGENTBOX_API Policy {
+public:
+    Policy() = default;
+    explicit Policy(Preset preset);
+
+    /// Each of `overrides` is "TABLE.KEY=VALUE", and acts as if the file had said so.
+    static Policy load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+    static Policy from_toml(std::string_view text, const std::vector<std::string>& overrides = {});
+    static Policy from_json(std::string_view text);
+
+    [[nodiscard]] std::string to_toml() const;
+
+    /// The same keys as in TOML, with sizes in bytes, times in seconds and null for no limit.
+    [[nodiscard]] std::string to_json() const;
+
+    /// Throws PolicyError for a value that is out of range. A Sandbox does this itself.
+    void validate() const;
+
+    [[nodiscard]] Preset preset() const { return preset_; }
+
+    bool operator==(const Policy&) const = default;
+
+    std::vector<Isolation> isolation{Isolation::container};
+    bool warm = true;  ///< Python calls fork a clean interpreter that is already running.
+    Limits limits;
+    Filesystem filesystem;
+    Environment environment;
+    std::map<std::string, Language> languages;
+
+private:
+    Preset preset_ = Preset::standard;
+};
+
+/// The language whose source files have this one's extension, if any does.
+AGENTBOX_API std::optional<std::string> language_of(const std::filesystem::path& file, const Policy& policy);
+
+}  // namespace agentbox

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+
+namespace agentbox {
+
+enum class Outcome : std::uint8_t {
+    exited,
+    signaled,
+    timeout,
+    cpu_limit,
+    out_of_memory,
+    compile_error,
+    not_started,
+    cancelled,
+};
+
+AGENTBOX_API std::string_view to_string(Outcome outcome);
+
+struct Usage {
+    double wall_seconds = 0;
+    double cpu_seconds = 0;
+    std::uint64_t peak_memory_bytes = 0;
+};
+
+/// The layers that were really in force.
+struct Enforced {
+    Isolation isolation = Isolation::container;
+    std::string limits{};  ///< "cgroup-v2", "cgroup-v1" or "rlimit".
+    std::vector<std::string> namespaces{};
+    bool seccomp = false;
+    int landlock = 0;                       ///< The kernel's Landlock version, or 0 if it was not used.
+    bool warm = false;                      ///< The program was a fork of a running interpreter.
+    std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not hold.
+};
+
+enum class Overwrite : bool { no, yes };
+
+/// What happened in a call.
+struct AGENTBOX_API Result {
+    Outcome outcome = Outcome::exited;
+    std::optional<int> exit_code{};    ///< Set if `exited`.
+    std::optional<int> signal{};       ///< Set if `signaled`.
+    std::optional<int> start_errno{};  ///< Set if `not_started`.
+    std::string out{};                 ///< The exact bytes, which need not be UTF-8.
+    std::string err{};
+    bool truncated = false;
+    Files files{};
+    std::vector<std::string> files_deleted{};
+    std::map<std::string, std::string> files_omitted{};  ///< Each name with the reason.
+    Usage usage{};
+    Enforced enforced{};
+
+    [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
+
+    /// How the call ended, in a few words.
+    [[nodiscard]] std::string summary() const;
+
+    /// Throws RunError unless ok().
+    void check() const;
+
+    /// Writes `files` under `folder`, which is made if need be, and follows no link inside it. If a name
+    /// is in the way, it throws PolicyError before it writes any file.
+    void save_files(const std::filesystem::path& folder, Overwrite overwrite = Overwrite::no) const;
+
+    [[nodiscard]] std::string to_json() const;
+};
+
+/// A cell's bytes as one harmless line for a terminal or log: control characters are spelled out.
+AGENTBOX_API std::string printable(std::string_view bytes);
+
+}  // namespace agentbox

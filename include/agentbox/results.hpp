@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <iterator>
+#include <optional>
+
+#include <agentbox/call.hpp>
+#include <agentbox/export.hpp>
+#include <agentbox/result.hpp>
+
+namespace agentbox {
+
+/// The results of Sandbox::map, in the jobs' order. Only a few jobs are taken ahead of the reader, and
+/// dropping this cancels them.
+class AGENTBOX_API Results {
+public:
+    Results(std::function<std::optional<Call>()> start_next, std::size_t ahead, std::stop_token stop);
+
+    /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
+    std::optional<Result> next();
+
+    /// As next(), without waiting for the call.
+    std::optional<Call> next_call();
+
+    class Iterator {
+    public:
+        using value_type = Result;
+        using difference_type = std::ptrdiff_t;
+
+        explicit Iterator(Results& results) : results_{&results} { ++*this; }
+        Result& operator*() const { return results_->current_; }
+        Result* operator->() const { return &results_->current_; }
+        Iterator& operator++() {
+            auto result = results_->next();
+            ended_ = !result;
+            if (result) results_->current_ = std::move(*result);
+            return *this;
+        }
+        void operator++(int) { ++*this; }
+        bool operator==(std::default_sentinel_t /*end*/) const { return ended_; }
+
+    private:
+        Results* results_;
+        bool ended_ = false;
+    };
+
+    Iterator begin() { return Iterator{*this}; }
+    static std::default_sentinel_t end() { return {}; }
+
+    Results(Results&&) = default;             // NOLINT(*-noexcept-move-*): a deque's is not.
+    Results& operator=(Results&&) = default;  // NOLINT(*-noexcept-move-*)
+    Results(const Results&) = delete;
+    Results& operator=(const Results&) = delete;
+    ~Results() = default;
+
+private:
+    std::function<std::optional<Call>()> start_next_;
+    std::size_t ahead_;
+    std::stop_token stop_;
+    std::deque<Call> calls_;
+    Result current_;
+};
+
+}  // namespace agentbox

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/call.hpp>
+#include <agentbox/export.hpp>
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+#include <agentbox/result.hpp>
+#include <agentbox/results.hpp>
+
+namespace agentbox {
+
+/// How a Sandbox works, as opposed to what its code may use.
+struct Options {
+    /// Modules that the warm interpreter imports before any call. They are trusted.
+    std::vector<std::string> preload{};
+
+    /// The Python interpreter. By default, the python3 on PATH.
+    std::filesystem::path python{};
+
+    /// Cells of each kind kept ready. By default one more than the cores, and at most 8.
+    std::optional<std::size_t> spare_cells{};
+
+    /// Calls that run at once. Others wait their turn, with their clocks stopped.
+    std::size_t max_cells = 512;
+
+    /// Told, during construction, where the host holds less than the policy asks. By default, each
+    /// warning goes to standard error once.
+    std::function<void(std::string_view)> on_warning{};
+};
+
+struct MapOptions {
+    std::optional<std::size_t> parallel{};  ///< By default, the number of cores.
+    std::stop_token stop{};                 ///< Cancels the calls under way, and starts no more.
+};
+
+/// Runs calls under one policy, each in a new cell. It is safe from many threads, and after fork().
+class AGENTBOX_API Sandbox {
+public:
+    /// Builds a first cell, so a host that cannot do so gives a HostError here.
+    Sandbox();
+    explicit Sandbox(Policy policy, Options options = {});
+    Sandbox(Sandbox&&) noexcept = default;
+    Sandbox& operator=(Sandbox&&) noexcept = default;
+    Sandbox(const Sandbox&) = delete;
+    Sandbox& operator=(const Sandbox&) = delete;
+    ~Sandbox() = default;
+
+    /// Runs job.source.
+    Result run(Job job, const std::stop_token& stop = {});
+
+    /// Runs job.argv, with no shell.
+    Result exec(Job job, const std::stop_token& stop = {});
+
+    /// Begins a job of either kind and returns at once.
+    [[nodiscard]] Call start(Job job);
+
+    /// Runs jobs in parallel. `next_job` returns nothing at the end.
+    [[nodiscard]] Results map(std::function<std::optional<Job>()> next_job, const MapOptions& options = {});
+    [[nodiscard]] Results map(std::vector<Job> jobs, const MapOptions& options = {});
+
+    /// Cancels the calls under way and ends the helper processes. Later calls throw PolicyError.
+    void close();
+
+    [[nodiscard]] const Policy& policy() const;
+
+private:
+    class State;
+    [[nodiscard]] State& state() const;
+
+    std::shared_ptr<State> state_;
+};
+
+AGENTBOX_API std::string_view version();
+
+}  // namespace agentbox

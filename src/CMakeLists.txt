@@ -1,0 +1,60 @@
+add_library(agentbox_headers INTERFACE)
+target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+# fmt is compiled in, because the template shares a process with Python packages that may bring their own.
+agentbox_layer(sys USES fmt::fmt-header-only Threads::Threads)
+agentbox_layer(protocol USES agentbox_sys agentbox_headers)
+agentbox_layer(policy USES agentbox_protocol tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+agentbox_layer(limits USES agentbox_protocol)
+agentbox_layer(cell USES agentbox_protocol PkgConfig::cap PkgConfig::nl)
+agentbox_layer(languages USES agentbox_policy)
+agentbox_layer(isolation/container EXCEPT main.cpp USES agentbox_cell agentbox_limits PkgConfig::seccomp ${CMAKE_DL_LIBS})
+agentbox_layer(engine USES agentbox_languages agentbox_limits Boost::headers ${CMAKE_DL_LIBS})
+target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
+
+add_executable(agentbox_spawner isolation/container/main.cpp)
+target_link_libraries(agentbox_spawner PRIVATE agentbox_container)
+set_target_properties(agentbox_spawner PROPERTIES
+    OUTPUT_NAME agentbox-spawner
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+# With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
+add_library(agentbox_template MODULE languages/python/native.cpp)
+agentbox_own_headers(agentbox_template languages/python)
+target_link_libraries(agentbox_template PRIVATE agentbox_cell)
+target_link_options(agentbox_template PRIVATE
+    -static-libstdc++ -static-libgcc LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
+set_target_properties(agentbox_template PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME native
+    LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR}/python)
+configure_file(languages/python/template.py ${AGENTBOX_HELPER_DIR}/python/template.py COPYONLY)
+
+add_library(agentbox SHARED $<TARGET_OBJECTS:agentbox_engine> $<TARGET_OBJECTS:agentbox_policy>)
+add_library(agentbox::agentbox ALIAS agentbox)
+add_dependencies(agentbox agentbox_spawner agentbox_template)
+target_link_libraries(agentbox PRIVATE agentbox_engine)
+target_link_options(agentbox PRIVATE
+    LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
+target_compile_features(agentbox PUBLIC cxx_std_20)
+target_include_directories(agentbox PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(agentbox PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
+    LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_LIBRARY_DIR})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(agentbox_cli ${cli_sources})
+agentbox_own_headers(agentbox_cli cli)
+target_link_libraries(agentbox_cli PRIVATE agentbox CLI11::CLI11 fmt::fmt-header-only Threads::Threads)
+file(RELATIVE_PATH library_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(agentbox_cli PROPERTIES
+    OUTPUT_NAME agentbox
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+    INSTALL_RPATH $ORIGIN/${library_from_program})
+
+foreach(target agentbox agentbox_spawner agentbox_template agentbox_cli)
+    agentbox_compile_options(${target})
+endforeach()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "protocol/cell_messages.hpp"
+
+namespace agentbox::cell {
+
+/// Writes the files that the host sends ahead of Start. Nothing if the host lets go of the cell instead.
+std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host);
+
+/// Sends the regular files under start.collect. No other process of the cell may be alive.
+void send_files(protocol::ChannelFromCell& host, const protocol::Start& start);
+
+}  // namespace agentbox::cell

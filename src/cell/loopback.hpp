@@ -1,0 +1,8 @@
+#pragma once
+
+namespace agentbox::cell {
+
+/// Brings up the only interface of a new network namespace. The kernel gives it its addresses.
+void raise_loopback();
+
+}  // namespace agentbox::cell

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "protocol/plan.hpp"
+#include "sys/fd.hpp"
+
+namespace agentbox::cell {
+
+/// Puts one new tmpfs on all the writable places, and the parts of the root that it covers back on top.
+void mount_scratch(const protocol::CellPlan& plan, bool executable);
+
+void mount_terminals();
+
+/// Covers the template's /proc with the cell's own, masked or hidden as the plan says.
+/// Returns it open and unmasked.
+sys::Fd mount_proc(const protocol::CellPlan& plan);
+
+struct InputTree {
+    std::string at;
+    sys::Fd tree;
+};
+
+/// Attaches each tree, making a place for it even where the root is read-only.
+void mount_inputs(const std::vector<InputTree>& inputs);
+
+}  // namespace agentbox::cell

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <sys/resource.h>
+
+#include <cstdint>
+
+namespace agentbox::cell {
+
+/// In a new user namespace, makes the cell's user stand for the given one outside it.
+void map_identity(unsigned outer_user, unsigned outer_group);
+
+/// Empties the bounding set, which takes a capability: call it before drop_capabilities.
+void drop_bounding_set();
+
+/// Gives up every capability and the means to gain one, and checks that they are gone.
+void drop_capabilities();
+
+/// A process that is not dumpable cannot be traced, nor its /proc files opened, by others of its user.
+void set_dumpable(bool dumpable);
+
+/// Sets the soft and hard limits to `value`, or to the hard limit if that is lower already.
+void set_rlimit(int resource, std::uint64_t value, const char* name);
+
+}  // namespace agentbox::cell

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cell/program.hpp"
+#include "protocol/cell_messages.hpp"
+
+namespace agentbox::cell {
+
+/// Starts the program and relays its streams until it ends or is stopped, then kills all that is left.
+/// Returns an Exit, or the Failure that kept it from starting.
+protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
+                             const protocol::CellPlan& plan, int proc);
+
+}  // namespace agentbox::cell

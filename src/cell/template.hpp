@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cell/worker.hpp"
+#include "protocol/spawner_messages.hpp"
+
+namespace agentbox::cell {
+
+using ChannelFromTemplate = protocol::Channel<protocol::FromTemplate, protocol::ToTemplate>;
+
+/// Reports `ready`, then clones a cell's init from this process for each request until the spawner is gone.
+/// The process must have one thread, no privileges, and the read-only root.
+[[noreturn]] void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
+                              const WorkerMain& worker_main);
+
+}  // namespace agentbox::cell

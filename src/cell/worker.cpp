@@ -1,0 +1,73 @@
+#include "cell/worker.hpp"
+
+#include <unistd.h>
+
+#include "cell/landlock.hpp"
+#include "cell/privileges.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/process.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using protocol::Exit;
+
+/// Searches the call's own PATH as a shell would. Empty if there is no such file.
+std::string find_program(const protocol::Start& start) {
+    constexpr std::string_view key = "PATH=";
+    const std::string& name = start.argv.front();
+    if (name.find('/') != std::string::npos) return name;
+    std::string not_executable;
+    for (const std::string_view variable : start.environment) {
+        if (!variable.starts_with(key)) continue;
+        for (const auto folder : sys::split(variable.substr(key.size()), ":")) {
+            auto path = sys::join(folder, name);
+            struct stat status{};
+            if (::stat(path.c_str(), &status) != 0 || S_ISDIR(status.st_mode)) continue;
+            if (::access(path.c_str(), X_OK) == 0) return path;
+            if (not_executable.empty()) not_executable = path;
+        }
+    }
+    return not_executable;
+}
+
+Exit failed(Exit::Ending ending) {
+    return {.ending = ending, .value = static_cast<std::uint8_t>(errno)};
+}
+
+}  // namespace
+
+protocol::Start Worker::await_start() {
+    auto message = init_.await();
+    if (!message) ::_exit(0);
+    auto start = std::get<protocol::Start>(std::move(*message));
+    if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
+    if (start.only_this_program) restrict_execution(plan_, find_program(start));
+    if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
+    return start;
+}
+
+void Worker::exec(const protocol::Start& start) {
+    const auto program = find_program(start);
+    const auto argv = sys::to_pointers(start.argv);
+    const auto environment = sys::to_pointers(start.environment);
+    ::execve(program.c_str(), argv.data(), environment.data());
+    fail(failed(Exit::Ending::not_started));
+}
+
+void Worker::detach() {
+    init_.release();
+}
+
+void Worker::fail(const protocol::FromCell& report) {
+    init_.send(report);
+    ::_exit(1);
+}
+
+void exec_when_started(Worker& worker) {
+    worker.exec(worker.await_start());
+}
+
+}  // namespace agentbox::cell

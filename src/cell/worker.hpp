@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "protocol/cell_messages.hpp"
+#include "protocol/plan.hpp"
+
+namespace agentbox::cell {
+
+/// The process that becomes the program. It is forked, confined, before there is a call for it.
+class Worker {
+public:
+    Worker(const protocol::CellPlan& plan, sys::Fd control)
+        : plan_{plan}, init_{std::move(control), protocol::Peer::trusted} {}
+
+    /// Waits for the call, enters its folder and applies the last restrictions.
+    protocol::Start await_start();
+
+    [[noreturn]] void exec(const protocol::Start& start);
+
+    /// For a program that runs without exec: leaves it only the three standard descriptors.
+    void detach();
+
+    [[noreturn]] void fail(const protocol::FromCell& report);
+
+private:
+    const protocol::CellPlan& plan_;
+    protocol::ChannelFromCell init_;
+};
+
+/// Runs in the worker, and does not return.
+using WorkerMain = std::function<void(Worker&)>;
+
+[[noreturn]] void exec_when_started(Worker& worker);
+
+}  // namespace agentbox::cell

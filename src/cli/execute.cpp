@@ -1,0 +1,122 @@
+#include "cli/execute.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+
+#include <fmt/core.h>
+#include <agentbox/agentbox.hpp>
+
+#include "cli/streams.hpp"
+
+namespace agentbox::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto signal_check = std::chrono::milliseconds{20};
+constexpr std::size_t omissions_listed = 10;
+
+std::atomic<int> caught_signal{0};  // NOLINT(*-avoid-non-const-global-variables)
+
+/// The first signal cancels the call, so that its output and files are kept. A second one kills.
+void catch_signals() {
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+        struct sigaction action{};
+        if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+        action.sa_handler = [](int number) { caught_signal = number; };
+        action.sa_flags = static_cast<int>(SA_RESETHAND);
+        ::sigaction(signal, &action, nullptr);
+    }
+}
+
+void note(std::string_view text) {
+    write_to(STDERR_FILENO, fmt::format("agentbox: {}\n", text));
+}
+
+int exit_status(const Result& result) {
+    switch (result.outcome) {
+        case Outcome::exited:
+            return result.exit_code.value_or(0);
+        case Outcome::signaled:
+            return 128 + result.signal.value_or(0);
+        case Outcome::timeout:
+        case Outcome::cpu_limit:
+            return 124;
+        case Outcome::out_of_memory:
+            return 128 + SIGKILL;
+        case Outcome::not_started:
+            return result.start_errno == ENOENT ? 127 : 126;
+        case Outcome::cancelled:
+            return 128 + caught_signal;
+        default:
+            return 1;
+    }
+}
+
+/// Before the program runs, so that its work is not lost to a slip in the folder's name.
+void check_output_folder(const std::string& folder) {
+    Result{}.save_files(folder);
+    if (::access(folder.c_str(), W_OK) != 0)
+        throw PolicyError{fmt::format("--output: cannot write in {}", folder)};
+}
+
+/// Where a name is in the way, the files go to a new folder inside, since they exist nowhere else.
+bool save(const Result& result, const std::string& folder, bool overwrite) {
+    std::size_t listed = 0;
+    for (const auto& [name, reason] : result.files_omitted) {
+        if (++listed <= omissions_listed) note(fmt::format("left out {}: {}", printable(name), reason));
+    }
+    if (listed > omissions_listed) note(fmt::format("left out {} more", listed - omissions_listed));
+    try {
+        result.save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
+        return true;
+    } catch (const PolicyError& error) {
+        std::string spare = fs::path{folder} / "agentbox-XXXXXX";
+        if (::mkdtemp(spare.data()) == nullptr) throw;
+        result.save_files(spare);
+        note(
+            fmt::format("{}{}. The files are in {}", error.what(), overwrite ? "" : " (--overwrite)", spare));
+        return false;
+    }
+}
+
+Result run_to_the_end(Sandbox& box, Job job) {
+    job.keep_input_open = true;
+    catch_signals();
+    Call call = box.start(std::move(job));
+    const InputPump pump{call};
+    while (!call.wait_for(signal_check)) {
+        if (caught_signal != 0) call.cancel();
+    }
+    return call.wait();
+}
+
+}  // namespace
+
+int execute(Policy policy, Job job, const Delivery& delivery) {
+    if (delivery.output_folder) check_output_folder(*delivery.output_folder);
+    if (!delivery.json) {
+        job.on_stdout = [](std::string_view bytes) { write_to(STDOUT_FILENO, bytes); };
+        job.on_stderr = [](std::string_view bytes) { write_to(STDERR_FILENO, bytes); };
+    }
+    policy.warm = false;  // For a single call, a template is only one more interpreter to start.
+    Sandbox box{std::move(policy), {.spare_cells = 0}};
+    const Result result = run_to_the_end(box, std::move(job));
+
+    const bool explains_itself = result.outcome == Outcome::exited ||
+                                 result.outcome == Outcome::not_started ||
+                                 result.outcome == Outcome::compile_error;
+    if (delivery.json) {
+        write_to(STDOUT_FILENO, result.to_json() + "\n");
+    } else if (!explains_itself) {
+        note("the program " + result.summary());
+    }
+    if (delivery.output_folder && !save(result, *delivery.output_folder, delivery.overwrite))
+        return own_failure;
+    return exit_status(result);
+}
+
+}  // namespace agentbox::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+
+namespace agentbox::cli {
+
+inline constexpr int own_failure = 125;
+
+struct Delivery {
+    std::optional<std::string> output_folder;
+    bool overwrite = false;
+    bool json = false;
+};
+
+/// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.
+int execute(Policy policy, Job job, const Delivery& delivery);
+
+}  // namespace agentbox::cli

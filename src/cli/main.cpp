@@ -1,0 +1,133 @@
+#include <unistd.h>
+
+#include <fstream>
+#include <iostream>
+
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+#include <agentbox/agentbox.hpp>
+
+#include "cli/execute.hpp"
+#include "cli/policy_flags.hpp"
+#include "cli/streams.hpp"
+
+namespace agentbox::cli {
+namespace {
+
+struct SourceFlags {
+    std::optional<std::string> file;
+    std::optional<std::string> code;
+    std::optional<std::string> language;
+};
+
+std::string read_source(const std::string& file) {
+    std::ifstream stream{file == "-" ? "/dev/stdin" : file, std::ios::binary};
+    std::string source;
+    std::string block(kibibytes(64).bytes, '\0');
+    while (stream && source.size() <= bounds::source.bytes) {
+        stream.read(block.data(), static_cast<std::streamsize>(block.size()));
+        source.append(block, 0, stream.gcount());
+    }
+    if (!stream && !stream.eof()) {
+        throw PolicyError{
+            fmt::format("cannot read \"{}\": {}. Check the path, or give the code itself with -c",
+                        printable(file), std::generic_category().message(errno))};
+    }
+    if (source.size() > bounds::source.bytes) {
+        throw PolicyError{fmt::format("\"{}\" is larger than {}, the most for source; pass data with --read",
+                                      printable(file), to_string(bounds::source))};
+    }
+    return source;
+}
+
+Job job_from(const SourceFlags& flags, const Policy& policy) {
+    if (flags.file.has_value() == flags.code.has_value())
+        throw PolicyError{"run takes a FILE or -c CODE, and not both"};
+    const std::filesystem::path file = flags.file.value_or("");
+    Job job{.source = flags.code ? *flags.code : read_source(file)};
+    if (const auto language = flags.language ? flags.language : language_of(file, policy)) {
+        job.language = *language;
+    } else if (file.has_extension()) {
+        throw PolicyError{
+            fmt::format("cannot tell the language of \"{}\"; name it with -l", printable(file.native()))};
+    }
+    return job;
+}
+
+void add_delivery(CLI::App& command, Delivery& delivery) {
+    auto* output =
+        command.add_option("--output", delivery.output_folder, "Save the files made or changed here");
+    output->type_name("DIR");
+    command.add_flag("--overwrite", delivery.overwrite, "Let --output replace files")->needs(output);
+    command.add_flag("--json", delivery.json, "Print the result as JSON instead of passing output through");
+}
+
+int dispatch(int argc, char** argv) {
+    PolicyFlags policy_flags;
+    Delivery delivery;
+    SourceFlags source;
+    std::vector<std::string> command;
+
+    CLI::App app{"Runs code in a fresh Linux sandbox.", "agentbox"};
+    app.set_version_flag("--version", std::string{version()});
+    app.require_subcommand(0, 1);
+
+    auto* run = app.add_subcommand("run", "Run source code");
+    run->add_option("file", source.file, "The source, or - for standard input")->type_name("FILE");
+    run->add_option("-c,--code", source.code, "The source itself")->type_name("CODE");
+    run->add_option("-l,--language", source.language, "By default from the file's extension, else python")
+        ->type_name("LANGUAGE");
+
+    auto* exec =
+        app.add_subcommand("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]");
+    exec->add_option("command", command, "The program and its arguments")->type_name("COMMAND");
+
+    auto* show = app.add_subcommand("policy", "Work with policies")
+                     ->require_subcommand(1)
+                     ->add_subcommand("show", "Print the policy in force");
+    show->add_flag("--json", delivery.json, "As JSON instead of TOML");
+
+    for (auto* each : {run, exec, show}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec}) add_delivery(*each, delivery);
+
+    // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    auto end_of_options = arguments.end();
+    if (!arguments.empty() && arguments.front() == "exec")
+        end_of_options = std::ranges::find(arguments, "--");
+    try {
+        app.parse(std::vector<std::string>(std::make_reverse_iterator(end_of_options), arguments.rend()));
+    } catch (const CLI::ParseError& error) {
+        if (error.get_exit_code() == 0) return app.exit(error);
+        throw PolicyError{fmt::format("{}; see agentbox --help", printable(error.what()))};
+    }
+    if (end_of_options != arguments.end()) {
+        if (!command.empty()) command.emplace_back("--");
+        command.insert(command.end(), end_of_options + 1, arguments.end());
+    }
+    if (app.get_subcommands().empty()) {
+        std::cerr << app.help();
+        return own_failure;
+    }
+
+    const Policy policy = policy_flags.to_policy();
+    if (run->parsed()) return execute(policy, job_from(source, policy), delivery);
+    if (exec->parsed() && command.empty())
+        throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
+    if (exec->parsed()) return execute(policy, {.argv = command}, delivery);
+    write_to(STDOUT_FILENO, delivery.json ? policy.to_json() + "\n" : policy.to_toml());
+    return 0;
+}
+
+}  // namespace
+}  // namespace agentbox::cli
+
+int main(int argc, char** argv) {
+    try {
+        agentbox::cli::fill_closed_streams();
+        return agentbox::cli::dispatch(argc, argv);
+    } catch (const std::exception& error) {
+        std::cerr << "agentbox: " << error.what() << '\n';
+        return agentbox::cli::own_failure;
+    }
+}

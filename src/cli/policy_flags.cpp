@@ -1,0 +1,48 @@
+#include "cli/policy_flags.hpp"
+
+#include <CLI/CLI.hpp>
+#include <agentbox/error.hpp>
+#include <agentbox/result.hpp>
+
+namespace agentbox::cli {
+
+void PolicyFlags::add_to(CLI::App& command) {
+    const auto shorthand = [&](const char* flag, const char* value_name, const std::string& key,
+                               const char* help) {
+        const auto set = [this, key](const std::string& value) { overrides_.push_back(key + "=" + value); };
+        command.add_option_function<std::string>(flag, set, help)->type_name(value_name);
+    };
+    const auto repeatable = [&](const char* flag, const char* value_name, std::vector<std::string>& to,
+                                const char* help) {
+        command.add_option(flag)
+            ->description(help)
+            ->type_name(value_name)
+            ->take_all()
+            ->each([&to](const std::string& value) { to.push_back(value); });
+    };
+    command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
+    shorthand("--preset", "NAME", "preset", "default, strict or large");
+    shorthand("--isolation", "LEVEL", "isolation", "container");
+    shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
+    shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
+    repeatable("--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
+    repeatable("--env", "K=V", variables_, "Set a variable in the cell");
+    repeatable("--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
+}
+
+Policy PolicyFlags::to_policy() const {
+    Policy policy = file_ ? Policy::load(*file_, overrides_) : Policy::from_toml("", overrides_);
+    policy.filesystem.read.insert(policy.filesystem.read.end(), read_.begin(), read_.end());
+    for (const auto& variable : variables_) {
+        const auto equals = variable.find('=');
+        if (equals == std::string::npos) {
+            throw PolicyError{"--env: \"" + printable(variable) +
+                              "\" has no value. Nothing is inherited, so write K=V"};
+        }
+        policy.environment[variable.substr(0, equals)] = variable.substr(equals + 1);
+    }
+    policy.validate();
+    return policy;
+}
+
+}  // namespace agentbox::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <agentbox/policy.hpp>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace agentbox::cli {
+
+/// The options that every command shares. They override the policy's file.
+class PolicyFlags {
+public:
+    void add_to(CLI::App& command);
+    [[nodiscard]] Policy to_policy() const;
+
+private:
+    std::optional<std::string> file_;
+    std::vector<std::string> overrides_;
+    std::vector<std::string> read_;
+    std::vector<std::string> variables_;
+};
+
+}  // namespace agentbox::cli

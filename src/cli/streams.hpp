@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+#include <thread>
+
+#include <agentbox/call.hpp>
+
+namespace agentbox::cli {
+
+/// Writes all of it. If the reader has gone, SIGPIPE ends this process, and the cell with it.
+void write_to(int fd, std::string_view bytes);
+
+/// Passes standard input to a call for as long as this lives.
+class InputPump {
+public:
+    explicit InputPump(Call& call);
+    InputPump(const InputPump&) = delete;
+    InputPump& operator=(const InputPump&) = delete;
+    InputPump(InputPump&&) = delete;
+    InputPump& operator=(InputPump&&) = delete;
+    ~InputPump();
+
+private:
+    void pump() const;
+
+    Call& call_;
+    int stop_;
+    std::thread thread_;
+};
+
+/// Opens /dev/null in place of any standard stream that is closed, so that no other file takes its number.
+void fill_closed_streams();
+
+}  // namespace agentbox::cli

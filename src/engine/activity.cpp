@@ -1,0 +1,78 @@
+#include "engine/activity.hpp"
+
+#include "policy/wording.hpp"
+
+namespace agentbox::engine {
+
+bool Activity::advance(CellPool& pool) {
+    try {
+        auto result = take_steps(pool);
+        if (!result) return false;
+        exchange_->finish(std::move(*result));
+    } catch (const std::exception&) {
+        exchange_->finish(std::current_exception());
+    }
+    return true;
+}
+
+void Activity::watch(sys::PollSet& events) {
+    if (run_) run_->watch(events);
+}
+
+std::optional<Result> Activity::take_steps(CellPool& pool) {
+    while (true) {
+        if (!run_ && exchange_->cancelled()) return cancelled_result();
+        if (!run_ && !obtain_cell(pool)) return std::nullopt;
+        if (run_) run_->advance();
+        if (!run_ || !run_->ended()) return std::nullopt;
+
+        Result result = run_->conclude();
+        run_.reset();
+        const Step& step = task_.steps.at(step_++);
+        if (result.outcome == Outcome::not_started) {
+            tell(result, fmt::format("agentbox: cannot run {}: {}\n", policy::quoted(step.start.argv.front()),
+                                     sys::error_text(result.start_errno.value_or(0))));
+        }
+        if (!step.compiles) return result;
+        if (auto failure = after_compiling(std::move(result))) return failure;
+    }
+}
+
+bool Activity::obtain_cell(CellPool& pool) {
+    Step& step = task_.steps.at(step_);
+    if (!claim_) claim_ = pool.claim(step.cell);
+    if (!claim_->answered()) return false;
+    const auto claim = std::exchange(claim_, nullptr);
+    if (claim->failure && step.start_if_cold) {  // It is as well confined, and `enforced` tells.
+        step.start = std::move(*step.start_if_cold);
+        step.start_if_cold.reset();
+        step.cell.kind = protocol::CellKind::native;
+        return obtain_cell(pool);
+    }
+    if (claim->failure) std::rethrow_exception(protocol::to_exception(*claim->failure));
+    run_.emplace(std::move(claim->cell), task_, step, built_, *exchange_);
+    return true;
+}
+
+std::optional<Result> Activity::after_compiling(Result compiler) {
+    if (compiler.outcome == Outcome::not_started) return compiler;
+    if (compiler.ok()) {
+        built_ = std::move(compiler.files);
+        return std::nullopt;
+    }
+    Result result{.outcome = compiler.outcome,
+                  .truncated = compiler.truncated,
+                  .usage = compiler.usage,
+                  .enforced = compiler.enforced};
+    if (compiler.exit_code || compiler.signal) result.outcome = Outcome::compile_error;
+    tell(result, compiler.out + compiler.err);
+    if (result.outcome != Outcome::compile_error) tell(result, "agentbox: the compiler was still running\n");
+    return result;
+}
+
+void Activity::tell(Result& result, const std::string& text) {
+    result.err += text;
+    if (task_.streamed[1] && !text.empty()) exchange_->deliver({true, text});
+}
+
+}  // namespace agentbox::engine

@@ -1,0 +1,72 @@
+#include <agentbox/call.hpp>
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "engine/exchange.hpp"
+
+namespace agentbox {
+namespace {
+
+engine::Exchange& existing(const std::shared_ptr<engine::Exchange>& exchange) {
+    if (!exchange) throw PolicyError{"this Call has been moved from"};
+    return *exchange;
+}
+
+}  // namespace
+
+Call::Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr)
+    : exchange_{std::move(exchange)}, on_stdout_{std::move(on_stdout)}, on_stderr_{std::move(on_stderr)} {}
+
+Call& Call::operator=(Call&& other) noexcept {
+    if (this == &other) return *this;
+    cancel();
+    exchange_ = std::move(other.exchange_);
+    on_stdout_ = std::move(other.on_stdout_);
+    on_stderr_ = std::move(other.on_stderr_);
+    return *this;
+}
+
+Call::~Call() {
+    cancel();
+}
+
+Result Call::wait(const std::stop_token& stop) {
+    const std::stop_callback cancel_on_stop{stop, [this] { cancel(); }};
+    while (!wait_for(Duration::max())) {
+    }
+    return exchange_->take_result();
+}
+
+bool Call::wait_for(Duration time) {
+    const auto deadline = sys::Clock::now() + std::min<Duration>(time, std::chrono::days{365});
+    while (true) {
+        const auto news = existing(exchange_).await_news(deadline);
+        try {
+            for (const auto& chunk : news.output) (chunk.is_stderr ? on_stderr_ : on_stdout_)(chunk.bytes);
+        } catch (...) {
+            cancel();
+            throw;
+        }
+        if (news.ended || sys::Clock::now() >= deadline) return news.ended;
+    }
+}
+
+void Call::cancel() {
+    if (exchange_) exchange_->cancel();
+}
+
+bool Call::write(std::string_view input) {
+    return existing(exchange_).write(input);
+}
+
+void Call::close_input() {
+    existing(exchange_).close_input();
+}
+
+void Call::on_progress(std::function<void()> wake) {
+    existing(exchange_).on_progress(std::move(wake));
+}
+
+}  // namespace agentbox

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include <agentbox/result.hpp>
+
+#include "protocol/cell_messages.hpp"
+#include "protocol/spawner_messages.hpp"
+
+namespace agentbox::engine {
+
+/// All that the engine needs of a cell, whatever its walls are made of. Destroying it has the cell killed.
+class Cell {
+public:
+    using ReleaseList = std::vector<protocol::CellId>;
+
+    Cell(protocol::CellId id, std::shared_ptr<ReleaseList> released, sys::Fd socket)
+        : channel{std::move(socket), protocol::Peer::hostile}, id_{id}, released_{std::move(released)} {}
+    Cell(const Cell&) = delete;
+    Cell& operator=(const Cell&) = delete;
+    Cell(Cell&&) = delete;
+    Cell& operator=(Cell&&) = delete;
+    ~Cell() { released_->push_back(id_); }
+
+    protocol::ChannelToCell channel;
+    protocol::Meter meter;
+    std::chrono::nanoseconds cpu_spent_building{};
+    Enforced enforced;
+
+private:
+    protocol::CellId id_;
+    std::shared_ptr<ReleaseList> released_;
+};
+
+}  // namespace agentbox::engine

@@ -1,0 +1,224 @@
+#include "engine/cell_pool.hpp"
+
+#include <algorithm>
+
+#include "limits/meter.hpp"
+#include "sys/process.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using protocol::CellKind;
+using protocol::Failure;
+using sys::Clock;
+
+constexpr auto kinds = {CellKind::native, CellKind::python};
+constexpr auto spare_lifetime = std::chrono::seconds{30};
+constexpr auto longest_build = std::chrono::minutes{5};  // A template's imports count.
+constexpr auto busy_pause = std::chrono::milliseconds{20};
+constexpr auto busy_patience = std::chrono::seconds{10};
+
+bool is_standard(const protocol::CellSpec& spec) {
+    return spec.inputs.empty() && !spec.runs_compiled_code;
+}
+
+Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind) {
+    constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
+    return {.isolation = Isolation::container,
+            .limits = mechanisms.at(static_cast<std::size_t>(host.limits)),
+            .namespaces = {"user", "mount", "pid", "network", "ipc", "uts", "cgroup"},
+            .seccomp = true,  // Init reports ready only once every one of these is in force.
+            .landlock = host.landlock,
+            .warm = kind == CellKind::python,
+            .unenforced = host.unenforced};
+}
+
+}  // namespace
+
+CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
+    : plan_{plan}, spares_{spares}, most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}
+
+std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
+    auto claim = std::make_shared<Claim>(Claim{.spec = std::move(spec)});
+    if (is_standard(claim->spec)) {
+        expect(claim->spec.kind);
+        if (auto& ready = shelf(claim->spec.kind).ready; !ready.empty()) {
+            claim->cell = std::move(ready.front());
+            ready.pop_front();
+            return claim;
+        }
+    }
+    return claims_.emplace_back(std::move(claim));
+}
+
+void CellPool::expect(CellKind kind) {
+    shelf(kind).wanted_until = Clock::now() + spare_lifetime;
+}
+
+void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
+    shelf(kind).ready.push_front(std::move(cell));
+}
+
+void CellPool::watch(sys::PollSet& events) {
+    std::erase_if(claims_, [](const auto& claim) { return claim.use_count() == 1 || claim->answered(); });
+    try {
+        expire(events);
+        if (Clock::now() >= no_orders_until_) {
+            place_orders();
+        } else {
+            events.wake_at(no_orders_until_);
+        }
+        if (!spawner_) return;
+        for (const auto id : std::exchange(*released_, {})) spawner_->channel.post(protocol::ReleaseCell{id});
+        spawner_->channel.flush();
+    } catch (const std::runtime_error& error) {
+        lose_spawner(protocol::to_failure(error));
+        events.wake_at(Clock::now());
+        return;
+    }
+    for (auto& [id, order] : orders_) {
+        if (order.cell) events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { hear_cell(id); });
+    }
+    for (Shelf& each : shelves_) {
+        for (const auto& cell : each.ready) {  // A spare has nothing to say, unless it has died.
+            events.watch(cell->channel.fd(), POLLIN, [&each, dead = cell.get()] {
+                std::erase_if(each.ready, [&](const auto& spare) { return spare.get() == dead; });
+                each.wanted_until.reset();
+            });
+        }
+    }
+    events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { hear_spawner(); });
+}
+
+void CellPool::expire(sys::PollSet& events) {
+    for (Shelf& each : shelves_) {
+        if (each.wanted_until && *each.wanted_until <= Clock::now()) each.wanted_until.reset();
+        if (!each.wanted_until) each.ready.clear();
+        events.wake_at(each.wanted_until);
+    }
+    if (orders_.empty()) return;
+    const auto deadline = orders_.begin()->second.deadline;
+    if (deadline <= Clock::now()) throw HostError{"a cell was still not built after five minutes"};
+    events.wake_at(deadline);
+}
+
+void CellPool::place_orders() {
+    std::array<std::size_t, 2> coming{};
+    for (const auto& entry : orders_)
+        coming.at(static_cast<std::size_t>(entry.second.kind)) += entry.second.is_standard ? 1 : 0;
+    for (const auto& claim : claims_) {
+        if (orders_.size() >= most_orders_) return;
+        if (claim->ordered) continue;
+        auto& unclaimed = coming.at(static_cast<std::size_t>(claim->spec.kind));
+        if (!is_standard(claim->spec)) {
+            claim->ordered = order(claim->spec);
+        } else if (unclaimed > 0) {
+            --unclaimed;
+        } else {
+            order(claim->spec);
+        }
+    }
+    for (const auto kind : kinds) {
+        auto have = shelf(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
+        for (; shelf(kind).wanted_until && have < spares_ && orders_.size() < most_orders_; ++have) {
+            order({.kind = kind, .inputs = {}});
+        }
+    }
+}
+
+protocol::CellId CellPool::order(const protocol::CellSpec& spec) {
+    if (!spawner_) {
+        spawner_.emplace(plan_);
+        released_ = std::make_shared<Cell::ReleaseList>();
+    }
+    const auto id = next_id_++;
+    spawner_->channel.post(protocol::BuildCell{id, spec});
+    orders_[id] = {spec.kind, is_standard(spec), Clock::now() + longest_build, nullptr};
+    return id;
+}
+
+void CellPool::hear_spawner() {
+    try {
+        const bool open = spawner_ && spawner_->channel.fill();
+        while (auto message = spawner_ ? spawner_->channel.next() : std::nullopt) {
+            std::visit(protocol::Overloaded{
+                           [this](protocol::SpawnerReady& ready) { host_ = std::move(ready); },
+                           [this](protocol::TemplateReady& ready) { preloaded_ = std::move(ready); },
+                           [this](const protocol::CellBuilt& cell) {
+                               built(cell, spawner_->channel.take_descriptor());
+                           },
+                           [this](const protocol::CellFailed& cell) { fail(cell.id, cell.failure); },
+                           [this](const Failure& failure) { lose_spawner(failure); },
+                       },
+                       *message);
+        }
+        if (!open && spawner_)
+            throw HostError{"agentbox-spawner ended unexpectedly; the next call starts another"};
+    } catch (const std::runtime_error& error) {
+        lose_spawner(protocol::to_failure(error));
+    }
+}
+
+void CellPool::built(const protocol::CellBuilt& message, sys::Fd socket) {
+    Order& order = orders_.at(message.id);
+    order.cell = std::make_unique<Cell>(message.id, released_, std::move(socket));
+    order.cell->meter = message.meter;
+    order.cell->enforced = enforced_by(host_, order.kind);
+}
+
+void CellPool::hear_cell(protocol::CellId id) {
+    Order& order = orders_.at(id);
+    Cell& cell = *order.cell;
+    try {
+        const bool open = cell.channel.fill();
+        const auto message = cell.channel.next();
+        if (!message && open) return;
+        if (!message && limits::ran_out_of_memory(cell.meter))
+            throw PolicyError{"limits.memory is too low to build a cell"};
+        if (!message) throw HostError{"a cell ended while it was being built"};
+        if (const auto* failure = std::get_if<Failure>(&*message)) return fail(id, *failure);
+        if (!std::holds_alternative<protocol::Ready>(*message)) throw HostError{"a cell spoke out of turn"};
+    } catch (const std::runtime_error& error) {
+        return fail(id, protocol::to_failure(error));
+    }
+    cell.cpu_spent_building = limits::cpu_time(cell.meter).value_or(Duration::zero());
+    if (const auto claim = claim_awaiting(id, order)) {
+        claim->cell = std::move(order.cell);
+    } else if (order.is_standard) {
+        shelf(order.kind).ready.push_back(std::move(order.cell));
+    }
+    orders_.erase(id);
+}
+
+std::shared_ptr<Claim> CellPool::claim_awaiting(protocol::CellId id, const Order& order) {
+    const auto found = std::ranges::find_if(claims_, [&](const auto& claim) {
+        if (claim->answered() || claim.use_count() == 1) return false;
+        return order.is_standard ? is_standard(claim->spec) && claim->spec.kind == order.kind
+                                 : claim->ordered == id;
+    });
+    return found == claims_.end() ? nullptr : *found;
+}
+
+void CellPool::fail(protocol::CellId id, const Failure& failure) {
+    const Order order = std::move(orders_.extract(id).mapped());
+    const auto claim = claim_awaiting(id, order);
+    if (order.is_standard) shelf(order.kind).wanted_until.reset();  // Or spares would fail for ever.
+    if (!claim) return;
+    if (failure.cause == Failure::Cause::busy && Clock::now() - claim->made < busy_patience) {
+        claim->ordered.reset();
+        no_orders_until_ = Clock::now() + busy_pause;
+    } else {
+        claim->failure = failure;
+    }
+}
+
+void CellPool::lose_spawner(const Failure& failure) {
+    for (const auto& claim : claims_) {
+        if (!claim->answered()) claim->failure = failure;
+    }
+    orders_.clear();
+    shelves_ = {};
+    spawner_.reset();
+}
+
+}  // namespace agentbox::engine

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "engine/cell.hpp"
+#include "engine/spawner_process.hpp"
+
+namespace agentbox::engine {
+
+/// A request for a cell, which the pool answers in turn. Dropping it withdraws it.
+struct Claim {
+    protocol::CellSpec spec;
+    std::unique_ptr<Cell> cell{};
+    std::optional<protocol::Failure> failure{};
+    sys::Clock::time_point made = sys::Clock::now();
+    std::optional<protocol::CellId> ordered{};  ///< The cell being built for it alone.
+
+    [[nodiscard]] bool answered() const { return cell || failure; }
+};
+
+/// Builds cells ahead of demand, and starts the spawner again if it is lost. A cell with inputs is built
+/// only when it is asked for, so that it shows them as they are then.
+class CellPool {
+public:
+    CellPool(const protocol::Plan& plan, std::size_t spares);
+
+    std::shared_ptr<Claim> claim(protocol::CellSpec spec);
+
+    /// Has spares of this kind built, until they go unused for a while.
+    void expect(protocol::CellKind kind);
+
+    /// Takes back a cell that has run nothing, and has no inputs.
+    void put_back(protocol::CellKind kind, std::unique_ptr<Cell> cell);
+
+    /// Sends new orders and releases, and says what to wait for.
+    void watch(sys::PollSet& events);
+
+    [[nodiscard]] const protocol::SpawnerReady& host() const { return host_; }
+    [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
+
+private:
+    struct Order {
+        protocol::CellKind kind{};
+        bool is_standard = false;
+        sys::Clock::time_point deadline;
+        std::unique_ptr<Cell> cell;  ///< From when it is cloned until its init is ready.
+    };
+    struct Shelf {
+        std::deque<std::unique_ptr<Cell>> ready;
+        std::optional<sys::Clock::time_point> wanted_until;
+    };
+
+    void place_orders();
+    protocol::CellId order(const protocol::CellSpec& spec);
+    void expire(sys::PollSet& events);
+    void hear_spawner();
+    void hear_cell(protocol::CellId id);
+    void built(const protocol::CellBuilt& message, sys::Fd socket);
+    void fail(protocol::CellId id, const protocol::Failure& failure);
+    void lose_spawner(const protocol::Failure& failure);
+    std::shared_ptr<Claim> claim_awaiting(protocol::CellId id, const Order& order);
+    Shelf& shelf(protocol::CellKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
+
+    const protocol::Plan& plan_;
+    std::size_t spares_;
+    std::size_t most_orders_;
+    std::optional<SpawnerProcess> spawner_;
+    std::shared_ptr<Cell::ReleaseList> released_;
+    protocol::SpawnerReady host_;
+    protocol::TemplateReady preloaded_;
+    protocol::CellId next_id_ = 1;
+    sys::Clock::time_point no_orders_until_;
+    std::map<protocol::CellId, Order> orders_;
+    std::array<Shelf, 2> shelves_;
+    std::vector<std::shared_ptr<Claim>> claims_;
+};
+
+}  // namespace agentbox::engine

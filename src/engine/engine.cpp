@@ -1,0 +1,145 @@
+#include "engine/engine.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "sys/process.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using protocol::CellKind;
+
+/// A running call takes one of the host's descriptors. Most are left to the host.
+std::size_t cells_that_fit() {
+    rlimit descriptors{};
+    ::getrlimit(RLIMIT_NOFILE, &descriptors);
+    return std::max<std::size_t>(descriptors.rlim_cur / 2, 1);
+}
+
+/// The host's signals must go to its own threads.
+template <class Body>
+std::thread thread_without_signals(Body body) {
+    sigset_t before;
+    ::pthread_sigmask(SIG_SETMASK, nullptr, &before);
+    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore{
+        &before, [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); }};
+    sys::block_all_signals();
+    return std::thread{std::move(body)};
+}
+
+}  // namespace
+
+Engine::Engine(const Planner& planner, const Options& options)
+    : planner_{planner},
+      most_active_{std::min(options.max_cells, cells_that_fit())},
+      pool_{std::make_unique<CellPool>(
+          planner.plan(), options.spare_cells.value_or(std::min<std::size_t>(sys::usable_cores() + 1, 8)))} {
+    const auto inputs = planner.inputs_with({});
+    const bool preloads = planner.plan().python.preloads;
+    if (planner.has_warm_path() && inputs.empty()) pool_->expect(CellKind::python);
+    build_first({preloads ? CellKind::python : CellKind::native, inputs});
+    warnings_ = pool_->host().warnings;
+    preloaded_ = pool_->preloaded();
+    thread_ = thread_without_signals([this] { loop(); });
+}
+
+void Engine::build_first(protocol::CellSpec spec) {
+    const auto claim = pool_->claim(std::move(spec));
+    while (!claim->answered()) {
+        sys::PollSet events;
+        pool_->watch(events);
+        events.wait();
+    }
+    if (claim->failure) std::rethrow_exception(protocol::to_exception(*claim->failure));
+    if (claim->spec.inputs.empty()) pool_->put_back(claim->spec.kind, std::move(claim->cell));
+}
+
+Call Engine::start(Job job, Lane lane) {
+    Task task = planner_.prepare(job, preloaded_);
+    auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open);
+    {
+        const std::lock_guard lock{mutex_};
+        if (closing_) throw PolicyError{"this Sandbox is closed; make a new one"};
+        arrived_.emplace_back(std::move(task), exchange, std::move(lane));
+    }
+    doorbell_->ring();
+    return {std::move(exchange), std::move(job.on_stdout), std::move(job.on_stderr)};
+}
+
+void Engine::close() {
+    {
+        const std::lock_guard lock{mutex_};
+        closing_ = true;
+    }
+    doorbell_->ring();
+    std::call_once(joined_, [this] { thread_.join(); });
+}
+
+void Engine::loop() {
+    ::pthread_setname_np(::pthread_self(), "agentbox");
+    for (bool open = true; open;) {
+        try {
+            open = turn();
+        } catch (
+            const std::exception& error) {  // The host is out of memory or the like. Later calls may work.
+            end_all(std::make_exception_ptr(HostError{error.what()}));
+            std::this_thread::sleep_for(std::chrono::milliseconds{10});
+        }
+    }
+    end_all(cancelled_result());
+    pool_.reset();
+}
+
+bool Engine::turn() {
+    {
+        const std::lock_guard lock{mutex_};
+        waiting_.splice(waiting_.end(), arrived_);
+        if (closing_) return false;
+    }
+    admit();
+    do {  // NOLINT(*-avoid-do-while)
+        active_.remove_if([this](Activity& activity) {
+            const bool answered = activity.advance(*pool_);
+            if (answered && activity.lane()) ++*activity.lane();
+            return answered;
+        });
+    } while (admit());
+
+    sys::PollSet events;
+    for (Activity& activity : active_) activity.watch(events);
+    pool_->watch(events);
+    events.watch(doorbell_->fd(), POLLIN, [this] { doorbell_->answer(); });
+    events.wait();
+    return true;
+}
+
+bool Engine::admit() {
+    bool any = false;
+    for (auto next = waiting_.begin(); next != waiting_.end() && active_.size() < most_active_;) {
+        const auto activity = next++;
+        const Lane& lane = activity->lane();
+        if (lane && *lane == 0) continue;
+        if (!activity->exchange().admit()) {
+            waiting_.erase(activity);
+            continue;
+        }
+        if (lane) --*lane;
+        active_.splice(active_.end(), waiting_, activity);
+        any = true;
+    }
+    return any;
+}
+
+void Engine::end_all(const Ending& ending) {
+    for (const Activity& activity : active_) {
+        if (activity.lane()) ++*activity.lane();
+    }
+    active_.splice(active_.end(), waiting_);
+    for (const Activity& activity : active_) activity.exchange().finish(ending);
+    active_.clear();
+}
+
+}  // namespace agentbox::engine

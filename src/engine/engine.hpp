@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "engine/activity.hpp"
+#include "engine/cell_pool.hpp"
+#include "engine/doorbell.hpp"
+#include "engine/planner.hpp"
+
+namespace agentbox::engine {
+
+/// The one thread that supervises all of a Sandbox's calls in this process.
+class Engine {
+public:
+    /// Returns once a first cell has been built and any preloading is done.
+    Engine(const Planner& planner, const Options& options);
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    Engine(Engine&&) = delete;
+    Engine& operator=(Engine&&) = delete;
+    ~Engine() { close(); }
+
+    [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+    [[nodiscard]] bool in_own_process() const { return doorbell_->in_own_process(); }
+
+    Call start(Job job, Lane lane);
+    void close();
+
+private:
+    void build_first(protocol::CellSpec spec);
+    void loop();
+    bool turn();
+    bool admit();
+    void end_all(const Ending& ending);
+
+    const Planner& planner_;
+    std::size_t most_active_;
+    std::vector<std::string> warnings_;
+    protocol::TemplateReady preloaded_;
+    std::shared_ptr<const Doorbell> doorbell_ = std::make_shared<Doorbell>();
+
+    std::mutex mutex_;
+    std::list<Activity> arrived_;
+    bool closing_ = false;
+
+    // The thread's own.
+    std::unique_ptr<CellPool> pool_;
+    std::list<Activity> waiting_;
+    std::list<Activity> active_;
+
+    std::once_flag joined_;
+    std::thread thread_;
+};
+
+}  // namespace agentbox::engine

@@ -1,0 +1,127 @@
+#include "engine/exchange.hpp"
+
+#include <agentbox/error.hpp>
+
+namespace agentbox::engine {
+namespace {
+
+constexpr std::size_t most_queued_bytes = mebibytes(1).bytes;
+
+}  // namespace
+
+Exchange::News Exchange::await_news(std::optional<sys::Clock::time_point> deadline) {
+    require_own_process();
+    std::unique_lock lock{mutex_};
+    const auto has_news = [this] { return ended_ || !output_.empty(); };
+    if (deadline) {
+        changed_.wait_until(lock, *deadline, has_news);
+    } else {
+        changed_.wait(lock, has_news);
+    }
+    if (std::exchange(output_bytes_, 0) >= most_queued_bytes) doorbell_->ring();
+    return {std::exchange(output_, {}), ended_};
+}
+
+Result Exchange::take_result() {
+    const std::lock_guard lock{mutex_};
+    auto ending = std::exchange(ending_, std::nullopt);
+    if (!ending) throw PolicyError{"this call's result has been taken already"};
+    if (const auto* error = std::get_if<std::exception_ptr>(&*ending)) std::rethrow_exception(*error);
+    return std::get<Result>(std::move(*ending));
+}
+
+void Exchange::cancel() {
+    if (!in_own_process()) return;
+    const std::lock_guard lock{mutex_};
+    if (ended_ || std::exchange(cancelled_, true)) return;
+    if (admitted_) {
+        doorbell_->ring();
+    } else {
+        end(cancelled_result());
+    }
+}
+
+bool Exchange::write(std::string_view input) {
+    require_own_process();
+    std::unique_lock lock{mutex_};
+    changed_.wait(
+        lock, [this] { return ended_ || !input_open_ || input_.size() - input_taken_ < most_queued_bytes; });
+    if (ended_) return false;
+    if (!input_open_) throw PolicyError{"this call's input is closed; start it with keep_input_open"};
+    input_.erase(0, std::exchange(input_taken_, 0)).append(input);
+    doorbell_->ring();
+    return true;
+}
+
+void Exchange::close_input() {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    if (std::exchange(input_open_, false)) doorbell_->ring();
+    changed_.notify_all();
+}
+
+void Exchange::on_progress(std::function<void()> wake) {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    wake_ = std::move(wake);
+    if (ended_ || !output_.empty()) announce();
+}
+
+bool Exchange::admit() {
+    const std::lock_guard lock{mutex_};
+    admitted_ = !ended_;
+    return admitted_;
+}
+
+bool Exchange::cancelled() const {
+    const std::lock_guard lock{mutex_};
+    return cancelled_;
+}
+
+bool Exchange::has_room_for_output() const {
+    const std::lock_guard lock{mutex_};
+    return output_bytes_ < most_queued_bytes;
+}
+
+void Exchange::deliver(Chunk chunk) {
+    const std::lock_guard lock{mutex_};
+    output_bytes_ += chunk.bytes.size() + sizeof chunk;
+    output_.push_back(std::move(chunk));
+    if (output_.size() == 1) announce();
+}
+
+void Exchange::finish(Ending ending) {
+    const std::lock_guard lock{mutex_};
+    if (!ended_) end(std::move(ending));
+}
+
+Exchange::InputPiece Exchange::take_input(std::size_t most) {
+    const std::lock_guard lock{mutex_};
+    InputPiece piece{input_.substr(input_taken_, most)};
+    input_taken_ += piece.bytes.size();
+    piece.is_last = !input_open_ && input_taken_ == input_.size();
+    if (input_open_ && !piece.bytes.empty()) changed_.notify_all();
+    return piece;
+}
+
+void Exchange::end(Ending ending) {
+    ending_ = std::move(ending);
+    ended_ = true;
+    announce();
+}
+
+void Exchange::announce() {
+    changed_.notify_all();
+    if (wake_) wake_();
+}
+
+void Exchange::require_own_process() const {
+    if (!in_own_process())
+        throw PolicyError{"this call belongs to the process from before the fork; start another"};
+}
+
+Result cancelled_result() {
+    return {.outcome = Outcome::cancelled};
+}
+
+}  // namespace agentbox::engine

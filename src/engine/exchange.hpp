@@ -1,0 +1,87 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <agentbox/result.hpp>
+
+#include "engine/doorbell.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::engine {
+
+using Ending = std::variant<Result, std::exception_ptr>;
+
+/// All that passes between a caller and the engine's thread for one call. The caller's callbacks never
+/// run on that thread, so a slow one delays no other call and no deadline.
+class Exchange {
+public:
+    Exchange(std::shared_ptr<const Doorbell> doorbell, std::string input, bool input_open)
+        : doorbell_{std::move(doorbell)}, input_{std::move(input)}, input_open_{input_open} {}
+
+    /// For a job that was refused before it reached the engine.
+    explicit Exchange(const std::exception_ptr& error) : ending_{error}, ended_{true} {}
+
+    struct Chunk {
+        bool is_stderr = false;
+        std::string bytes;
+    };
+    struct News {
+        std::vector<Chunk> output;
+        bool ended = false;
+    };
+
+    // For the caller.
+    News await_news(std::optional<sys::Clock::time_point> deadline);
+    Result take_result();
+    void cancel();
+    bool write(std::string_view input);
+    void close_input();
+    void on_progress(std::function<void()> wake);
+    [[nodiscard]] bool in_own_process() const { return !doorbell_ || doorbell_->in_own_process(); }
+
+    // For the engine.
+
+    /// False if it was cancelled while it waited its turn.
+    bool admit();
+    [[nodiscard]] bool cancelled() const;
+    [[nodiscard]] bool has_room_for_output() const;
+    void deliver(Chunk chunk);
+    void finish(Ending ending);
+
+    struct InputPiece {
+        std::string bytes;
+        bool is_last = false;
+    };
+    InputPiece take_input(std::size_t most);
+
+private:
+    void end(Ending ending);
+    void announce();
+    void require_own_process() const;
+
+    std::shared_ptr<const Doorbell> doorbell_;
+    mutable std::mutex mutex_;
+    std::condition_variable changed_;
+    std::function<void()> wake_;
+    std::string input_;
+    std::size_t input_taken_ = 0;
+    bool input_open_ = false;
+    std::vector<Chunk> output_;
+    std::size_t output_bytes_ = 0;
+    std::optional<Ending> ending_;
+    bool admitted_ = false;
+    bool cancelled_ = false;
+    bool ended_ = false;
+};
+
+Result cancelled_result();
+
+}  // namespace agentbox::engine

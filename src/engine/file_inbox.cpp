@@ -1,0 +1,92 @@
+#include "engine/file_inbox.hpp"
+
+#include <array>
+
+#include "engine/job_checks.hpp"
+#include "policy/checks.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using protocol::ProtocolError;
+
+constexpr const char* everything_else = ".";
+
+std::string explain(protocol::Omitted::Reason reason) {
+    constexpr std::array texts{"a link",         "not a regular file",    "too large", "too deep",
+                               "too many files", "its name is not UTF-8", "unreadable"};
+    const auto index = static_cast<std::size_t>(reason);
+    if (index >= texts.size()) throw ProtocolError{"an unknown reason"};
+    return texts.at(index);
+}
+
+bool is_normal_name(const std::string& name) {
+    try {
+        return policy::check_file_name(name) == name;
+    } catch (const PolicyError&) {
+        return false;
+    }
+}
+
+}  // namespace
+
+void FileInbox::count_entry(std::string_view name) {
+    name_bytes_ += name.size();
+    // An honest init sends one more entry, to say that there were too many.
+    if (++entries_ > bounds::files + 1 || name_bytes_ > protocol::most_name_bytes + 1)
+        throw ProtocolError{"too many files"};
+    accept(protocol::Done{});
+}
+
+void FileInbox::accept(const protocol::GotFile& file) {
+    count_entry(file.name);
+    if (!is_normal_name(file.name) || collides(files_, file.name)) throw ProtocolError{"a bad file name"};
+    if (file.size > bytes_left_) throw ProtocolError{"more bytes of files than the limit"};
+    bytes_left_ -= file.size;
+    awaited_ = file.size;
+    current_ = files_.emplace(file.name, "").first;
+    current_->second.reserve(file.size);
+}
+
+void FileInbox::accept(const protocol::FileData& data) {
+    if (data.bytes.empty() || data.bytes.size() > awaited_) throw ProtocolError{"a file of the wrong size"};
+    awaited_ -= data.bytes.size();
+    current_->second += data.bytes;
+}
+
+void FileInbox::accept(const protocol::Omitted& omitted) {
+    count_entry(omitted.name);
+    omitted_[sys::to_valid_utf8(omitted.name)] = explain(omitted.reason);
+}
+
+void FileInbox::accept(const protocol::Done& /*done*/) const {
+    if (awaited_ > 0) throw ProtocolError{"a file of the wrong size"};
+}
+
+void FileInbox::cut_short() {
+    if (std::exchange(awaited_, 0) > 0) files_.erase(current_);
+    omitted_[everything_else] = "the cell was killed before all its files were collected";
+}
+
+void FileInbox::report(const Files& given, Result& result) {
+    const auto is_omitted = [&](std::string name) {
+        for (; name != everything_else; name = sys::parent_of(name)) {
+            if (omitted_.contains(name)) return true;
+        }
+        return omitted_.contains(everything_else);
+    };
+    for (const auto& [name, bytes] : given) {
+        const auto returned = files_.find(name);
+        if (returned == files_.end()) {
+            if (!is_omitted(name)) result.files_deleted.push_back(name);
+        } else if (returned->second == bytes) {  // Times would not tell: the program can set them.
+            files_.erase(returned);
+        }
+    }
+    result.files = std::move(files_);
+    result.files_omitted = std::move(omitted_);
+}
+
+}  // namespace agentbox::engine

@@ -1,0 +1,75 @@
+#include "engine/job_checks.hpp"
+
+#include <climits>
+
+#include "policy/checks.hpp"
+#include "policy/wording.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+void check_size(std::string_view field, std::size_t size, ByteSize most, std::string_view advice) {
+    if (size <= most.bytes) return;
+    throw PolicyError{
+        fmt::format("{}: {} bytes is more than the most, {}; {}", field, size, to_string(most), advice)};
+}
+
+void check_no_nul(std::string_view field, std::string_view text) {
+    if (text.find('\0') != std::string_view::npos)
+        throw PolicyError{fmt::format("{}: {} holds a NUL", field, policy::quoted(text))};
+}
+
+}  // namespace
+
+void check_job(const Job& job, const Policy& policy) {
+    if (!job.argv.empty() && !job.source.empty()) throw PolicyError{"a job has source or argv, not both"};
+    check_size("source", job.source.size(), bounds::source, "pass data in files or as input");
+    check_size("input", job.input.size(), bounds::input, "declare the file with read");
+    check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
+    check_no_nul("cwd", job.cwd);
+    policy::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
+
+    std::size_t argument_bytes = 0;
+    for (const auto& argument : job.argv) {
+        check_no_nul("argv", argument);
+        argument_bytes += argument.size() + 1;
+    }
+    for (const auto& variable : job.env)
+        policy::at_place("env", [&] { policy::check_variable(variable.first, variable.second); });
+    for (const auto* environment : {&policy.environment, &job.env}) {
+        for (const auto& [name, value] : *environment) argument_bytes += name.size() + value.size() + 2;
+    }
+    check_size("argv and env", argument_bytes, bounds::arguments, "pass data in files or as input");
+}
+
+Files checked_files(Files files, const Limits& limits) {
+    if (files.size() > bounds::files) {
+        throw PolicyError{fmt::format("files: {} is more than the most, {}; declare their folder with read",
+                                      files.size(), bounds::files)};
+    }
+    Files normal;
+    std::size_t bytes = 0;
+    for (auto& file : files) {
+        auto name = policy::at_place("files", [&] { return policy::check_file_name(file.first); });
+        if (collides(normal, name)) {
+            throw PolicyError{
+                fmt::format("files: {} collides with another name; keep one", policy::quoted(file.first))};
+        }
+        bytes += file.second.size();
+        normal.emplace(std::move(name), std::move(file.second));
+    }
+    if (limits.disk) check_size("files", bytes, *limits.disk, "raise limits.disk, or declare them with read");
+    return normal;
+}
+
+bool collides(const Files& files, const std::string& name) {
+    const auto inside = files.lower_bound(name + "/");
+    if (inside != files.end() && sys::is_within(inside->first, name)) return true;
+    for (auto part = name; part != "."; part = sys::parent_of(part)) {
+        if (files.contains(part)) return true;
+    }
+    return false;
+}
+
+}  // namespace agentbox::engine

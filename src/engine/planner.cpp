@@ -1,0 +1,177 @@
+#include "engine/planner.hpp"
+
+#include <algorithm>
+
+#include "engine/job_checks.hpp"
+#include "languages/warm_python.hpp"
+#include "policy/base_root.hpp"
+#include "policy/checks.hpp"
+#include "policy/compile.hpp"
+#include "policy/wording.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+constexpr ByteSize most_file_bytes_ever = gibibytes(16);
+
+Policy validated(Policy policy) {
+    policy.validate();
+    return policy;
+}
+
+std::string folder_for(const Job& job) {
+    std::string folder = (std::filesystem::path{layout::workspace} / job.cwd).lexically_normal();
+    if (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
+    return folder;
+}
+
+/// The names that inputs take up under /workspace.
+std::vector<std::string> names_in_workspace(const std::vector<protocol::Bind>& inputs) {
+    std::vector<std::string> names;
+    for (const auto& input : inputs) {
+        if (sys::is_within(input.at, layout::workspace))
+            names.push_back(input.at.substr(std::string_view{layout::workspace}.size() + 1));
+    }
+    return names;
+}
+
+std::vector<std::string> assignments(const Environment& environment) {
+    std::vector<std::string> list;
+    for (const auto& [name, value] : environment) list.push_back(fmt::format("{}={}", name, value));
+    return list;
+}
+
+}  // namespace
+
+Planner::Planner(Policy policy, const Options& options, const std::filesystem::path& helpers)
+    : Planner{validated(std::move(policy)), options, helpers, policy::base_root()} {}
+
+Planner::Planner(Policy policy, const Options& options, const std::filesystem::path& helpers,
+                 policy::RootPlan root)
+    : policy_{std::move(policy)}, toolbox_{policy_, options.python, root} {
+    const auto& python = toolbox_.usual_python();
+    const bool preloads = policy_.warm && !options.preload.empty();
+    if (preloads && !python)
+        throw PolicyError{"preload: it needs Python, found on this host and run as python -u -B main.py"};
+    if (policy_.warm && python) languages::add_python_template(root, helpers, options.preload);
+    plan_ = policy::compile_plan(policy_, std::move(root), toolbox_.program_folders());
+    if (policy_.warm && python) plan_.python = {python->argv, environment_with(*python, {}), preloads};
+}
+
+std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& more) const {
+    std::map<std::string, std::string> by_place;  // Sorted, so a folder is mounted before what is inside it.
+    for (const auto* list : {&policy_.filesystem.read, &more}) {
+        for (const auto& path : *list) {
+            policy::at_place(list == &more ? "read" : "filesystem.read", [&] {
+                const std::string source = policy::check_read_path(path);
+                const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
+                if (entry->second == source) return;
+                throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",
+                                              policy::quoted(entry->first))};
+            });
+        }
+    }
+    if (by_place.size() > bounds::read_paths) {
+        throw PolicyError{
+            fmt::format("read: more than {} paths; name a folder that holds them", bounds::read_paths)};
+    }
+    std::vector<protocol::Bind> inputs;
+    inputs.reserve(by_place.size());
+    for (const auto& [at, source] : by_place) inputs.push_back({source, at});
+    return inputs;
+}
+
+/// In the order that a warm call ends up with: the template's variables, then the call's new ones.
+std::vector<std::string> Planner::environment_with(const languages::Command& command,
+                                                   const Environment& own) const {
+    Environment shared = toolbox_.environment();
+    shared.insert(command.environment.begin(), command.environment.end());
+    Environment added;
+    for (const auto& [name, value] : own) (shared.contains(name) ? shared : added)[name] = value;
+    auto list = assignments(shared);
+    std::ranges::move(assignments(added), std::back_inserter(list));
+    return list;
+}
+
+Step Planner::step_for(const languages::Command& command, const Task& task, const Job& job,
+                       const std::vector<protocol::Bind>& inputs) const {
+    const Limits& limits = task.limits;
+    // One byte past the limit tells that there was more.
+    const auto most_output = limits.output ? limits.output->bytes + 1 : protocol::unlimited;
+    Step step;
+    step.cell.inputs = inputs;
+    step.start = {
+        .argv = command.argv,
+        .environment = environment_with(command, job.env),
+        .cwd = folder_for(job),
+        .only_this_program = plan_.cell.only_runtime,
+        .most_stdout = task.streamed[0] ? protocol::unlimited : most_output,
+        .most_stderr = task.streamed[1] ? protocol::unlimited : most_output,
+        .collect = layout::workspace,
+        .skip = task.source_file,
+        .most_file_bytes = limits.disk.value_or(limits.memory.value_or(most_file_bytes_ever)).bytes,
+    };
+    return step;
+}
+
+void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
+                                   const protocol::TemplateReady& preloaded) const {
+    const auto mounted = names_in_workspace(inputs);
+    const auto is_taken = [&](const std::string& name) {
+        const auto overlaps = [&](const auto& other) {
+            return sys::is_within(name, other) || sys::is_within(other, name);
+        };
+        return collides(task.files, name) || std::ranges::any_of(mounted, overlaps);
+    };
+    const auto recipe =
+        toolbox_.recipe(job.language, task.source, folder_for(job) == layout::workspace, is_taken);
+    task.source_file = recipe.file;
+    if (recipe.compile) {
+        Step& compile = task.steps.emplace_back(step_for(*recipe.compile, task, job, inputs));
+        compile.compiles = true;
+        compile.start.cwd = layout::workspace;
+        compile.start.only_this_program = false;  // A compiler is a chain of programs.
+        compile.start.collect = layout::build;
+        compile.start.skip.clear();
+    }
+    Step& run = task.steps.emplace_back(step_for(recipe.run, task, job, inputs));
+    run.cell.runs_compiled_code = recipe.compile && plan_.cell.only_runtime;
+
+    const auto shadows = [&](const std::string& name) { return languages::shadows_module(name, preloaded); };
+    const auto changes_startup = [&](const auto& variable) {
+        return toolbox_.environment().contains(variable.first) ||
+               languages::matters_at_startup(variable.first, preloaded);
+    };
+    const bool can_be_warm = has_warm_path() && !recipe.compile && recipe.run.argv == plan_.python.argv &&
+                             std::ranges::none_of(job.env, changes_startup) &&
+                             std::ranges::none_of(mounted, shadows) &&
+                             std::ranges::none_of(task.files, shadows, &Files::value_type::first);
+    if (!can_be_warm) return;
+    run.cell.kind = protocol::CellKind::python;
+    run.start_if_cold = run.start;
+    run.start.environment = assignments(job.env);
+}
+
+Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const {
+    check_job(job, policy_);
+    Task task;
+    task.limits = policy_.limits;
+    if (job.timeout) task.limits.timeout = job.timeout;
+    task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};
+    task.files = checked_files(std::move(job.files), task.limits);
+    const auto inputs = inputs_with(job.read);
+    if (job.argv.empty()) {
+        task.source = sys::plain_text(job.source);
+        add_steps_for_source(task, job, inputs, preloaded);
+    } else {
+        const auto& python = toolbox_.usual_python();  // It may be the program, and need help to start.
+        task.steps.push_back(
+            step_for({job.argv, python ? python->environment : Environment{}}, task, job, inputs));
+    }
+    return task;
+}
+
+}  // namespace agentbox::engine

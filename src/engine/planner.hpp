@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+
+#include <agentbox/sandbox.hpp>
+
+#include "engine/task.hpp"
+#include "languages/toolbox.hpp"
+#include "protocol/plan.hpp"
+
+namespace agentbox::engine {
+
+/// Compiles a policy to a plan once, and each job to a task. It never changes, so threads share it freely.
+class Planner {
+public:
+    Planner(Policy policy, const Options& options, const std::filesystem::path& helpers);
+
+    [[nodiscard]] const Policy& policy() const { return policy_; }
+    [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
+    [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
+
+    /// The policy's inputs and these, as they are on the host now.
+    [[nodiscard]] std::vector<protocol::Bind> inputs_with(const std::vector<ReadPath>& more) const;
+
+    /// Takes the job's files and source. Throws PolicyError or HostError.
+    [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const;
+
+private:
+    Planner(Policy policy, const Options& options, const std::filesystem::path& helpers,
+            policy::RootPlan root);
+
+    void add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
+                              const protocol::TemplateReady& preloaded) const;
+    [[nodiscard]] Step step_for(const languages::Command& command, const Task& task, const Job& job,
+                                const std::vector<protocol::Bind>& inputs) const;
+    [[nodiscard]] std::vector<std::string> environment_with(const languages::Command& command,
+                                                            const Environment& own) const;
+
+    Policy policy_;
+    languages::Toolbox toolbox_;
+    protocol::Plan plan_;
+};
+
+}  // namespace agentbox::engine

@@ -1,0 +1,108 @@
+#include <agentbox/result.hpp>
+
+#include <array>
+#include <cstring>
+
+#include <agentbox/error.hpp>
+#include <boost/beast/core/detail/base64.hpp>
+#include <nlohmann/json.hpp>
+
+#include "sys/check.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t stderr_in_error = 2000;
+
+std::string base64(std::string_view bytes) {
+    namespace codec = boost::beast::detail::base64;
+    std::string text(codec::encoded_size(bytes.size()), '\0');
+    text.resize(codec::encode(text.data(), bytes.data(), bytes.size()));
+    return text;
+}
+
+Json or_null(const std::optional<int>& number) {
+    return number ? Json(*number) : Json{};
+}
+
+void add_stream(Json& document, const std::string& name, const std::string& bytes) {
+    document[name] = sys::to_valid_utf8(bytes);
+    if (!sys::is_utf8(bytes)) document[name + "_base64"] = base64(bytes);
+}
+
+}  // namespace
+
+std::string_view to_string(Outcome outcome) {
+    constexpr std::array names{"exited",        "signaled",      "timeout",     "cpu_limit",
+                               "out_of_memory", "compile_error", "not_started", "cancelled"};
+    return names.at(static_cast<std::size_t>(outcome));
+}
+
+std::string Result::summary() const {
+    switch (outcome) {
+        case Outcome::exited:
+            return fmt::format("exited with {}", exit_code.value_or(0));
+        case Outcome::signaled: {
+            const char* name = ::sigabbrev_np(signal.value_or(0));
+            return fmt::format("was killed by signal {}{}", signal.value_or(0),
+                               name == nullptr ? "" : fmt::format(" (SIG{})", name));
+        }
+        case Outcome::timeout:
+            return "ran past its time limit (limits.timeout)";
+        case Outcome::cpu_limit:
+            return "used up its CPU time (limits.cpu_time)";
+        case Outcome::out_of_memory:
+            return "ran out of memory (limits.memory)";
+        case Outcome::compile_error:
+            return "did not compile";
+        case Outcome::not_started:
+            return fmt::format("could not be started: {}", sys::error_text(start_errno.value_or(0)));
+        default:
+            return "was cancelled";
+    }
+}
+
+void Result::check() const {
+    if (ok()) return;
+    std::string message = "the program " + summary();
+    const auto tail = std::string_view{err}.substr(err.size() - std::min(err.size(), stderr_in_error));
+    for (const auto line : sys::split(tail, "\n")) message += "\n  " + printable(line);
+    throw RunError{message};
+}
+
+std::string Result::to_json() const {
+    Json document{{"outcome", to_string(outcome)},
+                  {"ok", ok()},
+                  {"exit_code", or_null(exit_code)},
+                  {"signal", or_null(signal)},
+                  {"start_errno", or_null(start_errno)}};
+    add_stream(document, "stdout", out);
+    add_stream(document, "stderr", err);
+    document["truncated"] = truncated;
+    Files encoded;
+    for (const auto& [name, bytes] : files) encoded.emplace(name, base64(bytes));
+    // An ordered object looks up each key that is added to it, so these are built whole.
+    document["files"] = Json::object_t(encoded.begin(), encoded.end());
+    document["files_deleted"] = files_deleted;
+    document["files_omitted"] = Json::object_t(files_omitted.begin(), files_omitted.end());
+    document["usage"] = {{"wall_seconds", usage.wall_seconds},
+                         {"cpu_seconds", usage.cpu_seconds},
+                         {"peak_memory_bytes", usage.peak_memory_bytes}};
+    document["enforced"] = {{"isolation", to_string(enforced.isolation)},
+                            {"limits", enforced.limits},
+                            {"namespaces", enforced.namespaces},
+                            {"seccomp", enforced.seccomp},
+                            {"landlock", enforced.landlock},
+                            {"warm", enforced.warm},
+                            {"unenforced", enforced.unenforced}};
+    return document.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+std::string printable(std::string_view bytes) {
+    return sys::escape_controls(bytes);
+}
+
+}  // namespace agentbox

@@ -1,0 +1,223 @@
+#include "engine/run.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "engine/verdict.hpp"
+#include "limits/meter.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using protocol::ProtocolError;
+using sys::Clock;
+
+constexpr auto stop_grace = std::chrono::seconds{1};
+constexpr auto shortest_cpu_check = std::chrono::milliseconds{5};
+constexpr std::size_t most_unsent = 4 * protocol::chunk_size;
+constexpr std::size_t most_output_after_stop = mebibytes(8).bytes;  // More than its pipes can hold.
+constexpr std::size_t longest_failure = 1000;
+
+/// Far more than moving files takes, so that only a cell that has stalled runs out of it.
+Clock::time_point transfer_deadline(std::uint64_t bytes) {
+    return Clock::now() + std::chrono::minutes{1} + std::chrono::seconds{bytes / mebibytes(4).bytes};
+}
+
+}  // namespace
+
+Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
+         Exchange& exchange)
+    : cell_{std::move(cell)},
+      task_{task},
+      step_{step},
+      exchange_{exchange},
+      inbox_{step.start.most_file_bytes} {
+    result_.enforced = cell_->enforced;
+    if (!task.source_file.empty())
+        uploads_.push_back({sys::join(layout::workspace, task.source_file), task.source});
+    for (const auto& [name, bytes] : task.files)
+        uploads_.push_back({sys::join(layout::workspace, name), bytes});
+    for (const auto& [name, bytes] : built) uploads_.push_back({sys::join(layout::build, name), bytes, true});
+    deadline_ = transfer_deadline(step.start.most_file_bytes);
+}
+
+void Run::advance() {
+    try {
+        if (!ended() && exchange_.cancelled()) stop(Outcome::cancelled);
+        if (!ended()) check_clocks(Clock::now());
+        if (phase_ == Phase::sending) send_files();
+        if (phase_ == Phase::running) send_input();
+        if (!ended()) cell_->channel.flush();
+    } catch (const std::runtime_error& error) {
+        end_with(std::make_exception_ptr(HostError{error.what()}));
+    }
+}
+
+void Run::watch(sys::PollSet& events) {
+    auto& channel = cell_->channel;
+    const bool listens = phase_ != Phase::running || stop_reason_ || exchange_.has_room_for_output();
+    const int wanted =
+        (listens ? POLLIN : 0) | (channel.unsent() > 0 || phase_ == Phase::sending ? POLLOUT : 0);
+    if (wanted != 0)
+        events.watch(channel.fd(), wanted, [this, listens] {
+            if (listens) hear();
+        });
+    events.wake_at(deadline_);
+    events.wake_at(next_cpu_check_);
+}
+
+void Run::send_files() {
+    auto& channel = cell_->channel;
+    while (!uploads_.empty() && channel.unsent() < most_unsent) {
+        Upload& file = uploads_.front();
+        if (!std::exchange(file.begun, true)) channel.post(protocol::PutFile{file.path, file.executable});
+        const auto chunk = file.bytes.substr(0, protocol::chunk_size);
+        if (!chunk.empty()) channel.post(protocol::FileData{chunk});
+        file.bytes.remove_prefix(chunk.size());
+        if (file.bytes.empty()) uploads_.pop_front();
+    }
+    if (!uploads_.empty()) return;
+
+    channel.post(step_.start);
+    phase_ = Phase::running;
+    began_ = Clock::now();
+    deadline_ = task_.limits.timeout ? std::optional{began_ + *task_.limits.timeout} : std::nullopt;
+    if (task_.limits.cpu_time && cpu_time()) next_cpu_check_ = began_ + shortest_cpu_check;
+}
+
+void Run::send_input() {
+    while (!input_ended_ && !stop_reason_) {
+        const auto piece = step_.compiles
+                               ? Exchange::InputPiece{.bytes = {}, .is_last = true}
+                               : exchange_.take_input(std::min(input_credit_, protocol::chunk_size));
+        if (!piece.bytes.empty()) cell_->channel.post(protocol::Input{piece.bytes});
+        if (piece.is_last) cell_->channel.post(protocol::InputEnd{});
+        input_credit_ -= piece.bytes.size();
+        input_ended_ = piece.is_last;
+        if (piece.bytes.empty()) return;
+    }
+}
+
+void Run::check_clocks(Clock::time_point now) {
+    if (deadline_ && now >= *deadline_) {
+        if (phase_ == Phase::sending) throw HostError{"a cell stopped taking its files"};
+        if (phase_ == Phase::running && !stop_reason_) return stop(Outcome::timeout);
+        phase_ = Phase::ended;  // Init is not answering. The spawner will kill it.
+    } else if (next_cpu_check_ && now >= *next_cpu_check_) {
+        const auto left =
+            task_.limits.cpu_time.value_or(Duration::max()) - cpu_time().value_or(Duration::zero());
+        if (left <= Duration::zero()) return stop(Outcome::cpu_limit);
+        static const long cores = std::max(::sysconf(_SC_NPROCESSORS_CONF), 1L);
+        next_cpu_check_ = now + std::max<Duration>(left / cores, shortest_cpu_check);
+    }
+}
+
+void Run::stop(Outcome reason) {
+    if (stop_reason_ || phase_ == Phase::collecting) return;
+    stop_reason_ = reason;
+    next_cpu_check_.reset();
+    deadline_ = Clock::now() + stop_grace;
+    if (phase_ == Phase::running) {
+        cell_->channel.post(protocol::Stop{});
+    } else {
+        phase_ = Phase::ended;
+    }
+}
+
+void Run::hear() {
+    const protocol::Overloaded dispatch{
+        [this](const protocol::Ready&) { expect(Phase::ended); },
+        [this](const protocol::Failure& failure) {
+            end_with(protocol::to_exception(
+                {failure.cause, sys::escape_controls(failure.message.substr(0, longest_failure))}));
+        },
+        [this](const protocol::Output& output) { accept(output); },
+        [this](const protocol::InputTaken& taken) {
+            expect(Phase::running);
+            input_credit_ = std::min(input_credit_ + taken.bytes, protocol::input_window);
+        },
+        [this](const protocol::Exit& exit) { accept(exit); },
+        [this](const auto& part) {
+            expect(Phase::collecting);
+            inbox_.accept(part);
+            collected_ = std::is_same_v<decltype(part), const protocol::Done&>;
+            if (collected_) phase_ = Phase::ended;
+        },
+    };
+    try {
+        const bool open = cell_->channel.fill();
+        while (const auto message = ended() ? std::nullopt : cell_->channel.next())
+            std::visit(dispatch, *message);
+        if (!open) phase_ = Phase::ended;
+    } catch (const ProtocolError& error) {
+        end_with(std::make_exception_ptr(
+            HostError{fmt::format("a cell was killed for sending {}", error.what())}));
+    } catch (const std::exception& error) {
+        end_with(std::make_exception_ptr(HostError{error.what()}));
+    }
+}
+
+void Run::expect(Phase phase) const {
+    if (phase_ != phase) throw ProtocolError{"a message out of turn"};
+}
+
+void Run::accept(const protocol::Output& output) {
+    expect(Phase::running);
+    if (stop_reason_) bytes_since_stop_ += output.bytes.size() + 1;
+    if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
+    if (is_streamed(output.is_stderr)) exchange_.deliver({output.is_stderr, std::string{output.bytes}});
+    std::string& kept = output.is_stderr ? result_.err : result_.out;
+    const auto room = task_.limits.output ? task_.limits.output->bytes - kept.size() : protocol::unlimited;
+    kept += output.bytes.substr(0, room);
+    if (output.bytes.size() > room) result_.truncated = true;
+}
+
+void Run::accept(const protocol::Exit& exit) {
+    expect(Phase::running);
+    exit_ = exit;
+    phase_ = Phase::collecting;
+    next_cpu_check_.reset();
+    deadline_ = transfer_deadline(step_.start.most_file_bytes);
+}
+
+void Run::end_with(const std::exception_ptr& error) {
+    error_ = error;
+    phase_ = Phase::ended;
+}
+
+bool Run::is_streamed(bool is_stderr) const {
+    return !step_.compiles && task_.streamed.at(is_stderr ? 1 : 0);
+}
+
+std::optional<Duration> Run::cpu_time() const {
+    const auto total = limits::cpu_time(cell_->meter);
+    return total ? std::optional{*total - cell_->cpu_spent_building} : std::nullopt;
+}
+
+Result Run::conclude() {
+    const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
+    const bool out_of_memory = !(succeeded && collected_) && limits::ran_out_of_memory(cell_->meter);
+    if (error_ && !out_of_memory) std::rethrow_exception(error_);
+    give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
+
+    const Duration elapsed = Clock::now() - began_;
+    const protocol::Exit reported = exit_.value_or(protocol::Exit{.wall_nanoseconds = protocol::unlimited});
+    const auto seconds = [](std::uint64_t nanoseconds) {
+        return static_cast<double>(nanoseconds) / std::nano::den;
+    };
+    const auto measured = cpu_time();
+    result_.usage = {seconds(std::min<std::uint64_t>(reported.wall_nanoseconds, elapsed.count())),
+                     seconds(measured ? measured->count() : reported.cpu_nanoseconds),
+                     limits::peak_memory(cell_->meter).value_or(reported.peak_memory)};
+
+    if (!collected_) inbox_.cut_short();
+    static const Files none;
+    inbox_.report(step_.compiles ? none : task_.files, result_);
+    return std::move(result_);
+}
+
+}  // namespace agentbox::engine

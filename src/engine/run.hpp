@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "engine/cell.hpp"
+#include "engine/exchange.hpp"
+#include "engine/file_inbox.hpp"
+#include "engine/task.hpp"
+
+namespace agentbox::engine {
+
+/// Supervises one step in one cell: sends its files and input, keeps its clocks, and gathers what comes
+/// back. Nothing that the cell says is trusted to be in turn, bounded or well formed.
+class Run {
+public:
+    /// `built` is what an earlier step compiled. The references must outlive this.
+    Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
+        Exchange& exchange);
+
+    /// Acts on the clocks and on the caller's wishes, and sends what can be sent.
+    void advance();
+    void watch(sys::PollSet& events);
+
+    [[nodiscard]] bool ended() const { return phase_ == Phase::ended; }
+
+    /// Once it has ended. Throws if there is no verdict to give.
+    Result conclude();
+
+private:
+    enum class Phase : std::uint8_t { sending, running, collecting, ended };
+
+    struct Upload {
+        std::string path;
+        std::string_view bytes;
+        bool executable = false;
+        bool begun = false;
+    };
+
+    void send_files();
+    void send_input();
+    void check_clocks(sys::Clock::time_point now);
+    void stop(Outcome reason);
+    void hear();
+    void expect(Phase phase) const;
+    void accept(const protocol::Output& output);
+    void accept(const protocol::Exit& exit);
+    void end_with(const std::exception_ptr& error);
+    [[nodiscard]] bool is_streamed(bool is_stderr) const;
+    [[nodiscard]] std::optional<Duration> cpu_time() const;
+
+    std::unique_ptr<Cell> cell_;
+    const Task& task_;
+    const Step& step_;
+    Exchange& exchange_;
+    Phase phase_ = Phase::sending;
+    std::deque<Upload> uploads_;
+    std::size_t input_credit_ = protocol::input_window;
+    bool input_ended_ = false;
+    sys::Clock::time_point began_ = sys::Clock::now();
+    std::optional<sys::Clock::time_point> deadline_;
+    std::optional<sys::Clock::time_point> next_cpu_check_;
+    std::optional<Outcome> stop_reason_;
+    std::size_t bytes_since_stop_ = 0;
+    std::optional<protocol::Exit> exit_;
+    bool collected_ = false;
+    FileInbox inbox_;
+    std::exception_ptr error_;
+    Result result_;
+};
+
+}  // namespace agentbox::engine

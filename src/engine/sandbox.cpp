@@ -1,0 +1,148 @@
+#include <agentbox/sandbox.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+
+#include "engine/engine.hpp"
+#include "sys/process.hpp"
+
+namespace agentbox {
+namespace {
+
+constexpr std::size_t jobs_ahead_per_cell = 4;  // So that one slow job does not idle the other cores.
+
+/// Without a lock, which a fork could inherit held.
+void print_once(std::string_view warning) {
+    static std::atomic<std::size_t> last_printed;
+    const auto hash = std::hash<std::string_view>{}(warning);
+    if (last_printed.exchange(hash) != hash) {
+        static_cast<void>(std::fputs(fmt::format("agentbox: warning: {}\n", warning).c_str(), stderr));
+    }
+}
+
+template <class Action>
+auto as_host_error(Action action) {
+    try {
+        return action();
+    } catch (const std::system_error& error) {
+        throw HostError{error.what()};
+    }
+}
+
+Options checked(Options options) {
+    if (options.max_cells == 0) throw PolicyError{"max_cells: give at least 1"};
+    if (options.spare_cells > options.max_cells) throw PolicyError{"spare_cells: give at most max_cells"};
+    return options;
+}
+
+}  // namespace
+
+/// Each process has an engine of its own. One that a fork inherited is abandoned as it is: it has no
+/// thread, and its cells are the parent's.
+class Sandbox::State {
+public:
+    State(Policy policy, Options options)
+        : options_{checked(std::move(options))},
+          planner_{std::move(policy), options_, engine::helper_folder()} {}
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    State(State&&) = delete;
+    State& operator=(State&&) = delete;
+    ~State() { const std::unique_ptr<engine::Engine> own{own_engine()}; }
+
+    [[nodiscard]] const Policy& policy() const { return planner_.policy(); }
+
+    engine::Engine& engine() {
+        while (!closed_) {
+            auto* current = engine_.load();
+            if (current != nullptr && current->in_own_process()) return *current;
+            auto fresh =
+                as_host_error([this] { return std::make_unique<engine::Engine>(planner_, options_); });
+            if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
+        }
+        throw PolicyError{"this Sandbox is closed; make a new one"};
+    }
+
+    void close() {
+        closed_ = true;
+        if (auto* own = own_engine()) own->close();
+    }
+
+private:
+    [[nodiscard]] engine::Engine* own_engine() const {
+        auto* current = engine_.load();
+        return current != nullptr && current->in_own_process() ? current : nullptr;
+    }
+
+    Options options_;
+    engine::Planner planner_;
+    std::atomic<engine::Engine*> engine_ = nullptr;
+    std::atomic<bool> closed_ = false;
+};
+
+Sandbox::Sandbox() : Sandbox{Policy{}} {}
+
+Sandbox::Sandbox(Policy policy, Options options) {
+    const auto warn = options.on_warning ? std::exchange(options.on_warning, nullptr) : print_once;
+    state_ = as_host_error([&] { return std::make_shared<State>(std::move(policy), std::move(options)); });
+    for (const auto& warning : state_->engine().warnings()) warn(warning);
+}
+
+Sandbox::State& Sandbox::state() const {
+    if (!state_) throw PolicyError{"this Sandbox has been moved from"};
+    return *state_;
+}
+
+Result Sandbox::run(Job job, const std::stop_token& stop) {
+    if (!job.argv.empty()) throw PolicyError{"run takes source; use exec for an argument list"};
+    return start(std::move(job)).wait(stop);
+}
+
+Result Sandbox::exec(Job job, const std::stop_token& stop) {
+    if (job.argv.empty()) throw PolicyError{"argv: the list is empty; name a program, or use run for source"};
+    return start(std::move(job)).wait(stop);
+}
+
+Call Sandbox::start(Job job) {
+    return state().engine().start(std::move(job), nullptr);
+}
+
+Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOptions& options) {
+    const auto parallel = options.parallel.value_or(sys::usable_cores());
+    if (parallel == 0 || parallel > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
+    state().engine();
+    auto start_next = [state = state_, next_job = std::move(next_job),
+                       lane = std::make_shared<std::size_t>(parallel)]() -> std::optional<Call> {
+        try {
+            auto job = next_job();
+            if (!job) return std::nullopt;
+            return state->engine().start(std::move(*job), lane);
+        } catch (const std::exception&) {
+            return Call{std::make_shared<engine::Exchange>(std::current_exception()), nullptr, nullptr};
+        }
+    };
+    return {std::move(start_next), parallel * jobs_ahead_per_cell, options.stop};
+}
+
+Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
+    auto next_job = [jobs = std::move(jobs), next = std::size_t{0}]() mutable -> std::optional<Job> {
+        if (next == jobs.size()) return std::nullopt;
+        return std::move(jobs[next++]);
+    };
+    return map(std::move(next_job), options);
+}
+
+void Sandbox::close() {
+    if (state_) state_->close();
+}
+
+const Policy& Sandbox::policy() const {
+    return state().policy();
+}
+
+std::string_view version() {
+    return AGENTBOX_VERSION;
+}
+
+}  // namespace agentbox

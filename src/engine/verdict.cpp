@@ -1,0 +1,45 @@
+#include "engine/verdict.hpp"
+
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using Ending = protocol::Exit::Ending;
+
+Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
+    const auto ending = evidence.exit ? evidence.exit->ending : Ending::stopped;
+    const int value = evidence.exit ? evidence.exit->value : 0;
+    if (ending == Ending::stopped && evidence.stop_reason) return *evidence.stop_reason;
+    if (evidence.out_of_memory || ending == Ending::over_memory) return Outcome::out_of_memory;
+    if (!evidence.collected) throw HostError{"the cell was killed from outside before it could report"};
+    switch (ending) {
+        case Ending::exited:
+            return Outcome::exited;
+        case Ending::signaled:
+            return Outcome::signaled;
+        case Ending::not_started:
+            return Outcome::not_started;
+        case Ending::over_cpu:
+            return Outcome::cpu_limit;
+        case Ending::bad_cwd:
+            throw PolicyError{
+                fmt::format("cwd: cannot enter {} in the cell: {}. Declare it with read, or put a file in it",
+                            policy::quoted(start.cwd), sys::error_text(value))};
+        default:
+            throw HostError{"the cell reported an ending that nothing explains"};
+    }
+}
+
+}  // namespace
+
+void give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result) {
+    result.outcome = outcome_of(evidence, start);
+    const int value = evidence.exit ? evidence.exit->value : 0;
+    if (result.outcome == Outcome::exited) result.exit_code = value;
+    if (result.outcome == Outcome::signaled) result.signal = value;
+    if (result.outcome == Outcome::not_started) result.start_errno = value;
+}
+
+}  // namespace agentbox::engine

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include <agentbox/result.hpp>
+
+#include "protocol/cell_messages.hpp"
+
+namespace agentbox::engine {
+
+struct Evidence {
+    std::optional<protocol::Exit> exit;  ///< Init's report, if it lived to make one.
+    std::optional<Outcome> stop_reason;  ///< Why the host asked it to stop, if it did.
+    bool out_of_memory = false;          ///< The kernel killed one of the cell's processes.
+    bool collected = false;              ///< All its files came.
+};
+
+/// Sets the outcome and the number that goes with it. Throws where the evidence supports no verdict.
+void give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result);
+
+}  // namespace agentbox::engine

@@ -1,0 +1,128 @@
+#include "isolation/container/identity.hpp"
+
+#include <grp.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "cell/privileges.hpp"
+#include "protocol/layout.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/mount.hpp"
+#include "sys/process.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::container {
+namespace {
+
+constexpr unsigned nobody = 65534;
+constexpr unsigned first_unallocated_user = 2'000'000'000;  // In a range that systemd leaves unused.
+constexpr std::uint64_t all_ids = 0xFFFFFFFF;
+
+bool is_mapped(unsigned id, const char* map_file) {
+    const auto map = sys::try_read_file(map_file).value_or("");
+    return std::ranges::any_of(sys::split(map, "\n"), [&](std::string_view line) {
+        const auto fields = sys::split(line, " ");  // Inside, outside, count.
+        const auto first = sys::leading_number(fields.at(0)).value_or(0);
+        return id >= first && id - first < sys::leading_number(fields.at(2)).value_or(0);
+    });
+}
+
+bool exists_here(unsigned id) {
+    return is_mapped(id, "/proc/self/uid_map") && is_mapped(id, "/proc/self/gid_map");
+}
+
+/// Only a process outside a user namespace can give it a wide map, so a child makes it and waits.
+sys::Fd make_user_namespace(const std::string& users, const std::string& groups) {
+    auto hold = sys::make_pipe();
+    const auto child = sys::clone_process(CLONE_NEWUSER);
+    if (!child) {
+        hold.write.close();
+        char ignored = 0;
+        ::_exit(static_cast<int>(::read(hold.read.get(), &ignored, 1)));
+    }
+    const auto folder = fmt::format("/proc/{}/", child->pid);
+    const bool mapped = sys::try_write_setting(AT_FDCWD, folder + "uid_map", users) &&
+                        sys::try_write_setting(AT_FDCWD, folder + "gid_map", groups);
+    sys::Fd made{mapped ? ::open((folder + "ns/user").c_str(), O_RDONLY | O_CLOEXEC) : -1};
+    const int error = errno;
+    sys::kill_process(child->handle.get());
+    sys::reap_process(child->handle.get());
+    errno = error;
+    return made;
+}
+
+/// A map that exchanges two ids and leaves the rest alone.
+std::string swap_map(std::uint64_t one, std::uint64_t other) {
+    const auto [low, high] = std::minmax(one, other);
+    const auto same = [](std::uint64_t first, std::uint64_t end) {
+        return first < end ? fmt::format("{0} {0} {1}\n", first, end - first) : "";
+    };
+    return fmt::format("{0} {1} 1\n{1} {0} 1\n", low, high) + same(0, low) + same(low + 1, high) +
+           same(high + 1, all_ids);
+}
+
+}  // namespace
+
+Identity::Identity() {
+    if (::geteuid() != 0) return;
+    // A user of its own keeps the kernel's per-user counters apart from every other Sandbox's.
+    for (const unsigned candidate : {first_unallocated_user + static_cast<unsigned>(::getpid()), nobody}) {
+        if (!separate_user_ && exists_here(candidate)) separate_user_ = candidate;
+    }
+    const auto map = sys::try_read_file("/proc/self/uid_map").value_or("");
+    if (const auto fields = sys::split(map, " \n");
+        !separate_user_ && (fields.size() < 2 || fields[1] == "0")) {
+        throw HostError{"cannot find an unprivileged user for cells: this user namespace maps only root"};
+    }
+}
+
+void Identity::enter_namespaces() {
+    try {
+        if (separate_user_) {
+            sys::check(::unshare(CLONE_NEWNS), "create a mount namespace");
+            const auto map = fmt::format("{} {} 1", layout::user_id, *separate_user_);
+            template_namespace_ = make_user_namespace(map, map);
+            sys::check(template_namespace_.get(), "map the cells' user");
+        } else {
+            const auto user = ::geteuid();
+            const auto group = ::getegid();
+            sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace");
+            cell::map_identity(user, group);
+        }
+        sys::check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr),
+                   "detach from the host's mounts");
+    } catch (const std::system_error& error) {
+        throw HostError{fmt::format(
+            "{}.\n  Cells need user and mount namespaces. A container's seccomp profile, AppArmor "
+            "or the user.max_user_namespaces sysctl may forbid them.",
+            error.what())};
+    }
+    sys::mount_new("tmpfs", workbench, MS_NOSUID | MS_NODEV, "mode=755");
+}
+
+void Identity::assume() const {
+    if (separate_user_) {
+        constexpr unsigned id = layout::user_id;
+        sys::check(::setgroups(0, nullptr), "leave root's groups");
+        sys::check(::setns(template_namespace_.get(), CLONE_NEWUSER), "enter the cells' user namespace");
+        sys::check(::setresgid(id, id, id), "become the cells' group");
+        sys::check(::setresuid(id, id, id), "become the cells' user");
+    }
+    cell::drop_bounding_set();
+    cell::drop_capabilities();
+    cell::set_dumpable(true);  // Changing user cleared it, and a cell must write its own uid_map.
+}
+
+bool Identity::lend(int tree, unsigned owner) {
+    if (!separate_user_ || owner == *separate_user_) return false;
+    sys::Fd& swap = swaps_[owner];
+    if (!swap) swap = make_user_namespace(swap_map(owner, *separate_user_), fmt::format("0 0 {}", all_ids));
+    return swap && sys::try_map_owners(tree, swap.get());
+}
+
+}  // namespace agentbox::container

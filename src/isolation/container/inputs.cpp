@@ -1,0 +1,147 @@
+#include "isolation/container/inputs.hpp"
+
+#include <unistd.h>
+
+#include <agentbox/error.hpp>
+
+#include "isolation/container/private_copy.hpp"
+#include "protocol/layout.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/mount.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::container {
+namespace {
+
+constexpr unsigned most_places = 1000;
+constexpr auto slow_survey = std::chrono::milliseconds{20};
+constexpr int survey_reuse_factor = 100;  // A slow walk takes at most this fraction of the spawner's time.
+
+/// A fresh tmpfs on the workbench. All that is mounted on it goes when it does.
+class Bench {
+public:
+    Bench() { sys::mount_new("tmpfs", workbench, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
+    Bench(const Bench&) = delete;
+    Bench& operator=(const Bench&) = delete;
+    Bench(Bench&&) = delete;
+    Bench& operator=(Bench&&) = delete;
+    ~Bench() { ::umount2(workbench, MNT_DETACH); }
+};
+
+sys::Fd tree_at(const std::string& path) {
+    return sys::copy_tree(sys::open_path(path, O_PATH).get());
+}
+
+}  // namespace
+
+sys::Fd Inputs::open(const std::string& path) {
+    std::erase_if(surveys_, [](const auto& entry) { return entry.second.expiry < sys::Clock::now(); });
+    const Bench bench;
+    places_ = 0;
+    try {
+        // The host resolved the path, so a link here was put in since.
+        const auto source = sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + path, O_PATH);
+        sys::check(source.get(), "open it");
+        sys::Fd tree = tree_for(source.get(), path);
+        sys::seal_tree(tree.get());
+        return tree;
+    } catch (const std::runtime_error& error) {
+        throw PolicyError{fmt::format("cannot show {} in a cell: {}", path, error.what())};
+    }
+}
+
+sys::Fd Inputs::tree_for(int source, const std::string& path) {
+    const auto status = sys::status_of(source);
+    if (S_ISDIR(status.st_mode)) return folder_tree(source, path);
+    if (!S_ISREG(status.st_mode)) throw PolicyError{"it is not a regular file or a folder"};
+    sys::Fd tree = sys::copy_tree(source);
+    return make_readable(tree.get(), is_public(status.st_mode)) ? std::move(tree) : copied(source);
+}
+
+sys::Fd Inputs::folder_tree(int source, const std::string& path) {
+    // Without root, mounts cannot be taken apart, and everything is as readable as it is to the caller.
+    const bool is_root = identity_.separate_user().has_value();
+    Survey survey = is_root ? recent_survey(source) : Survey{};
+    sys::Fd tree = sys::copy_tree(source, is_root ? sys::Submounts::without : sys::Submounts::with);
+    if (!make_readable(tree.get(), survey.all_public)) return copied(source);
+
+    const auto lower = new_place();
+    sys::make_folders(lower);
+    sys::attach_tree(tree.get(), lower);
+    std::vector<std::pair<std::string, sys::Fd>> parts;
+    sys::Fd base = try_overlay(lower);
+    if (!base) {
+        base = tree_at(lower);
+        survey = survey_folder(source, is_root);
+        const auto cover = new_place();
+        sys::create_file(cover, "", 0);
+        for (const auto& name : survey.sockets_and_pipes) parts.emplace_back(name, tree_at(cover));
+    }
+    for (const auto& name : survey.parts) {
+        const auto part_path = sys::join(path, name);
+        if (layout::is_kernel_interface(part_path)) {
+            const auto cover = new_place();
+            sys::make_folders(cover);
+            parts.emplace_back(name, tree_at(cover));
+        } else if (const auto part = sys::try_open_beneath(source, name, O_PATH)) {
+            parts.emplace_back(name, tree_for(part.get(), part_path));
+        }
+    }
+    return assemble(std::move(base), parts);
+}
+
+/// An old survey can only leave a new file unreadable, or a new submount unseen.
+const Survey& Inputs::recent_survey(int folder) {
+    const auto status = sys::status_of(folder);
+    auto& [survey, expiry] = surveys_[{status.st_dev, status.st_ino}];
+    if (const auto began = sys::Clock::now(); expiry < began) {
+        survey = survey_folder(folder, true);
+        const auto took = sys::Clock::now() - began;
+        expiry = took > slow_survey ? began + survey_reuse_factor * took : began;
+    }
+    return survey;
+}
+
+/// The owner is mapped even where all is public: git trusts only a repository that is its user's own.
+bool Inputs::make_readable(int tree, bool all_public) {
+    return !identity_.separate_user() || identity_.lend(tree, sys::status_of(tree).st_uid) || all_public;
+}
+
+sys::Fd Inputs::copied(int source) {
+    const auto place = new_place();
+    copy_for_everyone(source, place, most_copied_);
+    return tree_at(place);
+}
+
+sys::Fd Inputs::try_overlay(const std::string& lower) {
+    const auto empty = new_place();  // With no upper layer, an overlay needs two lower ones.
+    const auto place = new_place();
+    sys::make_folders(empty);
+    sys::make_folders(place);
+    const auto options = fmt::format("lowerdir={}:{}", lower, empty);
+    const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
+    return ::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0 ? tree_at(place)
+                                                                                   : sys::Fd{};
+}
+
+sys::Fd Inputs::assemble(sys::Fd base, const std::vector<std::pair<std::string, sys::Fd>>& parts) {
+    if (parts.empty()) return base;
+    const auto place = new_place();
+    sys::make_folders(place);
+    sys::attach_tree(base.get(), place);
+    for (const auto& [name, tree] : parts) {
+        const auto at = sys::try_open_beneath(base.get(), name, O_PATH);
+        if (at || errno != ENOENT) sys::attach_tree(tree.get(), sys::check(at.get(), "open {}", name));
+    }
+    return tree_at(place);
+}
+
+std::string Inputs::new_place() {
+    if (++places_ > most_places) {
+        throw PolicyError{"too much in it is a mount, or private to another owner than its folder's"};
+    }
+    return fmt::format("{}/{}", workbench, places_);
+}
+
+}  // namespace agentbox::container

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "isolation/container/identity.hpp"
+#include "protocol/spawner_messages.hpp"
+#include "sys/process.hpp"
+
+namespace agentbox::container {
+
+/// The spawner's hold on a template: an unprivileged process in the read-only root, from which cells are
+/// cloned. It is the first of a pid namespace that contains them, so they all end with it.
+class TemplateProcess {
+public:
+    TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Identity& identity, int cgroup);
+    TemplateProcess(const TemplateProcess&) = delete;
+    TemplateProcess& operator=(const TemplateProcess&) = delete;
+    TemplateProcess(TemplateProcess&&) = delete;
+    TemplateProcess& operator=(TemplateProcess&&) = delete;
+    ~TemplateProcess();
+
+    /// What it prints: a pipe that must be read, so that it never blocks.
+    [[nodiscard]] int output() const { return output_.get(); }
+    void read_output();
+
+    /// The end of what it printed, to explain its death.
+    std::string last_words();
+
+    protocol::Channel<protocol::ToTemplate, protocol::FromTemplate> channel{sys::Fd{},
+                                                                            protocol::Peer::trusted};
+
+private:
+    sys::Fd handle_;
+    sys::Fd output_;
+    std::string printed_;
+};
+
+}  // namespace agentbox::container

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdio>
+
+// The part of CPython's C API that the template uses. It is the same in every version from 3.10, and
+// objects stay opaque, so one build serves whichever interpreter loads it and needs no Python headers.
+// NOLINTBEGIN(readability-identifier-naming, cppcoreguidelines-avoid-non-const-global-variables)
+extern "C" {
+struct PyObject;
+
+extern PyObject* PyExc_KeyboardInterrupt;
+extern PyObject* PyExc_SystemExit;
+
+char* PyBytes_AsString(PyObject* bytes);
+int PyErr_ExceptionMatches(PyObject* type);
+void PyErr_Clear();
+void PyErr_Fetch(PyObject** type, PyObject** value, PyObject** traceback);
+void PyErr_NormalizeException(PyObject** type, PyObject** value, PyObject** traceback);
+void PyErr_Print();
+void PyErr_Restore(PyObject* type, PyObject* value, PyObject* traceback);
+PyObject* PyImport_AddModule(const char* name);
+PyObject* PyModule_GetDict(PyObject* module);
+PyObject* PyObject_CallMethod(PyObject* object, const char* name, const char* format, ...);
+void PyOS_AfterFork_Child();
+void PyOS_BeforeFork();
+PyObject* PyRun_FileExFlags(FILE* file, const char* name, int start, PyObject* globals, PyObject* locals,
+                            int close, void* flags);
+[[noreturn]] void Py_Exit(int status);
+int Py_FinalizeEx();
+void Py_LeaveRecursiveCall();
+}
+// NOLINTEND(readability-identifier-naming, cppcoreguidelines-avoid-non-const-global-variables)
+
+inline constexpr int py_file_input = 257;

@@ -1,0 +1,204 @@
+"""Turns `python -u -B main.py` into a template: an interpreter that each warm call is a fork of.
+
+It runs as the template's main.py, in a namespace of its own. When it is done it raises an
+exception, so that native.cpp is called as sys.excepthook with no Python frame beneath it. Each
+fork returns there, and runs the call's own main.py as the interpreter would have.
+"""
+
+import sys
+
+COLD_MODULES = frozenset(sys.modules)
+
+import _io
+import _thread
+import _weakref
+import atexit
+import ctypes
+import gc
+import os
+import time
+
+
+WORKSPACE = "/workspace"
+
+Generator = type(_ for _ in ())
+# These clean up after a dead object, and do nothing that a program could see.
+HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._bootstrap"})
+
+
+class Hooks:
+    """What native.cpp calls, in the order of this class."""
+
+    def __init__(self, native: ctypes.PyDLL) -> None:
+        self.has_other_descriptors = native.agentbox_has_other_descriptors
+        self.exit_process = native.agentbox_exit
+        self.variables_read: set[str] = set()
+        self.exit_status: int | None = None
+        self.frozen_objects = 0
+
+    # In the template.
+
+    def prepare(self) -> bytes:
+        """Returns what is wrong with the preloaded modules, or nothing."""
+        sys.excepthook = sys.__excepthook__
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        for name in sys.modules.keys() - COLD_MODULES:
+            del sys.modules[name]
+        # Handlers run last to first, so any that came before ours would be cut off by it.
+        if atexit._ncallbacks() == 0:
+            atexit.register(self.exit_early)
+        with open("/run/agentbox/preload", encoding="utf-8") as names:
+            for name in names.read().split():
+                if fault := self.preload(name):
+                    return f'preload "{name}": {fault}'.encode(errors="replace")
+        # A cell has its own workspace, and may have inputs where the template has nothing.
+        for path, finder in list(sys.path_importer_cache.items()):
+            if finder is None or path.startswith(WORKSPACE):
+                del sys.path_importer_cache[path]
+        sys.path_importer_cache[f"{WORKSPACE}/main.py"] = None
+        gc.collect()
+        gc.freeze()  # A collection in a fork would otherwise copy every page.
+        self.frozen_objects = gc.get_freeze_count()
+        return b""
+
+    def preload(self, name: str) -> str | None:
+        variables_read = self.variables_read
+        plain = type(os.environ)
+
+        def note_variable(environment: os._Environ[str], key: str) -> str:
+            variables_read.add(key)
+            return plain.__getitem__(environment, key)
+
+        os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": note_variable})
+        try:
+            __import__(name)
+        except BaseException as error:
+            return f"{type(error).__name__}: {error} (in {sys.executable})"
+        finally:
+            os.environ.__class__ = plain
+        if fault := unfit_to_fork(self.has_other_descriptors(4)):
+            return f"it {fault}, which forks cannot share. Import it in the code instead"
+        return None
+
+    def modules(self) -> bytes:
+        names = {name.partition(".")[0] for name in sys.modules.keys() - COLD_MODULES}
+        return os.fsencode("\n".join(names))
+
+    def variables(self) -> bytes:
+        return os.fsencode("\n".join(self.variables_read))
+
+    # In a fork, before its call.
+
+    def reseed(self) -> None:
+        """The random module reseeds itself; these do not."""
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()
+        if torch := sys.modules.get("torch"):
+            torch.seed()
+
+    # In a fork, with its call.
+
+    def set_variable(self, assignment: bytes) -> None:
+        name, _, value = assignment.partition(b"=")
+        os.environb[name] = value
+        if name == b"TZ":
+            time.tzset()
+
+    def flush(self) -> None:
+        for name in ("stderr", "stdout"):
+            try:
+                getattr(sys, name).flush()
+            except Exception:
+                continue
+
+    def raised_exit(self, request: SystemExit) -> None:
+        code = request.code
+        if isinstance(code, int):
+            self.exit_status = code & 0xFF if abs(code) < 2**31 else None
+        else:
+            self.exit_status = 0 if code is None else 1
+
+    def ended(self, status: int) -> None:
+        self.exit_status = status if status >= 0 else None
+        for name in ("__file__", "__cached__"):
+            vars(sys.modules["__main__"]).pop(name, None)
+
+    def exit_early(self) -> None:
+        """The last exit handler. Skips the interpreter's teardown unless the program could see it."""
+        if self.exit_status is None or _thread._count() > 0 or self.has_other_descriptors(3):
+            return
+        if "gc" in sys.modules and gc.get_freeze_count() > self.frozen_objects:
+            return
+        try:
+            if has_finalizers(gc.get_objects()):
+                return
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                if stream is not None:
+                    stream.flush()
+        except Exception:
+            return
+        self.exit_process(self.exit_status)
+
+
+def unfit_to_fork(has_open_files: bool) -> str | None:
+    if has_open_files:
+        return "leaves a file open"
+    # OpenBLAS stops its threads at a fork, and starts them again when it next needs them.
+    if len(os.listdir("/proc/self/task")) > 1 and _thread._count() == 0:
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+    for _ in range(100):  # A thread that was joined can take a moment to leave /proc.
+        if len(os.listdir("/proc/self/task")) == 1:
+            break
+        time.sleep(0.01)
+    else:
+        return "leaves a thread running"
+    with open("/proc/self/smaps", "rb") as maps:
+        if any(line.startswith(b"VmFlags:") and b" sh " in line for line in maps):
+            return "maps shared memory"
+    return None
+
+
+def has_finalizers(objects: list[object]) -> bool:
+    kinds = {
+        kind
+        for kind in set(map(type, objects))
+        if hasattr(kind, "__del__") or issubclass(kind, _weakref.ref) or kind in PROXIES
+    }
+    return bool(kinds) and any(acts_at_death(each) for each in objects if type(each) in kinds)
+
+
+def acts_at_death(thing: object) -> bool:
+    kind = type(thing)
+    if kind is _io.StringIO or kind is _io.BytesIO:
+        return False
+    if kind in FILES:
+        return not getattr(thing, "closed", False)
+    if kind is Generator:
+        return getattr(thing, "gi_frame", None) is not None
+    if issubclass(kind, _weakref.ref) and not hasattr(kind, "__del__"):
+        callback = getattr(thing, "__callback__", None)
+        is_abc_cache = type(callback) is type(len) and getattr(callback, "__name__", "") == "_destroy"
+        module = getattr(callback, "__module__", None)
+        return not (callback is None or is_abc_cache or module in HARMLESS_CALLBACK_MODULES)
+    return True
+
+
+PROXIES = (_weakref.ProxyType, _weakref.CallableProxyType)
+FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
+
+
+def hand_over() -> None:
+    if sys.implementation.name != "cpython" or sys.hexversion < 0x030A0000:
+        sys.exit("the warm path needs CPython 3.10 or later")
+    native = ctypes.PyDLL("/run/agentbox/python/native.so")
+    serve = native.agentbox_serve
+    serve.argtypes = [ctypes.py_object] * 4
+    hooks = Hooks(native)
+    sys.excepthook = type(hooks.prepare)(serve, hooks)  # type: ignore[call-arg]
+    raise RuntimeError("the template did not take over")
+
+
+hand_over()

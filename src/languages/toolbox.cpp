@@ -1,0 +1,182 @@
+#include "languages/toolbox.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "languages/discovery.hpp"
+#include "languages/installation.hpp"
+#include "languages/java_names.hpp"
+#include "policy/base_root.hpp"
+#include "policy/checks.hpp"
+#include "policy/compile.hpp"
+#include "policy/language_table.hpp"
+#include "policy/read_path.hpp"
+#include "policy/wording.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/process.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::languages {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view thread_pool_variables =
+    "OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS BLIS_NUM_THREADS NUMEXPR_NUM_THREADS "
+    "NUMBA_NUM_THREADS "
+    "RAYON_NUM_THREADS POLARS_MAX_THREADS GOMAXPROCS";
+
+/// A name that is not on the host: the compiler's output, or a file in the workspace.
+bool is_made_in_cell(const std::string& program) {
+    return program.find('{') != std::string::npos ||
+           (!program.starts_with('/') && program.find('/') != std::string::npos);
+}
+
+std::string substitute(std::string text, const std::map<std::string, std::string>& values) {
+    for (const auto& [name, value] : values) text = sys::replace_all(text, name, value);
+    return text;
+}
+
+std::uint64_t memory_mebibytes(const Limits& limits) {
+    const ByteSize installed{static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE)};
+    return std::min(limits.memory.value_or(installed), installed).bytes / mebibytes(1).bytes;
+}
+
+/// A class's file must keep its name, so it moves to a folder instead.
+std::string free_name(const std::string& wanted, bool is_fixed,
+                      const std::function<bool(const std::string&)>& is_taken) {
+    const fs::path path{wanted};
+    std::string name = wanted;
+    for (int number = 1; is_taken(name); ++number) {
+        name = is_fixed || path.has_parent_path()
+                   ? fmt::format("main_{}/{}", number, wanted)
+                   : fmt::format("{}_{}{}", path.stem().native(), number, path.extension().native());
+    }
+    return name;
+}
+
+fs::path chosen_python(const fs::path& python) {
+    const auto name = python.has_parent_path() ? policy::host_path(python, {}) : python;
+    if (const auto program = find_program(name)) return *program;
+    if (name.is_absolute()) policy::at_place("python", [&] { policy::resolve_existing(name); });
+    throw PolicyError{fmt::format("python: {} is not a program", policy::quoted(python.native()))};
+}
+
+}  // namespace
+
+Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan& root)
+    : table_{policy::language_table(policy)}, has_proc_{policy.filesystem.proc} {
+    if (!python.empty()) programs_["python3"] = chosen_python(python);
+    locate(table_.at("python").run, root);  // First, so that its folder leads PATH.
+    for (const auto& [name, language] : table_) {
+        locate(language.compile, root);
+        locate(language.run, root);
+        for (const auto& path : language.expose) root.expose(policy::host_path(path, {}));
+    }
+    program_folders_.insert(program_folders_.end(), policy::system_program_folders.begin(),
+                            policy::system_program_folders.end());
+
+    const auto memory = memory_mebibytes(policy.limits);
+    sizes_ = {{"{threads}", std::to_string(policy::cores_for(policy.limits, sys::usable_cores()))},
+              {"{memory_mib}", std::to_string(memory)},
+              {"{heap_mib}", std::to_string(memory * 7 / 10)},
+              {"{build}", layout::build}};
+    fill_environment(policy, root);
+
+    const Language& row = table_.at("python");
+    const bool is_usual =
+        row.compile.empty() && row.file == "main.py" && row.run.size() == 4 &&
+        fmt::format("{}", fmt::join(row.run.begin() + 1, row.run.end(), " ")) == "-u -B {source}";
+    if (is_usual && programs_.contains(row.run.front()))
+        usual_python_ = expand("python", row.run, {{"{source}", row.file}});
+}
+
+void Toolbox::locate(const std::vector<std::string>& command, policy::RootPlan& root) {
+    if (command.empty() || is_made_in_cell(command.front())) return;
+    const auto known = programs_.find(command.front());
+    const auto program = known != programs_.end() ? known->second : find_program(command.front());
+    if (!program) return;
+    programs_[command.front()] = *program;
+    expose_installation(root, *program);
+    const std::string folder = program->parent_path();
+    if (std::ranges::count(program_folders_, folder) +
+            std::ranges::count(policy::system_program_folders, folder) ==
+        0) {
+        program_folders_.push_back(folder);
+    }
+}
+
+void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
+    environment_ = {
+        {"PATH", fmt::format("{}", fmt::join(program_folders_, ":"))},
+        {"HOME", layout::home},
+        {"USER", layout::user_name},
+        {"LANG", "C.UTF-8"},
+        {"GOTOOLCHAIN", "local"},
+        {"GOMEMLIMIT", sizes_.at("{heap_mib}") + "MiB"},
+        // pyarrow's allocator would start a thread at import, and a template may have only one.
+        {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
+    };
+    for (const auto name : sys::split(thread_pool_variables, " "))
+        environment_[std::string{name}] = sizes_.at("{threads}");
+    if (const auto python = programs_.find(table_.at("python").run.front()); python != programs_.end()) {
+        if (const auto base = expose_user_packages(root, python->second))
+            environment_["PYTHONUSERBASE"] = *base;
+    }
+    for (const auto& [name, value] : policy.environment) environment_[name] = value;
+}
+
+Command Toolbox::expand(const std::string& language, std::vector<std::string> argv,
+                        const Values& values) const {
+    Command command;
+    if (!is_made_in_cell(argv.front())) {
+        const auto program = programs_.find(argv.front());
+        if (program == programs_.end()) {
+            const auto* built_in = policy::find_built_in(language);
+            throw HostError{fmt::format(
+                "{} needs {}, which was not found on this host.\n  Install it{} or add its folder to "
+                "PATH, then make a new Sandbox.",
+                language, policy::quoted(argv.front()),
+                built_in == nullptr ? "" : fmt::format(" (apt install {})", built_in->package))};
+        }
+        argv.front() = program->second;
+        if (std::error_code error; !has_proc_) {  // The loader would ask /proc what $ORIGIN is.
+            command.environment["LD_ORIGIN_PATH"] = fs::canonical(program->second, error).parent_path();
+        }
+    }
+    for (auto& argument : argv)
+        command.argv.push_back(substitute(substitute(std::move(argument), sizes_), values));
+    return command;
+}
+
+Recipe Toolbox::recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
+                       const std::function<bool(const std::string&)>& is_taken) const {
+    const auto* built_in = policy::find_built_in(language);
+    const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
+    if (row == table_.end()) {
+        std::vector<std::string> names;
+        for (const auto& entry : table_) names.push_back(entry.first);
+        throw PolicyError{fmt::format("unknown language {}; {}", policy::quoted(language),
+                                      policy::suggest(language, names))};
+    }
+    const auto& [name, how] = *row;
+    Values values;
+    const bool named_by_class = how.file.find("{class}") != std::string::npos;
+    if (named_by_class) {
+        const auto names = find_java_names(source);
+        values = {{"{class}", names.file_class}, {"{main_class}", names.main_class}};
+    }
+    Recipe recipe;
+    recipe.file = free_name(policy::check_file_name(substitute(how.file, values)), named_by_class, is_taken);
+    values["{source}"] = recipe.file;
+    if (!how.compile.empty()) recipe.compile = expand(name, how.compile, values);
+    if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, recipe.file);
+    recipe.run = expand(name, how.run, values);
+    return recipe;
+}
+
+}  // namespace agentbox::languages

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <agentbox/policy.hpp>
+
+#include "policy/root_plan.hpp"
+
+namespace agentbox::languages {
+
+struct Command {
+    std::vector<std::string> argv;
+    Environment environment;  ///< Added to the cell's.
+};
+
+/// How one piece of source becomes a running program.
+struct Recipe {
+    std::string file;  ///< Under /workspace.
+    std::optional<Command> compile;
+    Command run;
+};
+
+/// The language table of a policy, with the runtimes that this host has for it.
+class Toolbox {
+public:
+    /// `python` replaces the python3 on PATH. The runtimes are added to `root`.
+    Toolbox(const Policy& policy, const std::filesystem::path& python, policy::RootPlan& root);
+
+    /// Throws PolicyError for an unknown language, and HostError for one that is not installed.
+    [[nodiscard]] Recipe recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
+                                const std::function<bool(const std::string&)>& is_taken) const;
+
+    /// The command that the warm path can stand in for, if Python is installed and is run the usual way.
+    [[nodiscard]] const std::optional<Command>& usual_python() const { return usual_python_; }
+
+    /// Of every cell, with the policy's own variables.
+    [[nodiscard]] const Environment& environment() const { return environment_; }
+    [[nodiscard]] const std::vector<std::string>& program_folders() const { return program_folders_; }
+
+private:
+    using Values = std::map<std::string, std::string>;
+
+    void locate(const std::vector<std::string>& command, policy::RootPlan& root);
+    void fill_environment(const Policy& policy, policy::RootPlan& root);
+    [[nodiscard]] Command expand(const std::string& language, std::vector<std::string> argv,
+                                 const Values& values) const;
+
+    std::map<std::string, Language> table_;
+    std::map<std::string, std::filesystem::path> programs_;
+    std::vector<std::string> program_folders_;
+    Values sizes_;
+    bool has_proc_;
+    Environment environment_;
+    std::optional<Command> usual_python_;
+};
+
+}  // namespace agentbox::languages

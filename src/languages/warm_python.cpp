@@ -1,0 +1,62 @@
+#include "languages/warm_python.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "policy/wording.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::languages {
+namespace {
+
+// Read by the loader, libc, the interpreter or native libraries, where no hook of ours can see it.
+constexpr std::string_view startup_prefixes =
+    "PYTHON _PYTHON __PYVENV SETUPTOOLS_ LD_ LC_ LANG LOCPATH GCONV_ GLIBC_ MALLOC_ TZDIR OPENSSL_ OMP_ "
+    "GOMP_ KMP_ "
+    "MKL_ OPENBLAS_ NPY_";
+
+bool is_module_name(std::string_view name) {
+    const auto is_sign = [](char letter) {
+        return static_cast<unsigned char>(letter) < '0' && letter != '.';
+    };
+    return !name.empty() && !name.starts_with('.') && std::ranges::none_of(name, is_sign) &&
+           sys::is_utf8(name);
+}
+
+}  // namespace
+
+void add_python_template(policy::RootPlan& root, const std::filesystem::path& helpers,
+                         const std::vector<std::string>& preload) {
+    for (const auto& name : preload) {
+        if (is_module_name(name)) continue;
+        throw PolicyError{fmt::format(R"(preload: {} is not a module's name; give one like "numpy.linalg")",
+                                      policy::quoted(name))};
+    }
+    root.add_bind(layout::python_template, helpers / "python");
+    root.add_file(layout::python_preload, fmt::format("{}", fmt::join(preload, "\n")));
+    // It runs in a namespace of its own, so __main__ stays as the program expects to find it.
+    root.add_file(
+        layout::python_script,
+        fmt::format(
+            "exec(compile(__loader__.get_data('{0}'), '{0}', 'exec'), {{'__name__': 'agentbox_template'}})\n",
+            sys::join(layout::python_template, "template.py")));
+}
+
+bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded) {
+    const auto leads = [&](std::string_view prefix) { return variable.starts_with(prefix); };
+    return std::ranges::any_of(sys::split(startup_prefixes, " "), leads) ||
+           std::ranges::count(preloaded.variables, variable) > 0;
+}
+
+bool shadows_module(std::string_view name, const protocol::TemplateReady& preloaded) {
+    const auto top = name.substr(0, name.find('/'));
+    const auto dot = top.find('.');
+    const bool importable = dot == std::string_view::npos || top.ends_with(".py") || top.ends_with(".pyc") ||
+                            top.ends_with(".so");
+    return importable && std::ranges::count(preloaded.modules, top.substr(0, dot)) > 0;
+}
+
+}  // namespace agentbox::languages

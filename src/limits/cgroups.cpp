@@ -1,0 +1,205 @@
+#include "limits/cgroups.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::limits {
+namespace {
+
+using protocol::LimitMechanism;
+
+std::optional<std::string> own_group(std::string_view controller) {
+    static const auto mounts = sys::current_mounts();
+    return group_folder(controller, sys::try_read_file("/proc/self/cgroup").value_or(""), mounts);
+}
+
+bool file_lists(const std::string& path, std::string_view word) {
+    const auto text = sys::try_read_file(path).value_or("");
+    const auto words = sys::split(text, " \n");
+    return std::ranges::find(words, word) != words.end();
+}
+
+/// Only the root group can hold both this process and groups with controllers.
+std::optional<std::string> own_v2_parent() {
+    auto folder = own_group("");
+    if (folder && file_lists(*folder + "/cgroup.subtree_control", "memory")) return folder;
+    return std::nullopt;
+}
+
+std::vector<std::string> disks_to_throttle(const protocol::LimitPlan& limits) {
+    std::vector<std::string> disks;
+    if (!limits.disk_io) return disks;
+    for (const auto& name : sys::list_folder("/sys/block")) {
+        const auto read = [&](const char* file) {
+            return sys::try_read_file(fmt::format("/sys/block/{}/{}", name, file)).value_or("");
+        };
+        const auto number = read("dev");
+        const bool in_use =
+            sys::leading_number(read("size")).value_or(0) > 0 && sys::trim(read("hidden")) != "1";
+        if (in_use && !number.empty()) disks.emplace_back(sys::trim(number));
+    }
+    return disks;
+}
+
+template <class Value>
+void append(std::vector<Value>& to, const std::vector<Value>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> cloner) : cloner_{cloner} {
+    std::string why_none;
+    try {
+        if (const auto parent = limits.cgroup.empty() ? own_v2_parent() : limits.cgroup) {
+            use_v2(*parent, limits);
+        } else {
+            use_v1(limits);
+        }
+    } catch (const std::runtime_error& error) {
+        if (!limits.cgroup.empty()) {
+            throw HostError{
+                fmt::format("cannot work under the cgroup {}: {}.\n  It must be an empty cgroup v2 group, "
+                            "delegated to this user with the memory and pids controllers.",
+                            limits.cgroup, error.what())};
+        }
+        why_none = error.what();
+        template_group_.close();
+        hierarchies_.clear();
+    }
+    report_gaps(limits, why_none);
+}
+
+void Cgroups::use_v2(const std::string& parent, const protocol::LimitPlan& limits) {
+    const auto disks = disks_to_throttle(limits);
+    std::vector<std::string> controllers;
+    std::vector<Setting> settings;
+    for (const std::string controller : {"memory", "pids", "cpu", "io"}) {
+        const bool essential = controller == "memory" || controller == "pids";
+        if (!essential && !(controller == "cpu" ? limits.cpus.has_value() : limits.disk_io.has_value()))
+            continue;
+        // A group that was not handed to us is used as it is.
+        const auto* offered = limits.cgroup.empty() ? "/cgroup.subtree_control" : "/cgroup.controllers";
+        if (!file_lists(parent + offered, controller)) {
+            if (essential) throw HostError{fmt::format("it has no {} controller", controller)};
+            continue;
+        }
+        if (!file_lists(parent + "/cgroup.subtree_control", controller)) {
+            sys::write_setting(AT_FDCWD, parent + "/cgroup.subtree_control", "+" + controller);
+        }
+        controllers.push_back(controller);
+        append(settings, v2_settings(controller, limits, disks));
+    }
+    const int group =
+        hierarchies_.emplace_back(Hierarchy{OwnedGroup{parent}, controllers, settings}).group.fd();
+    for (const auto& controller : controllers)
+        sys::write_setting(group, "cgroup.subtree_control", "+" + controller);
+    sys::check(::mkdirat(group, "templates", 0755), "make a cgroup for templates");
+    template_group_ = sys::open_at(group, "templates", O_RDONLY | O_DIRECTORY);
+    let_cloner_in(group);
+    mechanism_ = LimitMechanism::cgroup_v2;
+}
+
+void Cgroups::use_v1(const protocol::LimitPlan& limits) {
+    const auto disks = disks_to_throttle(limits);
+    for (const std::string controller : {"memory", "pids", "cpuacct", "cpu", "blkio"}) {
+        const bool essential = controller != "cpu" && controller != "blkio";
+        if (!essential && !(controller == "cpu" ? limits.cpus.has_value() : limits.disk_io.has_value()))
+            continue;
+        const auto parent = own_group(controller);
+        if (!parent && essential) throw HostError{"no cgroup is delegated to this process"};
+        if (!parent) continue;
+
+        // Controllers can share a hierarchy, as cpu and cpuacct often do.
+        auto shared = std::ranges::find(
+            hierarchies_, *parent, [](const Hierarchy& other) { return sys::parent_of(other.group.path()); });
+        auto& hierarchy = shared != hierarchies_.end()
+                              ? *shared
+                              : hierarchies_.emplace_back(Hierarchy{OwnedGroup{*parent}, {}, {}});
+        const bool has_quotas =
+            controller != "cpu" || sys::try_status("cpu.cfs_quota_us", hierarchy.group.fd());
+        if (!has_quotas) continue;
+        hierarchy.controllers.push_back(controller);
+        append(hierarchy.settings, v1_settings(controller, limits, disks));
+    }
+    mechanism_ = LimitMechanism::cgroup_v1;
+}
+
+void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& why_none) {
+    constexpr std::string_view remedy =
+        "Name a delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
+    if (limits.disk_io && find("io") == nullptr && find("blkio") == nullptr) {
+        throw HostError{fmt::format("limits.disk_io needs a cgroup with the io controller.\n  {}.", remedy)};
+    }
+    if (limits.cpus && find("cpu") == nullptr) unenforced_.emplace_back("cpus");
+    if (!hierarchies_.empty() && unenforced_.empty()) return;
+
+    const auto gap = hierarchies_.empty() ? fmt::format("no cgroup can be used ({})", why_none)
+                                          : std::string{"the cgroup has no cpu controller"};
+    if (limits.require_cgroups)
+        throw HostError{fmt::format("the policy requires cgroups, but {}.\n  {}.", gap, remedy)};
+    warnings_.push_back(fmt::format(
+        "{}, so {}limits.cpus is not held. {}.", gap,
+        hierarchies_.empty() ? "memory and CPU time are held by a watchdog, which a burst can outrun, and "
+                             : "",
+        remedy));
+}
+
+/// The kernel checks the cloner's right to the new group, and to the ancestor that it shares with its own.
+void Cgroups::let_cloner_in(int group) const {
+    if (cloner_) sys::check(::fchownat(group, "cgroup.procs", *cloner_, *cloner_, 0), "hand over a cgroup");
+}
+
+const Cgroups::Hierarchy* Cgroups::find(std::string_view controller) const {
+    for (const auto& hierarchy : hierarchies_) {
+        if (std::ranges::find(hierarchy.controllers, controller) != hierarchy.controllers.end())
+            return &hierarchy;
+    }
+    return nullptr;
+}
+
+CellGroups Cgroups::create(protocol::CellId cell) const {
+    const auto name = std::to_string(cell);
+    CellGroups groups;
+    groups.meter.mechanism = mechanism_;
+    for (const auto& hierarchy : hierarchies_) {
+        sys::check(::mkdirat(hierarchy.group.fd(), name.c_str(), 0755), "make a cgroup in {}",
+                   hierarchy.group.path());
+        sys::Fd folder = sys::open_at(hierarchy.group.fd(), name, O_RDONLY | O_DIRECTORY);
+        for (const auto& [file, value, harmless_error] : hierarchy.settings) {
+            const bool held = sys::try_write_setting(folder.get(), file, value) || errno == harmless_error;
+            sys::check(held ? 0 : -1, "set the cgroup's {} to \"{}\"", file, value);
+        }
+        if (&hierarchy == find("memory"))
+            groups.meter.memory_folder = sys::join(hierarchy.group.path(), name);
+        if (mechanism_ == LimitMechanism::cgroup_v2) {
+            let_cloner_in(folder.get());
+            groups.meter.cpu_folder = groups.meter.memory_folder;
+            groups.v2_folder = std::move(folder);
+        } else {
+            if (&hierarchy == find("cpuacct"))
+                groups.meter.cpu_folder = sys::join(hierarchy.group.path(), name);
+            groups.v1_tasks.push_back(sys::open_at(folder.get(), "tasks", O_WRONLY));
+        }
+    }
+    return groups;
+}
+
+bool Cgroups::remove(protocol::CellId cell) const {
+    bool all_gone = true;
+    for (const auto& hierarchy : hierarchies_) {
+        const bool gone = ::unlinkat(hierarchy.group.fd(), std::to_string(cell).c_str(), AT_REMOVEDIR) == 0;
+        if (!gone && errno == EBUSY) all_gone = false;
+    }
+    return all_gone;
+}
+
+}  // namespace agentbox::limits

@@ -1,0 +1,63 @@
+#include "limits/owned_group.hpp"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <random>
+#include <thread>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::limits {
+namespace {
+
+constexpr std::string_view prefix = "agentbox-cells-";
+
+/// The kernel refuses to remove a group that has a process in it, so this harms nothing that lives.
+bool remove_with_children(int folder, const std::string& path) {
+    try {
+        for (const auto& name : sys::list_folder(folder)) {
+            if (name.find('.') == std::string::npos) ::unlinkat(folder, name.c_str(), AT_REMOVEDIR);
+        }
+    } catch (const std::system_error&) {
+        return true;  // Somebody else has just removed it.
+    }
+    return ::rmdir(path.c_str()) == 0 || errno != EBUSY;
+}
+
+sys::Fd try_lock(const std::string& path) {
+    sys::Fd folder{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (folder && ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) folder.close();
+    return folder;
+}
+
+void sweep(const std::string& parent) {
+    for (const auto& name : sys::list_folder(parent)) {
+        if (!name.starts_with(prefix)) continue;
+        const auto path = sys::join(parent, name);
+        if (const auto abandoned = try_lock(path)) remove_with_children(abandoned.get(), path);
+    }
+}
+
+}  // namespace
+
+OwnedGroup::OwnedGroup(const std::string& parent) {
+    sweep(parent);
+    for (int attempts = 10; attempts > 0; --attempts) {  // Another's sweep can take it before it is locked.
+        path_ = fmt::format("{}/{}{}-{:08x}", parent, prefix, ::getpid(), std::random_device{}());
+        sys::check(::mkdir(path_.c_str(), 0755), "make a cgroup in {}", parent);
+        folder_ = try_lock(path_);
+        if (folder_ && sys::try_status(path_)) return;
+    }
+    sys::check(-1, "lock a cgroup in {}", parent);
+}
+
+OwnedGroup::~OwnedGroup() {
+    for (int attempts = 1000; folder_ && attempts > 0 && !remove_with_children(fd(), path_); --attempts) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{2});  // Its last process is still dying.
+    }
+}
+
+}  // namespace agentbox::limits

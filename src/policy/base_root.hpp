@@ -1,0 +1,15 @@
+#pragma once
+
+#include <array>
+
+#include "policy/root_plan.hpp"
+
+namespace agentbox::policy {
+
+inline constexpr std::array<const char*, 6> system_program_folders = {
+    "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"};
+
+/// What every cell has: the system's programs and libraries, a generated /etc, and a minimal /dev.
+RootPlan base_root();
+
+}  // namespace agentbox::policy

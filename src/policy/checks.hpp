@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <agentbox/policy.hpp>
+
+// Each throws a PolicyError that says what is wrong with a value. The caller adds where it stands.
+namespace agentbox::policy {
+
+/// Calls `visit(key, member)` for each key of [limits], in the order that they are written.
+template <class SomeLimits, class Visitor>
+void for_each_limit(SomeLimits& limits, Visitor visit) {
+    visit("timeout", limits.timeout);
+    visit("cpu_time", limits.cpu_time);
+    visit("cpus", limits.cpus);
+    visit("memory", limits.memory);
+    visit("disk", limits.disk);
+    visit("disk_io", limits.disk_io);
+    visit("processes", limits.processes);
+    visit("open_files", limits.open_files);
+    visit("output", limits.output);
+    visit("require_cgroups", limits.require_cgroups);
+    visit("cgroup", limits.cgroup);
+}
+
+void check_limit(std::string_view key, const std::optional<Duration>& time);
+void check_limit(std::string_view key, const std::optional<ByteSize>& size);
+void check_limit(std::string_view key, const std::optional<double>& cpus);
+void check_limit(std::string_view key, const std::optional<std::uint64_t>& count);
+void check_limit(std::string_view key, const std::optional<std::filesystem::path>& folder);
+inline void check_limit(std::string_view /*key*/, bool /*any*/) {}
+
+/// The path with its links resolved. It must exist.
+std::filesystem::path resolve_existing(const std::filesystem::path& path);
+
+/// Returns the host's path with its links resolved.
+std::filesystem::path check_read_path(const ReadPath& path);
+
+void check_variable(std::string_view name, std::string_view value);
+void check_language(std::string_view name, const Language& language);
+
+/// The normal form of a name under /workspace.
+std::string check_file_name(std::string_view name);
+
+}  // namespace agentbox::policy

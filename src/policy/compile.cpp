@@ -1,0 +1,97 @@
+#include "policy/compile.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <set>
+
+#include "policy/checks.hpp"
+#include "policy/proc_plan.hpp"
+#include "policy/wording.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/process.hpp"
+
+namespace agentbox::policy {
+namespace {
+
+std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size) {
+    return size ? std::optional{size->bytes} : std::nullopt;
+}
+
+std::string named_cgroup(const Limits& limits) {
+    if (limits.cgroup) return resolve_existing(*limits.cgroup);
+    const char* named = std::getenv("AGENTBOX_CGROUP");  // NOLINT(concurrency-mt-unsafe)
+    if (named == nullptr || *named == '\0') return {};
+    return at_place("$AGENTBOX_CGROUP", [&] { return resolve_existing(named); });
+}
+
+protocol::LimitPlan plan_limits(const Limits& limits) {
+    protocol::LimitPlan plan;
+    if (limits.cpu_time) plan.cpu_nanoseconds = limits.cpu_time->count();
+    if (limits.processes) plan.tasks = *limits.processes + 1;
+    plan.cpus = limits.cpus;
+    plan.memory = bytes_of(limits.memory);
+    plan.disk = bytes_of(limits.disk);
+    plan.disk_io = bytes_of(limits.disk_io);
+    plan.open_files = limits.open_files;
+    plan.require_cgroups = limits.require_cgroups;
+    plan.cgroup = named_cgroup(limits);
+    return plan;
+}
+
+/// An empty file takes about 1 KiB of the kernel's memory, which `size` does not count.
+std::string scratch_options(const Limits& limits) {
+    if (!limits.disk) return "mode=755,size=100%";
+    return fmt::format("mode=755,size={},nr_inodes={}", limits.disk->bytes, (limits.disk->bytes / 1024) + 64);
+}
+
+std::vector<std::string> under_scratch(const std::vector<protocol::RootEntry>& entries) {
+    std::set<std::string> tops;
+    for (const auto& entry : entries) {
+        for (const std::string_view place : layout::scratch) {
+            if (entry.path == place || entry.path == layout::python_script ||
+                !sys::is_within(entry.path, place))
+                continue;
+            tops.insert(entry.path.substr(0, entry.path.find('/', place.size() + 1)));
+        }
+    }
+    return {tops.begin(), tops.end()};
+}
+
+std::vector<std::string> real_folders(std::vector<std::string> folders) {
+    folders.insert(folders.end(), {"/usr/libexec", "/usr/local/libexec", "/usr/lib/git-core"});
+    std::set<std::string> real;
+    for (const auto& folder : folders) {
+        std::error_code missing;
+        if (const auto path = std::filesystem::canonical(folder, missing); !missing) real.insert(path);
+    }
+    return {real.begin(), real.end()};
+}
+
+}  // namespace
+
+std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
+    std::size_t cores = host_cores;
+    if (limits.cpus) cores = std::min(cores, static_cast<std::size_t>(std::ceil(*limits.cpus)));
+    if (limits.processes) cores = std::min<std::size_t>(cores, *limits.processes / 8);
+    return std::max<std::size_t>(cores, 1);
+}
+
+protocol::Plan compile_plan(const Policy& policy, RootPlan root,
+                            const std::vector<std::string>& program_folders) {
+    protocol::Plan plan;
+    auto& cell = plan.cell;
+    cell.limits = plan_limits(policy.limits);
+    cell.scratch_options = scratch_options(policy.limits);
+    cell.proc = policy.filesystem.proc;
+    if (cell.proc)
+        cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));
+    cell.only_runtime = policy.filesystem.execute == Execute::runtime;
+    if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
+    plan.root = root.entries();
+    cell.carried = under_scratch(plan.root);
+    return plan;
+}
+
+}  // namespace agentbox::policy

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/policy.hpp>
+
+namespace agentbox::policy {
+
+struct BuiltInLanguage {
+    std::string_view name;
+    std::string_view aliases;
+    std::string_view extensions;
+    std::string_view package;  ///< Debian's.
+    std::string_view file;
+    std::string_view compile;
+    std::string_view run;
+};
+
+/// By name or alias, in any case.
+const BuiltInLanguage* find_built_in(std::string_view name);
+
+/// The built-in rows, with the policy's laid over them.
+std::map<std::string, Language> language_table(const Policy& policy);
+
+}  // namespace agentbox::policy

@@ -1,0 +1,62 @@
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+
+#include "policy/checks.hpp"
+#include "policy/wording.hpp"
+
+namespace agentbox {
+
+std::string_view to_string(Preset preset) {
+    switch (preset) {
+        case Preset::strict:
+            return "strict";
+        case Preset::large:
+            return "large";
+        default:
+            return "default";
+    }
+}
+
+std::string_view to_string(Isolation /*isolation*/) {
+    return "container";
+}
+
+std::string_view to_string(Execute execute) {
+    return execute == Execute::all ? "all" : "runtime";
+}
+
+Policy::Policy(Preset preset) : preset_{preset} {
+    if (preset == Preset::strict) {
+        warm = false;
+        limits.processes = 10;
+        limits.open_files = 100;
+        limits.require_cgroups = true;
+        filesystem.proc = false;
+        filesystem.execute = Execute::runtime;
+    } else if (preset == Preset::large) {
+        limits.timeout = std::chrono::minutes{10};
+        limits.memory = gibibytes(4);
+        limits.disk = gibibytes(2);
+        limits.processes = 512;
+        limits.open_files = 4096;
+    }
+}
+
+void Policy::validate() const {
+    using namespace policy;
+    if (isolation.empty()) throw PolicyError{R"(isolation: the list is empty; name "container")"};
+    for_each_limit(limits, [](std::string_view key, const auto& value) {
+        at_place(fmt::format("limits.{}", key), [&] { check_limit(key, value); });
+    });
+    if (filesystem.read.size() > bounds::read_paths) {
+        throw PolicyError{fmt::format("filesystem.read: more than {} paths; name a folder that holds them",
+                                      bounds::read_paths)};
+    }
+    for (const auto& path : filesystem.read) at_place("filesystem.read", [&] { check_read_path(path); });
+    for (const auto& entry : environment)
+        at_place("environment", [&] { check_variable(entry.first, entry.second); });
+    for (const auto& row : languages)
+        at_place("languages." + row.first, [&] { check_language(row.first, row.second); });
+}
+
+}  // namespace agentbox

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <toml++/toml.h>
+
+#include <agentbox/policy.hpp>
+
+namespace agentbox::policy {
+
+/// An error names the file and line of a value that has them. A relative path starts at that file's folder.
+Policy read_policy(const toml::table& document);
+
+}  // namespace agentbox::policy

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "protocol/plan.hpp"
+
+namespace agentbox::policy {
+
+/// Gathers what a cell's root holds. It looks at the host's files, and changes nothing.
+class RootPlan {
+public:
+    void add_folder(const std::string& path);
+    void add_file(const std::string& path, std::string content);
+    void add_link(const std::string& path, std::string target);
+    void add_bind(const std::string& path, std::string host_path);
+    void add_device(const std::string& path);
+
+    /// Shows a host path where it is on the host, with each link on the way to it. One that does not exist
+    /// is passed over.
+    void expose(const std::string& path);
+
+    /// Empties a file, if it exists and a folder around it is exposed.
+    void hide(const std::string& path);
+
+    /// In the order to apply them, without those that an exposed folder already has.
+    [[nodiscard]] std::vector<protocol::RootEntry> entries() const;
+
+private:
+    [[nodiscard]] bool is_under_bind(const std::string& path) const;
+
+    std::map<std::string, protocol::RootEntry> entries_;
+    std::vector<std::string> hidden_;
+};
+
+}  // namespace agentbox::policy

@@ -1,0 +1,116 @@
+// A Policy as JSON or TOML. Every key is written, so that the text keeps its meaning if a default changes.
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <agentbox/error.hpp>
+#include <agentbox/policy.hpp>
+#include <nlohmann/json.hpp>
+
+#include "policy/checks.hpp"
+#include "protocol/wire.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+enum class Units : bool { numbers, words };
+
+Json limits_of(const Limits& limits, Units units) {
+    const bool words = units == Units::words;
+    const protocol::Overloaded spell{
+        [&](Duration time) {
+            return words ? Json(to_string(time)) : Json(std::chrono::duration<double>{time}.count());
+        },
+        [&](ByteSize size) { return words ? Json(to_string(size)) : Json(size.bytes); },
+        [](const auto& plain) { return Json(plain); },
+    };
+    Json table = Json::object();
+    policy::for_each_limit(
+        limits, protocol::Overloaded{
+                    [&](const char* key, bool flag) { table[key] = flag; },
+                    [&](const char* key, const auto& limit) { table[key] = limit ? spell(*limit) : Json{}; },
+                });
+    if (words && limits.disk_io) table["disk_io"] = to_string(*limits.disk_io) + "/s";
+    return table;
+}
+
+Json document_of(const Policy& policy, Units units) {
+    Json levels = Json::array();
+    for (const auto level : policy.isolation) levels.push_back(to_string(level));
+    Json read = Json::array();
+    for (const auto& path : policy.filesystem.read) {
+        read.push_back(path.host == path.at ? path.host.native()
+                                            : path.host.native() + ":" + path.at.native());
+    }
+    Json languages = Json::object();
+    for (const auto& [name, row] : policy.languages) {
+        languages[name] = {
+            {"file", row.file}, {"compile", row.compile}, {"run", row.run}, {"expose", row.expose}};
+    }
+    return {
+        {"version", 1},
+        {"preset", to_string(policy.preset())},
+        {"isolation", levels.size() == 1 ? levels.front() : levels},
+        {"warm", policy.warm},
+        {"limits", limits_of(policy.limits, units)},
+        {"filesystem",
+         {{"read", read},
+          {"proc", policy.filesystem.proc},
+          {"execute", to_string(policy.filesystem.execute)}}},
+        {"environment", policy.environment},
+        {"languages", languages},
+    };
+}
+
+std::string dump(const Json& value) {
+    try {
+        return value.dump();
+    } catch (const Json::type_error&) {
+        throw PolicyError{"the policy holds text that is not UTF-8, so it cannot be written"};
+    }
+}
+
+/// JSON's values are TOML's too, but for null and a raw DEL.
+std::string toml_value(const Json& value) {
+    if (value.is_null()) return R"("none")";
+    if (!value.is_array()) return sys::replace_all(dump(value), "\x7F", "\\u007F");
+    std::vector<std::string> items;
+    for (const auto& item : value) items.push_back(toml_value(item));
+    return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string toml_key(const std::string& key) {
+    const bool bare = !key.empty() && sys::lowercase(key).find_first_not_of(
+                                          "abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos;
+    return bare ? key : toml_value(key);
+}
+
+void write_table(std::string& text, const std::string& name, const Json& table) {
+    const bool has_values =
+        std::any_of(table.begin(), table.end(), [](const Json& value) { return !value.is_object(); });
+    if (has_values && !name.empty()) text += fmt::format("\n[{}]\n", name);
+    for (const auto& item : table.items()) {
+        if (item.value().is_object()) {
+            write_table(text, (name.empty() ? "" : name + ".") + toml_key(item.key()), item.value());
+        } else {
+            text += fmt::format("{} = {}\n", toml_key(item.key()), toml_value(item.value()));
+        }
+    }
+}
+
+}  // namespace
+
+std::string Policy::to_json() const {
+    return dump(document_of(*this, Units::numbers));
+}
+
+std::string Policy::to_toml() const {
+    std::string text;
+    write_table(text, "", document_of(*this, Units::words));
+    return text;
+}
+
+}  // namespace agentbox

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+
+#include <agentbox/error.hpp>
+
+#include "protocol/wire.hpp"
+
+namespace agentbox::protocol {
+
+/// An error on its way from a helper to the caller.
+struct Failure {
+    enum class Cause : std::uint8_t {
+        host,
+        request,
+        busy,  ///< It may pass: the kernel frees namespaces late.
+    };
+    Cause cause = Cause::host;
+    std::string message;
+    AGENTBOX_FIELDS(cause, message)
+};
+
+inline Failure to_failure(const std::exception& error) {
+    const bool wrong_request = dynamic_cast<const PolicyError*>(&error) != nullptr;
+    return {wrong_request ? Failure::Cause::request : Failure::Cause::host, error.what()};
+}
+
+inline std::exception_ptr to_exception(const Failure& failure) {
+    if (failure.cause == Failure::Cause::request)
+        return std::make_exception_ptr(PolicyError{failure.message});
+    return std::make_exception_ptr(HostError{failure.message});
+}
+
+}  // namespace agentbox::protocol

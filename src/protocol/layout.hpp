@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "sys/path.hpp"
+
+// Where things are in a cell, and who the program is.
+namespace agentbox::layout {
+
+inline constexpr unsigned user_id = 1000;  // Also the group's.
+inline constexpr const char* user_name = "agent";
+inline constexpr const char* host_name = "agentbox";
+
+inline constexpr const char* workspace = "/workspace";
+inline constexpr const char* home = "/home/agent";
+inline constexpr const char* build = "/var/tmp/build";
+
+/// The writable places, all on one tmpfs. The workspace is last: the others are bound from under it.
+inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", "/dev/shm", home, workspace};
+
+inline constexpr const char* empty_file = "/run/agentbox/empty-file";
+inline constexpr const char* empty_folder = "/run/agentbox/empty-folder";
+inline constexpr const char* generated_proc = "/run/agentbox/proc";
+
+inline constexpr const char* python_script = "/workspace/main.py";
+inline constexpr const char* python_template = "/run/agentbox/python";
+inline constexpr const char* python_preload = "/run/agentbox/preload";
+
+/// Paths through which the kernel is reached. They are never inputs, and no input may cover them.
+inline bool is_kernel_interface(std::string_view path) {
+    return sys::is_within(path, "/proc") || sys::is_within(path, "/sys") ||
+           (sys::is_within(path, "/dev") && !sys::is_within(path, "/dev/shm"));
+}
+
+}  // namespace agentbox::layout

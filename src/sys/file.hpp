@@ -1,0 +1,50 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sys/fd.hpp"
+
+namespace agentbox::sys {
+
+Fd open_at(int folder, const std::string& path, int flags, mode_t mode = 0);
+
+inline Fd open_path(const std::string& path, int flags, mode_t mode = 0) {
+    return open_at(AT_FDCWD, path, flags, mode);
+}
+
+/// Opens without following any link or leaving `folder`. On failure the Fd is empty and errno is set.
+Fd try_open_beneath(int folder, const std::string& path, int flags, bool cross_mounts = true);
+
+/// Reads to the end, or until more than `most` bytes have come.
+std::string read_all(int fd, std::size_t most = std::string::npos);
+std::optional<std::string> try_read_file(const std::string& path, int folder = AT_FDCWD);
+
+void write_all(int fd, std::string_view bytes);
+
+/// Writes to a file that the kernel provides, in one call. On failure errno is set.
+bool try_write_setting(int folder, const std::string& path, std::string_view value);
+void write_setting(int folder, const std::string& path, std::string_view value);
+
+/// Makes a file that does not exist yet.
+void create_file(const std::string& path, std::string_view bytes, mode_t mode = 0644);
+
+/// As mkdir -p.
+void make_folders(const std::string& path);
+
+struct stat status_of(int fd);
+
+/// Does not follow a final link.
+std::optional<struct stat> try_status(const std::string& path, int folder = AT_FDCWD);
+
+/// The names in a folder, sorted. `folder` must be open for reading.
+std::vector<std::string> list_folder(int folder);
+std::vector<std::string> list_folder(const std::string& path);
+
+}  // namespace agentbox::sys

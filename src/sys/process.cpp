@@ -1,0 +1,72 @@
+#include "sys/process.hpp"
+
+#include <linux/sched.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "sys/check.hpp"
+
+namespace agentbox::sys {
+
+std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup) {
+    int handle = -1;
+    clone_args arguments{};
+    arguments.flags = namespaces | CLONE_PIDFD;
+    arguments.pidfd = reinterpret_cast<std::uintptr_t>(&handle);
+    arguments.exit_signal = SIGCHLD;
+    if (cgroup >= 0) {
+        arguments.flags |= CLONE_INTO_CGROUP;
+        arguments.cgroup = cgroup;
+    }
+    const auto pid =
+        check(::syscall(SYS_clone3, &arguments, sizeof arguments), "start a process in new namespaces");
+    if (pid == 0) return std::nullopt;
+    return Child{static_cast<pid_t>(pid), Fd{handle}};
+}
+
+Fd open_process(pid_t pid) {
+    return Fd{check(::syscall(SYS_pidfd_open, pid, 0), "open process {}", pid)};
+}
+
+void kill_process(int handle) {
+    ::syscall(SYS_pidfd_send_signal, handle, SIGKILL, nullptr, 0);
+}
+
+void reap_process(int handle) {
+    constexpr int by_pidfd = 3;  // P_PIDFD, which glibc has only from 2.36.
+    siginfo_t info{};
+    retry([&] { return ::syscall(SYS_waitid, by_pidfd, handle, &info, WEXITED, nullptr); });
+}
+
+std::size_t usable_cores() {
+    cpu_set_t cores;
+    if (::sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+    return std::max(::sysconf(_SC_NPROCESSORS_ONLN), 1L);
+}
+
+std::vector<char*> to_pointers(const std::vector<std::string>& strings) {
+    std::vector<char*> pointers;
+    pointers.reserve(strings.size() + 1);
+    for (const auto& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+    pointers.push_back(nullptr);
+    return pointers;
+}
+
+void block_all_signals() {
+    sigset_t all;
+    sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+}
+
+void unblock_all_signals() {
+    sigset_t none;
+    sigemptyset(&none);
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace agentbox::sys

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace agentbox::sys {
+
+/// The pieces between any of the separators, without empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+
+std::string_view trim(std::string_view text);
+std::string lowercase(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// The number that `text` starts with, after any white space.
+std::optional<std::uint64_t> leading_number(std::string_view text);
+
+/// The number on the line that starts with `key`, in files such as memory.events.
+std::optional<std::uint64_t> keyed_number(std::string_view text, std::string_view key);
+
+bool is_utf8(std::string_view bytes);
+
+/// Puts U+FFFD in place of each ill-formed sequence, as Python's "replace" does.
+std::string to_valid_utf8(std::string_view bytes);
+
+/// Text as editors save it, made plain: no byte order mark, UTF-8 for marked UTF-16, and LF for CRLF.
+std::string plain_text(std::string_view bytes);
+
+/// One line with control characters spelled out.
+std::string escape_controls(std::string_view bytes);
+
+}  // namespace agentbox::sys
