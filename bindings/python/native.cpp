@@ -113,11 +113,18 @@ void bind_policies(py::module_& module) {
     module.def("policy_to_toml", [](std::string_view json) { return Policy::from_json(json).to_toml(); });
 }
 
+/// Enough of a Result to say how it ended.
+using Ending = std::tuple<int, std::optional<int>, std::optional<int>, std::optional<int>>;
+
+Result from_ending(const Ending& ending, std::string err = {}) {
+    const auto& [outcome, exit_code, signal, start_errno] = ending;
+    return {static_cast<Outcome>(outcome), exit_code, signal, start_errno, {}, std::move(err)};
+}
+
 void bind_results(py::module_& module) {
-    module.def("check", [](int outcome, std::optional<int> exit_code, std::optional<int> signal,
-                           std::optional<int> start_errno, std::string err) {
-        Result{static_cast<Outcome>(outcome), exit_code, signal, start_errno, {}, std::move(err)}.check();
-    });
+    module.def("summary", [](const Ending& ending) { return from_ending(ending).summary(); });
+    module.def("check",
+               [](const Ending& ending, std::string err) { from_ending(ending, std::move(err)).check(); });
     module.def(
         "save_files",
         [](Files files, const std::string& folder, bool overwrite) {

@@ -103,7 +103,9 @@ def _argv(argv: Sequence[StrPath] | None) -> list[bytes]:
     if argv is None:
         return []
     if isinstance(argv, str | bytes):
-        raise PolicyError('argv: expected a list, as in ["ls", "-l"]; for a shell, use run(..., language="bash")')
+        raise PolicyError(
+            'argv: expected a list, as in ["ls", "-l"]; for a shell, use run(..., language="bash")'
+        )
     if not (arguments := _values.paths_to_bytes("argv", argv)):
         raise PolicyError("argv: the list is empty; name a program")
     return arguments

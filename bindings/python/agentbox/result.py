@@ -80,11 +80,14 @@ class Result:
     def stderr(self) -> str:
         return self.stderr_bytes.decode(errors="replace")
 
+    def summary(self) -> str:
+        """How the call ended, in a few words."""
+        return _native.summary(self._ending())
+
     def check(self) -> Result:
         """Raises RunError unless the program exited with 0."""
-        outcome = list(Outcome).index(self.outcome)
         try:
-            _native.check(outcome, self.exit_code, self.signal, self.start_errno, self.stderr_bytes)
+            _native.check(self._ending(), self.stderr_bytes)
         except RunError as error:
             error.result = self
             raise
@@ -93,6 +96,9 @@ class Result:
     def save_files(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Writes `files` under a folder, following no link. If a name is in the way, it writes none."""
         _native.save_files(self.files, path_to_bytes("folder", folder), bool(overwrite))
+
+    def _ending(self) -> tuple[int | None, ...]:
+        return list(Outcome).index(self.outcome), self.exit_code, self.signal, self.start_errno
 
     def __repr__(self) -> str:
         parts = [f"outcome={self.outcome.value!r}"]

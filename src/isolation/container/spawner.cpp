@@ -118,11 +118,7 @@ void Spawner::hear_template(CellKind kind) {
                    },
                    *message);
     }
-    if (!open && process) {
-        const auto words = process->last_words();
-        lose_template(
-            kind, {.message = "the process that builds cells ended" + (words.empty() ? "" : ":\n" + words)});
-    }
+    if (!open && process) lose_template(kind, {.message = "the process that builds cells ended"});
 }
 
 void Spawner::build(const protocol::BuildCell& request) {
@@ -177,8 +173,12 @@ void Spawner::release(protocol::CellId id) {
 }
 
 /// Its cells die with it. The host hears of those that it holds through their own sockets.
-void Spawner::lose_template(CellKind kind, const protocol::Failure& failure) {
-    template_of(kind).reset();
+void Spawner::lose_template(CellKind kind, protocol::Failure failure) {
+    auto& process = template_of(kind);
+    const auto words =
+        process && failure.cause == protocol::Failure::Cause::host ? process->last_words() : "";
+    if (!words.empty()) failure.message += ":\n" + words;
+    process.reset();
     for (const auto& [id, cell] : cells_) {
         if (cell.kind == kind && cell.socket) fail(id, failure);
     }

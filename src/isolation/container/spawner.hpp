@@ -39,7 +39,7 @@ private:
     void cloned(protocol::CellId id, sys::Fd init);
     void fail(protocol::CellId id, const protocol::Failure& failure);
     void release(protocol::CellId id);
-    void lose_template(protocol::CellKind kind, const protocol::Failure& failure);
+    void lose_template(protocol::CellKind kind, protocol::Failure failure);
     std::optional<TemplateProcess>& template_of(protocol::CellKind kind);
 
     ChannelFromSpawner& host_;

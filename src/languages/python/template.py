@@ -18,7 +18,6 @@ import gc
 import os
 import time
 
-
 WORKSPACE = "/workspace"
 
 Generator = type(_ for _ in ())
@@ -35,6 +34,7 @@ class Hooks:
         self.variables_read: set[str] = set()
         self.exit_status: int | None = None
         self.frozen_objects = 0
+        self.may_exit_early = False
 
     # In the template.
 
@@ -45,13 +45,17 @@ class Hooks:
             vars(sys).pop(name, None)
         for name in sys.modules.keys() - COLD_MODULES:
             del sys.modules[name]
-        # Handlers run last to first, so any that came before ours would be cut off by it.
-        if atexit._ncallbacks() == 0:
-            atexit.register(self.exit_early)
-        with open("/run/agentbox/preload", encoding="utf-8") as names:
-            for name in names.read().split():
-                if fault := self.preload(name):
-                    return f'preload "{name}": {fault}'.encode(errors="replace")
+        # The exception that brought us here keeps the first __main__ alive, and so would all put in it.
+        main = type(sys)("__main__")
+        vars(main).update(vars(sys.modules["__main__"]))
+        sys.modules["__main__"] = main
+        self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
+        atexit.register(self.at_exit)
+        with open("/run/agentbox/preload", encoding="utf-8") as file:
+            names = file.read().split()
+        for name in names:
+            if fault := self.preload(name):
+                return f'preload "{name}": {fault}'.encode(errors="replace")
         # A cell has its own workspace, and may have inputs where the template has nothing.
         for path, finder in list(sys.path_importer_cache.items()):
             if finder is None or path.startswith(WORKSPACE):
@@ -67,7 +71,7 @@ class Hooks:
         plain = type(os.environ)
 
         def note_variable(environment: os._Environ[str], key: str) -> str:
-            variables_read.add(key)
+            variables_read.add(str(key))
             return plain.__getitem__(environment, key)
 
         os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": note_variable})
@@ -124,21 +128,24 @@ class Hooks:
         for name in ("__file__", "__cached__"):
             vars(sys.modules["__main__"]).pop(name, None)
 
-    def exit_early(self) -> None:
-        """The last exit handler. Skips the interpreter's teardown unless the program could see it."""
-        if self.exit_status is None or _thread._count() > 0 or self.has_other_descriptors(3):
-            return
+    def at_exit(self) -> None:
+        """Skips the interpreter's teardown, unless the program could see it."""
         if "gc" in sys.modules and gc.get_freeze_count() > self.frozen_objects:
-            return
+            return  # The program has frozen objects of its own, which nothing here can see.
+        if self.exit_status is not None and self.may_exit_early and self.has_nothing_to_tear_down():
+            self.exit_process(self.exit_status)
+        gc.unfreeze()  # The teardown collects __main__, which is frozen too.
+
+    def has_nothing_to_tear_down(self) -> bool:
         try:
-            if has_finalizers(gc.get_objects()):
-                return
+            if _thread._count() > 0 or self.has_other_descriptors(3) or has_finalizers(gc.get_objects()):
+                return False
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 if stream is not None:
                     stream.flush()
         except Exception:
-            return
-        self.exit_process(self.exit_status)
+            return False
+        return True
 
 
 def unfit_to_fork(has_open_files: bool) -> str | None:

@@ -1,0 +1,19 @@
+find_package(Catch2 REQUIRED)
+find_package(Boost CONFIG REQUIRED COMPONENTS filesystem)
+
+function(agentbox_test_program name)
+    file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+    add_executable(${name}_tests ${sources})
+    agentbox_compile_options(${name}_tests)
+    target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_link_libraries(${name}_tests PRIVATE Catch2::Catch2WithMain ${ARGN})
+    add_test(NAME ${name} COMMAND ${name}_tests)
+endfunction()
+
+# The layers themselves, with no cell.
+agentbox_test_program(unit agentbox_engine agentbox_container)
+
+# The shared library and the command, as a user has them.
+agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)
+add_dependencies(public_tests agentbox_cli)
+target_compile_definitions(public_tests PRIVATE AGENTBOX_COMMAND="$<TARGET_FILE:agentbox_cli>")

@@ -1,0 +1,154 @@
+// Runs the compiled BPF here, so that a call which must be refused is never really made.
+
+#include "isolation/container/filter.hpp"
+
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <random>
+
+#include "catch.hpp"
+#include "isolation/container/syscalls.hpp"
+#include "sys/text.hpp"
+
+using namespace agentbox;
+
+namespace {
+
+constexpr std::uint32_t allowed = SCMP_ACT_ALLOW;
+constexpr std::uint32_t forbidden = SCMP_ACT_ERRNO(EPERM);
+constexpr std::uint64_t high_bit = 1ULL << 32U;
+
+using Arguments = std::array<std::uint64_t, 6>;
+
+struct SystemCall {  // struct seccomp_data
+    int number;
+    std::uint32_t abi;
+    std::uint64_t address;
+    Arguments arguments;
+};
+
+std::uint32_t evaluate(const SystemCall& call) {
+    static const std::string program = container::compile_filter(false);
+    std::uint32_t value = 0;
+    for (std::size_t at = 0;; ++at) {
+        sock_filter step{};
+        std::memcpy(&step, &program.at(at * sizeof step), sizeof step);
+        const auto branch = [&](bool taken) { at += taken ? step.jt : step.jf; };
+        switch (step.code) {
+            case BPF_LD | BPF_W | BPF_ABS:
+                std::memcpy(&value, reinterpret_cast<const char*>(&call) + step.k, sizeof value);
+                break;
+            case BPF_ALU | BPF_AND:
+                value &= step.k;
+                break;
+            case BPF_JMP | BPF_JA:
+                at += step.k;
+                break;
+            case BPF_JMP | BPF_JEQ:
+                branch(value == step.k);
+                break;
+            case BPF_JMP | BPF_JGT:
+                branch(value > step.k);
+                break;
+            case BPF_JMP | BPF_JGE:
+                branch(value >= step.k);
+                break;
+            case BPF_RET:
+                return step.k;
+            default:
+                FAIL("unknown instruction " << step.code);
+        }
+    }
+}
+
+int number_of(std::string_view name) {
+    return seccomp_syscall_resolve_name(std::string{name}.c_str());
+}
+
+std::uint32_t verdict(std::string_view name, Arguments arguments = {}) {
+    return evaluate({number_of(name), seccomp_arch_native(), 0, arguments});
+}
+
+}  // namespace
+
+TEST_CASE("each listed call gets its verdict, and any other is ENOSYS") {
+    for (const auto& [names, expected] :
+         {std::pair{container::allowed_calls, allowed}, {container::forbidden_calls, forbidden}}) {
+        for (const auto name : sys::split(names, " ")) {
+            INFO(name);
+            REQUIRE(number_of(name) != __NR_SCMP_ERROR);  // Not misspelled.
+            if (number_of(name) >= 0) CHECK(verdict(name) == expected);
+        }
+    }
+    CHECK(verdict("clone3") == SCMP_ACT_ERRNO(ENOSYS));
+    CHECK(evaluate({999, seccomp_arch_native(), 0, {}}) == SCMP_ACT_ERRNO(ENOSYS));
+}
+
+TEST_CASE("another ABI is killed") {
+    CHECK(evaluate({20, SCMP_ARCH_X86, 0, {}}) == SCMP_ACT_KILL_PROCESS);
+    if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
+        CHECK(evaluate({0x40000000 | number_of("getpid"), SCMP_ARCH_X86_64, 0, {}}) == SCMP_ACT_KILL_PROCESS);
+    }
+}
+
+TEST_CASE("clone makes no namespace") {
+    CHECK(verdict("clone", {CLONE_VM | CLONE_THREAD | CLONE_SIGHAND}) == allowed);
+    for (const std::uint64_t flag : {CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
+                                     CLONE_NEWUTS, CLONE_NEWCGROUP}) {
+        CHECK(verdict("clone", {flag | SIGCHLD}) == forbidden);
+        CHECK(verdict("clone", {flag | high_bit}) == forbidden);
+    }
+}
+
+TEST_CASE("ioctl numbers are compared as 32 bits") {
+    std::mt19937_64 random{3};
+    for (std::uint64_t request = 0; request < 0x10000; ++request) {
+        const bool refused = request == TIOCSTI || request == TIOCLINUX || request == TIOCSETD;
+        REQUIRE(verdict("ioctl", {0, request | (random() << 32U)}) == (refused ? forbidden : allowed));
+    }
+    CHECK(verdict("ioctl", {0, TIOCSTI | 0x80000000}) == allowed);
+}
+
+TEST_CASE("only the usual sockets can be made") {
+    for (std::uint64_t family = 0; family < 64; ++family) {
+        for (std::uint64_t type = 1; type <= SOCK_PACKET; ++type) {
+            for (const std::uint64_t protocol : {0, 1, 6, 9, 17, 132, 255, 262}) {
+                const bool plain = protocol == 0 && (type == SOCK_STREAM || type == SOCK_DGRAM);
+                const bool internet = (family == AF_INET || family == AF_INET6) &&
+                                      (plain || protocol == IPPROTO_TCP || protocol == IPPROTO_UDP);
+                const bool usual =
+                    family == AF_UNIX || internet || (family == AF_NETLINK && protocol == NETLINK_ROUTE);
+                INFO(family << " " << type << " " << protocol);
+                REQUIRE((verdict("socket", {family, type | SOCK_CLOEXEC, protocol}) == allowed) == usual);
+                REQUIRE((verdict("socketpair", {family, type, protocol}) == allowed) == (family == AF_UNIX));
+            }
+        }
+    }
+    CHECK(verdict("socket", {AF_VSOCK, SOCK_STREAM}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+    CHECK(verdict("socket", {AF_VSOCK | high_bit, SOCK_STREAM}) != allowed);
+}
+
+TEST_CASE("a program sets neither init's limits nor its own core size") {
+    for (const std::uint64_t pointer : {std::uint64_t{8}, high_bit, high_bit + 8}) {
+        for (std::uint64_t resource = 0; resource < RLIM_NLIMITS; ++resource) {
+            const auto on_itself = resource == RLIMIT_CORE ? SCMP_ACT_ERRNO(0) : allowed;
+            CHECK(verdict("setrlimit", {resource, pointer}) == on_itself);
+            CHECK(verdict("prlimit64", {0, resource, pointer}) == on_itself);
+            CHECK(verdict("prlimit64", {1, resource, pointer}) == forbidden);
+            CHECK(verdict("prlimit64", {high_bit, resource, pointer}) == forbidden);
+            CHECK(verdict("prlimit64", {0, resource, 0, pointer}) == allowed);
+            CHECK(verdict("prlimit64", {1, resource, 0, pointer}) == allowed);
+        }
+        CHECK(verdict("prlimit64", {0, RLIMIT_CORE | high_bit, pointer}) != allowed);
+        CHECK(verdict("setrlimit", {RLIMIT_CORE | high_bit, pointer}) != allowed);
+    }
+}

@@ -1,0 +1,122 @@
+// The host's side of the protocol, against an init that has been taken over.
+
+#include <random>
+
+#include "catch.hpp"
+#include "engine/run.hpp"
+#include "sys/file.hpp"
+
+using namespace agentbox;
+using namespace agentbox::protocol;
+using namespace std::chrono_literals;
+
+namespace {
+
+const Exit clean_exit{.ending = Exit::Ending::exited};
+
+/// Plays these bytes to a run. With `hang_up` off, the cell then stays silent.
+Result play_bytes(std::string_view bytes, bool hang_up = true) {
+    auto [host_end, cell_end] = sys::make_socket_pair();
+    sys::write_all(cell_end.get(), bytes);
+    if (hang_up) cell_end.close();
+    engine::Task task;
+    task.limits.timeout = 50ms;
+    task.limits.output = ByteSize{10};
+    engine::Step step;
+    step.start.most_file_bytes = 100;
+    const Files built;
+    engine::Exchange exchange{std::make_shared<engine::Doorbell>(), "", false};
+    auto cell =
+        std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));
+    engine::Run run{std::move(cell), task, step, built, exchange};
+    for (run.advance(); !run.ended(); run.advance()) {
+        sys::PollSet events;
+        run.watch(events);
+        events.wait();
+    }
+    return run.conclude();
+}
+
+std::string framed(const std::vector<FromCell>& messages) {
+    std::string bytes;
+    for (const auto& message : messages) {
+        std::string body;
+        Writer{body}.put(message);
+        Writer{bytes}.put(body);
+    }
+    return bytes;
+}
+
+std::string refusal_of(const std::vector<FromCell>& messages) {
+    return message_of<HostError>([&] { play_bytes(framed(messages)); });
+}
+
+std::vector<FromCell> honest_messages() {
+    return {Output{false, "0123456789ab"},
+            clean_exit,
+            GotFile{"d/a", 2},
+            FileData{"hi"},
+            Omitted{"l", {}},
+            Done{}};
+}
+
+}  // namespace
+
+TEST_CASE("an honest init is believed, within the host's own bounds") {
+    const auto result = play_bytes(framed(honest_messages()));
+    CHECK(result.ok());
+    CHECK(result.out == "0123456789");
+    CHECK(result.truncated);
+    CHECK(result.files == Files{{"d/a", "hi"}});
+}
+
+TEST_CASE("a file's name cannot leave the workspace") {
+    for (const char* name : {"/etc/x", "../x", "a/../../x", "", ".", "a//b", "a/", "\xFF"}) {
+        INFO(name);
+        CHECK(has(refusal_of({clean_exit, GotFile{name, 0}, Done{}}), "a bad file name"));
+    }
+    CHECK(has(refusal_of({clean_exit, GotFile{"a", 0}, GotFile{"a/b", 0}, Done{}}), "a bad file name"));
+}
+
+TEST_CASE("files are held to their stated size, and to the limit") {
+    CHECK(has(refusal_of({clean_exit, GotFile{"a", 101}}), "more bytes"));
+    CHECK(has(refusal_of({clean_exit, GotFile{"a", 1}, FileData{"xy"}}), "wrong size"));
+    CHECK(has(refusal_of({clean_exit, GotFile{"a", 2}, FileData{"x"}, Done{}}), "wrong size"));
+    CHECK(has(refusal_of({clean_exit, FileData{"x"}}), "wrong size"));
+}
+
+TEST_CASE("a message out of turn ends the call") {
+    CHECK(has(refusal_of({GotFile{"a", 0}}), "out of turn"));
+    CHECK(has(refusal_of({Ready{}}), "out of turn"));
+    CHECK(has(refusal_of({clean_exit, clean_exit}), "out of turn"));
+    CHECK(has(refusal_of({clean_exit, Output{false, "late"}}), "out of turn"));
+    CHECK(has(refusal_of({Exit{.ending = Exit::Ending::stopped}, Done{}}), "nothing explains"));
+    CHECK(has(message_of<HostError>([] { play_bytes("\xFF\xFF\xFF\x7F"); }), "too large"));
+}
+
+TEST_CASE("an error from a cell is plain text") {
+    CHECK(refusal_of({Failure{.message = "\x1B[2J"}}) == R"(\x1b[2J)");
+}
+
+TEST_CASE("an init that ignores its stop still times out") {
+    const auto result = play_bytes(framed({Output{false, "begun"}}), false);
+    CHECK(result.outcome == Outcome::timeout);
+    CHECK(result.out == "begun");
+    CHECK(result.files_omitted.contains("."));
+}
+
+TEST_CASE("damaged messages give a bounded result or an error") {
+    std::mt19937 random{4};
+    int refused = 0;
+    for (int round = 0; round < 3000; ++round) {
+        auto bytes = framed(honest_messages());
+        bytes.at(random() % bytes.size()) = static_cast<char>(random());
+        try {
+            const auto result = play_bytes(bytes);
+            REQUIRE(result.out.size() <= 10);
+        } catch (const Error&) {
+            ++refused;
+        }
+    }
+    CHECK(refused > 1000);
+}

@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from support import IS_ROOT, enter_private_network
+
+import agentbox
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+        enter_private_network()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a test that could not run has not passed."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def box():
+    with agentbox.Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def cold_box():
+    with agentbox.Sandbox(agentbox.Policy(warm=False)) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(params=["warm", "cold"])
+def either_box(request):
+    return request.getfixturevalue("box" if request.param == "warm" else "cold_box")
+
+
+def has_cgroups(box):
+    return box.exec(["true"]).enforced.limits != "rlimit"
+
+
+@pytest.fixture(autouse=True)
+def host_has_what_the_test_needs(request):
+    if request.node.get_closest_marker("root") and not IS_ROOT:
+        pytest.skip("needs root")
+    if request.node.get_closest_marker("cgroups") and not has_cgroups(request.getfixturevalue("box")):
+        pytest.skip("needs a cgroup")

@@ -1,0 +1,119 @@
+"""Helpers that several test files share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import agentbox
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+COMMAND = Path(sys.prefix, "bin", "agentbox")
+TEST_ADDRESS = "198.51.100.7"
+
+IS_ROOT = os.geteuid() == 0
+IS_EMULATED = bool(os.environ.get("AGENTBOX_TEST_EMULATED"))
+PATIENCE = 300 if IS_EMULATED else 30
+
+
+def enter_private_network():
+    """After this, nothing that a test or a leaking cell sends can leave the machine."""
+    if os.environ.get("AGENTBOX_TEST_PRIVATE_NETWORK"):
+        return
+    set_up = f'ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && exec "$@"'
+    as_user = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
+    without_capabilities = [] if IS_ROOT else ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"]
+    command = ["unshare", "--net", *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
+    environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
+    environment["PATH"] += ":/usr/sbin"
+    os.execvpe(command[0], [*command, sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def run_with(source, policy=None, **options):
+    """One call under a policy of its own, given as keywords."""
+    with agentbox.Sandbox(agentbox.Policy(**policy or {}), spare_cells=0) as box:
+        return box.run(textwrap.dedent(source), **options)
+
+
+def printed(box, source, **options):
+    return box.run(textwrap.dedent(source), **options).check().stdout.rstrip("\n")
+
+
+def python_command(source):
+    return [sys.executable, "-c", textwrap.dedent(source)]
+
+
+def unconfined(source, **options):
+    """What a program prints with no sandbox, in an empty folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder, "timeout": PATIENCE, "stdout": subprocess.PIPE, "text": True} | options
+        return subprocess.run(python_command(source), check=True, **options).stdout.rstrip("\n")
+
+
+def attempt(statement, setup=""):
+    """A program that prints "done", or the name of the error that the statement met."""
+    return (
+        f"import errno, os, socket\n{setup}\n"
+        f"try:\n    {statement}\n    print('done')\n"
+        "except OSError as error:\n    print(errno.errorcode[error.errno])\n"
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return outcome
+
+
+def children_of(pid):
+    found = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, parent = status.read_text().rpartition(")")[2].split()[:2]
+            if int(parent) == pid and state != "Z":
+                found.append(int(status.parent.name))
+    return found
+
+
+def descendants_of(pid):
+    return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
+
+
+def command_line(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+    return []
+
+
+class Sleeper:
+    """A command that can be told from every other, to see from outside whether its cell is alive."""
+
+    def __init__(self):
+        self.argv = ["sleep", f"500.{time.monotonic_ns()}"]
+
+    def pids(self):
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return [pid for pid in everyone if command_line(pid) == self.argv]
+
+
+def groups_of_spawner(pid):
+    return list(Path("/sys/fs/cgroup").glob(f"**/agentbox-cells-{pid}-*"))
+
+
+def with_failing_call(name, error):
+    """Source that makes one system call fail, for the process that runs it and all that it starts."""
+    return (
+        "import ctypes, errno\n"
+        "seccomp = ctypes.CDLL('libseccomp.so.2')\n"
+        "seccomp.seccomp_init.restype = ctypes.c_void_p\n"
+        "rules = ctypes.c_void_p(seccomp.seccomp_init(0x7FFF0000))\n"
+        f"number = seccomp.seccomp_syscall_resolve_name({name.encode()!r})\n"
+        f"assert seccomp.seccomp_rule_add(rules, 0x50000 | errno.{error}, number, 0) == 0\n"
+        "assert seccomp.seccomp_load(rules) == 0\n"
+    )

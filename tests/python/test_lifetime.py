@@ -1,0 +1,150 @@
+"""Helpers die with their host, leave nothing behind, and come back if they are lost."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import (
+    Sleeper,
+    children_of,
+    command_line,
+    descendants_of,
+    eventually,
+    groups_of_spawner,
+    python_command,
+    unconfined,
+)
+
+import agentbox
+
+
+def new_sandbox(**options):
+    before = set(children_of(os.getpid()))
+    box = agentbox.Sandbox(**options)
+    [spawner] = set(children_of(os.getpid())) - before
+    return box, spawner
+
+
+@pytest.mark.cgroups
+@pytest.mark.guest
+def test_closing_leaves_nothing():
+    descriptors = os.listdir("/proc/self/fd")
+    box, spawner = new_sandbox()
+    box.run("import time; time.sleep(50)", timeout=0.1)
+    processes = [spawner, *descendants_of(spawner)]
+    assert groups_of_spawner(spawner)
+    box.close()
+    assert not groups_of_spawner(spawner)
+    assert not [pid for pid in processes if os.path.exists(f"/proc/{pid}")]
+    del box
+    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+
+
+@pytest.mark.cgroups
+@pytest.mark.guest
+def test_used_cells_are_cleared_away():
+    box, spawner = new_sandbox(spare_cells=0)
+    with box:
+        assert all(result.ok for result in box.map(["", agentbox.Job(argv=["true"])] * 10))
+        eventually(lambda: len(descendants_of(spawner)) == 2)  # The templates.
+        eventually(
+            lambda: not [cell for group in groups_of_spawner(spawner) for cell in group.glob("[0-9]*")]
+        )
+
+
+def test_cells_are_built_ahead_of_demand():
+    box, spawner = new_sandbox(spare_cells=2)
+    with box:
+        eventually(
+            lambda: len(descendants_of(spawner)) >= 2 + 2 * 2 * 2
+        )  # Each cell is an init and a worker.
+        assert box.run("").enforced.warm
+
+
+@pytest.mark.guest
+def test_cells_die_with_their_host_although_its_fork_lives():
+    sleeper = Sleeper()
+    host = f"""
+        import agentbox, os, sys
+        box = agentbox.Sandbox()
+        if os.fork() == 0:
+            sys.stdin.read()
+            os._exit(0)
+        box.exec({sleeper.argv})
+    """
+    with subprocess.Popen(python_command(host), stdin=subprocess.PIPE) as process:
+        eventually(sleeper.pids)
+        [spawner] = [pid for pid in children_of(process.pid) if command_line(pid) == ["agentbox-spawner"]]
+        process.kill()
+        eventually(
+            lambda: not sleeper.pids() and not groups_of_spawner(spawner) and not command_line(spawner)
+        )
+
+
+def test_a_sandbox_outlives_the_thread_that_made_it():
+    with ThreadPoolExecutor(1) as thread:
+        box = thread.submit(agentbox.Sandbox).result()
+    with box:
+        assert box.exec(["sleep", "0.2"]).ok
+
+
+@pytest.mark.parametrize("generation", ["spawner", "template", "init"])
+@pytest.mark.guest
+def test_losing_a_helper_is_an_error_and_the_next_call_works(generation):
+    sleeper = Sleeper()
+    box, spawner = new_sandbox(spare_cells=0)
+    with box, ThreadPoolExecutor(1) as thread:
+        call = thread.submit(box.exec, sleeper.argv)
+        eventually(sleeper.pids)
+        os.kill(
+            [spawner, *descendants_of(spawner)][["spawner", "template", "init"].index(generation)],
+            signal.SIGKILL,
+        )
+        with pytest.raises(agentbox.HostError):
+            call.result()
+        eventually(lambda: not sleeper.pids())
+        assert box.exec(["true"]).ok
+    agentbox.Sandbox().close()
+    assert not groups_of_spawner(spawner)
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+        "signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())",
+        "os.closerange(0, 3)",
+        "os.umask(0o777)",
+        "os.rmdir(os.getcwd())",
+    ],
+)
+def test_the_hosts_habits_do_not_matter(habit):
+    host = f"""
+        import agentbox, os, signal
+        report = os.dup(1)
+        {habit}
+        with agentbox.Sandbox() as box:
+            results = box.run("print(1)"), box.run("kill -TERM $$", language="bash")
+        signal.alarm(0)
+        os.write(report, repr((results[0].stdout, results[1].signal)).encode())
+    """
+    assert unconfined(host) == repr(("1\n", 15))
+
+
+def test_the_host_is_left_alone():
+    host = """
+        import agentbox, os
+        def state():
+            status = [line for line in open("/proc/self/status") if line.startswith(("SigIgn", "SigBlk", "Cap", "NoNew", "Seccomp", "Umask"))]
+            handlers = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16) & 0x7FFFFFFF
+            spaces = [os.readlink(f"/proc/self/ns/{name}") for name in os.listdir("/proc/self/ns")]
+            files = [open(f"/proc/self/{name}").read() for name in ("cgroup", "limits", "mountinfo")]
+            return status, handlers, spaces, files, os.getcwd()
+        before = state()
+        agentbox.run("", read="/usr/share/zoneinfo:/data").check()
+        print(state() == before)
+    """
+    assert unconfined(host) == "True"

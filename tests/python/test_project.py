@@ -1,0 +1,53 @@
+"""The examples, the installed tree, and the README."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import REPOSITORY
+
+EXAMPLE_OUTPUT = "attempt 1: the program exited with 1\nattempt 2: the program exited with 0\ntotal: 42\n"
+
+
+def output_of(*command, **options):
+    return subprocess.check_output(command, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+def test_the_python_example():
+    assert output_of(sys.executable, REPOSITORY / "examples/agent_loop.py") == EXAMPLE_OUTPUT
+
+
+def test_the_cpp_example_builds_against_an_installed_tree_that_was_moved(tmp_path):
+    output_of("cmake", "--install", REPOSITORY / "build", "--prefix", tmp_path / "installed")
+    moved = (tmp_path / "installed").rename(tmp_path / "moved here")
+    output_of(
+        "cmake", "-S", REPOSITORY / "examples", "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={moved}"
+    )
+    output_of("cmake", "--build", tmp_path / "build")
+    assert output_of(tmp_path / "build/agent_loop") == EXAMPLE_OUTPUT
+    assert output_of(moved / "bin/agentbox", "run", "-c", "print(6*7)") == "42\n"
+
+    (moved / "lib/agentbox/agentbox-spawner").unlink()  # So it was this tree's own that ran.
+    broken = subprocess.run(tmp_path / "build/agent_loop", capture_output=True, text=True, check=False)
+    assert f"cannot start {moved}/lib/agentbox/agentbox-spawner" in broken.stderr
+
+
+def test_public_headers_include_only_the_standard_library():
+    headers = "".join(path.read_text() for path in (REPOSITORY / "include/agentbox").iterdir())
+    included = set(re.findall(r"#include (.+)", headers))
+    assert "<string>" in included
+    assert not [name for name in included if not re.fullmatch(r"<(\w+|agentbox/\w+\.hpp)>", name)]
+
+
+def test_scripts_run():
+    assert output_of(REPOSITORY / "scripts/run", "-c", "print(6*7)", cwd="/") == "42\n"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_python_in_the_docs_runs(page, tmp_path):
+    snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+    assert snippets
+    (tmp_path / "data").mkdir()
+    for snippet in snippets:
+        subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, check=True)

@@ -1,0 +1,133 @@
+"""A fork of the warm interpreter against a new one."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import printed
+from warm_programs import PROGRAMS
+
+import agentbox
+
+CALL = {
+    "input": "typed",
+    "env": {"OWN": "value", "TZ": "Asia/Tokyo"},
+    "files": {
+        "helper.py": "",
+        "struct.py": "from _struct import *\nfrom _struct import _clearcache\nMINE = 1",
+    },
+}
+
+
+def effects(result):
+    streams = [re.sub(r"0x[0-9a-f]{6,}", "0x", text) for text in (result.stdout, result.stderr)]
+    return result.outcome, result.exit_code, result.signal, *streams, result.files
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_warm_call_behaves_as_a_cold_one(box, cold_box, name):
+    warm, cold = (each.run(PROGRAMS[name], **CALL) for each in (box, cold_box))
+    assert (warm.enforced.warm, cold.enforced.warm) == (True, False)
+    assert effects(warm) == effects(cold)
+
+
+def test_a_cold_call_is_python_u_b_main_py(cold_box, tmp_path):
+    source = (
+        "import sys; print(sys.argv, sys.flags.dont_write_bytecode, sys.stdout.write_through, sys.prefix)"
+    )
+    (tmp_path / "main.py").write_text(source)
+    plain = subprocess.check_output([sys.executable, "-u", "-B", "main.py"], cwd=tmp_path, text=True)
+    assert cold_box.run(source).stdout == plain
+
+
+@pytest.mark.parametrize(
+    ("options", "source", "expected"),
+    [
+        ({"env": {"PYTHONHASHSEED": "0"}}, "import sys; print(sys.flags.hash_randomization)", "0"),
+        ({"env": {"PYTHONPATH": "lib"}, "files": {"lib/m.py": "print(1)"}}, "import m", "1"),
+        ({"env": {"HOME": "/tmp"}}, "import site; print(site.getuserbase())", "/tmp/.local"),
+        (
+            {"cwd": "/tmp", "files": {"m.py": ""}},
+            "import m, os; print(os.getcwd(), __file__)",
+            "/tmp /workspace/main.py",
+        ),
+    ],
+)
+def test_a_call_that_changes_the_start_runs_cold(box, options, source, expected):
+    result = box.run(source, **options)
+    assert (result.stdout.strip(), result.enforced.warm) == (expected, False)
+
+
+@pytest.fixture(scope="module")
+def preloaded():
+    with agentbox.Sandbox(preload=["pandas", "numpy.random", "matplotlib.pyplot", "random", "ssl"]) as box:
+        yield box
+
+
+class TestPreload:
+    def test_the_modules_are_there_already(self, preloaded):
+        assert printed(preloaded, "import sys; print('pandas' in sys.modules)") == "True"
+
+    def test_they_work_as_they_do_cold(self, preloaded, cold_box):
+        source = textwrap.dedent("""
+            import matplotlib.pyplot as plt, numpy as np, pandas as pd
+            print(pd.DataFrame(np.ones((400, 400)) @ np.ones((400, 400))).sum().sum())
+            plt.plot([1, 2])
+            plt.savefig("a.png")
+        """)
+        warm = preloaded.run(source).check()
+        assert warm.enforced.warm
+        assert effects(warm) == effects(cold_box.run(source))
+
+    def test_random_state_is_fresh(self, preloaded):
+        source = """import numpy, random, ssl, tempfile, uuid
+print(random.random(), numpy.random.rand(), ssl.RAND_bytes(8).hex(), uuid.uuid4(), tempfile.mktemp())"""
+        values = [value for result in preloaded.map([source] * 6) for value in result.stdout.split()]
+        assert len(set(values)) == 30
+
+    def test_a_change_to_a_module_is_not_seen_by_the_next_call(self, preloaded):
+        source = "import pandas; print(hasattr(pandas, 'mark')); pandas.mark = 1"
+        assert {result.stdout for result in preloaded.map([source] * 6)} == {"False\n"}
+
+    def test_the_workspace_still_comes_first(self, preloaded):
+        assert printed(preloaded, "import pandas", files={"pandas.py": "print('mine')"}) == "mine"
+
+    def test_a_variable_that_a_module_read_still_counts(self, preloaded):
+        source = "import matplotlib; print(matplotlib.get_backend())"
+        assert printed(preloaded, source, env={"MPLBACKEND": "svg"}) == "svg"
+        assert preloaded.run(source, env={"UNRELATED": "1"}).enforced.warm
+
+    @pytest.mark.parametrize(
+        ("module", "message"),
+        [
+            ("import no_such_module", "No module named 'no_such_module'"),
+            (
+                "import threading, time; threading.Thread(target=time.sleep, args=[50]).start()",
+                "a thread running",
+            ),
+            ("kept = open('/dev/null')", "a file open"),
+            ("import mmap; kept = mmap.mmap(-1, 10)", "shared memory"),
+        ],
+    )
+    def test_a_module_that_forks_cannot_share_is_refused(self, tmp_path, module, message):
+        (tmp_path / "unfit.py").write_text(module)
+        policy = agentbox.Policy(
+            environment={"PYTHONPATH": str(tmp_path)}, languages={"python": {"expose": [tmp_path]}}
+        )
+        with pytest.raises(agentbox.PolicyError, match=f'preload "unfit": .*{message}'):
+            agentbox.Sandbox(policy, preload=["unfit"])
+
+
+def test_an_interpreter_that_cannot_be_a_template_runs_cold(tmp_path):
+    Path(tmp_path, "ctypes.py").write_text("raise ImportError('built without ctypes')")
+    policy = agentbox.Policy(
+        environment={"PYTHONPATH": str(tmp_path)}, languages={"python": {"expose": [tmp_path]}}
+    )
+    with agentbox.Sandbox(policy) as box:
+        results = [box.run("print(1)") for _ in range(3)]
+    assert {(result.stdout, result.enforced.warm) for result in results} == {("1\n", False)}
+    with pytest.raises(agentbox.HostError, match="built without ctypes"):
+        agentbox.Sandbox(policy, preload=["json"])
