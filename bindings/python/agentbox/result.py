@@ -123,5 +123,5 @@ def _shortened(text: str) -> str:
 
 def from_native(fields: tuple[Any, ...]) -> Result:
     outcome, *middle, usage, enforced = fields
-    values = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced))
+    values: tuple[Any, ...] = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced))
     return Result(*values)

@@ -17,10 +17,10 @@ import ctypes
 import gc
 import os
 import time
+import types
 
 WORKSPACE = "/workspace"
 
-Generator = type(_ for _ in ())
 # These clean up after a dead object, and do nothing that a program could see.
 HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._bootstrap"})
 
@@ -183,7 +183,7 @@ def acts_at_death(thing: object) -> bool:
         return False
     if kind in FILES:
         return not getattr(thing, "closed", False)
-    if kind is Generator:
+    if kind is types.GeneratorType:
         return getattr(thing, "gi_frame", None) is not None
     if issubclass(kind, _weakref.ref) and not hasattr(kind, "__del__"):
         callback = getattr(thing, "__callback__", None)
@@ -204,7 +204,7 @@ def hand_over() -> None:
     serve = native.agentbox_serve
     serve.argtypes = [ctypes.py_object] * 4
     hooks = Hooks(native)
-    sys.excepthook = type(hooks.prepare)(serve, hooks)  # type: ignore[call-arg]
+    sys.excepthook = types.MethodType(serve, hooks)  # It adds no frame, as a lambda would.
     raise RuntimeError("the template did not take over")
 
 
