@@ -54,12 +54,12 @@ py::str text(std::string_view bytes) {
         PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
 }
 
-void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+void translate(std::exception_ptr thrown) {
     const auto raise = [](const char* name, const std::exception& error) {
         PyErr_SetObject(py::module_::import("agentbox.errors").attr(name).ptr(), text(error.what()).ptr());
     };
     try {
-        std::rethrow_exception(thrown);
+        std::rethrow_exception(std::move(thrown));
     } catch (const PolicyError& error) {
         raise("PolicyError", error);
     } catch (const RunError& error) {

@@ -37,7 +37,7 @@ void load_filter(const std::string& filter) {
 
 }  // namespace
 
-Retained confine(const protocol::CellPlan& plan, Materials materials) {
+Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     Retained retained;
     enter_cgroups(materials.cgroup_tasks);
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.

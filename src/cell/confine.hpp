@@ -22,6 +22,6 @@ struct Retained {
 };
 
 /// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
-Retained confine(const protocol::CellPlan& plan, Materials materials);
+Retained confine(const protocol::CellPlan& plan, const Materials& materials);
 
 }  // namespace agentbox::cell

@@ -58,16 +58,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
 
 void run_init(const protocol::CellPlan& plan, sys::Fd socket, const WorkerMain& worker_main) {
     protocol::ChannelFromCell host{std::move(socket), protocol::Peer::trusted};
-    try {
-        try {
-            live(plan, host, worker_main);
-        } catch (const std::exception& error) {
-            host.send(protocol::to_failure(error));
-        }
-    } catch (...) {  // Unwinding any further would resume the template's loop in this process.
-        ::_exit(1);
-    }
-    ::_exit(0);
+    protocol::live_and_exit(host, [&] { live(plan, host, worker_main); });
 }
 
 }  // namespace agentbox::cell

@@ -49,7 +49,7 @@ bool Activity::obtain_cell(CellPool& pool) {
         step.cell.kind = protocol::CellKind::native;
         return obtain_cell(pool);
     }
-    if (claim->failure) std::rethrow_exception(protocol::to_exception(*claim->failure));
+    claim->throw_if_failed();
     run_.emplace(std::move(claim->cell), task_, step, built_, *exchange_);
     return true;
 }

@@ -20,6 +20,9 @@ struct Claim {
     std::optional<protocol::CellId> ordered{};  ///< The cell being built for it alone.
 
     [[nodiscard]] bool answered() const { return cell || failure; }
+    void throw_if_failed() const {
+        if (failure) std::rethrow_exception(protocol::to_exception(*failure));
+    }
 };
 
 /// Builds cells ahead of demand, and starts the spawner again if it is lost. A cell with inputs is built

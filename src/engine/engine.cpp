@@ -53,7 +53,7 @@ void Engine::build_first(protocol::CellSpec spec) {
         pool_->watch(events);
         events.wait();
     }
-    if (claim->failure) std::rethrow_exception(protocol::to_exception(*claim->failure));
+    claim->throw_if_failed();
     if (claim->spec.inputs.empty()) pool_->put_back(claim->spec.kind, std::move(claim->cell));
 }
 

@@ -27,7 +27,7 @@ public:
         : doorbell_{std::move(doorbell)}, input_{std::move(input)}, input_open_{input_open} {}
 
     /// For a job that was refused before it reached the engine.
-    explicit Exchange(const std::exception_ptr& error) : ending_{error}, ended_{true} {}
+    explicit Exchange(const std::exception_ptr& error) { end(error); }
 
     struct Chunk {
         bool is_stderr = false;

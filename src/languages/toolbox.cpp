@@ -148,6 +148,7 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
             command.environment["LD_ORIGIN_PATH"] = fs::canonical(program->second, error).parent_path();
         }
     }
+    command.argv.reserve(argv.size());
     for (auto& argument : argv)
         command.argv.push_back(substitute(substitute(std::move(argument), sizes_), values));
     return command;

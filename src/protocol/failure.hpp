@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -25,6 +27,23 @@ struct Failure {
 inline Failure to_failure(const std::exception& error) {
     const bool wrong_request = dynamic_cast<const PolicyError*>(&error) != nullptr;
     return {wrong_request ? Failure::Cause::request : Failure::Cause::host, error.what()};
+}
+
+/// Runs the rest of a forked process's life. Nothing may unwind out of it, or the child would carry on with
+/// its parent's work.
+template <class Parent, class Life>
+[[noreturn]] void live_and_exit(Parent& parent, Life life) {
+    try {
+        try {
+            life();
+            ::_exit(0);
+        } catch (const std::exception& error) {
+            parent.send(to_failure(error));
+        }
+    } catch (...) {
+        ::_exit(2);
+    }
+    ::_exit(1);
 }
 
 inline std::exception_ptr to_exception(const Failure& failure) {

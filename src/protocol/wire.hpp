@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -80,7 +79,7 @@ public:
 
     template <Scalar Value>
     void get(Value& value) {
-        std::memcpy(&value, take(sizeof value).data(), sizeof value);
+        take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     }
     void get(bool& value) { value = read<std::uint8_t>() != 0; }
     void get(std::string_view& text) { text = take(read<std::uint32_t>()); }

@@ -67,10 +67,10 @@ struct Inheritance {
 };
 
 [[noreturn]] void become_template(protocol::CellKind kind, const protocol::Plan& plan,
-                                  const Identity& identity, Inheritance inherited) noexcept {
+                                  const Identity& identity, Inheritance inherited) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
     const bool is_python = kind == protocol::CellKind::python;
-    try {
+    protocol::live_and_exit(spawner, [&] {
         replace_descriptors(inherited.socket, inherited.output);
         enter_new_root(plan.root, std::move(inherited.sources));
         if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
@@ -82,10 +82,7 @@ struct Inheritance {
         sys::close_all_except({protocol::helper_socket});
         if (is_python) exec_python(plan.python);
         cell::serve_cells(spawner, {}, cell::exec_when_started);
-    } catch (const std::exception& error) {
-        spawner.send(protocol::to_failure(error));
-    }
-    ::_exit(1);
+    });
 }
 
 }  // namespace

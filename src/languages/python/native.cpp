@@ -75,18 +75,15 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     run_script(hooks, script);
 }
 
-[[noreturn]] void serve(PyObject* hooks) noexcept {
+[[noreturn]] void serve(PyObject* hooks) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    try {
+    protocol::live_and_exit(spawner, [&] {
         Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
         if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
         const protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
         PyOS_BeforeFork();  // Once: this process runs no more Python.
         cell::serve_cells(spawner, ready, [hooks](cell::Worker& worker) { run_call(hooks, worker); });
-    } catch (const std::exception& error) {
-        spawner.send(protocol::to_failure(error));
-    }
-    ::_exit(1);
+    });
 }
 
 }  // namespace

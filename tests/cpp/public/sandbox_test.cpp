@@ -101,6 +101,7 @@ TEST_CASE("a stop token ends an endless map") {
 TEST_CASE("each of many threads gets its own result") {
     Sandbox box;
     std::vector<std::future<std::string>> outputs;
+    outputs.reserve(32);
     for (int number = 0; number < 32; ++number) {
         outputs.push_back(std::async(std::launch::async, [&box, number] {
             return box.run({.source = "print(input(), end='')", .input = std::to_string(number)}).out;
