@@ -15,6 +15,11 @@ include(cmake/Layers.cmake)
 
 add_subdirectory(src)
 include(cmake/Install.cmake)
+if(SKBUILD)
+    include(cmake/Bundle.cmake)
+elseif(PROJECT_IS_TOP_LEVEL)
+    include(cmake/Package.cmake)
+endif()
 
 if(AGENTBOX_PYTHON)
     add_subdirectory(bindings/python)

@@ -4,14 +4,15 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(seccomp QUIET IMPORTED_TARGET libseccomp>=2.5)
     pkg_check_modules(cap QUIET IMPORTED_TARGET libcap)
     pkg_check_modules(nl QUIET IMPORTED_TARGET libnl-3.0)
+    pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
 endif()
 foreach(package Boost fmt tomlplusplus nlohmann_json CLI11)
     find_package(${package} CONFIG QUIET)
 endforeach()
 
 set(missing "")
-foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev Boost:libboost-dev
-             fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev CLI11:libcli11-dev)
+foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
+             Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev CLI11:libcli11-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)
@@ -23,3 +24,9 @@ if(missing)
     message(FATAL_ERROR "agentbox needs libraries that were not found. On Debian or Ubuntu:\n"
                         "  sudo apt-get install${missing}")
 endif()
+
+# toml++ is compiled in, so that the library needs nothing at run time but the standard one.
+add_library(agentbox_toml INTERFACE)
+target_include_directories(agentbox_toml SYSTEM INTERFACE
+    $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(agentbox_toml INTERFACE TOML_ENABLE_FORMATTERS=0)

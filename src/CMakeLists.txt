@@ -4,8 +4,9 @@ target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/incl
 # fmt is compiled in, because the template shares a process with Python packages that may bring their own.
 agentbox_layer(sys USES fmt::fmt-header-only Threads::Threads)
 agentbox_layer(protocol USES agentbox_sys agentbox_headers)
-agentbox_layer(policy USES agentbox_protocol tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
-agentbox_layer(limits USES agentbox_protocol)
+agentbox_layer(policy USES agentbox_protocol agentbox_toml nlohmann_json::nlohmann_json)
+agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
+target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
 agentbox_layer(cell USES agentbox_protocol PkgConfig::cap PkgConfig::nl)
 agentbox_layer(languages USES agentbox_policy)
 agentbox_layer(isolation/container EXCEPT main.cpp USES agentbox_cell agentbox_limits PkgConfig::seccomp ${CMAKE_DL_LIBS})

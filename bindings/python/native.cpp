@@ -173,6 +173,13 @@ void bind_sandbox(py::module_& module) {
                  return box.map(next_job, {.parallel = parallel});
              })
         .def("close", &Sandbox::close, py::call_guard<py::gil_scoped_release>());
+    module.def(
+        "doctor",
+        [](const std::string& policy, const std::string& python) {
+            const auto diagnosis = doctor(Policy::from_json(policy), {.python = python});
+            return std::pair{diagnosis.to_json(), diagnosis.to_text()};
+        },
+        py::call_guard<py::gil_scoped_release>());
     module.def("open_sandbox", open_sandbox, py::call_guard<py::gil_scoped_release>());
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <agentbox/call.hpp>
+#include <agentbox/doctor.hpp>
 #include <agentbox/error.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>

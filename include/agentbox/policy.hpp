@@ -38,6 +38,7 @@ struct Limits {
     std::optional<ByteSize> output = mebibytes(1);
     bool require_cgroups = false;
     std::optional<std::filesystem::path> cgroup{};  ///< If empty, $AGENTBOX_CGROUP.
+    bool move_to_leaf = false;  ///< Lets a host that is alone in its cgroup be moved to a child of it.
 
     bool operator==(const Limits&) const = default;
 };

@@ -87,7 +87,13 @@ int dispatch(int argc, char** argv) {
                      ->add_subcommand("show", "Print the policy in force");
     show->add_flag("--json", delivery.json, "As JSON instead of TOML");
 
-    for (auto* each : {run, exec, show}) policy_flags.add_to(*each);
+    auto* examine =
+        app.add_subcommand("doctor", "Show what works on this host, and how to fix what does not");
+    examine->add_flag("--json", delivery.json, "As JSON instead of a table");
+    bool wants_profile = false;
+    examine->add_flag("--apparmor-profile", wants_profile, "Print the profile that Ubuntu 24.04 needs");
+
+    for (auto* each : {run, exec, show, examine}) policy_flags.add_to(*each);
     for (auto* each : {run, exec}) add_delivery(*each, delivery);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
@@ -110,7 +116,17 @@ int dispatch(int argc, char** argv) {
         return own_failure;
     }
 
+    if (wants_profile) {
+        write_to(STDOUT_FILENO, apparmor_profile());
+        return 0;
+    }
+
     const Policy policy = policy_flags.to_policy();
+    if (examine->parsed()) {
+        const auto diagnosis = doctor(policy);
+        write_to(STDOUT_FILENO, delivery.json ? diagnosis.to_json() + "\n" : diagnosis.to_text());
+        return diagnosis.ok() ? 0 : 1;
+    }
     if (run->parsed()) return execute(policy, job_from(source, policy), delivery);
     if (exec->parsed() && command.empty())
         throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/obstacles.hpp"
 #include "limits/meter.hpp"
 #include "sys/process.hpp"
 
@@ -34,6 +35,12 @@ Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind) {
 }
 
 }  // namespace
+
+void Claim::throw_if_failed() const {
+    if (!failure) return;
+    if (failure->cause != Failure::Cause::refused) std::rethrow_exception(protocol::to_exception(*failure));
+    throw HostError{failure->message + "." + explain_refusal(failure->message, gather_host_facts())};
+}
 
 CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
     : plan_{plan}, spares_{spares}, most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}

@@ -20,9 +20,7 @@ struct Claim {
     std::optional<protocol::CellId> ordered{};  ///< The cell being built for it alone.
 
     [[nodiscard]] bool answered() const { return cell || failure; }
-    void throw_if_failed() const {
-        if (failure) std::rethrow_exception(protocol::to_exception(*failure));
-    }
+    void throw_if_failed() const;
 };
 
 /// Builds cells ahead of demand, and starts the spawner again if it is lost. A cell with inputs is built

@@ -9,7 +9,6 @@
 #include <csignal>
 #include <memory>
 
-#include "languages/discovery.hpp"
 #include "sys/check.hpp"
 #include "sys/process.hpp"
 
@@ -57,7 +56,7 @@ pid_t spawn(int socket, int host) {
 
     const std::vector<std::string> argv{"agentbox-spawner"};
     std::vector<std::string> environment;
-    if (const auto path = languages::host_variable("LD_LIBRARY_PATH"); !path.empty())
+    if (const auto path = sys::host_variable("LD_LIBRARY_PATH"); !path.empty())
         environment.push_back("LD_LIBRARY_PATH=" + path);
     pid_t pid = 0;
     check_spawn(::posix_spawn(&pid, (helpers / argv.front()).c_str(), &actions, &attributes,

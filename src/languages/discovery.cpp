@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <vector>
 
 #include "policy/base_root.hpp"
 #include "sys/file.hpp"
+#include "sys/process.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::languages {
@@ -22,8 +22,8 @@ bool is_program(const fs::path& path) {
 }
 
 fs::path folder_from(const char* variable, const char* under_home) {
-    const auto named = host_variable(variable);
-    return named.empty() ? fs::path{host_variable("HOME")} / under_home : fs::path{named};
+    const auto named = sys::host_variable(variable);
+    return named.empty() ? fs::path{sys::host_variable("HOME")} / under_home : fs::path{named};
 }
 
 /// The newest installation in `versions` that is `wanted`, or a release of it, and has the program.
@@ -47,7 +47,7 @@ std::optional<fs::path> newest_in(const fs::path& versions, std::string_view wan
 }
 
 std::string chosen_pyenv_versions(const fs::path& root) {
-    if (auto named = host_variable("PYENV_VERSION"); !named.empty()) return named;
+    if (auto named = sys::host_variable("PYENV_VERSION"); !named.empty()) return named;
     std::error_code error;
     for (auto folder = fs::current_path(error); folder.has_relative_path(); folder = folder.parent_path()) {
         if (auto local = sys::try_read_file(folder / ".python-version")) return *local;
@@ -65,7 +65,7 @@ std::optional<fs::path> behind_pyenv(const fs::path& root, const std::string& na
 
 std::optional<fs::path> behind_rustup(const std::string& name) {
     const auto home = folder_from("RUSTUP_HOME", ".rustup");
-    auto toolchain = host_variable("RUSTUP_TOOLCHAIN");
+    auto toolchain = sys::host_variable("RUSTUP_TOOLCHAIN");
     if (toolchain.empty()) toolchain = read_setting(home / "settings.toml", "default_toolchain");
     return newest_in(home / "toolchains", toolchain, name);
 }
@@ -86,8 +86,8 @@ std::optional<fs::path> look_in(const fs::path& folder, const std::string& name)
 
 std::vector<fs::path> search_folders(const std::string& name) {
     std::vector<fs::path> folders;
-    if (name.starts_with("java")) folders.push_back(fs::path{host_variable("JAVA_HOME")} / "bin");
-    const auto path = host_variable("PATH");
+    if (name.starts_with("java")) folders.push_back(fs::path{sys::host_variable("JAVA_HOME")} / "bin");
+    const auto path = sys::host_variable("PATH");
     for (const auto folder : sys::split(path, ":")) folders.emplace_back(folder);
     folders.insert(folders.end(), policy::system_program_folders.begin(),
                    policy::system_program_folders.end());
@@ -107,11 +107,6 @@ std::optional<fs::path> find_program(const std::string& name) {
     // nvm reaches PATH only through an interactive shell.
     if (name == "node") return newest_in(folder_from("NVM_DIR", ".nvm") / "versions/node", "", name);
     return std::nullopt;
-}
-
-std::string host_variable(const char* name) {
-    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-    return value == nullptr ? "" : value;
 }
 
 std::string read_setting(const fs::path& file, std::string_view key) {

@@ -10,9 +10,6 @@ namespace agentbox::languages {
 /// It only reads files: a shim that was run could be steered by what an earlier call left in the folder.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
-/// An environment variable of the host. Empty if it is not set.
-std::string host_variable(const char* name);
-
 /// The value of `key = value` in a small settings file, without quotes.
 std::string read_setting(const std::filesystem::path& file, std::string_view key);
 

@@ -2,6 +2,7 @@
 
 #include "languages/discovery.hpp"
 #include "sys/path.hpp"
+#include "sys/process.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::languages {
@@ -24,7 +25,7 @@ constexpr std::string_view private_files =
 /// A prefix such as ~/.local, whose bin and share hold much besides one runtime.
 bool is_shared(const fs::path& prefix) {
     std::error_code error;
-    const auto home = fs::weakly_canonical(host_variable("HOME"), error);
+    const auto home = fs::weakly_canonical(sys::host_variable("HOME"), error);
     const auto real = fs::weakly_canonical(prefix, error);
     return !real.has_relative_path() || real == "/usr" || real == "/usr/local" ||
            real.filename() == ".local" || sys::is_within(home.native(), real.native());
@@ -77,9 +78,9 @@ void expose_installation(policy::RootPlan& root, const fs::path& program) {
 
 std::optional<fs::path> expose_user_packages(policy::RootPlan& root, const fs::path& python) {
     const bool isolated = read_setting(venv_settings(python), "include-system-site-packages") == "false";
-    if (isolated || !host_variable("PYTHONNOUSERSITE").empty()) return std::nullopt;
-    fs::path base = host_variable("PYTHONUSERBASE");
-    if (base.empty()) base = fs::path{host_variable("HOME")} / ".local";
+    if (isolated || !sys::host_variable("PYTHONNOUSERSITE").empty()) return std::nullopt;
+    fs::path base = sys::host_variable("PYTHONUSERBASE");
+    if (base.empty()) base = fs::path{sys::host_variable("HOME")} / ".local";
     std::error_code error;
     const auto packages = base / "lib" / fs::canonical(python, error).filename() / "site-packages";
     if (!packages.is_absolute() || !fs::is_directory(packages, error)) return std::nullopt;

@@ -16,23 +16,12 @@ namespace {
 
 using protocol::LimitMechanism;
 
-std::optional<std::string> own_group(std::string_view controller) {
-    static const auto mounts = sys::current_mounts();
-    return group_folder(controller, sys::try_read_file("/proc/self/cgroup").value_or(""), mounts);
-}
-
-bool file_lists(const std::string& path, std::string_view word) {
-    const auto text = sys::try_read_file(path).value_or("");
-    const auto words = sys::split(text, " \n");
-    return std::ranges::find(words, word) != words.end();
-}
-
-/// Only the root group can hold both this process and groups with controllers.
-std::optional<std::string> own_v2_parent() {
-    auto folder = own_group("");
-    if (folder && file_lists(*folder + "/cgroup.subtree_control", "memory")) return folder;
-    return std::nullopt;
-}
+constexpr std::string_view remedies =
+    "\n  systemd:    sudo loginctl enable-linger $USER, so that this user's systemd runs; and for "
+    "limits.cpus and"
+    " limits.disk_io, Delegate=cpu io memory pids in user@.service"
+    "\n  Docker:     docker run --security-opt writable-cgroups=true, and set limits.move_to_leaf"
+    "\n  Elsewhere:  name an empty, delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
 
 std::vector<std::string> disks_to_throttle(const protocol::LimitPlan& limits) {
     std::vector<std::string> disks;
@@ -59,8 +48,8 @@ void append(std::vector<Value>& to, const std::vector<Value>& more) {
 Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> cloner) : cloner_{cloner} {
     std::string why_none;
     try {
-        if (const auto parent = limits.cgroup.empty() ? own_v2_parent() : limits.cgroup) {
-            use_v2(*parent, limits);
+        if (const auto delegation = obtain_v2_group(limits)) {
+            use_v2(*delegation, limits);
         } else {
             use_v1(limits);
         }
@@ -71,6 +60,12 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
                             "delegated to this user with the memory and pids controllers.",
                             limits.cgroup, error.what())};
         }
+        if (limits.move_to_leaf) {
+            throw HostError{fmt::format(
+                "limits.move_to_leaf cannot be done: {}.\n  The program must be alone in a cgroup v2 group "
+                "that it may write to.",
+                error.what())};
+        }
         why_none = error.what();
         template_group_.close();
         hierarchies_.clear();
@@ -78,7 +73,8 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
     report_gaps(limits, why_none);
 }
 
-void Cgroups::use_v2(const std::string& parent, const protocol::LimitPlan& limits) {
+void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& limits) {
+    const std::string& parent = delegation.folder;
     const auto disks = disks_to_throttle(limits);
     std::vector<std::string> controllers;
     std::vector<Setting> settings;
@@ -86,10 +82,10 @@ void Cgroups::use_v2(const std::string& parent, const protocol::LimitPlan& limit
         const bool essential = controller == "memory" || controller == "pids";
         if (!essential && !(controller == "cpu" ? limits.cpus.has_value() : limits.disk_io.has_value()))
             continue;
-        // A group that was not handed to us is used as it is.
-        const auto* offered = limits.cgroup.empty() ? "/cgroup.subtree_control" : "/cgroup.controllers";
+        const auto* offered =
+            delegation.may_enable_controllers ? "/cgroup.controllers" : "/cgroup.subtree_control";
         if (!file_lists(parent + offered, controller)) {
-            if (essential) throw HostError{fmt::format("it has no {} controller", controller)};
+            if (essential) throw HostError{fmt::format("{} has no {} controller", parent, controller)};
             continue;
         }
         if (!file_lists(parent + "/cgroup.subtree_control", controller)) {
@@ -134,10 +130,8 @@ void Cgroups::use_v1(const protocol::LimitPlan& limits) {
 }
 
 void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& why_none) {
-    constexpr std::string_view remedy =
-        "Name a delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
     if (limits.disk_io && find("io") == nullptr && find("blkio") == nullptr) {
-        throw HostError{fmt::format("limits.disk_io needs a cgroup with the io controller.\n  {}.", remedy)};
+        throw HostError{fmt::format("limits.disk_io needs a cgroup with the io controller.{}", remedies)};
     }
     if (limits.cpus && find("cpu") == nullptr) unenforced_.emplace_back("cpus");
     if (!hierarchies_.empty() && unenforced_.empty()) return;
@@ -145,12 +139,11 @@ void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& 
     const auto gap = hierarchies_.empty() ? fmt::format("no cgroup can be used ({})", why_none)
                                           : std::string{"the cgroup has no cpu controller"};
     if (limits.require_cgroups)
-        throw HostError{fmt::format("the policy requires cgroups, but {}.\n  {}.", gap, remedy)};
-    warnings_.push_back(fmt::format(
-        "{}, so {}limits.cpus is not held. {}.", gap,
-        hierarchies_.empty() ? "memory and CPU time are held by a watchdog, which a burst can outrun, and "
-                             : "",
-        remedy));
+        throw HostError{fmt::format("the policy requires cgroups, but {}.{}", gap, remedies)};
+    const auto* watchdog =
+        hierarchies_.empty() ? "; a watchdog holds memory and CPU time, and a burst can outrun it" : "";
+    const auto* rate = unenforced_.empty() ? "" : "; limits.cpus is not held";
+    warnings_.push_back(fmt::format("{}{}{}.{}", gap, watchdog, rate, remedies));
 }
 
 /// The kernel checks the cloner's right to the new group, and to the ancestor that it shares with its own.

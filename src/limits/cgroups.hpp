@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "limits/cgroup_plan.hpp"
+#include "limits/delegation.hpp"
 #include "limits/owned_group.hpp"
 #include "protocol/spawner_messages.hpp"
 
@@ -42,7 +43,7 @@ private:
         std::vector<Setting> settings;
     };
 
-    void use_v2(const std::string& parent, const protocol::LimitPlan& limits);
+    void use_v2(const Delegation& delegation, const protocol::LimitPlan& limits);
     void use_v1(const protocol::LimitPlan& limits);
     void report_gaps(const protocol::LimitPlan& limits, const std::string& why_none);
     void let_cloner_in(int group) const;

@@ -24,6 +24,7 @@ void for_each_limit(SomeLimits& limits, Visitor visit) {
     visit("output", limits.output);
     visit("require_cgroups", limits.require_cgroups);
     visit("cgroup", limits.cgroup);
+    visit("move_to_leaf", limits.move_to_leaf);
 }
 
 void check_limit(std::string_view key, const std::optional<Duration>& time);

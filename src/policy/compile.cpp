@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <set>
 
 #include "policy/checks.hpp"
@@ -21,8 +20,8 @@ std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size) {
 
 std::string named_cgroup(const Limits& limits) {
     if (limits.cgroup) return resolve_existing(*limits.cgroup);
-    const char* named = std::getenv("AGENTBOX_CGROUP");  // NOLINT(concurrency-mt-unsafe)
-    if (named == nullptr || *named == '\0') return {};
+    const auto named = sys::host_variable("AGENTBOX_CGROUP");
+    if (named.empty()) return {};
     return at_place("$AGENTBOX_CGROUP", [&] { return resolve_existing(named); });
 }
 
@@ -37,6 +36,8 @@ protocol::LimitPlan plan_limits(const Limits& limits) {
     plan.open_files = limits.open_files;
     plan.require_cgroups = limits.require_cgroups;
     plan.cgroup = named_cgroup(limits);
+    plan.move_to_leaf = limits.move_to_leaf;
+    plan.runtime_folder = sys::host_variable("XDG_RUNTIME_DIR");
     return plan;
 }
 

@@ -44,7 +44,8 @@ std::string advice_for(std::string_view line) {
     }
     if (line.find("\u00A0") != std::string_view::npos) return "; replace the no-break space with a plain one";
     const auto equals = line.find('=');
-    if (equals == std::string_view::npos) return line.find(':') == std::string_view::npos ? "" : "; write key = value";
+    if (equals == std::string_view::npos)
+        return line.find(':') == std::string_view::npos ? "" : "; write key = value";
     const auto value = sys::trim(line.substr(equals + 1, line.find('#', equals) - equals - 1));
     if (value.empty() || value.find_first_of("\"'[{") != std::string_view::npos) return "";
     return fmt::format("; if that is text, put it in quotes: {} = {}",

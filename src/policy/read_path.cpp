@@ -1,9 +1,9 @@
 #include "policy/read_path.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "policy/wording.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox {
 namespace {
@@ -21,9 +21,9 @@ fs::path normal(const fs::path& path) {
 
 fs::path policy::host_path(const fs::path& typed, const fs::path& base) {
     if (typed.empty()) throw PolicyError{"a path is empty"};
-    const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe)
+    const auto home = sys::host_variable("HOME");
     std::error_code error;
-    const bool from_home = *typed.begin() == "~" && home != nullptr;
+    const bool from_home = *typed.begin() == "~" && !home.empty();
     auto path = fs::absolute(from_home ? fs::path{home + typed.native().substr(1)} : base / typed, error);
     if (!error && std::ranges::count(path, "..") > 0)
         path = fs::weakly_canonical(path, error);  // It may follow a link.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <system_error>
 
 #include <agentbox/error.hpp>
 
@@ -17,7 +18,8 @@ struct Failure {
     enum class Cause : std::uint8_t {
         host,
         request,
-        busy,  ///< It may pass: the kernel frees namespaces late.
+        refused,  ///< The kernel forbade a step, so a setting of the host is the likely cause.
+        busy,     ///< It may pass: the kernel frees namespaces late.
     };
     Cause cause = Cause::host;
     std::string message;
@@ -25,8 +27,11 @@ struct Failure {
 };
 
 inline Failure to_failure(const std::exception& error) {
-    const bool wrong_request = dynamic_cast<const PolicyError*>(&error) != nullptr;
-    return {wrong_request ? Failure::Cause::request : Failure::Cause::host, error.what()};
+    if (dynamic_cast<const PolicyError*>(&error) != nullptr) return {Failure::Cause::request, error.what()};
+    const auto* system = dynamic_cast<const std::system_error*>(&error);
+    const int code = system == nullptr ? 0 : system->code().value();
+    const bool refused = code == EPERM || code == EACCES || code == ENOSPC;  // The last is for namespaces.
+    return {refused ? Failure::Cause::refused : Failure::Cause::host, error.what()};
 }
 
 /// Runs the rest of a forked process's life. Nothing may unwind out of it, or the child would carry on with

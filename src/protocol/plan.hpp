@@ -41,7 +41,10 @@ struct LimitPlan {
     std::optional<std::uint64_t> open_files;
     bool require_cgroups = false;
     std::string cgroup;
-    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, require_cgroups, cgroup)
+    bool move_to_leaf = false;
+    std::string runtime_folder;  ///< The host's $XDG_RUNTIME_DIR.
+    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, require_cgroups, cgroup,
+                    move_to_leaf, runtime_folder)
 };
 
 /// What each cell's init applies.

@@ -8,23 +8,31 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 
+#include "sys/architecture.hpp"
 #include "sys/check.hpp"
+#include "sys/file.hpp"
 
 namespace agentbox::sys {
 
 std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup) {
     int handle = -1;
-    clone_args arguments{};
-    arguments.flags = namespaces | CLONE_PIDFD;
-    arguments.pidfd = reinterpret_cast<std::uintptr_t>(&handle);
-    arguments.exit_signal = SIGCHLD;
+    const std::uint64_t flags = namespaces | CLONE_PIDFD;
+    long pid = -1;
     if (cgroup >= 0) {
-        arguments.flags |= CLONE_INTO_CGROUP;
+        clone_args arguments{};
+        arguments.flags = flags | CLONE_INTO_CGROUP;
+        arguments.pidfd = reinterpret_cast<std::uintptr_t>(&handle);
+        arguments.exit_signal = SIGCHLD;
         arguments.cgroup = cgroup;
+        pid = ::syscall(SYS_clone3, &arguments, sizeof arguments);
     }
-    const auto pid =
-        check(::syscall(SYS_clone3, &arguments, sizeof arguments), "start a process in new namespaces");
+    if (cgroup < 0 || (pid < 0 && errno == ENOSYS)) {  // Containers' seccomp filters hide clone3.
+        pid = raw_clone(flags | SIGCHLD, &handle);
+        if (pid == 0 && cgroup >= 0 && !try_write_setting(cgroup, "cgroup.procs", "0")) ::_exit(1);
+    }
+    check(pid, "start a process in new namespaces");
     if (pid == 0) return std::nullopt;
     return Child{static_cast<pid_t>(pid), Fd{handle}};
 }
@@ -41,6 +49,11 @@ void reap_process(int handle) {
     constexpr int by_pidfd = 3;  // P_PIDFD, which glibc has only from 2.36.
     siginfo_t info{};
     retry([&] { return ::syscall(SYS_waitid, by_pidfd, handle, &info, WEXITED, nullptr); });
+}
+
+std::string host_variable(const char* name) {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    return value == nullptr ? "" : value;
 }
 
 std::size_t usable_cores() {

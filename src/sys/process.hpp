@@ -27,6 +27,9 @@ void kill_process(int handle);
 /// Waits for a child to end and reaps it, unless somebody else has.
 void reap_process(int handle);
 
+/// A variable of this process's environment. Empty if it is not set.
+std::string host_variable(const char* name);
+
 /// Cores that this process may run on.
 std::size_t usable_cores();
 

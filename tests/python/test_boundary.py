@@ -224,7 +224,7 @@ def test_core_dumps_stay_off(either_box):
 @pytest.mark.parametrize(
     "call",
     [
-        "unshare", "clone3", "mount", "mount_setattr", "move_mount", "open_tree", "pivot_root", "umount2",
+        "unshare", "clone", "mount", "mount_setattr", "move_mount", "open_tree", "pivot_root", "umount2",
         "sethostname", "close_range", "capset", "setsid", "socket", "prlimit64", "seccomp",
         "landlock_add_rule", "landlock_restrict_self",
     ],

@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pytest
+from hosts import after
 from support import attempt, printed, unconfined
 
 import agentbox
@@ -24,7 +25,7 @@ def data(tmp_path):
 
 def in_own_mounts(set_up, script):
     """Runs a Python script after a shell command, in a mount namespace that ends with it."""
-    command = ["unshare", "--mount", "sh", "-ec", f'{set_up}; exec "$@"', "sh", sys.executable, "-c"]
+    command = [*after(set_up), sys.executable, "-c"]
     script = "import agentbox\n" + textwrap.dedent(script)
     return subprocess.run([*command, script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 

@@ -193,7 +193,11 @@ def test_a_runtime_in_the_home_folder_comes_without_its_tokens(tmp_path, layout)
     environment |= {name: value for name, value in os.environ.items() if name == "AGENTBOX_CGROUP"}
     command = [COMMAND, "run", "-l", language, "-c", ""]
     ran = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert [line for line in (ran.stdout + ran.stderr).splitlines() if "warning" not in line] == ["found"]
+    assert [
+        line
+        for line in (ran.stdout + ran.stderr).splitlines()
+        if not line.startswith(("agentbox: warning", "  "))
+    ] == ["found"]
 
 
 def test_the_runtimes_are_on_the_cells_path(box):

@@ -27,6 +27,7 @@ def test_the_defaults():
         "output": 1 << 20,
         "require_cgroups": False,
         "cgroup": None,
+        "move_to_leaf": False,
     }
 
 

@@ -3,6 +3,7 @@
 from agentbox import _native
 from agentbox._default import exec as exec
 from agentbox._default import run
+from agentbox.diagnosis import Check, Diagnosis, doctor
 from agentbox.errors import Error, HostError, LimitsWarning, PolicyError, RunError
 from agentbox.job import Job
 from agentbox.policy import Filesystem, Language, Limits, Policy
@@ -13,6 +14,8 @@ __version__ = _native.version
 
 # Not exec: a star import would hide the built-in.
 __all__ = [
+    "Check",
+    "Diagnosis",
     "Enforced",
     "Error",
     "Filesystem",
@@ -28,5 +31,6 @@ __all__ = [
     "RunError",
     "Sandbox",
     "Usage",
+    "doctor",
     "run",
 ]

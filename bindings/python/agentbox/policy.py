@@ -31,6 +31,7 @@ class LimitKeys(TypedDict, total=False):
     output: int | str | None
     require_cgroups: bool
     cgroup: StrPath | None
+    move_to_leaf: bool
 
 
 class FilesystemKeys(TypedDict, total=False):
@@ -140,6 +141,7 @@ class Limits(_Table):
     output: int | None
     require_cgroups: bool
     cgroup: str | None
+    move_to_leaf: bool
 
     def __init__(self, **keys: Unpack[LimitKeys]) -> None:
         self._fill(self._completed(keys), keys)

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "isolation/container/syscalls.hpp"
+#include "sys/architecture.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/text.hpp"
@@ -93,10 +94,10 @@ void restrict_clone(const Filter& filter) {
     std::uint64_t any_namespace = 0;
     for (const std::uint64_t flag : {CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
                                      CLONE_NEWUTS, CLONE_NEWCGROUP}) {
-        filter.add(forbid, "clone", {masked(0, flag, flag)});
+        filter.add(forbid, "clone", {masked(sys::clone_flags_argument, flag, flag)});
         any_namespace |= flag;
     }
-    filter.add(allow, "clone", {masked(0, any_namespace, 0)});
+    filter.add(allow, "clone", {masked(sys::clone_flags_argument, any_namespace, 0)});
 }
 
 /// A network namespace does not confine every family (vsock), and rare protocols load kernel modules.

@@ -56,6 +56,17 @@ sys::Fd make_user_namespace(const std::string& users, const std::string& groups)
     return made;
 }
 
+/// A map under which every id of this namespace stands for itself.
+std::string same_ids(const char* map_file) {
+    const auto own = sys::try_read_file(map_file).value_or("");
+    std::string map;
+    for (const auto line : sys::split(own, "\n")) {
+        const auto fields = sys::split(line, " ");
+        map += fmt::format("{0} {0} {1}\n", fields.at(0), fields.at(2));
+    }
+    return map;
+}
+
 /// A map that exchanges two ids and leaves the rest alone.
 std::string swap_map(std::uint64_t one, std::uint64_t other) {
     const auto [low, high] = std::minmax(one, other);
@@ -82,26 +93,24 @@ Identity::Identity() {
 }
 
 void Identity::enter_namespaces() {
-    try {
-        if (separate_user_) {
+    if (separate_user_) {
+        if (::unshare(CLONE_NEWNS) !=
+            0) {  // Root in a container may not mount, but may in a namespace of its own.
+            const auto own =
+                make_user_namespace(same_ids("/proc/self/uid_map"), same_ids("/proc/self/gid_map"));
+            sys::check(own ? ::setns(own.get(), CLONE_NEWUSER) : -1, "enter a user namespace");
             sys::check(::unshare(CLONE_NEWNS), "create a mount namespace");
-            const auto map = fmt::format("{} {} 1", layout::user_id, *separate_user_);
-            template_namespace_ = make_user_namespace(map, map);
-            sys::check(template_namespace_.get(), "map the cells' user");
-        } else {
-            const auto user = ::geteuid();
-            const auto group = ::getegid();
-            sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace");
-            cell::map_identity(user, group);
         }
-        sys::check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr),
-                   "detach from the host's mounts");
-    } catch (const std::system_error& error) {
-        throw HostError{fmt::format(
-            "{}.\n  Cells need user and mount namespaces. A container's seccomp profile, AppArmor "
-            "or the user.max_user_namespaces sysctl may forbid them.",
-            error.what())};
+        const auto map = fmt::format("{} {} 1", layout::user_id, *separate_user_);
+        template_namespace_ = make_user_namespace(map, map);
+        sys::check(template_namespace_.get(), "map the cells' user");
+    } else {
+        const auto user = ::geteuid();
+        const auto group = ::getegid();
+        sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "create a user namespace");
+        cell::map_identity(user, group);
     }
+    sys::check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "detach from the host's mounts");
     sys::mount_new("tmpfs", workbench, MS_NOSUID | MS_NODEV, "mode=755");
 }
 

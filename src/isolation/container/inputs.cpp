@@ -29,6 +29,15 @@ public:
     ~Bench() { ::umount2(workbench, MNT_DETACH); }
 };
 
+/// Mounts that a user namespace inherits cannot be taken apart.
+sys::Fd without_submounts_if_allowed(int source) {
+    try {
+        return sys::copy_tree(source, sys::Submounts::without);
+    } catch (const std::system_error&) {
+        return sys::copy_tree(source, sys::Submounts::with);
+    }
+}
+
 sys::Fd tree_at(const std::string& path) {
     return sys::copy_tree(sys::open_path(path, O_PATH).get());
 }
@@ -60,10 +69,10 @@ sys::Fd Inputs::tree_for(int source, const std::string& path) {
 }
 
 sys::Fd Inputs::folder_tree(int source, const std::string& path) {
-    // Without root, mounts cannot be taken apart, and everything is as readable as it is to the caller.
+    // Without root, everything is as readable as it is to the caller.
     const bool is_root = identity_.separate_user().has_value();
     Survey survey = is_root ? recent_survey(source) : Survey{};
-    sys::Fd tree = sys::copy_tree(source, is_root ? sys::Submounts::without : sys::Submounts::with);
+    sys::Fd tree = without_submounts_if_allowed(source);
     if (!make_readable(tree.get(), survey.all_public)) return copied(source);
 
     const auto lower = new_place();

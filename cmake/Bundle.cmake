@@ -1,0 +1,16 @@
+# A wheel cannot ask for system packages, so it carries the helpers' libraries, with their licences. They go
+# beside the template, the one folder of ours that is in a cell's root.
+set(bundle_dir ${CMAKE_INSTALL_LIBDIR}/agentbox/python)
+set_target_properties(agentbox_spawner PROPERTIES INSTALL_RPATH $ORIGIN/python)
+set_target_properties(agentbox_template PROPERTIES INSTALL_RPATH $ORIGIN)
+
+function(agentbox_bundle library soname package)
+    file(REAL_PATH ${library} file)
+    install(FILES ${file} RENAME ${soname} DESTINATION ${bundle_dir} COMPONENT runtime)
+    install(FILES /usr/share/doc/${package}/copyright RENAME ${soname}.copyright OPTIONAL
+        DESTINATION ${bundle_dir} COMPONENT runtime)
+endfunction()
+
+agentbox_bundle(${seccomp_LINK_LIBRARIES} libseccomp.so.2 libseccomp2)
+agentbox_bundle(${cap_LINK_LIBRARIES} libcap.so.2 libcap2)
+agentbox_bundle(${nl_LINK_LIBRARIES} libnl-3.so.200 libnl-3-200)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+#include <agentbox/policy.hpp>
+#include <agentbox/sandbox.hpp>
+
+namespace agentbox {
+
+struct Check {
+    enum class Status : std::uint8_t {
+        ok,
+        weak,    ///< Calls run, with less than the best.
+        failed,  ///< Calls do not run.
+    };
+
+    std::string name{};
+    Status status = Status::ok;
+    std::string detail{};
+    std::string fix{};  ///< Empty if it is ok.
+};
+
+AGENTBOX_API std::string_view to_string(Check::Status status);
+
+/// What works on this host, what does not, and how to fix it.
+struct AGENTBOX_API Diagnosis {
+    std::vector<Check> checks{};
+
+    /// No check failed.
+    [[nodiscard]] bool ok() const;
+    [[nodiscard]] std::string to_text() const;
+    [[nodiscard]] std::string to_json() const;
+};
+
+/// Builds real cells under a policy, and runs a program in each. It throws only PolicyError.
+AGENTBOX_API Diagnosis doctor(const Policy& policy = {}, Options options = {});
+
+/// An AppArmor profile that lets this installation's helper, and no other program, use user namespaces.
+AGENTBOX_API std::string apparmor_profile();
+
+}  // namespace agentbox

@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# Completion for agentbox. Options are read from its own --help.
+_agentbox() {
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices=
+    local subcommand=("${COMP_WORDS[1]}")
+    [[ ${subcommand[0]} == policy ]] && subcommand+=(show)
+    case $previous in
+        policy) choices=show ;;
+        --preset) choices="default strict large" ;;
+        --isolation) choices=container ;;
+        -l | --language) choices="python bash javascript c cpp go java rust" ;;
+    esac
+    if ((COMP_CWORD == 1)); then
+        choices="run exec policy doctor --help --version"
+    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|policy|doctor)$ ]]; then
+        choices=$("$1" "${subcommand[@]}" --help | grep -oE -- '--[a-z][a-z-]+' | sort -u)
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
+}
+complete -o default -F _agentbox agentbox

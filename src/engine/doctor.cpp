@@ -1,0 +1,123 @@
+#include <agentbox/doctor.hpp>
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <agentbox/error.hpp>
+#include <nlohmann/json.hpp>
+
+#include "engine/spawner_process.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+using Status = Check::Status;
+
+/// Errors and warnings say what is wrong on their first line, and what to do on the others.
+Check from_message(std::string name, Status status, std::string_view message) {
+    const auto end = std::min(message.find('\n'), message.size());
+    return {std::move(name), status, std::string{message.substr(0, end)},
+            std::string{sys::trim(sys::replace_all(message.substr(end), "\n  ", "\n"))}};
+}
+
+Check check_landlock(const Enforced& enforced) {
+    if (enforced.landlock > 0) return {"landlock", Status::ok, fmt::format("version {}", enforced.landlock)};
+    return {"landlock", Status::weak, "not available, so mounts alone confine files",
+            "Use Linux 5.19 or later, with landlock in its lsm= boot parameter."};
+}
+
+Check check_python(Sandbox& box) {
+    const char* name = "python";
+    try {
+        const auto result = box.run({.source = "import sys; print(sys.executable, end='')"});
+        result.check();
+        const bool as_asked = result.enforced.warm == box.policy().warm;
+        return {name, as_asked ? Status::ok : Status::weak,
+                fmt::format("{}, {}", printable(result.out), result.enforced.warm ? "warm" : "cold"),
+                as_asked ? "" : "Warm calls need CPython 3.10 or later, with ctypes."};
+    } catch (const Error& error) {
+        return from_message(name, Status::weak, error.what());
+    }
+}
+
+std::vector<Check> check_level(const Policy& policy, Options options) {
+    const std::string level{to_string(policy.isolation.front())};
+    std::string shortfall;
+    options.on_warning = [&](std::string_view warning) { shortfall = warning; };
+    options.spare_cells = 0;
+    try {
+        Sandbox box{policy, std::move(options)};
+        const auto result = box.exec({.argv = {"true"}});
+        result.check();
+        const Enforced& enforced = result.enforced;
+        return {
+            {level, Status::ok,
+             fmt::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
+            shortfall.empty() ? Check{"limits", Status::ok, enforced.limits}
+                              : from_message("limits", Status::weak, shortfall),
+            check_landlock(enforced),
+            check_python(box),
+        };
+    } catch (const HostError& error) {
+        return {from_message(level, Status::failed, error.what())};
+    } catch (const RunError& error) {
+        return {from_message(level, Status::failed, error.what())};
+    }
+}
+
+}  // namespace
+
+std::string_view to_string(Status status) {
+    if (status == Status::ok) return "ok";
+    return status == Status::weak ? "weak" : "failed";
+}
+
+bool Diagnosis::ok() const {
+    return std::ranges::count(checks, Status::failed, &Check::status) == 0;
+}
+
+std::string Diagnosis::to_text() const {
+    std::string text;
+    for (const auto& check : checks) {
+        text += fmt::format("{:<11}{:<8}{}\n", check.name, to_string(check.status), printable(check.detail));
+        for (const auto line : sys::split(check.fix, "\n"))
+            text += fmt::format("{:<19}{}\n", "", printable(line));
+    }
+    return text;
+}
+
+std::string Diagnosis::to_json() const {
+    using Json = nlohmann::ordered_json;
+    Json rows = Json::array();
+    for (const auto& [name, status, detail, fix] : checks) {
+        rows.push_back({{"name", name}, {"status", to_string(status)}, {"detail", detail}, {"fix", fix}});
+    }
+    return Json{{"ok", ok()}, {"checks", rows}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Diagnosis doctor(const Policy& policy, Options options) {
+    policy.validate();
+    return {check_level(policy, std::move(options))};
+}
+
+std::string apparmor_profile() {
+    // A profile's path is a pattern, so every sign in it is spelled out. Its name tells installations apart.
+    const std::string spawner = engine::helper_folder() / "agentbox-spawner";
+    std::string pattern;
+    for (const char letter : spawner) {
+        const bool plain =
+            sys::lowercase({&letter, 1}).find_first_of("abcdefghijklmnopqrstuvwxyz0123456789/_.-") == 0;
+        pattern += plain ? std::string{letter} : fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+    }
+    return fmt::format(
+        "# Lets agentbox's helper use user namespaces. Code in a cell still cannot: its seccomp filter "
+        "refuses.\n"
+        "abi <abi/4.0>,\n"
+        "profile agentbox-{:08x} \"{}\" flags=(unconfined) {{\n"
+        "  userns,\n"
+        "}}\n",
+        std::hash<std::string>{}(spawner) & 0xFFFFFFFFU, pattern);
+}
+
+}  // namespace agentbox

@@ -1,0 +1,79 @@
+#include "limits/delegation.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include <agentbox/error.hpp>
+
+#include "limits/cgroup_plan.hpp"
+#include "limits/systemd_scope.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/poll_set.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::limits {
+namespace {
+
+constexpr const char* leaf = "agentbox-host";
+constexpr auto longest_move = std::chrono::seconds{20};
+
+/// A group can give controllers to its children only once its own processes are in one of them.
+Delegation vacate(const std::string& group, std::initializer_list<pid_t> processes) {
+    const auto folder = sys::join(group, leaf);
+    if (::mkdir(folder.c_str(), 0755) != 0 && errno != EEXIST) sys::check(-1, "make a cgroup in {}", group);
+    for (const pid_t pid : processes)
+        sys::write_setting(AT_FDCWD, folder + "/cgroup.procs", std::to_string(pid));
+    return {group};
+}
+
+Delegation move_host_to_leaf(const std::string& group) {
+    if (sys::name_of(group) == leaf) return {sys::parent_of(group)};  // An earlier Sandbox has.
+    const auto members = sys::try_read_file(group + "/cgroup.procs").value_or("");
+    for (const auto member : sys::split(members, "\n")) {
+        if (member == std::to_string(::getpid()) || member == std::to_string(::getppid())) continue;
+        throw HostError{fmt::format("process {} is in {} too", member, group)};
+    }
+    return vacate(group, {::getppid(), ::getpid()});
+}
+
+Delegation await_scope(const std::string& name) {
+    for (const auto deadline = sys::Clock::now() + longest_move; sys::Clock::now() < deadline;) {
+        const auto group = own_group("").value_or("");
+        if (sys::name_of(group) == name) return vacate(group, {::getpid()});
+        std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+    throw HostError{"systemd did not start the scope " + name};
+}
+
+}  // namespace
+
+std::optional<std::string> own_group(std::string_view controller) {
+    static const auto mounts = sys::current_mounts();
+    return group_folder(controller, sys::try_read_file("/proc/self/cgroup").value_or(""), mounts);
+}
+
+bool file_lists(const std::string& path, std::string_view word) {
+    const auto text = sys::try_read_file(path).value_or("");
+    const auto words = sys::split(text, " \n");
+    return std::ranges::find(words, word) != words.end();
+}
+
+std::optional<Delegation> obtain_v2_group(const protocol::LimitPlan& limits) {
+    if (!limits.cgroup.empty()) return Delegation{limits.cgroup};
+    const auto group = own_group("");
+    if (!group || own_group("memory")) return std::nullopt;
+    // Only the root group can hold both this process and groups with controllers. It is used as it is.
+    if (file_lists(*group + "/cgroup.subtree_control", "memory")) return Delegation{*group, false};
+    if (limits.move_to_leaf) return move_host_to_leaf(*group);
+    if (const auto scope = request_scope(limits.runtime_folder)) return await_scope(*scope);
+    if (::access(group->c_str(), W_OK) == 0)
+        throw HostError{"this process's own group is writable, but has processes in it"};
+    sys::check(-1, "write to {}", *group);
+    return std::nullopt;
+}
+
+}  // namespace agentbox::limits

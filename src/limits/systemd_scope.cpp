@@ -1,0 +1,86 @@
+#include "limits/systemd_scope.hpp"
+
+#include <dlfcn.h>
+#include <systemd/sd-bus.h>
+#include <unistd.h>
+
+#include <memory>
+#include <random>
+
+#include <agentbox/error.hpp>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+
+namespace agentbox::limits {
+namespace {
+
+/// Loaded only where systemd runs, so that no other host needs it, and unloaded before cells are forked.
+class Libsystemd {
+public:
+    Libsystemd() : library_{::dlopen("libsystemd.so.0", RTLD_NOW), ::dlclose} {
+        if (!library_) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
+    }
+
+    template <class Function>
+    Function* find(const char* name) const {
+        auto* function = reinterpret_cast<Function*>(::dlsym(library_.get(), name));
+        if (function == nullptr) throw HostError{fmt::format("libsystemd has no {}", name)};
+        return function;
+    }
+
+private:
+    std::unique_ptr<void, int (*)(void*)> library_;
+};
+
+#define SYSTEMD(function) systemd.find<decltype(function)>(#function)
+
+/// A D-Bus address may hold any byte as %xx.
+std::string bus_address(std::string_view socket) {
+    std::string address = "unix:path=";
+    for (const char byte : socket) address += fmt::format("%{:02x}", static_cast<unsigned char>(byte));
+    return address;
+}
+
+void start_scope(const std::string& socket, const std::string& name) {
+    const Libsystemd systemd;
+    const auto check = [&](int result) {
+        errno = -result;
+        sys::check(result, "reach systemd at {}", socket);
+    };
+    sd_bus* made = nullptr;
+    check(SYSTEMD(sd_bus_new)(&made));
+    const std::unique_ptr<sd_bus, sd_bus* (*)(sd_bus*)> bus{made, SYSTEMD(sd_bus_flush_close_unref)};
+    check(SYSTEMD(sd_bus_set_address)(bus.get(), bus_address(socket).c_str()));
+    check(SYSTEMD(sd_bus_start)(bus.get()));
+
+    // Process 0 is the sender, whatever pid namespace it is in.
+    sd_bus_error error{};
+    const int result =
+        SYSTEMD(sd_bus_call_method)(bus.get(), "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+                                    "org.freedesktop.systemd1.Manager", "StartTransientUnit", &error, nullptr,
+                                    "ssa(sv)a(sa(sv))", name.c_str(), "fail", 4,  //
+                                    "Description", "s", "agentbox cells",         //
+                                    "PIDs", "au", 1, 0U,                          //
+                                    "Delegate", "b", 1,                           //
+                                    "CollectMode", "s", "inactive-or-failed", 0);
+    const std::string reason = error.message == nullptr ? sys::error_text(-result) : error.message;
+    SYSTEMD(sd_bus_error_free)(&error);
+    if (result < 0) throw HostError{"systemd refused a scope: " + reason};
+}
+
+}  // namespace
+
+std::optional<std::string> request_scope(const std::string& runtime_folder) {
+    if (!sys::try_status("/run/systemd/system")) return std::nullopt;
+    // The manager's own socket needs no session bus, which servers often lack.
+    auto folder = runtime_folder.empty() ? fmt::format("/run/user/{}", ::geteuid()) : runtime_folder;
+    if (::geteuid() == 0) folder = "/run";
+    const auto socket = folder + "/systemd/private";
+    if (!sys::try_status(socket)) throw HostError{"this user's systemd is not running"};
+    const auto name = fmt::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
+    start_scope(socket, name);
+    return name;
+}
+
+}  // namespace agentbox::limits

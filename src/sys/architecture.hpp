@@ -1,0 +1,23 @@
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+
+// All that depends on the processor. A port starts here, and with the names in the seccomp allowlist.
+#if !(defined(__x86_64__) || defined(__aarch64__)) || defined(__ILP32__)
+#error "agentbox supports x86-64 and aarch64"
+#endif
+
+namespace agentbox::sys {
+
+/// Which argument of clone holds its flags.
+inline constexpr unsigned clone_flags_argument = 0;
+
+/// clone with no new stack. With CLONE_PIDFD, the handle comes back in place of the parent's thread id.
+inline long raw_clone(std::uint64_t flags, int* handle) {
+    return ::syscall(SYS_clone, flags, nullptr, handle, nullptr, nullptr);
+}
+
+}  // namespace agentbox::sys

@@ -1,0 +1,100 @@
+"""Each way to install, ending in a call."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+WARM_CALL = "import agentbox; result = agentbox.run('print(6*7)'); print(result.stdout, result.enforced.warm)"
+
+
+@pytest.fixture
+def venv(shell, tmp_path):
+    shell(sys.executable, "-m", "venv", "venv")
+    return tmp_path / "venv/bin"
+
+
+@pytest.fixture
+def source(shell, repository, tmp_path):
+    """The working tree, as a repository of its own."""
+    for name in shell(
+        "git", "-C", repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+    ).split("\0"):
+        if (repository / name).is_file():
+            (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(repository / name, tmp_path / "source" / name)
+    shell(
+        "sh",
+        "-ec",
+        "cd source; git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a",
+    )
+    return tmp_path / "source"
+
+
+def assert_it_runs_code(shell, venv):
+    assert shell(venv / "python", "-c", WARM_CALL) == "42\n True\n"
+    assert shell(venv / "agentbox", "run", "-c", "print(6*7)") == "42\n"
+
+
+def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
+    shell(venv / "pip", "wheel", "--quiet", "--wheel-dir", "dist", source)
+    shutil.rmtree(source)
+    shell(venv / "pip", "install", "--quiet", "--no-index", *tmp_path.glob("dist/*.whl"), PATH="/nonexistent")
+    assert_it_runs_code(shell, venv)
+
+    [package] = venv.parent.glob("lib/*/site-packages/agentbox")
+    programs = [
+        path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")
+    ]
+    needed = dict(re.findall(r"(\S+) => (\S+)", shell("ldd", *programs)))
+    from_the_system = {
+        name.partition(".")[0] for name, path in needed.items() if not path.startswith(str(package))
+    }
+    assert from_the_system <= {"libc", "libm", "libgcc_s", "libstdc++"}
+    assert "libseccomp.so.2" in needed
+
+
+def test_pip_installs_from_a_git_url(shell, venv, source):
+    shell(venv / "pip", "install", "--quiet", f"git+file://{source}")
+    shutil.rmtree(source)
+    assert_it_runs_code(shell, venv)
+
+
+def test_a_missing_library_gets_its_install_line(repository, tmp_path):
+    command = ["env", "PKG_CONFIG_LIBDIR=/nonexistent", "cmake", "-S", repository, "-B", tmp_path]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ran.returncode != 0
+    assert "sudo apt-get install libseccomp-dev libcap-dev libnl-3-dev" in ran.stderr
+
+
+def test_the_deb(shell, repository, tmp_path):
+    shell("cpack", "--config", repository / "build/CPackConfig.cmake")
+    [deb] = tmp_path.glob("agentbox_*.deb")
+    assert "libseccomp2" in shell("dpkg-deb", "--field", deb, "Depends")
+    shell("dpkg-deb", "--extract", deb, "root")
+    usr = tmp_path / "root/usr"
+    for name in (
+        "man/man1/agentbox.1",
+        "bash-completion/completions/agentbox",
+        "zsh/vendor-completions/_agentbox",
+    ):
+        assert (usr / "share" / name).is_file()
+    assert not list(usr.rglob("site-packages"))
+    assert shell(usr / "bin/agentbox", "run", "-c", "print(6*7)") == "42\n"
+
+    flags = shell("pkg-config", "--cflags", "--libs", "agentbox", PKG_CONFIG_PATH=str(usr / "lib/pkgconfig"))
+    shell("c++", "-std=c++20", repository / "examples/agent_loop.cpp", *flags.split(), "-o", "loop")
+    assert shell("./loop", LD_LIBRARY_PATH=str(usr / "lib")).endswith("total: 42\n")
+
+
+def test_the_library_has_a_soname_and_exports_only_its_public_names(shell, repository):
+    library = repository / "build/lib/libagentbox.so"
+    assert "[libagentbox.so.0]" in shell("readelf", "--dynamic", library)
+    symbols = shell(
+        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library
+    ).splitlines()
+    assert "agentbox::Sandbox::close()" in symbols
+    public = r"((typeinfo( name)?|vtable) for )?agentbox::([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
+    assert [name for name in symbols if not re.match(public, name)] == []

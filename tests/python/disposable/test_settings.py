@@ -1,0 +1,55 @@
+"""Settings of the whole machine, and groups outside our own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hosts import after, diagnose, run_on
+from support import COMMAND
+
+pytestmark = [pytest.mark.guest, pytest.mark.root]
+
+
+@pytest.mark.parametrize("name", ["user.max_user_namespaces", "kernel.unprivileged_userns_clone"])
+def test_user_namespaces_that_are_turned_off_are_named_with_their_fix(name):
+    setting = Path("/proc/sys", name.replace(".", "/"))
+    before = setting.read_text()
+    setting.write_text("0")
+    try:
+        check = diagnose([])["container"]
+    finally:
+        setting.write_text(before)
+    assert check["status"] == "failed"
+    assert f"sudo sysctl -w {name}=" in check["fix"]
+
+
+@pytest.fixture
+def container(tmp_path):
+    """A writable group that is the root of a cgroup namespace, as in a container."""
+    group = Path("/sys/fs/cgroup", tmp_path.name)
+    group.mkdir()
+    enter = ["sh", "-ec", f'echo 0 > {group}/cgroup.procs; exec "$@"', "sh", "env", "-u", "AGENTBOX_CGROUP"]
+    return [*enter, "unshare", "--cgroup", *after("umount /sys/fs/cgroup; mount -t cgroup2 x /sys/fs/cgroup")]
+
+
+def test_a_program_alone_in_its_group_is_moved_only_if_it_asks(container):
+    host = """
+import agentbox
+for keys in {}, {"move_to_leaf": True}, {"move_to_leaf": True}:
+    with agentbox.Sandbox(agentbox.Policy(limits=keys)) as box:
+        print(box.run("").enforced.limits, open("/proc/self/cgroup").read(), end="")
+"""
+    ran = run_on(container, sys.executable, "-c", host)
+    assert ran.stdout == "rlimit 0::/\n" + "cgroup-v2 0::/agentbox-host\n" * 2, ran.stderr
+    assert "limits.move_to_leaf" in ran.stderr
+
+
+def test_a_program_with_company_is_not_moved(container):
+    with subprocess.Popen(
+        [*container, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        ran = run_on(container, COMMAND, "exec", "--set", "limits.move_to_leaf=true", "--", "true")
+    assert ran.returncode == 125
+    assert f"process {other.pid} is in" in ran.stderr

@@ -1,0 +1,54 @@
+"""Limits with no set-up, from a real systemd."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hosts import diagnose, run_on
+from support import COMMAND, eventually
+
+USER = 4242
+AS_USER = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+
+
+def scopes():
+    return list(Path("/sys/fs/cgroup").glob("**/agentbox-*.scope"))
+
+
+def test_a_user_whose_systemd_is_not_running_is_told_how_to_start_it():
+    limits = diagnose(AS_USER)["limits"]
+    assert limits["status"] == "weak"
+    assert "systemd is not running" in limits["detail"]
+    assert "loginctl enable-linger" in limits["fix"]
+
+
+@pytest.fixture(scope="module")
+def users_systemd():
+    subprocess.run(["useradd", "--uid", str(USER), "--create-home", "tester"], check=True)
+    subprocess.run(["systemctl", "start", f"user@{USER}.service"], check=True)
+
+
+@pytest.mark.parametrize(("host", "manager"), [([], "/system.slice/"), (AS_USER, f"/user@{USER}.service/")])
+def test_the_spawner_gets_a_scope_and_the_host_stays_put(users_systemd, host, manager):
+    script = """
+import agentbox, glob, json
+before = open("/proc/self/cgroup").read()
+with agentbox.Sandbox(agentbox.Policy(limits={"memory": "64M", "require_cgroups": True})) as box:
+    result = box.run("b'x' * (200 << 20)")
+    [scope] = glob.glob("/sys/fs/cgroup/**/agentbox-*.scope", recursive=True)
+    stayed = open("/proc/self/cgroup").read() == before
+    print(json.dumps([scope, result.outcome, result.enforced.limits, box.run("print(1)").stdout, stayed]))
+"""
+    ran = run_on(host, sys.executable, "-c", script)
+    assert ran.returncode == 0, ran.stderr
+    scope, *rest = json.loads(ran.stdout)
+    assert manager in scope
+    assert rest == ["out_of_memory", "cgroup-v2", "1\n", True]
+    eventually(lambda: not scopes())
+
+
+def test_the_strict_preset_works_for_a_user(users_systemd):
+    ran = run_on(AS_USER, COMMAND, "run", "--preset", "strict", "-c", "print(6*7)")
+    assert (ran.stdout, ran.stderr) == ("42\n", "")
