@@ -5,7 +5,8 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/agentbox)
 
 install(TARGETS agentbox EXPORT agentbox LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
 install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
-install(TARGETS agentbox_spawner RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
+install(TARGETS agentbox_shared_memory LIBRARY DESTINATION ${helper_dir} COMPONENT runtime)
+install(TARGETS agentbox_helper RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
 install(FILES src/languages/python/template.py DESTINATION ${helper_dir}/python COMPONENT runtime)
 

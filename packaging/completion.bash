@@ -7,7 +7,7 @@ _agentbox() {
     case $previous in
         policy) choices=show ;;
         --preset) choices="default strict large" ;;
-        --isolation) choices=container ;;
+        --isolation) choices="container process" ;;
         -l | --language) choices="python bash javascript c cpp go java rust" ;;
     esac
     if ((COMP_CWORD == 1)); then

@@ -10,7 +10,7 @@ else
     case $words[CURRENT-1] in
         policy) compadd show ;;
         --preset) compadd default strict large ;;
-        --isolation) compadd container ;;
+        --isolation) compadd container process ;;
         -l | --language) compadd python bash javascript c cpp go java rust ;;
         *) _files ;;
     esac

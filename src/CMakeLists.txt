@@ -9,13 +9,22 @@ agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
 agentbox_layer(cell USES agentbox_protocol PkgConfig::cap PkgConfig::nl)
 agentbox_layer(languages USES agentbox_policy)
-agentbox_layer(isolation/container EXCEPT main.cpp USES agentbox_cell agentbox_limits PkgConfig::seccomp ${CMAKE_DL_LIBS})
+agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
+agentbox_layer(isolation/container USES agentbox_level)
+agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
+agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_container agentbox_process agentbox_limits)
 agentbox_layer(engine USES agentbox_languages agentbox_limits Boost::headers ${CMAKE_DL_LIBS})
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
-add_executable(agentbox_spawner isolation/container/main.cpp)
-target_link_libraries(agentbox_spawner PRIVATE agentbox_container)
-set_target_properties(agentbox_spawner PROPERTIES
+add_library(agentbox_shared_memory MODULE isolation/process/shared_memory.cpp)
+set_target_properties(agentbox_shared_memory PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME shared-memory
+    LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+add_executable(agentbox_helper isolation/spawner/main.cpp)
+target_link_libraries(agentbox_helper PRIVATE agentbox_spawner)
+set_target_properties(agentbox_helper PROPERTIES
     OUTPUT_NAME agentbox-spawner
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
@@ -33,7 +42,7 @@ configure_file(languages/python/template.py ${AGENTBOX_HELPER_DIR}/python/templa
 
 add_library(agentbox SHARED $<TARGET_OBJECTS:agentbox_engine> $<TARGET_OBJECTS:agentbox_policy>)
 add_library(agentbox::agentbox ALIAS agentbox)
-add_dependencies(agentbox agentbox_spawner agentbox_template)
+add_dependencies(agentbox agentbox_helper agentbox_shared_memory agentbox_template)
 target_link_libraries(agentbox PRIVATE agentbox_engine)
 target_link_options(agentbox PRIVATE
     LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
@@ -56,6 +65,6 @@ set_target_properties(agentbox_cli PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
     INSTALL_RPATH $ORIGIN/${library_from_program})
 
-foreach(target agentbox agentbox_spawner agentbox_template agentbox_cli)
+foreach(target agentbox agentbox_helper agentbox_shared_memory agentbox_template agentbox_cli)
     agentbox_compile_options(${target})
 endforeach()

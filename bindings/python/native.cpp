@@ -87,7 +87,8 @@ Job to_job(const py::dict& fields) {
             .on_stdout = to_callback(fields["on_stdout"]),
             .on_stderr = to_callback(fields["on_stderr"])};
     try {
-        if (!fields["timeout"].is_none()) job.timeout = parse_duration(fields["timeout"].cast<std::string>());
+        const auto timeout = fields["timeout"].cast<std::optional<std::string>>();
+        if (timeout) job.timeout = *timeout == "none" ? bounds::time : parse_duration(*timeout);
     } catch (const PolicyError& error) {
         throw PolicyError{std::string{"timeout: "} + error.what()};
     }

@@ -15,7 +15,7 @@ struct Check {
     enum class Status : std::uint8_t {
         ok,
         weak,    ///< Calls run, with less than the best.
-        failed,  ///< Calls do not run.
+        failed,  ///< Calls at this level do not run.
     };
 
     std::string name{};
@@ -28,16 +28,15 @@ AGENTBOX_API std::string_view to_string(Check::Status status);
 
 /// What works on this host, what does not, and how to fix it.
 struct AGENTBOX_API Diagnosis {
-    std::vector<Check> checks{};
+    bool ok = false;              ///< One of the policy's levels works.
+    std::vector<Check> checks{};  ///< Each level, then the details of the one that would be used.
 
-    /// No check failed.
-    [[nodiscard]] bool ok() const;
     [[nodiscard]] std::string to_text() const;
     [[nodiscard]] std::string to_json() const;
 };
 
-/// Builds real cells under a policy, and runs a program in each. It throws only PolicyError.
-AGENTBOX_API Diagnosis doctor(const Policy& policy = {}, Options options = {});
+/// Builds a real cell at each level under a policy, and runs a program in each. It throws only PolicyError.
+AGENTBOX_API Diagnosis doctor(const Policy& policy = {}, const Options& options = {});
 
 /// An AppArmor profile that lets this installation's helper, and no other program, use user namespaces.
 AGENTBOX_API std::string apparmor_profile();

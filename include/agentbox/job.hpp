@@ -41,6 +41,7 @@ inline constexpr ByteSize source = mebibytes(16);
 inline constexpr ByteSize input = gibibytes(1);
 inline constexpr ByteSize arguments = mebibytes(2);  ///< argv and the environment together.
 inline constexpr ByteSize policy = mebibytes(1);
+inline constexpr Duration time = std::chrono::days{365};
 inline constexpr std::size_t files = 100'000;  ///< In, and also out.
 inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
 inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.

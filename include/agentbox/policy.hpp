@@ -16,7 +16,7 @@ namespace agentbox {
 using Environment = std::map<std::string, std::string>;
 
 enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
-enum class Isolation : std::uint8_t { container };
+enum class Isolation : std::uint8_t { container, process };
 
 /// What may be executed in a cell: any program in its view, or only the one that the call starts.
 enum class Execute : std::uint8_t { all, runtime };

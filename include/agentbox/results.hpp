@@ -56,7 +56,8 @@ public:
     ~Results() = default;
 
 private:
-    std::function<std::optional<Call>()> start_next_;
+    std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
+    bool jobs_ended_ = false;
     std::size_t ahead_;
     std::stop_token stop_;
     std::deque<Call> calls_;

@@ -48,7 +48,7 @@ class AGENTBOX_API Sandbox {
 public:
     /// Builds a first cell, so a host that cannot do so gives a HostError here.
     Sandbox();
-    explicit Sandbox(Policy policy, Options options = {});
+    explicit Sandbox(const Policy& policy, Options options = {});
     Sandbox(Sandbox&&) noexcept = default;
     Sandbox& operator=(Sandbox&&) noexcept = default;
     Sandbox(const Sandbox&) = delete;

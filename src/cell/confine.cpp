@@ -3,12 +3,16 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "cell/landlock.hpp"
 #include "cell/loopback.hpp"
 #include "cell/privileges.hpp"
+#include "cell/scope.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -16,36 +20,39 @@
 namespace agentbox::cell {
 namespace {
 
-/// A v2 group was joined at birth. The namespace comes afterwards, so that it is rooted in these groups.
-void enter_cgroups(const std::vector<sys::Fd>& tasks) {
+/// A v2 group was joined at birth.
+void join_cgroups(const std::vector<sys::Fd>& tasks) {
     for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
-    sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");
 }
 
 void apply_rlimits(const protocol::CellPlan& plan) {
     set_rlimit(RLIMIT_CORE, 1, "core dumps");  // A piped core_pattern ignores 0.
     set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
     set_rlimit(RLIMIT_NICE, 0, "priority");
-    if (plan.watchdog && plan.limits.tasks) set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
+    // Outside a user namespace it would count all of the user's processes.
+    if (plan.watchdog && plan.limits.tasks && !plan.process)
+        set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
 }
 
-void load_filter(const std::string& filter) {
+long load_filter(const std::string& filter, unsigned flags = 0) {
     const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
                              reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
-    sys::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "load the seccomp filter");
+    return sys::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program),
+                      "load the seccomp filter");
 }
 
 }  // namespace
 
 Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     Retained retained;
-    enter_cgroups(materials.cgroup_tasks);
+    join_cgroups(materials.cgroup_tasks);
+    sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
     map_identity(layout::user_id, layout::user_id);
     retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
     mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code);
     mount_terminals();
-    retained.proc = mount_proc(plan);
+    retained.proc = mount_proc(plan, plan.proc || materials.needs_proc);
     mount_inputs(materials.inputs);
     raise_loopback();
     apply_rlimits(plan);
@@ -55,6 +62,36 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     restrict_paths(plan.landlock, retained.proc.get());  // After the mounts: Landlock forbids any more.
     load_filter(plan.filter);                            // Last: it refuses the calls above.
     return retained;
+}
+
+Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials) {
+    join_cgroups(materials.cgroup_tasks);
+    sys::check(::setsid(), "start a session");
+    sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "adopt the program's orphans");
+    Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
+                      sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
+    materials.folder.create();
+    apply_rlimits(plan);
+    drop_capabilities();
+    enter_signal_scope();
+    end_scope_on_sigterm();
+    return retained;
+}
+
+sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
+    constexpr unsigned only_kills_interrupt = 1U << 5U;  // SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+    sys::check(std::signal(SIGTERM, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGTERM");
+    if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
+    restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
+    return sys::Fd{load_filter(plan.filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt)};
+}
+
+View view_of(const protocol::CellPlan& plan, const Materials& materials) {
+    View view{{"/"}, materials.folder.places()};
+    if (!plan.process) return view;
+    view.readable = plan.process->readable;
+    for (const auto& input : materials.inputs) view.readable.push_back(input.at);
+    return view;
 }
 
 }  // namespace agentbox::cell

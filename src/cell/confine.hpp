@@ -2,7 +2,9 @@
 
 #include <vector>
 
+#include "cell/landlock.hpp"
 #include "cell/mounts.hpp"
+#include "cell/private_folder.hpp"
 #include "protocol/plan.hpp"
 #include "sys/fd.hpp"
 
@@ -13,6 +15,8 @@ struct Materials {
     std::vector<sys::Fd> cgroup_tasks;
     std::vector<InputTree> inputs;
     bool runs_compiled_code = false;
+    bool needs_proc = false;
+    PrivateFolder folder;
 };
 
 /// What init keeps from before the walls went up.
@@ -23,5 +27,13 @@ struct Retained {
 
 /// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
 Retained confine(const protocol::CellPlan& plan, const Materials& materials);
+
+/// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
+Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
+
+/// Returns the listener on which init answers the calls that Landlock does not cover.
+sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
+
+View view_of(const protocol::CellPlan& plan, const Materials& materials);
 
 }  // namespace agentbox::cell

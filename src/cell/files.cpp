@@ -26,7 +26,7 @@ public:
         for (const auto& name : sys::list_folder(folder)) {
             const auto child = sys::join(path, name);
             if (full_) return;
-            if (child != skip_) visit(folder, name, child, depth);
+            visit(folder, name, child, depth);
             if (host_.unsent() > protocol::chunk_size) host_.drain();
         }
     }
@@ -35,6 +35,7 @@ private:
     void visit(int folder, const std::string& name, const std::string& path, std::size_t depth) {
         const auto status = sys::try_status(name, folder);
         const auto mode = status ? status->st_mode : 0;
+        if (path == skip_ && !S_ISDIR(mode)) return;
         if (!S_ISDIR(mode) && !S_ISREG(mode))
             return omit(path, S_ISLNK(mode) ? Reason::link : Reason::special);
         if (!sys::is_utf8(name)) return omit(path, Reason::bad_name);
@@ -89,13 +90,14 @@ private:
 
 }  // namespace
 
-std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host) {
+std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host, const PrivateFolder& folder) {
     sys::Fd file;
     while (auto message = host.await()) {
         try {
             if (const auto* put = std::get_if<protocol::PutFile>(&*message)) {
-                sys::make_folders(sys::parent_of(put->path));
-                file = sys::open_path(put->path, O_WRONLY | O_CREAT | O_EXCL, put->executable ? 0755 : 0644);
+                const auto path = folder.relocated(put->path);
+                sys::make_folders(sys::parent_of(path));
+                file = sys::open_path(path, O_WRONLY | O_CREAT | O_EXCL, put->executable ? 0755 : 0644);
             } else if (const auto* data = std::get_if<protocol::FileData>(&*message)) {
                 sys::write_all(file.get(), data->bytes);
             } else {
@@ -114,8 +116,13 @@ std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host) {
 }
 
 void send_files(protocol::ChannelFromCell& host, const protocol::Start& start) {
-    ::chmod(start.collect.c_str(), S_IRWXU);
-    const sys::Fd folder{::open(start.collect.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+    // The program may have put a link in its place, or taken its permissions away.
+    const auto open = [&](int flags) {
+        return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + start.collect,
+                                     flags | O_DIRECTORY);
+    };
+    if (open(O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
+    const sys::Fd folder = open(O_RDONLY);
     if (folder) Collector{host, start}.visit_folder(folder.get(), "", 1);
 }
 

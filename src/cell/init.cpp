@@ -8,10 +8,10 @@
 #include "cell/files.hpp"
 #include "cell/program.hpp"
 #include "cell/supervise.hpp"
-#include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/process.hpp"
+#include "sys/tree.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -24,31 +24,41 @@ void leave_template(int socket) {
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) sys::redirect(null.get(), stream);
 }
 
-Materials receive_materials(protocol::ChannelFromCell& host) {
+Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
     const auto message = host.await();
     if (!message) ::_exit(0);
     const auto& build = std::get<protocol::Build>(*message);
     Materials materials;
+    materials.needs_proc = build.needs_proc;
     materials.runs_compiled_code = build.runs_compiled_code;
     while (materials.cgroup_tasks.size() < build.cgroups)
         materials.cgroup_tasks.push_back(host.take_descriptor());
-    for (const auto& at : build.inputs) materials.inputs.push_back({at, host.take_descriptor()});
+    for (const auto& at : build.inputs)
+        materials.inputs.push_back({at, has_mounts ? host.take_descriptor() : sys::Fd{}});
+    materials.folder = PrivateFolder{build.folder};
     return materials;
 }
 
 void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
     leave_template(host.fd());
-    Retained retained = confine(plan, receive_materials(host));
-    Program program{plan, std::move(retained.oom_score), worker_main};
+    Materials materials = receive_materials(host, !plan.process);
+    Retained retained = plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
+    const View view = view_of(plan, materials);
+    const PrivateFolder folder = std::exchange(materials, Materials{}).folder;
+    Program program{plan, view, std::move(retained.oom_score), worker_main};
     host.send(protocol::Ready{});
 
-    const auto start = receive_files(host);
+    auto start = receive_files(host, folder);
     if (!start) return;
-    if (start->collect != layout::workspace) sys::make_folders(start->collect);
-    const auto ending = supervise(host, program, *start, plan, retained.proc.get());
+    if (plan.process) folder.relocate(*start, view.readable);
+    sys::make_folders(start->collect);
+    Watchdog watchdog{plan, retained.proc.get(), folder.path()};
+    const auto ending =
+        supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, folder.path());
     host.post(ending);
     if (std::holds_alternative<protocol::Exit>(ending)) {
         send_files(host, *start);
+        if (plan.process) sys::try_remove_tree(folder.path());
         host.post(protocol::Done{});
     }
     host.drain();

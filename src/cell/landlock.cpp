@@ -25,6 +25,7 @@ constexpr Rights truncate = 1U << 14U;
 constexpr Rights control_device = 1U << 15U;
 constexpr Rights connect_by_path = 1U << 16U;
 constexpr std::uint64_t scope_sockets_and_signals = 0b11;
+constexpr Rights bind_and_connect_tcp = 0b11;
 constexpr int path_beneath = 1;
 constexpr unsigned ask_version = 1;
 
@@ -101,11 +102,37 @@ void restrict_paths(int version, int proc) {
     rules.enforce();
 }
 
-void restrict_execution(const protocol::CellPlan& plan, const std::string& program) {
+void enter_signal_scope() {
+    const Ruleset rules{{.files = refer, .scoped = scope_sockets_and_signals}};
+    rules.allow("/", refer);  // Every layer forbids it unless it says otherwise.
+    rules.enforce();
+}
+
+void restrict_to_view(const protocol::CellPlan& plan, const View& view) {
+    const Rights all = all_rights(plan.landlock);
+    const Ruleset rules{{.files = all, .network = bind_and_connect_tcp, .scoped = scope_sockets_and_signals}};
+    for (const auto& path : view.readable) {
+        const auto status = sys::try_status(path);
+        if (!status) continue;  // A runtime's folder has gone since the plan was made.
+        if (S_ISDIR(status->st_mode)) rules.allow(path, read_folder);
+        rules.allow_except(path, execute | read_file,
+                           plan.process ? plan.process->unreadable : std::vector<std::string>{});
+    }
+    for (const char* device : {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}) {
+        rules.allow(device, read_file | write_file | truncate | control_device);
+    }
+    for (const auto& place : view.writable) rules.allow(place, all);
+    rules.enforce();
+}
+
+void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program) {
     const Ruleset rules{{.files = execute | read_file | refer}};
     rules.allow("/", refer);
-    rules.allow_except("/", read_file, plan.program_folders);
-    for (const char* place : layout::scratch) rules.allow(place, read_file);
+    rules.allow("/dev", read_file);
+    for (const auto& path : view.readable) {
+        if (sys::try_status(path)) rules.allow_except(path, read_file, plan.program_folders);
+    }
+    for (const auto& place : view.writable) rules.allow(place, read_file);
     for (const auto& path : {program, plan.loader}) {
         const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
         if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);

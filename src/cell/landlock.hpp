@@ -1,10 +1,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "protocol/plan.hpp"
 
 namespace agentbox::cell {
+
+/// What a program may reach, by the paths that it has for them.
+struct View {
+    std::vector<std::string> readable;
+    std::vector<std::string> writable;
+};
 
 /// The kernel's Landlock version, or 0 if it has none that we can use.
 int usable_landlock_version();
@@ -15,6 +22,12 @@ void restrict_paths(int version, int proc);
 
 /// Allows executing `program` and nothing else. Other programs become unreadable too, or the dynamic
 /// loader would run them on request.
-void restrict_execution(const protocol::CellPlan& plan, const std::string& program);
+void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program);
+
+/// From here on, this process and its descendants can signal and trace only each other.
+void enter_signal_scope();
+
+/// With no root of its own: allows reading the view's paths, and writing only to its places and to devices.
+void restrict_to_view(const protocol::CellPlan& plan, const View& view);
 
 }  // namespace agentbox::cell

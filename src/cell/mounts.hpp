@@ -13,9 +13,9 @@ void mount_scratch(const protocol::CellPlan& plan, bool executable);
 
 void mount_terminals();
 
-/// Covers the template's /proc with the cell's own, masked or hidden as the plan says.
+/// Covers the template's /proc with the cell's own, masked or wholly hidden.
 /// Returns it open and unmasked.
-sys::Fd mount_proc(const protocol::CellPlan& plan);
+sys::Fd mount_proc(const protocol::CellPlan& plan, bool visible);
 
 struct InputTree {
     std::string at;

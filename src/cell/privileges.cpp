@@ -50,6 +50,14 @@ void drop_capabilities() {
     }
 }
 
+void drop_all_privileges() {
+    cap_flag_value_t may_drop = CAP_CLEAR;
+    sys::check(::cap_get_flag(own(::cap_get_proc()).get(), CAP_SETPCAP, CAP_EFFECTIVE, &may_drop),
+               "read capabilities");
+    if (may_drop == CAP_SET) drop_bounding_set();  // With no new privileges, exec cannot draw on it anyway.
+    drop_capabilities();
+}
+
 void set_dumpable(bool dumpable) {
     sys::check(::prctl(PR_SET_DUMPABLE, dumpable ? 1 : 0, 0, 0, 0), "set whether the process is dumpable");
 }

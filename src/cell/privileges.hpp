@@ -15,6 +15,9 @@ void drop_bounding_set();
 /// Gives up every capability and the means to gain one, and checks that they are gone.
 void drop_capabilities();
 
+/// Both of those, for a process that may hold any capabilities or none.
+void drop_all_privileges();
+
 /// A process that is not dumpable cannot be traced, nor its /proc files opened, by others of its user.
 void set_dumpable(bool dumpable);
 

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "cell/privileges.hpp"
+#include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/process.hpp"
@@ -14,15 +15,16 @@
 namespace agentbox::cell {
 namespace {
 
-[[noreturn]] void become_worker(const protocol::CellPlan& plan, sys::Fd control, std::array<int, 3> streams,
-                                const WorkerMain& worker_main) {
+[[noreturn]] void become_worker(const protocol::CellPlan& plan, const View& view, sys::Fd control,
+                                std::array<int, 3> streams, const WorkerMain& worker_main) {
     const int control_number = control.get();
-    Worker worker{plan, std::move(control)};
+    Worker worker{plan, view, std::move(control)};
     try {
         int number = 0;
         for (const int stream : streams) sys::redirect(stream, number++);
         sys::close_all_except({control_number});
         set_dumpable(true);  // Or its own /proc files would be closed to it.
+        if (plan.process) worker.confine();
         sys::unblock_all_signals();
         worker_main(worker);
     } catch (const std::exception& error) {
@@ -40,7 +42,8 @@ sys::Fd watch_children() {
 
 }  // namespace
 
-Program::Program(const protocol::CellPlan& plan, sys::Fd oom_score, const WorkerMain& worker_main)
+Program::Program(const protocol::CellPlan& plan, const View& view, sys::Fd oom_score,
+                 const WorkerMain& worker_main)
     : child_events_{watch_children()} {
     auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
     auto [ours, theirs] = sys::make_socket_pair();
@@ -50,12 +53,20 @@ Program::Program(const protocol::CellPlan& plan, sys::Fd oom_score, const Worker
     sys::write_all(oom_score.get(), "1000");
     pid_ = sys::check(::fork(), "fork the program");
     if (pid_ == 0) {
-        become_worker(plan, std::move(theirs), {in.read.get(), out.write.get(), err.write.get()},
+        become_worker(plan, view, std::move(theirs), {in.read.get(), out.write.get(), err.write.get()},
                       worker_main);
     }
     sys::write_all(oom_score.get(), own_score);
 
-    worker_.emplace(std::move(ours), protocol::Peer::hostile);
+    theirs.close();
+    auto& worker =
+        worker_.emplace(std::move(ours), protocol::Peer::trusted);  // It closes before the program runs.
+    if (plan.process) {
+        const auto report =
+            worker.await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
+        if (const auto* failure = std::get_if<protocol::Failure>(&report)) throw HostError{failure->message};
+        listener = worker.take_descriptor();
+    }
     input = std::move(in.write);
     outputs = {std::move(out.read), std::move(err.read)};
     for (const int fd : {input.get(), outputs[0].get(), outputs[1].get()}) sys::set_nonblocking(fd);
@@ -77,8 +88,7 @@ std::optional<int> Program::reap() {
 }
 
 void Program::kill_all() {
-    if (::getpid() != 1) throw HostError{"init is not the first process of a pid namespace"};
-    ::kill(-1, SIGKILL);
+    kill_all_others();
     while (sys::retry([] { return ::waitpid(-1, nullptr, __WALL); }) > 0) {
     }
 }

@@ -15,7 +15,8 @@ namespace agentbox::cell {
 class Program {
 public:
     /// Forks the worker.
-    Program(const protocol::CellPlan& plan, sys::Fd oom_score, const WorkerMain& worker_main);
+    Program(const protocol::CellPlan& plan, const View& view, sys::Fd oom_score,
+            const WorkerMain& worker_main);
 
     void start(const protocol::Start& start);
 
@@ -34,6 +35,8 @@ public:
     // Init's ends of the standard streams. They do not block.
     sys::Fd input;
     std::array<sys::Fd, 2> outputs;
+
+    sys::Fd listener;  ///< Of the worker's own filter, if it has one.
 
 private:
     pid_t pid_ = 0;

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "cell/watchdog.hpp"
+#include "cell/metadata_broker.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -21,8 +21,9 @@ std::uint64_t nanoseconds(timeval time) {
 
 class Supervisor {
 public:
-    Supervisor(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start)
-        : host_{host}, program_{program}, room_{start.most_stdout, start.most_stderr} {}
+    Supervisor(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
+               const std::string& folder)
+        : host_{host}, program_{program}, folder_{folder}, room_{start.most_stdout, start.most_stderr} {}
 
     Exit run(Watchdog* watchdog) {
         take_messages();
@@ -50,9 +51,11 @@ private:
     void watch(sys::PollSet& events) {
         events.watch(program_.child_events(), POLLIN, [this] { reap(); });
         events.watch(host_.fd(), host_.events(), [this] {
-            if (!host_.fill()) ::_exit(0);  // The kernel ends the cell with its init.
+            if (!host_.fill()) throw HostError{"the host has let go of the cell"};
             take_messages();
         });
+        events.watch(program_.listener.get(), POLLIN,
+                     [this] { answer_metadata_call(program_.listener.get(), folder_); });
         if (!input_.empty()) events.watch(program_.input.get(), POLLOUT, [this] { relay_input(); });
         if (host_.unsent() > 0) return;
         for (const std::size_t stream : {0, 1}) {
@@ -112,6 +115,7 @@ private:
 
     protocol::ChannelFromCell& host_;
     Program& program_;
+    const std::string& folder_;
     std::array<std::uint64_t, 2> room_;
     std::string input_;
     bool input_ended_ = false;
@@ -121,12 +125,17 @@ private:
 }  // namespace
 
 protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-                             const protocol::CellPlan& plan, int proc) {
-    Supervisor supervisor{host, program, start};
-    Watchdog watchdog{plan.limits, proc};
+                             Watchdog* watchdog, const std::string& private_folder) {
+    Supervisor supervisor{host, program, start, private_folder};
     const auto began = sys::Clock::now();
-    program.start(start);
-    Exit exit = supervisor.run(plan.watchdog ? &watchdog : nullptr);
+    Exit exit;
+    try {
+        program.start(start);
+        exit = supervisor.run(watchdog);
+    } catch (...) {
+        Program::kill_all();
+        throw;
+    }
     const std::chrono::nanoseconds wall = sys::Clock::now() - began;
     Program::kill_all();
     supervisor.relay_rest();
@@ -135,9 +144,12 @@ protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, 
     rusage usage{};
     ::getrusage(RUSAGE_CHILDREN, &usage);
     exit.wall_nanoseconds = wall.count();
-    exit.cpu_nanoseconds =
-        std::max(watchdog.cpu_nanoseconds(), nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime));
-    exit.peak_memory = std::max<std::uint64_t>(watchdog.peak_memory(), usage.ru_maxrss * 1024);
+    exit.cpu_nanoseconds = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
+    exit.peak_memory = usage.ru_maxrss * 1024;
+    if (watchdog != nullptr) {
+        exit.cpu_nanoseconds = std::max(exit.cpu_nanoseconds, watchdog->cpu_nanoseconds());
+        exit.peak_memory = std::max(exit.peak_memory, watchdog->peak_memory());
+    }
     return exit;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cell/program.hpp"
+#include "cell/watchdog.hpp"
 #include "protocol/cell_messages.hpp"
 
 namespace agentbox::cell {
@@ -8,6 +9,6 @@ namespace agentbox::cell {
 /// Starts the program and relays its streams until it ends or is stopped, then kills all that is left.
 /// Returns an Exit, or the Failure that kept it from starting.
 protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-                             const protocol::CellPlan& plan, int proc);
+                             Watchdog* watchdog, const std::string& private_folder);
 
 }  // namespace agentbox::cell

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "cell/init.hpp"
+#include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/process.hpp"
 
@@ -27,7 +28,7 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
     sys::Fd socket = spawner.take_descriptor();
     const sys::Fd cgroup = request.has_cgroup ? spawner.take_descriptor() : sys::Fd{};
     try {
-        auto init = sys::clone_process(cell_namespaces, cgroup.get());
+        auto init = sys::clone_process(plan.process ? 0 : cell_namespaces, cgroup.get());
         if (!init) run_init(plan, std::move(socket), worker_main);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {
@@ -40,11 +41,16 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
 
 void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
                  const WorkerMain& worker_main) {
-    sys::check(std::signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -1 : 0,
-               "ignore SIGCHLD");  // The kernel then reaps.
     const auto first = spawner.await();
     if (!first) ::_exit(0);
     const auto& plan = std::get<protocol::CellPlan>(*first);
+    if (plan.process) {
+        end_scope_on_sigterm();
+        end_scope_if_a_child_is_killed();
+    } else {
+        sys::check(std::signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -1 : 0,
+                   "ignore SIGCHLD");  // The kernel then reaps.
+    }
     spawner.send(ready);
     while (const auto request = spawner.await()) {
         clone_cell(spawner, std::get<protocol::CloneCell>(*request), plan, worker_main);

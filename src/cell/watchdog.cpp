@@ -5,10 +5,14 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "cell/census.hpp"
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
+#include "sys/tree.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -44,59 +48,83 @@ std::uint64_t sum_of(std::string_view text, std::initializer_list<std::string_vi
 
 }  // namespace
 
-Watchdog::Watchdog(const protocol::LimitPlan& limits, int proc)
-    : limits_{limits}, proc_{proc}, next_sample_{sys::Clock::now() + period} {}
+Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, std::string private_folder)
+    : plan_{plan},
+      proc_{proc},
+      folder_{std::move(private_folder)},
+      next_sample_{sys::Clock::now() + period} {}
 
 std::optional<protocol::Exit::Ending> Watchdog::check() {
     if (sys::Clock::now() < next_sample_) return std::nullopt;
-    sample();
+    const auto ending = check_processes();
     next_sample_ = sys::Clock::now() + period;
-    if (limits_.memory && peak_memory_ > *limits_.memory) return protocol::Exit::Ending::over_memory;
-    if (limits_.cpu_nanoseconds && cpu_nanoseconds_ > *limits_.cpu_nanoseconds) {
-        return protocol::Exit::Ending::over_cpu;
-    }
+    return ending;
+}
+
+std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
+    using Ending = protocol::Exit::Ending;
+    const auto& limits = plan_.limits;
+    const auto most_tasks = plan_.process && plan_.watchdog ? limits.tasks : std::nullopt;
+    const auto processes = plan_.process ? family_of_init(proc_, most_tasks) : all_in(proc_);
+    if (!processes) return Ending::over_processes;
+    if (plan_.process && is_over_disk(*processes)) return Ending::over_disk;
+    if (!plan_.watchdog) return std::nullopt;
+    sample(*processes);
+    if (limits.memory && peak_memory_ > *limits.memory) return Ending::over_memory;
+    if (limits.cpu_nanoseconds && cpu_nanoseconds_ > *limits.cpu_nanoseconds) return Ending::over_cpu;
     return std::nullopt;
 }
 
-/// Pages that forks share count once. A process can refuse that figure, and then they count in full.
-std::uint64_t Watchdog::memory_of(const std::string& process) const {
-    const auto threads = sys::try_open_beneath(proc_, process + "/task", O_RDONLY | O_DIRECTORY);
-    if (!threads) return 0;
-    try {
-        // The first thread may have exited, and then shows nothing.
-        for (const auto& thread : sys::list_folder(threads.get())) {
-            const auto read = [&](const char* name) {
-                return sys::try_read_file(sys::join(thread, name), threads.get()).value_or("");
-            };
-            auto bytes = sum_of(read("smaps_rollup"), {"Pss_Anon:", "Pss_Shmem:", "SwapPss:"});
-            if (bytes == 0) bytes = sum_of(read("status"), {"RssAnon:", "RssShmem:", "VmSwap:"});
-            if (bytes > 0) return bytes;
-        }
-    } catch (const std::system_error&) {
-        return 0;  // It ended meanwhile.
-    }
-    return 0;
+/// A large tree is walked less often, so that the walk takes a small share of the cell's time.
+bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
+    const auto began = sys::Clock::now();
+    const auto most = plan_.limits.disk;
+    if (!most || began < next_disk_sample_) return false;
+    const auto used = sys::measure_tree(folder_, *most) + nameless_bytes(proc_, processes);
+    next_disk_sample_ = began + 10 * (sys::Clock::now() - began);
+    return used > *most;
 }
 
-void Watchdog::sample() {
-    std::uint64_t memory = scratch_bytes();
+/// Pages that forks share count once. A process can refuse that figure, and then they count in full.
+Watchdog::Memory Watchdog::memory_of(const std::string& process) const {
+    for (const auto& thread :
+         names_in(proc_, process + "/task")) {  // The first may have exited, and shows nothing.
+        const auto read = [&](const char* name) {
+            return sys::try_read_file(fmt::format("{}/task/{}/{}", process, thread, name), proc_)
+                .value_or("");
+        };
+        const auto parse = [](const std::string& text, const char* own, const char* swapped,
+                              const char* shared) {
+            return Memory{sum_of(text, {own, swapped}), sum_of(text, {shared})};
+        };
+        auto memory = parse(read("smaps_rollup"), "Pss_Anon:", "SwapPss:", "Pss_Shmem:");
+        if (memory.own == 0) memory = parse(read("status"), "RssAnon:", "VmSwap:", "RssShmem:");
+        if (memory.own > 0) return memory;
+    }
+    return {};
+}
+
+void Watchdog::sample(const std::vector<std::string>& processes) {
+    Memory memory;
     std::uint64_t ticks_accounted = 0;
     std::map<std::string, std::uint64_t> own_ticks;
-    for (const auto& process : sys::list_folder(proc_)) {
-        if (!sys::leading_number(process)) continue;
+    for (const auto& process : processes) {
         const Ticks ticks = ticks_in(sys::try_read_file(process + "/stat", proc_).value_or(""));
         ticks_accounted += ticks.of_reaped_children;
-        if (process == "1") continue;
+        if (process == std::to_string(::getpid())) continue;
         ticks_accounted += ticks.own;
         ticks_seen_ += ticks.own - std::min(ticks.own, own_ticks_[process]);
         own_ticks[process] = ticks.own;
-        memory += memory_of(process);
+        const auto [own, shared] = memory_of(process);
+        memory = {memory.own + own, memory.shared + shared};
     }
     own_ticks_ = std::move(own_ticks);
     // The kernel's account loses children that nobody waits for, and ours those that live between samples.
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
-    peak_memory_ = std::max(peak_memory_, memory);
+    // A mapped file of the cell's tmpfs is in both of these.
+    peak_memory_ =
+        std::max(peak_memory_, memory.own + std::max(memory.shared, plan_.process ? 0 : scratch_bytes()));
 }
 
 }  // namespace agentbox::cell

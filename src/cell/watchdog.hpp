@@ -11,10 +11,10 @@
 
 namespace agentbox::cell {
 
-/// Holds the memory and CPU time limits where there is no cgroup, by sampling the whole cell.
+/// Holds the limits that no cgroup or mount does, by sampling the whole cell.
 class Watchdog {
 public:
-    Watchdog(const protocol::LimitPlan& limits, int proc);
+    Watchdog(const protocol::CellPlan& plan, int proc, std::string private_folder);
 
     [[nodiscard]] sys::Clock::time_point next_sample() const { return next_sample_; }
 
@@ -25,11 +25,20 @@ public:
     [[nodiscard]] std::uint64_t cpu_nanoseconds() const { return cpu_nanoseconds_; }
 
 private:
-    void sample();
-    [[nodiscard]] std::uint64_t memory_of(const std::string& process) const;
+    struct Memory {
+        std::uint64_t own = 0;
+        std::uint64_t shared = 0;
+    };
 
-    const protocol::LimitPlan& limits_;
+    std::optional<protocol::Exit::Ending> check_processes();
+    bool is_over_disk(const std::vector<std::string>& processes);
+    void sample(const std::vector<std::string>& processes);
+    [[nodiscard]] Memory memory_of(const std::string& process) const;
+
+    const protocol::CellPlan& plan_;
     int proc_;
+    std::string folder_;
+    sys::Clock::time_point next_disk_sample_;
     sys::Clock::time_point next_sample_;
     std::uint64_t peak_memory_ = 0;
     std::uint64_t cpu_nanoseconds_ = 0;

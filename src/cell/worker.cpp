@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "cell/confine.hpp"
 #include "cell/landlock.hpp"
 #include "cell/privileges.hpp"
 #include "sys/file.hpp"
@@ -39,12 +40,16 @@ Exit failed(Exit::Ending ending) {
 
 }  // namespace
 
+void Worker::confine() {
+    init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+}
+
 protocol::Start Worker::await_start() {
     auto message = init_.await();
     if (!message) ::_exit(0);
     auto start = std::get<protocol::Start>(std::move(*message));
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
-    if (start.only_this_program) restrict_execution(plan_, find_program(start));
+    if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
     if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
     return start;
 }

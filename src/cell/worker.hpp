@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "cell/landlock.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/plan.hpp"
 
@@ -11,8 +12,11 @@ namespace agentbox::cell {
 /// The process that becomes the program. It is forked, confined, before there is a call for it.
 class Worker {
 public:
-    Worker(const protocol::CellPlan& plan, sys::Fd control)
-        : plan_{plan}, init_{std::move(control), protocol::Peer::trusted} {}
+    Worker(const protocol::CellPlan& plan, const View& view, sys::Fd control)
+        : plan_{plan}, view_{view}, init_{std::move(control), protocol::Peer::trusted} {}
+
+    /// Where init could not confine it by confining itself.
+    void confine();
 
     /// Waits for the call, enters its folder and applies the last restrictions.
     protocol::Start await_start();
@@ -26,6 +30,7 @@ public:
 
 private:
     const protocol::CellPlan& plan_;
+    const View& view_;
     protocol::ChannelFromCell init_;
 };
 

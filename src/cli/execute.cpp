@@ -23,10 +23,16 @@ std::atomic<int> caught_signal{0};  // NOLINT(*-avoid-non-const-global-variables
 
 /// The first signal cancels the call, so that its output and files are kept. A second one kills.
 void catch_signals() {
+    struct sigaction tick{};  // It then ends any write that nobody is reading.
+    tick.sa_handler = [](int) { ::alarm(1); };
+    ::sigaction(SIGALRM, &tick, nullptr);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
         struct sigaction action{};
         if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-        action.sa_handler = [](int number) { caught_signal = number; };
+        action.sa_handler = [](int number) {
+            caught_signal = number;
+            ::alarm(1);
+        };
         action.sa_flags = static_cast<int>(SA_RESETHAND);
         ::sigaction(signal, &action, nullptr);
     }
@@ -99,11 +105,14 @@ Result run_to_the_end(Sandbox& box, Job job) {
 int execute(Policy policy, Job job, const Delivery& delivery) {
     if (delivery.output_folder) check_output_folder(*delivery.output_folder);
     if (!delivery.json) {
-        job.on_stdout = [](std::string_view bytes) { write_to(STDOUT_FILENO, bytes); };
-        job.on_stderr = [](std::string_view bytes) { write_to(STDERR_FILENO, bytes); };
+        const auto pass_to = [](int fd) {
+            return [fd, open = true](std::string_view bytes) mutable { open = open && write_to(fd, bytes); };
+        };
+        job.on_stdout = pass_to(STDOUT_FILENO);
+        job.on_stderr = pass_to(STDERR_FILENO);
     }
     policy.warm = false;  // For a single call, a template is only one more interpreter to start.
-    Sandbox box{std::move(policy), {.spare_cells = 0}};
+    Sandbox box{policy, {.spare_cells = 0}};
     const Result result = run_to_the_end(box, std::move(job));
 
     const bool explains_itself = result.outcome == Outcome::exited ||

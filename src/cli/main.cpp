@@ -105,7 +105,8 @@ int dispatch(int argc, char** argv) {
         app.parse(std::vector<std::string>(std::make_reverse_iterator(end_of_options), arguments.rend()));
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
-        throw PolicyError{fmt::format("{}; see agentbox --help", printable(error.what()))};
+        throw PolicyError{fmt::format("{}; {}see agentbox --help", printable(error.what()),
+                                      exec->parsed() ? "put -- before the command, or " : "")};
     }
     if (end_of_options != arguments.end()) {
         if (!command.empty()) command.emplace_back("--");
@@ -125,7 +126,7 @@ int dispatch(int argc, char** argv) {
     if (examine->parsed()) {
         const auto diagnosis = doctor(policy);
         write_to(STDOUT_FILENO, delivery.json ? diagnosis.to_json() + "\n" : diagnosis.to_text());
-        return diagnosis.ok() ? 0 : 1;
+        return diagnosis.ok ? 0 : 1;
     }
     if (run->parsed()) return execute(policy, job_from(source, policy), delivery);
     if (exec->parsed() && command.empty())

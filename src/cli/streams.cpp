@@ -12,18 +12,18 @@
 
 namespace agentbox::cli {
 
-void write_to(int fd, std::string_view bytes) {
+bool write_to(int fd, std::string_view bytes) {
     while (!bytes.empty()) {
         const auto count = ::write(fd, bytes.data(), bytes.size());
+        pollfd writable{fd, POLLOUT, 0};
         if (count >= 0) {
             bytes.remove_prefix(count);
-        } else if (errno == EAGAIN) {
-            pollfd writable{fd, POLLOUT, 0};
-            ::poll(&writable, 1, -1);
-        } else if (errno != EINTR) {
+        } else if (errno != EAGAIN || ::poll(&writable, 1, -1) < 0) {
+            if (errno == EINTR) return false;
             throw std::system_error{errno, std::generic_category(), "cannot write the output"};
         }
     }
+    return true;
 }
 
 InputPump::InputPump(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
@@ -42,7 +42,8 @@ void InputPump::pump() const {
     // In a shell's background, reading the terminal then fails instead of stopping the whole process.
     sigset_t terminal_input;
     sigemptyset(&terminal_input);
-    sigaddset(&terminal_input, SIGTTIN);
+    for (const int signal : {SIGTTIN, SIGALRM})
+        sigaddset(&terminal_input, signal);  // The alarm is for the writer.
     ::pthread_sigmask(SIG_BLOCK, &terminal_input, nullptr);
 
     std::array<char, 65536> buffer{};

@@ -7,8 +7,9 @@
 
 namespace agentbox::cli {
 
-/// Writes all of it. If the reader has gone, SIGPIPE ends this process, and the cell with it.
-void write_to(int fd, std::string_view bytes);
+/// Writes all of it, or returns false on a signal. If the reader has gone, SIGPIPE ends this process, and the
+/// cell with it.
+bool write_to(int fd, std::string_view bytes);
 
 /// Passes standard input to a call for as long as this lives.
 class InputPump {

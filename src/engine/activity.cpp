@@ -1,7 +1,5 @@
 #include "engine/activity.hpp"
 
-#include "policy/wording.hpp"
-
 namespace agentbox::engine {
 
 bool Activity::advance(CellPool& pool) {
@@ -29,10 +27,6 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
         Result result = run_->conclude();
         run_.reset();
         const Step& step = task_.steps.at(step_++);
-        if (result.outcome == Outcome::not_started) {
-            tell(result, fmt::format("agentbox: cannot run {}: {}\n", policy::quoted(step.start.argv.front()),
-                                     sys::error_text(result.start_errno.value_or(0))));
-        }
         if (!step.compiles) return result;
         if (auto failure = after_compiling(std::move(result))) return failure;
     }
@@ -55,18 +49,19 @@ bool Activity::obtain_cell(CellPool& pool) {
 }
 
 std::optional<Result> Activity::after_compiling(Result compiler) {
-    if (compiler.outcome == Outcome::not_started) return compiler;
     if (compiler.ok()) {
         built_ = std::move(compiler.files);
         return std::nullopt;
     }
     Result result{.outcome = compiler.outcome,
+                  .start_errno = compiler.start_errno,
                   .truncated = compiler.truncated,
                   .usage = compiler.usage,
                   .enforced = compiler.enforced};
     if (compiler.exit_code || compiler.signal) result.outcome = Outcome::compile_error;
     tell(result, compiler.out + compiler.err);
-    if (result.outcome != Outcome::compile_error) tell(result, "agentbox: the compiler was still running\n");
+    if (result.outcome != Outcome::compile_error && !result.start_errno)
+        tell(result, "agentbox: it was the compiler that was stopped\n");
     return result;
 }
 

@@ -20,14 +20,15 @@ constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
 
 bool is_standard(const protocol::CellSpec& spec) {
-    return spec.inputs.empty() && !spec.runs_compiled_code;
+    return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc;
 }
 
-Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind) {
+Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind, bool is_container) {
+    const std::vector<std::string> namespaces{"user", "mount", "pid", "network", "ipc", "uts", "cgroup"};
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
-    return {.isolation = Isolation::container,
+    return {.isolation = is_container ? Isolation::container : Isolation::process,
             .limits = mechanisms.at(static_cast<std::size_t>(host.limits)),
-            .namespaces = {"user", "mount", "pid", "network", "ipc", "uts", "cgroup"},
+            .namespaces = is_container ? namespaces : std::vector<std::string>{},
             .seccomp = true,  // Init reports ready only once every one of these is in force.
             .landlock = host.landlock,
             .warm = kind == CellKind::python,
@@ -39,7 +40,8 @@ Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind) {
 void Claim::throw_if_failed() const {
     if (!failure) return;
     if (failure->cause != Failure::Cause::refused) std::rethrow_exception(protocol::to_exception(*failure));
-    throw HostError{failure->message + "." + explain_refusal(failure->message, gather_host_facts())};
+    throw HostError{failure->message + "." + explain_refusal(failure->message, gather_host_facts()) +
+                    "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
 
 CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
@@ -47,6 +49,10 @@ CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
 
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
     auto claim = std::make_shared<Claim>(Claim{.spec = std::move(spec)});
+    if (claim->spec.kind == CellKind::python && no_template_) {
+        claim->failure = no_template_;
+        return claim;
+    }
     if (is_standard(claim->spec)) {
         expect(claim->spec.kind);
         if (auto& ready = shelf(claim->spec.kind).ready; !ready.empty()) {
@@ -150,7 +156,10 @@ void CellPool::hear_spawner() {
         while (auto message = spawner_ ? spawner_->channel.next() : std::nullopt) {
             std::visit(protocol::Overloaded{
                            [this](protocol::SpawnerReady& ready) { host_ = std::move(ready); },
-                           [this](protocol::TemplateReady& ready) { preloaded_ = std::move(ready); },
+                           [this](protocol::TemplateReady& ready) {
+                               preloaded_ = std::move(ready);
+                               had_template_ = true;
+                           },
                            [this](const protocol::CellBuilt& cell) {
                                built(cell, spawner_->channel.take_descriptor());
                            },
@@ -170,7 +179,7 @@ void CellPool::built(const protocol::CellBuilt& message, sys::Fd socket) {
     Order& order = orders_.at(message.id);
     order.cell = std::make_unique<Cell>(message.id, released_, std::move(socket));
     order.cell->meter = message.meter;
-    order.cell->enforced = enforced_by(host_, order.kind);
+    order.cell->enforced = enforced_by(host_, order.kind, !plan_.cell.process);
 }
 
 void CellPool::hear_cell(protocol::CellId id) {
@@ -210,6 +219,8 @@ void CellPool::fail(protocol::CellId id, const Failure& failure) {
     const Order order = std::move(orders_.extract(id).mapped());
     const auto claim = claim_awaiting(id, order);
     if (order.is_standard) shelf(order.kind).wanted_until.reset();  // Or spares would fail for ever.
+    if (order.kind == CellKind::python && !had_template_ && failure.cause == Failure::Cause::host)
+        no_template_ = failure;
     if (!claim) return;
     if (failure.cause == Failure::Cause::busy && Clock::now() - claim->made < busy_patience) {
         claim->ordered.reset();

@@ -73,6 +73,9 @@ private:
     std::shared_ptr<Cell::ReleaseList> released_;
     protocol::SpawnerReady host_;
     protocol::TemplateReady preloaded_;
+    bool had_template_ = false;
+    std::optional<protocol::Failure>
+        no_template_;  ///< The interpreter cannot be one, so it is not tried again.
     protocol::CellId next_id_ = 1;
     sys::Clock::time_point no_orders_until_;
     std::map<protocol::CellId, Order> orders_;

@@ -41,9 +41,15 @@ Check check_python(Sandbox& box) {
     }
 }
 
-std::vector<Check> check_level(const Policy& policy, Options options) {
-    const std::string level{to_string(policy.isolation.front())};
+struct Trial {
+    Check level;
+    std::vector<Check> details{};
+};
+
+Trial try_level(Policy policy, Isolation level, Options options) {
+    const std::string name{to_string(level)};
     std::string shortfall;
+    policy.isolation = {level};
     options.on_warning = [&](std::string_view warning) { shortfall = warning; };
     options.spare_cells = 0;
     try {
@@ -51,18 +57,13 @@ std::vector<Check> check_level(const Policy& policy, Options options) {
         const auto result = box.exec({.argv = {"true"}});
         result.check();
         const Enforced& enforced = result.enforced;
-        return {
-            {level, Status::ok,
-             fmt::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
-            shortfall.empty() ? Check{"limits", Status::ok, enforced.limits}
-                              : from_message("limits", Status::weak, shortfall),
-            check_landlock(enforced),
-            check_python(box),
-        };
-    } catch (const HostError& error) {
-        return {from_message(level, Status::failed, error.what())};
-    } catch (const RunError& error) {
-        return {from_message(level, Status::failed, error.what())};
+        return {{name, Status::ok,
+                 fmt::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
+                {shortfall.empty() ? Check{"limits", Status::ok, enforced.limits}
+                                   : from_message("limits", Status::weak, shortfall),
+                 check_landlock(enforced), check_python(box)}};
+    } catch (const Error& error) {
+        return {from_message(name, Status::failed, error.what())};
     }
 }
 
@@ -71,10 +72,6 @@ std::vector<Check> check_level(const Policy& policy, Options options) {
 std::string_view to_string(Status status) {
     if (status == Status::ok) return "ok";
     return status == Status::weak ? "weak" : "failed";
-}
-
-bool Diagnosis::ok() const {
-    return std::ranges::count(checks, Status::failed, &Check::status) == 0;
 }
 
 std::string Diagnosis::to_text() const {
@@ -93,12 +90,24 @@ std::string Diagnosis::to_json() const {
     for (const auto& [name, status, detail, fix] : checks) {
         rows.push_back({{"name", name}, {"status", to_string(status)}, {"detail", detail}, {"fix", fix}});
     }
-    return Json{{"ok", ok()}, {"checks", rows}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+    return Json{{"ok", ok}, {"checks", rows}}.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-Diagnosis doctor(const Policy& policy, Options options) {
+Diagnosis doctor(const Policy& policy, const Options& options) {
     policy.validate();
-    return {check_level(policy, std::move(options))};
+    Diagnosis diagnosis;
+    std::map<Isolation, Trial> trials;
+    for (const auto level : {Isolation::container, Isolation::process}) {
+        diagnosis.checks.push_back(
+            trials.emplace(level, try_level(policy, level, options)).first->second.level);
+    }
+    for (const auto level : policy.isolation) {
+        const Trial& trial = trials.at(level);
+        if (diagnosis.ok || trial.level.status != Status::ok) continue;
+        diagnosis.ok = true;
+        diagnosis.checks.insert(diagnosis.checks.end(), trial.details.begin(), trial.details.end());
+    }
+    return diagnosis;
 }
 
 std::string apparmor_profile() {

@@ -59,7 +59,8 @@ void Engine::build_first(protocol::CellSpec spec) {
 
 Call Engine::start(Job job, Lane lane) {
     Task task = planner_.prepare(job, preloaded_);
-    auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open);
+    auto exchange =
+        std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open, lane != nullptr);
     {
         const std::lock_guard lock{mutex_};
         if (closing_) throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -89,15 +90,20 @@ void Engine::loop() {
             std::this_thread::sleep_for(std::chrono::milliseconds{10});
         }
     }
-    end_all(cancelled_result());
     pool_.reset();
 }
 
 bool Engine::turn() {
+    bool closing = false;
     {
         const std::lock_guard lock{mutex_};
         waiting_.splice(waiting_.end(), arrived_);
-        if (closing_) return false;
+        closing = closing_;
+    }
+    if (closing) {  // As any cancellation, so that output and files are kept.
+        for (const auto* list : {&waiting_, &active_}) {
+            for (const Activity& activity : *list) activity.exchange().cancel();
+        }
     }
     admit();
     do {  // NOLINT(*-avoid-do-while)
@@ -107,6 +113,7 @@ bool Engine::turn() {
             return answered;
         });
     } while (admit());
+    if (closing && active_.empty()) return false;
 
     sys::PollSet events;
     for (Activity& activity : active_) activity.watch(events);

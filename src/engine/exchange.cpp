@@ -12,6 +12,7 @@ constexpr std::size_t most_queued_bytes = mebibytes(1).bytes;
 Exchange::News Exchange::await_news(std::optional<sys::Clock::time_point> deadline) {
     require_own_process();
     std::unique_lock lock{mutex_};
+    read_later_ = false;
     const auto has_news = [this] { return ended_ || !output_.empty(); };
     if (deadline) {
         changed_.wait_until(lock, *deadline, has_news);
@@ -81,6 +82,11 @@ bool Exchange::cancelled() const {
 bool Exchange::has_room_for_output() const {
     const std::lock_guard lock{mutex_};
     return output_bytes_ < most_queued_bytes;
+}
+
+bool Exchange::waits_for_reader() const {
+    const std::lock_guard lock{mutex_};
+    return read_later_ && output_bytes_ >= most_queued_bytes;
 }
 
 void Exchange::deliver(Chunk chunk) {

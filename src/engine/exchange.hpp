@@ -23,8 +23,12 @@ using Ending = std::variant<Result, std::exception_ptr>;
 /// run on that thread, so a slow one delays no other call and no deadline.
 class Exchange {
 public:
-    Exchange(std::shared_ptr<const Doorbell> doorbell, std::string input, bool input_open)
-        : doorbell_{std::move(doorbell)}, input_{std::move(input)}, input_open_{input_open} {}
+    Exchange(std::shared_ptr<const Doorbell> doorbell, std::string input, bool input_open,
+             bool read_later = false)
+        : doorbell_{std::move(doorbell)},
+          input_{std::move(input)},
+          input_open_{input_open},
+          read_later_{read_later} {}
 
     /// For a job that was refused before it reached the engine.
     explicit Exchange(const std::exception_ptr& error) { end(error); }
@@ -53,6 +57,9 @@ public:
     bool admit();
     [[nodiscard]] bool cancelled() const;
     [[nodiscard]] bool has_room_for_output() const;
+
+    /// Its output is held up only because the reader of a map has not reached it yet.
+    [[nodiscard]] bool waits_for_reader() const;
     void deliver(Chunk chunk);
     void finish(Ending ending);
 
@@ -74,6 +81,7 @@ private:
     std::string input_;
     std::size_t input_taken_ = 0;
     bool input_open_ = false;
+    bool read_later_ = false;
     std::vector<Chunk> output_;
     std::size_t output_bytes_ = 0;
     std::optional<Ending> ending_;

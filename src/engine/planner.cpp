@@ -17,8 +17,14 @@ namespace {
 
 constexpr ByteSize most_file_bytes_ever = gibibytes(16);
 
-Policy validated(Policy policy) {
-    policy.validate();
+Policy completed(Policy policy, Isolation level, const std::filesystem::path& helpers) {
+    if (level != Isolation::process) return policy;
+    for (const auto& [name, place] : layout::place_variables) policy.environment.try_emplace(name, place);
+    policy.environment.try_emplace("GIT_CONFIG_NOSYSTEM",
+                                   "1");  // git fails on a file that it can see but not read.
+    // The loader takes a space or colon for the end of a name, and would complain in every call.
+    const std::string shim = helpers / "shared-memory.so";
+    if (shim.find_first_of(" :") == std::string::npos) policy.environment.try_emplace("LD_PRELOAD", shim);
     return policy;
 }
 
@@ -38,6 +44,17 @@ std::vector<std::string> names_in_workspace(const std::vector<protocol::Bind>& i
     return names;
 }
 
+/// The template has no inputs, so it would have missed a sitecustomize in one.
+bool imports_from(const std::vector<protocol::Bind>& inputs, const Environment& environment) {
+    const auto path = environment.find("PYTHONPATH");
+    if (path == environment.end()) return false;
+    return std::ranges::any_of(sys::split(path->second, ":"), [&](std::string_view folder) {
+        return !folder.starts_with('/') || sys::is_within(folder, layout::workspace) ||
+               std::ranges::any_of(inputs,
+                                   [&](const auto& input) { return sys::is_within(folder, input.at); });
+    });
+}
+
 std::vector<std::string> assignments(const Environment& environment) {
     std::vector<std::string> list;
     for (const auto& [name, value] : environment) list.push_back(fmt::format("{}={}", name, value));
@@ -46,19 +63,26 @@ std::vector<std::string> assignments(const Environment& environment) {
 
 }  // namespace
 
-Planner::Planner(Policy policy, const Options& options, const std::filesystem::path& helpers)
-    : Planner{validated(std::move(policy)), options, helpers, policy::base_root()} {}
+Planner::Planner(const Policy& policy, Isolation level, const Options& options,
+                 const std::filesystem::path& helpers)
+    : Planner{policy, level, options, helpers, policy::base_root()} {}
 
-Planner::Planner(Policy policy, const Options& options, const std::filesystem::path& helpers,
-                 policy::RootPlan root)
-    : policy_{std::move(policy)}, toolbox_{policy_, options.python, root} {
+Planner::Planner(const Policy& policy, Isolation level, const Options& options,
+                 const std::filesystem::path& helpers, policy::RootPlan root)
+    : policy_{policy}, toolbox_{completed(policy, level, helpers), options.python, root} {
     const auto& python = toolbox_.usual_python();
     const bool preloads = policy_.warm && !options.preload.empty();
     if (preloads && !python)
         throw PolicyError{"preload: it needs Python, found on this host and run as python -u -B main.py"};
-    if (policy_.warm && python) languages::add_python_template(root, helpers, options.preload);
-    plan_ = policy::compile_plan(policy_, std::move(root), toolbox_.program_folders());
-    if (policy_.warm && python) plan_.python = {python->argv, environment_with(*python, {}), preloads};
+    const bool is_warm = policy_.warm && python;
+    const bool has_root = level == Isolation::container;
+    if (is_warm && has_root) root.add_bind(layout::python_template, helpers / "python");
+    if (!has_root) root.expose(helpers / "shared-memory.so");
+    plan_ = policy::compile_plan(policy_, level, std::move(root), toolbox_.program_folders());
+    if (!policy_.warm || !python) return;
+    const auto script =
+        languages::template_script(has_root ? layout::python_template : helpers / "python", options.preload);
+    plan_.python = {python->argv, environment_with(*python, {}), script, preloads};
 }
 
 std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& more) const {
@@ -67,6 +91,11 @@ std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& mo
         for (const auto& path : *list) {
             policy::at_place(list == &more ? "read" : "filesystem.read", [&] {
                 const std::string source = policy::check_read_path(path);
+                if (plan_.cell.process && path.at != path.host) {
+                    throw PolicyError{fmt::format(
+                        R"(PATH:AT needs a mount, which isolation = "process" cannot make; give {} alone, and use that path)",
+                        policy::quoted(path.host.native()))};
+                }
                 const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
                 if (entry->second == source) return;
                 throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",
@@ -113,13 +142,14 @@ Step Planner::step_for(const languages::Command& command, const Task& task, cons
         .collect = layout::workspace,
         .skip = task.source_file,
         .most_file_bytes = limits.disk.value_or(limits.memory.value_or(most_file_bytes_ever)).bytes,
+        .argv_is_from_recipe = job.argv.empty(),
     };
     return step;
 }
 
 void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
                                    const protocol::TemplateReady& preloaded) const {
-    const auto mounted = names_in_workspace(inputs);
+    const auto mounted = plan_.cell.process ? std::vector<std::string>{} : names_in_workspace(inputs);
     const auto is_taken = [&](const std::string& name) {
         const auto overlaps = [&](const auto& other) {
             return sys::is_within(name, other) || sys::is_within(other, name);
@@ -132,6 +162,7 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
     if (recipe.compile) {
         Step& compile = task.steps.emplace_back(step_for(*recipe.compile, task, job, inputs));
         compile.compiles = true;
+        compile.cell.needs_proc = !plan_.cell.proc;  // Compilers find their parts through it.
         compile.start.cwd = layout::workspace;
         compile.start.only_this_program = false;  // A compiler is a chain of programs.
         compile.start.collect = layout::build;
@@ -145,14 +176,20 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
         return toolbox_.environment().contains(variable.first) ||
                languages::matters_at_startup(variable.first, preloaded);
     };
-    const bool can_be_warm = has_warm_path() && !recipe.compile && recipe.run.argv == plan_.python.argv &&
+    const bool can_be_warm = has_warm_path() && !imports_from(inputs, toolbox_.environment()) &&
+                             !recipe.compile && recipe.run.argv == plan_.python.argv &&
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(mounted, shadows) &&
                              std::ranges::none_of(task.files, shadows, &Files::value_type::first);
     if (!can_be_warm) return;
     run.cell.kind = protocol::CellKind::python;
     run.start_if_cold = run.start;
-    run.start.environment = assignments(job.env);
+    Environment own;  // The template has the rest.
+    for (const auto& [name, place] : layout::place_variables) {
+        if (plan_.cell.process && !policy_.environment.contains(name)) own[name] = place;
+    }
+    own.insert(job.env.begin(), job.env.end());
+    run.start.environment = assignments(own);
 }
 
 Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const {

@@ -13,7 +13,8 @@ namespace agentbox::engine {
 /// Compiles a policy to a plan once, and each job to a task. It never changes, so threads share it freely.
 class Planner {
 public:
-    Planner(Policy policy, const Options& options, const std::filesystem::path& helpers);
+    Planner(const Policy& policy, Isolation level, const Options& options,
+            const std::filesystem::path& helpers);
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
@@ -26,8 +27,8 @@ public:
     [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const;
 
 private:
-    Planner(Policy policy, const Options& options, const std::filesystem::path& helpers,
-            policy::RootPlan root);
+    Planner(const Policy& policy, Isolation level, const Options& options,
+            const std::filesystem::path& helpers, policy::RootPlan root);
 
     void add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
                               const protocol::TemplateReady& preloaded) const;

@@ -7,14 +7,14 @@ Results::Results(std::function<std::optional<Call>()> start_next, std::size_t ah
 
 std::optional<Call> Results::next_call() {
     if (stop_.stop_requested()) {
-        start_next_ = nullptr;
+        jobs_ended_ = true;
         for (auto& call : calls_) call.cancel();
     }
-    while (start_next_ && calls_.size() < ahead_) {
+    while (!jobs_ended_ && calls_.size() < ahead_) {
         if (auto call = start_next_()) {
             calls_.push_back(std::move(*call));
         } else {
-            start_next_ = nullptr;
+            jobs_ended_ = true;
         }
     }
     if (calls_.empty()) return std::nullopt;

@@ -103,6 +103,13 @@ void Run::send_input() {
 }
 
 void Run::check_clocks(Clock::time_point now) {
+    if (phase_ == Phase::running &&
+        !stop_reason_) {  // A job's verdict must not depend on the jobs before it.
+        const bool waits = exchange_.waits_for_reader();
+        if (waits && deadline_) time_left_ = std::exchange(deadline_, std::nullopt).value_or(now) - now;
+        if (!waits && time_left_)
+            deadline_ = now + std::exchange(time_left_, std::nullopt).value_or(Duration::zero());
+    }
     if (deadline_ && now >= *deadline_) {
         if (phase_ == Phase::sending) throw HostError{"a cell stopped taking its files"};
         if (phase_ == Phase::running && !stop_reason_) return stop(Outcome::timeout);
@@ -202,7 +209,9 @@ Result Run::conclude() {
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
     const bool out_of_memory = !(succeeded && collected_) && limits::ran_out_of_memory(cell_->meter);
     if (error_ && !out_of_memory) std::rethrow_exception(error_);
-    give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
+    const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
+    result_.err += note;
+    if (is_streamed(true) && !note.empty()) exchange_.deliver({true, note});
 
     const Duration elapsed = Clock::now() - began_;
     const protocol::Exit reported = exit_.value_or(protocol::Exit{.wall_nanoseconds = protocol::unlimited});

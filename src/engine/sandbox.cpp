@@ -42,9 +42,8 @@ Options checked(Options options) {
 /// thread, and its cells are the parent's.
 class Sandbox::State {
 public:
-    State(Policy policy, Options options)
-        : options_{checked(std::move(options))},
-          planner_{std::move(policy), options_, engine::helper_folder()} {}
+    State(const Policy& policy, Isolation level, const Options& options)
+        : options_{checked(options)}, planner_{policy, level, options_, engine::helper_folder()} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     State(State&&) = delete;
@@ -83,9 +82,22 @@ private:
 
 Sandbox::Sandbox() : Sandbox{Policy{}} {}
 
-Sandbox::Sandbox(Policy policy, Options options) {
+Sandbox::Sandbox(const Policy& policy, Options options) {
     const auto warn = options.on_warning ? std::exchange(options.on_warning, nullptr) : print_once;
-    state_ = as_host_error([&] { return std::make_shared<State>(std::move(policy), std::move(options)); });
+    policy.validate();
+    std::string refusals;
+    for (auto level = policy.isolation.begin(); !state_; ++level) {
+        try {
+            auto state = as_host_error([&] { return std::make_shared<State>(policy, *level, options); });
+            state->engine();
+            state_ = std::move(state);
+        } catch (const HostError& error) {
+            if (policy.isolation.size() == 1) throw;
+            refusals += fmt::format("\n{}: {}", to_string(*level), error.what());
+            if (level + 1 == policy.isolation.end())
+                throw HostError{"this host can do none of the policy's levels." + refusals};
+        }
+    }
     for (const auto& warning : state_->engine().warnings()) warn(warning);
 }
 

@@ -1,5 +1,7 @@
 #include "engine/verdict.hpp"
 
+#include <csignal>
+
 #include "policy/wording.hpp"
 #include "sys/check.hpp"
 
@@ -18,6 +20,8 @@ Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
         case Ending::exited:
             return Outcome::exited;
         case Ending::signaled:
+        case Ending::over_disk:
+        case Ending::over_processes:
             return Outcome::signaled;
         case Ending::not_started:
             return Outcome::not_started;
@@ -34,12 +38,22 @@ Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
 
 }  // namespace
 
-void give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result) {
+std::string give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result) {
     result.outcome = outcome_of(evidence, start);
     const int value = evidence.exit ? evidence.exit->value : 0;
     if (result.outcome == Outcome::exited) result.exit_code = value;
     if (result.outcome == Outcome::signaled) result.signal = value;
-    if (result.outcome == Outcome::not_started) result.start_errno = value;
+    if (result.outcome == Outcome::not_started) {
+        result.start_errno = value;
+        return fmt::format("agentbox: cannot run {}: {}\n",
+                           policy::quoted(start.argv.empty() ? "" : start.argv.front()),
+                           sys::error_text(value));
+    }
+    if (result.outcome != Outcome::signaled || !evidence.exit || evidence.exit->ending == Ending::signaled)
+        return {};
+    result.signal = SIGKILL;
+    return fmt::format("agentbox: killed for passing limits.{}\n",
+                       evidence.exit->ending == Ending::over_disk ? "disk" : "processes");
 }
 
 }  // namespace agentbox::engine

@@ -15,7 +15,8 @@ struct Evidence {
     bool collected = false;              ///< All its files came.
 };
 
-/// Sets the outcome and the number that goes with it. Throws where the evidence supports no verdict.
-void give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result);
+/// Sets the outcome and the number that goes with it, and returns a line for stderr if those do not say
+/// enough. Throws where the evidence supports no verdict.
+std::string give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result);
 
 }  // namespace agentbox::engine

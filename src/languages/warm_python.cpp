@@ -5,8 +5,6 @@
 #include <fmt/format.h>
 
 #include "policy/wording.hpp"
-#include "protocol/layout.hpp"
-#include "sys/path.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::languages {
@@ -18,6 +16,13 @@ constexpr std::string_view startup_prefixes =
     "GOMP_ KMP_ "
     "MKL_ OPENBLAS_ NPY_";
 
+/// An expression for any bytes, in which none of them can be taken for code.
+std::string python_text(std::string_view bytes) {
+    std::string digits;
+    for (const char byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    return fmt::format("bytes.fromhex('{}').decode(errors='surrogateescape')", digits);
+}
+
 bool is_module_name(std::string_view name) {
     const auto is_sign = [](char letter) {
         return static_cast<unsigned char>(letter) < '0' && letter != '.';
@@ -28,21 +33,18 @@ bool is_module_name(std::string_view name) {
 
 }  // namespace
 
-void add_python_template(policy::RootPlan& root, const std::filesystem::path& helpers,
-                         const std::vector<std::string>& preload) {
+std::string template_script(const std::string& folder, const std::vector<std::string>& preload) {
     for (const auto& name : preload) {
         if (is_module_name(name)) continue;
         throw PolicyError{fmt::format(R"(preload: {} is not a module's name; give one like "numpy.linalg")",
                                       policy::quoted(name))};
     }
-    root.add_bind(layout::python_template, helpers / "python");
-    root.add_file(layout::python_preload, fmt::format("{}", fmt::join(preload, "\n")));
     // It runs in a namespace of its own, so __main__ stays as the program expects to find it.
-    root.add_file(
-        layout::python_script,
-        fmt::format(
-            "exec(compile(__loader__.get_data('{0}'), '{0}', 'exec'), {{'__name__': 'agentbox_template'}})\n",
-            sys::join(layout::python_template, "template.py")));
+    return fmt::format(
+        "exec(compile(__loader__.get_data({0}), {0}, 'exec'), dict(__name__='agentbox_template', native={1}, "
+        "preload={2}))\n",
+        python_text(folder + "/template.py"), python_text(folder + "/native.so"),
+        python_text(fmt::format("{}", fmt::join(preload, " "))));
 }
 
 bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded) {

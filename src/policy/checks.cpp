@@ -41,7 +41,7 @@ void check_place(const std::string& at) {
 }  // namespace
 
 void check_limit(std::string_view /*key*/, const std::optional<Duration>& time) {
-    if (time && (*time <= Duration::zero() || *time > std::chrono::days{365})) {
+    if (time && (*time <= Duration::zero() || *time > bounds::time)) {
         refuse(R"({} is out of range; give more than 0 and at most 365d, or "none" for no limit)",
                to_string(*time));
     }

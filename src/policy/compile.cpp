@@ -51,9 +51,7 @@ std::vector<std::string> under_scratch(const std::vector<protocol::RootEntry>& e
     std::set<std::string> tops;
     for (const auto& entry : entries) {
         for (const std::string_view place : layout::scratch) {
-            if (entry.path == place || entry.path == layout::python_script ||
-                !sys::is_within(entry.path, place))
-                continue;
+            if (entry.path == place || !sys::is_within(entry.path, place)) continue;
             tops.insert(entry.path.substr(0, entry.path.find('/', place.size() + 1)));
         }
     }
@@ -79,17 +77,26 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
     return std::max<std::size_t>(cores, 1);
 }
 
-protocol::Plan compile_plan(const Policy& policy, RootPlan root,
+protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
                             const std::vector<std::string>& program_folders) {
     protocol::Plan plan;
     auto& cell = plan.cell;
     cell.limits = plan_limits(policy.limits);
-    cell.scratch_options = scratch_options(policy.limits);
-    cell.proc = policy.filesystem.proc;
-    if (cell.proc)
-        cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));
     cell.only_runtime = policy.filesystem.execute == Execute::runtime;
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
+    if (level == Isolation::process) {
+        // Nothing can be generated, so the user's name and the time zone are the host's.
+        for (const char* file : {"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/localtime"})
+            root.expose(file);
+        const auto named = sys::host_variable("TMPDIR");
+        cell.process = root.host_paths();
+        cell.process->temporary_folder =
+            at_place("$TMPDIR", [&] { return resolve_existing(named.empty() ? "/tmp" : named); });
+        return plan;
+    }
+    cell.scratch_options = scratch_options(policy.limits);
+    cell.proc = policy.filesystem.proc;
+    cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));
     plan.root = root.entries();
     cell.carried = under_scratch(plan.root);
     return plan;

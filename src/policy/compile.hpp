@@ -16,7 +16,7 @@ namespace agentbox::policy {
 std::size_t cores_for(const Limits& limits, std::size_t host_cores);
 
 /// `root` already has the runtimes, and `program_folders` is the cell's PATH.
-protocol::Plan compile_plan(const Policy& policy, RootPlan root,
+protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
                             const std::vector<std::string>& program_folders);
 
 }  // namespace agentbox::policy

@@ -17,8 +17,8 @@ std::string_view to_string(Preset preset) {
     }
 }
 
-std::string_view to_string(Isolation /*isolation*/) {
-    return "container";
+std::string_view to_string(Isolation isolation) {
+    return isolation == Isolation::container ? "container" : "process";
 }
 
 std::string_view to_string(Execute execute) {

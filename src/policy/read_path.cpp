@@ -1,7 +1,5 @@
 #include "policy/read_path.hpp"
 
-#include <algorithm>
-
 #include "policy/wording.hpp"
 #include "sys/process.hpp"
 
@@ -25,8 +23,11 @@ fs::path policy::host_path(const fs::path& typed, const fs::path& base) {
     std::error_code error;
     const bool from_home = *typed.begin() == "~" && !home.empty();
     auto path = fs::absolute(from_home ? fs::path{home + typed.native().substr(1)} : base / typed, error);
-    if (!error && std::ranges::count(path, "..") > 0)
-        path = fs::weakly_canonical(path, error);  // It may follow a link.
+    // ".." may follow a link, so what leads up to the last one is resolved. The rest stays as it was typed.
+    if (const auto last = (path.native() + "/").rfind("/../"); !error && last != std::string::npos) {
+        path = fs::weakly_canonical(path.native().substr(0, last + 3), error).native() +
+               path.native().substr(last + 3);
+    }
     if (error)
         throw PolicyError{
             fmt::format("cannot reach {}: {}", policy::quoted(typed.native()), error.message())};

@@ -223,8 +223,9 @@ void read_version(const Entry& entry) {
 
 void read_isolation(const Entry& entry, std::vector<Isolation>& levels) {
     levels.clear();
-    for_each_item(entry,
-                  [&](const Entry& item) { levels.push_back(choice_of(item, {Isolation::container})); });
+    for_each_item(entry, [&](const Entry& item) {
+        levels.push_back(choice_of(item, {Isolation::container, Isolation::process}));
+    });
 }
 
 }  // namespace

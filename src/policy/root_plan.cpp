@@ -72,6 +72,7 @@ void RootPlan::expose(const std::string& path) {
 
     for (auto& [at, target] : links) add_link(at, std::move(target));
     if (is_under_bind(reached)) return;
+    exposed_.insert(reached);
     const bool is_small_data =
         S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) == 0 && status.st_size <= largest_copied_file;
     if (!is_small_data) return add_bind(reached, reached);
@@ -104,6 +105,10 @@ std::vector<protocol::RootEntry> RootPlan::entries() const {
         if (is_under_bind(path)) ordered.push_back({Kind::hide, path, {}});
     }
     return ordered;
+}
+
+protocol::ProcessPlan RootPlan::host_paths() const {
+    return {.readable = {exposed_.begin(), exposed_.end()}, .unreadable = hidden_};
 }
 
 }  // namespace agentbox::policy

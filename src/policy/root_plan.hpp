@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,10 +28,14 @@ public:
     /// In the order to apply them, without those that an exposed folder already has.
     [[nodiscard]] std::vector<protocol::RootEntry> entries() const;
 
+    /// The same, for a cell with no root of its own: the host's paths that are exposed, and hidden.
+    [[nodiscard]] protocol::ProcessPlan host_paths() const;
+
 private:
     [[nodiscard]] bool is_under_bind(const std::string& path) const;
 
     std::map<std::string, protocol::RootEntry> entries_;
+    std::set<std::string> exposed_;
     std::vector<std::string> hidden_;
 };
 

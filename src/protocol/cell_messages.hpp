@@ -25,12 +25,14 @@ inline constexpr std::size_t most_name_bytes = std::size_t{32} * 1024 * 1024;
 inline constexpr std::uint64_t unlimited = ~std::uint64_t{0};
 
 /// Sent by the spawner, so that a template never sees it. It carries the task file of each v1 cgroup,
-/// then a tree of mounts for each input.
+/// then, for a container, a tree of mounts for each input.
 struct Build {
     std::uint32_t cgroups = 0;
     std::vector<std::string> inputs;
     bool runs_compiled_code = false;
-    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code)
+    bool needs_proc = false;
+    std::string folder{};  ///< For a cell with no mounts of its own.
+    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder)
 };
 
 struct PutFile {
@@ -54,8 +56,9 @@ struct Start {
     std::string collect;  ///< The folder whose files come back.
     std::string skip;     ///< A name in it that does not.
     std::uint64_t most_file_bytes = unlimited;
+    bool argv_is_from_recipe = false;  ///< So it may name the writable places.
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
-                    most_file_bytes)
+                    most_file_bytes, argv_is_from_recipe)
 };
 
 struct Input {
@@ -94,8 +97,10 @@ struct Exit {
         not_started,  ///< `value` is errno.
         bad_cwd,      ///< `value` is errno.
         stopped,      ///< By the host's Stop.
-        over_memory,  ///< By the watchdog.
-        over_cpu,     ///< By the watchdog.
+        over_memory,  ///< This and the rest are the watchdog's.
+        over_cpu,
+        over_disk,
+        over_processes,
     };
     Ending ending{};
     std::uint8_t value = 0;

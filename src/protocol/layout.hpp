@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "sys/path.hpp"
 
@@ -19,13 +20,16 @@ inline constexpr const char* build = "/var/tmp/build";
 /// The writable places, all on one tmpfs. The workspace is last: the others are bound from under it.
 inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", "/dev/shm", home, workspace};
 
+/// How a program finds those places where they cannot be mounted.
+inline constexpr std::array<std::pair<const char*, const char*>, 3> place_variables = {
+    {{"HOME", home}, {"TMPDIR", "/tmp"}, {"AGENTBOX_SHM", "/dev/shm"}}};
+
 inline constexpr const char* empty_file = "/run/agentbox/empty-file";
 inline constexpr const char* empty_folder = "/run/agentbox/empty-folder";
 inline constexpr const char* generated_proc = "/run/agentbox/proc";
 
 inline constexpr const char* python_script = "/workspace/main.py";
 inline constexpr const char* python_template = "/run/agentbox/python";
-inline constexpr const char* python_preload = "/run/agentbox/preload";
 
 /// Paths through which the kernel is reached. They are never inputs, and no input may cover them.
 inline bool is_kernel_interface(std::string_view path) {

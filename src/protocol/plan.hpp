@@ -47,9 +47,18 @@ struct LimitPlan {
                     move_to_leaf, runtime_folder)
 };
 
+/// For a cell with no namespaces, which sees the host's own paths.
+struct ProcessPlan {
+    std::vector<std::string> readable;
+    std::vector<std::string> unreadable;  ///< Files inside those.
+    std::string temporary_folder;
+    AGENTBOX_FIELDS(readable, unreadable, temporary_folder)
+};
+
 /// What each cell's init applies.
 struct CellPlan {
     LimitPlan limits;
+    std::optional<ProcessPlan> process;
     std::string scratch_options;
     std::vector<std::string> carried;  ///< Parts of the root that lie under a writable place.
     bool proc = true;
@@ -63,15 +72,16 @@ struct CellPlan {
     int landlock = 0;
     bool watchdog = false;  ///< There is no cgroup.
 
-    AGENTBOX_FIELDS(limits, scratch_options, carried, proc, proc_masks, only_runtime, program_folders, filter,
-                    loader, landlock, watchdog)
+    AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
+                    program_folders, filter, loader, landlock, watchdog)
 };
 
 struct PythonPlan {
     std::vector<std::string> argv;
     std::vector<std::string> environment;
+    std::string script;  ///< The template's own main.py.
     bool preloads = false;
-    AGENTBOX_FIELDS(argv, environment, preloads)
+    AGENTBOX_FIELDS(argv, environment, script, preloads)
 };
 
 struct Plan {

@@ -23,8 +23,9 @@ enum class CellKind : std::uint8_t { native, python };
 struct CellSpec {
     CellKind kind = CellKind::native;
     std::vector<Bind> inputs;
-    bool runs_compiled_code = false;
-    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code)
+    bool runs_compiled_code = false;  ///< These two are set only where they make a difference.
+    bool needs_proc = false;
+    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc)
 };
 
 struct BuildCell {

@@ -15,6 +15,17 @@ namespace agentbox::sys {
 /// Which argument of clone holds its flags.
 inline constexpr unsigned clone_flags_argument = 0;
 
+/// Old calls that newer architectures never had.
+#ifdef SYS_chmod
+inline constexpr int chmod_call = SYS_chmod;
+inline constexpr int chown_call = SYS_chown;
+inline constexpr int lchown_call = SYS_lchown;
+#else
+inline constexpr int chmod_call = -1;
+inline constexpr int chown_call = -1;
+inline constexpr int lchown_call = -1;
+#endif
+
 /// clone with no new stack. With CLONE_PIDFD, the handle comes back in place of the parent's thread id.
 inline long raw_clone(std::uint64_t flags, int* handle) {
     return ::syscall(SYS_clone, flags, nullptr, handle, nullptr, nullptr);

@@ -32,7 +32,7 @@ std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup) {
         pid = raw_clone(flags | SIGCHLD, &handle);
         if (pid == 0 && cgroup >= 0 && !try_write_setting(cgroup, "cgroup.procs", "0")) ::_exit(1);
     }
-    check(pid, "start a process in new namespaces");
+    check(pid, "start a process{}", namespaces == 0 ? "" : " in new namespaces");
     if (pid == 0) return std::nullopt;
     return Child{static_cast<pid_t>(pid), Fd{handle}};
 }
@@ -41,8 +41,8 @@ Fd open_process(pid_t pid) {
     return Fd{check(::syscall(SYS_pidfd_open, pid, 0), "open process {}", pid)};
 }
 
-void kill_process(int handle) {
-    ::syscall(SYS_pidfd_send_signal, handle, SIGKILL, nullptr, 0);
+void kill_process(int handle, int signal) {
+    ::syscall(SYS_pidfd_send_signal, handle, signal, nullptr, 0);
 }
 
 void reap_process(int handle) {

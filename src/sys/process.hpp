@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -22,7 +23,7 @@ struct Child {
 std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup = -1);
 
 Fd open_process(pid_t pid);
-void kill_process(int handle);
+void kill_process(int handle, int signal = SIGKILL);
 
 /// Waits for a child to end and reaps it, unless somebody else has.
 void reap_process(int handle);

@@ -11,7 +11,7 @@ function(agentbox_test_program name)
 endfunction()
 
 # The layers themselves, with no cell.
-agentbox_test_program(unit agentbox_engine agentbox_container)
+agentbox_test_program(unit agentbox_engine agentbox_level)
 
 # The shared library and the command, as a user has them.
 agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)

@@ -46,6 +46,7 @@ def test_it_cross_compiles_for_aarch64(shell, repository, tmp_path):
         "CXX_COMPILER=aarch64-linux-gnu-g++",
         "BUILD_TYPE=None",
     ]
+    options.append(f"LIBRARY_PATH={arm}/lib/aarch64-linux-gnu")
     options.append(
         f"PREFIX_PATH=/usr/lib/{shell('c++', '-print-multiarch').strip()}/cmake"
     )  # Header-only libraries.

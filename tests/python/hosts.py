@@ -48,8 +48,8 @@ DOCKERS_FILTER = under_filter(
 )
 
 
-def run_on(host, *command):
-    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": PATIENCE}
+def run_on(host, *command, timeout=PATIENCE):
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": timeout}
     return subprocess.run([*host, *command], check=False, **options)
 
 

@@ -8,7 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import TEST_ADDRESS, Sleeper, attempt, eventually, printed, unconfined, with_failing_call
+from support import (
+    TEST_ADDRESS,
+    Sleeper,
+    attempt,
+    eventually,
+    printed,
+    run_with,
+    unconfined,
+    with_failing_call,
+)
 
 import agentbox
 
@@ -273,6 +282,11 @@ class TestStrict:
     def test_exec_runs_its_one_program(self, strict):
         assert strict.exec(["echo", "hi"]).stdout == "hi\n"
         assert not strict.exec(["env", "true"]).ok
+
+    def test_a_compiler_has_proc_and_its_program_does_not(self):
+        row = {"file": "m", "compile": ["ls", "/proc/self/exe"], "run": ["ls", "/proc"]}
+        result = run_with("", {"preset": "strict", "languages": {"x": row}}, language="x")
+        assert (result.ok, result.stdout) == (True, "")
 
     def test_compiled_code_runs(self, strict):
         assert printed(strict, 'int puts(const char*); int main() { puts("hi"); }', language="c") == "hi"

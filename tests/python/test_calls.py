@@ -47,6 +47,11 @@ def test_a_program_that_cannot_start_is_a_result(box, program, reason):
     assert f'cannot run "{program}"' in result.stderr
 
 
+def test_a_call_can_lift_the_timeout():
+    with agentbox.Sandbox(agentbox.Policy(limits={"timeout": 0.01})) as box:
+        assert box.exec(["sleep", "0.2"], timeout="none").ok
+
+
 def test_a_megabyte_of_arguments_passes(box):
     assert box.exec(["sh", "-c", "echo $#", "sh", *["x" * 1000] * 1000]).stdout == "1000\n"
 
@@ -115,6 +120,17 @@ class TestMap:
     def test_it_takes_jobs_and_shared_options(self, box):
         jobs = ["echo a", Job("print('b')"), Job(argv=["cat"], input="c\n")]
         assert [result.stdout for result in box.map(jobs, language="bash")] == ["a\n", "b\n", "c\n"]
+
+    def test_it_keeps_its_sandbox_alive(self):
+        results = agentbox.Sandbox().map(["pass"] * 20)
+        assert [result.outcome for result in results] == ["exited"] * 20
+
+    def test_waiting_for_the_reader_is_not_timed(self, box):
+        jobs = [
+            Job(argv=["sleep", "2"]),
+            Job(argv=["head", "-c", "9M", "/dev/zero"], on_stdout=len, timeout=1),
+        ]
+        assert [result.outcome for result in box.map(jobs, parallel=2)] == ["exited", "exited"]
 
     def test_it_is_lazy(self, box):
         taken = itertools.count()
@@ -189,9 +205,12 @@ class TestAsyncio:
 def test_waiting_frees_the_gil_and_closing_cancels():
     sleeper = Sleeper()
     with ThreadPoolExecutor(8) as threads, agentbox.Sandbox() as box:
-        calls = [threads.submit(box.exec, sleeper.argv) for _ in range(8)]
+        calls = [
+            threads.submit(box.exec, ["sh", "-c", 'echo begun; exec "$@"', "sh", *sleeper.argv])
+            for _ in range(8)
+        ]
         eventually(lambda: len(sleeper.pids()) == 8)
-    assert {call.result().outcome for call in calls} == {"cancelled"}
+    assert {(call.result().outcome, call.result().stdout) for call in calls} == {("cancelled", "begun\n")}
     assert not sleeper.pids()
     with pytest.raises(agentbox.PolicyError, match="closed"):
         box.run("")

@@ -112,6 +112,17 @@ def test_a_signal_cancels_and_keeps_the_files(tmp_path):
     assert not sleeper.pids()
 
 
+def test_a_signal_cancels_although_nobody_reads_the_output():
+    sleeper = Sleeper()
+    script = f"head -c 20M /dev/zero & sleep 0.3; {' '.join(sleeper.argv)}"
+    with subprocess.Popen(
+        [COMMAND, "run", "-l", "bash", "-c", script], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
+        eventually(sleeper.pids)
+        process.terminate()
+        assert process.wait(PATIENCE) == 143
+
+
 def test_flags_override_the_policy_file(tmp_path):
     (tmp_path / "p.toml").write_text('[limits]\nmemory = "1G"\ndisk = "7M"\n')
     flags = "--policy p.toml --preset large --memory 2g --timeout 5 --isolation container --read .:/data"

@@ -24,7 +24,9 @@ import agentbox
 def test_the_doctor_passes_a_good_host():
     diagnosis = agentbox.doctor()
     assert diagnosis.ok
-    assert [(check.name, check.status) for check in diagnosis.checks if check.name != "landlock"] == [
+    assert [
+        (check.name, check.status) for check in diagnosis.checks if check.name not in ("landlock", "process")
+    ] == [
         ("container", "ok"),
         ("limits", "ok"),
         ("python", "ok"),

@@ -51,7 +51,7 @@ def test_the_compiler_is_confined(box, tmp_path):
 def test_the_compiler_has_limits_of_its_own():
     row = {"file": "m", "compile": ["sleep", "50"], "run": ["true"]}
     result = run_with("", {"languages": {"slow": row}}, language="slow", timeout=0.3)
-    assert (result.outcome, result.stderr) == ("timeout", "agentbox: the compiler was still running\n")
+    assert (result.outcome, result.stderr) == ("timeout", "agentbox: it was the compiler that was stopped\n")
 
 
 def test_a_policy_adds_a_language():
@@ -103,6 +103,12 @@ def test_a_private_virtualenv_is_shown_without_its_project(tmp_path, flags, prel
         result = box.run("import own; print(own.VALUE)")
         assert (result.stdout, result.enforced.warm) == ("42\n", True)
         assert box.exec(["cat", *secrets]).stdout == ""
+
+
+def test_a_virtualenv_may_be_named_through_its_parent(tmp_path):
+    python, _ = make_venv(tmp_path)
+    with agentbox.Sandbox(python=tmp_path / "lib/../bin/python") as box:
+        assert printed(box, "import sys; print(sys.executable)") == str(python)
 
 
 def test_an_editable_install_is_opt_in(tmp_path):

@@ -86,6 +86,18 @@ def test_running_out_of_memory_keeps_output_and_files():
     assert (result.outcome, result.stdout, result.files) == ("out_of_memory", "begun\n", {"f": b""})
 
 
+def test_a_mapped_file_counts_once():
+    source = """
+        import mmap, os, time
+        file = os.open("/dev/shm/a", os.O_CREAT | os.O_RDWR)
+        os.ftruncate(file, 40 << 20)
+        mapped = mmap.mmap(file, 0)
+        for at in range(0, 40 << 20, 4096): mapped[at] = 1
+        time.sleep(0.2)
+    """
+    assert run_with(source, {"limits": {"memory": "64M"}}).ok
+
+
 def test_files_count_as_memory():
     result = run_with(
         "head -c 90M /dev/zero > /tmp/f && sleep 5", {"limits": {"memory": "32M"}}, language="bash"

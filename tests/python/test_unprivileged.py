@@ -42,9 +42,11 @@ def as_ordinary_user():
 
 
 def test_the_walls_and_limits_hold(as_ordinary_user):
-    files = [f"tests/python/test_{name}.py" for name in ("boundary", "limits", "inputs", "cases")]
+    files = [
+        f"tests/python/test_{name}.py" for name in ("boundary", "limits", "inputs", "cases", "process_level")
+    ]
     ran = as_ordinary_user(
-        "-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", "not ordinary:", *files
+        "-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", "not (Go and ordinary:)", *files
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "skipped" not in ran.stdout

@@ -121,6 +121,12 @@ print(random.random(), numpy.random.rand(), ssl.RAND_bytes(8).hex(), uuid.uuid4(
             agentbox.Sandbox(policy, preload=["unfit"])
 
 
+def test_start_up_files_in_an_input_are_run(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('customized')")
+    with agentbox.Sandbox(agentbox.Policy(environment={"PYTHONPATH": "/mine"})) as box:
+        assert box.run("", read=[f"{tmp_path}:/mine"]).stdout == "customized\n"
+
+
 def test_an_interpreter_that_cannot_be_a_template_runs_cold(tmp_path):
     Path(tmp_path, "ctypes.py").write_text("raise ImportError('built without ctypes')")
     policy = agentbox.Policy(

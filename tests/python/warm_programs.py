@@ -60,6 +60,8 @@ atexit.register(sys.exit, 5)
 raise KeyError(1)
 """,
     "exit handlers run by hand": "import atexit; atexit._run_exitfuncs(); print('on'); exit(4)",
+    "exit handlers cleared": "import atexit; atexit._clear(); kept = open('o', 'w'); kept.write('x'); f = lambda: 1",
+    "a tracer left on": "import sys; sys.settrace(lambda frame, *_: print(frame.f_code.co_filename))",
     "a finalizer": NOISY + "kept = Noisy()",
     "a finalizer in a cycle": NOISY + "kept = Noisy(); kept.me = kept; del kept",
     "a finalizer on another module": NOISY + "import os; os.kept = Noisy()",

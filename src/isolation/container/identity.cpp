@@ -16,7 +16,7 @@
 #include "sys/process.hpp"
 #include "sys/text.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 constexpr unsigned nobody = 65534;
@@ -134,4 +134,4 @@ bool Identity::lend(int tree, unsigned owner) {
     return swap && sys::try_map_owners(tree, swap.get());
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -5,7 +5,7 @@
 
 #include "sys/fd.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 /// An empty folder in the spawner's own mount namespace, on which trees are put together. It covers
 /// nothing that a cell could be given.
@@ -35,4 +35,4 @@ private:
     std::map<unsigned, sys::Fd> swaps_;
 };
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

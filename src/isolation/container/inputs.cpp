@@ -11,7 +11,7 @@
 #include "sys/mount.hpp"
 #include "sys/path.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 constexpr unsigned most_places = 1000;
@@ -153,4 +153,4 @@ std::string Inputs::new_place() {
     return fmt::format("{}/{}", workbench, places_);
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -10,7 +10,7 @@
 #include "sys/fd.hpp"
 #include "sys/poll_set.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 /// Turns declared paths into trees of mounts that a cell can read, whoever owns them, and do no more with.
 ///
@@ -44,4 +44,4 @@ private:
     std::map<std::pair<dev_t, ino_t>, RememberedSurvey> surveys_;
 };
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -13,7 +13,7 @@
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 constexpr std::uint64_t least_charge = 1024;  // An empty file takes memory too.
@@ -59,4 +59,4 @@ void copy_for_everyone(int from, const std::string& to, std::uint64_t most) {
     copy(from, to, most);
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

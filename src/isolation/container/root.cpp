@@ -11,7 +11,7 @@
 #include "sys/mount.hpp"
 #include "sys/path.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 using Kind = protocol::RootEntry::Kind;
@@ -64,4 +64,4 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
     sys::make_read_only("/");
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -5,7 +5,7 @@
 #include "isolation/container/identity.hpp"
 #include "protocol/plan.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 /// A copy of each bind and device of the plan, in order, sealed and not yet attached. The spawner makes
 /// them, since it can still see under a private home folder.
@@ -14,4 +14,4 @@ std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& e
 /// In new mount and pid namespaces: builds the read-only root, and pivots into it.
 void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources);
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

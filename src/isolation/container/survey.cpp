@@ -6,7 +6,7 @@
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 constexpr int deepest = 256;
@@ -65,4 +65,4 @@ Survey survey_folder(int folder, bool check_owners) {
     return std::move(surveyor.found);
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

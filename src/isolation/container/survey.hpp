@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 /// What in an input folder needs a mount of its own. Paths are relative to it, and parents come first.
 struct Survey {
@@ -19,4 +19,4 @@ Survey survey_folder(int folder, bool check_owners);
 /// Whether every user may read a file, or list and enter a folder.
 bool is_public(unsigned mode);
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

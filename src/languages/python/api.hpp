@@ -12,6 +12,14 @@ extern PyObject* PyExc_KeyboardInterrupt;
 extern PyObject* PyExc_SystemExit;
 
 char* PyBytes_AsString(PyObject* bytes);
+int PyDict_DelItemString(PyObject* dict, const char* key);
+PyObject* PyLong_FromLong(long value);
+void PyObject_GC_Track(void* object);
+void PyObject_GC_UnTrack(void* object);
+PyObject* PyObject_GetAttrString(PyObject* object, const char* name);
+int PyObject_IsTrue(PyObject* object);
+int PyObject_SetAttrString(PyObject* object, const char* name, PyObject* value);
+PyObject* PySys_GetObject(const char* name);
 int PyErr_ExceptionMatches(PyObject* type);
 void PyErr_Clear();
 void PyErr_Fetch(PyObject** type, PyObject** value, PyObject** traceback);

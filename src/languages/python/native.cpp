@@ -17,8 +17,6 @@
 namespace agentbox::languages {
 namespace {
 
-constexpr int interrupted = -1;
-
 /// Results are not released: there are a handful in the life of a process.
 PyObject* checked(PyObject* result) {
     if (result != nullptr) return result;
@@ -36,27 +34,50 @@ std::vector<std::string> lines_from(PyObject* hooks, const char* hook) {
     return {lines.begin(), lines.end()};
 }
 
+/// Whatever the program has done to `object`, a failure here only costs it the early exit.
+PyObject* try_call(PyObject* object, const char* method) {
+    PyObject* result = object == nullptr ? nullptr : PyObject_CallMethod(object, method, nullptr);
+    PyErr_Clear();
+    return result;
+}
+
+void note_exit_code(PyObject* hooks, PyObject* code) {
+    if (code != nullptr) PyObject_SetAttrString(hooks, "exit_code", code);
+    PyErr_Clear();
+}
+
 /// Runs main.py and ends as Modules/main.c does.
-[[noreturn]] void run_script(PyObject* hooks, FILE* script) {
+[[noreturn]] void run_script(PyObject* hooks, FILE* script, const std::string& path) {
+    PyObject* sys = PyImport_AddModule("sys");
     PyObject* globals = PyModule_GetDict(PyImport_AddModule("__main__"));
-    const bool raised = PyRun_FileExFlags(script, layout::python_script, py_file_input, globals, globals, 1,
-                                          nullptr) == nullptr;
+    PyObject_GC_UnTrack(globals);  // This thaws it, so that a teardown collects it.
+    PyObject_GC_Track(globals);
+    const bool raised =
+        PyRun_FileExFlags(script, path.c_str(), py_file_input, globals, globals, 1, nullptr) == nullptr;
     const bool exits = raised && PyErr_ExceptionMatches(PyExc_SystemExit) != 0;
     PyObject* type = nullptr;
     PyObject* value = nullptr;
     PyObject* traceback = nullptr;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
-    const int status = type == PyExc_KeyboardInterrupt ? interrupted : static_cast<int>(raised);
+    const bool interrupted = type == PyExc_KeyboardInterrupt;
 
-    // A hook that the program has broken only costs it the early exit.
-    if (PyObject_CallMethod(hooks, "flush", nullptr) == nullptr) PyErr_Clear();
-    if (exits && PyObject_CallMethod(hooks, "raised_exit", "(O)", value) == nullptr) PyErr_Clear();
+    for (const char* stream : {"stderr", "stdout"}) try_call(PySys_GetObject(stream), "flush");
+    for (const char* getter : {"gettrace", "getprofile"}) {
+        PyObject* tracer = try_call(sys, getter);
+        if (tracer != nullptr && PyObject_IsTrue(tracer) != 0) try_call(hooks, "withdraw");
+    }
+    if (exits) note_exit_code(hooks, PyObject_GetAttrString(value, "code"));
     PyErr_Restore(type, value, traceback);
     if (raised) PyErr_Print();  // For SystemExit, it does not return.
-    if (PyObject_CallMethod(hooks, "ended", "(i)", status) == nullptr) PyErr_Clear();
+    for (const char* name : {"__file__", "__cached__"}) {
+        if (PyDict_DelItemString(globals, name) != 0) PyErr_Clear();
+    }
 
-    if (status != interrupted) Py_Exit(status);
+    if (!interrupted) {
+        note_exit_code(hooks, PyLong_FromLong(raised ? 1 : 0));
+        Py_Exit(raised ? 1 : 0);
+    }
     Py_FinalizeEx();
     if (std::signal(SIGINT, SIG_DFL) != SIG_ERR) ::kill(::getpid(), SIGINT);
     ::_exit(128 + SIGINT);
@@ -69,10 +90,12 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));
     }
-    FILE* script = std::fopen(layout::python_script, "rbe");
-    sys::check(script == nullptr ? -1 : 0, "open {}", layout::python_script);
+    const auto path = start.cwd + "/main.py";
+    if (path != layout::python_script) checked(PyObject_CallMethod(hooks, "move_to", "(y)", path.c_str()));
+    FILE* script = std::fopen(path.c_str(), "rbe");
+    sys::check(script == nullptr ? -1 : 0, "open {}", path);
     worker.detach();
-    run_script(hooks, script);
+    run_script(hooks, script, path);
 }
 
 [[noreturn]] void serve(PyObject* hooks) {

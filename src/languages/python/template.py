@@ -7,6 +7,9 @@ fork returns there, and runs the call's own main.py as the interpreter would hav
 
 import sys
 
+if sys.implementation.name != "cpython" or sys.hexversion < 0x030A0000:
+    sys.exit("the warm path needs CPython 3.10 or later")
+
 COLD_MODULES = frozenset(sys.modules)
 
 import _io
@@ -19,7 +22,9 @@ import os
 import time
 import types
 
-WORKSPACE = "/workspace"
+NATIVE: str = globals()["native"]
+PRELOAD: list[str] = globals()["preload"].split()
+WORKSPACE = os.getcwd()
 
 # These clean up after a dead object, and do nothing that a program could see.
 HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._bootstrap"})
@@ -32,7 +37,9 @@ class Hooks:
         self.has_other_descriptors = native.agentbox_has_other_descriptors
         self.exit_process = native.agentbox_exit
         self.variables_read: set[str] = set()
-        self.exit_status: int | None = None
+        # native.cpp sets and calls these as the program ends, when a tracer would see any Python of ours.
+        self.exit_code: object = NotImplemented
+        self.withdraw = types.MethodType(atexit.unregister, self.at_exit)
         self.frozen_objects = 0
         self.may_exit_early = False
 
@@ -51,9 +58,7 @@ class Hooks:
         sys.modules["__main__"] = main
         self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
         atexit.register(self.at_exit)
-        with open("/run/agentbox/preload", encoding="utf-8") as file:
-            names = file.read().split()
-        for name in names:
+        for name in PRELOAD:
             if fault := self.preload(name):
                 return f'preload "{name}": {fault}'.encode(errors="replace")
         # A cell has its own workspace, and may have inputs where the template has nothing.
@@ -95,7 +100,9 @@ class Hooks:
     # In a fork, before its call.
 
     def reseed(self) -> None:
-        """The random module reseeds itself; these do not."""
+        """The random module notices a fork by itself; these do not."""
+        if threading := sys.modules.get("threading"):
+            threading.main_thread()._set_native_id()
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         if torch := sys.modules.get("torch"):
@@ -103,38 +110,30 @@ class Hooks:
 
     # In a fork, with its call.
 
+    def move_to(self, script: bytes) -> None:
+        """For a cell whose workspace is not where the template's is."""
+        path = os.fsdecode(script)
+        main = vars(sys.modules["__main__"])
+        main["__file__"] = main["__loader__"].path = path
+        sys.path[:] = [os.path.dirname(path) if entry == WORKSPACE else entry for entry in sys.path]
+        if tempfile := sys.modules.get("tempfile"):
+            vars(tempfile)["tempdir"] = None
+
     def set_variable(self, assignment: bytes) -> None:
         name, _, value = assignment.partition(b"=")
         os.environb[name] = value
         if name == b"TZ":
             time.tzset()
 
-    def flush(self) -> None:
-        for name in ("stderr", "stdout"):
-            try:
-                getattr(sys, name).flush()
-            except Exception:
-                continue
-
-    def raised_exit(self, request: SystemExit) -> None:
-        code = request.code
-        if isinstance(code, int):
-            self.exit_status = code & 0xFF if abs(code) < 2**31 else None
-        else:
-            self.exit_status = 0 if code is None else 1
-
-    def ended(self, status: int) -> None:
-        self.exit_status = status if status >= 0 else None
-        for name in ("__file__", "__cached__"):
-            vars(sys.modules["__main__"]).pop(name, None)
-
     def at_exit(self) -> None:
         """Skips the interpreter's teardown, unless the program could see it."""
         if "gc" in sys.modules and gc.get_freeze_count() > self.frozen_objects:
             return  # The program has frozen objects of its own, which nothing here can see.
-        if self.exit_status is not None and self.may_exit_early and self.has_nothing_to_tear_down():
-            self.exit_process(self.exit_status)
-        gc.unfreeze()  # The teardown collects __main__, which is frozen too.
+        code = 0 if self.exit_code is None else self.exit_code
+        is_plain = type(code) is int and 0 <= code <= 255
+        if is_plain and self.may_exit_early and self.has_nothing_to_tear_down():
+            self.exit_process(code)
+        gc.unfreeze()  # What the program put in a preloaded module must be collected too.
 
     def has_nothing_to_tear_down(self) -> bool:
         try:
@@ -198,9 +197,7 @@ FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom,
 
 
 def hand_over() -> None:
-    if sys.implementation.name != "cpython" or sys.hexversion < 0x030A0000:
-        sys.exit("the warm path needs CPython 3.10 or later")
-    native = ctypes.PyDLL("/run/agentbox/python/native.so")
+    native = ctypes.PyDLL(NATIVE)
     serve = native.agentbox_serve
     serve.argtypes = [ctypes.py_object] * 4
     hooks = Hooks(native)

@@ -1,7 +1,8 @@
 // Runs the compiled BPF here, so that a call which must be refused is never really made.
 
-#include "isolation/container/filter.hpp"
+#include "isolation/level/filter.hpp"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
@@ -16,7 +17,7 @@
 #include <random>
 
 #include "catch.hpp"
-#include "isolation/container/syscalls.hpp"
+#include "isolation/level/syscalls.hpp"
 #include "sys/text.hpp"
 
 using namespace agentbox;
@@ -37,7 +38,7 @@ struct SystemCall {  // struct seccomp_data
 };
 
 std::uint32_t evaluate(const SystemCall& call) {
-    static const std::string program = container::compile_filter(false);
+    static const std::string program = isolation::compile_filter({});
     std::uint32_t value = 0;
     for (std::size_t at = 0;; ++at) {
         sock_filter step{};
@@ -82,7 +83,7 @@ std::uint32_t verdict(std::string_view name, Arguments arguments = {}) {
 
 TEST_CASE("each listed call gets its verdict, and any other is ENOSYS") {
     for (const auto& [names, expected] :
-         {std::pair{container::allowed_calls, allowed}, {container::forbidden_calls, forbidden}}) {
+         {std::pair{isolation::allowed_calls, allowed}, {isolation::forbidden_calls, forbidden}}) {
         for (const auto name : sys::split(names, " ")) {
             INFO(name);
             REQUIRE(number_of(name) != __NR_SCMP_ERROR);  // Not misspelled.
@@ -116,6 +117,13 @@ TEST_CASE("ioctl numbers are compared as 32 bits") {
         REQUIRE(verdict("ioctl", {0, request | (random() << 32U)}) == (refused ? forbidden : allowed));
     }
     CHECK(verdict("ioctl", {0, TIOCSTI | 0x80000000}) == allowed);
+}
+
+TEST_CASE("fcntl takes no lease and sets no watch") {
+    for (std::uint64_t command = 0; command < 2048; ++command) {
+        const bool refused = command == F_SETLEASE || command == F_NOTIFY;
+        REQUIRE((verdict("fcntl", {0, command | high_bit}) != allowed) == refused);
+    }
 }
 
 TEST_CASE("only the usual sockets can be made") {

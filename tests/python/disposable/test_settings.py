@@ -24,6 +24,14 @@ def test_user_namespaces_that_are_turned_off_are_named_with_their_fix(name):
     assert f"sudo sysctl -w {name}=" in check["fix"]
 
 
+def test_the_process_level_is_refused_where_landlock_is_too_old(box):
+    can_scope = box.exec(["true"]).enforced.landlock >= 6
+    check = diagnose([])["process"]
+    assert (check["status"], "Linux 6.12" in check["fix"]) == (
+        ("ok", False) if can_scope else ("failed", True)
+    )
+
+
 @pytest.fixture
 def container(tmp_path):
     """A writable group that is the root of a cgroup namespace, as in a container."""

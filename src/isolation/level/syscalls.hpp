@@ -5,12 +5,12 @@
 // System calls by name. One that is in no list, or that libseccomp or this architecture does not know,
 // fails with ENOSYS, so that a libc falls back to an older call. clone3 is left out on purpose: a filter
 // cannot see its flags. filter.cpp has the calls whose arguments matter.
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 inline constexpr std::string_view allowed_calls =
     // Descriptors and waiting.
     "close close_range copy_file_range dup dup2 dup3 epoll_create epoll_create1 epoll_ctl epoll_pwait "
-    "epoll_pwait2 epoll_wait eventfd eventfd2 fadvise64 fcntl flock lseek pipe pipe2 poll ppoll pread64 "
+    "epoll_pwait2 epoll_wait eventfd eventfd2 fadvise64 flock lseek pipe pipe2 poll ppoll pread64 "
     "preadv "
     "preadv2 pselect6 pwrite64 pwritev pwritev2 read readahead readv select sendfile splice tee write writev "
     // Files.
@@ -64,4 +64,28 @@ inline constexpr std::string_view forbidden_calls =
 /// These would flush the host's disks. A cell's own files are in memory, so they succeed and do nothing.
 inline constexpr std::string_view ignored_calls = "sync syncfs";
 
-}  // namespace agentbox::container
+// With no namespaces, the allowed calls below would reach the host, so they get other answers.
+
+/// Init performs these on the program's behalf, within its private folder.
+inline constexpr std::string_view brokered_calls =
+    "chmod chown fchmod fchmodat fchown fchownat lchown utimensat";
+
+/// These fail with EOPNOTSUPP, as on a file system without them. fallocate can pass the limit on a file's
+/// size.
+inline constexpr std::string_view unsupported_calls =
+    "fallocate fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr "
+    "lremovexattr "
+    "lsetxattr removexattr setxattr";
+
+/// These fail with EPERM.
+inline constexpr std::string_view host_wide_calls =
+    "bind connect listen inotify_add_watch mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend "
+    "mq_unlink "
+    "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget futimesat utime "
+    "utimes";
+
+/// These may name only the calling thread.
+inline constexpr std::string_view scheduling_calls =
+    "sched_setaffinity sched_setparam sched_setscheduler setpriority";
+
+}  // namespace agentbox::isolation

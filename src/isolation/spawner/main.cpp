@@ -6,7 +6,7 @@
 
 #include <cstdio>
 
-#include "isolation/container/spawner.hpp"
+#include "isolation/spawner/spawner.hpp"
 #include "sys/check.hpp"
 
 namespace {
@@ -24,11 +24,11 @@ void forget_host_settings() {
 }
 
 void run() {
-    container::ChannelFromSpawner host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
+    isolation::ChannelFromSpawner host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
     try {
         forget_host_settings();
         if (auto plan = host.await())
-            container::Spawner{host, std::get<protocol::Plan>(std::move(*plan))}.serve();
+            isolation::Spawner{host, std::get<protocol::Plan>(std::move(*plan))}.serve();
     } catch (const std::exception& error) {
         host.post(protocol::to_failure(error));
         host.flush();

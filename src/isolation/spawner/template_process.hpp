@@ -2,17 +2,16 @@
 
 #include <string>
 
-#include "isolation/container/identity.hpp"
+#include "isolation/level/level.hpp"
 #include "protocol/spawner_messages.hpp"
 #include "sys/process.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
-/// The spawner's hold on a template: an unprivileged process in the read-only root, from which cells are
-/// cloned. It is the first of a pid namespace that contains them, so they all end with it.
+/// The spawner's hold on a template: an unprivileged process that cells are cloned from, and end with.
 class TemplateProcess {
 public:
-    TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Identity& identity, int cgroup);
+    TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Level& level, int cgroup);
     TemplateProcess(const TemplateProcess&) = delete;
     TemplateProcess& operator=(const TemplateProcess&) = delete;
     TemplateProcess(TemplateProcess&&) = delete;
@@ -30,9 +29,10 @@ public:
                                                                             protocol::Peer::trusted};
 
 private:
+    int ending_signal_;
     sys::Fd handle_;
     sys::Fd output_;
     std::string printed_;
 };
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -1,4 +1,4 @@
-#include "isolation/container/spawner.hpp"
+#include "isolation/spawner/spawner.hpp"
 
 #include <dlfcn.h>
 #include <sys/auxv.h>
@@ -7,11 +7,13 @@
 #include <csignal>
 
 #include "cell/landlock.hpp"
-#include "isolation/container/filter.hpp"
+#include "isolation/container/container_level.hpp"
+#include "isolation/level/filter.hpp"
+#include "isolation/process/process_level.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/check.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 using protocol::CellKind;
@@ -38,13 +40,13 @@ sys::Fd watch_ending_signals() {
 Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     : host_{host},
       plan_{std::move(plan)},
-      cgroups_{plan_.cell.limits, identity_.separate_user()},
-      inputs_{identity_, plan_.cell.limits.disk.value_or(protocol::unlimited)} {
-    identity_.enter_namespaces();
+      level_{plan_.cell.process ? process_level() : container_level(plan_.cell.limits)},
+      cgroups_{plan_.cell.limits, level_->separate_user()} {
     auto& cell = plan_.cell;
-    cell.filter = compile_filter(cell.only_runtime);
-    cell.loader = dynamic_loader();
     cell.landlock = cell::usable_landlock_version();
+    level_->set_up(cell);
+    cell.filter = compile_filter(cell);
+    cell.loader = dynamic_loader();
     cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
     if (cell.only_runtime && cell.landlock == 0) {
         throw HostError{
@@ -80,7 +82,9 @@ void Spawner::watch_template(sys::PollSet& events, CellKind kind) {
 
 void Spawner::watch_released(sys::PollSet& events) {
     std::erase_if(cells_, [this](const auto& entry) {
-        return entry.second.released && !entry.second.init && cgroups_.remove(entry.first);
+        if (!entry.second.released || entry.second.init || !cgroups_.remove(entry.first)) return false;
+        level_->clear(entry.first);
+        return true;
     });
     for (auto& entry : cells_) {
         Cell& cell = entry.second;
@@ -126,16 +130,15 @@ void Spawner::build(const protocol::BuildCell& request) {
     cell.kind = request.spec.kind;
     try {
         auto& process = template_of(cell.kind);
-        if (!process) process.emplace(cell.kind, plan_, identity_, cgroups_.template_group());
+        if (!process) process.emplace(cell.kind, plan_, *level_, cgroups_.template_group());
 
         auto groups = cgroups_.create(request.id);
-        protocol::Build build{
-            static_cast<std::uint32_t>(groups.v1_tasks.size()), {}, request.spec.runs_compiled_code};
+        protocol::Build build{static_cast<std::uint32_t>(groups.v1_tasks.size()),
+                              {},
+                              request.spec.runs_compiled_code,
+                              request.spec.needs_proc};
         auto materials = std::move(groups.v1_tasks);
-        for (const auto& input : request.spec.inputs) {
-            build.inputs.push_back(input.at);
-            materials.push_back(inputs_.open(input.from));
-        }
+        level_->furnish(request, build, materials);
         auto [host_end, cell_end] = sys::make_socket_pair();
         protocol::ChannelToCell to_cell{std::move(host_end), protocol::Peer::hostile};
         to_cell.post(build, std::move(materials));
@@ -169,7 +172,7 @@ void Spawner::release(protocol::CellId id) {
     Cell& cell = cells_.at(id);
     cell.released = true;
     cell.socket.close();
-    if (cell.init) sys::kill_process(cell.init.get());
+    if (cell.init) sys::kill_process(cell.init.get(), level_->ending_signal());
 }
 
 /// Its cells die with it. The host hears of those that it holds through their own sockets.
@@ -188,4 +191,4 @@ std::optional<TemplateProcess>& Spawner::template_of(CellKind kind) {
     return templates_.at(static_cast<std::size_t>(kind));
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

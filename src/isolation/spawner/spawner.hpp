@@ -2,15 +2,15 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <optional>
 
-#include "isolation/container/identity.hpp"
-#include "isolation/container/inputs.hpp"
-#include "isolation/container/template_process.hpp"
+#include "isolation/level/level.hpp"
+#include "isolation/spawner/template_process.hpp"
 #include "limits/cgroups.hpp"
 #include "protocol/spawner_messages.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 
 using ChannelFromSpawner = protocol::Channel<protocol::FromSpawner, protocol::ToSpawner>;
 
@@ -44,11 +44,10 @@ private:
 
     ChannelFromSpawner& host_;
     protocol::Plan plan_;
-    Identity identity_;
+    std::unique_ptr<Level> level_;
     limits::Cgroups cgroups_;  // Outlives the templates, whose end empties its groups.
-    Inputs inputs_;
     std::array<std::optional<TemplateProcess>, 2> templates_;
     std::map<protocol::CellId, Cell> cells_;
 };
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -1,4 +1,4 @@
-#include "isolation/container/filter.hpp"
+#include "isolation/level/filter.hpp"
 
 #include <linux/netlink.h>
 #include <netinet/in.h>
@@ -14,13 +14,13 @@
 #include <memory>
 #include <vector>
 
-#include "isolation/container/syscalls.hpp"
+#include "isolation/level/syscalls.hpp"
 #include "sys/architecture.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/text.hpp"
 
-namespace agentbox::container {
+namespace agentbox::isolation {
 namespace {
 
 using Action = std::uint32_t;
@@ -125,10 +125,17 @@ void restrict_sockets(const Filter& filter) {
 }
 
 /// These push input into a terminal, drive the console, or load a line discipline.
-void restrict_ioctl(const Filter& filter) {
+/// On the host's own files, only a terminal's requests pass: others can set flags with no right to write.
+void restrict_ioctl(const Filter& filter, bool has_host_files) {
     const Values requests{TIOCSTI, TIOCLINUX, TIOCSETD};
     for (const auto request : requests) filter.add(forbid, "ioctl", {is_int(1, request)});
-    for (const auto& other : none_of(1, requests)) filter.add(allow, "ioctl", {other});
+    const auto others = has_host_files ? none_of(1, requests, 0xFF00, TCGETS & 0xFF00) : none_of(1, requests);
+    for (const auto& other : others) filter.add(allow, "ioctl", {other});
+}
+
+/// A lease would stall the host's own opens of a file, and F_NOTIFY would watch a folder for them.
+void restrict_fcntl(const Filter& filter) {
+    for (const auto& other : none_of(1, {F_SETLEASE, F_NOTIFY})) filter.add(allow, "fcntl", {other});
 }
 
 /// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on.
@@ -153,19 +160,47 @@ void restrict_rlimits(const Filter& filter) {
     }
 }
 
+/// A datagram pair could still send to any address, and a bound name would be in the host's namespace.
+void stand_in_for_namespaces(const Filter& filter) {
+    for (const auto name : sys::split(allowed_calls, " ")) {
+        const auto lists = [&](std::string_view names) {
+            return std::ranges::count(sys::split(names, " "), name) > 0;
+        };
+        if (lists(brokered_calls)) {
+            filter.add(SCMP_ACT_NOTIFY, name);
+        } else if (lists(unsupported_calls)) {
+            filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), name);
+        } else if (!lists(scheduling_calls)) {
+            filter.add(lists(host_wide_calls) ? forbid : allow, name);
+        } else if (name == "setpriority") {
+            filter.add(allow, name, {is_int(0, PRIO_PROCESS), is_int(1, 0)});
+        } else {
+            filter.add(allow, name, {is_int(0, 0)});
+        }
+    }
+    filter.add(forbid, "socket");
+    for (const int type : {SOCK_STREAM, SOCK_SEQPACKET})
+        filter.add(allow, "socketpair", {is_int(0, AF_UNIX), masked(1, 0xF, type)});
+}
+
 }  // namespace
 
-std::string compile_filter(bool only_runtime) {
+std::string compile_filter(const protocol::CellPlan& plan) {
     const Filter filter;
-    filter.add(allow, allowed_calls);
-    if (!only_runtime) filter.add(allow, "memfd_create");
+    if (plan.process) {
+        stand_in_for_namespaces(filter);
+    } else {
+        filter.add(allow, allowed_calls);
+        restrict_sockets(filter);
+    }
+    if (!plan.only_runtime) filter.add(allow, "memfd_create");
     filter.add(forbid, forbidden_calls);
     filter.add(ignore, ignored_calls);
     restrict_clone(filter);
-    restrict_sockets(filter);
-    restrict_ioctl(filter);
+    restrict_ioctl(filter, plan.process.has_value());
+    restrict_fcntl(filter);
     restrict_rlimits(filter);
     return filter.to_bpf();
 }
 
-}  // namespace agentbox::container
+}  // namespace agentbox::isolation

@@ -1,0 +1,61 @@
+#include "cell/census.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/core.h>
+
+#include "sys/file.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::cell {
+
+std::vector<std::string> names_in(int proc, const std::string& folder) {
+    try {
+        return sys::list_folder(sys::open_at(proc, folder, O_RDONLY | O_DIRECTORY).get());
+    } catch (const std::system_error&) {
+        return {};
+    }
+}
+
+std::vector<std::string> all_in(int proc) {
+    auto names = sys::list_folder(proc);
+    std::erase_if(names, [](const auto& name) { return !sys::leading_number(name); });
+    return names;
+}
+
+std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<std::uint64_t> most_threads) {
+    std::vector<std::string> family{std::to_string(::getpid())};
+    std::uint64_t threads = 0;
+    for (std::size_t next = 0; next < family.size(); ++next) {
+        const auto folder = family[next] + "/task";
+        for (const auto& thread : names_in(proc, folder)) {
+            if (most_threads && ++threads > *most_threads) return std::nullopt;
+            const auto children =
+                sys::try_read_file(fmt::format("{}/{}/children", folder, thread), proc).value_or("");
+            for (const auto child : sys::split(children, " ")) {
+                if (std::ranges::count(family, child) == 0) family.emplace_back(child);
+            }
+        }
+    }
+    return family;
+}
+
+std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes) {
+    std::map<std::pair<dev_t, ino_t>, std::uint64_t> sizes;
+    for (const auto& process : processes) {
+        for (const auto& number : names_in(proc, process + "/fd")) {
+            struct stat status{};
+            if (::fstatat(proc, fmt::format("{}/fd/{}", process, number).c_str(), &status, 0) != 0) continue;
+            if (S_ISREG(status.st_mode) && status.st_nlink == 0)
+                sizes[{status.st_dev, status.st_ino}] = status.st_blocks * 512;
+        }
+    }
+    std::uint64_t total = 0;
+    for (const auto& entry : sizes) total += entry.second;
+    return total;
+}
+
+}  // namespace agentbox::cell

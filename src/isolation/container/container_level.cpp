@@ -1,0 +1,84 @@
+#include "isolation/container/container_level.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cell/mounts.hpp"
+#include "isolation/container/inputs.hpp"
+#include "isolation/container/root.hpp"
+#include "protocol/layout.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+
+namespace agentbox::isolation {
+namespace {
+
+void rename_host() {
+    const std::string_view name = layout::host_name;
+    const std::string_view domain = "(none)";
+    sys::check(::sethostname(name.data(), name.size()), "set the host name");
+    sys::check(::setdomainname(domain.data(), domain.size()), "set the domain name");
+}
+
+/// Modules write caches as they are imported. Cells cover these places with their own.
+void mount_scratch_for_preload(const protocol::Plan& plan) {
+    cell::mount_scratch(plan.cell, true);
+    sys::create_file(layout::python_script, plan.python.script);
+    for (const char* place : layout::scratch) sys::check(::chmod(place, 01777), "open up {}", place);
+}
+
+class ContainerLevel : public Level {
+public:
+    explicit ContainerLevel(const protocol::LimitPlan& limits)
+        : inputs_{identity_, limits.disk.value_or(protocol::unlimited)} {}
+
+    [[nodiscard]] std::optional<unsigned> separate_user() const override { return identity_.separate_user(); }
+
+    void set_up(protocol::CellPlan& /*plan*/) override { identity_.enter_namespaces(); }
+
+    /// Its pid namespace contains its cells, so they all end with it.
+    [[nodiscard]] std::uint64_t template_namespaces() const override {
+        return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    }
+
+    std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) override {
+        return open_root_sources(plan.root, identity_);
+    }
+
+    void enter_template(protocol::CellKind kind, protocol::Plan& plan, std::vector<sys::Fd> opened) override {
+        const bool is_python = kind == protocol::CellKind::python;
+        if (is_python)
+            plan.root.push_back({protocol::RootEntry::Kind::file, layout::python_script, plan.python.script});
+        enter_new_root(plan.root, std::move(opened));
+        if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
+        rename_host();
+        identity_.assume();
+        sys::check(::chdir(layout::workspace), "enter {}", layout::workspace);
+    }
+
+    [[nodiscard]] int ending_signal() const override { return SIGKILL; }
+
+    void furnish(const protocol::BuildCell& cell, protocol::Build& build,
+                 std::vector<sys::Fd>& materials) override {
+        for (const auto& input : cell.spec.inputs) {
+            build.inputs.push_back(input.at);
+            materials.push_back(inputs_.open(input.from));
+        }
+    }
+
+    void clear(protocol::CellId /*cell*/) override {}  // Its mounts went with it.
+
+private:
+    Identity identity_;
+    Inputs inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Level> container_level(const protocol::LimitPlan& limits) {
+    return std::make_unique<ContainerLevel>(limits);
+}
+
+}  // namespace agentbox::isolation
