@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import Sleeper, attempt, children_of, eventually, printed, python_command, unconfined
+from support import IS_ROOT, Sleeper, attempt, children_of, eventually, printed, python_command, unconfined
 from test_languages import TIMES_SEVEN, make_venv
 from test_warm import CALL, effects
 from warm_programs import PROGRAMS
@@ -58,7 +58,8 @@ def test_a_warm_call_behaves_as_a_cold_one(box, cold_box, name):
     assert anonymous(warm) == anonymous(cold)
 
 
-@pytest.mark.parametrize("language", ["bash", "javascript", "c", "java", "rust"])
+# The others may be installed in root's home.
+@pytest.mark.parametrize("language", ["bash", "c", *["javascript", "java", "rust"] * IS_ROOT])
 def test_other_languages_run(box, language):
     assert printed(box, TIMES_SEVEN[language], language=language, input="6\n") == "42"
 
@@ -70,7 +71,7 @@ def test_ordinary_work(either_box):
         with multiprocessing.Pool(2) as pool: print(pool.map(abs, [-1]))
         block = shared_memory.SharedMemory(create=True, size=9); block.close(); block.unlink()
         shutil.copytree("d", os.path.join(tempfile.gettempdir(), "e"))
-        script = "chmod +x d/s; d/s; tar cf ~/t d; tar xf ~/t; touch -d @5 d/s; stat -c %Y d/s; git init -q ~/r; whoami > /dev/null"
+        script = "chmod +x d/s; d/s; tar cf ~/t d; tar xf ~/t; touch -d @5 d/s; stat -c %Y d/s; git init -q ~/r; id root > /dev/null"
         subprocess.run(["bash", "-ec", script], check=True)
         open("made", "w").close()
     """
