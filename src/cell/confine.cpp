@@ -3,7 +3,6 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -67,7 +66,6 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
 Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials) {
     join_cgroups(materials.cgroup_tasks);
     sys::check(::setsid(), "start a session");
-    sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "adopt the program's orphans");
     Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
                       sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
     materials.folder.create();

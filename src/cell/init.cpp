@@ -49,7 +49,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     host.send(protocol::Ready{});
 
     auto start = receive_files(host, folder);
-    if (!start) return;
+    if (!start) return Program::kill_all();
     if (plan.process) folder.relocate(*start, view.readable);
     sys::make_folders(start->collect);
     Watchdog watchdog{plan, retained.proc.get(), folder.path()};

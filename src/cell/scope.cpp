@@ -17,7 +17,12 @@ namespace {
 volatile std::sig_atomic_t checked_process = 0;  // NOLINT(*-avoid-non-const-global-variables)
 
 [[noreturn]] void end_scope(int /*signal*/) {
-    if (::getpid() == checked_process) ::kill(-1, SIGKILL);
+    if (::getpid() == checked_process) {
+        ::kill(-1, SIGKILL);
+        while (::waitpid(-1, nullptr, __WALL) > 0 ||
+               errno == EINTR) {  // The host's pid 1 may never reap them.
+        }
+    }
     ::_exit(0);
 }
 
@@ -47,6 +52,7 @@ void end_scope_on_sigterm() {
     const pid_t parent = ::getppid();
     if (parent == 1 || ::kill(parent, 0) == 0 || errno != EPERM)
         throw HostError{"signals are not confined to the cell"};
+    sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "adopt orphans");
     checked_process = ::getpid();
     handle(SIGTERM, end_scope);
     sys::check(::prctl(PR_SET_PDEATHSIG, SIGTERM, 0, 0, 0), "follow the parent process");

@@ -39,7 +39,8 @@ Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind, bool is_
 
 void Claim::throw_if_failed() const {
     if (!failure) return;
-    if (failure->cause != Failure::Cause::refused) std::rethrow_exception(protocol::to_exception(*failure));
+    if (failure->cause != Failure::Cause::refused || !needs_namespaces)
+        std::rethrow_exception(protocol::to_exception(*failure));
     throw HostError{failure->message + "." + explain_refusal(failure->message, gather_host_facts()) +
                     "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
@@ -48,7 +49,8 @@ CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
     : plan_{plan}, spares_{spares}, most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}
 
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
-    auto claim = std::make_shared<Claim>(Claim{.spec = std::move(spec)});
+    auto claim =
+        std::make_shared<Claim>(Claim{.spec = std::move(spec), .needs_namespaces = !plan_.cell.process});
     if (claim->spec.kind == CellKind::python && no_template_) {
         claim->failure = no_template_;
         return claim;

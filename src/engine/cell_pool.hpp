@@ -14,6 +14,7 @@ namespace agentbox::engine {
 /// A request for a cell, which the pool answers in turn. Dropping it withdraws it.
 struct Claim {
     protocol::CellSpec spec;
+    bool needs_namespaces = true;
     std::unique_ptr<Cell> cell{};
     std::optional<protocol::Failure> failure{};
     sys::Clock::time_point made = sys::Clock::now();

@@ -101,11 +101,12 @@ Diagnosis doctor(const Policy& policy, const Options& options) {
         diagnosis.checks.push_back(
             trials.emplace(level, try_level(policy, level, options)).first->second.level);
     }
-    for (const auto level : policy.isolation) {
-        const Trial& trial = trials.at(level);
-        if (diagnosis.ok || trial.level.status != Status::ok) continue;
-        diagnosis.ok = true;
-        diagnosis.checks.insert(diagnosis.checks.end(), trial.details.begin(), trial.details.end());
+    const auto works = [&](Isolation level) { return trials.at(level).level.status == Status::ok; };
+    diagnosis.ok = std::ranges::any_of(policy.isolation, works);
+    auto preferred = policy.isolation;  // If none of those works, the user may well turn to another.
+    preferred.insert(preferred.end(), {Isolation::container, Isolation::process});
+    if (const auto level = std::ranges::find_if(preferred, works); level != preferred.end()) {
+        std::ranges::copy(trials.at(*level).details, std::back_inserter(diagnosis.checks));
     }
     return diagnosis;
 }

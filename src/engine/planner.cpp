@@ -9,6 +9,7 @@
 #include "policy/compile.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
+#include "sys/mount.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -55,6 +56,20 @@ bool imports_from(const std::vector<protocol::Bind>& inputs, const Environment& 
     });
 }
 
+std::string check_for_process(const ReadPath& path, const protocol::ProcessPlan& process) {
+    if (path.at != path.host) {
+        throw PolicyError{fmt::format(
+            R"(PATH:AT needs a mount, which isolation = "process" cannot make; give {} alone, and use that path)",
+            policy::quoted(path.host.native()))};
+    }
+    if (sys::is_within(process.temporary_folder, policy::resolve_existing(path.host).native())) {
+        throw PolicyError{fmt::format(
+            "{} holds other cells' workspaces; name a folder inside it, or set $TMPDIR to another",
+            policy::quoted(path.host.native()))};
+    }
+    return policy::check_read_path(path);
+}
+
 std::vector<std::string> assignments(const Environment& environment) {
     std::vector<std::string> list;
     for (const auto& [name, value] : environment) list.push_back(fmt::format("{}={}", name, value));
@@ -90,12 +105,8 @@ std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& mo
     for (const auto* list : {&policy_.filesystem.read, &more}) {
         for (const auto& path : *list) {
             policy::at_place(list == &more ? "read" : "filesystem.read", [&] {
-                const std::string source = policy::check_read_path(path);
-                if (plan_.cell.process && path.at != path.host) {
-                    throw PolicyError{fmt::format(
-                        R"(PATH:AT needs a mount, which isolation = "process" cannot make; give {} alone, and use that path)",
-                        policy::quoted(path.host.native()))};
-                }
+                const std::string source = plan_.cell.process ? check_for_process(path, *plan_.cell.process)
+                                                              : policy::check_read_path(path).native();
                 const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
                 if (entry->second == source) return;
                 throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",
@@ -159,6 +170,13 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
     const auto recipe =
         toolbox_.recipe(job.language, task.source, folder_for(job) == layout::workspace, is_taken);
     task.source_file = recipe.file;
+    if (const auto& process = plan_.cell.process;
+        process && recipe.run.argv.front().starts_with(layout::build) &&
+        (sys::mount_flags(process->temporary_folder) & MS_NOEXEC) != 0) {
+        throw HostError{fmt::format(
+            "compiled code cannot run in {}, which is mounted noexec.\n  Set $TMPDIR to another folder.",
+            process->temporary_folder)};
+    }
     if (recipe.compile) {
         Step& compile = task.steps.emplace_back(step_for(*recipe.compile, task, job, inputs));
         compile.compiles = true;

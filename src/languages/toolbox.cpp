@@ -148,9 +148,8 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
             command.environment["LD_ORIGIN_PATH"] = fs::canonical(program->second, error).parent_path();
         }
     }
-    command.argv.reserve(argv.size());
-    for (auto& argument : argv)
-        command.argv.push_back(substitute(substitute(std::move(argument), sizes_), values));
+    for (auto& argument : argv) argument = substitute(substitute(std::move(argument), sizes_), values);
+    command.argv = std::move(argv);
     return command;
 }
 

@@ -78,7 +78,7 @@ std::optional<std::string> request_scope(const std::string& runtime_folder) {
     if (::geteuid() == 0) folder = "/run";
     const auto socket = folder + "/systemd/private";
     if (!sys::try_status(socket)) throw HostError{"this user's systemd is not running"};
-    const auto name = fmt::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
+    auto name = fmt::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
     start_scope(socket, name);
     return name;
 }

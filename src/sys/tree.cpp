@@ -38,7 +38,8 @@ bool empty_folder(int top) {
                     if (::unlinkat(folder.get(), inner.c_str(), 0) == 0 || !open_folder(folder.get(), inner))
                         continue;
                     while (try_status(std::to_string(moved), top)) ++moved;
-                    ::renameat(folder.get(), inner.c_str(), top, std::to_string(moved++).c_str());
+                    if (::renameat(folder.get(), inner.c_str(), top, std::to_string(moved).c_str()) == 0)
+                        progress = true;
                 }
             }
             if (::unlinkat(top, name.c_str(), 0) == 0 || ::unlinkat(top, name.c_str(), AT_REMOVEDIR) == 0)

@@ -83,15 +83,31 @@ class TestContainers:
         assert "writable-cgroups=true" in limits["fix"]
         assert diagnose(READ_ONLY_CGROUPS, "--preset", "strict")["container"]["status"] == "failed"
 
-    def test_a_first_process_that_does_not_reap_is_left_no_zombies(self):
+    @pytest.mark.parametrize("level", ["container", "process"])
+    def test_a_first_process_that_does_not_reap_is_left_no_zombies(self, level):
         host = f"""
-import os, subprocess
+import agentbox, os, time
 for _ in range(3):
-    subprocess.run([{str(COMMAND)!r}, "run", "-l", "bash", "-c", "(sleep 50 &); sleep 50 &"], check=True)
+    with agentbox.Sandbox(agentbox.Policy(isolation="{level}")) as box:
+        box.run("(sleep 50 &); sleep 50 &", language="bash").check()
+        box.run("").check()
+        time.sleep(0.1)
 print(os.getpid(), [name for name in os.listdir("/proc") if name.isdigit()])
 """
         ran = run_on(["unshare", "--pid", "--fork", "--mount-proc"], sys.executable, "-c", host)
         assert ran.stdout == "1 ['1']\n", ran.stderr
+
+    def test_a_noexec_temporary_folder_is_named(self, tmp_path):
+        host = [
+            *after(f"mount -t tmpfs -o noexec x {tmp_path}"),
+            "unshare",
+            "--pid",
+            "--fork",
+            "--mount-proc",
+        ]
+        command = ["env", f"TMPDIR={tmp_path}", COMMAND, "run", "--isolation", "process"]
+        assert run_on(host, *command, "-c", "print(1)").stdout == "1\n"
+        assert "mounted noexec" in run_on(host, *command, "-l", "c", "-c", "int main() {}").stderr
 
     @pytest.mark.parametrize("user", [[], ["unshare", "--map-user=1", "--map-group=1"]])
     def test_an_input_on_a_noexec_nosuid_mount_stays_so(self, tmp_path, user):

@@ -173,9 +173,13 @@ void stand_in_for_namespaces(const Filter& filter) {
         } else if (!lists(scheduling_calls)) {
             filter.add(lists(host_wide_calls) ? forbid : allow, name);
         } else if (name == "setpriority") {
-            filter.add(allow, name, {is_int(0, PRIO_PROCESS), is_int(1, 0)});
+            const Condition of_a_process{0, SCMP_CMP_EQ, PRIO_PROCESS, 0};
+            filter.add(allow, name, {of_a_process, {1, SCMP_CMP_EQ, 0, 0}});
+            filter.add(forbid, name, {of_a_process, {1, SCMP_CMP_GT, 0, 0}});
+            filter.add(forbid, name, {{0, SCMP_CMP_GT, PRIO_PROCESS, 0}});
         } else {
-            filter.add(allow, name, {is_int(0, 0)});
+            filter.add(allow, name, {{0, SCMP_CMP_EQ, 0, 0}});
+            filter.add(forbid, name, {{0, SCMP_CMP_GT, 0, 0}});
         }
     }
     filter.add(forbid, "socket");

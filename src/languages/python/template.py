@@ -116,6 +116,9 @@ class Hooks:
         main = vars(sys.modules["__main__"])
         main["__file__"] = main["__loader__"].path = path
         sys.path[:] = [os.path.dirname(path) if entry == WORKSPACE else entry for entry in sys.path]
+        if (site := sys.modules.get("site")) and site.USER_BASE:
+            vars(site).update(USER_BASE=None, USER_SITE=None)
+            site.getusersitepackages()
         if tempfile := sys.modules.get("tempfile"):
             vars(tempfile)["tempdir"] = None
 

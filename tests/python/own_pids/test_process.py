@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,25 @@ def test_a_virtualenvs_tokens_stay_closed(box, tmp_path):
         assert printed(own, attempt(f"open('{tmp_path}/bin/activate')")) == "EACCES"
 
 
+def test_an_input_cannot_hold_other_cells_workspaces(box):
+    with pytest.raises(agentbox.PolicyError, match="other cells' workspaces"):
+        box.run("", read=[tempfile.gettempdir()])
+
+
+def test_the_users_folders_follow_its_home(either_box):
+    assert (
+        printed(either_box, "import os, site; print(site.USER_BASE == os.path.expanduser('~/.local'))")
+        == "True"
+    )
+
+
+def test_a_thread_can_lower_its_own_priority(box):
+    assert (
+        printed(box, "import os; os.sched_setaffinity(0, os.sched_getaffinity(0)); print(os.nice(19))")
+        == "19"
+    )
+
+
 def test_what_needs_a_mount_is_refused_by_name(box, tmp_path):
     with pytest.raises(agentbox.PolicyError, match='PATH:AT needs a mount, which isolation = "process"'):
         box.run("", read=[f"{tmp_path}:/data"])
@@ -164,7 +184,7 @@ def test_other_processes_are_out_of_reach(either_box, statement):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         assert unconfined(attempt(statement, f"pid = {other.pid}")) == "done"
         for target in (other.pid, "os.getppid()"):
-            assert printed(either_box, attempt(statement, f"pid = {target}")) in ("EPERM", "EACCES", "ENOSYS")
+            assert printed(either_box, attempt(statement, f"pid = {target}")) in ("EPERM", "EACCES")
 
 
 def test_one_cell_cannot_read_anothers_workspace(box):
