@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import contextlib
+import glob
 import os
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def eventually(condition):
 
 def children_of(pid):
     found = []
-    for status in Path("/proc").glob("[0-9]*/stat"):
+    for status in map(Path, glob.glob("/proc/[0-9]*/stat")):
         with contextlib.suppress(OSError):
             state, parent = status.read_text().rpartition(")")[2].split()[:2]
             if int(parent) == pid and state != "Z":
@@ -102,8 +103,13 @@ class Sleeper:
         return [pid for pid in everyone if command_line(pid) == self.argv]
 
 
+def cgroups_like(pattern):
+    """Unlike pathlib's, this glob passes over a folder that is removed while it looks."""
+    return glob.glob(f"/sys/fs/cgroup/**/{pattern}", recursive=True)
+
+
 def groups_of_spawner(pid):
-    return list(Path("/sys/fs/cgroup").glob(f"**/agentbox-cells-{pid}-*"))
+    return cgroups_like(f"agentbox-cells-{pid}-*")
 
 
 def with_failing_call(name, error):

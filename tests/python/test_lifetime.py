@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import (
     Sleeper,
+    cgroups_like,
     children_of,
     command_line,
     descendants_of,
@@ -49,9 +50,7 @@ def test_used_cells_are_cleared_away():
     with box:
         assert all(result.ok for result in box.map(["", agentbox.Job(argv=["true"])] * 10))
         eventually(lambda: len(descendants_of(spawner)) == 2)  # The templates.
-        eventually(
-            lambda: not [cell for group in groups_of_spawner(spawner) for cell in group.glob("[0-9]*")]
-        )
+        eventually(lambda: not cgroups_like(f"agentbox-cells-{spawner}-*/[0-9]*"))
 
 
 def test_cells_are_built_ahead_of_demand():

@@ -3,18 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hosts import diagnose, run_on
-from support import COMMAND, eventually
+from support import COMMAND, cgroups_like, eventually
 
 USER = 4242
 AS_USER = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
-
-
-def scopes():
-    return list(Path("/sys/fs/cgroup").glob("**/agentbox-*.scope"))
 
 
 def test_a_user_whose_systemd_is_not_running_is_told_how_to_start_it():
@@ -46,7 +41,7 @@ with agentbox.Sandbox(agentbox.Policy(limits={"memory": "64M", "require_cgroups"
     scope, *rest = json.loads(ran.stdout)
     assert manager in scope
     assert rest == ["out_of_memory", "cgroup-v2", "1\n", True]
-    eventually(lambda: not scopes())
+    eventually(lambda: not cgroups_like("agentbox-*.scope"))
 
 
 def test_the_strict_preset_works_for_a_user(users_systemd):
