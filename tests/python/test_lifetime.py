@@ -31,7 +31,6 @@ def new_sandbox(**options):
 @pytest.mark.cgroups
 @pytest.mark.guest
 def test_closing_leaves_nothing():
-    descriptors = os.listdir("/proc/self/fd")
     box, spawner = new_sandbox()
     box.run("import time; time.sleep(50)", timeout=0.1)
     processes = [spawner, *descendants_of(spawner)]
@@ -39,8 +38,16 @@ def test_closing_leaves_nothing():
     box.close()
     assert not groups_of_spawner(spawner)
     assert not [pid for pid in processes if os.path.exists(f"/proc/{pid}")]
-    del box
-    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+
+
+def test_a_dropped_sandbox_leaves_no_descriptor():
+    host = """
+        import agentbox, os
+        before = os.listdir("/proc/self/fd")
+        agentbox.Sandbox().run("import time; time.sleep(50)", timeout=0.1)
+        print(os.listdir("/proc/self/fd") == before)
+    """
+    assert unconfined(host) == "True"
 
 
 @pytest.mark.cgroups
