@@ -159,6 +159,7 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
     const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
     if (row == table_.end()) {
         std::vector<std::string> names;
+        names.reserve(table_.size());
         for (const auto& entry : table_) names.push_back(entry.first);
         throw PolicyError{fmt::format("unknown language {}; {}", policy::quoted(language),
                                       policy::suggest(language, names))};
