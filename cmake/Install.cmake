@@ -8,7 +8,8 @@ install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
 install(TARGETS agentbox_shared_memory LIBRARY DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_helper RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
-install(FILES src/languages/python/template.py DESTINATION ${helper_dir}/python COMPONENT runtime)
+install(FILES src/languages/python/template.py src/languages/python/stock.py
+    DESTINATION ${helper_dir}/python COMPONENT runtime)
 
 write_basic_package_version_file(agentbox-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY include/agentbox TYPE INCLUDE COMPONENT development)

@@ -3,8 +3,8 @@
 local -a subcommand=($words[2])
 [[ $words[2] == policy ]] && subcommand+=(show)
 if ((CURRENT == 2)); then
-    compadd -- run exec policy doctor --help --version
-elif [[ $PREFIX == -* && $words[2] == (run|exec|policy|doctor) ]]; then
+    compadd -- run exec batch policy doctor --help --version
+elif [[ $PREFIX == -* && $words[2] == (run|exec|batch|policy|doctor) ]]; then
     compadd -- $($words[1] $subcommand --help | grep -oE -- '--[a-z][a-z-]+')
 else
     case $words[CURRENT-1] in

@@ -23,13 +23,15 @@ set_target_properties(agentbox_shared_memory PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 add_executable(agentbox_helper isolation/spawner/main.cpp)
+# Each shared library is five more mappings for every cell to copy and free.
 target_link_libraries(agentbox_helper PRIVATE agentbox_spawner)
+target_link_options(agentbox_helper PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(agentbox_helper PROPERTIES
     OUTPUT_NAME agentbox-spawner
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
-add_library(agentbox_template MODULE languages/python/native.cpp)
+add_library(agentbox_template MODULE languages/python/native.cpp languages/python/helpers.cpp)
 agentbox_own_headers(agentbox_template languages/python)
 target_link_libraries(agentbox_template PRIVATE agentbox_cell)
 target_link_options(agentbox_template PRIVATE
@@ -38,7 +40,9 @@ set_target_properties(agentbox_template PROPERTIES
     PREFIX ""
     OUTPUT_NAME native
     LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR}/python)
-configure_file(languages/python/template.py ${AGENTBOX_HELPER_DIR}/python/template.py COPYONLY)
+foreach(script template.py stock.py)
+    configure_file(languages/python/${script} ${AGENTBOX_HELPER_DIR}/python/${script} COPYONLY)
+endforeach()
 
 add_library(agentbox SHARED $<TARGET_OBJECTS:agentbox_engine> $<TARGET_OBJECTS:agentbox_policy>)
 add_library(agentbox::agentbox ALIAS agentbox)
@@ -58,7 +62,8 @@ set_target_properties(agentbox PROPERTIES
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(agentbox_cli ${cli_sources})
 agentbox_own_headers(agentbox_cli cli)
-target_link_libraries(agentbox_cli PRIVATE agentbox CLI11::CLI11 fmt::fmt-header-only Threads::Threads)
+target_link_libraries(agentbox_cli PRIVATE agentbox CLI11::CLI11 fmt::fmt-header-only
+    nlohmann_json::nlohmann_json Threads::Threads)
 file(RELATIVE_PATH library_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(agentbox_cli PROPERTIES
     OUTPUT_NAME agentbox

@@ -69,28 +69,46 @@ void translate(std::exception_ptr thrown) {
     }
 }
 
-OutputCallback to_callback(const py::object& function) {
-    if (function.is_none()) return nullptr;
-    return [function](std::string_view bytes) { function(py::bytes{bytes.data(), bytes.size()}); };
+OutputCallback to_callback(py::handle callable) {
+    return [function = py::reinterpret_borrow<py::object>(callable)](std::string_view bytes) {
+        function(py::bytes{bytes.data(), bytes.size()});
+    };
 }
 
-Job to_job(const py::dict& fields) {
-    const auto paths = fields["read"].cast<std::vector<std::string>>();
-    Job job{.source = fields["source"].cast<std::string>(),
-            .language = fields["language"].cast<std::string>(),
-            .argv = fields["argv"].cast<std::vector<std::string>>(),
-            .input = fields["input"].cast<std::string>(),
-            .files = fields["files"].cast<Files>(),
-            .env = fields["env"].cast<Environment>(),
-            .cwd = fields["cwd"].cast<std::string>(),
-            .read = {paths.begin(), paths.end()},
-            .on_stdout = to_callback(fields["on_stdout"]),
-            .on_stderr = to_callback(fields["on_stderr"])};
+Duration to_duration(const std::string& place, const std::string& text) {
     try {
-        const auto timeout = fields["timeout"].cast<std::optional<std::string>>();
-        if (timeout) job.timeout = *timeout == "none" ? bounds::time : parse_duration(*timeout);
+        return text == "none" ? bounds::time : parse_duration(text);
     } catch (const PolicyError& error) {
-        throw PolicyError{std::string{"timeout: "} + error.what()};
+        throw PolicyError{place + ": " + error.what()};
+    }
+}
+
+/// It has only the fields that were given.
+Job to_job(const py::dict& fields) {
+    Job job;
+    for (const auto& field : fields) {
+        const auto name = field.first.cast<std::string>();
+        const py::handle value = field.second;
+        const auto read = [&]<class Value>(std::string_view wanted, Value& to) {
+            if (name == wanted) to = value.cast<Value>();
+        };
+        read("source", job.source);
+        read("language", job.language);
+        read("argv", job.argv);
+        read("input", job.input);
+        read("files", job.files);
+        read("env", job.env);
+        read("cwd", job.cwd);
+        read("expected", job.expected);
+        if (name == "compare") job.compare = parse_compare(value.cast<std::string>());
+        if (name == "timeout") job.timeout = to_duration(name, value.cast<std::string>());
+        if (name == "compile_timeout") job.compile_timeout = to_duration(name, value.cast<std::string>());
+        if (name == "on_stdout") job.on_stdout = to_callback(value);
+        if (name == "on_stderr") job.on_stderr = to_callback(value);
+        if (name == "read") {
+            const auto paths = value.cast<std::vector<std::string>>();
+            job.read = {paths.begin(), paths.end()};
+        }
     }
     return job;
 }
@@ -104,7 +122,8 @@ py::tuple to_tuple(Result result) {
         to_string(result.outcome), result.exit_code, result.signal, result.start_errno, py::bytes{result.out},
         py::bytes{result.err}, result.truncated, files, result.files_deleted, result.files_omitted,
         py::make_tuple(wall, cpu, memory),
-        py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm, unenforced));
+        py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm, unenforced),
+        result.passed);
 }
 
 void bind_policies(py::module_& module) {
@@ -148,7 +167,10 @@ void bind_calls(py::module_& module) {
             call.on_progress([waker, token] { waker->post(token); });
         });
 
-    py::class_<Results>(module, "Results").def("next_call", &Results::next_call);
+    py::class_<Results>(module, "Results")
+        .def("next_call", &Results::next_call)
+        .def("look_ahead",
+             [](Results& results) { return std::chrono::duration<double>{results.look_ahead()}.count(); });
 }
 
 std::pair<Sandbox, std::vector<std::string>> open_sandbox(const std::string& policy,

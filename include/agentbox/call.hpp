@@ -44,6 +44,7 @@ public:
     void on_progress(std::function<void()> wake);
 
 private:
+    friend class Results;
     std::shared_ptr<engine::Exchange> exchange_;
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;

@@ -19,6 +19,16 @@ using Files = std::map<std::string, std::string>;
 /// Gets a stream's bytes as they arrive, uncut, on the thread that waits for the call.
 using OutputCallback = std::function<void(std::string_view)>;
 
+/// How standard output is compared with what a job expects.
+enum class Compare : std::uint8_t {
+    lines,   ///< Ignores white space at the ends of lines, and blank lines at the end.
+    tokens,  ///< Takes any run of white space for any other.
+    exact,
+};
+
+/// Throws PolicyError for any other name.
+AGENTBOX_API Compare parse_compare(std::string_view name);
+
 /// One call: source code for `run`, or an argument list for `exec`.
 struct Job {
     std::string source{};
@@ -32,7 +42,10 @@ struct Job {
     std::vector<ReadPath> read{};       ///< Added to the policy's for this call.
     OutputCallback on_stdout{};
     OutputCallback on_stderr{};
-    bool keep_input_open = false;  ///< More input follows, through Call::write.
+    bool keep_input_open = false;               ///< More input follows, through Call::write.
+    std::optional<Duration> compile_timeout{};  ///< The compiler's own. By default the same as the program's.
+    std::optional<std::string> expected{};  ///< Standard output, for Result::passed. It never enters a cell.
+    Compare compare = Compare::lines;
 };
 
 /// A request past one of these is refused with a PolicyError.

@@ -60,6 +60,7 @@ struct AGENTBOX_API Result {
     std::map<std::string, std::string> files_omitted{};  ///< Each name with the reason.
     Usage usage{};
     Enforced enforced{};
+    std::optional<bool> passed{};  ///< Set if the job has `expected`: it is ok(), and printed that.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 

@@ -12,17 +12,26 @@
 
 namespace agentbox {
 
-/// The results of Sandbox::map, in the jobs' order. Only a few jobs are taken ahead of the reader, and
-/// dropping this cancels them.
+namespace engine {
+class Lane;
+}
+
+/// The results of Sandbox::map, in the jobs' order. A bounded number of jobs is taken ahead of the reader,
+/// and dropping this cancels them.
 class AGENTBOX_API Results {
 public:
-    Results(std::function<std::optional<Call>()> start_next, std::size_t ahead, std::stop_token stop);
+    Results(std::function<std::optional<Call>()> start_next, std::shared_ptr<engine::Lane> lane,
+            std::stop_token stop);
 
     /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
     std::optional<Result> next();
 
     /// As next(), without waiting for the call.
     std::optional<Call> next_call();
+
+    /// While waiting for that call: takes more jobs if it has left the other cores with nothing to do.
+    /// Returns how long to wait before asking again.
+    Duration look_ahead();
 
     class Iterator {
     public:
@@ -56,9 +65,12 @@ public:
     ~Results() = default;
 
 private:
+    void take_jobs(std::size_t until);
+
     std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
     bool jobs_ended_ = false;
-    std::size_t ahead_;
+    std::shared_ptr<engine::Lane> lane_;
+    std::chrono::steady_clock::time_point waiting_since_;
     std::stop_token stop_;
     std::deque<Call> calls_;
     Result current_;

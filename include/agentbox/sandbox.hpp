@@ -64,7 +64,8 @@ public:
     /// Begins a job of either kind and returns at once.
     [[nodiscard]] Call start(Job job);
 
-    /// Runs jobs in parallel. `next_job` returns nothing at the end.
+    /// Runs jobs in parallel. `next_job` returns nothing at the end. Jobs close together that differ only in
+    /// `input` and `expected` share one run of the compiler.
     [[nodiscard]] Results map(std::function<std::optional<Job>()> next_job, const MapOptions& options = {});
     [[nodiscard]] Results map(std::vector<Job> jobs, const MapOptions& options = {});
 

@@ -42,24 +42,30 @@ long load_filter(const std::string& filter, unsigned flags = 0) {
 
 }  // namespace
 
+void confine_template(const protocol::CellPlan& plan) {
+    load_filter(plan.allowlist);
+}
+
 Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     Retained retained;
-    join_cgroups(materials.cgroup_tasks);
-    sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
     map_identity(layout::user_id, layout::user_id);
     retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
     mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code);
     mount_terminals();
-    retained.proc = mount_proc(plan, plan.proc || materials.needs_proc);
+    retained.proc = mount_proc();
+    retained.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
+    mask_proc(plan, plan.proc || materials.needs_proc);
     mount_inputs(materials.inputs);
     raise_loopback();
+    join_cgroups(materials.cgroup_tasks);
+    sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
     drop_bounding_set();
     drop_capabilities();
     set_dumpable(false);                                 // The program has the same user as init.
     restrict_paths(plan.landlock, retained.proc.get());  // After the mounts: Landlock forbids any more.
-    load_filter(plan.filter);                            // Last: it refuses the calls above.
+    load_filter(plan.denylist);                          // Last: it refuses the calls above.
     return retained;
 }
 
@@ -81,7 +87,7 @@ sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
     sys::check(std::signal(SIGTERM, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGTERM");
     if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
     restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
-    return sys::Fd{load_filter(plan.filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt)};
+    return sys::Fd{load_filter(plan.denylist, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt)};
 }
 
 View view_of(const protocol::CellPlan& plan, const Materials& materials) {

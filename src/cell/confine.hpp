@@ -23,7 +23,11 @@ struct Materials {
 struct Retained {
     sys::Fd oom_score;
     sys::Fd proc;
+    sys::Fd load_average{};
 };
+
+/// The part that every cell inherits from its template.
+void confine_template(const protocol::CellPlan& plan);
 
 /// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
 Retained confine(const protocol::CellPlan& plan, const Materials& materials);

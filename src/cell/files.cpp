@@ -88,6 +88,13 @@ private:
     bool full_ = false;
 };
 
+bool holds_only(int folder, const std::string& file) {
+    return std::ranges::all_of(sys::list_folder(folder), [&](const std::string& name) {
+        const auto status = name == file ? sys::try_status(name, folder) : std::nullopt;
+        return status && !S_ISDIR(status->st_mode);
+    });
+}
+
 }  // namespace
 
 std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host, const PrivateFolder& folder) {
@@ -115,12 +122,14 @@ std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host, co
     return std::nullopt;
 }
 
-void send_files(protocol::ChannelFromCell& host, const protocol::Start& start) {
+void send_files(protocol::ChannelFromCell& host, const protocol::Start& start, void (*await_deaths)()) {
     // The program may have put a link in its place, or taken its permissions away.
     const auto open = [&](int flags) {
         return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + start.collect,
                                      flags | O_DIRECTORY);
     };
+    if (const sys::Fd folder = open(O_RDONLY); folder && holds_only(folder.get(), start.skip)) return;
+    await_deaths();
     if (open(O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
     const sys::Fd folder = open(O_RDONLY);
     if (folder) Collector{host, start}.visit_folder(folder.get(), "", 1);

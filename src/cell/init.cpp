@@ -45,7 +45,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     Retained retained = plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
     const View view = view_of(plan, materials);
     const PrivateFolder folder = std::exchange(materials, Materials{}).folder;
-    Program program{plan, view, std::move(retained.oom_score), worker_main};
+    Program program{plan, view, retained, worker_main};
     host.send(protocol::Ready{});
 
     auto start = receive_files(host, folder);
@@ -57,11 +57,13 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
         supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, folder.path());
     host.post(ending);
     if (std::holds_alternative<protocol::Exit>(ending)) {
-        send_files(host, *start);
+        send_files(host, *start, Program::kill_all);
         if (plan.process) sys::try_remove_tree(folder.path());
         host.post(protocol::Done{});
     }
     host.drain();
+    // Exiting now would keep this core busy with the cell's teardown while the host reads the result.
+    while (true) ::pause();
 }
 
 }  // namespace

@@ -83,12 +83,14 @@ void mount_terminals() {
     sys::mount_new("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32");
 }
 
-sys::Fd mount_proc(const protocol::CellPlan& plan, bool visible) {
+sys::Fd mount_proc() {
     sys::mount_new("proc", "/proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC);
-    sys::Fd proc = sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
+    return sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
+}
+
+void mask_proc(const protocol::CellPlan& plan, bool visible) {
     const std::vector<protocol::Bind> everything{{layout::empty_folder, "/proc"}};
     for (const auto& mask : visible ? plan.proc_masks : everything) sys::bind(mask.from, mask.at);
-    return proc;
 }
 
 void mount_inputs(const std::vector<InputTree>& inputs) {

@@ -13,9 +13,11 @@ void mount_scratch(const protocol::CellPlan& plan, bool executable);
 
 void mount_terminals();
 
-/// Covers the template's /proc with the cell's own, masked or wholly hidden.
-/// Returns it open and unmasked.
-sys::Fd mount_proc(const protocol::CellPlan& plan, bool visible);
+/// Covers the template's /proc with the cell's own, and returns it open.
+sys::Fd mount_proc();
+
+/// Covers what it shows of the host, or all of it.
+void mask_proc(const protocol::CellPlan& plan, bool visible);
 
 struct InputTree {
     std::string at;

@@ -6,7 +6,6 @@
 
 #include <csignal>
 
-#include "cell/privileges.hpp"
 #include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -15,17 +14,62 @@
 namespace agentbox::cell {
 namespace {
 
-[[noreturn]] void become_worker(const protocol::CellPlan& plan, const View& view, sys::Fd control,
-                                std::array<int, 3> streams, const WorkerMain& worker_main) {
-    const int control_number = control.get();
-    Worker worker{plan, view, std::move(control)};
+// The worker inherits it, so that running out of memory spares init if it can.
+constexpr std::string_view highest_oom_score = "1000";
+
+sys::Fd watch_children() {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigaddset(&child, exit_announcement);
+    return sys::Fd{sys::check(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch child processes")};
+}
+
+}  // namespace
+
+Program::Program(const protocol::CellPlan& plan, const View& view, Retained& retained,
+                 const WorkerMain& worker_main)
+    : plan_{plan},
+      view_{view},
+      oom_score_{std::move(retained.oom_score)},
+      own_oom_score_{sys::read_all(oom_score_.get())},
+      child_events_{watch_children()},
+      load_average_{std::move(retained.load_average)} {
+    auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
+    input = std::move(in.write);
+    outputs = {std::move(out.read), std::move(err.read)};
+    worker_streams_ = {std::move(in.read), std::move(out.write), std::move(err.write)};
+    for (const int fd : {input.get(), outputs[0].get(), outputs[1].get()}) sys::set_nonblocking(fd);
+
+    auto [ours, theirs] = sys::make_socket_pair();
+    worker_.emplace(std::move(ours), protocol::Peer::trusted);  // It closes before the program runs.
+    worker_control_ = std::move(theirs);
+    if (worker_main) fork_worker(worker_main);
+}
+
+void Program::start(const protocol::Start& start) {
+    if (pid_ == 0) return spawn_worker(start);
+    if (worker_) worker_->send(start);
+}
+
+void Program::fork_worker(const WorkerMain& worker_main) {
+    sys::write_all(oom_score_.get(), highest_oom_score);
+    pid_ = sys::check(::fork(), "fork the program");
+    if (pid_ == 0) become_worker(worker_main);
+    after_birth();
+}
+
+/// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
+void Program::spawn_worker(const protocol::Start& start) {
+    sys::write_all(oom_score_.get(), highest_oom_score);
+    pid_ = sys::run_until_exec([&] { become_worker([&](Worker& worker) { worker.exec(start); }); });
+    after_birth();
+}
+
+void Program::become_worker(const WorkerMain& worker_main) {
+    Worker worker{plan_, view_, worker_control_.get()};
     try {
-        int number = 0;
-        for (const int stream : streams) sys::redirect(stream, number++);
-        sys::close_all_except({control_number});
-        set_dumpable(true);  // Or its own /proc files would be closed to it.
-        if (plan.process) worker.confine();
-        sys::unblock_all_signals();
+        worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()});
         worker_main(worker);
     } catch (const std::exception& error) {
         worker.fail(protocol::to_failure(error));
@@ -33,58 +77,43 @@ namespace {
     ::_exit(1);
 }
 
-sys::Fd watch_children() {
-    sigset_t child;
-    sigemptyset(&child);
-    sigaddset(&child, SIGCHLD);
-    return sys::Fd{sys::check(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch child processes")};
-}
-
-}  // namespace
-
-Program::Program(const protocol::CellPlan& plan, const View& view, sys::Fd oom_score,
-                 const WorkerMain& worker_main)
-    : child_events_{watch_children()} {
-    auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
-    auto [ours, theirs] = sys::make_socket_pair();
-
-    // The worker inherits the highest score, so that running out of memory spares init if it can.
-    const std::string own_score = sys::read_all(oom_score.get());
-    sys::write_all(oom_score.get(), "1000");
-    pid_ = sys::check(::fork(), "fork the program");
-    if (pid_ == 0) {
-        become_worker(plan, view, std::move(theirs), {in.read.get(), out.write.get(), err.write.get()},
-                      worker_main);
-    }
-    sys::write_all(oom_score.get(), own_score);
-
-    theirs.close();
-    auto& worker =
-        worker_.emplace(std::move(ours), protocol::Peer::trusted);  // It closes before the program runs.
-    if (plan.process) {
-        const auto report =
-            worker.await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
-        if (const auto* failure = std::get_if<protocol::Failure>(&report)) throw HostError{failure->message};
-        listener = worker.take_descriptor();
-    }
-    input = std::move(in.write);
-    outputs = {std::move(out.read), std::move(err.read)};
-    for (const int fd : {input.get(), outputs[0].get(), outputs[1].get()}) sys::set_nonblocking(fd);
-}
-
-void Program::start(const protocol::Start& start) {
-    if (worker_) worker_->send(start);
+void Program::after_birth() {
+    sys::write_all(oom_score_.get(), own_oom_score_);
+    oom_score_.close();
+    worker_streams_ = {};
+    worker_control_.close();
+    if (!plan_.process || !worker_) return;
+    const auto report =
+        worker_->await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
+    if (const auto* failure = std::get_if<protocol::Failure>(&report)) throw HostError{failure->message};
+    listener = worker_->take_descriptor();
 }
 
 std::optional<int> Program::reap() {
     signalfd_siginfo event{};
     while (::read(child_events_.get(), &event, sizeof event) > 0) {
+        // A program that forges this has only chosen its exit code, and is killed like any other.
+        const bool is_announcement = event.ssi_signo == exit_announcement && event.ssi_code == SI_QUEUE;
+        if (is_announcement && ::getpid() == 1 && static_cast<pid_t>(event.ssi_pid) == pid_) {
+            announced_ = true;
+            return W_EXITCODE(event.ssi_int & 0xFF, 0);
+        }
     }
     int status = 0;
     for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
         if (ended == pid_) return status;
     }
     return std::nullopt;
+}
+
+void Program::end() const {
+    if (announced_ && is_alone()) return kill_all_others();
+    kill_all();
+}
+
+/// Its last field is the newest pid in the cell.
+bool Program::is_alone() const {
+    return load_average_ && sys::read_all(load_average_.get()).ends_with(fmt::format(" {}\n", pid_));
 }
 
 void Program::kill_all() {

@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 
+#include "cell/confine.hpp"
 #include "cell/worker.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/fd.hpp"
@@ -14,8 +15,8 @@ namespace agentbox::cell {
 /// Init's hold on the worker and on all that it starts.
 class Program {
 public:
-    /// Forks the worker.
-    Program(const protocol::CellPlan& plan, const View& view, sys::Fd oom_score,
+    /// Forks the worker now if it has a `worker_main`. The plan and the view must outlive this.
+    Program(const protocol::CellPlan& plan, const View& view, Retained& retained,
             const WorkerMain& worker_main);
 
     void start(const protocol::Start& start);
@@ -25,6 +26,10 @@ public:
 
     /// Reaps what has ended, orphans too. Returns the program's wait status once it has one.
     std::optional<int> reap();
+
+    /// As kill_all, but does not wait for a worker that has announced its exit and never had a child or
+    /// thread.
+    void end() const;
 
     /// Kills every process but init, and waits until all are gone.
     static void kill_all();
@@ -39,8 +44,23 @@ public:
     sys::Fd listener;  ///< Of the worker's own filter, if it has one.
 
 private:
+    void fork_worker(const WorkerMain& worker_main);
+    void spawn_worker(const protocol::Start& start);
+    [[noreturn]] void become_worker(const WorkerMain& worker_main);
+    void after_birth();
+    [[nodiscard]] bool is_alone() const;
+
+    const protocol::CellPlan& plan_;
+    const View& view_;
+    sys::Fd oom_score_;
+    std::string own_oom_score_;
+    std::array<sys::Fd, 3> worker_streams_;
+    sys::Fd worker_control_;
+
     pid_t pid_ = 0;
+    bool announced_ = false;
     sys::Fd child_events_;
+    sys::Fd load_average_;
     std::optional<protocol::ChannelToCell> worker_;
 };
 

@@ -137,7 +137,7 @@ protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, 
         throw;
     }
     const std::chrono::nanoseconds wall = sys::Clock::now() - began;
-    Program::kill_all();
+    program.end();
     supervisor.relay_rest();
     if (auto failure = program.failure_to_start()) return std::move(*failure);
 

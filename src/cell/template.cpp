@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "cell/confine.hpp"
 #include "cell/init.hpp"
 #include "cell/scope.hpp"
 #include "sys/check.hpp"
@@ -44,6 +45,7 @@ void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& re
     const auto first = spawner.await();
     if (!first) ::_exit(0);
     const auto& plan = std::get<protocol::CellPlan>(*first);
+    confine_template(plan);
     if (plan.process) {
         end_scope_on_sigterm();
         end_scope_if_a_child_is_killed();

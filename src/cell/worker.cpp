@@ -7,6 +7,7 @@
 #include "cell/privileges.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
+#include "sys/poll_set.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
 
@@ -40,21 +41,22 @@ Exit failed(Exit::Ending ending) {
 
 }  // namespace
 
-void Worker::confine() {
-    init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+void Worker::leave_init(const std::array<int, 3>& streams) {
+    int number = 0;
+    for (const int stream : streams) sys::redirect(stream, number++);
+    sys::close_all_except({init_.fd()});
+    if (plan_.process) init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+    sys::unblock_all_signals();
 }
 
-protocol::Start Worker::await_start() {
-    auto message = init_.await();
-    if (!message) ::_exit(0);
-    auto start = std::get<protocol::Start>(std::move(*message));
+void Worker::take_up(const protocol::Start& start) {
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
     if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
-    return start;
 }
 
 void Worker::exec(const protocol::Start& start) {
+    take_up(start);
     const auto program = find_program(start);
     const auto argv = sys::to_pointers(start.argv);
     const auto environment = sys::to_pointers(start.environment);
@@ -62,17 +64,34 @@ void Worker::exec(const protocol::Start& start) {
     fail(failed(Exit::Ending::not_started));
 }
 
+bool Worker::has_call() const {
+    return sys::wait_for(init_.fd(), POLLIN, std::chrono::seconds{0});
+}
+
+protocol::Start Worker::await_start() {
+    set_dumpable(true);  // As exec would, or its own /proc files would be closed to it.
+    auto message = init_.await();
+    if (!message) ::_exit(0);
+    auto start = std::get<protocol::Start>(std::move(*message));
+    take_up(start);
+    return start;
+}
+
 void Worker::detach() {
     init_.release();
+    pid_ = ::getpid();
+}
+
+void Worker::announce_exit(int status) const {
+    // With no cgroup, usage comes from reaping the worker. With no namespaces, pid 1 is not init.
+    if (plan_.watchdog || plan_.process || ::getpid() != pid_) return;
+    sys::block_all_signals();
+    if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::sleep(1);
 }
 
 void Worker::fail(const protocol::FromCell& report) {
     init_.send(report);
     ::_exit(1);
-}
-
-void exec_when_started(Worker& worker) {
-    worker.exec(worker.await_start());
 }
 
 }  // namespace agentbox::cell

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <array>
+#include <csignal>
 #include <functional>
-#include <string>
 
 #include "cell/landlock.hpp"
 #include "protocol/cell_messages.hpp"
@@ -9,34 +12,45 @@
 
 namespace agentbox::cell {
 
-/// The process that becomes the program. It is forked, confined, before there is a call for it.
+/// Carries an exit code from the worker to init.
+inline constexpr int exit_announcement = SIGUSR1;
+
+/// The process that becomes the program.
 class Worker {
 public:
-    Worker(const protocol::CellPlan& plan, const View& view, sys::Fd control)
-        : plan_{plan}, view_{view}, init_{std::move(control), protocol::Peer::trusted} {}
+    Worker(const protocol::CellPlan& plan, const View& view, int control)
+        : plan_{plan}, view_{view}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
 
-    /// Where init could not confine it by confining itself.
-    void confine();
-
-    /// Waits for the call, enters its folder and applies the last restrictions.
-    protocol::Start await_start();
+    /// Takes the standard streams, and lets go of all else that was init's.
+    void leave_init(const std::array<int, 3>& streams);
 
     [[noreturn]] void exec(const protocol::Start& start);
 
-    /// For a program that runs without exec: leaves it only the three standard descriptors.
+    // For a program that runs without exec, in this order.
+
+    [[nodiscard]] bool has_call() const;
+    protocol::Start await_start();
+
+    /// Leaves the program only the three standard descriptors.
     void detach();
+
+    /// The kernel tells a parent of an exit only after it has freed the memory. This tells init first, and
+    /// waits to be killed. If it returns, exit as usual.
+    void announce_exit(int status) const;
 
     [[noreturn]] void fail(const protocol::FromCell& report);
 
 private:
+    /// Enters the call's folder and applies the last restrictions.
+    void take_up(const protocol::Start& start);
+
     const protocol::CellPlan& plan_;
     const View& view_;
     protocol::ChannelFromCell init_;
+    pid_t pid_ = 0;
 };
 
-/// Runs in the worker, and does not return.
+/// Runs a call in a worker that was forked ahead of it, and does not return. With none, the call is an exec.
 using WorkerMain = std::function<void(Worker&)>;
-
-[[noreturn]] void exec_when_started(Worker& worker);
 
 }  // namespace agentbox::cell

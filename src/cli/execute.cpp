@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <csignal>
 
 #include <fmt/core.h>
 #include <agentbox/agentbox.hpp>
 
+#include "cli/signals.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {
@@ -16,31 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto signal_check = std::chrono::milliseconds{20};
 constexpr std::size_t omissions_listed = 10;
-
-std::atomic<int> caught_signal{0};  // NOLINT(*-avoid-non-const-global-variables)
-
-/// The first signal cancels the call, so that its output and files are kept. A second one kills.
-void catch_signals() {
-    struct sigaction tick{};  // It then ends any write that nobody is reading.
-    tick.sa_handler = [](int) { ::alarm(1); };
-    ::sigaction(SIGALRM, &tick, nullptr);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-        struct sigaction action{};
-        if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-        action.sa_handler = [](int number) {
-            caught_signal = number;
-            ::alarm(1);
-        };
-        action.sa_flags = static_cast<int>(SA_RESETHAND);
-        ::sigaction(signal, &action, nullptr);
-    }
-}
-
-void note(std::string_view text) {
-    write_to(STDERR_FILENO, fmt::format("agentbox: {}\n", text));
-}
 
 int exit_status(const Result& result) {
     switch (result.outcome) {
@@ -56,7 +32,7 @@ int exit_status(const Result& result) {
         case Outcome::not_started:
             return result.start_errno == ENOENT ? 127 : 126;
         case Outcome::cancelled:
-            return 128 + caught_signal;
+            return 128 + caught_signal();
         default:
             return 1;
     }
@@ -95,7 +71,7 @@ Result run_to_the_end(Sandbox& box, Job job) {
     Call call = box.start(std::move(job));
     const InputPump pump{call};
     while (!call.wait_for(signal_check)) {
-        if (caught_signal != 0) call.cancel();
+        if (caught_signal() != 0) call.cancel();
     }
     return call.wait();
 }

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 #include <agentbox/agentbox.hpp>
 
+#include "cli/batch.hpp"
 #include "cli/execute.hpp"
 #include "cli/policy_flags.hpp"
 #include "cli/streams.hpp"
@@ -62,10 +63,30 @@ void add_delivery(CLI::App& command, Delivery& delivery) {
     command.add_flag("--json", delivery.json, "Print the result as JSON instead of passing output through");
 }
 
+CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
+    auto* batch = app.add_subcommand("batch", "Run many jobs, each in a cell of its own");
+    batch
+        ->add_option("jobs", flags.jobs,
+                     R"(One {"id", "source", "language", "input"} a line, or - for standard input)")
+        ->type_name("JOBS.jsonl")
+        ->required();
+    batch->add_option("--results", flags.results, "Write the results here, and resume from those that it has")
+        ->type_name("FILE");
+    batch->add_option("--parallel", flags.parallel, "Jobs at once; by default, one for each core")
+        ->type_name("N")
+        ->check(CLI::Range(1, 100'000).description(""));
+    batch->add_option("--preload", flags.preload, "Import a Python module once, before any job")
+        ->type_name("MODULE")
+        ->allow_extra_args(false);
+    batch->add_flag("--json")->description("The results are always JSON");
+    return batch;
+}
+
 int dispatch(int argc, char** argv) {
     PolicyFlags policy_flags;
     Delivery delivery;
     SourceFlags source;
+    BatchFlags batch_flags;
     std::vector<std::string> command;
 
     CLI::App app{"Runs code in a fresh Linux sandbox.", "agentbox"};
@@ -82,6 +103,7 @@ int dispatch(int argc, char** argv) {
         app.add_subcommand("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]");
     exec->add_option("command", command, "The program and its arguments")->type_name("COMMAND");
 
+    auto* batch = add_batch(app, batch_flags);
     auto* show = app.add_subcommand("policy", "Work with policies")
                      ->require_subcommand(1)
                      ->add_subcommand("show", "Print the policy in force");
@@ -93,7 +115,7 @@ int dispatch(int argc, char** argv) {
     bool wants_profile = false;
     examine->add_flag("--apparmor-profile", wants_profile, "Print the profile that Ubuntu 24.04 needs");
 
-    for (auto* each : {run, exec, show, examine}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec, batch, show, examine}) policy_flags.add_to(*each);
     for (auto* each : {run, exec}) add_delivery(*each, delivery);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
@@ -105,8 +127,9 @@ int dispatch(int argc, char** argv) {
         app.parse(std::vector<std::string>(std::make_reverse_iterator(end_of_options), arguments.rend()));
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
-        throw PolicyError{fmt::format("{}; {}see agentbox --help", printable(error.what()),
-                                      exec->parsed() ? "put -- before the command, or " : "")};
+        throw PolicyError{fmt::format("{}; {}see agentbox {}--help", printable(error.what()),
+                                      exec->parsed() ? "put -- before the command, or " : "",
+                                      batch->parsed() ? "batch " : "")};
     }
     if (end_of_options != arguments.end()) {
         if (!command.empty()) command.emplace_back("--");
@@ -128,6 +151,7 @@ int dispatch(int argc, char** argv) {
         write_to(STDOUT_FILENO, delivery.json ? diagnosis.to_json() + "\n" : diagnosis.to_text());
         return diagnosis.ok ? 0 : 1;
     }
+    if (batch->parsed()) return run_batch(policy, batch_flags);
     if (run->parsed()) return execute(policy, job_from(source, policy), delivery);
     if (exec->parsed() && command.empty())
         throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};

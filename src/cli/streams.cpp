@@ -26,6 +26,10 @@ bool write_to(int fd, std::string_view bytes) {
     return true;
 }
 
+void note(std::string_view text) {
+    write_to(STDERR_FILENO, "agentbox: " + std::string{text} + "\n");
+}
+
 InputPump::InputPump(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
     if (stop_ < 0) throw std::system_error{errno, std::generic_category(), "cannot pass on the input"};
     thread_ = std::thread{[this] { pump(); }};

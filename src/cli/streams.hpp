@@ -11,6 +11,9 @@ namespace agentbox::cli {
 /// cell with it.
 bool write_to(int fd, std::string_view bytes);
 
+/// One line on standard error.
+void note(std::string_view text);
+
 /// Passes standard input to a call for as long as this lives.
 class InputPump {
 public:

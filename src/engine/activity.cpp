@@ -1,11 +1,30 @@
 #include "engine/activity.hpp"
 
+#include "engine/grading.hpp"
+
 namespace agentbox::engine {
+
+Activity::~Activity() {
+    if (begun_ && lane_) lane_->leave();
+    if (is_compiling_) task_.compilation->is_under_way = false;  // The next to begin compiles instead.
+}
+
+bool Activity::may_begin() const {
+    return (!lane_ || lane_->has_room()) && !(task_.compilation && task_.compilation->is_under_way);
+}
+
+void Activity::begin() {
+    begun_ = true;
+    if (lane_) lane_->enter();
+    is_compiling_ = task_.compilation && !task_.compilation->result;
+    if (is_compiling_) task_.compilation->is_under_way = true;
+}
 
 bool Activity::advance(CellPool& pool) {
     try {
         auto result = take_steps(pool);
         if (!result) return false;
+        grade(*result);
         exchange_->finish(std::move(*result));
     } catch (const std::exception&) {
         exchange_->finish(std::current_exception());
@@ -20,15 +39,20 @@ void Activity::watch(sys::PollSet& events) {
 std::optional<Result> Activity::take_steps(CellPool& pool) {
     while (true) {
         if (!run_ && exchange_->cancelled()) return cancelled_result();
+        if (task_.steps.at(step_).compiles && task_.compilation->result) {
+            if (auto failure = after_compiling(*task_.compilation->result)) return failure;
+            ++step_;
+        }
         if (!run_ && !obtain_cell(pool)) return std::nullopt;
         if (run_) run_->advance();
         if (!run_ || !run_->ended()) return std::nullopt;
 
         Result result = run_->conclude();
         run_.reset();
-        const Step& step = task_.steps.at(step_++);
-        if (!step.compiles) return result;
-        if (auto failure = after_compiling(std::move(result))) return failure;
+        if (!is_compiling_) return result;
+        if (result.outcome == Outcome::cancelled) return after_compiling(result);
+        *task_.compilation = {.result = std::move(result)};
+        is_compiling_ = false;
     }
 }
 
@@ -44,15 +68,15 @@ bool Activity::obtain_cell(CellPool& pool) {
         return obtain_cell(pool);
     }
     claim->throw_if_failed();
-    run_.emplace(std::move(claim->cell), task_, step, built_, *exchange_);
+    static const Files none;
+    const auto& compilation = task_.compilation;
+    const Files& built = compilation && compilation->result ? compilation->result->files : none;
+    run_.emplace(std::move(claim->cell), task_, step, built, *exchange_);
     return true;
 }
 
-std::optional<Result> Activity::after_compiling(Result compiler) {
-    if (compiler.ok()) {
-        built_ = std::move(compiler.files);
-        return std::nullopt;
-    }
+std::optional<Result> Activity::after_compiling(const Result& compiler) {
+    if (compiler.ok()) return std::nullopt;
     Result result{.outcome = compiler.outcome,
                   .start_errno = compiler.start_errno,
                   .truncated = compiler.truncated,
@@ -63,6 +87,13 @@ std::optional<Result> Activity::after_compiling(Result compiler) {
     if (result.outcome != Outcome::compile_error && !result.start_errno)
         tell(result, "agentbox: it was the compiler that was stopped\n");
     return result;
+}
+
+void Activity::grade(Result& result) const {
+    if (!task_.expected) return;
+    const auto& most = task_.limits.output;
+    const bool is_cut = result.truncated && most && result.out.size() >= most->bytes;
+    result.passed = result.ok() && !is_cut && outputs_match(result.out, *task_.expected, task_.compare);
 }
 
 void Activity::tell(Result& result, const std::string& text) {

@@ -16,6 +16,8 @@ using sys::Clock;
 constexpr auto kinds = {CellKind::native, CellKind::python};
 constexpr auto spare_lifetime = std::chrono::seconds{30};
 constexpr auto longest_build = std::chrono::minutes{5};  // A template's imports count.
+constexpr auto longest_calm = std::chrono::milliseconds{20};
+constexpr auto calm_after_call = std::chrono::microseconds{500};  // For its caller to wake.
 constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
 
@@ -60,6 +62,7 @@ std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
         if (auto& ready = shelf(claim->spec.kind).ready; !ready.empty()) {
             claim->cell = std::move(ready.front());
             ready.pop_front();
+            if (!calm_until_) calm_until_ = Clock::now() + longest_calm;
             return claim;
         }
     }
@@ -78,13 +81,8 @@ void CellPool::watch(sys::PollSet& events) {
     std::erase_if(claims_, [](const auto& claim) { return claim.use_count() == 1 || claim->answered(); });
     try {
         expire(events);
-        if (Clock::now() >= no_orders_until_) {
-            place_orders();
-        } else {
-            events.wake_at(no_orders_until_);
-        }
+        if (!keeps_calm(events)) do_chores(events);
         if (!spawner_) return;
-        for (const auto id : std::exchange(*released_, {})) spawner_->channel.post(protocol::ReleaseCell{id});
         spawner_->channel.flush();
     } catch (const std::runtime_error& error) {
         lose_spawner(protocol::to_failure(error));
@@ -103,6 +101,30 @@ void CellPool::watch(sys::PollSet& events) {
         }
     }
     events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { hear_spawner(); });
+}
+
+/// Building and clearing away would take the cores from a call, so they wait for it while spares last.
+bool CellPool::keeps_calm(sys::PollSet& events) {
+    if (!calm_until_) return false;
+    const auto now = Clock::now();
+    if (!released_->empty()) calm_until_ = std::min(*calm_until_, now + calm_after_call);
+    const auto runs_low = [this](const Shelf& each) {
+        return each.wanted_until && 2 * each.ready.size() < spares_;
+    };
+    if (now >= *calm_until_ || !claims_.empty() || std::ranges::any_of(shelves_, runs_low))
+        calm_until_.reset();
+    events.wake_at(calm_until_);
+    return calm_until_.has_value();
+}
+
+void CellPool::do_chores(sys::PollSet& events) {
+    if (Clock::now() >= no_orders_until_) {
+        place_orders();
+    } else {
+        events.wake_at(no_orders_until_);
+    }
+    if (!spawner_) return;
+    for (const auto id : std::exchange(*released_, {})) spawner_->channel.post(protocol::ReleaseCell{id});
 }
 
 void CellPool::expire(sys::PollSet& events) {

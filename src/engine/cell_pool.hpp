@@ -56,6 +56,8 @@ private:
         std::optional<sys::Clock::time_point> wanted_until;
     };
 
+    bool keeps_calm(sys::PollSet& events);
+    void do_chores(sys::PollSet& events);
     void place_orders();
     protocol::CellId order(const protocol::CellSpec& spec);
     void expire(sys::PollSet& events);
@@ -79,6 +81,7 @@ private:
         no_template_;  ///< The interpreter cannot be one, so it is not tried again.
     protocol::CellId next_id_ = 1;
     sys::Clock::time_point no_orders_until_;
+    std::optional<sys::Clock::time_point> calm_until_;
     std::map<protocol::CellId, Order> orders_;
     std::array<Shelf, 2> shelves_;
     std::vector<std::shared_ptr<Claim>> claims_;

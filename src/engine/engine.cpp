@@ -57,10 +57,13 @@ void Engine::build_first(protocol::CellSpec spec) {
     if (claim->spec.inputs.empty()) pool_->put_back(claim->spec.kind, std::move(claim->cell));
 }
 
-Call Engine::start(Job job, Lane lane) {
+Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     Task task = planner_.prepare(job, preloaded_);
+    if (lane) lane->share_compilation(task);
     auto exchange =
         std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open, lane != nullptr);
+    exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
+                          bytes_of(task.files));
     {
         const std::lock_guard lock{mutex_};
         if (closing_) throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -107,11 +110,7 @@ bool Engine::turn() {
     }
     admit();
     do {  // NOLINT(*-avoid-do-while)
-        active_.remove_if([this](Activity& activity) {
-            const bool answered = activity.advance(*pool_);
-            if (answered && activity.lane()) ++*activity.lane();
-            return answered;
-        });
+        active_.remove_if([this](Activity& activity) { return activity.advance(*pool_); });
     } while (admit());
     if (closing && active_.empty()) return false;
 
@@ -127,13 +126,12 @@ bool Engine::admit() {
     bool any = false;
     for (auto next = waiting_.begin(); next != waiting_.end() && active_.size() < most_active_;) {
         const auto activity = next++;
-        const Lane& lane = activity->lane();
-        if (lane && *lane == 0) continue;
+        if (!activity->may_begin()) continue;
         if (!activity->exchange().admit()) {
             waiting_.erase(activity);
             continue;
         }
-        if (lane) --*lane;
+        activity->begin();
         active_.splice(active_.end(), waiting_, activity);
         any = true;
     }
@@ -141,9 +139,6 @@ bool Engine::admit() {
 }
 
 void Engine::end_all(const Ending& ending) {
-    for (const Activity& activity : active_) {
-        if (activity.lane()) ++*activity.lane();
-    }
     active_.splice(active_.end(), waiting_);
     for (const Activity& activity : active_) activity.exchange().finish(ending);
     active_.clear();

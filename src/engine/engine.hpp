@@ -27,7 +27,7 @@ public:
     [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
     [[nodiscard]] bool in_own_process() const { return doorbell_->in_own_process(); }
 
-    Call start(Job job, Lane lane);
+    Call start(Job job, std::shared_ptr<Lane> lane);
     void close();
 
 private:

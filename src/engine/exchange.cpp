@@ -14,10 +14,10 @@ Exchange::News Exchange::await_news(std::optional<sys::Clock::time_point> deadli
     std::unique_lock lock{mutex_};
     read_later_ = false;
     const auto has_news = [this] { return ended_ || !output_.empty(); };
-    if (deadline) {
-        changed_.wait_until(lock, *deadline, has_news);
-    } else {
+    if (!deadline) {
         changed_.wait(lock, has_news);
+    } else if (*deadline > sys::Clock::now()) {  // The kernel would sleep for its timer's slack.
+        changed_.wait_until(lock, *deadline, has_news);
     }
     if (std::exchange(output_bytes_, 0) >= most_queued_bytes) doorbell_->ring();
     return {std::exchange(output_, {}), ended_};
@@ -68,6 +68,17 @@ void Exchange::on_progress(std::function<void()> wake) {
     if (ended_ || !output_.empty()) announce();
 }
 
+std::size_t Exchange::bytes_held() const {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    return input_.size() + output_bytes_ + other_bytes_;
+}
+
+void Exchange::count_bytes(std::size_t bytes) {
+    const std::lock_guard lock{mutex_};
+    other_bytes_ = bytes;
+}
+
 bool Exchange::admit() {
     const std::lock_guard lock{mutex_};
     admitted_ = !ended_;
@@ -111,6 +122,8 @@ Exchange::InputPiece Exchange::take_input(std::size_t most) {
 }
 
 void Exchange::end(Ending ending) {
+    if (const auto* result = std::get_if<Result>(&ending))
+        other_bytes_ = result->out.size() + result->err.size() + bytes_of(result->files);
     ending_ = std::move(ending);
     ended_ = true;
     announce();
@@ -124,6 +137,12 @@ void Exchange::announce() {
 void Exchange::require_own_process() const {
     if (!in_own_process())
         throw PolicyError{"this call belongs to the process from before the fork; start another"};
+}
+
+std::size_t bytes_of(const Files& files) {
+    std::size_t bytes = 0;
+    for (const auto& [name, content] : files) bytes += name.size() + content.size();
+    return bytes;
 }
 
 Result cancelled_result() {

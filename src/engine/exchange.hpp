@@ -51,7 +51,11 @@ public:
     void on_progress(std::function<void()> wake);
     [[nodiscard]] bool in_own_process() const { return !doorbell_ || doorbell_->in_own_process(); }
 
+    /// Roughly, of the job and then of its result.
+    [[nodiscard]] std::size_t bytes_held() const;
+
     // For the engine.
+    void count_bytes(std::size_t bytes);
 
     /// False if it was cancelled while it waited its turn.
     bool admit();
@@ -85,11 +89,14 @@ private:
     std::vector<Chunk> output_;
     std::size_t output_bytes_ = 0;
     std::optional<Ending> ending_;
+    std::size_t other_bytes_ = 0;
     bool admitted_ = false;
     bool cancelled_ = false;
     bool ended_ = false;
 };
 
 Result cancelled_result();
+
+std::size_t bytes_of(const Files& files);
 
 }  // namespace agentbox::engine

@@ -29,6 +29,9 @@ void check_job(const Job& job, const Policy& policy) {
     check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
     check_no_nul("cwd", job.cwd);
     policy::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
+    policy::at_place("compile_timeout", [&] { policy::check_limit("timeout", job.compile_timeout); });
+    if (job.expected && policy.limits.output)
+        check_size("expected", job.expected->size(), *policy.limits.output, "raise limits.output");
 
     std::size_t argument_bytes = 0;
     for (const auto& argument : job.argv) {

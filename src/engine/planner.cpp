@@ -143,6 +143,7 @@ Step Planner::step_for(const languages::Command& command, const Task& task, cons
     const auto most_output = limits.output ? limits.output->bytes + 1 : protocol::unlimited;
     Step step;
     step.cell.inputs = inputs;
+    step.timeout = job.timeout ? job.timeout : limits.timeout;
     step.start = {
         .argv = command.argv,
         .environment = environment_with(command, job.env),
@@ -180,6 +181,8 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
     if (recipe.compile) {
         Step& compile = task.steps.emplace_back(step_for(*recipe.compile, task, job, inputs));
         compile.compiles = true;
+        if (job.compile_timeout) compile.timeout = job.compile_timeout;
+        task.compilation = std::make_shared<Compilation>();
         compile.cell.needs_proc = !plan_.cell.proc;  // Compilers find their parts through it.
         compile.start.cwd = layout::workspace;
         compile.start.only_this_program = false;  // A compiler is a chain of programs.
@@ -214,7 +217,8 @@ Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const 
     check_job(job, policy_);
     Task task;
     task.limits = policy_.limits;
-    if (job.timeout) task.limits.timeout = job.timeout;
+    task.expected = std::move(job.expected);
+    task.compare = job.compare;
     task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};
     task.files = checked_files(std::move(job.files), task.limits);
     const auto inputs = inputs_with(job.read);

@@ -76,6 +76,7 @@ void Result::check() const {
 std::string Result::to_json() const {
     Json document{{"outcome", to_string(outcome)},
                   {"ok", ok()},
+                  {"passed", passed ? Json(*passed) : Json{}},
                   {"exit_code", or_null(exit_code)},
                   {"signal", or_null(signal)},
                   {"start_errno", or_null(start_errno)}};

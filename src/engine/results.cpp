@@ -1,35 +1,72 @@
 #include <agentbox/results.hpp>
 
+#include <algorithm>
+
+#include "engine/exchange.hpp"
+#include "engine/lane.hpp"
+
 namespace agentbox {
+namespace {
 
-Results::Results(std::function<std::optional<Call>()> start_next, std::size_t ahead, std::stop_token stop)
-    : start_next_{std::move(start_next)}, ahead_{ahead}, stop_{std::move(stop)} {}
+constexpr std::size_t usual_jobs_per_cell = 4;
+constexpr std::size_t most_jobs_per_cell = 64;
+constexpr ByteSize most_bytes_ahead = mebibytes(64);
+constexpr Duration shortest_look = std::chrono::milliseconds{4};
 
-std::optional<Call> Results::next_call() {
+}  // namespace
+
+Results::Results(std::function<std::optional<Call>()> start_next, std::shared_ptr<engine::Lane> lane,
+                 std::stop_token stop)
+    : start_next_{std::move(start_next)}, lane_{std::move(lane)}, stop_{std::move(stop)} {}
+
+void Results::take_jobs(std::size_t until) {
     if (stop_.stop_requested()) {
         jobs_ended_ = true;
         for (auto& call : calls_) call.cancel();
     }
-    while (!jobs_ended_ && calls_.size() < ahead_) {
+    while (!jobs_ended_ && calls_.size() < until) {
         if (auto call = start_next_()) {
             calls_.push_back(std::move(*call));
         } else {
             jobs_ended_ = true;
         }
     }
+}
+
+std::optional<Call> Results::next_call() {
+    if (!lane_) return std::nullopt;
+    take_jobs(lane_->width() * usual_jobs_per_cell);
     if (calls_.empty()) return std::nullopt;
     std::optional first{std::move(calls_.front())};
     calls_.pop_front();
+    waiting_since_ = sys::Clock::now();
     return first;
+}
+
+Duration Results::look_ahead() {
+    const auto most = lane_ ? lane_->width() * most_jobs_per_cell : 0;
+    if (jobs_ended_ || calls_.size() >= most) return bounds::time;
+    if (lane_->has_room()) {
+        std::size_t bytes = 0;
+        for (const auto& call : calls_) bytes += call.exchange_->bytes_held();
+        if (bytes < most_bytes_ahead.bytes)
+            take_jobs(std::min(most, calls_.size() + (lane_->width() * usual_jobs_per_cell)));
+    }
+    return std::max<Duration>(shortest_look, (sys::Clock::now() - waiting_since_) / 32);
 }
 
 std::optional<Result> Results::next() {
     auto call = next_call();
     if (!call) return std::nullopt;
-    const std::stop_callback cancel_the_rest{stop_, [this] {
-                                                 for (auto& later : calls_) later.cancel();
-                                             }};
-    return call->wait(stop_);
+    const auto ends_within = [&](Duration time) {
+        const std::stop_callback cancel_all{stop_, [&] {
+                                                call->cancel();
+                                                for (auto& later : calls_) later.cancel();
+                                            }};
+        return call->wait_for(time);
+    };
+    for (auto time = shortest_look; !ends_within(time);) time = look_ahead();
+    return call->wait();
 }
 
 }  // namespace agentbox

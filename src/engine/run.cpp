@@ -85,7 +85,7 @@ void Run::send_files() {
     channel.post(step_.start);
     phase_ = Phase::running;
     began_ = Clock::now();
-    deadline_ = task_.limits.timeout ? std::optional{began_ + *task_.limits.timeout} : std::nullopt;
+    deadline_ = step_.timeout ? std::optional{began_ + *step_.timeout} : std::nullopt;
     if (task_.limits.cpu_time && cpu_time()) next_cpu_check_ = began_ + shortest_cpu_check;
 }
 

@@ -10,8 +10,6 @@
 namespace agentbox {
 namespace {
 
-constexpr std::size_t jobs_ahead_per_cell = 4;  // So that one slow job does not idle the other cores.
-
 /// Without a lock, which a fork could inherit held.
 void print_once(std::string_view warning) {
     static std::atomic<std::size_t> last_printed;
@@ -124,8 +122,8 @@ Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOpti
     const auto parallel = options.parallel.value_or(sys::usable_cores());
     if (parallel == 0 || parallel > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
     state().engine();
-    auto start_next = [state = state_, next_job = std::move(next_job),
-                       lane = std::make_shared<std::size_t>(parallel)]() -> std::optional<Call> {
+    auto lane = std::make_shared<engine::Lane>(parallel);
+    auto start_next = [state = state_, next_job = std::move(next_job), lane]() -> std::optional<Call> {
         try {
             auto job = next_job();
             if (!job) return std::nullopt;
@@ -134,7 +132,7 @@ Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOpti
             return Call{std::make_shared<engine::Exchange>(std::current_exception()), nullptr, nullptr};
         }
     };
-    return {std::move(start_next), parallel * jobs_ahead_per_cell, options.stop};
+    return {std::move(start_next), std::move(lane), options.stop};
 }
 
 Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {

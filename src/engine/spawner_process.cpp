@@ -55,7 +55,8 @@ pid_t spawn(int socket, int host) {
         &attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 
     const std::vector<std::string> argv{"agentbox-spawner"};
-    std::vector<std::string> environment;
+    // Or each cell would bind the libraries' own symbols anew.
+    std::vector<std::string> environment{"LD_BIND_NOW=1"};
     if (const auto path = sys::host_variable("LD_LIBRARY_PATH"); !path.empty())
         environment.push_back("LD_LIBRARY_PATH=" + path);
     pid_t pid = 0;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <agentbox/job.hpp>
+#include <agentbox/result.hpp>
 
 #include "protocol/cell_messages.hpp"
 #include "protocol/spawner_messages.hpp"
@@ -17,7 +19,14 @@ struct Step {
     protocol::CellSpec cell;
     protocol::Start start;
     std::optional<protocol::Start> start_if_cold;  ///< For a warm step, should there be no template.
+    std::optional<Duration> timeout;
     bool compiles = false;
+};
+
+/// One run of a compiler, which several tasks may share. Only the engine's thread looks inside.
+struct Compilation {
+    bool is_under_way = false;
+    std::optional<Result> result;
 };
 
 /// A job that has been checked, with every choice made.
@@ -28,6 +37,9 @@ struct Task {
     std::string source;
     Limits limits;
     std::array<bool, 2> streamed{};
+    std::shared_ptr<Compilation> compilation;  ///< If the first step compiles.
+    std::optional<std::string> expected;
+    Compare compare{};
 };
 
 }  // namespace agentbox::engine

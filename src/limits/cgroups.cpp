@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include <agentbox/error.hpp>
 
@@ -22,6 +23,13 @@ constexpr std::string_view remedies =
     " limits.disk_io, Delegate=cpu io memory pids in user@.service"
     "\n  Docker:     docker run --security-opt writable-cgroups=true, and set limits.move_to_leaf"
     "\n  Elsewhere:  name an empty, delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
+
+constexpr std::size_t most_vacant = 64;
+
+/// False while a process is in it.
+bool try_remove(const OwnedGroup& parent, const std::string& name) {
+    return ::unlinkat(parent.fd(), name.c_str(), AT_REMOVEDIR) == 0 || errno != EBUSY;
+}
 
 std::vector<std::string> disks_to_throttle(const protocol::LimitPlan& limits) {
     std::vector<std::string> disks;
@@ -159,20 +167,25 @@ const Cgroups::Hierarchy* Cgroups::find(std::string_view controller) const {
     return nullptr;
 }
 
-CellGroups Cgroups::create(protocol::CellId cell) const {
-    const auto name = std::to_string(cell);
+CellGroups Cgroups::create(protocol::CellId cell) {
+    SideGroups& side = taken_[cell] = vacant_.empty() ? SideGroups{std::to_string(cell)} : vacant_.back();
+    if (!vacant_.empty()) vacant_.pop_back();
+    const bool takes_over = std::exchange(side.are_made, false);
     CellGroups groups;
     groups.meter.mechanism = mechanism_;
     for (const auto& hierarchy : hierarchies_) {
-        sys::check(::mkdirat(hierarchy.group.fd(), name.c_str(), 0755), "make a cgroup in {}",
-                   hierarchy.group.path());
+        const bool has_memory = &hierarchy == find("memory");
+        const auto name = has_memory ? std::to_string(cell) : side.name;
+        if (has_memory || !takes_over) {
+            sys::check(::mkdirat(hierarchy.group.fd(), name.c_str(), 0755), "make a cgroup in {}",
+                       hierarchy.group.path());
+        }
         sys::Fd folder = sys::open_at(hierarchy.group.fd(), name, O_RDONLY | O_DIRECTORY);
         for (const auto& [file, value, harmless_error] : hierarchy.settings) {
             const bool held = sys::try_write_setting(folder.get(), file, value) || errno == harmless_error;
             sys::check(held ? 0 : -1, "set the cgroup's {} to \"{}\"", file, value);
         }
-        if (&hierarchy == find("memory"))
-            groups.meter.memory_folder = sys::join(hierarchy.group.path(), name);
+        if (has_memory) groups.meter.memory_folder = sys::join(hierarchy.group.path(), name);
         if (mechanism_ == LimitMechanism::cgroup_v2) {
             let_cloner_in(folder.get());
             groups.meter.cpu_folder = groups.meter.memory_folder;
@@ -183,16 +196,31 @@ CellGroups Cgroups::create(protocol::CellId cell) const {
             groups.v1_tasks.push_back(sys::open_at(folder.get(), "tasks", O_WRONLY));
         }
     }
+    side.are_made = true;
     return groups;
 }
 
-bool Cgroups::remove(protocol::CellId cell) const {
-    bool all_gone = true;
-    for (const auto& hierarchy : hierarchies_) {
-        const bool gone = ::unlinkat(hierarchy.group.fd(), std::to_string(cell).c_str(), AT_REMOVEDIR) == 0;
-        if (!gone && errno == EBUSY) all_gone = false;
+bool Cgroups::remove(protocol::CellId cell) {
+    const auto side = taken_.find(cell);
+    if (side == taken_.end()) return true;
+    // Init joins it first, so once it is empty the others are.
+    if (const auto* memory = find("memory");
+        memory != nullptr && !try_remove(memory->group, std::to_string(cell)))
+        return false;
+    if (side->second.are_made && vacant_.size() < most_vacant) {
+        vacant_.push_back(side->second);
+    } else if (!remove(side->second)) {
+        return false;
     }
-    return all_gone;
+    taken_.erase(side);
+    if (taken_.empty()) std::erase_if(vacant_, [this](const SideGroups& each) { return remove(each); });
+    return true;
+}
+
+bool Cgroups::remove(const SideGroups& side) const {
+    return std::ranges::count_if(hierarchies_, [&](const Hierarchy& each) {
+               return &each != find("memory") && !try_remove(each.group, side.name);
+           }) == 0;
 }
 
 }  // namespace agentbox::limits

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,10 +32,10 @@ public:
     /// The v2 group that templates must start in, or -1.
     [[nodiscard]] int template_group() const { return template_group_.get(); }
 
-    [[nodiscard]] CellGroups create(protocol::CellId cell) const;
+    [[nodiscard]] CellGroups create(protocol::CellId cell);
 
     /// False while a process is still in them.
-    [[nodiscard]] bool remove(protocol::CellId cell) const;
+    [[nodiscard]] bool remove(protocol::CellId cell);
 
 private:
     struct Hierarchy {
@@ -43,6 +44,14 @@ private:
         std::vector<Setting> settings;
     };
 
+    /// Under v1, the groups of a cell other than its memory group. They keep nothing of it once it is gone,
+    /// and cost more to make and remove than to set again, so a later cell takes them over.
+    struct SideGroups {
+        std::string name;
+        bool are_made = false;
+    };
+
+    [[nodiscard]] bool remove(const SideGroups& side) const;
     void use_v2(const Delegation& delegation, const protocol::LimitPlan& limits);
     void use_v1(const protocol::LimitPlan& limits);
     void report_gaps(const protocol::LimitPlan& limits, const std::string& why_none);
@@ -53,6 +62,8 @@ private:
     protocol::LimitMechanism mechanism_ = protocol::LimitMechanism::rlimit;
     std::vector<Hierarchy> hierarchies_;
     sys::Fd template_group_;
+    std::map<protocol::CellId, SideGroups> taken_;
+    std::vector<SideGroups> vacant_;
     std::vector<std::string> unenforced_;
     std::vector<std::string> warnings_;
 };

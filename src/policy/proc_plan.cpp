@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <ctime>
+#include <map>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -76,6 +78,7 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
 
     const auto visible = sys::split(left_visible, " ");
     std::vector<protocol::Bind> masks;
+    std::map<std::string, std::string> copies;
     for (const auto& name : sys::list_folder("/proc")) {
         if (sys::leading_number(name) || std::ranges::count(visible, name) > 0) continue;
         const auto path = sys::join("/proc", name);
@@ -84,7 +87,8 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
         if (!status || S_ISLNK(status->st_mode) || (status->st_mode & S_IRWXO) == 0) continue;
         std::string from = S_ISDIR(status->st_mode) ? layout::empty_folder : layout::empty_file;
         if (name == "sys" || stand_ins.contains(name)) from = sys::join(layout::generated_proc, name);
-        masks.push_back({from, path});
+        // To bind a file, the kernel scans all that is mounted beside it. Beside an earlier mask, nothing is.
+        masks.push_back({std::exchange(copies.try_emplace(from, from).first->second, path), path});
     }
     return masks;
 }

@@ -1,5 +1,7 @@
 #include "policy/root_plan.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -44,6 +46,7 @@ void RootPlan::add_device(const std::string& path) {
 }
 
 void RootPlan::expose(const std::string& path) {
+    if (::access(path.c_str(), F_OK) != 0) return;
     std::vector<std::pair<std::string, std::string>> links;
     std::vector<std::string> pending;
     push_parts(pending, path);
@@ -54,7 +57,12 @@ void RootPlan::expose(const std::string& path) {
         pending.pop_back();
         if (part == ".") continue;
         const auto next = part == ".." ? sys::parent_of(reached) : sys::join(reached, part);
-        if (::lstat(next.c_str(), &status) != 0 || links.size() > most_links) return;
+        if (pending.empty() || !real_folders_.contains(next)) {
+            if (::lstat(next.c_str(), &status) != 0 || links.size() > most_links) return;
+        } else {
+            status.st_mode = S_IFDIR;
+        }
+        if (S_ISDIR(status.st_mode)) real_folders_.insert(next);
         if (!S_ISLNK(status.st_mode)) {
             reached = next;
             continue;
@@ -80,6 +88,7 @@ void RootPlan::expose(const std::string& path) {
 }
 
 void RootPlan::hide(const std::string& path) {
+    if (::access(path.c_str(), F_OK) != 0) return;
     std::error_code error;
     const auto real = std::filesystem::canonical(path, error);
     if (!error && std::filesystem::is_regular_file(real, error) &&

@@ -36,6 +36,7 @@ private:
 
     std::map<std::string, protocol::RootEntry> entries_;
     std::set<std::string> exposed_;
+    std::set<std::string> real_folders_;  ///< So that each is examined once.
     std::vector<std::string> hidden_;
 };
 

@@ -67,13 +67,14 @@ struct CellPlan {
     std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
 
     // The spawner fills these in.
-    std::string filter;
+    std::string allowlist;  ///< The two seccomp filters, as BPF.
+    std::string denylist;
     std::string loader;
     int landlock = 0;
     bool watchdog = false;  ///< There is no cgroup.
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
-                    program_folders, filter, loader, landlock, watchdog)
+                    program_folders, allowlist, denylist, loader, landlock, watchdog)
 };
 
 struct PythonPlan {

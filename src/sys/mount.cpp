@@ -57,7 +57,7 @@ void mount_new(const char* type, const std::string& at, unsigned long flags, con
 }
 
 void bind(const std::string& from, const std::string& at) {
-    check(::mount(from.c_str(), at.c_str(), nullptr, MS_BIND | MS_REC, nullptr), "bind {} on {}", from, at);
+    check(::mount(from.c_str(), at.c_str(), nullptr, MS_BIND, nullptr), "bind {} on {}", from, at);
 }
 
 void unmount(const std::string& at) {

@@ -12,7 +12,7 @@ namespace agentbox::sys {
 
 void mount_new(const char* type, const std::string& at, unsigned long flags, const std::string& options = {});
 
-/// Binds `from`, with all that is mounted under it.
+/// Binds `from`, under which nothing is mounted.
 void bind(const std::string& from, const std::string& at);
 void unmount(const std::string& at);
 

@@ -8,6 +8,7 @@ function(agentbox_test_program name)
     target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${name}_tests PRIVATE Catch2::Catch2WithMain ${ARGN})
     add_test(NAME ${name} COMMAND ${name}_tests)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
 # The layers themselves, with no cell.

@@ -63,9 +63,8 @@ def test_used_cells_are_cleared_away():
 def test_cells_are_built_ahead_of_demand():
     box, spawner = new_sandbox(spare_cells=2)
     with box:
-        eventually(
-            lambda: len(descendants_of(spawner)) >= 2 + 2 * 2 * 2
-        )  # Each cell is an init and a worker.
+        templates, native_cells, python_cells = 2, 2, 2  # One of Python has its worker already.
+        eventually(lambda: len(descendants_of(spawner)) >= templates + native_cells + 2 * python_cells)
         assert box.run("").enforced.warm
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import select
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from agentbox import _native
@@ -11,16 +13,31 @@ if TYPE_CHECKING:
     import asyncio
 
 
-def wait(call: _native.Call) -> tuple[Any, ...]:
+_FIRST_PAUSE = 0.004
+_LONGEST_PAUSE = 3600.0
+
+
+def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tuple[Any, ...]:
+    """`meanwhile` runs while the call is slow, and returns the seconds until it should again."""
+    pause = _FIRST_PAUSE
     try:
         waker = _native.Waker()
         call.wake(waker, 0)
         while not call.poll():
+            if meanwhile and not _is_readable(waker.fileno(), pause):
+                pause = min(meanwhile(), _LONGEST_PAUSE)
+                continue
             os.read(waker.fileno(), 8)
             waker.take()
         return call.result()
     finally:
         call.cancel()
+
+
+def _is_readable(descriptor: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
 
 
 class _LoopWatch:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TypedDict
+from typing import Any, Literal, TypedDict
 
 from agentbox import _values
 from agentbox._values import Data, StrPath, Time
 from agentbox.errors import PolicyError
 
 OutputCallback = Callable[[str], object]
+Compare = Literal["lines", "tokens", "exact"]
 
 
 class JobOptions(TypedDict, total=False):
@@ -26,6 +27,9 @@ class JobOptions(TypedDict, total=False):
     read: StrPath | Sequence[StrPath] | None
     on_stdout: OutputCallback | None
     on_stderr: OutputCallback | None
+    compile_timeout: Time | None
+    expected: Data | None
+    compare: Compare
 
 
 @dataclass(frozen=True)
@@ -50,32 +54,25 @@ class Job:
     on_stdout: OutputCallback | None = None
     """Gets the text as it arrives, uncut, on the thread or event loop that waits for the call."""
     on_stderr: OutputCallback | None = None
+    compile_timeout: Time | None = None
+    """The compiler's own. By default the same as the program's."""
+    expected: Data | None = None
+    """Standard output, for Result.passed. It never enters a cell."""
+    compare: Compare = "lines"
+    """Ignore white space at the ends of lines, take any run of it for any other, or compare bytes."""
 
 
 class Request:
-    """A job in the form that the library takes, and the state of its callbacks."""
+    """The fields of a Job in the form that the library takes, and the state of its callbacks."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, given: Mapping[str, object]) -> None:
         self._streams: list[tuple[codecs.IncrementalDecoder, OutputCallback]] = []
-        self.fields: dict[str, object] = {
-            "source": _values.to_bytes("source", job.source),
-            "argv": _argv(job.argv),
-            "language": _values.to_bytes("language", job.language),
-            "input": b"" if job.input is None else _values.to_bytes("input", job.input),
-            "files": {
-                _values.path_to_bytes("files", name): _values.to_bytes(f"files[{name!r}]", data)
-                for name, data in _values.items_of("files", job.files)
-            },
-            "env": {
-                _values.to_bytes("env", name): _values.path_to_bytes(f"env[{name!r}]", value)
-                for name, value in _values.items_of("env", job.env)
-            },
-            "timeout": None if job.timeout is None else _values.time_to_text("timeout", job.timeout),
-            "cwd": b"" if job.cwd is None else _values.path_to_bytes("cwd", job.cwd),
-            "read": [] if job.read is None else _values.paths_to_bytes("read", job.read),
-            "on_stdout": self._decoding("on_stdout", job.on_stdout),
-            "on_stderr": self._decoding("on_stderr", job.on_stderr),
-        }
+        self.fields: dict[str, object] = {}
+        for name, value in given.items():
+            if name not in Job.__dataclass_fields__:
+                raise TypeError(f"a call has no keyword {name!r}")
+            if value is not None or name in ("source", "language"):
+                self.fields[name] = _CONVERTERS.get(name, self._decoding)(name, value)
 
     def flush(self) -> None:
         """Delivers the start of a character that the program never finished."""
@@ -83,9 +80,7 @@ class Request:
             if rest := decoder.decode(b"", final=True):
                 callback(rest)
 
-    def _decoding(self, place: str, callback: OutputCallback | None) -> Callable[[bytes], None] | None:
-        if callback is None:
-            return None
+    def _decoding(self, place: str, callback: OutputCallback) -> Callable[[bytes], None]:
         if not callable(callback):
             raise _values.wrong_type(place, "a function", callback)
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -99,9 +94,7 @@ class Request:
         return deliver
 
 
-def _argv(argv: Sequence[StrPath] | None) -> list[bytes]:
-    if argv is None:
-        return []
+def _argv(_place: str, argv: object) -> list[bytes]:
     if isinstance(argv, str | bytes):
         raise PolicyError(
             'argv: expected a list, as in ["ls", "-l"]; for a shell, use run(..., language="bash")'
@@ -109,3 +102,28 @@ def _argv(argv: Sequence[StrPath] | None) -> list[bytes]:
     if not (arguments := _values.paths_to_bytes("argv", argv)):
         raise PolicyError("argv: the list is empty; name a program")
     return arguments
+
+
+def _files(place: str, files: object) -> dict[bytes, bytes]:
+    return {
+        _values.path_to_bytes(place, name): _values.to_bytes(f"{place}[{name!r}]", data)
+        for name, data in _values.items_of(place, files)
+    }
+
+
+def _variables(place: str, variables: object) -> dict[bytes, bytes]:
+    return {
+        _values.to_bytes(place, name): _values.path_to_bytes(f"{place}[{name!r}]", value)
+        for name, value in _values.items_of(place, variables)
+    }
+
+
+_CONVERTERS: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
+    **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
+    "argv": _argv,
+    "files": _files,
+    "env": _variables,
+    "cwd": _values.path_to_bytes,
+    "read": _values.paths_to_bytes,
+}

@@ -67,6 +67,8 @@ class Result:
     """Each name with the reason."""
     usage: Usage
     enforced: Enforced
+    passed: bool | None = None
+    """For a job with `expected`: whether it is ok and printed that."""
 
     @property
     def ok(self) -> bool:
@@ -102,7 +104,7 @@ class Result:
 
     def __repr__(self) -> str:
         parts = [f"outcome={self.outcome.value!r}"]
-        for name in ("exit_code", "signal"):
+        for name in ("exit_code", "signal", "passed"):
             if (number := getattr(self, name)) is not None:
                 parts.append(f"{name}={number}")
         for name, text in (("stdout", self.stdout), ("stderr", self.stderr)):
@@ -122,6 +124,6 @@ def _shortened(text: str) -> str:
 
 
 def from_native(fields: tuple[Any, ...]) -> Result:
-    outcome, *middle, usage, enforced = fields
-    values: tuple[Any, ...] = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced))
+    outcome, *middle, usage, enforced, passed = fields
+    values: tuple[Any, ...] = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced), passed)
     return Result(*values)

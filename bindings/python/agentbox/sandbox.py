@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from agentbox import _native, _values, _waiting
@@ -64,7 +64,7 @@ class Sandbox:
 
     def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
         """Runs source code. Job describes the keywords."""
-        return self._wait(Job(source, **options))
+        return self._wait({"source": source, **options})
 
     def exec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
         """Runs an argument list, with no shell."""
@@ -72,7 +72,7 @@ class Sandbox:
 
     async def arun(self, source: Data, **options: Unpack[JobOptions]) -> Result:
         """As run. Cancelling the task kills the cell."""
-        return await self._wait_async(Job(source, **options))
+        return await self._wait_async({"source": source, **options})
 
     async def aexec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
         """As exec. Cancelling the task kills the cell."""
@@ -108,7 +108,9 @@ class Sandbox:
     ) -> Iterator[Result | Error]:
         """Runs jobs in parallel, by default one for each core, and yields their results in order.
 
-        It takes only a few jobs ahead of the reader. `options` apply to jobs that are bare source.
+        It takes only a few jobs ahead of the reader, and more while one slow job holds it up. Jobs
+        close together that differ only in `input` and `expected` share one run of the compiler.
+        `options` apply to jobs that are bare source.
         With `return_exceptions`, a job's error is yielded in its place and the rest go on.
         """
         if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
@@ -143,21 +145,21 @@ class Sandbox:
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Sandbox cannot be pickled; send its Policy, and make one where it is needed")
 
-    def _wait(self, job: Job) -> Result:
+    def _wait(self, job: Mapping[str, object]) -> Result:
         request = Request(job)
         fields = _waiting.wait(self._native.start(request.fields))
         request.flush()
         return from_native(fields)
 
-    async def _wait_async(self, job: Job) -> Result:
+    async def _wait_async(self, job: Mapping[str, object]) -> Result:
         request = Request(job)
         fields = await _waiting.wait_async(self._native.start(request.fields))
         request.flush()
         return from_native(fields)
 
 
-def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> Job:
-    return Job(argv=() if argv is None else argv, **options)
+def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:
+    return {"argv": () if argv is None else argv, **options}
 
 
 class _Feed:
@@ -179,19 +181,22 @@ class _Feed:
             return None
         self._requests.append(None)
         try:
-            request = self._requests[-1] = Request(job if isinstance(job, Job) else Job(job, **self._options))
+            given = vars(job) if isinstance(job, Job) else {"source": job, **self._options}
+            request = self._requests[-1] = Request(given)
         except KeyboardInterrupt as error:
             self._interruption = error
             return None
         return request.fields
 
     def results(self, calls: _native.Results, return_exceptions: bool) -> Iterator[Result | Error]:
+        self._calls = calls
+        del calls
         try:
             # What the jobs' own iterator raised waits for the results before it. Ctrl-C does not.
-            while (call := calls.next_call()) and not isinstance(self._interruption, KeyboardInterrupt):
+            while (call := self._calls.next_call()) and not isinstance(self._interruption, KeyboardInterrupt):
                 request = self._requests.popleft()
                 try:
-                    fields = _waiting.wait(call)
+                    fields = _waiting.wait(call, self._look_ahead)
                 except Error as error:
                     if not return_exceptions:
                         raise
@@ -201,6 +206,12 @@ class _Feed:
                     request.flush()
                 yield from_native(fields)
         finally:
-            del calls  # It cancels the jobs under way, although a traceback may keep this frame.
+            del self._calls  # It cancels the jobs under way, although a traceback may keep this frame.
         if self._interruption:
             raise self._interruption
+
+    def _look_ahead(self) -> float:
+        seconds = self._calls.look_ahead()
+        if isinstance(self._interruption, KeyboardInterrupt):
+            raise self._interruption
+        return seconds

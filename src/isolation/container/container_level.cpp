@@ -38,9 +38,11 @@ public:
 
     void set_up(protocol::CellPlan& /*plan*/) override { identity_.enter_namespaces(); }
 
-    /// Its pid namespace contains its cells, so they all end with it.
-    [[nodiscard]] std::uint64_t template_namespaces() const override {
-        return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    /// Its pid namespace contains its cells, so they all end with it. Only Python's runs code that is not
+    /// ours.
+    [[nodiscard]] std::uint64_t template_namespaces(protocol::CellKind kind) const override {
+        return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUTS |
+               (kind == protocol::CellKind::python ? CLONE_NEWNET | CLONE_NEWIPC : 0);
     }
 
     std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) override {

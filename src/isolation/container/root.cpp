@@ -47,8 +47,10 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
 
     // From here on, no link can lead to the host's files.
     auto source = sources.begin();
+    std::string last_folder;
     for (const auto& [kind, path, value] : entries) {
-        sys::make_folders(kind == Kind::folder ? path : sys::parent_of(path));
+        auto folder = kind == Kind::folder ? path : sys::parent_of(path);
+        if (folder != last_folder) sys::make_folders(last_folder = std::move(folder));
         if (kind == Kind::file) sys::create_file(path, value);
         if (kind == Kind::link) sys::check(::symlink(value.c_str(), path.c_str()), "make the link {}", path);
         if (kind == Kind::hide) {

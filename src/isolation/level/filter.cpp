@@ -1,5 +1,6 @@
 #include "isolation/level/filter.hpp"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -10,7 +11,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -29,6 +29,7 @@ using Values = std::vector<std::uint32_t>;
 
 constexpr Action allow = SCMP_ACT_ALLOW;
 constexpr Action forbid = SCMP_ACT_ERRNO(EPERM);
+constexpr Action unknown = SCMP_ACT_ERRNO(ENOSYS);
 constexpr Action ignore = SCMP_ACT_ERRNO(0);
 
 Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
@@ -40,19 +41,6 @@ Condition is_int(unsigned argument, std::uint32_t value) {
     return masked(argument, 0xFFFFFFFF, value);
 }
 
-/// Conditions that between them match every int but `values`. libseccomp has no "else".
-std::vector<Condition> none_of(unsigned argument, const Values& values, std::uint32_t mask = 0,
-                               std::uint32_t prefix = 0) {
-    if (std::ranges::none_of(values, [&](auto value) { return (value & mask) == prefix; })) {
-        return {masked(argument, mask, prefix)};
-    }
-    if (mask == 0xFFFFFFFF) return {};
-    const std::uint32_t bit = ~mask & (mask + 1);  // Lowest first: values differ sooner there.
-    auto conditions = none_of(argument, values, mask | bit, prefix);
-    std::ranges::copy(none_of(argument, values, mask | bit, prefix | bit), std::back_inserter(conditions));
-    return conditions;
-}
-
 void check_seccomp(int result, std::string_view what) {
     errno = -result;
     sys::check(result, "compile the seccomp filter ({})", what);
@@ -60,11 +48,14 @@ void check_seccomp(int result, std::string_view what) {
 
 class Filter {
 public:
-    Filter() : context_{::seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), ::seccomp_release} {
+    explicit Filter(Action otherwise) : context_{::seccomp_init(otherwise), ::seccomp_release} {
         check_seccomp(context_ ? 0 : -ENOMEM, "start");
         // Other ABIs, such as i386 and x32, number the calls differently.
         check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS),
                       "ABIs");
+    }
+
+    void search_by_halves() const {
         check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
     }
 
@@ -90,18 +81,8 @@ private:
     std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
 };
 
-void restrict_clone(const Filter& filter) {
-    std::uint64_t any_namespace = 0;
-    for (const std::uint64_t flag : {CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
-                                     CLONE_NEWUTS, CLONE_NEWCGROUP}) {
-        filter.add(forbid, "clone", {masked(sys::clone_flags_argument, flag, flag)});
-        any_namespace |= flag;
-    }
-    filter.add(allow, "clone", {masked(sys::clone_flags_argument, any_namespace, 0)});
-}
-
 /// A network namespace does not confine every family (vsock), and rare protocols load kernel modules.
-void restrict_sockets(const Filter& filter) {
+void allow_usual_sockets(const Filter& filter) {
     const auto family = [](int value) {
         return Condition{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(value), 0};
     };
@@ -124,86 +105,80 @@ void restrict_sockets(const Filter& filter) {
     filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
 }
 
-/// These push input into a terminal, drive the console, or load a line discipline.
-/// On the host's own files, only a terminal's requests pass: others can set flags with no right to write.
-void restrict_ioctl(const Filter& filter, bool has_host_files) {
-    const Values requests{TIOCSTI, TIOCLINUX, TIOCSETD};
-    for (const auto request : requests) filter.add(forbid, "ioctl", {is_int(1, request)});
-    const auto others = has_host_files ? none_of(1, requests, 0xFF00, TCGETS & 0xFF00) : none_of(1, requests);
-    for (const auto& other : others) filter.add(allow, "ioctl", {other});
+void deny_namespaces(const Filter& filter) {
+    for (const std::uint64_t flag : {CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
+                                     CLONE_NEWUTS, CLONE_NEWCGROUP}) {
+        filter.add(forbid, "clone", {masked(sys::clone_flags_argument, flag, flag)});
+    }
+    filter.add(unknown, "clone3");  // A filter cannot see its flags, and a libc falls back to clone.
 }
 
-/// A lease would stall the host's own opens of a file, and F_NOTIFY would watch a folder for them.
-void restrict_fcntl(const Filter& filter) {
-    for (const auto& other : none_of(1, {F_SETLEASE, F_NOTIFY})) filter.add(allow, "fcntl", {other});
+void deny_requests(const Filter& filter) {
+    // These push input into a terminal, drive the console, or load a line discipline.
+    for (const auto request : {TIOCSTI, TIOCLINUX, TIOCSETD})
+        filter.add(forbid, "ioctl", {is_int(1, request)});
+    // A lease would stall the host's own opens of a file, and F_NOTIFY would watch a folder for them.
+    for (const auto command : {F_SETLEASE, F_NOTIFY}) filter.add(unknown, "fcntl", {is_int(1, command)});
 }
 
 /// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on.
-void restrict_rlimits(const Filter& filter) {
+void deny_rlimits(const Filter& filter) {
     // libseccomp 2.5 miscompiles rules that overlap, so no call matches two of these.
     const Condition on_itself{0, SCMP_CMP_EQ, 0, 0};
     const Condition on_another{0, SCMP_CMP_GT, 0, 0};
-    const Condition only_reads{2, SCMP_CMP_EQ, 0, 0};
     const Condition sets{2, SCMP_CMP_GT, 0, 0};
-    filter.add(allow, "prlimit64", {on_another, only_reads});
     filter.add(forbid, "prlimit64", {on_another, sets});
-    for (scmp_datum_t resource = 0; resource < RLIM_NLIMITS; ++resource) {
-        const Condition is_resource{1, SCMP_CMP_EQ, resource, 0};
-        const bool is_core = resource == RLIMIT_CORE;
-        filter.add(is_core ? ignore : allow, "setrlimit", {{0, SCMP_CMP_EQ, resource, 0}});
-        if (is_core) {
-            filter.add(allow, "prlimit64", {on_itself, is_resource, only_reads});
-            filter.add(ignore, "prlimit64", {on_itself, is_resource, sets});
-        } else {
-            filter.add(allow, "prlimit64", {on_itself, is_resource});
-        }
-    }
+    filter.add(ignore, "prlimit64", {on_itself, is_int(1, RLIMIT_CORE), sets});
+    filter.add(ignore, "setrlimit", {is_int(0, RLIMIT_CORE)});
 }
 
-/// A datagram pair could still send to any address, and a bound name would be in the host's namespace.
-void stand_in_for_namespaces(const Filter& filter) {
-    for (const auto name : sys::split(allowed_calls, " ")) {
-        const auto lists = [&](std::string_view names) {
-            return std::ranges::count(sys::split(names, " "), name) > 0;
-        };
-        if (lists(brokered_calls)) {
-            filter.add(SCMP_ACT_NOTIFY, name);
-        } else if (lists(unsupported_calls)) {
-            filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), name);
-        } else if (!lists(scheduling_calls)) {
-            filter.add(lists(host_wide_calls) ? forbid : allow, name);
-        } else if (name == "setpriority") {
-            const Condition of_a_process{0, SCMP_CMP_EQ, PRIO_PROCESS, 0};
-            filter.add(allow, name, {of_a_process, {1, SCMP_CMP_EQ, 0, 0}});
-            filter.add(forbid, name, {of_a_process, {1, SCMP_CMP_GT, 0, 0}});
-            filter.add(forbid, name, {{0, SCMP_CMP_GT, PRIO_PROCESS, 0}});
-        } else {
-            filter.add(allow, name, {{0, SCMP_CMP_EQ, 0, 0}});
-            filter.add(forbid, name, {{0, SCMP_CMP_GT, 0, 0}});
-        }
-    }
-    filter.add(forbid, "socket");
+/// A datagram pair could still send to any address. On the host's own files, only a terminal's requests
+/// pass: others can set flags with no right to write.
+void allow_without_namespaces(const Filter& filter) {
+    filter.add(allow, "socket");  // For the denylist to refuse.
     for (const int type : {SOCK_STREAM, SOCK_SEQPACKET})
         filter.add(allow, "socketpair", {is_int(0, AF_UNIX), masked(1, 0xF, type)});
+    filter.add(allow, "ioctl", {masked(1, 0xFF00, TCGETS & 0xFF00)});
+    filter.add(allow, "ioctl",
+               {masked(1, 0xFF00, SECCOMP_IOCTL_NOTIF_RECV & 0xFF00)});  // Init answers the program.
+}
+
+void deny_without_namespaces(const Filter& filter) {
+    filter.add(SCMP_ACT_NOTIFY, brokered_calls);
+    filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), unsupported_calls);
+    filter.add(forbid, host_wide_calls);
+    filter.add(forbid, "socket");
+
+    static_assert(PRIO_PROCESS == 0);
+    filter.add(forbid, scheduling_calls, {{0, SCMP_CMP_GT, 0, 0}});
+    filter.add(forbid, "setpriority", {{0, SCMP_CMP_EQ, PRIO_PROCESS, 0}, {1, SCMP_CMP_GT, 0, 0}});
 }
 
 }  // namespace
 
-std::string compile_filter(const protocol::CellPlan& plan) {
-    const Filter filter;
-    if (plan.process) {
-        stand_in_for_namespaces(filter);
-    } else {
-        filter.add(allow, allowed_calls);
-        restrict_sockets(filter);
-    }
+std::string compile_allowlist(const protocol::CellPlan& plan) {
+    const Filter filter{unknown};
+    filter.search_by_halves();
+    for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
+        filter.add(allow, names);
     if (!plan.only_runtime) filter.add(allow, "memfd_create");
+    if (plan.process) {
+        allow_without_namespaces(filter);
+    } else {
+        filter.add(allow, "ioctl");
+        allow_usual_sockets(filter);
+    }
+    return filter.to_bpf();
+}
+
+std::string compile_denylist(const protocol::CellPlan& plan) {
+    const Filter filter{allow};
     filter.add(forbid, forbidden_calls);
     filter.add(ignore, ignored_calls);
-    restrict_clone(filter);
-    restrict_ioctl(filter, plan.process.has_value());
-    restrict_fcntl(filter);
-    restrict_rlimits(filter);
+    deny_namespaces(filter);
+    deny_requests(filter);
+    deny_rlimits(filter);
+    if (plan.process) deny_without_namespaces(filter);
     return filter.to_bpf();
 }
 

@@ -4,10 +4,15 @@
 
 #include "protocol/plan.hpp"
 
+// A call must pass two filters. Loading one costs time in proportion to its length, so the long one is
+// loaded once, by the template, and each cell adds the short one.
 namespace agentbox::isolation {
 
-/// The seccomp allowlist as BPF. Under `only_runtime` it has no memfd_create, whose files Landlock would
-/// let a program execute.
-std::string compile_filter(const protocol::CellPlan& plan);
+/// The calls that we know. Under `only_runtime` it has no memfd_create, whose files Landlock would let a
+/// program execute.
+std::string compile_allowlist(const protocol::CellPlan& plan);
+
+/// Those of them that a program may not make, which include the calls that build a cell.
+std::string compile_denylist(const protocol::CellPlan& plan);
 
 }  // namespace agentbox::isolation

@@ -26,7 +26,7 @@ public:
     virtual void set_up(protocol::CellPlan& plan) = 0;
 
     /// Forks a template. The child is left in its folder with no privileges by `enter_template`.
-    [[nodiscard]] virtual std::uint64_t template_namespaces() const = 0;
+    [[nodiscard]] virtual std::uint64_t template_namespaces(protocol::CellKind kind) const = 0;
     virtual std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) = 0;
     virtual void enter_template(protocol::CellKind kind, protocol::Plan& plan,
                                 std::vector<sys::Fd> opened) = 0;

@@ -3,8 +3,7 @@
 #include <string_view>
 
 // System calls by name. One that is in no list, or that libseccomp or this architecture does not know,
-// fails with ENOSYS, so that a libc falls back to an older call. clone3 is left out on purpose: a filter
-// cannot see its flags. filter.cpp has the calls whose arguments matter.
+// fails with ENOSYS, so that a libc falls back to an older call.
 namespace agentbox::isolation {
 
 inline constexpr std::string_view allowed_calls =
@@ -50,6 +49,9 @@ inline constexpr std::string_view allowed_calls =
     "sendmsg sendto setsockopt shutdown mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend "
     "mq_unlink "
     "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget";
+
+/// filter.cpp decides these by their arguments, as it does ioctl and the calls that make sockets.
+inline constexpr std::string_view examined_calls = "clone clone3 fcntl prlimit64 setrlimit";
 
 /// These fail with EPERM.
 inline constexpr std::string_view forbidden_calls =

@@ -72,7 +72,7 @@ public:
         sys::check(::flock(lock_.get(), LOCK_EX), "lock {}", folder_);
     }
 
-    [[nodiscard]] std::uint64_t template_namespaces() const override { return 0; }
+    [[nodiscard]] std::uint64_t template_namespaces(protocol::CellKind /*kind*/) const override { return 0; }
 
     std::vector<sys::Fd> open_for_template(const protocol::Plan& /*plan*/) override { return {}; }
 

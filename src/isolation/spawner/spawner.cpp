@@ -45,7 +45,7 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
     level_->set_up(cell);
-    cell.filter = compile_filter(cell);
+
     cell.loader = dynamic_loader();
     cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
     if (cell.only_runtime && cell.landlock == 0) {
@@ -125,12 +125,22 @@ void Spawner::hear_template(CellKind kind) {
     if (!open && process) lose_template(kind, {.message = "the process that builds cells ended"});
 }
 
+void Spawner::start_template(CellKind kind) {
+    auto& process = template_of(kind).emplace(kind, plan_, *level_, cgroups_.template_group());
+    auto& cell = plan_.cell;
+    if (cell.denylist.empty()) {  // While the first template builds its root.
+        cell.allowlist = compile_allowlist(cell);
+        cell.denylist = compile_denylist(cell);
+    }
+    process.channel.post(cell);
+}
+
 void Spawner::build(const protocol::BuildCell& request) {
     Cell& cell = cells_[request.id];
     cell.kind = request.spec.kind;
     try {
         auto& process = template_of(cell.kind);
-        if (!process) process.emplace(cell.kind, plan_, *level_, cgroups_.template_group());
+        if (!process) start_template(cell.kind);
 
         auto groups = cgroups_.create(request.id);
         protocol::Build build{static_cast<std::uint32_t>(groups.v1_tasks.size()),

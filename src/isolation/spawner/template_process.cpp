@@ -56,7 +56,7 @@ struct Inheritance {
         die_with_spawner(inherited.spawner);
         sys::close_all_except({protocol::helper_socket});
         if (kind == protocol::CellKind::python) exec_python(plan.python);
-        cell::serve_cells(spawner, {}, cell::exec_when_started);
+        cell::serve_cells(spawner, {}, nullptr);
     });
 }
 
@@ -69,13 +69,12 @@ TemplateProcess::TemplateProcess(protocol::CellKind kind, const protocol::Plan& 
     auto printed = sys::make_pipe();
     const sys::Fd spawner = sys::open_process(::getpid());
     Inheritance inherited{level.open_for_template(plan), theirs.get(), printed.write.get(), spawner.get()};
-    auto child = sys::clone_process(level.template_namespaces(), cgroup);
+    auto child = sys::clone_process(level.template_namespaces(kind), cgroup);
     if (!child) become_template(kind, plan, level, std::move(inherited));
     handle_ = std::move(child->handle);
     output_ = std::move(printed.read);
     sys::set_nonblocking(output_.get());
     channel = {std::move(ours), protocol::Peer::trusted};
-    channel.post(plan.cell);
 }
 
 TemplateProcess::~TemplateProcess() {

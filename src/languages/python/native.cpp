@@ -1,21 +1,34 @@
 // The native half of the Python template. template.py loads it, and has the hooks that it calls.
 
-#include <poll.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
 #include "cell/template.hpp"
 #include "languages/python/api.hpp"
+#include "languages/python/helpers.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::languages {
 namespace {
+
+/// A fork copies each page that it writes to. With the gaps in the heap used up, what it allocates lies
+/// together on a few pages.
+void fill_gaps() {
+    constexpr std::size_t fresh_run = 8192;
+    constexpr std::size_t largest_pooled = 512;
+    for (std::size_t size = 16; size <= largest_pooled; size += 16) {
+        std::uintptr_t next = 0;
+        for (std::size_t run = 0, tries = 0; run < fresh_run && tries < 20'000; ++tries) {
+            const auto block = reinterpret_cast<std::uintptr_t>(PyObject_Malloc(size));
+            run = block == next ? run + size : 0;
+            next = block + size;
+        }
+    }
+}
 
 /// Results are not released: there are a handful in the life of a process.
 PyObject* checked(PyObject* result) {
@@ -86,6 +99,7 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
 void run_call(PyObject* hooks, cell::Worker& worker) {
     PyOS_AfterFork_Child();
     checked(PyObject_CallMethod(hooks, "reseed", nullptr));
+    if (!worker.has_call()) checked(PyObject_CallMethod(hooks, "rehearse", nullptr));
     const auto start = worker.await_start();
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));
@@ -95,6 +109,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     FILE* script = std::fopen(path.c_str(), "rbe");
     sys::check(script == nullptr ? -1 : 0, "open {}", path);
     worker.detach();
+    announce_exit_to(worker);
     run_script(hooks, script, path);
 }
 
@@ -102,8 +117,10 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
     protocol::live_and_exit(spawner, [&] {
         Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
+        add_helpers(hooks);
         if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
         const protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
+        fill_gaps();
         PyOS_BeforeFork();  // Once: this process runs no more Python.
         cell::serve_cells(spawner, ready, [hooks](cell::Worker& worker) { run_call(hooks, worker); });
     });
@@ -117,22 +134,5 @@ extern "C" {
 AGENTBOX_API void agentbox_serve(PyObject* hooks, PyObject* /*type*/, PyObject* /*value*/,
                                  PyObject* /*traceback*/) {
     agentbox::languages::serve(hooks);
-}
-
-/// Whether a descriptor from `first` on is open. The kernel hands out the lowest free one, so a few tell.
-AGENTBOX_API int agentbox_has_other_descriptors(int first) {
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    std::vector<pollfd> descriptors;
-    for (int fd = first; static_cast<rlim_t>(fd) < std::min<rlim_t>(limit.rlim_cur, 256); ++fd)
-        descriptors.push_back({fd, 0, 0});
-    ::poll(descriptors.data(), descriptors.size(), 0);
-    return static_cast<int>(
-        std::ranges::any_of(descriptors, [](const pollfd& each) { return each.revents != POLLNVAL; }));
-}
-
-/// Runs the exit handlers of C libraries, and flushes their files.
-AGENTBOX_API void agentbox_exit(int status) {
-    std::exit(status);  // NOLINT(concurrency-mt-unsafe)
 }
 }

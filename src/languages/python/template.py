@@ -22,9 +22,14 @@ import os
 import time
 import types
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 NATIVE: str = globals()["native"]
 PRELOAD: list[str] = globals()["preload"].split()
 WORKSPACE = os.getcwd()
+REHEARSAL = "def f(x):\n    return str([x * 7, 'a'])\nprint(f(6 * 7)[:0], end='', file=out)\n"
 
 # These clean up after a dead object, and do nothing that a program could see.
 HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._bootstrap"})
@@ -33,9 +38,16 @@ HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._boo
 class Hooks:
     """What native.cpp calls, in the order of this class."""
 
-    def __init__(self, native: ctypes.PyDLL) -> None:
-        self.has_other_descriptors = native.agentbox_has_other_descriptors
-        self.exit_process = native.agentbox_exit
+    # helpers.cpp supplies these.
+    has_descriptors_from: "Callable[[int], int]"
+    libraries_ever_loaded: "Callable[[], int]"
+    exit_process: "Callable[[int, bool], None]"
+    """The flag is whether to run the exit handlers of C libraries."""
+    chain: "Callable[[object, object], object]"
+    """Makes a function that calls the first, then the second if that gave None, and adds no frame."""
+
+    def __init__(self) -> None:
+        self.plain_libraries = 0
         self.variables_read: set[str] = set()
         # native.cpp sets and calls these as the program ends, when a tracer would see any Python of ours.
         self.exit_code: object = NotImplemented
@@ -58,6 +70,8 @@ class Hooks:
         sys.modules["__main__"] = main
         self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
         atexit.register(self.at_exit)
+        self.stock_modules()
+        self.plain_libraries = self.libraries_ever_loaded()
         for name in PRELOAD:
             if fault := self.preload(name):
                 return f'preload "{name}": {fault}'.encode(errors="replace")
@@ -70,6 +84,17 @@ class Hooks:
         gc.freeze()  # A collection in a fork would otherwise copy every page.
         self.frozen_objects = gc.get_freeze_count()
         return b""
+
+    def stock_modules(self) -> None:
+        path = f"{os.path.dirname(NATIVE)}/stock.py"
+        names: dict[str, type] = {}
+        with open(path, "rb") as source:
+            exec(compile(source.read(), path, "exec"), names)
+        stock = names["Stock"]()
+        # Every import of a module that is not in sys.modules goes through this function.
+        importer = vars(sys.modules["_frozen_importlib"])
+        importer["_find_and_load"] = self.chain(stock.take, importer["_find_and_load"])
+        stock.fill()
 
     def preload(self, name: str) -> str | None:
         variables_read = self.variables_read
@@ -86,7 +111,7 @@ class Hooks:
             return f"{type(error).__name__}: {error} (in {sys.executable})"
         finally:
             os.environ.__class__ = plain
-        if fault := unfit_to_fork(self.has_other_descriptors(4)):
+        if fault := unfit_to_fork(self.has_descriptors_from(4)):
             return f"it {fault}, which forks cannot share. Import it in the code instead"
         return None
 
@@ -107,6 +132,12 @@ class Hooks:
             numpy_random.seed()
         if torch := sys.modules.get("torch"):
             torch.seed()
+
+    def rehearse(self) -> None:
+        """Takes the page faults that any call would, while no caller is waiting."""
+        exec(REHEARSAL, {"out": sys.__stdout__})
+        self.has_nothing_to_tear_down(first_descriptor=255)
+        self.may_have_native_handlers()
 
     # In a fork, with its call.
 
@@ -135,12 +166,19 @@ class Hooks:
         code = 0 if self.exit_code is None else self.exit_code
         is_plain = type(code) is int and 0 <= code <= 255
         if is_plain and self.may_exit_early and self.has_nothing_to_tear_down():
-            self.exit_process(code)
+            self.exit_process(code, self.may_have_native_handlers())
         gc.unfreeze()  # What the program put in a preloaded module must be collected too.
 
-    def has_nothing_to_tear_down(self) -> bool:
+    def may_have_native_handlers(self) -> bool:
+        return self.libraries_ever_loaded() > self.plain_libraries or "_ctypes" in sys.modules
+
+    def has_nothing_to_tear_down(self, first_descriptor: int = 3) -> bool:
         try:
-            if _thread._count() > 0 or self.has_other_descriptors(3) or has_finalizers(gc.get_objects()):
+            if (
+                _thread._count() > 0
+                or self.has_descriptors_from(first_descriptor)
+                or has_finalizers(gc.get_objects())
+            ):
                 return False
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 if stream is not None:
@@ -150,7 +188,7 @@ class Hooks:
         return True
 
 
-def unfit_to_fork(has_open_files: bool) -> str | None:
+def unfit_to_fork(has_open_files: int) -> str | None:
     if has_open_files:
         return "leaves a file open"
     # OpenBLAS stops its threads at a fork, and starts them again when it next needs them.
@@ -203,8 +241,7 @@ def hand_over() -> None:
     native = ctypes.PyDLL(NATIVE)
     serve = native.agentbox_serve
     serve.argtypes = [ctypes.py_object] * 4
-    hooks = Hooks(native)
-    sys.excepthook = types.MethodType(serve, hooks)  # It adds no frame, as a lambda would.
+    sys.excepthook = types.MethodType(serve, Hooks())  # It adds no frame, as a lambda would.
     raise RuntimeError("the template did not take over")
 
 

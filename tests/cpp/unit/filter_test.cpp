@@ -37,8 +37,7 @@ struct SystemCall {  // struct seccomp_data
     Arguments arguments;
 };
 
-std::uint32_t evaluate(const SystemCall& call) {
-    static const std::string program = isolation::compile_filter({});
+std::uint32_t run_filter(const std::string& program, const SystemCall& call) {
     std::uint32_t value = 0;
     for (std::size_t at = 0;; ++at) {
         sock_filter step{};
@@ -71,12 +70,30 @@ std::uint32_t evaluate(const SystemCall& call) {
     }
 }
 
+enum class Level : bool { container, process };
+
+std::array<std::string, 2> filters_of(const protocol::CellPlan& plan) {
+    return {isolation::compile_allowlist(plan), isolation::compile_denylist(plan)};
+}
+
+/// As the kernel joins them: the gravest action wins, and of two alike the later filter's.
+std::uint32_t evaluate(const SystemCall& call, Level level = Level::container) {
+    static const std::array chains{filters_of({}), filters_of({.process = protocol::ProcessPlan{}})};
+    const auto& chain = chains.at(static_cast<std::size_t>(level));
+    const auto gravity = [](std::uint32_t verdict) {
+        return static_cast<std::int32_t>(verdict & 0xFFFF0000);
+    };
+    const auto earlier = run_filter(chain[0], call);
+    const auto later = run_filter(chain[1], call);
+    return gravity(earlier) < gravity(later) ? earlier : later;
+}
+
 int number_of(std::string_view name) {
     return seccomp_syscall_resolve_name(std::string{name}.c_str());
 }
 
-std::uint32_t verdict(std::string_view name, Arguments arguments = {}) {
-    return evaluate({number_of(name), seccomp_arch_native(), 0, arguments});
+std::uint32_t verdict(std::string_view name, Arguments arguments = {}, Level level = Level::container) {
+    return evaluate({number_of(name), seccomp_arch_native(), 0, arguments}, level);
 }
 
 }  // namespace
@@ -159,4 +176,32 @@ TEST_CASE("a program sets neither init's limits nor its own core size") {
         CHECK(verdict("prlimit64", {0, RLIMIT_CORE | high_bit, pointer}) != allowed);
         CHECK(verdict("setrlimit", {RLIMIT_CORE | high_bit, pointer}) != allowed);
     }
+}
+
+TEST_CASE("with no namespaces, the calls that would reach the host get other answers") {
+    const auto without = [](std::string_view name, Arguments arguments = {}) {
+        return verdict(name, arguments, Level::process);
+    };
+    for (const auto& [names, expected] : {std::pair{isolation::forbidden_calls, forbidden},
+                                          {isolation::host_wide_calls, forbidden},
+                                          {isolation::brokered_calls, SCMP_ACT_NOTIFY},
+                                          {isolation::unsupported_calls, SCMP_ACT_ERRNO(EOPNOTSUPP)}}) {
+        for (const auto name : sys::split(names, " ")) {
+            INFO(name);
+            if (number_of(name) >= 0) CHECK(without(name) == expected);
+        }
+    }
+    for (const auto name : sys::split(isolation::scheduling_calls, " ")) {
+        INFO(name);
+        CHECK(without(name) == allowed);
+        CHECK(without(name, {1}) == forbidden);
+        CHECK(without(name, {high_bit + 1}) == forbidden);
+    }
+    CHECK(without("setpriority", {PRIO_PROCESS, 1}) == forbidden);
+    CHECK(without("socket", {AF_UNIX, SOCK_STREAM}) == forbidden);
+    CHECK(without("socketpair", {AF_UNIX, SOCK_STREAM}) == allowed);
+    CHECK(without("socketpair", {AF_UNIX, SOCK_DGRAM}) != allowed);
+    CHECK(without("ioctl", {0, TCGETS}) == allowed);
+    CHECK(without("ioctl", {0, TIOCSTI | high_bit}) == forbidden);
+    CHECK(without("ioctl", {0, 0x40086602}) != allowed);  // FS_IOC_SETFLAGS
 }

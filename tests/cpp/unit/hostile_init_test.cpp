@@ -20,9 +20,9 @@ Result play_bytes(std::string_view bytes, bool hang_up = true) {
     sys::write_all(cell_end.get(), bytes);
     if (hang_up) cell_end.close();
     engine::Task task;
-    task.limits.timeout = 50ms;
     task.limits.output = ByteSize{10};
     engine::Step step;
+    step.timeout = 50ms;
     step.start.most_file_bytes = 100;
     const Files built;
     engine::Exchange exchange{std::make_shared<engine::Doorbell>(), "", false};

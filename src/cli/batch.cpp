@@ -1,0 +1,134 @@
+#include "cli/batch.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include <fmt/format.h>
+#include <agentbox/agentbox.hpp>
+
+#include "cli/job_line.hpp"
+#include "cli/ledger.hpp"
+#include "cli/progress.hpp"
+#include "cli/signals.hpp"
+#include "cli/streams.hpp"
+
+namespace agentbox::cli {
+namespace {
+
+class Batch {
+public:
+    Batch(Sandbox& box, LineReader& jobs, Ledger& ledger, Progress& progress, bool shares_terminal)
+        : box_{box}, jobs_{jobs}, ledger_{ledger}, progress_{progress}, shares_terminal_{shares_terminal} {}
+
+    /// Returns at the end of the jobs, or on a signal.
+    void run(std::optional<std::size_t> parallel) {
+        Results results = box_.map([this] { return next_job(); }, {.parallel = parallel});
+        while (auto call = results.next_call()) {
+            if (!await(*call, results)) return;
+            settle(*call, pending_.front());
+            pending_.pop_front();
+        }
+        if (read_error_) std::rethrow_exception(read_error_);
+    }
+
+private:
+    struct Pending {
+        Line line;
+        std::string id = "null";
+    };
+
+    /// What this throws becomes that line's error, so a fault of the whole file is kept for the end.
+    std::optional<Job> next_job() {
+        std::optional<Line> line;
+        try {
+            line = next_job_line(jobs_);
+        } catch (const std::exception&) {
+            read_error_ = std::current_exception();
+        }
+        if (!line) return std::nullopt;
+        Pending& job = pending_.emplace_back(Pending{std::move(*line)});
+        return parse_job(job.line, job.id);
+    }
+
+    bool await(Call& call, Results& results) {
+        for (Duration pause = std::chrono::milliseconds{4}; caught_signal() == 0;) {
+            progress_.show();
+            if (call.wait_for(std::min<Duration>(pause, signal_check))) break;
+            pause = results.look_ahead();
+        }
+        return caught_signal() == 0;
+    }
+
+    void settle(Call& call, Pending& job) {
+        if (shares_terminal_) progress_.clear();
+        try {
+            if (const auto result = result_of(call, job)) ledger_.record(job.line, job.id, *result);
+        } catch (const PolicyError& error) {
+            refuse(job, error);
+        } catch (const HostError& error) {
+            // If no cell can run, the fault is not this job's. Stopping leaves it to be resumed.
+            static_cast<void>(box_.exec({.argv = {"true"}}));
+            refuse(job, error);
+        }
+    }
+
+    /// A helper that was killed takes every job under way with it, so each gets a second try.
+    std::optional<Result> result_of(Call& call, Pending& job) {
+        try {
+            return call.wait();
+        } catch (const HostError&) {
+            Call again = box_.start(parse_job(job.line, job.id));
+            while (!again.wait_for(signal_check)) {
+                if (caught_signal() != 0) return std::nullopt;
+            }
+            return again.wait();
+        }
+    }
+
+    void refuse(const Pending& job, const Error& error) {
+        progress_.clear();
+        note(fmt::format("line {}: {}", job.line.number, error.what()));
+        ledger_.record_error(job.line, job.id, error.what());
+    }
+
+    Sandbox& box_;
+    LineReader& jobs_;
+    Ledger& ledger_;
+    Progress& progress_;
+    bool shares_terminal_;
+    std::deque<Pending> pending_;
+    std::exception_ptr read_error_;
+};
+
+}  // namespace
+
+int run_batch(const Policy& policy, const BatchFlags& flags) {
+    const OpenFile file = flags.jobs == "-" ? OpenFile{} : OpenFile{flags.jobs, O_RDONLY};
+    LineReader jobs{file.fd(), file.name(), longest_job_line.bytes};
+    Sandbox box{policy, {.preload = flags.preload}};
+    Ledger ledger{flags.results};
+    catch_signals();
+    ledger.resume(jobs);
+    const Tally& tally = ledger.tally();
+    if (tally.jobs > 0) note("resuming after " + describe(tally));
+
+    Progress progress{tally, file.size()};
+    try {
+        Batch{box, jobs, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1}.run(
+            flags.parallel);
+    } catch (const std::exception&) {
+        progress.clear();
+        throw;
+    }
+    progress.clear();
+    if (caught_signal() != 0) {
+        note(fmt::format(
+            "stopped after {}. {}", describe(tally),
+            flags.results ? "The same command resumes" : "With --results FILE, a batch can resume"));
+        return 128 + caught_signal();
+    }
+    if (progress.is_on_terminal()) note(describe(tally));
+    return tally.not_run > 0 ? 1 : 0;
+}
+
+}  // namespace agentbox::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace agentbox::cli {
+
+struct Line {
+    std::uint64_t number = 0;
+    std::uint64_t end = 0;  ///< The offset of the byte after it.
+    std::string text;
+    bool is_too_long = false;  ///< Then `text` is only its start.
+    bool has_newline = false;
+};
+
+/// Reads a file or pipe in lines, holding one at a time.
+class LineReader {
+public:
+    /// It does not own `fd`. `name` is for errors.
+    LineReader(int fd, std::string name, std::size_t longest)
+        : fd_{fd}, name_{std::move(name)}, longest_{longest} {}
+
+    /// Nothing at the end, or once a signal has been caught. Throws if the file cannot be read.
+    std::optional<Line> next();
+
+private:
+    bool fill();
+
+    int fd_;
+    std::string name_;
+    std::size_t longest_;
+    std::string buffer_;
+    std::size_t taken_ = 0;
+    std::uint64_t lines_ = 0;
+    std::uint64_t offset_ = 0;
+};
+
+}  // namespace agentbox::cli

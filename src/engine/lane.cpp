@@ -1,0 +1,42 @@
+#include "engine/lane.hpp"
+
+#include <algorithm>
+
+namespace agentbox::engine {
+namespace {
+
+constexpr std::size_t compilations_kept = 8;
+
+std::string all_that_the_compiler_gets(const Task& task) {
+    const Step& step = task.steps.front();
+    std::string bytes;
+    protocol::Writer writer{bytes};
+    writer.put(step.cell);
+    writer.put(step.start.argv);
+    writer.put(step.start.environment);
+    writer.put(step.timeout.value_or(Duration::max()).count());
+    writer.put(task.source_file);
+    writer.put(task.source);
+    for (const auto& [name, content] : task.files) {
+        writer.put(name);
+        writer.put(content.size());
+        bytes += content;
+    }
+    return bytes;
+}
+
+}  // namespace
+
+void Lane::share_compilation(Task& task) {
+    if (!task.compilation) return;
+    auto key = all_that_the_compiler_gets(task);
+    const auto same = std::ranges::find(recent_, key, &decltype(recent_)::value_type::first);
+    if (same != recent_.end()) {
+        task.compilation = same->second;
+        recent_.erase(same);
+    }
+    recent_.emplace_front(std::move(key), task.compilation);
+    if (recent_.size() > compilations_kept) recent_.pop_back();
+}
+
+}  // namespace agentbox::engine
