@@ -27,7 +27,7 @@ struct Options {
     /// The Python interpreter. By default, the python3 on PATH.
     std::filesystem::path python{};
 
-    /// Cells of each kind kept ready. By default one more than the cores, and at most 8.
+    /// Cells of each kind kept ready. By default a few, and more after a burst of calls.
     std::optional<std::size_t> spare_cells{};
 
     /// Calls that run at once. Others wait their turn, with their clocks stopped.

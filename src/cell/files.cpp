@@ -7,6 +7,7 @@
 
 #include <agentbox/job.hpp>
 
+#include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
@@ -103,7 +104,7 @@ std::optional<protocol::Start> receive_files(protocol::ChannelFromCell& host, co
         try {
             if (const auto* put = std::get_if<protocol::PutFile>(&*message)) {
                 const auto path = folder.relocated(put->path);
-                sys::make_folders(sys::parent_of(path));
+                if (sys::parent_of(put->path) != layout::workspace) sys::make_folders(sys::parent_of(path));
                 file = sys::open_path(path, O_WRONLY | O_CREAT | O_EXCL, put->executable ? 0755 : 0644);
             } else if (const auto* data = std::get_if<protocol::FileData>(&*message)) {
                 sys::write_all(file.get(), data->bytes);

@@ -8,6 +8,7 @@
 #include "cell/files.hpp"
 #include "cell/program.hpp"
 #include "cell/supervise.hpp"
+#include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/process.hpp"
@@ -51,7 +52,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     auto start = receive_files(host, folder);
     if (!start) return Program::kill_all();
     if (plan.process) folder.relocate(*start, view.readable);
-    sys::make_folders(start->collect);
+    if (start->collect != layout::workspace) sys::make_folders(start->collect);
     Watchdog watchdog{plan, retained.proc.get(), folder.path()};
     const auto ending =
         supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, folder.path());

@@ -6,6 +6,7 @@
 
 #include <agentbox/result.hpp>
 
+#include "limits/meter.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/spawner_messages.hpp"
 
@@ -25,7 +26,7 @@ public:
     ~Cell() { released_->push_back(id_); }
 
     protocol::ChannelToCell channel;
-    protocol::Meter meter;
+    limits::Counters counters;
     std::chrono::nanoseconds cpu_spent_building{};
     Enforced enforced;
 

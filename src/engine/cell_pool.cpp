@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/obstacles.hpp"
-#include "limits/meter.hpp"
 #include "sys/process.hpp"
 
 namespace agentbox::engine {
@@ -47,8 +46,11 @@ void Claim::throw_if_failed() const {
                     "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
 
-CellPool::CellPool(const protocol::Plan& plan, std::size_t spares)
-    : plan_{plan}, spares_{spares}, most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}
+CellPool::CellPool(const protocol::Plan& plan, std::optional<std::size_t> spares)
+    : plan_{plan},
+      usual_spares_{spares.value_or(std::min<std::size_t>(sys::usable_cores() + 1, 8))},
+      most_extra_spares_{spares ? 0 : 4 * usual_spares_},
+      most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}
 
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
     auto claim =
@@ -65,6 +67,8 @@ std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
             if (!calm_until_) calm_until_ = Clock::now() + longest_calm;
             return claim;
         }
+        auto& extra = shelf(claim->spec.kind).extra;
+        extra = std::min(extra + (2 * usual_spares_), most_extra_spares_);
     }
     return claims_.emplace_back(std::move(claim));
 }
@@ -109,7 +113,7 @@ bool CellPool::keeps_calm(sys::PollSet& events) {
     const auto now = Clock::now();
     if (!released_->empty()) calm_until_ = std::min(*calm_until_, now + calm_after_call);
     const auto runs_low = [this](const Shelf& each) {
-        return each.wanted_until && 2 * each.ready.size() < spares_;
+        return each.wanted_until && 2 * each.ready.size() < usual_spares_ + each.extra;
     };
     if (now >= *calm_until_ || !claims_.empty() || std::ranges::any_of(shelves_, runs_low))
         calm_until_.reset();
@@ -130,7 +134,7 @@ void CellPool::do_chores(sys::PollSet& events) {
 void CellPool::expire(sys::PollSet& events) {
     for (Shelf& each : shelves_) {
         if (each.wanted_until && *each.wanted_until <= Clock::now()) each.wanted_until.reset();
-        if (!each.wanted_until) each.ready.clear();
+        if (!each.wanted_until) each = {};
         events.wake_at(each.wanted_until);
     }
     if (orders_.empty()) return;
@@ -157,7 +161,11 @@ void CellPool::place_orders() {
     }
     for (const auto kind : kinds) {
         auto have = shelf(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
-        for (; shelf(kind).wanted_until && have < spares_ && orders_.size() < most_orders_; ++have) {
+        // While some are left, fewer are built at once, so that calls still find a core.
+        const auto most =
+            shelf(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
+        for (; shelf(kind).wanted_until && have < usual_spares_ + shelf(kind).extra && orders_.size() < most;
+             ++have) {
             order({.kind = kind, .inputs = {}});
         }
     }
@@ -202,7 +210,7 @@ void CellPool::hear_spawner() {
 void CellPool::built(const protocol::CellBuilt& message, sys::Fd socket) {
     Order& order = orders_.at(message.id);
     order.cell = std::make_unique<Cell>(message.id, released_, std::move(socket));
-    order.cell->meter = message.meter;
+    order.cell->counters = limits::Counters{message.meter};
     order.cell->enforced = enforced_by(host_, order.kind, !plan_.cell.process);
 }
 
@@ -213,7 +221,7 @@ void CellPool::hear_cell(protocol::CellId id) {
         const bool open = cell.channel.fill();
         const auto message = cell.channel.next();
         if (!message && open) return;
-        if (!message && limits::ran_out_of_memory(cell.meter))
+        if (!message && cell.counters.ran_out_of_memory())
             throw PolicyError{"limits.memory is too low to build a cell"};
         if (!message) throw HostError{"a cell ended while it was being built"};
         if (const auto* failure = std::get_if<Failure>(&*message)) return fail(id, *failure);
@@ -221,7 +229,7 @@ void CellPool::hear_cell(protocol::CellId id) {
     } catch (const std::runtime_error& error) {
         return fail(id, protocol::to_failure(error));
     }
-    cell.cpu_spent_building = limits::cpu_time(cell.meter).value_or(Duration::zero());
+    cell.cpu_spent_building = cell.counters.cpu_time().value_or(Duration::zero());
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);
     } else if (order.is_standard) {

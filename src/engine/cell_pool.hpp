@@ -28,7 +28,8 @@ struct Claim {
 /// only when it is asked for, so that it shows them as they are then.
 class CellPool {
 public:
-    CellPool(const protocol::Plan& plan, std::size_t spares);
+    /// Given no number of spares, it keeps a few, and more once a burst of calls has used them up.
+    CellPool(const protocol::Plan& plan, std::optional<std::size_t> spares);
 
     std::shared_ptr<Claim> claim(protocol::CellSpec spec);
 
@@ -54,6 +55,7 @@ private:
     struct Shelf {
         std::deque<std::unique_ptr<Cell>> ready;
         std::optional<sys::Clock::time_point> wanted_until;
+        std::size_t extra = 0;
     };
 
     bool keeps_calm(sys::PollSet& events);
@@ -70,7 +72,8 @@ private:
     Shelf& shelf(protocol::CellKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
 
     const protocol::Plan& plan_;
-    std::size_t spares_;
+    std::size_t usual_spares_;
+    std::size_t most_extra_spares_;
     std::size_t most_orders_;
     std::optional<SpawnerProcess> spawner_;
     std::shared_ptr<Cell::ReleaseList> released_;

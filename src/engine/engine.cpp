@@ -35,8 +35,7 @@ std::thread thread_without_signals(Body body) {
 Engine::Engine(const Planner& planner, const Options& options)
     : planner_{planner},
       most_active_{std::min(options.max_cells, cells_that_fit())},
-      pool_{std::make_unique<CellPool>(
-          planner.plan(), options.spare_cells.value_or(std::min<std::size_t>(sys::usable_cores() + 1, 8)))} {
+      pool_{std::make_unique<CellPool>(planner.plan(), options.spare_cells)} {
     const auto inputs = planner.inputs_with({});
     const bool preloads = planner.plan().python.preloads;
     if (planner.has_warm_path() && inputs.empty()) pool_->expect(CellKind::python);

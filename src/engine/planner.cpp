@@ -84,7 +84,9 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::filesystem::path& helpers, policy::RootPlan root)
-    : policy_{policy}, toolbox_{completed(policy, level, helpers), options.python, root} {
+    : policy_{policy},
+      toolbox_{completed(policy, level, helpers), options.python, root},
+      usual_environment_{assignments(toolbox_.environment())} {
     const auto& python = toolbox_.usual_python();
     const bool preloads = policy_.warm && !options.preload.empty();
     if (preloads && !python)
@@ -127,6 +129,7 @@ std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& mo
 /// In the order that a warm call ends up with: the template's variables, then the call's new ones.
 std::vector<std::string> Planner::environment_with(const languages::Command& command,
                                                    const Environment& own) const {
+    if (command.environment.empty() && own.empty()) return usual_environment_;
     Environment shared = toolbox_.environment();
     shared.insert(command.environment.begin(), command.environment.end());
     Environment added;

@@ -39,6 +39,7 @@ private:
 
     Policy policy_;
     languages::Toolbox toolbox_;
+    std::vector<std::string> usual_environment_;
     protocol::Plan plan_;
 };
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "engine/verdict.hpp"
-#include "limits/meter.hpp"
 #include "protocol/layout.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -201,13 +200,13 @@ bool Run::is_streamed(bool is_stderr) const {
 }
 
 std::optional<Duration> Run::cpu_time() const {
-    const auto total = limits::cpu_time(cell_->meter);
+    const auto total = cell_->counters.cpu_time();
     return total ? std::optional{*total - cell_->cpu_spent_building} : std::nullopt;
 }
 
 Result Run::conclude() {
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
-    const bool out_of_memory = !(succeeded && collected_) && limits::ran_out_of_memory(cell_->meter);
+    const bool out_of_memory = !(succeeded && collected_) && cell_->counters.ran_out_of_memory();
     if (error_ && !out_of_memory) std::rethrow_exception(error_);
     const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
     result_.err += note;
@@ -221,7 +220,7 @@ Result Run::conclude() {
     const auto measured = cpu_time();
     result_.usage = {seconds(std::min<std::uint64_t>(reported.wall_nanoseconds, elapsed.count())),
                      seconds(measured ? measured->count() : reported.cpu_nanoseconds),
-                     limits::peak_memory(cell_->meter).value_or(reported.peak_memory)};
+                     cell_->counters.peak_memory().value_or(reported.peak_memory)};
 
     if (!collected_) inbox_.cut_short();
     static const Files none;

@@ -37,6 +37,7 @@ bool is_made_in_cell(const std::string& program) {
 }
 
 std::string substitute(std::string text, const std::map<std::string, std::string>& values) {
+    if (text.find('{') == std::string::npos) return text;
     for (const auto& [name, value] : values) text = sys::replace_all(text, name, value);
     return text;
 }

@@ -48,9 +48,9 @@ std::vector<Setting> v1_settings(std::string_view controller, const protocol::Li
         const auto bytes = std::to_string(*limits.memory);
         settings = {{"memory.limit_in_bytes", bytes},
                     {"memory.memsw.limit_in_bytes", bytes, ENOENT},
-                    {"memory.swappiness", "0"},
+                    {"memory.swappiness", "0", 0, true},
                     {"memory.kmem.tcp.limit_in_bytes", bytes, ENOENT},  // v1 counts socket buffers apart.
-                    {"memory.oom_control", "0"}};  // The parent may have turned kills off.
+                    {"memory.oom_control", "0", 0, true}};  // The parent may have turned kills off.
     } else if (controller == "pids" && limits.tasks) {
         settings = {{"pids.max", std::to_string(*limits.tasks)}};
     } else if (controller == "cpu" && limits.cpus) {

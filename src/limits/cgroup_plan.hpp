@@ -14,7 +14,8 @@ namespace agentbox::limits {
 struct Setting {
     std::string file;
     std::string value;
-    int harmless_error = 0;  ///< An errno that still leaves the limit held.
+    int harmless_error = 0;     ///< An errno that still leaves the limit held.
+    bool is_inherited = false;  ///< A new group takes it from its parent.
 
     bool operator==(const Setting&) const = default;
 };

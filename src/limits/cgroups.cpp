@@ -26,6 +26,12 @@ constexpr std::string_view remedies =
 
 constexpr std::size_t most_vacant = 64;
 
+void apply(const Setting& setting, int group) {
+    const bool held =
+        sys::try_write_setting(group, setting.file, setting.value) || errno == setting.harmless_error;
+    sys::check(held ? 0 : -1, "set the cgroup's {} to \"{}\"", setting.file, setting.value);
+}
+
 /// False while a process is in it.
 bool try_remove(const OwnedGroup& parent, const std::string& name) {
     return ::unlinkat(parent.fd(), name.c_str(), AT_REMOVEDIR) == 0 || errno != EBUSY;
@@ -132,7 +138,13 @@ void Cgroups::use_v1(const protocol::LimitPlan& limits) {
             controller != "cpu" || sys::try_status("cpu.cfs_quota_us", hierarchy.group.fd());
         if (!has_quotas) continue;
         hierarchy.controllers.push_back(controller);
-        append(hierarchy.settings, v1_settings(controller, limits, disks));
+        for (const auto& setting : v1_settings(controller, limits, disks)) {
+            if (setting.is_inherited) {
+                apply(setting, hierarchy.group.fd());
+            } else {
+                hierarchy.settings.push_back(setting);
+            }
+        }
     }
     mechanism_ = LimitMechanism::cgroup_v1;
 }
@@ -181,10 +193,7 @@ CellGroups Cgroups::create(protocol::CellId cell) {
                        hierarchy.group.path());
         }
         sys::Fd folder = sys::open_at(hierarchy.group.fd(), name, O_RDONLY | O_DIRECTORY);
-        for (const auto& [file, value, harmless_error] : hierarchy.settings) {
-            const bool held = sys::try_write_setting(folder.get(), file, value) || errno == harmless_error;
-            sys::check(held ? 0 : -1, "set the cgroup's {} to \"{}\"", file, value);
-        }
+        for (const auto& setting : hierarchy.settings) apply(setting, folder.get());
         if (has_memory) groups.meter.memory_folder = sys::join(hierarchy.group.path(), name);
         if (mechanism_ == LimitMechanism::cgroup_v2) {
             let_cloner_in(folder.get());

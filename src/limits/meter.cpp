@@ -1,5 +1,9 @@
 #include "limits/meter.hpp"
 
+#include <unistd.h>
+
+#include <array>
+
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -7,31 +11,48 @@
 namespace agentbox::limits {
 namespace {
 
-bool is_v2(const protocol::Meter& meter) {
-    return meter.mechanism == protocol::LimitMechanism::cgroup_v2;
-}
+constexpr int few_descriptors = 128;
 
-std::string read(const std::string& folder, std::string_view file) {
-    return folder.empty() ? "" : sys::try_read_file(sys::join(folder, file)).value_or("");
+std::string path_in(const std::string& folder, std::string_view file) {
+    return folder.empty() ? "" : sys::join(folder, file);
 }
 
 }  // namespace
 
-std::optional<std::chrono::nanoseconds> cpu_time(const protocol::Meter& meter) {
-    const auto count = is_v2(meter) ? sys::keyed_number(read(meter.cpu_folder, "cpu.stat"), "usage_usec")
-                                    : sys::leading_number(read(meter.cpu_folder, "cpuacct.usage"));
+void Counters::File::hold() {
+    held = sys::Fd{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+    if (held.get() <= STDERR_FILENO || held.get() >= few_descriptors) held.close();
+}
+
+std::string Counters::File::read() const {
+    if (!held) return sys::try_read_file(path).value_or("");
+    std::array<char, 1024> buffer{};
+    const auto count = ::pread(held.get(), buffer.data(), buffer.size(), 0);
+    return {buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0};
+}
+
+Counters::Counters(const protocol::Meter& meter)
+    : is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
+      cpu_{path_in(meter.cpu_folder, is_v2_ ? "cpu.stat" : "cpuacct.usage")},
+      peak_{path_in(meter.memory_folder, is_v2_ ? "memory.peak" : "memory.max_usage_in_bytes")},
+      events_{path_in(meter.memory_folder, is_v2_ ? "memory.events" : "memory.oom_control")} {
+    cpu_.hold();
+    peak_.hold();
+}
+
+std::optional<std::chrono::nanoseconds> Counters::cpu_time() const {
+    const auto count =
+        is_v2_ ? sys::keyed_number(cpu_.read(), "usage_usec") : sys::leading_number(cpu_.read());
     if (!count) return std::nullopt;
-    return std::chrono::nanoseconds{*count * (is_v2(meter) ? 1000 : 1)};
+    return std::chrono::nanoseconds{*count * (is_v2_ ? 1000 : 1)};
 }
 
-std::optional<std::uint64_t> peak_memory(const protocol::Meter& meter) {
-    return sys::leading_number(
-        read(meter.memory_folder, is_v2(meter) ? "memory.peak" : "memory.max_usage_in_bytes"));
+std::optional<std::uint64_t> Counters::peak_memory() const {
+    return sys::leading_number(peak_.read());
 }
 
-bool ran_out_of_memory(const protocol::Meter& meter) {
-    const auto events = read(meter.memory_folder, is_v2(meter) ? "memory.events" : "memory.oom_control");
-    return sys::keyed_number(events, "oom_kill").value_or(0) > 0;
+bool Counters::ran_out_of_memory() const {
+    return sys::keyed_number(events_.read(), "oom_kill").value_or(0) > 0;
 }
 
 }  // namespace agentbox::limits

@@ -1,18 +1,41 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 #include <optional>
+#include <string>
 
 #include "protocol/spawner_messages.hpp"
+#include "sys/fd.hpp"
 
-// A cell's counters. Each is empty where the kernel does not keep it.
 namespace agentbox::limits {
 
-std::optional<std::chrono::nanoseconds> cpu_time(const protocol::Meter& meter);
-std::optional<std::uint64_t> peak_memory(const protocol::Meter& meter);
+/// A cell's counters. Each is empty where the kernel does not keep it.
+class Counters {
+public:
+    Counters() = default;
+    explicit Counters(const protocol::Meter& meter);
 
-/// Whether the kernel has killed one of its processes for want of memory.
-bool ran_out_of_memory(const protocol::Meter& meter);
+    [[nodiscard]] std::optional<std::chrono::nanoseconds> cpu_time() const;
+    [[nodiscard]] std::optional<std::uint64_t> peak_memory() const;
+
+    /// Whether the kernel has killed one of its processes for want of memory.
+    [[nodiscard]] bool ran_out_of_memory() const;
+
+private:
+    /// Opening one takes longer than reading it, so it is opened early while the host has descriptors to
+    /// spare.
+    struct File {
+        std::string path;
+        sys::Fd held;
+
+        void hold();
+        [[nodiscard]] std::string read() const;
+    };
+
+    bool is_v2_ = false;
+    File cpu_;
+    File peak_;
+    File events_;
+};
 
 }  // namespace agentbox::limits

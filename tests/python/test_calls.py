@@ -136,7 +136,7 @@ class TestMap:
         taken = itertools.count()
         results = box.map((f"print({number})" for number in taken), parallel=2)
         assert [next(results).stdout for _ in range(3)] == ["0\n", "1\n", "2\n"]
-        assert next(taken) <= 11
+        assert next(taken) <= 3 + 2 * 64
 
     def test_it_runs_as_many_at_once_as_it_is_told(self, box):
         source = "import time; began = time.monotonic(); time.sleep(0.5); print(began, time.monotonic())"

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import (
@@ -58,6 +60,47 @@ def test_used_cells_are_cleared_away():
         assert all(result.ok for result in box.map(["", agentbox.Job(argv=["true"])] * 10))
         eventually(lambda: len(descendants_of(spawner)) == 2)  # The templates.
         eventually(lambda: not cgroups_like(f"agentbox-cells-{spawner}-*/[0-9]*"))
+
+
+@pytest.mark.cgroups
+def test_a_cell_inherits_no_usage_and_no_limit_from_an_earlier_one():
+    busy = "import time\nwhile time.process_time() < 0.3: pass"
+    forks = (
+        "import os, time\nn = 0\ntry:\n    while n < 20:\n        os.fork() or time.sleep(9)\n        n += 1\n"
+        "except OSError:\n    print(n)"
+    )
+    with agentbox.Sandbox(agentbox.Policy(limits={"processes": 5})) as box:
+        assert all(result.usage.cpu_seconds >= 0.25 for result in box.map([busy] * 4))
+        later = list(box.map([forks] * 40))
+    assert {result.stdout for result in later} == {"4\n"}
+    assert max(result.usage.cpu_seconds for result in later) < 0.25
+
+
+@pytest.mark.cgroups
+@pytest.mark.guest
+def test_a_cell_may_not_swap():
+    box, spawner = new_sandbox(spare_cells=1)
+    with box:
+        files = eventually(
+            lambda: (
+                cgroups_like(f"agentbox-cells-{spawner}-*/[0-9]*/memory.swap.max")
+                or cgroups_like(f"agentbox-cells-{spawner}-*/[0-9]*/memory.swappiness")
+            )
+        )
+        eventually(lambda: all(Path(file).read_text() == "0\n" for file in files))
+
+
+def test_spares_grow_with_a_burst_unless_their_number_is_given():
+    def helpers_after_a_burst(**options):
+        box, spawner = new_sandbox(policy=agentbox.Policy(warm=False), **options)
+        with box:
+            assert all(result.ok for result in box.map([agentbox.Job(argv=["true"])] * 100, parallel=30))
+            time.sleep(1)
+            return len(descendants_of(spawner))
+
+    usual = min(len(os.sched_getaffinity(0)) + 1, 8)
+    assert helpers_after_a_burst(spare_cells=usual) == 1 + usual
+    assert 1 + usual < helpers_after_a_burst() <= 1 + 5 * usual
 
 
 def test_cells_are_built_ahead_of_demand():

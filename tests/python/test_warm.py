@@ -4,10 +4,11 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
-from support import printed
+from support import Sleeper, printed
 from warm_programs import PROGRAMS
 
 import agentbox
@@ -32,6 +33,51 @@ def test_a_warm_call_behaves_as_a_cold_one(box, cold_box, name):
     warm, cold = (each.run(PROGRAMS[name], **CALL) for each in (box, cold_box))
     assert (warm.enforced.warm, cold.enforced.warm) == (True, False)
     assert effects(warm) == effects(cold)
+
+
+def test_common_modules_are_not_executed_again(box, cold_box):
+    source = """
+        import sys
+        executed = []
+        sys.addaudithook(lambda event, details: event == "exec" and executed.append(details))
+        from typing import List
+        print(len(executed))
+    """
+    assert int(printed(cold_box, source)) > 0
+    assert printed(box, source) == "0"
+
+
+def test_a_change_to_a_common_module_is_not_seen_by_the_next_call(box):
+    source = "import re; print(hasattr(re, 'mark')); re.mark = 1"
+    assert {result.stdout for result in box.map([source] * 6)} == {"False\n"}
+
+
+def test_a_call_that_waited_as_a_spare_is_like_any_other():
+    source = "import sys; print(sorted(globals()), list(sys.modules), sys.exc_info())"
+    with agentbox.Sandbox() as box:
+        box.run("")
+        time.sleep(0.5)
+        assert printed(box, source) == printed(agentbox.Sandbox(agentbox.Policy(warm=False)), source)
+
+
+def test_a_program_that_forges_its_exit_is_ended_with_all_that_it_started(either_box):
+    sleeper = Sleeper()
+    result = either_box.run(
+        "import ctypes, signal, subprocess, time\n"
+        f"subprocess.Popen({sleeper.argv})\n"
+        "open('kept', 'w').close()\n"
+        "ctypes.CDLL(None).sigqueue(1, signal.SIGUSR1, ctypes.c_void_p(7))\n"
+        "time.sleep(20); print('ran on')"
+    )
+    assert (result.exit_code, result.stdout, result.files) == (7, "", {"kept": b""})
+    assert not sleeper.pids()
+
+
+def test_a_plain_signal_to_init_is_no_exit(box):
+    assert (
+        printed(box, "import os, signal, time; os.kill(1, signal.SIGUSR1); time.sleep(0.1); print('on')")
+        == "on"
+    )
 
 
 def test_a_cold_call_is_python_u_b_main_py(cold_box, tmp_path):

@@ -89,6 +89,25 @@ raise KeyError(1)
     "a pool by forkserver": POOL.format("forkserver"),
     "a module in the workspace": "import helper, struct; print(helper.__file__, struct.MINE)",
     "a module that it writes": "open('ctypes.py', 'w').write('print(__name__, 1)'); import ctypes",
+    "the modules that an import brings": "import sys, typing; print(list(sys.modules), typing.__spec__.origin)",
+    "the same, in another order": "import sys, enum, collections, re, typing; print(list(sys.modules))",
+    "a submodule not yet imported": "import collections as c; print(hasattr(c, 'abc')); import typing; print(c.abc)",
+    "a common module that it writes": "open('re.py', 'w').write('print(__name__, 1)'); import re",
+    "a common module's need that it writes": "open('keyword.py', 'w').write('1 / 0'); import collections",
+    "a common module from its own path": "import os, sys; os.mkdir('d'); open('d/enum.py', 'w').write('print(1)'); sys.path.insert(0, 'd'); import enum",
+    "a common module with no path": "import sys; sys.path.clear(); import typing",
+    "a common module that is barred": "import sys; sys.modules['re'] = None; import typing",
+    "a common module imported twice": "import re, sys; re.mark = 1; del sys.modules['re']; import re, typing; print(hasattr(re, 'mark'))",
+    "a guard on imports": "import builtins as b; real = b.__import__; b.__import__ = lambda n, *a: print(n) or real(n, *a); import functools",
+    "a finder of its own": "import sys\nclass F:\n    def find_spec(name, *_): print(name)\nsys.meta_path.insert(0, F); import functools",
+    "a finalizer on a common module": NOISY + "import typing; typing.kept = Noisy()",
+    "a failed import": "open('m.py', 'w').write('import warnings; warnings.warn(\"up\", stacklevel=2); import absent'); import m",
+    "a library's destructor": """
+import ctypes, subprocess
+source = b'#include <stdio.h>\\n__attribute__((destructor)) void last() { printf("last words"); }'
+subprocess.run("cc -shared -fPIC -xc - -o last.so".split(), input=source, check=True)
+ctypes.CDLL("./last.so"); import os; os.remove("last.so")
+""",
     "pickling its own class": "import pickle\nclass A: pass\nprint(pickle.dumps(A()))",
     "its own source": "import inspect\ndef f(): pass\nprint(inspect.getsource(f), open(__file__).read())",
     "doctest": "'''>>> 1 + 1\n3'''\nimport doctest; doctest.testmod()",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from agentbox import _native
 from agentbox._values import StrPath, path_to_bytes
@@ -123,7 +124,19 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _SHOWN_IN_REPR else f"{text[:half]}...{text[-half:]}"
 
 
+_OUTCOMES = {each.value: each for each in Outcome}
+_Record = TypeVar("_Record", Result, Usage, Enforced)
+
+
+def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
+    """A frozen dataclass's own constructor is several times slower."""
+    record = object.__new__(kind)
+    vars(record).update(zip(kind.__dataclass_fields__, values, strict=True))
+    return record
+
+
 def from_native(fields: tuple[Any, ...]) -> Result:
     outcome, *middle, usage, enforced, passed = fields
-    values: tuple[Any, ...] = (Outcome(outcome), *middle, Usage(*usage), Enforced(*enforced), passed)
-    return Result(*values)
+    return _made_of(
+        Result, (_OUTCOMES[outcome], *middle, _made_of(Usage, usage), _made_of(Enforced, enforced), passed)
+    )

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 
@@ -54,6 +56,18 @@ PyObject* try_call(PyObject* object, const char* method) {
     return result;
 }
 
+void flush_streams() {
+    for (const char* stream : {"stderr", "stdout"}) try_call(PySys_GetObject(stream), "flush");
+}
+
+bool is_traced() {
+    static PyObject* const sys = PyImport_AddModule("sys");  // NOLINT(*-avoid-non-const-global-variables)
+    return std::ranges::any_of(std::array{"gettrace", "getprofile"}, [](const char* getter) {
+        PyObject* tracer = try_call(sys, getter);
+        return tracer != nullptr && PyObject_IsTrue(tracer) != 0;
+    });
+}
+
 void note_exit_code(PyObject* hooks, PyObject* code) {
     if (code != nullptr) PyObject_SetAttrString(hooks, "exit_code", code);
     PyErr_Clear();
@@ -61,7 +75,6 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
 
 /// Runs main.py and ends as Modules/main.c does.
 [[noreturn]] void run_script(PyObject* hooks, FILE* script, const std::string& path) {
-    PyObject* sys = PyImport_AddModule("sys");
     PyObject* globals = PyModule_GetDict(PyImport_AddModule("__main__"));
     PyObject_GC_UnTrack(globals);  // This thaws it, so that a teardown collects it.
     PyObject_GC_Track(globals);
@@ -75,11 +88,8 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
     PyErr_NormalizeException(&type, &value, &traceback);
     const bool interrupted = type == PyExc_KeyboardInterrupt;
 
-    for (const char* stream : {"stderr", "stdout"}) try_call(PySys_GetObject(stream), "flush");
-    for (const char* getter : {"gettrace", "getprofile"}) {
-        PyObject* tracer = try_call(sys, getter);
-        if (tracer != nullptr && PyObject_IsTrue(tracer) != 0) try_call(hooks, "withdraw");
-    }
+    flush_streams();
+    if (is_traced()) try_call(hooks, "withdraw");
     if (exits) note_exit_code(hooks, PyObject_GetAttrString(value, "code"));
     PyErr_Restore(type, value, traceback);
     if (raised) PyErr_Print();  // For SystemExit, it does not return.
@@ -96,10 +106,21 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
     ::_exit(128 + SIGINT);
 }
 
+/// Takes the page faults that any call would, while no caller is waiting.
+void rehearse(PyObject* hooks) {
+    std::string source = "def f(x):\n    return str([x * 7, 'a'])\nprint(f(6 * 7)[:0], end='', file=out)\n";
+    FILE* script = ::fmemopen(source.data(), source.size(), "rb");
+    PyObject* globals = checked(PyObject_CallMethod(hooks, "rehearse", nullptr));
+    if (script != nullptr) PyRun_FileExFlags(script, "main.py", py_file_input, globals, globals, 1, nullptr);
+    PyErr_Clear();
+    flush_streams();
+    is_traced();
+}
+
 void run_call(PyObject* hooks, cell::Worker& worker) {
     PyOS_AfterFork_Child();
     checked(PyObject_CallMethod(hooks, "reseed", nullptr));
-    if (!worker.has_call()) checked(PyObject_CallMethod(hooks, "rehearse", nullptr));
+    if (!worker.has_call()) rehearse(hooks);
     const auto start = worker.await_start();
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));

@@ -39,10 +39,10 @@ class Stock:
             if name in bundle and all(map(self.is_standard, bundle.values())):
                 self.bundles[name] = dict(bundle)
                 self.top_names.update(each.partition(".")[0] for each in bundle)
+        for name, bundle in self.bundles.items():
             parent, _, child = name.rpartition(".")
-            for owner in (bundle.get(parent), self.bundles.get(parent, {}).get(parent)):
-                if owner is not None:
-                    vars(owner).pop(child, None)
+            if parent in bundle:  # It gains the attribute when the program imports the submodule.
+                vars(bundle[parent]).pop(child, None)
 
     def take(self, name: str, _importer: object) -> object:
         """Called for each module that is not in sys.modules. None lets the real import go on."""

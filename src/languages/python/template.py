@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 NATIVE: str = globals()["native"]
 PRELOAD: list[str] = globals()["preload"].split()
 WORKSPACE = os.getcwd()
-REHEARSAL = "def f(x):\n    return str([x * 7, 'a'])\nprint(f(6 * 7)[:0], end='', file=out)\n"
 
 # These clean up after a dead object, and do nothing that a program could see.
 HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._bootstrap"})
@@ -41,7 +40,7 @@ class Hooks:
     # helpers.cpp supplies these.
     has_descriptors_from: "Callable[[int], int]"
     libraries_ever_loaded: "Callable[[], int]"
-    exit_process: "Callable[[int, bool], None]"
+    exit_process: "Callable[[object, bool], None]"
     """The flag is whether to run the exit handlers of C libraries."""
     chain: "Callable[[object, object], object]"
     """Makes a function that calls the first, then the second if that gave None, and adds no frame."""
@@ -133,11 +132,11 @@ class Hooks:
         if torch := sys.modules.get("torch"):
             torch.seed()
 
-    def rehearse(self) -> None:
-        """Takes the page faults that any call would, while no caller is waiting."""
-        exec(REHEARSAL, {"out": sys.__stdout__})
+    def rehearse(self) -> dict[str, object]:
+        """Goes through the checks at exit, and returns the globals for a trial program."""
         self.has_nothing_to_tear_down(first_descriptor=255)
         self.may_have_native_handlers()
+        return {"out": sys.__stdout__}
 
     # In a fork, with its call.
 

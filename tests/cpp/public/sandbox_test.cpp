@@ -95,7 +95,23 @@ TEST_CASE("a stop token ends an endless map") {
         REQUIRE(result.outcome == Outcome::cancelled);
         ++cancelled;
     }
-    CHECK(cancelled == 8);
+    CHECK(cancelled >= 8);
+}
+
+TEST_CASE("map grades each input, and keeps the cores busy behind a slow job") {
+    Sandbox box;
+    int taken = 0;
+    const auto next_job = [&]() -> std::optional<Job> {
+        const auto number = std::to_string(taken++);
+        if (taken == 1) return Job{.argv = {"sleep", "2"}};
+        if (taken > 30) return std::nullopt;
+        return Job{.argv = {"cat"}, .input = number + " \n", .expected = taken == 2 ? "other" : number};
+    };
+    Results results = box.map(next_job, {.parallel = 2});
+    CHECK_FALSE(results.next().value_or(Result{}).passed.has_value());
+    CHECK(taken > 30);
+    CHECK(results.next().value_or(Result{}).passed == false);
+    for (const Result& result : results) CHECK(result.passed == true);
 }
 
 TEST_CASE("each of many threads gets its own result") {
