@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from contenders import Contender
+from contenders import CORES, Contender
 from meters import busy_seconds, held_bytes, percentile, seconds_for, spaced_out
 from workloads import Program
 
@@ -55,8 +55,11 @@ def throughputs(
     contenders: Sequence[Contender], programs: Sequence[Program], rounds: int
 ) -> dict[str, Throughput]:
     runners = {each: each.prepare_all(programs) for each in contenders}
+    # It uses up any sandboxes that were built ahead.
+    lead_ins = {each: each.prepare_all([programs[0]] * 20 * CORES) for each in contenders}
     samples: dict[str, list[tuple[float, float]]] = {each.name: [] for each in contenders}
     for each in in_turns(contenders, rounds):
+        lead_ins[each]()
         before = busy_seconds()
         wall = seconds_for(runners[each])
         time.sleep(KERNEL_CATCHES_UP)

@@ -20,8 +20,8 @@ class Lane;
 /// and dropping this cancels them.
 class AGENTBOX_API Results {
 public:
-    Results(std::function<std::optional<Call>()> start_next, std::shared_ptr<engine::Lane> lane,
-            std::stop_token stop);
+    Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
+            std::shared_ptr<engine::Lane> lane, std::stop_token stop);
 
     /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
     std::optional<Result> next();
@@ -65,9 +65,10 @@ public:
     ~Results() = default;
 
 private:
-    void take_jobs(std::size_t until);
+    void take_jobs(std::size_t until, bool may_wait);
 
     std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
+    std::function<bool()> has_job_;
     bool jobs_ended_ = false;
     std::shared_ptr<engine::Lane> lane_;
     std::chrono::steady_clock::time_point waiting_since_;

@@ -41,6 +41,10 @@ struct Options {
 struct MapOptions {
     std::optional<std::size_t> parallel{};  ///< By default, the number of cores.
     std::stop_token stop{};                 ///< Cancels the calls under way, and starts no more.
+
+    /// For jobs that arrive over time: whether the next can be had without waiting. While it cannot, the
+    /// results of earlier ones are given first.
+    std::function<bool()> has_job{};
 };
 
 /// Runs calls under one policy, each in a new cell. It is safe from many threads, and after fork().

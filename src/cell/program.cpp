@@ -94,7 +94,7 @@ std::optional<int> Program::reap() {
     while (::read(child_events_.get(), &event, sizeof event) > 0) {
         // A program that forges this has only chosen its exit code, and is killed like any other.
         const bool is_announcement = event.ssi_signo == exit_announcement && event.ssi_code == SI_QUEUE;
-        if (is_announcement && ::getpid() == 1 && static_cast<pid_t>(event.ssi_pid) == pid_) {
+        if (is_announcement && announces_exits(plan_) && static_cast<pid_t>(event.ssi_pid) == pid_) {
             announced_ = true;
             return W_EXITCODE(event.ssi_int & 0xFF, 0);
         }

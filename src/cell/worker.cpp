@@ -83,10 +83,9 @@ void Worker::detach() {
 }
 
 void Worker::announce_exit(int status) const {
-    // With no cgroup, usage comes from reaping the worker. With no namespaces, pid 1 is not init.
-    if (plan_.watchdog || plan_.process || ::getpid() != pid_) return;
+    if (!announces_exits(plan_) || ::getpid() != pid_) return;
     sys::block_all_signals();
-    if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::sleep(1);
+    if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);
 }
 
 void Worker::fail(const protocol::FromCell& report) {

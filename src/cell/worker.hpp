@@ -15,6 +15,11 @@ namespace agentbox::cell {
 /// Carries an exit code from the worker to init.
 inline constexpr int exit_announcement = SIGUSR1;
 
+/// With no cgroup, usage comes from reaping the worker. With no namespaces, pid 1 is not init.
+inline bool announces_exits(const protocol::CellPlan& plan) {
+    return !plan.watchdog && !plan.process;
+}
+
 /// The process that becomes the program.
 class Worker {
 public:

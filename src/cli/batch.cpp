@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include <fmt/format.h>
 #include <agentbox/agentbox.hpp>
@@ -20,34 +21,31 @@ public:
     Batch(Sandbox& box, LineReader& jobs, Ledger& ledger, Progress& progress, bool shares_terminal)
         : box_{box}, jobs_{jobs}, ledger_{ledger}, progress_{progress}, shares_terminal_{shares_terminal} {}
 
-    /// Returns at the end of the jobs, or on a signal.
-    void run(std::optional<std::size_t> parallel) {
-        Results results = box_.map([this] { return next_job(); }, {.parallel = parallel});
+    /// Returns at the end of the jobs, or on a signal. `first` is a line that has been read already.
+    void run(std::optional<Line> first, std::optional<std::size_t> parallel) {
+        first_ = std::move(first);
+        Results results = box_.map([this] { return next_job(); },
+                                   {.parallel = parallel, .has_job = [this] { return jobs_.has_more(); }});
         while (auto call = results.next_call()) {
             if (!await(*call, results)) return;
             settle(*call, pending_.front());
             pending_.pop_front();
+            progress_.show();
         }
         if (read_error_) std::rethrow_exception(read_error_);
     }
 
 private:
-    struct Pending {
-        Line line;
-        std::string id = "null";
-    };
-
     /// What this throws becomes that line's error, so a fault of the whole file is kept for the end.
     std::optional<Job> next_job() {
-        std::optional<Line> line;
+        auto line = std::exchange(first_, std::nullopt);
         try {
-            line = next_job_line(jobs_);
+            if (!line) line = next_job_line(jobs_);
         } catch (const std::exception&) {
             read_error_ = std::current_exception();
         }
         if (!line) return std::nullopt;
-        Pending& job = pending_.emplace_back(Pending{std::move(*line)});
-        return parse_job(job.line, job.id);
+        return parse_job(pending_.emplace_back(std::move(*line)));
     }
 
     bool await(Call& call, Results& results) {
@@ -59,10 +57,10 @@ private:
         return caught_signal() == 0;
     }
 
-    void settle(Call& call, Pending& job) {
+    void settle(Call& call, const Line& job) {
         if (shares_terminal_) progress_.clear();
         try {
-            if (const auto result = result_of(call, job)) ledger_.record(job.line, job.id, *result);
+            if (const auto result = result_of(call, job)) ledger_.record(job, *result);
         } catch (const PolicyError& error) {
             refuse(job, error);
         } catch (const HostError& error) {
@@ -73,11 +71,11 @@ private:
     }
 
     /// A helper that was killed takes every job under way with it, so each gets a second try.
-    std::optional<Result> result_of(Call& call, Pending& job) {
+    std::optional<Result> result_of(Call& call, const Line& job) {
         try {
             return call.wait();
         } catch (const HostError&) {
-            Call again = box_.start(parse_job(job.line, job.id));
+            Call again = box_.start(parse_job(job));
             while (!again.wait_for(signal_check)) {
                 if (caught_signal() != 0) return std::nullopt;
             }
@@ -85,10 +83,10 @@ private:
         }
     }
 
-    void refuse(const Pending& job, const Error& error) {
+    void refuse(const Line& job, const Error& error) {
         progress_.clear();
-        note(fmt::format("line {}: {}", job.line.number, error.what()));
-        ledger_.record_error(job.line, job.id, error.what());
+        note(fmt::format("line {}: {}", job.number, error.what()));
+        ledger_.record_error(job, error.what());
     }
 
     Sandbox& box_;
@@ -96,7 +94,8 @@ private:
     Ledger& ledger_;
     Progress& progress_;
     bool shares_terminal_;
-    std::deque<Pending> pending_;
+    std::optional<Line> first_;
+    std::deque<Line> pending_;
     std::exception_ptr read_error_;
 };
 
@@ -108,14 +107,14 @@ int run_batch(const Policy& policy, const BatchFlags& flags) {
     Sandbox box{policy, {.preload = flags.preload}};
     Ledger ledger{flags.results};
     catch_signals();
-    ledger.resume(jobs);
+    auto first = ledger.resume(jobs);
     const Tally& tally = ledger.tally();
     if (tally.jobs > 0) note("resuming after " + describe(tally));
 
     Progress progress{tally, file.size()};
     try {
         Batch{box, jobs, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1}.run(
-            flags.parallel);
+            std::move(first), flags.parallel);
     } catch (const std::exception&) {
         progress.clear();
         throw;

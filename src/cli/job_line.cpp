@@ -1,5 +1,7 @@
 #include "cli/job_line.hpp"
 
+#include <cmath>
+
 #include <fmt/format.h>
 #include <agentbox/error.hpp>
 #include <agentbox/result.hpp>
@@ -86,6 +88,16 @@ Json parse_object(const Line& line) {
     throw PolicyError{R"(expected an object, such as {"id": 1, "source": "pass"})"};
 }
 
+Json checked_id(const Json& fields) {
+    constexpr double largest_exact = 0x1p53;
+    auto id = fields.value("id", Json{});
+    if (id.is_structured()) throw PolicyError{"id: expected text or a number"};
+    if (id.is_number_float() && std::abs(id.get<double>()) >= largest_exact) {
+        throw PolicyError{"id: the number is too large to copy exactly; write it as text"};
+    }
+    return id;
+}
+
 }  // namespace
 
 std::optional<Line> next_job_line(LineReader& reader) {
@@ -103,12 +115,17 @@ std::optional<Line> next_job_line(LineReader& reader) {
     return std::nullopt;
 }
 
-Job parse_job(const Line& line, std::string& id) {
-    const Json fields = parse_object(line);
-    const auto given = fields.value("id", Json{});
-    if (given.is_structured()) throw PolicyError{"id: expected text or a number"};
-    id = given.dump(-1, ' ', true);
+std::string id_of(const Line& line) {
+    try {
+        return checked_id(parse_object(line)).dump(-1, ' ', true);
+    } catch (const PolicyError&) {
+        return "null";
+    }
+}
 
+Job parse_job(const Line& line) {
+    const Json fields = parse_object(line);
+    checked_id(fields);
     Job job;
     for (const auto& [key, value] : fields.items()) {
         if (!value.is_null()) set_field(job, key, value);

@@ -16,8 +16,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view opening = R"({"id":)";
-
 /// 64-bit FNV-1a. It guards against a slip, not an attacker.
 std::string digest_of(const Line& job) {
     std::uint64_t hash = 0xCBF29CE484222325;
@@ -25,10 +23,14 @@ std::string digest_of(const Line& job) {
     return fmt::format("{:016x}", hash);
 }
 
-/// After a power cut, the end of a file may read as zeros.
-bool is_start_of_record(std::string_view text) {
-    text = text.substr(0, std::min(text.find('\0'), opening.size()));
-    return opening.starts_with(text);
+std::string opening_of_record(const Line& job) {
+    return fmt::format(R"({{"id":{},"line":{},"digest":"{}",)", id_of(job), job.number, digest_of(job));
+}
+
+bool is_start_of_record(std::string_view text, const Line& job) {
+    text = text.substr(0, text.find_last_not_of('\0') + 1);  // After a power cut, a file may end in zeros.
+    const auto opening = opening_of_record(job);
+    return opening.starts_with(text) || text.starts_with(opening);
 }
 
 }  // namespace
@@ -45,20 +47,17 @@ Ledger::Ledger(const std::optional<std::string>& path) {
     }
 }
 
-void Ledger::resume(LineReader& jobs) {
-    if (!file_) return;
+std::optional<Line> Ledger::resume(LineReader& jobs) {
+    if (!file_) return std::nullopt;
     LineReader results{file_->fd(), file_->name(), std::numeric_limits<std::size_t>::max()};
     std::uint64_t whole = 0;
     while (const auto earlier = results.next()) {
-        const bool was_cut_short =
-            !earlier->has_newline && is_start_of_record(earlier->text) &&
-            (!Json::accept(earlier->text) || earlier->text.find(R"("digest":)") != std::string::npos);
-        if (was_cut_short) {
-            if (::ftruncate(file_->fd(), static_cast<off_t>(whole)) == 0) return;
+        auto job = next_job_line(jobs);
+        if (caught_signal() != 0) break;
+        if (job && !earlier->has_newline && is_start_of_record(earlier->text, *job)) {
+            if (::ftruncate(file_->fd(), static_cast<off_t>(whole)) == 0) return job;
             throw std::system_error{errno, std::generic_category(), "cannot mend " + file_->name()};
         }
-        const auto job = next_job_line(jobs);
-        if (caught_signal() != 0) return;
         if (!job || !earlier->has_newline || !accept(*job, *earlier)) {
             throw PolicyError{
                 fmt::format("--results: line {} of {} is not the result of {}. To resume, give the same "
@@ -68,6 +67,7 @@ void Ledger::resume(LineReader& jobs) {
         }
         whole = earlier->end;
     }
+    return std::nullopt;
 }
 
 bool Ledger::accept(const Line& job, const Line& earlier) {
@@ -80,20 +80,19 @@ bool Ledger::accept(const Line& job, const Line& earlier) {
     return true;
 }
 
-void Ledger::record(const Line& job, const std::string& id, const Result& result) {
-    append(job, id, std::string_view{result.to_json()}.substr(1));
+void Ledger::record(const Line& job, const Result& result) {
+    append(job, std::string_view{result.to_json()}.substr(1));
     if (!result.passed.value_or(result.ok())) ++tally_.failed;
 }
 
-void Ledger::record_error(const Line& job, const std::string& id, const std::string& error) {
-    append(job, id,
+void Ledger::record_error(const Line& job, const std::string& error) {
+    append(job,
            fmt::format(R"("error":{}}})", Json(error).dump(-1, ' ', true, Json::error_handler_t::replace)));
     ++tally_.not_run;
 }
 
-void Ledger::append(const Line& job, const std::string& id, std::string_view rest) {
-    const auto line = fmt::format(R"({}{},"line":{},"digest":"{}",{}{})", opening, id, job.number,
-                                  digest_of(job), rest, '\n');
+void Ledger::append(const Line& job, std::string_view rest) {
+    const auto line = fmt::format("{}{}\n", opening_of_record(job), rest);
     if (!write_to(file_ ? file_->fd() : STDOUT_FILENO, line)) return;
     ++tally_.jobs;
     tally_.bytes = job.end;

@@ -24,17 +24,17 @@ public:
     explicit Ledger(const std::optional<std::string>& path);
 
     /// Reads past the jobs that have their results. Throws PolicyError, having changed nothing, if the
-    /// results are not those of these jobs.
-    void resume(LineReader& jobs);
+    /// results are not those of these jobs. Returns the job whose result was cut short, if one was.
+    std::optional<Line> resume(LineReader& jobs);
 
-    void record(const Line& job, const std::string& id, const Result& result);
-    void record_error(const Line& job, const std::string& id, const std::string& error);
+    void record(const Line& job, const Result& result);
+    void record_error(const Line& job, const std::string& error);
 
     [[nodiscard]] const Tally& tally() const { return tally_; }
 
 private:
     bool accept(const Line& job, const Line& earlier);
-    void append(const Line& job, const std::string& id, std::string_view rest);
+    void append(const Line& job, std::string_view rest);
 
     std::optional<OpenFile> file_;
     Tally tally_;

@@ -31,6 +31,12 @@ bool LineReader::fill() {
     return false;
 }
 
+bool LineReader::has_more() const {
+    pollfd readable{fd_, POLLIN, 0};
+    const auto text = buffer_.find_first_not_of(" \t\r\n", taken_);
+    return buffer_.find('\n', text) != std::string::npos || ::poll(&readable, 1, 0) != 0;
+}
+
 std::optional<Line> LineReader::next() {
     Line line;
     while (!line.has_newline && (taken_ < buffer_.size() || fill())) {

@@ -24,6 +24,9 @@ public:
     /// Nothing at the end, or once a signal has been caught. Throws if the file cannot be read.
     std::optional<Line> next();
 
+    /// Whether there is more than white space to read without waiting, or the end.
+    [[nodiscard]] bool has_more() const;
+
 private:
     bool fill();
 

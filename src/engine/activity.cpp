@@ -1,7 +1,5 @@
 #include "engine/activity.hpp"
 
-#include "engine/grading.hpp"
-
 namespace agentbox::engine {
 
 Activity::~Activity() {
@@ -24,7 +22,7 @@ bool Activity::advance(CellPool& pool) {
     try {
         auto result = take_steps(pool);
         if (!result) return false;
-        grade(*result);
+        if (task_.expected && !result->ok()) result->passed = false;
         exchange_->finish(std::move(*result));
     } catch (const std::exception&) {
         exchange_->finish(std::current_exception());
@@ -51,7 +49,7 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
         run_.reset();
         if (!is_compiling_) return result;
         if (result.outcome == Outcome::cancelled) return after_compiling(result);
-        *task_.compilation = {.result = std::move(result)};
+        *task_.compilation = {.result = std::make_unique<Result>(std::move(result))};
         is_compiling_ = false;
     }
 }
@@ -87,13 +85,6 @@ std::optional<Result> Activity::after_compiling(const Result& compiler) {
     if (result.outcome != Outcome::compile_error && !result.start_errno)
         tell(result, "agentbox: it was the compiler that was stopped\n");
     return result;
-}
-
-void Activity::grade(Result& result) const {
-    if (!task_.expected) return;
-    const auto& most = task_.limits.output;
-    const bool is_cut = result.truncated && most && result.out.size() >= most->bytes;
-    result.passed = result.ok() && !is_cut && outputs_match(result.out, *task_.expected, task_.compare);
 }
 
 void Activity::tell(Result& result, const std::string& text) {

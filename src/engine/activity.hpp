@@ -36,7 +36,7 @@ private:
     std::optional<Result> take_steps(CellPool& pool);
     bool obtain_cell(CellPool& pool);
     std::optional<Result> after_compiling(const Result& compiler);
-    void grade(Result& result) const;
+
     void tell(Result& result, const std::string& text);
 
     Task task_;

@@ -15,16 +15,20 @@ constexpr Duration shortest_look = std::chrono::milliseconds{4};
 
 }  // namespace
 
-Results::Results(std::function<std::optional<Call>()> start_next, std::shared_ptr<engine::Lane> lane,
-                 std::stop_token stop)
-    : start_next_{std::move(start_next)}, lane_{std::move(lane)}, stop_{std::move(stop)} {}
+Results::Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
+                 std::shared_ptr<engine::Lane> lane, std::stop_token stop)
+    : start_next_{std::move(start_next)},
+      has_job_{std::move(has_job)},
+      lane_{std::move(lane)},
+      stop_{std::move(stop)} {}
 
-void Results::take_jobs(std::size_t until) {
+void Results::take_jobs(std::size_t until, bool may_wait) {
     if (stop_.stop_requested()) {
         jobs_ended_ = true;
         for (auto& call : calls_) call.cancel();
     }
     while (!jobs_ended_ && calls_.size() < until) {
+        if (!(may_wait && calls_.empty()) && has_job_ && !has_job_()) return;
         if (auto call = start_next_()) {
             calls_.push_back(std::move(*call));
         } else {
@@ -35,7 +39,7 @@ void Results::take_jobs(std::size_t until) {
 
 std::optional<Call> Results::next_call() {
     if (!lane_) return std::nullopt;
-    take_jobs(lane_->width() * usual_jobs_per_cell);
+    take_jobs(lane_->width() * usual_jobs_per_cell, true);
     if (calls_.empty()) return std::nullopt;
     std::optional first{std::move(calls_.front())};
     calls_.pop_front();
@@ -50,7 +54,7 @@ Duration Results::look_ahead() {
         std::size_t bytes = 0;
         for (const auto& call : calls_) bytes += call.exchange_->bytes_held();
         if (bytes < most_bytes_ahead.bytes)
-            take_jobs(std::min(most, calls_.size() + (lane_->width() * usual_jobs_per_cell)));
+            take_jobs(std::min(most, calls_.size() + (lane_->width() * usual_jobs_per_cell)), false);
     }
     return std::max<Duration>(shortest_look, (sys::Clock::now() - waiting_since_) / 32);
 }

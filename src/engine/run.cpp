@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/grading.hpp"
 #include "engine/verdict.hpp"
 #include "protocol/layout.hpp"
 #include "sys/path.hpp"
@@ -179,7 +180,9 @@ void Run::accept(const protocol::Output& output) {
     std::string& kept = output.is_stderr ? result_.err : result_.out;
     const auto room = task_.limits.output ? task_.limits.output->bytes - kept.size() : protocol::unlimited;
     kept += output.bytes.substr(0, room);
-    if (output.bytes.size() > room) result_.truncated = true;
+    if (output.bytes.size() <= room) return;
+    result_.truncated = true;
+    if (!output.is_stderr) stdout_was_cut_ = true;
 }
 
 void Run::accept(const protocol::Exit& exit) {
@@ -222,6 +225,10 @@ Result Run::conclude() {
                      seconds(measured ? measured->count() : reported.cpu_nanoseconds),
                      cell_->counters.peak_memory().value_or(reported.peak_memory)};
 
+    if (task_.expected && !step_.compiles) {
+        result_.passed =
+            result_.ok() && !stdout_was_cut_ && outputs_match(result_.out, *task_.expected, task_.compare);
+    }
     if (!collected_) inbox_.cut_short();
     static const Files none;
     inbox_.report(step_.compiles ? none : task_.files, result_);

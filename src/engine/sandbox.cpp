@@ -132,7 +132,7 @@ Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOpti
             return Call{std::make_shared<engine::Exchange>(std::current_exception()), nullptr, nullptr};
         }
     };
-    return {std::move(start_next), std::move(lane), options.stop};
+    return {std::move(start_next), options.has_job, std::move(lane), options.stop};
 }
 
 Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {

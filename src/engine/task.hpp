@@ -26,7 +26,7 @@ struct Step {
 /// One run of a compiler, which several tasks may share. Only the engine's thread looks inside.
 struct Compilation {
     bool is_under_way = false;
-    std::optional<Result> result;
+    std::unique_ptr<Result> result;
 };
 
 /// A job that has been checked, with every choice made.

@@ -109,6 +109,7 @@ def test_a_file_is_read_as_editors_save_it():
         (b'["print(1)"]', "expected an object"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"id": 1e999}', "too large"),
+        (b'{"id": 12345678901234567890123, "source": ""}', "write it as text"),
         (b'{"id": 1}', "no source"),
         (b'{"source": 1}', "source: expected text"),
         (b'{"code\\u001b": ""}', "unknown key"),
@@ -170,6 +171,24 @@ def test_it_reads_no_faster_than_its_results_are_read():
         assert jobs.tell() < 300_000
 
 
+def test_a_result_does_not_wait_for_later_jobs():
+    with running("-", "--results", "out.jsonl", stdin=subprocess.PIPE, bufsize=0) as process:
+        for count in (1, 2, 3):
+            process.stdin.write(b'{"source": ""}\n')
+            eventually(lambda count=count: lines_written() == count)
+        process.stdin.close()
+        assert process.wait(PATIENCE) == 0
+
+
+def test_a_job_that_arrives_late_runs_beside_a_slow_one():
+    first, second = Sleeper(), Sleeper()
+    with running("-", "--parallel", "2", stdin=subprocess.PIPE, bufsize=0) as process:
+        for sleeper in (first, second):
+            process.stdin.write(json.dumps({"argv": sleeper.argv}).encode() + b"\n")
+            eventually(sleeper.pids)
+        assert first.pids()
+
+
 def test_memory_does_not_grow_with_the_jobs():
     write_jobs([{"argv": ["true"], "input": "x" * 100_000}] * 900)
     with running(*RESUMABLE, "--parallel", "2") as process:
@@ -226,7 +245,17 @@ class TestResuming:
         assert (done.returncode, Path("out.jsonl").read_bytes()) == (125, kept)
         assert b"is not the result of" in done.stderr
 
-    @pytest.mark.parametrize("content", ["notes", "notes\n", '{"id":1,"source":""}'])
+    @pytest.mark.parametrize(
+        "content",
+        [
+            "notes",
+            "notes\n",
+            '{"id":0,"source":""}',
+            '{"id":0,"source":"",}',
+            '{"id":0,"digest":"a"}',
+            "\0\0\0film",
+        ],
+    )
     def test_a_file_of_another_kind_is_left_alone(self, content):
         write_jobs(counting(1))
         Path("out.jsonl").write_text(content)

@@ -62,6 +62,9 @@ class TestExpected:
         with agentbox.Sandbox(agentbox.Policy(limits={"output": "1KiB"})) as box:
             assert box.run("print(1, ' ' * 2000, 'wrong')", expected="1").passed is False
             assert box.run("import sys; print(1); sys.stderr.write('x' * 2000)", expected="1").passed is True
+            assert box.run(
+                "import os; os.write(1, b'x' * 1024); os.write(2, b'x' * 2000)", expected="x" * 1024
+            ).passed
             with pytest.raises(agentbox.PolicyError, match=r"expected: .*raise limits\.output"):
                 box.run("", expected="x" * 2000)
 

@@ -125,22 +125,24 @@ void Spawner::hear_template(CellKind kind) {
     if (!open && process) lose_template(kind, {.message = "the process that builds cells ended"});
 }
 
-void Spawner::start_template(CellKind kind) {
-    auto& process = template_of(kind).emplace(kind, plan_, *level_, cgroups_.template_group());
+TemplateProcess& Spawner::running_template(CellKind kind) {
+    auto& known = template_of(kind);
+    if (known) return *known;
+    auto& process = known.emplace(kind, plan_, *level_, cgroups_.template_group());
     auto& cell = plan_.cell;
     if (cell.denylist.empty()) {  // While the first template builds its root.
         cell.allowlist = compile_allowlist(cell);
         cell.denylist = compile_denylist(cell);
     }
     process.channel.post(cell);
+    return process;
 }
 
 void Spawner::build(const protocol::BuildCell& request) {
     Cell& cell = cells_[request.id];
     cell.kind = request.spec.kind;
     try {
-        auto& process = template_of(cell.kind);
-        if (!process) start_template(cell.kind);
+        auto& channel = running_template(cell.kind).channel;
 
         auto groups = cgroups_.create(request.id);
         protocol::Build build{static_cast<std::uint32_t>(groups.v1_tasks.size()),
@@ -160,8 +162,8 @@ void Spawner::build(const protocol::BuildCell& request) {
         const bool has_cgroup{groups.v2_folder};
         auto descriptors = protocol::descriptor_list(std::move(cell_end));
         if (has_cgroup) descriptors.push_back(std::move(groups.v2_folder));
-        process->channel.post(protocol::CloneCell{request.id, has_cgroup}, std::move(descriptors));
-        process->channel.flush();
+        channel.post(protocol::CloneCell{request.id, has_cgroup}, std::move(descriptors));
+        channel.flush();
     } catch (const std::exception& error) {
         fail(request.id, protocol::to_failure(error));
     }

@@ -35,7 +35,7 @@ private:
     void watch_released(sys::PollSet& events);
     bool hear_host();
     void hear_template(protocol::CellKind kind);
-    void start_template(protocol::CellKind kind);
+    TemplateProcess& running_template(protocol::CellKind kind);
     void build(const protocol::BuildCell& request);
     void cloned(protocol::CellId id, sys::Fd init);
     void fail(protocol::CellId id, const protocol::Failure& failure);

@@ -22,6 +22,7 @@ extern PyObject _Py_NoneStruct;  // NOLINT(*-reserved-identifier, cert-dcl*)
 char* PyBytes_AsString(PyObject* bytes);
 PyObject* PyCFunction_NewEx(PyMethodDef* method, PyObject* self, PyObject* module);
 int PyDict_DelItemString(PyObject* dict, const char* key);
+PyObject* PyDict_GetItem(PyObject* dict, PyObject* key);
 long PyLong_AsLong(PyObject* number);
 PyObject* PyLong_FromLong(long value);
 PyObject* PyObject_CallObject(PyObject* function, PyObject* arguments);

@@ -57,16 +57,20 @@ PyObject* exit_process(PyObject* /*self*/, PyObject* arguments) {
     ::_exit(status);
 }
 
-PyObject* call_in_turn(PyObject* functions, PyObject* arguments) {
-    PyObject* result = PyObject_CallObject(PyTuple_GetItem(functions, 0), arguments);
-    if (result != &_Py_NoneStruct) return result;
-    Py_DecRef(result);
-    return PyObject_CallObject(PyTuple_GetItem(functions, 1), arguments);
+PyObject* call_in_turn(PyObject* parts, PyObject* arguments) {
+    PyObject* name = PyTuple_GetItem(arguments, 0);
+    if (name == nullptr) return nullptr;
+    if (PyDict_GetItem(PyTuple_GetItem(parts, 0), name) != nullptr) {
+        PyObject* result = PyObject_CallObject(PyTuple_GetItem(parts, 1), arguments);
+        if (result != &_Py_NoneStruct) return result;
+        Py_DecRef(result);
+    }
+    return PyObject_CallObject(PyTuple_GetItem(parts, 2), arguments);
 }
 
-PyObject* chain(PyObject* /*self*/, PyObject* functions) {
+PyObject* chain(PyObject* /*self*/, PyObject* parts) {
     static PyMethodDef method{"chained", call_in_turn, py_takes_tuple, nullptr};
-    return PyCFunction_NewEx(&method, functions, nullptr);
+    return PyCFunction_NewEx(&method, parts, nullptr);
 }
 
 }  // namespace

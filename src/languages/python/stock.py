@@ -8,6 +8,7 @@ found the same files. Until then, nothing of them is in sys.modules.
 import builtins
 import os
 import sys
+from os import listdir  # The program may replace the one in os.
 
 # Each follows those that it imports, so that they share one copy.
 STOCKED = """
@@ -28,9 +29,9 @@ class Stock:
     def fill(self) -> None:
         for name in STOCKED.split():
             before = set(sys.modules)
-            if name in before or self.may_be_shadowed({name}):
-                continue
             try:
+                if name in before or self.may_be_shadowed({name}):
+                    continue
                 __import__(name)
             except Exception:
                 pass  # The program's own import will meet the same error.
@@ -39,20 +40,18 @@ class Stock:
             if name in bundle and all(map(self.is_standard, bundle.values())):
                 self.bundles[name] = dict(bundle)
                 self.top_names.update(each.partition(".")[0] for each in bundle)
-        for name, bundle in self.bundles.items():
+        for name, modules in self.bundles.items():
             parent, _, child = name.rpartition(".")
-            if parent in bundle:  # It gains the attribute when the program imports the submodule.
-                vars(bundle[parent]).pop(child, None)
+            if parent in modules:  # It gains the attribute when the program imports the submodule.
+                vars(modules[parent]).pop(child, None)
 
     def take(self, name: str, _importer: object) -> object:
-        """Called for each module that is not in sys.modules. None lets the real import go on."""
-        bundle = self.bundles.get(name)
-        if bundle is None or name in sys.modules or self.current_importers() != self.importers:
-            return None
-        for each, module in bundle.items():
-            if sys.modules.get(each, self) is not (module if each in self.given else self):
+        """Called for a stocked module that is not in sys.modules. None lets the real import go on."""
+        bundle = self.bundles[name]
+        try:
+            if name in sys.modules or not self.import_would_give(bundle):
                 return None
-        if self.may_be_shadowed(self.top_names):
+        except Exception:  # The program, or the interpreter's teardown, has taken something apart.
             return None
         for each, module in bundle.items():
             if each not in self.given:
@@ -62,6 +61,12 @@ class Stock:
                     parent, _, child = each.rpartition(".")
                     setattr(bundle[parent], child, module)
         return bundle[name]
+
+    def import_would_give(self, bundle: dict[str, object]) -> bool:
+        for each, module in bundle.items():
+            if sys.modules.get(each, self) is not (module if each in self.given else self):
+                return False
+        return self.current_importers() == self.importers and not self.may_be_shadowed(self.top_names)
 
     def may_be_shadowed(self, names: set[str]) -> bool:
         """Whether anything by one of these names lies on sys.path before the standard library."""
@@ -75,12 +80,10 @@ class Stock:
                 unseen.discard(entry)
                 continue
             try:
-                if any(file.partition(".")[0] in names for file in os.listdir(entry or ".")):
+                if any(file.partition(".")[0] in names for file in listdir(entry or ".")):
                     return True
             except FileNotFoundError:
                 pass
-            except (OSError, ValueError):
-                return True
         return bool(unseen)
 
     def is_standard(self, module: object) -> bool:

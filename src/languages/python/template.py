@@ -26,6 +26,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# The program may replace built-ins. Functions defined from here on keep these.
+OWN_BUILTINS = globals()["__builtins__"] = dict(vars(sys.modules["builtins"]))
+
 NATIVE: str = globals()["native"]
 PRELOAD: list[str] = globals()["preload"].split()
 WORKSPACE = os.getcwd()
@@ -42,8 +45,9 @@ class Hooks:
     libraries_ever_loaded: "Callable[[], int]"
     exit_process: "Callable[[object, bool], None]"
     """The flag is whether to run the exit handlers of C libraries."""
-    chain: "Callable[[object, object], object]"
-    """Makes a function that calls the first, then the second if that gave None, and adds no frame."""
+    chain: "Callable[[object, object, object], object]"
+    """Makes a function that adds no frame. For a name in the dict it calls the first function, and if there
+    is no result from that, the second."""
 
     def __init__(self) -> None:
         self.plain_libraries = 0
@@ -86,13 +90,13 @@ class Hooks:
 
     def stock_modules(self) -> None:
         path = f"{os.path.dirname(NATIVE)}/stock.py"
-        names: dict[str, type] = {}
+        names = {"__builtins__": OWN_BUILTINS}
         with open(path, "rb") as source:
             exec(compile(source.read(), path, "exec"), names)
-        stock = names["Stock"]()
+        stock = eval("Stock()", names)
         # Every import of a module that is not in sys.modules goes through this function.
         importer = vars(sys.modules["_frozen_importlib"])
-        importer["_find_and_load"] = self.chain(stock.take, importer["_find_and_load"])
+        importer["_find_and_load"] = self.chain(stock.bundles, stock.take, importer["_find_and_load"])
         stock.fill()
 
     def preload(self, name: str) -> str | None:
