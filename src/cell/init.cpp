@@ -11,11 +11,14 @@
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/poll_set.hpp"
 #include "sys/process.hpp"
 #include "sys/tree.hpp"
 
 namespace agentbox::cell {
 namespace {
+
+constexpr auto rehearsal_delay = std::chrono::milliseconds{1};
 
 void leave_template(int socket) {
     sys::block_all_signals();  // The template's handlers would let the program interrupt init.
@@ -40,6 +43,18 @@ Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
     return materials;
 }
 
+/// Forking the worker has made init's pages shared again. This takes them back while no caller is waiting.
+void rehearse() {
+    auto [one, other] = sys::make_socket_pair();
+    protocol::ChannelToCell sender{std::move(one), protocol::Peer::trusted};
+    protocol::ChannelFromCell receiver{std::move(other), protocol::Peer::trusted};
+    sender.send(protocol::Start{.argv = {4, layout::python_script}, .cwd = layout::workspace});
+    sys::PollSet events;
+    events.watch(receiver.fd(), POLLIN, [&] { receiver.await(); });
+    events.wait();
+    sys::list_folder(".");
+}
+
 void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
     leave_template(host.fd());
     Materials materials = receive_materials(host, !plan.process);
@@ -48,6 +63,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     const PrivateFolder folder = std::exchange(materials, Materials{}).folder;
     Program program{plan, view, retained, worker_main};
     host.send(protocol::Ready{});
+    if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
 
     auto start = receive_files(host, folder);
     if (!start) return Program::kill_all();

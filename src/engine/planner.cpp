@@ -30,6 +30,7 @@ Policy completed(Policy policy, Isolation level, const std::filesystem::path& he
 }
 
 std::string folder_for(const Job& job) {
+    if (job.cwd.empty()) return layout::workspace;
     std::string folder = (std::filesystem::path{layout::workspace} / job.cwd).lexically_normal();
     if (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
     return folder;
@@ -207,7 +208,8 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
                              std::ranges::none_of(task.files, shadows, &Files::value_type::first);
     if (!can_be_warm) return;
     run.cell.kind = protocol::CellKind::python;
-    run.start_if_cold = run.start;
+    auto whole_environment = std::exchange(run.start.environment, {});
+    run.start_if_cold.emplace(run.start).environment = std::move(whole_environment);
     Environment own;  // The template has the rest.
     for (const auto& [name, place] : layout::place_variables) {
         if (plan_.cell.process && !policy_.environment.contains(name)) own[name] = place;

@@ -50,9 +50,9 @@ std::uint64_t memory_mebibytes(const Limits& limits) {
 /// A class's file must keep its name, so it moves to a folder instead.
 std::string free_name(const std::string& wanted, bool is_fixed,
                       const std::function<bool(const std::string&)>& is_taken) {
-    const fs::path path{wanted};
     std::string name = wanted;
     for (int number = 1; is_taken(name); ++number) {
+        const fs::path path{wanted};
         name = is_fixed || path.has_parent_path()
                    ? fmt::format("main_{}/{}", number, wanted)
                    : fmt::format("{}_{}{}", path.stem().native(), number, path.extension().native());

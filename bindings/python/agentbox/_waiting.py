@@ -30,8 +30,9 @@ def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tu
             os.read(waker.fileno(), 8)
             waker.take()
         return call.result()
-    finally:
+    except BaseException:
         call.cancel()
+        raise
 
 
 def _is_readable(descriptor: int, seconds: float) -> bool:

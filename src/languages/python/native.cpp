@@ -110,11 +110,13 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
 void rehearse(PyObject* hooks) {
     std::string source = "def f(x):\n    return str([x * 7, 'a'])\nprint(f(6 * 7)[:0], end='', file=out)\n";
     FILE* script = ::fmemopen(source.data(), source.size(), "rb");
-    PyObject* globals = checked(PyObject_CallMethod(hooks, "rehearse", nullptr));
+    PyObject* globals = checked(PyObject_CallMethod(hooks, "trial_globals", nullptr));
     if (script != nullptr) PyRun_FileExFlags(script, "main.py", py_file_input, globals, globals, 1, nullptr);
     PyErr_Clear();
     flush_streams();
     is_traced();
+    note_exit_code(hooks, PyObject_GetAttrString(hooks, "exit_code"));
+    try_call(hooks, "rehearse_exit");
 }
 
 void run_call(PyObject* hooks, cell::Worker& worker) {

@@ -136,11 +136,13 @@ class Hooks:
         if torch := sys.modules.get("torch"):
             torch.seed()
 
-    def rehearse(self) -> dict[str, object]:
-        """Goes through the checks at exit, and returns the globals for a trial program."""
-        self.has_nothing_to_tear_down(first_descriptor=255)
-        self.may_have_native_handlers()
+    def trial_globals(self) -> dict[str, object]:
         return {"out": sys.__stdout__}
+
+    def rehearse_exit(self) -> None:
+        has_finalizers(gc.get_objects())
+        self.has_nothing_to_tear_down()
+        self.may_have_native_handlers()
 
     # In a fork, with its call.
 
@@ -175,13 +177,9 @@ class Hooks:
     def may_have_native_handlers(self) -> bool:
         return self.libraries_ever_loaded() > self.plain_libraries or "_ctypes" in sys.modules
 
-    def has_nothing_to_tear_down(self, first_descriptor: int = 3) -> bool:
+    def has_nothing_to_tear_down(self) -> bool:
         try:
-            if (
-                _thread._count() > 0
-                or self.has_descriptors_from(first_descriptor)
-                or has_finalizers(gc.get_objects())
-            ):
+            if _thread._count() > 0 or self.has_descriptors_from(3) or has_finalizers(gc.get_objects()):
                 return False
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 if stream is not None:
