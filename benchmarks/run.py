@@ -47,8 +47,8 @@ def compare_latency(
 ) -> dict[str, dict[str, Latency]]:
     say("timing calls that are spaced out")
     found = {
-        "`true`": latencies([*contenders, command], TRUE, 2 * rounds, 10, 0.02),
-        "One line of Python": latencies(contenders, ONE_LINE, 2 * rounds, 10, 0.02),
+        "`true`": latencies([*contenders, command], TRUE, 3 * rounds, 10, 0.02),
+        "One line of Python": latencies(contenders, ONE_LINE, 3 * rounds, 10, 0.02),
         "pandas": latencies(contenders, PANDAS, rounds, 3, 0.1),
     }
 
@@ -74,11 +74,18 @@ def compare_rate(
         found["HumanEval"] = throughputs(contenders, humaneval * CORES, (rounds + 1) // 2)
     say("weighing sandboxes")
 
+    def weight(each: Contender) -> str:
+        try:
+            return f"{bytes_for_each_sandbox(each) / scale.MIB:.1f}"
+        except RuntimeError as error:
+            say(f"{each.name} failed with many at once: {error}")
+            return "failed"
+
     def row(each: Contender) -> list[str]:
         figures = (
             f"{by[each.name].rate:.0f} / {milliseconds(by[each.name].cpu_seconds)}" for by in found.values()
         )
-        return [each.name, *figures, f"{bytes_for_each_sandbox(each) / scale.MIB:.1f}"]
+        return [each.name, *figures, weight(each)]
 
     title = f"Sustained, {CORES} at a time: programs a second / ms of CPU for each"
     print_table(title, ["", *found, "MiB for each running `sleep`"], list(map(row, contenders)))
@@ -125,7 +132,7 @@ def main() -> None:
         "humaneval", type=Path, nargs="?", help="HumanEval.jsonl.gz; without it, that workload is left out"
     )
     parser.add_argument("--only", choices=["peers", "scale"], help="run one half")
-    parser.add_argument("--rounds", type=int, default=10, choices=range(1, 101), metavar="N")
+    parser.add_argument("--rounds", type=int, default=6, choices=range(1, 101), metavar="N")
     parser.add_argument(
         "--chart", type=Path, default=Path(__file__).parents[1] / "docs/speed.svg", metavar="FILE"
     )

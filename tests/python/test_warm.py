@@ -53,7 +53,7 @@ def test_a_change_to_a_common_module_is_not_seen_by_the_next_call(box):
 
 
 def test_a_call_that_waited_as_a_spare_is_like_any_other():
-    source = "import sys; print(sorted(globals()), list(sys.modules), sys.exc_info())"
+    source = "import os, sys; print(sorted(globals()), list(sys.modules), sys.exc_info(), os.listdir(), os.stat(__file__).st_mode)"
     with agentbox.Sandbox() as box:
         box.run("")
         time.sleep(0.5)
