@@ -12,7 +12,6 @@ from comparison import latencies, throughputs
 from contenders import Agentbox, Bubblewrap, Plain
 from meters import percentile
 from protections import protections_of
-from report import draw_chart
 from workloads import ONE_LINE, TRUE, Program
 
 
@@ -41,6 +40,8 @@ def test_a_program_that_fails_is_never_counted(contenders):
 
 
 def test_the_chart_names_every_contender(contenders, tmp_path):
+    from report import draw_chart  # The emulated guest collects this file too, and matplotlib is slow there.
+
     draw_chart(
         tmp_path / "a.svg", latencies(contenders, TRUE, 1, 2, 0), throughputs(contenders, [TRUE] * 4, 1)
     )
