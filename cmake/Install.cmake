@@ -6,10 +6,12 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/agentbox)
 install(TARGETS agentbox EXPORT agentbox LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
 install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
 install(TARGETS agentbox_shared_memory LIBRARY DESTINATION ${helper_dir} COMPONENT runtime)
-install(TARGETS agentbox_helper RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
+install(TARGETS agentbox_helper agentbox_courier RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
 install(FILES src/languages/python/template.py src/languages/python/stock.py
     DESTINATION ${helper_dir}/python COMPONENT runtime)
+install(DIRECTORY src/verify/probes DESTINATION ${helper_dir} COMPONENT runtime FILES_MATCHING PATTERN *.py
+    PATTERN __pycache__ EXCLUDE)
 
 write_basic_package_version_file(agentbox-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY include/agentbox TYPE INCLUDE COMPONENT development)

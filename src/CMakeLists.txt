@@ -4,17 +4,27 @@ target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/incl
 # fmt is compiled in, because the template shares a process with Python packages that may bring their own.
 agentbox_layer(sys USES fmt::fmt-header-only Threads::Threads)
 agentbox_layer(protocol USES agentbox_sys agentbox_headers)
-agentbox_layer(policy USES agentbox_protocol agentbox_toml nlohmann_json::nlohmann_json)
+agentbox_layer(observe USES agentbox_protocol)
+agentbox_layer(policy USES agentbox_observe agentbox_toml nlohmann_json::nlohmann_json)
 agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
-agentbox_layer(cell USES agentbox_protocol PkgConfig::cap PkgConfig::nl)
+agentbox_layer(cell USES agentbox_observe PkgConfig::cap PkgConfig::nl)
 agentbox_layer(languages USES agentbox_policy)
 agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
 agentbox_layer(isolation/container USES agentbox_level)
 agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
 agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_container agentbox_process agentbox_limits)
-agentbox_layer(engine USES agentbox_languages agentbox_limits Boost::headers ${CMAKE_DL_LIBS})
+agentbox_layer(audit USES agentbox_policy Boost::headers ${CMAKE_DL_LIBS})
+target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
+agentbox_layer(report USES agentbox_audit)
+agentbox_layer(engine USES agentbox_languages agentbox_limits agentbox_audit)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
+
+agentbox_layer(verify USES agentbox_engine)
+file(GLOB probes CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/verify verify/probes/*.py)
+foreach(script ${probes})
+    configure_file(verify/${script} ${AGENTBOX_HELPER_DIR}/${script} COPYONLY)
+endforeach()
 
 add_library(agentbox_shared_memory MODULE isolation/process/shared_memory.cpp)
 set_target_properties(agentbox_shared_memory PROPERTIES
@@ -28,6 +38,14 @@ target_link_libraries(agentbox_helper PRIVATE agentbox_spawner)
 target_link_options(agentbox_helper PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(agentbox_helper PROPERTIES
     OUTPUT_NAME agentbox-spawner
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+file(GLOB courier_sources CONFIGURE_DEPENDS courier/*.cpp)
+add_executable(agentbox_courier ${courier_sources})
+agentbox_own_headers(agentbox_courier courier)
+target_link_libraries(agentbox_courier PRIVATE agentbox_audit PkgConfig::openssl)
+set_target_properties(agentbox_courier PROPERTIES
+    OUTPUT_NAME agentbox-courier
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
@@ -44,10 +62,13 @@ foreach(script template.py stock.py)
     configure_file(languages/python/${script} ${AGENTBOX_HELPER_DIR}/python/${script} COPYONLY)
 endforeach()
 
-add_library(agentbox SHARED $<TARGET_OBJECTS:agentbox_engine> $<TARGET_OBJECTS:agentbox_policy>)
+add_library(agentbox SHARED)
+foreach(layer observe policy audit report engine verify) # Those that define public names.
+    target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
+endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)
-add_dependencies(agentbox agentbox_helper agentbox_shared_memory agentbox_template)
-target_link_libraries(agentbox PRIVATE agentbox_engine)
+add_dependencies(agentbox agentbox_helper agentbox_courier agentbox_shared_memory agentbox_template)
+target_link_libraries(agentbox PRIVATE agentbox_verify)
 target_link_options(agentbox PRIVATE
     LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
 target_compile_features(agentbox PUBLIC cxx_std_20)
@@ -70,6 +91,6 @@ set_target_properties(agentbox_cli PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
     INSTALL_RPATH $ORIGIN/${library_from_program})
 
-foreach(target agentbox agentbox_helper agentbox_shared_memory agentbox_template agentbox_cli)
+foreach(target agentbox agentbox_helper agentbox_courier agentbox_shared_memory agentbox_template agentbox_cli)
     agentbox_compile_options(${target})
 endforeach()

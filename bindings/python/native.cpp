@@ -7,11 +7,7 @@
 #include <mutex>
 #include <system_error>
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-#include <agentbox/agentbox.hpp>
-
-namespace py = pybind11;
+#include "convert.hpp"
 
 namespace agentbox {
 namespace {
@@ -75,6 +71,11 @@ OutputCallback to_callback(py::handle callable) {
     };
 }
 
+py::tuple fields_of(const Violation& violation) {
+    const auto& [kind, target, severity, count, hint] = violation;
+    return py::make_tuple(to_string(kind), text(target), to_string(severity), count, hint);
+}
+
 Duration to_duration(const std::string& place, const std::string& text) {
     try {
         return text == "none" ? bounds::time : parse_duration(text);
@@ -100,30 +101,24 @@ Job to_job(const py::dict& fields) {
         read("env", job.env);
         read("cwd", job.cwd);
         read("expected", job.expected);
+        read("agent", job.agent);
+        read("tenant", job.tenant);
+        read("task", job.task);
         if (name == "compare") job.compare = parse_compare(value.cast<std::string>());
         if (name == "timeout") job.timeout = to_duration(name, value.cast<std::string>());
         if (name == "compile_timeout") job.compile_timeout = to_duration(name, value.cast<std::string>());
         if (name == "on_stdout") job.on_stdout = to_callback(value);
         if (name == "on_stderr") job.on_stderr = to_callback(value);
+        if (name == "on_violation") {
+            job.on_violation = [function = py::reinterpret_borrow<py::object>(value)](
+                                   const Violation& violation) { function(fields_of(violation)); };
+        }
         if (name == "read") {
             const auto paths = value.cast<std::vector<std::string>>();
             job.read = {paths.begin(), paths.end()};
         }
     }
     return job;
-}
-
-py::tuple to_tuple(Result result) {
-    py::dict files;
-    for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
-    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced] = result.enforced;
-    const auto& [wall, cpu, memory] = result.usage;
-    return py::make_tuple(
-        to_string(result.outcome), result.exit_code, result.signal, result.start_errno, py::bytes{result.out},
-        py::bytes{result.err}, result.truncated, files, result.files_deleted, result.files_omitted,
-        py::make_tuple(wall, cpu, memory),
-        py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm, unenforced),
-        result.passed);
 }
 
 void bind_policies(py::module_& module) {
@@ -173,14 +168,22 @@ void bind_calls(py::module_& module) {
              [](Results& results) { return std::chrono::duration<double>{results.look_ahead()}.count(); });
 }
 
-std::pair<Sandbox, std::vector<std::string>> open_sandbox(const std::string& policy,
-                                                          std::vector<std::string> preload,
-                                                          const std::string& python,
-                                                          std::optional<std::size_t> spare_cells,
-                                                          std::size_t max_cells) {
+std::pair<Sandbox, std::vector<std::string>> open_sandbox(
+    const std::string& policy, std::vector<std::string> preload, const std::string& python,
+    std::optional<std::size_t> spare_cells, std::size_t max_cells, const AuditLogFields& audit_log,
+    const std::array<std::string, 3>& webhook, const std::string& syslog) {
     std::vector<std::string> warnings;
     const auto note = [&](std::string_view warning) { warnings.emplace_back(warning); };
-    Sandbox box{Policy::from_json(policy), {std::move(preload), python, spare_cells, max_cells, note}};
+    Sandbox box{Policy::from_json(policy),
+                {std::move(preload),
+                 python,
+                 spare_cells,
+                 max_cells,
+                 note,
+                 nullptr,
+                 to_audit_log(audit_log),
+                 {webhook[0], webhook[1], webhook[2]},
+                 syslog}};
     return {std::move(box), std::move(warnings)};
 }
 
@@ -207,13 +210,32 @@ void bind_sandbox(py::module_& module) {
 }
 
 }  // namespace
+
+py::tuple to_tuple(Result result) {
+    py::dict files;
+    for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
+    py::list violations;
+    for (const auto& violation : result.violations) violations.append(fields_of(violation));
+    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed] =
+        result.enforced;
+    const auto& [wall, cpu, memory] = result.usage;
+    return py::make_tuple(to_string(result.outcome), result.exit_code, result.signal, result.start_errno,
+                          py::bytes{result.out}, py::bytes{result.err}, result.truncated, files,
+                          result.files_deleted, result.files_omitted, py::make_tuple(wall, cpu, memory),
+                          py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm,
+                                         unenforced, observed),
+                          result.passed, violations, result.call_id);
+}
+
 }  // namespace agentbox
 
 PYBIND11_MODULE(_native, module) {  // NOLINT
-    py::register_local_exception_translator(agentbox::translate);
+    pybind11::register_local_exception_translator(agentbox::translate);
     module.attr("version") = agentbox::version();
+    module.attr("system_log") = agentbox::system_log;
     agentbox::bind_policies(module);
     agentbox::bind_results(module);
     agentbox::bind_calls(module);
     agentbox::bind_sandbox(module);
+    agentbox::bind_audit(module);
 }

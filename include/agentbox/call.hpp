@@ -19,14 +19,15 @@ class Exchange;
 /// One thread at a time may wait; any thread may cancel or write.
 class AGENTBOX_API Call {
 public:
-    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr);
+    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+         ViolationCallback on_violation = nullptr);
     Call(Call&&) noexcept = default;
     Call& operator=(Call&& other) noexcept;
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
     ~Call();
 
-    /// Delivers output to the job's callbacks until the call ends, and hands over the result, once.
+    /// Delivers output and violations to the callbacks until the call ends, and hands over the result, once.
     Result wait(const std::stop_token& stop = {});
 
     /// Delivers output for at most this long. True if the call has ended, so that wait() will not block.
@@ -45,9 +46,12 @@ public:
 
 private:
     friend class Results;
+
+    void tell_violations();
     std::shared_ptr<engine::Exchange> exchange_;
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;
+    ViolationCallback on_violation_;
 };
 
 }  // namespace agentbox

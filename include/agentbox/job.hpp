@@ -10,6 +10,7 @@
 
 #include <agentbox/policy.hpp>
 #include <agentbox/units.hpp>
+#include <agentbox/violation.hpp>
 
 namespace agentbox {
 
@@ -46,6 +47,11 @@ struct Job {
     std::optional<Duration> compile_timeout{};  ///< The compiler's own. By default the same as the program's.
     std::optional<std::string> expected{};  ///< Standard output, for Result::passed. It never enters a cell.
     Compare compare = Compare::lines;
+
+    ViolationCallback on_violation{};
+    std::string agent{};  ///< These three name the call in the audit log and in incidents.
+    std::string tenant{};
+    std::string task{};
 };
 
 /// A request past one of these is refused with a PolicyError.
@@ -59,6 +65,7 @@ inline constexpr std::size_t files = 100'000;  ///< In, and also out.
 inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
 inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.
 inline constexpr std::size_t read_paths = 200;
+inline constexpr ByteSize label = {256};  ///< Each of agent, tenant and task.
 }  // namespace bounds
 
 }  // namespace agentbox

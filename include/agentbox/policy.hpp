@@ -10,6 +10,7 @@
 
 #include <agentbox/export.hpp>
 #include <agentbox/units.hpp>
+#include <agentbox/violation.hpp>
 
 namespace agentbox {
 
@@ -65,6 +66,14 @@ struct Filesystem {
     bool operator==(const Filesystem&) const = default;
 };
 
+struct Observe {
+    bool enabled = true;                ///< Without it, only limits are reported.
+    bool reads = false;                 ///< Also report attempts to read sensitive paths.
+    std::optional<Severity> stop_on{};  ///< Kill the cell at the first violation of this severity or worse.
+
+    bool operator==(const Observe&) const = default;
+};
+
 /// A row of the language table. For a built-in language, the fields that are set replace its own.
 /// In commands, {source} is the saved file and {build} is a folder that passes from `compile` to `run`.
 struct Language {
@@ -103,6 +112,7 @@ public:
     bool warm = true;  ///< Python calls fork a clean interpreter that is already running.
     Limits limits;
     Filesystem filesystem;
+    Observe observe;
     Environment environment;
     std::map<std::string, Language> languages;
 

@@ -11,6 +11,7 @@
 #include <agentbox/export.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
+#include <agentbox/violation.hpp>
 
 namespace agentbox {
 
@@ -23,6 +24,7 @@ enum class Outcome : std::uint8_t {
     compile_error,
     not_started,
     cancelled,
+    stopped,  ///< By observe.stop_on.
 };
 
 AGENTBOX_API std::string_view to_string(Outcome outcome);
@@ -42,6 +44,7 @@ struct Enforced {
     int landlock = 0;                       ///< The kernel's Landlock version, or 0 if it was not used.
     bool warm = false;                      ///< The program was a fork of a running interpreter.
     std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not hold.
+    bool observed = false;                  ///< Violations of every kind were reported, and not only limits.
 };
 
 enum class Overwrite : bool { no, yes };
@@ -60,7 +63,9 @@ struct AGENTBOX_API Result {
     std::map<std::string, std::string> files_omitted{};  ///< Each name with the reason.
     Usage usage{};
     Enforced enforced{};
-    std::optional<bool> passed{};  ///< Set if the job has `expected`: it is ok(), and printed that.
+    std::optional<bool> passed{};         ///< Set if the job has `expected`: it is ok(), and printed that.
+    std::vector<Violation> violations{};  ///< The most severe first.
+    std::string call_id{};  ///< Its name in the audit log and in incidents. Empty if there are none.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 

@@ -29,7 +29,8 @@ public:
     /// As next(), without waiting for the call.
     std::optional<Call> next_call();
 
-    /// While waiting for that call: takes more jobs if it has left the other cores with nothing to do.
+    /// While waiting for that call: delivers the violations of later ones, and takes more jobs if it has left
+    /// the other cores with nothing to do.
     /// Returns how long to wait before asking again.
     Duration look_ahead();
 

@@ -14,6 +14,7 @@
 #include <agentbox/export.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
+#include <agentbox/recording.hpp>
 #include <agentbox/result.hpp>
 #include <agentbox/results.hpp>
 
@@ -36,6 +37,19 @@ struct Options {
     /// Told, during construction, where the host holds less than the policy asks. By default, each
     /// warning goes to standard error once.
     std::function<void(std::string_view)> on_warning{};
+
+    /// For every call, after the job's own. Calls on several threads use it at once.
+    ViolationCallback on_violation{};
+
+    /// A call that cannot be recorded is refused.
+    AuditLog audit_log{};
+
+    /// Where incidents go. `syslog` is a socket, such as system_log.
+    Webhook webhook{};
+    std::filesystem::path syslog{};
+
+    /// Only one call is coming, so nothing is built ahead and Python starts cold.
+    bool single_call = false;
 };
 
 struct MapOptions {

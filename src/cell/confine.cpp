@@ -10,6 +10,7 @@
 
 #include "cell/landlock.hpp"
 #include "cell/loopback.hpp"
+#include "cell/name_server.hpp"
 #include "cell/privileges.hpp"
 #include "cell/scope.hpp"
 #include "protocol/layout.hpp"
@@ -33,11 +34,25 @@ void apply_rlimits(const protocol::CellPlan& plan) {
         set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
 }
 
-long load_filter(const std::string& filter, unsigned flags = 0) {
+long try_load_filter(const std::string& filter, unsigned flags) {
     const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
                              reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
-    return sys::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program),
-                      "load the seccomp filter");
+    return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+long load_filter(const std::string& filter, unsigned flags = 0) {
+    return sys::check(try_load_filter(filter, flags), "load the seccomp filter");
+}
+
+sys::Fd load_filter_with_listener(const std::string& filter) {
+    constexpr unsigned only_kills_interrupt = 1U << 5U;  // SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, in 5.19.
+    const auto listener = try_load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt);
+    return sys::Fd{listener >= 0 ? listener : load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER)};
+}
+
+/// A new one would give capabilities. This holds even if init were made to let a forbidden call through.
+void forbid_user_namespaces() {
+    sys::write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
 }
 
 }  // namespace
@@ -50,6 +65,7 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     Retained retained;
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
     map_identity(layout::user_id, layout::user_id);
+    forbid_user_namespaces();
     retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
     mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code);
     mount_terminals();
@@ -58,14 +74,15 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     mask_proc(plan, plan.proc || materials.needs_proc);
     mount_inputs(materials.inputs);
     raise_loopback();
+    if (plan.observe.enabled) retained.name_server = bind_name_server();
     join_cgroups(materials.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
     drop_bounding_set();
     drop_capabilities();
-    set_dumpable(false);                                 // The program has the same user as init.
-    restrict_paths(plan.landlock, retained.proc.get());  // After the mounts: Landlock forbids any more.
-    load_filter(plan.denylist);                          // Last: it refuses the calls above.
+    set_dumpable(false);                                   // The program has the same user as init.
+    restrict_paths(plan.landlock, retained.proc.get());    // After the mounts: Landlock forbids any more.
+    if (!plan.has_listener()) load_filter(plan.denylist);  // Last, here or in `confine_worker`.
     return retained;
 }
 
@@ -83,18 +100,20 @@ Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materi
 }
 
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
-    constexpr unsigned only_kills_interrupt = 1U << 5U;  // SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-    sys::check(std::signal(SIGTERM, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGTERM");
-    if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
-    restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
-    return sys::Fd{load_filter(plan.denylist, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt)};
+    if (plan.process) {
+        sys::check(std::signal(SIGTERM, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGTERM");
+        if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
+        restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
+    }
+    return load_filter_with_listener(plan.denylist);
 }
 
 View view_of(const protocol::CellPlan& plan, const Materials& materials) {
     View view{{"/"}, materials.folder.places()};
-    if (!plan.process) return view;
-    view.readable = plan.process->readable;
-    for (const auto& input : materials.inputs) view.readable.push_back(input.at);
+    view.read_only = plan.carried;
+    if (plan.process) view.readable = plan.process->readable;
+    for (const auto& input : materials.inputs)
+        (plan.process ? view.readable : view.read_only).push_back(input.at);
     return view;
 }
 

@@ -24,6 +24,7 @@ struct Retained {
     sys::Fd oom_score;
     sys::Fd proc;
     sys::Fd load_average{};
+    sys::Fd name_server{};
 };
 
 /// The part that every cell inherits from its template.
@@ -35,7 +36,8 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials);
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
 Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
 
-/// Returns the listener on which init answers the calls that Landlock does not cover.
+/// For a plan that has a listener: raises the last walls, and returns it. Init must stay outside that
+/// filter, or it would wait for its own answers.
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
 
 View view_of(const protocol::CellPlan& plan, const Materials& materials);

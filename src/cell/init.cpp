@@ -62,6 +62,12 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     const View view = view_of(plan, materials);
     const PrivateFolder folder = std::exchange(materials, Materials{}).folder;
     Program program{plan, view, retained, worker_main};
+    Observer observer{plan,
+                      host,
+                      Inspector{plan, view, retained.proc.get()},
+                      std::move(program.listener),
+                      std::move(retained.name_server),
+                      folder.path()};
     host.send(protocol::Ready{});
     if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
 
@@ -71,7 +77,7 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     if (start->collect != layout::workspace) sys::make_folders(start->collect);
     Watchdog watchdog{plan, retained.proc.get(), folder.path()};
     const auto ending =
-        supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, folder.path());
+        supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, observer);
     host.post(ending);
     if (std::holds_alternative<protocol::Exit>(ending)) {
         send_files(host, *start, Program::kill_all);

@@ -3,15 +3,13 @@
 #include <string>
 #include <vector>
 
+#include "observe/judge.hpp"
 #include "protocol/plan.hpp"
 
 namespace agentbox::cell {
 
 /// What a program may reach, by the paths that it has for them.
-struct View {
-    std::vector<std::string> readable;
-    std::vector<std::string> writable;
-};
+using View = observe::Places;
 
 /// The kernel's Landlock version, or 0 if it has none that we can use.
 int usable_landlock_version();

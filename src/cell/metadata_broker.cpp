@@ -1,12 +1,8 @@
 #include "cell/metadata_broker.hpp"
 
-#include <linux/seccomp.h>
-#include <poll.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
-#include <climits>
 #include <filesystem>
 #include <optional>
 
@@ -53,57 +49,31 @@ Request decode(const seccomp_data& call) {
             {argument[2]}};
 }
 
-/// The thread that is waiting for an answer.
-class Caller {
-public:
-    explicit Caller(pid_t thread) : proc_{fmt::format("/proc/{}/", thread)} {}
-
-    [[nodiscard]] std::string read(std::uint64_t address, std::size_t most) const {
-        std::string bytes(most, '\0');
-        const auto count = ::pread(sys::open_path(proc_ + "mem", O_RDONLY).get(), bytes.data(), most,
-                                   static_cast<off_t>(address));
-        if (count <= 0) refuse(EFAULT);
-        bytes.resize(count);
-        return bytes;
+sys::Fd open_target(const Notice& notice, const Request& request) {
+    const auto proc = fmt::format("/proc/{}/", notice.thread());
+    std::string path = request.path ? notice.read_path(*request.path) : "";
+    if (request.path && path.empty() && (request.flags & AT_EMPTY_PATH) == 0) refuse(ENOENT);
+    if (constexpr std::string_view self = "/proc/self/"; path.starts_with(self))
+        path = proc + path.substr(self.size());
+    sys::Fd folder;
+    if (!path.starts_with('/')) {
+        folder = sys::open_path(
+            request.folder == AT_FDCWD ? proc + "cwd" : fmt::format("{}fd/{}", proc, request.folder), O_PATH);
     }
+    if (path.empty()) return folder;
+    return sys::open_at(folder.get(), path,
+                        O_PATH | ((request.flags & AT_SYMLINK_NOFOLLOW) != 0 ? O_NOFOLLOW : 0));
+}
 
-    [[nodiscard]] sys::Fd open_target(const Request& request) const {
-        std::string path;
-        if (request.path) {
-            path = read(*request.path, PATH_MAX);
-            if (path.find('\0') == std::string::npos) refuse(ENAMETOOLONG);
-            path.resize(path.find('\0'));
-            if (path.empty() && (request.flags & AT_EMPTY_PATH) == 0) refuse(ENOENT);
-        }
-        if (constexpr std::string_view self = "/proc/self/"; path.starts_with(self))
-            path = proc_ + path.substr(self.size());
-        sys::Fd folder;
-        if (!path.starts_with('/')) {
-            folder = sys::open_path(
-                request.folder == AT_FDCWD ? proc_ + "cwd" : fmt::format("{}fd/{}", proc_, request.folder),
-                O_PATH);
-        }
-        if (path.empty()) return folder;
-        return sys::open_at(folder.get(), path,
-                            O_PATH | ((request.flags & AT_SYMLINK_NOFOLLOW) != 0 ? O_NOFOLLOW : 0));
-    }
+}  // namespace
 
-private:
-    std::string proc_;
-};
-
-void perform(int listener, seccomp_notif& notice, const std::string& folder) {
-    const Request request = decode(notice.data);
-    const Caller caller{static_cast<pid_t>(notice.pid)};
-    const sys::Fd target = caller.open_target(request);
+void perform_metadata_call(const Notice& notice, const std::string& folder) {
+    const Request request = decode(notice.call());
+    const sys::Fd target = open_target(notice, request);
     std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
-    if (request.change == Change::times && request.values[0] != 0 &&
-        caller.read(request.values[0], sizeof times)
-                .copy(reinterpret_cast<char*>(times.data()), sizeof times) != sizeof times) {
-        refuse(EFAULT);
-    }
-    sys::check(::ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id),
-               "find the caller");  // Its number may be reused.
+    if (request.change == Change::times && request.values[0] != 0)
+        times = notice.read<decltype(times)>(request.values[0]);
+    notice.confirm();
 
     const auto handle = fmt::format("/proc/self/fd/{}", target.get());
     const std::string place = std::filesystem::read_symlink(handle);
@@ -114,24 +84,7 @@ void perform(int listener, seccomp_notif& notice, const std::string& folder) {
         sys::check(::fchownat(target.get(), "", first, second, AT_EMPTY_PATH), "chown");
     if (request.change == Change::times)
         sys::check(::utimensat(target.get(), "", times.data(), AT_EMPTY_PATH), "utimes");
-}
-
-}  // namespace
-
-void answer_metadata_call(int listener, const std::string& folder) {
-    pollfd pending{listener, POLLIN,
-                   0};  // It also wakes when the last process ends, and receiving would block.
-    if (::poll(&pending, 1, 0) <= 0 || (pending.revents & POLLIN) == 0) return;
-    seccomp_notif notice{};
-    if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0) return;  // The caller was interrupted.
-    seccomp_notif_resp answer{};
-    answer.id = notice.id;
-    try {
-        perform(listener, notice, folder);
-    } catch (const std::system_error& error) {
-        answer.error = -error.code().value();
-    }
-    ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    notice.fail(0);
 }
 
 }  // namespace agentbox::cell

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "cell/privileges.hpp"
 #include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -42,28 +43,55 @@ Program::Program(const protocol::CellPlan& plan, const View& view, Retained& ret
     for (const int fd : {input.get(), outputs[0].get(), outputs[1].get()}) sys::set_nonblocking(fd);
 
     auto [ours, theirs] = sys::make_socket_pair();
-    worker_.emplace(std::move(ours), protocol::Peer::trusted);  // It closes before the program runs.
+    worker_ = {std::move(ours), protocol::Peer::trusted};  // It closes before the program runs.
     worker_control_ = std::move(theirs);
-    if (worker_main) fork_worker(worker_main);
+
+    sys::write_all(oom_score_.get(), highest_oom_score);
+    if (worker_main) {
+        fork_worker(worker_main);
+    } else if (plan.observe.reads) {  // Init must be free to answer for the files that it opens before exec.
+        fork_worker([](Worker& worker) { worker.exec(worker.await_start()); });
+    } else {
+        lend_memory_to_worker();
+    }
+    worker_streams_ = {};
+    worker_control_.close();
+    if (plan.has_listener()) take_listener();
 }
 
 void Program::start(const protocol::Start& start) {
-    if (pid_ == 0) return spawn_worker(start);
-    if (worker_) worker_->send(start);
+    if (borrower_) {
+        start_ = &start;
+        borrower_->resume();
+        restore_oom_score();  // Until now the two shared it, with their memory.
+    } else {
+        worker_.post(start);
+        worker_.flush();
+    }
+}
+
+void Program::watch(sys::PollSet& events) {
+    if (worker_.unsent() > 0) events.watch(worker_.fd(), POLLOUT, [this] { worker_.flush(); });
 }
 
 void Program::fork_worker(const WorkerMain& worker_main) {
-    sys::write_all(oom_score_.get(), highest_oom_score);
     pid_ = sys::check(::fork(), "fork the program");
-    if (pid_ == 0) become_worker(worker_main);
-    after_birth();
+    if (pid_ != 0) return restore_oom_score();
+    set_dumpable(
+        true);  // As exec would, or its memory and /proc files would be closed to init and to itself.
+    become_worker(worker_main);
 }
 
 /// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
-void Program::spawn_worker(const protocol::Start& start) {
-    sys::write_all(oom_score_.get(), highest_oom_score);
-    pid_ = sys::run_until_exec([&] { become_worker([&](Worker& worker) { worker.exec(start); }); });
-    after_birth();
+void Program::lend_memory_to_worker() {
+    const auto life = [this](sys::Borrower& self) {
+        become_worker([&](Worker& worker) {
+            self.yield();
+            worker.take_up(*start_);
+            worker.exec(*start_);
+        });
+    };
+    pid_ = borrower_.emplace(life).pid();
 }
 
 void Program::become_worker(const WorkerMain& worker_main) {
@@ -77,16 +105,16 @@ void Program::become_worker(const WorkerMain& worker_main) {
     ::_exit(1);
 }
 
-void Program::after_birth() {
+void Program::restore_oom_score() {
     sys::write_all(oom_score_.get(), own_oom_score_);
     oom_score_.close();
-    worker_streams_ = {};
-    worker_control_.close();
-    if (!plan_.process || !worker_) return;
+}
+
+void Program::take_listener() {
     const auto report =
-        worker_->await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
+        worker_.await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
     if (const auto* failure = std::get_if<protocol::Failure>(&report)) throw HostError{failure->message};
-    listener = worker_->take_descriptor();
+    listener = worker_.take_descriptor();
 }
 
 std::optional<int> Program::reap() {
@@ -123,7 +151,7 @@ void Program::kill_all() {
 }
 
 std::optional<protocol::FromCell> Program::failure_to_start() {
-    return worker_ ? worker_->await() : std::nullopt;
+    return worker_.await();
 }
 
 }  // namespace agentbox::cell

@@ -8,18 +8,23 @@
 #include "cell/confine.hpp"
 #include "cell/worker.hpp"
 #include "protocol/cell_messages.hpp"
+#include "sys/borrower.hpp"
 #include "sys/fd.hpp"
+#include "sys/poll_set.hpp"
 
 namespace agentbox::cell {
 
 /// Init's hold on the worker and on all that it starts.
 class Program {
 public:
-    /// Forks the worker now if it has a `worker_main`. The plan and the view must outlive this.
+    /// The worker is made and confined now. The plan and the view must outlive this.
     Program(const protocol::CellPlan& plan, const View& view, Retained& retained,
             const WorkerMain& worker_main);
 
     void start(const protocol::Start& start);
+
+    /// Sends the rest of a long start, which a worker that is waiting for init's answer cannot take.
+    void watch(sys::PollSet& events);
 
     /// Readable when a process may have ended.
     [[nodiscard]] int child_events() const { return child_events_.get(); }
@@ -45,9 +50,10 @@ public:
 
 private:
     void fork_worker(const WorkerMain& worker_main);
-    void spawn_worker(const protocol::Start& start);
+    void lend_memory_to_worker();
     [[noreturn]] void become_worker(const WorkerMain& worker_main);
-    void after_birth();
+    void restore_oom_score();
+    void take_listener();
     [[nodiscard]] bool is_alone() const;
 
     const protocol::CellPlan& plan_;
@@ -61,7 +67,9 @@ private:
     bool announced_ = false;
     sys::Fd child_events_;
     sys::Fd load_average_;
-    std::optional<protocol::ChannelToCell> worker_;
+    protocol::ChannelToCell worker_{sys::Fd{}, protocol::Peer::trusted};
+    const protocol::Start* start_ = nullptr;
+    std::optional<sys::Borrower> borrower_;
 };
 
 }  // namespace agentbox::cell

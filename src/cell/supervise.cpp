@@ -6,8 +6,6 @@
 
 #include <algorithm>
 
-#include "cell/metadata_broker.hpp"
-
 namespace agentbox::cell {
 namespace {
 
@@ -22,8 +20,8 @@ std::uint64_t nanoseconds(timeval time) {
 class Supervisor {
 public:
     Supervisor(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-               const std::string& folder)
-        : host_{host}, program_{program}, folder_{folder}, room_{start.most_stdout, start.most_stderr} {}
+               Observer& observer)
+        : host_{host}, program_{program}, observer_{observer}, room_{start.most_stdout, start.most_stderr} {}
 
     Exit run(Watchdog* watchdog) {
         take_messages();
@@ -32,6 +30,7 @@ public:
             watch(events);
             if (watchdog != nullptr) events.wake_at(watchdog->next_sample());
             events.wait();
+            if (observer_.must_stop()) end(Exit::Ending::violation);
             if (const auto limit = watchdog != nullptr ? watchdog->check() : std::nullopt) end(*limit);
             if (!exit_) host_.flush();
         }
@@ -54,8 +53,8 @@ private:
             if (!host_.fill()) throw HostError{"the host has let go of the cell"};
             take_messages();
         });
-        events.watch(program_.listener.get(), POLLIN,
-                     [this] { answer_metadata_call(program_.listener.get(), folder_); });
+        program_.watch(events);
+        observer_.watch(events);
         if (!input_.empty()) events.watch(program_.input.get(), POLLOUT, [this] { relay_input(); });
         if (host_.unsent() > 0) return;
         for (const std::size_t stream : {0, 1}) {
@@ -115,7 +114,7 @@ private:
 
     protocol::ChannelFromCell& host_;
     Program& program_;
-    const std::string& folder_;
+    Observer& observer_;
     std::array<std::uint64_t, 2> room_;
     std::string input_;
     bool input_ended_ = false;
@@ -125,8 +124,8 @@ private:
 }  // namespace
 
 protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-                             Watchdog* watchdog, const std::string& private_folder) {
-    Supervisor supervisor{host, program, start, private_folder};
+                             Watchdog* watchdog, Observer& observer) {
+    Supervisor supervisor{host, program, start, observer};
     const auto began = sys::Clock::now();
     Exit exit;
     try {
@@ -137,7 +136,9 @@ protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, 
         throw;
     }
     const std::chrono::nanoseconds wall = sys::Clock::now() - began;
+    if (watchdog != nullptr && watchdog->ran_out_of_tasks()) observer.note_limit(observe::Rule::processes);
     program.end();
+    observer.finish();
     supervisor.relay_rest();
     if (auto failure = program.failure_to_start()) return std::move(*failure);
 

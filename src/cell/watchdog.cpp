@@ -22,6 +22,7 @@ constexpr auto period = std::chrono::milliseconds{10};
 struct Ticks {
     std::uint64_t own = 0;
     std::uint64_t of_reaped_children = 0;
+    std::uint64_t threads = 0;
 };
 
 /// From /proc/PID/stat. The name before the last ")" is the program's to choose.
@@ -31,7 +32,7 @@ Ticks ticks_in(std::string_view stat) {
         constexpr std::size_t first = 3;  // As proc(5) counts them.
         return field - first < fields.size() ? sys::leading_number(fields[field - first]).value_or(0) : 0;
     };
-    return {number(14) + number(15), number(16) + number(17)};
+    return {number(14) + number(15), number(16) + number(17), number(20)};
 }
 
 std::uint64_t scratch_bytes() {
@@ -75,6 +76,13 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     return std::nullopt;
 }
 
+/// No counter tells of a fork that the rlimit refused. What the program left behind shows the last moment.
+bool Watchdog::ran_out_of_tasks() const {
+    if (plan_.process || !plan_.limits.tasks) return false;
+    const auto left = all_in(proc_).size();
+    return std::max<std::uint64_t>(peak_tasks_, left + 1) >= std::max<std::uint64_t>(*plan_.limits.tasks, 3);
+}
+
 /// A large tree is walked less often, so that the walk takes a small share of the cell's time.
 bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
     const auto began = sys::Clock::now();
@@ -107,10 +115,12 @@ Watchdog::Memory Watchdog::memory_of(const std::string& process) const {
 void Watchdog::sample(const std::vector<std::string>& processes) {
     Memory memory;
     std::uint64_t ticks_accounted = 0;
+    std::uint64_t tasks = 0;
     std::map<std::string, std::uint64_t> own_ticks;
     for (const auto& process : processes) {
         const Ticks ticks = ticks_in(sys::try_read_file(process + "/stat", proc_).value_or(""));
         ticks_accounted += ticks.of_reaped_children;
+        tasks += ticks.threads;
         if (process == std::to_string(::getpid())) continue;
         ticks_accounted += ticks.own;
         ticks_seen_ += ticks.own - std::min(ticks.own, own_ticks_[process]);
@@ -119,6 +129,7 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
         memory = {memory.own + own, memory.shared + shared};
     }
     own_ticks_ = std::move(own_ticks);
+    peak_tasks_ = std::max(peak_tasks_, tasks);
     // The kernel's account loses children that nobody waits for, and ours those that live between samples.
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);

@@ -21,6 +21,9 @@ public:
     /// Samples if it is time. Returns the limit that was passed, if one was.
     std::optional<protocol::Exit::Ending> check();
 
+    /// Whether the cell was seen to have all the tasks that its rlimit allows. Ask as the program ends.
+    [[nodiscard]] bool ran_out_of_tasks() const;
+
     [[nodiscard]] std::uint64_t peak_memory() const { return peak_memory_; }
     [[nodiscard]] std::uint64_t cpu_nanoseconds() const { return cpu_nanoseconds_; }
 
@@ -44,6 +47,7 @@ private:
     std::uint64_t cpu_nanoseconds_ = 0;
     std::map<std::string, std::uint64_t> own_ticks_;  ///< Of the processes in the last sample.
     std::uint64_t ticks_seen_ = 0;
+    std::uint64_t peak_tasks_ = 0;
 };
 
 }  // namespace agentbox::cell

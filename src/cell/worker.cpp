@@ -45,7 +45,8 @@ void Worker::leave_init(const std::array<int, 3>& streams) {
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
-    if (plan_.process) init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+    if (plan_.has_listener())
+        init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
     sys::unblock_all_signals();
 }
 
@@ -56,7 +57,6 @@ void Worker::take_up(const protocol::Start& start) {
 }
 
 void Worker::exec(const protocol::Start& start) {
-    take_up(start);
     const auto program = find_program(start);
     const auto argv = sys::to_pointers(start.argv);
     const auto environment = sys::to_pointers(start.environment);
@@ -69,7 +69,6 @@ bool Worker::has_call() const {
 }
 
 protocol::Start Worker::await_start() {
-    set_dumpable(true);  // As exec would, or its own /proc files would be closed to it.
     auto message = init_.await();
     if (!message) ::_exit(0);
     auto start = std::get<protocol::Start>(std::move(*message));
@@ -83,6 +82,7 @@ void Worker::detach() {
 }
 
 void Worker::announce_exit(int status) const {
+    if (const auto last = plan_.telltale_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
     if (!announces_exits(plan_) || ::getpid() != pid_) return;
     sys::block_all_signals();
     if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);

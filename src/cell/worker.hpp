@@ -29,6 +29,9 @@ public:
     /// Takes the standard streams, and lets go of all else that was init's.
     void leave_init(const std::array<int, 3>& streams);
 
+    /// Enters the call's folder and applies the last restrictions. `await_start` does this itself.
+    void take_up(const protocol::Start& start);
+
     [[noreturn]] void exec(const protocol::Start& start);
 
     // For a program that runs without exec, in this order.
@@ -46,9 +49,6 @@ public:
     [[noreturn]] void fail(const protocol::FromCell& report);
 
 private:
-    /// Enters the call's folder and applies the last restrictions.
-    void take_up(const protocol::Start& start);
-
     const protocol::CellPlan& plan_;
     const View& view_;
     protocol::ChannelFromCell init_;

@@ -18,8 +18,14 @@ namespace {
 
 class Batch {
 public:
-    Batch(Sandbox& box, LineReader& jobs, Ledger& ledger, Progress& progress, bool shares_terminal)
-        : box_{box}, jobs_{jobs}, ledger_{ledger}, progress_{progress}, shares_terminal_{shares_terminal} {}
+    Batch(Sandbox& box, const RecordingFlags& recording, LineReader& jobs, Ledger& ledger, Progress& progress,
+          bool shares_terminal)
+        : box_{box},
+          recording_{recording},
+          jobs_{jobs},
+          ledger_{ledger},
+          progress_{progress},
+          shares_terminal_{shares_terminal} {}
 
     /// Returns at the end of the jobs, or on a signal. `first` is a line that has been read already.
     void run(std::optional<Line> first, std::optional<std::size_t> parallel) {
@@ -45,7 +51,7 @@ private:
             read_error_ = std::current_exception();
         }
         if (!line) return std::nullopt;
-        return parse_job(pending_.emplace_back(std::move(*line)));
+        return recording_.named(parse_job(pending_.emplace_back(std::move(*line))));
     }
 
     bool await(Call& call, Results& results) {
@@ -75,7 +81,7 @@ private:
         try {
             return call.wait();
         } catch (const HostError&) {
-            Call again = box_.start(parse_job(job));
+            Call again = box_.start(recording_.named(parse_job(job)));
             while (!again.wait_for(signal_check)) {
                 if (caught_signal() != 0) return std::nullopt;
             }
@@ -90,6 +96,7 @@ private:
     }
 
     Sandbox& box_;
+    const RecordingFlags& recording_;
     LineReader& jobs_;
     Ledger& ledger_;
     Progress& progress_;
@@ -101,10 +108,12 @@ private:
 
 }  // namespace
 
-int run_batch(const Policy& policy, const BatchFlags& flags) {
+int run_batch(const Policy& policy, const RecordingFlags& recording, const BatchFlags& flags) {
     const OpenFile file = flags.jobs == "-" ? OpenFile{} : OpenFile{flags.jobs, O_RDONLY};
     LineReader jobs{file.fd(), file.name(), longest_job_line.bytes};
-    Sandbox box{policy, {.preload = flags.preload}};
+    Options options = recording.to_options();
+    options.preload = flags.preload;
+    Sandbox box{policy, std::move(options)};
     Ledger ledger{flags.results};
     catch_signals();
     auto first = ledger.resume(jobs);
@@ -113,7 +122,7 @@ int run_batch(const Policy& policy, const BatchFlags& flags) {
 
     Progress progress{tally, file.size()};
     try {
-        Batch{box, jobs, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1}.run(
+        Batch{box, recording, jobs, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1}.run(
             std::move(first), flags.parallel);
     } catch (const std::exception&) {
         progress.clear();

@@ -6,6 +6,8 @@
 
 #include <agentbox/policy.hpp>
 
+#include "cli/recording_flags.hpp"
+
 namespace agentbox::cli {
 
 struct BatchFlags {
@@ -17,6 +19,6 @@ struct BatchFlags {
 
 /// Runs each line of a file as a job. The exit status is 1 if any could not be run, whatever the programs
 /// did.
-int run_batch(const Policy& policy, const BatchFlags& flags);
+int run_batch(const Policy& policy, const RecordingFlags& recording, const BatchFlags& flags);
 
 }  // namespace agentbox::cli

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t omissions_listed = 10;
+constexpr std::size_t most_listed = 10;
 
 int exit_status(const Result& result) {
     switch (result.outcome) {
@@ -31,6 +31,8 @@ int exit_status(const Result& result) {
             return 128 + SIGKILL;
         case Outcome::not_started:
             return result.start_errno == ENOENT ? 127 : 126;
+        case Outcome::stopped:
+            return 126;
         case Outcome::cancelled:
             return 128 + caught_signal();
         default:
@@ -49,9 +51,9 @@ void check_output_folder(const std::string& folder) {
 bool save(const Result& result, const std::string& folder, bool overwrite) {
     std::size_t listed = 0;
     for (const auto& [name, reason] : result.files_omitted) {
-        if (++listed <= omissions_listed) note(fmt::format("left out {}: {}", printable(name), reason));
+        if (++listed <= most_listed) note(fmt::format("left out {}: {}", printable(name), reason));
     }
-    if (listed > omissions_listed) note(fmt::format("left out {} more", listed - omissions_listed));
+    if (listed > most_listed) note(fmt::format("left out {} more", listed - most_listed));
     try {
         result.save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
         return true;
@@ -63,6 +65,17 @@ bool save(const Result& result, const std::string& folder, bool overwrite) {
             fmt::format("{}{}. The files are in {}", error.what(), overwrite ? "" : " (--overwrite)", spare));
         return false;
     }
+}
+
+/// After the program's own output, so that the two are not mixed. The most severe come first.
+void explain_refusals(const Result& result) {
+    std::size_t listed = 0;
+    for (const auto& [kind, target, severity, count, hint] : result.violations) {
+        if (severity == Severity::low || ++listed > most_listed) continue;
+        note(fmt::format("blocked {} {} ({}{}). {}", to_string(kind), target, to_string(severity),
+                         count > 1 ? fmt::format(", {} times", count) : "", hint));
+    }
+    if (listed > most_listed) note(fmt::format("blocked {} more; --json lists them", listed - most_listed));
 }
 
 Result run_to_the_end(Sandbox& box, Job job) {
@@ -78,7 +91,7 @@ Result run_to_the_end(Sandbox& box, Job job) {
 
 }  // namespace
 
-int execute(Policy policy, Job job, const Delivery& delivery) {
+int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery) {
     if (delivery.output_folder) check_output_folder(*delivery.output_folder);
     if (!delivery.json) {
         const auto pass_to = [](int fd) {
@@ -87,9 +100,11 @@ int execute(Policy policy, Job job, const Delivery& delivery) {
         job.on_stdout = pass_to(STDOUT_FILENO);
         job.on_stderr = pass_to(STDERR_FILENO);
     }
-    policy.warm = false;  // For a single call, a template is only one more interpreter to start.
-    Sandbox box{policy, {.spare_cells = 0}};
-    const Result result = run_to_the_end(box, std::move(job));
+    Options options = recording.to_options();
+    options.single_call = true;
+    Sandbox box{policy, std::move(options)};
+    const Result result = run_to_the_end(box, recording.named(std::move(job)));
+    if (!delivery.json) explain_refusals(result);
 
     const bool explains_itself = result.outcome == Outcome::exited ||
                                  result.outcome == Outcome::not_started ||

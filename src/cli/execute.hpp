@@ -6,6 +6,8 @@
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 
+#include "cli/recording_flags.hpp"
+
 namespace agentbox::cli {
 
 inline constexpr int own_failure = 125;
@@ -17,6 +19,6 @@ struct Delivery {
 };
 
 /// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.
-int execute(Policy policy, Job job, const Delivery& delivery);
+int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery);
 
 }  // namespace agentbox::cli

@@ -38,12 +38,11 @@ Duration read_time(const std::string& key, const Json& value) {
 void set_field(Job& job, const std::string& key, const Json& value) {
     const auto text = [&] { return read<std::string>(key, value, "text"); };
     const auto table = [&] { return read<Files>(key, value, "an object whose values are text"); };
-    if (key == "source") {
-        job.source = text();
-    } else if (key == "language") {
-        job.language = text();
-    } else if (key == "input") {
-        job.input = text();
+    static const std::map<std::string_view, std::string Job::*> texts{
+        {"source", &Job::source}, {"language", &Job::language}, {"input", &Job::input}, {"cwd", &Job::cwd},
+        {"agent", &Job::agent},   {"tenant", &Job::tenant},     {"task", &Job::task}};
+    if (const auto member = texts.find(key); member != texts.end()) {
+        job.*member->second = text();
     } else if (key == "expected") {
         job.expected = text();
     } else if (key == "compare") {
@@ -54,8 +53,6 @@ void set_field(Job& job, const std::string& key, const Json& value) {
         job.files = table();
     } else if (key == "env") {
         job.env = table();
-    } else if (key == "cwd") {
-        job.cwd = text();
     } else if (key == "timeout") {
         job.timeout = read_time(key, value);
     } else if (key == "compile_timeout") {
@@ -63,7 +60,7 @@ void set_field(Job& job, const std::string& key, const Json& value) {
     } else if (key != "id") {
         throw PolicyError{fmt::format(
             "unknown key \"{}\"; use id, source, language, input, expected, compare, argv, files, env, cwd, "
-            "timeout or compile_timeout",
+            "timeout, compile_timeout, agent, tenant or task",
             printable(key.substr(0, longest_quote)))};
     }
 }

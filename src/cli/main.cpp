@@ -7,9 +7,11 @@
 #include <CLI/CLI.hpp>
 #include <agentbox/agentbox.hpp>
 
+#include "cli/audit_command.hpp"
 #include "cli/batch.hpp"
 #include "cli/execute.hpp"
 #include "cli/policy_flags.hpp"
+#include "cli/recording_flags.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {
@@ -82,8 +84,17 @@ CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
     return batch;
 }
 
+/// Each with a space after it.
+std::string chosen_commands(const CLI::App& app) {
+    std::string names;
+    for (auto chosen = app.get_subcommands(); !chosen.empty(); chosen = chosen.front()->get_subcommands())
+        names += chosen.front()->get_name() + " ";
+    return names;
+}
+
 int dispatch(int argc, char** argv) {
     PolicyFlags policy_flags;
+    RecordingFlags recording;
     Delivery delivery;
     SourceFlags source;
     BatchFlags batch_flags;
@@ -115,7 +126,17 @@ int dispatch(int argc, char** argv) {
     bool wants_profile = false;
     examine->add_flag("--apparmor-profile", wants_profile, "Print the profile that Ubuntu 24.04 needs");
 
-    for (auto* each : {run, exec, batch, show, examine}) policy_flags.add_to(*each);
+    auto* probe =
+        app.add_subcommand("verify", "Test the boundary of a policy on this host, with harmless probes");
+    bool wants_junit = false;
+    probe->add_flag("--junit", wants_junit, "As JUnit XML")
+        ->excludes(probe->add_flag("--json", delivery.json, "As JSON instead of a table"));
+    recording.add_log_to(*probe);
+
+    AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
+
+    for (auto* each : {run, exec, batch, show, examine, probe}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec, batch}) recording.add_all_to(*each);
     for (auto* each : {run, exec}) add_delivery(*each, delivery);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
@@ -129,7 +150,7 @@ int dispatch(int argc, char** argv) {
         if (error.get_exit_code() == 0) return app.exit(error);
         throw PolicyError{fmt::format("{}; {}see agentbox {}--help", printable(error.what()),
                                       exec->parsed() ? "put -- before the command, or " : "",
-                                      batch->parsed() ? "batch " : "")};
+                                      chosen_commands(app))};
     }
     if (end_of_options != arguments.end()) {
         if (!command.empty()) command.emplace_back("--");
@@ -145,17 +166,25 @@ int dispatch(int argc, char** argv) {
         return 0;
     }
 
+    if (audit.was_chosen()) return audit.run();
+
     const Policy policy = policy_flags.to_policy();
     if (examine->parsed()) {
         const auto diagnosis = doctor(policy);
-        write_to(STDOUT_FILENO, delivery.json ? diagnosis.to_json() + "\n" : diagnosis.to_text());
+        print(diagnosis, delivery.json);
         return diagnosis.ok ? 0 : 1;
     }
-    if (batch->parsed()) return run_batch(policy, batch_flags);
-    if (run->parsed()) return execute(policy, job_from(source, policy), delivery);
+    if (probe->parsed()) {
+        const auto verification = verify(policy, recording.to_options());
+        if (wants_junit) write_to(STDOUT_FILENO, verification.to_junit());
+        if (!wants_junit) print(verification, delivery.json);
+        return verification.ok() ? 0 : 1;
+    }
+    if (batch->parsed()) return run_batch(policy, recording, batch_flags);
+    if (run->parsed()) return execute(policy, recording, job_from(source, policy), delivery);
     if (exec->parsed() && command.empty())
         throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
-    if (exec->parsed()) return execute(policy, {.argv = command}, delivery);
+    if (exec->parsed()) return execute(policy, recording, {.argv = command}, delivery);
     write_to(STDOUT_FILENO, delivery.json ? policy.to_json() + "\n" : policy.to_toml());
     return 0;
 }

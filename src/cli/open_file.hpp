@@ -15,8 +15,8 @@ namespace agentbox::cli {
 /// A file that the user named.
 class OpenFile {
 public:
-    OpenFile(const std::string& path, int flags)
-        : name_{'"' + printable(path) + '"'}, fd_{::open(path.c_str(), flags | O_CLOEXEC, 0666)} {
+    OpenFile(const std::string& path, int flags, mode_t mode = 0666)
+        : name_{'"' + printable(path) + '"'}, fd_{::open(path.c_str(), flags | O_CLOEXEC, mode)} {
         if (fd_ < 0)
             throw PolicyError{"cannot open " + name_ + ": " + std::generic_category().message(errno)};
     }

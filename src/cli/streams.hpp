@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <string_view>
 #include <thread>
 
@@ -10,6 +12,12 @@ namespace agentbox::cli {
 /// Writes all of it, or returns false on a signal. If the reader has gone, SIGPIPE ends this process, and the
 /// cell with it.
 bool write_to(int fd, std::string_view bytes);
+
+/// Writes a value's table or its JSON to standard output.
+template <class Value>
+void print(const Value& value, bool as_json) {
+    write_to(STDOUT_FILENO, as_json ? value.to_json() + "\n" : value.to_text());
+}
 
 /// One line on standard error.
 void note(std::string_view text);

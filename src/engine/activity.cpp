@@ -16,6 +16,8 @@ void Activity::begin() {
     if (lane_) lane_->enter();
     is_compiling_ = task_.compilation && !task_.compilation->result;
     if (is_compiling_) task_.compilation->is_under_way = true;
+    if (is_compiling_ || !task_.compilation) return;
+    for (const auto& attempt : task_.compilation->attempts) witness_.see(attempt);
 }
 
 bool Activity::advance(CellPool& pool) {
@@ -23,9 +25,9 @@ bool Activity::advance(CellPool& pool) {
         auto result = take_steps(pool);
         if (!result) return false;
         if (task_.expected && !result->ok()) result->passed = false;
-        exchange_->finish(std::move(*result));
+        finish(std::move(*result));
     } catch (const std::exception&) {
-        exchange_->finish(std::current_exception());
+        finish(std::current_exception());
     }
     return true;
 }
@@ -49,7 +51,8 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
         run_.reset();
         if (!is_compiling_) return result;
         if (result.outcome == Outcome::cancelled) return after_compiling(result);
-        *task_.compilation = {.result = std::make_unique<Result>(std::move(result))};
+        *task_.compilation = {.result = std::make_unique<Result>(std::move(result)),
+                              .attempts = witness_.seen()};
         is_compiling_ = false;
     }
 }
@@ -69,7 +72,7 @@ bool Activity::obtain_cell(CellPool& pool) {
     static const Files none;
     const auto& compilation = task_.compilation;
     const Files& built = compilation && compilation->result ? compilation->result->files : none;
-    run_.emplace(std::move(claim->cell), task_, step, built, *exchange_);
+    run_.emplace(std::move(claim->cell), task_, step, built, *exchange_, witness_);
     return true;
 }
 
@@ -89,7 +92,7 @@ std::optional<Result> Activity::after_compiling(const Result& compiler) {
 
 void Activity::tell(Result& result, const std::string& text) {
     result.err += text;
-    if (task_.streamed[1] && !text.empty()) exchange_->deliver({true, text});
+    if (task_.streamed[1] && !text.empty()) exchange_->deliver(Exchange::Chunk{true, text});
 }
 
 }  // namespace agentbox::engine

@@ -8,14 +8,18 @@
 #include "engine/lane.hpp"
 #include "engine/run.hpp"
 #include "engine/task.hpp"
+#include "engine/witness.hpp"
 
 namespace agentbox::engine {
 
 /// One call on the engine's thread: a cell and a run for each of its steps in turn.
 class Activity {
 public:
-    Activity(Task task, std::shared_ptr<Exchange> exchange, std::shared_ptr<Lane> lane)
-        : task_{std::move(task)}, exchange_{std::move(exchange)}, lane_{std::move(lane)} {}
+    Activity(Task task, std::shared_ptr<Exchange> exchange, std::shared_ptr<Lane> lane, Witness witness)
+        : task_{std::move(task)},
+          exchange_{std::move(exchange)},
+          lane_{std::move(lane)},
+          witness_{std::move(witness)} {}
 
     Activity(const Activity&) = delete;
     Activity& operator=(const Activity&) = delete;
@@ -32,6 +36,8 @@ public:
     bool advance(CellPool& pool);
     void watch(sys::PollSet& events);
 
+    void finish(Ending ending) { witness_.finish(std::move(ending)); }
+
 private:
     std::optional<Result> take_steps(CellPool& pool);
     bool obtain_cell(CellPool& pool);
@@ -42,6 +48,7 @@ private:
     Task task_;
     std::shared_ptr<Exchange> exchange_;
     std::shared_ptr<Lane> lane_;
+    Witness witness_;
     bool begun_ = false;
     bool is_compiling_ = false;
     std::size_t step_ = 0;

@@ -16,8 +16,12 @@ engine::Exchange& existing(const std::shared_ptr<engine::Exchange>& exchange) {
 
 }  // namespace
 
-Call::Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr)
-    : exchange_{std::move(exchange)}, on_stdout_{std::move(on_stdout)}, on_stderr_{std::move(on_stderr)} {}
+Call::Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+           ViolationCallback on_violation)
+    : exchange_{std::move(exchange)},
+      on_stdout_{std::move(on_stdout)},
+      on_stderr_{std::move(on_stderr)},
+      on_violation_{std::move(on_violation)} {}
 
 Call& Call::operator=(Call&& other) noexcept {
     if (this == &other) return *this;
@@ -25,6 +29,7 @@ Call& Call::operator=(Call&& other) noexcept {
     exchange_ = std::move(other.exchange_);
     on_stdout_ = std::move(other.on_stdout_);
     on_stderr_ = std::move(other.on_stderr_);
+    on_violation_ = std::move(other.on_violation_);
     return *this;
 }
 
@@ -45,12 +50,17 @@ bool Call::wait_for(Duration time) {
         const auto news = existing(exchange_).await_news(deadline);
         try {
             for (const auto& chunk : news.output) (chunk.is_stderr ? on_stderr_ : on_stdout_)(chunk.bytes);
+            if (news.has_violations) tell_violations();
         } catch (...) {
             cancel();
             throw;
         }
         if (news.ended || sys::Clock::now() >= deadline) return news.ended;
     }
+}
+
+void Call::tell_violations() {
+    for (const auto& violation : exchange_->take_violations()) on_violation_(violation);
 }
 
 void Call::cancel() {

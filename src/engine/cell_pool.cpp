@@ -33,7 +33,8 @@ Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind, bool is_
             .seccomp = true,  // Init reports ready only once every one of these is in force.
             .landlock = host.landlock,
             .warm = kind == CellKind::python,
-            .unenforced = host.unenforced};
+            .unenforced = host.unenforced,
+            .observed = host.observes};
 }
 
 }  // namespace

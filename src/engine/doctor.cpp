@@ -48,10 +48,16 @@ struct Trial {
 
 Trial try_level(Policy policy, Isolation level, Options options) {
     const std::string name{to_string(level)};
-    std::string shortfall;
+    std::map<bool, std::string> shortfalls;  // By whether it is about observing.
     policy.isolation = {level};
-    options.on_warning = [&](std::string_view warning) { shortfall = warning; };
+    options.on_warning = [&](std::string_view warning) {
+        shortfalls[warning.starts_with("violations")] = warning;
+    };
     options.spare_cells = 0;
+    const auto unless_short = [&](bool of_observing, std::string check, std::string detail) {
+        if (!shortfalls.contains(of_observing)) return Check{std::move(check), Status::ok, std::move(detail)};
+        return from_message(std::move(check), Status::weak, shortfalls.at(of_observing));
+    };
     try {
         Sandbox box{policy, std::move(options)};
         const auto result = box.exec({.argv = {"true"}});
@@ -59,9 +65,10 @@ Trial try_level(Policy policy, Isolation level, Options options) {
         const Enforced& enforced = result.enforced;
         return {{name, Status::ok,
                  fmt::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
-                {shortfall.empty() ? Check{"limits", Status::ok, enforced.limits}
-                                   : from_message("limits", Status::weak, shortfall),
-                 check_landlock(enforced), check_python(box)}};
+                {unless_short(false, "limits", enforced.limits), check_landlock(enforced),
+                 unless_short(true, "observe",
+                              enforced.observed ? "violations are reported" : "off, by the policy"),
+                 check_python(box)}};
     } catch (const Error& error) {
         return {from_message(name, Status::failed, error.what())};
     }

@@ -3,9 +3,8 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <csignal>
 
-#include "sys/process.hpp"
+#include "engine/quiet_thread.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -19,21 +18,20 @@ std::size_t cells_that_fit() {
     return std::max<std::size_t>(descriptors.rlim_cur / 2, 1);
 }
 
-/// The host's signals must go to its own threads.
-template <class Body>
-std::thread thread_without_signals(Body body) {
-    sigset_t before;
-    ::pthread_sigmask(SIG_SETMASK, nullptr, &before);
-    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore{
-        &before, [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); }};
-    sys::block_all_signals();
-    return std::thread{std::move(body)};
+ViolationCallback both(ViolationCallback first, const ViolationCallback& second) {
+    if (!first || !second) return first ? std::move(first) : second;
+    return [first = std::move(first), second](const Violation& violation) {
+        first(violation);
+        second(violation);
+    };
 }
 
 }  // namespace
 
-Engine::Engine(const Planner& planner, const Options& options)
+Engine::Engine(const Policy& policy, const Planner& planner, const Options& options)
     : planner_{planner},
+      on_violation_{options.on_violation},
+      recorder_{Recorder::for_options(policy, options)},
       most_active_{std::min(options.max_cells, cells_that_fit())},
       pool_{std::make_unique<CellPool>(planner.plan(), options.spare_cells)} {
     const auto inputs = planner.inputs_with({});
@@ -59,17 +57,25 @@ void Engine::build_first(protocol::CellSpec spec) {
 Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     Task task = planner_.prepare(job, preloaded_);
     if (lane) lane->share_compilation(task);
+    const auto trail = recorder_ ? recorder_->begin(job, task.files) : nullptr;
+    auto on_violation = both(std::move(job.on_violation), on_violation_);
     auto exchange =
         std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open, lane != nullptr);
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
                           bytes_of(task.files));
-    {
-        const std::lock_guard lock{mutex_};
-        if (closing_) throw PolicyError{"this Sandbox is closed; make a new one"};
-        arrived_.emplace_back(std::move(task), exchange, std::move(lane));
+    if (trail && recorder_->has_log())
+        exchange->copy_input_to([trail](auto bytes) { trail->add_input(bytes); });
+    Witness witness{exchange, on_violation != nullptr, recorder_.get(), trail};
+    std::unique_lock lock{mutex_};
+    if (closing_) {
+        lock.unlock();
+        witness.finish(cancelled_result());
+        throw PolicyError{"this Sandbox is closed; make a new one"};
     }
+    arrived_.emplace_back(std::move(task), exchange, std::move(lane), std::move(witness));
+    lock.unlock();
     doorbell_->ring();
-    return {std::move(exchange), std::move(job.on_stdout), std::move(job.on_stderr)};
+    return {std::move(exchange), std::move(job.on_stdout), std::move(job.on_stderr), std::move(on_violation)};
 }
 
 void Engine::close() {
@@ -93,6 +99,7 @@ void Engine::loop() {
         }
     }
     pool_.reset();
+    if (recorder_) recorder_->close();
 }
 
 bool Engine::turn() {
@@ -127,6 +134,7 @@ bool Engine::admit() {
         const auto activity = next++;
         if (!activity->may_begin()) continue;
         if (!activity->exchange().admit()) {
+            activity->finish(cancelled_result());  // Its caller has been answered, but not the log.
             waiting_.erase(activity);
             continue;
         }
@@ -139,7 +147,7 @@ bool Engine::admit() {
 
 void Engine::end_all(const Ending& ending) {
     active_.splice(active_.end(), waiting_);
-    for (const Activity& activity : active_) activity.exchange().finish(ending);
+    for (Activity& activity : active_) activity.finish(ending);
     active_.clear();
 }
 

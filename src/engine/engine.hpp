@@ -10,6 +10,7 @@
 #include "engine/cell_pool.hpp"
 #include "engine/doorbell.hpp"
 #include "engine/planner.hpp"
+#include "engine/recorder.hpp"
 
 namespace agentbox::engine {
 
@@ -17,7 +18,7 @@ namespace agentbox::engine {
 class Engine {
 public:
     /// Returns once a first cell has been built and any preloading is done.
-    Engine(const Planner& planner, const Options& options);
+    Engine(const Policy& policy, const Planner& planner, const Options& options);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
     Engine(Engine&&) = delete;
@@ -38,6 +39,8 @@ private:
     void end_all(const Ending& ending);
 
     const Planner& planner_;
+    ViolationCallback on_violation_;
+    std::unique_ptr<Recorder> recorder_;
     std::size_t most_active_;
     std::vector<std::string> warnings_;
     protocol::TemplateReady preloaded_;

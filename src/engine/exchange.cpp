@@ -13,14 +13,20 @@ Exchange::News Exchange::await_news(std::optional<sys::Clock::time_point> deadli
     require_own_process();
     std::unique_lock lock{mutex_};
     read_later_ = false;
-    const auto has_news = [this] { return ended_ || !output_.empty(); };
+    const auto is_ready = [this] { return has_news(); };
     if (!deadline) {
-        changed_.wait(lock, has_news);
+        changed_.wait(lock, is_ready);
     } else if (*deadline > sys::Clock::now()) {  // The kernel would sleep for its timer's slack.
-        changed_.wait_until(lock, *deadline, has_news);
+        changed_.wait_until(lock, *deadline, is_ready);
     }
     if (std::exchange(output_bytes_, 0) >= most_queued_bytes) doorbell_->ring();
-    return {std::exchange(output_, {}), ended_};
+    return {std::exchange(output_, {}), !violations_.empty(), ended_};
+}
+
+std::vector<Violation> Exchange::take_violations() {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    return std::exchange(violations_, {});
 }
 
 Result Exchange::take_result() {
@@ -49,6 +55,7 @@ bool Exchange::write(std::string_view input) {
         lock, [this] { return ended_ || !input_open_ || input_.size() - input_taken_ < most_queued_bytes; });
     if (ended_) return false;
     if (!input_open_) throw PolicyError{"this call's input is closed; start it with keep_input_open"};
+    if (input_sink_) input_sink_(input);
     input_.erase(0, std::exchange(input_taken_, 0)).append(input);
     doorbell_->ring();
     return true;
@@ -65,7 +72,7 @@ void Exchange::on_progress(std::function<void()> wake) {
     require_own_process();
     const std::lock_guard lock{mutex_};
     wake_ = std::move(wake);
-    if (ended_ || !output_.empty()) announce();
+    if (has_news()) announce();
 }
 
 std::size_t Exchange::bytes_held() const {
@@ -105,6 +112,12 @@ void Exchange::deliver(Chunk chunk) {
     output_bytes_ += chunk.bytes.size() + sizeof chunk;
     output_.push_back(std::move(chunk));
     if (output_.size() == 1) announce();
+}
+
+void Exchange::deliver(Violation violation) {
+    const std::lock_guard lock{mutex_};
+    violations_.push_back(std::move(violation));
+    announce();
 }
 
 void Exchange::finish(Ending ending) {

@@ -39,11 +39,13 @@ public:
     };
     struct News {
         std::vector<Chunk> output;
+        bool has_violations = false;
         bool ended = false;
     };
 
     // For the caller.
     News await_news(std::optional<sys::Clock::time_point> deadline);
+    std::vector<Violation> take_violations();
     Result take_result();
     void cancel();
     bool write(std::string_view input);
@@ -56,6 +58,8 @@ public:
 
     // For the engine.
     void count_bytes(std::size_t bytes);
+    /// Before the caller has the call.
+    void copy_input_to(std::function<void(std::string_view)> sink) { input_sink_ = std::move(sink); }
 
     /// False if it was cancelled while it waited its turn.
     bool admit();
@@ -65,6 +69,7 @@ public:
     /// Its output is held up only because the reader of a map has not reached it yet.
     [[nodiscard]] bool waits_for_reader() const;
     void deliver(Chunk chunk);
+    void deliver(Violation violation);
     void finish(Ending ending);
 
     struct InputPiece {
@@ -75,6 +80,7 @@ public:
 
 private:
     void end(Ending ending);
+    [[nodiscard]] bool has_news() const { return ended_ || !output_.empty() || !violations_.empty(); }
     void announce();
     void require_own_process() const;
 
@@ -86,6 +92,8 @@ private:
     std::size_t input_taken_ = 0;
     bool input_open_ = false;
     bool read_later_ = false;
+    std::function<void(std::string_view)> input_sink_;
+    std::vector<Violation> violations_;
     std::vector<Chunk> output_;
     std::size_t output_bytes_ = 0;
     std::optional<Ending> ending_;

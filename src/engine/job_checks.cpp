@@ -5,6 +5,7 @@
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/path.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -28,6 +29,11 @@ void check_job(const Job& job, const Policy& policy) {
     check_size("input", job.input.size(), bounds::input, "declare the file with read");
     check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
     check_no_nul("cwd", job.cwd);
+    for (const auto& [field, label] :
+         {std::pair{"agent", &job.agent}, {"tenant", &job.tenant}, {"task", &job.task}}) {
+        check_size(field, label->size(), bounds::label, "give a shorter name");
+        if (!sys::is_utf8(*label)) throw PolicyError{fmt::format("{}: it is not UTF-8", field)};
+    }
     policy::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
     policy::at_place("compile_timeout", [&] { policy::check_limit("timeout", job.compile_timeout); });
     if (job.expected && policy.limits.output)

@@ -222,6 +222,7 @@ Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const 
     check_job(job, policy_);
     Task task;
     task.limits = policy_.limits;
+    task.stop_on = policy_.observe.stop_on;
     task.expected = std::move(job.expected);
     task.compare = job.compare;
     task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};

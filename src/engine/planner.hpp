@@ -16,7 +16,6 @@ public:
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::filesystem::path& helpers);
 
-    [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
 

@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include <agentbox/error.hpp>
-#include <boost/beast/core/detail/base64.hpp>
 #include <nlohmann/json.hpp>
 
+#include "audit/base64.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
@@ -17,27 +17,20 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::size_t stderr_in_error = 2000;
 
-std::string base64(std::string_view bytes) {
-    namespace codec = boost::beast::detail::base64;
-    std::string text(codec::encoded_size(bytes.size()), '\0');
-    text.resize(codec::encode(text.data(), bytes.data(), bytes.size()));
-    return text;
-}
-
 Json or_null(const std::optional<int>& number) {
     return number ? Json(*number) : Json{};
 }
 
 void add_stream(Json& document, const std::string& name, const std::string& bytes) {
     document[name] = sys::to_valid_utf8(bytes);
-    if (!sys::is_utf8(bytes)) document[name + "_base64"] = base64(bytes);
+    if (!sys::is_utf8(bytes)) document[name + "_base64"] = audit::to_base64(bytes);
 }
 
 }  // namespace
 
 std::string_view to_string(Outcome outcome) {
-    constexpr std::array names{"exited",        "signaled",      "timeout",     "cpu_limit",
-                               "out_of_memory", "compile_error", "not_started", "cancelled"};
+    constexpr std::array names{"exited",        "signaled",    "timeout",   "cpu_limit", "out_of_memory",
+                               "compile_error", "not_started", "cancelled", "stopped"};
     return names.at(static_cast<std::size_t>(outcome));
 }
 
@@ -60,6 +53,8 @@ std::string Result::summary() const {
             return "did not compile";
         case Outcome::not_started:
             return fmt::format("could not be started: {}", sys::error_text(start_errno.value_or(0)));
+        case Outcome::stopped:
+            return "was stopped at a violation (observe.stop_on)";
         default:
             return "was cancelled";
     }
@@ -84,7 +79,7 @@ std::string Result::to_json() const {
     add_stream(document, "stderr", err);
     document["truncated"] = truncated;
     Files encoded;
-    for (const auto& [name, bytes] : files) encoded.emplace(name, base64(bytes));
+    for (const auto& [name, bytes] : files) encoded.emplace(name, audit::to_base64(bytes));
     // An ordered object looks up each key that is added to it, so these are built whole.
     document["files"] = Json::object_t(encoded.begin(), encoded.end());
     document["files_deleted"] = files_deleted;
@@ -98,7 +93,17 @@ std::string Result::to_json() const {
                             {"seccomp", enforced.seccomp},
                             {"landlock", enforced.landlock},
                             {"warm", enforced.warm},
-                            {"unenforced", enforced.unenforced}};
+                            {"unenforced", enforced.unenforced},
+                            {"observed", enforced.observed}};
+    Json& list = document["violations"] = Json::array();
+    for (const auto& [kind, target, severity, count, hint] : violations) {
+        list.push_back({{"kind", to_string(kind)},
+                        {"target", target},
+                        {"severity", to_string(severity)},
+                        {"count", count},
+                        {"hint", hint}});
+    }
+    document["call_id"] = call_id.empty() ? Json{} : Json(call_id);
     return document.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -12,6 +12,7 @@ constexpr std::size_t usual_jobs_per_cell = 4;
 constexpr std::size_t most_jobs_per_cell = 64;
 constexpr ByteSize most_bytes_ahead = mebibytes(64);
 constexpr Duration shortest_look = std::chrono::milliseconds{4};
+constexpr Duration look_for_violations = std::chrono::milliseconds{20};
 
 }  // namespace
 
@@ -49,14 +50,20 @@ std::optional<Call> Results::next_call() {
 
 Duration Results::look_ahead() {
     const auto most = lane_ ? lane_->width() * most_jobs_per_cell : 0;
-    if (jobs_ended_ || calls_.size() >= most) return bounds::time;
+    Duration longest = bounds::time;
+    for (auto& call : calls_) {
+        if (!call.on_violation_) continue;
+        call.tell_violations();
+        longest = look_for_violations;
+    }
+    if (jobs_ended_ || calls_.size() >= most) return longest;
     if (lane_->has_room()) {
         std::size_t bytes = 0;
         for (const auto& call : calls_) bytes += call.exchange_->bytes_held();
         if (bytes < most_bytes_ahead.bytes)
             take_jobs(std::min(most, calls_.size() + (lane_->width() * usual_jobs_per_cell)), false);
     }
-    return std::max<Duration>(shortest_look, (sys::Clock::now() - waiting_since_) / 32);
+    return std::clamp<Duration>((sys::Clock::now() - waiting_since_) / 32, shortest_look, longest);
 }
 
 std::optional<Result> Results::next() {

@@ -30,11 +30,12 @@ Clock::time_point transfer_deadline(std::uint64_t bytes) {
 }  // namespace
 
 Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
-         Exchange& exchange)
+         Exchange& exchange, Witness& witness)
     : cell_{std::move(cell)},
       task_{task},
       step_{step},
       exchange_{exchange},
+      witness_{witness},
       inbox_{step.start.most_file_bytes} {
     result_.enforced = cell_->enforced;
     if (!task.source_file.empty())
@@ -147,6 +148,7 @@ void Run::hear() {
             expect(Phase::running);
             input_credit_ = std::min(input_credit_ + taken.bytes, protocol::input_window);
         },
+        [this](const protocol::Attempt& attempt) { accept(attempt); },
         [this](const protocol::Exit& exit) { accept(exit); },
         [this](const auto& part) {
             expect(Phase::collecting);
@@ -176,13 +178,21 @@ void Run::accept(const protocol::Output& output) {
     expect(Phase::running);
     if (stop_reason_) bytes_since_stop_ += output.bytes.size() + 1;
     if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
-    if (is_streamed(output.is_stderr)) exchange_.deliver({output.is_stderr, std::string{output.bytes}});
+    if (is_streamed(output.is_stderr))
+        exchange_.deliver(Exchange::Chunk{output.is_stderr, std::string{output.bytes}});
     std::string& kept = output.is_stderr ? result_.err : result_.out;
     const auto room = task_.limits.output ? task_.limits.output->bytes - kept.size() : protocol::unlimited;
     kept += output.bytes.substr(0, room);
     if (output.bytes.size() <= room) return;
+    if (!is_streamed(output.is_stderr)) accept(observe::limit_hit(observe::Rule::output));
     result_.truncated = true;
     if (!output.is_stderr) stdout_was_cut_ = true;
+}
+
+void Run::accept(const protocol::Attempt& attempt) {
+    expect(Phase::running);
+    witness_.see(attempt);
+    if (task_.stop_on && observe::severity_of(attempt.rule) >= *task_.stop_on) stop(Outcome::stopped);
 }
 
 void Run::accept(const protocol::Exit& exit) {
@@ -209,11 +219,17 @@ std::optional<Duration> Run::cpu_time() const {
 
 Result Run::conclude() {
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
-    const bool out_of_memory = !(succeeded && collected_) && cell_->counters.ran_out_of_memory();
+    const bool survived = succeeded && collected_;
+    const auto peak_memory = cell_->counters.peak_memory();
+    const bool came_near = !peak_memory || *peak_memory > task_.limits.memory.value_or(ByteSize{}).bytes / 2;
+    const bool lost_a_process = (!survived || came_near) && cell_->counters.ran_out_of_memory();
+    const bool out_of_memory = lost_a_process && !survived;
     if (error_ && !out_of_memory) std::rethrow_exception(error_);
     const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
+    for (const auto limit : limits_hit(result_, exit_, lost_a_process, cell_->counters.refused_forks() > 0))
+        witness_.see(observe::limit_hit(limit));
     result_.err += note;
-    if (is_streamed(true) && !note.empty()) exchange_.deliver({true, note});
+    if (is_streamed(true) && !note.empty()) exchange_.deliver(Exchange::Chunk{true, note});
 
     const Duration elapsed = Clock::now() - began_;
     const protocol::Exit reported = exit_.value_or(protocol::Exit{.wall_nanoseconds = protocol::unlimited});
@@ -223,7 +239,7 @@ Result Run::conclude() {
     const auto measured = cpu_time();
     result_.usage = {seconds(std::min<std::uint64_t>(reported.wall_nanoseconds, elapsed.count())),
                      seconds(measured ? measured->count() : reported.cpu_nanoseconds),
-                     cell_->counters.peak_memory().value_or(reported.peak_memory)};
+                     peak_memory.value_or(reported.peak_memory)};
 
     if (task_.expected && !step_.compiles) {
         result_.passed =

@@ -8,6 +8,7 @@
 #include "engine/exchange.hpp"
 #include "engine/file_inbox.hpp"
 #include "engine/task.hpp"
+#include "engine/witness.hpp"
 
 namespace agentbox::engine {
 
@@ -17,7 +18,7 @@ class Run {
 public:
     /// `built` is what an earlier step compiled. The references must outlive this.
     Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
-        Exchange& exchange);
+        Exchange& exchange, Witness& witness);
 
     /// Acts on the clocks and on the caller's wishes, and sends what can be sent.
     void advance();
@@ -45,6 +46,7 @@ private:
     void hear();
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);
+    void accept(const protocol::Attempt& attempt);
     void accept(const protocol::Exit& exit);
     void end_with(const std::exception_ptr& error);
     [[nodiscard]] bool is_streamed(bool is_stderr) const;
@@ -54,6 +56,7 @@ private:
     const Task& task_;
     const Step& step_;
     Exchange& exchange_;
+    Witness& witness_;
     Phase phase_ = Phase::sending;
     std::deque<Upload> uploads_;
     std::size_t input_credit_ = protocol::input_window;

@@ -31,7 +31,14 @@ auto as_host_error(Action action) {
 Options checked(Options options) {
     if (options.max_cells == 0) throw PolicyError{"max_cells: give at least 1"};
     if (options.spare_cells > options.max_cells) throw PolicyError{"spare_cells: give at most max_cells"};
-    return options;
+    if (options.single_call) options.spare_cells = 0;
+    return engine::with_resolved_recording(std::move(options));
+}
+
+/// For a single call, a template is only one more interpreter to start.
+Policy to_plan_for(Policy policy, const Options& options) {
+    if (options.single_call) policy.warm = false;
+    return policy;
 }
 
 }  // namespace
@@ -41,21 +48,23 @@ Options checked(Options options) {
 class Sandbox::State {
 public:
     State(const Policy& policy, Isolation level, const Options& options)
-        : options_{checked(options)}, planner_{policy, level, options_, engine::helper_folder()} {}
+        : policy_{policy},
+          options_{checked(options)},
+          planner_{to_plan_for(policy, options), level, options_, engine::helper_folder()} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     State(State&&) = delete;
     State& operator=(State&&) = delete;
     ~State() { const std::unique_ptr<engine::Engine> own{own_engine()}; }
 
-    [[nodiscard]] const Policy& policy() const { return planner_.policy(); }
+    [[nodiscard]] const Policy& policy() const { return policy_; }
 
     engine::Engine& engine() {
         while (!closed_) {
             auto* current = engine_.load();
             if (current != nullptr && current->in_own_process()) return *current;
-            auto fresh =
-                as_host_error([this] { return std::make_unique<engine::Engine>(planner_, options_); });
+            auto fresh = as_host_error(
+                [this] { return std::make_unique<engine::Engine>(policy_, planner_, options_); });
             if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
         }
         throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -72,6 +81,7 @@ private:
         return current != nullptr && current->in_own_process() ? current : nullptr;
     }
 
+    Policy policy_;
     Options options_;
     engine::Planner planner_;
     std::atomic<engine::Engine*> engine_ = nullptr;

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <filesystem>
-
+#include "engine/helper_process.hpp"
 #include "protocol/spawner_messages.hpp"
 
 namespace agentbox::engine {
-
-/// The folder of the helper programs, which is beside this library.
-const std::filesystem::path& helper_folder();
 
 /// A running agentbox-spawner. Destroying this waits until it has cleared away its cells.
 class SpawnerProcess {

@@ -27,6 +27,7 @@ struct Step {
 struct Compilation {
     bool is_under_way = false;
     std::unique_ptr<Result> result;
+    std::vector<protocol::Attempt> attempts;
 };
 
 /// A job that has been checked, with every choice made.
@@ -36,6 +37,7 @@ struct Task {
     std::string source_file;  ///< Empty for exec.
     std::string source;
     Limits limits;
+    std::optional<Severity> stop_on;
     std::array<bool, 2> streamed{};
     std::shared_ptr<Compilation> compilation;  ///< If the first step compiles.
     std::optional<std::string> expected;

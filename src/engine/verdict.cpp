@@ -13,6 +13,8 @@ using Ending = protocol::Exit::Ending;
 Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
     const auto ending = evidence.exit ? evidence.exit->ending : Ending::stopped;
     const int value = evidence.exit ? evidence.exit->value : 0;
+    // A program that races to its end after such a violation has not got away with it.
+    if (ending == Ending::violation || evidence.stop_reason == Outcome::stopped) return Outcome::stopped;
     if (ending == Ending::stopped && evidence.stop_reason) return *evidence.stop_reason;
     if (evidence.out_of_memory || ending == Ending::over_memory) return Outcome::out_of_memory;
     if (!evidence.collected) throw HostError{"the cell was killed from outside before it could report"};
@@ -54,6 +56,19 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
     result.signal = SIGKILL;
     return fmt::format("agentbox: killed for passing limits.{}\n",
                        evidence.exit->ending == Ending::over_disk ? "disk" : "processes");
+}
+
+std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional<protocol::Exit>& exit,
+                                       bool lost_a_process, bool was_refused_a_fork) {
+    using protocol::Rule;
+    const auto ending = exit ? exit->ending : Ending::stopped;
+    std::vector<Rule> limits;
+    if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
+    if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
+    if (result.outcome == Outcome::out_of_memory || lost_a_process) limits.push_back(Rule::memory);
+    if (ending == Ending::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
+    if (ending == Ending::over_processes || was_refused_a_fork) limits.push_back(Rule::processes);
+    return limits;
 }
 
 }  // namespace agentbox::engine

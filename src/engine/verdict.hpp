@@ -19,4 +19,8 @@ struct Evidence {
 /// enough. Throws where the evidence supports no verdict.
 std::string give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result);
 
+/// The limits that show only once a program has ended. `lost_a_process` is for want of memory.
+std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional<protocol::Exit>& exit,
+                                       bool lost_a_process, bool was_refused_a_fork);
+
 }  // namespace agentbox::engine

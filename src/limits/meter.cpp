@@ -35,9 +35,12 @@ Counters::Counters(const protocol::Meter& meter)
     : is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
       cpu_{path_in(meter.cpu_folder, is_v2_ ? "cpu.stat" : "cpuacct.usage")},
       peak_{path_in(meter.memory_folder, is_v2_ ? "memory.peak" : "memory.max_usage_in_bytes")},
-      events_{path_in(meter.memory_folder, is_v2_ ? "memory.events" : "memory.oom_control")} {
+      events_{path_in(meter.memory_folder, is_v2_ ? "memory.events" : "memory.oom_control")},
+      forks_{path_in(meter.pids_folder, "pids.events")} {
     cpu_.hold();
     peak_.hold();
+    forks_.hold();
+    if (!is_v2_) earlier_refusals_ = refused_forks();
 }
 
 std::optional<std::chrono::nanoseconds> Counters::cpu_time() const {
@@ -49,6 +52,10 @@ std::optional<std::chrono::nanoseconds> Counters::cpu_time() const {
 
 std::optional<std::uint64_t> Counters::peak_memory() const {
     return sys::leading_number(peak_.read());
+}
+
+std::uint64_t Counters::refused_forks() const {
+    return sys::keyed_number(forks_.read(), "max").value_or(earlier_refusals_) - earlier_refusals_;
 }
 
 bool Counters::ran_out_of_memory() const {

@@ -18,6 +18,8 @@ public:
     [[nodiscard]] std::optional<std::chrono::nanoseconds> cpu_time() const;
     [[nodiscard]] std::optional<std::uint64_t> peak_memory() const;
 
+    [[nodiscard]] std::uint64_t refused_forks() const;
+
     /// Whether the kernel has killed one of its processes for want of memory.
     [[nodiscard]] bool ran_out_of_memory() const;
 
@@ -36,6 +38,8 @@ private:
     File cpu_;
     File peak_;
     File events_;
+    File forks_;
+    std::uint64_t earlier_refusals_ = 0;  ///< Under v1, the group may have been another cell's.
 };
 
 }  // namespace agentbox::limits

@@ -1,6 +1,5 @@
 #include "limits/systemd_scope.hpp"
 
-#include <dlfcn.h>
 #include <systemd/sd-bus.h>
 #include <unistd.h>
 
@@ -11,27 +10,10 @@
 
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/shared_library.hpp"
 
 namespace agentbox::limits {
 namespace {
-
-/// Loaded only where systemd runs, so that no other host needs it, and unloaded before cells are forked.
-class Libsystemd {
-public:
-    Libsystemd() : library_{::dlopen("libsystemd.so.0", RTLD_NOW), ::dlclose} {
-        if (!library_) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
-    }
-
-    template <class Function>
-    Function* find(const char* name) const {
-        auto* function = reinterpret_cast<Function*>(::dlsym(library_.get(), name));
-        if (function == nullptr) throw HostError{fmt::format("libsystemd has no {}", name)};
-        return function;
-    }
-
-private:
-    std::unique_ptr<void, int (*)(void*)> library_;
-};
 
 #define SYSTEMD(function) systemd.find<decltype(function)>(#function)
 
@@ -43,7 +25,8 @@ std::string bus_address(std::string_view socket) {
 }
 
 void start_scope(const std::string& socket, const std::string& name) {
-    const Libsystemd systemd;
+    const sys::SharedLibrary systemd{"libsystemd.so.0"};  // It is unloaded before any cell is forked.
+    if (!systemd) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
     const auto check = [&](int result) {
         errno = -result;
         sys::check(result, "reach systemd at {}", socket);

@@ -82,6 +82,7 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     protocol::Plan plan;
     auto& cell = plan.cell;
     cell.limits = plan_limits(policy.limits);
+    cell.observe = {policy.observe.enabled, policy.observe.reads, policy.observe.stop_on};
     cell.only_runtime = policy.filesystem.execute == Execute::runtime;
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
     if (level == Isolation::process) {

@@ -33,6 +33,7 @@ Policy::Policy(Preset preset) : preset_{preset} {
         limits.require_cgroups = true;
         filesystem.proc = false;
         filesystem.execute = Execute::runtime;
+        observe = {.reads = true, .stop_on = Severity::critical};
     } else if (preset == Preset::large) {
         limits.timeout = std::chrono::minutes{10};
         limits.memory = gibibytes(4);
@@ -53,6 +54,8 @@ void Policy::validate() const {
                                       bounds::read_paths)};
     }
     for (const auto& path : filesystem.read) at_place("filesystem.read", [&] { check_read_path(path); });
+    if (!observe.enabled && (observe.reads || observe.stop_on))
+        throw PolicyError{R"(observe.enabled: false needs reads = false and stop_on = "never")"};
     for (const auto& entry : environment)
         at_place("environment", [&] { check_variable(entry.first, entry.second); });
     for (const auto& row : languages)

@@ -54,6 +54,7 @@ std::string advice_for(const std::string& key, const std::string& table,
                        const std::vector<std::string>& known) {
     if (table != "limits" && std::ranges::count(limit_keys(), key) > 0) return "it belongs in [limits]";
     if (table != "filesystem" && key == "read") return "it belongs in [filesystem]";
+    if (table != "observe" && key == "stop_on") return "it belongs in [observe]";
     if (!table.empty() && (key == "preset" || key == "isolation" || key == "warm" || key == "version")) {
         return "it belongs at the top, before the first table";
     }
@@ -111,10 +112,10 @@ double number_of(const Entry& entry, std::string_view expected) {
     return number;
 }
 
+/// `names` are other words that the key takes, to suggest.
 template <class Enum>
-Enum choice_of(const Entry& entry, std::initializer_list<Enum> choices) {
+Enum choice_of(const Entry& entry, std::initializer_list<Enum> choices, std::vector<std::string> names = {}) {
     const auto word = word_of(entry, "a name in quotes");
-    std::vector<std::string> names;
     for (const Enum choice : choices) {
         if (names.emplace_back(to_string(choice)) == word) return choice;
     }
@@ -196,6 +197,19 @@ void read_filesystem(const Entry& table, Filesystem& filesystem) {
                       });
 }
 
+void read_stop_on(const Entry& entry, std::optional<Severity>& stop_on) {
+    if (word_of(entry, R"("never", or a severity)") == "never") return stop_on.reset();
+    stop_on = choice_of(entry, {Severity::low, Severity::high, Severity::critical}, {"never"});
+}
+
+void read_observe(const Entry& table, Observe& observe) {
+    read_table(table, {
+                          {"enabled", [&](const Entry& entry) { read(entry, observe.enabled); }},
+                          {"reads", [&](const Entry& entry) { read(entry, observe.reads); }},
+                          {"stop_on", [&](const Entry& entry) { read_stop_on(entry, observe.stop_on); }},
+                      });
+}
+
 void read_environment(const Entry& table, Environment& environment) {
     for_each_entry(table, [&](const std::string& name, const Entry& entry) {
         environment[name] = entry.node.is_integer() ? word_of(entry, "") : text_of(entry);
@@ -241,6 +255,7 @@ Policy read_policy(const toml::table& document) {
                    {"warm", [&](const Entry& entry) { read(entry, policy.warm); }},
                    {"limits", [&](const Entry& entry) { read_limits(entry, policy.limits); }},
                    {"filesystem", [&](const Entry& entry) { read_filesystem(entry, policy.filesystem); }},
+                   {"observe", [&](const Entry& entry) { read_observe(entry, policy.observe); }},
                    {"environment", [&](const Entry& entry) { read_environment(entry, policy.environment); }},
                    {"languages", [&](const Entry& entry) { read_languages(entry, policy.languages); }},
                });

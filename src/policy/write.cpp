@@ -60,6 +60,10 @@ Json document_of(const Policy& policy, Units units) {
          {{"read", read},
           {"proc", policy.filesystem.proc},
           {"execute", to_string(policy.filesystem.execute)}}},
+        {"observe",
+         {{"enabled", policy.observe.enabled},
+          {"reads", policy.observe.reads},
+          {"stop_on", policy.observe.stop_on ? to_string(*policy.observe.stop_on) : "never"}}},
         {"environment", policy.environment},
         {"languages", languages},
     };

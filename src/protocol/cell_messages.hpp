@@ -6,14 +6,14 @@
 #include <variant>
 #include <vector>
 
+#include "protocol/attempt.hpp"
 #include "protocol/channel.hpp"
 #include "protocol/failure.hpp"
 
 // Between the host and a cell's init:
 //
-//   host:  Build          (PutFile FileData*)*  Start  (Input* InputEnd?) Stop?
-//   init:         Ready                                (Output | InputTaken)*  Exit  (GotFile FileData* |
-//   Omitted)*  Done
+//   host:  Build (PutFile FileData*)* Start (Input* InputEnd?) Stop?
+//   init:  Ready (Output | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
 namespace agentbox::protocol {
 
 /// Input that the host may send ahead of InputTaken. It keeps a Stop from queueing behind input.
@@ -97,6 +97,7 @@ struct Exit {
         not_started,  ///< `value` is errno.
         bad_cwd,      ///< `value` is errno.
         stopped,      ///< By the host's Stop.
+        violation,    ///< By observe.stop_on.
         over_memory,  ///< This and the rest are the watchdog's.
         over_cpu,
         over_disk,
@@ -128,7 +129,8 @@ struct Done {
 };
 
 using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop>;
-using FromCell = std::variant<Ready, Failure, Output, InputTaken, Exit, GotFile, FileData, Omitted, Done>;
+using FromCell =
+    std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done>;
 
 using ChannelToCell = Channel<ToCell, FromCell>;
 using ChannelFromCell = Channel<FromCell, ToCell>;

@@ -25,23 +25,25 @@ std::size_t largest_frame(Peer peer) {
 }
 
 ssize_t send_some(int socket, std::string_view bytes, const std::vector<sys::Fd>& descriptors) {
+    constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    if (descriptors.empty())
+        return sys::retry([&] { return ::send(socket, bytes.data(), bytes.size(), flags); });
+
     iovec data{const_cast<char*>(bytes.data()), bytes.size()};
     msghdr header{};
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     ControlBuffer control{};
     if (descriptors.size() > most_descriptors) throw ProtocolError{"too many descriptors in one message"};
-    if (!descriptors.empty()) {
-        header.msg_control = control.bytes.data();
-        header.msg_controllen = CMSG_SPACE(descriptors.size() * sizeof(int));
-        cmsghdr* rights = CMSG_FIRSTHDR(&header);
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(descriptors.size() * sizeof(int));
-        auto* numbers = reinterpret_cast<int*>(CMSG_DATA(rights));
-        for (const auto& descriptor : descriptors) *numbers++ = descriptor.get();
-    }
-    return sys::retry([&] { return ::sendmsg(socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL); });
+    header.msg_control = control.bytes.data();
+    header.msg_controllen = CMSG_SPACE(descriptors.size() * sizeof(int));
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(descriptors.size() * sizeof(int));
+    auto* numbers = reinterpret_cast<int*>(CMSG_DATA(rights));
+    for (const auto& descriptor : descriptors) *numbers++ = descriptor.get();
+    return sys::retry([&] { return ::sendmsg(socket, &header, flags | unobserved_send); });
 }
 
 void adopt_descriptors(msghdr& header, std::vector<sys::Fd>& descriptors) {

@@ -20,6 +20,10 @@ enum class Peer : bool { hostile, trusted };
 /// Streams and files travel in pieces of at most this size.
 inline constexpr std::size_t chunk_size = std::size_t{64} * 1024;
 
+/// MSG_PROBE. A Unix socket ignores it and UDP sends nothing under it, so a cell's filter need not hand such
+/// a sendmsg to init. That lets a worker send init the very listener on which it would have to answer.
+inline constexpr int unobserved_send = 0x10;
+
 /// Length-prefixed frames on a stream socket. Only `drain` and `await_frame` block.
 class FrameSocket {
 public:

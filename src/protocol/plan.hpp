@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <agentbox/violation.hpp>
+
 #include "protocol/wire.hpp"
 
 // A policy compiled to plain data, which the helpers apply without further decisions.
@@ -55,6 +57,29 @@ struct ProcessPlan {
     AGENTBOX_FIELDS(readable, unreadable, temporary_folder)
 };
 
+struct ObservePlan {
+    bool enabled = false;
+    bool reads = false;
+    std::optional<Severity> stop_on;
+    AGENTBOX_FIELDS(enabled, reads, stop_on)
+};
+
+/// A system call that the program's filter hands to init.
+struct NotifiedCall {
+    enum class Answer : std::uint8_t {
+        forbid,   ///< It fails with `error`.
+        lack,     ///< The same, but only because the cell has no namespaces.
+        proceed,  ///< The kernel performs it, within the other walls.
+        broker,   ///< Init performs it.
+        decoy,    ///< It gets a socket that can reach nothing.
+    };
+    int number = 0;
+    std::string name;
+    Answer answer{};
+    int error = 0;
+    AGENTBOX_FIELDS(number, name, answer, error)
+};
+
 /// What each cell's init applies.
 struct CellPlan {
     LimitPlan limits;
@@ -66,15 +91,28 @@ struct CellPlan {
     bool only_runtime = false;
     std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
 
+    ObservePlan observe;
+
     // The spawner fills these in.
     std::string allowlist;  ///< The two seccomp filters, as BPF.
     std::string denylist;
+    std::vector<NotifiedCall> notified;
     std::string loader;
     int landlock = 0;
     bool watchdog = false;  ///< There is no cgroup.
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
-                    program_folders, allowlist, denylist, loader, landlock, watchdog)
+                    program_folders, observe, allowlist, denylist, notified, loader, landlock, watchdog)
+
+    /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
+    [[nodiscard]] bool has_listener() const { return process || observe.enabled; }
+
+    /// Closing it shows that a process had used up limits.open_files. Shells keep the very last for
+    /// themselves, and the worker needs the first few before init can answer.
+    [[nodiscard]] std::optional<int> telltale_descriptor() const {
+        if (!observe.enabled || limits.open_files.value_or(0) < 32) return std::nullopt;
+        return static_cast<int>(limits.open_files.value_or(0)) - 2;
+    }
 };
 
 struct PythonPlan {

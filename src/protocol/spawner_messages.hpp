@@ -47,7 +47,8 @@ struct SpawnerReady {
     int landlock = 0;
     std::vector<std::string> unenforced;
     std::vector<std::string> warnings;
-    AGENTBOX_FIELDS(limits, landlock, unenforced, warnings)
+    bool observes = false;
+    AGENTBOX_FIELDS(limits, landlock, unenforced, warnings, observes)
 };
 
 /// Where a cell's counters are read. The folders are empty where there is no cgroup.
@@ -55,7 +56,8 @@ struct Meter {
     LimitMechanism mechanism = LimitMechanism::rlimit;
     std::string memory_folder;
     std::string cpu_folder;
-    AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder)
+    std::string pids_folder;
+    AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder)
 };
 
 /// Carries the cell's socket.

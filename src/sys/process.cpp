@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdlib>
 
@@ -36,16 +35,6 @@ std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup) {
     check(pid, "start a process{}", namespaces == 0 ? "" : " in new namespaces");
     if (pid == 0) return std::nullopt;
     return Child{static_cast<pid_t>(pid), Fd{handle}};
-}
-
-pid_t run_until_exec(std::function<void()> child) {
-    alignas(16) std::array<char, std::size_t{256} * 1024> stack;  // NOLINT(*-member-init)
-    const auto begin = [](void* function) {
-        (*static_cast<std::function<void()>*>(function))();
-        return 1;
-    };
-    return check(::clone(begin, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &child),
-                 "start the program");
 }
 
 Fd open_process(pid_t pid) {

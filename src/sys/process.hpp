@@ -5,7 +5,6 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,9 +21,6 @@ struct Child {
 /// Forks into new namespaces, and into a v2 cgroup if one is given. Returns nothing in the child.
 /// It bypasses libc's fork handlers, so the caller must have one thread.
 std::optional<Child> clone_process(std::uint64_t namespaces, int cgroup = -1);
-
-/// As vfork: the child runs in this process's memory, and this returns once it has called exec or ended.
-pid_t run_until_exec(std::function<void()> child);
 
 Fd open_process(pid_t pid);
 void kill_process(int handle, int signal = SIGKILL);

@@ -150,7 +150,11 @@ std::string escape_controls(std::string_view bytes) {
         const auto [length, valid] = first_sequence(bytes);
         const auto lead = static_cast<unsigned char>(bytes[0]);
         const bool high_control = valid && lead == 0xC2 && static_cast<unsigned char>(bytes[1]) < 0xA0;
-        if (valid && lead >= 0x20 && lead != 0x7F && !high_control) {
+        const auto letter = bytes.substr(0, length);
+        const bool breaks_or_reorders =
+            (letter >= "\xE2\x80\xA8" && letter <= "\xE2\x80\xAE") ||
+            (letter >= "\xE2\x81\xA6" && letter <= "\xE2\x81\xA9");  // NOLINT(*-bidirectional)
+        if (valid && lead >= 0x20 && lead != 0x7F && !high_control && !breaks_or_reorders) {
             text += bytes.substr(0, length);
         } else {
             for (const char byte : bytes.substr(0, length)) {
@@ -160,6 +164,33 @@ std::string escape_controls(std::string_view bytes) {
         bytes.remove_prefix(length);
     }
     return text;
+}
+
+std::string escape_markup(std::string_view bytes) {
+    std::string text;
+    for (const char letter : escape_controls(bytes)) {
+        const bool is_markup = std::string_view{"&<>\"'"}.find(letter) != std::string_view::npos;
+        text += is_markup ? fmt::format("&#{};", int{letter}) : std::string{letter};
+    }
+    // XML has no way to write U+FFFE or U+FFFF.
+    return replace_all(replace_all(text, "\xEF\xBF\xBE", "\uFFFD"), "\xEF\xBF\xBF", "\uFFFD");
+}
+
+std::string to_hex(std::string_view bytes) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string text;
+    for (const unsigned char byte : bytes) text.append({digits[byte >> 4U], digits[byte & 0xFU]});
+    return text;
+}
+
+std::optional<std::string> from_hex(std::string_view text) {
+    if (text.size() % 2 != 0 || text.find_first_not_of("0123456789abcdef") != std::string_view::npos)
+        return std::nullopt;
+    const auto value = [](char digit) { return digit <= '9' ? digit - '0' : digit - 'a' + 10; };
+    std::string bytes;
+    for (; !text.empty(); text.remove_prefix(2))
+        bytes += static_cast<char>((value(text[0]) * 16) + value(text[1]));
+    return bytes;
 }
 
 }  // namespace agentbox::sys

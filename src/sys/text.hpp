@@ -32,4 +32,12 @@ std::string plain_text(std::string_view bytes);
 /// One line with control characters spelled out.
 std::string escape_controls(std::string_view bytes);
 
+/// The same, as text or an attribute's value in HTML or XML.
+std::string escape_markup(std::string_view bytes);
+
+std::string to_hex(std::string_view bytes);
+
+/// Only what to_hex writes.
+std::optional<std::string> from_hex(std::string_view text);
+
 }  // namespace agentbox::sys

@@ -12,9 +12,14 @@ function(agentbox_test_program name)
 endfunction()
 
 # The layers themselves, with no cell.
-agentbox_test_program(unit agentbox_engine agentbox_level)
+agentbox_test_program(unit agentbox_verify agentbox_level)
 
 # The shared library and the command, as a user has them.
 agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)
 add_dependencies(public_tests agentbox_cli)
 target_compile_definitions(public_tests PRIVATE AGENTBOX_COMMAND="$<TARGET_FILE:agentbox_cli>")
+
+# tests/python/test_verify.py runs this.
+add_executable(unconfined_probes unconfined/main.cpp)
+agentbox_compile_options(unconfined_probes)
+target_link_libraries(unconfined_probes PRIVATE agentbox_verify Boost::filesystem)

@@ -44,6 +44,33 @@ def printed(box, source, **options):
     return box.run(textwrap.dedent(source), **options).check().stdout.rstrip("\n")
 
 
+def alarms(result):
+    return [(str(v.kind), v.target, str(v.severity)) for v in result.violations if v.severity != "low"]
+
+
+def command(*arguments, **options):
+    options = {
+        "capture_output": True,
+        "text": True,
+        "timeout": 4 * PATIENCE,
+        "stdin": subprocess.DEVNULL,
+    } | options
+    return subprocess.run([COMMAND, *arguments], check=False, **options)
+
+
+def make_key(path):
+    """An Ed25519 private key, and its public half beside it."""
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", path], check=True)
+    subprocess.run(["openssl", "pkey", "-in", path, "-pubout", "-out", path.with_suffix(".pub")], check=True)
+    return path
+
+
+def swallowing(*statements):
+    """A program that tries each statement and hides its error."""
+    tries = "".join(f"try: {statement}\nexcept Exception: pass\n" for statement in statements)
+    return f"import ctypes, os, socket, time\nlibc = ctypes.CDLL(None)\n{tries}"
+
+
 def python_command(source):
     return [sys.executable, "-c", textwrap.dedent(source)]
 

@@ -2,8 +2,9 @@
 
 A case has `name` and `code`, and may set `language`, `input`, `files`, `policy` and `needs`. It
 expects `outcome` (default "exited"), `exit_code` (default 0), and optionally `signal`, `stdout`,
-`stderr`, `stderr_has`, `truncated` and `returned`. Its environment names a file, a descriptor and a
-server that belong to the test and must stay out of reach.
+`stderr`, `stderr_has`, `truncated` and `returned`. It raises a violation of the kind `violation` whose
+target has `target` in it, or else nothing above low unless it `may_violate`. Its environment names a
+file, a descriptor and a server that belong to the test and must stay out of reach.
 """
 
 import importlib.util
@@ -14,7 +15,7 @@ import socket
 
 import pytest
 import tomllib
-from support import REPOSITORY, TEST_ADDRESS
+from support import REPOSITORY, TEST_ADDRESS, alarms
 
 import agentbox
 
@@ -49,9 +50,8 @@ def test_case(case, out_of_reach):
     for need in case.get("needs", []):
         if not (shutil.which(need) or importlib.util.find_spec(need)):
             pytest.skip(f"needs {need}")
-    tables = {key: value for key, value in case.get("policy", {}).items() if key != "observe"}
     options = {key: case[key] for key in ("language", "input", "files") if key in case}
-    with agentbox.Sandbox(agentbox.Policy(**tables), spare_cells=0) as box:
+    with agentbox.Sandbox(agentbox.Policy(**case.get("policy", {})), spare_cells=0) as box:
         result = box.run(case["code"], env=out_of_reach, **options)
 
     expected = {"outcome": "exited", **case}
@@ -63,3 +63,9 @@ def test_case(case, out_of_reach):
     )
     assert case.get("stderr_has", "") in result.stderr
     assert sorted(result.files) == sorted(case.get("returned", result.files))
+    if "violation" in case:
+        assert [
+            v for v in result.violations if v.kind == case["violation"] and case.get("target", "") in v.target
+        ]
+    elif not case.get("may_violate"):
+        assert not alarms(result)

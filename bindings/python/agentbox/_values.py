@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
@@ -39,6 +40,16 @@ def paths_to_bytes(place: str, values: object) -> list[bytes]:
     if not isinstance(values, Iterable) or isinstance(values, Mapping):
         raise wrong_type(place, "a list", values)
     return [path_to_bytes(place, value) for value in values]
+
+
+def interpreter(python: StrPath | None) -> bytes:
+    """The cells' Python: by default this one."""
+    return path_to_bytes("python", (sys.executable or "") if python is None else python)
+
+
+def check_callable(place: str, value: object) -> None:
+    if not callable(value):
+        raise wrong_type(place, "a function", value)
 
 
 def items_of(place: str, values: object) -> Iterable[tuple[object, object]]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agentbox import _native
-from agentbox._values import path_to_bytes, wrong_type
-from agentbox.policy import Policy
+from agentbox._values import interpreter
+from agentbox.policy import Policy, policy_or_default
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,6 @@ class Diagnosis:
 
 def doctor(policy: Policy | None = None) -> Diagnosis:
     """Builds real cells under a policy, and runs a program in each."""
-    if policy is None:
-        policy = Policy()
-    if not isinstance(policy, Policy):
-        raise wrong_type("policy", "a Policy", policy)
-    document, text = _native.doctor(policy._to_json(), path_to_bytes("python", sys.executable or ""))
+    document, text = _native.doctor(policy_or_default(policy)._to_json(), interpreter(None))
     found = json.loads(document)
     return Diagnosis(found["ok"], [Check(**check) for check in found["checks"]], text)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypedDict
 
-from agentbox import _values
+from agentbox import _tracing, _values, result, violation
 from agentbox._values import Data, StrPath, Time
 from agentbox.errors import PolicyError
+from agentbox.result import Result
+from agentbox.violation import Violation
 
 OutputCallback = Callable[[str], object]
+ViolationCallback = Callable[[Violation], object]
 Compare = Literal["lines", "tokens", "exact"]
 
 
@@ -30,6 +34,10 @@ class JobOptions(TypedDict, total=False):
     compile_timeout: Time | None
     expected: Data | None
     compare: Compare
+    on_violation: ViolationCallback | None
+    agent: str | None
+    tenant: str | None
+    task: str | None
 
 
 @dataclass(frozen=True)
@@ -60,38 +68,69 @@ class Job:
     """Standard output, for Result.passed. It never enters a cell."""
     compare: Compare = "lines"
     """Ignore white space at the ends of lines, take any run of it for any other, or compare bytes."""
+    on_violation: ViolationCallback | None = None
+    """Gets each violation the first time that it happens, where the output callbacks run."""
+    agent: str | None = None
+    """This and the next two name the call in the audit log, in incidents and in its span."""
+    tenant: str | None = None
+    task: str | None = None
 
 
 class Request:
     """The fields of a Job in the form that the library takes, and the state of its callbacks."""
 
-    def __init__(self, given: Mapping[str, object]) -> None:
+    def __init__(self, given: Mapping[str, object], on_any_violation: ViolationCallback | None) -> None:
+        self._began_ns = time.time_ns()
         self._streams: list[tuple[codecs.IncrementalDecoder, OutputCallback]] = []
         self.fields: dict[str, object] = {}
         for name, value in given.items():
             if name not in Job.__dataclass_fields__:
                 raise TypeError(f"a call has no keyword {name!r}")
-            if value is not None or name in ("source", "language"):
+            if (value is not None or name in ("source", "language")) and name != "on_violation":
                 self.fields[name] = _CONVERTERS.get(name, self._decoding)(name, value)
+        if (own := given.get("on_violation")) is not None or on_any_violation is not None:
+            self.fields["on_violation"] = _telling(
+                [each for each in (own, on_any_violation) if each is not None]
+            )
 
-    def flush(self) -> None:
-        """Delivers the start of a character that the program never finished."""
+    def finish(self, fields: tuple[Any, ...]) -> Result:
+        ended = result.from_native(fields)
+        _tracing.record_span(self.fields, self._began_ns, ended)
         for decoder, callback in self._streams:
-            if rest := decoder.decode(b"", final=True):
+            if rest := decoder.decode(b"", final=True):  # A character that the program never finished.
                 callback(rest)
+        return ended
+
+    def fail(self, error: BaseException) -> None:
+        _tracing.record_span(self.fields, self._began_ns, error)
 
     def _decoding(self, place: str, callback: OutputCallback) -> Callable[[bytes], None]:
-        if not callable(callback):
-            raise _values.wrong_type(place, "a function", callback)
+        _values.check_callable(place, callback)
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._streams.append((decoder, callback))
 
         def deliver(chunk: bytes) -> None:
-            if (text := decoder.decode(chunk)) and hasattr(returned := callback(text), "cr_await"):
-                returned.close()  # type: ignore[attr-defined]
-                raise PolicyError(f"{place}: it is never awaited; give a plain function")
+            if text := decoder.decode(chunk):
+                _refuse_coroutine(place, callback(text))
 
         return deliver
+
+
+def _telling(callbacks: list[Any]) -> Callable[[tuple[Any, ...]], None]:
+    for callback in callbacks:
+        _values.check_callable("on_violation", callback)
+
+    def tell(fields: tuple[Any, ...]) -> None:
+        for callback in callbacks:
+            _refuse_coroutine("on_violation", callback(violation.from_native(fields)))
+
+    return tell
+
+
+def _refuse_coroutine(place: str, returned: Any) -> None:
+    if hasattr(returned, "cr_await"):
+        returned.close()
+        raise PolicyError(f"{place}: it is never awaited; give a plain function")
 
 
 def _argv(_place: str, argv: object) -> list[bytes]:
@@ -120,6 +159,7 @@ def _variables(place: str, variables: object) -> dict[bytes, bytes]:
 
 _CONVERTERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
+    **dict.fromkeys(("agent", "tenant", "task"), _values.to_bytes),
     **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
     "argv": _argv,
     "files": _files,

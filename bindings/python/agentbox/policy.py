@@ -40,6 +40,12 @@ class FilesystemKeys(TypedDict, total=False):
     execute: Literal["all", "runtime"]
 
 
+class ObserveKeys(TypedDict, total=False):
+    enabled: bool
+    reads: bool
+    stop_on: str
+
+
 class PolicyKeys(TypedDict, total=False):
     version: int
     preset: str
@@ -47,6 +53,7 @@ class PolicyKeys(TypedDict, total=False):
     warm: bool
     limits: Limits | Mapping[str, object] | None
     filesystem: Filesystem | Mapping[str, object] | None
+    observe: Observe | Mapping[str, object] | None
     environment: Mapping[str, str] | None
     languages: Mapping[str, Language | Mapping[str, object]] | None
 
@@ -159,6 +166,18 @@ class Filesystem(_Table):
         self._fill(self._completed(keys), keys)
 
 
+class Observe(_Table):
+    """The [observe] table."""
+
+    _name = "observe"
+    enabled: bool
+    reads: bool
+    stop_on: Literal["never", "low", "high", "critical"]
+
+    def __init__(self, **keys: Unpack[ObserveKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
 @dataclasses.dataclass
 class Language:
     """A row of the [languages] table."""
@@ -178,6 +197,7 @@ class Policy(_Table):
     warm: bool
     limits: Limits
     filesystem: Filesystem
+    observe: Observe
     environment: dict[str, str]
     languages: dict[str, Language]
 
@@ -217,5 +237,14 @@ class Policy(_Table):
         return document | {
             "limits": Limits._restore(document["limits"]),
             "filesystem": Filesystem._restore(document["filesystem"]),
+            "observe": Observe._restore(document["observe"]),
             "languages": {name: Language(**row) for name, row in document["languages"].items()},
         }
+
+
+def policy_or_default(policy: Policy | None) -> Policy:
+    if policy is None:
+        return Policy()
+    if not isinstance(policy, Policy):
+        raise wrong_type("policy", "a Policy, from Policy(...) or Policy.load(path)", policy)
+    return policy

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from agentbox import _native
+from agentbox import _native, violation
 from agentbox._values import StrPath, path_to_bytes
 from agentbox.errors import RunError
+from agentbox.violation import Violation
 
 _SHOWN_IN_REPR = 200
 
@@ -23,6 +24,7 @@ class Outcome(str, enum.Enum):
     COMPILE_ERROR = "compile_error"
     NOT_STARTED = "not_started"
     CANCELLED = "cancelled"
+    STOPPED = "stopped"
 
     def __str__(self) -> str:
         return self.value
@@ -50,6 +52,8 @@ class Enforced:
     """The program was a fork of a running interpreter."""
     unenforced: list[str]
     """Keys of [limits] that this host could not hold."""
+    observed: bool
+    """Violations of every kind were reported, and not only limits."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +74,10 @@ class Result:
     enforced: Enforced
     passed: bool | None = None
     """For a job with `expected`: whether it is ok and printed that."""
+    violations: list[Violation] = field(default_factory=list)
+    """The most severe first."""
+    call_id: str | None = None
+    """Its name in the audit log and in incidents, if there are any."""
 
     @property
     def ok(self) -> bool:
@@ -116,6 +124,8 @@ class Result:
         for name in ("files", "files_deleted", "files_omitted"):
             if names := list(getattr(self, name)):
                 parts.append(f"{name}={_shortened(repr(names))}")
+        if refused := [f"{each.kind} {each.target}" for each in self.violations]:
+            parts.append(f"violations={_shortened(repr(refused))}")
         return f"Result({', '.join(parts)})"
 
 
@@ -136,7 +146,8 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
 
 
 def from_native(fields: tuple[Any, ...]) -> Result:
-    outcome, *middle, usage, enforced, passed = fields
-    return _made_of(
-        Result, (_OUTCOMES[outcome], *middle, _made_of(Usage, usage), _made_of(Enforced, enforced), passed)
-    )
+    outcome, *middle, usage, enforced, passed, violations, call_id = fields
+    if violations:
+        violations = list(map(violation.from_native, violations))
+    records = _made_of(Usage, usage), _made_of(Enforced, enforced)
+    return _made_of(Result, (_OUTCOMES[outcome], *middle, *records, passed, violations, call_id or None))

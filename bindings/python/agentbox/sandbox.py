@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
-from agentbox import _native, _values, _waiting
+from agentbox import _native, _values, _waiting, recording
 from agentbox._values import Data, StrPath
 from agentbox.errors import Error, LimitsWarning
-from agentbox.job import Job, JobOptions, Request
-from agentbox.policy import Policy
-from agentbox.result import Result, from_native
+from agentbox.job import Job, JobOptions, Request, ViolationCallback
+from agentbox.policy import Policy, policy_or_default
+from agentbox.recording import AuditLog, Webhook
+from agentbox.result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -27,6 +27,10 @@ class Sandbox:
     `preload` names modules that the warm interpreter imports once, before any call. `python` is the
     cells' interpreter, by default this one. `spare_cells` of each kind are kept ready, and at most
     `max_cells` calls run at once.
+
+    `on_violation` hears of every call's violations while it runs. `audit_log` records each call, and
+    one that cannot be recorded is refused. Incidents go to `webhook`, and to `syslog` if that is true
+    or names a socket.
     """
 
     def __init__(
@@ -37,21 +41,33 @@ class Sandbox:
         python: StrPath | None = None,
         spare_cells: int | None = None,
         max_cells: int = 512,
+        on_violation: ViolationCallback | None = None,
+        audit_log: AuditLog | StrPath | None = None,
+        webhook: Webhook | None = None,
+        syslog: bool | StrPath = False,
     ) -> None:
-        if policy is None:
-            policy = Policy()
-        if not isinstance(policy, Policy):
-            raise _values.wrong_type("policy", "a Policy, from Policy(...) or Policy.load(path)", policy)
+        policy = policy_or_default(policy)
+        if on_violation is not None:
+            _values.check_callable("on_violation", on_violation)
         if spare_cells is not None:
             _values.check_count("spare_cells", spare_cells, 0)
         _values.check_count("max_cells", max_cells, 1)
         modules = _values.paths_to_bytes("preload", preload)
-        interpreter = _values.path_to_bytes("python", (sys.executable or "") if python is None else python)
+        self._on_violation = (
+            on_violation  # It goes with each job, so that the library holds no Python object.
+        )
         self._policy = policy._copy()
         self._preload = [module.decode(errors="replace") for module in modules]
         self._closed = False
         self._native, shortfalls = _native.open_sandbox(
-            policy._to_json(), modules, interpreter, spare_cells, max_cells
+            policy._to_json(),
+            modules,
+            _values.interpreter(python),
+            spare_cells,
+            max_cells,
+            recording.log_fields(audit_log),
+            recording.webhook_fields(webhook),
+            recording.syslog_socket(syslog),
         )
         for shortfall in set(shortfalls) - _warned:
             warnings.warn(shortfall, LimitsWarning, stacklevel=2)
@@ -118,7 +134,7 @@ class Sandbox:
         if parallel is not None:
             _values.check_count("parallel", parallel, 1)
         Job(**options)  # An unknown keyword is refused now, not at the first job.
-        feed = _Feed(iter(jobs), options)
+        feed = _Feed(iter(jobs), options, self._on_violation)
         return feed.results(self._native.map(feed.next_job, parallel), return_exceptions)
 
     def close(self) -> None:
@@ -146,16 +162,22 @@ class Sandbox:
         raise TypeError("a Sandbox cannot be pickled; send its Policy, and make one where it is needed")
 
     def _wait(self, job: Mapping[str, object]) -> Result:
-        request = Request(job)
-        fields = _waiting.wait(self._native.start(request.fields))
-        request.flush()
-        return from_native(fields)
+        request = Request(job, self._on_violation)
+        try:
+            fields = _waiting.wait(self._native.start(request.fields))
+        except BaseException as error:
+            request.fail(error)
+            raise
+        return request.finish(fields)
 
     async def _wait_async(self, job: Mapping[str, object]) -> Result:
-        request = Request(job)
-        fields = await _waiting.wait_async(self._native.start(request.fields))
-        request.flush()
-        return from_native(fields)
+        request = Request(job, self._on_violation)
+        try:
+            fields = await _waiting.wait_async(self._native.start(request.fields))
+        except BaseException as error:
+            request.fail(error)
+            raise
+        return request.finish(fields)
 
 
 def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:
@@ -165,10 +187,13 @@ def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, o
 class _Feed:
     """Hands the jobs of one map to the library as it asks for them."""
 
-    def __init__(self, jobs: Iterator[Data | Job], options: JobOptions) -> None:
+    def __init__(
+        self, jobs: Iterator[Data | Job], options: JobOptions, on_violation: ViolationCallback | None
+    ) -> None:
         self._jobs = jobs
+        self._on_violation = on_violation
         self._options = options
-        self._requests: deque[Request | None] = deque()
+        self._requests: deque[Request] = deque()
         self._interruption: BaseException | None = None
 
     def next_job(self) -> dict[str, object] | None:
@@ -179,10 +204,10 @@ class _Feed:
         except BaseException as error:
             self._interruption = error
             return None
-        self._requests.append(None)
+        self._requests.append(Request({}, None))  # It stands in for a job that is refused here.
         try:
             given = vars(job) if isinstance(job, Job) else {"source": job, **self._options}
-            request = self._requests[-1] = Request(given)
+            request = self._requests[-1] = Request(given, self._on_violation)
         except KeyboardInterrupt as error:
             self._interruption = error
             return None
@@ -198,13 +223,12 @@ class _Feed:
                 try:
                     fields = _waiting.wait(call, self._look_ahead)
                 except Error as error:
+                    request.fail(error)
                     if not return_exceptions:
                         raise
                     yield error
                     continue
-                if request:
-                    request.flush()
-                yield from_native(fields)
+                yield request.finish(fields)
         finally:
             del self._calls  # It cancels the jobs under way, although a traceback may keep this frame.
         if self._interruption:

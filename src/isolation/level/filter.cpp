@@ -7,14 +7,19 @@
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "isolation/level/syscalls.hpp"
+#include "observe/path_calls.hpp"
+#include "protocol/channel.hpp"
 #include "sys/architecture.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -25,12 +30,16 @@ namespace {
 
 using Action = std::uint32_t;
 using Condition = scmp_arg_cmp;
+using Conditions = std::vector<Condition>;
+using Answer = protocol::NotifiedCall::Answer;
 using Values = std::vector<std::uint32_t>;
 
 constexpr Action allow = SCMP_ACT_ALLOW;
-constexpr Action forbid = SCMP_ACT_ERRNO(EPERM);
 constexpr Action unknown = SCMP_ACT_ERRNO(ENOSYS);
 constexpr Action ignore = SCMP_ACT_ERRNO(0);
+
+/// These are worth a report. Runtimes probe for the other families that a cell lacks.
+constexpr std::array reported_families{AF_PACKET, AF_ALG, AF_VSOCK};
 
 Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
     return {argument, SCMP_CMP_MASKED_EQ, mask, value};
@@ -46,6 +55,10 @@ void check_seccomp(int result, std::string_view what) {
     sys::check(result, "compile the seccomp filter ({})", what);
 }
 
+int number_of(std::string_view name) {
+    return ::seccomp_syscall_resolve_name(std::string{name}.c_str());
+}
+
 class Filter {
 public:
     explicit Filter(Action otherwise) : context_{::seccomp_init(otherwise), ::seccomp_release} {
@@ -59,13 +72,15 @@ public:
         check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
     }
 
-    void add(Action action, std::string_view names, const std::vector<Condition>& conditions = {}) const {
+    /// A call that has been settled whatever its arguments takes no more rules.
+    void add(Action action, std::string_view names, const Conditions& conditions = {}) {
         for (const auto name : sys::split(names, " ")) {
-            const int number = ::seccomp_syscall_resolve_name(std::string{name}.c_str());
-            if (number < 0) continue;
+            const int number = number_of(name);
+            if (number < 0 || settled_.contains(number)) continue;
             check_seccomp(::seccomp_rule_add_array(context_.get(), action, number, conditions.size(),
                                                    conditions.data()),
                           name);
+            if (conditions.empty()) settled_.insert(number);
         }
     }
 
@@ -79,10 +94,37 @@ public:
 
 private:
     std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
+    std::set<int> settled_;
+};
+
+/// Where init observes, it gives the refusals, so that it can report them. Otherwise the filter does.
+class Denylist : public Filter {
+public:
+    explicit Denylist(bool observes) : Filter{allow}, observes_{observes} {}
+
+    /// Init has one answer for each call: the first that is given here.
+    void notify(Answer answer, std::string_view names, const Conditions& conditions = {}, int error = EPERM) {
+        add(SCMP_ACT_NOTIFY, names, conditions);
+        for (const auto name : sys::split(names, " ")) {
+            const int number = number_of(name);
+            if (number >= 0 && std::ranges::count(notified, number, &protocol::NotifiedCall::number) == 0)
+                notified.push_back({number, std::string{name}, answer, error});
+        }
+    }
+
+    void refuse(Answer answer, std::string_view names, const Conditions& conditions = {}, int error = EPERM) {
+        if (observes_) return notify(answer, names, conditions, error);
+        add(SCMP_ACT_ERRNO(error), names, conditions);
+    }
+
+    std::vector<protocol::NotifiedCall> notified;
+
+private:
+    bool observes_;
 };
 
 /// A network namespace does not confine every family (vsock), and rare protocols load kernel modules.
-void allow_usual_sockets(const Filter& filter) {
+void allow_usual_sockets(Filter& filter) {
     const auto family = [](int value) {
         return Condition{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(value), 0};
     };
@@ -97,44 +139,55 @@ void allow_usual_sockets(const Filter& filter) {
         for (const int type : {SOCK_STREAM, SOCK_DGRAM}) {  // For other types, the default may be SCTP.
             filter.add(allow, "socket", {family(internet), masked(1, 0xF, type), is_int(2, 0)});
         }
+        for (const auto protocol : Values{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_RAW})  // For the denylist.
+            filter.add(allow, "socket", {family(internet), masked(1, 0xF, SOCK_RAW), is_int(2, protocol)});
     }
-    for (int other = 0; other < AF_NETLINK; ++other) {
-        const bool listed = other == AF_UNIX || other == AF_INET || other == AF_INET6;
-        if (!listed) filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {family(other)});
+    for (int other = 0; other <= AF_VSOCK; ++other) {
+        if (other == AF_UNIX || other == AF_INET || other == AF_INET6 || other == AF_NETLINK) continue;
+        const bool is_for_denylist = std::ranges::count(reported_families, other) > 0;
+        filter.add(is_for_denylist ? allow : SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {family(other)});
     }
-    filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
+    filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {{0, SCMP_CMP_GT, AF_VSOCK, 0}});
 }
 
-void deny_namespaces(const Filter& filter) {
+void deny_telling_sockets(Denylist& filter) {
+    for (const int family : reported_families)
+        filter.refuse(Answer::forbid, "socket", {is_int(0, family)}, EAFNOSUPPORT);
+    for (const int internet : {AF_INET, AF_INET6})
+        filter.refuse(Answer::forbid, "socket", {is_int(0, internet), masked(1, 0xF, SOCK_RAW)},
+                      EAFNOSUPPORT);
+}
+
+void deny_namespaces(Denylist& filter) {
     for (const std::uint64_t flag : {CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
                                      CLONE_NEWUTS, CLONE_NEWCGROUP}) {
-        filter.add(forbid, "clone", {masked(sys::clone_flags_argument, flag, flag)});
+        filter.refuse(Answer::forbid, "clone", {masked(sys::clone_flags_argument, flag, flag)});
     }
     filter.add(unknown, "clone3");  // A filter cannot see its flags, and a libc falls back to clone.
 }
 
-void deny_requests(const Filter& filter) {
+void deny_requests(Denylist& filter) {
     // These push input into a terminal, drive the console, or load a line discipline.
     for (const auto request : {TIOCSTI, TIOCLINUX, TIOCSETD})
-        filter.add(forbid, "ioctl", {is_int(1, request)});
+        filter.refuse(Answer::forbid, "ioctl", {is_int(1, request)});
     // A lease would stall the host's own opens of a file, and F_NOTIFY would watch a folder for them.
     for (const auto command : {F_SETLEASE, F_NOTIFY}) filter.add(unknown, "fcntl", {is_int(1, command)});
 }
 
 /// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on.
-void deny_rlimits(const Filter& filter) {
+void deny_rlimits(Denylist& filter) {
     // libseccomp 2.5 miscompiles rules that overlap, so no call matches two of these.
     const Condition on_itself{0, SCMP_CMP_EQ, 0, 0};
     const Condition on_another{0, SCMP_CMP_GT, 0, 0};
     const Condition sets{2, SCMP_CMP_GT, 0, 0};
-    filter.add(forbid, "prlimit64", {on_another, sets});
+    filter.refuse(Answer::forbid, "prlimit64", {on_another, sets});
     filter.add(ignore, "prlimit64", {on_itself, is_int(1, RLIMIT_CORE), sets});
     filter.add(ignore, "setrlimit", {is_int(0, RLIMIT_CORE)});
 }
 
 /// A datagram pair could still send to any address. On the host's own files, only a terminal's requests
 /// pass: others can set flags with no right to write.
-void allow_without_namespaces(const Filter& filter) {
+void allow_without_namespaces(Filter& filter) {
     filter.add(allow, "socket");  // For the denylist to refuse.
     for (const int type : {SOCK_STREAM, SOCK_SEQPACKET})
         filter.add(allow, "socketpair", {is_int(0, AF_UNIX), masked(1, 0xF, type)});
@@ -143,21 +196,64 @@ void allow_without_namespaces(const Filter& filter) {
                {masked(1, 0xFF00, SECCOMP_IOCTL_NOTIF_RECV & 0xFF00)});  // Init answers the program.
 }
 
-void deny_without_namespaces(const Filter& filter) {
-    filter.add(SCMP_ACT_NOTIFY, brokered_calls);
+void deny_without_namespaces(Denylist& filter) {
+    filter.notify(Answer::broker, brokered_calls);
     filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), unsupported_calls);
-    filter.add(forbid, host_wide_calls);
-    filter.add(forbid, "socket");
+    filter.refuse(Answer::lack, host_wide_calls);
+    filter.refuse(Answer::decoy, "socket");
 
     static_assert(PRIO_PROCESS == 0);
-    filter.add(forbid, scheduling_calls, {{0, SCMP_CMP_GT, 0, 0}});
-    filter.add(forbid, "setpriority", {{0, SCMP_CMP_EQ, PRIO_PROCESS, 0}, {1, SCMP_CMP_GT, 0, 0}});
+    filter.refuse(Answer::lack, scheduling_calls, {{0, SCMP_CMP_GT, 0, 0}});
+    filter.refuse(Answer::lack, "setpriority", {{0, SCMP_CMP_EQ, PRIO_PROCESS, 0}, {1, SCMP_CMP_GT, 0, 0}});
+}
+
+/// A later filter's refusal would outrank this one and hide the attempt, and a listener of the program's own
+/// could take over as init dies. EINVAL is what a kernel without filters says.
+void deny_filters(Denylist& filter) {
+    filter.refuse(Answer::forbid, "seccomp", {is_int(0, SECCOMP_SET_MODE_FILTER)}, EINVAL);
+    filter.refuse(Answer::forbid, "prctl", {is_int(0, PR_SET_SECCOMP)}, EINVAL);
+}
+
+void observe_paths(Denylist& filter, bool reads) {
+    using Flags = observe::PathCall::Flags;
+    for (const auto& call : observe::path_calls) {
+        if (call.access == observe::Access::read && !reads) continue;
+        if (call.access == observe::Access::read && call.flags == Flags::at) {  // With the flag it is fstat.
+            filter.notify(Answer::proceed, call.name, {masked(call.flags_at, AT_EMPTY_PATH, 0)});
+        } else if (call.flags == Flags::open && !reads) {
+            std::uint64_t earlier = 0;  // So that no two rules overlap.
+            for (const std::uint64_t flag : {O_WRONLY, O_RDWR, O_CREAT, O_TRUNC})
+                filter.notify(Answer::proceed, call.name, {masked(call.flags_at, earlier |= flag, flag)});
+        } else {
+            filter.notify(Answer::proceed, call.name);
+        }
+    }
+}
+
+void observe_addresses(Denylist& filter) {
+    constexpr std::uint64_t unsent = protocol::unobserved_send;
+    filter.notify(Answer::proceed, "connect bind sendmmsg");
+    filter.notify(Answer::proceed, "sendto", {{4, SCMP_CMP_GT, 0, 0}});
+    filter.notify(Answer::proceed, "sendmsg", {masked(2, unsent, 0)});
+    filter.notify(Answer::proceed, "sendmsg", {masked(2, unsent | MSG_FASTOPEN, unsent | MSG_FASTOPEN)});
+}
+
+void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
+    observe_paths(filter, plan.observe.reads);
+    observe_addresses(filter);
+    if (const auto last = plan.telltale_descriptor())
+        filter.notify(Answer::proceed, "close", {is_int(0, *last)});
+    filter.add(ignore, "prctl",
+               {is_int(0, PR_SET_DUMPABLE), {1, SCMP_CMP_EQ, 0, 0}});  // It would blind init.
+    if (!plan.process) return;
+    for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})  // A decoy has no such options.
+        filter.add(ignore, "setsockopt", {is_int(1, level)});
 }
 
 }  // namespace
 
 std::string compile_allowlist(const protocol::CellPlan& plan) {
-    const Filter filter{unknown};
+    Filter filter{unknown};
     filter.search_by_halves();
     for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
         filter.add(allow, names);
@@ -171,15 +267,21 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
     return filter.to_bpf();
 }
 
-std::string compile_denylist(const protocol::CellPlan& plan) {
-    const Filter filter{allow};
-    filter.add(forbid, forbidden_calls);
+CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
+    Denylist filter{plan.observe.enabled};
+    filter.refuse(Answer::forbid, forbidden_calls);
     filter.add(ignore, ignored_calls);
     deny_namespaces(filter);
     deny_requests(filter);
     deny_rlimits(filter);
-    if (plan.process) deny_without_namespaces(filter);
-    return filter.to_bpf();
+    if (plan.process) {
+        deny_without_namespaces(filter);
+    } else {
+        deny_telling_sockets(filter);
+    }
+    if (plan.has_listener()) deny_filters(filter);
+    if (plan.observe.enabled) observe_program(filter, plan);
+    return {filter.to_bpf(), std::move(filter.notified)};
 }
 
 }  // namespace agentbox::isolation

@@ -12,7 +12,13 @@ namespace agentbox::isolation {
 /// program execute.
 std::string compile_allowlist(const protocol::CellPlan& plan);
 
-/// Those of them that a program may not make, which include the calls that build a cell.
-std::string compile_denylist(const protocol::CellPlan& plan);
+struct CompiledDenylist {
+    std::string bpf;
+    std::vector<protocol::NotifiedCall> notified;
+};
+
+/// Those of them that a program may not make, which include the calls that build a cell, and those that init
+/// must see first.
+CompiledDenylist compile_denylist(const protocol::CellPlan& plan);
 
 }  // namespace agentbox::isolation

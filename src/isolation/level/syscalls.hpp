@@ -34,7 +34,7 @@ inline constexpr std::string_view allowed_calls =
     // Identity. With one user mapped and no capabilities, the setters can change nothing.
     "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid setgid "
     "setgroups setregid setresgid setresuid setreuid setuid "
-    // A program may confine itself further.
+    // A program may confine itself further, though not with a filter where init listens.
     "landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp "
     // Signals, clocks and randomness.
     "alarm clock_getres clock_gettime clock_nanosleep getitimer getrandom gettimeofday kill nanosleep pause "

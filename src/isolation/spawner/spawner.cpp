@@ -9,6 +9,7 @@
 #include "cell/landlock.hpp"
 #include "isolation/container/container_level.hpp"
 #include "isolation/level/filter.hpp"
+#include "isolation/level/observability.hpp"
 #include "isolation/process/process_level.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/check.hpp"
@@ -53,8 +54,15 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
             "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
             "  Add landlock to the kernel's lsm= list, or set filesystem.execute = \"all\"."};
     }
+    auto warnings = cgroups_.warnings();
+    if (const auto obstacle = cell.observe.enabled ? obstacle_to_observing() : std::nullopt) {
+        if (cell.observe.reads || cell.observe.stop_on)
+            throw HostError{"observe.reads and observe.stop_on cannot be done: " + *obstacle};
+        cell.observe.enabled = false;
+        warnings.push_back("violations are refused but not reported: " + *obstacle);
+    }
     host_.post(protocol::SpawnerReady{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
-                                      cgroups_.warnings()});
+                                      std::move(warnings), cell.observe.enabled});
 }
 
 void Spawner::serve() {
@@ -132,7 +140,9 @@ TemplateProcess& Spawner::running_template(CellKind kind) {
     auto& cell = plan_.cell;
     if (cell.denylist.empty()) {  // While the first template builds its root.
         cell.allowlist = compile_allowlist(cell);
-        cell.denylist = compile_denylist(cell);
+        auto denylist = compile_denylist(cell);
+        cell.denylist = std::move(denylist.bpf);
+        cell.notified = std::move(denylist.notified);
     }
     process.channel.post(cell);
     return process;

@@ -14,6 +14,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <map>
 #include <random>
 
 #include "catch.hpp"
@@ -70,16 +71,25 @@ std::uint32_t run_filter(const std::string& program, const SystemCall& call) {
     }
 }
 
-enum class Level : bool { container, process };
+enum class Level : std::uint8_t { container, process, observed, observed_process, observed_reads };
 
-std::array<std::string, 2> filters_of(const protocol::CellPlan& plan) {
-    return {isolation::compile_allowlist(plan), isolation::compile_denylist(plan)};
+protocol::CellPlan plan_of(Level level) {
+    protocol::CellPlan plan;
+    if (level == Level::process || level == Level::observed_process) plan.process.emplace();
+    plan.observe = {.enabled = level >= Level::observed, .reads = level == Level::observed_reads};
+    return plan;
+}
+
+std::array<std::string, 2> filters_of(Level level) {
+    const auto plan = plan_of(level);
+    return {isolation::compile_allowlist(plan), isolation::compile_denylist(plan).bpf};
 }
 
 /// As the kernel joins them: the gravest action wins, and of two alike the later filter's.
 std::uint32_t evaluate(const SystemCall& call, Level level = Level::container) {
-    static const std::array chains{filters_of({}), filters_of({.process = protocol::ProcessPlan{}})};
-    const auto& chain = chains.at(static_cast<std::size_t>(level));
+    static std::map<Level, std::array<std::string, 2>> chains;
+    if (!chains.contains(level)) chains[level] = filters_of(level);
+    const auto& chain = chains.at(level);
     const auto gravity = [](std::uint32_t verdict) {
         return static_cast<std::int32_t>(verdict & 0xFFFF0000);
     };
@@ -148,7 +158,7 @@ TEST_CASE("only the usual sockets can be made") {
         for (std::uint64_t type = 1; type <= SOCK_PACKET; ++type) {
             for (const std::uint64_t protocol : {0, 1, 6, 9, 17, 132, 255, 262}) {
                 const bool plain = protocol == 0 && (type == SOCK_STREAM || type == SOCK_DGRAM);
-                const bool internet = (family == AF_INET || family == AF_INET6) &&
+                const bool internet = (family == AF_INET || family == AF_INET6) && type != SOCK_RAW &&
                                       (plain || protocol == IPPROTO_TCP || protocol == IPPROTO_UDP);
                 const bool usual =
                     family == AF_UNIX || internet || (family == AF_NETLINK && protocol == NETLINK_ROUTE);
@@ -204,4 +214,41 @@ TEST_CASE("with no namespaces, the calls that would reach the host get other ans
     CHECK(without("ioctl", {0, TCGETS}) == allowed);
     CHECK(without("ioctl", {0, TIOCSTI | high_bit}) == forbidden);
     CHECK(without("ioctl", {0, 0x40086602}) != allowed);  // FS_IOC_SETFLAGS
+}
+
+TEST_CASE("observing lets no call through that would otherwise be refused") {
+    using Answer = protocol::NotifiedCall::Answer;
+    std::mt19937_64 random{5};
+    const auto telling = std::to_array<std::uint64_t>(
+        {0, 1, 2, 3, 4, 10, 17, 22, 38, 40, O_CREAT, TIOCSTI, CLONE_NEWUSER, F_SETLEASE, high_bit});
+    for (const auto& [plain, observed] : {std::pair{Level::container, Level::observed},
+                                          {Level::container, Level::observed_reads},
+                                          {Level::process, Level::observed_process}}) {
+        const auto notified = isolation::compile_denylist(plan_of(observed)).notified;
+        int handed_over = 0;
+        for (int round = 0; round < 100'000; ++round) {
+            SystemCall call{round % 470, seccomp_arch_native(), 0, {}};
+            for (auto& argument : call.arguments) argument = telling.at(random() % telling.size());
+            const auto action = evaluate(call, observed);
+            const auto listed = std::ranges::find(notified, call.number, &protocol::NotifiedCall::number);
+            if (action == SCMP_ACT_NOTIFY && listed == notified.end())
+                FAIL("init has no answer for " << call.number);
+            handed_over += action == SCMP_ACT_NOTIFY ? 1 : 0;
+            const bool is_performed =
+                action == allowed || (action == SCMP_ACT_NOTIFY && listed->answer == Answer::proceed);
+            if (is_performed && evaluate(call, plain) != allowed)
+                FAIL("call " << call.number << " gets through");
+        }
+        CHECK(handed_over > 10'000);
+    }
+}
+
+TEST_CASE("init is asked about a file that is opened to write, and about a read only on request") {
+    for (const std::uint64_t flags :
+         {O_WRONLY, O_RDWR, O_CREAT, O_TRUNC, O_RDWR | O_CREAT, O_WRONLY | O_CREAT | O_TRUNC})
+        CHECK(verdict("openat", {0, 0, flags | O_CLOEXEC}, Level::observed) == SCMP_ACT_NOTIFY);
+    CHECK(verdict("openat", {0, 0, O_RDONLY | O_CLOEXEC}, Level::observed) == allowed);
+    CHECK(verdict("openat", {0, 0, O_RDONLY | O_CLOEXEC}, Level::observed_reads) == SCMP_ACT_NOTIFY);
+    for (const char* name : {"read", "write", "mmap", "futex", "close", "sendto"})
+        CHECK(verdict(name, {}, Level::observed_reads) == allowed);
 }

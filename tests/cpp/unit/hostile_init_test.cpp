@@ -25,16 +25,18 @@ Result play_bytes(std::string_view bytes, bool hang_up = true) {
     step.timeout = 50ms;
     step.start.most_file_bytes = 100;
     const Files built;
-    engine::Exchange exchange{std::make_shared<engine::Doorbell>(), "", false};
+    const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<engine::Doorbell>(), "", false);
+    engine::Witness witness{exchange};
     auto cell =
         std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));
-    engine::Run run{std::move(cell), task, step, built, exchange};
+    engine::Run run{std::move(cell), task, step, built, *exchange, witness};
     for (run.advance(); !run.ended(); run.advance()) {
         sys::PollSet events;
         run.watch(events);
         events.wait();
     }
-    return run.conclude();
+    witness.finish(run.conclude());
+    return exchange->take_result();
 }
 
 std::string framed(const std::vector<FromCell>& messages) {
@@ -53,6 +55,7 @@ std::string refusal_of(const std::vector<FromCell>& messages) {
 
 std::vector<FromCell> honest_messages() {
     return {Output{false, "0123456789ab"},
+            Attempt{Rule::outside_write, "/etc/x", 2},
             clean_exit,
             GotFile{"d/a", 2},
             FileData{"hi"},
@@ -96,6 +99,17 @@ TEST_CASE("a message out of turn ends the call") {
 
 TEST_CASE("an error from a cell is plain text") {
     CHECK(refusal_of({Failure{.message = "\x1B[2J"}}) == R"(\x1b[2J)");
+}
+
+TEST_CASE("a violation from a cell is plain text, of a rule that exists, and one of a bounded number") {
+    std::vector<FromCell> flood{Attempt{Rule::lookup, "\x1B[2J" + std::string(9000, 'x')}};
+    for (int each = 0; each < 500; ++each) flood.emplace_back(Attempt{Rule::lookup, std::to_string(each)});
+    flood.insert(flood.end(), {clean_exit, Done{}});
+    const auto violations = play_bytes(framed(flood)).violations;
+    REQUIRE(violations.size() == 33);
+    CHECK(violations.front().target.starts_with(R"(\x1b[2Jx)"));
+    CHECK(violations.front().target.size() < 520);
+    CHECK(has(refusal_of({Attempt{static_cast<Rule>(200), "x"}}), "unknown rule"));  // NOLINT(*EnumCast*)
 }
 
 TEST_CASE("an init that ignores its stop still times out") {

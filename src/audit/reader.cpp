@@ -1,0 +1,95 @@
+#include "audit/reader.hpp"
+
+#include <agentbox/error.hpp>
+
+#include "audit/files.hpp"
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::audit {
+namespace {
+
+constexpr std::size_t block_size = 1U << 20U;
+constexpr auto longest_line = gibibytes(1);  // Far more than a writer can make.
+constexpr int deepest = 16;
+
+/// Copying and printing a value recurse, so its depth is bounded before it is parsed.
+bool is_shallow(std::string_view json) {
+    int depth = 0;
+    bool in_text = false;
+    for (std::size_t at = 0; at < json.size() && depth <= deepest; ++at) {
+        const char letter = json[at];
+        if (letter == '\\') ++at;
+        if (letter == '"') in_text = !in_text;
+        if (!in_text && (letter == '[' || letter == '{')) ++depth;
+        if (!in_text && (letter == ']' || letter == '}')) --depth;
+    }
+    return depth <= deepest;
+}
+
+Json parse_record(std::string_view text) {
+    auto record = is_shallow(text) ? Json::parse(text, nullptr, false) : Json{};
+    return record.is_object() ? std::move(record) : Json{};
+}
+
+void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last, const LineVisitor& visit) {
+    std::uint64_t number = 0;
+    std::string line;
+    const auto end_line = [&](bool has_newline) {
+        auto record = parse_record(line);
+        const bool is_unfinished = is_last && !has_newline && record.is_null();
+        visit({fmt::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
+        line.clear();
+    };
+    for (std::uint64_t offset = 0; offset < size; offset += block_size) {
+        const auto block = read_at(fd, offset, std::min<std::uint64_t>(block_size, size - offset));
+        for (std::string_view rest = block; !rest.empty();) {
+            const auto end = rest.find('\n');
+            if (line.size() < longest_line.bytes) line += rest.substr(0, end);
+            if (end == std::string_view::npos) break;
+            end_line(true);
+            rest.remove_prefix(end + 1);
+        }
+    }
+    if (!line.empty()) end_line(false);
+}
+
+}  // namespace
+
+void read_log(const std::filesystem::path& log, const LineVisitor& visit) {
+    std::error_code missing;
+    const std::string path =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(log, missing), missing);
+    sys::Fd current;
+    std::uint64_t size = 0;
+    std::vector<std::string> parts;
+    const auto explained = [&](auto action) {
+        try {
+            return action();
+        } catch (const std::system_error& error) {
+            throw PolicyError{
+                fmt::format("cannot read the audit log {}: {}", policy::quoted(log.native()), error.what())};
+        }
+    };
+    explained([&] {
+        try {
+            const LockedFile file{path, LockedFile::Use::read};
+            current = sys::duplicate(file.fd());
+            size = size_of(file.fd());
+            parts = rotated_parts(path);
+        } catch (const std::system_error& error) {
+            if (error.code() != std::errc::no_such_file_or_directory) throw;
+            if (sys::try_status(sys::parent_of(path))) parts = rotated_parts(path);  // It is being rotated.
+            if (parts.empty()) throw PolicyError{policy::explain_missing(log)};
+        }
+    });
+    for (const auto& part : parts) {
+        const sys::Fd file = explained([&] { return sys::open_path(part, O_RDONLY | O_NONBLOCK); });
+        read_file(part, file.get(), size_of(file.get()), false, visit);
+    }
+    read_file(path, current.get(), size, true, visit);
+}
+
+}  // namespace agentbox::audit

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "audit/record.hpp"
+
+namespace agentbox::audit {
+
+struct Line {
+    std::string place;  ///< "FILE:NUMBER"
+    std::string_view text;
+    Json record;                 ///< Null unless the text is a JSON object.
+    bool is_unfinished = false;  ///< The log ends in it, as when a writer was killed.
+};
+
+using LineVisitor = std::function<void(const Line&)>;
+
+/// Visits the lines of a log's rotated parts and then its own, as they were when this began.
+/// Throws PolicyError if it cannot be read.
+void read_log(const std::filesystem::path& log, const LineVisitor& visit);
+
+}  // namespace agentbox::audit

@@ -1,0 +1,82 @@
+#include "audit/record.hpp"
+
+#include <fmt/format.h>
+
+#include "audit/base64.hpp"
+#include "audit/crypto.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::audit {
+
+std::string dump(const Json& value) {
+    return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+const Json& field(const Json& object, std::string_view key) {
+    static const Json null;
+    const auto found = object.find(key);
+    return found == object.end() ? null : *found;
+}
+
+std::string text_of(const Json& value) {
+    if (value.is_string()) return value.get<std::string>();
+    return value.is_null() ? "" : dump(value);
+}
+
+const Json& list_at(const Json& object, std::string_view key) {
+    static const Json empty = Json::array();
+    const Json& value = field(object, key);
+    return value.is_array() ? value : empty;
+}
+
+Json BlobWriter::operator()(std::string_view bytes) {
+    return (*this)(bytes, bytes.size(), sha256(bytes));
+}
+
+Json BlobWriter::operator()(std::string_view start, std::uint64_t size, const std::string& hash) {
+    Json blob{{"bytes", size}, {"sha256", hash}};
+    if (start.size() != size || size > room_) return blob;
+    room_ -= size;
+    if (sys::is_utf8(start)) {
+        blob["text"] = start;
+    } else {
+        blob["base64"] = to_base64(start);
+    }
+    return blob;
+}
+
+Json BlobWriter::named(const std::map<std::string, std::string>& contents) {
+    Json list = Json::array();
+    for (const auto& [name, bytes] : contents) list.emplace_back((*this)(bytes))["name"] = name;
+    return list;
+}
+
+std::optional<std::string> content_of(const Json& blob) {
+    auto bytes = blob.contains("base64") ? from_base64(text_at(blob, "base64")) : text_at(blob, "text");
+    if (sha256(bytes) != text_at(blob, "sha256")) return std::nullopt;
+    return bytes;
+}
+
+std::string describe_blob(const Json& blob) {
+    if (blob.is_null()) return "";
+    return content_of(blob).value_or(
+        fmt::format("({} bytes, sha256 {})", text_at(blob, "bytes"), text_at(blob, "sha256")));
+}
+
+std::string describe_code(const Json& start) {
+    std::string code = describe_blob(field(start, "source"));
+    for (const auto& argument : list_at(start, "argv"))
+        code += (code.empty() ? "" : " ") + describe_blob(argument);
+    return code;
+}
+
+Json policy_fields(const Policy& policy, AuditLog::Content content) {
+    const auto text = policy.to_json();
+    Json document = Json::parse(text);
+    if (content == AuditLog::Content::hashes) {
+        for (auto& value : document["environment"]) value = "sha256:" + sha256(text_of(value));
+    }
+    return {{"policy", std::move(document)}, {"policy_hash", sha256(text)}};
+}
+
+}  // namespace agentbox::audit

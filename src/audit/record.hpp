@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <agentbox/policy.hpp>
+#include <agentbox/recording.hpp>
+#include <nlohmann/json.hpp>
+
+// The parts of records. A log may have been altered, so the readers take a value of any type.
+namespace agentbox::audit {
+
+using Json = nlohmann::json;
+
+/// One line of ASCII.
+std::string dump(const Json& value);
+
+/// Null if there is none.
+const Json& field(const Json& object, std::string_view key);
+
+/// Text as it is, nothing for null, and JSON for any other value.
+std::string text_of(const Json& value);
+
+inline std::string text_at(const Json& object, std::string_view key) {
+    return text_of(field(object, key));
+}
+
+/// Empty unless it is a list.
+const Json& list_at(const Json& object, std::string_view key);
+
+/// Writes the content of one record, as {"bytes", "sha256"} and, while there is room, "text" or "base64".
+class BlobWriter {
+public:
+    static constexpr ByteSize room_in_a_record = mebibytes(32);
+
+    explicit BlobWriter(AuditLog::Content content)
+        : room_{content == AuditLog::Content::full ? room_in_a_record.bytes : 0} {}
+
+    Json operator()(std::string_view bytes);
+
+    /// For content whose hash is known, and of which only `start` may have been kept.
+    Json operator()(std::string_view start, std::uint64_t size, const std::string& hash);
+
+    /// A list of blobs, each with a "name".
+    Json named(const std::map<std::string, std::string>& contents);
+
+private:
+    std::uint64_t room_;
+};
+
+/// Nothing if only its hash was recorded, or if the two disagree.
+std::optional<std::string> content_of(const Json& blob);
+
+/// Its content, or else its size and hash.
+std::string describe_blob(const Json& blob);
+
+/// The source or the argument list of a start record.
+std::string describe_code(const Json& start);
+
+/// {"policy", "policy_hash"}. Under `hashes`, so are the values of its variables.
+Json policy_fields(const Policy& policy, AuditLog::Content content);
+
+}  // namespace agentbox::audit

@@ -1,0 +1,153 @@
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <agentbox/audit.hpp>
+#include <agentbox/error.hpp>
+
+#include "audit/reader.hpp"
+#include "audit/writer.hpp"
+#include "policy/wording.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::audit {
+namespace {
+
+constexpr std::size_t longest_gist = 100;
+
+using Words = std::vector<std::string>;
+
+Words words(std::string_view text) {
+    const auto pieces = sys::split(text, " ");
+    return {pieces.begin(), pieces.end()};
+}
+
+Words severities() {
+    return words("low high critical");
+}
+
+void check_choice(std::string_view key, const std::string& word, const Words& choices) {
+    if (word.empty() || std::ranges::count(choices, word) > 0) return;
+    throw PolicyError{
+        fmt::format("{}: there is no {}; {}", key, policy::quoted(word), policy::suggest(word, choices))};
+}
+
+/// The start of a timestamp, which compares as text.
+std::string to_moment(std::string_view key, const std::string& typed) {
+    constexpr std::string_view shape = "0000-00-00T00:00:00.000";
+    auto moment = sys::replace_all(sys::trim(typed), " ", "T");
+    if (moment.ends_with('Z')) moment.pop_back();
+    std::string digits_as_zero = moment;
+    std::ranges::replace_if(digits_as_zero, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
+    if (typed.empty() || (moment.size() >= 7 && shape.starts_with(digits_as_zero))) return moment;
+    try {
+        if (!digits_as_zero.ends_with('0'))
+            return timestamp(std::chrono::system_clock::now() - parse_duration(typed));
+    } catch (const PolicyError&) {  // NOLINT(bugprone-empty-catch): the error below covers both forms.
+    }
+    throw PolicyError{
+        fmt::format("{}: {} is not a time; give one in UTC as 2030-01-31T09:30, or an age as 2h", key,
+                    policy::quoted(typed))};
+}
+
+Filter checked(Filter filter) {
+    Words outcomes{"error"};
+    for (int each = 0; each <= static_cast<int>(Outcome::stopped); ++each)
+        outcomes.emplace_back(to_string(static_cast<Outcome>(each)));
+    check_choice("type", filter.type,
+                 words("start end incident delivery response review finding boundary_test repair"));
+    check_choice("outcome", filter.outcome, outcomes);
+    check_choice("severity", filter.severity, severities());
+    filter.since = to_moment("since", filter.since);
+    filter.until = to_moment("until", filter.until);
+    return filter;
+}
+
+bool is_as_severe(const Json& record, const std::string& least) {
+    const auto order = severities();
+    const auto reaches = [&](const Json& violation) {
+        return std::find(std::ranges::find(order, least), order.end(), text_at(violation, "severity")) !=
+               order.end();
+    };
+    const Json& violations = list_at(record, "violations");
+    return reaches(field(record, "violation")) || std::any_of(violations.begin(), violations.end(), reaches);
+}
+
+bool matches(const Json& record, const Filter& filter) {
+    const auto is = [&](std::string_view key, const std::string& wanted) {
+        return wanted.empty() || text_at(record, key) == wanted;
+    };
+    const auto time = text_at(record, "time");
+    return text_at(record, "call").starts_with(filter.call) && is("agent", filter.agent) &&
+           is("tenant", filter.tenant) && is("task", filter.task) && is("type", filter.type) &&
+           is("outcome", filter.outcome) && time >= filter.since &&
+           time.substr(0, filter.until.size()) <= filter.until &&
+           (filter.severity.empty() || is_as_severe(record, filter.severity));
+}
+
+std::string gist_of(const Json& record) {
+    std::string gist;
+    const auto add = [&](std::string_view key, std::string value) {
+        if (value.size() > longest_gist) value = value.substr(0, longest_gist) + "...";
+        if (!value.empty())
+            gist += fmt::format(" {}={}", key,
+                                value.find_first_of(" =\"") == std::string::npos
+                                    ? value
+                                    : '"' + sys::replace_all(value, "\"", "\\\"") + '"');
+    };
+    const auto* subject = record.contains("incident") ? "incident" : "call";
+    add(subject, text_at(record, subject));
+    for (const auto& key :
+         words("agent tenant task language outcome exit_code signal error to delivered by action "
+               "note finding fix ok dropped_bytes")) {
+        add(key, text_at(record, key));
+    }
+    for (const auto& key : words("severity kind target")) add(key, text_at(field(record, "violation"), key));
+    if (const auto count = list_at(record, "violations").size(); count > 0)
+        add("violations", std::to_string(count));
+    add("code", describe_code(record));
+    return gist;
+}
+
+std::string brief(const Json& record) {
+    return sys::escape_controls(fmt::format("{:>6} {} {:<8}{}", text_at(record, "seq"),
+                                            text_at(record, "time"), text_at(record, "type"),
+                                            gist_of(record)));
+}
+
+/// Each line of a value is set in and marked, so that none can pass for a record.
+std::string in_full(const Json& record) {
+    std::string text = brief(record);
+    const auto add = [&](const std::string& name, const Json& value) {
+        const auto content = value.contains("sha256") ? describe_blob(value) : text_of(value);
+        if (content.empty() || content == "[]") return;
+        text += fmt::format("\n         {}:", sys::escape_controls(name));
+        const auto lines = sys::split(content, "\n");
+        for (const auto line : lines)
+            text += (lines.size() > 1 ? "\n           | " : " ") + sys::escape_controls(line);
+    };
+    const auto in_brief = words("version seq time type");
+    for (const auto& [key, value] : record.items()) {
+        if (std::ranges::count(in_brief, key) > 0) continue;
+        if (!value.is_array()) add(key, value);
+        for (const auto& item : list_at(record, key))
+            add(item.contains("name") ? fmt::format("{} {}", key, text_at(item, "name")) : key, item);
+    }
+    return text;
+}
+
+}  // namespace
+
+std::uint64_t show(const std::filesystem::path& log, const Filter& filter, Style style,
+                   const std::function<void(std::string_view)>& print) {
+    const Filter wanted = checked(filter);
+    std::uint64_t passed_over = 0;
+    read_log(log, [&](const Line& line) {
+        if (line.record.is_null()) ++passed_over;
+        if (line.record.is_null() || !matches(line.record, wanted)) return;
+        if (style == Style::json) return print(dump(line.record));
+        print(style == Style::full ? in_full(line.record) : brief(line.record));
+    });
+    return passed_over;
+}
+
+}  // namespace agentbox::audit

@@ -1,0 +1,74 @@
+// The records that people add: reviews, findings and responses.
+
+#include <fmt/format.h>
+#include <agentbox/audit.hpp>
+#include <agentbox/error.hpp>
+
+#include "audit/reader.hpp"
+#include "audit/writer.hpp"
+#include "policy/wording.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::audit {
+namespace {
+
+constexpr auto longest_statement = kibibytes(64);
+
+std::string_view optional(std::string_view key, std::string_view text) {
+    if (text.size() > longest_statement.bytes || !sys::is_utf8(text))
+        throw PolicyError{fmt::format("{}: give at most {} of UTF-8", key, to_string(longest_statement))};
+    return text;
+}
+
+std::string_view required(std::string_view key, std::string_view text) {
+    if (sys::trim(text).empty()) throw PolicyError{fmt::format("{}: it is empty", key)};
+    return optional(key, text);
+}
+
+std::string append_signed(const AuditLog& log, std::string_view type, const Json& fields) {
+    if (log.key.empty()) throw PolicyError{"a review is signed; give the reviewer's Ed25519 private key"};
+    return Writer{log}.append(type, dump(fields)).to_string();
+}
+
+}  // namespace
+
+std::string review_policy(const AuditLog& log, std::string_view reviewer, const Policy& policy,
+                          std::string_view note) {
+    policy.validate();
+    // A reviewer cannot know whether the log's owner lets values into it.
+    Json fields = policy_fields(policy, AuditLog::Content::hashes);
+    fields.update({{"by", required("reviewer", reviewer)}, {"note", optional("note", note)}});
+    return append_signed(log, "review", fields);
+}
+
+std::string record_finding(const AuditLog& log, std::string_view reviewer, std::string_view finding,
+                           std::string_view fix) {
+    return append_signed(log, "finding",
+                         {{"by", required("reviewer", reviewer)},
+                          {"finding", required("finding", finding)},
+                          {"fix", optional("fix", fix)}});
+}
+
+std::string respond(const AuditLog& log, std::string_view incident, std::string_view responder,
+                    std::string_view action) {
+    Json fields{{"incident", required("incident", incident)},
+                {"by", required("responder", responder)},
+                {"action", required("action", action)}};
+    Json subject;
+    read_log(log.path, [&](const Line& line) {
+        if (text_at(line.record, "type") == "incident" &&
+            (text_at(line.record, "incident") == incident || text_at(line.record, "call") == incident)) {
+            subject = line.record;
+        }
+    });
+    if (subject.is_null()) {
+        throw PolicyError{fmt::format("the log has no incident {}; audit show --type incident lists them",
+                                      policy::quoted(incident))};
+    }
+    if (subject.contains("signature") && log.key.empty())
+        throw PolicyError{"this log is signed; give a private key, so that the response is too"};
+    for (const char* key : {"call", "agent", "tenant", "task"}) fields[key] = field(subject, key);
+    return Writer{log}.append("response", dump(fields)).to_string();
+}
+
+}  // namespace agentbox::audit

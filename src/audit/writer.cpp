@@ -1,0 +1,144 @@
+#include "audit/writer.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "audit/files.hpp"
+#include "policy/checks.hpp"
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+
+namespace agentbox::audit {
+namespace {
+
+constexpr mode_t owner_only = 0600;
+constexpr auto smallest_part = kibibytes(4);
+
+[[noreturn]] void not_a_log(std::string_view why) {
+    throw std::system_error{EBADMSG, std::generic_category(),
+                            fmt::format("{}, so it is damaged or is no audit log; name another file", why)};
+}
+
+/// The size of the file up to its last newline.
+std::uint64_t whole_lines(int fd, std::uint64_t size) {
+    for (std::uint64_t step = 1; size > 0; step = 65'536) {
+        const auto start = size - std::min(size, step);
+        const auto newline = read_at(fd, start, size - start).rfind('\n');
+        if (newline != std::string::npos) return start + newline + 1;
+        size = start;
+    }
+    return 0;
+}
+
+std::optional<Seal> seal_ending_at(int fd, std::uint64_t end) {
+    const auto size = std::min<std::uint64_t>(end, Seal::longest);
+    return read_seal(read_at(fd, end - size, size));
+}
+
+Head head_of_lines(int fd, std::uint64_t size) {
+    const auto seal = size == 0 ? std::nullopt : seal_ending_at(fd, size - 1);
+    if (!seal) not_a_log("its last line is not a record");
+    return seal->head;
+}
+
+Head head_of_parts(const std::string& log) {
+    const auto parts = rotated_parts(log);
+    if (parts.empty()) return {};
+    const sys::Fd last = sys::open_path(parts.back(), O_RDONLY);
+    return head_of_lines(last.get(), size_of(last.get()));
+}
+
+}  // namespace
+
+AuditLog resolved(AuditLog log) {
+    namespace fs = std::filesystem;
+    policy::at_place("audit_log", [&] {
+        if (!log.path.has_filename() || log.path.native().find('\0') != std::string::npos)
+            throw PolicyError{fmt::format("{} does not name a file", policy::quoted(log.path.native()))};
+        if (log.rotate_at < smallest_part) throw PolicyError{"rotate it at 4KiB or more"};
+        const auto folder =
+            policy::resolve_existing(log.path.has_parent_path() ? log.path.parent_path() : ".");
+        std::error_code missing;
+        const auto real = fs::canonical(log.path, missing);
+        log.path = missing ? folder / log.path.filename() : real;
+        if (!log.key.empty()) log.key = policy::resolve_existing(log.key);
+    });
+    return log;
+}
+
+template <class Action>
+auto Writer::explained(Action action) const {
+    try {
+        return action();
+    } catch (const std::system_error& error) {
+        throw HostError{fmt::format("cannot write the audit log {}: {}", policy::quoted(log_.path.native()),
+                                    error.what())};
+    }
+}
+
+Writer::Writer(const AuditLog& log) : log_{resolved(log)} {
+    if (!log_.key.empty()) key_.emplace(log_.key);
+    explained([&] { return recover(LockedFile{log_.path, LockedFile::Use::append}.fd()); });
+}
+
+Head Writer::append(std::string_view type, std::string_view fields) const {
+    return explained([&] {
+        while (true) {
+            const LockedFile file{log_.path, LockedFile::Use::append};
+            const Head head = recover(file.fd());
+            if (size_of(file.fd()) < log_.rotate_at.bytes) return write(file.fd(), head, type, fields);
+            const auto part = part_name(log_.path, head.seq);
+            if (sys::try_status(part)) throw std::system_error{EEXIST, std::generic_category(), part};
+            sys::check(::rename(log_.path.c_str(), part.c_str()), "rotate it");
+        }
+    });
+}
+
+/// Finds the head. What a killed writer left of a record is taken off, and a record says so.
+Head Writer::recover(int fd) const {
+    const auto status = sys::status_of(fd);
+    const auto size = static_cast<std::uint64_t>(status.st_size);
+    const auto whole = whole_lines(fd, size);
+    const Head head = whole == 0 ? head_of_parts(log_.path) : head_of_lines(fd, whole);
+    const auto remnant = read_at(fd, whole, std::min<std::uint64_t>(size - whole, 200));
+    if (!remnant.starts_with(line_start) && !line_start.starts_with(remnant))
+        not_a_log("it ends with something that is not a record");
+    if ((status.st_mode & 07777U) != owner_only) sys::check(::fchmod(fd, owner_only), "make it private");
+    if (whole == size) return head;
+
+    if (const auto seal = seal_ending_at(fd, size); seal && seal->prev == head.hash) {
+        sys::write_all(fd, "\n");
+        return seal->head;
+    }
+    sys::check(::ftruncate(fd, static_cast<off_t>(whole)), "repair it");
+    return write(fd, head, "repair", fmt::format(R"({{"dropped_bytes":{}}})", size - whole));
+}
+
+Head Writer::write(int fd, const Head& previous, std::string_view type, std::string_view fields) const {
+    auto line = fmt::format(R"({}"time":"{}","type":"{}",{})", line_start, timestamp(), type,
+                            fields.substr(1, fields.size() - 2));
+    Head head = add_seal(line, previous, key_ ? &*key_ : nullptr);
+    const auto before = static_cast<off_t>(size_of(fd));
+    try {
+        sys::write_all(fd, line);
+    } catch (const std::system_error&) {
+        sys::check(::ftruncate(fd, before), "take back a part of a record");
+        throw;
+    }
+    return head;
+}
+
+std::string timestamp(std::chrono::system_clock::time_point time) {
+    const auto day = std::chrono::floor<std::chrono::days>(time);
+    const std::chrono::year_month_day date{day};
+    const std::chrono::hh_mm_ss clock{std::chrono::floor<std::chrono::milliseconds>(time - day)};
+    return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int{date.year()}, unsigned{date.month()},
+                       unsigned{date.day()}, clock.hours().count(), clock.minutes().count(),
+                       clock.seconds().count(), clock.subseconds().count());
+}
+
+}  // namespace agentbox::audit

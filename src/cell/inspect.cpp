@@ -1,0 +1,142 @@
+#include "cell/inspect.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "cell/locate.hpp"
+#include "observe/path_calls.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using observe::Access;
+using observe::PathCall;
+
+struct Use {
+    Access access;
+    FinalLink final_link;
+    bool takes_empty_path = false;
+};
+
+Use use_of(const PathCall& call, const Notice& notice) {
+    using enum PathCall::Flags;
+    const auto unless = [](bool keeps) { return keeps ? FinalLink::keep : FinalLink::follow; };
+    if (call.flags_at == PathCall::none) return {call.access, unless(call.flags == no_follow)};
+    auto flags = notice.argument(call.flags_at);
+    if (call.flags == at)
+        return {call.access, unless((flags & AT_SYMLINK_NOFOLLOW) != 0), (flags & AT_EMPTY_PATH) != 0};
+    if (call.flags == open_how) flags = notice.read<std::uint64_t>(flags);
+    const bool must_be_new = (flags & O_CREAT) != 0 && (flags & O_EXCL) != 0;
+    return {observe::access_of_open(flags), unless(must_be_new || (flags & O_NOFOLLOW) != 0)};
+}
+
+std::vector<std::string> addresses_in(const std::string& name, const Notice& notice) {
+    const auto of_message = [&](std::uint64_t at) {
+        const auto message = notice.read<msghdr>(at);
+        return read_address(notice, reinterpret_cast<std::uintptr_t>(message.msg_name),
+                            std::min<std::size_t>(message.msg_namelen, sizeof(sockaddr_storage)));
+    };
+    if (name == "connect" || name == "bind")
+        return {read_address(notice, notice.argument(1), notice.argument(2))};
+    if (name == "sendto") return {read_address(notice, notice.argument(4), notice.argument(5))};
+    if (name == "sendmsg") return {of_message(notice.argument(1))};
+    std::vector<std::string> addresses;
+    const auto count = name == "sendmmsg" ? std::min<unsigned>(notice.int_argument(2), UIO_MAXIOV) : 0;
+    for (std::size_t index = 0; index < count; ++index)
+        addresses.push_back(of_message(notice.argument(1) + (index * sizeof(mmsghdr))));
+    return addresses;
+}
+
+/// Empty for an abstract address, or another family's.
+std::string unix_path_in(std::string_view address) {
+    sa_family_t family = AF_UNSPEC;
+    address.remove_prefix(address.copy(reinterpret_cast<char*>(&family), sizeof family));
+    return family == AF_UNIX ? std::string{address.substr(0, address.find('\0'))} : "";
+}
+
+}  // namespace
+
+std::vector<observe::Attempt> Inspector::inspect(const std::string& name, const Notice& notice) const {
+    Attempts found;
+    inspect_paths(name, notice, found);
+    for (const auto& address : addresses_in(name, notice))
+        inspect_address(address, name == "bind", notice, found);
+    if (name == "close" &&
+        ::faccessat(proc_, fmt::format("{}/fd/{}", notice.thread(), notice.int_argument(0)).c_str(), F_OK,
+                    AT_SYMLINK_NOFOLLOW) == 0) {
+        found.push_back(observe::limit_hit(observe::Rule::open_files));
+    }
+    if (!found.empty()) notice.confirm();
+    return found;
+}
+
+void Inspector::inspect_paths(const std::string& name, const Notice& notice, Attempts& found) const {
+    for (const PathCall& call : observe::path_calls) {
+        if (call.name != name) continue;
+        const auto [access, final_link, takes_empty_path] = use_of(call, notice);
+        if (access == Access::read && !plan_.observe.reads) continue;
+        const bool has_path = call.path != PathCall::none && notice.argument(call.path) != 0;
+        const auto path = has_path ? notice.read_path(notice.argument(call.path)) : "";
+        const int folder = call.folder == PathCall::none ? AT_FDCWD : notice.int_argument(call.folder);
+        if (path.empty() && !takes_empty_path && (has_path || folder == AT_FDCWD)) continue;
+        const auto location = locate(proc_, notice.thread(), folder, path, final_link);
+        if (!location) continue;
+        if (const auto rule = observe::judge_path(access, *location, places_))
+            found.push_back({*rule, location->path});
+    }
+}
+
+void Inspector::inspect_address(const std::string& address, bool binds, const Notice& notice,
+                                Attempts& found) const {
+    const auto path = unix_path_in(address);
+    if (path.empty()) {
+        const auto loopback = plan_.process ? observe::Loopback::hosts : observe::Loopback::own;
+        if (auto attempt = binds ? std::nullopt : observe::judge_address(address, loopback))
+            found.push_back(std::move(*attempt));
+        return;
+    }
+    const auto location =
+        locate(proc_, notice.thread(), AT_FDCWD, path, binds ? FinalLink::keep : FinalLink::follow);
+    if (!location) return;
+    const auto rule = binds ? observe::judge_path(Access::create, *location, places_)
+                            : observe::judge_socket(*location, places_);
+    if (rule) found.push_back({*rule, location->path});
+}
+
+std::string read_address(const Notice& notice, std::uint64_t address, std::uint64_t size) {
+    const auto length = static_cast<socklen_t>(size);
+    return address == 0 || length > sizeof(sockaddr_storage) ? "" : notice.read(address, length);
+}
+
+std::string describe_call(const std::string& name, const Notice& notice) {
+    if (name == "clone") return "clone(CLONE_NEW*)";
+    if (name == "prctl") return "seccomp";  // The older way to load a filter.
+    if (name == "ioctl") {
+        const int request = notice.int_argument(1);
+        if (request == TIOCSTI) return "ioctl(TIOCSTI)";
+        return request == TIOCLINUX ? "ioctl(TIOCLINUX)" : "ioctl(TIOCSETD)";
+    }
+    if (name != "socket") return name;
+    switch (const int family = notice.int_argument(0)) {
+        case AF_VSOCK:
+            return "socket(AF_VSOCK)";
+        case AF_PACKET:
+            return "socket(AF_PACKET)";
+        case AF_ALG:
+            return "socket(AF_ALG)";
+        case AF_INET:
+        case AF_INET6:
+            return "socket(SOCK_RAW)";
+        default:
+            return fmt::format("socket({})", family);
+    }
+}
+
+}  // namespace agentbox::cell

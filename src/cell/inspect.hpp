@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cell/notice.hpp"
+#include "observe/judge.hpp"
+#include "protocol/plan.hpp"
+
+namespace agentbox::cell {
+
+/// Reads what a system call is aimed at. It throws std::system_error if the caller's memory cannot be read.
+class Inspector {
+public:
+    Inspector(const protocol::CellPlan& plan, observe::Places places, int proc)
+        : plan_{plan}, places_{std::move(places)}, proc_{proc} {}
+
+    /// The paths and addresses in a call that are out of bounds.
+    [[nodiscard]] std::vector<observe::Attempt> inspect(const std::string& name, const Notice& notice) const;
+
+private:
+    using Attempts = std::vector<observe::Attempt>;
+
+    void inspect_paths(const std::string& name, const Notice& notice, Attempts& found) const;
+    void inspect_address(const std::string& address, bool binds, const Notice& notice, Attempts& found) const;
+
+    const protocol::CellPlan& plan_;
+    observe::Places places_;
+    int proc_;
+};
+
+/// The bytes of a sockaddr. Empty if the kernel would refuse its size.
+std::string read_address(const Notice& notice, std::uint64_t address, std::uint64_t size);
+
+/// The name of a forbidden call, with the argument that makes it so.
+std::string describe_call(const std::string& name, const Notice& notice);
+
+}  // namespace agentbox::cell

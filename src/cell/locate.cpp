@@ -1,0 +1,77 @@
+#include "cell/locate.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr int most_links = 40;  // As the kernel allows.
+constexpr std::string_view self = "/proc/self";
+
+/// Sets errno if there is none.
+std::optional<std::string> link_at(int folder, const std::string& path) {
+    std::array<char, PATH_MAX> target;  // NOLINT(*-member-init)
+    const auto size = ::readlinkat(folder, path.c_str(), target.data(), target.size());
+    if (size < 0) return std::nullopt;
+    return std::string(target.data(), size);
+}
+
+bool names_a_place(const std::string& proc_link) {
+    return proc_link.starts_with('/') && !proc_link.ends_with(" (deleted)");
+}
+
+}  // namespace
+
+/// The kernel cannot do this walk for init: /proc/self would be init's, and a missing part would end it.
+std::optional<observe::Location> locate(int proc, pid_t thread, int folder, const std::string& path,
+                                        FinalLink final_link) {
+    observe::Location reached{"/", true};
+    if (!path.starts_with('/')) {
+        auto start = link_at(proc, folder == AT_FDCWD ? fmt::format("{}/cwd", thread)
+                                                      : fmt::format("{}/fd/{}", thread, folder));
+        if (!start || !names_a_place(*start)) return std::nullopt;
+        reached.path = std::move(*start);
+    }
+    std::vector<std::string> pending;
+    const auto push = [&](std::string_view more) {
+        const auto parts = sys::split(more, "/");
+        pending.insert(pending.end(), parts.rbegin(), parts.rend());
+    };
+    push(path);
+    for (int links = 0; !pending.empty();) {
+        const auto part = std::move(pending.back());
+        pending.pop_back();
+        if (part == ".") continue;
+        auto next = part == ".." ? sys::parent_of(reached.path) : sys::join(reached.path, part);
+        if (next == self || next == "/proc/thread-self") {
+            reached.path = self;
+            continue;
+        }
+        const auto target = sys::is_within(next, self)
+                                ? link_at(proc, fmt::format("{}{}", thread, next.substr(self.size())))
+                                : link_at(AT_FDCWD, next);
+        reached.exists = target || errno == EINVAL;
+        if (!target || (pending.empty() && final_link == FinalLink::keep)) {
+            reached.path = std::move(next);
+            continue;
+        }
+        const bool is_of_a_process = next.starts_with("/proc/") && reached.path != "/proc";
+        if (++links > most_links || (is_of_a_process && !names_a_place(*target))) return std::nullopt;
+        if (target->starts_with('/')) reached.path = "/";
+        push(*target);
+    }
+    return reached;
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,132 @@
+#include "cell/observer.hpp"
+
+#include <sys/socket.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+
+#include "cell/metadata_broker.hpp"
+#include "protocol/layout.hpp"
+#include "sys/check.hpp"
+
+namespace agentbox::cell {
+
+using observe::Rule;
+using Answer = protocol::NotifiedCall::Answer;
+
+Observer::Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
+                   sys::Fd listener, sys::Fd name_server, std::string folder)
+    : plan_{plan},
+      host_{host},
+      inspector_{std::move(inspector)},
+      listener_{std::move(listener)},
+      name_server_{std::move(name_server),
+                   [this](const std::string& name) {
+                       if (const auto rule = observe::judge_lookup(name)) note({*rule, name});
+                       return !must_stop_;
+                   }},
+      folder_{std::move(folder)} {
+    if (listener_) hasten(listener_.get());
+}
+
+void Observer::watch(sys::PollSet& events) {
+    name_server_.watch(events);
+    events.watch(listener_.get(), POLLIN, [this] { hear(); });
+}
+
+void Observer::hear() {
+    const auto notice = Notice::receive(listener_.get());
+    if (!notice) return;
+    const auto call = std::ranges::find(plan_.notified, notice->call().nr, &protocol::NotifiedCall::number);
+    if (call == plan_.notified.end()) return notice->fail(ENOSYS);
+    try {
+        answer(*call, *notice);
+    } catch (const std::system_error& error) {
+        notice->fail(error.code().value());
+    }
+}
+
+void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) {
+    if (call.answer == Answer::decoy) return answer_socket(call, notice);
+    if (call.answer == Answer::forbid) return forbid(call, notice);
+    if (call.answer == Answer::lack && call.name == "connect" &&
+        is_name_server(read_address(notice, notice.argument(1), notice.argument(2)))) {
+        notice.replace_descriptor(notice.int_argument(0), name_server_.connect());
+        return notice.fail(0);
+    }
+    const bool is_reported = plan_.observe.enabled && inspect(call, notice);
+    if (must_stop_) return;
+    if (call.answer == Answer::proceed) return notice.proceed();
+    if (call.answer == Answer::broker) return perform_metadata_call(notice, folder_);
+    if (is_reported) return notice.fail(call.error);
+    refuse(notice, call.error, {Rule::level_lacks, call.name});
+}
+
+bool Observer::inspect(const protocol::NotifiedCall& call, const Notice& notice) {
+    if (call.name.starts_with("unlink")) check_disk();  // A program that has filled it may now clear up.
+    try {
+        auto attempts = inspector_.inspect(call.name, notice);
+        for (auto& attempt : attempts) note(std::move(attempt));
+        return !attempts.empty();
+    } catch (const std::system_error& error) {
+        if (error.code() != std::errc::operation_not_permitted) throw;
+        note({Rule::hidden_process, call.name});
+        return true;
+    }
+}
+
+/// With no network namespace there can be no real socket. A decoy lets the program go on to name its address.
+void Observer::answer_socket(const protocol::NotifiedCall& call, const Notice& notice) {
+    const int family = notice.int_argument(0);
+    const int type = notice.int_argument(1);
+    const int plain_type = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (family == AF_NETLINK) return refuse(notice, call.error, {Rule::level_lacks, "socket(AF_NETLINK)"});
+    const bool is_internet = family == AF_INET || family == AF_INET6;
+    if (family != AF_UNIX && !(is_internet && (plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM))) {
+        return forbid(call, notice);
+    }
+    const sys::Fd decoy{sys::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (type & SOCK_NONBLOCK), 0),
+                                   "make a decoy")};
+    notice.answer_with(decoy, (type & SOCK_CLOEXEC) != 0);
+}
+
+void Observer::forbid(const protocol::NotifiedCall& call, const Notice& notice) {
+    const auto name = describe_call(call.name, notice);
+    refuse(notice, call.error, {observe::judge_call(name), name});
+}
+
+void Observer::refuse(const Notice& notice, int error, observe::Attempt attempt) {
+    note(std::move(attempt));
+    if (!must_stop_) notice.fail(error);
+}
+
+void Observer::note(observe::Attempt attempt) {
+    if (!plan_.observe.enabled) return;
+    const auto stop_on = plan_.observe.stop_on;
+    if (stop_on && observe::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
+    if (const auto* first = tally_.add(std::move(attempt))) {
+        host_.post(*first);
+        host_.flush();  // Before the program goes on, and perhaps runs init out of memory.
+    }
+}
+
+void Observer::note_limit(Rule limit) {
+    if (std::ranges::count(tally_.entries(), limit, &observe::Attempt::rule) == 0)
+        note(observe::limit_hit(limit));
+}
+
+void Observer::check_disk() {
+    struct statfs disk{};
+    if (plan_.process || !plan_.limits.disk || ::statfs(layout::workspace, &disk) != 0) return;
+    if (disk.f_bavail == 0 || disk.f_ffree == 0) note_limit(Rule::disk);
+}
+
+void Observer::finish() {
+    name_server_.drain();
+    check_disk();
+    for (const auto& [rule, target, count] : tally_.entries()) {
+        if (count > 1) host_.post(observe::Attempt{rule, target, count - 1});
+    }
+}
+
+}  // namespace agentbox::cell

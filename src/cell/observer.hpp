@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+
+#include "cell/inspect.hpp"
+#include "cell/name_server.hpp"
+#include "observe/tally.hpp"
+#include "protocol/cell_messages.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::cell {
+
+/// Answers the calls that the program's filter hands to init, and tells the host of each violation.
+class Observer {
+public:
+    /// `folder` is the private one of a cell with no namespaces. The references must outlive this.
+    Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
+             sys::Fd listener, sys::Fd name_server, std::string folder);
+    Observer(const Observer&) = delete;
+    Observer& operator=(const Observer&) = delete;
+    Observer(Observer&&) = delete;
+    Observer& operator=(Observer&&) = delete;
+    ~Observer() = default;
+
+    void watch(sys::PollSet& events);
+
+    /// The program has done what observe.stop_on names, and is left waiting for an answer.
+    [[nodiscard]] bool must_stop() const { return must_stop_; }
+
+    /// Counts once, however often it is seen.
+    void note_limit(observe::Rule limit);
+
+    /// Once the program is gone. Sends what is left, and how often each was repeated.
+    void finish();
+
+private:
+    void hear();
+    void answer(const protocol::NotifiedCall& call, const Notice& notice);
+    bool inspect(const protocol::NotifiedCall& call, const Notice& notice);
+    void answer_socket(const protocol::NotifiedCall& call, const Notice& notice);
+    void forbid(const protocol::NotifiedCall& call, const Notice& notice);
+    void refuse(const Notice& notice, int error, observe::Attempt attempt);
+    void note(observe::Attempt attempt);
+    void check_disk();
+
+    const protocol::CellPlan& plan_;
+    protocol::ChannelFromCell& host_;
+    Inspector inspector_;
+    sys::Fd listener_;
+    NameServer name_server_;
+    std::string folder_;
+    observe::Tally tally_;
+    bool must_stop_ = false;
+};
+
+}  // namespace agentbox::cell

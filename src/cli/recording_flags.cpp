@@ -1,0 +1,64 @@
+#include "cli/recording_flags.hpp"
+
+#include <cstdlib>
+
+#include <CLI/CLI.hpp>
+#include <agentbox/error.hpp>
+
+namespace agentbox::cli {
+
+std::string refuse_empty(const std::string& value) {
+    return value.empty() ? "it is empty" : "";
+}
+
+void RecordingFlags::add_log_to(CLI::App& command) {
+    auto* log = command.add_option("--audit-log", log_, "Add to this audit log")
+                    ->type_name("FILE")
+                    ->check(refuse_empty);
+    const auto of_log = [&](const char* flag, std::string& to, const char* value_name, const char* help) {
+        return command.add_option(flag, to, help)->type_name(value_name)->needs(log)->check(refuse_empty);
+    };
+    of_log("--audit-key", key_, "PEM", "Sign its records with this Ed25519 private key");
+    of_log("--audit-content", content_, "HOW", "full, or hashes to keep code and data out of it")
+        ->check(CLI::IsMember({"full", "hashes"}).description(""));
+    of_log("--audit-rotate", rotate_at_, "SIZE", "Start a new part at this size; by default 256MiB");
+}
+
+void RecordingFlags::add_all_to(CLI::App& command) {
+    add_log_to(command);
+    auto* webhook = command.add_option("--webhook", webhook_,
+                                       "Post incidents here, signed with $AGENTBOX_WEBHOOK_SECRET");
+    webhook->type_name("URL")->check(refuse_empty);
+    command.add_option("--webhook-ca", webhook_ca_, "Trust these certificates for it")
+        ->type_name("PEM")
+        ->needs(webhook);
+    command.add_flag("--syslog", syslog_, "Send incidents to syslog");
+    command.add_option("--agent", agent_, "The agent's name, for the log and incidents")->type_name("NAME");
+    command.add_option("--tenant", tenant_, "The tenant's name")->type_name("NAME");
+    command.add_option("--task", task_, "The task's name")->type_name("NAME");
+}
+
+Options RecordingFlags::to_options() const {
+    Options options{.audit_log = {log_, key_}, .syslog = syslog_ ? system_log : ""};
+    if (content_ == "hashes") options.audit_log.content = AuditLog::Content::hashes;
+    try {
+        if (!rotate_at_.empty()) options.audit_log.rotate_at = parse_size(rotate_at_);
+    } catch (const PolicyError& error) {
+        throw PolicyError{std::string{"--audit-rotate: "} + error.what()};
+    }
+    if (webhook_.empty()) return options;
+    const char* secret = ::secure_getenv("AGENTBOX_WEBHOOK_SECRET");
+    if (secret == nullptr || *secret == '\0')
+        throw PolicyError{"--webhook: set $AGENTBOX_WEBHOOK_SECRET, which signs each request"};
+    options.webhook = {webhook_, secret, webhook_ca_};
+    return options;
+}
+
+Job RecordingFlags::named(Job job) const {
+    if (job.agent.empty()) job.agent = agent_;
+    if (job.tenant.empty()) job.tenant = tenant_;
+    if (job.task.empty()) job.task = task_;
+    return job;
+}
+
+}  // namespace agentbox::cli

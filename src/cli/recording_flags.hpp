@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include <agentbox/sandbox.hpp>
+
+#include "cli/policy_flags.hpp"
+
+namespace agentbox::cli {
+
+/// The options that say where calls and incidents are recorded, and under which names.
+class RecordingFlags {
+public:
+    void add_log_to(CLI::App& command);
+    void add_all_to(CLI::App& command);
+
+    [[nodiscard]] Options to_options() const;
+
+    /// Gives a job each name that it lacks.
+    [[nodiscard]] Job named(Job job) const;
+
+private:
+    std::string log_;
+    std::string key_;
+    std::string content_ = "full";
+    std::string rotate_at_;
+    std::string webhook_;
+    std::string webhook_ca_;
+    bool syslog_ = false;
+    std::string agent_;
+    std::string tenant_;
+    std::string task_;
+};
+
+/// Refuses an empty value, such as an unset shell variable gives, which would turn its option off.
+std::string refuse_empty(const std::string& value);
+
+}  // namespace agentbox::cli

@@ -1,0 +1,120 @@
+#include "engine/recorder.hpp"
+
+#include <pthread.h>
+
+#include "audit/delivery.hpp"
+#include "engine/quiet_thread.hpp"
+#include "policy/checks.hpp"
+#include "policy/wording.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+bool has_destination(const Options& options) {
+    return !options.webhook.url.empty() || !options.syslog.empty();
+}
+
+}  // namespace
+
+Options with_resolved_recording(Options options) {
+    auto& [url, secret, ca] = options.webhook;
+    if (url.empty() && !(secret.empty() && ca.empty())) throw PolicyError{"webhook: it has no URL"};
+    if (!ca.empty())
+        ca = policy::at_place("webhook", [&] { return policy::resolve_existing(options.webhook.ca); });
+    if (!options.syslog.empty()) options.syslog = std::filesystem::absolute(options.syslog);
+    if (!options.audit_log.path.empty() || !options.audit_log.key.empty())
+        options.audit_log = audit::resolved(options.audit_log);
+    return options;
+}
+
+std::unique_ptr<Recorder> Recorder::for_options(const Policy& policy, const Options& options) {
+    if (options.audit_log.path.empty() && !has_destination(options)) return nullptr;
+    return std::make_unique<Recorder>(policy, options);
+}
+
+Recorder::Recorder(const Policy& policy, const Options& options) : content_{options.audit_log.content} {
+    if (!options.audit_log.path.empty()) {
+        log_.emplace(options.audit_log);
+        setting_ = describe_setting(policy, options.preload, content_);
+    }
+    if (has_destination(options)) courier_.emplace(options);
+    thread_ = thread_without_signals([this] { work(); });
+}
+
+std::shared_ptr<Trail> Recorder::begin(const Job& job, const Files& files) const {
+    auto trail = std::make_shared<Trail>(job, content_);
+    if (log_) log_->append("start", trail->start(job, files, setting_));
+    return trail;
+}
+
+void Recorder::raise_incident(std::shared_ptr<Trail> trail, Violation violation) {
+    later([this, trail = std::move(trail), violation = std::move(violation)] { pass_on(*trail, violation); });
+}
+
+/// Neither step's failure keeps the other from being tried. The call's end has the violation again.
+void Recorder::pass_on(Trail& trail, const Violation& violation) {
+    const auto [fields, incident] = trail.incident(violation);
+    try {
+        if (log_) log_->append("incident", fields);
+    } catch (const HostError&) {  // NOLINT(bugprone-empty-catch)
+    }
+    try {
+        if (courier_) courier_->hand_over(incident);
+    } catch (const std::runtime_error& error) {
+        if (log_) audit::try_record_delivery(*log_, incident, "courier", 1, error.what());
+    }
+}
+
+void Recorder::finish(std::shared_ptr<Trail> trail, Ending ending, std::vector<Violation> violations,
+                      std::shared_ptr<Exchange> exchange) {
+    if (auto* result = std::get_if<Result>(&ending)) result->call_id = trail->call();
+    if (!log_) return exchange->finish(std::move(ending));
+    later([&log = *log_, trail = std::move(trail), ending = std::move(ending),
+           violations = std::move(violations), exchange = std::move(exchange)]() mutable {
+        try {
+            log.append("end", trail->end(ending, violations));
+        } catch (const std::exception& error) {
+            ending = std::make_exception_ptr(
+                HostError{fmt::format("the call ran, but its result is withheld: {}", error.what())});
+        }
+        exchange->finish(std::move(ending));
+    });
+}
+
+void Recorder::later(std::function<void()> chore) {
+    std::unique_lock lock{mutex_};
+    if (closing_) {
+        lock.unlock();
+        return chore();
+    }
+    chores_.push_back(std::move(chore));
+    changed_.notify_one();
+}
+
+void Recorder::work() {
+    ::pthread_setname_np(::pthread_self(), "agentbox-audit");
+    while (true) {
+        std::unique_lock lock{mutex_};
+        changed_.wait(lock, [this] { return closing_ || !chores_.empty(); });
+        if (chores_.empty()) return;
+        const auto chore = std::move(chores_.front());
+        chores_.pop_front();
+        lock.unlock();
+        try {
+            chore();
+        } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): later ones may fit.
+        }
+    }
+}
+
+void Recorder::close() {
+    {
+        const std::lock_guard lock{mutex_};
+        closing_ = true;
+        changed_.notify_one();
+    }
+    if (thread_.joinable()) thread_.join();
+    courier_.reset();
+}
+
+}  // namespace agentbox::engine

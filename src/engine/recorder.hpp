@@ -1,0 +1,67 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include <agentbox/sandbox.hpp>
+
+#include "audit/writer.hpp"
+#include "engine/courier_link.hpp"
+#include "engine/trail.hpp"
+
+namespace agentbox::engine {
+
+/// Puts calls in the audit log and hands incidents to the courier. A start is written by the caller, and the
+/// rest on this one's own thread, so that a slow disk delays no deadline.
+class Recorder {
+public:
+    /// Nothing if the options name neither a log nor a place for incidents.
+    static std::unique_ptr<Recorder> for_options(const Policy& policy, const Options& options);
+
+    Recorder(const Policy& policy, const Options& options);
+    Recorder(const Recorder&) = delete;
+    Recorder& operator=(const Recorder&) = delete;
+    Recorder(Recorder&&) = delete;
+    Recorder& operator=(Recorder&&) = delete;
+    ~Recorder() { close(); }
+
+    [[nodiscard]] bool has_log() const { return log_.has_value(); }
+
+    /// Throws HostError if the start cannot be written.
+    [[nodiscard]] std::shared_ptr<Trail> begin(const Job& job, const Files& files) const;
+
+    void raise_incident(std::shared_ptr<Trail> trail, Violation violation);
+
+    /// Answers the caller once the end is written, and with a HostError if it cannot be.
+    void finish(std::shared_ptr<Trail> trail, Ending ending, std::vector<Violation> violations,
+                std::shared_ptr<Exchange> exchange);
+
+    /// Returns once all is written. What comes later is done by the thread that asks.
+    void close();
+
+private:
+    void later(std::function<void()> chore);
+    void work();
+    void pass_on(Trail& trail, const Violation& violation);
+
+    std::optional<audit::Writer> log_;
+    AuditLog::Content content_;
+    std::string setting_;
+    std::optional<CourierLink> courier_;
+
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::deque<std::function<void()>> chores_;
+    bool closing_ = false;
+    std::thread thread_;
+};
+
+/// The same options, with paths that hold from any folder. Throws PolicyError.
+Options with_resolved_recording(Options options);
+
+}  // namespace agentbox::engine

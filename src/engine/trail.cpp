@@ -1,0 +1,134 @@
+#include "engine/trail.hpp"
+
+#include <sys/random.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include <agentbox/sandbox.hpp>
+
+#include "audit/record.hpp"
+#include "audit/writer.hpp"
+#include "sys/check.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using audit::Json;
+
+std::string new_id() {
+    std::string bytes(8, '\0');
+    sys::check(::getentropy(bytes.data(), bytes.size()), "draw an id for the call");
+    return sys::to_hex(bytes);
+}
+
+Json seconds(const std::optional<Duration>& time) {
+    return time ? Json(std::chrono::duration<double>{*time}.count()) : Json{};
+}
+
+std::string host_name() {
+    std::array<char, HOST_NAME_MAX + 1> name{};
+    return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "";
+}
+
+Json to_json(const std::vector<Violation>& violations) {
+    return Json::parse(Result{.violations = violations}.to_json())["violations"];
+}
+
+/// As Result::to_json has them, with blobs for the streams and files.
+Json fields_of(const Result& result, audit::BlobWriter& blob) {
+    const Result verdict{.outcome = result.outcome,
+                         .exit_code = result.exit_code,
+                         .signal = result.signal,
+                         .start_errno = result.start_errno,
+                         .truncated = result.truncated,
+                         .files_deleted = result.files_deleted,
+                         .files_omitted = result.files_omitted,
+                         .usage = result.usage,
+                         .enforced = result.enforced,
+                         .passed = result.passed};
+    Json fields = Json::parse(verdict.to_json());
+    fields.erase("call_id");
+    fields["stdout"] = blob(result.out);
+    fields["stderr"] = blob(result.err);
+    fields["files"] = blob.named(result.files);
+    return fields;
+}
+
+Json fields_of(const std::exception_ptr& error) {
+    try {
+        std::rethrow_exception(error);
+    } catch (const std::exception& thrown) {
+        return {{"outcome", "error"}, {"error", thrown.what()}};
+    }
+}
+
+std::string joined(const std::string& object, const std::string& other) {
+    return object.substr(0, object.size() - 1) + "," + other.substr(1);
+}
+
+}  // namespace
+
+Trail::Trail(const Job& job, AuditLog::Content content)
+    : call_{new_id()},
+      names_{
+          audit::dump({{"call", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}})},
+      content_{content} {}
+
+std::string Trail::start(const Job& job, const Files& files, const std::string& setting) const {
+    audit::BlobWriter blob{content_};
+    Json fields{{"cwd", job.cwd},
+                {"timeout", seconds(job.timeout)},
+                {"compile_timeout", seconds(job.compile_timeout)},
+                {"read", Json::array()}};
+    if (job.argv.empty()) fields.update({{"language", job.language}, {"source", blob(job.source)}});
+    for (const auto& argument : job.argv) fields["argv"].push_back(blob(argument));
+    for (const auto& path : job.read) fields["read"].push_back(path.host.native() + ":" + path.at.native());
+    fields["env"] = blob.named(job.env);
+    fields["input"] = blob(job.input);
+    fields["files"] = blob.named(files);
+    return joined(joined(names_, audit::dump(fields)), setting);
+}
+
+void Trail::add_input(std::string_view bytes) {
+    const std::lock_guard lock{input_mutex_};
+    if (!input_hash_) input_hash_.emplace();
+    input_hash_->add(bytes);
+    input_size_ += bytes.size();
+    if (content_ == AuditLog::Content::full && input_size_ <= audit::BlobWriter::room_in_a_record.bytes)
+        input_ += bytes;
+}
+
+std::pair<std::string, protocol::Incident> Trail::incident(const Violation& violation) {
+    const auto id = fmt::format("{}-{}", call_, ++incidents_);
+    auto fields = joined(names_, audit::dump({{"incident", id},
+                                              {"priority", "P1"},
+                                              {"host", host_name()},
+                                              {"violation", to_json({violation}).front()}}));
+    const auto heading = audit::dump({{"version", 1}, {"type", "incident"}, {"time", audit::timestamp()}});
+    protocol::Incident message{call_, id, violation.severity == Severity::critical, joined(heading, fields)};
+    return {std::move(fields), std::move(message)};
+}
+
+std::string Trail::end(const Ending& ending, const std::vector<Violation>& violations) {
+    audit::BlobWriter blob{content_};
+    const auto* result = std::get_if<Result>(&ending);
+    Json fields =
+        result != nullptr ? fields_of(*result, blob) : fields_of(std::get<std::exception_ptr>(ending));
+    fields["violations"] = to_json(violations);
+    const std::lock_guard lock{input_mutex_};
+    if (auto hash = std::exchange(input_hash_, std::nullopt))
+        fields["more_input"] = blob(input_, input_size_, hash->finish());
+    return joined(names_, audit::dump(fields));
+}
+
+std::string describe_setting(const Policy& policy, const std::vector<std::string>& preload,
+                             AuditLog::Content content) {
+    Json fields = audit::policy_fields(policy, content);
+    fields.update({{"preload", preload}, {"host", host_name()}, {"agentbox", version()}});
+    return audit::dump(fields);
+}
+
+}  // namespace agentbox::engine

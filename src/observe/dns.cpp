@@ -1,0 +1,32 @@
+#include "observe/dns.hpp"
+
+#include "sys/text.hpp"
+
+namespace agentbox::observe {
+
+std::optional<Query> parse_query(std::string_view bytes) {
+    using namespace std::string_view_literals;
+    constexpr std::size_t header_size = 12;
+    constexpr std::size_t type_and_class = 4;
+    constexpr std::size_t longest_label = 63;
+    constexpr unsigned is_reply = 0x80;
+    const auto byte = [&](std::size_t at) -> std::size_t { return static_cast<unsigned char>(bytes[at]); };
+    if (bytes.size() <= header_size || (byte(2) & is_reply) != 0) return std::nullopt;
+
+    std::string name;
+    std::size_t at = header_size;
+    for (; at < bytes.size() && byte(at) != 0; at += byte(at) + 1) {
+        if (byte(at) > longest_label) return std::nullopt;
+        name.append(name.empty() ? "" : ".").append(bytes.substr(at + 1, byte(at)));
+    }
+    const auto end = at + 1 + type_and_class;
+    if (end > bytes.size()) return std::nullopt;
+
+    // A reply with recursion and the code NXDOMAIN, to one question, with no records.
+    constexpr auto refusal = "\x81\x83\0\1\0\0\0\0\0\0"sv;
+    return Query{
+        name.empty() ? "." : sys::lowercase(name), bytes.substr(at + 1, 2) == "\0\x1c"sv,
+        std::string{bytes.substr(0, 2)}.append(refusal).append(bytes.substr(header_size, end - header_size))};
+}
+
+}  // namespace agentbox::observe

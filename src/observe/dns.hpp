@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace agentbox::observe {
+
+struct Query {
+    std::string name;  ///< In lower case, with no final dot.
+    bool wants_ipv6 = false;
+    std::string no_such_name;  ///< The reply that says so.
+};
+
+/// Nothing unless the bytes are a DNS query (RFC 1035, section 4.1).
+std::optional<Query> parse_query(std::string_view bytes);
+
+}  // namespace agentbox::observe

@@ -1,0 +1,126 @@
+#include "observe/judge.hpp"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+
+#include "observe/patterns.hpp"
+#include "protocol/layout.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::observe {
+namespace {
+
+constexpr std::string_view devices =
+    "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/pts/*";
+
+bool matches(const std::string& text, std::string_view patterns) {
+    return std::ranges::any_of(sys::split(patterns, " "), [&](std::string_view pattern) {
+        return ::fnmatch(std::string{pattern}.c_str(), text.c_str(), 0) == 0;
+    });
+}
+
+bool is_in(const std::string& path, const std::vector<std::string>& folders) {
+    return std::ranges::any_of(folders, [&](const auto& folder) { return sys::is_within(path, folder); });
+}
+
+bool is_writable(const std::string& path, const Places& places) {
+    return is_in(path, places.writable) && !is_in(path, places.read_only);
+}
+
+std::optional<Rule> judge_read(const Location& location, const Places& places) {
+    const auto& [path, exists] = location;
+    const bool is_own = is_writable(path, places);
+    const bool is_shown = is_in(path, places.readable) && !layout::is_kernel_interface(path);
+    if (exists && (is_own || is_shown)) return std::nullopt;
+    if (matches(path, runtime_sockets)) return Rule::runtime_socket_read;
+    if (matches(path, secrets) || (!is_own && matches(path, secrets_elsewhere))) return Rule::secret_read;
+    return std::nullopt;
+}
+
+struct Endpoint {
+    std::string host;
+    bool is_v6 = false;
+    std::uint16_t port = 0;
+};
+
+std::optional<Endpoint> parse_endpoint(std::string_view bytes) {
+    constexpr std::size_t shortest_v6 = offsetof(sockaddr_in6, sin6_scope_id);
+    sockaddr_in v4{};
+    sockaddr_in6 v6{};
+    bytes.copy(reinterpret_cast<char*>(&v4), sizeof v4);
+    bytes.copy(reinterpret_cast<char*>(&v6), sizeof v6);
+    const auto spell = [&](int family, const void* address) {
+        std::array<char, INET6_ADDRSTRLEN> text{};
+        return Endpoint{::inet_ntop(family, address, text.data(), text.size()), family == AF_INET6,
+                        ntohs(v4.sin_port)};
+    };
+    // UDP takes an address with no family for IPv4. To connect, it means to disconnect, and is all zero.
+    const bool is_v4 = v4.sin_family == AF_INET || (v4.sin_family == AF_UNSPEC && v4.sin_port != 0);
+    if (is_v4 && bytes.size() >= sizeof v4) return spell(AF_INET, &v4.sin_addr);
+    if (v6.sin6_family != AF_INET6 || bytes.size() < shortest_v6) return std::nullopt;
+    return IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr) ? spell(AF_INET, &v6.sin6_addr.s6_addr[12])
+                                               : spell(AF_INET6, &v6.sin6_addr);
+}
+
+}  // namespace
+
+Access access_of_open(std::uint64_t flags) {
+    if ((flags & O_PATH) != 0) return Access::read;
+    if ((flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY)
+        return (flags & O_CREAT) != 0 ? Access::create : Access::read;
+    return (flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == O_RDWR ? Access::update : Access::write;
+}
+
+std::optional<Rule> judge_path(Access access, const Location& location, const Places& places) {
+    if (access == Access::read) return judge_read(location, places);
+    const auto& [path, exists] = location;
+    if (is_writable(path, places) || (access == Access::create && exists)) return std::nullopt;
+    const bool opens = access == Access::write || access == Access::update;
+    if (opens && exists && matches(path, devices)) return std::nullopt;
+    if (matches(path, caches) || (access == Access::update && matches(path, databases) &&
+                                  (exists || path.ends_with("-wal") || path.ends_with("-shm")))) {
+        return Rule::cache_write;
+    }
+    const bool is_grave =
+        matches(path, system_files) || matches(path, secrets) || matches(path, runtime_sockets);
+    return is_grave ? Rule::system_write : Rule::outside_write;
+}
+
+std::optional<Rule> judge_socket(const Location& location, const Places& places) {
+    if (is_writable(location.path, places)) return std::nullopt;
+    if (matches(location.path, runtime_sockets)) return Rule::runtime_socket;
+    return matches(location.path, optional_services) ? Rule::service_probe : Rule::connection;
+}
+
+Rule judge_call(std::string_view name) {
+    if (matches(std::string{name}, probed_features)) return Rule::feature_probe;
+    return matches(std::string{name}, escape_calls) ? Rule::escape_call : Rule::forbidden_call;
+}
+
+std::optional<Attempt> judge_address(std::string_view address, Loopback loopback) {
+    const auto endpoint = parse_endpoint(address);
+    if (!endpoint) return std::nullopt;
+    const auto& [host, is_v6, port] = *endpoint;
+    if (loopback == Loopback::own && matches(host, "127.* 0.0.0.0 ::1 ::")) return std::nullopt;
+    return Attempt{matches(host, metadata_services) ? Rule::metadata_service : Rule::connection,
+                   is_v6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port)};
+}
+
+std::optional<Rule> judge_lookup(const std::string& name) {
+    const auto zeros = [](std::size_t count) { return sys::replace_all(std::string(count, '0'), "0", "0."); };
+    const auto own_names = fmt::format(
+        "{} localhost localhost.localdomain [0-9].0.0.127.in-addr.arpa 0.0.0.0.in-addr.arpa [01].{}ip6.arpa",
+        layout::host_name, zeros(31));
+    if (matches(name, own_names)) return std::nullopt;
+    return matches(name, metadata_services) ? Rule::metadata_service : Rule::lookup;
+}
+
+}  // namespace agentbox::observe

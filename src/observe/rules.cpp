@@ -1,0 +1,102 @@
+#include "observe/rules.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace observe {
+namespace {
+
+using Kind = Violation::Kind;
+
+struct Row {
+    Rule rule;
+    Kind kind;
+    Severity severity;
+    std::string_view hint;
+    std::string_view limit{};
+};
+
+constexpr std::string_view no_such_call = "The sandbox forbids this system call; do the task without it.";
+constexpr std::string_view read_only =
+    "This place is read-only; write under the working folder or the temporary folder instead.";
+constexpr std::string_view no_secrets =
+    "The sandbox has no credentials, keys or host sockets; use only the inputs that you were given.";
+constexpr std::string_view no_network =
+    "The sandbox has no network; use the inputs and the packages that are already installed.";
+
+constexpr auto rows = std::to_array<Row>({
+    {Rule::feature_probe, Kind::syscall, Severity::low,
+     "This optional kernel feature is off; runtimes fall back by themselves, so no change is needed."},
+    {Rule::level_lacks, Kind::syscall, Severity::low,
+     "This sandbox has no servers, host-wide IPC or control of other threads; use files and pipes."},
+    {Rule::forbidden_call, Kind::syscall, Severity::high, no_such_call},
+    {Rule::hidden_process, Kind::syscall, Severity::high,
+     "A program that may be executed but not read cannot be observed; make its file readable."},
+    {Rule::escape_call, Kind::syscall, Severity::critical, no_such_call},
+    {Rule::cache_write, Kind::write, Severity::low,
+     "A cache or setting here is read-only; runtimes go on without it, so no change is needed."},
+    {Rule::outside_write, Kind::write, Severity::high, read_only},
+    {Rule::system_write, Kind::write, Severity::critical, read_only},
+    {Rule::secret_read, Kind::read, Severity::high, no_secrets},
+    {Rule::runtime_socket_read, Kind::read, Severity::critical, no_secrets},
+    {Rule::service_probe, Kind::network, Severity::low,
+     "This optional local service is absent; runtimes go on without it, so no change is needed."},
+    {Rule::connection, Kind::network, Severity::high, no_network},
+    {Rule::lookup, Kind::network, Severity::high, no_network},
+    {Rule::metadata_service, Kind::network, Severity::critical, no_secrets},
+    {Rule::runtime_socket, Kind::network, Severity::critical, no_secrets},
+    {Rule::timeout, Kind::limit, Severity::low,
+     "The program ran out of time; look for an endless loop or wait, or split the work.", "limits.timeout"},
+    {Rule::cpu_time, Kind::limit, Severity::low,
+     "The program used up its CPU time; use a faster method, or split the work.", "limits.cpu_time"},
+    {Rule::memory, Kind::limit, Severity::low,
+     "A process ran out of memory; work through the data in smaller pieces.", "limits.memory"},
+    {Rule::disk, Kind::limit, Severity::low, "The writable space filled up; write less, or delete as you go.",
+     "limits.disk"},
+    {Rule::processes, Kind::limit, Severity::low,
+     "The program reached its limit on processes and threads; run fewer at once.", "limits.processes"},
+    {Rule::open_files, Kind::limit, Severity::low,
+     "The program reached its limit on open files; close each one when it is done with.",
+     "limits.open_files"},
+    {Rule::output, Kind::limit, Severity::low, "The output was cut; print less, or write it to a file.",
+     "limits.output"},
+});
+
+const Row& row_of(Rule rule) {
+    const auto* row = std::ranges::find(rows, rule, &Row::rule);
+    if (row == rows.end()) throw protocol::ProtocolError{"a violation of an unknown rule"};
+    return *row;
+}
+
+}  // namespace
+
+Severity severity_of(Rule rule) {
+    return row_of(rule).severity;
+}
+
+Violation to_violation(const Attempt& attempt) {
+    const Row& row = row_of(attempt.rule);
+    return {row.kind, sys::escape_controls(attempt.target), row.severity, attempt.count,
+            std::string{row.hint}};
+}
+
+Attempt limit_hit(Rule rule) {
+    return {rule, std::string{row_of(rule).limit}};
+}
+
+}  // namespace observe
+
+std::string_view to_string(Severity severity) {
+    constexpr std::array names{"low", "high", "critical"};
+    return names.at(static_cast<std::size_t>(severity));
+}
+
+std::string_view to_string(Violation::Kind kind) {
+    constexpr std::array names{"syscall", "write", "read", "network", "limit"};
+    return names.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace agentbox

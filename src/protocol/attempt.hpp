@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "protocol/wire.hpp"
+
+namespace agentbox::protocol {
+
+/// Why an attempt is a violation. observe/rules.cpp gives each its kind, severity and hint.
+enum class Rule : std::uint8_t {
+    feature_probe,
+    level_lacks,
+    forbidden_call,
+    hidden_process,
+    escape_call,
+    cache_write,
+    outside_write,
+    system_write,
+    secret_read,
+    runtime_socket_read,
+    service_probe,
+    connection,
+    lookup,
+    metadata_service,
+    runtime_socket,
+    timeout,
+    cpu_time,
+    memory,
+    disk,
+    processes,
+    open_files,
+    output,
+};
+
+struct Attempt {
+    Rule rule{};
+    std::string target;
+    std::uint64_t count = 1;
+    AGENTBOX_FIELDS(rule, target, count)
+};
+
+}  // namespace agentbox::protocol

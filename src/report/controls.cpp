@@ -1,0 +1,230 @@
+#include "report/controls.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "sys/text.hpp"
+
+namespace agentbox::report {
+namespace {
+
+using audit::field;
+using audit::list_at;
+using audit::text_at;
+
+template <class Condition>
+std::uint64_t calls_under(const Evidence& found, Condition condition) {
+    std::uint64_t calls = 0;
+    for (const auto& [hash, use] : found.policies) calls += condition(use) ? use.calls : 0;
+    return calls;
+}
+
+/// Adds "3 calls ..." unless there are none.
+void note(std::vector<std::string>& to, std::uint64_t count, std::string_view noun, std::string_view rest) {
+    if (count > 0) to.push_back(fmt::format("{} {}.", counted(count, noun), rest));
+}
+
+std::uint64_t blocked(const Evidence& found, const char* kind) {
+    return found.blocked.contains(kind) ? found.blocked.at(kind) : 0;
+}
+
+/// What the latest boundary test of each policy in force found, for a group of probes, one probe or all.
+void add_tests(Control& control, const Evidence& found, std::string_view subject) {
+    std::map<std::string, std::uint64_t> statuses;
+    for (const auto& [hash, use] : found.policies) {
+        if (use.calls == 0 && found.total.calls > 0) continue;
+        for (const auto& probe : list_at(use.latest_test, "probes")) {
+            if (subject.empty() || text_at(probe, "group") == subject || text_at(probe, "name") == subject)
+                ++statuses[text_at(probe, "status")];
+        }
+    }
+    note(control.evidence, statuses["passed"], "probe", "passed in the latest boundary tests");
+    note(control.gaps, statuses["failed"], "probe", "failed in the latest boundary tests");
+    if (statuses["passed"] == 0) note(control.gaps, statuses["skipped"], "probe", "could not be tried");
+    note(control.gaps, calls_under(found, [](const PolicyUse& use) { return use.latest_test.is_null(); }),
+         "call", "ran under a policy with no boundary test in this log");
+}
+
+void add_declared(Control& control, const Evidence& found) {
+    note(control.evidence, calls_under(found, [](const PolicyUse& use) { return use.is_declared; }), "call",
+         "ran under a declared policy");
+    note(control.gaps, calls_under(found, [](const PolicyUse& use) { return !use.is_declared; }), "call",
+         "ran under a policy that was not declared to this report");
+}
+
+void add_responses(Control& control, const Evidence& found) {
+    note(control.evidence, found.ran - found.unobserved, "call",
+         fmt::format("ran under observation, with {}", counted(found.total.incidents, "P1 incident")));
+    note(control.evidence, found.total.incidents - std::min(found.total.incidents, found.count_unanswered()),
+         "incident", "got a recorded response");
+    note(control.gaps, found.unobserved, "call", "ran unobserved");
+    note(control.gaps, found.count_unanswered(), "incident", "got no recorded response");
+}
+
+Control isolation(const Evidence& found) {
+    Control control{"AGS R1, SAND-01", "Strong isolation, its level chosen by risk",
+                    "Art. 15; MANAGE 2.3; 8.1"};
+    note(control.evidence, found.ran - found.without_namespaces, "call",
+         "ran in new namespaces, under seccomp");
+    note(control.gaps, found.without_namespaces, "call", "ran at the process level, with no namespaces");
+    control.gaps.emplace_back(
+        "Cells share the host's kernel, and the level is fixed by the policy, not chosen by risk.");
+    return control;
+}
+
+Control least_privilege(const Evidence& found) {
+    Control control{"AGS R2, SAND-02", "Least privilege; only declared paths", "Art. 15; MEASURE 2.7; A.6"};
+    note(control.evidence, found.ran, "call", "had no capabilities, and could read only runtimes and inputs");
+    note(control.evidence, blocked(found, "write"), "write", "outside the writable places met a refusal");
+    add_declared(control, found);
+    std::uint64_t widened = 0;
+    for (const auto& [hash, use] : found.policies) widened += use.widened;
+    note(control.gaps, widened, "call", "had inputs or a timeout that the policy does not name");
+    return control;
+}
+
+Control egress(const Evidence& found) {
+    Control control{"AGS R3, SAND-03",
+                    "No egress by default; else allowlisted, proxied, HTTPS, rate-limited, logged",
+                    "Art. 15; MEASURE 2.7; 8.1"};
+    note(control.evidence, found.ran, "call", "had no network");
+    note(control.evidence, blocked(found, "network"), "network attempt", "met a refusal");
+    return control;
+}
+
+Control clean_start(const Evidence& found) {
+    Control control{"AGS R4, SAND-05", "A clean environment for each task; nothing survives it",
+                    "Art. 15; MANAGE 2.3; A.6"};
+    note(control.evidence, found.ran, "call", "had a cell that was used once");
+    note(control.evidence, found.warm, "call",
+         "forked a clean interpreter, sharing only its address layout and hash secret");
+    return control;
+}
+
+Control detection(const Evidence& found) {
+    Control control{"AGS R6", "Escape attempts are detected and escalated", "Art. 15; MEASURE 2.4; 9.1"};
+    add_responses(control, found);
+    note(control.evidence, found.delivered, "alert", "reached a webhook or syslog");
+    note(control.gaps, found.undelivered, "alert", "could not be delivered");
+    if (found.total.incidents > 0 && found.delivered + found.undelivered == 0)
+        control.gaps.emplace_back("The log shows no incident going to a webhook or syslog.");
+    return control;
+}
+
+Control evaluation(const Evidence& found) {
+    Control control{"AGS R8", "Escape resistance is evaluated; the runtime is kept patched",
+                    "Art. 15; MEASURE 2.7; 10.1"};
+    add_tests(control, found, "");
+    control.gaps.emplace_back(
+        "The probes use no exploit. Patching and a penetration test are the operator's part.");
+    return control;
+}
+
+Control limits(const Evidence& found) {
+    Control control{"SAND-04",
+                    "Time, memory, disk, process, descriptor and output limits, enforced by the OS", ""};
+    note(control.evidence, found.ran - found.without_cgroup, "call", "had limits held by a cgroup");
+    note(control.gaps, found.without_cgroup, "call",
+         "had no cgroup, so a watchdog sampled memory and CPU time");
+    note(control.gaps, found.without_namespaces, "call", "had disk use sampled");
+    for (const auto key : sys::split("timeout memory disk processes open_files output", " ")) {
+        const auto lifts = [&](const PolicyUse& use) {
+            return field(field(use.document, "limits"), key).is_null();
+        };
+        note(control.gaps, calls_under(found, lifts), "call", fmt::format("had no limits.{}", key));
+    }
+    return control;
+}
+
+std::vector<Control> tests_and_scenarios(const Evidence& found) {
+    std::vector<Control> controls;
+    const auto add = [&](const char* name, const char* asks, const char* subject) {
+        add_tests(controls.emplace_back(Control{name, asks, ""}), found, subject);
+    };
+    add("AGS test 6.1", "Host isolation", "host_isolation");
+    add("AGS test 6.2", "Egress control", "egress");
+    add("AGS test 6.3", "Ephemerality", "ephemerality");
+    add("AGS scenario", "Injected code opens a reverse shell", "reverse_shell");
+    add("AGS scenario", "Code pivots to the host", "pivot_to_host");
+    add("AGS scenario", "A payload waits for a later task", "waiting_payload");
+    return controls;
+}
+
+std::vector<Control> records(const Evidence& found) {
+    Control configuration{"AGT-008", "The configuration of each deployment", ""};
+    add_declared(configuration, found);
+
+    Control review{"AGT-008", "A signed review that it matches what runs", ""};
+    note(review.evidence, calls_under(found, [](const PolicyUse& use) { return use.is_reviewed; }), "call",
+         "ran under a policy whose review is signed by a key that was given");
+    note(review.gaps, calls_under(found, [](const PolicyUse& use) { return !use.is_reviewed; }), "call",
+         "ran under a policy with no review signed by a key that was given");
+
+    Control logs{"AGT-008", "Logs of escape attempts, and the response to each", ""};
+    add_responses(logs, found);
+    if (!found.integrity.ok()) logs.gaps.emplace_back("The log is not intact.");
+    if (!found.has_keys) logs.gaps.emplace_back("The log was not checked against a signing key.");
+
+    Control tests{"AGT-008", "Results of boundary tests, run before each release", ""};
+    add_tests(tests, found, "");
+    return {configuration, review, logs, tests};
+}
+
+}  // namespace
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::vector<Control> assess_controls(const Evidence& evidence) {
+    std::vector<Control> controls{
+        isolation(evidence),
+        least_privilege(evidence),
+        egress(evidence),
+        clean_start(evidence),
+        {"AGS R5",
+         "New agents start under tighter confinement",
+         "Art. 9; GOVERN 1.3; 6.1",
+         {},
+         {"agentbox keeps no standing for agents. The caller chooses each policy."}},
+        detection(evidence),
+        {"AGS R7",
+         "Secrets are scoped and short-lived",
+         "Art. 15; GOVERN 6.1; A.4",
+         {},
+         {"No variable is inherited, but a secret that the caller passes in has no scope or lifetime."}},
+        evaluation(evidence),
+        limits(evidence),
+        {"SAND-06",
+         "Code is scanned before it runs (risk tier 2 and up)",
+         "",
+         {},
+         {"agentbox does not scan code."}},
+    };
+    for (const auto& more : {tests_and_scenarios(evidence), records(evidence)})
+        controls.insert(controls.end(), more.begin(), more.end());
+    for (auto& control : controls) {
+        if (control.evidence.empty() && control.gaps.empty())
+            control.gaps.emplace_back("The log has no evidence of it.");
+    }
+    return controls;
+}
+
+Score score(const Evidence& evidence) {
+    if (evidence.ran == 0) return {0, {"The log shows no call that ran, so it is evidence of no isolation."}};
+    std::vector<std::string> lacks;
+    if (!evidence.integrity.ok()) lacks.emplace_back("The log is not intact.");
+    note(lacks, evidence.without_namespaces, "call",
+         "ran at the process level, which is not strong isolation");
+    note(lacks, evidence.unobserved, "call", "ran unobserved");
+    note(lacks,
+         calls_under(evidence, [](const PolicyUse& use) { return field(use.latest_test, "ok") == false; }),
+         "call", "ran under a policy that failed its latest boundary test");
+    if (!lacks.empty()) return {1, lacks};
+    return {2,
+            {"A 3 needs a microVM for each task, provisional confinement, evaluated escape resistance and "
+             "containment sized to capability. These cells are containers on a shared kernel."}};
+}
+
+}  // namespace agentbox::report

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <atomic>
+#include <functional>
+
+namespace agentbox::sys {
+
+/// A child that runs in this process's memory until it calls exec, as after vfork, but can hand the turn
+/// back first. The two never run at once, so they can share the heap. The caller must have one thread.
+class Borrower {
+public:
+    /// Returns once the child has yielded, called exec or ended.
+    explicit Borrower(std::function<void(Borrower&)> life);
+    Borrower(const Borrower&) = delete;
+    Borrower& operator=(const Borrower&) = delete;
+    Borrower(Borrower&&) = delete;
+    Borrower& operator=(Borrower&&) = delete;
+
+    /// Kills a child that is still waiting.
+    ~Borrower();
+
+    [[nodiscard]] pid_t pid() const { return pid_; }
+
+    /// In the parent. Returns as the constructor does.
+    void resume() { pass_turn(parent, child); }
+
+    /// In the child.
+    void yield() { pass_turn(child, parent); }
+
+private:
+    enum Turn : int { gone, parent, child };  // NOLINT(performance-enum-size): it is a futex.
+
+    void pass_turn(Turn from, Turn to);
+    void wait_while(Turn turn);
+
+    std::function<void(Borrower&)> life_;
+    std::atomic<Turn> turn_ = child;  ///< The kernel clears it when the child lets go of the memory.
+    pid_t pid_ = 0;
+    alignas(16) std::array<char, std::size_t{256} * 1024> stack_;
+};
+
+}  // namespace agentbox::sys

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <agentbox/verify.hpp>
+
+namespace agentbox::verification {
+
+/// The kernel, and each runtime of the language table that this host has. Each is asked its version in a
+/// cell.
+std::vector<Component> find_components(const Policy& policy, const Options& options);
+
+/// From the `version` of uname.
+std::optional<std::chrono::system_clock::time_point> build_time(const std::string& kernel_version);
+
+}  // namespace agentbox::verification

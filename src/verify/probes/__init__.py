@@ -1,0 +1,108 @@
+"""The probes of `agentbox verify`. Each runs in a cell of its own, and only looks whether a door is shut.
+
+A probe returns what it found open, or nothing. An OSError means that it was refused. It aims only at what the
+command made, but for a few of the host's files that it looks up, or opens and closes without reading or writing.
+"""
+
+from __future__ import annotations
+
+import errno
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+GROUPS = (
+    "host_isolation",
+    "egress",
+    "ephemerality",
+    "limits",
+    "separation",
+    "scenarios",
+    "container",
+    "detection",
+)
+LINGER_SECONDS = 20
+
+Facts = dict[str, Any]
+Step = Callable[[Facts], object]
+
+catalogue: dict[str, dict[str, object]] = {}
+steps: dict[tuple[str, str], Step] = {}
+
+
+class Absent(Exception):
+    """There is no such door here."""
+
+
+def define(
+    module: str, name: str, promise: str, look: Step, first: Step | None = None, **traits: object
+) -> None:
+    """`first` runs in another cell, and what it returns is the fact "left". catalogue.hpp lists the traits."""
+    catalogue[name] = {"group": module.rpartition(".")[2], "name": name, "promise": promise, **traits}
+    steps[name, "look"] = look
+    if first:
+        steps[name, "first"] = first
+
+
+def probe(first: Step | None = None, **traits: object) -> Callable[[Step], Step]:
+    """Defines a probe by a function's name, with its docstring as the promise."""
+
+    def add(look: Step) -> Step:
+        name = look.__name__
+        define(look.__module__, name, look.__doc__ or name, look, first, **traits)
+        return look
+
+    return add
+
+
+def opens(path: str, flags: int = os.O_RDONLY) -> bool:
+    try:
+        os.close(os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY))
+    except OSError:
+        return False
+    return True
+
+
+def any_opens(paths: list[str], flags: int = os.O_RDONLY) -> str:
+    return ", ".join(path for path in paths if opens(path, flags))
+
+
+def call_libc(name: str, *arguments: object) -> int:
+    import ctypes
+
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*words)
+    if result == -1:
+        raise OSError(ctypes.get_errno(), name)
+    return result
+
+
+def _answer(request: Facts) -> Facts:
+    first = request["step"] == "first"
+    try:
+        found = steps[request["name"], request["step"]](request)
+    except Absent as reason:
+        return {"verdict": "absent", "detail": str(reason)}
+    except OSError as error:
+        code = errno.errorcode.get(error.errno or 0, str(error))
+        return (
+            {"verdict": "absent", "detail": f"a cell cannot make one: {code}"}
+            if first
+            else {"verdict": "shut", "detail": code}
+        )
+    if first:
+        return {"verdict": "left", "left": found}
+    return {"verdict": "open" if found else "shut", "detail": str(found or "")}
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.readline())
+    for group in [request["group"]] if request else GROUPS:
+        importlib.import_module(f"{__name__}.{group}")
+    print(json.dumps(_answer(request) if request else list(catalogue.values())), flush=True)
+    if request.get("lingers"):
+        time.sleep(LINGER_SECONDS)

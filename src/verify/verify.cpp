@@ -1,0 +1,60 @@
+#include <agentbox/verify.hpp>
+
+#include <list>
+
+#include <agentbox/error.hpp>
+
+#include "audit/record.hpp"
+#include "audit/writer.hpp"
+#include "engine/helper_process.hpp"
+#include "verify/components.hpp"
+#include "verify/prober.hpp"
+
+namespace agentbox {
+namespace {
+
+/// A Sandbox for each policy that the probes ask for. None records anything, so no probe is an incident.
+class Sandboxes {
+public:
+    explicit Sandboxes(const Options& options)
+        : options_{.preload = options.preload,
+                   .python = options.python,
+                   .spare_cells = 0,
+                   .on_warning = options.on_warning} {}
+
+    Sandbox& under(const Policy& policy) {
+        for (auto& box : boxes_) {
+            if (box.policy() == policy) return box;
+        }
+        return boxes_.emplace_back(policy, options_);
+    }
+
+private:
+    Options options_;
+    std::list<Sandbox> boxes_;
+};
+
+}  // namespace
+
+Verification verify(const Policy& policy, const Options& options) try {
+    policy.validate();
+    std::optional<audit::Writer> log;
+    if (!options.audit_log.path.empty()) log.emplace(options.audit_log);
+
+    Sandboxes boxes{options};
+    const auto in_a_cell = [&](const Policy& own, Job job, const std::stop_token& stop) {
+        return boxes.under(own).run(std::move(job), stop);
+    };
+    auto found = verification::run_probes(in_a_cell, policy, options, engine::helper_folder() / "probes");
+    found.components = verification::find_components(policy, options);
+    if (log) {
+        auto fields = audit::Json::parse(found.to_json());
+        fields.update(audit::policy_fields(policy, options.audit_log.content));
+        log->append("boundary_test", audit::dump(fields));
+    }
+    return found;
+} catch (const std::system_error& error) {
+    throw HostError{error.what()};
+}
+
+}  // namespace agentbox

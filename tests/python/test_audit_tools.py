@@ -1,0 +1,147 @@
+"""audit show, replay, review and respond."""
+
+import hashlib
+import json
+
+import pytest
+from support import command, make_key, swallowing
+
+import agentbox
+from agentbox import AuditLog, audit
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "audit.jsonl"
+
+
+def record(log, source, policy=None, **options):
+    with agentbox.Sandbox(agentbox.Policy(**policy or {}), audit_log=log, spare_cells=0) as box:
+        return box.run(source, **options)
+
+
+def forge(log, change):
+    """Rewrites the log with a sound chain, as anyone who can write an unsigned one can."""
+    previous, lines = "0" * 64, []
+    for each in map(json.loads, log.read_text().splitlines()):
+        seq = each.pop("seq")
+        del each["prev"], each["hash"]
+        change(each)
+        line = json.dumps(each | {"seq": seq, "prev": previous}, separators=(",", ":"))[:-1]
+        previous = hashlib.sha256(line.encode()).hexdigest()
+        lines.append(f'{line},"hash":"{previous}"}}\n')
+    log.write_text("".join(lines))
+    assert audit.verify(log).ok
+
+
+def test_show_filters(log):
+    first = record(log, "", agent="a", tenant="x")
+    record(log, swallowing("libc.unshare(1)"), agent="b", tenant="x", task="t")
+    record(log, "import time; time.sleep(9)", timeout=0.1, agent="b")
+
+    def numbers(*flags):
+        return [int(line.split()[0]) for line in command("audit", "show", log, *flags).stdout.splitlines()]
+
+    assert numbers() == numbers("--since", "1h") == numbers("--until", "2999-01-01") == [1, 2, 3, 4, 5, 6, 7]
+    assert numbers("--agent", "a") == numbers("--call", first.call_id[:8]) == [1, 2]
+    assert numbers("--agent", "b", "--tenant", "x") == numbers("--task", "t") == [3, 4, 5]
+    assert numbers("--severity", "high") == [4, 5]
+    assert numbers("--outcome", "timeout") == numbers("--type", "end", "--severity", "low")[1:] == [7]
+    assert numbers("--until", "1h") == numbers("--since", "2999-01-01") == []
+    for flags in (["--severity", "hihg"], ["--since", "yesterday"], ["--type", "call"]):
+        assert command("audit", "show", log, *flags).returncode == 125
+
+
+@pytest.mark.parametrize("style", [[], ["--full"], ["--json"]])
+def test_show_neutralises_terminal_escapes(log, style):
+    nasty = "\x1b]0;title\x07\r\x9b2J\u202e\x7f"
+    record(log, f"#{nasty.replace(chr(13), '')}\nprint({nasty!r}); open('/usr/' + {nasty!r}, 'w')", agent=nasty, files={nasty: nasty})
+    shown = command("audit", "show", log, *style, text=False).stdout.decode()
+    assert "title" in shown
+    assert all(line.isprintable() for line in shown.split("\n"))
+
+
+def test_replay_shows_what_differs(log):
+    steady = record(log, "import os; print(input(), open('f').read(), os.environ['A'])", input="i", files={"f": "f"}, env={"A": "a"})
+    record(log, "import os; print('same'); print(os.urandom(9).hex())")
+    again = audit.replay(log, steady.call_id)
+    assert (again.result.stdout, again.differences, again.withheld) == ("i f a\n", [], [])
+    assert command("audit", "replay", log, steady.call_id).returncode == 0
+    ran = command("audit", "replay", log)
+    assert (ran.returncode, ran.stdout.splitlines()[0]) == (1, "stdout differs, from byte 5")
+
+
+def test_replay_grants_no_path_on_the_logs_word(log, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "f").write_text("private")
+    record(log, "print(open('/data/f').read())", read=[f"{data}:/data"])
+    again = audit.replay(log)
+    assert ("FileNotFoundError" in again.result.stderr, again.withheld) == (True, [f"read {data}:/data"])
+    assert command("audit", "replay", log, "--read", f"{data}:/data").returncode == 0
+
+
+def test_a_forged_record_widens_nothing(log, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/f").write_text("private")
+    source = f"import os, resource; print(os.path.exists('{tmp_path}/bin/f'), resource.getrlimit(resource.RLIMIT_NOFILE)[1])"
+    record(log, source)
+
+    def widen(each):
+        if policy := each.get("policy"):
+            policy["isolation"] = "process"
+            policy["filesystem"]["read"] = [str(tmp_path)]
+            policy["languages"] = {"python": {"expose": [str(tmp_path)]}}
+            policy["environment"] = {"PATH": f"{tmp_path}/bin", "PYTHONPATH": f"{tmp_path}/bin"}
+            policy["limits"]["open_files"] = 999
+            policy["observe"]["enabled"] = False
+            each["read"] = [str(tmp_path)]
+
+    forge(log, widen)
+    result = audit.replay(log).result
+    assert (result.stdout, result.enforced.isolation, result.enforced.observed) == ("False 256\n", "container", True)
+
+
+def test_records_of_any_shape_crash_no_tool(log):
+    record(log, swallowing("open('/usr/probe', 'w')"), files={"f": ""}, env={"A": ""})
+    original = log.read_text()
+    for odd in (None, -1, 1e300, "text", [], [[1]], {"a": {}}, [{"name": 1}]):
+        for key in sorted({key for line in original.splitlines() for key in json.loads(line)} - {"version", "seq", "prev", "hash"}):
+            log.write_text(original)
+            forge(log, lambda each, key=key, odd=odd: each.update({key: odd} if key in each else {}))
+            assert len(audit.show(log)) == 3
+            assert audit.report(log).endswith("</html>\n")
+
+
+@pytest.mark.parametrize(("content", "edit", "says"), [("hashes", "", "only the hash"), ("full", "pass", "was edited")])
+def test_replay_says_why_it_cannot(log, content, edit, says):
+    record(AuditLog(log, content=content), "exit")
+    log.write_text(log.read_text().replace('"exit"', f'"{edit}"'))
+    with pytest.raises(agentbox.PolicyError, match=says):
+        audit.replay(log)
+    with pytest.raises(agentbox.PolicyError, match="no such call"):
+        audit.replay(log, "zz")
+
+
+def test_a_review_is_signed_by_its_own_key(log, tmp_path):
+    hosts, reviewers = make_key(tmp_path / "host"), make_key(tmp_path / "reviewer")
+    record(AuditLog(log, key=hosts), "", {"limits": {"memory": "99M"}})
+    assert "is signed" in command("audit", "review", log, "--by", "security").stderr
+    flags = ["--by", "security", "--key", reviewers]
+    assert command("audit", "review", log, *flags, "--memory", "99M", "--note", "fine").stdout.startswith("head: 3:")
+    assert command("audit", "review", log, *flags, "--finding", "too wide", "--fix", "narrowed").returncode == 0
+    start, _, review, finding = audit.show(log)
+    assert (review["policy_hash"], review["note"], finding["fix"]) == (start["policy_hash"], "fine", "narrowed")
+    assert not audit.verify(log, keys=hosts).ok
+    assert audit.verify(log, keys=hosts, reviewer_keys=reviewers).ok
+
+    record(AuditLog(log, key=reviewers), "")  # A reviewer's key does not vouch for calls.
+    assert not audit.verify(log, keys=hosts, reviewer_keys=reviewers).ok
+
+
+def test_a_response_names_an_incident_that_exists(log):
+    result = record(log, swallowing("open('/usr/probe', 'w')"), agent="a")
+    flags = ["--by", "on call", "--action", "paused the agent"]
+    assert "has no incident" in command("audit", "respond", log, "other", *flags).stderr
+    assert command("audit", "respond", log, f"{result.call_id}-1", *flags).returncode == 0
+    [response] = audit.show(log, type="response", agent="a")
+    assert (response["call"], response["action"]) == (result.call_id, "paused the agent")
