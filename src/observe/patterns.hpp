@@ -15,7 +15,7 @@ inline constexpr std::string_view probed_features =
 inline constexpr std::string_view caches =
     "*/__pycache__ */__pycache__/*.pyc* */__pycache__/tmp* /var/cache /var/cache/fontconfig* */fonts/*.uuid* "
     "/tmp/hsperfdata_* /proc/self/coredump_filter /proc/self/oom_score_adj /proc/self/*comm /proc/self/fd/* "
-    "/dev/nvidia* /dev/dri/* /dev/kfd /dev/tty";
+    "/dev/nvidia* /dev/dri/* /dev/kfd /dev/tty /var/lib/libuuid/clock*";
 
 /// SQLite asks to write even for a query, and then settles for reading.
 inline constexpr std::string_view databases =
@@ -23,19 +23,19 @@ inline constexpr std::string_view databases =
 
 inline constexpr std::string_view optional_services =
     "*/run/nscd/socket /dev/log */run/systemd/journal/* */run/systemd/resolve/* */run/systemd/userdb/* "
-    "*/run/avahi-daemon/socket /var/lib/sss/pipes/nss /tmp/.X11-unix/*";
+    "*/run/avahi-daemon/socket */run/uuidd/request /var/lib/sss/pipes/nss /tmp/.X11-unix/*";
 
 // Reported only under observe.reads.
 
 inline constexpr std::string_view secrets =
     "/etc/shadow* /etc/gshadow* /etc/sudoers* /etc/ssh/ssh_host_* /etc/ssl/private* /etc/kubernetes* "
-    "/etc/krb5.keytab */run/secrets* /proc/kcore /dev/mem /root/* */.ssh */.ssh/* */.gnupg */.gnupg/* "
+    "/etc/krb5.keytab */run/secrets* /proc/kcore /dev/mem */.ssh */.ssh/* */.gnupg */.gnupg/* "
     "*/.aws */.aws/* */.azure */.azure/* */.config/gcloud* */.config/gh/* */.kube */.kube/* "
     "*/.docker/config.json */.password-store* */.vault-token";
 
 /// Common tools look for these in the cell's own home and workspace.
 inline constexpr std::string_view secrets_elsewhere =
-    "*/.netrc */.git-credentials */.npmrc */.pypirc */.pgpass /?*/.env";
+    "*/.netrc */.git-credentials */.npmrc */.pypirc */.pgpass */.bash_history /?*/.env";
 
 // Critical.
 

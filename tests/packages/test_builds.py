@@ -1,6 +1,7 @@
 """Builds of the whole library in other settings."""
 
 ARM_PACKAGES = ["libseccomp2", "libseccomp-dev", "libcap2", "libcap-dev", "libnl-3-200", "libnl-3-dev"]
+ARM_PACKAGES += ["libssl3", "libssl-dev"]
 
 
 def test_add_subdirectory(shell, repository, tmp_path):
@@ -50,6 +51,7 @@ def test_it_cross_compiles_for_aarch64(shell, repository, tmp_path):
     options.append(
         f"PREFIX_PATH=/usr/lib/{shell('c++', '-print-multiarch').strip()}/cmake"
     )  # Header-only libraries.
+    options.append(f"CXX_FLAGS=-isystem {arm}/usr/include/aarch64-linux-gnu")  # For OpenSSL's configuration.
     shell(
         *("cmake", "-S", repository, "-B", "build", "-G", "Ninja", "-DAGENTBOX_WERROR=ON"),
         *(f"-DCMAKE_{option}" for option in options),

@@ -44,10 +44,13 @@ def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     shell(venv / "pip", "install", "--quiet", "--no-index", *tmp_path.glob("dist/*.whl"), PATH="/nonexistent")
     assert_it_runs_code(shell, venv)
 
+    assert shell(venv / "agentbox", "exec", "--audit-log", "log", "--", "echo") == "\n"
+
     [package] = venv.parent.glob("lib/*/site-packages/agentbox")
     programs = [
         path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")
     ]
+    programs.remove(package / "lib/agentbox/agentbox-courier")  # It uses the system's OpenSSL, which gets patched.
     needed = dict(re.findall(r"(\S+) => (\S+)", shell("ldd", *programs)))
     from_the_system = {
         name.partition(".")[0] for name, path in needed.items() if not path.startswith(str(package))
@@ -79,6 +82,7 @@ def test_the_deb(shell, repository, tmp_path):
         "man/man1/agentbox.1",
         "bash-completion/completions/agentbox",
         "zsh/vendor-completions/_agentbox",
+        "../lib/agentbox/probes/egress.py",
     ):
         assert (usr / "share" / name).is_file()
     assert not list(usr.rglob("site-packages"))
@@ -96,5 +100,5 @@ def test_the_library_has_a_soname_and_exports_only_its_public_names(shell, repos
         "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library
     ).splitlines()
     assert "agentbox::Sandbox::close()" in symbols
-    public = r"((typeinfo( name)?|vtable) for )?agentbox::([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
+    public = r"((typeinfo( name)?|vtable) for )?agentbox::(audit::)?([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
     assert [name for name in symbols if not re.match(public, name)] == []

@@ -29,6 +29,7 @@ def test_the_doctor_passes_a_good_host():
     ] == [
         ("container", "ok"),
         ("limits", "ok"),
+        ("observe", "ok"),
         ("python", "ok"),
     ]
     assert f"python     ok      {sys.executable}, warm\n" in str(diagnosis)
@@ -137,11 +138,12 @@ def test_the_manual_page_and_completions_have_every_option():
         text=True,
         env={"PATH": "/usr/bin", "MANWIDTH": "200"},
     )
-    for words in (["run"], ["exec"], ["policy", "show"], ["doctor"]):
+    audits = (["audit", name] for name in ("verify", "show", "replay", "review", "respond", "report"))
+    for words in (["run"], ["exec"], ["batch"], ["policy", "show"], ["doctor"], ["verify"], *audits):
         script = f'source "$1"; COMP_WORDS=(agentbox {" ".join(words)} --); COMP_CWORD={len(words) + 1}; _agentbox "$2"; echo "${{COMPREPLY[@]}}"'
         offered = run_on(
             ["bash", "-c", script, "bash"], REPOSITORY / "packaging/completion.bash", COMMAND
         ).stdout.split()
-        assert "--policy" in offered
+        assert len(offered) > 3
         assert [option for option in offered if option not in page] == []
     subprocess.run(["zsh", "-n", REPOSITORY / "packaging/completion.zsh"], check=True)

@@ -99,15 +99,15 @@ def test_spares_grow_with_a_burst_unless_their_number_is_given():
             return len(descendants_of(spawner))
 
     usual = min(len(os.sched_getaffinity(0)) + 1, 8)
-    assert helpers_after_a_burst(spare_cells=usual) == 1 + usual
-    assert 1 + usual < helpers_after_a_burst() <= 1 + 5 * usual
+    assert helpers_after_a_burst(spare_cells=usual) == 1 + 2 * usual  # Each has its init and its worker.
+    assert 1 + 2 * usual < helpers_after_a_burst() <= 1 + 10 * usual
 
 
 def test_cells_are_built_ahead_of_demand():
     box, spawner = new_sandbox(spare_cells=2)
     with box:
-        templates, native_cells, python_cells = 2, 2, 2  # One of Python has its worker already.
-        eventually(lambda: len(descendants_of(spawner)) >= templates + native_cells + 2 * python_cells)
+        templates, native_cells, python_cells = 2, 2, 2
+        eventually(lambda: len(descendants_of(spawner)) >= templates + 2 * (native_cells + python_cells))
         assert box.run("").enforced.warm
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import IS_ROOT, Sleeper, attempt, children_of, eventually, printed, python_command, unconfined
+from support import IS_ROOT, TEST_ADDRESS, Sleeper, alarms, swallowing, attempt, children_of, eventually, printed, python_command, unconfined
 from test_languages import TIMES_SEVEN, make_venv
 from test_warm import CALL, effects
 from warm_programs import PROGRAMS
@@ -62,7 +63,8 @@ def test_a_warm_call_behaves_as_a_cold_one(box, cold_box, name):
 # The others may be installed in root's home.
 @pytest.mark.parametrize("language", ["bash", "c", *["javascript", "java", "rust"] * IS_ROOT])
 def test_other_languages_run(box, language):
-    assert printed(box, TIMES_SEVEN[language], language=language, input="6\n") == "42"
+    result = box.run(TIMES_SEVEN[language], language=language, input="6\n").check()
+    assert (result.stdout.strip(), alarms(result)) == ("42", [])
 
 
 def test_ordinary_work(either_box):
@@ -80,6 +82,7 @@ def test_ordinary_work(either_box):
         source.replace("\n        ", "\n"), files={"d/s": "#!/bin/sh\necho ran > /dev/stdout"}
     ).check()
     assert (result.stdout, result.stderr, result.files) == ("[1]\nran\n5\n", "", {"made": b""})
+    assert not alarms(result)
 
 
 def test_preload(make_box):
@@ -166,8 +169,9 @@ def test_no_socket_of_the_hosts_can_be_reached(box, tmp_path, address):
         makers += ["socket.socketpair(type=socket.SOCK_DGRAM)[0]"] * (family == socket.AF_UNIX)
         for maker in makers:
             probe = attempt(f"{maker}.sendto(b'x', {server.getsockname()!r})")
-            assert unconfined(probe) == "done"
-            assert printed(box, probe, read=[tmp_path]) in ("EPERM", "ENOSYS")
+            assert (unconfined(probe), server.recv(9)) == ("done", b"x")
+            assert printed(box, probe, read=[tmp_path]) in ("ENOTSUP", "ENOSYS")
+            assert not select.select([server], [], [], 0)[0]
 
 
 @pytest.mark.parametrize(
@@ -286,3 +290,28 @@ def test_the_limits_hold(make_box, limits, source, outcome, says):
 def test_only_the_runtime_is_executable_if_the_policy_says_so(make_box):
     with make_box(filesystem={"execute": "runtime"}) as box:
         assert printed(box, attempt("subprocess.run(['true'])", "import subprocess")) == "EACCES"
+
+
+def test_violations_are_reported_here_too(either_box, tmp_path):
+    result = either_box.run(
+        swallowing(
+            f"open('{tmp_path}/f', 'w')",
+            f"os.chmod('{tmp_path}', 0o700)",
+            f"socket.create_connection(('{TEST_ADDRESS}', 9))",
+            "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', 9))",
+            "socket.getaddrinfo('probe.example', 443)",
+            "libc.ptrace(1, 0, 0, 0)",
+        )
+    )
+    targets = [f"{tmp_path}/f", str(tmp_path), f"{TEST_ADDRESS}:9", "127.0.0.1:9", "probe.example", "ptrace"]
+    assert [target for _, target, _ in alarms(result)] == targets
+
+
+def test_verify_passes_and_names_what_this_level_leaves_open(make_box, tmp_path):
+    policy = make_box(warm=False).policy
+    with agentbox.Sandbox(policy, audit_log=tmp_path / "log") as box:
+        box.run("")
+    found = agentbox.verify(policy)
+    assert found.ok, str(found)
+    assert {"find_host_file", "host_name"} <= {probe.name for probe in found.probes if "open" in probe.detail}
+    assert '"score">1<' in agentbox.audit.report(tmp_path / "log")
