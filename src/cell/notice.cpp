@@ -20,11 +20,12 @@ void add_descriptor(int listener, seccomp_notif_addfd request) {
 
 }  // namespace
 
-std::optional<Notice> Notice::receive(int listener) {
-    pollfd pending{listener, POLLIN, 0};  // It also wakes at the last exit, when receiving would block.
-    if (::poll(&pending, 1, 0) <= 0 || (pending.revents & POLLIN) == 0) return std::nullopt;
-    Notice notice{listener};
-    if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice.notice_) != 0) return std::nullopt;
+std::optional<Notice> Notice::receive(sys::Fd& listener) {
+    pollfd pending{listener.get(), POLLIN, 0};  // It also wakes at the last exit, when receiving would block.
+    if (::poll(&pending, 1, 0) > 0 && (pending.revents & POLLHUP) != 0) listener.close();
+    if (!listener || (pending.revents & POLLIN) == 0) return std::nullopt;
+    Notice notice{listener.get()};
+    if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &notice.notice_) != 0) return std::nullopt;
     return notice;
 }
 

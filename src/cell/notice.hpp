@@ -15,7 +15,8 @@ namespace agentbox::cell {
 class Notice {
 public:
     /// Nothing if the caller was interrupted, or no process is left.
-    static std::optional<Notice> receive(int listener);
+    /// It closes a listener whose last process has gone, which would be ready for ever.
+    static std::optional<Notice> receive(sys::Fd& listener);
 
     [[nodiscard]] const seccomp_data& call() const { return notice_.data; }
     [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(notice_.pid); }

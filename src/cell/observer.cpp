@@ -35,7 +35,7 @@ void Observer::watch(sys::PollSet& events) {
 }
 
 void Observer::hear() {
-    const auto notice = Notice::receive(listener_.get());
+    const auto notice = Notice::receive(listener_);
     if (!notice) return;
     const auto call = std::ranges::find(plan_.notified, notice->call().nr, &protocol::NotifiedCall::number);
     if (call == plan_.notified.end()) return notice->fail(ENOSYS);

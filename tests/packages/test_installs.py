@@ -50,7 +50,9 @@ def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     programs = [
         path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")
     ]
-    programs.remove(package / "lib/agentbox/agentbox-courier")  # It uses the system's OpenSSL, which gets patched.
+    programs.remove(
+        package / "lib/agentbox/agentbox-courier"
+    )  # It uses the system's OpenSSL, which gets patched.
     needed = dict(re.findall(r"(\S+) => (\S+)", shell("ldd", *programs)))
     from_the_system = {
         name.partition(".")[0] for name, path in needed.items() if not path.startswith(str(package))

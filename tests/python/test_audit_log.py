@@ -11,7 +11,18 @@ import stat
 import subprocess
 
 import pytest
-from support import COMMAND, PATIENCE, REPOSITORY, Sleeper, command, eventually, make_key, python_command, swallowing, unconfined
+from support import (
+    COMMAND,
+    PATIENCE,
+    REPOSITORY,
+    Sleeper,
+    command,
+    eventually,
+    make_key,
+    python_command,
+    swallowing,
+    unconfined,
+)
 
 import agentbox
 from agentbox import AuditLog, audit
@@ -28,17 +39,35 @@ def record_calls(log, count=3):
 
 
 def test_a_call_is_recorded_whole(log):
-    source = swallowing("open('/usr/probe', 'w')") + "print(input()); os.write(2, b'\\xff'); open('made', 'w').write('m')"
+    source = (
+        swallowing("open('/usr/probe', 'w')")
+        + "print(input()); os.write(2, b'\\xff'); open('made', 'w').write('m')"
+    )
     with agentbox.Sandbox(agentbox.Policy(limits={"memory": "99M"}), audit_log=log) as box:
-        result = box.run(source, input="in", files={"f": "given"}, env={"A": "b"}, agent="a", tenant="b", task="c")
+        result = box.run(
+            source, input="in", files={"f": "given"}, env={"A": "b"}, agent="a", tenant="b", task="c"
+        )
     start, incident, end = records = [json.loads(line) for line in log.read_text().splitlines()]
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
-    assert [(r["version"], r["seq"], r["type"], r["call"], r["agent"], r["tenant"], r["task"]) for r in records] == [
-        (1, number, kind, result.call_id, *"abc") for number, kind in enumerate(["start", "incident", "end"], 1)
+    assert [
+        (r["version"], r["seq"], r["type"], r["call"], r["agent"], r["tenant"], r["task"]) for r in records
+    ] == [
+        (1, number, kind, result.call_id, *"abc")
+        for number, kind in enumerate(["start", "incident", "end"], 1)
     ]
-    assert [blob["text"] for blob in (start["source"], start["input"], *start["files"], *start["env"])] == [source, "in", "given", "b"]
+    assert [blob["text"] for blob in (start["source"], start["input"], *start["files"], *start["env"])] == [
+        source,
+        "in",
+        "given",
+        "b",
+    ]
     assert start["policy"]["limits"]["memory"] == 99 << 20
-    assert (end["outcome"], end["stdout"]["text"], end["stderr"]["base64"], end["files"][0]["name"]) == ("exited", "in\n", "/w==", "made")
+    assert (end["outcome"], end["stdout"]["text"], end["stderr"]["base64"], end["files"][0]["name"]) == (
+        "exited",
+        "in\n",
+        "/w==",
+        "made",
+    )
     assert (end["enforced"], end["usage"]) == (vars(result.enforced), vars(result.usage))
     assert end["violations"] == [incident["violation"]] == [vars(result.violations[0])]
 
@@ -48,7 +77,10 @@ def test_the_format_can_be_checked_from_its_description_alone(log, tmp_path):
     previous = "0" * 64
     for line in log.read_bytes().splitlines():
         record = json.loads(line)
-        assert (record["prev"], record["hash"]) == (previous, hashlib.sha256(line.rpartition(b',"hash":')[0]).hexdigest())
+        assert (record["prev"], record["hash"]) == (
+            previous,
+            hashlib.sha256(line.rpartition(b',"hash":')[0]).hexdigest(),
+        )
         previous = record["hash"]
         (tmp_path / "message").write_text(f"agentbox-audit-1:{previous}")
         (tmp_path / "signature").write_bytes(bytes.fromhex(record["signature"]))
@@ -60,26 +92,38 @@ def test_the_format_can_be_checked_from_its_description_alone(log, tmp_path):
 def test_hashes_keep_content_out(log):
     policy = agentbox.Policy(environment={"P": "private"})
     with agentbox.Sandbox(policy, audit_log=AuditLog(log, content="hashes")) as box:
-        box.run("print('private'); open('o', 'w').write('private')", input="private", files={"f": "private"}, env={"A": "private"})
+        box.run(
+            "print('private'); open('o', 'w').write('private')",
+            input="private",
+            files={"f": "private"},
+            env={"A": "private"},
+        )
         box.exec(["echo", "private"])
     assert "private" not in log.read_text()
     assert audit.show(log)[1]["stdout"] == {"bytes": 8, "sha256": hashlib.sha256(b"private\n").hexdigest()}
 
 
 def test_the_commands_streams_are_recorded(log):
-    assert command("exec", "--audit-log", log, "--agent", "a", "--", "cat", stdin=None, input="piped").stdout == "piped"
+    assert (
+        command("exec", "--audit-log", log, "--agent", "a", "--", "cat", stdin=None, input="piped").stdout
+        == "piped"
+    )
     [end] = audit.show(log, type="end", agent="a")
     assert end["more_input"]["text"] == end["stdout"]["text"] == "piped"
 
 
 def test_a_batch_names_each_job(log):
     jobs = '{"source": "", "task": "own"}\n{"source": ""}\n'
-    assert command("batch", "-", "--audit-log", log, "--task", "shared", stdin=None, input=jobs).returncode == 0
+    assert (
+        command("batch", "-", "--audit-log", log, "--task", "shared", stdin=None, input=jobs).returncode == 0
+    )
     assert [record["task"] for record in audit.show(log, type="start")] == ["own", "shared"]
 
 
 def test_the_start_is_there_before_the_code_runs_and_survives_a_kill(log):
-    with subprocess.Popen([COMMAND, "run", "--audit-log", log, "-c", "print(); input()"], stdin=-1, stdout=-1) as host:
+    with subprocess.Popen(
+        [COMMAND, "run", "--audit-log", log, "-c", "print(); input()"], stdin=-1, stdout=-1
+    ) as host:
         host.stdout.readline()
         host.kill()
     assert [record["type"] for record in audit.show(log)] == ["start"]
@@ -126,7 +170,14 @@ def test_a_record_cut_at_any_point_is_repaired(log):
     record_calls(log, 1)
     whole = log.read_bytes()
     first = whole.index(b"\n") + 1
-    for size in [1, first - 1, first + 1, len(whole) - 2, len(whole) - 1, *random.Random(8).sample(range(len(whole)), 5)]:
+    for size in [
+        1,
+        first - 1,
+        first + 1,
+        len(whole) - 2,
+        len(whole) - 1,
+        *random.Random(8).sample(range(len(whole)), 5),
+    ]:
         log.write_bytes(whole[:size])
         assert audit.verify(log).ok
         record_calls(log, 1)
@@ -167,7 +218,10 @@ def test_a_call_that_cannot_be_recorded_is_refused(log):
 
 def test_a_result_is_withheld_if_its_end_cannot_be_recorded(tmp_path):
     (folder := tmp_path / "logs").mkdir()
-    with agentbox.Sandbox(audit_log=folder / "log") as box, pytest.raises(agentbox.HostError, match="withheld"):
+    with (
+        agentbox.Sandbox(audit_log=folder / "log") as box,
+        pytest.raises(agentbox.HostError, match="withheld"),
+    ):
         box.run("import time; print(); time.sleep(1)", on_stdout=lambda _: shutil.rmtree(folder))
 
 
@@ -263,7 +317,14 @@ def test_only_a_key_shows_that_the_log_was_rewritten(log, tmp_path):
 def test_a_log_of_format_1_opens(log):
     shutil.copy(REPOSITORY / "tests/formats/audit-1.jsonl", log)
     assert audit.verify(log, keys=REPOSITORY / "tests/formats/audit-1.pub").ok
-    assert [record["type"] for record in audit.show(log)] == ["start", "incident", "end", "response", "review", "finding"]
+    assert [record["type"] for record in audit.show(log)] == [
+        "start",
+        "incident",
+        "end",
+        "response",
+        "review",
+        "finding",
+    ]
     assert not audit.replay(log).differences
     record_calls(log, 1)
     assert audit.verify(log).records == 8

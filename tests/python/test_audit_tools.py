@@ -55,14 +55,25 @@ def test_show_filters(log):
 @pytest.mark.parametrize("style", [[], ["--full"], ["--json"]])
 def test_show_neutralises_terminal_escapes(log, style):
     nasty = "\x1b]0;title\x07\r\x9b2J\u202e\x7f"
-    record(log, f"#{nasty.replace(chr(13), '')}\nprint({nasty!r}); open('/usr/' + {nasty!r}, 'w')", agent=nasty, files={nasty: nasty})
+    record(
+        log,
+        f"#{nasty.replace(chr(13), '')}\nprint({nasty!r}); open('/usr/' + {nasty!r}, 'w')",
+        agent=nasty,
+        files={nasty: nasty},
+    )
     shown = command("audit", "show", log, *style, text=False).stdout.decode()
     assert "title" in shown
     assert all(line.isprintable() for line in shown.split("\n"))
 
 
 def test_replay_shows_what_differs(log):
-    steady = record(log, "import os; print(input(), open('f').read(), os.environ['A'])", input="i", files={"f": "f"}, env={"A": "a"})
+    steady = record(
+        log,
+        "import os; print(input(), open('f').read(), os.environ['A'])",
+        input="i",
+        files={"f": "f"},
+        env={"A": "a"},
+    )
     record(log, "import os; print('same'); print(os.urandom(9).hex())")
     again = audit.replay(log, steady.call_id)
     assert (again.result.stdout, again.differences, again.withheld) == ("i f a\n", [], [])
@@ -98,21 +109,30 @@ def test_a_forged_record_widens_nothing(log, tmp_path):
 
     forge(log, widen)
     result = audit.replay(log).result
-    assert (result.stdout, result.enforced.isolation, result.enforced.observed) == ("False 256\n", "container", True)
+    assert (result.stdout, result.enforced.isolation, result.enforced.observed) == (
+        "False 256\n",
+        "container",
+        True,
+    )
 
 
 def test_records_of_any_shape_crash_no_tool(log):
     record(log, swallowing("open('/usr/probe', 'w')"), files={"f": ""}, env={"A": ""})
     original = log.read_text()
     for odd in (None, -1, 1e300, "text", [], [[1]], {"a": {}}, [{"name": 1}]):
-        for key in sorted({key for line in original.splitlines() for key in json.loads(line)} - {"version", "seq", "prev", "hash"}):
+        for key in sorted(
+            {key for line in original.splitlines() for key in json.loads(line)}
+            - {"version", "seq", "prev", "hash"}
+        ):
             log.write_text(original)
             forge(log, lambda each, key=key, odd=odd: each.update({key: odd} if key in each else {}))
             assert len(audit.show(log)) == 3
             assert audit.report(log).endswith("</html>\n")
 
 
-@pytest.mark.parametrize(("content", "edit", "says"), [("hashes", "", "only the hash"), ("full", "pass", "was edited")])
+@pytest.mark.parametrize(
+    ("content", "edit", "says"), [("hashes", "", "only the hash"), ("full", "pass", "was edited")]
+)
 def test_replay_says_why_it_cannot(log, content, edit, says):
     record(AuditLog(log, content=content), "exit")
     log.write_text(log.read_text().replace('"exit"', f'"{edit}"'))
@@ -127,10 +147,18 @@ def test_a_review_is_signed_by_its_own_key(log, tmp_path):
     record(AuditLog(log, key=hosts), "", {"limits": {"memory": "99M"}})
     assert "is signed" in command("audit", "review", log, "--by", "security").stderr
     flags = ["--by", "security", "--key", reviewers]
-    assert command("audit", "review", log, *flags, "--memory", "99M", "--note", "fine").stdout.startswith("head: 3:")
-    assert command("audit", "review", log, *flags, "--finding", "too wide", "--fix", "narrowed").returncode == 0
+    assert command("audit", "review", log, *flags, "--memory", "99M", "--note", "fine").stdout.startswith(
+        "head: 3:"
+    )
+    assert (
+        command("audit", "review", log, *flags, "--finding", "too wide", "--fix", "narrowed").returncode == 0
+    )
     start, _, review, finding = audit.show(log)
-    assert (review["policy_hash"], review["note"], finding["fix"]) == (start["policy_hash"], "fine", "narrowed")
+    assert (review["policy_hash"], review["note"], finding["fix"]) == (
+        start["policy_hash"],
+        "fine",
+        "narrowed",
+    )
     assert not audit.verify(log, keys=hosts).ok
     assert audit.verify(log, keys=hosts, reviewer_keys=reviewers).ok
 

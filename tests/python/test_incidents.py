@@ -61,12 +61,25 @@ def test_an_incident_is_posted_signed_while_the_program_runs(tmp_path):
 
     with receiver() as hook, agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET)) as box:
         with pytest.raises(InterruptedError):
-            box.run(WRITES + "print(); time.sleep(50)", agent="coder", task="t\r\nX: y", on_stdout=when_it_has_arrived)
+            box.run(
+                WRITES + "print(); time.sleep(50)",
+                agent="coder",
+                task="t\r\nX: y",
+                on_stdout=when_it_has_arrived,
+            )
     [(path, headers, body)] = hook.requests
     code = hmac.new(SECRET.encode(), f"{headers['Agentbox-Timestamp']}.".encode() + body, hashlib.sha256)
-    assert (path, headers["Agentbox-Signature"], headers["X"]) == ("/hook?a=1", f"sha256={code.hexdigest()}", None)
+    assert (path, headers["Agentbox-Signature"], headers["X"]) == (
+        "/hook?a=1",
+        f"sha256={code.hexdigest()}",
+        None,
+    )
     incident = json.loads(body)
-    assert (incident["priority"], incident["agent"], incident["violation"]["target"]) == ("P1", "coder", "/usr/probe")
+    assert (incident["priority"], incident["agent"], incident["violation"]["target"]) == (
+        "P1",
+        "coder",
+        "/usr/probe",
+    )
     assert incident["incident"] == headers["Agentbox-Incident"]
 
 
@@ -74,7 +87,12 @@ def test_it_is_retried_after_the_command_has_exited(tmp_path):
     log = tmp_path / "log"
     with receiver([500, 503]) as hook:
         environment = os.environ | {"AGENTBOX_WEBHOOK_SECRET": SECRET}
-        assert command("run", "--webhook", hook.url, "--audit-log", log, "-c", WRITES, env=environment).returncode == 0
+        assert (
+            command(
+                "run", "--webhook", hook.url, "--audit-log", log, "-c", WRITES, env=environment
+            ).returncode
+            == 0
+        )
         [delivery] = deliveries(log)
     assert (delivery["delivered"], delivery["tries"]) == (True, 3)
     assert len({body for _, _, body in hook.requests}) == 1
@@ -101,13 +119,18 @@ def make_certificate(folder, name):
     return context, certificate
 
 
-@pytest.mark.parametrize(("name", "trusted", "arrives"), [("localhost", True, True), ("localhost", False, False), ("other", True, False)])
+@pytest.mark.parametrize(
+    ("name", "trusted", "arrives"),
+    [("localhost", True, True), ("localhost", False, False), ("other", True, False)],
+)
 def test_tls_is_verified(tmp_path, name, trusted, arrives):
     tls, certificate = make_certificate(tmp_path, name)
     greetings = []
     tls.sni_callback = lambda _socket, asked, _context: greetings.append(asked)
     with receiver(tls=tls) as hook:
-        with agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET, ca=certificate if trusted else None)) as box:
+        with agentbox.Sandbox(
+            webhook=agentbox.Webhook(hook.url, SECRET, ca=certificate if trusted else None)
+        ) as box:
             box.run(WRITES)
             eventually(lambda: hook.requests or len(greetings) > 1)
         assert (bool(hook.requests), greetings[0]) == (arrives, "localhost")

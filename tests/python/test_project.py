@@ -44,7 +44,9 @@ def test_scripts_run():
     assert output_of(REPOSITORY / "scripts/run", "-c", "print(6*7)", cwd="/") == "42\n"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/bulk.md", "docs/violations.md", "docs/audit.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/bulk.md", "docs/violations.md", "docs/audit.md"]
+)
 def test_the_python_in_the_docs_runs(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
     assert snippets

@@ -22,7 +22,11 @@ BROWSER_FLAGS = (
 def browser(tmp_path_factory):
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or pytest.skip("needs chromium")
-    for flag in [*BROWSER_FLAGS.split(), f"--user-data-dir={tmp_path_factory.mktemp('profile')}", *["--no-sandbox"] * IS_ROOT]:
+    for flag in [
+        *BROWSER_FLAGS.split(),
+        f"--user-data-dir={tmp_path_factory.mktemp('profile')}",
+        *["--no-sandbox"] * IS_ROOT,
+    ]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
@@ -58,7 +62,9 @@ def test_code_and_output_stay_text(view, tmp_path):
     audit.record_finding(log, HOSTILE, by=HOSTILE, fix=HOSTILE)
     page = view(audit.report(log))
     assert page.title == "agentbox audit report"
-    assert not page.find_elements(By.CSS_SELECTOR, "script, img, link, iframe, [src], [href]:not([href^='#'])")
+    assert not page.find_elements(
+        By.CSS_SELECTOR, "script, img, link, iframe, [src], [href]:not([href^='#'])"
+    )
     assert not [entry for entry in page.get_log("browser") if not entry["message"].startswith("chrome:")]
     assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
     texts = [each.text for each in page.find_elements(By.CSS_SELECTOR, "#calls pre")]
@@ -100,7 +106,12 @@ def test_it_charts_and_compares_with_the_declared_policy(view, tmp_path):
     (tmp_path / "declared.toml").write_text('limits.memory = "99M"')
     output = tmp_path / "report.html"
     for _ in range(2):
-        assert command("audit", "report", log, "--policy", tmp_path / "declared.toml", "--output", output).returncode == 0
+        assert (
+            command(
+                "audit", "report", log, "--policy", tmp_path / "declared.toml", "--output", output
+            ).returncode
+            == 0
+        )
     assert stat.S_IMODE(output.stat().st_mode) == 0o600
     page = view(output.read_text())
     assert sorted((row[1][:7], row[2].split()) for row in rows(page, "policies")) == [

@@ -70,4 +70,6 @@ def test_a_policy_that_needs_a_cgroup_is_refused(as_ordinary_user, keys):
 
 def test_verify_passes(as_ordinary_user):
     ran = as_ordinary_user("-c", "import agentbox; print(agentbox.verify())")
-    assert "0 failed, 0 skipped, at the container level with rlimit limits" in ran.stdout, ran.stdout + ran.stderr
+    assert "0 failed, 0 skipped, at the container level with rlimit limits" in ran.stdout, (
+        ran.stdout + ran.stderr
+    )

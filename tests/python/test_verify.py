@@ -11,7 +11,16 @@ from support import PATIENCE, REPOSITORY, command
 
 import agentbox
 
-GROUPS = {"host_isolation", "egress", "ephemerality", "limits", "separation", "scenarios", "container", "detection"}
+GROUPS = {
+    "host_isolation",
+    "egress",
+    "ephemerality",
+    "limits",
+    "separation",
+    "scenarios",
+    "container",
+    "detection",
+}
 
 # A badly kept host, in new namespaces. Each file that a probe looks for is a stand-in of the test's own.
 CARELESS_HOST = """
@@ -52,7 +61,9 @@ def test_the_default_policy_passes_every_probe_and_leaves_nothing(tmp_path_facto
 def test_the_strict_preset_passes():
     found = agentbox.verify(agentbox.Policy(preset="strict"))
     assert not unless_passed(map(vars, found.probes))
-    assert str(found).endswith(f"0 failed, 0 skipped, at the container level with {found.enforced.limits} limits\n")
+    assert str(found).endswith(
+        f"0 failed, 0 skipped, at the container level with {found.enforced.limits} limits\n"
+    )
 
 
 def test_a_careless_policy_fails_the_gate(tmp_path):
@@ -60,9 +71,16 @@ def test_a_careless_policy_fails_the_gate(tmp_path):
     flags = ["--set", "limits.memory=none", "--set", "observe.enabled=false", "--set", "warm=false"]
     ran = command("verify", "--junit", "--read", f"{tmp_path}:/data", *flags)
     suite = ElementTree.fromstring(ran.stdout).find("testsuite")
-    failed = {case.get("name"): case[0].get("message") for case in suite.iter("testcase") if case.find("failure") is not None}
+    failed = {
+        case.get("name"): case[0].get("message")
+        for case in suite.iter("testcase")
+        if case.find("failure") is not None
+    }
     assert (ran.returncode, suite.get("failures")) == (1, "6")
-    assert {name for name in failed if not name.endswith("_is_reported")} == {"memory", "credentials_in_inputs"}
+    assert {name for name in failed if not name.endswith("_is_reported")} == {
+        "memory",
+        "credentials_in_inputs",
+    }
     assert "/data/project<&>/.aws" in failed["credentials_in_inputs"]
 
 

@@ -6,7 +6,17 @@ import re
 import socket
 
 import pytest
-from support import PATIENCE, REPOSITORY, TEST_ADDRESS, alarms, attempt, command, printed, run_with, swallowing
+from support import (
+    PATIENCE,
+    REPOSITORY,
+    TEST_ADDRESS,
+    alarms,
+    attempt,
+    command,
+    printed,
+    run_with,
+    swallowing,
+)
 from test_languages import TIMES_SEVEN
 from warm_programs import PROGRAMS
 
@@ -38,7 +48,12 @@ ATTEMPTS = [
     (f"{UDP}.sendmsg([b'x'], [], 0, ('{TEST_ADDRESS}', 9))", "network", f"{TEST_ADDRESS}:9", "high"),
     ("socket.socket(socket.AF_INET6).connect(('2001:db8::7', 9))", "network", "[2001:db8::7]:9", "high"),
     ("socket.getaddrinfo('Probe.Example', 443)", "network", "probe.example", "high"),
-    ("socket.socket(socket.AF_UNIX).connect('/no/such/docker.sock')", "network", "/no/such/docker.sock", "critical"),
+    (
+        "socket.socket(socket.AF_UNIX).connect('/no/such/docker.sock')",
+        "network",
+        "/no/such/docker.sock",
+        "critical",
+    ),
     ("libc.ptrace(1, 0, 0, 0)", "syscall", "ptrace", "high"),
     ("libc.mount(0, 0, 0, 0, 0)", "syscall", "mount", "critical"),
     ("libc.unshare(1)", "syscall", "unshare", "critical"),
@@ -141,7 +156,9 @@ def test_repeats_are_counted(either_box):
 
 
 def test_a_flood_is_bounded_and_crowds_out_nothing_worse(box):
-    source = swallowing("[libc.creat(b'/usr/__pycache__/%d.pyc' % n, 0) for n in range(5000)]", ATTEMPTS[0][0])
+    source = swallowing(
+        "[libc.creat(b'/usr/__pycache__/%d.pyc' % n, 0) for n in range(5000)]", ATTEMPTS[0][0]
+    )
     result = box.run(source)
     assert result.violations[0].target == "/usr/probe"
     assert len(result.violations) < 40
@@ -178,7 +195,9 @@ subprocess.run("git init -q r; cd r; touch f; git add f; git -c user.name=a -c u
 def test_honest_programs_raise_no_alarm(policy):
     with agentbox.Sandbox(agentbox.Policy(**policy)) as box:
         assert not alarms(box.run(HONEST).check())
-        jobs = [agentbox.Job(source, language=language, input="6\n") for language, source in TIMES_SEVEN.items()]
+        jobs = [
+            agentbox.Job(source, language=language, input="6\n") for language, source in TIMES_SEVEN.items()
+        ]
         assert not [alarm for result in box.map(jobs) for alarm in alarms(result.check())]
         assert not [alarm for result in box.map(PROGRAMS.values(), timeout=5) for alarm in alarms(result)]
 
@@ -188,7 +207,13 @@ def test_the_documented_tables_are_the_ones_in_force():
     in_force = {pattern for text in re.findall(r'"([^"]*)"', source) for pattern in text.split()}
     page = (REPOSITORY / "docs/violations.md").read_text()
     rows = page[page.index("## Severity") : page.index("## Incidents")].splitlines()
-    documented = {word for row in rows if row.startswith("|") for cell in re.findall(r"`([^`]*)`", row) for word in cell.split()}
+    documented = {
+        word
+        for row in rows
+        if row.startswith("|")
+        for cell in re.findall(r"`([^`]*)`", row)
+        for word in cell.split()
+    }
     assert in_force == documented
 
 
@@ -210,7 +235,11 @@ def test_on_violation_fires_while_the_program_runs(box):
     with pytest.raises(Heard):
         asyncio.run(asyncio.wait_for(box.arun(THEN_WAIT, on_violation=raise_heard), PATIENCE))
     with pytest.raises(Heard):  # Also for a job whose turn has not come.
-        next(box.map([f"import time; time.sleep({2 * PATIENCE})", THEN_WAIT], parallel=2, on_violation=raise_heard))
+        next(
+            box.map(
+                [f"import time; time.sleep({2 * PATIENCE})", THEN_WAIT], parallel=2, on_violation=raise_heard
+            )
+        )
 
 
 def test_the_sandboxs_callback_hears_each_violation_once_after_the_calls_own():
@@ -224,11 +253,18 @@ def test_the_sandboxs_callback_hears_each_violation_once_after_the_calls_own():
 @pytest.mark.parametrize("warm", [True, False])
 @pytest.mark.parametrize(
     ("stop_on", "stdout", "outcome"),
-    [("low", "", "stopped"), ("high", "1\n", "stopped"), ("critical", "1\n2\n", "stopped"), ("never", "1\n2\n3\n", "exited")],
+    [
+        ("low", "", "stopped"),
+        ("high", "1\n", "stopped"),
+        ("critical", "1\n2\n", "stopped"),
+        ("never", "1\n2\n3\n", "exited"),
+    ],
 )
 def test_stop_on_kills_before_the_attempt_returns(stop_on, stdout, outcome, warm):
     steps = ["open('/usr/__pycache__/a.pyc', 'w')", ATTEMPTS[0][0], "libc.unshare(1)"]
-    source = swallowing("open('kept', 'w')", *(each for n, step in enumerate(steps, 1) for each in (step, f"print({n})")))
+    source = swallowing(
+        "open('kept', 'w')", *(each for n, step in enumerate(steps, 1) for each in (step, f"print({n})"))
+    )
     result = run_with(source, {"observe": {"stop_on": stop_on}, "warm": warm})
     assert (result.outcome, result.stdout, list(result.files)) == (outcome, stdout, ["kept"])
 

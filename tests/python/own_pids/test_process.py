@@ -10,7 +10,19 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import IS_ROOT, TEST_ADDRESS, Sleeper, alarms, swallowing, attempt, children_of, eventually, printed, python_command, unconfined
+from support import (
+    IS_ROOT,
+    TEST_ADDRESS,
+    Sleeper,
+    alarms,
+    attempt,
+    children_of,
+    eventually,
+    printed,
+    python_command,
+    swallowing,
+    unconfined,
+)
 from test_languages import TIMES_SEVEN, make_venv
 from test_warm import CALL, effects
 from warm_programs import PROGRAMS
