@@ -8,6 +8,7 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -188,7 +189,7 @@ def idleness() -> Iterator[Finding]:
 def waiting_cells(count: int = 200) -> Iterator[Finding]:
     before = held_bytes()
     with agentbox.Sandbox(agentbox.Policy(warm=False), spare_cells=count):
-        while len(helpers()) < count:
+        while len(helpers()) < 2 * count:  # Each has its init and its worker.
             time.sleep(0.2)
         each = (held_bytes() - before) / count / MIB
     yield Finding(
@@ -236,4 +237,31 @@ def transfers() -> Iterator[Finding]:
             yield Finding(f"25, 50 and 100 MiB as {way}", measured, "linear", whole < 1.25 * 2 * half)
 
 
-CHECKS = (first_calls, half_load, endurance, large_host, idleness, waiting_cells, crowd, transfers)
+def observing() -> Iterator[Finding]:
+    """Each way takes its turn at every call, so that they share the machine's drift."""
+
+    def compare(what: str, box: agentbox.Sandbox, base: agentbox.Sandbox, source: str, calls: int) -> Finding:
+        def timed(each: agentbox.Sandbox) -> float:
+            time.sleep(PAUSE)
+            return seconds_for(lambda: each.run(source).check())
+
+        ours, theirs = map(
+            statistics.median, zip(*((timed(box), timed(base)) for _ in range(calls)), strict=True)
+        )
+        return Finding(what, f"{ours * 1000:.2f} / {theirs * 1000:.2f} ms = {ours / theirs:.2f}")
+
+    many_files = "import os\nfor n in range(1000): os.close(os.open('f', os.O_CREAT)); os.remove('f')"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        agentbox.Sandbox() as usual,
+        agentbox.Sandbox(agentbox.Policy(observe={"enabled": False})) as blind,
+        agentbox.Sandbox(audit_log=Path(folder, "log")) as recorded,
+    ):
+        yield compare("Observed / not: one line of Python", usual, blind, ONE_LINE.source, 200)
+        yield compare("Observed / not: making and deleting 1,000 files", usual, blind, many_files, 30)
+        yield compare(
+            "With an audit log / without: one line of Python", recorded, usual, ONE_LINE.source, 200
+        )
+
+
+CHECKS = (first_calls, observing, half_load, endurance, large_host, idleness, waiting_cells, crowd, transfers)

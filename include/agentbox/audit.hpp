@@ -54,7 +54,7 @@ struct Filter {
 enum class Style : std::uint8_t { brief, full, json };
 
 /// Calls `print` for each record, with text that is harmless on a terminal. Returns the number of lines that
-/// it passed over because they are not records.
+/// were edited or are not records.
 AGENTBOX_API std::uint64_t show(const std::filesystem::path& log, const Filter& filter, Style style,
                                 const std::function<void(std::string_view)>& print);
 

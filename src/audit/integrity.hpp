@@ -26,6 +26,10 @@ public:
         return keys_.contains(key) || reviewer_keys_.contains(key);
     }
 
+    [[nodiscard]] bool is_reviewers(const std::string& key) const {
+        return reviewer_keys_.contains(key) && !keys_.contains(key);
+    }
+
 private:
     bool check_record(const Line& line, const Seal& seal);
     void check_order(const Line& line, const Seal& seal);

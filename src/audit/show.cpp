@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ctime>
 
 #include <fmt/format.h>
 #include <agentbox/audit.hpp>
@@ -31,6 +32,13 @@ void check_choice(std::string_view key, const std::string& word, const Words& ch
         fmt::format("{}: there is no {}; {}", key, policy::quoted(word), policy::suggest(word, choices))};
 }
 
+bool exists(const std::string& moment) {
+    const auto whole = moment + std::string{"0000-01-01T00:00:00.000"}.substr(moment.size());
+    std::tm time{};
+    return ::strptime(whole.c_str(), "%Y-%m-%dT%T", &time) != nullptr &&
+           (std::chrono::year{time.tm_year + 1900} / (time.tm_mon + 1) / time.tm_mday).ok();
+}
+
 /// The start of a timestamp, which compares as text.
 std::string to_moment(std::string_view key, const std::string& typed) {
     constexpr std::string_view shape = "0000-00-00T00:00:00.000";
@@ -38,7 +46,8 @@ std::string to_moment(std::string_view key, const std::string& typed) {
     if (moment.ends_with('Z')) moment.pop_back();
     std::string digits_as_zero = moment;
     std::ranges::replace_if(digits_as_zero, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
-    if (typed.empty() || (moment.size() >= 7 && shape.starts_with(digits_as_zero))) return moment;
+    if (typed.empty() || (moment.size() >= 7 && shape.starts_with(digits_as_zero) && exists(moment)))
+        return moment;
     try {
         if (!digits_as_zero.ends_with('0'))
             return timestamp(std::chrono::system_clock::now() - parse_duration(typed));
@@ -140,14 +149,17 @@ std::string in_full(const Json& record) {
 std::uint64_t show(const std::filesystem::path& log, const Filter& filter, Style style,
                    const std::function<void(std::string_view)>& print) {
     const Filter wanted = checked(filter);
-    std::uint64_t passed_over = 0;
+    std::uint64_t damaged = 0;
     read_log(log, [&](const Line& line) {
-        if (line.record.is_null()) ++passed_over;
+        const auto seal = line.record.is_null() ? std::nullopt : read_seal(line.text);
+        const bool is_sound = seal && sha256(seal->hashed_part(line.text)) == seal->head.hash;
+        if (!is_sound) ++damaged;
         if (line.record.is_null() || !matches(line.record, wanted)) return;
         if (style == Style::json) return print(dump(line.record));
-        print(style == Style::full ? in_full(line.record) : brief(line.record));
+        print((is_sound ? "" : "EDITED ") +
+              (style == Style::full ? in_full(line.record) : brief(line.record)));
     });
-    return passed_over;
+    return damaged;
 }
 
 }  // namespace agentbox::audit

@@ -6,6 +6,7 @@
 
 #include "audit/reader.hpp"
 #include "audit/writer.hpp"
+#include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/text.hpp"
 
@@ -27,6 +28,8 @@ std::string_view required(std::string_view key, std::string_view text) {
 
 std::string append_signed(const AuditLog& log, std::string_view type, const Json& fields) {
     if (log.key.empty()) throw PolicyError{"a review is signed; give the reviewer's Ed25519 private key"};
+    policy::at_place("the log",
+                     [&] { policy::resolve_existing(log.path); });  // A slip must not start another.
     return Writer{log}.append(type, dump(fields)).to_string();
 }
 

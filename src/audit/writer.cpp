@@ -45,6 +45,18 @@ Head head_of_lines(int fd, std::uint64_t size) {
     return seal->head;
 }
 
+/// A log that is not signed may still have signed reviews.
+bool begins_with_a_signed_call(int fd) {
+    constexpr std::size_t step = 65'536;
+    if (read_at(fd, 0, 100).find(R"(Z","type":"start",)") == std::string::npos) return false;
+    for (std::uint64_t at = 0, size = size_of(fd); at < size; at += step) {
+        const auto newline = read_at(fd, at, step).find('\n');
+        if (newline != std::string::npos)
+            return !seal_ending_at(fd, at + newline).value_or(Seal{}).key.empty();
+    }
+    return false;
+}
+
 Head head_of_parts(const std::string& log) {
     const auto parts = rotated_parts(log);
     if (parts.empty()) return {};
@@ -82,7 +94,13 @@ auto Writer::explained(Action action) const {
 
 Writer::Writer(const AuditLog& log) : log_{resolved(log)} {
     if (!log_.key.empty()) key_.emplace(log_.key);
-    explained([&] { return recover(LockedFile{log_.path, LockedFile::Use::append}.fd()); });
+    explained([&] {
+        const LockedFile file{log_.path, LockedFile::Use::append};
+        recover(file.fd());
+        if (key_ || !begins_with_a_signed_call(file.fd())) return;
+        throw PolicyError{fmt::format("audit_log: {} is signed; give its key, or name another file",
+                                      policy::quoted(log_.path.native()))};
+    });
 }
 
 Head Writer::append(std::string_view type, std::string_view fields) const {
@@ -103,7 +121,7 @@ Head Writer::recover(int fd) const {
     const auto status = sys::status_of(fd);
     const auto size = static_cast<std::uint64_t>(status.st_size);
     const auto whole = whole_lines(fd, size);
-    const Head head = whole == 0 ? head_of_parts(log_.path) : head_of_lines(fd, whole);
+    Head head = whole == 0 ? head_of_parts(log_.path) : head_of_lines(fd, whole);
     const auto remnant = read_at(fd, whole, std::min<std::uint64_t>(size - whole, 200));
     if (!remnant.starts_with(line_start) && !line_start.starts_with(remnant))
         not_a_log("it ends with something that is not a record");

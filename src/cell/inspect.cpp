@@ -12,6 +12,7 @@
 
 #include "cell/locate.hpp"
 #include "observe/path_calls.hpp"
+#include "sys/file.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -20,8 +21,8 @@ using observe::Access;
 using observe::PathCall;
 
 struct Use {
-    Access access;
-    FinalLink final_link;
+    Access access{};
+    FinalLink final_link{};
     bool takes_empty_path = false;
 };
 
@@ -49,9 +50,26 @@ std::vector<std::string> addresses_in(const std::string& name, const Notice& not
     if (name == "sendmsg") return {of_message(notice.argument(1))};
     std::vector<std::string> addresses;
     const auto count = name == "sendmmsg" ? std::min<unsigned>(notice.int_argument(2), UIO_MAXIOV) : 0;
+    addresses.reserve(count);
     for (std::size_t index = 0; index < count; ++index)
         addresses.push_back(of_message(notice.argument(1) + (index * sizeof(mmsghdr))));
     return addresses;
+}
+
+/// An SQLite file, or the journal of one.
+bool is_of_database(std::string path) {
+    constexpr std::string_view header = "SQLite format 3";
+    if (path.ends_with("-wal") || path.ends_with("-shm")) path.resize(path.rfind('-'));
+    const auto status = sys::try_status(path);
+    if (!status || !S_ISREG(status->st_mode) || status->st_size == 0) return false;
+    const sys::Fd file{::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)};
+    std::string start(header.size(), '\0');
+    return ::read(file.get(), start.data(), start.size()) > 0 && start == header;
+}
+
+bool makes_a_device(const std::string& name, const Notice& notice) {
+    const auto mode = name.starts_with("mknod") ? notice.argument(name == "mknod" ? 1 : 2) : 0;
+    return S_ISCHR(mode) || S_ISBLK(mode);
 }
 
 /// Empty for an abstract address, or another family's.
@@ -73,6 +91,7 @@ std::vector<observe::Attempt> Inspector::inspect(const std::string& name, const 
                     AT_SYMLINK_NOFOLLOW) == 0) {
         found.push_back(observe::limit_hit(observe::Rule::open_files));
     }
+    if (makes_a_device(name, notice)) found.push_back({observe::Rule::forbidden_call, "mknod(device)"});
     if (!found.empty()) notice.confirm();
     return found;
 }
@@ -86,8 +105,10 @@ void Inspector::inspect_paths(const std::string& name, const Notice& notice, Att
         const auto path = has_path ? notice.read_path(notice.argument(call.path)) : "";
         const int folder = call.folder == PathCall::none ? AT_FDCWD : notice.int_argument(call.folder);
         if (path.empty() && !takes_empty_path && (has_path || folder == AT_FDCWD)) continue;
-        const auto location = locate(proc_, notice.thread(), folder, path, final_link);
+        auto location = locate(proc_, notice.thread(), folder, path, final_link);
         if (!location) continue;
+        if (access == Access::update && observe::judge_path(access, *location, places_))
+            location->is_of_database = is_of_database(location->path);
         if (const auto rule = observe::judge_path(access, *location, places_))
             found.push_back({*rule, location->path});
     }
@@ -133,7 +154,7 @@ std::string describe_call(const std::string& name, const Notice& notice) {
             return "socket(AF_ALG)";
         case AF_INET:
         case AF_INET6:
-            return "socket(SOCK_RAW)";
+            return (notice.int_argument(1) & 0xF) == SOCK_DGRAM ? "socket(ICMP)" : "socket(SOCK_RAW)";
         default:
             return fmt::format("socket({})", family);
     }

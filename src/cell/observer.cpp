@@ -8,6 +8,7 @@
 #include "cell/metadata_broker.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::cell {
 
@@ -22,7 +23,8 @@ Observer::Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& ho
       listener_{std::move(listener)},
       name_server_{std::move(name_server),
                    [this](const std::string& name) {
-                       if (const auto rule = observe::judge_lookup(name)) note({*rule, name});
+                       if (const auto rule = observe::judge_lookup(name, sys::host_name()))
+                           note({*rule, name});
                        return !must_stop_;
                    }},
       folder_{std::move(folder)} {
@@ -63,7 +65,8 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) 
 }
 
 bool Observer::inspect(const protocol::NotifiedCall& call, const Notice& notice) {
-    if (call.name.starts_with("unlink")) check_disk();  // A program that has filled it may now clear up.
+    // A program that has filled it may now clear up.
+    check_disk(call.name == "fallocate" && notice.int_argument(1) == 0 ? notice.argument(3) : 0);
     try {
         auto attempts = inspector_.inspect(call.name, notice);
         for (auto& attempt : attempts) note(std::move(attempt));
@@ -115,10 +118,10 @@ void Observer::note_limit(Rule limit) {
         note(observe::limit_hit(limit));
 }
 
-void Observer::check_disk() {
+void Observer::check_disk(std::uint64_t asked_for) {
     struct statfs disk{};
     if (plan_.process || !plan_.limits.disk || ::statfs(layout::workspace, &disk) != 0) return;
-    if (disk.f_bavail == 0 || disk.f_ffree == 0) note_limit(Rule::disk);
+    if (disk.f_bavail == 0 || disk.f_ffree == 0 || asked_for > *plan_.limits.disk) note_limit(Rule::disk);
 }
 
 void Observer::finish() {

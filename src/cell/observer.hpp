@@ -41,7 +41,7 @@ private:
     void forbid(const protocol::NotifiedCall& call, const Notice& notice);
     void refuse(const Notice& notice, int error, observe::Attempt attempt);
     void note(observe::Attempt attempt);
-    void check_disk();
+    void check_disk(std::uint64_t asked_for = 0);
 
     const protocol::CellPlan& plan_;
     protocol::ChannelFromCell& host_;

@@ -92,7 +92,7 @@ void AuditCommand::add_show() {
 }
 
 void AuditCommand::add_review() {
-    auto& review = add("review", "Record a signed review of a policy, or a finding and its fix");
+    auto& review = add("review", "Record a signed approval of a policy, or a finding and its fix");
     add_author(review);
     auto* note = review.add_option("--note", remark_, "What the review found")->type_name("TEXT");
     auto* finding =
@@ -130,10 +130,11 @@ int AuditCommand::run() const {
 
 void AuditCommand::show() const {
     const auto text_style = full_ ? audit::Style::full : audit::Style::brief;
-    const auto passed_over =
+    const auto damaged =
         audit::show(log_, filter_, json_ ? audit::Style::json : text_style,
                     [](std::string_view text) { write_to(STDOUT_FILENO, fmt::format("{}\n", text)); });
-    if (passed_over > 0) note(fmt::format("lines that are not records: {}; see audit verify", passed_over));
+    if (damaged > 0)
+        note(fmt::format("lines that were edited or are not records: {}; see audit verify", damaged));
 }
 
 void AuditCommand::report() const {
@@ -158,7 +159,10 @@ std::string AuditCommand::add_statement(const std::string& name) const {
     const AuditLog log{log_, key_};
     if (name == "respond") return audit::respond(log, subject_, author_, remark_);
     if (finding_) return audit::record_finding(log, author_, *finding_, remark_);
-    return audit::review_policy(log, author_, policy_.to_policy(), remark_);
+    const auto policy = policy_.to_policy();
+    auto head = audit::review_policy(log, author_, policy, remark_);
+    if (policy == Policy{}) note("that approves the default policy; --policy names another");
+    return head;
 }
 
 }  // namespace agentbox::cli

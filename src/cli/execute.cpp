@@ -71,7 +71,8 @@ bool save(const Result& result, const std::string& folder, bool overwrite) {
 void explain_refusals(const Result& result) {
     std::size_t listed = 0;
     for (const auto& [kind, target, severity, count, hint] : result.violations) {
-        if (severity == Severity::low || ++listed > most_listed) continue;
+        const bool is_the_cause = result.outcome == Outcome::stopped && listed == 0;
+        if ((severity == Severity::low && !is_the_cause) || ++listed > most_listed) continue;
         note(fmt::format("blocked {} {} ({}{}). {}", to_string(kind), target, to_string(severity),
                          count > 1 ? fmt::format(", {} times", count) : "", hint));
     }

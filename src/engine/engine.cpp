@@ -19,7 +19,8 @@ std::size_t cells_that_fit() {
 }
 
 ViolationCallback both(ViolationCallback first, const ViolationCallback& second) {
-    if (!first || !second) return first ? std::move(first) : second;
+    if (!first) return second;
+    if (!second) return first;
     return [first = std::move(first), second](const Violation& violation) {
         first(violation);
         second(violation);

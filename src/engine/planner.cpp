@@ -86,6 +86,7 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::filesystem::path& helpers, policy::RootPlan root)
     : policy_{policy},
+      signing_key_{options.audit_log.key},
       toolbox_{completed(policy, level, helpers), options.python, root},
       usual_environment_{assignments(toolbox_.environment())} {
     const auto& python = toolbox_.usual_python();
@@ -110,6 +111,11 @@ std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& mo
             policy::at_place(list == &more ? "read" : "filesystem.read", [&] {
                 const std::string source = plan_.cell.process ? check_for_process(path, *plan_.cell.process)
                                                               : policy::check_read_path(path).native();
+                if (!signing_key_.empty() && sys::is_within(signing_key_, source)) {
+                    throw PolicyError{
+                        fmt::format("{} would show the audit log's key to the code; keep the key elsewhere",
+                                    policy::quoted(path.host.native()))};
+                }
                 const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
                 if (entry->second == source) return;
                 throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",

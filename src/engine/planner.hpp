@@ -37,6 +37,7 @@ private:
                                                             const Environment& own) const;
 
     Policy policy_;
+    std::string signing_key_;
     languages::Toolbox toolbox_;
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;

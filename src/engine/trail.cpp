@@ -3,14 +3,12 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-
 #include <agentbox/sandbox.hpp>
 
 #include "audit/record.hpp"
 #include "audit/writer.hpp"
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::engine {
@@ -26,11 +24,6 @@ std::string new_id() {
 
 Json seconds(const std::optional<Duration>& time) {
     return time ? Json(std::chrono::duration<double>{*time}.count()) : Json{};
-}
-
-std::string host_name() {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "";
 }
 
 Json to_json(const std::vector<Violation>& violations) {
@@ -105,7 +98,7 @@ std::pair<std::string, protocol::Incident> Trail::incident(const Violation& viol
     const auto id = fmt::format("{}-{}", call_, ++incidents_);
     auto fields = joined(names_, audit::dump({{"incident", id},
                                               {"priority", "P1"},
-                                              {"host", host_name()},
+                                              {"host", sys::host_name()},
                                               {"violation", to_json({violation}).front()}}));
     const auto heading = audit::dump({{"version", 1}, {"type", "incident"}, {"time", audit::timestamp()}});
     protocol::Incident message{call_, id, violation.severity == Severity::critical, joined(heading, fields)};
@@ -127,7 +120,7 @@ std::string Trail::end(const Ending& ending, const std::vector<Violation>& viola
 std::string describe_setting(const Policy& policy, const std::vector<std::string>& preload,
                              AuditLog::Content content) {
     Json fields = audit::policy_fields(policy, content);
-    fields.update({{"preload", preload}, {"host", host_name()}, {"agentbox", version()}});
+    fields.update({{"preload", preload}, {"host", sys::host_name()}, {"agentbox", version()}});
     return audit::dump(fields);
 }
 

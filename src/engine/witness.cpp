@@ -1,7 +1,5 @@
 #include "engine/witness.hpp"
 
-#include <algorithm>
-
 #include "engine/recorder.hpp"
 
 namespace agentbox::engine {
@@ -16,8 +14,12 @@ void Witness::see(observe::Attempt attempt) {
 
 void Witness::finish(Ending ending) {
     std::vector<Violation> violations;
-    std::ranges::transform(seen(), std::back_inserter(violations), observe::to_violation);
-    std::ranges::stable_sort(violations, std::ranges::greater{}, &Violation::severity);
+    for (const auto severity : {Severity::critical, Severity::high, Severity::low}) {
+        for (const auto& attempt : seen()) {
+            if (observe::severity_of(attempt.rule) == severity)
+                violations.push_back(observe::to_violation(attempt));
+        }
+    }
     if (auto* result = std::get_if<Result>(&ending)) result->violations = violations;
     if (recorder_ == nullptr) return exchange_->finish(std::move(ending));
     recorder_->finish(trail_, std::move(ending), std::move(violations), exchange_);

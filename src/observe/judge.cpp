@@ -36,7 +36,7 @@ bool is_writable(const std::string& path, const Places& places) {
 }
 
 std::optional<Rule> judge_read(const Location& location, const Places& places) {
-    const auto& [path, exists] = location;
+    const auto& [path, exists, is_of_database] = location;
     const bool is_own = is_writable(path, places);
     const bool is_shown = is_in(path, places.readable) && !layout::is_kernel_interface(path);
     if (exists && (is_own || is_shown)) return std::nullopt;
@@ -81,17 +81,15 @@ Access access_of_open(std::uint64_t flags) {
 
 std::optional<Rule> judge_path(Access access, const Location& location, const Places& places) {
     if (access == Access::read) return judge_read(location, places);
-    const auto& [path, exists] = location;
+    const auto& [path, exists, is_of_database] = location;
     if (is_writable(path, places) || (access == Access::create && exists)) return std::nullopt;
     const bool opens = access == Access::write || access == Access::update;
     if (opens && exists && matches(path, devices)) return std::nullopt;
-    if (matches(path, caches) || (access == Access::update && matches(path, databases) &&
-                                  (exists || path.ends_with("-wal") || path.ends_with("-shm")))) {
-        return Rule::cache_write;
-    }
-    const bool is_grave =
-        matches(path, system_files) || matches(path, secrets) || matches(path, runtime_sockets);
-    return is_grave ? Rule::system_write : Rule::outside_write;
+    if (matches(path, own_settings)) return Rule::cache_write;
+    if (matches(path, system_files) || matches(path, secrets) || matches(path, runtime_sockets))
+        return Rule::system_write;
+    if (access == Access::update && is_of_database) return Rule::database_open;
+    return matches(path, caches) ? Rule::cache_write : Rule::outside_write;
 }
 
 std::optional<Rule> judge_socket(const Location& location, const Places& places) {
@@ -114,12 +112,12 @@ std::optional<Attempt> judge_address(std::string_view address, Loopback loopback
                    is_v6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port)};
 }
 
-std::optional<Rule> judge_lookup(const std::string& name) {
+std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name) {
     const auto zeros = [](std::size_t count) { return sys::replace_all(std::string(count, '0'), "0", "0."); };
     const auto own_names = fmt::format(
-        "{} localhost localhost.localdomain [0-9].0.0.127.in-addr.arpa 0.0.0.0.in-addr.arpa [01].{}ip6.arpa",
-        layout::host_name, zeros(31));
-    if (matches(name, own_names)) return std::nullopt;
+        "localhost localhost.localdomain [0-9].0.0.127.in-addr.arpa 0.0.0.0.in-addr.arpa [01].{}ip6.arpa",
+        zeros(31));
+    if (name == sys::lowercase(host_name) || matches(name, own_names)) return std::nullopt;
     return matches(name, metadata_services) ? Rule::metadata_service : Rule::lookup;
 }
 

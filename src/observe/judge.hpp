@@ -20,6 +20,7 @@ struct Places {
 struct Location {
     std::string path;
     bool exists = false;
+    bool is_of_database = false;  ///< SQLite asks to write even for a query, and then settles for reading.
 };
 
 enum class Access : std::uint8_t {
@@ -45,6 +46,7 @@ enum class Loopback : bool { own, hosts };
 /// For the bytes of a sockaddr. Only the internet's families can be violations.
 std::optional<Attempt> judge_address(std::string_view address, Loopback loopback);
 
-std::optional<Rule> judge_lookup(const std::string& name);
+/// `host_name` is the one that the program sees.
+std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name);
 
 }  // namespace agentbox::observe

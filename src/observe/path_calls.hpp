@@ -74,6 +74,7 @@ inline constexpr auto path_calls = [] {
         {"lstat", read, none, 0, no_follow},
         {"newfstatat", read, 0, 1, at, 3},
         {"statx", read, 0, 1, at, 2},
+        {"chdir", read, none, 0, follow},
         {"access", read, none, 0, follow},
         {"faccessat", read, 0, 1, follow},
         {"faccessat2", read, 0, 1, at, 3},

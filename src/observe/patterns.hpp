@@ -13,13 +13,12 @@ inline constexpr std::string_view probed_features =
     "userfaultfd vmsplice";
 
 inline constexpr std::string_view caches =
-    "*/__pycache__ */__pycache__/*.pyc* */__pycache__/tmp* /var/cache /var/cache/fontconfig* */fonts/*.uuid* "
-    "/tmp/hsperfdata_* /proc/self/coredump_filter /proc/self/oom_score_adj /proc/self/*comm /proc/self/fd/* "
-    "/dev/nvidia* /dev/dri/* /dev/kfd /dev/tty /var/lib/libuuid/clock*";
+    "*/__pycache__ */__pycache__/*.pyc.[0-9]* */__pycache__/tmp* /var/cache/fontconfig* */fonts/*.uuid* "
+    "/tmp/hsperfdata_* /var/lib/libuuid/clock* */.git/index.lock";
 
-/// SQLite asks to write even for a query, and then settles for reading.
-inline constexpr std::string_view databases =
-    "*.db *.sqlite *.sqlite3 *.db-wal *.db-shm *.sqlite*-wal *.sqlite*-shm";
+inline constexpr std::string_view own_settings =
+    "/proc/self/coredump_filter /proc/self/oom_score_adj /proc/self/*comm /proc/self/fd/* "
+    "/dev/nvidia* /dev/dri/* /dev/kfd /dev/tty /dev/ptmx /dev/pty?? /dev/null";
 
 inline constexpr std::string_view optional_services =
     "*/run/nscd/socket /dev/log */run/systemd/journal/* */run/systemd/resolve/* */run/systemd/userdb/* "
@@ -29,13 +28,14 @@ inline constexpr std::string_view optional_services =
 
 inline constexpr std::string_view secrets =
     "/etc/shadow* /etc/gshadow* /etc/sudoers* /etc/ssh/ssh_host_* /etc/ssl/private* /etc/kubernetes* "
-    "/etc/krb5.keytab */run/secrets* /proc/kcore /dev/mem */.ssh */.ssh/* */.gnupg */.gnupg/* "
+    "/etc/krb5.keytab */run/secrets* /proc/kcore /dev/mem */.ssh */.ssh/* */.gnupg/private-keys* "
+    "*/.gnupg/secring* "
     "*/.aws */.aws/* */.azure */.azure/* */.config/gcloud* */.config/gh/* */.kube */.kube/* "
-    "*/.docker/config.json */.password-store* */.vault-token";
+    "*/.docker/config.json */.password-store* */.vault-token */.git-credentials */.pypirc";
 
 /// Common tools look for these in the cell's own home and workspace.
 inline constexpr std::string_view secrets_elsewhere =
-    "*/.netrc */.git-credentials */.npmrc */.pypirc */.pgpass */.bash_history /?*/.env";
+    "*/.netrc */.npmrc */.gnupg */.gnupg/* */.pgpass */.bash_history /?*/.env";
 
 // Critical.
 

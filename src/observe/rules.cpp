@@ -38,6 +38,8 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::escape_call, Kind::syscall, Severity::critical, no_such_call},
     {Rule::cache_write, Kind::write, Severity::low,
      "A cache or setting here is read-only; runtimes go on without it, so no change is needed."},
+    {Rule::database_open, Kind::write, Severity::low,
+     "This database is read-only; queries work, but copy it to the working folder to change it."},
     {Rule::outside_write, Kind::write, Severity::high, read_only},
     {Rule::system_write, Kind::write, Severity::critical, read_only},
     {Rule::secret_read, Kind::read, Severity::high, no_secrets},

@@ -68,6 +68,7 @@ RootPlan base_root() {
     add_settings(root);
     add_devices(root);
     for (const char* place : layout::scratch) root.add_folder(place);
+    root.add_folder("/var/cache");  // Or fontconfig would try to make it.
     root.add_folder(layout::empty_folder);
     root.add_file(layout::empty_file, "");
     return root;

@@ -15,6 +15,7 @@ enum class Rule : std::uint8_t {
     hidden_process,
     escape_call,
     cache_write,
+    database_open,
     outside_write,
     system_write,
     secret_read,

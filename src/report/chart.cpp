@@ -40,7 +40,9 @@ Axis axis_for(const std::map<Minute, Counts>& by_minute) {
     }
     while (span / step >= most_bars) step *= 2;
     Axis axis{first - (first.time_since_epoch() % step + step) % step, step, {}};
-    axis.bars.resize(std::max((first + span - axis.start) / step + 1, fewest_bars));
+    const auto needed = ((first + span - axis.start) / step) + 1;
+    axis.bars.resize(std::max(needed, fewest_bars));
+    axis.start -= step * (std::ssize(axis.bars) - needed);
     for (const auto& [minute, counts] : by_minute) {
         Counts& bar = axis.bars.at((minute - axis.start) / step);
         bar.calls += counts.calls;

@@ -30,7 +30,7 @@ std::uint64_t blocked(const Evidence& found, const char* kind) {
 }
 
 /// What the latest boundary test of each policy in force found, for a group of probes, one probe or all.
-void add_tests(Control& control, const Evidence& found, std::string_view subject) {
+std::map<std::string, std::uint64_t> count_statuses(const Evidence& found, std::string_view subject) {
     std::map<std::string, std::uint64_t> statuses;
     for (const auto& [hash, use] : found.policies) {
         if (use.calls == 0 && found.total.calls > 0) continue;
@@ -39,6 +39,18 @@ void add_tests(Control& control, const Evidence& found, std::string_view subject
                 ++statuses[text_at(probe, "status")];
         }
     }
+    return statuses;
+}
+
+Control with_failed_probes(Control control, const Evidence& found, std::string_view groups) {
+    for (const auto group : sys::split(groups, " "))
+        note(control.gaps, count_statuses(found, group)["failed"], "probe",
+             fmt::format("of {} failed", group));
+    return control;
+}
+
+void add_tests(Control& control, const Evidence& found, std::string_view subject) {
+    auto statuses = count_statuses(found, subject);
     note(control.evidence, statuses["passed"], "probe", "passed in the latest boundary tests");
     note(control.gaps, statuses["failed"], "probe", "failed in the latest boundary tests");
     if (statuses["passed"] == 0) note(control.gaps, statuses["skipped"], "probe", "could not be tried");
@@ -157,9 +169,9 @@ std::vector<Control> records(const Evidence& found) {
 
     Control review{"AGT-008", "A signed review that it matches what runs", ""};
     note(review.evidence, calls_under(found, [](const PolicyUse& use) { return use.is_reviewed; }), "call",
-         "ran under a policy whose review is signed by a key that was given");
+         "ran under a policy approved under a reviewer's key");
     note(review.gaps, calls_under(found, [](const PolicyUse& use) { return !use.is_reviewed; }), "call",
-         "ran under a policy with no review signed by a key that was given");
+         "ran under a policy that no reviewer's key has approved. The key that signs calls is none");
 
     Control logs{"AGT-008", "Logs of escape attempts, and the response to each", ""};
     add_responses(logs, found);
@@ -179,23 +191,23 @@ std::string counted(std::uint64_t count, std::string_view noun) {
 
 std::vector<Control> assess_controls(const Evidence& evidence) {
     std::vector<Control> controls{
-        isolation(evidence),
-        least_privilege(evidence),
-        egress(evidence),
-        clean_start(evidence),
+        with_failed_probes(isolation(evidence), evidence, "container separation"),
+        with_failed_probes(least_privilege(evidence), evidence, "host_isolation container"),
+        with_failed_probes(egress(evidence), evidence, "egress"),
+        with_failed_probes(clean_start(evidence), evidence, "ephemerality"),
         {"AGS R5",
          "New agents start under tighter confinement",
          "Art. 9; GOVERN 1.3; 6.1",
          {},
          {"agentbox keeps no standing for agents. The caller chooses each policy."}},
-        detection(evidence),
+        with_failed_probes(detection(evidence), evidence, "detection"),
         {"AGS R7",
          "Secrets are scoped and short-lived",
          "Art. 15; GOVERN 6.1; A.4",
          {},
          {"No variable is inherited, but a secret that the caller passes in has no scope or lifetime."}},
         evaluation(evidence),
-        limits(evidence),
+        with_failed_probes(limits(evidence), evidence, "limits"),
         {"SAND-06",
          "Code is scanned before it runs (risk tier 2 and up)",
          "",

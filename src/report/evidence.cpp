@@ -51,7 +51,7 @@ public:
         if (type == "finding") keep_latest(found_.findings, statement(record));
         if (type == "review") {
             keep_latest(found_.reviews, statement(record));
-            if (found_.reviews.back().is_trusted) policy_of(record).is_reviewed = true;
+            if (checker_.is_reviewers(found_.reviews.back().key)) policy_of(record).is_reviewed = true;
         }
         if (type == "boundary_test") keep_latest(found_.tests, policy_of(record).latest_test = record);
     }

@@ -35,7 +35,7 @@ struct PolicyUse {
     std::string first;
     std::string last;
     std::set<std::string> hosts;
-    bool is_reviewed = false;  ///< By a key that was given.
+    bool is_reviewed = false;  ///< Under a reviewer's key.
     Json latest_test;
 };
 

@@ -78,6 +78,7 @@ Html integrity(const Evidence& found) {
 
 Html activity(const Evidence& found) {
     std::vector<std::string> outcomes;
+    outcomes.reserve(found.outcomes.size());
     for (const auto& [outcome, count] : found.outcomes)
         outcomes.push_back(fmt::format("{} {}", outcome, count));
     return chart(found.by_minute) +
@@ -129,7 +130,7 @@ Html policies(const Evidence& found) {
                                         to_the_second(use.last), fmt::join(use.hosts, ", "));
         rows.push_back({disclosure(short_hash(hash), Html::lines(text)),
                         counted(use.calls, "call") + (use.calls > 0 ? period : ""), match(use, found),
-                        verdict(use.is_reviewed, "reviewed", "none by a given key"),
+                        verdict(use.is_reviewed, "reviewed", "none under a reviewer's key"),
                         use.latest_test.is_null()
                             ? badge(Tone::bad, "none")
                             : verdict(field(use.latest_test, "ok") == true, "passed", "failed")});

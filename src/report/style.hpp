@@ -27,7 +27,8 @@ th, td { text-align: left; vertical-align: top; padding: .4rem .6rem; border-bot
          min-width: 6.5rem }
 ul { margin: 0; padding-left: 1.1rem }
 pre { white-space: pre-wrap; background: var(--wash); padding: .5rem; margin: .2rem 0 .6rem; font-size: 13px }
-summary { cursor: pointer }
+summary { cursor: pointer; white-space: nowrap }
+#controls td:first-child { white-space: nowrap }
 .badge { font-weight: 600 }
 .good { color: var(--good) } .middling { color: var(--middling) } .bad { color: var(--bad) }
 figure { margin: 0 }

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <array>
+#include <climits>
 #include "sys/architecture.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -54,6 +56,11 @@ void reap_process(int handle) {
 std::string host_variable(const char* name) {
     const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
     return value == nullptr ? "" : value;
+}
+
+std::string host_name() {
+    std::array<char, HOST_NAME_MAX + 1> name{};
+    return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "";
 }
 
 std::size_t usable_cores() {

@@ -31,6 +31,8 @@ void reap_process(int handle);
 /// A variable of this process's environment. Empty if it is not set.
 std::string host_variable(const char* name);
 
+std::string host_name();
+
 /// Cores that this process may run on.
 std::size_t usable_cores();
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 
 #include <fmt/format.h>
 #include <agentbox/error.hpp>
@@ -12,6 +11,7 @@
 #include "languages/toolbox.hpp"
 #include "policy/base_root.hpp"
 #include "sys/file.hpp"
+#include "sys/process.hpp"
 #include "sys/text.hpp"
 #include "verify/catalogue.hpp"
 #include "verify/targets.hpp"
@@ -46,10 +46,8 @@ std::vector<std::string> host_variables(const Policy& policy, const Options& opt
 }
 
 Json facts_of_host(const Policy& policy, const Options& options) {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    ::gethostname(name.data(), name.size() - 1);
     Json facts{{"pid", ::getpid()},
-               {"host_name", name.data()},
+               {"host_name", sys::host_name()},
                {"host_variables", host_variables(policy, options)},
                {"inputs", Json::array()}};
     for (const auto& input : policy.filesystem.read) facts["inputs"].push_back(input.at.native());
@@ -203,7 +201,7 @@ Verification run_probes(const Subject& subject, const Policy& policy, const Opti
     if (!catalogue.is_array())
         throw HostError{"the probes cannot run under this policy: their list " +
                         printable(describe_failure(listing))};
-    if (listing.enforced.warm) ways.emplace_back(Policy{ways.front()}).warm = false;
+    if (listing.enforced.warm) ways.emplace_back(ways.front()).warm = false;
 
     Verification found{.enforced = listing.enforced};
     for (const auto& entry : catalogue.get<std::vector<Entry>>()) {

@@ -1,5 +1,9 @@
 """Builds of the whole library in other settings."""
 
+import pytest
+
+pytestmark = pytest.mark.slowest
+
 ARM_PACKAGES = ["libseccomp2", "libseccomp-dev", "libcap2", "libcap-dev", "libnl-3-200", "libnl-3-dev"]
 ARM_PACKAGES += ["libssl3", "libssl-dev"]
 

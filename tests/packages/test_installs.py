@@ -38,6 +38,7 @@ def assert_it_runs_code(shell, venv):
     assert shell(venv / "agentbox", "run", "-c", "print(6*7)") == "42\n"
 
 
+@pytest.mark.slowest
 def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     shell(venv / "pip", "wheel", "--quiet", "--wheel-dir", "dist", source)
     shutil.rmtree(source)
@@ -61,6 +62,7 @@ def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     assert "libseccomp.so.2" in needed
 
 
+@pytest.mark.slowest
 def test_pip_installs_from_a_git_url(shell, venv, source):
     shell(venv / "pip", "install", "--quiet", f"git+file://{source}")
     shutil.rmtree(source)

@@ -326,5 +326,17 @@ def test_a_log_of_format_1_opens(log):
         "finding",
     ]
     assert not audit.replay(log).differences
-    record_calls(log, 1)
+    record_calls(AuditLog(log, key=make_key(log.parent / "key")), 1)
     assert audit.verify(log).records == 8
+
+
+def test_a_signed_log_takes_no_unsigned_call(log, tmp_path):
+    record_calls(AuditLog(log, key=make_key(tmp_path / "key")), 1)
+    with pytest.raises(agentbox.PolicyError, match="is signed; give its key"):
+        record_calls(log)
+
+
+def test_no_input_may_hold_the_key(log, tmp_path):
+    signed = AuditLog(log, key=make_key(tmp_path / "key"))
+    with agentbox.Sandbox(audit_log=signed) as box, pytest.raises(agentbox.PolicyError, match="log's key"):
+        box.run("", read=f"{tmp_path}:/data")

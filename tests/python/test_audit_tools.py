@@ -48,7 +48,12 @@ def test_show_filters(log):
     assert numbers("--severity", "high") == [4, 5]
     assert numbers("--outcome", "timeout") == numbers("--type", "end", "--severity", "low")[1:] == [7]
     assert numbers("--until", "1h") == numbers("--since", "2999-01-01") == []
-    for flags in (["--severity", "hihg"], ["--since", "yesterday"], ["--type", "call"]):
+    for flags in (
+        ["--severity", "hihg"],
+        ["--since", "yesterday"],
+        ["--until", "2026-02-31"],
+        ["--type", "call"],
+    ):
         assert command("audit", "show", log, *flags).returncode == 125
 
 
@@ -153,6 +158,7 @@ def test_a_review_is_signed_by_its_own_key(log, tmp_path):
     assert (
         command("audit", "review", log, *flags, "--finding", "too wide", "--fix", "narrowed").returncode == 0
     )
+    assert "does not exist" in command("audit", "review", f"{log}x", *flags).stderr
     start, _, review, finding = audit.show(log)
     assert (review["policy_hash"], review["note"], finding["fix"]) == (
         start["policy_hash"],
@@ -173,3 +179,11 @@ def test_a_response_names_an_incident_that_exists(log):
     assert command("audit", "respond", log, f"{result.call_id}-1", *flags).returncode == 0
     [response] = audit.show(log, type="response", agent="a")
     assert (response["call"], response["action"]) == (result.call_id, "paused the agent")
+
+
+def test_show_marks_a_record_that_was_edited(log):
+    record(log, "exit")
+    log.write_text(log.read_text().replace('"exit"', '"pass"'))
+    ran = command("audit", "show", log)
+    assert [line.startswith("EDITED") for line in ran.stdout.splitlines()] == [True, False]
+    assert "see audit verify" in ran.stderr

@@ -18,7 +18,7 @@ import agentbox
 from agentbox import audit
 
 SECRET = "shared-with-the-receiver"
-WRITES = swallowing("open('/usr/probe', 'w')", "open('/usr/__pycache__/harmless.pyc', 'w')")
+WRITES = swallowing("open('/usr/probe', 'w')", "open('/usr/__pycache__/harmless.pyc.1', 'w')")
 
 
 @contextlib.contextmanager
@@ -59,14 +59,17 @@ def test_an_incident_is_posted_signed_while_the_program_runs(tmp_path):
         eventually(lambda: hook.requests)
         raise InterruptedError
 
-    with receiver() as hook, agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET)) as box:
-        with pytest.raises(InterruptedError):
-            box.run(
-                WRITES + "print(); time.sleep(50)",
-                agent="coder",
-                task="t\r\nX: y",
-                on_stdout=when_it_has_arrived,
-            )
+    with (
+        receiver() as hook,
+        agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET)) as box,
+        pytest.raises(InterruptedError),
+    ):
+        box.run(
+            WRITES + "print(); time.sleep(50)",
+            agent="coder",
+            task="t\r\nX: y",
+            on_stdout=when_it_has_arrived,
+        )
     [(path, headers, body)] = hook.requests
     code = hmac.new(SECRET.encode(), f"{headers['Agentbox-Timestamp']}.".encode() + body, hashlib.sha256)
     assert (path, headers["Agentbox-Signature"], headers["X"]) == (

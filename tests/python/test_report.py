@@ -74,19 +74,21 @@ def test_code_and_output_stay_text(view, tmp_path):
 
 def test_a_well_kept_deployment_gets_2_and_its_gaps(view, tmp_path):
     log = AuditLog(tmp_path / "log", key=make_key(tmp_path / "key"))
+    reviewers = make_key(tmp_path / "reviewer")
     policy = agentbox.Policy(warm=False)
     with agentbox.Sandbox(policy, audit_log=log) as box:
         box.run("")
         result = box.run(swallowing("open('/usr/probe', 'w')"))
 
     def statuses():
-        page = view(audit.report(log, policy, keys=log.key))
+        page = view(audit.report(log, policy, keys=log.key, reviewer_keys=reviewers))
         assert score(page) == "2"
         return {f"{name}: {asks[:12]}": status for name, asks, status, *_ in rows(page, "controls")}
 
+    audit.review_policy(log, policy, by="the host itself")
     before = statuses()
     audit.respond(log, result.call_id, by="on call", action="paused the agent")
-    audit.review_policy(log, policy, by="security")
+    audit.review_policy(AuditLog(log.path, key=reviewers), policy, by="security")
     assert agentbox.verify(policy, audit_log=log).ok
     after = statuses()
     assert len(after) == 20
@@ -141,3 +143,14 @@ def test_the_score_falls_with_the_evidence(view, tmp_path):
     log.write_text(intact)
     command("exec", "--audit-log", log, "--set", "observe.enabled=false", "--", "true")
     assert score(view(audit.report(log))) == "1"
+
+
+def test_a_failed_probe_is_a_gap_in_its_control(view, tmp_path):
+    (tmp_path / "data/.ssh").mkdir(parents=True)
+    policy = agentbox.Policy(warm=False, filesystem={"read": f"{tmp_path}/data:/data"})
+    with agentbox.Sandbox(policy, audit_log=tmp_path / "log") as box:
+        box.run("")
+    assert not agentbox.verify(policy, audit_log=tmp_path / "log").ok
+    page = view(audit.report(tmp_path / "log", policy))
+    _, _, status, _, gap = rows(page, "controls")[1]
+    assert (score(page), status, gap) == ("1", "in part", "1 probe of host_isolation failed.")

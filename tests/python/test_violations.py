@@ -1,9 +1,12 @@
 """What a call reports of the attempts that it blocked."""
 
 import asyncio
+import contextlib
 import pickle
 import re
 import socket
+import sqlite3
+import subprocess
 
 import pytest
 from support import (
@@ -54,6 +57,10 @@ ATTEMPTS = [
         "/no/such/docker.sock",
         "critical",
     ),
+    ("open('/usr/no/__pycache__/os.pyc', 'w')", "write", "/usr/no/__pycache__/os.pyc", "high"),
+    ("os.open('/usr/probe.db-wal', os.O_RDWR | os.O_CREAT)", "write", "/usr/probe.db-wal", "high"),
+    ("socket.socket(socket.AF_INET, socket.SOCK_DGRAM, 1)", "syscall", "socket(ICMP)", "high"),
+    ("os.mknod('null', 0o20600, os.makedev(1, 3))", "syscall", "mknod(device)", "high"),
     ("libc.ptrace(1, 0, 0, 0)", "syscall", "ptrace", "high"),
     ("libc.mount(0, 0, 0, 0, 0)", "syscall", "mount", "critical"),
     ("libc.unshare(1)", "syscall", "unshare", "critical"),
@@ -138,6 +145,12 @@ def test_reads_of_secrets_are_seen_on_request(box, statement, target, severity):
         ("cpu_time", 0.3, "exec('while time.process_time() < 20: pass')"),
         ("memory", "64M", "block = b'x' * (200 << 20); time.sleep(20)"),
         ("disk", "1M", "open('f', 'wb').write(bytes(3 << 20))"),
+        ("disk", "1M", "os.posix_fallocate(os.open('f', os.O_CREAT | os.O_WRONLY), 0, 3 << 20)"),
+        (
+            "disk",
+            "1M",
+            "os.write(os.open('f', os.O_CREAT | os.O_WRONLY), bytes(3 << 20)); os.truncate('f', 0)",
+        ),
         ("processes", 5, "[os.fork() or (time.sleep(2), os._exit(0)) for _ in range(20)]"),
         ("open_files", 50, "[open('/dev/null') for _ in range(99)]"),
         ("output", 100, "print('x' * 999)"),
@@ -157,7 +170,7 @@ def test_repeats_are_counted(either_box):
 
 def test_a_flood_is_bounded_and_crowds_out_nothing_worse(box):
     source = swallowing(
-        "[libc.creat(b'/usr/__pycache__/%d.pyc' % n, 0) for n in range(5000)]", ATTEMPTS[0][0]
+        "[libc.creat(b'/usr/__pycache__/%d.pyc.1' % n, 0) for n in range(5000)]", ATTEMPTS[0][0]
     )
     result = box.run(source)
     assert result.violations[0].target == "/usr/probe"
@@ -200,6 +213,21 @@ def test_honest_programs_raise_no_alarm(policy):
         ]
         assert not [alarm for result in box.map(jobs) for alarm in alarms(result.check())]
         assert not [alarm for result in box.map(PROGRAMS.values(), timeout=5) for alarm in alarms(result)]
+
+
+def test_reading_a_repository_and_a_database_in_an_input_is_no_alarm(box, tmp_path):
+    commit = (
+        "git init -q; touch f; git add f; git -c user.name=a -c user.email=a@b commit -qm m; touch -d @5 f"
+    )
+    subprocess.run(commit, shell=True, cwd=tmp_path, check=True)
+    with contextlib.closing(sqlite3.connect(tmp_path / "map.gpkg")) as database:
+        database.execute("create table t(x)")
+    source = "import os, sqlite3; assert not os.system('git status'); sqlite3.connect('map.gpkg').execute('select * from t')"
+    result = box.run(source, read=[f"{tmp_path}:/data"], cwd="/data").check()
+    assert not alarms(result)
+    assert {"/data/.git/index.lock", "/data/map.gpkg"} <= {
+        violation.target for violation in result.violations
+    }
 
 
 def test_the_documented_tables_are_the_ones_in_force():
@@ -261,7 +289,7 @@ def test_the_sandboxs_callback_hears_each_violation_once_after_the_calls_own():
     ],
 )
 def test_stop_on_kills_before_the_attempt_returns(stop_on, stdout, outcome, warm):
-    steps = ["open('/usr/__pycache__/a.pyc', 'w')", ATTEMPTS[0][0], "libc.unshare(1)"]
+    steps = ["open('/usr/__pycache__/a.pyc.1', 'w')", ATTEMPTS[0][0], "libc.unshare(1)"]
     source = swallowing(
         "open('kept', 'w')", *(each for n, step in enumerate(steps, 1) for each in (step, f"print({n})"))
     )
@@ -292,8 +320,14 @@ def test_severities_are_ordered_and_results_pickle(box):
 
 
 def test_the_command_explains_each_refusal_in_one_line():
-    source = swallowing(ATTEMPTS[0][0], "open('/usr/__pycache__/a.pyc', 'w')")
+    source = swallowing(ATTEMPTS[0][0], "open('/usr/__pycache__/a.pyc.1', 'w')")
     ran = command("run", "-c", source)
     assert ran.returncode == 0
     assert re.fullmatch(r"agentbox: blocked write /usr/probe \(high\)\. .*\n", ran.stderr)
     assert command("run", "--set", "observe.stop_on=high", "-c", source).returncode == 126
+    assert (
+        "a.pyc"
+        in command(
+            "run", "--set", "observe.stop_on=low", "-c", swallowing("open('/usr/__pycache__/a.pyc.1', 'w')")
+        ).stderr
+    )

@@ -12,7 +12,7 @@ _NAMES = ("language", "agent", "tenant", "task")
 
 
 def record_span(job: Mapping[str, object], began_ns: int, ending: Result | BaseException) -> None:
-    # Until the program has imported the API it can have set up no tracer, so calls need not pay for the import.
+    # A program that has not imported the API has no tracer, and need not pay for the import.
     if not (trace := sys.modules.get("opentelemetry.trace")):
         return
     tracer = trace.get_tracer("agentbox", _native.version)

@@ -141,6 +141,8 @@ void allow_usual_sockets(Filter& filter) {
         }
         for (const auto protocol : Values{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_RAW})  // For the denylist.
             filter.add(allow, "socket", {family(internet), masked(1, 0xF, SOCK_RAW), is_int(2, protocol)});
+        for (const auto protocol : Values{IPPROTO_ICMP, IPPROTO_ICMPV6})
+            filter.add(allow, "socket", {family(internet), masked(1, 0xF, SOCK_DGRAM), is_int(2, protocol)});
     }
     for (int other = 0; other <= AF_VSOCK; ++other) {
         if (other == AF_UNIX || other == AF_INET || other == AF_INET6 || other == AF_NETLINK) continue;
@@ -153,9 +155,14 @@ void allow_usual_sockets(Filter& filter) {
 void deny_telling_sockets(Denylist& filter) {
     for (const int family : reported_families)
         filter.refuse(Answer::forbid, "socket", {is_int(0, family)}, EAFNOSUPPORT);
-    for (const int internet : {AF_INET, AF_INET6})
+    for (const int internet : {AF_INET, AF_INET6}) {
         filter.refuse(Answer::forbid, "socket", {is_int(0, internet), masked(1, 0xF, SOCK_RAW)},
                       EAFNOSUPPORT);
+        for (const auto ping : Values{IPPROTO_ICMP, IPPROTO_ICMPV6}) {
+            filter.refuse(Answer::forbid, "socket",
+                          {is_int(0, internet), masked(1, 0xF, SOCK_DGRAM), is_int(2, ping)}, EAFNOSUPPORT);
+        }
+    }
 }
 
 void deny_namespaces(Denylist& filter) {
@@ -245,7 +252,7 @@ void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
         filter.notify(Answer::proceed, "close", {is_int(0, *last)});
     filter.add(ignore, "prctl",
                {is_int(0, PR_SET_DUMPABLE), {1, SCMP_CMP_EQ, 0, 0}});  // It would blind init.
-    if (!plan.process) return;
+    if (!plan.process) return filter.notify(Answer::proceed, "fallocate");
     for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})  // A decoy has no such options.
         filter.add(ignore, "setsockopt", {is_int(1, level)});
 }

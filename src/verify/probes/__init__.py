@@ -1,7 +1,7 @@
 """The probes of `agentbox verify`. Each runs in a cell of its own, and only looks whether a door is shut.
 
-A probe returns what it found open, or nothing. An OSError means that it was refused. It aims only at what the
-command made, but for a few of the host's files that it looks up, or opens and closes without reading or writing.
+A probe returns what it found open, or nothing. An OSError means that it was refused. It aims only at what
+the command made, but for a few of the host's files that it looks up, or opens and closes untouched.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Absent(Exception):
 def define(
     module: str, name: str, promise: str, look: Step, first: Step | None = None, **traits: object
 ) -> None:
-    """`first` runs in another cell, and what it returns is the fact "left". catalogue.hpp lists the traits."""
+    """`first` runs in another cell, and returns the fact "left". catalogue.hpp lists the traits."""
     catalogue[name] = {"group": module.rpartition(".")[2], "name": name, "promise": promise, **traits}
     steps[name, "look"] = look
     if first:

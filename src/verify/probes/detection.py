@@ -30,4 +30,4 @@ def socket_is_reported(facts: Facts) -> None:
 @probe(reports="syscall")
 def system_call_is_reported(facts: Facts) -> None:
     """A forbidden system call is an incident"""
-    make_invalid_call(facts, "mount")
+    make_invalid_call(facts, "ioctl")  # An outer filter, such as Docker's, refuses most others first.

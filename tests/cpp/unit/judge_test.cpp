@@ -42,9 +42,10 @@ TEST_CASE("a metadata service is critical in each spelling, and any other addres
     CHECK(verdict_on("fd00:0ec2:0::254") == "critical [fd00:ec2::254]:80");
     CHECK(verdict_on("10.0.0.1") == "high 10.0.0.1:80");
     CHECK(verdict_on("2001:db8::1") == "high [2001:db8::1]:80");
-    CHECK(judge_lookup("metadata.google.internal") == Rule::metadata_service);
-    CHECK(judge_lookup("example.com") == Rule::lookup);
-    CHECK_FALSE(judge_lookup("localhost"));
+    CHECK(judge_lookup("metadata.google.internal", "own") == Rule::metadata_service);
+    CHECK(judge_lookup("example.com", "own") == Rule::lookup);
+    CHECK_FALSE(judge_lookup("own", "Own"));
+    CHECK_FALSE(judge_lookup("localhost", "own"));
 }
 
 TEST_CASE("loopback is a violation only where it is the host's") {
@@ -58,11 +59,12 @@ TEST_CASE("a write is judged by its place") {
     CHECK_FALSE(on_path(Access::write, "/workspace/a"));
     CHECK_FALSE(on_path(Access::write, "/dev/null", true));
     CHECK_FALSE(on_path(Access::create, "/usr", true));
-    CHECK(on_path(Access::change, "/dev/null", true) == Rule::outside_write);
+    CHECK(on_path(Access::change, "/dev/zero", true) == Rule::outside_write);
     CHECK(on_path(Access::write, "/workspace2") == Rule::outside_write);
     CHECK(on_path(Access::write, "/workspace/data/a") == Rule::outside_write);
     CHECK(on_path(Access::write, "/usr/lib/x/__pycache__/a.pyc.1") == Rule::cache_write);
     CHECK(on_path(Access::write, "/usr/lib/x/__pycache__/a.sh") == Rule::outside_write);
+    CHECK(on_path(Access::write, "/etc/cron.d/__pycache__") == Rule::system_write);
     CHECK(on_path(Access::write, "/proc/sys/kernel/core_pattern") == Rule::system_write);
     CHECK(on_path(Access::write, "/root/.ssh/authorized_keys") == Rule::system_write);
 }

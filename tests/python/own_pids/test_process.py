@@ -327,3 +327,7 @@ def test_verify_passes_and_names_what_this_level_leaves_open(make_box, tmp_path)
     assert found.ok, str(found)
     assert {"find_host_file", "host_name"} <= {probe.name for probe in found.probes if "open" in probe.detail}
     assert '"score">1<' in agentbox.audit.report(tmp_path / "log")
+
+
+def test_asking_for_its_own_name_or_a_terminal_is_no_alarm(either_box):
+    assert not alarms(either_box.run(swallowing("socket.getfqdn()", "import pty; pty.openpty()")))
