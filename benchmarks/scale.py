@@ -14,12 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 import psutil
 from contenders import CORES
-from meters import held_bytes, percentile, seconds_for
+from meters import held_bytes, percentile, seconds_for, spaced_out
 from workloads import ONE_LINE, PANDAS
 
 import agentbox
@@ -264,4 +265,53 @@ def observing() -> Iterator[Finding]:
         )
 
 
-CHECKS = (first_calls, observing, half_load, endurance, large_host, idleness, waiting_cells, crowd, transfers)
+def sessions() -> Iterator[Finding]:
+    def milliseconds(work: Callable[[], object], times: int) -> float:
+        return 1000 * statistics.median(seconds_for(work) for _ in range(times))
+
+    with (
+        agentbox.Sandbox() as box,
+        tempfile.TemporaryDirectory() as empty,
+        tempfile.TemporaryDirectory() as large,
+    ):
+        with box.session() as session:
+            session.run("x = 6").check()
+            step = milliseconds(lambda: session.run("x * 7").check(), 2000)
+            yield Finding(
+                "A session's trivial step, back to back", f"{step:.2f} ms", "under 0.5 ms", step < 0.5
+            )
+            spaced = 1000 * statistics.median(spaced_out(lambda: session.run("x * 7").check(), 100, PAUSE))
+            yield Finding("The same, spaced out", f"{spaced:.2f} ms")
+            yield Finding(
+                "A session's `true`, back to back",
+                f"{milliseconds(lambda: session.exec(['true']).check(), 300):.2f} ms",
+            )
+        for number in range(1 << 14):
+            (folder := Path(large, str(number % 128))).mkdir(exist_ok=True)
+            (folder / str(number)).write_bytes(bytes(1 << 16))
+        turns = [
+            [seconds_for(partial(open_and_close, box, each)) for each in (large, empty)] for _ in range(30)
+        ]
+        full, bare = (1000 * statistics.median(times) for times in zip(*turns, strict=True))
+        measured = f"{full:.1f} / {bare:.1f} ms = {full / bare:.2f}"
+        yield Finding(
+            "A session on an overlay of 1 GiB / of nothing", measured, "the same", full < 1.25 * bare
+        )
+
+
+def open_and_close(box: agentbox.Sandbox, folder: str) -> None:
+    box.session(overlay=folder).close()
+
+
+CHECKS = (
+    first_calls,
+    observing,
+    sessions,
+    half_load,
+    endurance,
+    large_host,
+    idleness,
+    waiting_cells,
+    crowd,
+    transfers,
+)

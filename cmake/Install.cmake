@@ -8,7 +8,7 @@ install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
 install(TARGETS agentbox_shared_memory LIBRARY DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_helper agentbox_courier RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
 install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
-install(FILES src/languages/python/template.py src/languages/python/stock.py
+install(FILES src/languages/python/template.py src/languages/python/stock.py src/languages/python/kernel.py
     DESTINATION ${helper_dir}/python COMPONENT runtime)
 install(DIRECTORY src/verify/probes DESTINATION ${helper_dir} COMPONENT runtime FILES_MATCHING PATTERN *.py
     PATTERN __pycache__ EXCLUDE)

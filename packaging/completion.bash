@@ -14,8 +14,8 @@ _agentbox() {
         -l | --language) choices="python bash javascript c cpp go java rust" ;;
     esac
     if ((COMP_CWORD == 1)); then
-        choices="run exec batch policy doctor verify audit --help --version"
-    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|batch|policy|doctor|verify|audit)$ ]]; then
+        choices="run exec shell batch policy doctor verify audit --help --version"
+    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|shell|batch|policy|doctor|verify|audit)$ ]]; then
         choices=$("$1" "${subcommand[@]}" --help | grep -oE -- '--[a-z][a-z-]+' | sort -u)
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")

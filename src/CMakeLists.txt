@@ -17,7 +17,9 @@ agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_container agentbo
 agentbox_layer(audit USES agentbox_policy Boost::headers ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
 agentbox_layer(report USES agentbox_audit)
-agentbox_layer(engine USES agentbox_languages agentbox_limits agentbox_audit)
+agentbox_layer(changes USES agentbox_policy)
+target_include_directories(agentbox_changes SYSTEM PRIVATE ${dtl_INCLUDE_DIR})
+agentbox_layer(engine USES agentbox_changes agentbox_languages agentbox_limits agentbox_audit)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
 agentbox_layer(verify USES agentbox_engine)
@@ -58,12 +60,12 @@ set_target_properties(agentbox_template PROPERTIES
     PREFIX ""
     OUTPUT_NAME native
     LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR}/python)
-foreach(script template.py stock.py)
+foreach(script template.py stock.py kernel.py)
     configure_file(languages/python/${script} ${AGENTBOX_HELPER_DIR}/python/${script} COPYONLY)
 endforeach()
 
 add_library(agentbox SHARED)
-foreach(layer observe policy audit report engine verify) # Those that define public names.
+foreach(layer observe policy audit report changes engine verify) # Those that define public names.
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)

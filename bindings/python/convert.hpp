@@ -14,6 +14,11 @@ using AuditLogFields = std::tuple<std::string, std::string, bool, std::string>;
 
 AuditLog to_audit_log(const AuditLogFields& fields);
 py::tuple to_tuple(Result result);
+Job to_job(const py::dict& fields);
+py::str text(std::string_view bytes);
+py::tuple fields_of(const Violation& violation);
+py::tuple fields_of(const Changes& changes);
+void bind_sessions(py::module_& module);
 void bind_audit(py::module_& module);
 
 }  // namespace agentbox

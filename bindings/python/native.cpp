@@ -45,17 +45,16 @@ private:
     std::vector<std::size_t> tokens_;
 };
 
-py::str text(std::string_view bytes) {
-    return py::reinterpret_steal<py::str>(
-        PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
-}
-
 void translate(std::exception_ptr thrown) {
     const auto raise = [](const char* name, const std::exception& error) {
         PyErr_SetObject(py::module_::import("agentbox.errors").attr(name).ptr(), text(error.what()).ptr());
     };
     try {
         std::rethrow_exception(std::move(thrown));
+    } catch (const FileError& error) {
+        const py::object made = py::module_::import("agentbox.errors")
+                                    .attr("file_error")(error.error_number(), text(error.what()));
+        PyErr_SetObject(py::type::handle_of(made).ptr(), made.ptr());
     } catch (const PolicyError& error) {
         raise("PolicyError", error);
     } catch (const RunError& error) {
@@ -71,11 +70,6 @@ OutputCallback to_callback(py::handle callable) {
     };
 }
 
-py::tuple fields_of(const Violation& violation) {
-    const auto& [kind, target, severity, count, hint] = violation;
-    return py::make_tuple(to_string(kind), text(target), to_string(severity), count, hint);
-}
-
 Duration to_duration(const std::string& place, const std::string& text) {
     try {
         return text == "none" ? bounds::time : parse_duration(text);
@@ -84,41 +78,21 @@ Duration to_duration(const std::string& place, const std::string& text) {
     }
 }
 
-/// It has only the fields that were given.
-Job to_job(const py::dict& fields) {
-    Job job;
-    for (const auto& field : fields) {
-        const auto name = field.first.cast<std::string>();
-        const py::handle value = field.second;
-        const auto read = [&]<class Value>(std::string_view wanted, Value& to) {
-            if (name == wanted) to = value.cast<Value>();
-        };
-        read("source", job.source);
-        read("language", job.language);
-        read("argv", job.argv);
-        read("input", job.input);
-        read("files", job.files);
-        read("env", job.env);
-        read("cwd", job.cwd);
-        read("expected", job.expected);
-        read("agent", job.agent);
-        read("tenant", job.tenant);
-        read("task", job.task);
-        if (name == "compare") job.compare = parse_compare(value.cast<std::string>());
-        if (name == "timeout") job.timeout = to_duration(name, value.cast<std::string>());
-        if (name == "compile_timeout") job.compile_timeout = to_duration(name, value.cast<std::string>());
-        if (name == "on_stdout") job.on_stdout = to_callback(value);
-        if (name == "on_stderr") job.on_stderr = to_callback(value);
-        if (name == "on_violation") {
-            job.on_violation = [function = py::reinterpret_borrow<py::object>(value)](
-                                   const Violation& violation) { function(fields_of(violation)); };
-        }
-        if (name == "read") {
-            const auto paths = value.cast<std::vector<std::string>>();
-            job.read = {paths.begin(), paths.end()};
-        }
+/// None for most results.
+py::object rarer_fields_of(const Result& result) {
+    if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost)
+        return py::none{};
+    py::list displays;
+    for (const auto& display : result.displays) {
+        py::dict forms;
+        for (const auto& [type, bytes] : display) forms[text(type)] = py::bytes{bytes};
+        displays.append(forms);
     }
-    return job;
+    const auto& error = result.error;
+    return py::make_tuple(
+        result.changes ? py::object{fields_of(*result.changes)} : py::none{}, result.value,
+        error ? py::object{py::make_tuple(error->name, error->message, error->traceback)} : py::none{},
+        displays, result.state_lost);
 }
 
 void bind_policies(py::module_& module) {
@@ -140,6 +114,22 @@ void bind_results(py::module_& module) {
     module.def("summary", [](const Ending& ending) { return from_ending(ending).summary(); });
     module.def("check",
                [](const Ending& ending, std::string err) { from_ending(ending, std::move(err)).check(); });
+    using Refusal = std::tuple<int, std::string, int, std::string>;
+    module.def("for_model", [](const Ending& ending, std::string out, std::string err,
+                               const std::vector<Refusal>& refusals, std::optional<std::string> value,
+                               const std::optional<std::string>& traceback, std::vector<Display> displays,
+                               bool state_lost, std::size_t most) {
+        Result result = from_ending(ending, std::move(err));
+        result.out = std::move(out);
+        for (const auto& [kind, target, severity, hint] : refusals)
+            result.violations.push_back(
+                {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
+        result.value = std::move(value);
+        if (traceback) result.error = Exception{.traceback = *traceback};
+        result.displays = std::move(displays);
+        result.state_lost = state_lost;
+        return text(result.for_model(most));
+    });
     module.def(
         "save_files",
         [](Files files, const std::string& folder, bool overwrite) {
@@ -154,10 +144,17 @@ void bind_calls(py::module_& module) {
         .def("fileno", &Waker::fileno)
         .def("take", &Waker::take);
 
-    py::class_<Call>(module, "Call")
+    py::class_<Call, py::smart_holder>(module, "Call")
         .def("poll", [](Call& call) { return call.wait_for(Duration::zero()); })
         .def("result", [](Call& call) { return to_tuple(call.wait()); })
         .def("cancel", &Call::cancel)
+        .def(
+            "write", [](Call& call, const std::string& bytes) { return call.write(bytes); },
+            py::call_guard<py::gil_scoped_release>())
+        .def("close_input", &Call::close_input)
+        .def("signal", &Call::signal)
+        .def("resize",
+             [](Call& call, std::uint16_t rows, std::uint16_t columns) { call.resize({rows, columns}); })
         .def("wake", [](Call& call, const std::shared_ptr<Waker>& waker, std::size_t token) {
             call.on_progress([waker, token] { waker->post(token); });
         });
@@ -211,6 +208,58 @@ void bind_sandbox(py::module_& module) {
 
 }  // namespace
 
+py::str text(std::string_view bytes) {
+    return py::reinterpret_steal<py::str>(
+        PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
+}
+
+py::tuple fields_of(const Violation& violation) {
+    const auto& [kind, target, severity, count, hint] = violation;
+    return py::make_tuple(to_string(kind), text(target), to_string(severity), count, hint);
+}
+
+/// It has only the fields that were given.
+Job to_job(const py::dict& fields) {
+    Job job;
+    for (const auto& field : fields) {
+        const auto name = field.first.cast<std::string>();
+        const py::handle value = field.second;
+        const auto read = [&]<class Value>(std::string_view wanted, Value& to) {
+            if (name == wanted) to = value.cast<Value>();
+        };
+        read("source", job.source);
+        read("language", job.language);
+        read("argv", job.argv);
+        read("input", job.input);
+        read("files", job.files);
+        read("env", job.env);
+        read("cwd", job.cwd);
+        read("expected", job.expected);
+        read("agent", job.agent);
+        read("tenant", job.tenant);
+        read("task", job.task);
+        if (name == "overlay") job.overlay = value.cast<std::string>();
+        if (name == "terminal") {
+            const auto [rows, columns] = value.cast<std::pair<std::uint16_t, std::uint16_t>>();
+            job.terminal = {rows, columns};
+        }
+        if (name == "compare") job.compare = parse_compare(value.cast<std::string>());
+        if (name == "timeout") job.timeout = to_duration(name, value.cast<std::string>());
+        if (name == "compile_timeout") job.compile_timeout = to_duration(name, value.cast<std::string>());
+        if (name == "on_stdout") job.on_stdout = to_callback(value);
+        if (name == "on_stderr") job.on_stderr = to_callback(value);
+        if (name == "on_violation") {
+            job.on_violation = [function = py::reinterpret_borrow<py::object>(value)](
+                                   const Violation& violation) { function(fields_of(violation)); };
+        }
+        if (name == "read") {
+            const auto paths = value.cast<std::vector<std::string>>();
+            job.read = {paths.begin(), paths.end()};
+        }
+    }
+    return job;
+}
+
 py::tuple to_tuple(Result result) {
     py::dict files;
     for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
@@ -224,7 +273,7 @@ py::tuple to_tuple(Result result) {
                           result.files_deleted, result.files_omitted, py::make_tuple(wall, cpu, memory),
                           py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm,
                                          unenforced, observed),
-                          result.passed, violations, result.call_id);
+                          result.passed, violations, result.call_id, rarer_fields_of(result));
 }
 
 }  // namespace agentbox
@@ -238,4 +287,5 @@ PYBIND11_MODULE(_native, module) {  // NOLINT
     agentbox::bind_calls(module);
     agentbox::bind_sandbox(module);
     agentbox::bind_audit(module);
+    agentbox::bind_sessions(module);
 }

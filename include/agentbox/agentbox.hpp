@@ -2,6 +2,7 @@
 
 #include <agentbox/audit.hpp>
 #include <agentbox/call.hpp>
+#include <agentbox/changes.hpp>
 #include <agentbox/doctor.hpp>
 #include <agentbox/error.hpp>
 #include <agentbox/job.hpp>
@@ -10,6 +11,7 @@
 #include <agentbox/result.hpp>
 #include <agentbox/results.hpp>
 #include <agentbox/sandbox.hpp>
+#include <agentbox/session.hpp>
 #include <agentbox/units.hpp>
 #include <agentbox/verify.hpp>
 #include <agentbox/violation.hpp>

@@ -20,7 +20,7 @@ class Exchange;
 class AGENTBOX_API Call {
 public:
     Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
-         ViolationCallback on_violation = nullptr);
+         ViolationCallback on_violation = nullptr, OutputCallback on_tool_call = nullptr);
     Call(Call&&) noexcept = default;
     Call& operator=(Call&& other) noexcept;
     Call(const Call&) = delete;
@@ -40,6 +40,10 @@ public:
     bool write(std::string_view input);
     void close_input();
 
+    /// Sends a signal to the program, once it has started.
+    void signal(int number);
+    void resize(Terminal size);
+
     /// For event loops: `wake` is called, on any thread, when wait_for has something to do. It must
     /// return at once and must not use this Call.
     void on_progress(std::function<void()> wake);
@@ -52,6 +56,7 @@ private:
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;
     ViolationCallback on_violation_;
+    OutputCallback on_tool_call_;
 };
 
 }  // namespace agentbox

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include <agentbox/export.hpp>
+#include <string>
 
 namespace agentbox {
 
@@ -22,6 +23,17 @@ public:
 class AGENTBOX_API HostError : public Error {
 public:
     using Error::Error;
+};
+
+/// A session's file could not be read, written, listed or removed.
+class AGENTBOX_API FileError : public Error {
+public:
+    FileError(int error_number, const std::string& message) : Error{message}, error_number_{error_number} {}
+
+    [[nodiscard]] int error_number() const { return error_number_; }
+
+private:
+    int error_number_;
 };
 
 /// Thrown by Result::check when the program did not exit with 0.

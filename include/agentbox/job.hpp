@@ -30,6 +30,11 @@ enum class Compare : std::uint8_t {
 /// Throws PolicyError for any other name.
 AGENTBOX_API Compare parse_compare(std::string_view name);
 
+struct Terminal {
+    std::uint16_t rows = 24;
+    std::uint16_t columns = 80;
+};
+
 /// One call: source code for `run`, or an argument list for `exec`.
 struct Job {
     std::string source{};
@@ -52,6 +57,9 @@ struct Job {
     std::string agent{};  ///< These three name the call in the audit log and in incidents.
     std::string tenant{};
     std::string task{};
+
+    std::filesystem::path overlay{};     ///< A folder of the host, shown as /workspace. See Result::changes.
+    std::optional<Terminal> terminal{};  ///< In a session: all three streams are one terminal.
 };
 
 /// A request past one of these is refused with a PolicyError.
@@ -65,7 +73,10 @@ inline constexpr std::size_t files = 100'000;  ///< In, and also out.
 inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
 inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.
 inline constexpr std::size_t read_paths = 200;
-inline constexpr ByteSize label = {256};  ///< Each of agent, tenant and task.
+inline constexpr ByteSize label = {256};                ///< Each of agent, tenant and task.
+inline constexpr ByteSize displays = mebibytes(32);     ///< Of one step, together. The rest are dropped.
+inline constexpr ByteSize tool_message = mebibytes(1);  ///< A tool's arguments, and its result.
+inline constexpr std::size_t tool_calls = 10'000;       ///< In one step.
 }  // namespace bounds
 
 }  // namespace agentbox

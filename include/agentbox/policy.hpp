@@ -40,6 +40,8 @@ struct Limits {
     bool require_cgroups = false;
     std::optional<std::filesystem::path> cgroup{};  ///< If empty, $AGENTBOX_CGROUP.
     bool move_to_leaf = false;  ///< Lets a host that is alone in its cgroup be moved to a child of it.
+    std::optional<Duration> session_idle = std::chrono::minutes{30};
+    std::optional<Duration> session_lifetime = std::chrono::hours{12};
 
     bool operator==(const Limits&) const = default;
 };
@@ -62,6 +64,7 @@ struct Filesystem {
     std::vector<ReadPath> read{};
     bool proc = true;
     Execute execute = Execute::all;
+    std::vector<std::string> hide{};  ///< Patterns for what is left out of inputs and overlays.
 
     bool operator==(const Filesystem&) const = default;
 };

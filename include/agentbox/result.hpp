@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <agentbox/changes.hpp>
 #include <agentbox/export.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
@@ -49,6 +50,16 @@ struct Enforced {
 
 enum class Overwrite : bool { no, yes };
 
+/// An exception that ended a step of a session's interpreter.
+struct Exception {
+    std::string name{};
+    std::string message{};
+    std::string traceback{};
+};
+
+/// One thing to show, in each of its forms: a MIME type, and the bytes. The code chose them all.
+using Display = std::map<std::string, std::string>;
+
 /// What happened in a call.
 struct AGENTBOX_API Result {
     Outcome outcome = Outcome::exited;
@@ -67,10 +78,22 @@ struct AGENTBOX_API Result {
     std::vector<Violation> violations{};  ///< The most severe first.
     std::string call_id{};  ///< Its name in the audit log and in incidents. Empty if there are none.
 
+    std::optional<Changes> changes{};  ///< For a call with an overlay.
+
+    // For Python in a session.
+    std::optional<std::string> value{};  ///< The repr of the last expression, unless that is None.
+    std::optional<Exception> error{};
+    std::vector<Display> displays{};
+    bool state_lost =
+        false;  ///< The interpreter has ended, in this step or since the last, and its variables with it.
+
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 
     /// How the call ended, in a few words.
     [[nodiscard]] std::string summary() const;
+
+    /// Short text for a model: the start and end of the output, the error, and what was refused.
+    [[nodiscard]] std::string for_model(std::size_t max_chars = 2000) const;
 
     /// Throws RunError unless ok().
     void check() const;

@@ -17,6 +17,7 @@
 #include <agentbox/recording.hpp>
 #include <agentbox/result.hpp>
 #include <agentbox/results.hpp>
+#include <agentbox/session.hpp>
 
 namespace agentbox {
 
@@ -86,6 +87,9 @@ public:
     /// `input` and `expected` share one run of the compiler.
     [[nodiscard]] Results map(std::function<std::optional<Job>()> next_job, const MapOptions& options = {});
     [[nodiscard]] Results map(std::vector<Job> jobs, const MapOptions& options = {});
+
+    /// Returns once its cell is built. It counts as one of `max_cells` until it is closed.
+    [[nodiscard]] Session session(SessionOptions options = {});
 
     /// Cancels the calls under way and ends the helper processes. Later calls throw PolicyError.
     void close();

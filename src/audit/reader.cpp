@@ -13,32 +13,12 @@ namespace {
 
 constexpr std::size_t block_size = 1U << 20U;
 constexpr auto longest_line = gibibytes(1);  // Far more than a writer can make.
-constexpr int deepest = 16;
-
-/// Copying and printing a value recurse, so its depth is bounded before it is parsed.
-bool is_shallow(std::string_view json) {
-    int depth = 0;
-    bool in_text = false;
-    for (std::size_t at = 0; at < json.size() && depth <= deepest; ++at) {
-        const char letter = json[at];
-        if (letter == '\\') ++at;
-        if (letter == '"') in_text = !in_text;
-        if (!in_text && (letter == '[' || letter == '{')) ++depth;
-        if (!in_text && (letter == ']' || letter == '}')) --depth;
-    }
-    return depth <= deepest;
-}
-
-Json parse_record(std::string_view text) {
-    auto record = is_shallow(text) ? Json::parse(text, nullptr, false) : Json{};
-    return record.is_object() ? std::move(record) : Json{};
-}
 
 void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last, const LineVisitor& visit) {
     std::uint64_t number = 0;
     std::string line;
     const auto end_line = [&](bool has_newline) {
-        auto record = parse_record(line);
+        auto record = parse_object(line);
         const bool is_unfinished = is_last && !has_newline && record.is_null();
         visit({fmt::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
         line.clear();

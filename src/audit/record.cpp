@@ -7,6 +7,30 @@
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
+namespace {
+
+constexpr int deepest = 64;
+
+/// Copying and printing a value recurse, so its depth is bounded before it is parsed.
+bool is_shallow(std::string_view json) {
+    int depth = 0;
+    bool in_text = false;
+    for (std::size_t at = 0; at < json.size() && depth <= deepest; ++at) {
+        const char letter = json[at];
+        if (letter == '\\') ++at;
+        if (letter == '"') in_text = !in_text;
+        if (!in_text && (letter == '[' || letter == '{')) ++depth;
+        if (!in_text && (letter == ']' || letter == '}')) --depth;
+    }
+    return depth <= deepest;
+}
+
+}  // namespace
+
+Json parse_object(std::string_view text) {
+    auto record = is_shallow(text) ? Json::parse(text, nullptr, false) : Json{};
+    return record.is_object() ? std::move(record) : Json{};
+}
 
 std::string dump(const Json& value) {
     return value.dump(-1, ' ', true, Json::error_handler_t::replace);

@@ -16,6 +16,9 @@ using Json = nlohmann::json;
 /// One line of ASCII.
 std::string dump(const Json& value);
 
+/// Null unless it is an object of bounded depth.
+Json parse_object(std::string_view text);
+
 /// Null if there is none.
 const Json& field(const Json& object, std::string_view key);
 

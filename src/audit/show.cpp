@@ -63,7 +63,8 @@ Filter checked(Filter filter) {
     for (int each = 0; each <= static_cast<int>(Outcome::stopped); ++each)
         outcomes.emplace_back(to_string(static_cast<Outcome>(each)));
     check_choice("type", filter.type,
-                 words("start end incident delivery response review finding boundary_test repair"));
+                 words("start end incident delivery response review finding boundary_test repair tool_call "
+                       "tool_result"));
     check_choice("outcome", filter.outcome, outcomes);
     check_choice("severity", filter.severity, severities());
     filter.since = to_moment("since", filter.since);
@@ -105,9 +106,9 @@ std::string gist_of(const Json& record) {
     };
     const auto* subject = record.contains("incident") ? "incident" : "call";
     add(subject, text_at(record, subject));
-    for (const auto& key :
-         words("agent tenant task language outcome exit_code signal error to delivered by action "
-               "note finding fix ok dropped_bytes")) {
+    for (const auto& key : words(
+             "session agent tenant task tool language outcome exit_code signal error to delivered by action "
+             "note finding fix ok dropped_bytes")) {
         add(key, text_at(record, key));
     }
     for (const auto& key : words("severity kind target")) add(key, text_at(field(record, "violation"), key));

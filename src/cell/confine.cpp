@@ -67,7 +67,8 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     map_identity(layout::user_id, layout::user_id);
     forbid_user_namespaces();
     retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
-    mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code);
+    retained.upper =
+        mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code, materials.layers);
     mount_terminals();
     retained.proc = mount_proc();
     retained.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
@@ -80,9 +81,11 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     apply_rlimits(plan);
     drop_bounding_set();
     drop_capabilities();
-    set_dumpable(false);                                   // The program has the same user as init.
-    restrict_paths(plan.landlock, retained.proc.get());    // After the mounts: Landlock forbids any more.
-    if (!plan.has_listener()) load_filter(plan.denylist);  // Last, here or in `confine_worker`.
+    set_dumpable(false);  // The program has the same user as init.
+    restrict_paths(plan.landlock, {retained.proc.get(),
+                                   retained.upper.get()});  // After the mounts: Landlock forbids any more.
+    if (!plan.has_listener() && !materials.is_session)
+        load_filter(plan.denylist);  // Last, here or in `confine_worker`.
     return retained;
 }
 
@@ -105,7 +108,9 @@ sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
         if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
         restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
     }
-    return load_filter_with_listener(plan.denylist);
+    if (plan.has_listener()) return load_filter_with_listener(plan.denylist);
+    load_filter(plan.denylist);
+    return {};
 }
 
 View view_of(const protocol::CellPlan& plan, const Materials& materials) {

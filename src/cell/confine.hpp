@@ -17,6 +17,8 @@ struct Materials {
     bool runs_compiled_code = false;
     bool needs_proc = false;
     PrivateFolder folder;
+    bool is_session = false;
+    std::vector<sys::Fd> layers;
 };
 
 /// What init keeps from before the walls went up.
@@ -25,6 +27,7 @@ struct Retained {
     sys::Fd proc;
     sys::Fd load_average{};
     sys::Fd name_server{};
+    sys::Fd upper{};  ///< What has been written to an overlaid workspace.
 };
 
 /// The part that every cell inherits from its template.
@@ -36,8 +39,8 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials);
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
 Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
 
-/// For a plan that has a listener: raises the last walls, and returns it. Init must stay outside that
-/// filter, or it would wait for its own answers.
+/// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
+/// or it would wait for its own answers, and could not mark the steps of a session.
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
 
 View view_of(const protocol::CellPlan& plan, const Materials& materials);

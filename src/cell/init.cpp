@@ -4,9 +4,12 @@
 
 #include <csignal>
 
+#include <algorithm>
 #include "cell/confine.hpp"
-#include "cell/files.hpp"
 #include "cell/program.hpp"
+#include "cell/receiver.hpp"
+#include "cell/session.hpp"
+#include "cell/shipment.hpp"
 #include "cell/supervise.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
@@ -39,6 +42,8 @@ Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
         materials.cgroup_tasks.push_back(host.take_descriptor());
     for (const auto& at : build.inputs)
         materials.inputs.push_back({at, has_mounts ? host.take_descriptor() : sys::Fd{}});
+    while (materials.layers.size() < build.layers) materials.layers.push_back(host.take_descriptor());
+    materials.is_session = build.is_session;
     materials.folder = PrivateFolder{build.folder};
     return materials;
 }
@@ -55,35 +60,77 @@ void rehearse() {
     sys::list_folder(".");
 }
 
+/// Nothing if the host lets go of the cell instead.
+std::optional<protocol::Start> await_start(const Setting& setting, protocol::ChannelFromCell& host) {
+    Receiver receiver{setting.folder};
+    while (auto message = host.await()) {
+        auto start = receiver.accept(std::move(*message));
+        if (start && setting.plan.process) setting.folder.relocate(*start, setting.view.readable);
+        if (start) return start;
+    }
+    return std::nullopt;
+}
+
+bool holds_only_the_source(const protocol::Start& start) {
+    const sys::Fd folder =
+        sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + start.collect, O_RDONLY | O_DIRECTORY);
+    return folder && std::ranges::all_of(sys::list_folder(folder.get()), [&](const std::string& name) {
+               const auto status = name == start.skip ? sys::try_status(name, folder.get()) : std::nullopt;
+               return status && !S_ISDIR(status->st_mode);
+           });
+}
+
+/// Every other process has been killed. Their deaths are awaited before any file is touched.
+Listing harvest(const Setting& setting, const protocol::Start& start) {
+    if (!setting.retained.upper && holds_only_the_source(start)) return {};
+    kill_all();
+    return list_harvest(setting, start, {}, Others::dead);
+}
+
+void clear_up(const Setting& setting) {
+    if (setting.plan.process) sys::try_remove_tree(setting.folder.path());
+}
+
+void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
+    Streams streams{host};
+    Program program{setting, streams.open_pipes(), worker_main};
+    Observer observer{setting.plan,
+                      host,
+                      Inspector{setting.plan, setting.view, setting.retained.proc.get()},
+                      std::move(program.listener),
+                      std::move(setting.retained.name_server),
+                      setting.folder.path()};
+    host.send(protocol::Ready{});
+    if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
+
+    const auto start = await_start(setting, host);
+    if (!start) return kill_all();
+    if (start->collect != layout::workspace) make_folders_safely(start->collect);
+    const auto ending = supervise(setting, host, program, streams, observer, *start);
+    host.post(ending);
+    if (!std::holds_alternative<protocol::Exit>(ending)) return;
+    for (Shipment shipment{host, harvest(setting, *start), start->most_file_bytes}; !shipment.advance();)
+        host.drain();
+    clear_up(setting);
+    host.post(protocol::Done{});
+}
+
+void serve_steps(Setting& setting, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
+    host.send(protocol::Ready{});
+    auto start = await_start(setting, host);
+    if (!start) return;
+    host.post(serve_session(setting, host, std::move(*start), worker_main));
+    clear_up(setting);
+    host.post(protocol::Done{});
+}
+
 void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
     leave_template(host.fd());
     Materials materials = receive_materials(host, !plan.process);
     Retained retained = plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
-    const View view = view_of(plan, materials);
-    const PrivateFolder folder = std::exchange(materials, Materials{}).folder;
-    Program program{plan, view, retained, worker_main};
-    Observer observer{plan,
-                      host,
-                      Inspector{plan, view, retained.proc.get()},
-                      std::move(program.listener),
-                      std::move(retained.name_server),
-                      folder.path()};
-    host.send(protocol::Ready{});
-    if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
-
-    auto start = receive_files(host, folder);
-    if (!start) return Program::kill_all();
-    if (plan.process) folder.relocate(*start, view.readable);
-    if (start->collect != layout::workspace) sys::make_folders(start->collect);
-    Watchdog watchdog{plan, retained.proc.get(), folder.path()};
-    const auto ending =
-        supervise(host, program, *start, plan.watchdog || plan.process ? &watchdog : nullptr, observer);
-    host.post(ending);
-    if (std::holds_alternative<protocol::Exit>(ending)) {
-        send_files(host, *start, Program::kill_all);
-        if (plan.process) sys::try_remove_tree(folder.path());
-        host.post(protocol::Done{});
-    }
+    Setting setting{plan, view_of(plan, materials), std::move(retained), materials.folder};
+    const bool is_session = std::exchange(materials, Materials{}).is_session;
+    (is_session ? serve_steps : serve_call)(setting, host, worker_main);
     host.drain();
     // Exiting now would keep this core busy with the cell's teardown while the host reads the result.
     while (true) ::pause();

@@ -91,14 +91,16 @@ int usable_landlock_version() {
     return version >= 2 ? static_cast<int>(version) : 0;
 }
 
-void restrict_paths(int version, int proc) {
+void restrict_paths(int version, std::initializer_list<int> kept) {
     if (version == 0) return;
     const Ruleset rules{
         {.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
     rules.allow("/", execute | read_file | read_folder);
     rules.allow("/dev", write_file | truncate | control_device);
     for (const char* place : layout::scratch) rules.allow(place, all_rights(version));
-    if (proc >= 0) rules.allow(proc, read_file | read_folder);
+    for (const int folder : kept) {
+        if (folder >= 0) rules.allow(folder, read_file | read_folder);
+    }
     rules.enforce();
 }
 

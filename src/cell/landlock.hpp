@@ -15,8 +15,8 @@ using View = observe::Places;
 int usable_landlock_version();
 
 /// Allows reading under the root, and writing only to the writable places and to devices.
-/// `proc` is an open /proc that stays readable although it is not under the root, or -1.
-void restrict_paths(int version, int proc);
+/// `kept` are open folders, or -1, that stay readable although they are not under the root.
+void restrict_paths(int version, std::initializer_list<int> kept);
 
 /// Allows executing `program` and nothing else. Other programs become unreadable too, or the dynamic
 /// loader would run them on request.

@@ -3,13 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
-#include <climits>
 #include <vector>
 
 #include <fmt/format.h>
 
+#include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -18,14 +17,6 @@ namespace {
 
 constexpr int most_links = 40;  // As the kernel allows.
 constexpr std::string_view self = "/proc/self";
-
-/// Sets errno if there is none.
-std::optional<std::string> link_at(int folder, const std::string& path) {
-    std::array<char, PATH_MAX> target;  // NOLINT(*-member-init)
-    const auto size = ::readlinkat(folder, path.c_str(), target.data(), target.size());
-    if (size < 0) return std::nullopt;
-    return std::string(target.data(), size);
-}
 
 bool names_a_place(const std::string& proc_link) {
     return proc_link.starts_with('/') && !proc_link.ends_with(" (deleted)");
@@ -38,8 +29,8 @@ std::optional<observe::Location> locate(int proc, pid_t thread, int folder, cons
                                         FinalLink final_link) {
     observe::Location reached{"/", true};
     if (!path.starts_with('/')) {
-        auto start = link_at(proc, folder == AT_FDCWD ? fmt::format("{}/cwd", thread)
-                                                      : fmt::format("{}/fd/{}", thread, folder));
+        auto start = sys::try_read_link(proc, folder == AT_FDCWD ? fmt::format("{}/cwd", thread)
+                                                                 : fmt::format("{}/fd/{}", thread, folder));
         if (!start || !names_a_place(*start)) return std::nullopt;
         reached.path = std::move(*start);
     }
@@ -58,9 +49,10 @@ std::optional<observe::Location> locate(int proc, pid_t thread, int folder, cons
             reached.path = self;
             continue;
         }
-        const auto target = sys::is_within(next, self)
-                                ? link_at(proc, fmt::format("{}{}", thread, next.substr(self.size())))
-                                : link_at(AT_FDCWD, next);
+        const auto target =
+            sys::is_within(next, self)
+                ? sys::try_read_link(proc, fmt::format("{}{}", thread, next.substr(self.size())))
+                : sys::try_read_link(AT_FDCWD, next);
         reached.exists = target || errno == EINVAL;
         if (!target || (pending.empty() && final_link == FinalLink::keep)) {
             reached.path = std::move(next);

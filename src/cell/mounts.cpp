@@ -61,12 +61,37 @@ std::string nearest_existing(std::string path) {
     return path;
 }
 
+/// Its parts lie in the top of the scratch, which the workspace then covers.
+sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vector<sys::Fd>& layers) {
+    const auto part = [](const std::string& name) {
+        auto folder = sys::join(layout::workspace, name);
+        sys::make_folders(folder);
+        return folder;
+    };
+    std::string lower;
+    for (const auto& layer : layers) {
+        const auto place = part(fmt::format("layer-{}", layer.get()));
+        sys::attach_tree(layer.get(), place);
+        lower += (lower.empty() ? "" : ":") + place;
+    }
+    const auto options =
+        fmt::format("lowerdir={},upperdir={},workdir={},userxattr", lower, part("upper"), part("work"));
+    if (::mount("workspace", at.c_str(), "overlay", flags, options.c_str()) != 0) {
+        throw PolicyError{fmt::format(
+            "overlay: the kernel cannot lay one over that folder: {}. It may have mounts inside it, or be on "
+            "a file system that cannot be a layer; show it with read instead",
+            sys::error_text(errno))};
+    }
+    return sys::open_path(part("upper"), O_RDONLY | O_DIRECTORY);
+}
+
 }  // namespace
 
-void mount_scratch(const protocol::CellPlan& plan, bool executable) {
+sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std::vector<sys::Fd>& layers) {
     const std::vector<Lifted> carried(plan.carried.begin(), plan.carried.end());
-    sys::mount_new("tmpfs", layout::workspace, MS_NOSUID | MS_NODEV | (executable ? 0 : MS_NOEXEC),
-                   plan.scratch_options);
+    const unsigned long flags = MS_NOSUID | MS_NODEV | (executable ? 0 : MS_NOEXEC);
+    sys::mount_new("tmpfs", layout::workspace, flags, plan.scratch_options);
+    sys::Fd upper;
     int number = 0;
     for (const char* place : layout::scratch) {
         const auto folder = fmt::format("{}/{}", layout::workspace, number++);
@@ -74,9 +99,12 @@ void mount_scratch(const protocol::CellPlan& plan, bool executable) {
             std::string_view{place} != layout::home && std::string_view{place} != layout::workspace;
         sys::check(::mkdir(folder.c_str(), 0755), "make {}", place);
         if (shared) sys::check(::chmod(folder.c_str(), 01777), "make {}", place);
+        if (std::string_view{place} == layout::workspace && !layers.empty())
+            upper = mount_overlay(folder, flags, layers);
         sys::bind(folder, place);
     }
     for (const auto& entry : carried) entry.put_back();
+    return upper;
 }
 
 void mount_terminals() {

@@ -9,7 +9,9 @@
 namespace agentbox::cell {
 
 /// Puts one new tmpfs on all the writable places, and the parts of the root that it covers back on top.
-void mount_scratch(const protocol::CellPlan& plan, bool executable);
+/// Given layers, the workspace is an overlay on them, and the folder that takes its writes is returned open.
+sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable,
+                      const std::vector<sys::Fd>& layers = {});
 
 void mount_terminals();
 

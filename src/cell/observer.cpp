@@ -18,17 +18,22 @@ using Answer = protocol::NotifiedCall::Answer;
 Observer::Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
                    sys::Fd listener, sys::Fd name_server, std::string folder)
     : plan_{plan},
-      host_{host},
+      host_{&host},
       inspector_{std::move(inspector)},
       listener_{std::move(listener)},
-      name_server_{std::move(name_server),
-                   [this](const std::string& name) {
-                       if (const auto rule = observe::judge_lookup(name, sys::host_name()))
-                           note({*rule, name});
-                       return !must_stop_;
-                   }},
+      name_server_{std::move(name_server), [this](const std::string& name) { return note_lookup(name); }},
       folder_{std::move(folder)} {
     if (listener_) hasten(listener_.get());
+}
+
+void Observer::report_to(protocol::ChannelFromCell& host) {
+    host_ = &host;
+    tally_ = {};
+}
+
+bool Observer::note_lookup(const std::string& name) {
+    if (const auto rule = observe::judge_lookup(name, sys::host_name())) note({*rule, name});
+    return !must_stop_;
 }
 
 void Observer::watch(sys::PollSet& events) {
@@ -56,6 +61,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) 
         notice.replace_descriptor(notice.int_argument(0), name_server_.connect());
         return notice.fail(0);
     }
+    if (call.name == "connect" || call.name.starts_with("send")) last_sent_ = sys::Clock::now();
     const bool is_reported = plan_.observe.enabled && inspect(call, notice);
     if (must_stop_) return;
     if (call.answer == Answer::proceed) return notice.proceed();
@@ -108,8 +114,8 @@ void Observer::note(observe::Attempt attempt) {
     const auto stop_on = plan_.observe.stop_on;
     if (stop_on && observe::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
     if (const auto* first = tally_.add(std::move(attempt))) {
-        host_.post(*first);
-        host_.flush();  // Before the program goes on, and perhaps runs init out of memory.
+        host_->post(*first);
+        host_->flush();  // Before the program goes on, and perhaps runs init out of memory.
     }
 }
 
@@ -128,7 +134,7 @@ void Observer::finish() {
     name_server_.drain();
     check_disk();
     for (const auto& [rule, target, count] : tally_.entries()) {
-        if (count > 1) host_.post(observe::Attempt{rule, target, count - 1});
+        if (count > 1) host_->post(observe::Attempt{rule, target, count - 1});
     }
 }
 

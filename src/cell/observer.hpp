@@ -30,8 +30,21 @@ public:
     /// Counts once, however often it is seen.
     void note_limit(observe::Rule limit);
 
-    /// Once the program is gone. Sends what is left, and how often each was repeated.
+    /// Once the program is gone, or its step is over. Sends what is left, and how often each was repeated.
     void finish();
+
+    // For a session, whose steps share one name server.
+
+    /// Starts a new tally, for another listener.
+    void report_to(protocol::ChannelFromCell& host);
+
+    /// Returns whether to answer it.
+    bool note_lookup(const std::string& name);
+
+    [[nodiscard]] sys::Clock::time_point last_sent() const { return last_sent_; }
+
+    /// Whether any process that it observes is left. Without a listener there is no telling.
+    [[nodiscard]] bool is_listening() const { return static_cast<bool>(listener_); }
 
 private:
     void hear();
@@ -44,13 +57,14 @@ private:
     void check_disk(std::uint64_t asked_for = 0);
 
     const protocol::CellPlan& plan_;
-    protocol::ChannelFromCell& host_;
+    protocol::ChannelFromCell* host_;
     Inspector inspector_;
     sys::Fd listener_;
     NameServer name_server_;
     std::string folder_;
     observe::Tally tally_;
     bool must_stop_ = false;
+    sys::Clock::time_point last_sent_;
 };
 
 }  // namespace agentbox::cell

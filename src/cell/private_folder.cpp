@@ -39,7 +39,8 @@ void PrivateFolder::relocate(std::vector<std::string>& environment) const {
 
 void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::string>& inputs) const {
     relocate(start.environment);
-    start.collect = relocated(start.collect);
+    start.collect = path_ + start.collect;
+    for (auto& path : start.transient) path = path_ + path;
     const auto has_cwd = [&](const auto& input) {
         return sys::is_within(start.cwd, input) && start.cwd != layout::workspace;
     };

@@ -10,7 +10,6 @@
 #include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
-#include "sys/process.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -18,45 +17,41 @@ namespace {
 // The worker inherits it, so that running out of memory spares init if it can.
 constexpr std::string_view highest_oom_score = "1000";
 
-sys::Fd watch_children() {
-    sigset_t child;
-    sigemptyset(&child);
-    sigaddset(&child, SIGCHLD);
-    sigaddset(&child, exit_announcement);
-    return sys::Fd{sys::check(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch child processes")};
+std::uint64_t nanoseconds(timeval time) {
+    return std::chrono::nanoseconds{std::chrono::seconds{time.tv_sec} +
+                                    std::chrono::microseconds{time.tv_usec}}
+        .count();
 }
 
 }  // namespace
 
-Program::Program(const protocol::CellPlan& plan, const View& view, Retained& retained,
-                 const WorkerMain& worker_main)
-    : plan_{plan},
-      view_{view},
-      oom_score_{std::move(retained.oom_score)},
-      own_oom_score_{sys::read_all(oom_score_.get())},
-      child_events_{watch_children()},
-      load_average_{std::move(retained.load_average)} {
-    auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
-    input = std::move(in.write);
-    outputs = {std::move(out.read), std::move(err.read)};
-    worker_streams_ = {std::move(in.read), std::move(out.write), std::move(err.write)};
-    for (const int fd : {input.get(), outputs[0].get(), outputs[1].get()}) sys::set_nonblocking(fd);
-
+Program::Program(const Setting& setting, StandardStreams streams, const WorkerMain& worker_main,
+                 std::optional<Mark> mark)
+    : setting_{setting}, mark_{mark}, worker_streams_{std::move(streams)} {
     auto [ours, theirs] = sys::make_socket_pair();
     worker_ = {std::move(ours), protocol::Peer::trusted};  // It closes before the program runs.
     worker_control_ = std::move(theirs);
 
-    sys::write_all(oom_score_.get(), highest_oom_score);
-    if (worker_main) {
-        fork_worker(worker_main);
-    } else if (plan.observe.reads) {  // Init must be free to answer for the files that it opens before exec.
-        fork_worker([](Worker& worker) { worker.exec(worker.await_start()); });
-    } else {
-        lend_memory_to_worker();
+    const int oom_score = setting.retained.oom_score.get();
+    ::lseek(oom_score, 0, SEEK_SET);
+    own_oom_score_ = sys::read_all(oom_score);
+    sys::write_all(oom_score, highest_oom_score);
+    try {
+        if (worker_main) {
+            fork_worker(worker_main);
+        } else if (setting.plan.observe
+                       .reads) {  // Init must be free to answer for the files that it opens before exec.
+            fork_worker([](Worker& worker) { worker.exec(worker.await_start()); });
+        } else {
+            lend_memory_to_worker();
+        }
+        worker_streams_ = {};
+        worker_control_.close();
+        if (setting.plan.has_listener()) take_listener();
+    } catch (const std::runtime_error&) {
+        restore_oom_score();
+        throw;
     }
-    worker_streams_ = {};
-    worker_control_.close();
-    if (plan.has_listener()) take_listener();
 }
 
 void Program::start(const protocol::Start& start) {
@@ -77,9 +72,12 @@ void Program::watch(sys::PollSet& events) {
 void Program::fork_worker(const WorkerMain& worker_main) {
     pid_ = sys::check(::fork(), "fork the program");
     if (pid_ != 0) return restore_oom_score();
-    set_dumpable(
-        true);  // As exec would, or its memory and /proc files would be closed to init and to itself.
-    become_worker(worker_main);
+    become_worker([&](Worker& worker) {
+        // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it
+        // held what is init's, which the other processes of a session must not reach.
+        set_dumpable(true);
+        worker_main(worker);
+    });
 }
 
 /// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
@@ -95,7 +93,7 @@ void Program::lend_memory_to_worker() {
 }
 
 void Program::become_worker(const WorkerMain& worker_main) {
-    Worker worker{plan_, view_, worker_control_.get()};
+    Worker worker{setting_.plan, setting_.view, worker_control_.get(), mark_};
     try {
         worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()});
         worker_main(worker);
@@ -105,9 +103,8 @@ void Program::become_worker(const WorkerMain& worker_main) {
     ::_exit(1);
 }
 
-void Program::restore_oom_score() {
-    sys::write_all(oom_score_.get(), own_oom_score_);
-    oom_score_.close();
+void Program::restore_oom_score() const {
+    sys::write_all(setting_.retained.oom_score.get(), own_oom_score_);
 }
 
 void Program::take_listener() {
@@ -117,41 +114,38 @@ void Program::take_listener() {
     listener = worker_.take_descriptor();
 }
 
-std::optional<int> Program::reap() {
-    signalfd_siginfo event{};
-    while (::read(child_events_.get(), &event, sizeof event) > 0) {
-        // A program that forges this has only chosen its exit code, and is killed like any other.
-        const bool is_announcement = event.ssi_signo == exit_announcement && event.ssi_code == SI_QUEUE;
-        if (is_announcement && announces_exits(plan_) && static_cast<pid_t>(event.ssi_pid) == pid_) {
-            announced_ = true;
-            return W_EXITCODE(event.ssi_int & 0xFF, 0);
-        }
+std::optional<protocol::FromCell> Program::failure_to_start() {
+    while (sys::wait_for(worker_.fd(), POLLIN, std::chrono::seconds{0}) && worker_.fill()) {
     }
-    int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (ended == pid_) return status;
-    }
-    return std::nullopt;
+    return worker_.next();
 }
 
-void Program::end() const {
-    if (announced_ && is_alone()) return kill_all_others();
-    kill_all();
+sys::Fd watch_children() {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigaddset(&child, exit_announcement);
+    return sys::Fd{sys::check(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch child processes")};
 }
 
-/// Its last field is the newest pid in the cell.
-bool Program::is_alone() const {
-    return load_average_ && sys::read_all(load_average_.get()).ends_with(fmt::format(" {}\n", pid_));
+protocol::Exit exit_of(int status) {
+    using Ending = protocol::Exit::Ending;
+    if (WIFSIGNALED(status)) return {Ending::signaled, static_cast<std::uint8_t>(WTERMSIG(status))};
+    return {Ending::exited, static_cast<std::uint8_t>(WEXITSTATUS(status))};
 }
 
-void Program::kill_all() {
+void add_usage(protocol::Exit& exit) {
+    rusage usage{};
+    ::getrusage(RUSAGE_CHILDREN, &usage);
+    exit.cpu_nanoseconds =
+        std::max(exit.cpu_nanoseconds, nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime));
+    exit.peak_memory = std::max<std::uint64_t>(exit.peak_memory, usage.ru_maxrss * 1024);
+}
+
+void kill_all() {
     kill_all_others();
     while (sys::retry([] { return ::waitpid(-1, nullptr, __WALL); }) > 0) {
     }
-}
-
-std::optional<protocol::FromCell> Program::failure_to_start() {
-    return worker_.await();
 }
 
 }  // namespace agentbox::cell

@@ -1,27 +1,24 @@
 #include "cell/supervise.hpp"
 
-#include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include "cell/scope.hpp"
+#include "cell/watchdog.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
 
 namespace agentbox::cell {
 namespace {
 
 using protocol::Exit;
 
-std::uint64_t nanoseconds(timeval time) {
-    return std::chrono::nanoseconds{std::chrono::seconds{time.tv_sec} +
-                                    std::chrono::microseconds{time.tv_usec}}
-        .count();
-}
-
 class Supervisor {
 public:
-    Supervisor(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
+    Supervisor(const Setting& setting, protocol::ChannelFromCell& host, Program& program, Streams& streams,
                Observer& observer)
-        : host_{host}, program_{program}, observer_{observer}, room_{start.most_stdout, start.most_stderr} {}
+        : setting_{setting}, host_{host}, program_{program}, streams_{streams}, observer_{observer} {}
 
     Exit run(Watchdog* watchdog) {
         take_messages();
@@ -30,127 +27,105 @@ public:
             watch(events);
             if (watchdog != nullptr) events.wake_at(watchdog->next_sample());
             events.wait();
-            if (observer_.must_stop()) end(Exit::Ending::violation);
-            if (const auto limit = watchdog != nullptr ? watchdog->check() : std::nullopt) end(*limit);
+            if (observer_.must_stop()) end({Exit::Ending::violation});
+            if (const auto limit = watchdog != nullptr ? watchdog->check() : std::nullopt) end({*limit});
             if (!exit_) host_.flush();
         }
         return *exit_;
     }
 
-    /// Once no writer is left, this cannot go on for ever.
-    void relay_rest() {
-        for (const std::size_t stream : {0, 1}) {
-            while (relay_output(stream)) {
-                if (host_.unsent() > protocol::chunk_size) host_.drain();
-            }
-        }
+    /// It does not wait for a worker that has announced its exit and never had a child or thread.
+    void kill_the_rest() const {
+        const auto& load_average =
+            setting_.retained.load_average;  // Its last field is the newest pid in the cell.
+        const bool is_alone =
+            announced_ && load_average &&
+            sys::read_all(load_average.get()).ends_with(fmt::format(" {}\n", program_.pid()));
+        is_alone ? kill_all_others() : kill_all();
     }
 
 private:
     void watch(sys::PollSet& events) {
-        events.watch(program_.child_events(), POLLIN, [this] { reap(); });
+        events.watch(child_events_.get(), POLLIN, [this] { reap(); });
         events.watch(host_.fd(), host_.events(), [this] {
             if (!host_.fill()) throw HostError{"the host has let go of the cell"};
             take_messages();
         });
         program_.watch(events);
         observer_.watch(events);
-        if (!input_.empty()) events.watch(program_.input.get(), POLLOUT, [this] { relay_input(); });
-        if (host_.unsent() > 0) return;
-        for (const std::size_t stream : {0, 1}) {
-            events.watch(program_.outputs.at(stream).get(), POLLIN, [this, stream] { relay_output(stream); });
-        }
+        streams_.watch(events);
     }
 
-    void end(Exit::Ending ending, int value = 0) {
-        if (!exit_) exit_ = Exit{.ending = ending, .value = static_cast<std::uint8_t>(value)};
+    void end(Exit exit) {
+        if (!exit_) exit_ = exit;
     }
 
     void reap() {
-        const auto status = program_.reap();
-        if (status && WIFEXITED(*status)) end(Exit::Ending::exited, WEXITSTATUS(*status));
-        if (status && WIFSIGNALED(*status)) end(Exit::Ending::signaled, WTERMSIG(*status));
+        signalfd_siginfo event{};
+        while (::read(child_events_.get(), &event, sizeof event) > 0) {
+            // A program that forges this has only chosen its exit code, and is killed like any other.
+            announced_ = event.ssi_signo == exit_announcement && event.ssi_code == SI_QUEUE &&
+                         announces_exits(setting_.plan) &&
+                         static_cast<pid_t>(event.ssi_pid) == program_.pid();
+            if (announced_) return end(exit_of(W_EXITCODE(event.ssi_int & 0xFF, 0)));
+        }
+        int status = 0;
+        for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+            if (ended == program_.pid()) return end(exit_of(status));
+        }
     }
 
     void take_messages() {
         while (const auto message = host_.next()) {
-            std::visit(protocol::Overloaded{
-                           [this](const protocol::Input& input) { input_ += input.bytes; },
-                           [this](const protocol::InputEnd&) { input_ended_ = true; },
-                           [this](const protocol::Stop&) { end(Exit::Ending::stopped); },
-                           [](const auto&) { throw protocol::ProtocolError{"a message out of turn"}; },
-                       },
-                       *message);
-        }
-        relay_input();
-    }
-
-    void relay_input() {
-        if (!input_.empty()) {
-            auto taken = program_.input ? ::write(program_.input.get(), input_.data(), input_.size()) : -1;
-            if (taken < 0 && program_.input && errno == EAGAIN) return;
-            if (taken < 0) {  // Nobody will read it, and the host need send no more.
-                program_.input.close();
-                input_.clear();
-                return;
+            if (const auto* signal = std::get_if<protocol::Signal>(&*message)) {
+                if (!exit_) ::kill(program_.pid(), signal->number);
+            } else if (std::holds_alternative<protocol::Stop>(*message)) {
+                end({Exit::Ending::stopped});
+            } else if (!streams_.accept(*message)) {
+                throw protocol::ProtocolError{"a message out of turn"};
             }
-            input_.erase(0, taken);
-            if (!input_ended_) host_.post(protocol::InputTaken{static_cast<std::uint32_t>(taken)});
         }
-        if (input_ended_ && input_.empty()) program_.input.close();
+        streams_.pass_input();
     }
 
-    bool relay_output(std::size_t stream) {
-        sys::Fd& pipe = program_.outputs.at(stream);
-        std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
-        const auto count = pipe ? ::read(pipe.get(), buffer.data(), buffer.size()) : 0;
-        if (count == 0) pipe.close();
-        if (count <= 0) return false;
-        const auto wanted = std::min<std::uint64_t>(count, room_.at(stream));
-        room_.at(stream) -= wanted;
-        if (wanted > 0) host_.post(protocol::Output{stream == 1, {buffer.data(), wanted}});
-        return true;
-    }
-
+    const Setting& setting_;
     protocol::ChannelFromCell& host_;
     Program& program_;
+    Streams& streams_;
     Observer& observer_;
-    std::array<std::uint64_t, 2> room_;
-    std::string input_;
-    bool input_ended_ = false;
+    sys::Fd child_events_ = watch_children();
+    bool announced_ = false;
     std::optional<Exit> exit_;
 };
 
 }  // namespace
 
-protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-                             Watchdog* watchdog, Observer& observer) {
-    Supervisor supervisor{host, program, start, observer};
+protocol::FromCell supervise(const Setting& setting, protocol::ChannelFromCell& host, Program& program,
+                             Streams& streams, Observer& observer, const protocol::Start& start) {
+    Watchdog watchdog{setting.plan, setting.retained.proc.get(), setting.folder.path()};
+    const bool is_sampled = setting.plan.watchdog || setting.plan.process;
     const auto began = sys::Clock::now();
+    streams.limit(start);
+    std::optional<Supervisor> supervisor;
     Exit exit;
     try {
         program.start(start);
-        exit = supervisor.run(watchdog);
+        exit = supervisor.emplace(setting, host, program, streams, observer)
+                   .run(is_sampled ? &watchdog : nullptr);
     } catch (...) {
-        Program::kill_all();
+        kill_all();
         throw;
     }
-    const std::chrono::nanoseconds wall = sys::Clock::now() - began;
-    if (watchdog != nullptr && watchdog->ran_out_of_tasks()) observer.note_limit(observe::Rule::processes);
-    program.end();
+    exit.wall_nanoseconds = std::chrono::nanoseconds{sys::Clock::now() - began}.count();
+    if (is_sampled && watchdog.ran_out_of_tasks()) observer.note_limit(observe::Rule::processes);
+    supervisor->kill_the_rest();
     observer.finish();
-    supervisor.relay_rest();
+    streams.relay_rest();
     if (auto failure = program.failure_to_start()) return std::move(*failure);
 
-    rusage usage{};
-    ::getrusage(RUSAGE_CHILDREN, &usage);
-    exit.wall_nanoseconds = wall.count();
-    exit.cpu_nanoseconds = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
-    exit.peak_memory = usage.ru_maxrss * 1024;
-    if (watchdog != nullptr) {
-        exit.cpu_nanoseconds = std::max(exit.cpu_nanoseconds, watchdog->cpu_nanoseconds());
-        exit.peak_memory = std::max(exit.peak_memory, watchdog->peak_memory());
-    }
+    exit.cpu_nanoseconds = watchdog.cpu_nanoseconds();
+    exit.peak_memory = watchdog.peak_memory();
+    add_usage(exit);
     return exit;
 }
 

@@ -2,14 +2,13 @@
 
 #include "cell/observer.hpp"
 #include "cell/program.hpp"
-#include "cell/watchdog.hpp"
-#include "protocol/cell_messages.hpp"
+#include "cell/streams.hpp"
 
 namespace agentbox::cell {
 
-/// Starts the program and relays its streams until it ends or is stopped, then kills all that is left.
-/// Returns an Exit, or the Failure that kept it from starting.
-protocol::FromCell supervise(protocol::ChannelFromCell& host, Program& program, const protocol::Start& start,
-                             Watchdog* watchdog, Observer& observer);
+/// Runs a cell's one program to its end, and kills all that it started. Returns an Exit, or why it did not
+/// start.
+protocol::FromCell supervise(const Setting& setting, protocol::ChannelFromCell& host, Program& program,
+                             Streams& streams, Observer& observer, const protocol::Start& start);
 
 }  // namespace agentbox::cell

@@ -71,7 +71,7 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     if (plan_.process && is_over_disk(*processes)) return Ending::over_disk;
     if (!plan_.watchdog) return std::nullopt;
     sample(*processes);
-    if (limits.memory && peak_memory_ > *limits.memory) return Ending::over_memory;
+    if (limits.memory && memory_ > *limits.memory) return Ending::over_memory;
     if (limits.cpu_nanoseconds && cpu_nanoseconds_ > *limits.cpu_nanoseconds) return Ending::over_cpu;
     return std::nullopt;
 }
@@ -134,8 +134,8 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
     // A mapped file of the cell's tmpfs is in both of these.
-    peak_memory_ =
-        std::max(peak_memory_, memory.own + std::max(memory.shared, plan_.process ? 0 : scratch_bytes()));
+    memory_ = memory.own + std::max(memory.shared, plan_.process ? 0 : scratch_bytes());
+    peak_memory_ = std::max(peak_memory_, memory_);
 }
 
 }  // namespace agentbox::cell

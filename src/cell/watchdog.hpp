@@ -43,6 +43,7 @@ private:
     std::string folder_;
     sys::Clock::time_point next_disk_sample_;
     sys::Clock::time_point next_sample_;
+    std::uint64_t memory_ = 0;
     std::uint64_t peak_memory_ = 0;
     std::uint64_t cpu_nanoseconds_ = 0;
     std::map<std::string, std::uint64_t> own_ticks_;  ///< Of the processes in the last sample.

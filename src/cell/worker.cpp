@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <sys/ioctl.h>
 #include "cell/confine.hpp"
 #include "cell/landlock.hpp"
 #include "cell/privileges.hpp"
+#include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/poll_set.hpp"
@@ -45,13 +47,18 @@ void Worker::leave_init(const std::array<int, 3>& streams) {
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
-    if (plan_.has_listener())
+    if (mark_) sys::check(try_mark(0, *mark_) ? ::setsid() : -1, "set a step apart");
+    if (plan_.has_listener()) {
         init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+    } else if (mark_) {
+        confine_worker(plan_, view_);
+    }
     sys::unblock_all_signals();
 }
 
 void Worker::take_up(const protocol::Start& start) {
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
+    if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
     if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
 }
@@ -60,6 +67,8 @@ void Worker::exec(const protocol::Start& start) {
     const auto program = find_program(start);
     const auto argv = sys::to_pointers(start.argv);
     const auto environment = sys::to_pointers(start.environment);
+    for (const int ignored_by_python : {SIGPIPE, SIGXFSZ})
+        static_cast<void>(std::signal(ignored_by_python, SIG_DFL));
     ::execve(program.c_str(), argv.data(), environment.data());
     fail(failed(Exit::Ending::not_started));
 }
@@ -83,7 +92,7 @@ void Worker::detach() {
 
 void Worker::announce_exit(int status) const {
     if (const auto last = plan_.telltale_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
-    if (!announces_exits(plan_) || ::getpid() != pid_) return;
+    if (!announces_exits(plan_) || mark_ || ::getpid() != pid_) return;
     sys::block_all_signals();
     if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);
 }

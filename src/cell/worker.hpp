@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "cell/landlock.hpp"
+#include "cell/marks.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/plan.hpp"
 
@@ -23,8 +24,8 @@ inline bool announces_exits(const protocol::CellPlan& plan) {
 /// The process that becomes the program.
 class Worker {
 public:
-    Worker(const protocol::CellPlan& plan, const View& view, int control)
-        : plan_{plan}, view_{view}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
+    Worker(const protocol::CellPlan& plan, const View& view, int control, std::optional<Mark> mark)
+        : plan_{plan}, view_{view}, mark_{mark}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
 
     /// Takes the standard streams, and lets go of all else that was init's.
     void leave_init(const std::array<int, 3>& streams);
@@ -51,6 +52,7 @@ public:
 private:
     const protocol::CellPlan& plan_;
     const View& view_;
+    std::optional<Mark> mark_;
     protocol::ChannelFromCell init_;
     pid_t pid_ = 0;
 };

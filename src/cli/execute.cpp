@@ -18,28 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_listed = 10;
 
-int exit_status(const Result& result) {
-    switch (result.outcome) {
-        case Outcome::exited:
-            return result.exit_code.value_or(0);
-        case Outcome::signaled:
-            return 128 + result.signal.value_or(0);
-        case Outcome::timeout:
-        case Outcome::cpu_limit:
-            return 124;
-        case Outcome::out_of_memory:
-            return 128 + SIGKILL;
-        case Outcome::not_started:
-            return result.start_errno == ENOENT ? 127 : 126;
-        case Outcome::stopped:
-            return 126;
-        case Outcome::cancelled:
-            return 128 + caught_signal();
-        default:
-            return 1;
-    }
-}
-
 /// Before the program runs, so that its work is not lost to a slip in the folder's name.
 void check_output_folder(const std::string& folder) {
     Result{}.save_files(folder);
@@ -70,11 +48,10 @@ bool save(const Result& result, const std::string& folder, bool overwrite) {
 /// After the program's own output, so that the two are not mixed. The most severe come first.
 void explain_refusals(const Result& result) {
     std::size_t listed = 0;
-    for (const auto& [kind, target, severity, count, hint] : result.violations) {
+    for (const auto& violation : result.violations) {
         const bool is_the_cause = result.outcome == Outcome::stopped && listed == 0;
-        if ((severity == Severity::low && !is_the_cause) || ++listed > most_listed) continue;
-        note(fmt::format("blocked {} {} ({}{}). {}", to_string(kind), target, to_string(severity),
-                         count > 1 ? fmt::format(", {} times", count) : "", hint));
+        if ((violation.severity > Severity::low || is_the_cause) && ++listed <= most_listed)
+            note(describe(violation));
     }
     if (listed > most_listed) note(fmt::format("blocked {} more; --json lists them", listed - most_listed));
 }
@@ -92,8 +69,38 @@ Result run_to_the_end(Sandbox& box, Job job) {
 
 }  // namespace
 
+int exit_status(const Result& result) {
+    switch (result.outcome) {
+        case Outcome::exited:
+            return result.exit_code.value_or(0);
+        case Outcome::signaled:
+            return 128 + result.signal.value_or(0);
+        case Outcome::timeout:
+        case Outcome::cpu_limit:
+            return 124;
+        case Outcome::out_of_memory:
+            return 128 + SIGKILL;
+        case Outcome::not_started:
+            return result.start_errno == ENOENT ? 127 : 126;
+        case Outcome::stopped:
+            return 126;
+        case Outcome::cancelled:
+            return 128 + caught_signal();
+        default:
+            return 1;
+    }
+}
+
+std::string describe(const Violation& violation) {
+    const auto& [kind, target, severity, count, hint] = violation;
+    return fmt::format("blocked {} {} ({}{}). {}", to_string(kind), target, to_string(severity),
+                       count > 1 ? fmt::format(", {} times", count) : "", hint);
+}
+
 int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery) {
     if (delivery.output_folder) check_output_folder(*delivery.output_folder);
+    delivery.overlay.check_diff_file();
+    job.overlay = delivery.overlay.folder();
     if (!delivery.json) {
         const auto pass_to = [](int fd) {
             return [fd, open = true](std::string_view bytes) mutable { open = open && write_to(fd, bytes); };
@@ -115,9 +122,10 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     } else if (!explains_itself) {
         note("the program " + result.summary());
     }
-    if (delivery.output_folder && !save(result, *delivery.output_folder, delivery.overwrite))
-        return own_failure;
-    return exit_status(result);
+    const bool is_saved =
+        !delivery.output_folder || save(result, *delivery.output_folder, delivery.overwrite);
+    if (result.changes) delivery.overlay.settle(*result.changes, delivery.json);
+    return is_saved ? exit_status(result) : own_failure;
 }
 
 }  // namespace agentbox::cli

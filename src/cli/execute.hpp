@@ -6,6 +6,7 @@
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 
+#include "cli/overlay_flags.hpp"
 #include "cli/recording_flags.hpp"
 
 namespace agentbox::cli {
@@ -16,7 +17,13 @@ struct Delivery {
     std::optional<std::string> output_folder;
     bool overwrite = false;
     bool json = false;
+    OverlayFlags overlay;
 };
+
+int exit_status(const Result& result);
+
+/// In one line.
+std::string describe(const Violation& violation);
 
 /// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.
 int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery);

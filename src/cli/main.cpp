@@ -12,6 +12,7 @@
 #include "cli/execute.hpp"
 #include "cli/policy_flags.hpp"
 #include "cli/recording_flags.hpp"
+#include "cli/shell.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {
@@ -114,6 +115,7 @@ int dispatch(int argc, char** argv) {
         app.add_subcommand("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]");
     exec->add_option("command", command, "The program and its arguments")->type_name("COMMAND");
 
+    auto* shell = app.add_subcommand("shell", "Try a policy by hand, with bash in a session");
     auto* batch = add_batch(app, batch_flags);
     auto* show = app.add_subcommand("policy", "Work with policies")
                      ->require_subcommand(1)
@@ -135,8 +137,9 @@ int dispatch(int argc, char** argv) {
 
     AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
 
-    for (auto* each : {run, exec, batch, show, examine, probe}) policy_flags.add_to(*each);
-    for (auto* each : {run, exec, batch}) recording.add_all_to(*each);
+    for (auto* each : {run, exec, shell, batch, show, examine, probe}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec, shell, batch}) recording.add_all_to(*each);
+    for (auto* each : {run, exec, shell}) delivery.overlay.add_to(*each);
     for (auto* each : {run, exec}) add_delivery(*each, delivery);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
@@ -180,6 +183,7 @@ int dispatch(int argc, char** argv) {
         if (!wants_junit) print(verification, delivery.json);
         return verification.ok() ? 0 : 1;
     }
+    if (shell->parsed()) return run_shell(policy, recording, delivery.overlay);
     if (batch->parsed()) return run_batch(policy, recording, batch_flags);
     if (run->parsed()) return execute(policy, recording, job_from(source, policy), delivery);
     if (exec->parsed() && command.empty())

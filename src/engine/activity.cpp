@@ -1,5 +1,7 @@
 #include "engine/activity.hpp"
 
+#include "engine/tenancy.hpp"
+
 namespace agentbox::engine {
 
 Activity::~Activity() {
@@ -34,6 +36,21 @@ bool Activity::advance(CellPool& pool) {
 
 void Activity::watch(sys::PollSet& events) {
     if (run_) run_->watch(events);
+    if (run_ && task_.is_session()) task_.tenancy->watch(events);
+    // A later call of this turn may have been its session's, or one of its steps.
+    if (run_ ? run_->ended() : is_step() && !task_.tenancy->is_waiting_for_a_cell())
+        events.wake_at(sys::Clock::now());
+}
+
+void Activity::finish(Ending ending) {
+    if (task_.is_session()) task_.tenancy->move_out(ending);
+    end_run();
+    witness_.finish(std::move(ending));
+}
+
+void Activity::end_run() {
+    if (run_ && is_step()) task_.tenancy->step_ended();
+    if (!task_.is_session()) run_.reset();  // Its tenancy points at it until it has moved out.
 }
 
 std::optional<Result> Activity::take_steps(CellPool& pool) {
@@ -44,11 +61,12 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
             ++step_;
         }
         if (!run_ && !obtain_cell(pool)) return std::nullopt;
+        if (task_.is_session()) task_.tenancy->advance();
         if (run_) run_->advance();
         if (!run_ || !run_->ended()) return std::nullopt;
 
         Result result = run_->conclude();
-        run_.reset();
+        end_run();
         if (!is_compiling_) return result;
         if (result.outcome == Outcome::cancelled) return after_compiling(result);
         *task_.compilation = {.result = std::make_unique<Result>(std::move(result)),
@@ -59,6 +77,10 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
 
 bool Activity::obtain_cell(CellPool& pool) {
     Step& step = task_.steps.at(step_);
+    if (is_step()) {
+        if (!task_.tenancy->is_waiting_for_a_cell()) start_run(task_.tenancy->open_step());
+        return run_.has_value();
+    }
     if (!claim_) claim_ = pool.claim(step.cell);
     if (!claim_->answered()) return false;
     const auto claim = std::exchange(claim_, nullptr);
@@ -69,11 +91,16 @@ bool Activity::obtain_cell(CellPool& pool) {
         return obtain_cell(pool);
     }
     claim->throw_if_failed();
+    start_run(std::move(claim->cell));
+    return true;
+}
+
+void Activity::start_run(std::unique_ptr<Cell> cell) {
     static const Files none;
     const auto& compilation = task_.compilation;
     const Files& built = compilation && compilation->result ? compilation->result->files : none;
-    run_.emplace(std::move(claim->cell), task_, step, built, *exchange_, witness_);
-    return true;
+    Run& run = run_.emplace(std::move(cell), task_, task_.steps.at(step_), built, *exchange_, witness_);
+    if (task_.is_session()) task_.tenancy->move_in(run);
 }
 
 std::optional<Result> Activity::after_compiling(const Result& compiler) {
@@ -92,7 +119,7 @@ std::optional<Result> Activity::after_compiling(const Result& compiler) {
 
 void Activity::tell(Result& result, const std::string& text) {
     result.err += text;
-    if (task_.streamed[1] && !text.empty()) exchange_->deliver(Exchange::Chunk{true, text});
+    if (task_.streamed[1] && !text.empty()) exchange_->deliver(Exchange::Chunk{Exchange::Chunk::err, text});
 }
 
 }  // namespace agentbox::engine

@@ -28,6 +28,8 @@ public:
     ~Activity();
 
     [[nodiscard]] Exchange& exchange() const { return *exchange_; }
+    [[nodiscard]] bool is_step() const { return task_.is_step(); }
+
     /// Whether its map has room for it, and no other call is compiling its source.
     [[nodiscard]] bool may_begin() const;
     void begin();
@@ -36,11 +38,13 @@ public:
     bool advance(CellPool& pool);
     void watch(sys::PollSet& events);
 
-    void finish(Ending ending) { witness_.finish(std::move(ending)); }
+    void finish(Ending ending);
 
 private:
     std::optional<Result> take_steps(CellPool& pool);
     bool obtain_cell(CellPool& pool);
+    void start_run(std::unique_ptr<Cell> cell);
+    void end_run();
     std::optional<Result> after_compiling(const Result& compiler);
 
     void tell(Result& result, const std::string& text);

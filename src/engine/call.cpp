@@ -4,6 +4,7 @@
 
 #include <agentbox/error.hpp>
 
+#include <csignal>
 #include "engine/exchange.hpp"
 
 namespace agentbox {
@@ -17,11 +18,12 @@ engine::Exchange& existing(const std::shared_ptr<engine::Exchange>& exchange) {
 }  // namespace
 
 Call::Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
-           ViolationCallback on_violation)
+           ViolationCallback on_violation, OutputCallback on_tool_call)
     : exchange_{std::move(exchange)},
       on_stdout_{std::move(on_stdout)},
       on_stderr_{std::move(on_stderr)},
-      on_violation_{std::move(on_violation)} {}
+      on_violation_{std::move(on_violation)},
+      on_tool_call_{std::move(on_tool_call)} {}
 
 Call& Call::operator=(Call&& other) noexcept {
     if (this == &other) return *this;
@@ -30,6 +32,7 @@ Call& Call::operator=(Call&& other) noexcept {
     on_stdout_ = std::move(other.on_stdout_);
     on_stderr_ = std::move(other.on_stderr_);
     on_violation_ = std::move(other.on_violation_);
+    on_tool_call_ = std::move(other.on_tool_call_);
     return *this;
 }
 
@@ -49,7 +52,13 @@ bool Call::wait_for(Duration time) {
     while (true) {
         const auto news = existing(exchange_).await_news(deadline);
         try {
-            for (const auto& chunk : news.output) (chunk.is_stderr ? on_stderr_ : on_stdout_)(chunk.bytes);
+            for (const auto& [stream, bytes] : news.output) {
+                if (stream == engine::Exchange::Chunk::tool_call) {
+                    if (!news.ended) on_tool_call_(bytes);  // Nobody would hear its answer.
+                } else {
+                    (stream == engine::Exchange::Chunk::err ? on_stderr_ : on_stdout_)(bytes);
+                }
+            }
             if (news.has_violations) tell_violations();
         } catch (...) {
             cancel();
@@ -73,6 +82,16 @@ bool Call::write(std::string_view input) {
 
 void Call::close_input() {
     existing(exchange_).close_input();
+}
+
+void Call::signal(int number) {
+    if (number < 1 || number > SIGRTMAX)
+        throw PolicyError{"signal: there is none with the number " + std::to_string(number)};
+    existing(exchange_).send(protocol::Signal{number});
+}
+
+void Call::resize(Terminal size) {
+    existing(exchange_).send(protocol::WindowSize{size.rows, size.columns});
 }
 
 void Call::on_progress(std::function<void()> wake) {

@@ -12,7 +12,8 @@
 
 namespace agentbox::engine {
 
-/// All that the engine needs of a cell, whatever its walls are made of. Destroying it has the cell killed.
+/// All that the engine needs of a cell, whatever its walls are made of. Destroying it has the cell killed,
+/// unless it has no list for that, and only stands for one step in a session's cell.
 class Cell {
 public:
     using ReleaseList = std::vector<protocol::CellId>;
@@ -23,11 +24,18 @@ public:
     Cell& operator=(const Cell&) = delete;
     Cell(Cell&&) = delete;
     Cell& operator=(Cell&&) = delete;
-    ~Cell() { released_->push_back(id_); }
+    ~Cell() {
+        if (released_) released_->push_back(id_);
+    }
 
     protocol::ChannelToCell channel;
-    limits::Counters counters;
-    std::chrono::nanoseconds cpu_spent_building{};
+    std::shared_ptr<limits::Counters> counters = std::make_shared<limits::Counters>();
+
+    // What they showed before this call or step.
+    std::chrono::nanoseconds cpu_before{};
+    std::uint64_t memory_kills_before = 0;
+    std::uint64_t refused_forks_before = 0;
+
     Enforced enforced;
 
 private:

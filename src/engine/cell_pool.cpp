@@ -21,7 +21,8 @@ constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
 
 bool is_standard(const protocol::CellSpec& spec) {
-    return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc;
+    return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc && !spec.is_session &&
+           spec.overlay.empty();
 }
 
 Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind, bool is_container) {
@@ -211,7 +212,7 @@ void CellPool::hear_spawner() {
 void CellPool::built(const protocol::CellBuilt& message, sys::Fd socket) {
     Order& order = orders_.at(message.id);
     order.cell = std::make_unique<Cell>(message.id, released_, std::move(socket));
-    order.cell->counters = limits::Counters{message.meter};
+    *order.cell->counters = limits::Counters{message.meter};
     order.cell->enforced = enforced_by(host_, order.kind, !plan_.cell.process);
 }
 
@@ -222,7 +223,7 @@ void CellPool::hear_cell(protocol::CellId id) {
         const bool open = cell.channel.fill();
         const auto message = cell.channel.next();
         if (!message && open) return;
-        if (!message && cell.counters.ran_out_of_memory())
+        if (!message && cell.counters->memory_kills() > 0)
             throw PolicyError{"limits.memory is too low to build a cell"};
         if (!message) throw HostError{"a cell ended while it was being built"};
         if (const auto* failure = std::get_if<Failure>(&*message)) return fail(id, *failure);
@@ -230,7 +231,7 @@ void CellPool::hear_cell(protocol::CellId id) {
     } catch (const std::runtime_error& error) {
         return fail(id, protocol::to_failure(error));
     }
-    cell.cpu_spent_building = cell.counters.cpu_time().value_or(Duration::zero());
+    cell.cpu_before = cell.counters->cpu_time().value_or(Duration::zero());
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);
     } else if (order.is_standard) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <limits>
+#include "engine/overlay.hpp"
 #include "engine/quiet_thread.hpp"
 
 namespace agentbox::engine {
@@ -18,6 +20,8 @@ std::size_t cells_that_fit() {
     return std::max<std::size_t>(descriptors.rlim_cur / 2, 1);
 }
 
+}  // namespace
+
 ViolationCallback both(ViolationCallback first, const ViolationCallback& second) {
     if (!first) return second;
     if (!second) return first;
@@ -26,8 +30,6 @@ ViolationCallback both(ViolationCallback first, const ViolationCallback& second)
         second(violation);
     };
 }
-
-}  // namespace
 
 Engine::Engine(const Policy& policy, const Planner& planner, const Options& options)
     : planner_{planner},
@@ -58,15 +60,22 @@ void Engine::build_first(protocol::CellSpec spec) {
 Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     Task task = planner_.prepare(job, preloaded_);
     if (lane) lane->share_compilation(task);
-    const auto trail = recorder_ ? recorder_->begin(job, task.files) : nullptr;
+    return submit(std::move(task), std::move(job), std::move(lane), {}).call;
+}
+
+Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras) {
+    const auto trail = recorder_ && extras.is_recorded
+                           ? recorder_->begin(job, task.files, extras.action, extras.session)
+                           : nullptr;
     auto on_violation = both(std::move(job.on_violation), on_violation_);
-    auto exchange =
-        std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open, lane != nullptr);
+    auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open,
+                                               lane && !task.tenancy);
+    if (task.tree && !task.tenancy) exchange->on_result(completion_for_overlay(task, planner_.plan().hide));
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
                           bytes_of(task.files));
     if (trail && recorder_->has_log())
         exchange->copy_input_to([trail](auto bytes) { trail->add_input(bytes); });
-    Witness witness{exchange, on_violation != nullptr, recorder_.get(), trail};
+    Witness witness{exchange, on_violation != nullptr, trail ? recorder_.get() : nullptr, trail};
     std::unique_lock lock{mutex_};
     if (closing_) {
         lock.unlock();
@@ -76,7 +85,15 @@ Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     arrived_.emplace_back(std::move(task), exchange, std::move(lane), std::move(witness));
     lock.unlock();
     doorbell_->ring();
-    return {std::move(exchange), std::move(job.on_stdout), std::move(job.on_stderr), std::move(on_violation)};
+    OutputCallback on_tool_call;
+    if (extras.on_tool_call)
+        on_tool_call = [answer = extras.on_tool_call, exchange, trail](std::string_view call) {
+            exchange->reply(answer(call, trail.get()));
+        };
+    return {{exchange, std::move(job.on_stdout), std::move(job.on_stderr), std::move(on_violation),
+             std::move(on_tool_call)},
+            exchange,
+            trail ? trail->call() : ""};
 }
 
 void Engine::close() {
@@ -107,11 +124,14 @@ bool Engine::turn() {
     bool closing = false;
     {
         const std::lock_guard lock{mutex_};
-        waiting_.splice(waiting_.end(), arrived_);
+        while (!arrived_.empty()) {
+            auto& waiting = arrived_.front().is_step() ? waiting_steps_ : waiting_;
+            waiting.splice(waiting.end(), arrived_, arrived_.begin());
+        }
         closing = closing_;
     }
     if (closing) {  // As any cancellation, so that output and files are kept.
-        for (const auto* list : {&waiting_, &active_}) {
+        for (const auto* list : {&waiting_, &waiting_steps_, &active_}) {
             for (const Activity& activity : *list) activity.exchange().cancel();
         }
     }
@@ -130,17 +150,24 @@ bool Engine::turn() {
 }
 
 bool Engine::admit() {
+    const auto steps =
+        static_cast<std::size_t>(waiting_.empty() ? 0 : std::ranges::count_if(active_, &Activity::is_step));
+    const bool any = admit(waiting_, most_active_ + steps);
+    return admit(waiting_steps_, std::numeric_limits<std::size_t>::max()) || any;
+}
+
+bool Engine::admit(std::list<Activity>& waiting, std::size_t most_active) {
     bool any = false;
-    for (auto next = waiting_.begin(); next != waiting_.end() && active_.size() < most_active_;) {
+    for (auto next = waiting.begin(); next != waiting.end() && active_.size() < most_active;) {
         const auto activity = next++;
         if (!activity->may_begin()) continue;
         if (!activity->exchange().admit()) {
             activity->finish(cancelled_result());  // Its caller has been answered, but not the log.
-            waiting_.erase(activity);
+            waiting.erase(activity);
             continue;
         }
         activity->begin();
-        active_.splice(active_.end(), waiting_, activity);
+        active_.splice(active_.end(), waiting, activity);
         any = true;
     }
     return any;
@@ -148,6 +175,7 @@ bool Engine::admit() {
 
 void Engine::end_all(const Ending& ending) {
     active_.splice(active_.end(), waiting_);
+    active_.splice(active_.end(), waiting_steps_);
     for (Activity& activity : active_) activity.finish(ending);
     active_.clear();
 }

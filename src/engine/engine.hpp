@@ -14,6 +14,9 @@
 
 namespace agentbox::engine {
 
+/// Either may be empty.
+ViolationCallback both(ViolationCallback first, const ViolationCallback& second);
+
 /// The one thread that supervises all of a Sandbox's calls in this process.
 class Engine {
 public:
@@ -29,6 +32,30 @@ public:
     [[nodiscard]] bool in_own_process() const { return doorbell_->in_own_process(); }
 
     Call start(Job job, std::shared_ptr<Lane> lane);
+
+    /// What a session adds to a call.
+    struct Extras {
+        std::string action{};   ///< For the audit log. Empty for source and commands.
+        std::string session{};  ///< Its id there.
+        bool is_recorded = true;
+
+        /// Answers a tool call. The trail is null where nothing is recorded.
+        std::function<std::string(std::string_view call, Trail* trail)> on_tool_call{};
+    };
+    struct Submitted {
+        Call call;
+        std::shared_ptr<Exchange> exchange;
+        std::string id;
+    };
+    Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras);
+
+    [[nodiscard]] const Planner& planner() const { return planner_; }
+    [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
+    [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
+
+    /// Has the thread look again at what it waits for.
+    void wake() const { doorbell_->ring(); }
+
     void close();
 
 private:
@@ -36,6 +63,7 @@ private:
     void loop();
     bool turn();
     bool admit();
+    bool admit(std::list<Activity>& waiting, std::size_t most_active);
     void end_all(const Ending& ending);
 
     const Planner& planner_;
@@ -53,6 +81,7 @@ private:
     // The thread's own.
     std::unique_ptr<CellPool> pool_;
     std::list<Activity> waiting_;
+    std::list<Activity> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.
     std::list<Activity> active_;
 
     std::once_flag joined_;

@@ -30,10 +30,12 @@ std::vector<Violation> Exchange::take_violations() {
 }
 
 Result Exchange::take_result() {
-    const std::lock_guard lock{mutex_};
+    std::unique_lock lock{mutex_};
     auto ending = std::exchange(ending_, std::nullopt);
+    lock.unlock();
     if (!ending) throw PolicyError{"this call's result has been taken already"};
     if (const auto* error = std::get_if<std::exception_ptr>(&*ending)) std::rethrow_exception(*error);
+    if (complete_) complete_(std::get<Result>(*ending));
     return std::get<Result>(std::move(*ending));
 }
 
@@ -66,6 +68,31 @@ void Exchange::close_input() {
     const std::lock_guard lock{mutex_};
     if (std::exchange(input_open_, false)) doorbell_->ring();
     changed_.notify_all();
+}
+
+void Exchange::reply(std::string_view bytes) {
+    const std::lock_guard lock{mutex_};
+    controls_.replies += bytes;
+    doorbell_->ring();
+}
+
+void Exchange::send(protocol::ToCell control) {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    if (ended_) return;
+    controls_.messages.push_back(std::move(control));
+    doorbell_->ring();
+}
+
+Exchange::Controls Exchange::take_controls() {
+    const std::lock_guard lock{mutex_};
+    return std::exchange(controls_, {});
+}
+
+bool Exchange::has_ended() const {
+    if (!in_own_process()) return true;
+    const std::lock_guard lock{mutex_};
+    return ended_;
 }
 
 void Exchange::on_progress(std::function<void()> wake) {

@@ -13,6 +13,7 @@
 #include <agentbox/result.hpp>
 
 #include "engine/doorbell.hpp"
+#include "protocol/cell_messages.hpp"
 #include "sys/poll_set.hpp"
 
 namespace agentbox::engine {
@@ -34,7 +35,8 @@ public:
     explicit Exchange(const std::exception_ptr& error) { end(error); }
 
     struct Chunk {
-        bool is_stderr = false;
+        enum Stream : std::uint8_t { out, err, tool_call };
+        Stream stream = out;
         std::string bytes;
     };
     struct News {
@@ -50,7 +52,10 @@ public:
     void cancel();
     bool write(std::string_view input);
     void close_input();
+    void reply(std::string_view bytes);
+    void send(protocol::ToCell control);
     void on_progress(std::function<void()> wake);
+    [[nodiscard]] bool has_ended() const;
     [[nodiscard]] bool in_own_process() const { return !doorbell_ || doorbell_->in_own_process(); }
 
     /// Roughly, of the job and then of its result.
@@ -60,6 +65,9 @@ public:
     void count_bytes(std::size_t bytes);
     /// Before the caller has the call.
     void copy_input_to(std::function<void(std::string_view)> sink) { input_sink_ = std::move(sink); }
+
+    /// Likewise. It completes the result on the caller's thread, where it may take its time.
+    void on_result(std::function<void(Result&)> complete) { complete_ = std::move(complete); }
 
     /// False if it was cancelled while it waited its turn.
     bool admit();
@@ -78,6 +86,12 @@ public:
     };
     InputPiece take_input(std::size_t most);
 
+    struct Controls {
+        std::string replies;
+        std::vector<protocol::ToCell> messages;
+    };
+    Controls take_controls();
+
 private:
     void end(Ending ending);
     [[nodiscard]] bool has_news() const { return ended_ || !output_.empty() || !violations_.empty(); }
@@ -93,6 +107,8 @@ private:
     bool input_open_ = false;
     bool read_later_ = false;
     std::function<void(std::string_view)> input_sink_;
+    std::function<void(Result&)> complete_;
+    Controls controls_;
     std::vector<Violation> violations_;
     std::vector<Chunk> output_;
     std::size_t output_bytes_ = 0;

@@ -11,6 +11,7 @@ namespace agentbox::engine {
 namespace {
 
 using protocol::ProtocolError;
+using Kind = protocol::Node::Kind;
 
 constexpr const char* everything_else = ".";
 
@@ -42,7 +43,13 @@ void FileInbox::count_entry(std::string_view name) {
 
 void FileInbox::accept(const protocol::GotFile& file) {
     count_entry(file.name);
-    if (!is_normal_name(file.name) || collides(files_, file.name)) throw ProtocolError{"a bad file name"};
+    const bool has_content = file.node.kind == Kind::file || file.node.kind == Kind::link;
+    if (!is_normal_name(file.name) || !nodes_.emplace(file.name, file.node).second ||
+        (has_content && collides(files_, file.name)))
+        throw ProtocolError{"a bad file name"};
+    if (file.node.kind > Kind::gone || (!has_content && file.size > 0))
+        throw ProtocolError{"a file of no known kind"};
+    if (!has_content) return;
     if (file.size > bytes_left_) throw ProtocolError{"more bytes of files than the limit"};
     bytes_left_ -= file.size;
     awaited_ = file.size;
@@ -58,6 +65,8 @@ void FileInbox::accept(const protocol::FileData& data) {
 
 void FileInbox::accept(const protocol::Omitted& omitted) {
     count_entry(omitted.name);
+    files_.erase(omitted.name);
+    nodes_.erase(omitted.name);
     omitted_[sys::to_valid_utf8(omitted.name)] = explain(omitted.reason);
 }
 
@@ -66,11 +75,23 @@ void FileInbox::accept(const protocol::Done& /*done*/) const {
 }
 
 void FileInbox::cut_short() {
-    if (std::exchange(awaited_, 0) > 0) files_.erase(current_);
+    if (std::exchange(awaited_, 0) > 0) nodes_.erase(files_.extract(current_).key());
     omitted_[everything_else] = "the cell was killed before all its files were collected";
 }
 
+changes::Tree FileInbox::tree() const {
+    changes::Tree tree{.omitted = omitted_};
+    for (const auto& [name, node] : nodes_)
+        tree.entries[name] = {node, files_.contains(name) ? files_.at(name) : ""};
+    return tree;
+}
+
 void FileInbox::report(const Files& given, Result& result) {
+    for (const auto& [name, node] : nodes_) {
+        if (node.kind == Kind::link)
+            omitted_[files_.extract(name).key()] = explain(protocol::Omitted::Reason::link);
+        if (node.kind == Kind::gone && !given.contains(name)) result.files_deleted.push_back(name);
+    }
     const auto is_omitted = [&](std::string name) {
         for (; name != everything_else; name = sys::parent_of(name)) {
             if (omitted_.contains(name)) return true;

@@ -6,6 +6,7 @@
 
 #include <agentbox/result.hpp>
 
+#include "changes/baseline.hpp"
 #include "protocol/cell_messages.hpp"
 
 namespace agentbox::engine {
@@ -26,10 +27,14 @@ public:
     /// Fills in the result's files, as changes to those that the cell was given.
     void report(const Files& given, Result& result);
 
+    /// A copy of all that came. Ask before the report.
+    [[nodiscard]] changes::Tree tree() const;
+
 private:
     void count_entry(std::string_view name);
 
-    Files files_;
+    Files files_;  ///< And links.
+    std::map<std::string, protocol::Node> nodes_;
     std::map<std::string, std::string> omitted_;
     Files::iterator current_;
     std::uint64_t awaited_ = 0;

@@ -8,7 +8,9 @@
 #include "policy/checks.hpp"
 #include "policy/compile.hpp"
 #include "policy/wording.hpp"
+#include "protocol/hiding.hpp"
 #include "protocol/layout.hpp"
+#include "sys/file.hpp"
 #include "sys/mount.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -87,6 +89,7 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::filesystem::path& helpers, policy::RootPlan root)
     : policy_{policy},
       signing_key_{options.audit_log.key},
+      helpers_{helpers},
       toolbox_{completed(policy, level, helpers), options.python, root},
       usual_environment_{assignments(toolbox_.environment())} {
     const auto& python = toolbox_.usual_python();
@@ -104,18 +107,39 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
     plan_.python = {python->argv, environment_with(*python, {}), script, preloads};
 }
 
+std::string Planner::check_shown(const ReadPath& path, const std::string& source) const {
+    const auto name = policy::quoted(path.host.native());
+    if (!signing_key_.empty() && sys::is_within(signing_key_, source))
+        throw PolicyError{
+            fmt::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
+    if (!plan_.hide.empty() && plan_.cell.process)
+        throw PolicyError{R"(filesystem.hide needs a mount, which isolation = "process" cannot make)"};
+    if (protocol::Hiding{plan_.hide}.covers(sys::name_of(source)) && !std::filesystem::is_directory(source))
+        throw PolicyError{fmt::format("{} is declared, and also hidden by filesystem.hide", name)};
+    return source;
+}
+
+std::string Planner::checked_overlay(const std::filesystem::path& folder) const {
+    if (folder.empty()) return {};
+    return policy::at_place("overlay", [&] {
+        if (plan_.cell.process)
+            throw PolicyError{R"(it needs a mount, which isolation = "process" cannot make)"};
+        const ReadPath path{folder, "/overlay"};
+        auto source = check_shown(path, policy::check_read_path(path));
+        if (!std::filesystem::is_directory(source))
+            throw PolicyError{fmt::format("{} is not a folder", policy::quoted(source))};
+        return source;
+    });
+}
+
 std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& more) const {
     std::map<std::string, std::string> by_place;  // Sorted, so a folder is mounted before what is inside it.
     for (const auto* list : {&policy_.filesystem.read, &more}) {
         for (const auto& path : *list) {
             policy::at_place(list == &more ? "read" : "filesystem.read", [&] {
-                const std::string source = plan_.cell.process ? check_for_process(path, *plan_.cell.process)
-                                                              : policy::check_read_path(path).native();
-                if (!signing_key_.empty() && sys::is_within(signing_key_, source)) {
-                    throw PolicyError{
-                        fmt::format("{} would show the audit log's key to the code; keep the key elsewhere",
-                                    policy::quoted(path.host.native()))};
-                }
+                const auto source =
+                    check_shown(path, plan_.cell.process ? check_for_process(path, *plan_.cell.process)
+                                                         : policy::check_read_path(path).native());
                 const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
                 if (entry->second == source) return;
                 throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",
@@ -153,6 +177,7 @@ Step Planner::step_for(const languages::Command& command, const Task& task, cons
     const auto most_output = limits.output ? limits.output->bytes + 1 : protocol::unlimited;
     Step step;
     step.cell.inputs = inputs;
+    step.cell.overlay = checked_overlay(job.overlay);
     step.timeout = job.timeout ? job.timeout : limits.timeout;
     step.start = {
         .argv = command.argv,
@@ -165,6 +190,7 @@ Step Planner::step_for(const languages::Command& command, const Task& task, cons
         .skip = task.source_file,
         .most_file_bytes = limits.disk.value_or(limits.memory.value_or(most_file_bytes_ever)).bytes,
         .argv_is_from_recipe = job.argv.empty(),
+        .harvest = job.overlay.empty() ? protocol::Harvest::files : protocol::Harvest::everything,
     };
     return step;
 }
@@ -172,15 +198,25 @@ Step Planner::step_for(const languages::Command& command, const Task& task, cons
 void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
                                    const protocol::TemplateReady& preloaded) const {
     const auto mounted = plan_.cell.process ? std::vector<std::string>{} : names_in_workspace(inputs);
+    const auto overlay = checked_overlay(job.overlay);
     const auto is_taken = [&](const std::string& name) {
         const auto overlaps = [&](const auto& other) {
             return sys::is_within(name, other) || sys::is_within(other, name);
         };
-        return collides(task.files, name) || std::ranges::any_of(mounted, overlaps);
+        return (!job.overlay.empty() && sys::try_status(sys::join(overlay, sys::split(name, "/").front()))) ||
+               collides(task.files, name) || std::ranges::any_of(mounted, overlaps);
     };
     const auto recipe =
         toolbox_.recipe(job.language, task.source, folder_for(job) == layout::workspace, is_taken);
+    add_steps(task, job, inputs, recipe);
+    if (!recipe.compile && recipe.run.argv == plan_.python.argv)
+        make_warm_if_alike(task.steps.back(), task, job, preloaded);
+}
+
+void Planner::add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
+                        const languages::Recipe& recipe) const {
     task.source_file = recipe.file;
+    task.build = recipe.build;
     if (const auto& process = plan_.cell.process;
         process && recipe.run.argv.front().starts_with(layout::build) &&
         (sys::mount_flags(process->temporary_folder) & MS_NOEXEC) != 0) {
@@ -196,19 +232,26 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
         compile.cell.needs_proc = !plan_.cell.proc;  // Compilers find their parts through it.
         compile.start.cwd = layout::workspace;
         compile.start.only_this_program = false;  // A compiler is a chain of programs.
-        compile.start.collect = layout::build;
+        compile.start.collect = recipe.build;
+        compile.start.harvest = protocol::Harvest::files;
         compile.start.skip.clear();
     }
     Step& run = task.steps.emplace_back(step_for(recipe.run, task, job, inputs));
     run.cell.runs_compiled_code = recipe.compile && plan_.cell.only_runtime;
+}
 
+void Planner::make_warm_if_alike(Step& run, const Task& task, const Job& job,
+                                 const protocol::TemplateReady& preloaded) const {
+    const auto& inputs = run.cell.inputs;
+    auto mounted = plan_.cell.process ? std::vector<std::string>{} : names_in_workspace(inputs);
+    if (!run.cell.overlay.empty())
+        std::ranges::copy(sys::list_folder(run.cell.overlay), std::back_inserter(mounted));
     const auto shadows = [&](const std::string& name) { return languages::shadows_module(name, preloaded); };
     const auto changes_startup = [&](const auto& variable) {
         return toolbox_.environment().contains(variable.first) ||
                languages::matters_at_startup(variable.first, preloaded);
     };
     const bool can_be_warm = has_warm_path() && !imports_from(inputs, toolbox_.environment()) &&
-                             !recipe.compile && recipe.run.argv == plan_.python.argv &&
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(mounted, shadows) &&
                              std::ranges::none_of(task.files, shadows, &Files::value_type::first);
@@ -224,7 +267,7 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
     run.start.environment = assignments(own);
 }
 
-Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const {
+Task Planner::task_for(Job& job) const {
     check_job(job, policy_);
     Task task;
     task.limits = policy_.limits;
@@ -233,15 +276,24 @@ Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const 
     task.compare = job.compare;
     task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};
     task.files = checked_files(std::move(job.files), task.limits);
+    task.source = sys::plain_text(job.source);
+    return task;
+}
+
+void Planner::add_step_for_command(Task& task, const Job& job,
+                                   const std::vector<protocol::Bind>& inputs) const {
+    const auto& python = toolbox_.usual_python();  // It may be the program, and need help to start.
+    task.steps.push_back(
+        step_for({job.argv, python ? python->environment : Environment{}}, task, job, inputs));
+}
+
+Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const {
+    if (job.terminal) throw PolicyError{"terminal: it needs a session"};
+    Task task = task_for(job);
     const auto inputs = inputs_with(job.read);
-    if (job.argv.empty()) {
-        task.source = sys::plain_text(job.source);
-        add_steps_for_source(task, job, inputs, preloaded);
-    } else {
-        const auto& python = toolbox_.usual_python();  // It may be the program, and need help to start.
-        task.steps.push_back(
-            step_for({job.argv, python ? python->environment : Environment{}}, task, job, inputs));
-    }
+    if (job.argv.empty()) add_steps_for_source(task, job, inputs, preloaded);
+    if (!job.argv.empty()) add_step_for_command(task, job, inputs);
+    if (!job.overlay.empty()) task.tree = std::make_shared<changes::Tree>();
     return task;
 }
 

@@ -25,7 +25,27 @@ public:
     /// Takes the job's files and source. Throws PolicyError or HostError.
     [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const;
 
+    // For sessions, in session_planner.cpp.
+
+    /// The call that a session is. `job` has its inputs, overlay and variables.
+    [[nodiscard]] Task prepare_session(const Job& job, const protocol::TemplateReady& preloaded) const;
+
+    /// Source or a command. `session` is the job above, and `tools` are the names that Python gets.
+    [[nodiscard]] Task prepare_step(Job& job, const Job& session,
+                                    const std::vector<std::string>& tools) const;
+
+    /// Any other step. Its one argument is a path.
+    [[nodiscard]] Task prepare_errand(Job& job, protocol::Action action) const;
+
 private:
+    [[nodiscard]] Task task_for(Job& job) const;
+    [[nodiscard]] std::string check_shown(const ReadPath& path, const std::string& source) const;
+    [[nodiscard]] std::string checked_overlay(const std::filesystem::path& folder) const;
+    void add_step_for_command(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs) const;
+    void add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
+                   const languages::Recipe& recipe) const;
+    void make_warm_if_alike(Step& run, const Task& task, const Job& job,
+                            const protocol::TemplateReady& preloaded) const;
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::filesystem::path& helpers, policy::RootPlan root);
 
@@ -38,6 +58,7 @@ private:
 
     Policy policy_;
     std::string signing_key_;
+    std::filesystem::path helpers_;
     languages::Toolbox toolbox_;
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;

@@ -41,9 +41,10 @@ Recorder::Recorder(const Policy& policy, const Options& options) : content_{opti
     thread_ = thread_without_signals([this] { work(); });
 }
 
-std::shared_ptr<Trail> Recorder::begin(const Job& job, const Files& files) const {
-    auto trail = std::make_shared<Trail>(job, content_);
-    if (log_) log_->append("start", trail->start(job, files, setting_));
+std::shared_ptr<Trail> Recorder::begin(const Job& job, const Files& files, const std::string& action,
+                                       const std::string& session) const {
+    auto trail = std::make_shared<Trail>(job, content_, session);
+    if (log_) log_->append("start", trail->start(job, files, action, setting_));
     return trail;
 }
 

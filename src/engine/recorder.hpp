@@ -33,7 +33,13 @@ public:
     [[nodiscard]] bool has_log() const { return log_.has_value(); }
 
     /// Throws HostError if the start cannot be written.
-    [[nodiscard]] std::shared_ptr<Trail> begin(const Job& job, const Files& files) const;
+    [[nodiscard]] std::shared_ptr<Trail> begin(const Job& job, const Files& files, const std::string& action,
+                                               const std::string& session) const;
+
+    /// Throws HostError if it cannot be written.
+    void record(std::string_view type, std::string_view fields) const {
+        if (log_) log_->append(type, fields);
+    }
 
     void raise_incident(std::shared_ptr<Trail> trail, Violation violation);
 

@@ -46,6 +46,8 @@ Recorded find_call(const std::filesystem::path& log, std::string_view call) {
         place = line.record;
     });
     if (found.start.is_null()) refuse("the log has no such call; audit show lists them");
+    if (found.start.contains("session") || found.start.contains("action"))
+        refuse("it is part of a session, and depends on the steps before it");
     return found;
 }
 
@@ -95,6 +97,7 @@ public:
         narrow("processes", limits.processes, then.limits.processes);
         narrow("open_files", limits.open_files, then.limits.open_files);
         narrow("output", limits.output, then.limits.output);
+        std::ranges::copy(then.filesystem.hide, std::back_inserter(policy.filesystem.hide));
         policy.warm = policy.warm && then.warm;
         policy.filesystem.proc = policy.filesystem.proc && then.filesystem.proc;
         policy.filesystem.execute = std::max(policy.filesystem.execute, then.filesystem.execute);
@@ -120,6 +123,7 @@ public:
             if (field(then, key) != field(now, key))
                 withheld_.push_back(fmt::format("{} {}", key, text_at(then, key)));
         }
+        if (start.contains("overlay")) withheld_.push_back("overlay " + text_at(start, "overlay"));
         for (const auto& module : list_at(start, "preload"))
             withheld_.push_back("preload " + text_of(module));
     }

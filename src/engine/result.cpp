@@ -21,6 +21,16 @@ Json or_null(const std::optional<int>& number) {
     return number ? Json(*number) : Json{};
 }
 
+Json to_json_value(const Changes& changes) {
+    Json files = Json::array();
+    for (const auto& change : changes.files)
+        files.push_back(
+            {{"path", change.path}, {"kind", to_string(change.kind())}, {"conflict", change.conflict}});
+    return {{"files", std::move(files)},
+            {"omitted", Json::object_t(changes.omitted.begin(), changes.omitted.end())},
+            {"diff", changes.diff()}};
+}
+
 void add_stream(Json& document, const std::string& name, const std::string& bytes) {
     document[name] = sys::to_valid_utf8(bytes);
     if (!sys::is_utf8(bytes)) document[name + "_base64"] = audit::to_base64(bytes);
@@ -104,6 +114,16 @@ std::string Result::to_json() const {
                         {"hint", hint}});
     }
     document["call_id"] = call_id.empty() ? Json{} : Json(call_id);
+    if (changes) document["changes"] = to_json_value(*changes);
+    if (value) document["value"] = *value;
+    if (error)
+        document["error"] = {
+            {"name", error->name}, {"message", error->message}, {"traceback", error->traceback}};
+    for (const auto& display : displays) {
+        Json& forms = document["displays"].emplace_back(Json::object());
+        for (const auto& [type, bytes] : display) forms[type] = audit::to_base64(bytes);
+    }
+    if (state_lost) document["state_lost"] = true;
     return document.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/grading.hpp"
+#include "engine/tenancy.hpp"
 #include "engine/verdict.hpp"
 #include "protocol/layout.hpp"
 #include "sys/path.hpp"
@@ -17,6 +18,7 @@ using protocol::ProtocolError;
 using sys::Clock;
 
 constexpr auto stop_grace = std::chrono::seconds{1};
+constexpr auto step_stop_grace = std::chrono::seconds{5};  // An interpreter is given time to come back.
 constexpr auto shortest_cpu_check = std::chrono::milliseconds{5};
 constexpr std::size_t most_unsent = 4 * protocol::chunk_size;
 constexpr std::size_t most_output_after_stop = mebibytes(8).bytes;  // More than its pipes can hold.
@@ -42,7 +44,17 @@ Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const F
         uploads_.push_back({sys::join(layout::workspace, task.source_file), task.source});
     for (const auto& [name, bytes] : task.files)
         uploads_.push_back({sys::join(layout::workspace, name), bytes});
-    for (const auto& [name, bytes] : built) uploads_.push_back({sys::join(layout::build, name), bytes, true});
+    for (const auto& [name, bytes] : built)
+        uploads_.push_back({sys::join(task.build, name), bytes, {.mode = 0755}});
+    for (const auto& [path, entry] : task.nodes) uploads_.push_back({path, entry.bytes, entry.node});
+    if (step.start.action == protocol::Action::python) {
+        report_.emplace(result_, task.limits.output.value_or(bounds::displays).bytes,
+                        [&exchange](std::string call) {
+                            exchange.deliver(Exchange::Chunk{Exchange::Chunk::tool_call, std::move(call)});
+                        });
+    } else if (task.is_step()) {
+        result_.enforced.warm = false;
+    }
     deadline_ = transfer_deadline(step.start.most_file_bytes);
 }
 
@@ -52,6 +64,7 @@ void Run::advance() {
         if (!ended()) check_clocks(Clock::now());
         if (phase_ == Phase::sending) send_files();
         if (phase_ == Phase::running) send_input();
+        if (phase_ == Phase::running && !step_.compiles) send_controls();
         if (!ended()) cell_->channel.flush();
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
@@ -75,7 +88,7 @@ void Run::send_files() {
     auto& channel = cell_->channel;
     while (!uploads_.empty() && channel.unsent() < most_unsent) {
         Upload& file = uploads_.front();
-        if (!std::exchange(file.begun, true)) channel.post(protocol::PutFile{file.path, file.executable});
+        if (!std::exchange(file.begun, true)) channel.post(protocol::PutFile{file.path, file.node});
         const auto chunk = file.bytes.substr(0, protocol::chunk_size);
         if (!chunk.empty()) channel.post(protocol::FileData{chunk});
         file.bytes.remove_prefix(chunk.size());
@@ -84,6 +97,7 @@ void Run::send_files() {
     if (!uploads_.empty()) return;
 
     channel.post(step_.start);
+    if (report_) channel.post(protocol::Reply{task_.request});
     phase_ = Phase::running;
     began_ = Clock::now();
     deadline_ = step_.timeout ? std::optional{began_ + *step_.timeout} : std::nullopt;
@@ -101,6 +115,17 @@ void Run::send_input() {
         input_ended_ = piece.is_last;
         if (piece.bytes.empty()) return;
     }
+}
+
+void Run::send_controls() {
+    const auto [replies, messages] = exchange_.take_controls();
+    if (!replies.empty()) cell_->channel.post(protocol::Reply{replies});
+    for (const auto& message : messages) cell_->channel.post(message);
+}
+
+void Run::abandon() {
+    if (!stop_reason_) stop_reason_ = Outcome::cancelled;
+    phase_ = Phase::ended;
 }
 
 void Run::check_clocks(Clock::time_point now) {
@@ -128,10 +153,11 @@ void Run::stop(Outcome reason) {
     if (stop_reason_ || phase_ == Phase::collecting) return;
     stop_reason_ = reason;
     next_cpu_check_.reset();
-    deadline_ = Clock::now() + stop_grace;
+    deadline_ = Clock::now() + (task_.is_step() ? step_stop_grace : stop_grace);
     if (phase_ == Phase::running) {
         cell_->channel.post(protocol::Stop{});
     } else {
+        was_refused_ = true;  // Nothing has started.
         phase_ = Phase::ended;
     }
 }
@@ -139,7 +165,12 @@ void Run::stop(Outcome reason) {
 void Run::hear() {
     const protocol::Overloaded dispatch{
         [this](const protocol::Ready&) { expect(Phase::ended); },
+        [this](const protocol::Report& report) {
+            expect(report_ ? Phase::running : Phase::ended);
+            if (report_) report_->read(report.bytes);
+        },
         [this](const protocol::Failure& failure) {
+            was_refused_ = true;
             end_with(protocol::to_exception(
                 {failure.cause, sys::escape_controls(failure.message.substr(0, longest_failure))}));
         },
@@ -176,10 +207,13 @@ void Run::expect(Phase phase) const {
 
 void Run::accept(const protocol::Output& output) {
     expect(Phase::running);
-    if (stop_reason_) bytes_since_stop_ += output.bytes.size() + 1;
+    if (stop_reason_ && !task_.is_step()) bytes_since_stop_ += output.bytes.size() + 1;
     if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
-    if (is_streamed(output.is_stderr))
-        exchange_.deliver(Exchange::Chunk{output.is_stderr, std::string{output.bytes}});
+    // A step that is being stopped is heard whether or not its caller keeps up, and may go on for a while.
+    if (is_streamed(output.is_stderr) &&
+        (!stop_reason_ || !task_.is_step() || exchange_.has_room_for_output()))
+        exchange_.deliver(Exchange::Chunk{output.is_stderr ? Exchange::Chunk::err : Exchange::Chunk::out,
+                                          std::string{output.bytes}});
     std::string& kept = output.is_stderr ? result_.err : result_.out;
     const auto room = task_.limits.output ? task_.limits.output->bytes - kept.size() : protocol::unlimited;
     kept += output.bytes.substr(0, room);
@@ -213,24 +247,11 @@ bool Run::is_streamed(bool is_stderr) const {
 }
 
 std::optional<Duration> Run::cpu_time() const {
-    const auto total = cell_->counters.cpu_time();
-    return total ? std::optional{*total - cell_->cpu_spent_building} : std::nullopt;
+    const auto total = cell_->counters->cpu_time();
+    return total ? std::optional{*total - cell_->cpu_before} : std::nullopt;
 }
 
-Result Run::conclude() {
-    const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
-    const bool survived = succeeded && collected_;
-    const auto peak_memory = cell_->counters.peak_memory();
-    const bool came_near = !peak_memory || *peak_memory > task_.limits.memory.value_or(ByteSize{}).bytes / 2;
-    const bool lost_a_process = (!survived || came_near) && cell_->counters.ran_out_of_memory();
-    const bool out_of_memory = lost_a_process && !survived;
-    if (error_ && !out_of_memory) std::rethrow_exception(error_);
-    const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
-    for (const auto limit : limits_hit(result_, exit_, lost_a_process, cell_->counters.refused_forks() > 0))
-        witness_.see(observe::limit_hit(limit));
-    result_.err += note;
-    if (is_streamed(true) && !note.empty()) exchange_.deliver(Exchange::Chunk{true, note});
-
+void Run::fill_in_usage() {
     const Duration elapsed = Clock::now() - began_;
     const protocol::Exit reported = exit_.value_or(protocol::Exit{.wall_nanoseconds = protocol::unlimited});
     const auto seconds = [](std::uint64_t nanoseconds) {
@@ -238,15 +259,48 @@ Result Run::conclude() {
     };
     const auto measured = cpu_time();
     result_.usage = {seconds(std::min<std::uint64_t>(reported.wall_nanoseconds, elapsed.count())),
-                     seconds(measured ? measured->count() : reported.cpu_nanoseconds),
-                     peak_memory.value_or(reported.peak_memory)};
+                     seconds(measured ? measured->count() : reported.cpu_nanoseconds), reported.peak_memory};
+}
 
+Result Run::conclude() {
+    if (task_.is_step()) {
+        const bool was_cut_short = !exit_ || exit_->ending == protocol::Exit::Ending::stopped;
+        if (!exit_ && !was_refused_ && stop_reason_) task_.tenancy->evict();
+        if (was_cut_short && !stop_reason_ && (exit_ || !task_.tenancy->why_closed().empty()))
+            stop_reason_ = task_.tenancy->outcome();
+        result_.state_lost = report_ && (exit_ ? exit_->state_lost : !was_refused_);
+    }
+    const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
+    const bool survived = succeeded && collected_;
+    const auto peak_memory = cell_->counters->peak_memory();
+    const bool came_near = !peak_memory || *peak_memory > task_.limits.memory.value_or(ByteSize{}).bytes / 2;
+    const bool lost_a_process =
+        (!survived || came_near) && cell_->counters->memory_kills() > cell_->memory_kills_before;
+    const bool out_of_memory = lost_a_process && !survived;
+    if (error_ && !out_of_memory) std::rethrow_exception(error_);
+    const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
+    const bool lost_a_fork = cell_->counters->refused_forks() > cell_->refused_forks_before;
+    // A session's steps have each been told of theirs.
+    for (auto limit : limits_hit(result_, exit_, lost_a_process && !task_.is_session(),
+                                 lost_a_fork && !task_.is_session())) {
+        if (limit == observe::Rule::timeout && task_.is_session())
+            limit =
+                task_.tenancy->went_idle() ? observe::Rule::session_idle : observe::Rule::session_lifetime;
+        witness_.see(observe::limit_hit(limit));
+    }
+    result_.err += note;
+    if (is_streamed(true) && !note.empty()) exchange_.deliver(Exchange::Chunk{Exchange::Chunk::err, note});
+
+    fill_in_usage();
+    if (peak_memory) result_.usage.peak_memory_bytes = *peak_memory;
     if (task_.expected && !step_.compiles) {
         result_.passed =
             result_.ok() && !stdout_was_cut_ && outputs_match(result_.out, *task_.expected, task_.compare);
     }
     if (!collected_) inbox_.cut_short();
     static const Files none;
+    if (task_.tree && !step_.compiles) *task_.tree = inbox_.tree();
+    if (task_.is_step() && task_.tree) return std::move(result_);
     inbox_.report(step_.compiles ? none : task_.files, result_);
     return std::move(result_);
 }

@@ -7,6 +7,7 @@
 #include "engine/cell.hpp"
 #include "engine/exchange.hpp"
 #include "engine/file_inbox.hpp"
+#include "engine/side_stream.hpp"
 #include "engine/task.hpp"
 #include "engine/witness.hpp"
 
@@ -29,21 +30,31 @@ public:
     /// Once it has ended. Throws if there is no verdict to give.
     Result conclude();
 
+    void stop(Outcome reason);
+
+    // For a session's own run.
+    [[nodiscard]] Cell& cell() const { return *cell_; }
+    [[nodiscard]] std::optional<Outcome> stop_reason() const { return stop_reason_; }
+
+    /// Ends without waiting for init.
+    void abandon();
+
 private:
     enum class Phase : std::uint8_t { sending, running, collecting, ended };
 
     struct Upload {
         std::string path;
         std::string_view bytes;
-        bool executable = false;
+        protocol::Node node{};
         bool begun = false;
     };
 
     void send_files();
     void send_input();
     void check_clocks(sys::Clock::time_point now);
-    void stop(Outcome reason);
+    void send_controls();
     void hear();
+    void fill_in_usage();
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);
     void accept(const protocol::Attempt& attempt);
@@ -73,6 +84,8 @@ private:
     FileInbox inbox_;
     std::exception_ptr error_;
     Result result_;
+    std::optional<ReportReader> report_;
+    bool was_refused_ = false;  ///< Init has said why it could not go on.
 };
 
 }  // namespace agentbox::engine

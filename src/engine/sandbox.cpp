@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "engine/engine.hpp"
+#include "engine/tenant.hpp"
 #include "sys/process.hpp"
 
 namespace agentbox {
@@ -151,6 +152,12 @@ Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
         return std::move(jobs[next++]);
     };
     return map(std::move(next_job), options);
+}
+
+Session Sandbox::session(SessionOptions options) {
+    const std::shared_ptr<engine::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
+    return Session{
+        as_host_error([&] { return std::make_unique<engine::Tenant>(engine, std::move(options)); })};
 }
 
 void Sandbox::close() {

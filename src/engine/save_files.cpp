@@ -28,22 +28,9 @@ void check_way_is_clear(int root, const std::string& name, Overwrite overwrite) 
     if (overwrite == Overwrite::no) refuse("it exists already; choose another folder, or ask to overwrite");
 }
 
-sys::Fd make_folders_beneath(int root, const std::string& name) {
-    sys::Fd folder = sys::duplicate(root);
-    const auto path = sys::parent_of(name);
-    for (const auto piece : sys::split(path, "/")) {
-        const std::string part{piece};
-        if (::mkdirat(folder.get(), part.c_str(), 0777) != 0 && errno != EEXIST)
-            sys::check(-1, "make a folder");
-        folder = sys::try_open_beneath(folder.get(), part, folder_flags);
-        sys::check(folder.get(), "open a folder");
-    }
-    return folder;
-}
-
 /// A file that is replaced is never left half written, and its other hard links keep what they had.
 void save(int root, const std::string& name, std::string_view bytes, Overwrite overwrite) {
-    const sys::Fd folder = make_folders_beneath(root, name);
+    const sys::Fd folder = sys::make_folders_beneath(root, sys::parent_of(name));
     const auto final_name = sys::name_of(name);
     const auto replaced =
         overwrite == Overwrite::yes ? sys::try_status(final_name, folder.get()) : std::nullopt;

@@ -9,7 +9,9 @@
 #include <agentbox/job.hpp>
 #include <agentbox/result.hpp>
 
+#include "changes/baseline.hpp"
 #include "protocol/cell_messages.hpp"
+#include "protocol/layout.hpp"
 #include "protocol/spawner_messages.hpp"
 
 namespace agentbox::engine {
@@ -30,6 +32,8 @@ struct Compilation {
     std::vector<protocol::Attempt> attempts;
 };
 
+class Tenancy;
+
 /// A job that has been checked, with every choice made.
 struct Task {
     std::vector<Step> steps;
@@ -42,6 +46,15 @@ struct Task {
     std::shared_ptr<Compilation> compilation;  ///< If the first step compiles.
     std::optional<std::string> expected;
     Compare compare{};
+    std::string build = layout::build;  ///< Where what was compiled goes.
+
+    std::shared_ptr<Tenancy> tenancy;     ///< Of the session that this is, or is a step of.
+    std::shared_ptr<changes::Tree> tree;  ///< Gets all that comes back, if the harvest is everything.
+    std::map<std::string, changes::Tree::Entry> nodes;  ///< Put in the cell first, by their whole paths.
+    std::string request;                                ///< For a session's interpreter.
+
+    [[nodiscard]] bool is_session() const { return steps.front().start.action == protocol::Action::session; }
+    [[nodiscard]] bool is_step() const { return tenancy && !is_session(); }
 };
 
 }  // namespace agentbox::engine

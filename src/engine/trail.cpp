@@ -47,6 +47,10 @@ Json fields_of(const Result& result, audit::BlobWriter& blob) {
     fields["stdout"] = blob(result.out);
     fields["stderr"] = blob(result.err);
     fields["files"] = blob.named(result.files);
+    if (result.value) fields["value"] = blob(*result.value);
+    if (result.error) fields["exception"] = blob(result.error->traceback);
+    for (const auto& display : result.displays) fields["displays"].push_back(blob.named(display));
+    if (result.state_lost) fields["state_lost"] = true;
     return fields;
 }
 
@@ -64,25 +68,35 @@ std::string joined(const std::string& object, const std::string& other) {
 
 }  // namespace
 
-Trail::Trail(const Job& job, AuditLog::Content content)
+Trail::Trail(const Job& job, AuditLog::Content content, const std::string& session)
     : call_{new_id()},
       names_{
           audit::dump({{"call", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}})},
-      content_{content} {}
+      content_{content} {
+    if (!session.empty()) names_ = joined(names_, audit::dump({{"session", session}}));
+}
 
-std::string Trail::start(const Job& job, const Files& files, const std::string& setting) const {
+std::string Trail::start(const Job& job, const Files& files, const std::string& action,
+                         const std::string& setting) const {
     audit::BlobWriter blob{content_};
     Json fields{{"cwd", job.cwd},
                 {"timeout", seconds(job.timeout)},
                 {"compile_timeout", seconds(job.compile_timeout)},
                 {"read", Json::array()}};
-    if (job.argv.empty()) fields.update({{"language", job.language}, {"source", blob(job.source)}});
+    if (!action.empty()) fields["action"] = action;
+    if (!job.overlay.empty()) fields["overlay"] = job.overlay.native();
+    if (job.argv.empty() && action.empty())
+        fields.update({{"language", job.language}, {"source", blob(job.source)}});
     for (const auto& argument : job.argv) fields["argv"].push_back(blob(argument));
     for (const auto& path : job.read) fields["read"].push_back(path.host.native() + ":" + path.at.native());
     fields["env"] = blob.named(job.env);
     fields["input"] = blob(job.input);
     fields["files"] = blob.named(files);
     return joined(joined(names_, audit::dump(fields)), setting);
+}
+
+std::string Trail::tool(const std::string& name, const char* key, std::string_view content) const {
+    return joined(names_, audit::dump({{"tool", name}, {key, audit::BlobWriter{content_}(content)}}));
 }
 
 void Trail::add_input(std::string_view bytes) {

@@ -17,12 +17,16 @@ namespace agentbox::engine {
 /// Words the records of one call, each as a JSON object.
 class Trail {
 public:
-    Trail(const Job& job, AuditLog::Content content);
+    Trail(const Job& job, AuditLog::Content content, const std::string& session = {});
 
     [[nodiscard]] const std::string& call() const { return call_; }
 
     /// `files` were the job's. `setting` is what all of a Sandbox's calls share, from describe_setting.
-    [[nodiscard]] std::string start(const Job& job, const Files& files, const std::string& setting) const;
+    [[nodiscard]] std::string start(const Job& job, const Files& files, const std::string& action,
+                                    const std::string& setting) const;
+
+    /// For a tool's call and for its answer. `key` says what `content` is.
+    [[nodiscard]] std::string tool(const std::string& name, const char* key, std::string_view content) const;
 
     /// Input that comes after the start. Any thread may add it.
     void add_input(std::string_view bytes);

@@ -49,14 +49,15 @@ std::uint64_t memory_mebibytes(const Limits& limits) {
 
 /// A class's file must keep its name, so it moves to a folder instead.
 std::string free_name(const std::string& wanted, bool is_fixed,
-                      const std::function<bool(const std::string&)>& is_taken) {
-    std::string name = wanted;
-    for (int number = 1; is_taken(name); ++number) {
+                      const std::function<bool(const std::string&)>& is_taken, const std::string& tag) {
+    const auto with = [&](const std::string& mark) {
         const fs::path path{wanted};
-        name = is_fixed || path.has_parent_path()
-                   ? fmt::format("main_{}/{}", number, wanted)
-                   : fmt::format("{}_{}{}", path.stem().native(), number, path.extension().native());
-    }
+        return is_fixed || path.has_parent_path()
+                   ? fmt::format("main_{}/{}", mark, wanted)
+                   : fmt::format("{}_{}{}", path.stem().native(), mark, path.extension().native());
+    };
+    std::string name = tag.empty() ? wanted : with(tag);
+    for (int number = 1; is_taken(name); ++number) name = with(tag + std::to_string(number));
     return name;
 }
 
@@ -84,8 +85,7 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan&
     const auto memory = memory_mebibytes(policy.limits);
     sizes_ = {{"{threads}", std::to_string(policy::cores_for(policy.limits, sys::usable_cores()))},
               {"{memory_mib}", std::to_string(memory)},
-              {"{heap_mib}", std::to_string(memory * 7 / 10)},
-              {"{build}", layout::build}};
+              {"{heap_mib}", std::to_string(memory * 7 / 10)}};
     fill_environment(policy, root);
 
     const Language& row = table_.at("python");
@@ -154,8 +154,14 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
     return command;
 }
 
+bool Toolbox::is_python(const std::string& language) {
+    const auto* built_in = policy::find_built_in(language);
+    return built_in != nullptr && built_in->name == "python";
+}
+
 Recipe Toolbox::recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
-                       const std::function<bool(const std::string&)>& is_taken) const {
+                       const std::function<bool(const std::string&)>& is_taken,
+                       const std::string& tag) const {
     const auto* built_in = policy::find_built_in(language);
     const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
     if (row == table_.end()) {
@@ -173,7 +179,9 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
         values = {{"{class}", names.file_class}, {"{main_class}", names.main_class}};
     }
     Recipe recipe;
-    recipe.file = free_name(policy::check_file_name(substitute(how.file, values)), named_by_class, is_taken);
+    recipe.file =
+        free_name(policy::check_file_name(substitute(how.file, values)), named_by_class, is_taken, tag);
+    values["{build}"] = recipe.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
     values["{source}"] = recipe.file;
     if (!how.compile.empty()) recipe.compile = expand(name, how.compile, values);
     if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, recipe.file);

@@ -21,6 +21,7 @@ struct Command {
 /// How one piece of source becomes a running program.
 struct Recipe {
     std::string file;  ///< Under /workspace.
+    std::string build;
     std::optional<Command> compile;
     Command run;
 };
@@ -31,9 +32,14 @@ public:
     /// `python` replaces the python3 on PATH. The runtimes are added to `root`.
     Toolbox(const Policy& policy, const std::filesystem::path& python, policy::RootPlan& root);
 
-    /// Throws PolicyError for an unknown language, and HostError for one that is not installed.
+    /// Throws PolicyError for an unknown language, and HostError for one that is not installed. A `tag` goes
+    /// in the names of the source and of {build}, so that they are the call's own in a workspace that is
+    /// shared.
     [[nodiscard]] Recipe recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
-                                const std::function<bool(const std::string&)>& is_taken) const;
+                                const std::function<bool(const std::string&)>& is_taken,
+                                const std::string& tag = {}) const;
+
+    [[nodiscard]] static bool is_python(const std::string& language);
 
     /// The command that the warm path can stand in for, if Python is installed and is run the usual way.
     [[nodiscard]] const std::optional<Command>& usual_python() const { return usual_python_; }

@@ -58,8 +58,8 @@ std::uint64_t Counters::refused_forks() const {
     return sys::keyed_number(forks_.read(), "max").value_or(earlier_refusals_) - earlier_refusals_;
 }
 
-bool Counters::ran_out_of_memory() const {
-    return sys::keyed_number(events_.read(), "oom_kill").value_or(0) > 0;
+std::uint64_t Counters::memory_kills() const {
+    return sys::keyed_number(events_.read(), "oom_kill").value_or(0);
 }
 
 }  // namespace agentbox::limits

@@ -20,8 +20,11 @@ public:
 
     [[nodiscard]] std::uint64_t refused_forks() const;
 
-    /// Whether the kernel has killed one of its processes for want of memory.
-    [[nodiscard]] bool ran_out_of_memory() const;
+    /// Processes that the kernel has killed for want of memory.
+    [[nodiscard]] std::uint64_t memory_kills() const;
+
+    /// For a cell whose counters are read at each of many steps.
+    void hold_all() { events_.hold(); }
 
 private:
     /// Opening one takes longer than reading it, so it is opened early while the host has descriptors to

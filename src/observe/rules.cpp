@@ -65,6 +65,10 @@ constexpr auto rows = std::to_array<Row>({
      "limits.open_files"},
     {Rule::output, Kind::limit, Severity::low, "The output was cut; print less, or write it to a file.",
      "limits.output"},
+    {Rule::session_idle, Kind::limit, Severity::low,
+     "The session was left unused and has ended; open another.", "limits.session_idle"},
+    {Rule::session_lifetime, Kind::limit, Severity::low,
+     "The session has lasted as long as it may; open another.", "limits.session_lifetime"},
 });
 
 const Row& row_of(Rule rule) {

@@ -100,6 +100,17 @@ fs::path check_read_path(const ReadPath& path) {
     return resolved;
 }
 
+void check_pattern(std::string_view pattern) {
+    const auto parts = sys::split(pattern, "/");
+    const bool has_a_name = std::ranges::any_of(parts, [](std::string_view part) { return part != "."; });
+    if (!has_a_name || has_nul(pattern) || pattern.starts_with('!') ||
+        std::ranges::count(parts, "..") + std::ranges::count(parts, "**") > 0) {
+        refuse(
+            R"({} is not a pattern; give a name for any depth, as in "*.pem", or a path from the top, as in "/config/*.key")",
+            policy::quoted(pattern));
+    }
+}
+
 void check_variable(std::string_view name, std::string_view value) {
     if (name.empty() || has_nul(name) || name.find('=') != std::string_view::npos) {
         refuse(R"({} is not a variable's name: it may not be empty, or hold "=" or NUL)",

@@ -22,6 +22,8 @@ void for_each_limit(SomeLimits& limits, Visitor visit) {
     visit("processes", limits.processes);
     visit("open_files", limits.open_files);
     visit("output", limits.output);
+    visit("session_idle", limits.session_idle);
+    visit("session_lifetime", limits.session_lifetime);
     visit("require_cgroups", limits.require_cgroups);
     visit("cgroup", limits.cgroup);
     visit("move_to_leaf", limits.move_to_leaf);
@@ -40,6 +42,7 @@ std::filesystem::path resolve_existing(const std::filesystem::path& path);
 /// Returns the host's path with its links resolved.
 std::filesystem::path check_read_path(const ReadPath& path);
 
+void check_pattern(std::string_view pattern);
 void check_variable(std::string_view name, std::string_view value);
 void check_language(std::string_view name, const Language& language);
 

@@ -80,6 +80,7 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
 protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
                             const std::vector<std::string>& program_folders) {
     protocol::Plan plan;
+    plan.hide = policy.filesystem.hide;
     auto& cell = plan.cell;
     cell.limits = plan_limits(policy.limits);
     cell.observe = {policy.observe.enabled, policy.observe.reads, policy.observe.stop_on};

@@ -54,6 +54,7 @@ void Policy::validate() const {
                                       bounds::read_paths)};
     }
     for (const auto& path : filesystem.read) at_place("filesystem.read", [&] { check_read_path(path); });
+    for (const auto& pattern : filesystem.hide) at_place("filesystem.hide", [&] { check_pattern(pattern); });
     if (!observe.enabled && (observe.reads || observe.stop_on))
         throw PolicyError{R"(observe.enabled: false needs reads = false and stop_on = "never")"};
     for (const auto& entry : environment)

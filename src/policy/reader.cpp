@@ -187,8 +187,13 @@ void read_filesystem(const Entry& table, Filesystem& filesystem) {
         item.located(
             [&] { check_read_path(filesystem.read.emplace_back(parse_read_path(spec, item.folder()))); });
     };
+    const auto add_pattern = [&](const Entry& item) {
+        filesystem.hide.push_back(text_of(item));
+        item.located([&] { check_pattern(filesystem.hide.back()); });
+    };
     read_table(table, {
                           {"read", [&](const Entry& entry) { for_each_item(entry, add_path); }},
+                          {"hide", [&](const Entry& entry) { for_each_item(entry, add_pattern); }},
                           {"proc", [&](const Entry& entry) { read(entry, filesystem.proc); }},
                           {"execute",
                            [&](const Entry& entry) {

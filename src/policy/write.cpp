@@ -58,6 +58,7 @@ Json document_of(const Policy& policy, Units units) {
         {"limits", limits_of(policy.limits, units)},
         {"filesystem",
          {{"read", read},
+          {"hide", policy.filesystem.hide},
           {"proc", policy.filesystem.proc},
           {"execute", to_string(policy.filesystem.execute)}}},
         {"observe",

@@ -32,6 +32,8 @@ enum class Rule : std::uint8_t {
     processes,
     open_files,
     output,
+    session_idle,
+    session_lifetime,
 };
 
 struct Attempt {

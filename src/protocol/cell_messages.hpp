@@ -6,14 +6,18 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "protocol/attempt.hpp"
 #include "protocol/channel.hpp"
 #include "protocol/failure.hpp"
 
 // Between the host and a cell's init:
 //
-//   host:  Build (PutFile FileData*)* Start (Input* InputEnd?) Stop?
-//   init:  Ready (Output | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
+//   host:  Build (PutFile FileData*)* Start (Input | InputEnd | Reply | Signal | WindowSize)* Stop?
+//   init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
+//
+// A session is such a call, which lasts until its InputEnd. Each OpenStep in it brings a socket on which one
+// step is held in the same way, without the Build and the Ready.
 namespace agentbox::protocol {
 
 /// Input that the host may send ahead of InputTaken. It keeps a Stop from queueing behind input.
@@ -25,20 +29,64 @@ inline constexpr std::size_t most_name_bytes = std::size_t{32} * 1024 * 1024;
 inline constexpr std::uint64_t unlimited = ~std::uint64_t{0};
 
 /// Sent by the spawner, so that a template never sees it. It carries the task file of each v1 cgroup,
-/// then, for a container, a tree of mounts for each input.
+/// then, for a container, a tree of mounts for each input and each layer.
 struct Build {
     std::uint32_t cgroups = 0;
     std::vector<std::string> inputs;
     bool runs_compiled_code = false;
     bool needs_proc = false;
     std::string folder{};  ///< For a cell with no mounts of its own.
-    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder)
+    bool is_session = false;
+    std::uint32_t layers = 0;  ///< Under an overlaid workspace, the top one first.
+    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers)
+};
+
+/// What has a name in a tree. A link's content is its target.
+struct Node {
+    enum class Kind : std::uint8_t {
+        file,
+        link,
+        folder,
+        fresh_folder,  ///< In an overlay: it has replaced the host's, with all that was in it.
+        gone,
+    };
+    Kind kind = Kind::file;
+    std::uint16_t mode = 0644;
+    std::optional<std::int64_t> modified{};  ///< In nanoseconds.
+    AGENTBOX_FIELDS(kind, mode, modified)
 };
 
 struct PutFile {
     std::string path;
-    bool executable = false;
-    AGENTBOX_FIELDS(path, executable)
+    Node node{};
+    AGENTBOX_FIELDS(path, node)
+};
+
+struct WindowSize {
+    std::uint16_t rows = 0;
+    std::uint16_t columns = 0;
+    AGENTBOX_FIELDS(rows, columns)
+};
+
+enum class Action : std::uint8_t {
+    program,
+    session,  ///< The rest of the Start is for its interpreter.
+    python,   ///< This and the rest are steps of a session.
+    nothing,
+    read_file,
+    write_file,
+    list_folder,
+    remove,
+    remove_tree,
+};
+
+/// What comes back of the folder `collect`.
+enum class Harvest : std::uint8_t {
+    files,
+    everything,  ///< Nodes of every kind. Of an overlay, only those that the cell has touched.
+    news,        ///< The files that have changed or gone since the last step.
+    absorb,      ///< Nothing, and what has changed is no longer news.
+    nothing,
 };
 
 struct FileData {
@@ -57,8 +105,39 @@ struct Start {
     std::string skip;     ///< A name in it that does not.
     std::uint64_t most_file_bytes = unlimited;
     bool argv_is_from_recipe = false;  ///< So it may name the writable places.
+    Action action = Action::program;
+    Harvest harvest = Harvest::files;
+    std::optional<WindowSize> terminal{};
+    std::vector<std::string> transient{};  ///< Paths that are removed after a step.
+    std::string kernel{};                  ///< The source of a session's interpreter.
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
-                    most_file_bytes, argv_is_from_recipe)
+                    most_file_bytes, argv_is_from_recipe, action, harvest, terminal, transient, kernel)
+};
+
+struct OpenStep {
+    AGENTBOX_FIELDS()
+};
+
+/// It carries a socket, which init joins to this port of the cell's loopback.
+struct OpenTunnel {
+    std::uint16_t port = 0;
+    AGENTBOX_FIELDS(port)
+};
+
+struct Signal {
+    int number = 0;
+    AGENTBOX_FIELDS(number)
+};
+
+/// A step's side stream, to the interpreter and from it. languages/python/kernel.py has its format.
+struct Reply {
+    std::string_view bytes;
+    AGENTBOX_FIELDS(bytes)
+};
+
+struct Report {
+    std::string_view bytes;
+    AGENTBOX_FIELDS(bytes)
 };
 
 struct Input {
@@ -89,7 +168,7 @@ struct InputTaken {
     AGENTBOX_FIELDS(bytes)
 };
 
-/// No process of the cell but init is left.
+/// No process of the cell but init is left, unless it ends a step.
 struct Exit {
     enum class Ending : std::uint8_t {
         exited,       ///< `value` is the exit code.
@@ -108,13 +187,15 @@ struct Exit {
     std::uint64_t wall_nanoseconds = 0;
     std::uint64_t cpu_nanoseconds = 0;  ///< These two count only where a cgroup cannot tell.
     std::uint64_t peak_memory = 0;
-    AGENTBOX_FIELDS(ending, value, wall_nanoseconds, cpu_nanoseconds, peak_memory)
+    bool state_lost = false;
+    AGENTBOX_FIELDS(ending, value, wall_nanoseconds, cpu_nanoseconds, peak_memory, state_lost)
 };
 
 struct GotFile {
     std::string name;
     std::uint64_t size = 0;
-    AGENTBOX_FIELDS(name, size)
+    Node node{};
+    AGENTBOX_FIELDS(name, size, node)
 };
 
 struct Omitted {
@@ -128,9 +209,10 @@ struct Done {
     AGENTBOX_FIELDS()
 };
 
-using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop>;
+using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop, OpenStep, OpenTunnel,
+                            Signal, WindowSize, Reply>;
 using FromCell =
-    std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done>;
+    std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done, Report>;
 
 using ChannelToCell = Channel<ToCell, FromCell>;
 using ChannelFromCell = Channel<FromCell, ToCell>;

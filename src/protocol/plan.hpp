@@ -127,7 +127,8 @@ struct Plan {
     std::vector<RootEntry> root;
     CellPlan cell;
     PythonPlan python;
-    AGENTBOX_FIELDS(root, cell, python)
+    std::vector<std::string> hide;
+    AGENTBOX_FIELDS(root, cell, python, hide)
 };
 
 }  // namespace agentbox::protocol

@@ -25,7 +25,9 @@ struct CellSpec {
     std::vector<Bind> inputs;
     bool runs_compiled_code = false;  ///< These two are set only where they make a difference.
     bool needs_proc = false;
-    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc)
+    bool is_session = false;
+    std::string overlay{};
+    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay)
 };
 
 struct BuildCell {

@@ -108,7 +108,7 @@ Control egress(const Evidence& found) {
 Control clean_start(const Evidence& found) {
     Control control{"AGS R4, SAND-05", "A clean environment for each task; nothing survives it",
                     "Art. 15; MANAGE 2.3; A.6"};
-    note(control.evidence, found.ran, "call", "had a cell that was used once");
+    note(control.evidence, found.ran, "call", "had a cell that was used for one call or session");
     note(control.evidence, found.warm, "call",
          "forked a clean interpreter, sharing only its address layout and hash secret");
     return control;

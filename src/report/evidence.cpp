@@ -87,7 +87,9 @@ private:
         }
         use.last = call.time;
         if (use.hosts.size() < Evidence::most_listed) use.hosts.insert(text_at(record, "host"));
-        if (!list_at(record, "read").empty() || !field(record, "timeout").is_null()) ++use.widened;
+        if (!list_at(record, "read").empty() || record.contains("overlay") ||
+            !field(record, "timeout").is_null())
+            ++use.widened;
 
         for (const char* key : {"agent", "tenant", "task"}) {
             if (const auto name = text_at(record, key); !name.empty())

@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <array>
 
+#include <climits>
 #include "sys/check.hpp"
 #include "sys/path.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::sys {
 
@@ -72,6 +74,27 @@ void make_folders(const std::string& path) {
         if (::mkdir(path.c_str(), 0755) == 0) return;
     }
     check(-1, "make the folder {}", path);
+}
+
+Fd make_folders_beneath(int root, const std::string& path, mode_t mode) {
+    if (Fd whole = try_open_beneath(root, path, O_PATH | O_DIRECTORY)) return whole;
+    Fd folder = duplicate(root);
+    for (const auto piece : split(path, "/")) {
+        const std::string part{piece};
+        if (!try_status(part, folder.get()) && ::mkdirat(folder.get(), part.c_str(), mode) != 0 &&
+            errno != EEXIST)
+            check(-1, "make the folder {}", path);
+        folder = Fd{check(try_open_beneath(folder.get(), part, O_PATH | O_DIRECTORY).release(),
+                          "open the folder {}", path)};
+    }
+    return folder;
+}
+
+std::optional<std::string> try_read_link(int folder, const std::string& path) {
+    std::array<char, PATH_MAX> target;  // NOLINT(*-member-init)
+    const auto size = ::readlinkat(folder, path.c_str(), target.data(), target.size());
+    if (size < 0) return std::nullopt;
+    return std::string(target.data(), size);
 }
 
 struct stat status_of(int fd) {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include <algorithm>
+#include <cstdint>
 #include "sys/fd.hpp"
 
 namespace agentbox::sys {
@@ -38,7 +40,18 @@ void create_file(const std::string& path, std::string_view bytes, mode_t mode = 
 /// As mkdir -p.
 void make_folders(const std::string& path);
 
+/// The same under an open folder, following no link. Returns the last, open with O_PATH.
+Fd make_folders_beneath(int root, const std::string& path, mode_t mode = 0777);
+
+/// Sets errno if there is none.
+std::optional<std::string> try_read_link(int folder, const std::string& path);
+
 struct stat status_of(int fd);
+
+inline std::int64_t nanoseconds_of(const timespec& time) {
+    constexpr std::int64_t latest = 9'000'000'000;  // A file's time may be any number.
+    return (std::clamp<std::int64_t>(time.tv_sec, -latest, latest) * 1'000'000'000) + time.tv_nsec;
+}
 
 /// Does not follow a final link.
 std::optional<struct stat> try_status(const std::string& path, int folder = AT_FDCWD);

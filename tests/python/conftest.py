@@ -39,6 +39,12 @@ def either_box(request):
     return request.getfixturevalue("box" if request.param == "warm" else "cold_box")
 
 
+@pytest.fixture
+def session(box):
+    with box.session() as opened:
+        yield opened
+
+
 def has_cgroups(box):
     return box.exec(["true"]).enforced.limits != "rlimit"
 

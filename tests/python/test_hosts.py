@@ -139,7 +139,16 @@ def test_the_manual_page_and_completions_have_every_option():
         env={"PATH": "/usr/bin", "MANWIDTH": "200"},
     )
     audits = (["audit", name] for name in ("verify", "show", "replay", "review", "respond", "report"))
-    for words in (["run"], ["exec"], ["batch"], ["policy", "show"], ["doctor"], ["verify"], *audits):
+    for words in (
+        ["run"],
+        ["exec"],
+        ["batch"],
+        ["shell"],
+        ["policy", "show"],
+        ["doctor"],
+        ["verify"],
+        *audits,
+    ):
         script = f'source "$1"; COMP_WORDS=(agentbox {" ".join(words)} --); COMP_CWORD={len(words) + 1}; _agentbox "$2"; echo "${{COMPREPLY[@]}}"'
         offered = run_on(
             ["bash", "-c", script, "bash"], REPOSITORY / "packaging/completion.bash", COMMAND

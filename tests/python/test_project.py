@@ -18,6 +18,21 @@ def test_the_python_example():
     assert output_of(sys.executable, REPOSITORY / "examples/agent_loop.py") == EXAMPLE_OUTPUT
 
 
+def test_the_data_analysis_example(tmp_path):
+    (tmp_path / "sales.csv").write_text("region,amount\nnorth,1\nsouth,2\nnorth,41\n")
+    printed = output_of(
+        sys.executable, REPOSITORY / "examples/analyse_csv.py", "sales.csv", "plot.png", cwd=tmp_path
+    )
+    assert printed.split()[-4:] == ["north", "42", "south", "2"]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_coding_example():
+    printed = output_of(sys.executable, REPOSITORY / "examples/fix_a_test.py")
+    assert "-    return sum(numbers) // len(numbers)\n+    return sum(numbers) / len(numbers)\n" in printed
+    assert printed.endswith("on the host, before: FAILED (failures=1)\non the host, after: OK\n")
+
+
 def test_the_cpp_example_builds_against_an_installed_tree_that_was_moved(tmp_path):
     output_of("cmake", "--install", REPOSITORY / "build", "--prefix", tmp_path / "installed")
     moved = (tmp_path / "installed").rename(tmp_path / "moved here")
@@ -45,7 +60,16 @@ def test_scripts_run():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/bulk.md", "docs/violations.md", "docs/audit.md"]
+    "page",
+    [
+        "README.md",
+        "docs/api.md",
+        "docs/bulk.md",
+        "docs/violations.md",
+        "docs/audit.md",
+        "docs/sessions.md",
+        "docs/overlays.md",
+    ],
 )
 def test_the_python_in_the_docs_runs(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)

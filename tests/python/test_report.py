@@ -154,3 +154,14 @@ def test_a_failed_probe_is_a_gap_in_its_control(view, tmp_path):
     page = view(audit.report(tmp_path / "log", policy))
     _, _, status, _, gap = rows(page, "controls")[1]
     assert (score(page), status, gap) == ("1", "in part", "1 probe of host_isolation failed.")
+
+
+def test_a_result_in_a_notebook_runs_no_script_of_the_cells(view, session):
+    script = "<b>bold</b><script>top.document.title = document.body.innerText = 'run'</script>"
+    result = session.run(f"class A:\n    def _repr_html_(self): return {script!r}\nprint({HOSTILE!r}); A()")
+    assert view(f"<title>still</title><body>{result.displays[0].html}").title == "run"
+    page = view(f"<title>still</title><body>{result._repr_html_()}")
+    assert (page.title, page.find_element(By.TAG_NAME, "pre").text) == ("still", HOSTILE)
+    page.switch_to.frame(0)
+    assert page.find_element(By.TAG_NAME, "b").text == "bold"
+    page.switch_to.default_content()

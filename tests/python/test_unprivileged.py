@@ -43,7 +43,8 @@ def as_ordinary_user():
 
 def test_the_walls_and_limits_hold(as_ordinary_user):
     files = [
-        f"tests/python/test_{name}.py" for name in ("boundary", "limits", "inputs", "cases", "process_level")
+        f"tests/python/test_{name}.py"
+        for name in ("boundary", "limits", "inputs", "cases", "process_level", "overlay", "interpreter")
     ]
     ran = as_ordinary_user(
         "-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", "not (Go and ordinary:)", *files

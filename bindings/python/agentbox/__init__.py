@@ -3,13 +3,17 @@
 from agentbox import _native, audit
 from agentbox._default import exec as exec
 from agentbox._default import run
+from agentbox.changes import Change, Changes
 from agentbox.diagnosis import Check, Diagnosis, doctor
-from agentbox.errors import Error, HostError, LimitsWarning, PolicyError, RunError
+from agentbox.display import Display
+from agentbox.errors import Error, FileError, HostError, LimitsWarning, PolicyError, RunError
 from agentbox.job import Job
 from agentbox.policy import Filesystem, Language, Limits, Observe, Policy
+from agentbox.process import Process
 from agentbox.recording import AuditLog, Webhook
-from agentbox.result import Enforced, Outcome, Result, Usage
+from agentbox.result import CodeError, Enforced, Outcome, Result, Usage
 from agentbox.sandbox import Sandbox
+from agentbox.session import FileInfo, Session
 from agentbox.verification import Component, Probe, Verification, verify
 from agentbox.violation import Severity, Violation, ViolationKind
 
@@ -18,11 +22,17 @@ __version__ = _native.version
 # Not exec: a star import would hide the built-in.
 __all__ = [
     "AuditLog",
+    "Change",
+    "Changes",
     "Check",
+    "CodeError",
     "Component",
     "Diagnosis",
+    "Display",
     "Enforced",
     "Error",
+    "FileError",
+    "FileInfo",
     "Filesystem",
     "HostError",
     "Job",
@@ -34,9 +44,11 @@ __all__ = [
     "Policy",
     "PolicyError",
     "Probe",
+    "Process",
     "Result",
     "RunError",
     "Sandbox",
+    "Session",
     "Severity",
     "Usage",
     "Verification",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentbox import _native
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import asyncio
 
 
+_Value = TypeVar("_Value")
 _FIRST_PAUSE = 0.004
 _LONGEST_PAUSE = 3600.0
 
@@ -24,7 +25,7 @@ def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tu
         waker = _native.Waker()
         call.wake(waker, 0)
         while not call.poll():
-            if meanwhile and not _is_readable(waker.fileno(), pause):
+            if meanwhile and not is_readable(waker.fileno(), pause):
                 pause = min(meanwhile(), _LONGEST_PAUSE)
                 continue
             os.read(waker.fileno(), 8)
@@ -35,10 +36,16 @@ def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tu
         raise
 
 
-def _is_readable(descriptor: int, seconds: float) -> bool:
+def is_readable(descriptor: int, seconds: float) -> bool:
     poll = select.poll()
     poll.register(descriptor, select.POLLIN)
     return bool(poll.poll(seconds * 1000))
+
+
+async def in_thread(work: Callable[[], _Value]) -> _Value:
+    import asyncio
+
+    return await asyncio.to_thread(work)
 
 
 class _LoopWatch:

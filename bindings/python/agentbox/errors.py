@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,3 +29,24 @@ class RunError(Error):
 
 class LimitsWarning(UserWarning):
     """This host holds the limits less firmly than the policy asks. Result.enforced has the details."""
+
+
+class FileError(Error, OSError):
+    """A session's file could not be used. It is also the usual kind of OSError, such as FileNotFoundError."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return file_error, (self.errno, self.strerror)
+
+
+@functools.cache
+def _kind_of_file_error(number: int) -> type[FileError]:
+    usual = type(OSError(number, ""))
+    return (
+        FileError
+        if usual is OSError
+        else type(usual.__name__, (FileError, usual), {"__module__": "agentbox"})
+    )
+
+
+def file_error(number: int, message: str) -> FileError:
+    return _kind_of_file_error(number)(number, message)

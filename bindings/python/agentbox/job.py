@@ -38,6 +38,8 @@ class JobOptions(TypedDict, total=False):
     agent: str | None
     tenant: str | None
     task: str | None
+    overlay: StrPath | None
+    terminal: bool | tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Job:
     """This and the next two name the call in the audit log, in incidents and in its span."""
     tenant: str | None = None
     task: str | None = None
+    overlay: StrPath | None = None
+    """A folder of the host, shown as /workspace and never changed. See Result.changes."""
+    terminal: bool | tuple[int, int] | None = None
+    """In a session: all three streams are one terminal, of these rows and columns."""
 
 
 class Request:
@@ -86,10 +92,14 @@ class Request:
         for name, value in given.items():
             if name not in Job.__dataclass_fields__:
                 raise TypeError(f"a call has no keyword {name!r}")
-            if (value is not None or name in ("source", "language")) and name != "on_violation":
+            if (
+                (value is not None or name in ("source", "language"))
+                and name != "on_violation"
+                and not (name == "terminal" and value is False)
+            ):
                 self.fields[name] = _CONVERTERS.get(name, self._decoding)(name, value)
         if (own := given.get("on_violation")) is not None or on_any_violation is not None:
-            self.fields["on_violation"] = _telling(
+            self.fields["on_violation"] = telling(
                 [each for each in (own, on_any_violation) if each is not None]
             )
 
@@ -116,7 +126,7 @@ class Request:
         return deliver
 
 
-def _telling(callbacks: list[Any]) -> Callable[[tuple[Any, ...]], None]:
+def telling(callbacks: list[Any]) -> Callable[[tuple[Any, ...]], None]:
     for callback in callbacks:
         _values.check_callable("on_violation", callback)
 
@@ -157,11 +167,30 @@ def _variables(place: str, variables: object) -> dict[bytes, bytes]:
     }
 
 
+def _overlay(place: str, folder: object) -> bytes:
+    if not (path := _values.path_to_bytes(place, folder)):
+        raise PolicyError(f"{place}: the path is empty")
+    return path
+
+
+def window_size(place: str, size: Any) -> tuple[int, int]:
+    size = (24, 80) if size is True else size
+    if (
+        not isinstance(size, tuple)
+        or len(size) != 2
+        or not all(isinstance(n, int) and 0 < n < 1 << 16 for n in size)
+    ):
+        raise PolicyError(f"{place}: expected True or (rows, columns), not {size!r}")
+    return size
+
+
 _CONVERTERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
     **dict.fromkeys(("agent", "tenant", "task"), _values.to_bytes),
     **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
     "argv": _argv,
+    "overlay": _overlay,
+    "terminal": window_size,
     "files": _files,
     "env": _variables,
     "cwd": _values.path_to_bytes,

@@ -29,6 +29,8 @@ class LimitKeys(TypedDict, total=False):
     processes: int | str | None
     open_files: int | str | None
     output: int | str | None
+    session_idle: Time | None
+    session_lifetime: Time | None
     require_cgroups: bool
     cgroup: StrPath | None
     move_to_leaf: bool
@@ -36,6 +38,7 @@ class LimitKeys(TypedDict, total=False):
 
 class FilesystemKeys(TypedDict, total=False):
     read: StrPath | Sequence[StrPath]
+    hide: str | Sequence[str]
     proc: bool
     execute: Literal["all", "runtime"]
 
@@ -146,6 +149,8 @@ class Limits(_Table):
     processes: int | None
     open_files: int | None
     output: int | None
+    session_idle: float | None
+    session_lifetime: float | None
     require_cgroups: bool
     cgroup: str | None
     move_to_leaf: bool
@@ -159,6 +164,7 @@ class Filesystem(_Table):
 
     _name = "filesystem"
     read: list[str]
+    hide: list[str]
     proc: bool
     execute: Literal["all", "runtime"]
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from agentbox import _native, violation
+from agentbox import _native, _values, changes, violation
 from agentbox._values import StrPath, path_to_bytes
+from agentbox.changes import Changes
+from agentbox.display import Display, as_html
 from agentbox.errors import RunError
-from agentbox.violation import Violation
+from agentbox.violation import Severity, Violation, ViolationKind
 
 _SHOWN_IN_REPR = 200
 
@@ -56,6 +58,15 @@ class Enforced:
     """Violations of every kind were reported, and not only limits."""
 
 
+@dataclass(frozen=True)
+class CodeError:
+    """An exception that ended a step of a session's interpreter."""
+
+    name: str
+    message: str
+    traceback: str
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     outcome: Outcome
@@ -78,6 +89,14 @@ class Result:
     """The most severe first."""
     call_id: str | None = None
     """Its name in the audit log and in incidents, if there are any."""
+    changes: Changes | None = None
+    """For a call with an overlay."""
+    value: str | None = None
+    """This and the rest are for Python in a session. The repr of the last expression, unless that is None."""
+    error: CodeError | None = None
+    displays: list[Display] = field(default_factory=list)
+    state_lost: bool = False
+    """The interpreter has ended, in this step or since the last, and its variables with it."""
 
     @property
     def ok(self) -> bool:
@@ -95,6 +114,26 @@ class Result:
         """How the call ended, in a few words."""
         return _native.summary(self._ending())
 
+    def for_model(self, max_chars: int = 2000) -> str:
+        """Short text for a model: the start and end of the output, the error, and what was refused."""
+        if isinstance(max_chars, bool) or not isinstance(max_chars, int) or not 0 <= max_chars < 1 << 63:
+            raise _values.wrong_type("max_chars", "a whole number, 0 or more", max_chars)
+        kinds, severities = list(ViolationKind), list(Severity)
+        refusals = [
+            (kinds.index(v.kind), v.target, severities.index(v.severity), v.hint) for v in self.violations
+        ]
+        return _native.for_model(
+            self._ending(),
+            self.stdout_bytes,
+            self.stderr_bytes,
+            refusals,
+            self.value,
+            self.error.traceback if self.error else None,
+            [dict.fromkeys(display, "") for display in self.displays],
+            self.state_lost,
+            max_chars,
+        )
+
     def check(self) -> Result:
         """Raises RunError unless the program exited with 0."""
         try:
@@ -111,17 +150,32 @@ class Result:
     def _ending(self) -> tuple[int | None, ...]:
         return list(Outcome).index(self.outcome), self.exit_code, self.signal, self.start_errno
 
+    def _repr_html_(self) -> str:
+        """For Jupyter. Nothing of the cell's can run script there, or load anything."""
+        is_displayed = any(display.text == self.value for display in self.displays)
+        notes = [str(each) for each in self.violations if each.severity > Severity.LOW]
+        notes += [] if self.ok or self.error else [f"The program {self.summary()}."]
+        notes += ["The interpreter's variables were lost."] * self.state_lost
+        return "".join(
+            [
+                as_html(self.stdout),
+                *(display._repr_html_() for display in self.displays),
+                as_html("" if is_displayed else self.value or ""),
+                as_html(self.stderr),
+                as_html("\n".join(notes)),
+            ]
+        )
+
     def __repr__(self) -> str:
         parts = [f"outcome={self.outcome.value!r}"]
         for name in ("exit_code", "signal", "passed"):
             if (number := getattr(self, name)) is not None:
                 parts.append(f"{name}={number}")
-        for name, text in (("stdout", self.stdout), ("stderr", self.stderr)):
+        for name, text in (("stdout", self.stdout), ("stderr", self.stderr), ("value", self.value)):
             if text:
                 parts.append(f"{name}={_shortened(text)!r}")
-        if self.truncated:
-            parts.append("truncated=True")
-        for name in ("files", "files_deleted", "files_omitted"):
+        parts += [f"{name}=True" for name in ("truncated", "state_lost") if getattr(self, name)]
+        for name in ("files", "files_deleted", "files_omitted", "displays"):
             if names := list(getattr(self, name)):
                 parts.append(f"{name}={_shortened(repr(names))}")
         if refused := [f"{each.kind} {each.target}" for each in self.violations]:
@@ -145,9 +199,25 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
     return record
 
 
+def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
+    if fields is None:
+        return None, None, None, [], False
+    changed, value, error, displays, state_lost = fields
+    return (
+        changed and changes.from_native(changed),
+        value,
+        error and CodeError(*error),
+        list(map(Display, displays)),
+        state_lost,
+    )
+
+
 def from_native(fields: tuple[Any, ...]) -> Result:
-    outcome, *middle, usage, enforced, passed, violations, call_id = fields
+    outcome, *middle, usage, enforced, passed, violations, call_id, rarer = fields
     if violations:
         violations = list(map(violation.from_native, violations))
     records = _made_of(Usage, usage), _made_of(Enforced, enforced)
-    return _made_of(Result, (_OUTCOMES[outcome], *middle, *records, passed, violations, call_id or None))
+    return _made_of(
+        Result,
+        (_OUTCOMES[outcome], *middle, *records, passed, violations, call_id or None, *_rarer_fields(rarer)),
+    )

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from agentbox import _native, _values, _waiting, recording
+from agentbox._caller import Caller
 from agentbox._values import Data, StrPath
 from agentbox.errors import Error, LimitsWarning
 from agentbox.job import Job, JobOptions, Request, ViolationCallback
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import Result
+from agentbox.session import Session, SessionOptions, open_session
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 _warned: set[str] = set()
 
 
-class Sandbox:
+class Sandbox(Caller):
     """Runs calls under one policy. It is safe from many threads, and keeps working after os.fork().
 
     `preload` names modules that the warm interpreter imports once, before any call. `python` is the
@@ -32,6 +34,8 @@ class Sandbox:
     one that cannot be recorded is refused. Incidents go to `webhook`, and to `syslog` if that is true
     or names a socket.
     """
+
+    _native: _native.Sandbox
 
     def __init__(
         self,
@@ -78,22 +82,6 @@ class Sandbox:
         """A copy of the policy in force."""
         return self._policy._copy()
 
-    def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
-        """Runs source code. Job describes the keywords."""
-        return self._wait({"source": source, **options})
-
-    def exec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
-        """Runs an argument list, with no shell."""
-        return self._wait(_command(argv, options))
-
-    async def arun(self, source: Data, **options: Unpack[JobOptions]) -> Result:
-        """As run. Cancelling the task kills the cell."""
-        return await self._wait_async({"source": source, **options})
-
-    async def aexec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
-        """As exec. Cancelling the task kills the cell."""
-        return await self._wait_async(_command(argv, options))
-
     @overload
     def map(
         self,
@@ -137,6 +125,13 @@ class Sandbox:
         feed = _Feed(iter(jobs), options, self._on_violation)
         return feed.results(self._native.map(feed.next_job, parallel), return_exceptions)
 
+    def session(self, **options: Unpack[SessionOptions]) -> Session:
+        """Keeps one cell for the length of a task. It counts as one of `max_cells` until it is closed."""
+        return open_session(self._native, options, self._on_violation)
+
+    async def asession(self, **options: Unpack[SessionOptions]) -> Session:
+        return await _waiting.in_thread(lambda: self.session(**options))
+
     def close(self) -> None:
         """Cancels the calls under way, and ends the helper processes."""
         self._closed = True
@@ -160,28 +155,6 @@ class Sandbox:
 
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Sandbox cannot be pickled; send its Policy, and make one where it is needed")
-
-    def _wait(self, job: Mapping[str, object]) -> Result:
-        request = Request(job, self._on_violation)
-        try:
-            fields = _waiting.wait(self._native.start(request.fields))
-        except BaseException as error:
-            request.fail(error)
-            raise
-        return request.finish(fields)
-
-    async def _wait_async(self, job: Mapping[str, object]) -> Result:
-        request = Request(job, self._on_violation)
-        try:
-            fields = await _waiting.wait_async(self._native.start(request.fields))
-        except BaseException as error:
-            request.fail(error)
-            raise
-        return request.finish(fields)
-
-
-def _command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:
-    return {"argv": () if argv is None else argv, **options}
 
 
 class _Feed:

@@ -31,8 +31,9 @@ void mount_scratch_for_preload(const protocol::Plan& plan) {
 
 class ContainerLevel : public Level {
 public:
-    explicit ContainerLevel(const protocol::LimitPlan& limits)
-        : inputs_{identity_, limits.disk.value_or(protocol::unlimited)} {}
+    explicit ContainerLevel(const protocol::Plan& plan)
+        : inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
+                  protocol::Hiding{plan.hide}} {}
 
     [[nodiscard]] std::optional<unsigned> separate_user() const override { return identity_.separate_user(); }
 
@@ -68,6 +69,11 @@ public:
             build.inputs.push_back(input.at);
             materials.push_back(inputs_.open(input.from));
         }
+        if (cell.spec.overlay.empty()) return;
+        for (auto& layer : inputs_.open_layers(cell.spec.overlay)) {
+            ++build.layers;
+            materials.push_back(std::move(layer));
+        }
     }
 
     void clear(protocol::CellId /*cell*/) override {}  // Its mounts went with it.
@@ -79,8 +85,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Level> container_level(const protocol::LimitPlan& limits) {
-    return std::make_unique<ContainerLevel>(limits);
+std::unique_ptr<Level> container_level(const protocol::Plan& plan) {
+    return std::make_unique<ContainerLevel>(plan);
 }
 
 }  // namespace agentbox::isolation

@@ -7,6 +7,6 @@
 namespace agentbox::isolation {
 
 /// Cells in new namespaces, under a read-only root.
-std::unique_ptr<Level> container_level(const protocol::LimitPlan& limits);
+std::unique_ptr<Level> container_level(const protocol::Plan& plan);
 
 }  // namespace agentbox::isolation

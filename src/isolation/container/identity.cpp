@@ -127,10 +127,11 @@ void Identity::assume() const {
     cell::set_dumpable(true);  // Changing user cleared it, and a cell must write its own uid_map.
 }
 
-bool Identity::lend(int tree, unsigned owner) {
+bool Identity::lend(int tree, unsigned owner, std::optional<unsigned> group) {
     if (!separate_user_ || owner == *separate_user_) return false;
-    sys::Fd& swap = swaps_[owner];
-    if (!swap) swap = make_user_namespace(swap_map(owner, *separate_user_), fmt::format("0 0 {}", all_ids));
+    sys::Fd& swap = swaps_[{owner, group}];
+    const auto groups = group ? swap_map(*group, *separate_user_) : fmt::format("0 0 {}", all_ids);
+    if (!swap) swap = make_user_namespace(swap_map(owner, *separate_user_), groups);
     return swap && sys::try_map_owners(tree, swap.get());
 }
 

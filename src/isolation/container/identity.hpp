@@ -27,12 +27,13 @@ public:
     void assume() const;
 
     /// Makes `owner`'s files in an unattached tree the cells' own. False where the kernel cannot.
-    bool lend(int tree, unsigned owner);
+    /// An overlay can copy a file up only if its group is the cells' own too.
+    bool lend(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
 
 private:
     std::optional<unsigned> separate_user_;
     sys::Fd template_namespace_;
-    std::map<unsigned, sys::Fd> swaps_;
+    std::map<std::pair<unsigned, std::optional<unsigned>>, sys::Fd> swaps_;
 };
 
 }  // namespace agentbox::isolation

@@ -4,6 +4,9 @@
 
 #include <agentbox/error.hpp>
 
+#include <algorithm>
+#include <filesystem>
+#include "isolation/container/mask.hpp"
 #include "isolation/container/private_copy.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
@@ -44,20 +47,65 @@ sys::Fd tree_at(const std::string& path) {
 
 }  // namespace
 
-sys::Fd Inputs::open(const std::string& path) {
-    std::erase_if(surveys_, [](const auto& entry) { return entry.second.expiry < sys::Clock::now(); });
+template <class Open>
+auto Inputs::on_the_bench(const std::string& path, Open open) {
     const Bench bench;
     places_ = 0;
     try {
         // The host resolved the path, so a link here was put in since.
         const auto source = sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + path, O_PATH);
         sys::check(source.get(), "open it");
-        sys::Fd tree = tree_for(source.get(), path);
-        sys::seal_tree(tree.get());
-        return tree;
+        hidden_ = find_hidden(source.get(), hiding_);
+        for (auto& name : hidden_) {
+            if (name.empty()) throw PolicyError{"it cannot be listed, so nothing in it can be hidden"};
+            name = sys::join(path, name);
+        }
+        return open(source.get());
     } catch (const std::runtime_error& error) {
         throw PolicyError{fmt::format("cannot show {} in a cell: {}", path, error.what())};
     }
+}
+
+sys::Fd Inputs::open(const std::string& path) {
+    std::erase_if(surveys_, [](const auto& entry) { return entry.second.expiry < sys::Clock::now(); });
+    return on_the_bench(path, [&](int source) {
+        sys::Fd tree = tree_for(source, path);
+        sys::seal_tree(tree.get());
+        return tree;
+    });
+}
+
+std::vector<sys::Fd> Inputs::open_layers(const std::string& path) {
+    return on_the_bench(path, [&](int source) {
+        std::vector<sys::Fd> layers;
+        if (!hidden_.empty()) layers.push_back(tree_at(mask_for(source, path)));
+        sys::Fd& own = layers.emplace_back(without_submounts_if_allowed(source));
+        const auto status = sys::status_of(source);
+        if (const auto user = identity_.separate_user();
+            user && !identity_.lend(own.get(), status.st_uid, status.st_gid)) {
+            const auto copy = copy_of(source, path);
+            for (const auto& entry : std::filesystem::recursive_directory_iterator{copy})
+                sys::check(::lchown(entry.path().c_str(), *user, *user), "give its copy to the cell");
+            own = tree_at(copy);
+        }
+        for (const auto& layer : layers) sys::seal_tree(layer.get());
+        return layers;
+    });
+}
+
+std::vector<std::string> Inputs::hidden_in(const std::string& path) const {
+    std::vector<std::string> inside;
+    for (const auto& each : hidden_) {
+        if (each != path && sys::is_within(each, path))
+            inside.push_back(each.substr(sys::join(path, "").size()));
+    }
+    return inside;
+}
+
+std::string Inputs::mask_for(int source, const std::string& path) {
+    auto place = new_place();
+    make_mask(place, source, hidden_in(path), identity_.separate_user());
+    return place;
 }
 
 sys::Fd Inputs::tree_for(int source, const std::string& path) {
@@ -65,7 +113,8 @@ sys::Fd Inputs::tree_for(int source, const std::string& path) {
     if (S_ISDIR(status.st_mode)) return folder_tree(source, path);
     if (!S_ISREG(status.st_mode)) throw PolicyError{"it is not a regular file or a folder"};
     sys::Fd tree = sys::copy_tree(source);
-    return make_readable(tree.get(), is_public(status.st_mode)) ? std::move(tree) : copied(source);
+    return make_readable(tree.get(), is_public(status.st_mode)) ? std::move(tree)
+                                                                : tree_at(copy_of(source, path));
 }
 
 sys::Fd Inputs::folder_tree(int source, const std::string& path) {
@@ -73,14 +122,16 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     const bool is_root = identity_.separate_user().has_value();
     Survey survey = is_root ? recent_survey(source) : Survey{};
     sys::Fd tree = without_submounts_if_allowed(source);
-    if (!make_readable(tree.get(), survey.all_public)) return copied(source);
+    if (!make_readable(tree.get(), survey.all_public)) return tree_at(copy_of(source, path));
 
     const auto lower = new_place();
     sys::make_folders(lower);
     sys::attach_tree(tree.get(), lower);
     std::vector<std::pair<std::string, sys::Fd>> parts;
-    sys::Fd base = try_overlay(lower);
+    const bool hides = !hidden_in(path).empty();
+    sys::Fd base = try_overlay(hides ? mask_for(source, path) : "", lower);
     if (!base) {
+        if (hides) throw PolicyError{"filesystem.hide needs an overlay, which cannot be made there"};
         base = tree_at(lower);
         survey = survey_folder(source, is_root);
         const auto cover = new_place();
@@ -89,6 +140,8 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     }
     for (const auto& name : survey.parts) {
         const auto part_path = sys::join(path, name);
+        if (std::ranges::any_of(hidden_, [&](const auto& each) { return sys::is_within(part_path, each); }))
+            continue;
         if (layout::is_kernel_interface(part_path)) {
             const auto cover = new_place();
             sys::make_folders(cover);
@@ -117,18 +170,20 @@ bool Inputs::make_readable(int tree, bool all_public) {
     return !identity_.separate_user() || identity_.lend(tree, sys::status_of(tree).st_uid) || all_public;
 }
 
-sys::Fd Inputs::copied(int source) {
-    const auto place = new_place();
+std::string Inputs::copy_of(int source, const std::string& path) {
+    auto place = new_place();
     copy_for_everyone(source, place, most_copied_);
-    return tree_at(place);
+    for (const auto& name : hidden_in(path)) std::filesystem::remove_all(sys::join(place, name));
+    return place;
 }
 
-sys::Fd Inputs::try_overlay(const std::string& lower) {
+sys::Fd Inputs::try_overlay(const std::string& mask, const std::string& lower) {
     const auto empty = new_place();  // With no upper layer, an overlay needs two lower ones.
     const auto place = new_place();
     sys::make_folders(empty);
     sys::make_folders(place);
-    const auto options = fmt::format("lowerdir={}:{}", lower, empty);
+    const auto options = mask.empty() ? fmt::format("lowerdir={}:{}", lower, empty)
+                                      : fmt::format("lowerdir={}:{}", mask, lower);
     const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
     return ::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0 ? tree_at(place)
                                                                                    : sys::Fd{};

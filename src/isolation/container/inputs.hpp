@@ -5,8 +5,10 @@
 #include <string>
 #include <utility>
 
+#include <vector>
 #include "isolation/container/identity.hpp"
 #include "isolation/container/survey.hpp"
+#include "protocol/hiding.hpp"
 #include "sys/fd.hpp"
 #include "sys/poll_set.hpp"
 
@@ -18,18 +20,28 @@ namespace agentbox::isolation {
 /// through an overlay, whose inodes are its own. Where no overlay can be made, those that exist are covered.
 class Inputs {
 public:
-    Inputs(Identity& identity, std::uint64_t most_copied) : identity_{identity}, most_copied_{most_copied} {}
+    Inputs(Identity& identity, std::uint64_t most_copied, protocol::Hiding hiding)
+        : identity_{identity}, most_copied_{most_copied}, hiding_{std::move(hiding)} {}
 
     /// A new unattached tree. Throws PolicyError if the path cannot be shown.
     sys::Fd open(const std::string& path);
 
+    /// The same for a folder that a cell lays its own overlay on: the top layer first. It is not walked, but
+    /// for what is hidden.
+    std::vector<sys::Fd> open_layers(const std::string& path);
+
 private:
+    template <class Open>
+    auto on_the_bench(const std::string& path, Open open);
+
+    [[nodiscard]] std::vector<std::string> hidden_in(const std::string& path) const;
+    std::string mask_for(int source, const std::string& path);
     sys::Fd tree_for(int source, const std::string& path);
     sys::Fd folder_tree(int source, const std::string& path);
     const Survey& recent_survey(int folder);
     bool make_readable(int tree, bool all_public);
-    sys::Fd copied(int source);
-    sys::Fd try_overlay(const std::string& lower);
+    std::string copy_of(int source, const std::string& path);
+    sys::Fd try_overlay(const std::string& mask, const std::string& lower);
     sys::Fd assemble(sys::Fd base, const std::vector<std::pair<std::string, sys::Fd>>& parts);
     std::string new_place();
 
@@ -40,6 +52,8 @@ private:
 
     Identity& identity_;
     std::uint64_t most_copied_;
+    protocol::Hiding hiding_;
+    std::vector<std::string> hidden_;  ///< In the path that is being opened, as whole paths.
     unsigned places_ = 0;
     std::map<std::pair<dev_t, ino_t>, RememberedSurvey> surveys_;
 };

@@ -181,15 +181,18 @@ void deny_requests(Denylist& filter) {
     for (const auto command : {F_SETLEASE, F_NOTIFY}) filter.add(unknown, "fcntl", {is_int(1, command)});
 }
 
-/// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on.
+/// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on. Nor
+/// the limit on locks, which marks the processes of a session's step.
 void deny_rlimits(Denylist& filter) {
     // libseccomp 2.5 miscompiles rules that overlap, so no call matches two of these.
     const Condition on_itself{0, SCMP_CMP_EQ, 0, 0};
     const Condition on_another{0, SCMP_CMP_GT, 0, 0};
     const Condition sets{2, SCMP_CMP_GT, 0, 0};
     filter.refuse(Answer::forbid, "prlimit64", {on_another, sets});
-    filter.add(ignore, "prlimit64", {on_itself, is_int(1, RLIMIT_CORE), sets});
-    filter.add(ignore, "setrlimit", {is_int(0, RLIMIT_CORE)});
+    for (const auto resource : {RLIMIT_CORE, RLIMIT_LOCKS}) {
+        filter.add(ignore, "prlimit64", {on_itself, is_int(1, resource), sets});
+        filter.add(ignore, "setrlimit", {is_int(0, resource)});
+    }
 }
 
 /// A datagram pair could still send to any address. On the host's own files, only a terminal's requests

@@ -41,7 +41,7 @@ sys::Fd watch_ending_signals() {
 Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     : host_{host},
       plan_{std::move(plan)},
-      level_{plan_.cell.process ? process_level() : container_level(plan_.cell.limits)},
+      level_{plan_.cell.process ? process_level() : container_level(plan_)},
       cgroups_{plan_.cell.limits, level_->separate_user()} {
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
@@ -159,6 +159,7 @@ void Spawner::build(const protocol::BuildCell& request) {
                               {},
                               request.spec.runs_compiled_code,
                               request.spec.needs_proc};
+        build.is_session = request.spec.is_session;
         auto materials = std::move(groups.v1_tasks);
         level_->furnish(request, build, materials);
         auto [host_end, cell_end] = sys::make_socket_pair();

@@ -129,7 +129,9 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     }
     const auto path = start.cwd + "/main.py";
     if (path != layout::python_script) checked(PyObject_CallMethod(hooks, "move_to", "(y)", path.c_str()));
-    FILE* script = std::fopen(path.c_str(), "rbe");
+    std::string code = start.argv.back();  // For a session's interpreter, what follows -c.
+    FILE* script = start.action == protocol::Action::session ? ::fmemopen(code.data(), code.size(), "rb")
+                                                             : std::fopen(path.c_str(), "rbe");
     sys::check(script == nullptr ? -1 : 0, "open {}", path);
     worker.detach();
     announce_exit_to(worker);

@@ -331,3 +331,27 @@ def test_verify_passes_and_names_what_this_level_leaves_open(make_box, tmp_path)
 
 def test_asking_for_its_own_name_or_a_terminal_is_no_alarm(either_box):
     assert not alarms(either_box.run(swallowing("socket.getfqdn()", "import pty; pty.openpty()")))
+
+
+def test_a_session(either_box, tmp_path):
+    (tmp_path / "f").write_text("host")
+    kept, doomed = Sleeper(), Sleeper()
+    with either_box.session() as session:
+        session.write_file("/workspace/d/f", "text")
+        session.run(f"import os, subprocess; x = open('d/f').read(); os.symlink('{tmp_path}', 'out')").check()
+        session.spawn(kept.argv)
+        assert session.exec(["setsid", "--fork", "--wait", *doomed.argv], timeout=0.5).outcome == "timeout"
+        assert (session.run("x").value, len(kept.pids()), doomed.pids()) == ("'text'", 1, [])
+        assert printed(session, TIMES_SEVEN["c"], language="c", input="6") == "42"
+        for action in (
+            lambda: session.read_file("out/f"),
+            lambda: session.write_file("out/f", ""),
+            lambda: session.run("", files={"out/f": ""}),
+        ):
+            with pytest.raises(agentbox.Error):
+                action()
+        with session.branch() as other:
+            assert other.read_file("d/f") == b"text"
+    assert ((tmp_path / "f").read_text(), kept.pids()) == ("host", [])
+    with pytest.raises(agentbox.PolicyError, match="overlay: it needs a mount"):
+        either_box.session(overlay=tmp_path)

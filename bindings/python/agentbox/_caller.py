@@ -1,0 +1,57 @@
+"""What a Sandbox and a Session have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from agentbox import _native, _waiting
+from agentbox._values import Data, StrPath
+from agentbox.job import JobOptions, Request, ViolationCallback
+from agentbox.result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Caller:
+    _native: _native.Sandbox | _native.Session
+    _on_violation: ViolationCallback | None = None
+
+    def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
+        """Runs source code. Job describes the keywords."""
+        return self._wait({"source": source, **options})
+
+    def exec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
+        """Runs an argument list, with no shell."""
+        return self._wait(command(argv, options))
+
+    async def arun(self, source: Data, **options: Unpack[JobOptions]) -> Result:
+        """As run. Cancelling the task kills the program."""
+        return await self._wait_async({"source": source, **options})
+
+    async def aexec(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Result:
+        """As exec. Cancelling the task kills the program."""
+        return await self._wait_async(command(argv, options))
+
+    def _wait(self, job: Mapping[str, object]) -> Result:
+        request = Request(job, self._on_violation)
+        try:
+            fields = _waiting.wait(self._native.start(request.fields))
+        except BaseException as error:
+            request.fail(error)
+            raise
+        return request.finish(fields)
+
+    async def _wait_async(self, job: Mapping[str, object]) -> Result:
+        request = Request(job, self._on_violation)
+        try:
+            fields = await _waiting.wait_async(self._native.start(request.fields))
+        except BaseException as error:
+            request.fail(error)
+            raise
+        return request.finish(fields)
+
+
+def command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:
+    return {"argv": () if argv is None else argv, **options}

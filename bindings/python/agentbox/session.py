@@ -1,0 +1,184 @@
+"""One cell, kept for the length of a task. docs/sessions.md describes it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from agentbox import _native, _values, changes, result
+from agentbox._caller import Caller, command
+from agentbox._native import Session as NativeSession
+from agentbox._values import Data, StrPath, path_to_bytes
+from agentbox._waiting import in_thread
+from agentbox.changes import Changes
+from agentbox.errors import PolicyError
+from agentbox.job import JobOptions, Request, ViolationCallback
+from agentbox.process import Process
+from agentbox.result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+FileType = Literal["file", "folder", "link", "other"]
+_FILE_TYPES: tuple[FileType, ...] = ("file", "folder", "link", "other")
+
+
+class SessionOptions(TypedDict, total=False):
+    read: StrPath | Sequence[StrPath] | None
+    overlay: StrPath | None
+    env: Mapping[str, str] | None
+    tools: Mapping[str, Callable[..., object]] | None
+    """Functions of the host that the session's Python can call by these names, with JSON's values."""
+    on_violation: ViolationCallback | None
+    agent: str | None
+    tenant: str | None
+    task: str | None
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    name: str
+    type: FileType
+    mode: int
+    size: int
+    modified: float
+
+
+class Session(Caller):
+    """From Sandbox.session. Its Python keeps its variables. It is safe from many threads."""
+
+    _native: NativeSession
+
+    def __init__(self, native: NativeSession) -> None:
+        self._native = native
+
+    @property
+    def closed(self) -> bool:
+        return self._native.is_closed()
+
+    def spawn(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Process:
+        """Starts a command in the background, with its input open and no timeout unless one is given."""
+        return Process(self._native, command(argv, options))
+
+    def read_file(self, path: StrPath) -> bytes:
+        """This and the next three take any path in the cell's view, and raise the usual OSError."""
+        return self._native.read_file(path_to_bytes("path", path))
+
+    def write_file(self, path: StrPath, data: Data) -> None:
+        """It makes the folders on the way."""
+        self._native.write_file(path_to_bytes("path", path), _values.to_bytes("data", data))
+
+    def list_files(self, path: StrPath = ".") -> list[FileInfo]:
+        rows = self._native.list_files(path_to_bytes("path", path))
+        return [FileInfo(os.fsdecode(row[0]), _FILE_TYPES[row[1]], *row[2:]) for row in rows]
+
+    def remove(self, path: StrPath, *, recursive: bool = False) -> None:
+        self._native.remove(path_to_bytes("path", path), bool(recursive))
+
+    def forward(self, port: int, host_port: int = 0) -> int:
+        """Has a port of the host's loopback, by default a free one, lead to the cell's. Returns it."""
+        for place, number in (("port", port), ("host_port", host_port)):
+            if not isinstance(number, int) or not 0 <= number < 1 << 16:
+                raise PolicyError(f"{place}: expected a port, not {number!r}")
+        return self._native.forward(port, host_port)
+
+    def changes(self) -> Changes:
+        """How its overlay now differs from the host's folder."""
+        return changes.from_native(self._native.changes())
+
+    def branch(self) -> Session:
+        """A new session with the same options and files. Processes and variables are not carried over."""
+        return Session(self._native.branch())
+
+    def save(self, archive: StrPath) -> None:
+        """Writes /workspace as a tar archive."""
+        self._native.save(path_to_bytes("archive", archive))
+
+    def restore(self, archive: StrPath) -> None:
+        """Unpacks a tar archive over /workspace."""
+        self._native.restore(path_to_bytes("archive", archive))
+
+    def close(self) -> Result:
+        """Destroys the cell. Returns its usage, and the violations of processes that outlived their steps."""
+        return result.from_native(self._native.close())
+
+    async def aread_file(self, path: StrPath) -> bytes:
+        return await in_thread(lambda: self.read_file(path))
+
+    async def awrite_file(self, path: StrPath, data: Data) -> None:
+        await in_thread(lambda: self.write_file(path, data))
+
+    async def alist_files(self, path: StrPath = ".") -> list[FileInfo]:
+        return await in_thread(lambda: self.list_files(path))
+
+    async def aremove(self, path: StrPath, *, recursive: bool = False) -> None:
+        await in_thread(lambda: self.remove(path, recursive=recursive))
+
+    async def achanges(self) -> Changes:
+        return await in_thread(self.changes)
+
+    async def abranch(self) -> Session:
+        return await in_thread(self.branch)
+
+    async def asave(self, archive: StrPath) -> None:
+        await in_thread(lambda: self.save(archive))
+
+    async def arestore(self, archive: StrPath) -> None:
+        await in_thread(lambda: self.restore(archive))
+
+    async def aclose(self) -> Result:
+        return await in_thread(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self.closed else ''}Session>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError("a Session cannot be pickled; save() its workspace instead")
+
+
+def open_session(
+    box: _native.Sandbox, options: SessionOptions, on_any_violation: ViolationCallback | None
+) -> Session:
+    for name in options.keys() - SessionOptions.__annotations__.keys():
+        raise TypeError(f"a session has no keyword {name!r}")
+    fields = Request(
+        {name: value for name, value in options.items() if name != "tools"}, on_any_violation
+    ).fields
+    tools = {
+        _values.to_bytes("tools", name): _answering(f"tools[{name!r}]", function)
+        for name, function in _values.items_of("tools", options.get("tools"))
+    }
+    on_violation = fields.pop("on_violation", None)
+    return Session(_native.open_session(box, fields, tools, on_violation))
+
+
+def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes]]:
+    import inspect
+
+    _values.check_callable(place, function)
+    if inspect.iscoroutinefunction(function):
+        raise PolicyError(f"{place}: it would never be awaited; give a plain function")
+
+    def answer(request: bytes) -> tuple[bool, bytes]:
+        try:
+            arguments = json.loads(request)
+            return False, json.dumps(function(*arguments["args"], **arguments["kwargs"])).encode()
+        except Exception as error:
+            return True, f"{type(error).__name__}: {error}".encode(errors="replace")
+
+    return answer

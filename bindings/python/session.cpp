@@ -1,0 +1,137 @@
+// Sessions, and the changes to an overlay.
+
+#include "convert.hpp"
+
+namespace agentbox {
+namespace {
+
+/// A session keeps it, and copies and drops it without the GIL.
+class Shared {
+public:
+    explicit Shared(py::handle function)
+        : function_{new py::object{py::reinterpret_borrow<py::object>(function)}, [](py::object* held) {
+                        const py::gil_scoped_acquire acquired;
+                        delete held;
+                    }} {}
+
+    [[nodiscard]] const py::object& get() const { return *function_; }
+
+private:
+    std::shared_ptr<py::object> function_;
+};
+
+/// The Python side returns whether it failed, and its JSON or its message.
+Tool to_tool(py::handle function) {
+    return [shared = Shared{function}](std::string_view arguments) {
+        const py::gil_scoped_acquire acquired;
+        auto [has_failed, answer] =
+            shared.get()(py::bytes{arguments.data(), arguments.size()}).cast<std::pair<bool, std::string>>();
+        if (has_failed) throw RunError{answer};
+        return answer;
+    };
+}
+
+Session open_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
+                     const py::object& on_violation) {
+    const Job job = to_job(fields);
+    SessionOptions options{job.read, job.overlay, job.env, {}, {}, job.agent, job.tenant, job.task};
+    for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
+    if (!on_violation.is_none()) {
+        options.on_violation = [shared = Shared{on_violation}](const Violation& violation) {
+            const py::gil_scoped_acquire acquired;
+            shared.get()(fields_of(violation));
+        };
+    }
+    const py::gil_scoped_release released;
+    return box.session(std::move(options));
+}
+
+template <class Action>
+auto without_gil(Action action) {
+    const py::gil_scoped_release released;
+    return action();
+}
+
+using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::uint32_t, bool>>;
+using ChangeFields = std::tuple<std::string, VersionFields, VersionFields, bool, std::string>;
+using Names = std::vector<std::string>;
+
+Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& files, const Names& added,
+                   const Names& deleted) {
+    const auto to_version = [](const VersionFields& fields) {
+        return fields ? std::optional{Change::Version{std::get<0>(*fields), std::get<1>(*fields),
+                                                      std::get<2>(*fields)}}
+                      : std::nullopt;
+    };
+    Changes changes{.folder = folder, .folders_added = added, .folders_deleted = deleted};
+    for (const auto& [path, before, after, conflict, stamp] : files)
+        changes.files.push_back({path, to_version(before), to_version(after), conflict, stamp});
+    return changes;
+}
+
+}  // namespace
+
+py::tuple fields_of(const Changes& changes) {
+    const auto version = [](const std::optional<Change::Version>& each) -> py::object {
+        if (!each) return py::none{};
+        return py::make_tuple(each->bytes ? py::object{py::bytes{*each->bytes}} : py::none{}, each->mode,
+                              each->is_link);
+    };
+    py::list files;
+    for (const auto& [path, before, after, conflict, stamp] : changes.files)
+        files.append(py::make_tuple(path, version(before), version(after), conflict, stamp));
+    return py::make_tuple(py::bytes{changes.folder.native()}, files, changes.folders_added,
+                          changes.folders_deleted, changes.omitted);
+}
+
+void bind_sessions(py::module_& module) {
+    using Text = const std::string&;
+    const py::call_guard<py::gil_scoped_release> released;
+    module.def("open_session", open_session);
+    py::class_<Session>(module, "Session")
+        .def("start", [](Session& session, const py::dict& job) { return session.start(to_job(job)); })
+        .def("read_file",
+             [](Session& session, Text path) {
+                 return py::bytes{without_gil([&] { return session.read_file(path); })};
+             })
+        .def("write_file", &Session::write_file, released)
+        .def("list_files",
+             [](Session& session, Text path) {
+                 py::list rows;
+                 for (const auto& [name, type, mode, size, modified] :
+                      without_gil([&] { return session.list_files(path); })) {
+                     rows.append(
+                         py::make_tuple(py::bytes{name}, static_cast<int>(type), mode, size,
+                                        std::chrono::duration<double>{modified.time_since_epoch()}.count()));
+                 }
+                 return rows;
+             })
+        .def("spawn", [](Session& session, const py::dict& job) { return session.spawn(to_job(job)); })
+        .def(
+            "remove",
+            [](Session& session, Text path, bool all) {
+                session.remove(path, all ? Recursive::yes : Recursive::no);
+            },
+            released)
+        .def("forward", &Session::forward, released)
+        .def("changes",
+             [](Session& session) { return fields_of(without_gil([&] { return session.changes(); })); })
+        .def("branch", &Session::branch, released)
+        .def(
+            "save", [](Session& session, Text archive) { session.save(archive); }, released)
+        .def(
+            "restore", [](Session& session, Text archive) { session.restore(archive); }, released)
+        .def("close", [](Session& session) { return to_tuple(without_gil([&] { return session.close(); })); })
+        .def("is_closed", &Session::is_closed);
+
+    module.def("diff", [](const std::vector<ChangeFields>& files) {
+        return py::bytes{without_gil([&] { return to_changes("", files, {}, {}).diff(); })};
+    });
+    module.def(
+        "apply",
+        [](Text folder, const std::vector<ChangeFields>& files, const Names& added, const Names& deleted,
+           bool git_settings) { return to_changes(folder, files, added, deleted).apply({git_settings}); },
+        released);
+}
+
+}  // namespace agentbox

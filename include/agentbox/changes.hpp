@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+
+namespace agentbox {
+
+/// A file or link that a cell has added, modified or deleted in its overlay.
+struct Change {
+    enum class Kind : std::uint8_t { added, modified, deleted };
+
+    struct Version {
+        std::optional<std::string> bytes{};  ///< A link's target. A large file of the host's is not read.
+        std::uint32_t mode = 0644;
+        bool is_link = false;
+    };
+
+    std::string path{};  ///< The code chose it.
+    std::optional<Version> before{};
+    std::optional<Version> after{};
+    bool conflict = false;  ///< The host's file has changed since the cell was made.
+    std::string stamp{};    ///< Tells whether it changes again.
+
+    [[nodiscard]] Kind kind() const {
+        if (!after) return Kind::deleted;
+        return before ? Kind::modified : Kind::added;
+    }
+};
+
+AGENTBOX_API std::string_view to_string(Change::Kind kind);
+
+struct ApplyOptions {
+    bool git_settings = false;  ///< Also write hooks and settings, which git would run on the host.
+};
+
+/// How an overlay differs from the host's folder. It is a plain value, which outlives the cell.
+struct AGENTBOX_API Changes {
+    std::filesystem::path folder{};
+    std::vector<Change> files{};
+    std::vector<std::string> folders_added{};
+    std::vector<std::string> folders_deleted{};
+    std::map<std::string, std::string> omitted{};  ///< Each name with the reason.
+
+    /// In git's format, with the code's bytes as they are.
+    [[nodiscard]] std::string diff() const;
+
+    /// Writes them to the host's folder, and returns the names that it left alone, each with the reason. If
+    /// one of the files has changed meanwhile, it throws PolicyError before it writes any. It can be run
+    /// again.
+    std::map<std::string, std::string> apply(const ApplyOptions& options = {}) const;  // NOLINT(*-nodiscard)
+};
+
+}  // namespace agentbox

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/call.hpp>
+#include <agentbox/changes.hpp>
+#include <agentbox/export.hpp>
+#include <agentbox/job.hpp>
+#include <agentbox/result.hpp>
+
+namespace agentbox {
+
+/// A function of the host that the code can call. It gets `{"args": [...], "kwargs": {...}}` and returns
+/// JSON, on the thread that waits for the step. The code chose the arguments, and is told the message of a
+/// std::runtime_error. Any other exception cancels the step.
+using Tool = std::function<std::string(std::string_view arguments)>;
+
+struct SessionOptions {
+    std::vector<ReadPath> read{};
+    std::filesystem::path overlay{};
+    Environment env{};
+    std::map<std::string, Tool> tools{};
+    ViolationCallback on_violation{};  ///< For every step. Those of the background are told as a step starts.
+    std::string agent{};
+    std::string tenant{};
+    std::string task{};
+};
+
+struct FileInfo {
+    enum class Type : std::uint8_t { file, folder, link, other };
+
+    std::string name{};
+    Type type = Type::file;
+    std::uint32_t mode = 0;
+    std::uint64_t size = 0;
+    std::chrono::system_clock::time_point modified{};
+};
+
+enum class Recursive : bool { no, yes };
+
+namespace engine {
+class Tenant;
+}
+
+/// One cell, kept for the length of a task. It is safe from many threads, and dropping it closes it.
+class AGENTBOX_API Session {
+public:
+    explicit Session(std::unique_ptr<engine::Tenant> tenant);
+    Session(Session&&) noexcept;
+    Session& operator=(Session&&) noexcept;
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    ~Session();
+
+    /// Python runs in one interpreter that keeps its variables, a step at a time.
+    Result run(Job job, const std::stop_token& stop = {});
+    Result exec(Job job, const std::stop_token& stop = {});
+
+    /// Begins a step of either kind and returns at once.
+    [[nodiscard]] Call start(Job job);
+
+    /// The same for the background: its input stays open, and it has no timeout unless the job gives one. The
+    /// session keeps it until it ends.
+    std::shared_ptr<Call> spawn(Job job);
+
+    // These take any path in the cell's view, from /workspace if it is relative. They throw FileError.
+    [[nodiscard]] std::string read_file(const std::string& path);
+    void write_file(const std::string& path, std::string bytes);
+    [[nodiscard]] std::vector<FileInfo> list_files(const std::string& path = ".");
+    void remove(const std::string& path, Recursive recursive = Recursive::no);
+
+    /// Has a port of the host's loopback lead to one of the cell's, and returns it. For 0, a free one is
+    /// chosen.
+    std::uint16_t forward(std::uint16_t port, std::uint16_t host_port = 0);
+
+    /// For a session with an overlay.
+    [[nodiscard]] Changes changes();
+
+    /// A new session with the same options and files. Processes and variables are not carried over.
+    [[nodiscard]] Session branch();
+
+    /// Writes /workspace as a tar archive, and unpacks one over it.
+    void save(const std::filesystem::path& archive);
+    void restore(const std::filesystem::path& archive);
+
+    /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps.
+    Result close();
+
+    [[nodiscard]] bool is_closed() const;
+
+private:
+    [[nodiscard]] engine::Tenant& tenant() const;
+
+    std::unique_ptr<engine::Tenant> tenant_;
+};
+
+}  // namespace agentbox

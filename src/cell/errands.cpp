@@ -1,0 +1,71 @@
+#include "cell/errands.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using protocol::Action;
+
+void copy(int from, int to, std::uint64_t most) {
+    std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
+    while (const auto count =
+               static_cast<std::size_t>(sys::check(::read(from, buffer.data(), buffer.size()), "read"))) {
+        if (count >= most) throw std::system_error{EFBIG, std::generic_category()};
+        most -= count;
+        sys::write_all(to, {buffer.data(), count});
+    }
+}
+
+void list(const std::string& path) {
+    const sys::Fd folder = sys::open_path(path, O_RDONLY | O_DIRECTORY);
+    std::string rows;
+    for (const auto& name : sys::list_folder(folder.get())) {
+        if (const auto status = sys::try_status(name, folder.get()))
+            rows += fmt::format("{} {} {} {}", status->st_mode, status->st_size,
+                                std::max(sys::nanoseconds_of(status->st_mtim), 0L), name) +
+                    '\0';
+    }
+    sys::write_all(STDOUT_FILENO, rows);
+}
+
+void perform(const protocol::Start& start) {
+    const std::string& path = start.argv.front();
+    constexpr int without_waiting = O_NONBLOCK | O_NOCTTY;
+    if (start.action == Action::read_file) {
+        copy(sys::open_path(path, O_RDONLY | without_waiting).get(), STDOUT_FILENO, start.most_stdout);
+    } else if (start.action == Action::write_file) {
+        sys::make_folders(sys::parent_of(path));
+        copy(STDIN_FILENO, sys::open_path(path, O_WRONLY | O_CREAT | O_TRUNC | without_waiting, 0666).get(),
+             protocol::unlimited);
+    } else if (start.action == Action::list_folder) {
+        list(path);
+    } else if (start.action == Action::remove || !sys::try_status(path)) {
+        sys::check(::remove(path.c_str()), "remove");
+    } else {
+        std::filesystem::remove_all(path);
+    }
+}
+
+}  // namespace
+
+void run_errand(Worker& worker) {
+    const auto start = worker.await_start();
+    worker.detach();
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    try {
+        perform(start);
+    } catch (const std::system_error& error) {
+        ::_exit(error.code().value());
+    }
+    ::_exit(0);
+}
+
+}  // namespace agentbox::cell

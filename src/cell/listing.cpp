@@ -1,0 +1,136 @@
+#include "cell/listing.hpp"
+
+#include <sys/xattr.h>
+
+#include <algorithm>
+
+#include <agentbox/job.hpp>
+
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using Kind = protocol::Node::Kind;
+using Reason = protocol::Omitted::Reason;
+
+constexpr std::uint64_t largest_hashed = mebibytes(1).bytes;
+constexpr auto coarsest_clock = std::chrono::milliseconds{20};
+
+bool is_opaque(int folder) {
+    char value = 0;
+    return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+}
+
+struct Lister {
+    const protocol::Start& start;
+    const std::multiset<std::string>& passed_over;
+    const std::vector<std::string>& mounted;
+    Others others;
+    bool is_upper;
+    std::vector<Listed> items{};
+    std::size_t name_bytes = 0;
+    bool is_full = false;
+
+    void visit_folder(int folder, const std::string& path, std::size_t depth) {
+        for (const auto& name : sys::list_folder(folder)) {
+            const auto status = is_full ? std::nullopt : sys::try_status(name, folder);
+            if (status) visit(folder, name, sys::join(path, name), *status, depth);
+        }
+    }
+
+    void visit(int folder, const std::string& name, const std::string& path, const struct stat& status,
+               std::size_t depth) {
+        const auto mode = status.st_mode;
+        const auto whole = sys::join(start.collect, path);
+        if ((path == start.skip && !S_ISDIR(mode)) || passed_over.contains(whole) ||
+            std::ranges::count(mounted, whole) > 0)
+            return;
+        const bool wants_all = start.harvest == protocol::Harvest::everything;
+        const auto add_as = [&](Kind kind, std::optional<Reason> omitted = std::nullopt) {
+            add({path,
+                 {kind, static_cast<std::uint16_t>(mode & 07777U), sys::nanoseconds_of(status.st_mtim)},
+                 omitted,
+                 status.st_ino,
+                 static_cast<std::uint64_t>(status.st_size),
+                 sys::nanoseconds_of(status.st_ctim)});
+        };
+        const bool is_whiteout = is_upper && S_ISCHR(mode) && status.st_rdev == 0;
+        if (S_ISLNK(mode) && !wants_all) return add_as({}, Reason::link);
+        if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode) && !is_whiteout)
+            return add_as({}, Reason::special);
+        if (!sys::is_utf8(name)) return add_as({}, Reason::bad_name);
+        if (path.size() > bounds::name || (S_ISDIR(mode) && depth == bounds::depth))
+            return add_as({}, Reason::too_deep);
+        if (is_whiteout || S_ISLNK(mode)) return add_as(is_whiteout ? Kind::gone : Kind::link);
+
+        // The program may have taken its own permissions away, and init has no others.
+        const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+        if ((mode & needed) != needed && others == Others::dead) ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
+        if (S_ISREG(mode)) return add_as(Kind::file);
+        const sys::Fd inner = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY, false);
+        if (!inner) return add_as({}, Reason::unreadable);
+        if (wants_all) add_as(is_upper && is_opaque(inner.get()) ? Kind::fresh_folder : Kind::folder);
+        visit_folder(inner.get(), path, depth + 1);
+    }
+
+    void add(Listed item) {
+        name_bytes += item.path.size();
+        is_full = items.size() >= bounds::files || name_bytes > protocol::most_name_bytes;
+        items.push_back(is_full ? Listed{.path = ".", .omitted = Reason::too_many} : std::move(item));
+    }
+};
+
+std::optional<std::size_t> hash_of(int top, const Listed& item) {
+    const sys::Fd file = sys::try_open_beneath(top, item.path, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
+    if (!file || !S_ISREG(sys::status_of(file.get()).st_mode)) return std::nullopt;
+    return std::hash<std::string>{}(sys::read_all(file.get(), largest_hashed));
+}
+
+}  // namespace
+
+Listing list_harvest(const Setting& setting, const protocol::Start& start,
+                     const std::multiset<std::string>& passed_over, Others others) {
+    const auto& upper = setting.retained.upper;
+    const bool is_upper = upper && start.collect == setting.folder.workspace();
+    // The program may have put a link in its place, or taken its permissions away.
+    const auto open = [&](int flags) {
+        return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + start.collect,
+                                     flags | O_DIRECTORY);
+    };
+    if (others == Others::dead && open(O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
+    Listing listing{is_upper ? sys::duplicate(upper.get()) : open(O_RDONLY), {}};
+    if (!listing.top) return listing;
+    Lister lister{start, passed_over, setting.view.read_only, others, is_upper};
+    lister.visit_folder(listing.top.get(), "", 1);
+    listing.items = std::move(lister.items);
+    return listing;
+}
+
+void News::sift(Listing& listing) {
+    const std::chrono::nanoseconds lately =
+        std::chrono::system_clock::now().time_since_epoch() - coarsest_clock;
+    const bool is_whole = listing.items.empty() || listing.items.back().omitted != Reason::too_many;
+    auto before = std::exchange(seen_, {});
+    std::erase_if(listing.items, [&](const Listed& item) {
+        Seen now{{item.inode, item.size, item.changed}, !item.omitted && item.node.kind == Kind::file};
+        const auto old = before.extract(item.path);
+        const bool had_hash = old && old.mapped().hash;
+        const bool is_recent = now.is_file && item.size <= largest_hashed && item.changed > lately.count();
+        const auto hash = had_hash || is_recent ? hash_of(listing.top.get(), item) : std::nullopt;
+        if (is_recent) now.hash = hash;
+        seen_.emplace(item.path, now);
+        if (!old || item.path == ".") return false;
+        if (item.node.kind == Kind::gone)
+            return !old.mapped().is_file;  // Whiteouts share an inode, whose time moves.
+        return old.mapped().stamp == now.stamp && (!had_hash || old.mapped().hash == hash);
+    });
+    for (const auto& [path, old] : before) {
+        if (old.is_file && is_whole && listing.items.size() < bounds::files)
+            listing.items.push_back({path, {Kind::gone}});
+    }
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "cell/program.hpp"
+
+namespace agentbox::cell {
+
+struct Listed {
+    std::string path;
+    protocol::Node node{};
+    std::optional<protocol::Omitted::Reason> omitted{};
+    std::uint64_t inode = 0;
+    std::uint64_t size = 0;
+    std::int64_t changed = 0;
+};
+
+/// The names under a folder, parents first.
+struct Listing {
+    sys::Fd top;
+    std::vector<Listed> items;
+};
+
+/// Whether other processes of the cell are running. If none is, permissions that are in the way are given
+/// back.
+enum class Others : bool { dead, alive };
+
+/// Lists start.collect, or of an overlaid workspace what has been written to it. `passed_over` are whole
+/// paths.
+Listing list_harvest(const Setting& setting, const protocol::Start& start,
+                     const std::multiset<std::string>& passed_over, Others others);
+
+/// Remembers a session's workspace from one step to the next.
+class News {
+public:
+    /// Leaves only what has changed since the last time, and adds the files that have gone.
+    void sift(Listing& listing);
+
+private:
+    struct Seen {
+        std::tuple<std::uint64_t, std::uint64_t, std::int64_t> stamp;
+        bool is_file = false;
+        std::optional<std::size_t> hash{};  ///< Of a file so new that a change might not move its time.
+    };
+
+    std::map<std::string, Seen> seen_;
+};
+
+}  // namespace agentbox::cell

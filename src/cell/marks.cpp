@@ -1,0 +1,40 @@
+#include "cell/marks.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "cell/census.hpp"
+#include "sys/file.hpp"
+
+namespace agentbox::cell {
+
+Marks::Marks() : last_{std::uint64_t{1} << 62U} {
+    rlimit own{};
+    if (::getrlimit(RLIMIT_LOCKS, &own) == 0) last_ = std::min<std::uint64_t>(last_, own.rlim_cur);
+}
+
+bool try_mark(pid_t process, Mark mark) {
+    const rlimit value{static_cast<rlim_t>(mark), static_cast<rlim_t>(mark)};
+    return ::prlimit(process, RLIMIT_LOCKS, &value, nullptr) == 0;
+}
+
+bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spared) {
+    bool found = false;
+    for (const auto& name : plan.process
+                                ? family_of_init(proc, std::nullopt).value_or(std::vector<std::string>{})
+                                : all_in(proc)) {
+        const pid_t process = std::stoi(name);
+        rlimit value{};
+        if (process == spared || ::prlimit(process, RLIMIT_LOCKS, nullptr, &value) != 0 ||
+            Mark{value.rlim_max} != mark)
+            continue;
+        ::kill(process, SIGKILL);
+        const auto stat = sys::try_read_file(name + "/stat", proc).value_or(") Z");
+        found = found || !stat.substr(stat.rfind(')') + 1).starts_with(" Z");
+    }
+    return found;
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cell/household.hpp"
+#include "cell/receiver.hpp"
+#include "cell/shipment.hpp"
+
+namespace agentbox::cell {
+
+/// One step of a session, on a socket of its own. Nothing here waits for the host.
+class Step {
+public:
+    Step(Household& household, sys::Fd socket)
+        : household_{household}, host_{std::move(socket), protocol::Peer::trusted} {}
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    Step(Step&&) = delete;
+    Step& operator=(Step&&) = delete;
+    ~Step() = default;
+
+    void watch(sys::PollSet& events);
+
+    /// Does what the last events call for. False once nothing is left to do.
+    bool advance();
+
+    /// For when every process of the session has been killed.
+    void end_as(protocol::Exit::Ending ending);
+
+private:
+    enum class Phase : std::uint8_t { receiving, running, stopping, shipping, done };
+
+    template <class Action>
+    void or_fail(Action action);
+
+    void hear();
+    void begin(protocol::Start start);
+    void stop();
+    void hear_interpreter();
+    [[nodiscard]] bool is_python() const { return start_.action == protocol::Action::python; }
+    bool has_stopped();
+    void finish(protocol::Exit exit);
+    Listing harvest();
+    void let_go();
+
+    Household& household_;
+    protocol::ChannelFromCell host_;
+    bool host_has_gone_ = false;
+    Phase phase_ = Phase::receiving;
+    Receiver receiver_{household_.setting.folder};
+    protocol::Start start_;
+    Streams streams_{host_};
+    Mark mark_{};
+    std::shared_ptr<Family> family_;
+    std::optional<std::uint8_t> interpreter_code_;
+    bool interpreter_hung_up_ = false;
+    sys::Clock::time_point began_;
+    sys::Clock::time_point next_interrupt_;
+    int interrupts_ = 0;
+    std::uint64_t cpu_before_ = 0;
+    std::optional<Shipment> shipment_;
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <string>
+
+#include "protocol/cell_messages.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::cell {
+
+using StandardStreams = std::array<sys::Fd, 3>;
+
+/// Init's ends of a program's streams, relayed to and from the host.
+class Streams {
+public:
+    explicit Streams(protocol::ChannelFromCell& host) : host_{host} {}
+
+    // Each returns the program's ends.
+    StandardStreams open_pipes();
+    StandardStreams open_terminal(protocol::WindowSize size);
+    sys::Fd open_side_stream();
+
+    void limit(const protocol::Start& start) {
+        room_ = {start.most_stdout, start.most_stderr, protocol::unlimited};
+    }
+
+    /// False for a message that is not about the streams.
+    bool accept(const protocol::ToCell& message);
+    void pass_input();
+
+    void watch(sys::PollSet& events);
+
+    /// Relays what has been written so far.
+    void relay_rest();
+
+    /// Hands over the outputs that something may still write to.
+    void release_to(std::list<sys::Fd>& drains);
+
+private:
+    static constexpr std::size_t side = 2;
+
+    std::size_t relay_output(std::size_t stream);
+
+    protocol::ChannelFromCell& host_;
+    sys::Fd input_;
+    std::array<sys::Fd, 3> outputs_;
+    std::array<std::uint64_t, 3> room_{};
+    std::string unsent_input_;
+    std::string unsent_reply_;
+    bool input_ended_ = false;
+    bool is_terminal_ = false;
+};
+
+}  // namespace agentbox::cell

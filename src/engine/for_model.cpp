@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/format.h>
+#include <agentbox/result.hpp>
+
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+constexpr std::size_t most_violations = 5;
+
+bool starts_a_character(char byte) {
+    return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
+}
+
+/// Its start and its end, in at most so many bytes.
+std::string shortened(const std::string& text, std::size_t most) {
+    if (text.size() <= most) return text;
+    auto gap = fmt::format("\n[... {} bytes in all ...]\n", text.size());
+    if (2 * gap.size() > most) gap = std::string(std::min<std::size_t>(most, 3), '.');
+    auto head = (most - gap.size()) / 2;
+    auto tail = text.size() - (most - gap.size() - head);
+    while (head > 0 && !starts_a_character(text[head])) --head;
+    while (tail < text.size() && !starts_a_character(text[tail])) ++tail;
+    return text.substr(0, head) + gap + text.substr(tail);
+}
+
+std::string refusals(const Result& result) {
+    std::string text;
+    std::size_t listed = 0;
+    for (const auto& [kind, target, severity, count, hint] : result.violations) {
+        if ((severity == Severity::low && kind != Violation::Kind::limit) || ++listed > most_violations)
+            continue;
+        text +=
+            fmt::format("The sandbox refused: {} {}. {}\n", to_string(kind), shortened(target, 100), hint);
+    }
+    return listed > most_violations ? text + fmt::format("It refused {} more.\n", listed - most_violations)
+                                    : text;
+}
+
+std::vector<std::string> parts_of(const Result& result) {
+    std::vector<std::string> parts;
+    const auto add = [&](std::string_view label, std::string_view bytes) {
+        const auto text = sys::to_valid_utf8(bytes.substr(0, bytes.find_last_not_of('\n') + 1));
+        if (!text.empty()) parts.push_back(fmt::format("{}{}", label, text));
+    };
+    std::string_view err = result.err;
+    if (result.error && err.ends_with(result.error->traceback))
+        err.remove_suffix(result.error->traceback.size());
+    add("", result.out);
+    add("stderr:\n", err);
+    add("value: ", result.value.value_or(""));
+    std::string shown;
+    for (const auto& display : result.displays) {
+        for (const auto& [type, bytes] : display)
+            shown += type.starts_with("image/") ? fmt::format("[displayed: {}]\n", type) : "";
+    }
+    add("", shown);
+    if (result.error) add("", result.error->traceback);
+    std::string ending;
+    if (!result.ok() && !(result.error && result.exit_code))
+        ending = fmt::format("The program {}.\n", result.summary());
+    if (result.state_lost) ending += "The interpreter was restarted, and its variables were lost.\n";
+    add("", ending);
+    add("", refusals(result));
+    if (parts.empty()) parts.emplace_back("(no output)");
+    return parts;
+}
+
+}  // namespace
+
+/// Short parts are given whole, and the long ones share what is left.
+std::string Result::for_model(std::size_t max_chars) const {
+    auto parts = parts_of(*this);
+    std::vector<std::size_t> by_size(parts.size());
+    std::iota(by_size.begin(), by_size.end(), 0);
+    std::ranges::sort(by_size, {}, [&](std::size_t index) { return parts[index].size(); });
+    std::size_t room = max_chars - std::min(max_chars, parts.size() - 1);
+    for (std::size_t left = parts.size(); const auto index : by_size) {
+        parts[index] = shortened(parts[index], room / left--);
+        room -= parts[index].size();
+    }
+    std::erase(parts, "");
+    return fmt::to_string(fmt::join(parts, "\n"));
+}
+
+}  // namespace agentbox

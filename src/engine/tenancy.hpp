@@ -1,0 +1,69 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "engine/cell.hpp"
+#include "engine/exchange.hpp"
+#include "engine/lane.hpp"
+#include "sys/relay.hpp"
+
+namespace agentbox::engine {
+
+class Run;
+
+/// A session on the engine's thread: what its own call and its steps know of each other.
+class Tenancy {
+public:
+    explicit Tenancy(const Limits& limits) : limits_{limits} {}
+
+    /// Any thread may add one. It takes effect at the engine's next turn.
+    void forward(sys::Fd listener, std::uint16_t port);
+
+    // For the session's own call.
+    void move_in(Run& run);
+    void advance();
+    void watch(sys::PollSet& events);
+    void move_out(const Ending& ending);
+
+    // For its steps.
+    [[nodiscard]] bool is_waiting_for_a_cell() const { return run_ == nullptr && why_closed().empty(); }
+    std::unique_ptr<Cell> open_step();
+    void step_ended();
+
+    /// The outcome of a step that the session's end cut short.
+    [[nodiscard]] Outcome outcome() const;
+
+    /// For a step that init did not answer properly. Nothing less than the cell's end can be relied on then.
+    void evict();
+
+    /// Empty while it is open. Any thread may ask.
+    [[nodiscard]] std::string why_closed() const;
+    void throw_if_closed() const;
+
+    [[nodiscard]] bool went_idle() const { return went_idle_; }
+
+    const std::shared_ptr<Lane> interpreter = std::make_shared<Lane>(1);
+
+private:
+    void accept(int listener, std::uint16_t port);
+    [[nodiscard]] std::optional<sys::Clock::time_point> idle_deadline() const;
+    [[nodiscard]] std::string explain(const Ending& ending) const;
+
+    Limits limits_;
+    Run* run_ = nullptr;
+    Outcome outcome_ = Outcome::cancelled;
+    std::size_t steps_ = 0;
+    sys::Clock::time_point last_used_;
+    bool went_idle_ = false;
+    bool was_evicted_ = false;
+    std::list<sys::Relay> tunnels_;
+
+    mutable std::mutex mutex_;
+    std::list<std::pair<sys::Fd, std::uint16_t>> listeners_;
+    std::string why_closed_;
+};
+
+}  // namespace agentbox::engine

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include <agentbox/session.hpp>
+
+#include "changes/baseline.hpp"
+#include "engine/engine.hpp"
+#include "engine/tenancy.hpp"
+#include "engine/tools.hpp"
+
+namespace agentbox::engine {
+
+/// A session on its callers' threads.
+class Tenant {
+public:
+    /// Returns once its cell is built. A branch shares the baseline of the session that it came from.
+    Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
+           std::shared_ptr<changes::Baseline> baseline = nullptr);
+
+    Call start(Job job);
+    std::shared_ptr<Call> spawn(Job job);
+
+    /// Runs an action on a path, and returns what it printed. Throws FileError.
+    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {});
+
+    /// Puts on record something that the caller has done to the session.
+    void note(const std::string& action, std::vector<std::string> details);
+
+    /// All that is in one of the writable places, or has been written to an overlay.
+    changes::Tree collect(const std::string& place);
+
+    Changes changes();
+    std::unique_ptr<Tenant> branch();
+    Result close();
+
+    [[nodiscard]] Tenancy& tenancy() const { return *tenancy_; }
+    [[nodiscard]] const Engine& engine() const { return *engine_; }
+    [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
+
+private:
+    Engine::Submitted open();
+    Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
+    void check_open();
+    Task empty_step(Job& job) const;
+
+    std::shared_ptr<Engine> engine_;
+    SessionOptions options_;
+    std::vector<std::string> tool_names_;
+    std::shared_ptr<const Tools> tools_;
+    Job own_job_;
+    std::shared_ptr<changes::Baseline> baseline_;
+    std::shared_ptr<Tenancy> tenancy_;
+    Engine::Submitted own_;
+
+    std::recursive_mutex
+        own_mutex_;  ///< One thread at a time may wait for a call. Its callback may use the session.
+    std::optional<Result> last_result_;
+    std::mutex spawned_mutex_;
+    std::list<std::pair<std::shared_ptr<Call>, std::shared_ptr<Exchange>>> spawned_;
+};
+
+}  // namespace agentbox::engine

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace agentbox::protocol {
+
+/// The patterns of filesystem.hide. One with no slash is for a name at any depth, and any other for a path
+/// from the top of the folder that is shown. The paths here are relative to that top.
+class Hiding {
+public:
+    explicit Hiding(const std::vector<std::string>& patterns);
+
+    /// Whether it, or a folder that it is in, is hidden.
+    [[nodiscard]] bool covers(const std::string& path) const;
+
+    /// Whether anything inside this folder could be.
+    [[nodiscard]] bool reaches_into(const std::string& folder) const;
+
+private:
+    std::vector<std::string> names_;
+    std::vector<std::vector<std::string>> paths_;
+};
+
+}  // namespace agentbox::protocol
