@@ -10,13 +10,11 @@ endif()
 foreach(package Boost fmt tomlplusplus nlohmann_json CLI11)
     find_package(${package} CONFIG QUIET)
 endforeach()
-find_path(dtl_INCLUDE_DIR dtl/dtl.hpp)
-set(dtl_FOUND ${dtl_INCLUDE_DIR})
 
 set(missing "")
 foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
              openssl:libssl-dev Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev
-             CLI11:libcli11-dev dtl:libdtl-dev)
+             CLI11:libcli11-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)

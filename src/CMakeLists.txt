@@ -18,7 +18,6 @@ agentbox_layer(audit USES agentbox_policy Boost::headers ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
 agentbox_layer(report USES agentbox_audit)
 agentbox_layer(changes USES agentbox_policy)
-target_include_directories(agentbox_changes SYSTEM PRIVATE ${dtl_INCLUDE_DIR})
 agentbox_layer(engine USES agentbox_changes agentbox_languages agentbox_limits agentbox_audit)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 

@@ -80,7 +80,8 @@ Duration to_duration(const std::string& place, const std::string& text) {
 
 /// None for most results.
 py::object rarer_fields_of(const Result& result) {
-    if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost)
+    if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost &&
+        !result.truncated)
         return py::none{};
     py::list displays;
     for (const auto& display : result.displays) {
@@ -92,7 +93,7 @@ py::object rarer_fields_of(const Result& result) {
     return py::make_tuple(
         result.changes ? py::object{fields_of(*result.changes)} : py::none{}, result.value,
         error ? py::object{py::make_tuple(error->name, error->message, error->traceback)} : py::none{},
-        displays, result.state_lost);
+        displays, result.state_lost, py::bytes{result.out_tail}, py::bytes{result.err_tail});
 }
 
 void bind_policies(py::module_& module) {
@@ -115,21 +116,23 @@ void bind_results(py::module_& module) {
     module.def("check",
                [](const Ending& ending, std::string err) { from_ending(ending, std::move(err)).check(); });
     using Refusal = std::tuple<int, std::string, int, std::string>;
-    module.def("for_model", [](const Ending& ending, std::string out, std::string err,
-                               const std::vector<Refusal>& refusals, std::optional<std::string> value,
-                               const std::optional<std::string>& traceback, std::vector<Display> displays,
-                               bool state_lost, std::size_t most) {
-        Result result = from_ending(ending, std::move(err));
-        result.out = std::move(out);
-        for (const auto& [kind, target, severity, hint] : refusals)
-            result.violations.push_back(
-                {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
-        result.value = std::move(value);
-        if (traceback) result.error = Exception{.traceback = *traceback};
-        result.displays = std::move(displays);
-        result.state_lost = state_lost;
-        return text(result.for_model(most));
-    });
+    module.def(
+        "for_model", [](const Ending& ending, std::string out, std::string err,
+                        const std::vector<Refusal>& refusals, std::optional<std::string> value,
+                        const std::optional<std::string>& traceback, std::vector<Display> displays,
+                        bool state_lost, const std::pair<std::string, std::string>& tails, std::size_t most) {
+            Result result = from_ending(ending, std::move(err));
+            result.out = std::move(out);
+            for (const auto& [kind, target, severity, hint] : refusals)
+                result.violations.push_back(
+                    {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
+            result.value = std::move(value);
+            if (traceback) result.error = Exception{.traceback = *traceback};
+            result.displays = std::move(displays);
+            result.state_lost = state_lost;
+            std::tie(result.out_tail, result.err_tail) = tails;
+            return text(result.for_model(most));
+        });
     module.def(
         "save_files",
         [](Files files, const std::string& folder, bool overwrite) {

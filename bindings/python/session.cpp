@@ -130,7 +130,11 @@ void bind_sessions(py::module_& module) {
     module.def(
         "apply",
         [](Text folder, const std::vector<ChangeFields>& files, const Names& added, const Names& deleted,
-           bool git_settings) { return to_changes(folder, files, added, deleted).apply({git_settings}); },
+           const std::map<std::string, std::string>& omitted, bool git_settings, const Names& leave) {
+            Changes changes = to_changes(folder, files, added, deleted);
+            changes.omitted = omitted;
+            return changes.apply({git_settings, leave});
+        },
         released);
 }
 

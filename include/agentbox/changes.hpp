@@ -37,7 +37,8 @@ struct Change {
 AGENTBOX_API std::string_view to_string(Change::Kind kind);
 
 struct ApplyOptions {
-    bool git_settings = false;  ///< Also write hooks and settings, which git would run on the host.
+    bool git_settings = false;         ///< Also write hooks and settings, which git would run on the host.
+    std::vector<std::string> leave{};  ///< Patterns, as in filesystem.hide, for changes that are not wanted.
 };
 
 /// How an overlay differs from the host's folder. It is a plain value, which outlives the cell.

@@ -78,6 +78,9 @@ struct AGENTBOX_API Result {
     std::vector<Violation> violations{};  ///< The most severe first.
     std::string call_id{};  ///< Its name in the audit log and in incidents. Empty if there are none.
 
+    std::string out_tail{};  ///< The last 4 KiB of what was cut from each stream.
+    std::string err_tail{};
+
     std::optional<Changes> changes{};  ///< For a call with an overlay.
 
     // For Python in a session.

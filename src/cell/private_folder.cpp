@@ -40,7 +40,7 @@ void PrivateFolder::relocate(std::vector<std::string>& environment) const {
 void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::string>& inputs) const {
     relocate(start.environment);
     start.collect = path_ + start.collect;
-    for (auto& path : start.transient) path = path_ + path;
+    for (auto& path : start.transient) path.insert(0, path_);
     const auto has_cwd = [&](const auto& input) {
         return sys::is_within(start.cwd, input) && start.cwd != layout::workspace;
     };

@@ -70,7 +70,7 @@ private:
         if (const auto limit = is_sampled ? household_.watchdog.check() : std::nullopt) {
             end_steps(*limit);
             if (*limit == Ending::over_cpu || *limit == Ending::over_disk)
-                ending_ = *limit;  // Killing frees neither.
+                ending_ = limit;  // Killing frees neither.
         }
         if (ending_) return;
         steps_.remove_if([](Step& step) { return !step.advance(); });

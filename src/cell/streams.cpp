@@ -39,13 +39,13 @@ StandardStreams Streams::open_pipes() {
 }
 
 StandardStreams Streams::open_terminal(protocol::WindowSize size) {
-    is_terminal_ = true;
     input_ = sys::open_path("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK);
     outputs_[0] = sys::duplicate(input_.get());
     sys::check(::unlockpt(input_.get()) == 0 ? resize(input_.get(), size) : -1, "make a terminal");
-    const sys::Fd peer{
+    terminal_ = sys::Fd{
         sys::check(::ioctl(input_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal")};
-    return {sys::duplicate(peer.get()), sys::duplicate(peer.get()), sys::duplicate(peer.get())};
+    return {sys::duplicate(terminal_.get()), sys::duplicate(terminal_.get()),
+            sys::duplicate(terminal_.get())};
 }
 
 sys::Fd Streams::open_side_stream() {
@@ -61,10 +61,10 @@ bool Streams::accept(const protocol::ToCell& message) {
     } else if (const auto* reply = std::get_if<protocol::Reply>(&message)) {
         unsent_reply_ += reply->bytes;
     } else if (const auto* size = std::get_if<protocol::WindowSize>(&message)) {
-        if (is_terminal_) resize(outputs_[0].get(), *size);
+        if (terminal_) resize(outputs_[0].get(), *size);
     } else if (std::holds_alternative<protocol::InputEnd>(message)) {
         input_ended_ = true;
-        if (is_terminal_) unsent_input_.append(2, end_of_file_key);  // The first may only end a line.
+        if (terminal_) unsent_input_.append(2, end_of_file_key);  // The first may only end a line.
     } else {
         return false;
     }
@@ -95,6 +95,7 @@ std::size_t Streams::relay_output(std::size_t stream) {
     if (count <= 0) return 0;
     const std::string_view wanted{buffer.data(), std::min<std::uint64_t>(count, room_.at(stream))};
     room_.at(stream) -= wanted.size();
+    protocol::add_to_tail(tails_.at(stream), {buffer.data() + wanted.size(), buffer.data() + count});
     if (stream == side) host_.post(protocol::Report{wanted});
     if (stream != side && !wanted.empty()) host_.post(protocol::Output{stream == 1, wanted});
     return count;
@@ -111,10 +112,14 @@ void Streams::relay_rest() {
             count = relay_output(stream);
         }
     }
+    for (const std::size_t stream : {0, 1}) {
+        if (!tails_.at(stream).empty()) host_.post(protocol::Output{stream == 1, tails_.at(stream)});
+    }
 }
 
 void Streams::release_to(std::list<sys::Fd>& drains) {
     input_.close();
+    terminal_.close();
     outputs_[side].close();
     for (auto& output : outputs_) {
         if (output) drains.push_back(std::move(output));

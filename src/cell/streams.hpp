@@ -46,10 +46,11 @@ private:
     sys::Fd input_;
     std::array<sys::Fd, 3> outputs_;
     std::array<std::uint64_t, 3> room_{};
+    std::array<std::string, 3> tails_;  ///< The last of what there was no room for.
     std::string unsent_input_;
     std::string unsent_reply_;
     bool input_ended_ = false;
-    bool is_terminal_ = false;
+    sys::Fd terminal_;  ///< The program's end, or a program that closed its streams would be hung up on.
 };
 
 }  // namespace agentbox::cell

@@ -9,6 +9,7 @@
 #include "changes/host_file.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
+#include "protocol/hiding.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
@@ -44,6 +45,7 @@ bool may_lead_out(const std::string& path, const std::string& target) {
 }
 
 std::string why_left_alone(const Change& change, const ApplyOptions& options) {
+    if (protocol::Hiding{options.leave}.covers(change.path)) return "it was to be left";
     const bool makes_link = change.after && change.after->is_link;
     const bool is_link_in_git =
         makes_link && ("/" + sys::lowercase(change.path)).find("/.git/") != std::string::npos;
@@ -67,7 +69,20 @@ public:
     Stage& operator=(const Stage&) = delete;
     Stage(Stage&&) = delete;
     Stage& operator=(Stage&&) = delete;
-    ~Stage() { sys::try_remove_tree(path_); }
+    ~Stage() {
+        if (!is_needed) sys::try_remove_tree(path_);
+    }
+
+    bool is_needed = false;  ///< It may have the only copy of a file that was moved.
+
+    void put_names(const std::vector<const Change*>& changes) const {
+        std::string names;
+        for (std::size_t number = 0; number < changes.size(); ++number) {
+            if (changes[number]->after)
+                names += fmt::format("{} {}\n", number, sys::escape_controls(changes[number]->path));
+        }
+        sys::write_all(sys::open_at(fd_.get(), "names", O_WRONLY | O_CREAT | O_EXCL, 0600).get(), names);
+    }
 
     /// `like` is the file that it replaces, or else the folder.
     void put(std::size_t number, const Change::Version& version, const struct stat& like) const {
@@ -108,7 +123,10 @@ public:
         : changes_{changes}, options_{options}, top_{changes::open_folder(changes.folder)} {}
 
     std::map<std::string, std::string> run() {
+        for (const auto& pattern : options_.leave)
+            policy::at_place("leave", [&] { policy::check_pattern(pattern); });
         for (const auto& change : changes_.files) sort(change);
+        hold_back_what_may_have_moved();
         refuse_conflicts();
         if (!due_.empty() || !changes_.folders_added.empty() || !changes_.folders_deleted.empty()) write();
         return left_alone_;
@@ -122,8 +140,28 @@ private:
             left_alone_[change.path] = std::move(reason);
         } else {
             due_.push_back(&change);
-            if (!change.after) deleted_.insert(change.path);
         }
+    }
+
+    /// A file that was renamed shows as a deletion and an addition. If the addition is not made, the file
+    /// would be lost.
+    void hold_back_what_may_have_moved() {
+        std::set<std::string_view> withheld;
+        for (const auto& change : changes_.files) {
+            const bool has_content = change.after && change.after->bytes && !change.after->bytes->empty();
+            if (has_content && left_alone_.contains(change.path)) withheld.insert(*change.after->bytes);
+        }
+        const bool lacks_a_file = std::ranges::any_of(
+            changes_.omitted, [](const auto& each) { return each.second != "not a regular file"; });
+        std::erase_if(due_, [&](const Change* change) {
+            if (change->after || !change->before) return false;
+            const auto& bytes = change->before->bytes;
+            const bool is_held = lacks_a_file || (bytes && withheld.contains(*bytes));
+            if (is_held) left_alone_[change->path] = "it may have been moved to a name that is left out";
+            if (!is_held) deleted_.insert(change->path);
+            return is_held;
+        });
+        left_alone_.insert(changes_.omitted.begin(), changes_.omitted.end());
     }
 
     [[nodiscard]] bool is_in_the_way(const std::string& path) const {
@@ -166,8 +204,31 @@ private:
         return folder;
     }
 
+    void delete_file(const std::string& path) const {
+        const HostFile host{top_.get(), path};
+        if (host.is_file_or_link())
+            sys::check(::unlinkat(host.parent.get(), host.name.c_str(), 0), "delete {}",
+                       policy::quoted(path));
+    }
+
+    /// All that is to be deleted there, or for "" anywhere.
+    void delete_within(const std::string& folder) const {
+        const auto is_there = [&](const std::string& path) {
+            return folder.empty() || sys::is_within(path, folder);
+        };
+        for (const auto& path : deleted_) {
+            if (is_there(path)) delete_file(path);
+        }
+        for (auto path = changes_.folders_deleted.rbegin(); path != changes_.folders_deleted.rend(); ++path) {
+            if (!is_there(*path)) continue;
+            const HostFile host{top_.get(), *path};
+            ::unlinkat(host.parent.get(), host.name.c_str(),
+                       AT_REMOVEDIR);  // It stays if anything is left in it.
+        }
+    }
+
     void write() const {
-        const Stage stage{changes_.folder, top_.get()};
+        Stage stage{changes_.folder, top_.get()};
         for (std::size_t number = 0; number < due_.size(); ++number) {
             const auto& after = due_[number]->after;
             if (after)
@@ -175,25 +236,25 @@ private:
                     number, *after,
                     HostFile{top_.get(), due_[number]->path}.status.value_or(sys::status_of(top_.get())));
         }
+        stage.put_names(due_);
         refuse_conflicts();  // That took time.
 
-        for (const auto& path : deleted_) {
-            const HostFile host{top_.get(), path};
-            sys::check(::unlinkat(host.parent.get(), host.name.c_str(), 0), "delete {}",
-                       policy::quoted(path));
-        }
-        for (auto path = changes_.folders_deleted.rbegin(); path != changes_.folders_deleted.rend(); ++path) {
-            const HostFile host{top_.get(), *path};
-            ::unlinkat(host.parent.get(), host.name.c_str(),
-                       AT_REMOVEDIR);  // It stays if anything is left in it.
-        }
+        // Deletions come last, so that a file that was moved is always in one place or the other.
+        stage.is_needed = true;
         for (std::size_t number = 0; number < due_.size(); ++number) {
             const auto& path = due_[number]->path;
-            if (due_[number]->after)
-                stage.move_into_place(number, make_folders(sys::parent_of(path)).get(), sys::name_of(path));
+            if (!due_[number]->after) continue;
+            for (auto part = sys::parent_of(path); part != "."; part = sys::parent_of(part)) {
+                if (deleted_.contains(part)) delete_file(part);
+            }
+            if (HostFile{top_.get(), path}.is_folder()) delete_within(path);
+            stage.move_into_place(number, make_folders(sys::parent_of(path)).get(), sys::name_of(path));
         }
+        stage.is_needed = false;
+        delete_within("");
         for (const auto& path : changes_.folders_added) {
-            if (!HostFile{top_.get(), path}.status && !is_in_the_way(path))
+            if (!HostFile{top_.get(), path}.status && !is_in_the_way(path) &&
+                !protocol::Hiding{options_.leave}.covers(path))
                 static_cast<void>(make_folders(path));
         }
     }

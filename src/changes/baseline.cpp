@@ -7,6 +7,7 @@
 #include <agentbox/job.hpp>
 
 #include "changes/host_file.hpp"
+#include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -22,7 +23,7 @@ constexpr std::uint64_t most_read = mebibytes(128).bytes;
 
 std::int64_t read_clock(clockid_t clock) {
     timespec time{};
-    ::clock_gettime(clock, &time);
+    sys::check(::clock_gettime(clock, &time), "read the clock");
     return sys::nanoseconds_of(time);
 }
 
@@ -108,11 +109,24 @@ private:
             room_ -= std::min<std::uint64_t>(room_, before.bytes ? before.bytes->size() : 0);
             const bool was_ours =
                 before.bytes && baseline_.offered_.contains(identity_of(path, *before.bytes));
-            change.conflict = sys::nanoseconds_of(host.status->st_ctim) > baseline_.moment_ && !was_ours;
+            change.conflict = (sys::nanoseconds_of(host.status->st_ctim) > baseline_.moment_ ||
+                               has_been_moved_here(path)) &&
+                              !was_ours;
         }
         if (change.after && change.after->bytes)
             baseline_.offered_.insert(identity_of(path, *change.after->bytes));
         if (change.before || change.after) found_.files.push_back(std::move(change));
+    }
+
+    /// Renaming a folder moves its ctime alone, whereas a change to what is in it moves both times.
+    [[nodiscard]] bool has_been_moved_here(const std::string& path) const {
+        for (auto folder = sys::parent_of(path); folder != "."; folder = sys::parent_of(folder)) {
+            const auto status = HostFile{top_.get(), folder}.status;
+            const auto changed = status ? sys::nanoseconds_of(status->st_ctim) : 0;
+            if (status && changed > baseline_.moment_ && changed != sys::nanoseconds_of(status->st_mtim))
+                return true;
+        }
+        return false;
     }
 
     void omit(const std::string& path, const char* reason) { found_.omitted[path] = reason; }
@@ -127,6 +141,15 @@ private:
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide)
     : folder_{std::move(folder)}, hiding_{hide}, moment_{sharp_moment()} {}
+
+std::shared_ptr<Baseline> Baseline::branch() {
+    auto other = std::make_shared<Baseline>(folder_, std::vector<std::string>{});
+    const std::lock_guard lock{mutex_};
+    other->hiding_ = hiding_;
+    other->moment_ = moment_;
+    other->offered_ = offered_;
+    return other;
+}
 
 Changes Baseline::compare(Tree upper) {
     const std::lock_guard lock{mutex_};

@@ -8,6 +8,7 @@
 
 #include <agentbox/changes.hpp>
 
+#include <memory>
 #include "protocol/cell_messages.hpp"
 #include "protocol/hiding.hpp"
 
@@ -28,6 +29,9 @@ struct Tree {
 class Baseline {
 public:
     Baseline(std::string folder, const std::vector<std::string>& hide);
+
+    /// For a branch. What either applies from here on is, to the other, a change on the host.
+    [[nodiscard]] std::shared_ptr<Baseline> branch();
 
     /// `upper` is what the cell has written.
     [[nodiscard]] Changes compare(Tree upper);

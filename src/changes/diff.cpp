@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <agentbox/changes.hpp>
-#include <dtl/dtl.hpp>
 
 #include "changes/host_file.hpp"
 #include "sys/text.hpp"
@@ -14,7 +13,7 @@ using Lines = std::vector<std::string_view>;
 using Version = std::optional<Change::Version>;
 
 constexpr std::size_t context = 3;
-constexpr std::size_t most_lines_compared = 50'000;  // The time can grow as their square.
+constexpr std::ptrdiff_t most_edits_sought = 3'000;  // Time and memory grow as their square.
 
 struct Edit {
     char sign;
@@ -31,6 +30,47 @@ Lines lines_of(const Version& version) {
     return lines;
 }
 
+/// The fewest edits, by Myers's method, or none if they are too many to look for.
+std::vector<Edit> shortest_edits(const Lines& before, const Lines& after) {
+    // reach[edits][added]: how many old lines are behind, at best, when `added` of the edits add a line.
+    std::vector<std::vector<std::ptrdiff_t>> reach;
+    const auto adds = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
+        return added == edits || (added > 0 && reach[edits - 1][added - 1] > reach[edits - 1][added]);
+    };
+    const auto start = [&](std::ptrdiff_t edits, std::ptrdiff_t added) -> std::ptrdiff_t {
+        if (edits == 0) return 0;
+        return adds(edits, added) ? reach[edits - 1][added - 1] : reach[edits - 1][added] + 1;
+    };
+    const auto walk_back = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
+        std::vector<Edit> found;
+        for (; edits >= 0; --edits) {
+            const auto first = start(edits, added);
+            for (auto at = reach[edits][added]; at > first; --at) found.push_back({' ', before[at - 1]});
+            if (edits == 0) break;
+            const bool is_added = adds(edits, added);
+            found.push_back(is_added ? Edit{'+', after[first + 2 * added - edits - 1]}
+                                     : Edit{'-', before[first - 1]});
+            added -= is_added ? 1 : 0;
+        }
+        std::ranges::reverse(found);
+        return found;
+    };
+    for (std::ptrdiff_t edits = 0; edits <= most_edits_sought; ++edits) {
+        reach.emplace_back();
+        for (std::ptrdiff_t added = 0; added <= edits; ++added) {
+            auto old_at = start(edits, added);
+            auto new_at = old_at + 2 * added - edits;
+            for (;
+                 old_at < std::ssize(before) && new_at < std::ssize(after) && before[old_at] == after[new_at];
+                 ++new_at)
+                ++old_at;
+            reach.back().push_back(old_at);
+            if (old_at == std::ssize(before) && new_at == std::ssize(after)) return walk_back(edits, added);
+        }
+    }
+    return {};
+}
+
 std::vector<Edit> edits_between(const Lines& before, const Lines& after) {
     const auto [old_first, new_first] = std::ranges::mismatch(before, after);
     const auto [old_last, new_last] = std::mismatch(before.rbegin(), std::reverse_iterator{old_first},
@@ -42,14 +82,12 @@ std::vector<Edit> edits_between(const Lines& before, const Lines& after) {
         for (; first != last; ++first) edits.push_back({sign, *first});
     };
     append(' ', before.begin(), old_first);
-    if (removed.empty() || added.empty() || removed.size() + added.size() > most_lines_compared) {
+    const auto shortest =
+        removed.empty() || added.empty() ? std::vector<Edit>{} : shortest_edits(removed, added);
+    edits.insert(edits.end(), shortest.begin(), shortest.end());
+    if (shortest.empty()) {
         append('-', removed.begin(), removed.end());
         append('+', added.begin(), added.end());
-    } else {
-        dtl::Diff<std::string_view, Lines> comparison{removed, added};
-        comparison.compose();
-        for (const auto& [line, how] : comparison.getSes().getSequence())
-            edits.push_back({std::string_view{"- +"}.at(how.type - dtl::SES_DELETE), line});
     }
     append(' ', old_last.base(), before.end());
     return edits;

@@ -23,7 +23,9 @@ constexpr auto largest_archive = gibibytes(16);  // Holes and hard links can mak
 
 void check_tar(const Result& result) {
     if (!result.ok())
-        throw RunError{fmt::format("tar {}: {}", result.summary(), printable(result.err.substr(0, 500)))};
+        throw RunError{
+            fmt::format("tar {}: {}", result.summary(),
+                        printable(result.err.substr(0, std::min<std::size_t>(result.err.find('\n'), 500))))};
 }
 
 }  // namespace
@@ -35,8 +37,8 @@ void Session::save(const std::filesystem::path& archive) {
         const sys::Fd file = sys::open_path(partial, O_WRONLY | O_CREAT | O_EXCL, 0666);
         std::uint64_t size = 0;
         const auto write = [&](std::string_view bytes) {
-            if ((size += bytes.size()) > largest_archive.bytes)
-                throw std::system_error{EFBIG, std::generic_category()};
+            size += bytes.size();
+            if (size > largest_archive.bytes) throw std::system_error{EFBIG, std::generic_category()};
             sys::write_all(file.get(), bytes);
         };
         check_tar(exec({.argv = {"tar", "--create", "--sparse", "--one-file-system", "--format=posix", "."},

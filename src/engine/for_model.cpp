@@ -18,7 +18,7 @@ bool starts_a_character(char byte) {
 /// Its start and its end, in at most so many bytes.
 std::string shortened(const std::string& text, std::size_t most) {
     if (text.size() <= most) return text;
-    auto gap = fmt::format("\n[... {} bytes in all ...]\n", text.size());
+    std::string gap = "\n[... left out ...]\n";
     if (2 * gap.size() > most) gap = std::string(std::min<std::size_t>(most, 3), '.');
     auto head = (most - gap.size()) / 2;
     auto tail = text.size() - (most - gap.size() - head);
@@ -46,10 +46,14 @@ std::vector<std::string> parts_of(const Result& result) {
         const auto text = sys::to_valid_utf8(bytes.substr(0, bytes.find_last_not_of('\n') + 1));
         if (!text.empty()) parts.push_back(fmt::format("{}{}", label, text));
     };
-    std::string_view err = result.err;
+    const auto with_tail = [](const std::string& kept, const std::string& tail) {
+        return tail.empty() ? kept : kept + "\n[...]\n" + tail;
+    };
+    const auto whole_err = with_tail(result.err, result.err_tail);
+    std::string_view err = whole_err;
     if (result.error && err.ends_with(result.error->traceback))
         err.remove_suffix(result.error->traceback.size());
-    add("", result.out);
+    add("", with_tail(result.out, result.out_tail));
     add("stderr:\n", err);
     add("value: ", result.value.value_or(""));
     std::string shown;

@@ -49,8 +49,9 @@ Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const F
     for (const auto& [path, entry] : task.nodes) uploads_.push_back({path, entry.bytes, entry.node});
     if (step.start.action == protocol::Action::python) {
         report_.emplace(result_, task.limits.output.value_or(bounds::displays).bytes,
-                        [&exchange](std::string call) {
-                            exchange.deliver(Exchange::Chunk{Exchange::Chunk::tool_call, std::move(call)});
+                        [this](std::string call) {
+                            if (stop_reason_) return;
+                            exchange_.deliver(Exchange::Chunk{Exchange::Chunk::tool_call, std::move(call)});
                         });
     } else if (task.is_step()) {
         result_.enforced.warm = false;
@@ -218,6 +219,7 @@ void Run::accept(const protocol::Output& output) {
     const auto room = task_.limits.output ? task_.limits.output->bytes - kept.size() : protocol::unlimited;
     kept += output.bytes.substr(0, room);
     if (output.bytes.size() <= room) return;
+    protocol::add_to_tail(output.is_stderr ? result_.err_tail : result_.out_tail, output.bytes.substr(room));
     if (!is_streamed(output.is_stderr)) accept(observe::limit_hit(observe::Rule::output));
     result_.truncated = true;
     if (!output.is_stderr) stdout_was_cut_ = true;

@@ -53,7 +53,9 @@ struct Task {
     std::map<std::string, changes::Tree::Entry> nodes;  ///< Put in the cell first, by their whole paths.
     std::string request;                                ///< For a session's interpreter.
 
-    [[nodiscard]] bool is_session() const { return steps.front().start.action == protocol::Action::session; }
+    [[nodiscard]] bool is_session() const {
+        return !steps.empty() && steps.front().start.action == protocol::Action::session;
+    }
     [[nodiscard]] bool is_step() const { return tenancy && !is_session(); }
 };
 

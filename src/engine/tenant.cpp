@@ -154,7 +154,7 @@ std::unique_ptr<Tenant> Tenant::branch() {
             task.nodes.emplace(sys::join(place, name), std::move(entry));
         }
     }
-    auto other = std::make_unique<Tenant>(engine_, options_, baseline_);
+    auto other = std::make_unique<Tenant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr);
     job.argv = {own_.id};
     other->submit(std::move(task), std::move(job), nullptr, {.action = "branch"}).call.wait().check();
     return other;

@@ -16,7 +16,7 @@ namespace agentbox::engine {
 /// A session on its callers' threads.
 class Tenant {
 public:
-    /// Returns once its cell is built. A branch shares the baseline of the session that it came from.
+    /// Returns once its cell is built. A branch brings its baseline.
     Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
            std::shared_ptr<changes::Baseline> baseline = nullptr);
 

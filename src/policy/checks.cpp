@@ -104,6 +104,7 @@ void check_pattern(std::string_view pattern) {
     const auto parts = sys::split(pattern, "/");
     const bool has_a_name = std::ranges::any_of(parts, [](std::string_view part) { return part != "."; });
     if (!has_a_name || has_nul(pattern) || pattern.starts_with('!') ||
+        pattern.find('{') != std::string_view::npos ||
         std::ranges::count(parts, "..") + std::ranges::count(parts, "**") > 0) {
         refuse(
             R"({} is not a pattern; give a name for any depth, as in "*.pem", or a path from the top, as in "/config/*.key")",

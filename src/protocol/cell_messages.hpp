@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include <algorithm>
 #include <optional>
 #include "protocol/attempt.hpp"
 #include "protocol/channel.hpp"
@@ -27,6 +28,13 @@ inline constexpr std::size_t input_window = 8 * chunk_size;
 inline constexpr std::size_t most_name_bytes = std::size_t{32} * 1024 * 1024;
 
 inline constexpr std::uint64_t unlimited = ~std::uint64_t{0};
+
+/// Of a stream that was cut, the very end is kept too.
+inline void add_to_tail(std::string& tail, std::string_view bytes) {
+    constexpr std::size_t longest = 4096;
+    tail += bytes.substr(bytes.size() - std::min(bytes.size(), longest));
+    tail.erase(0, tail.size() - std::min(tail.size(), longest));
+}
 
 /// Sent by the spawner, so that a template never sees it. It carries the task file of each v1 cgroup,
 /// then, for a container, a tree of mounts for each input and each layer.
@@ -99,7 +107,7 @@ struct Start {
     std::vector<std::string> environment;
     std::string cwd;
     bool only_this_program = false;
-    std::uint64_t most_stdout = unlimited;  ///< Init drops the rest.
+    std::uint64_t most_stdout = unlimited;  ///< Init drops the rest, but for its tail.
     std::uint64_t most_stderr = unlimited;
     std::string collect;  ///< The folder whose files come back.
     std::string skip;     ///< A name in it that does not.

@@ -103,7 +103,7 @@ def test_displays(preload):
         assert ([each.png[:4] for each in plots.displays], plots.stderr, alarms(plots)) == ([PNG] * 3, "", [])
         [table] = session.run("import pandas; pandas.DataFrame({'a': [42]})").displays
         assert ("<td>42</td>" in table.html, table.text.split()) == (True, ["a", "0", "42"])
-        [image] = session.run("from PIL import Image; Image.new('RGB', (1, 1))").displays
+        [image] = session.run("from PIL import Image; Image.new('CMYK', (1, 1))").displays
         assert image.png.startswith(PNG)
         own = session.run(
             "class A:\n    def _repr_markdown_(self): return '# a'\n    def _repr_json_(self): return {'a': 1}\n    def _repr_html_(self): 1 / 0\ndisplay(A()); A"
@@ -112,6 +112,11 @@ def test_displays(preload):
             {"text/markdown": b"# a", "application/json": b'{"a": 1}'}
         ]
         assert pickle.loads(pickle.dumps(plots)) == plots
+        bundle = session.run(
+            "class B:\n    def _repr_mimebundle_(self, include, exclude): return {'a/b': 'c'}\nB()"
+        )
+        assert bundle.displays[0]["a/b"] == b"c"
+        assert session.run(r"plt.title(r'$\bad$'); 1 / 0").error.name == "ZeroDivisionError"
 
 
 @pytest.mark.guest
@@ -183,6 +188,7 @@ def test_for_model_is_short_and_has_what_matters(session):
         part in text for part in ("start", "end", "Read-only file system", "refused: write /usr/probe")
     )
     assert text.count("Traceback") == 1
+    assert "499999\n500000\nFAILED" in session.exec(["sh", "-c", "seq 500000; echo FAILED"]).for_model(500)
     assert all(len(result.for_model(most)) <= most for most in range(0, 900, 7))
     assert (session.run("6 * 7").for_model(), session.run("").for_model()) == ("value: 42", "(no output)")
 
@@ -223,3 +229,10 @@ def test_a_tool_may_use_its_session_and_a_branch_keeps_it(box):
 def test_bad_tools_are_refused(box, tools):
     with pytest.raises(agentbox.PolicyError, match="tools"):
         box.session(tools=tools)
+
+
+def test_what_one_step_does_to_the_interpreter_does_not_break_the_next(session):
+    session.run(
+        "from __future__ import annotations\nimport os, sys; sys.stdout.close(); os.mkdir('d'); os.chdir('d'); os.rmdir('../d')"
+    ).check()
+    assert session.run("def f(x: Unknown): pass\nprint(os.getcwd())", cwd="/tmp").stdout == "/tmp\n"

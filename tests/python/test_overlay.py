@@ -9,7 +9,7 @@ import stat
 import subprocess
 
 import pytest
-from support import IS_ROOT, command
+from support import IS_ROOT, command, python_command, with_failing_call
 
 import agentbox
 
@@ -213,7 +213,7 @@ def test_a_hidden_file_is_neither_replaced_nor_shown_by_the_diff(folder):
         with pytest.raises(agentbox.PolicyError, match="also hidden"):
             box.run("", read=folder / ".env")
     assert ("secret" in changes.diff(), list(changes.omitted)) == (False, [".env"])
-    changes.apply()
+    assert ".env" in changes.apply()
     assert [(folder / name).read_text() for name in (".env", "d/.env")] == ["secret"] * 2
 
 
@@ -235,3 +235,41 @@ def test_the_command_shows_a_harmless_diff_and_applies_on_request(folder):
     assert (folder / "a.txt").read_text() == FILES["a.txt"]
     assert command("exec", "--apply", *arguments).returncode == 0
     assert (folder / "a.txt").read_text() == "\x1b[2J\n"
+
+
+@pytest.mark.parametrize(
+    "move", ["mv d/b \"$(printf '\\351')\"", "mv d/b z; truncate -s 200M z", "mv d/b .git/hooks/b"]
+)
+def test_a_file_that_was_moved_to_a_name_that_is_left_out_is_kept(box, folder, move):
+    assert len(edit(box, folder, move).apply()) == 2
+    assert (folder / "d/b").read_text() == "b\n"
+
+
+def test_a_file_that_was_moved_is_never_in_neither_place(box, folder):
+    changes = edit(box, folder, "mv d/b z")
+    host = with_failing_call("renameat", "EIO") + "import pickle, sys\npickle.load(sys.stdin.buffer).apply()"
+    assert (
+        b"cannot apply"
+        in subprocess.run(
+            python_command(host), input=pickle.dumps(changes), capture_output=True, check=False
+        ).stderr
+    )
+    [names] = folder.glob(".agentbox-apply-*/names")
+    assert ((folder / "d/b").exists(), names.read_text()) == (True, "1 z\n")
+    changes.apply()
+    assert ((folder / "d/b").exists(), (folder / "z").read_text()) == (False, "b\n")
+
+
+def test_what_a_branch_applied_and_a_swapped_folder_are_conflicts(box, folder):
+    (folder / "other").mkdir()
+    (folder / "other/b").write_text("precious")
+    with box.session(overlay=folder) as session, session.branch() as branch:
+        session.write_file("a.txt", "one")
+        session.changes().apply()
+        branch.exec(["sh", "-c", "echo two | tee a.txt d/b new"]).check()
+        (folder / "d").rename(folder / "old")
+        (folder / "other").rename(folder / "d")
+        changes = branch.changes()
+    assert [change.path for change in changes if change.conflict] == ["a.txt", "d/b"]
+    assert sorted(changes.apply(leave=["a.txt", "/d"])) == ["a.txt", "d/b"]
+    assert [(folder / name).read_text() for name in ("a.txt", "d/b", "new")] == ["one", "precious", "two\n"]

@@ -28,6 +28,8 @@ def test_the_defaults():
         "require_cgroups": False,
         "cgroup": None,
         "move_to_leaf": False,
+        "session_idle": 1800,
+        "session_lifetime": 43200,
     }
 
 

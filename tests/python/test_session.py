@@ -156,6 +156,7 @@ def test_a_terminal(session):
         shell(session, "test -t 0 && test -t 2 && stty size < /dev/tty", terminal=(30, 100)).stdout
         == "30 100\r\n"
     )
+    assert session.exec(["sort"], terminal=True, input="a\n").ok  # It closes its streams before it exits.
     process = session.spawn(["sh", "-c", "read line; stty size; exec sleep 500"], terminal=True)
     process.resize(11, 22)
     process.write("typed\n")

@@ -55,7 +55,14 @@ def open_session(
 ) -> Session: ...
 def diff(files: list[tuple[Any, ...]], /) -> bytes: ...
 def apply(
-    folder: bytes, files: list[tuple[Any, ...]], added: list[str], deleted: list[str], git_settings: bool, /
+    folder: bytes,
+    files: list[tuple[Any, ...]],
+    added: list[str],
+    deleted: list[str],
+    omitted: dict[str, str],
+    git_settings: bool,
+    leave: list[bytes],
+    /,
 ) -> dict[str, str]: ...
 def for_model(
     ending: tuple[int | None, ...],
@@ -66,6 +73,7 @@ def for_model(
     traceback: str | None,
     displays: list[dict[str, str]],
     state_lost: bool,
+    tails: tuple[bytes, bytes],
     most: int,
     /,
 ) -> str: ...

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from agentbox import _native
+from agentbox import _native, _values
 
 
 class Version(NamedTuple):
@@ -60,14 +60,22 @@ class Changes:
         """In git's format, with bad UTF-8 replaced. The code wrote its lines."""
         return _native.diff(self._fields()).decode(errors="replace")
 
-    def apply(self, *, git_settings: bool = False) -> dict[str, str]:
+    def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
         """Writes them to the host's folder, and returns the names that it left alone, each with the reason.
 
         If one of the files has changed meanwhile, it raises PolicyError before it writes any. Hooks and
-        settings, which git would run on the host, are written only with `git_settings`.
+        settings, which git would run on the host, are written only with `git_settings`. `leave` has
+        patterns, as in filesystem.hide, for changes that are not wanted.
         """
         folders = self.folders_added, self.folders_deleted
-        return _native.apply(os.fsencode(self.folder), self._fields(), *folders, bool(git_settings))
+        return _native.apply(
+            os.fsencode(self.folder),
+            self._fields(),
+            *folders,
+            self.omitted,
+            bool(git_settings),
+            _values.paths_to_bytes("leave", leave),
+        )
 
     def __iter__(self) -> Iterator[Change]:
         return iter(self.files)

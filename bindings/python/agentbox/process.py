@@ -17,7 +17,7 @@ from agentbox.result import Result
 
 Stream = Literal["stdout", "stderr"]
 
-_MOST_UNREAD = 16 << 20
+_MOST_UNREAD = 128 << 20
 _TURN = 0.05  # Threads that wait at once take turns this long.
 
 
@@ -29,6 +29,7 @@ class Process:
         self._unread = {"stdout": bytearray(), "stderr": bytearray()}
         for stream, buffer in self._unread.items():
             self._request.fields.setdefault(f"on_{stream}", _keeping_the_latest(buffer))
+        self._session = session  # Dropping it would close it.
         self._call = session.spawn(self._request.fields)
         self._waker = _native.Waker()
         self._call.wake(self._waker, 0)
@@ -45,6 +46,8 @@ class Process:
 
     def read(self, size: int = 1 << 16, *, stream: Stream = "stdout", timeout: float | None = None) -> bytes:
         """At most `size` bytes, as soon as there are any. Empty once it has ended. Raises TimeoutError."""
+        if not isinstance(size, int) or size < 1:
+            raise PolicyError(f"size: expected 1 or more, not {size!r}")
         return self._take(stream, lambda unread: min(size, len(unread)), timeout)
 
     def readline(self, *, stream: Stream = "stdout", timeout: float | None = None) -> bytes:

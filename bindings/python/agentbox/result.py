@@ -97,6 +97,9 @@ class Result:
     displays: list[Display] = field(default_factory=list)
     state_lost: bool = False
     """The interpreter has ended, in this step or since the last, and its variables with it."""
+    stdout_tail: bytes = b""
+    """The last 4 KiB of what was cut from the stream, in any call."""
+    stderr_tail: bytes = b""
 
     @property
     def ok(self) -> bool:
@@ -131,6 +134,7 @@ class Result:
             self.error.traceback if self.error else None,
             [dict.fromkeys(display, "") for display in self.displays],
             self.state_lost,
+            (self.stdout_tail, self.stderr_tail),
             max_chars,
         )
 
@@ -201,14 +205,14 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
 
 def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
     if fields is None:
-        return None, None, None, [], False
-    changed, value, error, displays, state_lost = fields
+        return None, None, None, [], False, b"", b""
+    changed, value, error, displays, *rest = fields
     return (
         changed and changes.from_native(changed),
         value,
         error and CodeError(*error),
         list(map(Display, displays)),
-        state_lost,
+        *rest,
     )
 
 

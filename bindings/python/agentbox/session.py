@@ -117,6 +117,9 @@ class Session(Caller):
     async def aremove(self, path: StrPath, *, recursive: bool = False) -> None:
         await in_thread(lambda: self.remove(path, recursive=recursive))
 
+    async def aforward(self, port: int, host_port: int = 0) -> int:
+        return await in_thread(lambda: self.forward(port, host_port))
+
     async def achanges(self) -> Changes:
         return await in_thread(self.changes)
 
@@ -177,7 +180,9 @@ def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes
     def answer(request: bytes) -> tuple[bool, bytes]:
         try:
             arguments = json.loads(request)
-            return False, json.dumps(function(*arguments["args"], **arguments["kwargs"])).encode()
+            return False, json.dumps(
+                function(*arguments["args"], **arguments["kwargs"]), allow_nan=False
+            ).encode()
         except Exception as error:
             return True, f"{type(error).__name__}: {error}".encode(errors="replace")
 

@@ -34,6 +34,8 @@ sys.path.insert(0, WORKSPACE)
 IS_COROUTINE = 0x80
 LARGEST_TOOL_MESSAGE = 1 << 20
 MOST_TOOL_CALLS = 10_000
+NOT_IN_PNG = ("CMYK", "F", "HSV", "YCbCr")
+FUTURE_ANNOTATIONS = 0x1000000
 FORMS = {
     "html": "text/html",
     "markdown": "text/markdown",
@@ -79,15 +81,23 @@ def forms_of(thing: "Any") -> "dict[str, Any]":
         thing.savefig(image := io.BytesIO(), format="png", bbox_inches="tight")
         return {"image/png": image.getvalue()}
 
-    def ask(form: str) -> "Any":
-        try:
-            # An object that claims to have every attribute has none of these.
-            answer = getattr(thing, f"_repr_{form}_")() if hasattr(type(thing), f"_repr_{form}_") else None
-        except Exception:
+    if (
+        (images := sys.modules.get("PIL.Image"))
+        and isinstance(thing, images.Image)
+        and thing.mode in NOT_IN_PNG
+    ):
+        thing = thing.convert("RGB")
+
+    def ask(form: str, **keywords: None) -> "Any":
+        if not hasattr(type(thing), name := f"_repr_{form}_"):  # The object itself may claim every attribute.
             return None
+        try:
+            answer = getattr(thing, name)(**keywords)
+        except Exception:
+            return ask(form) if keywords else None
         return answer[0] if isinstance(answer, tuple) else answer
 
-    bundle = ask("mimebundle")
+    bundle = ask("mimebundle", include=None, exclude=None)
     forms = dict(bundle) if isinstance(bundle, dict) else {}
     for form, mime_type in FORMS.items():
         if mime_type not in forms and not (form == "jpeg" and "image/png" in forms):
@@ -103,7 +113,10 @@ def encoded(mime_type: str, content: "Any") -> bytes:
     if mime_type in ("image/png", "image/jpeg", "application/pdf"):
         import binascii
 
-        return binascii.a2b_base64(content)
+        try:
+            return binascii.a2b_base64(content)
+        except ValueError:
+            return b""
     return content.encode(errors="backslashreplace")
 
 
@@ -136,6 +149,7 @@ class Kernel:
         self.variables.pop("__file__", None)
         self.side: SideStream | None = None
         self.steps = 0
+        self.future_flags = 0
         self.loop: Any = None
         self.may_interrupt = False
         self.shown_figures: list[object] = []
@@ -161,6 +175,10 @@ class Kernel:
                 os.dup2(stream, number)
                 os.close(stream)
             sys.stdin = open(0, closefd=False)  # noqa: SIM115
+            for number, name in ((1, "stdout"), (2, "stderr")):
+                if getattr(getattr(sys, name), "closed", False):
+                    raw = io.FileIO(number, "w", closefd=False)
+                    setattr(sys, name, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
             self.side = SideStream(side)
             code = self.take_step(self.side)
             for output in (sys.stdout, sys.stderr):
@@ -187,7 +205,10 @@ class Kernel:
                 try:
                     self.report_value(side, self.execute(source))
                 finally:
-                    self.show_figures()
+                    try:
+                        self.show_figures()
+                    except Exception as error:  # It must not take the place of the step's own.
+                        print(f"a figure could not be drawn: {error!r}", file=sys.stderr)
             finally:
                 self.may_interrupt = False
                 for action in undo:
@@ -214,7 +235,8 @@ class Kernel:
             frames.append(side.receive())
         for kind, content in frames:
             if kind == "cwd":
-                undo.append(lambda folder=os.getcwd(): os.chdir(folder))  # type: ignore[misc]  # noqa: B008
+                before = os.open(".", os.O_PATH)
+                undo.append(lambda fd=before: (os.fchdir(fd), os.close(fd)))  # type: ignore[misc,func-returns-value]
                 os.chdir(os.path.join(WORKSPACE, content))
             elif kind == "env":
                 name, _, value = content.partition("=")
@@ -231,7 +253,7 @@ class Kernel:
         for folder, finder in list(sys.path_importer_cache.items()):
             if folder.startswith(WORKSPACE):  # Another step may just have written a module there.
                 getattr(finder, "invalidate_caches", int)()
-        flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self.future_flags
         tree: Any = compile(source, name, "exec", flags | _ast.PyCF_ONLY_AST, True)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
         parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
@@ -239,6 +261,7 @@ class Kernel:
             parts.append(compile(_ast.Expression(last.value), name, "eval", flags, True))
         value = None
         for part in parts:
+            self.future_flags |= part.co_flags & FUTURE_ANNOTATIONS
             value = eval(part, self.variables)
             if part.co_flags & IS_COROUTINE:
                 value = self.wait_for(value)
