@@ -51,7 +51,7 @@ def edit(box, folder, script):
 @pytest.mark.guest
 def test_the_folder_changes_only_when_the_changes_are_applied(either_box, folder):
     before = contents(folder)
-    source = "import os, shutil; open('a.txt', 'a').write('4\\n'); open('main.py', 'a'); open('new', 'w').write('n'); shutil.rmtree('d')"
+    source = "import os; open('a.txt', 'a').write('4\\n'); open('main.py', 'a'); open('new', 'w').write('n'); [os.remove('d/' + name) for name in ('.env', 'b', 'e/c')]"
     result = pickle.loads(pickle.dumps(either_box.run(source, overlay=folder).check()))
     changes = result.changes
     assert (changes.added, changes.modified, changes.deleted) == (
@@ -64,7 +64,14 @@ def test_the_folder_changes_only_when_the_changes_are_applied(either_box, folder
     assert contents(folder) == before
     for _ in range(2):
         assert changes.apply() == {}
-        assert sorted(os.listdir(folder)) == [".env", ".git", "a.txt", "main.py", "new"]
+        assert sorted(os.listdir(folder)) == [".env", ".git", "a.txt", "d", "main.py", "new"]
+        assert contents(folder / "d") == {"e": False}
+
+
+def test_a_folder_is_deleted_with_all_that_it_holds(box, folder):
+    changes = edit(box, folder, "rm -r d")
+    assert (changes.deleted, changes.apply()) == (["d/.env", "d/b", "d/e/c"], {})
+    assert not (folder / "d").exists()
 
 
 @pytest.mark.parametrize("seed", range(12))
