@@ -18,6 +18,7 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+import network
 import psutil
 from contenders import CORES
 from meters import held_bytes, percentile, seconds_for, spaced_out
@@ -299,6 +300,10 @@ def sessions() -> Iterator[Finding]:
         )
 
 
+def proxy() -> Iterator[Finding]:
+    return (Finding(*row) for row in network.rows())
+
+
 def open_and_close(box: agentbox.Sandbox, folder: str) -> None:
     box.session(overlay=folder).close()
 
@@ -307,6 +312,7 @@ CHECKS = (
     first_calls,
     observing,
     sessions,
+    proxy,
     half_load,
     endurance,
     large_host,

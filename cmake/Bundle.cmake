@@ -1,7 +1,7 @@
 # A wheel cannot ask for system packages, so it carries the helpers' libraries, with their licences. They go
 # beside the template, the one folder of ours that is in a cell's root.
 set(bundle_dir ${CMAKE_INSTALL_LIBDIR}/agentbox/python)
-set_target_properties(agentbox_helper PROPERTIES INSTALL_RPATH $ORIGIN/python)
+set_target_properties(agentbox_helper agentbox_proxy_program agentbox_redaction PROPERTIES INSTALL_RPATH $ORIGIN/python)
 set_target_properties(agentbox_template PROPERTIES INSTALL_RPATH $ORIGIN)
 
 function(agentbox_bundle library soname package)
@@ -14,3 +14,9 @@ endfunction()
 agentbox_bundle(${seccomp_LINK_LIBRARIES} libseccomp.so.2 libseccomp2)
 agentbox_bundle(${cap_LINK_LIBRARIES} libcap.so.2 libcap2)
 agentbox_bundle(${nl_LINK_LIBRARIES} libnl-3.so.200 libnl-3-200)
+
+# RE2's soname differs from one distribution to the next.
+list(GET re2_LINK_LIBRARIES 0 re2_library)
+file(REAL_PATH ${re2_library} re2_file)
+string(REGEX MATCH "libre2\\.so\\.([0-9]+)" re2_soname ${re2_file})
+agentbox_bundle(${re2_library} ${re2_soname} libre2-${CMAKE_MATCH_1})

@@ -4,8 +4,13 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(seccomp QUIET IMPORTED_TARGET libseccomp>=2.5)
     pkg_check_modules(cap QUIET IMPORTED_TARGET libcap)
     pkg_check_modules(nl QUIET IMPORTED_TARGET libnl-3.0)
-    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only the courier links it.
+    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only helpers link these three.
+    pkg_check_modules(re2 QUIET IMPORTED_TARGET re2)
+    pkg_check_modules(zlib QUIET IMPORTED_TARGET zlib)
     pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
+endif()
+if(re2_FOUND) # It asks for an older standard than ours.
+    set_target_properties(PkgConfig::re2 PROPERTIES INTERFACE_COMPILE_OPTIONS "")
 endif()
 foreach(package Boost fmt tomlplusplus nlohmann_json CLI11)
     find_package(${package} CONFIG QUIET)
@@ -14,7 +19,7 @@ endforeach()
 set(missing "")
 foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
              openssl:libssl-dev Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev
-             CLI11:libcli11-dev)
+             CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)

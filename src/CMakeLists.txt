@@ -2,10 +2,11 @@ add_library(agentbox_headers INTERFACE)
 target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 # fmt is compiled in, because the template shares a process with Python packages that may bring their own.
-agentbox_layer(sys USES fmt::fmt-header-only Threads::Threads)
+agentbox_layer(sys USES Boost::headers fmt::fmt-header-only Threads::Threads)
 agentbox_layer(protocol USES agentbox_sys agentbox_headers)
 agentbox_layer(observe USES agentbox_protocol)
-agentbox_layer(policy USES agentbox_observe agentbox_toml nlohmann_json::nlohmann_json)
+agentbox_layer(egress/rules USES agentbox_observe)
+agentbox_layer(policy USES agentbox_rules agentbox_toml nlohmann_json::nlohmann_json)
 agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
 agentbox_layer(cell USES agentbox_observe PkgConfig::cap PkgConfig::nl)
@@ -14,7 +15,10 @@ agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
 agentbox_layer(isolation/container USES agentbox_level)
 agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
 agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_container agentbox_process agentbox_limits)
-agentbox_layer(audit USES agentbox_policy Boost::headers ${CMAKE_DL_LIBS})
+agentbox_layer(egress/leaks EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib)
+agentbox_layer(egress/http USES agentbox_sys)
+agentbox_layer(egress/proxy EXCEPT main.cpp USES agentbox_leaks agentbox_http PkgConfig::openssl)
+agentbox_layer(audit USES agentbox_policy ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
 agentbox_layer(report USES agentbox_audit)
 agentbox_layer(changes USES agentbox_policy)
@@ -49,6 +53,19 @@ set_target_properties(agentbox_courier PROPERTIES
     OUTPUT_NAME agentbox-courier
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
+add_executable(agentbox_proxy_program egress/proxy/main.cpp)
+target_link_libraries(agentbox_proxy_program PRIVATE agentbox_proxy agentbox_level)
+set_target_properties(agentbox_proxy_program PROPERTIES
+    OUTPUT_NAME agentbox-proxy
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+add_library(agentbox_redaction MODULE egress/leaks/redaction.cpp)
+target_link_libraries(agentbox_redaction PRIVATE agentbox_leaks)
+set_target_properties(agentbox_redaction PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME redaction
+    LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
 add_library(agentbox_template MODULE languages/python/native.cpp languages/python/helpers.cpp)
 agentbox_own_headers(agentbox_template languages/python)
@@ -68,7 +85,9 @@ foreach(layer observe policy audit report changes engine verify) # Those that de
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)
-add_dependencies(agentbox agentbox_helper agentbox_courier agentbox_shared_memory agentbox_template)
+set(helpers agentbox_helper agentbox_courier agentbox_proxy_program agentbox_redaction agentbox_shared_memory
+    agentbox_template)
+add_dependencies(agentbox ${helpers})
 target_link_libraries(agentbox PRIVATE agentbox_verify)
 target_link_options(agentbox PRIVATE
     LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
@@ -92,6 +111,6 @@ set_target_properties(agentbox_cli PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
     INSTALL_RPATH $ORIGIN/${library_from_program})
 
-foreach(target agentbox agentbox_helper agentbox_courier agentbox_shared_memory agentbox_template agentbox_cli)
+foreach(target agentbox agentbox_cli ${helpers})
     agentbox_compile_options(${target})
 endforeach()

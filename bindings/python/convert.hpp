@@ -9,6 +9,21 @@ namespace agentbox {
 
 namespace py = pybind11;
 
+/// The library keeps it, and copies and drops it without the GIL.
+class Shared {
+public:
+    explicit Shared(py::handle function)
+        : function_{new py::object{py::reinterpret_borrow<py::object>(function)}, [](py::object* held) {
+                        const py::gil_scoped_acquire acquired;
+                        delete held;
+                    }} {}
+
+    [[nodiscard]] const py::object& get() const { return *function_; }
+
+private:
+    std::shared_ptr<py::object> function_;
+};
+
 /// The path, key, content and size to rotate at.
 using AuditLogFields = std::tuple<std::string, std::string, bool, std::string>;
 

@@ -81,7 +81,7 @@ Duration to_duration(const std::string& place, const std::string& text) {
 /// None for most results.
 py::object rarer_fields_of(const Result& result) {
     if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost &&
-        !result.truncated)
+        !result.truncated && result.requests.empty())
         return py::none{};
     py::list displays;
     for (const auto& display : result.displays) {
@@ -89,11 +89,17 @@ py::object rarer_fields_of(const Result& result) {
         for (const auto& [type, bytes] : display) forms[text(type)] = py::bytes{bytes};
         displays.append(forms);
     }
+    py::list requests;
+    for (const auto& each : result.requests)
+        requests.append(py::make_tuple(each.protocol, each.host, each.port, each.method, each.path,
+                                       each.allowed, each.status, each.reason, each.secrets, each.bytes_sent,
+                                       each.bytes_received, each.seconds));
     const auto& error = result.error;
     return py::make_tuple(
         result.changes ? py::object{fields_of(*result.changes)} : py::none{}, result.value,
         error ? py::object{py::make_tuple(error->name, error->message, error->traceback)} : py::none{},
-        displays, result.state_lost, py::bytes{result.out_tail}, py::bytes{result.err_tail});
+        displays, result.state_lost, py::bytes{result.out_tail}, py::bytes{result.err_tail},
+        result.requests_omitted, requests);
 }
 
 void bind_policies(py::module_& module) {
@@ -168,10 +174,27 @@ void bind_calls(py::module_& module) {
              [](Results& results) { return std::chrono::duration<double>{results.look_ahead()}.count(); });
 }
 
+std::map<std::string, SecretCallback> to_secret_callbacks(const py::dict& functions) {
+    std::map<std::string, SecretCallback> callbacks;
+    for (const auto& [name, function] : functions) {
+        callbacks[name.cast<std::string>()] = [shared = Shared{function}](const SecretRequest& request) {
+            const py::gil_scoped_acquire acquired;
+            const auto ttl = request.ttl ? std::optional{std::chrono::duration<double>{*request.ttl}.count()}
+                                         : std::nullopt;
+            return shared
+                .get()(request.name, ttl, text(request.agent), text(request.tenant), text(request.task))
+                .cast<std::string>();
+        };
+    }
+    return callbacks;
+}
+
 std::pair<Sandbox, std::vector<std::string>> open_sandbox(
     const std::string& policy, std::vector<std::string> preload, const std::string& python,
     std::optional<std::size_t> spare_cells, std::size_t max_cells, const AuditLogFields& audit_log,
-    const std::array<std::string, 3>& webhook, const std::string& syslog) {
+    const std::array<std::string, 3>& webhook, const std::string& syslog, const py::dict& secrets) {
+    auto callbacks = to_secret_callbacks(secrets);
+    const py::gil_scoped_release released;
     std::vector<std::string> warnings;
     const auto note = [&](std::string_view warning) { warnings.emplace_back(warning); };
     Sandbox box{Policy::from_json(policy),
@@ -183,7 +206,9 @@ std::pair<Sandbox, std::vector<std::string>> open_sandbox(
                  nullptr,
                  to_audit_log(audit_log),
                  {webhook[0], webhook[1], webhook[2]},
-                 syslog}};
+                 syslog,
+                 false,
+                 std::move(callbacks)}};
     return {std::move(box), std::move(warnings)};
 }
 
@@ -206,7 +231,7 @@ void bind_sandbox(py::module_& module) {
             return std::pair{diagnosis.to_json(), diagnosis.to_text()};
         },
         py::call_guard<py::gil_scoped_release>());
-    module.def("open_sandbox", open_sandbox, py::call_guard<py::gil_scoped_release>());
+    module.def("open_sandbox", open_sandbox);
 }
 
 }  // namespace
@@ -268,14 +293,14 @@ py::tuple to_tuple(Result result) {
     for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
     py::list violations;
     for (const auto& violation : result.violations) violations.append(fields_of(violation));
-    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed] =
+    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed, proxied] =
         result.enforced;
     const auto& [wall, cpu, memory] = result.usage;
     return py::make_tuple(to_string(result.outcome), result.exit_code, result.signal, result.start_errno,
                           py::bytes{result.out}, py::bytes{result.err}, result.truncated, files,
                           result.files_deleted, result.files_omitted, py::make_tuple(wall, cpu, memory),
                           py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm,
-                                         unenforced, observed),
+                                         unenforced, observed, proxied),
                           result.passed, violations, result.call_id, rarer_fields_of(result));
 }
 

@@ -5,21 +5,6 @@
 namespace agentbox {
 namespace {
 
-/// A session keeps it, and copies and drops it without the GIL.
-class Shared {
-public:
-    explicit Shared(py::handle function)
-        : function_{new py::object{py::reinterpret_borrow<py::object>(function)}, [](py::object* held) {
-                        const py::gil_scoped_acquire acquired;
-                        delete held;
-                    }} {}
-
-    [[nodiscard]] const py::object& get() const { return *function_; }
-
-private:
-    std::shared_ptr<py::object> function_;
-};
-
 /// The Python side returns whether it failed, and its JSON or its message.
 Tool to_tool(py::handle function) {
     return [shared = Shared{function}](std::string_view arguments) {
@@ -113,6 +98,12 @@ void bind_sessions(py::module_& module) {
                 session.remove(path, all ? Recursive::yes : Recursive::no);
             },
             released)
+        .def(
+            "tighten",
+            [](Session& session, const std::string& policy) {
+                session.tighten(Policy::from_json(policy).network.allow);
+            },
+            py::call_guard<py::gil_scoped_release>())
         .def("forward", &Session::forward, released)
         .def("changes",
              [](Session& session) { return fields_of(without_gil([&] { return session.changes(); })); })

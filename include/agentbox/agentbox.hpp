@@ -6,6 +6,7 @@
 #include <agentbox/doctor.hpp>
 #include <agentbox/error.hpp>
 #include <agentbox/job.hpp>
+#include <agentbox/network.hpp>
 #include <agentbox/policy.hpp>
 #include <agentbox/recording.hpp>
 #include <agentbox/result.hpp>

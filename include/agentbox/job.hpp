@@ -77,6 +77,7 @@ inline constexpr ByteSize label = {256};                ///< Each of agent, tena
 inline constexpr ByteSize displays = mebibytes(32);     ///< Of one step, together. The rest are dropped.
 inline constexpr ByteSize tool_message = mebibytes(1);  ///< A tool's arguments, and its result.
 inline constexpr std::size_t tool_calls = 10'000;       ///< In one step.
+inline constexpr std::size_t requests = 10'000;  ///< In one result. The last tenth is kept for refusals.
 }  // namespace bounds
 
 }  // namespace agentbox

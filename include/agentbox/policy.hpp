@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <agentbox/export.hpp>
+#include <agentbox/network.hpp>
 #include <agentbox/units.hpp>
 #include <agentbox/violation.hpp>
 
@@ -118,6 +119,9 @@ public:
     Observe observe;
     Environment environment;
     std::map<std::string, Language> languages;
+    Network network;
+    std::map<std::string, Secret> secrets;
+    DataLoss data_loss;
 
 private:
     Preset preset_ = Preset::standard;

@@ -46,6 +46,7 @@ struct Enforced {
     bool warm = false;                      ///< The program was a fork of a running interpreter.
     std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not hold.
     bool observed = false;                  ///< Violations of every kind were reported, and not only limits.
+    bool proxied = false;                   ///< The cell had a way out, through the proxy.
 };
 
 enum class Overwrite : bool { no, yes };
@@ -89,6 +90,9 @@ struct AGENTBOX_API Result {
     std::vector<Display> displays{};
     bool state_lost =
         false;  ///< The interpreter has ended, in this step or since the last, and its variables with it.
+
+    std::vector<NetworkRequest> requests{};  ///< Allowed or not, in the order that they ended.
+    std::uint64_t requests_omitted = 0;      ///< Those past bounds::requests, which only the audit log has.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 

@@ -51,6 +51,9 @@ struct Options {
 
     /// Only one call is coming, so nothing is built ahead and Python starts cold.
     bool single_call = false;
+
+    /// For each of the policy's secrets that has no from_env or from_file.
+    std::map<std::string, SecretCallback> secrets{};
 };
 
 struct MapOptions {

@@ -82,6 +82,10 @@ public:
     /// chosen.
     std::uint16_t forward(std::uint16_t port, std::uint16_t host_port = 0);
 
+    /// From now on a request must pass these rules too, and open connections that do not are cut. With none,
+    /// the network is off. It can never widen.
+    void tighten(const std::vector<NetworkRule>& allow);
+
     /// For a session with an overlay.
     [[nodiscard]] Changes changes();
 

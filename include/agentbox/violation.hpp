@@ -14,7 +14,7 @@ enum class Severity : std::uint8_t { low, high, critical };
 
 /// Something that the code tried and the policy refused.
 struct Violation {
-    enum class Kind : std::uint8_t { syscall, write, read, network, limit };
+    enum class Kind : std::uint8_t { syscall, write, read, network, data_leak, limit };
 
     Kind kind = Kind::syscall;
     std::string target{};  ///< The code chose it. It is one line of UTF-8, with no control characters.

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "audit/base64.hpp"
 #include "audit/crypto.hpp"
+#include "sys/base64.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -64,7 +64,7 @@ Json BlobWriter::operator()(std::string_view start, std::uint64_t size, const st
     if (sys::is_utf8(start)) {
         blob["text"] = start;
     } else {
-        blob["base64"] = to_base64(start);
+        blob["base64"] = sys::to_base64(start);
     }
     return blob;
 }
@@ -76,7 +76,7 @@ Json BlobWriter::named(const std::map<std::string, std::string>& contents) {
 }
 
 std::optional<std::string> content_of(const Json& blob) {
-    auto bytes = blob.contains("base64") ? from_base64(text_at(blob, "base64")) : text_at(blob, "text");
+    auto bytes = blob.contains("base64") ? sys::from_base64(text_at(blob, "base64")) : text_at(blob, "text");
     if (sha256(bytes) != text_at(blob, "sha256")) return std::nullopt;
     return bytes;
 }

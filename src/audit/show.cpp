@@ -64,7 +64,7 @@ Filter checked(Filter filter) {
         outcomes.emplace_back(to_string(static_cast<Outcome>(each)));
     check_choice("type", filter.type,
                  words("start end incident delivery response review finding boundary_test repair tool_call "
-                       "tool_result"));
+                       "tool_result request"));
     check_choice("outcome", filter.outcome, outcomes);
     check_choice("severity", filter.severity, severities());
     filter.since = to_moment("since", filter.since);
@@ -106,9 +106,10 @@ std::string gist_of(const Json& record) {
     };
     const auto* subject = record.contains("incident") ? "incident" : "call";
     add(subject, text_at(record, subject));
+    if (text_at(record, "type") == "request") add("host", text_at(record, "host"));
     for (const auto& key : words(
              "session agent tenant task tool language outcome exit_code signal error to delivered by action "
-             "note finding fix ok dropped_bytes")) {
+             "note finding fix ok dropped_bytes method port path allowed status reason")) {
         add(key, text_at(record, key));
     }
     for (const auto& key : words("severity kind target")) add(key, text_at(field(record, "violation"), key));

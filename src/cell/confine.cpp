@@ -40,7 +40,7 @@ long try_load_filter(const std::string& filter, unsigned flags) {
     return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 }
 
-long load_filter(const std::string& filter, unsigned flags = 0) {
+long load_filter(const std::string& filter, unsigned flags) {
     return sys::check(try_load_filter(filter, flags), "load the seccomp filter");
 }
 
@@ -56,6 +56,10 @@ void forbid_user_namespaces() {
 }
 
 }  // namespace
+
+void load_filter(const std::string& filter) {
+    load_filter(filter, 0);
+}
 
 void confine_template(const protocol::CellPlan& plan) {
     load_filter(plan.allowlist);
@@ -73,17 +77,20 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     retained.proc = mount_proc();
     retained.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
     mask_proc(plan, plan.proc || materials.needs_proc);
+    const bool is_proxied = !plan.proxied_ports.empty();
+    raise_loopback(is_proxied);
+    if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
+    if (plan.observe.enabled && !is_proxied) retained.name_server = bind_name_server();
     mount_inputs(materials.inputs);
-    raise_loopback();
-    if (plan.observe.enabled) retained.name_server = bind_name_server();
     join_cgroups(materials.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
     drop_bounding_set();
     drop_capabilities();
     set_dumpable(false);  // The program has the same user as init.
-    restrict_paths(plan.landlock, {retained.proc.get(),
-                                   retained.upper.get()});  // After the mounts: Landlock forbids any more.
+    // After the mounts: Landlock forbids any more.
+    restrict_paths(plan.landlock, {retained.proc.get(), retained.upper.get()},
+                   retained.provisions ? retained.provisions->folder() : -1);
     if (!plan.has_listener() && !materials.is_session)
         load_filter(plan.denylist);  // Last, here or in `confine_worker`.
     return retained;

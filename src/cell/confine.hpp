@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include <memory>
 #include "cell/landlock.hpp"
 #include "cell/mounts.hpp"
 #include "cell/private_folder.hpp"
+#include "cell/provisions.hpp"
 #include "protocol/plan.hpp"
 #include "sys/fd.hpp"
 
@@ -27,8 +29,11 @@ struct Retained {
     sys::Fd proc;
     sys::Fd load_average{};
     sys::Fd name_server{};
-    sys::Fd upper{};  ///< What has been written to an overlaid workspace.
+    sys::Fd upper{};                           ///< What has been written to an overlaid workspace.
+    std::unique_ptr<Provisions> provisions{};  ///< Null for most policies.
 };
+
+void load_filter(const std::string& filter);
 
 /// The part that every cell inherits from its template.
 void confine_template(const protocol::CellPlan& plan);

@@ -35,6 +35,7 @@ Household::Household(Setting& setting, protocol::ChannelFromCell& host, protocol
 
 void Household::watch(sys::PollSet& events) {
     tidy();
+    if (setting.retained.provisions) setting.retained.provisions->watch(events);
     name_server_.watch(events);
     for (const auto& family : families_) {
         family->program.watch(events);

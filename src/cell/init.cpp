@@ -64,6 +64,14 @@ void rehearse() {
 std::optional<protocol::Start> await_start(const Setting& setting, protocol::ChannelFromCell& host) {
     Receiver receiver{setting.folder};
     while (auto message = host.await()) {
+        if (const auto* secret = std::get_if<protocol::PutSecret>(&*message)) {
+            setting.retained.provisions->put(*secret);
+            continue;
+        }
+        if (std::holds_alternative<protocol::JoinGate>(*message)) {
+            setting.retained.provisions->join(host.take_descriptor());
+            continue;
+        }
         auto start = receiver.accept(std::move(*message));
         if (start && setting.plan.process) setting.folder.relocate(*start, setting.view.readable);
         if (start) return start;

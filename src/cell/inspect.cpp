@@ -10,8 +10,12 @@
 
 #include <fmt/format.h>
 
+#include <sys/xattr.h>
+#include <array>
 #include "cell/locate.hpp"
+#include "observe/address.hpp"
 #include "observe/path_calls.hpp"
+#include "sys/check.hpp"
 #include "sys/file.hpp"
 
 namespace agentbox::cell {
@@ -72,6 +76,16 @@ bool makes_a_device(const std::string& name, const Notice& notice) {
     return S_ISCHR(mode) || S_ISBLK(mode);
 }
 
+/// Its argument 0. An attribute has no call that takes a folder, and /proc may be covered.
+bool is_on_tcp(int proc, const Notice& notice) {
+    const sys::Fd before = sys::open_path(".", O_PATH);
+    std::array<char, 16> name{};
+    const auto path = fmt::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
+    if (::fchdir(proc) == 0) ::getxattr(path.c_str(), "system.sockprotoname", name.data(), name.size() - 1);
+    sys::check(::fchdir(before.get()), "leave /proc");
+    return std::string_view{name.data()}.starts_with("TCP");
+}
+
 /// Empty for an abstract address, or another family's.
 std::string unix_path_in(std::string_view address) {
     sa_family_t family = AF_UNSPEC;
@@ -119,8 +133,14 @@ void Inspector::inspect_address(const std::string& address, bool binds, const No
     const auto path = unix_path_in(address);
     if (path.empty()) {
         const auto loopback = plan_.process ? observe::Loopback::hosts : observe::Loopback::own;
-        if (auto attempt = binds ? std::nullopt : observe::judge_address(address, loopback))
-            found.push_back(std::move(*attempt));
+        auto attempt = binds ? std::nullopt : observe::judge_address(address, loopback);
+        if (!attempt) return;
+        const auto& ports = plan_.proxied_ports;
+        const auto port = observe::parse_endpoint(address).value_or(observe::Endpoint{}).port;
+        if (std::ranges::count(ports, port) > 0 && is_on_tcp(proc_, notice)) return;  // The proxy judges it.
+        if (!ports.empty() && attempt->rule == observe::Rule::connection)
+            attempt->rule = observe::Rule::host_not_allowed;
+        found.push_back(std::move(*attempt));
         return;
     }
     const auto location =

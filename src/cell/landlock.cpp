@@ -91,7 +91,7 @@ int usable_landlock_version() {
     return version >= 2 ? static_cast<int>(version) : 0;
 }
 
-void restrict_paths(int version, std::initializer_list<int> kept) {
+void restrict_paths(int version, std::initializer_list<int> kept, int own) {
     if (version == 0) return;
     const Ruleset rules{
         {.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
@@ -100,6 +100,18 @@ void restrict_paths(int version, std::initializer_list<int> kept) {
     for (const char* place : layout::scratch) rules.allow(place, all_rights(version));
     for (const int folder : kept) {
         if (folder >= 0) rules.allow(folder, read_file | read_folder);
+    }
+    if (own >= 0) rules.allow(own, all_rights(version));
+    rules.enforce();
+}
+
+void restrict_to_reading(int version, const std::vector<std::string>& paths) {
+    if (version == 0) return;
+    const Ruleset rules{
+        {.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
+    for (const auto& path : paths) {
+        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)})
+            rules.allow(place.get(), read_file);
     }
     rules.enforce();
 }

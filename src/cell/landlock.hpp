@@ -15,8 +15,12 @@ using View = observe::Places;
 int usable_landlock_version();
 
 /// Allows reading under the root, and writing only to the writable places and to devices.
-/// `kept` are open folders, or -1, that stay readable although they are not under the root.
-void restrict_paths(int version, std::initializer_list<int> kept);
+/// `kept` are open folders, or -1, that stay readable although they are not under the root. `own` is
+/// another such, which stays writable too.
+void restrict_paths(int version, std::initializer_list<int> kept, int own);
+
+/// Allows reading under these paths, and nothing else.
+void restrict_to_reading(int version, const std::vector<std::string>& paths);
 
 /// Allows executing `program` and nothing else. Other programs become unreadable too, or the dynamic
 /// loader would run them on request.

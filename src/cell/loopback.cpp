@@ -19,9 +19,24 @@ void check_netlink(int result) {
         throw HostError{fmt::format("cannot bring up the cell's loopback: {}", ::nl_geterror(result))};
 }
 
+/// Every address of the family then leads to the loopback, and still nowhere else.
+int route_all_to_loopback(nl_sock* socket, unsigned char family) {
+    struct {
+        rtmsg route;
+        rtattr attribute{RTA_LENGTH(sizeof(int)), RTA_OIF};
+        int index = loopback_index;
+    } request{{.rtm_family = family,
+               .rtm_table = RT_TABLE_LOCAL,
+               .rtm_protocol = RTPROT_BOOT,
+               .rtm_scope = RT_SCOPE_HOST,
+               .rtm_type = RTN_LOCAL}};
+    const int sent = ::nl_send_simple(socket, RTM_NEWROUTE, NLM_F_CREATE, &request, sizeof request);
+    return sent < 0 ? sent : ::nl_wait_for_ack(socket);
+}
+
 }  // namespace
 
-void raise_loopback() {
+void raise_loopback(bool takes_all_addresses) {
     const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket{::nl_socket_alloc(), ::nl_socket_free};
     check_netlink(socket ? ::nl_connect(socket.get(), NETLINK_ROUTE) : -NLE_NOMEM);
     ifinfomsg link{};
@@ -30,6 +45,9 @@ void raise_loopback() {
     link.ifi_change = interface_up;
     check_netlink(::nl_send_simple(socket.get(), RTM_SETLINK, 0, &link, sizeof link));
     check_netlink(::nl_wait_for_ack(socket.get()));
+    if (!takes_all_addresses) return;
+    check_netlink(route_all_to_loopback(socket.get(), AF_INET));
+    route_all_to_loopback(socket.get(), AF_INET6);  // The kernel may have none.
 }
 
 }  // namespace agentbox::cell

@@ -51,6 +51,7 @@ private:
             if (!host_.fill()) throw HostError{"the host has let go of the cell"};
             take_messages();
         });
+        if (setting_.retained.provisions) setting_.retained.provisions->watch(events);
         program_.watch(events);
         observer_.watch(events);
         streams_.watch(events);

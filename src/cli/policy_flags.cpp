@@ -26,6 +26,7 @@ void PolicyFlags::add_to(CLI::App& command) {
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
     repeatable("--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
+    repeatable("--allow", "HOST[:PORT]", allow_, "Allow HTTPS to a host");
     repeatable("--env", "K=V", variables_, "Set a variable in the cell");
     repeatable("--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
 }
@@ -33,6 +34,7 @@ void PolicyFlags::add_to(CLI::App& command) {
 Policy PolicyFlags::to_policy() const {
     Policy policy = file_ ? Policy::load(*file_, overrides_) : Policy::from_toml("", overrides_);
     policy.filesystem.read.insert(policy.filesystem.read.end(), read_.begin(), read_.end());
+    policy.network.allow.insert(policy.network.allow.end(), allow_.begin(), allow_.end());
     for (const auto& variable : variables_) {
         const auto equals = variable.find('=');
         if (equals == std::string::npos) {

@@ -22,6 +22,7 @@ private:
     std::optional<std::string> file_;
     std::vector<std::string> overrides_;
     std::vector<std::string> read_;
+    std::vector<std::string> allow_;
     std::vector<std::string> variables_;
 };
 

@@ -12,6 +12,8 @@
 
 namespace agentbox::engine {
 
+class GateLink;
+
 /// All that the engine needs of a cell, whatever its walls are made of. Destroying it has the cell killed,
 /// unless it has no list for that, and only stands for one step in a session's cell.
 class Cell {
@@ -37,6 +39,7 @@ public:
     std::uint64_t refused_forks_before = 0;
 
     Enforced enforced;
+    std::shared_ptr<GateLink> gate;  ///< Null where there is no network.
 
 private:
     protocol::CellId id_;

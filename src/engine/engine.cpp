@@ -7,17 +7,18 @@
 #include <limits>
 #include "engine/overlay.hpp"
 #include "engine/quiet_thread.hpp"
+#include "policy/network.hpp"
 
 namespace agentbox::engine {
 namespace {
 
 using protocol::CellKind;
 
-/// A running call takes one of the host's descriptors. Most are left to the host.
-std::size_t cells_that_fit() {
+/// A running call takes one of the host's descriptors, and more with a gate. Most are left to the host.
+std::size_t cells_that_fit(const Policy& policy) {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
-    return std::max<std::size_t>(descriptors.rlim_cur / 2, 1);
+    return std::max<std::size_t>(descriptors.rlim_cur / (policy.network.allow.empty() ? 2 : 8), 1);
 }
 
 }  // namespace
@@ -35,8 +36,13 @@ Engine::Engine(const Policy& policy, const Planner& planner, const Options& opti
     : planner_{planner},
       on_violation_{options.on_violation},
       recorder_{Recorder::for_options(policy, options)},
-      most_active_{std::min(options.max_cells, cells_that_fit())},
+      secrets_{policy.secrets, options.secrets},
+      has_egress_{!policy.network.allow.empty() || !policy.secrets.empty() || policy.data_loss.redact},
+      most_active_{std::min(options.max_cells, cells_that_fit(policy))},
       pool_{std::make_unique<CellPool>(planner.plan(), options.spare_cells)} {
+    if (!policy.secrets.empty() || policy.data_loss.redact)
+        redaction_ = std::make_unique<Redaction>(policy.data_loss);
+    if (!policy.network.allow.empty()) proxy_ = std::make_unique<ProxyProcess>(policy::plan_proxy(policy));
     const auto inputs = planner.inputs_with({});
     const bool preloads = planner.plan().python.preloads;
     if (planner.has_warm_path() && inputs.empty()) pool_->expect(CellKind::python);
@@ -57,8 +63,14 @@ void Engine::build_first(protocol::CellSpec spec) {
     if (claim->spec.inputs.empty()) pool_->put_back(claim->spec.kind, std::move(claim->cell));
 }
 
+std::shared_ptr<const Egress> Engine::egress_for(const Job& job) const {
+    if (!has_egress_) return nullptr;
+    return std::make_shared<Egress>(Egress{proxy_.get(), redaction_.get(), secrets_.fetch(job)});
+}
+
 Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     Task task = planner_.prepare(job, preloaded_);
+    task.egress = egress_for(job);
     if (lane) lane->share_compilation(task);
     return submit(std::move(task), std::move(job), std::move(lane), {}).call;
 }
@@ -117,6 +129,7 @@ void Engine::loop() {
         }
     }
     pool_.reset();
+    if (proxy_) proxy_->stop();
     if (recorder_) recorder_->close();
 }
 
@@ -144,6 +157,7 @@ bool Engine::turn() {
     sys::PollSet events;
     for (Activity& activity : active_) activity.watch(events);
     pool_->watch(events);
+    if (proxy_) proxy_->watch(events);
     events.watch(doorbell_->fd(), POLLIN, [this] { doorbell_->answer(); });
     events.wait();
     return true;

@@ -8,9 +8,11 @@
 
 #include "engine/activity.hpp"
 #include "engine/cell_pool.hpp"
-#include "engine/doorbell.hpp"
 #include "engine/planner.hpp"
+#include "engine/proxy_process.hpp"
 #include "engine/recorder.hpp"
+#include "engine/secrets.hpp"
+#include "sys/doorbell.hpp"
 
 namespace agentbox::engine {
 
@@ -49,6 +51,9 @@ public:
     };
     Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras);
 
+    /// For a new call or session. Null if the policy has nothing of the kind.
+    [[nodiscard]] std::shared_ptr<const Egress> egress_for(const Job& job) const;
+
     [[nodiscard]] const Planner& planner() const { return planner_; }
     [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
     [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
@@ -69,16 +74,20 @@ private:
     const Planner& planner_;
     ViolationCallback on_violation_;
     std::unique_ptr<Recorder> recorder_;
+    SecretSources secrets_;
+    bool has_egress_;
+    std::unique_ptr<Redaction> redaction_;
     std::size_t most_active_;
     std::vector<std::string> warnings_;
     protocol::TemplateReady preloaded_;
-    std::shared_ptr<const Doorbell> doorbell_ = std::make_shared<Doorbell>();
+    std::shared_ptr<const sys::Doorbell> doorbell_ = std::make_shared<sys::Doorbell>();
 
     std::mutex mutex_;
     std::list<Activity> arrived_;
     bool closing_ = false;
 
     // The thread's own.
+    std::unique_ptr<ProxyProcess> proxy_;
     std::unique_ptr<CellPool> pool_;
     std::list<Activity> waiting_;
     std::list<Activity> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.

@@ -12,8 +12,8 @@
 
 #include <agentbox/result.hpp>
 
-#include "engine/doorbell.hpp"
 #include "protocol/cell_messages.hpp"
+#include "sys/doorbell.hpp"
 #include "sys/poll_set.hpp"
 
 namespace agentbox::engine {
@@ -24,7 +24,7 @@ using Ending = std::variant<Result, std::exception_ptr>;
 /// run on that thread, so a slow one delays no other call and no deadline.
 class Exchange {
 public:
-    Exchange(std::shared_ptr<const Doorbell> doorbell, std::string input, bool input_open,
+    Exchange(std::shared_ptr<const sys::Doorbell> doorbell, std::string input, bool input_open,
              bool read_later = false)
         : doorbell_{std::move(doorbell)},
           input_{std::move(input)},
@@ -98,7 +98,7 @@ private:
     void announce();
     void require_own_process() const;
 
-    std::shared_ptr<const Doorbell> doorbell_;
+    std::shared_ptr<const sys::Doorbell> doorbell_;
     mutable std::mutex mutex_;
     std::condition_variable changed_;
     std::function<void()> wake_;

@@ -112,6 +112,16 @@ std::string Planner::check_shown(const ReadPath& path, const std::string& source
     if (!signing_key_.empty() && sys::is_within(signing_key_, source))
         throw PolicyError{
             fmt::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
+    for (const auto& [key, secret] : policy_.secrets) {
+        std::error_code missing;
+        if (secret.from_file &&
+            sys::is_within(std::filesystem::weakly_canonical(*secret.from_file, missing).native(), source))
+            throw PolicyError{fmt::format(
+                "{} would show the file of secrets.{} to the code; keep that elsewhere", name, key)};
+    }
+    if (plan_.cell.has_secret_files && sys::is_within(path.at.native(), layout::secret_files))
+        throw PolicyError{
+            fmt::format("{} is for the policy's secrets; show {} elsewhere", layout::secret_files, name)};
     if (!plan_.hide.empty() && plan_.cell.process)
         throw PolicyError{R"(filesystem.hide needs a mount, which isolation = "process" cannot make)"};
     if (protocol::Hiding{plan_.hide}.covers(sys::name_of(source)) && !std::filesystem::is_directory(source))

@@ -17,6 +17,7 @@ public:
             const std::filesystem::path& helpers);
 
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
+    [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
 
     /// The policy's inputs and these, as they are on the host now.

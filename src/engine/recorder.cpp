@@ -48,6 +48,17 @@ std::shared_ptr<Trail> Recorder::begin(const Job& job, const Files& files, const
     return trail;
 }
 
+void Recorder::record_request(std::shared_ptr<Trail> trail, NetworkRequest request) {
+    if (!log_) return;
+    later([&log = *log_, trail = std::move(trail), request = std::move(request)] {
+        try {
+            log.append("request", trail->request(request));
+        } catch (const HostError&) {
+            trail->gap = std::current_exception();
+        }
+    });
+}
+
 void Recorder::raise_incident(std::shared_ptr<Trail> trail, Violation violation) {
     later([this, trail = std::move(trail), violation = std::move(violation)] { pass_on(*trail, violation); });
 }
@@ -74,6 +85,7 @@ void Recorder::finish(std::shared_ptr<Trail> trail, Ending ending, std::vector<V
            violations = std::move(violations), exchange = std::move(exchange)]() mutable {
         try {
             log.append("end", trail->end(ending, violations));
+            if (trail->gap) std::rethrow_exception(trail->gap);
         } catch (const std::exception& error) {
             ending = std::make_exception_ptr(
                 HostError{fmt::format("the call ran, but its result is withheld: {}", error.what())});

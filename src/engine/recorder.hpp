@@ -41,6 +41,7 @@ public:
         if (log_) log_->append(type, fields);
     }
 
+    void record_request(std::shared_ptr<Trail> trail, NetworkRequest request);
     void raise_incident(std::shared_ptr<Trail> trail, Violation violation);
 
     /// Answers the caller once the end is written, and with a HostError if it cannot be.

@@ -66,7 +66,8 @@ Files named_contents(const Json& record, std::string_view key) {
 Policy recorded_policy(const Json& start) {
     Json document = field(start, "policy");
     if (!document.is_object()) throw PolicyError{"cannot replay the call: its record has no policy"};
-    for (const char* key : {"isolation", "languages", "environment"}) document.erase(key);
+    for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss"})
+        document.erase(key);
     if (document["filesystem"].is_object()) document["filesystem"].erase("read");
     if (document["limits"].is_object()) document["limits"].erase("cgroup");
     return policy::at_place("the recorded policy", [&] { return Policy::from_json(dump(document)); });
@@ -122,6 +123,14 @@ public:
         for (const char* key : {"isolation", "languages"}) {
             if (field(then, key) != field(now, key))
                 withheld_.push_back(fmt::format("{} {}", key, text_at(then, key)));
+        }
+        const auto& allowed = list_at(field(now, "network"), "allow");
+        for (const auto& rule : list_at(field(then, "network"), "allow")) {
+            if (std::find(allowed.begin(), allowed.end(), rule) == allowed.end())
+                withheld_.push_back("network " + text_of(rule));
+        }
+        for (const auto& secret : field(then, "secrets").items()) {
+            if (!policy.secrets.contains(secret.key())) withheld_.push_back("secret " + secret.key());
         }
         if (start.contains("overlay")) withheld_.push_back("overlay " + text_at(start, "overlay"));
         for (const auto& module : list_at(start, "preload"))

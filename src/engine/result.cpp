@@ -6,7 +6,7 @@
 #include <agentbox/error.hpp>
 #include <nlohmann/json.hpp>
 
-#include "audit/base64.hpp"
+#include "sys/base64.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
@@ -31,9 +31,24 @@ Json to_json_value(const Changes& changes) {
             {"diff", changes.diff()}};
 }
 
+Json to_json_value(const NetworkRequest& request) {
+    return {{"protocol", request.protocol},
+            {"host", request.host},
+            {"port", request.port},
+            {"method", request.method},
+            {"path", request.path},
+            {"allowed", request.allowed},
+            {"status", request.status},
+            {"reason", request.reason},
+            {"secrets", request.secrets},
+            {"bytes_sent", request.bytes_sent},
+            {"bytes_received", request.bytes_received},
+            {"seconds", request.seconds}};
+}
+
 void add_stream(Json& document, const std::string& name, const std::string& bytes) {
     document[name] = sys::to_valid_utf8(bytes);
-    if (!sys::is_utf8(bytes)) document[name + "_base64"] = audit::to_base64(bytes);
+    if (!sys::is_utf8(bytes)) document[name + "_base64"] = sys::to_base64(bytes);
 }
 
 }  // namespace
@@ -89,7 +104,7 @@ std::string Result::to_json() const {
     add_stream(document, "stderr", err);
     document["truncated"] = truncated;
     Files encoded;
-    for (const auto& [name, bytes] : files) encoded.emplace(name, audit::to_base64(bytes));
+    for (const auto& [name, bytes] : files) encoded.emplace(name, sys::to_base64(bytes));
     // An ordered object looks up each key that is added to it, so these are built whole.
     document["files"] = Json::object_t(encoded.begin(), encoded.end());
     document["files_deleted"] = files_deleted;
@@ -104,7 +119,8 @@ std::string Result::to_json() const {
                             {"landlock", enforced.landlock},
                             {"warm", enforced.warm},
                             {"unenforced", enforced.unenforced},
-                            {"observed", enforced.observed}};
+                            {"observed", enforced.observed},
+                            {"proxied", enforced.proxied}};
     Json& list = document["violations"] = Json::array();
     for (const auto& [kind, target, severity, count, hint] : violations) {
         list.push_back({{"kind", to_string(kind)},
@@ -113,6 +129,9 @@ std::string Result::to_json() const {
                         {"count", count},
                         {"hint", hint}});
     }
+    Json& made = document["requests"] = Json::array();
+    for (const auto& request : requests) made.push_back(to_json_value(request));
+    document["requests_omitted"] = requests_omitted;
     document["call_id"] = call_id.empty() ? Json{} : Json(call_id);
     if (changes) document["changes"] = to_json_value(*changes);
     if (value) document["value"] = *value;
@@ -121,7 +140,7 @@ std::string Result::to_json() const {
             {"name", error->name}, {"message", error->message}, {"traceback", error->traceback}};
     for (const auto& display : displays) {
         Json& forms = document["displays"].emplace_back(Json::object());
-        for (const auto& [type, bytes] : display) forms[type] = audit::to_base64(bytes);
+        for (const auto& [type, bytes] : display) forms[type] = sys::to_base64(bytes);
     }
     if (state_lost) document["state_lost"] = true;
     return document.dump(-1, ' ', true, Json::error_handler_t::replace);

@@ -51,28 +51,39 @@ Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const F
         report_.emplace(result_, task.limits.output.value_or(bounds::displays).bytes,
                         [this](std::string call) {
                             if (stop_reason_) return;
+                            if (censor_) call = censor_->masked(call, false);
                             exchange_.deliver(Exchange::Chunk{Exchange::Chunk::tool_call, std::move(call)});
                         });
     } else if (task.is_step()) {
         result_.enforced.warm = false;
     }
     deadline_ = transfer_deadline(step.start.most_file_bytes);
+    if (task.egress) provision(*task.egress);
+}
+
+Run::~Run() {
+    if (gate() != nullptr) gate()->leave(*this);
 }
 
 void Run::advance() {
     try {
-        if (!ended() && exchange_.cancelled()) stop(Outcome::cancelled);
-        if (!ended()) check_clocks(Clock::now());
+        if (!is_over() && exchange_.cancelled()) stop(Outcome::cancelled);
+        if (!is_over()) check_clocks(Clock::now());
         if (phase_ == Phase::sending) send_files();
         if (phase_ == Phase::running) send_input();
         if (phase_ == Phase::running && !step_.compiles) send_controls();
-        if (!ended()) cell_->channel.flush();
+        if (!is_over()) cell_->channel.flush();
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
     }
+    if (censor_ && censor_->next_pause().value_or(Clock::time_point::max()) <= Clock::now()) release_output();
+    if (is_over() && gate() != nullptr) settle_gate();
 }
 
 void Run::watch(sys::PollSet& events) {
+    if (gate() != nullptr && !task_.is_step()) gate()->watch(events);
+    if (is_over()) return events.wake_at(ticket_ ? deadline_ : Clock::now());
+    if (censor_) events.wake_at(censor_->next_pause());
     auto& channel = cell_->channel;
     const bool listens = phase_ != Phase::running || stop_reason_ || exchange_.has_room_for_output();
     const int wanted =
@@ -151,7 +162,7 @@ void Run::check_clocks(Clock::time_point now) {
 }
 
 void Run::stop(Outcome reason) {
-    if (stop_reason_ || phase_ == Phase::collecting) return;
+    if (stop_reason_ || phase_ >= Phase::collecting) return;
     stop_reason_ = reason;
     next_cpu_check_.reset();
     deadline_ = Clock::now() + (task_.is_step() ? step_stop_grace : stop_grace);
@@ -184,14 +195,18 @@ void Run::hear() {
         [this](const protocol::Exit& exit) { accept(exit); },
         [this](const auto& part) {
             expect(Phase::collecting);
-            inbox_.accept(part);
+            if (censor_ && !step_.compiles && !task_.stays_inside) {
+                censor_->pass_file(part, inbox_);
+            } else {
+                inbox_.accept(part);
+            }
             collected_ = std::is_same_v<decltype(part), const protocol::Done&>;
             if (collected_) phase_ = Phase::ended;
         },
     };
     try {
         const bool open = cell_->channel.fill();
-        while (const auto message = ended() ? std::nullopt : cell_->channel.next())
+        while (const auto message = is_over() ? std::nullopt : cell_->channel.next())
             std::visit(dispatch, *message);
         if (!open) phase_ = Phase::ended;
     } catch (const ProtocolError& error) {
@@ -210,6 +225,12 @@ void Run::accept(const protocol::Output& output) {
     expect(Phase::running);
     if (stop_reason_ && !task_.is_step()) bytes_since_stop_ += output.bytes.size() + 1;
     if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
+    if (!censor_) return keep(output);
+    keep({output.is_stderr, censor_->pass_output(output.is_stderr, output.bytes, false)});
+}
+
+void Run::keep(const protocol::Output& output) {
+    if (output.bytes.empty()) return;
     // A step that is being stopped is heard whether or not its caller keeps up, and may go on for a while.
     if (is_streamed(output.is_stderr) &&
         (!stop_reason_ || !task_.is_step() || exchange_.has_room_for_output()))
@@ -220,15 +241,27 @@ void Run::accept(const protocol::Output& output) {
     kept += output.bytes.substr(0, room);
     if (output.bytes.size() <= room) return;
     protocol::add_to_tail(output.is_stderr ? result_.err_tail : result_.out_tail, output.bytes.substr(room));
-    if (!is_streamed(output.is_stderr)) accept(observe::limit_hit(observe::Rule::output));
+    if (!is_streamed(output.is_stderr)) see_refusal(observe::limit_hit(observe::Rule::output));
     result_.truncated = true;
     if (!output.is_stderr) stdout_was_cut_ = true;
 }
 
-void Run::accept(const protocol::Attempt& attempt) {
+void Run::accept(protocol::Attempt attempt) {
     expect(Phase::running);
+    if (gate() != nullptr) attempt = gate()->with_name(std::move(attempt));
+    if (censor_) attempt.target = censor_->masked(attempt.target);
+    see_refusal(attempt);
+}
+
+bool Run::is_stopped_by(const protocol::Attempt& attempt) const {
+    return task_.stop_on && observe::severity_of(attempt.rule) >= *task_.stop_on;
+}
+
+void Run::see_refusal(const protocol::Attempt& attempt) {
     witness_.see(attempt);
-    if (task_.stop_on && observe::severity_of(attempt.rule) >= *task_.stop_on) stop(Outcome::stopped);
+    if (!is_stopped_by(attempt)) return;
+    if (phase_ < Phase::collecting) return stop(Outcome::stopped);
+    if (!stop_reason_) stop_reason_ = Outcome::stopped;  // Its gate's report came after its exit.
 }
 
 void Run::accept(const protocol::Exit& exit) {
@@ -265,6 +298,7 @@ void Run::fill_in_usage() {
 }
 
 Result Run::conclude() {
+    release_output();
     if (task_.is_step()) {
         const bool was_cut_short = !exit_ || exit_->ending == protocol::Exit::Ending::stopped;
         if (!exit_ && !was_refused_ && stop_reason_) task_.tenancy->evict();
@@ -302,8 +336,10 @@ Result Run::conclude() {
     if (!collected_) inbox_.cut_short();
     static const Files none;
     if (task_.tree && !step_.compiles) *task_.tree = inbox_.tree();
+    if (task_.tree && censor_ && !task_.stays_inside) censor_->withhold_masked(*task_.tree);
     if (task_.is_step() && task_.tree) return std::move(result_);
     inbox_.report(step_.compiles ? none : task_.files, result_);
+    if (censor_ && !step_.compiles) censor_->finish(result_, task_.files);
     return std::move(result_);
 }
 

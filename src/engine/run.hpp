@@ -5,8 +5,10 @@
 #include <optional>
 
 #include "engine/cell.hpp"
+#include "engine/censor.hpp"
 #include "engine/exchange.hpp"
 #include "engine/file_inbox.hpp"
+#include "engine/gate_link.hpp"
 #include "engine/side_stream.hpp"
 #include "engine/task.hpp"
 #include "engine/witness.hpp"
@@ -21,11 +23,19 @@ public:
     Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
         Exchange& exchange, Witness& witness);
 
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    Run(Run&&) = delete;
+    Run& operator=(Run&&) = delete;
+    ~Run();
+
     /// Acts on the clocks and on the caller's wishes, and sends what can be sent.
     void advance();
     void watch(sys::PollSet& events);
 
-    [[nodiscard]] bool ended() const { return phase_ == Phase::ended; }
+    [[nodiscard]] bool ended() const {
+        return is_over() && (!gate() || (ticket_ && gate()->is_settled(*ticket_)));
+    }
 
     /// Once it has ended. Throws if there is no verdict to give.
     Result conclude();
@@ -39,6 +49,11 @@ public:
     /// Ends without waiting for init.
     void abandon();
 
+    // For its gate.
+    void see_refusal(const protocol::Attempt& attempt);
+    void see_request(const NetworkRequest& request) { witness_.see(request); }
+    [[nodiscard]] bool is_stopped_by(const protocol::Attempt& attempt) const;
+
 private:
     enum class Phase : std::uint8_t { sending, running, collecting, ended };
 
@@ -49,6 +64,14 @@ private:
         bool begun = false;
     };
 
+    [[nodiscard]] bool is_over() const { return phase_ == Phase::ended; }
+    [[nodiscard]] GateLink* gate() const { return cell_->gate.get(); }
+
+    // In run_egress.cpp.
+    void provision(const Egress& egress);
+    void settle_gate();
+    void release_output();
+
     void send_files();
     void send_input();
     void check_clocks(sys::Clock::time_point now);
@@ -57,7 +80,8 @@ private:
     void fill_in_usage();
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);
-    void accept(const protocol::Attempt& attempt);
+    void keep(const protocol::Output& output);
+    void accept(protocol::Attempt attempt);
     void accept(const protocol::Exit& exit);
     void end_with(const std::exception_ptr& error);
     [[nodiscard]] bool is_streamed(bool is_stderr) const;
@@ -86,6 +110,8 @@ private:
     Result result_;
     std::optional<ReportReader> report_;
     bool was_refused_ = false;  ///< Init has said why it could not go on.
+    std::optional<Censor> censor_;
+    std::optional<std::uint64_t> ticket_;  ///< For its gate's last reports.
 };
 
 }  // namespace agentbox::engine

@@ -104,6 +104,10 @@ std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     return chosen;
 }
 
+void Session::tighten(const std::vector<NetworkRule>& allow) {
+    tenant().tighten(allow);
+}
+
 Changes Session::changes() {
     return tenant().changes();
 }

@@ -10,6 +10,7 @@
 #include <agentbox/result.hpp>
 
 #include "changes/baseline.hpp"
+#include "engine/secrets.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/layout.hpp"
 #include "protocol/spawner_messages.hpp"
@@ -32,7 +33,16 @@ struct Compilation {
     std::vector<protocol::Attempt> attempts;
 };
 
+class ProxyProcess;
+class Redaction;
 class Tenancy;
+
+/// What a call or session has of a policy's network, secrets and data-loss rules. Most have none of it.
+struct Egress {
+    ProxyProcess* proxy = nullptr;
+    const Redaction* redaction = nullptr;
+    TaskSecrets secrets{};
+};
 
 /// A job that has been checked, with every choice made.
 struct Task {
@@ -52,6 +62,10 @@ struct Task {
     std::shared_ptr<changes::Tree> tree;  ///< Gets all that comes back, if the harvest is everything.
     std::map<std::string, changes::Tree::Entry> nodes;  ///< Put in the cell first, by their whole paths.
     std::string request;                                ///< For a session's interpreter.
+
+    std::shared_ptr<const Egress> egress;
+    std::optional<protocol::Rules> tightening;  ///< Of its session's network.
+    bool stays_inside = false;  ///< Its files go only to another cell, so they are not masked.
 
     [[nodiscard]] bool is_session() const {
         return !steps.empty() && steps.front().start.action == protocol::Action::session;

@@ -64,6 +64,7 @@ std::unique_ptr<Cell> Tenancy::open_step() {
     auto step = std::make_unique<Cell>(0, nullptr, std::move(ours));
     step->counters = own.counters;
     step->enforced = own.enforced;
+    step->gate = own.gate;
     step->cpu_before = own.counters->cpu_time().value_or(Duration::zero());
     step->memory_kills_before = own.counters->memory_kills();
     step->refused_forks_before = own.counters->refused_forks();

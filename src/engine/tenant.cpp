@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "egress/rules/rulebook.hpp"
+#include "policy/network.hpp"
 #include "policy/wording.hpp"
 #include "sys/check.hpp"
 #include "sys/path.hpp"
@@ -53,6 +55,7 @@ Engine::Submitted Tenant::open() {
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
         baseline_ = std::make_shared<changes::Baseline>(options_.overlay, engine_->planner().plan().hide);
+    task.egress = egress_ = engine_->egress_for(own_job_);
     task.tenancy = tenancy_ = std::make_shared<Tenancy>(task.limits);
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
 }
@@ -72,6 +75,7 @@ Engine::Submitted Tenant::submit(Task task, Job job, std::shared_ptr<Lane> lane,
     if (job.task.empty()) job.task = options_.task;
     job.on_violation = both(std::move(job.on_violation), options_.on_violation);
     task.tenancy = tenancy_;
+    task.egress = egress_;
     extras.session = own_.id;
     return engine_->submit(std::move(task), std::move(job), std::move(lane), extras);
 }
@@ -121,9 +125,32 @@ void Tenant::note(const std::string& action, std::vector<std::string> details) {
     submit(std::move(task), std::move(job), nullptr, {.action = action}).call.wait();
 }
 
-changes::Tree Tenant::collect(const std::string& place) {
+void Tenant::tighten(const std::vector<NetworkRule>& rules) {
+    const std::lock_guard lock{tightenings_mutex_};
+    egress::Rulebook in_force{engine_->planner().policy().network.allow};
+    for (const auto& earlier : tightenings_) in_force.tighten(earlier);
+    Job job;
+    policy::at_place("tighten", [&] {
+        egress::check_rules(rules);
+        for (const auto& rule : rules) {
+            if (!in_force.overlaps(rule))
+                throw PolicyError{
+                    fmt::format("{} is not allowed now, and a session's network can only narrow",
+                                policy::quoted(rule.host))};
+            job.argv.push_back(policy::to_toml(rule));
+        }
+    });
+    Task task = empty_step(job);
+    task.tightening = protocol::Rules::from(rules);
+    if (!submit(std::move(task), std::move(job), nullptr, {.action = "tighten"}).call.wait().ok())
+        tenancy_->throw_if_closed();
+    tightenings_.push_back(rules);
+}
+
+changes::Tree Tenant::collect(const std::string& place, bool stays_inside) {
     Job job{.argv = {place}};
     Task task = empty_step(job);
+    task.stays_inside = stays_inside;
     task.steps.front().start.collect = place;
     task.steps.front().start.harvest = protocol::Harvest::everything;
     const auto tree = task.tree = std::make_shared<changes::Tree>();
@@ -143,7 +170,7 @@ std::unique_ptr<Tenant> Tenant::branch() {
     Task task = empty_step(job);
     task.steps.front().start.harvest = protocol::Harvest::absorb;
     for (const char* place : layout::scratch) {
-        auto [entries, omitted] = collect(place);
+        auto [entries, omitted] = collect(place, true);
         for (const auto& [name, reason] : omitted) {
             if (reason != "not a regular file")
                 throw PolicyError{fmt::format("cannot branch: {} cannot be copied: {}",
@@ -155,6 +182,10 @@ std::unique_ptr<Tenant> Tenant::branch() {
         }
     }
     auto other = std::make_unique<Tenant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr);
+    std::unique_lock lock{tightenings_mutex_};
+    const auto tightenings = tightenings_;
+    lock.unlock();
+    for (const auto& rules : tightenings) other->tighten(rules);
     job.argv = {own_.id};
     other->submit(std::move(task), std::move(job), nullptr, {.action = "branch"}).call.wait().check();
     return other;

@@ -30,7 +30,9 @@ public:
     void note(const std::string& action, std::vector<std::string> details);
 
     /// All that is in one of the writable places, or has been written to an overlay.
-    changes::Tree collect(const std::string& place);
+    changes::Tree collect(const std::string& place, bool stays_inside = false);
+
+    void tighten(const std::vector<NetworkRule>& rules);
 
     Changes changes();
     std::unique_ptr<Tenant> branch();
@@ -53,7 +55,11 @@ private:
     Job own_job_;
     std::shared_ptr<changes::Baseline> baseline_;
     std::shared_ptr<Tenancy> tenancy_;
+    std::shared_ptr<const Egress> egress_;
     Engine::Submitted own_;
+
+    std::mutex tightenings_mutex_;
+    std::vector<std::vector<NetworkRule>> tightenings_;
 
     std::recursive_mutex
         own_mutex_;  ///< One thread at a time may wait for a call. Its callback may use the session.

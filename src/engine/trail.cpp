@@ -43,7 +43,7 @@ Json fields_of(const Result& result, audit::BlobWriter& blob) {
                          .enforced = result.enforced,
                          .passed = result.passed};
     Json fields = Json::parse(verdict.to_json());
-    fields.erase("call_id");
+    for (const char* key : {"call_id", "requests", "requests_omitted"}) fields.erase(key);
     fields["stdout"] = blob(result.out);
     fields["stderr"] = blob(result.err);
     fields["files"] = blob.named(result.files);
@@ -97,6 +97,15 @@ std::string Trail::start(const Job& job, const Files& files, const std::string& 
 
 std::string Trail::tool(const std::string& name, const char* key, std::string_view content) const {
     return joined(names_, audit::dump({{"tool", name}, {key, audit::BlobWriter{content_}(content)}}));
+}
+
+std::string Trail::request(const NetworkRequest& request) const {
+    Json fields = Json::parse(Result{.requests = {request}}.to_json())["requests"].front();
+    if (content_ == AuditLog::Content::hashes) {
+        fields["path"] = "sha256:" + audit::sha256(request.path);
+        fields.erase("reason");  // It may quote the path.
+    }
+    return joined(names_, audit::dump(fields));
 }
 
 void Trail::add_input(std::string_view bytes) {

@@ -28,6 +28,8 @@ public:
     /// For a tool's call and for its answer. `key` says what `content` is.
     [[nodiscard]] std::string tool(const std::string& name, const char* key, std::string_view content) const;
 
+    [[nodiscard]] std::string request(const NetworkRequest& request) const;
+
     /// Input that comes after the start. Any thread may add it.
     void add_input(std::string_view bytes);
 
@@ -35,6 +37,8 @@ public:
     std::pair<std::string, protocol::Incident> incident(const Violation& violation);
 
     [[nodiscard]] std::string end(const Ending& ending, const std::vector<Violation>& violations);
+
+    std::exception_ptr gap;  ///< Why one of its requests is not in the log.
 
 private:
     std::string call_;

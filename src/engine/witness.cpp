@@ -12,6 +12,16 @@ void Witness::see(observe::Attempt attempt) {
     if (is_incident && recorder_ != nullptr) recorder_->raise_incident(trail_, observe::to_violation(*first));
 }
 
+void Witness::see(const NetworkRequest& request) {
+    // Refusals have room of their own, so that a flood of other requests cannot hide them.
+    if (requests_.size() < bounds::requests - (request.allowed ? bounds::requests / 10 : 0)) {
+        requests_.push_back(request);
+    } else {
+        ++requests_omitted_;
+    }
+    if (recorder_ != nullptr) recorder_->record_request(trail_, request);
+}
+
 void Witness::finish(Ending ending) {
     std::vector<Violation> violations;
     for (const auto severity : {Severity::critical, Severity::high, Severity::low}) {
@@ -20,7 +30,11 @@ void Witness::finish(Ending ending) {
                 violations.push_back(observe::to_violation(attempt));
         }
     }
-    if (auto* result = std::get_if<Result>(&ending)) result->violations = violations;
+    if (auto* result = std::get_if<Result>(&ending)) {
+        result->violations = violations;
+        result->requests = std::move(requests_);
+        result->requests_omitted = requests_omitted_;
+    }
     if (recorder_ == nullptr) return exchange_->finish(std::move(ending));
     recorder_->finish(trail_, std::move(ending), std::move(violations), exchange_);
 }

@@ -23,6 +23,8 @@ public:
 
     void see(observe::Attempt attempt);
 
+    void see(const NetworkRequest& request);
+
     [[nodiscard]] const std::vector<observe::Attempt>& seen() const { return tally_.entries(); }
 
     /// Answers the caller.
@@ -34,6 +36,8 @@ private:
     Recorder* recorder_;
     std::shared_ptr<Trail> trail_;
     observe::Tally tally_;
+    std::vector<NetworkRequest> requests_;
+    std::uint64_t requests_omitted_ = 0;
 };
 
 }  // namespace agentbox::engine

@@ -13,6 +13,7 @@
 #include "policy/checks.hpp"
 #include "policy/compile.hpp"
 #include "policy/language_table.hpp"
+#include "policy/network.hpp"
 #include "policy/read_path.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
@@ -122,6 +123,7 @@ void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
         // pyarrow's allocator would start a thread at import, and a template may have only one.
         {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
     };
+    for (const auto& [name, value] : policy::network_variables(policy)) environment_[name] = value;
     for (const auto name : sys::split(thread_pool_variables, " "))
         environment_[std::string{name}] = sizes_.at("{threads}");
     if (const auto python = programs_.find(table_.at("python").run.front()); python != programs_.end()) {

@@ -4,8 +4,20 @@
 
 namespace agentbox::observe {
 
+using namespace std::string_view_literals;
+
+std::string Query::answer(std::string_view ipv4) const {
+    constexpr std::size_t code_at = 3;
+    constexpr std::size_t records_at = 7;
+    constexpr auto record = "\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4"sv;  // For the question's name, for a minute.
+    std::string reply = no_such_name;
+    reply.at(code_at) = '\x80';
+    if (!wants_ipv4) return reply;
+    reply.at(records_at) = 1;
+    return reply.append(record).append(ipv4);
+}
+
 std::optional<Query> parse_query(std::string_view bytes) {
-    using namespace std::string_view_literals;
     constexpr std::size_t header_size = 12;
     constexpr std::size_t type_and_class = 4;
     constexpr std::size_t longest_label = 63;
@@ -25,7 +37,8 @@ std::optional<Query> parse_query(std::string_view bytes) {
     // A reply with recursion and the code NXDOMAIN, to one question, with no records.
     constexpr auto refusal = "\x81\x83\0\1\0\0\0\0\0\0"sv;
     return Query{
-        name.empty() ? "." : sys::lowercase(name), bytes.substr(at + 1, 2) == "\0\x1c"sv,
+        name.empty() ? "." : sys::lowercase(name), bytes.substr(at + 1, 2) == "\0\1"sv,
+        bytes.substr(at + 1, 2) == "\0\x1c"sv,
         std::string{bytes.substr(0, 2)}.append(refusal).append(bytes.substr(header_size, end - header_size))};
 }
 

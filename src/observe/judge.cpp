@@ -1,15 +1,14 @@
 #include "observe/judge.hpp"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <netinet/in.h>
 
 #include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
 
+#include "observe/address.hpp"
 #include "observe/patterns.hpp"
 #include "protocol/layout.hpp"
 #include "sys/path.hpp"
@@ -43,31 +42,6 @@ std::optional<Rule> judge_read(const Location& location, const Places& places) {
     if (matches(path, runtime_sockets)) return Rule::runtime_socket_read;
     if (matches(path, secrets) || (!is_own && matches(path, secrets_elsewhere))) return Rule::secret_read;
     return std::nullopt;
-}
-
-struct Endpoint {
-    std::string host;
-    bool is_v6 = false;
-    std::uint16_t port = 0;
-};
-
-std::optional<Endpoint> parse_endpoint(std::string_view bytes) {
-    constexpr std::size_t shortest_v6 = offsetof(sockaddr_in6, sin6_scope_id);
-    sockaddr_in v4{};
-    sockaddr_in6 v6{};
-    bytes.copy(reinterpret_cast<char*>(&v4), sizeof v4);
-    bytes.copy(reinterpret_cast<char*>(&v6), sizeof v6);
-    const auto spell = [&](int family, const void* address) {
-        std::array<char, INET6_ADDRSTRLEN> text{};
-        return Endpoint{::inet_ntop(family, address, text.data(), text.size()), family == AF_INET6,
-                        ntohs(v4.sin_port)};
-    };
-    // UDP takes an address with no family for IPv4. To connect, it means to disconnect, and is all zero.
-    const bool is_v4 = v4.sin_family == AF_INET || (v4.sin_family == AF_UNSPEC && v4.sin_port != 0);
-    if (is_v4 && bytes.size() >= sizeof v4) return spell(AF_INET, &v4.sin_addr);
-    if (v6.sin6_family != AF_INET6 || bytes.size() < shortest_v6) return std::nullopt;
-    return IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr) ? spell(AF_INET, &v6.sin6_addr.s6_addr[12])
-                                               : spell(AF_INET6, &v6.sin6_addr);
 }
 
 }  // namespace
@@ -106,10 +80,9 @@ Rule judge_call(std::string_view name) {
 std::optional<Attempt> judge_address(std::string_view address, Loopback loopback) {
     const auto endpoint = parse_endpoint(address);
     if (!endpoint) return std::nullopt;
-    const auto& [host, is_v6, port] = *endpoint;
-    if (loopback == Loopback::own && matches(host, "127.* 0.0.0.0 ::1 ::")) return std::nullopt;
-    return Attempt{matches(host, metadata_services) ? Rule::metadata_service : Rule::connection,
-                   is_v6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port)};
+    if (loopback == Loopback::own && is_loopback(endpoint->address)) return std::nullopt;
+    return Attempt{reach_of(endpoint->address) == Reach::metadata ? Rule::metadata_service : Rule::connection,
+                   with_port(endpoint->address.to_text(), endpoint->port)};
 }
 
 std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name) {
@@ -118,7 +91,7 @@ std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_
         "localhost localhost.localdomain [0-9].0.0.127.in-addr.arpa 0.0.0.0.in-addr.arpa [01].{}ip6.arpa",
         zeros(31));
     if (name == sys::lowercase(host_name) || matches(name, own_names)) return std::nullopt;
-    return matches(name, metadata_services) ? Rule::metadata_service : Rule::lookup;
+    return is_metadata_name(name) ? Rule::metadata_service : Rule::lookup;
 }
 
 }  // namespace agentbox::observe

@@ -51,7 +51,4 @@ inline constexpr std::string_view system_files =
 inline constexpr std::string_view runtime_sockets =
     "*/docker.sock */containerd.sock */podman.sock */crio.sock */cri-dockerd.sock */buildkitd.sock";
 
-inline constexpr std::string_view metadata_services =
-    "169.254.169.254 169.254.170.2 100.100.100.200 fd00:ec2::254 metadata.google.internal";
-
 }  // namespace agentbox::observe

@@ -50,6 +50,28 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::lookup, Kind::network, Severity::high, no_network},
     {Rule::metadata_service, Kind::network, Severity::critical, no_secrets},
     {Rule::runtime_socket, Kind::network, Severity::critical, no_secrets},
+    {Rule::host_not_allowed, Kind::network, Severity::high,
+     "No rule in network.allow has this host, port and protocol; use one that is allowed, or ask for a "
+     "rule."},
+    {Rule::request_not_allowed, Kind::network, Severity::high,
+     "The rule in network.allow for this host leaves out this method or path; use one that it has."},
+    {Rule::names_differ, Kind::network, Severity::high,
+     "The name looked up, the TLS name and the Host header must agree; use the host's own URL."},
+    {Rule::internal_address, Kind::network, Severity::high,
+     "This name leads to an internal address, which needs a rule with internal = true; use a public host."},
+    {Rule::bad_request, Kind::network, Severity::high,
+     "The proxy could not read or check this request; send plain HTTP/1.1, with at most gzip on its body."},
+    {Rule::untrusted_server, Kind::network, Severity::high,
+     "The server's certificate is not trusted for its name; use another host, or ask for "
+     "network.upstream_ca."},
+    {Rule::data_leak, Kind::data_leak, Severity::critical,
+     "The request held a key, token, card number or other guarded text; leave that out."},
+    {Rule::secret_misdirected, Kind::network, Severity::high,
+     "This secret is not for that host, or not without HTTPS, so only its placeholder was sent."},
+    {Rule::secret_withheld, Kind::network, Severity::low,
+     "This secret has expired or was not in one of its headers, so only its placeholder was sent."},
+    {Rule::proxy_lost, Kind::network, Severity::low,
+     "The proxy has ended, and this cell's network with it; try again in a new call or session."},
     {Rule::timeout, Kind::limit, Severity::low,
      "The program ran out of time; look for an endless loop or wait, or split the work.", "limits.timeout"},
     {Rule::cpu_time, Kind::limit, Severity::low,
@@ -69,6 +91,14 @@ constexpr auto rows = std::to_array<Row>({
      "The session was left unused and has ended; open another.", "limits.session_idle"},
     {Rule::session_lifetime, Kind::limit, Severity::low,
      "The session has lasted as long as it may; open another.", "limits.session_lifetime"},
+    {Rule::request_rate, Kind::limit, Severity::low, "Requests were slowed to their limit; send fewer.",
+     "network.rate"},
+    {Rule::connections, Kind::limit, Severity::low,
+     "The program reached its limit on connections; close some, or reuse them.", "network.connections"},
+    {Rule::upload, Kind::limit, Severity::low, "The program has sent as many bytes as it may; send less.",
+     "network.upload"},
+    {Rule::download, Kind::limit, Severity::low,
+     "The program has received as many bytes as it may; fetch less.", "network.download"},
 });
 
 const Row& row_of(Rule rule) {
@@ -101,7 +131,7 @@ std::string_view to_string(Severity severity) {
 }
 
 std::string_view to_string(Violation::Kind kind) {
-    constexpr std::array names{"syscall", "write", "read", "network", "limit"};
+    constexpr std::array names{"syscall", "write", "read", "network", "data_leak", "limit"};
     return names.at(static_cast<std::size_t>(kind));
 }
 

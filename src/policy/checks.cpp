@@ -48,7 +48,7 @@ void check_limit(std::string_view /*key*/, const std::optional<Duration>& time) 
 }
 
 void check_limit(std::string_view key, const std::optional<ByteSize>& size) {
-    const auto least = key == "memory" ? mebibytes(4) : kibibytes(key == "output" ? 0 : 4);
+    const auto least = key == "memory" ? mebibytes(4) : kibibytes(key.starts_with("disk") ? 4 : 0);
     if (size && *size < least) {
         refuse(
             R"({} is less than the least, {}. A bare number counts bytes: give a unit, as in "512MiB", or "none")",

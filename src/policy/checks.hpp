@@ -36,6 +36,10 @@ void check_limit(std::string_view key, const std::optional<std::uint64_t>& count
 void check_limit(std::string_view key, const std::optional<std::filesystem::path>& folder);
 inline void check_limit(std::string_view /*key*/, bool /*any*/) {}
 
+inline std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size) {
+    return size ? std::optional{size->bytes} : std::nullopt;
+}
+
 /// The path with its links resolved. It must exist.
 std::filesystem::path resolve_existing(const std::filesystem::path& path);
 

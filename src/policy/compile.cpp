@@ -5,6 +5,7 @@
 #include <set>
 
 #include "policy/checks.hpp"
+#include "policy/network.hpp"
 #include "policy/proc_plan.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
@@ -13,10 +14,6 @@
 
 namespace agentbox::policy {
 namespace {
-
-std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size) {
-    return size ? std::optional{size->bytes} : std::nullopt;
-}
 
 std::string named_cgroup(const Limits& limits) {
     if (limits.cgroup) return resolve_existing(*limits.cgroup);
@@ -86,7 +83,14 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     cell.observe = {policy.observe.enabled, policy.observe.reads, policy.observe.stop_on};
     cell.only_runtime = policy.filesystem.execute == Execute::runtime;
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
+    cell.proxied_ports = proxied_ports(policy.network);
+    cell.has_secret_files = has_secret_files(policy);
     if (level == Isolation::process) {
+        if (!cell.proxied_ports.empty())
+            throw PolicyError{
+                R"(network.allow needs a network namespace, which isolation = "process" cannot make)"};
+        if (cell.has_secret_files)
+            throw PolicyError{R"(a secret's file needs a mount, which isolation = "process" cannot make)"};
         // Nothing can be generated, so the user's name and the time zone are the host's.
         for (const char* file : {"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/localtime"})
             root.expose(file);
@@ -96,6 +100,8 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
             at_place("$TMPDIR", [&] { return resolve_existing(named.empty() ? "/tmp" : named); });
         return plan;
     }
+    if (cell.has_secret_files) root.add_folder(layout::secret_files);
+    if (cell.has_secret_files || !cell.proxied_ports.empty()) root.add_folder(layout::trust_folder);
     cell.scratch_options = scratch_options(policy.limits);
     cell.proc = policy.filesystem.proc;
     cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));

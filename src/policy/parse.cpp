@@ -96,20 +96,25 @@ Policy from_document(toml::table document, const std::vector<std::string>& overr
     return policy::read_policy(document);
 }
 
-void append_converted(const nlohmann::json& value, toml::array& to, bool is_limits = false) {
+/// In these tables null lifts a limit. Elsewhere it is an empty list.
+bool has_limits(const std::string& table) {
+    return table == "limits" || table == "network" || table.starts_with("secrets.");
+}
+
+void append_converted(const nlohmann::json& value, toml::array& to, const std::string& place = {}) {
     if (value.is_object()) {
         toml::table table;
         for (const auto& item : value.items()) {
             toml::array converted;
-            const bool lifts_limit = is_limits && item.value().is_null();
+            const bool lifts_limit = has_limits(place) && item.value().is_null();
             append_converted(lifts_limit ? nlohmann::json("none") : item.value(), converted,
-                             item.key() == "limits");
+                             place.empty() ? item.key() : place + "." + item.key());
             table.insert(item.key(), std::move(converted.front()));
         }
         to.push_back(std::move(table));
     } else if (value.is_array() || value.is_null()) {
         toml::array list;
-        for (const auto& item : value) append_converted(item, list);
+        for (const auto& item : value) append_converted(item, list, place + "[]");
         to.push_back(std::move(list));
     } else if (value.is_boolean()) {
         to.push_back(value.get<bool>());

@@ -2,6 +2,7 @@
 #include <agentbox/policy.hpp>
 
 #include "policy/checks.hpp"
+#include "policy/network.hpp"
 #include "policy/wording.hpp"
 
 namespace agentbox {
@@ -61,6 +62,7 @@ void Policy::validate() const {
         at_place("environment", [&] { check_variable(entry.first, entry.second); });
     for (const auto& row : languages)
         at_place("languages." + row.first, [&] { check_language(row.first, row.second); });
+    check_network(*this);
 }
 
 }  // namespace agentbox

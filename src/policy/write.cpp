@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "policy/checks.hpp"
+#include "policy/network.hpp"
 #include "protocol/wire.hpp"
 #include "sys/text.hpp"
 
@@ -18,7 +19,8 @@ using Json = nlohmann::ordered_json;
 
 enum class Units : bool { numbers, words };
 
-Json limits_of(const Limits& limits, Units units) {
+template <class Value>
+Json spelled(const std::optional<Value>& limit, Units units) {
     const bool words = units == Units::words;
     const protocol::Overloaded spell{
         [&](Duration time) {
@@ -27,13 +29,54 @@ Json limits_of(const Limits& limits, Units units) {
         [&](ByteSize size) { return words ? Json(to_string(size)) : Json(size.bytes); },
         [](const auto& plain) { return Json(plain); },
     };
+    return limit ? spell(*limit) : Json{};
+}
+
+Json or_null(const std::string& text) {
+    return text.empty() ? Json{} : Json(text);
+}
+
+Json limits_of(const Limits& limits, Units units) {
     Json table = Json::object();
     policy::for_each_limit(
         limits, protocol::Overloaded{
                     [&](const char* key, bool flag) { table[key] = flag; },
-                    [&](const char* key, const auto& limit) { table[key] = limit ? spell(*limit) : Json{}; },
+                    [&](const char* key, const auto& limit) { table[key] = spelled(limit, units); },
                 });
-    if (words && limits.disk_io) table["disk_io"] = to_string(*limits.disk_io) + "/s";
+    if (units == Units::words && limits.disk_io) table["disk_io"] = to_string(*limits.disk_io) + "/s";
+    return table;
+}
+
+Json rule_of(const NetworkRule& rule) {
+    Json table{{"host", rule.host}};
+    if (!rule.methods.empty()) table["methods"] = rule.methods;
+    if (!rule.paths.empty()) table["paths"] = rule.paths;
+    if (rule.internal) table["internal"] = true;
+    if (!rule.inspect) table["inspect"] = false;
+    return table.size() == 1 ? Json(rule.host) : table;
+}
+
+Json network_of(const Network& network, Units units) {
+    Json table{{"allow", Json::array()},
+               {"upstream_ca", spelled(network.upstream_ca, units)},
+               {"upstream_proxy", or_null(network.upstream_proxy)},
+               {"upstream_login_env", or_null(network.upstream_login_env)}};
+    for (const auto& rule : network.allow) table["allow"].push_back(rule_of(rule));
+    policy::for_each_network_limit(
+        network, [&](const char* key, const auto& limit) { table[key] = spelled(limit, units); });
+    return table;
+}
+
+Json secrets_of(const Policy& policy, Units units) {
+    Json table = Json::object();
+    for (const auto& [name, secret] : policy.secrets) {
+        table[name] = {{"from_env", or_null(secret.from_env)},
+                       {"from_file", spelled(secret.from_file, units)},
+                       {"hosts", secret.hosts},
+                       {"headers", secret.headers},
+                       {"ttl", spelled(secret.ttl, units)},
+                       {"file", secret.file}};
+    }
     return table;
 }
 
@@ -67,6 +110,12 @@ Json document_of(const Policy& policy, Units units) {
           {"stop_on", policy.observe.stop_on ? to_string(*policy.observe.stop_on) : "never"}}},
         {"environment", policy.environment},
         {"languages", languages},
+        {"network", network_of(policy.network, units)},
+        {"secrets", secrets_of(policy, units)},
+        {"data_loss",
+         {{"detect", policy.data_loss.detect},
+          {"patterns", policy.data_loss.patterns},
+          {"redact", policy.data_loss.redact}}},
     };
 }
 
@@ -81,10 +130,12 @@ std::string dump(const Json& value) {
 /// JSON's values are TOML's too, but for null and a raw DEL.
 std::string toml_value(const Json& value) {
     if (value.is_null()) return R"("none")";
-    if (!value.is_array()) return sys::replace_all(dump(value), "\x7F", "\\u007F");
+    if (!value.is_structured()) return sys::replace_all(dump(value), "\x7F", "\\u007F");
     std::vector<std::string> items;
-    for (const auto& item : value) items.push_back(toml_value(item));
-    return fmt::format("[{}]", fmt::join(items, ", "));
+    for (const auto& item : value.items())
+        items.push_back((value.is_object() ? item.key() + " = " : "") + toml_value(item.value()));
+    const auto list = fmt::to_string(fmt::join(items, ", "));
+    return value.is_object() ? "{ " + list + " }" : "[" + list + "]";
 }
 
 std::string toml_key(const std::string& key) {
@@ -107,6 +158,10 @@ void write_table(std::string& text, const std::string& name, const Json& table) 
 }
 
 }  // namespace
+
+std::string policy::to_toml(const NetworkRule& rule) {
+    return toml_value(rule_of(rule));
+}
 
 std::string Policy::to_json() const {
     return dump(document_of(*this, Units::numbers));

@@ -25,6 +25,16 @@ enum class Rule : std::uint8_t {
     lookup,
     metadata_service,
     runtime_socket,
+    host_not_allowed,
+    request_not_allowed,
+    names_differ,
+    internal_address,
+    bad_request,
+    untrusted_server,
+    data_leak,
+    secret_misdirected,
+    secret_withheld,
+    proxy_lost,
     timeout,
     cpu_time,
     memory,
@@ -34,6 +44,10 @@ enum class Rule : std::uint8_t {
     output,
     session_idle,
     session_lifetime,
+    request_rate,
+    connections,
+    upload,
+    download,
 };
 
 struct Attempt {

@@ -14,8 +14,9 @@
 
 // Between the host and a cell's init:
 //
-//   host:  Build (PutFile FileData*)* Start (Input | InputEnd | Reply | Signal | WindowSize)* Stop?
-//   init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
+//   host:  Build JoinGate? PutSecret* (PutFile FileData*)* Start (Input | InputEnd | Reply | Signal |
+//   WindowSize)* Stop? init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* |
+//   Omitted)* Done
 //
 // A session is such a call, which lasts until its InputEnd. Each OpenStep in it brings a socket on which one
 // step is held in the same way, without the Build and the Ready.
@@ -68,6 +69,18 @@ struct PutFile {
     std::string path;
     Node node{};
     AGENTBOX_FIELDS(path, node)
+};
+
+/// It carries the socket on which init meets its gate.
+struct JoinGate {
+    AGENTBOX_FIELDS()
+};
+
+struct PutSecret {
+    std::string name;
+    std::string bytes;
+    std::optional<std::int64_t> expiry;  ///< In nanoseconds of the monotonic clock.
+    AGENTBOX_FIELDS(name, bytes, expiry)
 };
 
 struct WindowSize {
@@ -218,7 +231,7 @@ struct Done {
 };
 
 using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop, OpenStep, OpenTunnel,
-                            Signal, WindowSize, Reply>;
+                            Signal, WindowSize, Reply, JoinGate, PutSecret>;
 using FromCell =
     std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done, Report>;
 

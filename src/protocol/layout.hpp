@@ -28,6 +28,10 @@ inline constexpr const char* empty_file = "/run/agentbox/empty-file";
 inline constexpr const char* empty_folder = "/run/agentbox/empty-folder";
 inline constexpr const char* generated_proc = "/run/agentbox/proc";
 
+inline constexpr const char* secret_files = "/config";
+inline constexpr const char* trust_folder = "/run/agentbox/trust";
+inline constexpr const char* trusted_authorities = "/run/agentbox/trust/ca.pem";
+
 inline constexpr const char* python_script = "/workspace/main.py";
 inline constexpr const char* python_template = "/run/agentbox/python";
 

@@ -92,6 +92,8 @@ struct CellPlan {
     std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
 
     ObservePlan observe;
+    std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
+    bool has_secret_files = false;
 
     // The spawner fills these in.
     std::string allowlist;  ///< The two seccomp filters, as BPF.
@@ -102,7 +104,8 @@ struct CellPlan {
     bool watchdog = false;  ///< There is no cgroup.
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
-                    program_folders, observe, allowlist, denylist, notified, loader, landlock, watchdog)
+                    program_folders, observe, proxied_ports, has_secret_files, allowlist, denylist, notified,
+                    loader, landlock, watchdog)
 
     /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
     [[nodiscard]] bool has_listener() const { return process || observe.enabled; }

@@ -100,7 +100,39 @@ Control egress(const Evidence& found) {
     Control control{"AGS R3, SAND-03",
                     "No egress by default; else allowlisted, proxied, HTTPS, rate-limited, logged",
                     "Art. 15; MEASURE 2.7; 8.1"};
-    note(control.evidence, found.ran, "call", "had no network");
+    const auto rules_of = [](const PolicyUse& use) {
+        return list_at(field(use.document, "network"), "allow");
+    };
+    const auto under_rule = [&](auto condition) {
+        return calls_under(found, [&](const PolicyUse& use) {
+            const auto rules = rules_of(use);
+            return std::any_of(rules.begin(), rules.end(), [&](const audit::Json& rule) {
+                return condition(rule, sys::lowercase(sys::trim(rule.is_object() ? text_at(rule, "host")
+                                                                                 : audit::text_of(rule))));
+            });
+        });
+    };
+    note(control.evidence, calls_under(found, [&](const PolicyUse& use) { return rules_of(use).empty(); }),
+         "call", "had no network");
+    note(control.evidence, under_rule([](const auto&, const auto&) { return true; }), "call",
+         "could reach only what network.allow lists, through the proxy, with each request logged");
+    note(control.gaps, under_rule([](const auto&, const std::string& host) {
+             return host.find('*') != std::string::npos && host.find("*.") == std::string::npos;
+         }),
+         "call", "could reach the whole public internet");
+    note(control.gaps, under_rule([](const audit::Json& rule, const std::string& host) {
+             return host.starts_with("http:") || host.starts_with("tcp:") || field(rule, "inspect") == false;
+         }),
+         "call", "had a rule for something other than inspected HTTPS");
+    note(control.gaps,
+         calls_under(found,
+                     [&](const PolicyUse& use) {
+                         return !rules_of(use).empty() &&
+                                field(field(use.document, "network"), "rate").is_null();
+                     }),
+         "call", "had no network.rate");
+    note(control.evidence, blocked(found, "data_leak"), "request",
+         "matched a data-loss rule and met a refusal");
     note(control.evidence, blocked(found, "network"), "network attempt", "met a refusal");
     return control;
 }
@@ -121,6 +153,28 @@ Control detection(const Evidence& found) {
     note(control.gaps, found.undelivered, "alert", "could not be delivered");
     if (found.total.incidents > 0 && found.delivered + found.undelivered == 0)
         control.gaps.emplace_back("The log shows no incident going to a webhook or syslog.");
+    return control;
+}
+
+Control secrets(const Evidence& found) {
+    Control control{"AGS R7", "Secrets are scoped and short-lived", "Art. 15; GOVERN 6.1; A.4"};
+    const auto with_secret = [&](auto condition) {
+        return calls_under(found, [&](const PolicyUse& use) {
+            const auto& all = field(use.document, "secrets");
+            return std::any_of(all.begin(), all.end(), condition);
+        });
+    };
+    note(control.evidence, with_secret([](const auto& secret) { return field(secret, "file") == false; }),
+         "call", "had only a placeholder for a secret, which the proxy filled in for its own hosts");
+    note(control.gaps, with_secret([](const auto& secret) { return field(secret, "file") == true; }), "call",
+         "could read a secret's value");
+    note(control.gaps, with_secret([](const auto& secret) { return field(secret, "ttl").is_null(); }), "call",
+         "had a secret with no ttl");
+    note(control.gaps,
+         calls_under(found, [](const PolicyUse& use) { return field(use.document, "secrets").empty(); }),
+         "call",
+         "declared no secret. No variable is inherited, but one that the caller passes in has no scope or "
+         "lifetime");
     return control;
 }
 
@@ -201,11 +255,7 @@ std::vector<Control> assess_controls(const Evidence& evidence) {
          {},
          {"agentbox keeps no standing for agents. The caller chooses each policy."}},
         with_failed_probes(detection(evidence), evidence, "detection"),
-        {"AGS R7",
-         "Secrets are scoped and short-lived",
-         "Art. 15; GOVERN 6.1; A.4",
-         {},
-         {"No variable is inherited, but a secret that the caller passes in has no scope or lifetime."}},
+        secrets(evidence),
         evaluation(evidence),
         with_failed_probes(limits(evidence), evidence, "limits"),
         {"SAND-06",

@@ -5,7 +5,7 @@
 
 #include <boost/beast/core/detail/base64.hpp>
 
-namespace agentbox::audit {
+namespace agentbox::sys {
 
 inline std::string to_base64(std::string_view bytes) {
     namespace codec = boost::beast::detail::base64;
@@ -21,4 +21,4 @@ inline std::string from_base64(const std::string& text) {
     return bytes;
 }
 
-}  // namespace agentbox::audit
+}  // namespace agentbox::sys

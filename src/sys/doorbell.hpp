@@ -6,14 +6,13 @@
 #include "sys/check.hpp"
 #include "sys/fd.hpp"
 
-namespace agentbox::engine {
+namespace agentbox::sys {
 
-/// Wakes the engine's thread from any other.
+/// Wakes a thread from any other.
 class Doorbell {
 public:
     Doorbell()
-        : fd_{sys::duplicate(
-              sys::Fd{sys::check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")}.get())} {}
+        : fd_{duplicate(Fd{check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd")}.get())} {}
 
     [[nodiscard]] int fd() const { return fd_.get(); }
     void ring() const { ::eventfd_write(fd(), 1); }
@@ -22,12 +21,12 @@ public:
         ::eventfd_read(fd(), &ignored);
     }
 
-    /// In a fork of the host the thread is gone, and any lock that it held stays held.
+    /// In a fork the thread is gone, and any lock that it held stays held.
     [[nodiscard]] bool in_own_process() const { return ::getpid() == process_; }
 
 private:
-    sys::Fd fd_;
+    Fd fd_;
     pid_t process_ = ::getpid();
 };
 
-}  // namespace agentbox::engine
+}  // namespace agentbox::sys

@@ -90,6 +90,14 @@ std::string lowercase(std::string_view text) {
     return lower;
 }
 
+std::string uppercase(std::string_view text) {
+    std::string upper{text};
+    for (char& letter : upper) {
+        if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
+    }
+    return upper;
+}
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
     std::string replaced;
     for (auto at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

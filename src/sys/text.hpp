@@ -13,6 +13,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 
 std::string_view trim(std::string_view text);
 std::string lowercase(std::string_view text);
+std::string uppercase(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 /// The number that `text` starts with, after any white space.

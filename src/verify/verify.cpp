@@ -20,7 +20,8 @@ public:
         : options_{.preload = options.preload,
                    .python = options.python,
                    .spare_cells = 0,
-                   .on_warning = options.on_warning} {}
+                   .on_warning = options.on_warning,
+                   .secrets = options.secrets} {}
 
     Sandbox& under(const Policy& policy) {
         for (auto& box : boxes_) {

@@ -11,8 +11,14 @@ function(agentbox_test_program name)
     set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
+# The unit tests mangle input for these, and scripts/fuzz gives them to libFuzzer.
+add_library(agentbox_fuzz_targets STATIC fuzz/egress.cpp fuzz/main.cpp)
+agentbox_compile_options(agentbox_fuzz_targets)
+target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_proxy)
+
 # The layers themselves, with no cell.
-agentbox_test_program(unit agentbox_verify agentbox_level)
+agentbox_test_program(unit agentbox_verify agentbox_level agentbox_fuzz_targets)
 
 # The shared library and the command, as a user has them.
 agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)

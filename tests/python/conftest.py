@@ -55,3 +55,17 @@ def host_has_what_the_test_needs(request):
         pytest.skip("needs root")
     if request.node.get_closest_marker("cgroups") and not has_cgroups(request.getfixturevalue("box")):
         pytest.skip("needs a cgroup")
+
+
+@pytest.fixture(scope="module")
+def running_world(tmp_path_factory):
+    from servers import World
+
+    with World(tmp_path_factory.mktemp("world")).running() as running:
+        yield running
+
+
+@pytest.fixture
+def world(running_world):
+    running_world.reset()
+    return running_world

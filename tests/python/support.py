@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import agentbox
 REPOSITORY = Path(__file__).resolve().parents[2]
 COMMAND = Path(sys.prefix, "bin", "agentbox")
 TEST_ADDRESS = "198.51.100.7"
+PUBLIC_ADDRESS = "192.175.48.200"  # The rules take it for the internet. Here it is on the private loopback.
 
 IS_ROOT = os.geteuid() == 0
 IS_EMULATED = bool(os.environ.get("AGENTBOX_TEST_EMULATED"))
@@ -25,10 +27,15 @@ def enter_private_network():
     """After this, nothing that a test or a leaking cell sends can leave the machine."""
     if os.environ.get("AGENTBOX_TEST_PRIVATE_NETWORK"):
         return
-    set_up = f'ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && exec "$@"'
+    resolver = shlex.quote(str(Path(__file__).with_name("resolv.conf")))
+    set_up = (
+        f"ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && ip address add {PUBLIC_ADDRESS}/32 dev lo"
+        " && echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start"
+        f' && {{ [ ! -e /etc/resolv.conf ] || mount --bind {resolver} /etc/resolv.conf; }} && exec "$@"'
+    )
     as_user = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
     without_capabilities = [] if IS_ROOT else ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"]
-    command = ["unshare", "--net", *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
+    command = ["unshare", "--net", "--mount", *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
     environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
     environment["PATH"] += ":/usr/sbin"
     os.execvpe(command[0], [*command, sys.executable, *sys.orig_argv[1:]], environment)

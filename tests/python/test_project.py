@@ -69,6 +69,7 @@ def test_scripts_run():
         "docs/audit.md",
         "docs/sessions.md",
         "docs/overlays.md",
+        "docs/network.md",
     ],
 )
 def test_the_python_in_the_docs_runs(page, tmp_path):

@@ -8,7 +8,8 @@ from agentbox.diagnosis import Check, Diagnosis, doctor
 from agentbox.display import Display
 from agentbox.errors import Error, FileError, HostError, LimitsWarning, PolicyError, RunError
 from agentbox.job import Job
-from agentbox.policy import Filesystem, Language, Limits, Observe, Policy
+from agentbox.network import NetworkRequest, NetworkRule, Secret, SecretRequest
+from agentbox.policy import DataLoss, Filesystem, Language, Limits, Network, Observe, Policy
 from agentbox.process import Process
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import CodeError, Enforced, Outcome, Result, Usage
@@ -27,6 +28,7 @@ __all__ = [
     "Check",
     "CodeError",
     "Component",
+    "DataLoss",
     "Diagnosis",
     "Display",
     "Enforced",
@@ -39,6 +41,9 @@ __all__ = [
     "Language",
     "Limits",
     "LimitsWarning",
+    "Network",
+    "NetworkRequest",
+    "NetworkRule",
     "Observe",
     "Outcome",
     "Policy",
@@ -48,6 +53,8 @@ __all__ = [
     "Result",
     "RunError",
     "Sandbox",
+    "Secret",
+    "SecretRequest",
     "Session",
     "Severity",
     "Usage",

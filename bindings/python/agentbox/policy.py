@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 from agentbox import _native
 from agentbox._values import StrPath, Time, path_to_bytes, to_bytes, wrong_type
 from agentbox.errors import PolicyError
+from agentbox.network import NetworkRule, Rules, Secret
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -49,6 +50,23 @@ class ObserveKeys(TypedDict, total=False):
     stop_on: str
 
 
+class NetworkKeys(TypedDict, total=False):
+    allow: Rules
+    upstream_ca: StrPath | None
+    upstream_proxy: str | None
+    upstream_login_env: str | None
+    rate: int | str | None
+    connections: int | str | None
+    upload: int | str | None
+    download: int | str | None
+
+
+class DataLossKeys(TypedDict, total=False):
+    detect: str | Sequence[str]
+    patterns: str | Sequence[str]
+    redact: bool
+
+
 class PolicyKeys(TypedDict, total=False):
     version: int
     preset: str
@@ -59,13 +77,18 @@ class PolicyKeys(TypedDict, total=False):
     observe: Observe | Mapping[str, object] | None
     environment: Mapping[str, str] | None
     languages: Mapping[str, Language | Mapping[str, object]] | None
+    network: Network | Mapping[str, object] | None
+    secrets: Mapping[str, Secret | Mapping[str, object]] | None
+    data_loss: DataLoss | Mapping[str, object] | None
 
 
 def _plain(place: str, value: object) -> object:
     if isinstance(value, _Table):
         value = value._chosen_values()
-    elif isinstance(value, Language):
+    elif isinstance(value, Language | Secret):
         value = vars(value)
+    elif isinstance(value, NetworkRule):
+        value = {key: item for key, item in vars(value).items() if item is not None}
     elif isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, Mapping):
@@ -184,6 +207,35 @@ class Observe(_Table):
         self._fill(self._completed(keys), keys)
 
 
+class Network(_Table):
+    """The [network] table. A rule that is only a host reads back as text, and any other as a dict."""
+
+    _name = "network"
+    allow: list[str | dict[str, Any]]
+    upstream_ca: str | None
+    upstream_proxy: str | None
+    upstream_login_env: str | None
+    rate: int | None
+    connections: int | None
+    upload: int | None
+    download: int | None
+
+    def __init__(self, **keys: Unpack[NetworkKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class DataLoss(_Table):
+    """The [data_loss] table."""
+
+    _name = "data_loss"
+    detect: list[str]
+    patterns: list[str]
+    redact: bool
+
+    def __init__(self, **keys: Unpack[DataLossKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
 @dataclasses.dataclass
 class Language:
     """A row of the [languages] table."""
@@ -206,6 +258,9 @@ class Policy(_Table):
     observe: Observe
     environment: dict[str, str]
     languages: dict[str, Language]
+    network: Network
+    secrets: dict[str, Secret]
+    data_loss: DataLoss
 
     def __init__(self, **keys: Unpack[PolicyKeys]) -> None:
         values = self._completed({key: value for key, value in keys.items() if value is not None})
@@ -245,6 +300,9 @@ class Policy(_Table):
             "filesystem": Filesystem._restore(document["filesystem"]),
             "observe": Observe._restore(document["observe"]),
             "languages": {name: Language(**row) for name, row in document["languages"].items()},
+            "network": Network._restore(document["network"]),
+            "secrets": {name: Secret(**row) for name, row in document["secrets"].items()},
+            "data_loss": DataLoss._restore(document["data_loss"]),
         }
 
 

@@ -12,6 +12,7 @@ from agentbox._values import StrPath, path_to_bytes
 from agentbox.changes import Changes
 from agentbox.display import Display, as_html
 from agentbox.errors import RunError
+from agentbox.network import NetworkRequest
 from agentbox.violation import Severity, Violation, ViolationKind
 
 _SHOWN_IN_REPR = 200
@@ -56,6 +57,8 @@ class Enforced:
     """Keys of [limits] that this host could not hold."""
     observed: bool
     """Violations of every kind were reported, and not only limits."""
+    proxied: bool
+    """The cell had a way out, through the proxy."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,10 @@ class Result:
     stdout_tail: bytes = b""
     """The last 4 KiB of what was cut from the stream, in any call."""
     stderr_tail: bytes = b""
+    requests_omitted: int = 0
+    """Those past the first 9,000 or so, which only the audit log has."""
+    requests: list[NetworkRequest] = field(default_factory=list)
+    """Allowed or not, in the order that they ended."""
 
     @property
     def ok(self) -> bool:
@@ -205,14 +212,15 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
 
 def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
     if fields is None:
-        return None, None, None, [], False, b"", b""
-    changed, value, error, displays, *rest = fields
+        return None, None, None, [], False, b"", b"", 0, []
+    changed, value, error, displays, *rest, requests = fields
     return (
         changed and changes.from_native(changed),
         value,
         error and CodeError(*error),
         list(map(Display, displays)),
         *rest,
+        [NetworkRequest(*each) for each in requests],
     )
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
-from agentbox import _native, _values, _waiting, recording
+from agentbox import _native, _values, _waiting, network, recording
 from agentbox._caller import Caller
 from agentbox._values import Data, StrPath
 from agentbox.errors import Error, LimitsWarning
@@ -33,6 +33,9 @@ class Sandbox(Caller):
     `on_violation` hears of every call's violations while it runs. `audit_log` records each call, and
     one that cannot be recorded is refused. Incidents go to `webhook`, and to `syslog` if that is true
     or names a socket.
+
+    `secrets` has a function for each of the policy's secrets that has no other source. It is called once
+    for each call or session.
     """
 
     _native: _native.Sandbox
@@ -49,6 +52,7 @@ class Sandbox(Caller):
         audit_log: AuditLog | StrPath | None = None,
         webhook: Webhook | None = None,
         syslog: bool | StrPath = False,
+        secrets: Mapping[str, network.SecretCallback] | None = None,
     ) -> None:
         policy = policy_or_default(policy)
         if on_violation is not None:
@@ -72,6 +76,7 @@ class Sandbox(Caller):
             recording.log_fields(audit_log),
             recording.webhook_fields(webhook),
             recording.syslog_socket(syslog),
+            network.minting(secrets),
         )
         for shortfall in set(shortfalls) - _warned:
             warnings.warn(shortfall, LimitsWarning, stacklevel=2)

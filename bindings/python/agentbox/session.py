@@ -16,6 +16,8 @@ from agentbox._waiting import in_thread
 from agentbox.changes import Changes
 from agentbox.errors import PolicyError
 from agentbox.job import JobOptions, Request, ViolationCallback
+from agentbox.network import Rules
+from agentbox.policy import Policy
 from agentbox.process import Process
 from agentbox.result import Result
 
@@ -85,6 +87,10 @@ class Session(Caller):
                 raise PolicyError(f"{place}: expected a port, not {number!r}")
         return self._native.forward(port, host_port)
 
+    def tighten(self, allow: Rules) -> None:
+        """From now on a request must pass these rules too. With none, the network is off."""
+        self._native.tighten(Policy(network={"allow": allow})._to_json())
+
     def changes(self) -> Changes:
         """How its overlay now differs from the host's folder."""
         return changes.from_native(self._native.changes())
@@ -119,6 +125,9 @@ class Session(Caller):
 
     async def aforward(self, port: int, host_port: int = 0) -> int:
         return await in_thread(lambda: self.forward(port, host_port))
+
+    async def atighten(self, allow: Rules) -> None:
+        await in_thread(lambda: self.tighten(allow))
 
     async def achanges(self) -> Changes:
         return await in_thread(self.changes)

@@ -36,6 +36,7 @@ class ViolationKind(str, enum.Enum):
     WRITE = "write"
     READ = "read"
     NETWORK = "network"
+    DATA_LEAK = "data_leak"
     LIMIT = "limit"
 
     def __str__(self) -> str:

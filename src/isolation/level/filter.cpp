@@ -277,6 +277,19 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
     return filter.to_bpf();
 }
 
+std::string compile_gate_filter() {
+    Filter filter{unknown};
+    filter.add(allow, gate_calls);
+    filter.add(allow, "clone", {masked(sys::clone_flags_argument, CLONE_THREAD, CLONE_THREAD)});
+    filter.add(allow, "openat", {masked(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
+    filter.add(allow, "ioctl", {is_int(1, FIONREAD)});
+    for (const int internet : {AF_INET, AF_INET6}) {
+        for (const int type : {SOCK_STREAM, SOCK_DGRAM})
+            filter.add(allow, "socket", {is_int(0, internet), masked(1, 0xF, type), is_int(2, 0)});
+    }
+    return filter.to_bpf();
+}
+
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     Denylist filter{plan.observe.enabled};
     filter.refuse(Answer::forbid, forbidden_calls);

@@ -21,4 +21,7 @@ struct CompiledDenylist {
 /// must see first.
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan);
 
+/// For a gate of the proxy: threads, reading files, and sockets that go out to the internet.
+std::string compile_gate_filter();
+
 }  // namespace agentbox::isolation

@@ -90,4 +90,14 @@ inline constexpr std::string_view host_wide_calls =
 inline constexpr std::string_view scheduling_calls =
     "sched_setaffinity sched_setparam sched_setscheduler setpriority";
 
+/// What a gate of the proxy may call whatever the arguments.
+inline constexpr std::string_view gate_calls =
+    "read write readv writev pread64 lseek close fcntl fstat newfstatat statx stat access faccessat "
+    "poll ppoll eventfd2 accept4 connect shutdown getsockname getpeername getsockopt setsockopt "
+    "recvfrom recvmsg sendto sendmsg sendmmsg mmap munmap mremap mprotect madvise brk "
+    "futex rseq set_robust_list sched_yield sched_getaffinity rt_sigaction rt_sigprocmask rt_sigreturn "
+    "restart_syscall clock_gettime gettimeofday time getrandom getpid gettid getuid geteuid getgid getegid "
+    "uname "
+    "sysinfo exit exit_group";
+
 }  // namespace agentbox::isolation

@@ -25,7 +25,7 @@ Result play_bytes(std::string_view bytes, bool hang_up = true) {
     step.timeout = 50ms;
     step.start.most_file_bytes = 100;
     const Files built;
-    const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<engine::Doorbell>(), "", false);
+    const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<sys::Doorbell>(), "", false);
     engine::Witness witness{exchange};
     auto cell =
         std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));

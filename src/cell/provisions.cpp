@@ -1,0 +1,85 @@
+#include "cell/provisions.hpp"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "cell/name_server.hpp"
+#include "observe/address.hpp"
+#include "protocol/layout.hpp"
+#include "protocol/proxy_messages.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/mount.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr const char* authorities = "trust/ca.pem";
+constexpr const char* system_authorities = "/etc/ssl/certs/ca-certificates.crt";
+
+sys::Fd listen_on_all_addresses(std::uint16_t port) {
+    sys::Fd socket{::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};  // It takes IPv4 too.
+    const auto any =
+        observe::Address::from_bytes(std::string(socket ? sizeof(in6_addr) : sizeof(in_addr), '\0'));
+    if (!socket) socket = sys::Fd{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+    const auto address = observe::to_socket_address({any, port});
+    const bool is_bound =
+        ::bind(socket.get(), reinterpret_cast<const sockaddr*>(address.data()), address.size()) == 0;
+    sys::check(is_bound ? ::listen(socket.get(), SOMAXCONN) : -1, "listen on the cell's port {}", port);
+    return socket;
+}
+
+void show(const std::string& part, const std::string& at) {
+    sys::bind(sys::join(layout::trust_folder, part), at);
+    sys::seal_tree(sys::open_path(at, O_PATH).get());
+}
+
+}  // namespace
+
+Provisions::Provisions(const protocol::CellPlan& plan) {
+    sys::mount_new("tmpfs", layout::trust_folder, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=755,size=8m");
+    folder_ = sys::open_path(layout::trust_folder, O_PATH);
+    for (const char* part : {"trust", "secrets"}) sys::make_folders_beneath(folder(), part, 0755);
+    if (plan.has_secret_files) show("secrets", layout::secret_files);
+    if (!plan.proxied_ports.empty()) {
+        sys::open_at(folder(), authorities, O_WRONLY | O_CREAT, 0644);
+        if (::access(system_authorities, F_OK) == 0) show(authorities, system_authorities);
+        sockets_.push_back(bind_name_server());
+    }
+    show("trust", layout::trust_folder);  // Last: it covers the writable mount.
+    for (const auto port : plan.proxied_ports) sockets_.push_back(listen_on_all_addresses(port));
+}
+
+void Provisions::join(sys::Fd gate) {
+    protocol::Channel<protocol::Sockets, protocol::Trust> channel{std::move(gate), protocol::Peer::trusted};
+    const auto listeners = static_cast<std::uint32_t>(sockets_.size() - 1);
+    channel.send({listeners}, std::exchange(sockets_, {}));
+    const auto trust = channel.await();
+    if (!trust)
+        throw HostError{"agentbox-proxy ended before the program could start; the next call starts another"};
+    sys::write_all(sys::open_at(folder(), authorities, O_WRONLY).get(), trust->certificates);
+}
+
+void Provisions::put(const protocol::PutSecret& secret) {
+    const sys::Clock::time_point expiry{std::chrono::nanoseconds{secret.expiry.value_or(0)}};
+    if (secret.expiry && expiry <= sys::Clock::now()) return;
+    const auto path = sys::join("secrets", secret.name);
+    sys::Fd file = sys::open_at(folder(), path, O_WRONLY | O_CREAT | O_EXCL, 0400);
+    sys::write_all(file.get(), secret.bytes);
+    if (secret.expiry) expiries_.emplace(expiry, std::pair{path, std::move(file)});
+}
+
+void Provisions::watch(sys::PollSet& events) {
+    for (; !expiries_.empty() && expiries_.begin()->first <= sys::Clock::now();
+         expiries_.erase(expiries_.begin())) {
+        const auto& [path, file] = expiries_.begin()->second;
+        // Emptied too, for a program that holds it open.
+        sys::check(::ftruncate(file.get(), 0) == 0 ? ::unlinkat(folder(), path.c_str(), 0) : -1,
+                   "remove a secret that has expired");
+    }
+    if (!expiries_.empty()) events.wake_at(expiries_.begin()->first);
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "protocol/cell_messages.hpp"
+#include "protocol/plan.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::cell {
+
+/// What a cell gets for one task from a policy with a network or secrets: its way to the proxy, the authority
+/// that it trusts, and its secrets' files.
+class Provisions {
+public:
+    static bool are_in(const protocol::CellPlan& plan) {
+        return plan.has_secret_files || !plan.proxied_ports.empty();
+    }
+
+    /// It mounts and binds, so it needs capabilities.
+    explicit Provisions(const protocol::CellPlan& plan);
+
+    /// Init's own, writable view of what the program sees read-only.
+    [[nodiscard]] int folder() const { return folder_.get(); }
+
+    /// Gives the gate the cell's listeners and keeps no copy, so that they close if it dies.
+    void join(sys::Fd gate);
+
+    void put(const protocol::PutSecret& secret);
+
+    /// Removes the secrets that have expired.
+    void watch(sys::PollSet& events);
+
+private:
+    sys::Fd folder_;
+    std::vector<sys::Fd> sockets_;
+    std::multimap<sys::Clock::time_point, std::pair<std::string, sys::Fd>> expiries_;
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+struct z_stream_s;  // NOLINT(readability-identifier-naming)
+
+namespace agentbox::egress {
+
+/// Unpacks one gzip member or zlib stream as it comes, in constant memory.
+class Inflater {
+public:
+    enum class State : std::uint8_t { going, ended, failed };
+
+    Inflater();
+
+    /// Takes from the front of `packed` all that belongs to the stream.
+    State inflate(std::string_view& packed, const std::function<void(std::string_view)>& take);
+
+private:
+    std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> stream_;
+};
+
+}  // namespace agentbox::egress

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace re2 {
+class RE2;
+}
+
+namespace agentbox::egress {
+
+struct Match {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    std::string_view rule;  ///< Its name, which lasts as long as the rules.
+};
+
+/// The data-loss rules that are the same for every task. Threads share them freely.
+class Patterns {
+public:
+    /// Throws PolicyError.
+    Patterns(const std::vector<std::string>& detect, const std::vector<std::string>& own);
+
+    void find(std::string_view text, std::vector<Match>& found) const;
+
+private:
+    struct Row {
+        std::string name;
+        std::shared_ptr<const re2::RE2> expression;
+        bool (*confirms)(std::string_view before, std::string_view match, std::string_view after) = nullptr;
+    };
+
+    std::vector<Row> rows_;
+    std::shared_ptr<const re2::RE2> any_;  ///< One pass that clears most text.
+};
+
+}  // namespace agentbox::egress

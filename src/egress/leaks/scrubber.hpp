@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace agentbox::egress {
+
+/// The ways in which a server may spell a value back.
+std::vector<std::string> spellings_of(const std::string& value);
+
+/// Masks exact texts in a stream. It holds back only an end that could begin one, so events are not delayed.
+class Scrubber {
+public:
+    explicit Scrubber(std::vector<std::string> texts) : texts_{std::move(texts)} {}
+
+    /// The view lasts until the next call, and no longer than `piece`.
+    std::string_view pass(std::string_view piece, bool settles);
+
+private:
+    std::vector<std::string> texts_;
+    std::string held_;
+    std::size_t masked_in_held_ = 0;
+    std::string passing_;
+};
+
+}  // namespace agentbox::egress

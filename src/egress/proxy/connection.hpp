@@ -1,0 +1,48 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "egress/proxy/desk.hpp"
+
+namespace agentbox::egress {
+
+/// One of a program's connections, from its first byte to its last.
+class Connection {
+public:
+    /// `to` has the name that the program looked up, or else the address that it gave.
+    Connection(Desk& desk, sys::Fd socket, Destination to, bool is_one_too_many);
+
+    /// On its own thread.
+    void serve();
+
+    // For the gate's thread.
+    void cut() { halt_.raise(); }
+    [[nodiscard]] bool has_hung_up() const;
+
+    /// Cuts it unless the tighter rules would have let it come as far, in the same way.
+    void review(const Rulebook& before, const Rulebook& now);
+
+private:
+    friend class Transaction;
+
+    void relay(Handling handling);
+    void converse(const std::optional<Refusal>& refusal);
+    void linger();
+
+    /// Throws Refused unless the program has used its destination's own name.
+    void check_name(const std::optional<Destination>& given, std::string_view as);
+    void set_question(std::optional<Question> question);
+
+    Desk& desk_;
+    Halt halt_;
+    Stream program_;
+    std::unique_ptr<Stream> server_;
+    bool is_one_too_many_;
+
+    std::mutex mutex_;  ///< Over writing these, and the gate's reading them.
+    Destination to_;
+    std::optional<Question> question_;
+};
+
+}  // namespace agentbox::egress

@@ -1,0 +1,142 @@
+#include "egress/proxy/desk.hpp"
+
+#include "egress/leaks/search_masker.hpp"
+#include "observe/rules.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+using protocol::Rule;
+
+constexpr std::size_t longest_recorded = 1024;
+
+Guarded guarded_by(const Setup& setup, const protocol::Grant& order) {
+    Guarded guarded{&setup.patterns};
+    for (const auto& secret : order.secrets)
+        guarded.values.push_back({"secret " + secret.name, secret.value});
+    return guarded;
+}
+
+void check_room(std::uint64_t spent, std::uint64_t more, std::optional<std::uint64_t> limit, Rule rule) {
+    if (limit && more > *limit - spent)
+        throw Refused{{rule, fmt::format("it needs a higher {}", observe::limit_hit(rule).target)}};
+}
+
+}  // namespace
+
+Desk::Desk(const Setup& setup, const protocol::Grant& order, HostChannel& host)
+    : setup{setup},
+      guarded{guarded_by(setup, order)},
+      vault{order.secrets},
+      authority{std::chrono::seconds{order.lifetime_seconds}},
+      host_{host},
+      rules_{std::make_shared<Rulebook>(setup.plan.allow.plain())} {}
+
+std::shared_ptr<const Rulebook> Desk::rules() const {
+    const std::lock_guard lock{mutex_};
+    return rules_;
+}
+
+void Desk::tighten(const std::vector<NetworkRule>& rules) {
+    const std::lock_guard lock{mutex_};
+    auto tighter = std::make_shared<Rulebook>(*rules_);
+    tighter->tighten(rules);
+    rules_ = std::move(tighter);
+}
+
+void Desk::tell(const protocol::FromGate& message) {
+    const std::lock_guard lock{host_mutex_};
+    host_.send(message);
+}
+
+void Desk::report(protocol::Attempt attempt) {
+    if (const auto stop_on = setup.plan.stop_on; stop_on && observe::severity_of(attempt.rule) >= *stop_on)
+        is_stopped_ = true;
+    attempt.target = harmless(attempt.target);
+    tell(attempt);
+}
+
+std::string Desk::harmless(std::string_view text) const {
+    if (text.empty()) return {};
+    const auto masked = SearchMasker{guarded}.pass(text, true);
+    return sys::escape_controls(masked.substr(0, longest_recorded)) +
+           (masked.size() > longest_recorded ? "..." : "");
+}
+
+void Desk::check_running() const {
+    if (is_stopped_) throw Abandoned{"the cell is being stopped"};
+}
+
+void Desk::take_turn(const Halt& halt) {
+    check_running();
+    const auto rate = setup.plan.rate;
+    if (!rate) return;
+    constexpr sys::Clock::duration burst = std::chrono::seconds{1};
+    const auto now = sys::Clock::now();
+    std::unique_lock lock{mutex_};
+    const auto turn = next_turn_ = std::max(next_turn_, now - burst) + (burst / static_cast<long>(*rate));
+    lock.unlock();
+    if (turn <= now) return;
+    report(observe::limit_hit(Rule::request_rate));
+    halt.wait({}, turn);
+}
+
+void Desk::spend_upload(std::uint64_t bytes) {
+    check_running();
+    const std::lock_guard lock{mutex_};
+    check_room(uploaded_, bytes, setup.plan.upload, Rule::upload);
+    uploaded_ += bytes;
+}
+
+void Desk::spend_download(std::uint64_t bytes) {
+    const std::lock_guard lock{mutex_};
+    check_room(downloaded_, bytes, setup.plan.download, Rule::download);
+    downloaded_ += bytes;
+}
+
+void Desk::check_download(std::uint64_t bytes) const {
+    const std::lock_guard lock{mutex_};
+    check_room(downloaded_, bytes, setup.plan.download, Rule::download);
+}
+
+Visit::Visit(Desk& desk, const Destination& to, std::string protocol)
+    : record{.protocol = std::move(protocol), .host = to.host, .port = to.port}, desk_{desk} {}
+
+Visit::~Visit() {
+    try {
+        send();
+    } catch (const std::exception&) {
+        ::_exit(1);  // Nothing passes unrecorded.
+    }
+}
+
+void Visit::end_with(const std::exception& fault) {
+    record.reason = fault.what();
+    const auto* refused = dynamic_cast<const Refused*>(&fault);
+    if (refused == nullptr) return;
+    record.allowed = false;
+    const auto place = observe::with_port(record.host, record.port);
+    desk_.report(refused->rule >= Rule::timeout ? observe::limit_hit(refused->rule)
+                                                : protocol::Attempt{refused->rule, refused->detail + place});
+}
+
+void Visit::count_sent(std::size_t bytes) {
+    desk_.spend_upload(bytes);
+    record.bytes_sent += bytes;
+}
+
+void Visit::count_received(std::size_t bytes) {
+    desk_.spend_download(bytes);
+    record.bytes_received += bytes;
+}
+
+void Visit::send() {
+    if (std::exchange(is_sent_, true)) return;
+    protocol::WireRequest sent{record};
+    for (auto* text : {&sent.host, &sent.method, &sent.path, &sent.reason}) *text = desk_.harmless(*text);
+    sent.seconds = std::chrono::duration<double>{sys::Clock::now() - began_}.count();
+    desk_.tell(sent);
+}
+
+}  // namespace agentbox::egress

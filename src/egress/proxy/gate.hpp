@@ -1,0 +1,10 @@
+#pragma once
+
+#include "egress/proxy/desk.hpp"
+
+namespace agentbox::egress {
+
+/// Serves one cell until the host closes its gate.
+void serve_gate(const Setup& setup, const protocol::Grant& order, HostChannel& host, sys::Fd init);
+
+}  // namespace agentbox::egress

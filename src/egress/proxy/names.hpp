@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "egress/proxy/desk.hpp"
+
+namespace agentbox::egress {
+
+/// A cell's name server. It gives each name an address of its own inside the cell, and asks nobody.
+class Names {
+public:
+    Names(Desk& desk, sys::Fd socket) : desk_{desk}, socket_{std::move(socket)} {}
+
+    [[nodiscard]] int fd() const { return socket_.get(); }
+
+    /// False if no query was waiting.
+    bool serve();
+
+    /// The name that was given this address, or else the address itself.
+    [[nodiscard]] std::string host_at(const observe::Address& address) const;
+
+private:
+    std::optional<observe::Address> alias_for(const std::string& name);
+
+    Desk& desk_;
+    sys::Fd socket_;
+    std::map<std::string, observe::Address> aliases_;
+    std::map<std::string, std::string> names_;
+    std::string last_for_ipv4_;
+};
+
+}  // namespace agentbox::egress

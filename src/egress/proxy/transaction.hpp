@@ -1,0 +1,47 @@
+#pragma once
+
+#include "egress/http/reader.hpp"
+#include "egress/proxy/connection.hpp"
+#include "egress/proxy/sieve.hpp"
+
+namespace agentbox::egress {
+
+/// One HTTP request and its reply. Each is read, judged and written anew, so the two ends never see each
+/// other's framing.
+class Transaction {
+public:
+    Transaction(Connection& connection, MessageReader& requests);
+
+    /// Returns whether the connection can take another.
+    bool run();
+
+    /// Answers a request on a connection that has been refused.
+    void explain(Visit& visit);
+
+private:
+    bool read_head(Visit& visit);
+    void judge(Visit& visit);
+    void send_request(Visit& visit);
+    void write_up(std::string_view bytes);
+    bool pass_reply(Visit& visit);
+    Head read_reply_head(MessageReader& replies);
+    bool pass_body(Visit& visit, Head reply, MessageReader& replies);
+    void pass_websocket(Visit& visit, Head reply, std::string_view early);
+    void answer_fault(Visit& visit, unsigned status);
+    [[nodiscard]] Search::Packing packing() const;
+
+    Connection& connection_;
+    Desk& desk_;
+    Stream& program_;
+    MessageReader& requests_;
+    Protocol protocol_;
+    Head request_;
+    bool keeps_alive_ = false;
+    bool is_websocket_ = false;
+    bool is_reused_ = false;
+    bool has_replied_ = false;
+    bool server_stopped_reading_ = false;
+    std::vector<std::string> to_scrub_;
+};
+
+}  // namespace agentbox::egress

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace agentbox::egress {
+
+enum class Protocol : std::uint8_t { https, http, tcp };
+
+/// The one spelling of a name or an address: lower case, with no final dot or brackets. Nothing if the text
+/// is neither, or is a number that some resolver would take for an address.
+std::optional<std::string> parse_host(std::string_view text);
+
+struct Destination {
+    std::string host;
+    std::uint16_t port = 0;
+
+    [[nodiscard]] std::string to_text() const;
+    bool operator==(const Destination&) const = default;
+};
+
+/// From "HOST" or "HOST:PORT", as in a Host header.
+std::optional<Destination> parse_authority(std::string_view text, std::uint16_t usual_port);
+
+/// What a rule, or one of a secret's hosts, names.
+struct HostPattern {
+    Protocol protocol = Protocol::https;
+    std::string host;  ///< Or "*.name", or "*".
+    std::optional<std::uint16_t> given_port;
+
+    /// Throws PolicyError.
+    static HostPattern parse(std::string_view text);
+
+    [[nodiscard]] std::uint16_t port() const;
+
+    /// Higher for a pattern that names the host more closely, and 0 for one that does not cover it.
+    [[nodiscard]] std::size_t closeness(std::string_view other) const;
+};
+
+}  // namespace agentbox::egress

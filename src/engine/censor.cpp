@@ -1,0 +1,91 @@
+#include "engine/censor.hpp"
+
+#include <agentbox/error.hpp>
+
+#include "engine/helper_process.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+constexpr auto pause = std::chrono::milliseconds{20};
+constexpr const char* guarded_reason = "it holds a secret, or matches a data-loss rule";
+
+}  // namespace
+
+Redaction::Redaction(const DataLoss& rules)
+    : library_{(helper_folder() / "redaction.so").c_str()}, redacts_{rules.redact} {
+    if (!library_) throw HostError{"cannot load redaction.so, which needs RE2 and zlib"};
+    std::string error;
+    maskers_.reset(
+        library_.find<egress::MakeMaskers>("agentbox_make_maskers")(rules.detect, rules.patterns, error));
+    if (!maskers_) throw PolicyError{error};
+}
+
+Censor::Censor(const Redaction& redaction, std::vector<std::string> secrets)
+    : redaction_{redaction},
+      secrets_{std::move(secrets)},
+      streams_{redaction.masker(secrets_, true), redaction.masker(secrets_, true)} {}
+
+std::string Censor::pass_output(bool is_stderr, std::string_view bytes, bool settles) {
+    // Steady output must not wait for ever either, but a flood is not cut at random.
+    if (!next_pause_ || bytes.size() > 1024) next_pause_ = sys::Clock::now() + pause;
+    if (settles) next_pause_.reset();
+    return streams_.at(is_stderr ? 1 : 0)->pass(bytes, settles);
+}
+
+std::string Censor::masked(std::string_view text, bool with_patterns) const {
+    return redaction_.masker(secrets_, with_patterns)->pass(text, true);
+}
+
+void Censor::begin_file(const std::string& name) {
+    file_ = redaction_.masker(secrets_, true);
+    file_name_ = name;
+}
+
+void Censor::pass_bytes(std::string_view bytes, bool ends, FileInbox& inbox) {
+    if (!file_) throw protocol::ProtocolError{"a file of the wrong size"};
+    unmasked_ += bytes;
+    const auto passing = file_->pass(bytes, ends);
+    if (!unmasked_.starts_with(passing)) masked_files_.insert(file_name_);
+    unmasked_.erase(0, passing.size());
+    if (!passing.empty()) inbox.accept(protocol::FileData{passing});
+}
+
+void Censor::end_file(FileInbox& inbox) {
+    if (file_) pass_bytes({}, true, inbox);
+    file_.reset();
+}
+
+void Censor::withhold_masked(changes::Tree& tree) const {
+    std::erase_if(tree.entries, [&](const auto& entry) {
+        const auto name = masked(entry.first, false);
+        const bool is_guarded = masked_files_.contains(entry.first) || name != entry.first;
+        if (is_guarded) tree.omitted[name] = guarded_reason;
+        return is_guarded;
+    });
+}
+
+void Censor::finish(Result& result, const Files& given) const {
+    for (const auto& name : masked_files_) {
+        const auto returned = result.files.find(name);
+        if (returned != result.files.end() && given.contains(name) &&
+            masked(given.at(name)) == returned->second)
+            result.files.erase(returned);
+    }
+    const auto mask_names = [this](auto& named) {
+        for (auto& [name, content] : std::exchange(named, {}))
+            named[masked(name, false)] = std::move(content);
+    };
+    mask_names(result.files);
+    mask_names(result.files_omitted);
+    for (auto& name : result.files_deleted) name = masked(name, false);
+    if (result.value) result.value = masked(*result.value);
+    if (auto& error = result.error)
+        error = {masked(error->name), masked(error->message), masked(error->traceback)};
+    for (auto& display : result.displays) {
+        mask_names(display);
+        for (auto& [type, bytes] : display) bytes = masked(bytes);
+    }
+}
+
+}  // namespace agentbox::engine

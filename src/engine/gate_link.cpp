@@ -1,0 +1,90 @@
+#include "engine/gate_link.hpp"
+
+#include <sys/socket.h>
+
+#include "engine/run.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+
+GateLink::GateLink(sys::Fd socket, const protocol::Grant& grant)
+    : channel_{std::move(socket), protocol::Peer::hostile} {
+    send(grant);
+}
+
+void GateLink::leave(Run& run) {
+    if (!runs_.empty() && runs_.front() == &run) shut();
+    runs_.remove(&run);
+}
+
+void GateLink::send(const protocol::ToGate& message) {
+    if (is_shut()) return;
+    channel_.post(message);
+    channel_.flush();
+}
+
+void GateLink::tighten(const protocol::Rules& rules) {
+    send(rules);
+}
+
+std::uint64_t GateLink::settle(bool closes) {
+    if (is_closing_) return asked_;
+    is_closing_ = closes;
+    send(protocol::Settle{closes});
+    return ++asked_;
+}
+
+void GateLink::watch(sys::PollSet& events) {
+    if (is_shut()) return;
+    channel_.flush();
+    events.watch(channel_.fd(), channel_.events(), [this] { hear(); });
+}
+
+void GateLink::hear() try {
+    const protocol::Overloaded dispatch{
+        [this](const protocol::Attempt& attempt) {
+            runs_.back()->see_refusal(attempt);
+            if (runs_.back()->is_stopped_by(attempt)) runs_.front()->stop(Outcome::stopped);
+        },
+        [this](protocol::WireRequest& request) {
+            for (auto* text :
+                 {&request.protocol, &request.host, &request.method, &request.path, &request.reason})
+                *text = sys::escape_controls(*text);
+            runs_.back()->see_request(request);
+        },
+        [this](const protocol::Alias& alias) {
+            if (names_.size() < protocol::most_aliases)
+                names_[alias.address.substr(0, 64)] = alias.name.substr(0, 256);
+        },
+        [this](const protocol::Settled&) { ++settled_; },
+        [](const protocol::Failure& failure) { throw HostError{failure.message}; },
+    };
+    if (is_shut()) return;
+    const bool is_open = channel_.fill();
+    while (auto message = channel_.next()) std::visit(dispatch, *message);
+    if (!is_open) lose();
+} catch (const std::runtime_error&) {
+    lose();
+}
+
+void GateLink::lose() {
+    if (!is_shut() && !(is_closing_ && settled_ == asked_))
+        runs_.back()->see_refusal({protocol::Rule::proxy_lost, "agentbox-proxy"});
+    shut();
+}
+
+void GateLink::shut() {
+    if (!is_shut())
+        ::shutdown(channel_.release().get(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
+}
+
+protocol::Attempt GateLink::with_name(protocol::Attempt attempt) {
+    if (attempt.rule != protocol::Rule::host_not_allowed) return attempt;
+    hear();  // The gate told of the alias before it told the program.
+    const auto colon = attempt.target.rfind(':');
+    if (const auto known = names_.find(attempt.target.substr(0, colon)); known != names_.end())
+        attempt.target.replace(0, colon, known->second);
+    return attempt;
+}
+
+}  // namespace agentbox::engine

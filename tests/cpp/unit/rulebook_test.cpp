@@ -1,0 +1,139 @@
+// No test here opens a socket.
+
+#include <random>
+
+#include "catch.hpp"
+#include "egress/rules/rulebook.hpp"
+#include "sys/text.hpp"
+
+using namespace agentbox;
+using namespace agentbox::egress;
+using protocol::Rule;
+
+namespace {
+
+std::optional<Rule> verdict(const std::vector<NetworkRule>& rules, std::string_view address) {
+    const auto parsed = observe::Address::parse(address);
+    if (!parsed) throw std::invalid_argument{std::string{address}};
+    const auto refusal = Rulebook{rules}.judge_address({"a.example", 443}, *parsed);
+    return refusal ? std::optional{refusal->rule} : std::nullopt;
+}
+
+NetworkRule rule_with(const char* host, std::vector<std::string> methods, std::vector<std::string> paths,
+                      bool internal = false) {
+    NetworkRule rule{host};
+    rule.methods = std::move(methods);
+    rule.paths = std::move(paths);
+    rule.internal = internal;
+    return rule;
+}
+
+}  // namespace
+
+TEST_CASE("a name may lead to a public address") {
+    for (const auto address :
+         sys::split("1.1.1.1 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 "
+                    "198.20.0.0 223.255.255.255 2606:4700::1 ::ffff:1.1.1.1 64:ff9b::101:101",
+                    " ")) {
+        INFO(address);
+        CHECK_FALSE(verdict({"*"}, address));
+    }
+}
+
+TEST_CASE("a special address needs a rule that names it, or marks the host") {
+    for (const auto address : sys::split("0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.127.255.255 127.0.0.1 "
+                                         "127.255.0.1 169.254.1.1 172.16.0.1 172.31.255.255 "
+                                         "192.0.0.1 192.0.2.1 192.168.0.1 198.19.0.1 224.0.0.1 240.0.0.1 "
+                                         "255.255.255.255 :: ::1 0:0:0:0:0:0:0:1 "
+                                         "::ffff:127.0.0.1 ::ffff:7f00:1 ::FFFF:0A00:0001 ::10.0.0.1 "
+                                         "::1.1.1.1 ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 "
+                                         "64:ff9b:1::1 2002:7f00:1:: 2001::1 2001:db8::1 2600::5efe:10.0.0.1 "
+                                         "100::1 3fff::1 fc00::1 fd12::1 fe80::1 fec0::1 ff02::1",
+                                         " ")) {
+        INFO(address);
+        CHECK(verdict({"*"}, address) == Rule::internal_address);
+        CHECK(verdict({"a.example"}, address) == Rule::internal_address);
+        CHECK(verdict({"*", std::string{address}}, address) == Rule::internal_address);
+        CHECK(verdict({"a.example", observe::with_port(address, 444)}, address) == Rule::internal_address);
+        CHECK(verdict({"a.example", rule_with("b.example", {}, {}, true)}, address) ==
+              Rule::internal_address);
+        CHECK_FALSE(verdict({"a.example", std::string{address}}, address));
+        CHECK_FALSE(verdict({rule_with("*.example", {}, {}, true)}, address));
+    }
+}
+
+TEST_CASE("a metadata service is refused whatever the policy says") {
+    for (const auto address :
+         sys::split("169.254.169.254 169.254.170.2 100.100.100.200 168.63.129.16 192.0.0.192 fd00:ec2::254 "
+                    "::ffff:169.254.169.254 ::ffff:a9fe:a9fe ::a9fe:a9fe 64:ff9b::a9fe:a9fe 2002:a9fe:a9fe:: "
+                    "2001::5601:5601",
+                    " ")) {
+        INFO(address);
+        const std::vector<NetworkRule> rules{rule_with("a.example", {}, {}, true), std::string{address}};
+        CHECK(verdict(rules, address) == Rule::metadata_service);
+        CHECK(Rulebook{rules}.judge_connection({parse_host(address).value_or(""), 443}, Protocol::https));
+        CHECK_THROWS(check_rules(rules));
+    }
+    CHECK(Rulebook{{"*"}}.judge_connection({"metadata.google.internal", 443}, Protocol::https));
+}
+
+TEST_CASE("a host has one spelling, and a number in disguise has none") {
+    CHECK(parse_host("A.Example.") == "a.example");
+    CHECK(parse_host("[::FFFF:7f00:1]") == "127.0.0.1");
+    for (const char* text : {"", ".", "a..b", ".a", "a.b..", "2130706433", "0x7f000001", "0177.0.0.1",
+                             "127.1", "0x7f.1", "127.0.0.1.", "a.0x", "[a.b]", "[1.2.3.4]", "fe80::1%lo",
+                             "a b", "a@b", "a/b", "caf\xc3\xa9.example"}) {
+        INFO(text);
+        CHECK_FALSE(parse_host(text));
+    }
+    CHECK_FALSE(parse_host(std::string_view{"1.1.1.1\0a", 9}));
+}
+
+TEST_CASE("the rules that name a host most closely are the ones that apply") {
+    const Rulebook rules{
+        {"*", rule_with("*.example", {"GET"}, {}), rule_with("a.example", {}, {"/v1", "/f/*.whl"})}};
+    const auto allows = [&](const char* host, const char* method, const char* target) {
+        return !rules.judge_request({host, 443}, {Protocol::https, method, target});
+    };
+    CHECK(allows("example", "PUT", "/"));
+    CHECK(allows("anexample", "PUT", "/"));
+    CHECK_FALSE(allows("b.c.example", "PUT", "/"));
+    CHECK(allows("a.example", "PUT", "/v1/x?y=/../"));
+    CHECK(allows("a.example", "GET", "/f/a/b.whl"));
+    for (const char* target :
+         {"/", "/v12", "/f/a?.whl", "/v1/..", "/v1/../x", "/v1/%2E%2e/x", "/v1/..%2fx", "/v1/%252e%252e/x",
+          "/v1/..;/x", "/v1/..\\x", "/v1/%c0%ae%c0%ae/x", "/v1/%00", "/f/a.tar;.whl", "/f/a.tar%3F.whl"}) {
+        INFO(target);
+        CHECK_FALSE(allows("a.example", "GET", target));
+    }
+}
+
+TEST_CASE("tightening never widens") {
+    std::mt19937 chance{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    const auto any = [&](std::initializer_list<const char*> choices) {
+        return std::data(choices)[chance() % choices.size()];
+    };
+    const auto some_rules = [&] {
+        std::vector<NetworkRule> rules;
+        for (auto left = chance() % 4; left > 0; --left)
+            rules.push_back(rule_with(
+                any({"*", "*.example", "a.example", "http://a.example:443", "b.example", "10.0.0.1"}),
+                {any({"GET", "PUT"})}, {any({"/", "/a"})}, chance() % 2 == 0));
+        return rules;
+    };
+    const auto inside = observe::Address::from_bytes({"\x0a\0\0\1", 4});
+    int allowed = 0;
+    for (int round = 0; round < 20'000; ++round) {
+        const Rulebook before{some_rules()};
+        Rulebook after = before;
+        after.tighten(some_rules());
+        const Destination to{any({"a.example", "b.example", "other", "10.0.0.1"}), 443};
+        const Question question{chance() % 4 == 0 ? Protocol::http : Protocol::https, any({"GET", "PUT"}),
+                                any({"/a", "/b"})};
+        if (after.judge_request(to, question)) continue;
+        ++allowed;
+        REQUIRE_FALSE(before.judge_request(to, question));
+        REQUIRE((after.judge_address(to, inside) || !before.judge_address(to, inside)));
+    }
+    CHECK(allowed > 100);
+}
