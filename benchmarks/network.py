@@ -1,4 +1,4 @@
-"""The proxy beside a direct connection, with one client and one nginx. It runs in a network namespace of its own."""
+"""The proxy beside a direct connection, with one client and one nginx, in a network namespace of their own."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ daemon off; master_process off; pid {0}/pid; error_log stderr; user root;
 events {{}}
 http {{
     access_log off; keepalive_requests 1000000; client_max_body_size 0;
-    client_body_temp_path {0}; proxy_temp_path {0}; fastcgi_temp_path {0}; uwsgi_temp_path {0}; scgi_temp_path {0};
+    client_body_temp_path {0}; proxy_temp_path {0}; fastcgi_temp_path {0};
+    uwsgi_temp_path {0}; scgi_temp_path {0};
     server {{
         listen 127.0.0.1:8443 ssl; ssl_certificate {0}/ca.pem; ssl_certificate_key {0}/key.pem; root {0};
         ssl_protocols TLSv1.3;

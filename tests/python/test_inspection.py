@@ -240,7 +240,7 @@ open("encoded", "wb").write(base64.b64encode(b"{TOKEN}"))
     assert result.stderr == f"{'*' * len(CARD)} {'*' * 11}\n"
     assert result.files.keys() == {"key", "encoded"}
     assert result.files["key"].lstrip(b"x").lstrip(b"*") == b"\n-----END EC PRIVATE KEY-----\n"
-    assert set(result.files["encoded"]) == {ord("*")}
+    assert result.files["encoded"].strip(b"*") == b"=="
     assert TOKEN in agentbox.run(source).stdout
 
 

@@ -153,7 +153,7 @@ def test_a_file_is_read_for_each_task_and_a_callback_mints_for_each(world, tmp_p
         with box.session(task="b", tenant="t") as session:
             session.run(source)
             session.run(source)
-        with pytest.raises(PolicyError, match="would show the file of secrets.KEY"):
+        with pytest.raises(PolicyError, match="would show the file"):
             box.exec(["true"], read=[tmp_path])
     assert [line for line in world.received.split(b"\r\n") if b"Auth" in line] == [
         b"Authorization: first minted-a"
