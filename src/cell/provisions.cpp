@@ -60,6 +60,9 @@ void Provisions::join(sys::Fd gate) {
     if (!trust)
         throw HostError{"agentbox-proxy ended before the program could start; the next call starts another"};
     sys::write_all(sys::open_at(folder(), authorities, O_WRONLY).get(), trust->certificates);
+    // A preloaded module has read the file before there was one, but looks in the folder each time.
+    sys::check(::symlinkat("ca.pem", folder(), sys::join("trust", trust->file_name).c_str()),
+               "name the cell's authority");
 }
 
 void Provisions::put(const protocol::PutSecret& secret) {

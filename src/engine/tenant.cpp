@@ -23,7 +23,7 @@ const char* name_of(Action action) {
 }  // namespace
 
 Tenant::Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
-               std::shared_ptr<changes::Baseline> baseline)
+               std::shared_ptr<changes::Baseline> baseline, std::shared_ptr<const Egress> egress)
     : engine_{std::move(engine)},
       options_{std::move(options)},
       tool_names_{checked_names(options_.tools)},
@@ -37,6 +37,7 @@ Tenant::Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
                .task = options_.task,
                .overlay = options_.overlay},
       baseline_{std::move(baseline)},
+      egress_{std::move(egress)},
       own_{open()} {
     try {
         Job job;
@@ -55,7 +56,8 @@ Engine::Submitted Tenant::open() {
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
         baseline_ = std::make_shared<changes::Baseline>(options_.overlay, engine_->planner().plan().hide);
-    task.egress = egress_ = engine_->egress_for(own_job_);
+    if (!egress_) egress_ = engine_->egress_for(own_job_);
+    task.egress = egress_;
     task.tenancy = tenancy_ = std::make_shared<Tenancy>(task.limits);
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
 }
@@ -181,7 +183,8 @@ std::unique_ptr<Tenant> Tenant::branch() {
             task.nodes.emplace(sys::join(place, name), std::move(entry));
         }
     }
-    auto other = std::make_unique<Tenant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr);
+    auto other =
+        std::make_unique<Tenant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr, egress_);
     std::unique_lock lock{tightenings_mutex_};
     const auto tightenings = tightenings_;
     lock.unlock();

@@ -65,7 +65,9 @@ constexpr auto rows = std::to_array<Row>({
      "The server's certificate is not trusted for its name; use another host, or ask for "
      "network.upstream_ca."},
     {Rule::data_leak, Kind::data_leak, Severity::critical,
-     "The request held a key, token, card number or other guarded text; leave that out."},
+     "The request held a key, token or other guarded text; leave that out."},
+    {Rule::card_leak, Kind::data_leak, Severity::high,
+     "The request held a number that could be a payment card's; leave it out."},
     {Rule::secret_misdirected, Kind::network, Severity::high,
      "This secret is not for that host, or not without HTTPS, so only its placeholder was sent."},
     {Rule::secret_withheld, Kind::network, Severity::low,

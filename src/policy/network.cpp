@@ -70,7 +70,7 @@ void check_secret(const std::string& name, const Secret& secret) {
     for (const auto& header : secret.headers)
         require(is_word(header, "-") &&
                     std::ranges::count(sys::split(framing_headers, " "), sys::lowercase(header)) == 0,
-                fmt::format("headers: {} is not a header that can carry a secret", policy::quoted(header)));
+                R"(headers: give only names, like "X-API-Key", and none that frames a request)");
 }
 
 void check_network(const Policy& policy) {
@@ -115,7 +115,8 @@ Environment network_variables(const Policy& policy) {
         // What these tools do unasked would be a violation under a narrow rule.
         variables = {{"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
                      {"npm_config_update_notifier", "false"},
-                     {"npm_config_audit", "false"}};
+                     {"npm_config_audit", "false"},
+                     {"SSL_CERT_DIR", layout::trust_folder}};
         for (const auto name : sys::split(authority_variables, " "))
             variables[std::string{name}] = layout::trusted_authorities;
     }

@@ -35,7 +35,11 @@ Readers::value_type optional_text(const char* key, std::string& text) {
 
 void read_network(const Entry& table, Network& network) {
     const auto add_rule = [&](const Entry& item) { network.allow.push_back(read_rule(item)); };
-    Readers readers{{"allow", [&](const Entry& entry) { for_each_item(entry, add_rule); }},
+    Readers readers{{"allow",
+                     [&](const Entry& entry) {
+                         if (entry.node.value_or(std::string_view{}) != "none")
+                             for_each_item(entry, add_rule);
+                     }},
                     into("upstream_ca", network.upstream_ca),
                     optional_text("upstream_proxy", network.upstream_proxy),
                     optional_text("upstream_login_env", network.upstream_login_env)};

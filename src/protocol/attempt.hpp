@@ -32,6 +32,7 @@ enum class Rule : std::uint8_t {
     bad_request,
     untrusted_server,
     data_leak,
+    card_leak,
     secret_misdirected,
     secret_withheld,
     proxy_lost,

@@ -110,7 +110,8 @@ struct Sockets {
 /// To init.
 struct Trust {
     std::string certificates;
-    AGENTBOX_FIELDS(certificates)
+    std::string file_name;
+    AGENTBOX_FIELDS(certificates, file_name)
 };
 
 using ToProxy = std::variant<ProxyPlan, OpenGate>;

@@ -1,6 +1,7 @@
 """What the proxy reads: framing, streams and data-loss rules. And the same rules on what a cell returns."""
 
 import os
+import socket
 import threading
 from pathlib import Path
 
@@ -125,6 +126,30 @@ def test_large_transfers_take_constant_memory(world):
     assert world.received.count(0) == 64 * MIB
 
 
+@pytest.mark.parametrize("echoes", [False, True])
+def test_a_server_may_reply_before_it_has_read_the_request(world, echoes):
+    size = 40 * MIB
+
+    def serve(listener):
+        with listener.accept()[0] as stream, stream.makefile("rb") as reader:
+            while reader.readline().strip():
+                pass
+            stream.sendall(
+                b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n" % ((200, size) if echoes else (413, 0))
+            )
+            for _ in range(size // MIB * echoes):
+                stream.sendall(reader.read(MIB))
+            is_over.wait(PATIENCE)
+
+    is_over = threading.Event()
+    script = f"head -c {size} /dev/zero >/tmp/a; curl -s -H Expect: -T /tmp/a -o /dev/null -w '%{{http_code}} %{{size_download}}' http://api.test:9090"
+    with socket.create_server(("", 9090)) as listener, world.sandbox("http://api.test:9090") as box:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        result = box.run(script, language="bash", timeout=PATIENCE - 1)
+        is_over.set()
+    assert result.stdout == (f"200 {size}" if echoes else "413 0")
+
+
 def test_websockets_pass_and_are_checked(world):
     source = f"""
         from websockets.sync.client import connect
@@ -180,7 +205,7 @@ def test_a_match_in_any_encoding_is_a_data_leak_and_nothing_arrives(world, monke
             result = box.run(program_of(f"URL = {URL!r}; text = {text.encode()!r}; {statement}"))
             assert (result.stdout, alarms(result)) == (
                 "403\n",
-                [("data_leak", f"{rule} to {API}", "critical")],
+                [("data_leak", f"{rule} to {API}", "high" if rule == "card" else "critical")],
             ), way
             assert text[:11] not in repr(result.requests)
     assert (world.connections, world.lookups) == (0, [])
@@ -239,9 +264,17 @@ open("encoded", "wb").write(base64.b64encode(b"{TOKEN}"))
     assert result.stdout == "".join(streamed) == f"a {'*' * len(TOKEN)} b\n"
     assert result.stderr == f"{'*' * len(CARD)} {'*' * 11}\n"
     assert result.files.keys() == {"key", "encoded"}
-    assert result.files["key"].lstrip(b"x").lstrip(b"*") == b"\n-----END EC PRIVATE KEY-----\n"
+    assert result.files["key"].lstrip(b"x").lstrip(b"*") == b"-----END EC PRIVATE KEY-----\n"
     assert result.files["encoded"].strip(b"*") == b"=="
     assert TOKEN in agentbox.run(source).stdout
+
+
+def test_a_key_is_masked_to_its_end_however_it_is_shown():
+    with agentbox.Sandbox(agentbox.Policy(data_loss={"redact": True})) as box:
+        shown = box.run(
+            "cat -n key; python3 -c 'print(list(open(\"key\")))'", language="bash", files={"key": KEY}
+        )
+    assert (shown.stdout.count("END"), shown.stdout.count("bm90")) == (2, 0)
 
 
 def test_redaction_spoils_neither_an_overlay_nor_a_branch(tmp_path):

@@ -311,7 +311,6 @@ def test_requests_are_slowed_to_the_rate(world):
     [
         ("connections", 2, f"kept = [dial(), dial()]; ask('{URL}')"),
         ("upload", "10KiB", f"ask('{URL}', 'POST', bytes(20_000))"),
-        ("download", 4, "ask('https://api.test/hello')"),
     ],
 )
 def test_limits_refuse(world, key, value, statement):
@@ -320,6 +319,24 @@ def test_limits_refuse(world, key, value, statement):
     assert [(each.kind, each.target) for each in reported(result)] == [("limit", f"network.{key}")]
     assert f"higher network.{key}" in result.requests[0].reason
     assert said(world.run(statement, API, "api.test")) == ["200"]
+
+
+def test_a_reply_past_the_limit_is_withheld_and_no_more_is_asked_for(world):
+    result = world.run(f"for _ in range(2): ask('{URL}', 'POST')", API, network={"download": 4})
+    assert (said(result), [each.allowed for each in result.requests]) == (["502", "403"], [True, False])
+    assert (world.received.count(b"POST"), [each.target for each in reported(result)]) == (
+        1,
+        ["network.download"],
+    )
+
+
+def test_a_context_that_a_preloaded_module_made_trusts_the_cell(world, tmp_path):
+    (tmp_path / "early.py").write_text("import ssl\ncontext = ssl.create_default_context()\n")
+    tmp_path.chmod(0o755)
+    keys = {"environment": {"PYTHONPATH": str(tmp_path)}, "languages": {"python": {"expose": tmp_path}}}
+    source = "import early, urllib.request; print(urllib.request.urlopen('https://api.test/hello', context=early.context).status)"
+    result = world.run(source, "api.test", options={"preload": ["early"]}, **keys)
+    assert (said(result), result.enforced.warm) == (["200"], True)
 
 
 def test_connections_that_were_closed_do_not_count(world):
@@ -429,6 +446,7 @@ def test_rules_survive_toml_and_pickle():
     )
     assert Policy.from_toml(policy.to_toml()) == pickle.loads(pickle.dumps(policy)) == policy
     assert (policy.secrets["KEY"].ttl, policy.network.rate, policy.data_loss.detect) == (600, None, [])
+    assert Policy(network={"allow": "none"}) == Policy(network={"allow": None}) == Policy()
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,68 @@ def test_replies_are_scrubbed_however_they_come(world, reply):
     )
 
 
+@pytest.mark.parametrize(
+    ("value", "echo"),
+    [
+        ("p\u00e4ssword-1", b"p\\u00e4ssword-1"),
+        ("abc+def/ghi=", b"abc\\u002Bdef/ghi="),
+        ("abc&def", b"abc\\u0026def"),
+        ("abc'def\"1", b"abc&#x27;def&quot;1"),
+    ],
+)
+def test_each_encoders_escapes_are_scrubbed(world, monkeypatch, value, echo):
+    monkeypatch.setenv("HOST_KEY", value)
+    world.reply = lambda _: answering(echo)
+    assert (
+        world.run(f"print(set(ask('{URL}').body.decode()))", API, secrets=secret()).stdout == "200\n{'*'}\n"
+    )
+
+
+def test_a_short_value_is_left_in_what_other_hosts_send(world, monkeypatch):
+    monkeypatch.setenv("HOST_KEY", "postgres")
+    world.reply = lambda _: answering(b"postgres")
+    source = f"for host in 'api', 'other': print(ask(f'https://{{host}}.test:{TAP}').body[::-1].decode())"
+    assert world.run(source, f"*:{TAP}", secrets=secret()).stdout.split() == [
+        "200",
+        "********",
+        "200",
+        "sergtsop",
+    ]
+
+
+def test_gzip_that_is_cut_short_is_no_whole_reply(world):
+    world.reply = lambda _: answering(gzip.compress(bytes(range(256)) * 99)[:-99], b"Content-Encoding: gzip")
+    assert world.run(f"ask('{URL}')", API, secrets=secret()).stdout == "failed\n"
+
+
+def test_a_value_is_found_in_json_and_in_a_repr(world, monkeypatch):
+    monkeypatch.setenv("HOST_KEY", "p@ss\"w\\o'rd-\u00e9\U0001f600")
+    source = f"import json; v = open('/config/KEY').read(); print(json.dumps(v), [v], v.encode()); ask('{URL}', 'POST', json.dumps(v))"
+    result = world.run(source, API, secrets=secret(hosts=[], file=True))
+    assert (result.stdout.replace("*", ""), world.connections) == ("\"\" [''] b''\n403\n", 0)
+
+
+def test_a_branch_guards_its_parents_values():
+    numbers = iter(range(9))
+    policy = Policy(secrets={"KEY": {"file": True}})
+    with (
+        agentbox.Sandbox(policy, secrets={"KEY": lambda _: f"minted-{next(numbers)}"}) as box,
+        box.session() as session,
+    ):
+        session.exec(["cp", "/config/KEY", "copy"]).check()
+        assert session.branch().read_file("copy") == b"********"
+
+
+def test_tightening_sends_no_secret_that_was_not_sent_before(world):
+    with (
+        world.sandbox(agentbox.NetworkRule(API, inspect=False), secrets=secret()) as box,
+        box.session() as session,
+    ):
+        session.tighten(API)
+        assert session.run(program_of(f"_ = ask('{URL}', headers={BEARER})")).stdout == "200\n"
+    assert b"placeholder" in world.received
+
+
 def test_a_reply_that_cannot_be_scrubbed_is_withheld(world):
     world.reply = lambda _: answering(b"x", b"Content-Encoding: br")
     assert (
@@ -234,7 +296,7 @@ def test_a_compiler_gets_no_secret_since_its_work_is_shared():
         ({"hosts": []}, VALUE, "give the hosts"),
         ({"hosts": ["*"]}, VALUE, "anybody"),
         ({"hosts": ["http://api.test"]}, VALUE, "only over HTTPS"),
-        ({"headers": ["Host"]}, VALUE, "not a header that can"),
+        ({"headers": ["Host"]}, VALUE, "only names"),
         ({"value": VALUE}, VALUE, "never holds one"),
         ({"from_env": VALUE}, VALUE, "not its value"),
         ({"from_env": None}, VALUE, "one source"),

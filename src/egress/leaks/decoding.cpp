@@ -3,12 +3,13 @@
 #include <array>
 #include <cstdint>
 
+#include <algorithm>
 #include "egress/rules/percent.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::egress {
 namespace {
 
-constexpr std::size_t shortest_run = 8;
 constexpr std::uint8_t passed_over = 64;
 constexpr std::uint8_t foreign = 65;
 
@@ -29,7 +30,7 @@ std::uint8_t value_of(char letter) {
 
 /// Calls `visit(begin, end)` for each long enough run. It looks ahead first, so most bytes are never read.
 template <class Belongs, class Visitor>
-void for_each_run(std::string_view text, Belongs belongs, Visitor visit) {
+void for_each_run(std::string_view text, std::size_t shortest_run, Belongs belongs, Visitor visit) {
     for (std::size_t begin = 0; begin + shortest_run <= text.size();) {
         auto end = begin + shortest_run;
         auto first = end;
@@ -61,28 +62,76 @@ private:
     Origins* origins_;
 };
 
+/// The bytes that an escape at the start of a text stands for, and its own size.
+struct Escape {
+    std::string bytes;
+    std::size_t size = 1;
+};
+
+std::optional<unsigned> hex_at(std::string_view text, std::size_t digits) {
+    unsigned value = 0;
+    if (text.size() < 2 + digits ||
+        std::from_chars(&text[2], &text[2] + digits, value, 16).ptr != &text[2] + digits)
+        return std::nullopt;
+    return value;
+}
+
+Escape read_backslash(std::string_view text) {
+    const char letter = text.size() > 1 ? text[1] : '\\';
+    if (const auto byte = letter == 'x' ? hex_at(text, 2) : std::nullopt)
+        return {std::string(1, static_cast<char>(*byte)), 4};
+    if (const auto unit = letter == 'u' ? hex_at(text, 4) : std::nullopt) {
+        std::string utf16{'\xFF', '\xFE', static_cast<char>(*unit), static_cast<char>(*unit >> 8U)};
+        const auto low = (*unit >> 10U) == 0x36 && text.substr(6).starts_with("\\u")
+                             ? hex_at(text.substr(6), 4)
+                             : std::nullopt;
+        if (low) utf16 += {static_cast<char>(*low), static_cast<char>(*low >> 8U)};
+        return {sys::plain_text(utf16), low ? 12U : 6U};
+    }
+    const auto control = std::string_view{"nrt"}.find(letter);
+    return {std::string(1, control == std::string_view::npos ? letter : "\n\r\t"[control]),
+            std::min<std::size_t>(text.size(), 2)};
+}
+
+Escape read_escape(std::string_view text, char mark) {
+    if (text.front() == '\\' && mark == '\\') return read_backslash(text);
+    if (const auto byte = mark == '\\' ? std::nullopt : leading_escape(text))
+        return {std::string(1, *byte), 3};
+    return {std::string(1, text.front() == '+' && mark == '+' ? ' ' : text.front())};
+}
+
 }  // namespace
 
-std::string decode_escapes(std::string_view text, Origins* origins) {
+std::string decode_escapes(std::string_view text, std::size_t shortest, Origins* origins) {
     Decoded decoded{origins};
-    const auto is_printed = [](char letter) { return letter >= ' ' && letter < '\x7F'; };
-    for_each_run(text, is_printed, [&](std::size_t begin, std::size_t end) {
-        const auto run = text.substr(begin, end - begin);
-        const auto decode_run = [&](char for_plus) {
+    for (const char mark : {'%', '+', '\\'}) {
+        const auto belongs = [mark](unsigned char letter) {
+            return letter >= ' ' && (letter < 0x7F || mark == '\\');
+        };
+        for (auto found = text.find(mark); found != std::string_view::npos;) {
+            auto begin = found;
+            auto end = found;
+            while (begin > 0 && belongs(text[begin - 1])) --begin;
+            while (end < text.size() && belongs(text[end])) ++end;
+            found = text.find(mark, end);
+            if (end - begin < shortest) continue;
             for (auto at = begin; at < end;) {
-                const auto escaped = leading_escape(text.substr(at, end - at));
-                decoded.add(escaped.value_or(text[at] == '+' ? for_plus : text[at]), at);
-                at += escaped ? 3 : 1;
+                if (text[at] != mark && text[at] != '%') {
+                    decoded.add(text[at], at);
+                    ++at;
+                    continue;
+                }
+                const auto [bytes, size] = read_escape(text.substr(at, end - at), mark);
+                for (const char byte : bytes) decoded.add(byte, at);
+                at += size;
             }
             decoded.add('\n', end);
-        };
-        if (run.find('%') != std::string_view::npos) decode_run('+');
-        if (run.find('+') != std::string_view::npos) decode_run(' ');
-    });
+        }
+    }
     return decoded.finish(text.size());
 }
 
-std::string decode_base64(std::string_view text, Origins* origins) {
+std::string decode_base64(std::string_view text, std::size_t shortest, Origins* origins) {
     Decoded decoded{origins};
     const auto decode_run = [&](std::size_t begin, std::size_t end, int skipped) {
         unsigned bits = 0;
@@ -103,7 +152,7 @@ std::string decode_base64(std::string_view text, Origins* origins) {
         decoded.add('\n', end);
     };
     for_each_run(
-        text, [](char letter) { return value_of(letter) != foreign; },
+        text, ((4 * shortest) + 2) / 3, [](char letter) { return value_of(letter) != foreign; },
         [&](std::size_t begin, std::size_t end) {
             for (int skipped = 0; skipped < 4; ++skipped) decode_run(begin, end, skipped);
         });

@@ -12,6 +12,10 @@
 namespace agentbox::egress {
 namespace {
 
+constexpr std::size_t shortest_card = 15;
+constexpr std::size_t shortest_own = 6;
+constexpr std::size_t longest_key = 8000;
+
 constexpr std::string_view private_key =
     R"(-----BEGIN (?:[A-Z0-9]+ ){0,3}PRIVATE KEY(?: BLOCK)?-----(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{4,})*)";
 
@@ -34,9 +38,10 @@ bool is_between(char letter, char first, char last) {
     return letter >= first && letter <= last;
 }
 
-bool is_token(std::string_view before, std::string_view /*match*/, std::string_view after) {
+bool is_token(std::string_view before, std::string_view match, std::string_view after) {
     // A signed URL names the key of the server that made it.
-    if (after.starts_with("/20") || after.starts_with("%2F20")) return false;
+    if (match.substr(2).starts_with("IA") && (after.starts_with("/20") || after.starts_with("%2F20")))
+        return false;
     // Amid random letters, a prefix turns up by chance.
     constexpr std::ptrdiff_t context = 24;
     before.remove_prefix(before.size() - std::min<std::size_t>(before.size(), context));
@@ -52,9 +57,17 @@ bool is_card(std::string_view before, std::string_view match, std::string_view a
     const auto is_hex = [](char letter) {
         return is_between(letter, '0', '9') || is_between(letter, 'a', 'f') || is_between(letter, 'A', 'F');
     };
-    // Or it is part of a hash, a fraction or a longer number.
-    if ((!before.empty() && (is_hex(before.back()) || before.back() == '.')) ||
-        (!after.empty() && is_hex(after.front())))
+    // Or it is part of a longer number, a fraction, a row of such groups or a hash.
+    static const RE2 goes_back{R"((?:\d\.?|\d{4}[ -])$)", RE2::Latin1};
+    static const RE2 goes_on{R"(^(?:\d|[ -]\d{4}))", RE2::Latin1};
+    const std::string left{before.substr(before.size() - std::min<std::size_t>(before.size(), 5))};
+    const std::string right{after.substr(0, 5)};
+    const bool is_grouped = match.find_first_of(" -") != std::string_view::npos;
+    const auto touching = (std::find_if_not(left.rbegin(), left.rend(), is_hex) - left.rbegin()) +
+                          (std::ranges::find_if_not(right, is_hex) - right.begin());
+    const auto near = is_grouped ? left : left.substr(left.size() - std::min<std::size_t>(left.size(), 2));
+    if (touching >= 4 || RE2::PartialMatch(near, goes_back) ||
+        RE2::PartialMatch(is_grouped ? right : right.substr(0, 1), goes_on))
         return false;
     int sum = 0;  // Luhn's.
     bool doubles = false;
@@ -75,9 +88,10 @@ std::shared_ptr<const RE2> compile(std::string_view pattern) {
 
 }  // namespace
 
-Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std::string>& own) {
+Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std::string>& own)
+    : shortest_{own.empty() ? shortest_card : shortest_own} {
     for (const auto& name : detect) {
-        if (name == "private_key") rows_.push_back({name, compile(private_key)});
+        if (name == "private_key") rows_.push_back({name, compile(private_key), nullptr, "-----END "});
         if (name == "token") rows_.push_back({name, compile(token), is_token});
         if (name == "card") rows_.push_back({name, compile(card), is_card});
     }
@@ -106,7 +120,10 @@ void Patterns::find(std::string_view text, std::vector<Match>& found) const {
         for (std::size_t from = 0; from < text.size() && row.expression->Match(whole, from, text.size(),
                                                                                RE2::UNANCHORED, &match, 1);) {
             const std::size_t begin = match.data() - text.data();
-            const auto end = begin + match.size();
+            const auto closing = row.runs_to.empty()
+                                     ? std::string_view::npos
+                                     : text.substr(begin, longest_key).find(row.runs_to, match.size());
+            const auto end = begin + (closing == std::string_view::npos ? match.size() : closing);
             if (end > begin &&
                 (row.confirms == nullptr ||
                  row.confirms(text.substr(0, begin), text.substr(begin, match.size()), text.substr(end))))

@@ -26,14 +26,19 @@ public:
 
     void find(std::string_view text, std::vector<Match>& found) const;
 
+    /// About the fewest bytes that a match is taken to have.
+    [[nodiscard]] std::size_t shortest() const { return shortest_; }
+
 private:
     struct Row {
         std::string name;
         std::shared_ptr<const re2::RE2> expression;
         bool (*confirms)(std::string_view before, std::string_view match, std::string_view after) = nullptr;
+        std::string_view runs_to{};  ///< If this follows soon, the match takes in all before it.
     };
 
     std::vector<Row> rows_;
+    std::size_t shortest_;
     std::shared_ptr<const re2::RE2> any_;  ///< One pass that clears most text.
 };
 

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
 #include "egress/rules/masking.hpp"
 #include "sys/base64.hpp"
 #include "sys/text.hpp"
@@ -15,30 +16,77 @@ namespace {
 
 constexpr std::size_t shortest_in_base64 = 6;  // Less would turn up by chance.
 
-std::string escaped(std::string_view value, std::string_view kept, bool in_upper_case) {
+constexpr std::size_t shortest_part = 12;
+
+constexpr std::string_view letters_and_digits =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+
+/// `spell` gets each byte that is no letter or digit, and returns nothing to leave it as it is.
+template <class Speller>
+std::string escaped(std::string_view value, Speller spell) {
     std::string text;
-    for (const unsigned char byte : value) {
-        const bool is_plain = (byte >= '0' && byte <= '9') ||
-                              ((byte | 0x20U) >= 'a' && (byte | 0x20U) <= 'z') ||
-                              kept.find(static_cast<char>(byte)) != std::string_view::npos;
-        const auto digits = fmt::format("{:02x}", byte);
-        text += is_plain ? std::string(1, static_cast<char>(byte))
-                         : "%" + (in_upper_case ? sys::uppercase(digits) : digits);
+    for (const char byte : value) {
+        const auto spelling = letters_and_digits.find(byte) == std::string_view::npos
+                                  ? spell(static_cast<unsigned char>(byte))
+                                  : "";
+        text += spelling.empty() ? std::string(1, byte) : spelling;
     }
     return text;
+}
+
+bool is_among(unsigned char byte, std::string_view bytes) {
+    return bytes.find(static_cast<char>(byte)) != std::string_view::npos;
+}
+
+void add_for_urls(const std::string& value, std::set<std::string>& all) {
+    for (const std::string_view kept : {"-._~", "-._~/", "-._~!*'()"}) {
+        all.insert(escaped(value, [&](unsigned char byte) {
+            return is_among(byte, kept) ? "" : fmt::format("%{:02X}", byte);
+        }));
+        all.insert(escaped(value, [&](unsigned char byte) {
+            return is_among(byte, kept) ? "" : fmt::format("%{:02x}", byte);
+        }));
+    }
+}
+
+/// Encoders differ in which signs they spell by number.
+void add_for_json(const std::string& value, std::set<std::string>& all) {
+    const auto with = [&](std::string_view slashed, std::string_view numbered, bool in_upper_case) {
+        return escaped(value, [&](unsigned char byte) {
+            if (is_among(byte, numbered))
+                return in_upper_case ? fmt::format("\\u{:04X}", byte) : fmt::format("\\u{:04x}", byte);
+            return is_among(byte, slashed) ? fmt::format("\\{}", static_cast<char>(byte)) : "";
+        });
+    };
+    all.insert({with("\"\\", "", false), with("\"\\/", "", false), with("\"\\", "<>&", false),
+                with("\"\\", "<>&='", false), with("\\", "<>&+'\"`", true)});
+    if (!sys::is_utf8(value)) return;
+    const auto in_ascii = nlohmann::json(value).dump(-1, ' ', true);
+    all.insert(in_ascii.substr(1, in_ascii.size() - 2));
+}
+
+void add_for_markup(const std::string& value, std::set<std::string>& all) {
+    const auto plain =
+        sys::replace_all(sys::replace_all(sys::replace_all(value, "&", "&amp;"), "<", "&lt;"), ">", "&gt;");
+    for (const char* quote : {"\"", "&quot;", "&#34;"}) {
+        for (const char* apostrophe : {"'", "&#39;", "&#x27;", "&#039;"})
+            all.insert(sys::replace_all(sys::replace_all(plain, "\"", quote), "'", apostrophe));
+    }
 }
 
 }  // namespace
 
 std::vector<std::string> spellings_of(const std::string& value) {
-    const auto in_json = sys::replace_all(sys::replace_all(value, "\\", "\\\\"), "\"", "\\\"");
-    std::set<std::string> all{value,
-                              in_json,
-                              sys::replace_all(in_json, "/", "\\/"),
-                              sys::escape_markup(value),
-                              escaped(value, "-._~", true),
-                              escaped(value, "-._~", false),
-                              escaped(value, "-._~/", true)};
+    std::set<std::string> all{value};
+    add_for_urls(value, all);
+    add_for_json(value, all);
+    add_for_markup(value, all);
+    // No way of escaping changes these.
+    for (std::size_t end = 0; end < value.size();) {
+        const auto begin = std::min(value.find_first_of(letters_and_digits, end), value.size());
+        end = std::min(value.find_first_not_of(letters_and_digits, begin), value.size());
+        if (end - begin >= shortest_part) all.insert(value.substr(begin, end - begin));
+    }
     for (std::size_t lead = 0; lead < 3; ++lead) {  // The letters that no neighbour changes.
         const auto first = ((8 * lead) + 5) / 6;
         const auto core = sys::to_base64(std::string(lead, '\0') + value)

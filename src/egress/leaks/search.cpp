@@ -82,12 +82,14 @@ void Search::find_plain(std::vector<Match>& found) const {
 }
 
 void Search::find_encoded(std::vector<Match>& found) {
+    auto shortest = guarded_.patterns != nullptr ? guarded_.patterns->shortest() : least_overlap;
+    for (const auto& value : guarded_.values) shortest = std::min(shortest, value.bytes.size());
     for (const auto decode : {decode_escapes, decode_base64}) {
-        const auto decoded = decode(window_, nullptr);
+        const auto decoded = decode(window_, shortest, nullptr);
         const auto matches = decoded.empty() ? std::vector<Match>{} : inner()->add(decoded, true);
         if (matches.empty()) continue;
         Origins origins;
-        decode(window_, &origins);
+        decode(window_, shortest, &origins);
         for (const auto& match : matches) {
             // A byte of base64 shares a letter with the next. A match may also run on into another decoding.
             const auto [first, last] =

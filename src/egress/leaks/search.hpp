@@ -27,7 +27,7 @@ public:
     TooPacked() : std::runtime_error{"it unpacks to too many bytes to check"} {}
 };
 
-/// Finds guarded text in a stream, however it is cut into pieces, under up to three layers of URL escapes,
+/// Finds guarded text in a stream, however it is cut into pieces, under up to three layers of escapes,
 /// base64 and gzip. It holds a bounded window.
 class Search {
 public:

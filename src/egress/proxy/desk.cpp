@@ -91,8 +91,10 @@ void Desk::spend_upload(std::uint64_t bytes) {
 
 void Desk::spend_download(std::uint64_t bytes) {
     const std::lock_guard lock{mutex_};
-    check_room(downloaded_, bytes, setup.plan.download, Rule::download);
-    downloaded_ += bytes;
+    const auto before = downloaded_;
+    downloaded_ = std::min(before + bytes,
+                           setup.plan.download.value_or(before + bytes));  // So that no more is asked for.
+    check_room(before, bytes, setup.plan.download, Rule::download);
 }
 
 void Desk::check_download(std::uint64_t bytes) const {
@@ -115,7 +117,9 @@ void Visit::end_with(const std::exception& fault) {
     record.reason = fault.what();
     const auto* refused = dynamic_cast<const Refused*>(&fault);
     if (refused == nullptr) return;
-    record.allowed = false;
+    // Only the reply is withheld from a request that has been sent.
+    record.allowed = record.allowed && refused->rule == Rule::download;
+    if (record.allowed) record.reason = "the server got it, but to receive the reply " + record.reason;
     const auto place = observe::with_port(record.host, record.port);
     desk_.report(refused->rule >= Rule::timeout ? observe::limit_hit(refused->rule)
                                                 : protocol::Attempt{refused->rule, refused->detail + place});

@@ -145,7 +145,8 @@ void serve_gate(const Setup& setup, const protocol::Grant& order, HostChannel& h
     const bool sees_servers = std::ranges::any_of(setup.plan.allow.list, [](const NetworkRule& rule) {
         return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
     });
-    cell.send({desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : "")});
+    cell.send({desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : ""),
+               desk.authority.file_name()});
     cell.release();
     Gate gate{desk, host, std::move(name_server), std::move(listeners)};
     try {

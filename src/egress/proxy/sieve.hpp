@@ -22,7 +22,8 @@ public:
     std::string pass(std::string_view piece, bool settles) try {
         if (const auto matches = search_.add(piece, settles); !matches.empty()) {
             const std::string rule{matches.front().rule};
-            throw Refused{{protocol::Rule::data_leak, "it matches the data-loss rule for " + rule},
+            throw Refused{{rule == "card" ? protocol::Rule::card_leak : protocol::Rule::data_leak,
+                           "it matches the data-loss rule for " + rule},
                           rule + " to "};
         }
         held_ += piece;

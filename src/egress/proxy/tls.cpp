@@ -162,6 +162,10 @@ std::string Authority::to_pem() const {
     return pem_of(certificate_.get());
 }
 
+std::string Authority::file_name() const {
+    return fmt::format("{:08x}.0", ::X509_subject_name_hash(certificate_.get()));
+}
+
 std::shared_ptr<X509> Authority::certificate_for(const std::string& host) {
     const std::lock_guard lock{mutex_};
     if (issued_.size() >= most_issued) issued_.clear();

@@ -35,6 +35,9 @@ public:
 
     [[nodiscard]] std::string to_pem() const;
 
+    /// The name under which OpenSSL looks for it in a folder.
+    [[nodiscard]] std::string file_name() const;
+
     /// It answers to any name that the program gives, so that a refusal can be read, and else to `host`.
     /// That must outlive the handshake.
     [[nodiscard]] Tls for_program(const std::string& host);

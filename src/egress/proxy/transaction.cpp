@@ -49,14 +49,15 @@ bool Transaction::run() {
             desk_.take_turn(connection_.halt_);
             if (!read_head(visit)) return false;
             judge(visit);
-            send_request(visit);
+            begin_request(visit);
         } catch (const Malformed& fault) {
             throw Refused{{Rule::bad_request, fault.what()}};
         }
         return pass_reply(visit);
     } catch (const Refused& refused) {
         visit.end_with(refused);
-        answer_fault(visit, refused.rule == Rule::bad_request ? 400 : 403);
+        const unsigned status = refused.rule == Rule::bad_request ? 400 : 403;
+        answer_fault(visit, visit.record.allowed ? 502 : status);
     } catch (const Failed& failed) {
         visit.end_with(failed);
         answer_fault(visit, 502);
@@ -114,7 +115,7 @@ void Transaction::judge(Visit& visit) {
                                     ? fmt::format("{} {} at ", question.method, request_.target)
                                     : ""};
 
-    desk_.vault.put_placeholders(request_, to, protocol_);
+    desk_.vault.put_placeholders(request_, to, protocol_for_secrets());
     visit.record.path = "(withheld)";
     Sieve{desk_.guarded}.pass(request_.to_bytes(), true);
     visit.record.path = request_.target;
@@ -132,25 +133,25 @@ Search::Packing Transaction::packing() const {
     return packing;
 }
 
-void Transaction::send_request(Visit& visit) {
+Protocol Transaction::protocol_for_secrets() const {
+    return desk_.rules()->is_inspected(connection_.to_) ? protocol_ : Protocol::tcp;
+}
+
+void Transaction::begin_request(Visit& visit) {
     const Destination& to = connection_.to_;
-    Sieve sieve{desk_.guarded, packing()};
-    const auto next_piece = [&] {
-        const auto piece = requests_.read_body();
-        return std::pair{piece.size(), sieve.pass(piece, requests_.is_done())};
-    };
+    Sieve& sieve = sieve_.emplace(desk_.guarded, packing());
     if (!requests_.is_done() && request_.lists("expect", "100-continue"))
         program_.write("HTTP/1.1 100 Continue\r\n\r\n");
     std::string body;
     for (std::size_t taken = 0; !requests_.is_done() && taken <= held_whole;) {
-        const auto [size, cleared] = next_piece();
-        taken += size;
-        body += cleared;
+        const auto piece = requests_.read_body();
+        taken += piece.size();
+        body += sieve.pass(piece, requests_.is_done());
     }
 
-    const bool is_chunked = requests_.is_chunked() && !requests_.is_done();
+    sends_chunks_ = requests_.is_chunked() && !requests_.is_done();
     request_.erase_hop_fields();
-    if (is_chunked) {
+    if (sends_chunks_) {
         request_.set("Transfer-Encoding", "chunked");
     } else if (requests_.is_chunked() || requests_.length()) {
         request_.set("Content-Length", std::to_string(requests_.length().value_or(body.size())));
@@ -161,34 +162,61 @@ void Transaction::send_request(Visit& visit) {
 
     // The size is counted before any secret is in, so that it does not tell how long one is.
     visit.count_sent(request_.to_bytes().size() + body.size());
-    visit.record.allowed = true;
+    desk_.check_download(1);
     auto& server = connection_.server_;
     is_reused_ = server && is_open_and_silent(*server);
     if (!is_reused_) {
         const auto counted = std::exchange(visit.record.bytes_sent, 0);
+        visit.record.allowed = true;
         server = dial(desk_, to, protocol_ == Protocol::https, connection_.halt_, program_);
         visit.record.bytes_sent = counted;
     }
 
-    auto filling = desk_.vault.put_values(request_, to, protocol_);
+    visit.record.allowed = true;
+    auto filling = desk_.vault.put_values(request_, to, protocol_for_secrets());
     visit.record.secrets = std::move(filling.names);
     to_scrub_ = std::move(filling.to_scrub);
     for (auto& attempt : filling.withheld) desk_.report(std::move(attempt));
-    write_up(request_.to_bytes() + (is_chunked ? to_chunk(body) : body));
-    while (!requests_.is_done() && !server_stopped_reading_) {
-        const auto cleared = next_piece().second;
-        visit.count_sent(cleared.size());
-        write_up(is_chunked ? to_chunk(cleared) : cleared);
-    }
-    if (is_chunked && !server_stopped_reading_) write_up(last_chunk);
+    unsent_ = request_.to_bytes() + (sends_chunks_ ? to_chunk(body) : body);
 }
 
-/// A server may answer early and hang up.
-void Transaction::write_up(std::string_view bytes) try {
-    connection_.server_->write(bytes);
-} catch (const Failed&) {
+bool Transaction::is_uploading() const {
+    return !server_stopped_reading_ && (sent_ < unsent_.size() || !requests_.is_done());
+}
+
+/// False if it has to wait for the server.
+bool Transaction::advance_upload(Visit& visit, short& awaited) try {
+    if (sent_ == unsent_.size() && sieve_) {
+        const auto piece = requests_.read_body();
+        const auto cleared = sieve_->pass(piece, requests_.is_done());
+        visit.count_sent(cleared.size());
+        unsent_ = sends_chunks_ ? to_chunk(cleared).append(requests_.is_done() ? last_chunk : "") : cleared;
+        sent_ = 0;
+        return true;
+    }
+    const auto count = connection_.server_->try_write(std::string_view{unsent_}.substr(sent_), awaited);
+    sent_ += count.value_or(0);
+    return count.has_value();
+} catch (const Failed&) {  // It may have answered early and hung up.
     server_stopped_reading_ = true;
     keeps_alive_ = false;
+    return true;
+} catch (const Malformed& fault) {
+    throw Refused{{Rule::bad_request, fault.what()}};
+} catch (const CutShort& fault) {
+    throw Abandoned{fault.what()};
+}
+
+/// The request goes on meanwhile, since a server may reply before it has read all.
+std::size_t Transaction::read_from_server(Visit& visit, std::span<char> buffer) {
+    Stream& server = *connection_.server_;
+    while (is_uploading()) {
+        short awaited = 0;
+        if (advance_upload(visit, awaited)) continue;
+        if (const auto count = server.try_read(buffer, awaited)) return *count;
+        server.wait(awaited);
+    }
+    return server.read(buffer);
 }
 
 void Transaction::answer_fault(Visit& visit, unsigned status) {

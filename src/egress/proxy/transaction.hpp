@@ -21,8 +21,11 @@ public:
 private:
     bool read_head(Visit& visit);
     void judge(Visit& visit);
-    void send_request(Visit& visit);
-    void write_up(std::string_view bytes);
+    void begin_request(Visit& visit);
+    [[nodiscard]] bool is_uploading() const;
+    bool advance_upload(Visit& visit, short& awaited);
+    std::size_t read_from_server(Visit& visit, std::span<char> buffer);
+    [[nodiscard]] Protocol protocol_for_secrets() const;
     bool pass_reply(Visit& visit);
     Head read_reply_head(MessageReader& replies);
     bool pass_body(Visit& visit, Head reply, MessageReader& replies);
@@ -42,6 +45,10 @@ private:
     bool has_replied_ = false;
     bool server_stopped_reading_ = false;
     std::vector<std::string> to_scrub_;
+    std::optional<Sieve> sieve_;
+    bool sends_chunks_ = false;
+    std::string unsent_;
+    std::size_t sent_ = 0;
 };
 
 }  // namespace agentbox::egress

@@ -23,6 +23,10 @@ public:
         }
     }
 
+    void finish() const {
+        if (inflater_) throw Failed{"its reply ends amid its gzip"};
+    }
+
 private:
     std::optional<Inflater> inflater_;
 };
@@ -39,7 +43,7 @@ bool must_unpack(const Head& reply) {
 }  // namespace
 
 bool Transaction::pass_reply(Visit& visit) try {
-    MessageReader replies{[this](std::span<char> buffer) { return connection_.server_->read(buffer); }};
+    MessageReader replies{[&](std::span<char> buffer) { return read_from_server(visit, buffer); }};
     Head reply = read_reply_head(replies);
     if (reply.status != switching_protocols) return pass_body(visit, std::move(reply), replies);
     if (!is_websocket_ || !reply.lists("upgrade", "websocket"))
@@ -74,6 +78,7 @@ bool Transaction::pass_body(Visit& visit, Head reply, MessageReader& replies) {
     if (unpacks) reply.erase("content-encoding");
     if (length) reply.set("Content-Length", std::to_string(*length));
     if (is_chunked) reply.set("Transfer-Encoding", "chunked");
+    if (is_uploading() && reply.status >= 300) keeps_alive_ = false;
     if (!keeps_alive_) reply.set("Connection", "close");
 
     Scrubber scrubber{to_scrub_};
@@ -90,7 +95,8 @@ bool Transaction::pass_body(Visit& visit, Head reply, MessageReader& replies) {
         const auto clean = scrubber.pass(piece, ends);
         unsent += is_chunked ? to_chunk(clean) : clean;
     };
-    for (Unpacker unpacker; !replies.is_done();) {
+    Unpacker unpacker;
+    while (!replies.is_done()) {
         if (replies.rest().empty() || !length) flush();  // Otherwise the head goes out with what has come.
         const auto piece = replies.read_body();
         if (!unpacks) add(piece, false);
@@ -101,7 +107,11 @@ bool Transaction::pass_body(Visit& visit, Head reply, MessageReader& replies) {
             });
         if (!replies.is_done()) flush();
     }
+    unpacker.finish();
     add({}, true);
+    for (short awaited = 0; is_uploading() && reply.status < 300; awaited = 0) {  // It has accepted the rest.
+        if (!advance_upload(visit, awaited)) connection_.server_->wait(awaited);
+    }
     if (is_chunked) unsent += last_chunk;
     if (!server_stays || !replies.rest().empty()) connection_.server_.reset();
     visit.send();  // Before the program can have seen the end.

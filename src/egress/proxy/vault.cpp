@@ -13,6 +13,7 @@ namespace {
 
 using protocol::Rule;
 
+constexpr std::size_t never_by_chance = 16;
 constexpr std::string_view basic = "basic ";
 
 /// A field's value, as the server will read it.
@@ -60,7 +61,7 @@ Vault::Vault(std::vector<protocol::SecretValue> secrets) {
         if (secret.hosts.empty()) continue;
         Entry& entry = entries_.emplace_back(Entry{.placeholder = protocol::placeholder_for(secret.name)});
         for (const auto& host : secret.hosts) entry.hosts.push_back(HostPattern::parse(host));
-        std::ranges::move(spellings_of(secret.value), std::back_inserter(spellings_));
+        entry.spellings = spellings_of(secret.value);
         entry.secret = std::move(secret);
     }
 }
@@ -81,8 +82,13 @@ void Vault::put_placeholders(Head& request, const Destination& to, Protocol prot
 }
 
 Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol protocol) const {
-    Filling filling{.to_scrub = spellings_};
+    Filling filling;
     for (const auto& entry : entries_) {
+        if (entry.is_for(to, Protocol::https)) {
+            std::ranges::copy(entry.spellings, std::back_inserter(filling.to_scrub));
+        } else if (entry.secret.value.size() >= never_by_chance) {
+            filling.to_scrub.push_back(entry.secret.value);
+        }
         std::vector<std::string> filled;  // One field of each name.
         for (auto& field : request.fields) {
             Credentials given{field.value};

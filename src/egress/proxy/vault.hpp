@@ -32,13 +32,13 @@ private:
         protocol::SecretValue secret;
         std::vector<HostPattern> hosts;
         std::string placeholder;
+        std::vector<std::string> spellings;
 
         [[nodiscard]] bool is_for(const Destination& to, Protocol protocol) const;
         [[nodiscard]] bool may_go_in(const Head::Field& field) const;
     };
 
     std::vector<Entry> entries_;
-    std::vector<std::string> spellings_;
 };
 
 }  // namespace agentbox::egress

@@ -29,6 +29,11 @@ Refusal refuse_metadata() {
     return {Rule::metadata_service, "it is a cloud's metadata service, which no rule can allow"};
 }
 
+Refusal lacking(Rule rule, std::string_view needed, bool in_policy) {
+    return {rule, in_policy ? fmt::format("it needs {} in network.allow", needed)
+                            : fmt::format("the session has been tightened, and no longer has {}", needed)};
+}
+
 std::string spelled(const Destination& to, Protocol protocol) {
     constexpr std::array schemes{"", "http://", "tcp://"};
     return schemes.at(static_cast<std::size_t>(protocol)) + to.to_text();
@@ -152,9 +157,11 @@ bool Rulebook::names(const Destination& to) const {
 
 std::optional<Refusal> Rulebook::judge_connection(const Destination& to, Protocol protocol) const {
     if (is_metadata(to.host)) return refuse_metadata();
-    if (std::ranges::any_of(lists_, [&](const List& list) { return closest(list, to).empty(); }))
-        return Refusal{Rule::host_not_allowed,
-                       fmt::format(R"(it needs "{}" in network.allow)", spelled(to, protocol))};
+    for (const auto& list : lists_) {
+        if (closest(list, to).empty())
+            return lacking(Rule::host_not_allowed, '"' + spelled(to, protocol) + '"',
+                           &list == &lists_.front());
+    }
     const auto address = Address::parse(to.host);
     return address ? judge_address(to, *address) : std::nullopt;
 }
@@ -168,6 +175,12 @@ Handling Rulebook::handling(const Destination& to) const {
     return handling;
 }
 
+bool Rulebook::is_inspected(const Destination& to) const {
+    return std::ranges::all_of(closest(lists_.front(), to), [](const Entry* entry) {
+        return handling_of(entry->rule, entry->pattern) == Handling::http;
+    });
+}
+
 std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Question& question) const {
     if (auto refusal = judge_connection(to, question.protocol)) return refusal;
     const auto wanted = spelled(to, question.protocol);
@@ -177,17 +190,17 @@ std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Ques
             return entry->pattern.protocol != question.protocol && entry->pattern.protocol != Protocol::tcp;
         });
         if (entries.empty())
-            return Refusal{Rule::host_not_allowed, fmt::format(R"(it needs "{}" in network.allow)", wanted)};
+            return lacking(Rule::host_not_allowed, '"' + wanted + '"', &list == &lists_.front());
         if (std::ranges::any_of(entries, [&](const Entry* entry) { return fits(entry->rule, question); }))
             continue;
         const auto path = question.target.substr(0, question.target.find('?'));
         if (question.has_override || may_climb(path))
             return Refusal{Rule::request_not_allowed,
                            "its rule is narrowed, so the method and path must be given plainly"};
-        return Refusal{
-            Rule::request_not_allowed,
-            fmt::format(R"(it needs {{ host = "{}", methods = ["{}"], paths = ["{}"] }} in network.allow)",
-                        wanted, question.method, path)};
+        return lacking(Rule::request_not_allowed,
+                       fmt::format(R"({{ host = "{}", methods = ["{}"], paths = ["{}"] }})", wanted,
+                                   question.method, path),
+                       &list == &lists_.front());
     }
     return std::nullopt;
 }

@@ -56,6 +56,9 @@ public:
     [[nodiscard]] Handling handling(const Destination& to) const;
     [[nodiscard]] std::optional<Refusal> judge_request(const Destination& to, const Question& question) const;
 
+    /// By the policy's own rules. Where it is not, no tightening makes a secret go.
+    [[nodiscard]] bool is_inspected(const Destination& to) const;
+
     /// For an address that the destination's name has resolved to, or that it is.
     [[nodiscard]] std::optional<Refusal> judge_address(const Destination& to,
                                                        const observe::Address& address) const;

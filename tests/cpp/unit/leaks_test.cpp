@@ -44,7 +44,8 @@ TEST_CASE("a longer number is no card, even where a piece ends inside it") {
     Search search{guarded, Search::Packing::ignored};
     CHECK(search.add(std::string(70'000, ' ') + "4111111111111111", false).empty());
     CHECK(search.add("7 4111111111111112 0.4111111111111111", true).empty());
-    CHECK(search.add(" 378282246310005", true).size() == 1);
+    CHECK(search.add(" 1000 4111 1111 1111 1111, 4111 1111 1111 1111 1000", true).empty());
+    CHECK(search.add(" 378282246310005 No.4111111111111111 card4111111111111111", true).size() == 3);
 }
 
 TEST_CASE("the proxy's parsers keep their promises on mangled input") {
