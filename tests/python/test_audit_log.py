@@ -90,17 +90,17 @@ def test_the_format_can_be_checked_from_its_description_alone(log, tmp_path):
 
 
 def test_hashes_keep_content_out(log):
-    policy = agentbox.Policy(environment={"P": "private"})
+    policy = agentbox.Policy(environment={"P": "unspoken"})
     with agentbox.Sandbox(policy, audit_log=AuditLog(log, content="hashes")) as box:
         box.run(
-            "print('private'); open('o', 'w').write('private')",
-            input="private",
-            files={"f": "private"},
-            env={"A": "private"},
+            "print('unspoken'); open('o', 'w').write('unspoken')",
+            input="unspoken",
+            files={"f": "unspoken"},
+            env={"A": "unspoken"},
         )
-        box.exec(["echo", "private"])
-    assert "private" not in log.read_text()
-    assert audit.show(log)[1]["stdout"] == {"bytes": 8, "sha256": hashlib.sha256(b"private\n").hexdigest()}
+        box.exec(["echo", "unspoken"])
+    assert "unspoken" not in log.read_text()
+    assert audit.show(log)[1]["stdout"] == {"bytes": 8, "sha256": hashlib.sha256(b"unspoken\n").hexdigest()}
 
 
 def test_the_commands_streams_are_recorded(log):
