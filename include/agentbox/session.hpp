@@ -48,13 +48,13 @@ struct FileInfo {
 enum class Recursive : bool { no, yes };
 
 namespace engine {
-class Tenant;
+class Occupant;
 }
 
 /// One cell, kept for the length of a task. It is safe from many threads, and dropping it closes it.
 class AGENTBOX_API Session {
 public:
-    explicit Session(std::unique_ptr<engine::Tenant> tenant);
+    explicit Session(std::unique_ptr<engine::Occupant> occupant);
     Session(Session&&) noexcept;
     Session& operator=(Session&&) noexcept;
     Session(const Session&) = delete;
@@ -102,9 +102,9 @@ public:
     [[nodiscard]] bool is_closed() const;
 
 private:
-    [[nodiscard]] engine::Tenant& tenant() const;
+    [[nodiscard]] engine::Occupant& occupant() const;
 
-    std::unique_ptr<engine::Tenant> tenant_;
+    std::unique_ptr<engine::Occupant> occupant_;
 };
 
 }  // namespace agentbox

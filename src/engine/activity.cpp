@@ -1,6 +1,6 @@
 #include "engine/activity.hpp"
 
-#include "engine/tenancy.hpp"
+#include "engine/occupancy.hpp"
 
 namespace agentbox::engine {
 
@@ -36,21 +36,21 @@ bool Activity::advance(CellPool& pool) {
 
 void Activity::watch(sys::PollSet& events) {
     if (run_) run_->watch(events);
-    if (run_ && task_.is_session()) task_.tenancy->watch(events);
+    if (run_ && task_.is_session()) task_.occupancy->watch(events);
     // A later call of this turn may have been its session's, or one of its steps.
-    if (run_ ? run_->ended() : is_step() && !task_.tenancy->is_waiting_for_a_cell())
+    if (run_ ? run_->ended() : is_step() && !task_.occupancy->is_waiting_for_a_cell())
         events.wake_at(sys::Clock::now());
 }
 
 void Activity::finish(Ending ending) {
-    if (task_.is_session()) task_.tenancy->move_out(ending);
+    if (task_.is_session()) task_.occupancy->move_out(ending);
     end_run();
     witness_.finish(std::move(ending));
 }
 
 void Activity::end_run() {
-    if (run_ && is_step()) task_.tenancy->step_ended();
-    if (!task_.is_session()) run_.reset();  // Its tenancy points at it until it has moved out.
+    if (run_ && is_step()) task_.occupancy->step_ended();
+    if (!task_.is_session()) run_.reset();  // Its occupancy points at it until it has moved out.
 }
 
 std::optional<Result> Activity::take_steps(CellPool& pool) {
@@ -61,7 +61,7 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
             ++step_;
         }
         if (!run_ && !obtain_cell(pool)) return std::nullopt;
-        if (task_.is_session()) task_.tenancy->advance();
+        if (task_.is_session()) task_.occupancy->advance();
         if (run_) run_->advance();
         if (!run_ || !run_->ended()) return std::nullopt;
 
@@ -78,7 +78,7 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
 bool Activity::obtain_cell(CellPool& pool) {
     Step& step = task_.steps.at(step_);
     if (is_step()) {
-        if (!task_.tenancy->is_waiting_for_a_cell()) start_run(task_.tenancy->open_step());
+        if (!task_.occupancy->is_waiting_for_a_cell()) start_run(task_.occupancy->open_step());
         return run_.has_value();
     }
     if (!claim_) claim_ = pool.claim(step.cell);
@@ -100,7 +100,7 @@ void Activity::start_run(std::unique_ptr<Cell> cell) {
     const auto& compilation = task_.compilation;
     const Files& built = compilation && compilation->result ? compilation->result->files : none;
     Run& run = run_.emplace(std::move(cell), task_, task_.steps.at(step_), built, *exchange_, witness_);
-    if (task_.is_session()) task_.tenancy->move_in(run);
+    if (task_.is_session()) task_.occupancy->move_in(run);
 }
 
 std::optional<Result> Activity::after_compiling(const Result& compiler) {

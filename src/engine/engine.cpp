@@ -81,8 +81,8 @@ Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane,
                            : nullptr;
     auto on_violation = both(std::move(job.on_violation), on_violation_);
     auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open,
-                                               lane && !task.tenancy);
-    if (task.tree && !task.tenancy) exchange->on_result(completion_for_overlay(task, planner_.plan().hide));
+                                               lane && !task.occupancy);
+    if (task.tree && !task.occupancy) exchange->on_result(completion_for_overlay(task, planner_.plan().hide));
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
                           bytes_of(task.files));
     if (trail && recorder_->has_log())

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "engine/grading.hpp"
-#include "engine/tenancy.hpp"
+#include "engine/occupancy.hpp"
 #include "engine/verdict.hpp"
 #include "protocol/layout.hpp"
 #include "sys/path.hpp"
@@ -301,9 +301,9 @@ Result Run::conclude() {
     release_output();
     if (task_.is_step()) {
         const bool was_cut_short = !exit_ || exit_->ending == protocol::Exit::Ending::stopped;
-        if (!exit_ && !was_refused_ && stop_reason_) task_.tenancy->evict();
-        if (was_cut_short && !stop_reason_ && (exit_ || !task_.tenancy->why_closed().empty()))
-            stop_reason_ = task_.tenancy->outcome();
+        if (!exit_ && !was_refused_ && stop_reason_) task_.occupancy->evict();
+        if (was_cut_short && !stop_reason_ && (exit_ || !task_.occupancy->why_closed().empty()))
+            stop_reason_ = task_.occupancy->outcome();
         result_.state_lost = report_ && (exit_ ? exit_->state_lost : !was_refused_);
     }
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
@@ -321,7 +321,7 @@ Result Run::conclude() {
                                  lost_a_fork && !task_.is_session())) {
         if (limit == observe::Rule::timeout && task_.is_session())
             limit =
-                task_.tenancy->went_idle() ? observe::Rule::session_idle : observe::Rule::session_lifetime;
+                task_.occupancy->went_idle() ? observe::Rule::session_idle : observe::Rule::session_lifetime;
         witness_.see(observe::limit_hit(limit));
     }
     result_.err += note;

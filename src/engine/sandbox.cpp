@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "engine/engine.hpp"
-#include "engine/tenant.hpp"
+#include "engine/occupant.hpp"
 #include "sys/process.hpp"
 
 namespace agentbox {
@@ -157,7 +157,7 @@ Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
 Session Sandbox::session(SessionOptions options) {
     const std::shared_ptr<engine::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
     return Session{
-        as_host_error([&] { return std::make_unique<engine::Tenant>(engine, std::move(options)); })};
+        as_host_error([&] { return std::make_unique<engine::Occupant>(engine, std::move(options)); })};
 }
 
 void Sandbox::close() {

@@ -6,7 +6,7 @@
 
 #include <sstream>
 
-#include "engine/tenant.hpp"
+#include "engine/occupant.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
@@ -39,14 +39,14 @@ std::pair<sys::Fd, std::uint16_t> listen_on_loopback(std::uint16_t port) try {
 
 }  // namespace
 
-Session::Session(std::unique_ptr<engine::Tenant> tenant) : tenant_{std::move(tenant)} {}
+Session::Session(std::unique_ptr<engine::Occupant> occupant) : occupant_{std::move(occupant)} {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-engine::Tenant& Session::tenant() const {
-    if (!tenant_) throw PolicyError{"this Session has been moved from"};
-    return *tenant_;
+engine::Occupant& Session::occupant() const {
+    if (!occupant_) throw PolicyError{"this Session has been moved from"};
+    return *occupant_;
 }
 
 Result Session::run(Job job, const std::stop_token& stop) {
@@ -60,24 +60,24 @@ Result Session::exec(Job job, const std::stop_token& stop) {
 }
 
 Call Session::start(Job job) {
-    return tenant().start(std::move(job));
+    return occupant().start(std::move(job));
 }
 
 std::shared_ptr<Call> Session::spawn(Job job) {
-    return tenant().spawn(std::move(job));
+    return occupant().spawn(std::move(job));
 }
 
 std::string Session::read_file(const std::string& path) {
-    return tenant().run_errand(Action::read_file, path);
+    return occupant().run_errand(Action::read_file, path);
 }
 
 void Session::write_file(const std::string& path, std::string bytes) {
-    tenant().run_errand(Action::write_file, path, std::move(bytes));
+    occupant().run_errand(Action::write_file, path, std::move(bytes));
 }
 
 std::vector<FileInfo> Session::list_files(const std::string& path) {
     std::vector<FileInfo> files;
-    std::istringstream rows{tenant().run_errand(Action::list_folder, path)};
+    std::istringstream rows{occupant().run_errand(Action::list_folder, path)};
     FileInfo file;
     for (std::int64_t time = 0; rows >> file.mode >> file.size >> time && rows.get() == ' ' &&
                                 std::getline(rows, file.name, '\0');) {
@@ -90,38 +90,38 @@ std::vector<FileInfo> Session::list_files(const std::string& path) {
 }
 
 void Session::remove(const std::string& path, Recursive recursive) {
-    tenant().run_errand(recursive == Recursive::yes ? Action::remove_tree : Action::remove, path);
+    occupant().run_errand(recursive == Recursive::yes ? Action::remove_tree : Action::remove, path);
 }
 
 std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (port == 0) throw PolicyError{"port: give from 1 to 65535"};
-    if (tenant().engine().planner().plan().cell.process)
+    if (occupant().engine().planner().plan().cell.process)
         throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
     auto [listener, chosen] = listen_on_loopback(host_port);
-    tenant().note("forward", {std::to_string(port), std::to_string(chosen)});
-    tenant().tenancy().forward(std::move(listener), port);
-    tenant().engine().wake();
+    occupant().note("forward", {std::to_string(port), std::to_string(chosen)});
+    occupant().occupancy().forward(std::move(listener), port);
+    occupant().engine().wake();
     return chosen;
 }
 
 void Session::tighten(const std::vector<NetworkRule>& allow) {
-    tenant().tighten(allow);
+    occupant().tighten(allow);
 }
 
 Changes Session::changes() {
-    return tenant().changes();
+    return occupant().changes();
 }
 
 Session Session::branch() {
-    return Session{tenant().branch()};
+    return Session{occupant().branch()};
 }
 
 Result Session::close() {
-    return tenant().close();
+    return occupant().close();
 }
 
 bool Session::is_closed() const {
-    return !tenant_ || tenant_->is_closed();
+    return !occupant_ || occupant_->is_closed();
 }
 
 }  // namespace agentbox

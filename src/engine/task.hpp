@@ -35,7 +35,7 @@ struct Compilation {
 
 class ProxyProcess;
 class Redaction;
-class Tenancy;
+class Occupancy;
 
 /// What a call or session has of a policy's network, secrets and data-loss rules. Most have none of it.
 struct Egress {
@@ -58,7 +58,7 @@ struct Task {
     Compare compare{};
     std::string build = layout::build;  ///< Where what was compiled goes.
 
-    std::shared_ptr<Tenancy> tenancy;     ///< Of the session that this is, or is a step of.
+    std::shared_ptr<Occupancy> occupancy;     ///< Of the session that this is, or is a step of.
     std::shared_ptr<changes::Tree> tree;  ///< Gets all that comes back, if the harvest is everything.
     std::map<std::string, changes::Tree::Entry> nodes;  ///< Put in the cell first, by their whole paths.
     std::string request;                                ///< For a session's interpreter.
@@ -70,7 +70,7 @@ struct Task {
     [[nodiscard]] bool is_session() const {
         return !steps.empty() && steps.front().start.action == protocol::Action::session;
     }
-    [[nodiscard]] bool is_step() const { return tenancy && !is_session(); }
+    [[nodiscard]] bool is_step() const { return occupancy && !is_session(); }
 };
 
 }  // namespace agentbox::engine

@@ -1,4 +1,4 @@
-#include "engine/tenancy.hpp"
+#include "engine/occupancy.hpp"
 
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -12,23 +12,23 @@ constexpr std::size_t most_tunnels = 64;  // Later connections wait their turn.
 
 }  // namespace
 
-void Tenancy::forward(sys::Fd listener, std::uint16_t port) {
+void Occupancy::forward(sys::Fd listener, std::uint16_t port) {
     const std::lock_guard lock{mutex_};
     if (why_closed_.empty()) listeners_.emplace_back(std::move(listener), port);
 }
 
-void Tenancy::move_in(Run& run) {
+void Occupancy::move_in(Run& run) {
     run_ = &run;
     run.cell().counters->hold_all();
     last_used_ = sys::Clock::now();
 }
 
-std::optional<sys::Clock::time_point> Tenancy::idle_deadline() const {
+std::optional<sys::Clock::time_point> Occupancy::idle_deadline() const {
     if (!limits_.session_idle || steps_ > 0 || !tunnels_.empty() || went_idle_) return std::nullopt;
     return last_used_ + *limits_.session_idle;
 }
 
-void Tenancy::advance() {
+void Occupancy::advance() {
     if (!tunnels_.empty()) last_used_ = sys::Clock::now();
     tunnels_.remove_if([](const sys::Relay& tunnel) { return tunnel.is_over(); });
     if (const auto deadline = idle_deadline(); deadline && *deadline <= sys::Clock::now()) {
@@ -37,7 +37,7 @@ void Tenancy::advance() {
     }
 }
 
-void Tenancy::watch(sys::PollSet& events) {
+void Occupancy::watch(sys::PollSet& events) {
     events.wake_at(idle_deadline());
     for (auto& tunnel : tunnels_) tunnel.watch(events);
     if (tunnels_.size() >= most_tunnels) return;
@@ -47,7 +47,7 @@ void Tenancy::watch(sys::PollSet& events) {
 }
 
 /// The cell never gets the connection itself, which is a socket of the host's network.
-void Tenancy::accept(int listener, std::uint16_t port) try {
+void Occupancy::accept(int listener, std::uint16_t port) try {
     sys::Fd connection = sys::duplicate(sys::Fd{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}.get());
     const int on = 1;
     ::setsockopt(connection.get(), SOL_TCP, TCP_NODELAY, &on, sizeof on);
@@ -57,7 +57,7 @@ void Tenancy::accept(int listener, std::uint16_t port) try {
 } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the client sees its connection close.
 }
 
-std::unique_ptr<Cell> Tenancy::open_step() {
+std::unique_ptr<Cell> Occupancy::open_step() {
     throw_if_closed();
     Cell& own = run_->cell();
     auto [ours, theirs] = sys::make_socket_pair();
@@ -74,21 +74,21 @@ std::unique_ptr<Cell> Tenancy::open_step() {
     return step;
 }
 
-void Tenancy::step_ended() {
+void Occupancy::step_ended() {
     --steps_;
     last_used_ = sys::Clock::now();
 }
 
-Outcome Tenancy::outcome() const {
+Outcome Occupancy::outcome() const {
     return run_ == nullptr ? outcome_ : run_->stop_reason().value_or(Outcome::cancelled);
 }
 
-void Tenancy::evict() {
+void Occupancy::evict() {
     was_evicted_ = true;
     if (run_ != nullptr) run_->abandon();
 }
 
-std::string Tenancy::explain(const Ending& ending) const {
+std::string Occupancy::explain(const Ending& ending) const {
     const auto* result = std::get_if<Result>(&ending);
     if (result == nullptr) {
         try {
@@ -104,7 +104,7 @@ std::string Tenancy::explain(const Ending& ending) const {
                                                                  : fmt::format(" (it {})", result->summary());
 }
 
-void Tenancy::move_out(const Ending& ending) {
+void Occupancy::move_out(const Ending& ending) {
     if (const auto* result = std::get_if<Result>(&ending);
         result != nullptr && !result->exit_code && !result->signal)
         outcome_ = result->outcome;
@@ -116,12 +116,12 @@ void Tenancy::move_out(const Ending& ending) {
     if (why_closed_.empty()) why_closed_ = why;
 }
 
-std::string Tenancy::why_closed() const {
+std::string Occupancy::why_closed() const {
     const std::lock_guard lock{mutex_};
     return why_closed_;
 }
 
-void Tenancy::throw_if_closed() const {
+void Occupancy::throw_if_closed() const {
     if (const auto why = why_closed(); !why.empty()) throw PolicyError{why};
 }
 

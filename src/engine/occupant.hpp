@@ -8,17 +8,17 @@
 
 #include "changes/baseline.hpp"
 #include "engine/engine.hpp"
-#include "engine/tenancy.hpp"
+#include "engine/occupancy.hpp"
 #include "engine/tools.hpp"
 
 namespace agentbox::engine {
 
 /// A session on its callers' threads.
-class Tenant {
+class Occupant {
 public:
     /// Returns once its cell is built. A branch brings its baseline, and its secrets, since its files may
     /// hold them.
-    Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
+    Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
            std::shared_ptr<changes::Baseline> baseline = nullptr,
            std::shared_ptr<const Egress> egress = nullptr);
 
@@ -37,10 +37,10 @@ public:
     void tighten(const std::vector<NetworkRule>& rules);
 
     Changes changes();
-    std::unique_ptr<Tenant> branch();
+    std::unique_ptr<Occupant> branch();
     Result close();
 
-    [[nodiscard]] Tenancy& tenancy() const { return *tenancy_; }
+    [[nodiscard]] Occupancy& occupancy() const { return *occupancy_; }
     [[nodiscard]] const Engine& engine() const { return *engine_; }
     [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
 
@@ -56,7 +56,7 @@ private:
     std::shared_ptr<const Tools> tools_;
     Job own_job_;
     std::shared_ptr<changes::Baseline> baseline_;
-    std::shared_ptr<Tenancy> tenancy_;
+    std::shared_ptr<Occupancy> occupancy_;
     std::shared_ptr<const Egress> egress_;
     Engine::Submitted own_;
 

@@ -15,9 +15,9 @@ namespace agentbox::engine {
 class Run;
 
 /// A session on the engine's thread: what its own call and its steps know of each other.
-class Tenancy {
+class Occupancy {
 public:
-    explicit Tenancy(const Limits& limits) : limits_{limits} {}
+    explicit Occupancy(const Limits& limits) : limits_{limits} {}
 
     /// Any thread may add one. It takes effect at the engine's next turn.
     void forward(sys::Fd listener, std::uint16_t port);

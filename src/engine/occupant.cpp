@@ -1,4 +1,4 @@
-#include "engine/tenant.hpp"
+#include "engine/occupant.hpp"
 
 #include <algorithm>
 
@@ -22,7 +22,7 @@ const char* name_of(Action action) {
 
 }  // namespace
 
-Tenant::Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
+Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
                std::shared_ptr<changes::Baseline> baseline, std::shared_ptr<const Egress> egress)
     : engine_{std::move(engine)},
       options_{std::move(options)},
@@ -50,7 +50,7 @@ Tenant::Tenant(std::shared_ptr<Engine> engine, SessionOptions options,
     }
 }
 
-Engine::Submitted Tenant::open() {
+Engine::Submitted Occupant::open() {
     Task task = engine_->planner().prepare_session(own_job_, engine_->preloaded());
     options_.overlay = own_job_.overlay =
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
@@ -58,45 +58,45 @@ Engine::Submitted Tenant::open() {
         baseline_ = std::make_shared<changes::Baseline>(options_.overlay, engine_->planner().plan().hide);
     if (!egress_) egress_ = engine_->egress_for(own_job_);
     task.egress = egress_;
-    task.tenancy = tenancy_ = std::make_shared<Tenancy>(task.limits);
+    task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits);
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
 }
 
-void Tenant::check_open() {
+void Occupant::check_open() {
     if (!engine_->in_own_process())
         throw PolicyError{"this session belongs to the process from before the fork; open another"};
     if (const std::unique_lock lock{own_mutex_, std::try_to_lock}; lock && !last_result_)
         own_.call.wait_for(Duration::zero());
-    tenancy_->throw_if_closed();
+    occupancy_->throw_if_closed();
 }
 
-Engine::Submitted Tenant::submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras) {
+Engine::Submitted Occupant::submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras) {
     check_open();
     if (job.agent.empty()) job.agent = options_.agent;
     if (job.tenant.empty()) job.tenant = options_.tenant;
     if (job.task.empty()) job.task = options_.task;
     job.on_violation = both(std::move(job.on_violation), options_.on_violation);
-    task.tenancy = tenancy_;
+    task.occupancy = occupancy_;
     task.egress = egress_;
     extras.session = own_.id;
     return engine_->submit(std::move(task), std::move(job), std::move(lane), extras);
 }
 
-Task Tenant::empty_step(Job& job) const {
+Task Occupant::empty_step(Job& job) const {
     return engine_->planner().prepare_errand(job, Action::nothing);
 }
 
-Call Tenant::start(Job job) {
+Call Occupant::start(Job job) {
     Task task = engine_->planner().prepare_step(job, own_job_, tool_names_);
     if (task.steps.front().start.action != Action::python)
         return submit(std::move(task), std::move(job), nullptr, {}).call;
     const auto answer = [tools = tools_, engine = engine_](std::string_view call, Trail* trail) {
         return answer_tool_call(*tools, call, engine->recorder(), trail);
     };
-    return submit(std::move(task), std::move(job), tenancy_->interpreter, {.on_tool_call = answer}).call;
+    return submit(std::move(task), std::move(job), occupancy_->interpreter, {.on_tool_call = answer}).call;
 }
 
-std::shared_ptr<Call> Tenant::spawn(Job job) {
+std::shared_ptr<Call> Occupant::spawn(Job job) {
     job.keep_input_open = true;
     if (!job.timeout) job.timeout = bounds::time;
     Task task = engine_->planner().prepare_step(job, own_job_, {});
@@ -108,12 +108,12 @@ std::shared_ptr<Call> Tenant::spawn(Job job) {
     return spawned_.emplace_back(std::make_shared<Call>(std::move(submitted.call)), submitted.exchange).first;
 }
 
-std::string Tenant::run_errand(Action action, const std::string& path, std::string input) {
+std::string Occupant::run_errand(Action action, const std::string& path, std::string input) {
     Job job{.argv = {path}, .input = std::move(input)};
     Task task = engine_->planner().prepare_errand(job, action);
     Result result = submit(std::move(task), std::move(job), nullptr, {.action = name_of(action)}).call.wait();
     if (result.ok()) return std::move(result.out);
-    if (result.outcome == Outcome::cancelled) tenancy_->throw_if_closed();
+    if (result.outcome == Outcome::cancelled) occupancy_->throw_if_closed();
     const int other = result.outcome == Outcome::out_of_memory ? ENOMEM : EIO;
     const int number = result.exit_code.value_or(
         result.start_errno.value_or(result.outcome == Outcome::timeout ? ETIMEDOUT : other));
@@ -121,13 +121,13 @@ std::string Tenant::run_errand(Action action, const std::string& path, std::stri
                     fmt::format("{} {}: {}", name_of(action), policy::quoted(path), sys::error_text(number))};
 }
 
-void Tenant::note(const std::string& action, std::vector<std::string> details) {
+void Occupant::note(const std::string& action, std::vector<std::string> details) {
     Job job{.argv = std::move(details)};
     Task task = empty_step(job);
     submit(std::move(task), std::move(job), nullptr, {.action = action}).call.wait();
 }
 
-void Tenant::tighten(const std::vector<NetworkRule>& rules) {
+void Occupant::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{tightenings_mutex_};
     egress::Rulebook in_force{engine_->planner().policy().network.allow};
     for (const auto& earlier : tightenings_) in_force.tighten(earlier);
@@ -145,11 +145,11 @@ void Tenant::tighten(const std::vector<NetworkRule>& rules) {
     Task task = empty_step(job);
     task.tightening = protocol::Rules::from(rules);
     if (!submit(std::move(task), std::move(job), nullptr, {.action = "tighten"}).call.wait().ok())
-        tenancy_->throw_if_closed();
+        occupancy_->throw_if_closed();
     tightenings_.push_back(rules);
 }
 
-changes::Tree Tenant::collect(const std::string& place, bool stays_inside) {
+changes::Tree Occupant::collect(const std::string& place, bool stays_inside) {
     Job job{.argv = {place}};
     Task task = empty_step(job);
     task.stays_inside = stays_inside;
@@ -161,13 +161,13 @@ changes::Tree Tenant::collect(const std::string& place, bool stays_inside) {
     return std::move(*tree);
 }
 
-Changes Tenant::changes() {
+Changes Occupant::changes() {
     if (!baseline_)
         throw PolicyError{"this session has no overlay, so there is no folder to compare it with"};
     return baseline_->compare(collect(layout::workspace));
 }
 
-std::unique_ptr<Tenant> Tenant::branch() {
+std::unique_ptr<Occupant> Occupant::branch() {
     Job job;
     Task task = empty_step(job);
     task.steps.front().start.harvest = protocol::Harvest::absorb;
@@ -184,7 +184,7 @@ std::unique_ptr<Tenant> Tenant::branch() {
         }
     }
     auto other =
-        std::make_unique<Tenant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr, egress_);
+        std::make_unique<Occupant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr, egress_);
     std::unique_lock lock{tightenings_mutex_};
     const auto tightenings = tightenings_;
     lock.unlock();
@@ -194,7 +194,7 @@ std::unique_ptr<Tenant> Tenant::branch() {
     return other;
 }
 
-Result Tenant::close() {
+Result Occupant::close() {
     if (!engine_->in_own_process()) return cancelled_result();
     const std::lock_guard lock{own_mutex_};
     if (!last_result_) {
