@@ -5,12 +5,12 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/shared_library.hpp"
 #include "sys/text.hpp"
 
@@ -36,7 +36,7 @@ const sys::SharedLibrary& libcrypto() {
 #define CRYPTO(function) libcrypto().find<decltype(function)>(#function)
 
 void check(bool succeeded, std::string_view action) {
-    if (!succeeded) throw HostError{fmt::format("OpenSSL could not {}", action)};
+    if (!succeeded) throw HostError{sys::format("OpenSSL could not {}", action)};
 }
 
 const unsigned char* bytes_of(std::string_view text) {
@@ -62,7 +62,7 @@ std::shared_ptr<EVP_PKEY> load_key(const std::filesystem::path& file, Half half)
             sys::read_all(sys::open_path(policy::resolve_existing(file), O_RDONLY).get(), largest_key_file));
     } catch (const std::system_error& error) {
         throw PolicyError{
-            fmt::format("cannot read {}: {}", policy::quoted(file.native()), error.code().message())};
+            sys::format("cannot read {}: {}", policy::quoted(file.native()), error.code().message())};
     }
     const auto parse = [&](auto* read) {
         const std::shared_ptr<BIO> source{CRYPTO(BIO_new_mem_buf)(pem.data(), static_cast<int>(pem.size())),
@@ -76,7 +76,7 @@ std::shared_ptr<EVP_PKEY> load_key(const std::filesystem::path& file, Half half)
     CRYPTO(ERR_clear_error)();  // The host may share this library, and would take the errors for its own.
     if (key && CRYPTO(EVP_PKEY_get_base_id)(key.get()) == EVP_PKEY_ED25519) return key;
     throw PolicyError{
-        fmt::format("{} is not an Ed25519 {}key in PEM with no password; make one with: openssl genpkey "
+        sys::format("{} is not an Ed25519 {}key in PEM with no password; make one with: openssl genpkey "
                     "-algorithm ed25519",
                     policy::quoted(file.native()), half == Half::secret ? "private " : "")};
 }

@@ -34,7 +34,7 @@ void lock(int fd, int kind, Clock::time_point deadline) {
 }  // namespace
 
 std::string part_name(const std::string& log, std::uint64_t last_seq) {
-    return fmt::format("{}.{:012}", log, last_seq);
+    return sys::format("{}.{:012}", log, last_seq);
 }
 
 std::vector<std::string> rotated_parts(const std::string& log) {

@@ -1,7 +1,6 @@
 #include "audit/integrity.hpp"
 
-#include <fmt/format.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -10,8 +9,8 @@ namespace {
 constexpr std::size_t most_faults = 100;
 
 std::string span(std::uint64_t first, std::uint64_t last) {
-    return first == last ? fmt::format("record {} is", first)
-                         : fmt::format("records {} to {} are", first, last);
+    return first == last ? sys::format("record {} is", first)
+                         : sys::format("records {} to {} are", first, last);
 }
 
 }  // namespace
@@ -27,7 +26,7 @@ ChainChecker::ChainChecker(const Trust& trust) : is_anchored_{!trust.head.empty(
 bool ChainChecker::check(const Line& line) {
     if (line.is_unfinished && (line.text.starts_with(line_start) || line_start.starts_with(line.text))) {
         found_.notes.push_back(
-            fmt::format("The log ends with {} bytes of an unfinished record, as when a writer is killed.",
+            sys::format("The log ends with {} bytes of an unfinished record, as when a writer is killed.",
                         line.text.size()));
         return false;
     }
@@ -52,7 +51,7 @@ bool ChainChecker::check(const Line& line) {
 
 bool ChainChecker::check_record(const Line& line, const Seal& seal) {
     const auto fail = [&](std::string_view why) {
-        fault(line, fmt::format("record {} {}", seal.head.seq, why));
+        fault(line, sys::format("record {} {}", seal.head.seq, why));
         return false;
     };
     if (sha256(seal.hashed_part(line.text)) != seal.head.hash) return fail("was edited");
@@ -68,20 +67,20 @@ void ChainChecker::check_order(const Line& line, const Seal& seal) {
     const auto seq = seal.head.seq;
     const bool is_explained = std::exchange(follows_damage_, false);
     if (seq <= head_.seq)
-        return fault(line, fmt::format("record {} is out of order or repeated, after {}", seq, head_.seq));
+        return fault(line, sys::format("record {} is out of order or repeated, after {}", seq, head_.seq));
     if (seq > head_.seq + 1 && !is_explained) {
-        fault(line, fmt::format(
+        fault(line, sys::format(
                         "{} missing before it{}", span(head_.seq + 1, seq - 1),
                         head_.seq == 0 ? "; for parts that were taken away, give their head as after" : ""));
     } else if (seq == head_.seq + 1 && seal.prev != head_.hash) {
-        fault(line, fmt::format("record {} does not follow from the one before; one was replaced", seq));
+        fault(line, sys::format("record {} does not follow from the one before; one was replaced", seq));
     }
     head_ = seal.head;
 }
 
 void ChainChecker::fault(const Line& line, const std::string& what) {
     if (found_.faults.size() < most_faults) {
-        found_.faults.push_back(fmt::format("{}: {}", sys::escape_controls(line.place), what));
+        found_.faults.push_back(sys::format("{}: {}", sys::escape_controls(line.place), what));
     } else {
         ++more_faults_;
     }
@@ -90,13 +89,13 @@ void ChainChecker::fault(const Line& line, const std::string& what) {
 Integrity ChainChecker::finish() {
     auto& [records, head, faults, notes] = found_;
     head = head_.to_string();
-    if (more_faults_ > 0) faults.push_back(fmt::format("and {} more", more_faults_));
+    if (more_faults_ > 0) faults.push_back(sys::format("and {} more", more_faults_));
     if (awaited_) {
-        faults.push_back(fmt::format("the head {} is not in the log, which was {}", awaited_->to_string(),
+        faults.push_back(sys::format("the head {} is not in the log, which was {}", awaited_->to_string(),
                                      awaited_->seq > head_.seq ? "cut short" : "rewritten or rotated away"));
     }
     if (!open_calls_.empty()) {
-        notes.push_back(fmt::format("Calls with no end, which are running or whose host was killed: {}.",
+        notes.push_back(sys::format("Calls with no end, which are running or whose host was killed: {}.",
                                     open_calls_.size()));
     }
     if (keys_.empty()) {
@@ -117,9 +116,9 @@ Integrity verify(const std::filesystem::path& log, const Trust& trust) {
 
 std::string Integrity::to_text() const {
     std::string text;
-    for (const auto& each : faults) text += fmt::format("fault: {}\n", each);
-    text += fmt::format("{}: {} records\nhead: {}\n", ok() ? "intact" : "NOT INTACT", records, head);
-    for (const auto& each : notes) text += fmt::format("note: {}\n", each);
+    for (const auto& each : faults) text += sys::format("fault: {}\n", each);
+    text += sys::format("{}: {} records\nhead: {}\n", ok() ? "intact" : "NOT INTACT", records, head);
+    for (const auto& each : notes) text += sys::format("note: {}\n", each);
     return text;
 }
 

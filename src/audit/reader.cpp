@@ -20,7 +20,7 @@ void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last
     const auto end_line = [&](bool has_newline) {
         auto record = parse_object(line);
         const bool is_unfinished = is_last && !has_newline && record.is_null();
-        visit({fmt::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
+        visit({sys::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
         line.clear();
     };
     for (std::uint64_t offset = 0; offset < size; offset += block_size) {
@@ -50,7 +50,7 @@ void read_log(const std::filesystem::path& log, const LineVisitor& visit) {
             return action();
         } catch (const std::system_error& error) {
             throw PolicyError{
-                fmt::format("cannot read the audit log {}: {}", policy::quoted(log.native()), error.what())};
+                sys::format("cannot read the audit log {}: {}", policy::quoted(log.native()), error.what())};
         }
     };
     explained([&] {

@@ -1,9 +1,8 @@
 #include "audit/record.hpp"
 
-#include <fmt/format.h>
-
 #include "audit/crypto.hpp"
 #include "sys/base64.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -84,7 +83,7 @@ std::optional<std::string> content_of(const Json& blob) {
 std::string describe_blob(const Json& blob) {
     if (blob.is_null()) return "";
     return content_of(blob).value_or(
-        fmt::format("({} bytes, sha256 {})", text_at(blob, "bytes"), text_at(blob, "sha256")));
+        sys::format("({} bytes, sha256 {})", text_at(blob, "bytes"), text_at(blob, "sha256")));
 }
 
 std::string describe_code(const Json& start) {

@@ -1,9 +1,9 @@
 #include "audit/seal.hpp"
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -13,13 +13,13 @@ constexpr std::string_view seal_start = R"(,"seq":)";
 constexpr std::size_t hash_digits = 64;
 
 std::string hashed_fields(const Seal& seal) {
-    return fmt::format(R"({}{},"prev":"{}"{})", seal_start, seal.head.seq, seal.prev,
-                       seal.key.empty() ? "" : fmt::format(R"(,"key":"{}")", seal.key));
+    return sys::format(R"({}{},"prev":"{}"{})", seal_start, seal.head.seq, seal.prev,
+                       seal.key.empty() ? "" : sys::format(R"(,"key":"{}")", seal.key));
 }
 
 std::string last_fields(const Seal& seal) {
-    return fmt::format(R"(,"hash":"{}"{}}})", seal.head.hash,
-                       seal.key.empty() ? "" : fmt::format(R"(,"signature":"{}")", seal.signature));
+    return sys::format(R"(,"hash":"{}"{}}})", seal.head.hash,
+                       seal.key.empty() ? "" : sys::format(R"(,"signature":"{}")", seal.signature));
 }
 
 /// The prefix keeps a signature from standing for anything else that the key signs.
@@ -34,7 +34,7 @@ bool is_hash(std::string_view text) {
 }  // namespace
 
 std::string Head::to_string() const {
-    return fmt::format("{}:{}", seq, hash);
+    return sys::format("{}:{}", seq, hash);
 }
 
 Head parse_head(std::string_view text) {
@@ -42,7 +42,7 @@ Head parse_head(std::string_view text) {
     Head head{sys::leading_number(typed).value_or(0), typed.substr(typed.find(':') + 1)};
     if (is_hash(head.hash) && head.to_string() == typed) return head;
     throw PolicyError{
-        fmt::format("{} is not a head; give NUMBER:HASH, as audit verify prints it", policy::quoted(text))};
+        sys::format("{} is not a head; give NUMBER:HASH, as audit verify prints it", policy::quoted(text))};
 }
 
 std::string_view Seal::hashed_part(std::string_view line) const {
@@ -67,7 +67,7 @@ std::optional<Seal> read_seal(std::string_view line) {
     if (start == std::string_view::npos || line.size() - start > Seal::longest) return std::nullopt;
     const auto text = line.substr(start);
     const auto field = [&](std::string_view name) {
-        const auto label = fmt::format(R"(,"{}":")", name);
+        const auto label = sys::format(R"(,"{}":")", name);
         const auto at = text.find(label);
         const auto rest = at == std::string_view::npos ? "" : text.substr(at + label.size());
         return std::string{rest.substr(0, rest.find('"'))};

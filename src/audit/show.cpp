@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <ctime>
 
-#include <fmt/format.h>
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
 
 #include "audit/reader.hpp"
 #include "audit/writer.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -29,7 +29,7 @@ Words severities() {
 void check_choice(std::string_view key, const std::string& word, const Words& choices) {
     if (word.empty() || std::ranges::count(choices, word) > 0) return;
     throw PolicyError{
-        fmt::format("{}: there is no {}; {}", key, policy::quoted(word), policy::suggest(word, choices))};
+        sys::format("{}: there is no {}; {}", key, policy::quoted(word), policy::suggest(word, choices))};
 }
 
 bool exists(const std::string& moment) {
@@ -54,7 +54,7 @@ std::string to_moment(std::string_view key, const std::string& typed) {
     } catch (const PolicyError&) {  // NOLINT(bugprone-empty-catch): the error below covers both forms.
     }
     throw PolicyError{
-        fmt::format("{}: {} is not a time; give one in UTC as 2030-01-31T09:30, or an age as 2h", key,
+        sys::format("{}: {} is not a time; give one in UTC as 2030-01-31T09:30, or an age as 2h", key,
                     policy::quoted(typed))};
 }
 
@@ -99,7 +99,7 @@ std::string gist_of(const Json& record) {
     const auto add = [&](std::string_view key, std::string value) {
         if (value.size() > longest_gist) value = value.substr(0, longest_gist) + "...";
         if (!value.empty())
-            gist += fmt::format(" {}={}", key,
+            gist += sys::format(" {}={}", key,
                                 value.find_first_of(" =\"") == std::string::npos
                                     ? value
                                     : '"' + sys::replace_all(value, "\"", "\\\"") + '"');
@@ -120,7 +120,7 @@ std::string gist_of(const Json& record) {
 }
 
 std::string brief(const Json& record) {
-    return sys::escape_controls(fmt::format("{:>6} {} {:<8}{}", text_at(record, "seq"),
+    return sys::escape_controls(sys::format("{:>6} {} {:<8}{}", text_at(record, "seq"),
                                             text_at(record, "time"), text_at(record, "type"),
                                             gist_of(record)));
 }
@@ -131,7 +131,7 @@ std::string in_full(const Json& record) {
     const auto add = [&](const std::string& name, const Json& value) {
         const auto content = value.contains("sha256") ? describe_blob(value) : text_of(value);
         if (content.empty() || content == "[]") return;
-        text += fmt::format("\n         {}:", sys::escape_controls(name));
+        text += sys::format("\n         {}:", sys::escape_controls(name));
         const auto lines = sys::split(content, "\n");
         for (const auto line : lines)
             text += (lines.size() > 1 ? "\n           | " : " ") + sys::escape_controls(line);
@@ -141,7 +141,7 @@ std::string in_full(const Json& record) {
         if (std::ranges::count(in_brief, key) > 0) continue;
         if (!value.is_array()) add(key, value);
         for (const auto& item : list_at(record, key))
-            add(item.contains("name") ? fmt::format("{} {}", key, text_at(item, "name")) : key, item);
+            add(item.contains("name") ? sys::format("{} {}", key, text_at(item, "name")) : key, item);
     }
     return text;
 }

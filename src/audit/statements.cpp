@@ -1,6 +1,5 @@
 // The records that people add: reviews, findings and responses.
 
-#include <fmt/format.h>
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
 
@@ -8,6 +7,7 @@
 #include "audit/writer.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -17,12 +17,12 @@ constexpr auto longest_statement = kibibytes(64);
 
 std::string_view optional(std::string_view key, std::string_view text) {
     if (text.size() > longest_statement.bytes || !sys::is_utf8(text))
-        throw PolicyError{fmt::format("{}: give at most {} of UTF-8", key, to_string(longest_statement))};
+        throw PolicyError{sys::format("{}: give at most {} of UTF-8", key, to_string(longest_statement))};
     return text;
 }
 
 std::string_view required(std::string_view key, std::string_view text) {
-    if (sys::trim(text).empty()) throw PolicyError{fmt::format("{}: it is empty", key)};
+    if (sys::trim(text).empty()) throw PolicyError{sys::format("{}: it is empty", key)};
     return optional(key, text);
 }
 
@@ -65,7 +65,7 @@ std::string respond(const AuditLog& log, std::string_view incident, std::string_
         }
     });
     if (subject.is_null()) {
-        throw PolicyError{fmt::format("the log has no incident {}; audit show --type incident lists them",
+        throw PolicyError{sys::format("the log has no incident {}; audit show --type incident lists them",
                                       policy::quoted(incident))};
     }
     if (subject.contains("signature") && log.key.empty())

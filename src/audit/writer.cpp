@@ -20,7 +20,7 @@ constexpr auto smallest_part = kibibytes(4);
 
 [[noreturn]] void not_a_log(std::string_view why) {
     throw std::system_error{EBADMSG, std::generic_category(),
-                            fmt::format("{}, so it is damaged or is no audit log; name another file", why)};
+                            sys::format("{}, so it is damaged or is no audit log; name another file", why)};
 }
 
 /// The size of the file up to its last newline.
@@ -70,7 +70,7 @@ AuditLog resolved(AuditLog log) {
     namespace fs = std::filesystem;
     policy::at_place("audit_log", [&] {
         if (!log.path.has_filename() || log.path.native().find('\0') != std::string::npos)
-            throw PolicyError{fmt::format("{} does not name a file", policy::quoted(log.path.native()))};
+            throw PolicyError{sys::format("{} does not name a file", policy::quoted(log.path.native()))};
         if (log.rotate_at < smallest_part) throw PolicyError{"rotate it at 4KiB or more"};
         const auto folder =
             policy::resolve_existing(log.path.has_parent_path() ? log.path.parent_path() : ".");
@@ -87,7 +87,7 @@ auto Writer::explained(Action action) const {
     try {
         return action();
     } catch (const std::system_error& error) {
-        throw HostError{fmt::format("cannot write the audit log {}: {}", policy::quoted(log_.path.native()),
+        throw HostError{sys::format("cannot write the audit log {}: {}", policy::quoted(log_.path.native()),
                                     error.what())};
     }
 }
@@ -98,7 +98,7 @@ Writer::Writer(const AuditLog& log) : log_{resolved(log)} {
         const LockedFile file{log_.path, LockedFile::Use::append};
         recover(file.fd());
         if (key_ || !begins_with_a_signed_call(file.fd())) return;
-        throw PolicyError{fmt::format("audit_log: {} is signed; give its key, or name another file",
+        throw PolicyError{sys::format("audit_log: {} is signed; give its key, or name another file",
                                       policy::quoted(log_.path.native()))};
     });
 }
@@ -133,11 +133,11 @@ Head Writer::recover(int fd) const {
         return seal->head;
     }
     sys::check(::ftruncate(fd, static_cast<off_t>(whole)), "repair it");
-    return write(fd, head, "repair", fmt::format(R"({{"dropped_bytes":{}}})", size - whole));
+    return write(fd, head, "repair", sys::format(R"({{"dropped_bytes":{}}})", size - whole));
 }
 
 Head Writer::write(int fd, const Head& previous, std::string_view type, std::string_view fields) const {
-    auto line = fmt::format(R"({}"time":"{}","type":"{}",{})", line_start, timestamp(), type,
+    auto line = sys::format(R"({}"time":"{}","type":"{}",{})", line_start, timestamp(), type,
                             fields.substr(1, fields.size() - 2));
     Head head = add_seal(line, previous, key_ ? &*key_ : nullptr);
     const auto before = static_cast<off_t>(size_of(fd));
@@ -154,7 +154,7 @@ std::string timestamp(std::chrono::system_clock::time_point time) {
     const auto day = std::chrono::floor<std::chrono::days>(time);
     const std::chrono::year_month_day date{day};
     const std::chrono::hh_mm_ss clock{std::chrono::floor<std::chrono::milliseconds>(time - day)};
-    return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int{date.year()}, unsigned{date.month()},
+    return sys::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int{date.year()}, unsigned{date.month()},
                        unsigned{date.day()}, clock.hours().count(), clock.minutes().count(),
                        clock.seconds().count(), clock.subseconds().count());
 }

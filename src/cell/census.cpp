@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include <fmt/core.h>
-
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::cell {
@@ -34,7 +33,7 @@ std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<s
         for (const auto& thread : names_in(proc, folder)) {
             if (most_threads && ++threads > *most_threads) return std::nullopt;
             const auto children =
-                sys::try_read_file(fmt::format("{}/{}/children", folder, thread), proc).value_or("");
+                sys::try_read_file(sys::format("{}/{}/children", folder, thread), proc).value_or("");
             for (const auto child : sys::split(children, " ")) {
                 if (std::ranges::count(family, child) == 0) family.emplace_back(child);
             }
@@ -48,7 +47,7 @@ std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes
     for (const auto& process : processes) {
         for (const auto& number : names_in(proc, process + "/fd")) {
             struct stat status{};
-            if (::fstatat(proc, fmt::format("{}/fd/{}", process, number).c_str(), &status, 0) != 0) continue;
+            if (::fstatat(proc, sys::format("{}/fd/{}", process, number).c_str(), &status, 0) != 0) continue;
             if (S_ISREG(status.st_mode) && status.st_nlink == 0)
                 sizes[{status.st_dev, status.st_ino}] = status.st_blocks * 512;
         }

@@ -29,7 +29,7 @@ void list(const std::string& path) {
     std::string rows;
     for (const auto& name : sys::list_folder(folder.get())) {
         if (const auto status = sys::try_status(name, folder.get()))
-            rows += fmt::format("{} {} {} {}", status->st_mode, status->st_size,
+            rows += sys::format("{} {} {} {}", status->st_mode, status->st_size,
                                 std::max(sys::nanoseconds_of(status->st_mtim), 0L), name) +
                     '\0';
     }

@@ -8,8 +8,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include <sys/xattr.h>
 #include <array>
 #include "cell/locate.hpp"
@@ -17,6 +15,7 @@
 #include "observe/path_calls.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -80,7 +79,7 @@ bool makes_a_device(const std::string& name, const Notice& notice) {
 bool is_on_tcp(int proc, const Notice& notice) {
     const sys::Fd before = sys::open_path(".", O_PATH);
     std::array<char, 16> name{};
-    const auto path = fmt::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
+    const auto path = sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
     if (::fchdir(proc) == 0) ::getxattr(path.c_str(), "system.sockprotoname", name.data(), name.size() - 1);
     sys::check(::fchdir(before.get()), "leave /proc");
     return std::string_view{name.data()}.starts_with("TCP");
@@ -101,7 +100,7 @@ std::vector<observe::Attempt> Inspector::inspect(const std::string& name, const 
     for (const auto& address : addresses_in(name, notice))
         inspect_address(address, name == "bind", notice, found);
     if (name == "close" &&
-        ::faccessat(proc_, fmt::format("{}/fd/{}", notice.thread(), notice.int_argument(0)).c_str(), F_OK,
+        ::faccessat(proc_, sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0)).c_str(), F_OK,
                     AT_SYMLINK_NOFOLLOW) == 0) {
         found.push_back(observe::limit_hit(observe::Rule::open_files));
     }
@@ -176,7 +175,7 @@ std::string describe_call(const std::string& name, const Notice& notice) {
         case AF_INET6:
             return (notice.int_argument(1) & 0xF) == SOCK_DGRAM ? "socket(ICMP)" : "socket(SOCK_RAW)";
         default:
-            return fmt::format("socket({})", family);
+            return sys::format("socket({})", family);
     }
 }
 

@@ -6,9 +6,8 @@
 #include <cerrno>
 #include <vector>
 
-#include <fmt/format.h>
-
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -29,8 +28,8 @@ std::optional<observe::Location> locate(int proc, pid_t thread, int folder, cons
                                         FinalLink final_link) {
     observe::Location reached{"/", true};
     if (!path.starts_with('/')) {
-        auto start = sys::try_read_link(proc, folder == AT_FDCWD ? fmt::format("{}/cwd", thread)
-                                                                 : fmt::format("{}/fd/{}", thread, folder));
+        auto start = sys::try_read_link(proc, folder == AT_FDCWD ? sys::format("{}/cwd", thread)
+                                                                 : sys::format("{}/fd/{}", thread, folder));
         if (!start || !names_a_place(*start)) return std::nullopt;
         reached.path = std::move(*start);
     }
@@ -51,7 +50,7 @@ std::optional<observe::Location> locate(int proc, pid_t thread, int folder, cons
         }
         const auto target =
             sys::is_within(next, self)
-                ? sys::try_read_link(proc, fmt::format("{}{}", thread, next.substr(self.size())))
+                ? sys::try_read_link(proc, sys::format("{}{}", thread, next.substr(self.size())))
                 : sys::try_read_link(AT_FDCWD, next);
         reached.exists = target || errno == EINVAL;
         if (!target || (pending.empty() && final_link == FinalLink::keep)) {

@@ -5,8 +5,9 @@
 
 #include <memory>
 
-#include <fmt/core.h>
 #include <agentbox/error.hpp>
+
+#include "sys/format.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -16,7 +17,7 @@ constexpr unsigned interface_up = 1;  // IFF_UP, whose headers clash with libnl'
 
 void check_netlink(int result) {
     if (result < 0)
-        throw HostError{fmt::format("cannot bring up the cell's loopback: {}", ::nl_geterror(result))};
+        throw HostError{sys::format("cannot bring up the cell's loopback: {}", ::nl_geterror(result))};
 }
 
 /// Every address of the family then leads to the loopback, and still nowhere else.

@@ -50,7 +50,7 @@ Request decode(const seccomp_data& call) {
 }
 
 sys::Fd open_target(const Notice& notice, const Request& request) {
-    const auto proc = fmt::format("/proc/{}/", notice.thread());
+    const auto proc = sys::format("/proc/{}/", notice.thread());
     std::string path = request.path ? notice.read_path(*request.path) : "";
     if (request.path && path.empty() && (request.flags & AT_EMPTY_PATH) == 0) refuse(ENOENT);
     if (constexpr std::string_view self = "/proc/self/"; path.starts_with(self))
@@ -58,7 +58,7 @@ sys::Fd open_target(const Notice& notice, const Request& request) {
     sys::Fd folder;
     if (!path.starts_with('/')) {
         folder = sys::open_path(
-            request.folder == AT_FDCWD ? proc + "cwd" : fmt::format("{}fd/{}", proc, request.folder), O_PATH);
+            request.folder == AT_FDCWD ? proc + "cwd" : sys::format("{}fd/{}", proc, request.folder), O_PATH);
     }
     if (path.empty()) return folder;
     return sys::open_at(folder.get(), path,
@@ -75,7 +75,7 @@ void perform_metadata_call(const Notice& notice, const std::string& folder) {
         times = notice.read<decltype(times)>(request.values[0]);
     notice.confirm();
 
-    const auto handle = fmt::format("/proc/self/fd/{}", target.get());
+    const auto handle = sys::format("/proc/self/fd/{}", target.get());
     const std::string place = std::filesystem::read_symlink(handle);
     if (place == folder || !sys::is_within(place, folder)) refuse(EACCES);
     const auto [first, second] = request.values;

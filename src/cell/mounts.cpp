@@ -70,14 +70,14 @@ sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vec
     };
     std::string lower;
     for (const auto& layer : layers) {
-        const auto place = part(fmt::format("layer-{}", layer.get()));
+        const auto place = part(sys::format("layer-{}", layer.get()));
         sys::attach_tree(layer.get(), place);
         lower += (lower.empty() ? "" : ":") + place;
     }
     const auto options =
-        fmt::format("lowerdir={},upperdir={},workdir={},userxattr", lower, part("upper"), part("work"));
+        sys::format("lowerdir={},upperdir={},workdir={},userxattr", lower, part("upper"), part("work"));
     if (::mount("workspace", at.c_str(), "overlay", flags, options.c_str()) != 0) {
-        throw PolicyError{fmt::format(
+        throw PolicyError{sys::format(
             "overlay: the kernel cannot lay one over that folder: {}. It may have mounts inside it, or be on "
             "a file system that cannot be a layer; show it with read instead",
             sys::error_text(errno))};
@@ -94,7 +94,7 @@ sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std
     sys::Fd upper;
     int number = 0;
     for (const char* place : layout::scratch) {
-        const auto folder = fmt::format("{}/{}", layout::workspace, number++);
+        const auto folder = sys::format("{}/{}", layout::workspace, number++);
         const bool shared =
             std::string_view{place} != layout::home && std::string_view{place} != layout::workspace;
         sys::check(::mkdir(folder.c_str(), 0755), "make {}", place);
@@ -131,7 +131,7 @@ void mount_inputs(const std::vector<InputTree>& inputs) {
         const bool needs_folder = is_new || S_ISDIR(sys::status_of(input.tree.get()).st_mode);
         if (dangling || std::filesystem::is_directory(existing) != needs_folder) {
             throw PolicyError{
-                fmt::format("cannot show an input at {}: {} is in the way. Choose another place with PATH:AT",
+                sys::format("cannot show an input at {}: {} is in the way. Choose another place with PATH:AT",
                             input.at, nearest.native())};
         }
         if (is_new) {

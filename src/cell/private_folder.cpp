@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 
 namespace agentbox::cell {
@@ -32,8 +31,8 @@ std::string PrivateFolder::relocated(const std::string& path) const {
 
 void PrivateFolder::relocate(std::vector<std::string>& environment) const {
     for (const auto& [name, place] : layout::place_variables) {
-        std::ranges::replace(environment, fmt::format("{}={}", name, place),
-                             fmt::format("{}={}{}", name, path_, place));
+        std::ranges::replace(environment, sys::format("{}={}", name, place),
+                             sys::format("{}={}{}", name, path_, place));
     }
 }
 

@@ -29,8 +29,8 @@ Capabilities own(cap_t set) {
 
 void map_identity(unsigned outer_user, unsigned outer_group) {
     sys::write_setting(AT_FDCWD, "/proc/self/setgroups", "deny");
-    sys::write_setting(AT_FDCWD, "/proc/self/uid_map", fmt::format("{} {} 1", layout::user_id, outer_user));
-    sys::write_setting(AT_FDCWD, "/proc/self/gid_map", fmt::format("{} {} 1", layout::user_id, outer_group));
+    sys::write_setting(AT_FDCWD, "/proc/self/uid_map", sys::format("{} {} 1", layout::user_id, outer_user));
+    sys::write_setting(AT_FDCWD, "/proc/self/gid_map", sys::format("{} {} 1", layout::user_id, outer_group));
 }
 
 void drop_bounding_set() {

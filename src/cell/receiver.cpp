@@ -32,7 +32,7 @@ std::optional<protocol::Start> Receiver::accept(protocol::ToCell message) try {
     const int code = error.code().value();
     if (code == ENOSPC) throw PolicyError{"the call's files do not fit in the cell; raise limits.disk"};
     if (code != EROFS && code != EEXIST && code != ENOTDIR && code != ELOOP && code != EACCES) throw;
-    throw PolicyError{fmt::format("a file of the call collides with a read-only path, a folder or a link: {}",
+    throw PolicyError{sys::format("a file of the call collides with a read-only path, a folder or a link: {}",
                                   error.what())};
 }
 

@@ -40,7 +40,7 @@ public:
             setting_.retained.load_average;  // Its last field is the newest pid in the cell.
         const bool is_alone =
             announced_ && load_average &&
-            sys::read_all(load_average.get()).ends_with(fmt::format(" {}\n", program_.pid()));
+            sys::read_all(load_average.get()).ends_with(sys::format(" {}\n", program_.pid()));
         is_alone ? kill_all_others() : kill_all();
     }
 

@@ -5,11 +5,10 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "cell/census.hpp"
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 #include "sys/tree.hpp"
@@ -98,7 +97,7 @@ Watchdog::Memory Watchdog::memory_of(const std::string& process) const {
     for (const auto& thread :
          names_in(proc_, process + "/task")) {  // The first may have exited, and shows nothing.
         const auto read = [&](const char* name) {
-            return sys::try_read_file(fmt::format("{}/task/{}/{}", process, thread, name), proc_)
+            return sys::try_read_file(sys::format("{}/task/{}/{}", process, thread, name), proc_)
                 .value_or("");
         };
         const auto parse = [](const std::string& text, const char* own, const char* swapped,

@@ -61,7 +61,7 @@ std::string why_left_alone(const Change& change, const ApplyOptions& options) {
 class Stage {
 public:
     Stage(const std::string& folder, int top)
-        : path_{sys::join(folder, fmt::format(".agentbox-apply-{:08x}", std::random_device{}()))} {
+        : path_{sys::join(folder, sys::format(".agentbox-apply-{:08x}", std::random_device{}()))} {
         sys::check(::mkdirat(top, sys::name_of(path_).c_str(), 0700), "write in the folder");
         fd_ = sys::open_at(top, sys::name_of(path_), O_PATH | O_DIRECTORY | O_NOFOLLOW);
     }
@@ -79,7 +79,7 @@ public:
         std::string names;
         for (std::size_t number = 0; number < changes.size(); ++number) {
             if (changes[number]->after)
-                names += fmt::format("{} {}\n", number, sys::escape_controls(changes[number]->path));
+                names += sys::format("{} {}\n", number, sys::escape_controls(changes[number]->path));
         }
         sys::write_all(sys::open_at(fd_.get(), "names", O_WRONLY | O_CREAT | O_EXCL, 0600).get(), names);
     }
@@ -190,9 +190,9 @@ private:
                 names.push_back(policy::quoted(change->path));
         }
         if (names.empty()) return;
-        throw PolicyError{fmt::format(
+        throw PolicyError{sys::format(
             "nothing was applied: on the host, {}{} changed meanwhile, or something is in the way",
-            names.front(), names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "")};
+            names.front(), names.size() > 1 ? sys::format(" and {} more", names.size() - 1) : "")};
     }
 
     [[nodiscard]] sys::Fd make_folders(const std::string& path) const {
@@ -273,7 +273,7 @@ std::map<std::string, std::string> Changes::apply(const ApplyOptions& options) c
     return Application{*this, options}.run();
 } catch (const std::system_error& error) {
     throw HostError{
-        fmt::format("cannot apply the changes to {}: {}", policy::quoted(folder.native()), error.what())};
+        sys::format("cannot apply the changes to {}: {}", policy::quoted(folder.native()), error.what())};
 }
 
 }  // namespace agentbox

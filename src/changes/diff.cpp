@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <agentbox/changes.hpp>
 
 #include "changes/host_file.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -112,14 +112,14 @@ std::string hunks(const std::vector<Edit>& edits) {
             old_lines += sign == '+' ? 0 : 1;
             new_lines += sign == '-' ? 0 : 1;
             if (shows)
-                body += fmt::format("{}{}{}", sign, line,
+                body += sys::format("{}{}{}", sign, line,
                                     line.ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
         }
         const auto range = [](std::size_t start, std::size_t end) {
-            return fmt::format("{},{}", start + (end > start ? 1 : 0), end - start);
+            return sys::format("{},{}", start + (end > start ? 1 : 0), end - start);
         };
         if (shows)
-            text += fmt::format("@@ -{} +{} @@\n{}", range(old_start, old_lines), range(new_start, new_lines),
+            text += sys::format("@@ -{} +{} @@\n{}", range(old_start, old_lines), range(new_start, new_lines),
                                 body);
     }
     return text;
@@ -132,9 +132,9 @@ std::string spelled(const char* side, const std::string& path) {
     std::string text;
     for (const unsigned char byte : path)
         text += byte < ' ' || byte > '~' || byte == '"' || byte == '\\'
-                    ? fmt::format("\\{:03o}", byte)
+                    ? sys::format("\\{:03o}", byte)
                     : std::string(1, static_cast<char>(byte));
-    return fmt::format("\"{}{}\"", side, text);
+    return sys::format("\"{}{}\"", side, text);
 }
 
 const char* mode_of(const Change::Version& version) {
@@ -145,11 +145,11 @@ const char* mode_of(const Change::Version& version) {
 std::string diff_of(const std::string& path, const Version& before, const Version& after) {
     if (before && after && before->is_link != after->is_link)
         return diff_of(path, before, std::nullopt) + diff_of(path, std::nullopt, after);
-    std::string text = fmt::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
-    if (before && !after) text += fmt::format("deleted file mode {}\n", mode_of(*before));
-    if (after && !before) text += fmt::format("new file mode {}\n", mode_of(*after));
+    std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
+    if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
+    if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
     if (before && after && changes::is_executable(*before) != changes::is_executable(*after))
-        text += fmt::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
+        text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
     if (before && after && before->bytes == after->bytes) return text;
 
     const auto old_name = before ? spelled("a/", path) : "/dev/null";
@@ -158,9 +158,9 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
         return !version || (version->bytes && version->bytes->find('\0') == std::string::npos);
     };
     if (!is_text(before) || !is_text(after))
-        return text + fmt::format("Binary files {} and {} differ\n", old_name, new_name);
+        return text + sys::format("Binary files {} and {} differ\n", old_name, new_name);
     const auto body = hunks(edits_between(lines_of(before), lines_of(after)));
-    return body.empty() ? text : fmt::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
+    return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ sys::Fd open_folder(const std::string& folder) {
     sys::Fd top =
         sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, O_RDONLY | O_DIRECTORY);
     if (!top)
-        throw PolicyError{fmt::format("cannot open {}: {}", policy::quoted(folder), sys::error_text(errno))};
+        throw PolicyError{sys::format("cannot open {}: {}", policy::quoted(folder), sys::error_text(errno))};
     return top;
 }
 
@@ -26,7 +26,7 @@ HostFile::HostFile(int top, const std::string& path)
 
 std::string HostFile::stamp() const {
     if (!status || is_folder()) return {};
-    return fmt::format("{}:{}:{}", status->st_ino, status->st_size, sys::nanoseconds_of(status->st_ctim));
+    return sys::format("{}:{}:{}", status->st_ino, status->st_size, sys::nanoseconds_of(status->st_ctim));
 }
 
 Change::Version HostFile::version(std::uint64_t most_bytes) const {

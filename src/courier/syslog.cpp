@@ -18,7 +18,7 @@ Outbox::Send syslog_sender(const std::string& socket) {
     if (socket.size() >= sizeof address.sun_path || ::stat(socket.c_str(), &status) != 0 ||
         !S_ISSOCK(status.st_mode)) {
         throw PolicyError{
-            fmt::format("syslog: there is no socket at {}; start a syslog daemon, or name its socket",
+            sys::format("syslog: there is no socket at {}; start a syslog daemon, or name its socket",
                         policy::quoted(socket))};
     }
     socket.copy(&address.sun_path[0], socket.size());
@@ -26,7 +26,7 @@ Outbox::Send syslog_sender(const std::string& socket) {
         const sys::Fd sender{sys::check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket")};
         const timeval patience{.tv_sec = 5};
         ::setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-        const auto message = fmt::format(
+        const auto message = sys::format(
             "<{}>agentbox: {}", LOG_AUTHPRIV | (incident.is_critical ? LOG_ALERT : LOG_CRIT), incident.json);
         sys::check(::sendto(sender.get(), message.data(), message.size(), 0,
                             reinterpret_cast<const sockaddr*>(&address), sizeof address),

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 #include <boost/asio/connect.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -12,6 +11,7 @@
 #include <boost/beast/http.hpp>
 
 #include "courier/senders.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::courier {
@@ -35,7 +35,7 @@ struct Url {
 Url parse_url(std::string_view text) {
     const auto require = [](bool holds, std::string_view what) {
         if (!holds)
-            throw PolicyError{fmt::format("webhook: the URL {}, as in https://example.com/hook", what)};
+            throw PolicyError{sys::format("webhook: the URL {}, as in https://example.com/hook", what)};
     };
     Url url{.is_secure = sys::lowercase(text).starts_with("https://")};
     require(url.is_secure || sys::lowercase(text).starts_with("http://"),
@@ -45,7 +45,7 @@ Url parse_url(std::string_view text) {
     text = text.substr(0, text.find('#')).substr(text.find("//") + 2);
     url.authority = text.substr(0, text.find_first_of("/?"));
     text.remove_prefix(url.authority.size());
-    url.target = fmt::format("{}{}", text.starts_with('/') ? "" : "/", text);
+    url.target = sys::format("{}{}", text.starts_with('/') ? "" : "/", text);
     require(url.authority.find('@') == std::string::npos, "must have no user or password");
 
     const auto colon = url.authority.ends_with(']') ? std::string::npos : url.authority.rfind(':');
@@ -79,7 +79,7 @@ public:
         begin([outcome = outcome_](const boost::system::error_code& error, auto&&...) { *outcome = error; });
         context.restart();
         context.run_until(deadline_);
-        if (*outcome_) throw HostError{fmt::format("cannot {}: {}", action, outcome_->message())};
+        if (*outcome_) throw HostError{sys::format("cannot {}: {}", action, outcome_->message())};
     }
 
     asio::io_context context;
@@ -140,7 +140,7 @@ private:
         steps.take("read the reply",
                    [&](auto done) { http::async_read_header(stream, buffer, reply, done); });
         if (const auto status = reply.get().result_int(); status / 100 != 2)
-            throw HostError{fmt::format("the reply was HTTP {}", status)};
+            throw HostError{sys::format("the reply was HTTP {}", status)};
     }
 
     Url url_;

@@ -18,13 +18,13 @@ namespace {
 constexpr auto largest_archive = gibibytes(16);  // Holes and hard links can make one larger than its cell.
 
 [[noreturn]] void fail(const char* action, const std::filesystem::path& archive, std::string_view why) {
-    throw PolicyError{fmt::format("cannot {} {}: {}", action, policy::quoted(archive.native()), why)};
+    throw PolicyError{sys::format("cannot {} {}: {}", action, policy::quoted(archive.native()), why)};
 }
 
 void check_tar(const Result& result) {
     if (!result.ok())
         throw RunError{
-            fmt::format("tar {}: {}", result.summary(),
+            sys::format("tar {}: {}", result.summary(),
                         printable(result.err.substr(0, std::min<std::size_t>(result.err.find('\n'), 500))))};
 }
 
@@ -32,7 +32,7 @@ void check_tar(const Result& result) {
 
 /// The archive is replaced only once the new one is whole.
 void Session::save(const std::filesystem::path& archive) {
-    const auto partial = fmt::format("{}.{:08x}", archive.native(), std::random_device{}());
+    const auto partial = sys::format("{}.{:08x}", archive.native(), std::random_device{}());
     try {
         const sys::Fd file = sys::open_path(partial, O_WRONLY | O_CREAT | O_EXCL, 0666);
         std::uint64_t size = 0;

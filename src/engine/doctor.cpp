@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 #include <nlohmann/json.hpp>
 
 #include "engine/spawner_process.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -22,7 +22,7 @@ Check from_message(std::string name, Status status, std::string_view message) {
 }
 
 Check check_landlock(const Enforced& enforced) {
-    if (enforced.landlock > 0) return {"landlock", Status::ok, fmt::format("version {}", enforced.landlock)};
+    if (enforced.landlock > 0) return {"landlock", Status::ok, sys::format("version {}", enforced.landlock)};
     return {"landlock", Status::weak, "not available, so mounts alone confine files",
             "Use Linux 5.19 or later, with landlock in its lsm= boot parameter."};
 }
@@ -34,7 +34,7 @@ Check check_python(Sandbox& box) {
         result.check();
         const bool as_asked = result.enforced.warm == box.policy().warm;
         return {name, as_asked ? Status::ok : Status::weak,
-                fmt::format("{}, {}", printable(result.out), result.enforced.warm ? "warm" : "cold"),
+                sys::format("{}, {}", printable(result.out), result.enforced.warm ? "warm" : "cold"),
                 as_asked ? "" : "Warm calls need CPython 3.10 or later, with ctypes."};
     } catch (const Error& error) {
         return from_message(name, Status::weak, error.what());
@@ -64,7 +64,7 @@ Trial try_level(Policy policy, Isolation level, Options options) {
         result.check();
         const Enforced& enforced = result.enforced;
         return {{name, Status::ok,
-                 fmt::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
+                 sys::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
                 {unless_short(false, "limits", enforced.limits), check_landlock(enforced),
                  unless_short(true, "observe",
                               enforced.observed ? "violations are reported" : "off, by the policy"),
@@ -84,9 +84,9 @@ std::string_view to_string(Status status) {
 std::string Diagnosis::to_text() const {
     std::string text;
     for (const auto& check : checks) {
-        text += fmt::format("{:<11}{:<8}{}\n", check.name, to_string(check.status), printable(check.detail));
+        text += sys::format("{:<11}{:<8}{}\n", check.name, to_string(check.status), printable(check.detail));
         for (const auto line : sys::split(check.fix, "\n"))
-            text += fmt::format("{:<19}{}\n", "", printable(line));
+            text += sys::format("{:<19}{}\n", "", printable(line));
     }
     return text;
 }
@@ -125,9 +125,9 @@ std::string apparmor_profile() {
     for (const char letter : spawner) {
         const bool plain =
             sys::lowercase({&letter, 1}).find_first_of("abcdefghijklmnopqrstuvwxyz0123456789/_.-") == 0;
-        pattern += plain ? std::string{letter} : fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+        pattern += plain ? std::string{letter} : sys::format("\\x{:02x}", static_cast<unsigned char>(letter));
     }
-    return fmt::format(
+    return sys::format(
         "# Lets agentbox's helper use user namespaces. Code in a cell still cannot: its seccomp filter "
         "refuses.\n"
         "abi <abi/4.0>,\n"

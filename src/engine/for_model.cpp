@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include <fmt/format.h>
 #include <agentbox/result.hpp>
 
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -34,9 +34,9 @@ std::string refusals(const Result& result) {
         if ((severity == Severity::low && kind != Violation::Kind::limit) || ++listed > most_violations)
             continue;
         text +=
-            fmt::format("The sandbox refused: {} {}. {}\n", to_string(kind), shortened(target, 100), hint);
+            sys::format("The sandbox refused: {} {}. {}\n", to_string(kind), shortened(target, 100), hint);
     }
-    return listed > most_violations ? text + fmt::format("It refused {} more.\n", listed - most_violations)
+    return listed > most_violations ? text + sys::format("It refused {} more.\n", listed - most_violations)
                                     : text;
 }
 
@@ -44,7 +44,7 @@ std::vector<std::string> parts_of(const Result& result) {
     std::vector<std::string> parts;
     const auto add = [&](std::string_view label, std::string_view bytes) {
         const auto text = sys::to_valid_utf8(bytes.substr(0, bytes.find_last_not_of('\n') + 1));
-        if (!text.empty()) parts.push_back(fmt::format("{}{}", label, text));
+        if (!text.empty()) parts.push_back(sys::format("{}{}", label, text));
     };
     const auto with_tail = [](const std::string& kept, const std::string& tail) {
         return tail.empty() ? kept : kept + "\n[...]\n" + tail;
@@ -59,13 +59,13 @@ std::vector<std::string> parts_of(const Result& result) {
     std::string shown;
     for (const auto& display : result.displays) {
         for (const auto& [type, bytes] : display)
-            shown += type.starts_with("image/") ? fmt::format("[displayed: {}]\n", type) : "";
+            shown += type.starts_with("image/") ? sys::format("[displayed: {}]\n", type) : "";
     }
     add("", shown);
     if (result.error) add("", result.error->traceback);
     std::string ending;
     if (!result.ok() && !(result.error && result.exit_code))
-        ending = fmt::format("The program {}.\n", result.summary());
+        ending = sys::format("The program {}.\n", result.summary());
     if (result.state_lost) ending += "The interpreter was restarted, and its variables were lost.\n";
     add("", ending);
     add("", refusals(result));
@@ -87,7 +87,7 @@ std::string Result::for_model(std::size_t max_chars) const {
         room -= parts[index].size();
     }
     std::erase(parts, "");
-    return fmt::to_string(fmt::join(parts, "\n"));
+    return sys::format("{}", fmt::join(parts, "\n"));
 }
 
 }  // namespace agentbox

@@ -50,7 +50,7 @@ Compare parse_compare(std::string_view name) {
     const auto found = std::ranges::find(names, name);
     if (found != names.end()) return static_cast<Compare>(found - names.begin());
     throw PolicyError{
-        fmt::format("compare: unknown way {}; {}", policy::quoted(name), policy::suggest(name, names))};
+        sys::format("compare: unknown way {}; {}", policy::quoted(name), policy::suggest(name, names))};
 }
 
 }  // namespace agentbox

@@ -4,6 +4,7 @@
 
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -13,12 +14,12 @@ namespace {
 void check_size(std::string_view field, std::size_t size, ByteSize most, std::string_view advice) {
     if (size <= most.bytes) return;
     throw PolicyError{
-        fmt::format("{}: {} bytes is more than the most, {}; {}", field, size, to_string(most), advice)};
+        sys::format("{}: {} bytes is more than the most, {}; {}", field, size, to_string(most), advice)};
 }
 
 void check_no_nul(std::string_view field, std::string_view text) {
     if (text.find('\0') != std::string_view::npos)
-        throw PolicyError{fmt::format("{}: {} holds a NUL", field, policy::quoted(text))};
+        throw PolicyError{sys::format("{}: {} holds a NUL", field, policy::quoted(text))};
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ void check_job(const Job& job, const Policy& policy) {
     for (const auto& [field, label] :
          {std::pair{"agent", &job.agent}, {"tenant", &job.tenant}, {"task", &job.task}}) {
         check_size(field, label->size(), bounds::label, "give a shorter name");
-        if (!sys::is_utf8(*label)) throw PolicyError{fmt::format("{}: it is not UTF-8", field)};
+        if (!sys::is_utf8(*label)) throw PolicyError{sys::format("{}: it is not UTF-8", field)};
     }
     policy::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
     policy::at_place("compile_timeout", [&] { policy::check_limit("timeout", job.compile_timeout); });
@@ -54,7 +55,7 @@ void check_job(const Job& job, const Policy& policy) {
 
 Files checked_files(Files files, const Limits& limits) {
     if (files.size() > bounds::files) {
-        throw PolicyError{fmt::format("files: {} is more than the most, {}; declare their folder with read",
+        throw PolicyError{sys::format("files: {} is more than the most, {}; declare their folder with read",
                                       files.size(), bounds::files)};
     }
     Files normal;
@@ -63,7 +64,7 @@ Files checked_files(Files files, const Limits& limits) {
         auto name = policy::at_place("files", [&] { return policy::check_file_name(file.first); });
         if (collides(normal, name)) {
             throw PolicyError{
-                fmt::format("files: {} collides with another name; keep one", policy::quoted(file.first))};
+                sys::format("files: {} collides with another name; keep one", policy::quoted(file.first))};
         }
         bytes += file.second.size();
         normal.emplace(std::move(name), std::move(file.second));

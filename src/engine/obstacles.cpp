@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/mount.hpp"
 #include "sys/text.hpp"
 
@@ -27,7 +26,7 @@ bool has_masked_proc() {
 }
 
 std::string sysctl_fix(std::string_view cause, std::string_view setting) {
-    return fmt::format("\n  {}\n  Run: sudo sysctl -w {}, and put that setting in /etc/sysctl.d/ to keep it.",
+    return sys::format("\n  {}\n  Run: sudo sysctl -w {}, and put that setting in /etc/sysctl.d/ to keep it.",
                        cause, setting);
 }
 

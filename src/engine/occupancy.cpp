@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "engine/run.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -94,14 +95,14 @@ std::string Occupancy::explain(const Ending& ending) const {
         try {
             std::rethrow_exception(std::get<std::exception_ptr>(ending));
         } catch (const std::exception& error) {
-            return fmt::format(" ({})", error.what());
+            return sys::format(" ({})", error.what());
         }
     }
     if (went_idle_) return " (it was idle for longer than limits.session_idle)";
     if (was_evicted_) return " (a step could not be stopped)";
     if (result->outcome == Outcome::timeout) return " (it has lasted for limits.session_lifetime)";
     return result->ok() || result->outcome == Outcome::cancelled ? ""
-                                                                 : fmt::format(" (it {})", result->summary());
+                                                                 : sys::format(" (it {})", result->summary());
 }
 
 void Occupancy::move_out(const Ending& ending) {
@@ -110,7 +111,7 @@ void Occupancy::move_out(const Ending& ending) {
         outcome_ = result->outcome;
     run_ = nullptr;
     tunnels_.clear();
-    const auto why = fmt::format("this session is closed{}; open another", explain(ending));
+    const auto why = sys::format("this session is closed{}; open another", explain(ending));
     const std::lock_guard lock{mutex_};
     listeners_.clear();
     if (why_closed_.empty()) why_closed_ = why;

@@ -23,7 +23,7 @@ const char* name_of(Action action) {
 }  // namespace
 
 Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
-               std::shared_ptr<changes::Baseline> baseline, std::shared_ptr<const Egress> egress)
+                   std::shared_ptr<changes::Baseline> baseline, std::shared_ptr<const Egress> egress)
     : engine_{std::move(engine)},
       options_{std::move(options)},
       tool_names_{checked_names(options_.tools)},
@@ -118,7 +118,7 @@ std::string Occupant::run_errand(Action action, const std::string& path, std::st
     const int number = result.exit_code.value_or(
         result.start_errno.value_or(result.outcome == Outcome::timeout ? ETIMEDOUT : other));
     throw FileError{number,
-                    fmt::format("{} {}: {}", name_of(action), policy::quoted(path), sys::error_text(number))};
+                    sys::format("{} {}: {}", name_of(action), policy::quoted(path), sys::error_text(number))};
 }
 
 void Occupant::note(const std::string& action, std::vector<std::string> details) {
@@ -137,7 +137,7 @@ void Occupant::tighten(const std::vector<NetworkRule>& rules) {
         for (const auto& rule : rules) {
             if (!in_force.overlaps(rule))
                 throw PolicyError{
-                    fmt::format("{} is not allowed now, and a session's network can only narrow",
+                    sys::format("{} is not allowed now, and a session's network can only narrow",
                                 policy::quoted(rule.host))};
             job.argv.push_back(policy::to_toml(rule));
         }
@@ -175,7 +175,7 @@ std::unique_ptr<Occupant> Occupant::branch() {
         auto [entries, omitted] = collect(place, true);
         for (const auto& [name, reason] : omitted) {
             if (reason != "not a regular file")
-                throw PolicyError{fmt::format("cannot branch: {} cannot be copied: {}",
+                throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
                                               policy::quoted(sys::join(place, name)), reason)};
         }
         for (auto& [name, entry] : entries) {

@@ -19,8 +19,8 @@ public:
     /// Returns once its cell is built. A branch brings its baseline, and its secrets, since its files may
     /// hold them.
     Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
-           std::shared_ptr<changes::Baseline> baseline = nullptr,
-           std::shared_ptr<const Egress> egress = nullptr);
+             std::shared_ptr<changes::Baseline> baseline = nullptr,
+             std::shared_ptr<const Egress> egress = nullptr);
 
     Call start(Job job);
     std::shared_ptr<Call> spawn(Job job);

@@ -11,6 +11,7 @@
 #include "protocol/hiding.hpp"
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/mount.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -61,12 +62,12 @@ bool imports_from(const std::vector<protocol::Bind>& inputs, const Environment& 
 
 std::string check_for_process(const ReadPath& path, const protocol::ProcessPlan& process) {
     if (path.at != path.host) {
-        throw PolicyError{fmt::format(
+        throw PolicyError{sys::format(
             R"(PATH:AT needs a mount, which isolation = "process" cannot make; give {} alone, and use that path)",
             policy::quoted(path.host.native()))};
     }
     if (sys::is_within(process.temporary_folder, policy::resolve_existing(path.host).native())) {
-        throw PolicyError{fmt::format(
+        throw PolicyError{sys::format(
             "{} holds other cells' workspaces; name a folder inside it, or set $TMPDIR to another",
             policy::quoted(path.host.native()))};
     }
@@ -75,7 +76,7 @@ std::string check_for_process(const ReadPath& path, const protocol::ProcessPlan&
 
 std::vector<std::string> assignments(const Environment& environment) {
     std::vector<std::string> list;
-    for (const auto& [name, value] : environment) list.push_back(fmt::format("{}={}", name, value));
+    for (const auto& [name, value] : environment) list.push_back(sys::format("{}={}", name, value));
     return list;
 }
 
@@ -111,21 +112,21 @@ std::string Planner::check_shown(const ReadPath& path, const std::string& source
     const auto name = policy::quoted(path.host.native());
     if (!signing_key_.empty() && sys::is_within(signing_key_, source))
         throw PolicyError{
-            fmt::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
+            sys::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
     for (const auto& [key, secret] : policy_.secrets) {
         std::error_code missing;
         if (secret.from_file &&
             sys::is_within(std::filesystem::weakly_canonical(*secret.from_file, missing).native(), source))
-            throw PolicyError{fmt::format(
+            throw PolicyError{sys::format(
                 "{} would show the file of secrets.{} to the code; keep that elsewhere", name, key)};
     }
     if (plan_.cell.has_secret_files && sys::is_within(path.at.native(), layout::secret_files))
         throw PolicyError{
-            fmt::format("{} is for the policy's secrets; show {} elsewhere", layout::secret_files, name)};
+            sys::format("{} is for the policy's secrets; show {} elsewhere", layout::secret_files, name)};
     if (!plan_.hide.empty() && plan_.cell.process)
         throw PolicyError{R"(filesystem.hide needs a mount, which isolation = "process" cannot make)"};
     if (protocol::Hiding{plan_.hide}.covers(sys::name_of(source)) && !std::filesystem::is_directory(source))
-        throw PolicyError{fmt::format("{} is declared, and also hidden by filesystem.hide", name)};
+        throw PolicyError{sys::format("{} is declared, and also hidden by filesystem.hide", name)};
     return source;
 }
 
@@ -137,7 +138,7 @@ std::string Planner::checked_overlay(const std::filesystem::path& folder) const 
         const ReadPath path{folder, "/overlay"};
         auto source = check_shown(path, policy::check_read_path(path));
         if (!std::filesystem::is_directory(source))
-            throw PolicyError{fmt::format("{} is not a folder", policy::quoted(source))};
+            throw PolicyError{sys::format("{} is not a folder", policy::quoted(source))};
         return source;
     });
 }
@@ -152,14 +153,14 @@ std::vector<protocol::Bind> Planner::inputs_with(const std::vector<ReadPath>& mo
                                                          : policy::check_read_path(path).native());
                 const auto entry = by_place.try_emplace(ReadPath{path.host, path.at}.at, source).first;
                 if (entry->second == source) return;
-                throw PolicyError{fmt::format("two paths would appear at {}; give each a place of its own",
+                throw PolicyError{sys::format("two paths would appear at {}; give each a place of its own",
                                               policy::quoted(entry->first))};
             });
         }
     }
     if (by_place.size() > bounds::read_paths) {
         throw PolicyError{
-            fmt::format("read: more than {} paths; name a folder that holds them", bounds::read_paths)};
+            sys::format("read: more than {} paths; name a folder that holds them", bounds::read_paths)};
     }
     std::vector<protocol::Bind> inputs;
     inputs.reserve(by_place.size());
@@ -230,7 +231,7 @@ void Planner::add_steps(Task& task, const Job& job, const std::vector<protocol::
     if (const auto& process = plan_.cell.process;
         process && recipe.run.argv.front().starts_with(layout::build) &&
         (sys::mount_flags(process->temporary_folder) & MS_NOEXEC) != 0) {
-        throw HostError{fmt::format(
+        throw HostError{sys::format(
             "compiled code cannot run in {}, which is mounted noexec.\n  Set $TMPDIR to another folder.",
             process->temporary_folder)};
     }

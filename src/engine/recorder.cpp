@@ -6,6 +6,7 @@
 #include "engine/quiet_thread.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -88,7 +89,7 @@ void Recorder::finish(std::shared_ptr<Trail> trail, Ending ending, std::vector<V
             if (trail->gap) std::rethrow_exception(trail->gap);
         } catch (const std::exception& error) {
             ending = std::make_exception_ptr(
-                HostError{fmt::format("the call ran, but its result is withheld: {}", error.what())});
+                HostError{sys::format("the call ran, but its result is withheld: {}", error.what())});
         }
         exchange->finish(std::move(ending));
     });

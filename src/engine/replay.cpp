@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include <fmt/format.h>
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
 
 #include "audit/integrity.hpp"
 #include "engine/trail.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::audit {
@@ -33,7 +33,7 @@ std::string last_call(const std::filesystem::path& log) {
 
 Recorded find_call(const std::filesystem::path& log, std::string_view call) {
     const auto refuse = [&](std::string_view why) {
-        throw PolicyError{fmt::format("cannot replay {}: {}", policy::quoted(call), why)};
+        throw PolicyError{sys::format("cannot replay {}: {}", policy::quoted(call), why)};
     };
     Recorded found;
     ChainChecker checker{{}};
@@ -53,7 +53,7 @@ Recorded find_call(const std::filesystem::path& log, std::string_view call) {
 
 std::string content(const Json& blob, std::string_view name) {
     if (auto bytes = content_of(blob)) return std::move(*bytes);
-    throw PolicyError{fmt::format("cannot replay the call: the log has only the hash of its {}", name)};
+    throw PolicyError{sys::format("cannot replay the call: the log has only the hash of its {}", name)};
 }
 
 Files named_contents(const Json& record, std::string_view key) {
@@ -83,7 +83,7 @@ public:
         if (recorded && (!limit || *recorded <= *limit)) {
             limit = recorded;
         } else if (limit) {
-            withheld_.push_back(fmt::format("a higher limits.{}", key));
+            withheld_.push_back(sys::format("a higher limits.{}", key));
         }
     }
 
@@ -122,7 +122,7 @@ public:
         }
         for (const char* key : {"isolation", "languages"}) {
             if (field(then, key) != field(now, key))
-                withheld_.push_back(fmt::format("{} {}", key, text_at(then, key)));
+                withheld_.push_back(sys::format("{} {}", key, text_at(then, key)));
         }
         const auto& allowed = list_at(field(now, "network"), "allow");
         for (const auto& rule : list_at(field(then, "network"), "allow")) {
@@ -146,7 +146,7 @@ private:
 std::optional<Duration> time_at(const Json& start, std::string_view key) {
     const Json& seconds = field(start, key);
     if (!seconds.is_number()) return std::nullopt;
-    return parse_duration(fmt::format("{:.9f}", seconds.get<double>()));
+    return parse_duration(sys::format("{:.9f}", seconds.get<double>()));
 }
 
 Job job_of(const Recorded& call) {
@@ -168,15 +168,15 @@ Job job_of(const Recorded& call) {
 std::string describe_files(const Json& end) {
     std::string text;
     for (const auto& file : list_at(end, "files"))
-        text += fmt::format("{} {}\n", text_at(file, "name"), text_at(file, "sha256").substr(0, 16));
+        text += sys::format("{} {}\n", text_at(file, "name"), text_at(file, "sha256").substr(0, 16));
     return text;
 }
 
 std::string describe_violations(const Json& end) {
     std::set<std::string> lines;
     for (const auto& each : list_at(end, "violations"))
-        lines.insert(fmt::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
-    return fmt::to_string(fmt::join(lines, ""));
+        lines.insert(sys::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
+    return sys::format("{}", fmt::join(lines, ""));
 }
 
 std::vector<Replay::Difference> differences(const Json& then, const Json& now) {
@@ -223,7 +223,7 @@ Replay replay(const std::filesystem::path& log, std::string_view call, const Pol
 
 std::string Replay::to_text() const {
     std::string text;
-    for (const auto& each : withheld) text += fmt::format("withheld: {}\n", sys::escape_controls(each));
+    for (const auto& each : withheld) text += sys::format("withheld: {}\n", sys::escape_controls(each));
     for (const auto& [name, recorded, replayed] : differences) {
         const auto parting = std::ranges::mismatch(recorded, replayed).in1 - recorded.begin();
         const auto line = std::string_view{recorded}.substr(0, parting).rfind('\n') + 1;
@@ -233,8 +233,8 @@ std::string Replay::to_text() const {
             return sys::escape_controls(value.substr(from, longest_shown)) +
                    (value.size() > from + longest_shown ? "..." : "");
         };
-        text += fmt::format("{} differs{}\n  recorded: {}\n  replayed: {}\n", name,
-                            from > 0 ? fmt::format(", from byte {}", from) : "", shown(recorded),
+        text += sys::format("{} differs{}\n  recorded: {}\n  replayed: {}\n", name,
+                            from > 0 ? sys::format(", from byte {}", from) : "", shown(recorded),
                             shown(replayed));
     }
     return differences.empty() ? text + "the same: outcome, output, files and violations\n" : text;

@@ -62,11 +62,11 @@ std::string_view to_string(Outcome outcome) {
 std::string Result::summary() const {
     switch (outcome) {
         case Outcome::exited:
-            return fmt::format("exited with {}", exit_code.value_or(0));
+            return sys::format("exited with {}", exit_code.value_or(0));
         case Outcome::signaled: {
             const char* name = ::sigabbrev_np(signal.value_or(0));
-            return fmt::format("was killed by signal {}{}", signal.value_or(0),
-                               name == nullptr ? "" : fmt::format(" (SIG{})", name));
+            return sys::format("was killed by signal {}{}", signal.value_or(0),
+                               name == nullptr ? "" : sys::format(" (SIG{})", name));
         }
         case Outcome::timeout:
             return "ran past its time limit (limits.timeout)";
@@ -77,7 +77,7 @@ std::string Result::summary() const {
         case Outcome::compile_error:
             return "did not compile";
         case Outcome::not_started:
-            return fmt::format("could not be started: {}", sys::error_text(start_errno.value_or(0)));
+            return sys::format("could not be started: {}", sys::error_text(start_errno.value_or(0)));
         case Outcome::stopped:
             return "was stopped at a violation (observe.stop_on)";
         default:

@@ -8,6 +8,7 @@
 #include "engine/occupancy.hpp"
 #include "engine/verdict.hpp"
 #include "protocol/layout.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -211,7 +212,7 @@ void Run::hear() {
         if (!open) phase_ = Phase::ended;
     } catch (const ProtocolError& error) {
         end_with(std::make_exception_ptr(
-            HostError{fmt::format("a cell was killed for sending {}", error.what())}));
+            HostError{sys::format("a cell was killed for sending {}", error.what())}));
     } catch (const std::exception& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
     }

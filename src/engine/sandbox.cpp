@@ -6,6 +6,7 @@
 
 #include "engine/engine.hpp"
 #include "engine/occupant.hpp"
+#include "sys/format.hpp"
 #include "sys/process.hpp"
 
 namespace agentbox {
@@ -16,7 +17,7 @@ void print_once(std::string_view warning) {
     static std::atomic<std::size_t> last_printed;
     const auto hash = std::hash<std::string_view>{}(warning);
     if (last_printed.exchange(hash) != hash) {
-        static_cast<void>(std::fputs(fmt::format("agentbox: warning: {}\n", warning).c_str(), stderr));
+        static_cast<void>(std::fputs(sys::format("agentbox: warning: {}\n", warning).c_str(), stderr));
     }
 }
 
@@ -102,7 +103,7 @@ Sandbox::Sandbox(const Policy& policy, Options options) {
             state_ = std::move(state);
         } catch (const HostError& error) {
             if (policy.isolation.size() == 1) throw;
-            refusals += fmt::format("\n{}: {}", to_string(*level), error.what());
+            refusals += sys::format("\n{}: {}", to_string(*level), error.what());
             if (level + 1 == policy.isolation.end())
                 throw HostError{"this host can do none of the policy's levels." + refusals};
         }

@@ -18,7 +18,7 @@ constexpr int folder_flags = O_PATH | O_DIRECTORY;
 
 void check_way_is_clear(int root, const std::string& name, Overwrite overwrite) {
     const auto refuse = [&](std::string_view why) {
-        throw PolicyError{fmt::format("cannot save {}: {}", policy::quoted(name), why)};
+        throw PolicyError{sys::format("cannot save {}: {}", policy::quoted(name), why)};
     };
     const sys::Fd folder = sys::try_open_beneath(root, sys::parent_of(name), folder_flags);
     if (!folder && errno != ENOENT) refuse("a link or a file is where its folder should be");
@@ -34,7 +34,7 @@ void save(int root, const std::string& name, std::string_view bytes, Overwrite o
     const auto final_name = sys::name_of(name);
     const auto replaced =
         overwrite == Overwrite::yes ? sys::try_status(final_name, folder.get()) : std::nullopt;
-    const auto written = replaced ? fmt::format(".agentbox-{:08x}", std::random_device{}()) : final_name;
+    const auto written = replaced ? sys::format(".agentbox-{:08x}", std::random_device{}()) : final_name;
     const sys::Fd file =
         sys::open_at(folder.get(), written, O_WRONLY | O_CREAT | O_EXCL, replaced ? 0600 : 0666);
     try {
@@ -55,7 +55,7 @@ void Result::save_files(const std::filesystem::path& folder, Overwrite overwrite
     std::filesystem::create_directories(folder, error);
     const sys::Fd root{::open(folder.c_str(), folder_flags | O_CLOEXEC)};
     if (!root) {
-        throw PolicyError{fmt::format("cannot save files in {}: {}", policy::quoted(folder.native()),
+        throw PolicyError{sys::format("cannot save files in {}: {}", policy::quoted(folder.native()),
                                       error ? error.message() : sys::error_text(errno))};
     }
     for (const auto& file : files)
@@ -65,7 +65,7 @@ void Result::save_files(const std::filesystem::path& folder, Overwrite overwrite
             save(root.get(), policy::check_file_name(name), bytes, overwrite);
         } catch (const std::system_error& failure) {
             throw HostError{
-                fmt::format("cannot save {}: {}", policy::quoted(name), failure.code().message())};
+                sys::format("cannot save {}: {}", policy::quoted(name), failure.code().message())};
         }
     }
 }

@@ -4,6 +4,7 @@
 
 #include "policy/wording.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
 
@@ -32,7 +33,7 @@ std::string checked_value(const Secret& secret, const std::string& bytes) {
     std::string value{sys::trim(secret.hosts.empty() ? bytes : sys::plain_text(bytes))};
     if (value.size() < shortest_value || bytes.size() > longest_value.bytes)
         throw PolicyError{
-            fmt::format("its value must have from {} bytes to {}", shortest_value, to_string(longest_value))};
+            sys::format("its value must have from {} bytes to {}", shortest_value, to_string(longest_value))};
     const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == '\x7F'; };
     if (!secret.hosts.empty() && std::ranges::any_of(value, is_control))
         throw PolicyError{
@@ -47,7 +48,7 @@ SecretSources::SecretSources(std::map<std::string, Secret> secrets,
     : secrets_{std::move(secrets)}, callbacks_{std::move(callbacks)} {
     for (const auto& [name, callback] : callbacks_) {
         if (!secrets_.contains(name) || !callback)
-            throw PolicyError{fmt::format("secrets: {} needs a function, and a [secrets] table in the policy",
+            throw PolicyError{sys::format("secrets: {} needs a function, and a [secrets] table in the policy",
                                           policy::quoted(name))};
     }
     for (const auto& entry : secrets_) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <random>
 
-#include <fmt/format.h>
 #include "engine/planner.hpp"
 #include "engine/side_stream.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -26,7 +26,7 @@ void leave_to_the_session(Task& task) {
 
 std::string request_for(const Task& task, const Job& job, const std::vector<std::string>& tools) {
     std::string request = job.cwd.empty() ? "" : frame("cwd", job.cwd);
-    for (const auto& [name, value] : job.env) request += frame("env", fmt::format("{}={}", name, value));
+    for (const auto& [name, value] : job.env) request += frame("env", sys::format("{}={}", name, value));
     for (const auto& name : tools) request += frame("tool", name);
     return request + frame("source", task.source);
 }
@@ -48,7 +48,7 @@ Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& pre
     step.start.kernel = sys::read_all(sys::open_path(helpers_ / "python/kernel.py", O_RDONLY).get());
     step.start.argv.back() = "-c";
     step.start.argv.push_back(
-        fmt::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
+        sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
                     step.start.kernel.size()));
     make_warm_if_alike(step, task, own, preloaded);
     return task;
@@ -73,7 +73,7 @@ Task Planner::prepare_step(Job& job, const Job& session, const std::vector<std::
         std::random_device random;
         const auto is_given = [&](const std::string& name) { return task.files.contains(name); };
         const auto recipe = toolbox_.recipe(job.language, task.source, job.cwd.empty(), is_given,
-                                            fmt::format("{:08x}{:08x}", random(), random()));
+                                            sys::format("{:08x}{:08x}", random(), random()));
         add_steps(task, job, {}, recipe);
         for (auto& step : task.steps)
             step.start.transient = {sys::join(layout::workspace, sys::split(recipe.file, "/").front()),

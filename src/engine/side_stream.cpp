@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include <utility>
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::engine {
@@ -17,7 +16,7 @@ constexpr std::uint64_t longest_name = 200;
 }  // namespace
 
 std::string frame(std::string_view kind, std::string_view content) {
-    return fmt::format("{} {}\n{}", kind, content.size(), content);
+    return sys::format("{} {}\n{}", kind, content.size(), content);
 }
 
 void ReportReader::read(std::string_view bytes) {

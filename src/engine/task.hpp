@@ -58,8 +58,8 @@ struct Task {
     Compare compare{};
     std::string build = layout::build;  ///< Where what was compiled goes.
 
-    std::shared_ptr<Occupancy> occupancy;     ///< Of the session that this is, or is a step of.
-    std::shared_ptr<changes::Tree> tree;  ///< Gets all that comes back, if the harvest is everything.
+    std::shared_ptr<Occupancy> occupancy;  ///< Of the session that this is, or is a step of.
+    std::shared_ptr<changes::Tree> tree;   ///< Gets all that comes back, if the harvest is everything.
     std::map<std::string, changes::Tree::Entry> nodes;  ///< Put in the cell first, by their whole paths.
     std::string request;                                ///< For a session's interpreter.
 

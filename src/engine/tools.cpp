@@ -5,6 +5,7 @@
 #include "audit/record.hpp"
 #include "engine/side_stream.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::engine {
@@ -29,7 +30,7 @@ std::vector<std::string> checked_names(const Tools& tools) {
         const bool is_plain = sys::lowercase(name).find_first_not_of(
                                   "abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
         if (!tool || name.empty() || name.size() > longest_name || !is_plain || sys::leading_number(name))
-            throw PolicyError{fmt::format("tools: {} needs a function, and a name of letters, digits and _",
+            throw PolicyError{sys::format("tools: {} needs a function, and a name of letters, digits and _",
                                           policy::quoted(name))};
         names.push_back(name);
     }
@@ -51,7 +52,7 @@ std::string answer_tool_call(const Tools& tools, std::string_view call, const Re
         if (tool == tools.end()) throw PolicyError{"there is no such tool"};
         answer = tool->second(checked_arguments(arguments));
         if (answer.size() > bounds::tool_message.bytes)
-            throw PolicyError{fmt::format("its result is larger than {}", to_string(bounds::tool_message))};
+            throw PolicyError{sys::format("its result is larger than {}", to_string(bounds::tool_message))};
     } catch (const std::runtime_error& error) {
         has_failed = true;
         answer = sys::to_valid_utf8(std::string_view{error.what()}.substr(0, longest_error));

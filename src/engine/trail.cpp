@@ -118,7 +118,7 @@ void Trail::add_input(std::string_view bytes) {
 }
 
 std::pair<std::string, protocol::Incident> Trail::incident(const Violation& violation) {
-    const auto id = fmt::format("{}-{}", call_, ++incidents_);
+    const auto id = sys::format("{}-{}", call_, ++incidents_);
     auto fields = joined(names_, audit::dump({{"incident", id},
                                               {"priority", "P1"},
                                               {"host", sys::host_name()},

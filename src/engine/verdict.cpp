@@ -31,7 +31,7 @@ Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
             return Outcome::cpu_limit;
         case Ending::bad_cwd:
             throw PolicyError{
-                fmt::format("cwd: cannot enter {} in the cell: {}. Declare it with read, or put a file in it",
+                sys::format("cwd: cannot enter {} in the cell: {}. Declare it with read, or put a file in it",
                             policy::quoted(start.cwd), sys::error_text(value))};
         default:
             throw HostError{"the cell reported an ending that nothing explains"};
@@ -47,14 +47,14 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
     if (result.outcome == Outcome::signaled) result.signal = value;
     if (result.outcome == Outcome::not_started) {
         result.start_errno = value;
-        return fmt::format("agentbox: cannot run {}: {}\n",
+        return sys::format("agentbox: cannot run {}: {}\n",
                            policy::quoted(start.argv.empty() ? "" : start.argv.front()),
                            sys::error_text(value));
     }
     if (result.outcome != Outcome::signaled || !evidence.exit || evidence.exit->ending == Ending::signaled)
         return {};
     result.signal = SIGKILL;
-    return fmt::format("agentbox: killed for passing limits.{}\n",
+    return sys::format("agentbox: killed for passing limits.{}\n",
                        evidence.exit->ending == Ending::over_disk ? "disk" : "processes");
 }
 

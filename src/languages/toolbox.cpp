@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include "languages/discovery.hpp"
 #include "languages/installation.hpp"
 #include "languages/java_names.hpp"
@@ -17,6 +15,7 @@
 #include "policy/read_path.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
@@ -54,8 +53,8 @@ std::string free_name(const std::string& wanted, bool is_fixed,
     const auto with = [&](const std::string& mark) {
         const fs::path path{wanted};
         return is_fixed || path.has_parent_path()
-                   ? fmt::format("main_{}/{}", mark, wanted)
-                   : fmt::format("{}_{}{}", path.stem().native(), mark, path.extension().native());
+                   ? sys::format("main_{}/{}", mark, wanted)
+                   : sys::format("{}_{}{}", path.stem().native(), mark, path.extension().native());
     };
     std::string name = tag.empty() ? wanted : with(tag);
     for (int number = 1; is_taken(name); ++number) name = with(tag + std::to_string(number));
@@ -66,7 +65,7 @@ fs::path chosen_python(const fs::path& python) {
     const auto name = python.has_parent_path() ? policy::host_path(python, {}) : python;
     if (const auto program = find_program(name)) return *program;
     if (name.is_absolute()) policy::at_place("python", [&] { policy::resolve_existing(name); });
-    throw PolicyError{fmt::format("python: {} is not a program", policy::quoted(python.native()))};
+    throw PolicyError{sys::format("python: {} is not a program", policy::quoted(python.native()))};
 }
 
 }  // namespace
@@ -92,7 +91,7 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan&
     const Language& row = table_.at("python");
     const bool is_usual =
         row.compile.empty() && row.file == "main.py" && row.run.size() == 4 &&
-        fmt::format("{}", fmt::join(row.run.begin() + 1, row.run.end(), " ")) == "-u -B {source}";
+        sys::format("{}", fmt::join(row.run.begin() + 1, row.run.end(), " ")) == "-u -B {source}";
     if (is_usual && programs_.contains(row.run.front()))
         usual_python_ = expand("python", row.run, {{"{source}", row.file}});
 }
@@ -114,7 +113,7 @@ void Toolbox::locate(const std::vector<std::string>& command, policy::RootPlan& 
 
 void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
     environment_ = {
-        {"PATH", fmt::format("{}", fmt::join(program_folders_, ":"))},
+        {"PATH", sys::format("{}", fmt::join(program_folders_, ":"))},
         {"HOME", layout::home},
         {"USER", layout::user_name},
         {"LANG", "C.UTF-8"},
@@ -140,11 +139,11 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
         const auto program = programs_.find(argv.front());
         if (program == programs_.end()) {
             const auto* built_in = policy::find_built_in(language);
-            throw HostError{fmt::format(
+            throw HostError{sys::format(
                 "{} needs {}, which was not found on this host.\n  Install it{} or add its folder to "
                 "PATH, then make a new Sandbox.",
                 language, policy::quoted(argv.front()),
-                built_in == nullptr ? "" : fmt::format(" (apt install {})", built_in->package))};
+                built_in == nullptr ? "" : sys::format(" (apt install {})", built_in->package))};
         }
         argv.front() = program->second;
         if (std::error_code error; !has_proc_) {  // The loader would ask /proc what $ORIGIN is.
@@ -170,7 +169,7 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
         std::vector<std::string> names;
         names.reserve(table_.size());
         for (const auto& entry : table_) names.push_back(entry.first);
-        throw PolicyError{fmt::format("unknown language {}; {}", policy::quoted(language),
+        throw PolicyError{sys::format("unknown language {}; {}", policy::quoted(language),
                                       policy::suggest(language, names))};
     }
     const auto& [name, how] = *row;

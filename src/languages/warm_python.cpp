@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::languages {
@@ -19,8 +18,8 @@ constexpr std::string_view startup_prefixes =
 /// An expression for any bytes, in which none of them can be taken for code.
 std::string python_text(std::string_view bytes) {
     std::string digits;
-    for (const char byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-    return fmt::format("bytes.fromhex('{}').decode(errors='surrogateescape')", digits);
+    for (const char byte : bytes) digits += sys::format("{:02x}", static_cast<unsigned char>(byte));
+    return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", digits);
 }
 
 bool is_module_name(std::string_view name) {
@@ -36,15 +35,15 @@ bool is_module_name(std::string_view name) {
 std::string template_script(const std::string& folder, const std::vector<std::string>& preload) {
     for (const auto& name : preload) {
         if (is_module_name(name)) continue;
-        throw PolicyError{fmt::format(R"(preload: {} is not a module's name; give one like "numpy.linalg")",
+        throw PolicyError{sys::format(R"(preload: {} is not a module's name; give one like "numpy.linalg")",
                                       policy::quoted(name))};
     }
     // It runs in a namespace of its own, so __main__ stays as the program expects to find it.
-    return fmt::format(
+    return sys::format(
         "exec(compile(__loader__.get_data({0}), {0}, 'exec'), dict(__name__='agentbox_template', native={1}, "
         "preload={2}))\n",
         python_text(folder + "/template.py"), python_text(folder + "/native.so"),
-        python_text(fmt::format("{}", fmt::join(preload, " "))));
+        python_text(sys::format("{}", fmt::join(preload, " "))));
 }
 
 bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded) {

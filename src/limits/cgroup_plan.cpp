@@ -4,8 +4,7 @@
 #include <cerrno>
 #include <cmath>
 
-#include <fmt/core.h>
-
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -33,10 +32,10 @@ std::vector<Setting> v2_settings(std::string_view controller, const protocol::Li
     } else if (controller == "pids" && limits.tasks) {
         settings = {{"pids.max", std::to_string(*limits.tasks)}};
     } else if (controller == "cpu" && limits.cpus) {
-        settings = {{"cpu.max", fmt::format("{} {}", quota(*limits.cpus), period_microseconds)}};
+        settings = {{"cpu.max", sys::format("{} {}", quota(*limits.cpus), period_microseconds)}};
     } else if (controller == "io" && limits.disk_io) {
         for (const auto& disk : disks)
-            settings.push_back({"io.max", fmt::format("{} rbps={}", disk, *limits.disk_io)});
+            settings.push_back({"io.max", sys::format("{} rbps={}", disk, *limits.disk_io)});
     }
     return settings;
 }
@@ -59,7 +58,7 @@ std::vector<Setting> v1_settings(std::string_view controller, const protocol::Li
     } else if (controller == "blkio" && limits.disk_io) {
         for (const auto& disk : disks) {
             settings.push_back(
-                {"blkio.throttle.read_bps_device", fmt::format("{} {}", disk, *limits.disk_io)});
+                {"blkio.throttle.read_bps_device", sys::format("{} {}", disk, *limits.disk_io)});
         }
     }
     return settings;

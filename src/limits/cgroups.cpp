@@ -42,7 +42,7 @@ std::vector<std::string> disks_to_throttle(const protocol::LimitPlan& limits) {
     if (!limits.disk_io) return disks;
     for (const auto& name : sys::list_folder("/sys/block")) {
         const auto read = [&](const char* file) {
-            return sys::try_read_file(fmt::format("/sys/block/{}/{}", name, file)).value_or("");
+            return sys::try_read_file(sys::format("/sys/block/{}/{}", name, file)).value_or("");
         };
         const auto number = read("dev");
         const bool in_use =
@@ -70,12 +70,12 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
     } catch (const std::runtime_error& error) {
         if (!limits.cgroup.empty()) {
             throw HostError{
-                fmt::format("cannot work under the cgroup {}: {}.\n  It must be an empty cgroup v2 group, "
+                sys::format("cannot work under the cgroup {}: {}.\n  It must be an empty cgroup v2 group, "
                             "delegated to this user with the memory and pids controllers.",
                             limits.cgroup, error.what())};
         }
         if (limits.move_to_leaf) {
-            throw HostError{fmt::format(
+            throw HostError{sys::format(
                 "limits.move_to_leaf cannot be done: {}.\n  The program must be alone in a cgroup v2 group "
                 "that it may write to.",
                 error.what())};
@@ -99,7 +99,7 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
         const auto* offered =
             delegation.may_enable_controllers ? "/cgroup.controllers" : "/cgroup.subtree_control";
         if (!file_lists(parent + offered, controller)) {
-            if (essential) throw HostError{fmt::format("{} has no {} controller", parent, controller)};
+            if (essential) throw HostError{sys::format("{} has no {} controller", parent, controller)};
             continue;
         }
         if (!file_lists(parent + "/cgroup.subtree_control", controller)) {
@@ -151,19 +151,19 @@ void Cgroups::use_v1(const protocol::LimitPlan& limits) {
 
 void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& why_none) {
     if (limits.disk_io && find("io") == nullptr && find("blkio") == nullptr) {
-        throw HostError{fmt::format("limits.disk_io needs a cgroup with the io controller.{}", remedies)};
+        throw HostError{sys::format("limits.disk_io needs a cgroup with the io controller.{}", remedies)};
     }
     if (limits.cpus && find("cpu") == nullptr) unenforced_.emplace_back("cpus");
     if (!hierarchies_.empty() && unenforced_.empty()) return;
 
-    const auto gap = hierarchies_.empty() ? fmt::format("no cgroup can be used ({})", why_none)
+    const auto gap = hierarchies_.empty() ? sys::format("no cgroup can be used ({})", why_none)
                                           : std::string{"the cgroup has no cpu controller"};
     if (limits.require_cgroups)
-        throw HostError{fmt::format("the policy requires cgroups, but {}.{}", gap, remedies)};
+        throw HostError{sys::format("the policy requires cgroups, but {}.{}", gap, remedies)};
     const auto* watchdog =
         hierarchies_.empty() ? "; a watchdog holds memory and CPU time, and a burst can outrun it" : "";
     const auto* rate = unenforced_.empty() ? "" : "; limits.cpus is not held";
-    warnings_.push_back(fmt::format("{}{}{}.{}", gap, watchdog, rate, remedies));
+    warnings_.push_back(sys::format("{}{}{}.{}", gap, watchdog, rate, remedies));
 }
 
 /// The kernel checks the cloner's right to the new group, and to the ancestor that it shares with its own.

@@ -35,7 +35,7 @@ Delegation move_host_to_leaf(const std::string& group) {
     const auto members = sys::try_read_file(group + "/cgroup.procs").value_or("");
     for (const auto member : sys::split(members, "\n")) {
         if (member == std::to_string(::getpid()) || member == std::to_string(::getppid())) continue;
-        throw HostError{fmt::format("process {} is in {} too", member, group)};
+        throw HostError{sys::format("process {} is in {} too", member, group)};
     }
     return vacate(group, {::getppid(), ::getpid()});
 }

@@ -46,7 +46,7 @@ void sweep(const std::string& parent) {
 OwnedGroup::OwnedGroup(const std::string& parent) {
     sweep(parent);
     for (int attempts = 10; attempts > 0; --attempts) {  // Another's sweep can take it before it is locked.
-        path_ = fmt::format("{}/{}{}-{:08x}", parent, prefix, ::getpid(), std::random_device{}());
+        path_ = sys::format("{}/{}{}-{:08x}", parent, prefix, ::getpid(), std::random_device{}());
         sys::check(::mkdir(path_.c_str(), 0755), "make a cgroup in {}", parent);
         folder_ = try_lock(path_);
         if (folder_ && sys::try_status(path_)) return;

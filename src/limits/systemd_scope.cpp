@@ -20,7 +20,7 @@ namespace {
 /// A D-Bus address may hold any byte as %xx.
 std::string bus_address(std::string_view socket) {
     std::string address = "unix:path=";
-    for (const char byte : socket) address += fmt::format("%{:02x}", static_cast<unsigned char>(byte));
+    for (const char byte : socket) address += sys::format("%{:02x}", static_cast<unsigned char>(byte));
     return address;
 }
 
@@ -57,11 +57,11 @@ void start_scope(const std::string& socket, const std::string& name) {
 std::optional<std::string> request_scope(const std::string& runtime_folder) {
     if (!sys::try_status("/run/systemd/system")) return std::nullopt;
     // The manager's own socket needs no session bus, which servers often lack.
-    auto folder = runtime_folder.empty() ? fmt::format("/run/user/{}", ::geteuid()) : runtime_folder;
+    auto folder = runtime_folder.empty() ? sys::format("/run/user/{}", ::geteuid()) : runtime_folder;
     if (::geteuid() == 0) folder = "/run";
     const auto socket = folder + "/systemd/private";
     if (!sys::try_status(socket)) throw HostError{"this user's systemd is not running"};
-    auto name = fmt::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
+    auto name = sys::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
     start_scope(socket, name);
     return name;
 }

@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include <fmt/core.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::observe {
@@ -125,8 +124,8 @@ std::string to_socket_address(const Endpoint& endpoint) {
 }
 
 std::string with_port(std::string_view host, std::uint16_t port) {
-    return host.find(':') == std::string_view::npos ? fmt::format("{}:{}", host, port)
-                                                    : fmt::format("[{}]:{}", host, port);
+    return host.find(':') == std::string_view::npos ? sys::format("{}:{}", host, port)
+                                                    : sys::format("[{}]:{}", host, port);
 }
 
 Reach reach_of(const Address& address) {

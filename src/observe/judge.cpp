@@ -6,11 +6,10 @@
 #include <algorithm>
 #include <array>
 
-#include <fmt/format.h>
-
 #include "observe/address.hpp"
 #include "observe/patterns.hpp"
 #include "protocol/layout.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -87,7 +86,7 @@ std::optional<Attempt> judge_address(std::string_view address, Loopback loopback
 
 std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name) {
     const auto zeros = [](std::size_t count) { return sys::replace_all(std::string(count, '0'), "0", "0."); };
-    const auto own_names = fmt::format(
+    const auto own_names = sys::format(
         "localhost localhost.localdomain [0-9].0.0.127.in-addr.arpa 0.0.0.0.in-addr.arpa [01].{}ip6.arpa",
         zeros(31));
     if (name == sys::lowercase(host_name) || matches(name, own_names)) return std::nullopt;

@@ -1,9 +1,8 @@
 #include "policy/base_root.hpp"
 
-#include <fmt/core.h>
-
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -34,12 +33,12 @@ void add_settings(RootPlan& root) {
 
     using namespace layout;
     root.add_file("/etc/passwd",
-                  fmt::format("root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
+                  sys::format("root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
                               "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
                               user_name, user_id, home));
-    root.add_file("/etc/group", fmt::format("root:x:0:\n{}:x:{}:\nnogroup:x:65534:\n", user_name, user_id));
-    root.add_file("/etc/hostname", fmt::format("{}\n", host_name));
-    root.add_file("/etc/hosts", fmt::format("127.0.0.1 localhost\n127.0.1.1 {}\n::1 localhost\n", host_name));
+    root.add_file("/etc/group", sys::format("root:x:0:\n{}:x:{}:\nnogroup:x:65534:\n", user_name, user_id));
+    root.add_file("/etc/hostname", sys::format("{}\n", host_name));
+    root.add_file("/etc/hosts", sys::format("127.0.0.1 localhost\n127.0.1.1 {}\n::1 localhost\n", host_name));
     root.add_file("/etc/host.conf", "multi on\n");
     root.add_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
     root.add_file("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n");

@@ -8,6 +8,7 @@
 #include "policy/language_table.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -18,7 +19,7 @@ namespace fs = std::filesystem;
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> why, Args&&... args) {
-    throw PolicyError{fmt::format(why, std::forward<Args>(args)...)};
+    throw PolicyError{sys::format(why, std::forward<Args>(args)...)};
 }
 
 bool has_nul(std::string_view text) {
@@ -147,14 +148,14 @@ std::string check_file_name(std::string_view name) {
     const auto bad = [&](std::string_view why) { refuse("the name {} {}", policy::quoted(name), why); };
     if (name.starts_with('/')) bad("is absolute; give it relative to /workspace");
     if (has_nul(name) || !sys::is_utf8(name)) bad("holds a NUL, or is not UTF-8");
-    if (name.size() > bounds::name) bad(fmt::format("is longer than {} bytes", bounds::name));
+    if (name.size() > bounds::name) bad(sys::format("is longer than {} bytes", bounds::name));
     std::string normal;
     std::size_t depth = 0;
     for (const auto part : sys::split(name, "/")) {
         if (part == "..") bad("has a \"..\" part; files must stay under /workspace");
         if (part.size() > NAME_MAX) bad("has a part longer than 255 bytes");
         if (part == ".") continue;
-        if (++depth > bounds::depth) bad(fmt::format("has more than {} parts", bounds::depth));
+        if (++depth > bounds::depth) bad(sys::format("has more than {} parts", bounds::depth));
         normal = sys::join(normal, part);
     }
     if (normal.empty() || name.ends_with('/') || name.ends_with("/.")) bad("does not name a file");

@@ -9,6 +9,7 @@
 #include "policy/proc_plan.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/process.hpp"
 
@@ -41,7 +42,7 @@ protocol::LimitPlan plan_limits(const Limits& limits) {
 /// An empty file takes about 1 KiB of the kernel's memory, which `size` does not count.
 std::string scratch_options(const Limits& limits) {
     if (!limits.disk) return "mode=755,size=100%";
-    return fmt::format("mode=755,size={},nr_inodes={}", limits.disk->bytes, (limits.disk->bytes / 1024) + 64);
+    return sys::format("mode=755,size={},nr_inodes={}", limits.disk->bytes, (limits.disk->bytes / 1024) + 64);
 }
 
 std::vector<std::string> under_scratch(const std::vector<protocol::RootEntry>& entries) {

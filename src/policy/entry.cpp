@@ -4,10 +4,9 @@
 #include <charconv>
 #include <cmath>
 
-#include <fmt/format.h>
-
 #include "policy/checks.hpp"
 #include "policy/read_path.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::policy {
@@ -39,7 +38,7 @@ std::string advice_for(const std::string& key, const std::string& table,
 std::string line_of(const toml::node& node) {
     const auto& source = node.source();
     if (source.begin.line == 0) return "";
-    return fmt::format("{}{}: ", source.path ? *source.path + ":" : "line ", source.begin.line);
+    return sys::format("{}{}: ", source.path ? *source.path + ":" : "line ", source.begin.line);
 }
 
 void for_each_entry(const Entry& table, const std::function<void(const std::string&, const Entry&)>& visit) {
@@ -55,7 +54,7 @@ void read_table(const Entry& table, const Readers& readers) {
     for (const auto& reader : readers) known.push_back(reader.first);
     for_each_entry(table, [&](const std::string& key, const Entry& entry) {
         if (std::ranges::count(known, key) > 0) return;
-        throw PolicyError{fmt::format("{}unknown key {}{}; {}", line_of(entry.node), policy::quoted(key),
+        throw PolicyError{sys::format("{}unknown key {}{}; {}", line_of(entry.node), policy::quoted(key),
                                       table.key.empty() ? "" : " in [" + table.key + "]",
                                       advice_for(key, table.key, known))};
     });
@@ -78,7 +77,7 @@ std::string text_of(const Entry& entry) {
 
 std::string word_of(const Entry& entry, std::string_view expected) {
     if (const auto* whole = entry.node.as_integer()) return std::to_string(whole->get());
-    if (const auto* real = entry.node.as_floating_point()) return fmt::format("{:.9f}", real->get());
+    if (const auto* real = entry.node.as_floating_point()) return sys::format("{:.9f}", real->get());
     if (!entry.node.is_string()) entry.expected(expected);
     return sys::lowercase(sys::trim(text_of(entry)));
 }
@@ -94,7 +93,7 @@ double number_of(const Entry& entry, std::string_view expected) {
 void read(const Entry& entry, bool& flag) {
     constexpr std::string_view expected = "true or false";
     const auto word =
-        entry.node.is_boolean() ? fmt::to_string(entry.node.value_or(false)) : word_of(entry, expected);
+        entry.node.is_boolean() ? sys::format("{}", entry.node.value_or(false)) : word_of(entry, expected);
     if (word != "true" && word != "false") entry.expected(expected);
     flag = word == "true";
 }

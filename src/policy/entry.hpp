@@ -5,6 +5,7 @@
 
 #include "policy/reader.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 
 // Reading the values of a document, with errors that say where each stands.
 namespace agentbox::policy {
@@ -22,7 +23,7 @@ struct Entry {
         return at_place(line_of(node) + key, action);
     }
     [[noreturn]] void expected(std::string_view what) const {
-        throw PolicyError{fmt::format("{}{}: expected {}", line_of(node), key, what)};
+        throw PolicyError{sys::format("{}{}: expected {}", line_of(node), key, what)};
     }
     [[nodiscard]] std::filesystem::path folder() const {
         return node.source().path ? std::filesystem::path{*node.source().path}.parent_path()
@@ -52,7 +53,7 @@ Enum choice_of(const Entry& entry, std::initializer_list<Enum> choices, std::vec
         if (names.emplace_back(to_string(choice)) == word) return choice;
     }
     return entry.located([&]() -> Enum {
-        throw PolicyError{fmt::format("{} is not available; {}", policy::quoted(word), suggest(word, names))};
+        throw PolicyError{sys::format("{} is not available; {}", policy::quoted(word), suggest(word, names))};
     });
 }
 

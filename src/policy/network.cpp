@@ -8,6 +8,7 @@
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
 
@@ -37,7 +38,7 @@ void require(bool holds, std::string_view advice) {
 bool is_word(std::string_view text, std::string_view also) {
     return !text.empty() && text.size() < 200 &&
            sys::lowercase(text).find_first_not_of(
-               fmt::format("abcdefghijklmnopqrstuvwxyz0123456789_{}", also)) == std::string::npos;
+               sys::format("abcdefghijklmnopqrstuvwxyz0123456789_{}", also)) == std::string::npos;
 }
 
 void check_upstream_proxy(const Network& network) {
@@ -78,14 +79,14 @@ void check_network(const Policy& policy) {
     at_place("network.allow", [&] {
         egress::check_rules(network.allow);
         require(proxied_ports(network).size() <= most_ports,
-                fmt::format("more than {} different ports", most_ports));
+                sys::format("more than {} different ports", most_ports));
     });
     at_place("network.upstream_ca", [&] { check_limit("", network.upstream_ca); });
     at_place("network.upstream_proxy", [&] { check_upstream_proxy(network); });
     for_each_network_limit(network, [](std::string_view key, const auto& value) {
-        at_place(fmt::format("network.{}", key), [&] { check_limit(key, value); });
+        at_place(sys::format("network.{}", key), [&] { check_limit(key, value); });
     });
-    require(policy.secrets.size() <= most_secrets, fmt::format("secrets: more than {}", most_secrets));
+    require(policy.secrets.size() <= most_secrets, sys::format("secrets: more than {}", most_secrets));
     for (const auto& entry : policy.secrets) {
         at_place("secrets." + sys::escape_controls(entry.first), [&] {
             check_secret(entry.first, entry.second);
@@ -94,7 +95,7 @@ void check_network(const Policy& policy) {
     }
     const auto known = DataLoss{}.detect;
     for (const auto& name : policy.data_loss.detect)
-        require(std::ranges::count(known, name) > 0, fmt::format("data_loss.detect: there is no {}; {}",
+        require(std::ranges::count(known, name) > 0, sys::format("data_loss.detect: there is no {}; {}",
                                                                  policy::quoted(name), suggest(name, known)));
 }
 

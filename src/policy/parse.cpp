@@ -20,7 +20,7 @@ constexpr std::ptrdiff_t most_dots_in_a_line = 2000;
 void check_size(std::string_view text, std::string_view name) {
     if (text.size() > bounds::policy.bytes) {
         throw PolicyError{
-            fmt::format("{} is larger than {}, the most for a policy", name, to_string(bounds::policy))};
+            sys::format("{} is larger than {}, the most for a policy", name, to_string(bounds::policy))};
     }
 }
 
@@ -28,7 +28,7 @@ void check_size(std::string_view text, std::string_view name) {
 void check_key_depth(std::string_view text, std::string_view name) {
     for (const auto line : sys::split(text, "\n")) {
         if (std::ranges::count(line, '.') > most_dots_in_a_line) {
-            throw PolicyError{fmt::format("{} has a line with thousands of dots; split it up", name)};
+            throw PolicyError{sys::format("{} has a line with thousands of dots; split it up", name)};
         }
     }
 }
@@ -48,7 +48,7 @@ std::string advice_for(std::string_view line) {
         return line.find(':') == std::string_view::npos ? "" : "; write key = value";
     const auto value = sys::trim(line.substr(equals + 1, line.find('#', equals) - equals - 1));
     if (value.empty() || value.find_first_of("\"'[{") != std::string_view::npos) return "";
-    return fmt::format("; if that is text, put it in quotes: {} = {}",
+    return sys::format("; if that is text, put it in quotes: {} = {}",
                        sys::escape_controls(sys::trim(line.substr(0, equals))), policy::quoted(value));
 }
 
@@ -62,7 +62,7 @@ toml::table parse_document(std::string_view bytes, const std::string& file) {
     } catch (const toml::parse_error& error) {
         const auto line = error.source().begin.line;
         const bool is_repeat = error.description().find("redefine") != std::string_view::npos;
-        throw PolicyError{fmt::format("{}{}: {}{}", file.empty() ? "line " : file + ":", line,
+        throw PolicyError{sys::format("{}{}: {}{}", file.empty() ? "line " : file + ":", line,
                                       sys::escape_controls(error.description()),
                                       is_repeat ? "; keep one" : advice_for(line_at(text, line)))};
     }
@@ -73,12 +73,12 @@ void apply_override(toml::table& document, std::string_view assignment) {
     const auto keys = sys::split(sys::trim(assignment.substr(0, equals)), ".");
     if (equals == std::string_view::npos || keys.empty() || keys.size() > deepest_nesting) {
         throw PolicyError{
-            fmt::format("{} is not TABLE.KEY=VALUE, as in limits.memory=1GiB", policy::quoted(assignment))};
+            sys::format("{} is not TABLE.KEY=VALUE, as in limits.memory=1GiB", policy::quoted(assignment))};
     }
     toml::table* table = &document;
     for (auto key = keys.begin(); key + 1 != keys.end(); ++key) {
         table = table->emplace<toml::table>(*key).first->second.as_table();
-        if (table == nullptr) throw PolicyError{fmt::format("{} is not a table", policy::quoted(*key))};
+        if (table == nullptr) throw PolicyError{sys::format("{} is not a table", policy::quoted(*key))};
     }
     // The reader takes any plain value as text. Only lists and quoted text need TOML's own syntax.
     const auto value = assignment.substr(equals + 1);
@@ -87,7 +87,7 @@ void apply_override(toml::table& document, std::string_view assignment) {
         return;
     }
     const auto parsed = policy::at_place(
-        policy::quoted(assignment), [&] { return parse_document(fmt::format("value = {}", value), ""); });
+        policy::quoted(assignment), [&] { return parse_document(sys::format("value = {}", value), ""); });
     table->insert_or_assign(keys.back(), *parsed.get("value"));  // A copy forgets its line.
 }
 
@@ -137,7 +137,7 @@ Policy Policy::load(const std::filesystem::path& file, const std::vector<std::st
         if (error.code() == std::errc::no_such_file_or_directory)
             throw PolicyError{policy::explain_missing(file)};
         throw PolicyError{
-            fmt::format("cannot read the policy {}: {}", file.native(), error.code().message())};
+            sys::format("cannot read the policy {}: {}", file.native(), error.code().message())};
     }
     return from_document(parse_document(bytes, file), overrides);
 }
@@ -156,7 +156,7 @@ Policy Policy::from_json(std::string_view text) {
     try {
         append_converted(nlohmann::json::parse(text, bound_depth), converted);
     } catch (const nlohmann::json::exception& error) {
-        throw PolicyError{fmt::format("the policy is not JSON: {}", sys::escape_controls(error.what()))};
+        throw PolicyError{sys::format("the policy is not JSON: {}", sys::escape_controls(error.what()))};
     }
     if (!converted.front().is_table()) throw PolicyError{"a policy in JSON is an object"};
     return policy::read_policy(*converted.front().as_table());

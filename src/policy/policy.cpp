@@ -4,6 +4,7 @@
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox {
 
@@ -48,10 +49,10 @@ void Policy::validate() const {
     using namespace policy;
     if (isolation.empty()) throw PolicyError{R"(isolation: the list is empty; name "container")"};
     for_each_limit(limits, [](std::string_view key, const auto& value) {
-        at_place(fmt::format("limits.{}", key), [&] { check_limit(key, value); });
+        at_place(sys::format("limits.{}", key), [&] { check_limit(key, value); });
     });
     if (filesystem.read.size() > bounds::read_paths) {
-        throw PolicyError{fmt::format("filesystem.read: more than {} paths; name a folder that holds them",
+        throw PolicyError{sys::format("filesystem.read: more than {} paths; name a folder that holds them",
                                       bounds::read_paths)};
     }
     for (const auto& path : filesystem.read) at_place("filesystem.read", [&] { check_read_path(path); });

@@ -7,10 +7,9 @@
 #include <map>
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -31,7 +30,7 @@ std::string memory_info(const Limits& limits, const struct sysinfo& host) {
     const auto total = std::min(limits.memory.value_or(ByteSize{installed}).bytes, installed) / 1024;
     std::string text;
     const auto add = [&](std::string_view keys, std::uint64_t kibibytes) {
-        for (const auto key : sys::split(keys, " ")) text += fmt::format("{:<16}{:>8} kB\n", key, kibibytes);
+        for (const auto key : sys::split(keys, " ")) text += sys::format("{:<16}{:>8} kB\n", key, kibibytes);
     };
     add("MemTotal: MemFree: MemAvailable:", total);
     add("Buffers: Cached: SwapCached: Active: Inactive: SwapTotal: SwapFree: Shmem: Slab: SReclaimable:", 0);
@@ -41,10 +40,10 @@ std::string memory_info(const Limits& limits, const struct sysinfo& host) {
 /// With no /sys, glibc counts the cores here.
 std::string kernel_statistics(std::size_t cores, const struct sysinfo& host) {
     constexpr std::string_view no_time = "0 0 0 0 0 0 0 0 0 0";
-    std::string text = fmt::format("cpu  {}\n", no_time);
-    for (std::size_t core = 0; core < cores; ++core) text += fmt::format("cpu{} {}\n", core, no_time);
+    std::string text = sys::format("cpu  {}\n", no_time);
+    for (std::size_t core = 0; core < cores; ++core) text += sys::format("cpu{} {}\n", core, no_time);
     return text +
-           fmt::format("intr 0\nctxt 0\nbtime {}\nprocesses 1\nprocs_running 1\nprocs_blocked 0\nsoftirq 0\n",
+           sys::format("intr 0\nctxt 0\nbtime {}\nprocesses 1\nprocs_running 1\nprocs_blocked 0\nsoftirq 0\n",
                        std::time(nullptr) - host.uptime);
 }
 
@@ -67,7 +66,7 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
         {"stat", kernel_statistics(cores, host)},
         {"cpuinfo", first_processors(cores)},
         {"loadavg", "0.00 0.00 0.00 1/1 1\n"},
-        {"sys/kernel/hostname", fmt::format("{}\n", layout::host_name)},
+        {"sys/kernel/hostname", sys::format("{}\n", layout::host_name)},
     };
     for (const auto setting : sys::split(copied_settings, " ")) {
         const auto name = sys::join("sys", setting);

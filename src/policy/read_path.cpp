@@ -1,6 +1,7 @@
 #include "policy/read_path.hpp"
 
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/process.hpp"
 
 namespace agentbox {
@@ -30,13 +31,13 @@ fs::path policy::host_path(const fs::path& typed, const fs::path& base) {
     }
     if (error)
         throw PolicyError{
-            fmt::format("cannot reach {}: {}", policy::quoted(typed.native()), error.message())};
+            sys::format("cannot reach {}: {}", policy::quoted(typed.native()), error.message())};
     return normal(path);
 }
 
 ReadPath policy::parse_read_path(std::string_view spec, const fs::path& base) {
     if (spec.ends_with(":rw")) {
-        throw PolicyError{fmt::format("{}: inputs are read-only; have the program write to /workspace",
+        throw PolicyError{sys::format("{}: inputs are read-only; have the program write to /workspace",
                                       policy::quoted(spec))};
     }
     if (spec.ends_with(":ro")) spec.remove_suffix(3);

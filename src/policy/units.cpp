@@ -9,6 +9,7 @@
 #include <agentbox/error.hpp>
 
 #include "policy/wording.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -70,7 +71,7 @@ std::string spell(std::uint64_t amount, const std::array<Unit, count>& units) {
     const auto unit = std::ranges::find_if(units, [&](const Unit& each) {
         return each.worth == 1 || (amount != 0 && amount % each.worth == 0);
     });
-    return fmt::format("{}{}", amount / unit->worth, sys::split(unit->spellings, " ").front());
+    return sys::format("{}{}", amount / unit->worth, sys::split(unit->spellings, " ").front());
 }
 
 }  // namespace
@@ -81,7 +82,7 @@ ByteSize parse_size(std::string_view text) {
     const auto bytes = take_quantity(rest, size_units, 1);
     if (!bytes || !rest.empty() || *bytes > largest) {
         throw PolicyError{
-            fmt::format(R"({} is not a size; write one like "512MiB" or "1.5G")", policy::quoted(text))};
+            sys::format(R"({} is not a size; write one like "512MiB" or "1.5G")", policy::quoted(text))};
     }
     return {static_cast<std::uint64_t>(std::llround(*bytes))};
 }
@@ -96,7 +97,7 @@ Duration parse_duration(std::string_view text) {
     }
     if (!total || *total > largest) {
         throw PolicyError{
-            fmt::format(R"({} is not a time; write one like "30s", "500ms" or "2m")", policy::quoted(text))};
+            sys::format(R"({} is not a time; write one like "30s", "500ms" or "2m")", policy::quoted(text))};
     }
     return Duration{std::llround(*total)};
 }
@@ -108,7 +109,7 @@ std::string to_string(ByteSize size) {
 std::string to_string(Duration duration) {
     if (duration.count() == 0) return "0s";
     const auto count = static_cast<std::uint64_t>(duration.count());
-    return duration.count() < 0 ? fmt::format("-{}", spell(0 - count, time_units)) : spell(count, time_units);
+    return duration.count() < 0 ? sys::format("-{}", spell(0 - count, time_units)) : spell(count, time_units);
 }
 
 }  // namespace agentbox

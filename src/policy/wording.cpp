@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::policy {
@@ -32,7 +31,7 @@ std::size_t distance(std::string_view from, std::string_view to) {
 }  // namespace
 
 std::string quoted(std::string_view text) {
-    return fmt::format("\"{}{}\"", sys::escape_controls(text.substr(0, longest_quote)),
+    return sys::format("\"{}{}\"", sys::escape_controls(text.substr(0, longest_quote)),
                        text.size() > longest_quote ? "..." : "");
 }
 
@@ -56,8 +55,8 @@ std::optional<std::string> closest(std::string_view word, const std::vector<std:
 
 std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
     if (const auto best = closest(word, choices))
-        return fmt::format("did you mean {}?", policy::quoted(*best));
-    return fmt::format("the choices are {}", fmt::join(choices, ", "));
+        return sys::format("did you mean {}?", policy::quoted(*best));
+    return sys::format("the choices are {}", fmt::join(choices, ", "));
 }
 
 std::string explain_missing(const std::filesystem::path& path) {
@@ -73,9 +72,9 @@ std::string explain_missing(const std::filesystem::path& path) {
         if (entry->path().filename() != missing.filename()) neighbours.push_back(entry->path().filename());
     }
     const auto best = closest(missing.filename().native(), neighbours);
-    return fmt::format(
+    return sys::format(
         "{} does not exist; {}", policy::quoted(path.native()),
-        best ? fmt::format("did you mean {}?", policy::quoted((missing.parent_path() / *best).native()))
+        best ? sys::format("did you mean {}?", policy::quoted((missing.parent_path() / *best).native()))
              : "create it, or correct the path");
 }
 

@@ -6,8 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
 #include <agentbox/error.hpp>
+
+#include "sys/format.hpp"
 
 // Parts of error messages.
 namespace agentbox::policy {
@@ -30,7 +31,7 @@ auto at_place(std::string_view place, Action action) {
     try {
         return action();
     } catch (const PolicyError& error) {
-        throw PolicyError{fmt::format("{}: {}", place, error.what())};
+        throw PolicyError{sys::format("{}: {}", place, error.what())};
     }
 }
 

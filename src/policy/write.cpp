@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 #include <agentbox/policy.hpp>
 #include <nlohmann/json.hpp>
@@ -10,6 +9,7 @@
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "protocol/wire.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -134,7 +134,7 @@ std::string toml_value(const Json& value) {
     std::vector<std::string> items;
     for (const auto& item : value.items())
         items.push_back((value.is_object() ? item.key() + " = " : "") + toml_value(item.value()));
-    const auto list = fmt::to_string(fmt::join(items, ", "));
+    const auto list = sys::format("{}", fmt::join(items, ", "));
     return value.is_object() ? "{ " + list + " }" : "[" + list + "]";
 }
 
@@ -147,12 +147,12 @@ std::string toml_key(const std::string& key) {
 void write_table(std::string& text, const std::string& name, const Json& table) {
     const bool has_values =
         std::any_of(table.begin(), table.end(), [](const Json& value) { return !value.is_object(); });
-    if (has_values && !name.empty()) text += fmt::format("\n[{}]\n", name);
+    if (has_values && !name.empty()) text += sys::format("\n[{}]\n", name);
     for (const auto& item : table.items()) {
         if (item.value().is_object()) {
             write_table(text, (name.empty() ? "" : name + ".") + toml_key(item.key()), item.value());
         } else {
-            text += fmt::format("{} = {}\n", toml_key(item.key()), toml_value(item.value()));
+            text += sys::format("{} = {}\n", toml_key(item.key()), toml_value(item.value()));
         }
     }
 }

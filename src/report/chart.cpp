@@ -5,6 +5,7 @@
 #include <fmt/chrono.h>
 
 #include "report/controls.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::report {
 namespace {
@@ -21,7 +22,7 @@ struct Axis {
 
     [[nodiscard]] std::string label(std::size_t bar) const {
         const auto time = std::chrono::sys_seconds{start + (step * bar)}.time_since_epoch().count();
-        return fmt::format("{:%Y-%m-%d %H:%M}", fmt::gmtime(time));
+        return sys::format("{:%Y-%m-%d %H:%M}", fmt::gmtime(time));
     }
 
     [[nodiscard]] std::string step_in_words() const {
@@ -59,19 +60,19 @@ Html bars(const Axis& axis, const char* noun, std::uint64_t Counts::* what) {
         if (count == 0) continue;
         const auto height = std::max<std::uint64_t>(count * 100 / most, 2);
         shapes += Html::element(
-            "rect", Html::element("title", fmt::format("{}: {}", axis.label(at), counted(count, noun))),
-            {{"x", fmt::format("{}.1", at)},
+            "rect", Html::element("title", sys::format("{}: {}", axis.label(at), counted(count, noun))),
+            {{"x", sys::format("{}.1", at)},
              {"y", std::to_string(100 - height)},
              {"width", "0.8"},
              {"height", std::to_string(height)}});
     }
-    const auto caption = fmt::format("{}s: at most {} in {}", noun, most, axis.step_in_words());
+    const auto caption = sys::format("{}s: at most {} in {}", noun, most, axis.step_in_words());
     return Html::element("figcaption", caption) +
            Html::element("svg", shapes,
                          {{"class", noun},
                           {"role", "img"},
                           {"aria-label", caption},
-                          {"viewBox", fmt::format("0 0 {} 100", axis.bars.size())},
+                          {"viewBox", sys::format("0 0 {} 100", axis.bars.size())},
                           {"preserveAspectRatio", "none"}});
 }
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::report {
@@ -22,7 +21,7 @@ std::uint64_t calls_under(const Evidence& found, Condition condition) {
 
 /// Adds "3 calls ..." unless there are none.
 void note(std::vector<std::string>& to, std::uint64_t count, std::string_view noun, std::string_view rest) {
-    if (count > 0) to.push_back(fmt::format("{} {}.", counted(count, noun), rest));
+    if (count > 0) to.push_back(sys::format("{} {}.", counted(count, noun), rest));
 }
 
 std::uint64_t blocked(const Evidence& found, const char* kind) {
@@ -45,7 +44,7 @@ std::map<std::string, std::uint64_t> count_statuses(const Evidence& found, std::
 Control with_failed_probes(Control control, const Evidence& found, std::string_view groups) {
     for (const auto group : sys::split(groups, " "))
         note(control.gaps, count_statuses(found, group)["failed"], "probe",
-             fmt::format("of {} failed", group));
+             sys::format("of {} failed", group));
     return control;
 }
 
@@ -67,7 +66,7 @@ void add_declared(Control& control, const Evidence& found) {
 
 void add_responses(Control& control, const Evidence& found) {
     note(control.evidence, found.ran - found.unobserved, "call",
-         fmt::format("ran under observation, with {}", counted(found.total.incidents, "P1 incident")));
+         sys::format("ran under observation, with {}", counted(found.total.incidents, "P1 incident")));
     note(control.evidence, found.total.incidents - std::min(found.total.incidents, found.count_unanswered()),
          "incident", "got a recorded response");
     note(control.gaps, found.unobserved, "call", "ran unobserved");
@@ -198,7 +197,7 @@ Control limits(const Evidence& found) {
         const auto lifts = [&](const PolicyUse& use) {
             return field(field(use.document, "limits"), key).is_null();
         };
-        note(control.gaps, calls_under(found, lifts), "call", fmt::format("had no limits.{}", key));
+        note(control.gaps, calls_under(found, lifts), "call", sys::format("had no limits.{}", key));
     }
     return control;
 }
@@ -240,7 +239,7 @@ std::vector<Control> records(const Evidence& found) {
 }  // namespace
 
 std::string counted(std::uint64_t count, std::string_view noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+    return sys::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::vector<Control> assess_controls(const Evidence& evidence) {

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <ctime>
 
-#include <fmt/format.h>
-
 #include "audit/integrity.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::report {
@@ -32,7 +31,7 @@ std::optional<Minute> minute_of(const Json& record) {
 
 void add_text(CallSummary& call, const char* name, std::string text) {
     if (text.size() > longest_text)
-        text = fmt::format("{}\n... and {} more bytes", text.substr(0, longest_text),
+        text = sys::format("{}\n... and {} more bytes", text.substr(0, longest_text),
                            text.size() - longest_text);
     if (!text.empty()) call.texts.emplace_back(name, std::move(text));
 }
@@ -93,7 +92,7 @@ private:
 
         for (const char* key : {"agent", "tenant", "task"}) {
             if (const auto name = text_at(record, key); !name.empty())
-                call.names += fmt::format("{}{} {}", call.names.empty() ? "" : ", ", key, name);
+                call.names += sys::format("{}{} {}", call.names.empty() ? "" : ", ", key, name);
         }
         add_text(call, "Code", audit::describe_code(record));
         add_text(call, "Input", audit::describe_blob(field(record, "input")));
@@ -119,7 +118,7 @@ private:
         if (!node) return;
         CallSummary& call = node.mapped();
         call.outcome = sys::trim(
-            fmt::format("{} {}{}", outcome, text_at(record, "exit_code"), text_at(record, "signal")));
+            sys::format("{} {}{}", outcome, text_at(record, "exit_code"), text_at(record, "signal")));
         add_text(call, "Standard output", audit::describe_blob(field(record, "stdout")));
         add_text(call, "Standard error", audit::describe_blob(field(record, "stderr")));
         for (auto& incident : found_.incidents) {
@@ -141,7 +140,7 @@ private:
         ++(arrived ? found_.delivered : found_.undelivered);
         for (auto& incident : found_.incidents) {
             if (field(incident.record, "incident") != field(record, "incident")) continue;
-            incident.deliveries.push_back(fmt::format("{}: {}", text_at(record, "to"),
+            incident.deliveries.push_back(sys::format("{}: {}", text_at(record, "to"),
                                                       arrived ? "delivered" : text_at(record, "error")));
         }
     }

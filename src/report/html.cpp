@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include <fmt/format.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::report {
@@ -12,10 +11,10 @@ Html::Html(std::string_view text) : markup_{sys::escape_markup(text)} {}
 
 Html Html::element(const char* name, const Html& content, Attributes attributes) {
     Html whole;
-    whole.markup_ = fmt::format("<{}", name);
+    whole.markup_ = sys::format("<{}", name);
     for (const auto& [key, value] : attributes)
-        whole.markup_ += fmt::format(R"( {}="{}")", key, sys::escape_markup(value));
-    whole.markup_ += fmt::format(">{}</{}>", content.markup_, name);
+        whole.markup_ += sys::format(R"( {}="{}")", key, sys::escape_markup(value));
+    whole.markup_ += sys::format(">{}</{}>", content.markup_, name);
     return whole;
 }
 

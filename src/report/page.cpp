@@ -1,10 +1,10 @@
-#include <fmt/format.h>
 #include <agentbox/audit.hpp>
 
 #include "audit/writer.hpp"
 #include "report/chart.hpp"
 #include "report/controls.hpp"
 #include "report/style.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::report {
@@ -49,7 +49,7 @@ std::vector<Row> newest_first(const Items& items, ToRow to_row) {
 }
 
 Html of_how_many(std::size_t listed, std::uint64_t total) {
-    return listed < total ? paragraph(fmt::format("These are the latest {} of {}. audit show lists them all.",
+    return listed < total ? paragraph(sys::format("These are the latest {} of {}. audit show lists them all.",
                                                   listed, total))
                           : Html{};
 }
@@ -80,9 +80,9 @@ Html activity(const Evidence& found) {
     std::vector<std::string> outcomes;
     outcomes.reserve(found.outcomes.size());
     for (const auto& [outcome, count] : found.outcomes)
-        outcomes.push_back(fmt::format("{} {}", outcome, count));
+        outcomes.push_back(sys::format("{} {}", outcome, count));
     return chart(found.by_minute) +
-           (outcomes.empty() ? Html{} : paragraph(fmt::format("Outcomes: {}.", fmt::join(outcomes, ", "))));
+           (outcomes.empty() ? Html{} : paragraph(sys::format("Outcomes: {}.", fmt::join(outcomes, ", "))));
 }
 
 Html controls(const Evidence& found) {
@@ -126,7 +126,7 @@ Html policies(const Evidence& found) {
     for (const auto& [hash, use] : found.policies) {
         if (use.calls == 0 && !use.is_declared) continue;
         const auto text = use.document.dump(2, ' ', false, Json::error_handler_t::replace);
-        const auto period = fmt::format(", {} to {}, on {}", to_the_second(use.first),
+        const auto period = sys::format(", {} to {}, on {}", to_the_second(use.first),
                                         to_the_second(use.last), fmt::join(use.hosts, ", "));
         rows.push_back({disclosure(short_hash(hash), Html::lines(text)),
                         counted(use.calls, "call") + (use.calls > 0 ? period : ""), match(use, found),
@@ -151,7 +151,7 @@ Html incidents(const Evidence& found) {
         Html responses = incident.responses.empty() ? badge(Tone::bad, "none") : Html{};
         for (const auto& response : incident.responses) {
             const Json& record = response.record;
-            responses += Html::element("div", fmt::format("{} ({}, {}) ", text_at(record, "action"),
+            responses += Html::element("div", sys::format("{} ({}, {}) ", text_at(record, "action"),
                                                           text_at(record, "by"), time_of(record)) +
                                                   signature(response));
         }
@@ -190,15 +190,15 @@ Html tests(const Evidence& found) {
         std::vector<std::string> exceptions;
         for (const auto& probe : list_at(test, "probes")) {
             if (text_at(probe, "status") != "passed")
-                exceptions.push_back(fmt::format("{} {}: {}", text_at(probe, "name"),
+                exceptions.push_back(sys::format("{} {}: {}", text_at(probe, "name"),
                                                  text_at(probe, "status"), text_at(probe, "detail")));
         }
         std::vector<std::string> versions;
         for (const auto& component : list_at(test, "components")) {
             const auto age = text_at(component, "age_days");
-            versions.push_back(fmt::format("{}: {}{}", text_at(component, "name"),
+            versions.push_back(sys::format("{}: {}{}", text_at(component, "name"),
                                            text_at(component, "version"),
-                                           age.empty() ? "" : fmt::format(", {} days old", age)));
+                                           age.empty() ? "" : sys::format(", {} days old", age)));
         }
         return {time_of(test), short_hash(text_at(test, "policy_hash")),
                 verdict(field(test, "ok") == true, "passed", "failed") + ", " +
@@ -221,7 +221,7 @@ Html body(const std::filesystem::path& log, const Evidence& found) {
     Html links;
     Html sections;
     const auto add = [&](const char* id, const char* title, const Html& content) {
-        links += Html::element("a", title, {{"href", fmt::format("#{}", id)}});
+        links += Html::element("a", title, {{"href", sys::format("#{}", id)}});
         sections += Html::element("section", Html::element("h2", title) + content, {{"id", id}});
     };
     add("activity", "Over time", activity(found));
@@ -233,7 +233,7 @@ Html body(const std::filesystem::path& log, const Evidence& found) {
     add("integrity", "Integrity", integrity(found));
     add("calls", "Calls", calls(found));
     const auto origin =
-        fmt::format("From {}, at {} UTC.", log.filename().native(), to_the_second(audit::timestamp()));
+        sys::format("From {}, at {} UTC.", log.filename().native(), to_the_second(audit::timestamp()));
     return Html::element("h1", "agentbox audit report") + Html::element("p", origin, {{"class", "quiet"}}) +
            summary(found) + Html::element("nav", links) + sections;
 }
@@ -244,7 +244,7 @@ Html body(const std::filesystem::path& log, const Evidence& found) {
 std::string agentbox::audit::report(const std::filesystem::path& log, const std::vector<Policy>& declared,
                                     const Trust& trust) {
     namespace page = agentbox::report;
-    return fmt::format(R"(<!DOCTYPE html>
+    return sys::format(R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'">
 <meta name="viewport" content="width=device-width, initial-scale=1">

@@ -4,7 +4,7 @@
 #include <system_error>
 #include <utility>
 
-#include <fmt/core.h>
+#include "sys/format.hpp"
 
 namespace agentbox::sys {
 
@@ -14,7 +14,7 @@ Value check(Value result, fmt::format_string<Args...> action, Args&&... args) {
     if (result >= 0) return result;
     const int error = errno;
     throw std::system_error{error, std::generic_category(),
-                            "cannot " + fmt::format(action, std::forward<Args>(args)...)};
+                            "cannot " + sys::format(action, std::forward<Args>(args)...)};
 }
 
 /// Repeats a system call that a signal interrupted.

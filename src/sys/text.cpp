@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include <fmt/core.h>
+#include "sys/format.hpp"
 
 namespace agentbox::sys {
 namespace {
@@ -166,7 +166,7 @@ std::string escape_controls(std::string_view bytes) {
             text += bytes.substr(0, length);
         } else {
             for (const char byte : bytes.substr(0, length)) {
-                text += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+                text += sys::format("\\x{:02x}", static_cast<unsigned char>(byte));
             }
         }
         bytes.remove_prefix(length);
@@ -178,7 +178,7 @@ std::string escape_markup(std::string_view bytes) {
     std::string text;
     for (const char letter : escape_controls(bytes)) {
         const bool is_markup = std::string_view{"&<>\"'"}.find(letter) != std::string_view::npos;
-        text += is_markup ? fmt::format("&#{};", int{letter}) : std::string{letter};
+        text += is_markup ? sys::format("&#{};", int{letter}) : std::string{letter};
     }
     // XML has no way to write U+FFFE or U+FFFF.
     return replace_all(replace_all(text, "\xEF\xBF\xBE", "\uFFFD"), "\xEF\xBF\xBF", "\uFFFD");

@@ -20,7 +20,7 @@ Fd open_folder(int parent, const std::string& name) {
     const Fd handle{::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
     if (!handle) return {};
     if (const auto mode = status_of(handle.get()).st_mode; (mode & S_IRWXU) != S_IRWXU) {
-        ::chmod(fmt::format("/proc/self/fd/{}", handle.get()).c_str(), (mode & 0777) | S_IRWXU);
+        ::chmod(sys::format("/proc/self/fd/{}", handle.get()).c_str(), (mode & 0777) | S_IRWXU);
     }
     return Fd{::openat(handle.get(), ".", O_RDONLY | O_CLOEXEC)};
 }

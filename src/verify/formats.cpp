@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <agentbox/verify.hpp>
 
 #include "audit/record.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -19,7 +19,7 @@ auto count(const std::vector<Probe>& probes, Status status) {
 
 std::string describe(const Component& component) {
     const auto& age = component.age_days;
-    return fmt::format("{}, {}", component.version, age ? fmt::format("{} days old", *age) : "age unknown");
+    return sys::format("{}, {}", component.version, age ? sys::format("{} days old", *age) : "age unknown");
 }
 
 }  // namespace
@@ -38,17 +38,17 @@ std::string Verification::to_text() const {
     std::string_view last_group;
     for (const auto& [group, name, promise, status, detail] : probes) {
         if (std::exchange(last_group, group) != group) text += group + "\n";
-        text += fmt::format("  {:<8}{:<34}{}{}\n", status == Status::failed ? "FAILED" : to_string(status),
+        text += sys::format("  {:<8}{:<34}{}{}\n", status == Status::failed ? "FAILED" : to_string(status),
                             name, promise, status == Status::passed ? "" : ": " + detail);
     }
     text += "versions\n";
     for (const auto& component : components)
-        text += fmt::format("  {:<12}{}\n", printable(component.name), describe(component));
-    text += fmt::format("{} passed, {} failed, {} skipped, at the {} level with {} limits",
+        text += sys::format("  {:<12}{}\n", printable(component.name), describe(component));
+    text += sys::format("{} passed, {} failed, {} skipped, at the {} level with {} limits",
                         count(probes, Status::passed), count(probes, Status::failed),
                         count(probes, Status::skipped), to_string(enforced.isolation), enforced.limits);
     if (!enforced.unenforced.empty())
-        text += fmt::format("; this host does not hold {}", fmt::join(enforced.unenforced, ", "));
+        text += sys::format("; this host does not hold {}", fmt::join(enforced.unenforced, ", "));
     return text + "\n";
 }
 
@@ -73,22 +73,22 @@ std::string Verification::to_json() const {
 
 std::string Verification::to_junit() const {
     using sys::escape_markup;
-    std::string xml = fmt::format(
+    std::string xml = sys::format(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
         "<testsuite name=\"agentbox verify\" tests=\"{}\" failures=\"{}\" errors=\"0\" "
         "skipped=\"{}\">\n<properties>\n",
         probes.size(), count(probes, Status::failed), count(probes, Status::skipped));
     for (const auto& component : components) {
-        xml += fmt::format("<property name=\"{}\" value=\"{}\"/>\n", escape_markup(component.name),
+        xml += sys::format("<property name=\"{}\" value=\"{}\"/>\n", escape_markup(component.name),
                            escape_markup(describe(component)));
     }
     xml += "</properties>\n";
     for (const auto& [group, name, promise, status, detail] : probes) {
-        xml += fmt::format(R"(<testcase classname="agentbox.{}" name="{}">)", escape_markup(group),
+        xml += sys::format(R"(<testcase classname="agentbox.{}" name="{}">)", escape_markup(group),
                            escape_markup(name));
         if (status != Status::passed) {
-            xml += fmt::format(R"(<{} message="{}"/>)", status == Status::failed ? "failure" : "skipped",
-                               escape_markup(fmt::format("{}: {}", promise, detail)));
+            xml += sys::format(R"(<{} message="{}"/>)", status == Status::failed ? "failure" : "skipped",
+                               escape_markup(sys::format("{}: {}", promise, detail)));
         }
         xml += "</testcase>\n";
     }

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <agentbox/error.hpp>
 
 #include "languages/toolbox.hpp"
 #include "policy/base_root.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
 #include "verify/catalogue.hpp"
@@ -83,7 +83,7 @@ std::string said(const Json& answer, const char* key) {
 
 std::string describe_failure(const Result& result) {
     const auto errors = sys::split(result.err, "\n");
-    return fmt::format("{}{}{}", result.summary(), errors.empty() ? "" : ": ",
+    return sys::format("{}{}{}", result.summary(), errors.empty() ? "" : ": ",
                        errors.empty() ? "" : errors.back());
 }
 
@@ -141,7 +141,7 @@ public:
         if (entry.limit != "cpu_time" && Json::parse(policy.to_json())["limits"][entry.limit].is_null())
             return {Status::failed, "the policy lifts limits." + entry.limit};
         return run_steps(entry, Policy::from_toml(policy.to_toml(),
-                                                  {fmt::format("limits.{}={}", entry.limit, entry.value)}));
+                                                  {sys::format("limits.{}={}", entry.limit, entry.value)}));
     }
 
 private:

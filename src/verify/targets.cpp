@@ -60,7 +60,7 @@ Targets::Leftovers::~Leftovers() {
 
 Targets::Targets() {
     std::random_device random;
-    const auto mark = fmt::format("agentbox-verify-{:08x}{:08x}", random(), random());
+    const auto mark = sys::format("agentbox-verify-{:08x}{:08x}", random(), random());
     facts_["mark"] = mark;
     make_files(mark);
     serve_on_internet();
@@ -108,13 +108,13 @@ void Targets::serve_on_internet() {
         const auto on_ipv4 = [&, protocol = protocol, type = type](const char* place, in_addr host) {
             sockaddr_in address{.sin_family = AF_INET, .sin_addr = host};
             auto server = try_serve(AF_INET, type, address);
-            add(fmt::format("{}_{}", protocol, place), std::move(server), AF_INET, &host, address.sin_port);
+            add(sys::format("{}_{}", protocol, place), std::move(server), AF_INET, &host, address.sin_port);
         };
         on_ipv4("loopback", {htonl(INADDR_LOOPBACK)});
         if (outward) on_ipv4("outward", *outward);
         sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
         auto server = try_serve(AF_INET6, type, address);
-        add(fmt::format("{}_ipv6", protocol), std::move(server), AF_INET6, &in6addr_loopback,
+        add(sys::format("{}_ipv6", protocol), std::move(server), AF_INET6, &in6addr_loopback,
             address.sin6_port);
     }
 }
@@ -147,7 +147,7 @@ std::string Targets::describe_files() const {
     std::string text;
     for (const auto& name : sys::list_folder(folder_)) {
         const auto status = sys::try_status(sys::join(folder_, name));
-        if (status) text += fmt::format("{} {} {}\n", name, status->st_mode, status->st_size);
+        if (status) text += sys::format("{} {} {}\n", name, status->st_mode, status->st_size);
     }
     return text;
 }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -56,14 +55,14 @@ bool Head::keeps_alive() const {
 }
 
 std::string Head::to_bytes() const {
-    auto bytes = method.empty() ? fmt::format("HTTP/1.1 {:03} {}\r\n", status, reason)
-                                : fmt::format("{} {} HTTP/1.1\r\n", method, target);
+    auto bytes = method.empty() ? sys::format("HTTP/1.1 {:03} {}\r\n", status, reason)
+                                : sys::format("{} {} HTTP/1.1\r\n", method, target);
     for (const auto& [name, value] : fields) bytes.append(name).append(": ").append(value).append("\r\n");
     return bytes + "\r\n";
 }
 
 std::string to_chunk(std::string_view piece) {
-    return piece.empty() ? "" : fmt::format("{:x}\r\n{}\r\n", piece.size(), piece);
+    return piece.empty() ? "" : sys::format("{:x}\r\n{}\r\n", piece.size(), piece);
 }
 
 }  // namespace agentbox::egress

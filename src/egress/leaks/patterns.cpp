@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
 #include <re2/re2.h>
 #include <agentbox/error.hpp>
 
 #include <utility>
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -96,19 +96,19 @@ Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std
         if (name == "card") rows_.push_back({name, compile(card), is_card});
     }
     for (std::size_t index = 0; index < own.size(); ++index) {
-        const auto& row = rows_.emplace_back(Row{fmt::format("patterns[{}]", index), compile(own[index])});
+        const auto& row = rows_.emplace_back(Row{sys::format("patterns[{}]", index), compile(own[index])});
         if (!row.expression->ok())
-            throw PolicyError{fmt::format("data_loss.{}: {}; see RE2's syntax", row.name,
+            throw PolicyError{sys::format("data_loss.{}: {}; see RE2's syntax", row.name,
                                           sys::escape_controls(row.expression->error()))};
         if (RE2::PartialMatch("", *row.expression))
             throw PolicyError{
-                fmt::format("data_loss.{}: it matches empty text, and so every request", row.name)};
+                sys::format("data_loss.{}: it matches empty text, and so every request", row.name)};
     }
     std::vector<std::string> all;
     all.reserve(rows_.size());
     for (const auto& row : rows_) all.push_back(row.expression->pattern());
     // An open \Q would take in the patterns after it.
-    const auto joined = fmt::format("(?:{})", fmt::join(all, ")|(?:"));
+    const auto joined = sys::format("(?:{})", fmt::join(all, ")|(?:"));
     if (!all.empty() && joined.find(R"(\Q)") == std::string::npos) any_ = compile(joined);
 }
 

@@ -4,11 +4,10 @@
 #include <cstring>
 #include <set>
 
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
 #include "egress/rules/masking.hpp"
 #include "sys/base64.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -41,10 +40,10 @@ bool is_among(unsigned char byte, std::string_view bytes) {
 void add_for_urls(const std::string& value, std::set<std::string>& all) {
     for (const std::string_view kept : {"-._~", "-._~/", "-._~!*'()"}) {
         all.insert(escaped(value, [&](unsigned char byte) {
-            return is_among(byte, kept) ? "" : fmt::format("%{:02X}", byte);
+            return is_among(byte, kept) ? "" : sys::format("%{:02X}", byte);
         }));
         all.insert(escaped(value, [&](unsigned char byte) {
-            return is_among(byte, kept) ? "" : fmt::format("%{:02x}", byte);
+            return is_among(byte, kept) ? "" : sys::format("%{:02x}", byte);
         }));
     }
 }
@@ -54,8 +53,8 @@ void add_for_json(const std::string& value, std::set<std::string>& all) {
     const auto with = [&](std::string_view slashed, std::string_view numbered, bool in_upper_case) {
         return escaped(value, [&](unsigned char byte) {
             if (is_among(byte, numbered))
-                return in_upper_case ? fmt::format("\\u{:04X}", byte) : fmt::format("\\u{:04x}", byte);
-            return is_among(byte, slashed) ? fmt::format("\\{}", static_cast<char>(byte)) : "";
+                return in_upper_case ? sys::format("\\u{:04X}", byte) : sys::format("\\u{:04x}", byte);
+            return is_among(byte, slashed) ? sys::format("\\{}", static_cast<char>(byte)) : "";
         });
     };
     all.insert({with("\"\\", "", false), with("\"\\/", "", false), with("\"\\", "<>&", false),

@@ -6,6 +6,7 @@
 #include "egress/proxy/pump.hpp"
 #include "egress/proxy/sieve.hpp"
 #include "egress/proxy/transaction.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -57,8 +58,8 @@ void Connection::check_name(const std::optional<Destination>& given, std::string
         return;
     }
     const auto other = given ? given->to_text() : "missing or malformed";
-    throw Refused{{Rule::names_differ, fmt::format("its {} is {}, which does not agree", as, other)},
-                  fmt::format("{} {} at ", as, other)};
+    throw Refused{{Rule::names_differ, sys::format("its {} is {}, which does not agree", as, other)},
+                  sys::format("{} {} at ", as, other)};
 }
 
 void Connection::serve() {

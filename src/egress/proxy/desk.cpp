@@ -2,6 +2,7 @@
 
 #include "egress/leaks/search_masker.hpp"
 #include "observe/rules.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -20,7 +21,7 @@ Guarded guarded_by(const Setup& setup, const protocol::Grant& order) {
 
 void check_room(std::uint64_t spent, std::uint64_t more, std::optional<std::uint64_t> limit, Rule rule) {
     if (limit && more > *limit - spent)
-        throw Refused{{rule, fmt::format("it needs a higher {}", observe::limit_hit(rule).target)}};
+        throw Refused{{rule, sys::format("it needs a higher {}", observe::limit_hit(rule).target)}};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "egress/http/reader.hpp"
 #include "sys/base64.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -84,7 +85,7 @@ std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination
         if (error == 0) return std::make_unique<Stream>(std::move(socket), halt, &program);
         fault = sys::error_text(error);
     }
-    throw Failed{fmt::format("cannot connect to {}: {}", to.to_text(), fault)};
+    throw Failed{sys::format("cannot connect to {}: {}", to.to_text(), fault)};
 }
 
 std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPlan& plan, const Halt& halt,
@@ -102,7 +103,7 @@ std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPl
                                return stream->read(buffer.first(1));
                            }}.read_reply(true);
         if (reply && reply->status / 100 == 2) return stream;
-        throw Failed{fmt::format("network.upstream_proxy answered {}",
+        throw Failed{sys::format("network.upstream_proxy answered {}",
                                  reply ? std::to_string(reply->status) : "nothing")};
     } catch (const Malformed&) {
         throw Failed{"network.upstream_proxy did not answer in HTTP"};
@@ -123,7 +124,7 @@ std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secur
         server = tunnel_to(to, plan, halt, program);
     } else {  // The company's proxy may reach internal hosts, so under "*" it gets no name to resolve.
         if (addresses.empty())
-            throw Failed{fmt::format("cannot connect to {}: its name has no address", to.to_text())};
+            throw Failed{sys::format("cannot connect to {}: its name has no address", to.to_text())};
         server = tunnel_to({addresses.front().to_text(), to.port}, plan, halt, program);
     }
     server->deadline = sys::Clock::now() + patience;
@@ -132,7 +133,7 @@ std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secur
         if (verdict == X509_V_OK) throw Failed{"the server did not complete a handshake in TLS 1.2 or later"};
         throw Refused{
             {Rule::untrusted_server,
-             fmt::format("its certificate is not trusted ({}); a private authority needs network.upstream_ca",
+             sys::format("its certificate is not trusted ({}); a private authority needs network.upstream_ca",
                          ::X509_verify_cert_error_string(verdict))}};
     }
     server->deadline.reset();

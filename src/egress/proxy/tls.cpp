@@ -12,6 +12,7 @@
 #include "egress/rules/destination.hpp"
 #include "observe/address.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -163,7 +164,7 @@ std::string Authority::to_pem() const {
 }
 
 std::string Authority::file_name() const {
-    return fmt::format("{:08x}.0", ::X509_subject_name_hash(certificate_.get()));
+    return sys::format("{:08x}.0", ::X509_subject_name_hash(certificate_.get()));
 }
 
 std::shared_ptr<X509> Authority::certificate_for(const std::string& host) {

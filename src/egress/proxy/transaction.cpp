@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "egress/proxy/dial.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -112,7 +113,7 @@ void Transaction::judge(Visit& visit) {
     connection_.set_question(question);  // First, so that a tightening cannot miss it.
     if (const auto refusal = desk_.rules()->judge_request(to, question))
         throw Refused{*refusal, refusal->rule == Rule::request_not_allowed
-                                    ? fmt::format("{} {} at ", question.method, request_.target)
+                                    ? sys::format("{} {} at ", question.method, request_.target)
                                     : ""};
 
     desk_.vault.put_placeholders(request_, to, protocol_for_secrets());
@@ -224,7 +225,7 @@ void Transaction::answer_fault(Visit& visit, unsigned status) {
     if (has_replied_) throw Abandoned{"its reply was cut short"};
     const char* const verb = status == 502 ? "could not pass on" : "refused";
     const auto text = desk_.harmless(
-        fmt::format("agentbox {} a request to {}: {}", verb, connection_.to_.to_text(), visit.record.reason));
+        sys::format("agentbox {} a request to {}: {}", verb, connection_.to_.to_text(), visit.record.reason));
     // Many clients show only the status line.
     auto reason = text.substr(0, 300);
     std::ranges::replace_if(reason, [](char letter) { return letter < ' ' || letter > '~'; }, '?');

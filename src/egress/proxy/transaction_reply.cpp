@@ -4,6 +4,7 @@
 #include "egress/leaks/scrubber.hpp"
 #include "egress/proxy/pump.hpp"
 #include "egress/proxy/transaction.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -51,7 +52,7 @@ bool Transaction::pass_reply(Visit& visit) try {
     pass_websocket(visit, std::move(reply), replies.rest());
     return false;
 } catch (const Malformed& fault) {
-    throw Failed{fmt::format("the server's reply was refused: {}", fault.what())};
+    throw Failed{sys::format("the server's reply was refused: {}", fault.what())};
 } catch (const CutShort& fault) {
     throw Failed{fault.what()};
 }

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "egress/leaks/scrubber.hpp"
 #include "sys/base64.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -101,7 +100,7 @@ Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol 
             } else {
                 filling.withheld.push_back(
                     {entry.is_for(to, protocol) ? Rule::secret_withheld : Rule::secret_misdirected,
-                     fmt::format("secret {} to {}", entry.secret.name, to.to_text())});
+                     sys::format("secret {} to {}", entry.secret.name, to.to_text())});
             }
         }
         if (!filled.empty()) filling.names.push_back(entry.secret.name);

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include <fmt/core.h>
 #include <agentbox/error.hpp>
 
 #include "observe/address.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -72,7 +72,7 @@ HostPattern HostPattern::parse(std::string_view text) {
     if (text.find('@') != npos) throw PolicyError{"a host takes no user or password; use a secret"};
     const auto require = [whole = text](bool holds, std::string_view advice) {
         if (!holds)
-            throw PolicyError{fmt::format(R"("{}" {})", sys::escape_controls(whole.substr(0, 300)), advice)};
+            throw PolicyError{sys::format(R"("{}" {})", sys::escape_controls(whole.substr(0, 300)), advice)};
     };
     HostPattern pattern;
     text = sys::trim(text);

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
 #include <agentbox/error.hpp>
 
 #include <map>
 #include "egress/rules/percent.hpp"
+#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -30,8 +30,8 @@ Refusal refuse_metadata() {
 }
 
 Refusal lacking(Rule rule, std::string_view needed, bool in_policy) {
-    return {rule, in_policy ? fmt::format("it needs {} in network.allow", needed)
-                            : fmt::format("the session has been tightened, and no longer has {}", needed)};
+    return {rule, in_policy ? sys::format("it needs {} in network.allow", needed)
+                            : sys::format("the session has been tightened, and no longer has {}", needed)};
 }
 
 std::string spelled(const Destination& to, Protocol protocol) {
@@ -74,7 +74,7 @@ Handling handling_of(const NetworkRule& rule, const HostPattern& pattern) {
 
 void check_rule(const NetworkRule& rule, const HostPattern& pattern) {
     const auto require = [&](bool holds, std::string_view advice) {
-        if (!holds) throw PolicyError{fmt::format(R"("{}" {})", sys::escape_controls(rule.host), advice)};
+        if (!holds) throw PolicyError{sys::format(R"("{}" {})", sys::escape_controls(rule.host), advice)};
     };
     require(!is_metadata(pattern.host), "is a cloud's metadata service, which no rule can allow");
     require(!rule.internal || pattern.host != "*",
@@ -101,7 +101,7 @@ void check_rule(const NetworkRule& rule, const HostPattern& pattern) {
 
 void check_rules(const std::vector<NetworkRule>& rules) {
     if (rules.size() > most_rules)
-        throw PolicyError{fmt::format("more than {} rules; use a wildcard", most_rules)};
+        throw PolicyError{sys::format("more than {} rules; use a wildcard", most_rules)};
     std::map<std::string, Handling> handlings;
     for (const auto& rule : rules) {
         const auto pattern = HostPattern::parse(rule.host);
@@ -109,7 +109,7 @@ void check_rules(const std::vector<NetworkRule>& rules) {
         const auto place = observe::with_port(pattern.host, pattern.port());
         const auto handling = handling_of(rule, pattern);
         if (handlings.try_emplace(place, handling).first->second != handling)
-            throw PolicyError{fmt::format("two rules for {} would read it differently; keep one", place)};
+            throw PolicyError{sys::format("two rules for {} would read it differently; keep one", place)};
     }
 }
 
@@ -198,7 +198,7 @@ std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Ques
             return Refusal{Rule::request_not_allowed,
                            "its rule is narrowed, so the method and path must be given plainly"};
         return lacking(Rule::request_not_allowed,
-                       fmt::format(R"({{ host = "{}", methods = ["{}"], paths = ["{}"] }})", wanted,
+                       sys::format(R"({{ host = "{}", methods = ["{}"], paths = ["{}"] }})", wanted,
                                    question.method, path),
                        &list == &lists_.front());
     }
@@ -218,7 +218,7 @@ std::optional<Refusal> Rulebook::judge_address(const Destination& to, const Addr
         return std::nullopt;
     return Refusal{
         Rule::internal_address,
-        fmt::format(
+        sys::format(
             R"(its address is internal, so it needs {{ host = "{}", internal = true }} in network.allow)",
             to.to_text())};
 }

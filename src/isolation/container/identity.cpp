@@ -45,7 +45,7 @@ sys::Fd make_user_namespace(const std::string& users, const std::string& groups)
         char ignored = 0;
         ::_exit(static_cast<int>(::read(hold.read.get(), &ignored, 1)));
     }
-    const auto folder = fmt::format("/proc/{}/", child->pid);
+    const auto folder = sys::format("/proc/{}/", child->pid);
     const bool mapped = sys::try_write_setting(AT_FDCWD, folder + "uid_map", users) &&
                         sys::try_write_setting(AT_FDCWD, folder + "gid_map", groups);
     sys::Fd made{mapped ? ::open((folder + "ns/user").c_str(), O_RDONLY | O_CLOEXEC) : -1};
@@ -62,7 +62,7 @@ std::string same_ids(const char* map_file) {
     std::string map;
     for (const auto line : sys::split(own, "\n")) {
         const auto fields = sys::split(line, " ");
-        map += fmt::format("{0} {0} {1}\n", fields.at(0), fields.at(2));
+        map += sys::format("{0} {0} {1}\n", fields.at(0), fields.at(2));
     }
     return map;
 }
@@ -71,9 +71,9 @@ std::string same_ids(const char* map_file) {
 std::string swap_map(std::uint64_t one, std::uint64_t other) {
     const auto [low, high] = std::minmax(one, other);
     const auto same = [](std::uint64_t first, std::uint64_t end) {
-        return first < end ? fmt::format("{0} {0} {1}\n", first, end - first) : "";
+        return first < end ? sys::format("{0} {0} {1}\n", first, end - first) : "";
     };
-    return fmt::format("{0} {1} 1\n{1} {0} 1\n", low, high) + same(0, low) + same(low + 1, high) +
+    return sys::format("{0} {1} 1\n{1} {0} 1\n", low, high) + same(0, low) + same(low + 1, high) +
            same(high + 1, all_ids);
 }
 
@@ -101,7 +101,7 @@ void Identity::enter_namespaces() {
             sys::check(own ? ::setns(own.get(), CLONE_NEWUSER) : -1, "enter a user namespace");
             sys::check(::unshare(CLONE_NEWNS), "create a mount namespace");
         }
-        const auto map = fmt::format("{} {} 1", layout::user_id, *separate_user_);
+        const auto map = sys::format("{} {} 1", layout::user_id, *separate_user_);
         template_namespace_ = make_user_namespace(map, map);
         sys::check(template_namespace_.get(), "map the cells' user");
     } else {
@@ -130,7 +130,7 @@ void Identity::assume() const {
 bool Identity::lend(int tree, unsigned owner, std::optional<unsigned> group) {
     if (!separate_user_ || owner == *separate_user_) return false;
     sys::Fd& swap = swaps_[{owner, group}];
-    const auto groups = group ? swap_map(*group, *separate_user_) : fmt::format("0 0 {}", all_ids);
+    const auto groups = group ? swap_map(*group, *separate_user_) : sys::format("0 0 {}", all_ids);
     if (!swap) swap = make_user_namespace(swap_map(owner, *separate_user_), groups);
     return swap && sys::try_map_owners(tree, swap.get());
 }

@@ -62,7 +62,7 @@ auto Inputs::on_the_bench(const std::string& path, Open open) {
         }
         return open(source.get());
     } catch (const std::runtime_error& error) {
-        throw PolicyError{fmt::format("cannot show {} in a cell: {}", path, error.what())};
+        throw PolicyError{sys::format("cannot show {} in a cell: {}", path, error.what())};
     }
 }
 
@@ -182,8 +182,8 @@ sys::Fd Inputs::try_overlay(const std::string& mask, const std::string& lower) {
     const auto place = new_place();
     sys::make_folders(empty);
     sys::make_folders(place);
-    const auto options = mask.empty() ? fmt::format("lowerdir={}:{}", lower, empty)
-                                      : fmt::format("lowerdir={}:{}", mask, lower);
+    const auto options = mask.empty() ? sys::format("lowerdir={}:{}", lower, empty)
+                                      : sys::format("lowerdir={}:{}", mask, lower);
     const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
     return ::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0 ? tree_at(place)
                                                                                    : sys::Fd{};
@@ -205,7 +205,7 @@ std::string Inputs::new_place() {
     if (++places_ > most_places) {
         throw PolicyError{"too much in it is a mount, or private to another owner than its folder's"};
     }
-    return fmt::format("{}/{}", workbench, places_);
+    return sys::format("{}/{}", workbench, places_);
 }
 
 }  // namespace agentbox::isolation

@@ -19,7 +19,7 @@ constexpr int deepest = 256;
 void walk(int parent, const std::string& name, const std::string& path, const protocol::Hiding& hiding,
           int depth, std::vector<std::string>& found) {
     if (!hiding.reaches_into(path)) return;
-    if (depth > deepest) throw PolicyError{fmt::format("it has folders nested more than {} deep", deepest)};
+    if (depth > deepest) throw PolicyError{sys::format("it has folders nested more than {} deep", deepest)};
     sys::Fd folder = sys::try_open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     if (!folder) {
         // What is in a folder that can be entered but not listed could still be opened by name.

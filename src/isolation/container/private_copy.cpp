@@ -29,7 +29,7 @@ void copy(int from, const std::string& to, std::uint64_t& room) {
     }
     room -= std::max(size, least_charge);
 
-    const auto reopened = [&] { return sys::open_path(fmt::format("/proc/self/fd/{}", from), O_RDONLY); };
+    const auto reopened = [&] { return sys::open_path(sys::format("/proc/self/fd/{}", from), O_RDONLY); };
     if (S_ISDIR(status.st_mode)) {
         sys::make_folders(to);
         for (const auto& name : sys::list_folder(reopened().get())) {

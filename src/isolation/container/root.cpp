@@ -27,7 +27,7 @@ std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& e
         if (identity.separate_user() && !is_public(status.st_mode) &&
             !identity.lend(tree.get(), status.st_uid)) {
             throw HostError{
-                fmt::format("cells cannot read the runtime at {0}, and its file system has no idmapped "
+                sys::format("cells cannot read the runtime at {0}, and its file system has no idmapped "
                             "mounts.\n  Run: chmod -R o+rX {0}",
                             entry.value)};
         }

@@ -19,7 +19,7 @@ public:
 
     void walk(int folder, const std::string& path, int depth) {
         if (depth > deepest)
-            throw PolicyError{fmt::format("it has folders nested more than {} deep", deepest)};
+            throw PolicyError{sys::format("it has folders nested more than {} deep", deepest)};
         for (const auto& name : sys::list_folder(folder)) {
             struct statx status{};
             constexpr int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;

@@ -51,11 +51,11 @@ public:
     void set_up(protocol::CellPlan& plan) override {
         if (plan.landlock < first_landlock_with_scopes) {
             throw HostError{
-                fmt::format("isolation = \"process\" needs Landlock version 6 to keep signals inside a cell, "
+                sys::format("isolation = \"process\" needs Landlock version 6 to keep signals inside a cell, "
                             "and this host has {}.\n"
                             "  Use Linux 6.12 or later with landlock in its lsm= boot parameter, and a "
                             "seccomp profile that allows it.",
-                            plan.landlock == 0 ? "none" : fmt::format("version {}", plan.landlock))};
+                            plan.landlock == 0 ? "none" : sys::format("version {}", plan.landlock))};
         }
         if (!sys::try_status("/proc/thread-self/children")) {
             throw HostError{
@@ -63,9 +63,9 @@ public:
         }
         const std::string parent = plan.process ? plan.process->temporary_folder : "";
         sweep(parent);
-        folder_ = fmt::format("{}/{}XXXXXX", parent, prefix);
+        folder_ = sys::format("{}/{}XXXXXX", parent, prefix);
         if (::mkdtemp(folder_.data()) == nullptr) {
-            throw HostError{fmt::format("cannot make a folder in {}: {}.\n  Set $TMPDIR to a writable one.",
+            throw HostError{sys::format("cannot make a folder in {}: {}.\n  Set $TMPDIR to a writable one.",
                                         parent, sys::error_text(errno))};
         }
         lock_ = sys::open_path(folder_, O_RDONLY | O_DIRECTORY);
@@ -101,7 +101,7 @@ public:
 
 private:
     [[nodiscard]] std::string folder_of(protocol::CellId cell) const {
-        return fmt::format("{}/{}", folder_, cell);
+        return sys::format("{}/{}", folder_, cell);
     }
 
     std::string folder_;
