@@ -1,4 +1,4 @@
-"""The proxy beside a direct connection, with one client and one nginx, in a network namespace of their own."""
+"""The proxy beside a direct connection, with one client and one nginx, in their own network namespace."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import colorsys
 import contextlib
 import random
 import statistics
@@ -304,6 +305,37 @@ def proxy() -> Iterator[Finding]:
     return (Finding(*row) for row in network.rows())
 
 
+def scanning() -> Iterator[Finding]:
+    """On a module of the standard library, cut to the size of what an agent writes at once."""
+    source = Path(colorsys.__file__).read_text()
+    source = source[: source.index("def hls_to_rgb")]
+    lines = len(source.splitlines())
+    scanned = agentbox.Policy(scan={"mode": "block"})
+    if agentbox.scan(source):
+        raise RuntimeError("the program has findings")
+    alone = 1000 * statistics.median(spaced_out(lambda: agentbox.scan(source), 200, PAUSE))
+    yield Finding(f"A scan of {lines} lines of Python", f"{alone:.1f} ms", "under 5 ms", alone < 5)
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "agents.db")
+        for name, policy, tool in (
+            ("With a scan", scanned, None),
+            ("For a tool", agentbox.Policy(), "t"),
+            ("For a tenant", agentbox.Policy(tenants={"t": {}}), None),
+            ("For a trusted agent", agentbox.Policy(provisional={"store": store, "promote_after": 1}), None),
+        ):
+            with agentbox.Sandbox(policy) as box, agentbox.Sandbox() as plain:
+                box.register_tool(agentbox.Manifest("t"))
+                ours = partial(box.run, "print(6 * 7)", agent="a", tenant="t", tool=tool)
+                ours().check()
+                more, less = (
+                    1000 * statistics.median(spaced_out(work, 100, PAUSE))
+                    for work in (ours, partial(plain.run, "print(6 * 7)"))
+                )
+            yield Finding(
+                f"{name} / not: one line of Python", f"{more:.2f} / {less:.2f} ms = {more / less:.2f}"
+            )
+
+
 def open_and_close(box: agentbox.Sandbox, folder: str) -> None:
     box.session(overlay=folder).close()
 
@@ -313,6 +345,7 @@ CHECKS = (
     observing,
     sessions,
     proxy,
+    scanning,
     half_load,
     endurance,
     large_host,

@@ -10,7 +10,7 @@ install(TARGETS agentbox_helper agentbox_courier agentbox_proxy_program RUNTIME 
 install(TARGETS agentbox_template LIBRARY DESTINATION ${helper_dir}/python COMPONENT runtime)
 install(FILES src/languages/python/template.py src/languages/python/stock.py src/languages/python/kernel.py
     DESTINATION ${helper_dir}/python COMPONENT runtime)
-install(DIRECTORY src/verify/probes DESTINATION ${helper_dir} COMPONENT runtime FILES_MATCHING PATTERN *.py
+install(DIRECTORY src/verify/probes src/scan DESTINATION ${helper_dir} COMPONENT runtime FILES_MATCHING PATTERN *.py
     PATTERN __pycache__ EXCLUDE)
 
 write_basic_package_version_file(agentbox-config-version.cmake COMPATIBILITY AnyNewerVersion)

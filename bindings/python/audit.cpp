@@ -13,10 +13,16 @@ audit::Trust to_trust(const TrustFields& fields) {
     return {{keys.begin(), keys.end()}, {reviewer_keys.begin(), reviewer_keys.end()}, head, after};
 }
 
-Texts records(const std::string& log, const std::array<std::string, 9>& wanted) {
-    const auto& [call, agent, tenant, task, type, outcome, severity, since, until] = wanted;
+using FilterFields = std::array<std::string, 9>;
+
+audit::Filter to_filter(const FilterFields& fields) {
+    const auto& [call, agent, tenant, task, type, outcome, severity, since, until] = fields;
+    return {call, agent, tenant, task, type, outcome, severity, since, until};
+}
+
+Texts records(const std::string& log, const FilterFields& wanted) {
     Texts found;
-    audit::show(log, {call, agent, tenant, task, type, outcome, severity, since, until}, audit::Style::json,
+    audit::show(log, to_filter(wanted), audit::Style::json,
                 [&](std::string_view record) { found.emplace_back(record); });
     return found;
 }
@@ -60,6 +66,9 @@ void bind_audit(py::module_& module) {
         return std::pair{found.to_json(), found.to_text()};
     });
     define("records", records);
+    define("learn", [](Text log, Text policy, const FilterFields& wanted) {
+        return audit::learn(log, Policy::from_json(policy), to_filter(wanted)).to_json();
+    });
     module.def("replay", replay);
     define("review_policy", [](Log log, Text by, Text policy, Text note) {
         return audit::review_policy(to_audit_log(log), by, Policy::from_json(policy), note);

@@ -35,5 +35,24 @@ py::tuple fields_of(const Violation& violation);
 py::tuple fields_of(const Changes& changes);
 void bind_sessions(py::module_& module);
 void bind_audit(py::module_& module);
+void bind_platform(py::module_& module);
+
+template <class Action>
+auto without_gil(Action action) {
+    const py::gil_scoped_release released;
+    return action();
+}
+
+/// Most calls start at once, and keep the GIL. One that may wait for a scan or the like does not.
+template <class Action>
+auto starting(bool may_wait, Action action) {
+    return may_wait ? without_gil(action) : action();
+}
+
+template <class Caller>
+Call start_job(Caller& caller, const py::dict& fields, bool may_wait) {
+    Job job = to_job(fields);
+    return starting(may_wait, [&] { return caller.start(std::move(job)); });
+}
 
 }  // namespace agentbox

@@ -65,8 +65,8 @@ void translate(std::exception_ptr thrown) {
 }
 
 OutputCallback to_callback(py::handle callable) {
-    return [function = py::reinterpret_borrow<py::object>(callable)](std::string_view bytes) {
-        function(py::bytes{bytes.data(), bytes.size()});
+    return [function = Shared{callable}](std::string_view bytes) {
+        function.get()(py::bytes{bytes.data(), bytes.size()});
     };
 }
 
@@ -81,7 +81,7 @@ Duration to_duration(const std::string& place, const std::string& text) {
 /// None for most results.
 py::object rarer_fields_of(const Result& result) {
     if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost &&
-        !result.truncated && result.requests.empty())
+        !result.truncated && result.requests.empty() && !result.scan)
         return py::none{};
     py::list displays;
     for (const auto& display : result.displays) {
@@ -99,7 +99,7 @@ py::object rarer_fields_of(const Result& result) {
         result.changes ? py::object{fields_of(*result.changes)} : py::none{}, result.value,
         error ? py::object{py::make_tuple(error->name, error->message, error->traceback)} : py::none{},
         displays, result.state_lost, py::bytes{result.out_tail}, py::bytes{result.err_tail},
-        result.requests_omitted, requests);
+        result.requests_omitted, requests, result.scan ? result.scan->to_json() : "");
 }
 
 void bind_policies(py::module_& module) {
@@ -169,9 +169,14 @@ void bind_calls(py::module_& module) {
         });
 
     py::class_<Results>(module, "Results")
-        .def("next_call", &Results::next_call)
-        .def("look_ahead",
-             [](Results& results) { return std::chrono::duration<double>{results.look_ahead()}.count(); });
+        .def("next_call",
+             [](Results& results, bool may_wait) {
+                 return starting(may_wait, [&] { return results.next_call(); });
+             })
+        .def("look_ahead", [](Results& results, bool may_wait) {
+            return std::chrono::duration<double>{starting(may_wait, [&] { return results.look_ahead(); })}
+                .count();
+        });
 }
 
 std::map<std::string, SecretCallback> to_secret_callbacks(const py::dict& functions) {
@@ -189,11 +194,26 @@ std::map<std::string, SecretCallback> to_secret_callbacks(const py::dict& functi
     return callbacks;
 }
 
+ReviewCallback to_review_callback(const py::object& function) {
+    if (function.is_none()) return nullptr;
+    return [shared = Shared{function}](const Job& job, const ScanReport& report) {
+        const py::gil_scoped_acquire acquired;
+        py::list argv;
+        for (const auto& argument : job.argv) argv.append(text(argument));
+        return shared
+            .get()(report.to_json(), text(job.source), argv, text(job.language), job.agent, job.agent_version,
+                   job.tenant, job.task, job.tool)
+            .cast<bool>();
+    };
+}
+
 std::pair<Sandbox, std::vector<std::string>> open_sandbox(
     const std::string& policy, std::vector<std::string> preload, const std::string& python,
     std::optional<std::size_t> spare_cells, std::size_t max_cells, const AuditLogFields& audit_log,
-    const std::array<std::string, 3>& webhook, const std::string& syslog, const py::dict& secrets) {
+    const std::array<std::string, 3>& webhook, const std::string& syslog, const py::dict& secrets,
+    const py::object& review) {
     auto callbacks = to_secret_callbacks(secrets);
+    auto reviewer = to_review_callback(review);
     const py::gil_scoped_release released;
     std::vector<std::string> warnings;
     const auto note = [&](std::string_view warning) { warnings.emplace_back(warning); };
@@ -208,21 +228,28 @@ std::pair<Sandbox, std::vector<std::string>> open_sandbox(
                  {webhook[0], webhook[1], webhook[2]},
                  syslog,
                  false,
-                 std::move(callbacks)}};
+                 std::move(callbacks),
+                 std::move(reviewer)}};
     return {std::move(box), std::move(warnings)};
 }
 
 void bind_sandbox(py::module_& module) {
     py::class_<Sandbox>(module, "Sandbox")
-        .def("start", [](Sandbox& box, const py::dict& job) { return box.start(to_job(job)); })
+        .def("start", start_job<Sandbox>)
         .def("map",
              [](Sandbox& box, const py::function& next, std::optional<std::size_t> parallel) {
-                 const auto next_job = [next]() -> std::optional<Job> {
-                     const py::object fields = next();
+                 const auto next_job = [function = Shared{next}]() -> std::optional<Job> {
+                     const py::gil_scoped_acquire acquired;
+                     const py::object fields = function.get()();
                      return fields.is_none() ? std::nullopt : std::optional{to_job(fields)};
                  };
                  return box.map(next_job, {.parallel = parallel});
              })
+        .def("register_tool",
+             [](Sandbox& box, const std::string& manifest) {
+                 return box.register_tool(Manifest::from_json(manifest));
+             })
+        .def("unregister_tool", &Sandbox::unregister_tool)
         .def("close", &Sandbox::close, py::call_guard<py::gil_scoped_release>());
     module.def(
         "doctor",
@@ -266,6 +293,8 @@ Job to_job(const py::dict& fields) {
         read("agent", job.agent);
         read("tenant", job.tenant);
         read("task", job.task);
+        read("agent_version", job.agent_version);
+        read("tool", job.tool);
         if (name == "overlay") job.overlay = value.cast<std::string>();
         if (name == "terminal") {
             const auto [rows, columns] = value.cast<std::pair<std::uint16_t, std::uint16_t>>();
@@ -277,8 +306,10 @@ Job to_job(const py::dict& fields) {
         if (name == "on_stdout") job.on_stdout = to_callback(value);
         if (name == "on_stderr") job.on_stderr = to_callback(value);
         if (name == "on_violation") {
-            job.on_violation = [function = py::reinterpret_borrow<py::object>(value)](
-                                   const Violation& violation) { function(fields_of(violation)); };
+            job.on_violation = [function = Shared{value}](const Violation& violation) {
+                const py::gil_scoped_acquire acquired;
+                function.get()(fields_of(violation));
+            };
         }
         if (name == "read") {
             const auto paths = value.cast<std::vector<std::string>>();
@@ -316,4 +347,5 @@ PYBIND11_MODULE(_native, module) {  // NOLINT
     agentbox::bind_sandbox(module);
     agentbox::bind_audit(module);
     agentbox::bind_sessions(module);
+    agentbox::bind_platform(module);
 }

@@ -19,7 +19,8 @@ Tool to_tool(py::handle function) {
 Session open_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
                      const py::object& on_violation) {
     const Job job = to_job(fields);
-    SessionOptions options{job.read, job.overlay, job.env, {}, {}, job.agent, job.tenant, job.task};
+    SessionOptions options{job.read,   job.overlay, job.env,           {},      {}, job.agent,
+                           job.tenant, job.task,    job.agent_version, job.tool};
     for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
     if (!on_violation.is_none()) {
         options.on_violation = [shared = Shared{on_violation}](const Violation& violation) {
@@ -29,12 +30,6 @@ Session open_session(Sandbox& box, const py::dict& fields, const py::dict& tools
     }
     const py::gil_scoped_release released;
     return box.session(std::move(options));
-}
-
-template <class Action>
-auto without_gil(Action action) {
-    const py::gil_scoped_release released;
-    return action();
 }
 
 using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::uint32_t, bool>>;
@@ -74,7 +69,7 @@ void bind_sessions(py::module_& module) {
     const py::call_guard<py::gil_scoped_release> released;
     module.def("open_session", open_session);
     py::class_<Session>(module, "Session")
-        .def("start", [](Session& session, const py::dict& job) { return session.start(to_job(job)); })
+        .def("start", start_job<Session>)
         .def("read_file",
              [](Session& session, Text path) {
                  return py::bytes{without_gil([&] { return session.read_file(path); })};

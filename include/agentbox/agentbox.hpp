@@ -1,10 +1,13 @@
 #pragma once
 
+#include <agentbox/agents.hpp>
 #include <agentbox/audit.hpp>
 #include <agentbox/call.hpp>
 #include <agentbox/changes.hpp>
 #include <agentbox/doctor.hpp>
 #include <agentbox/error.hpp>
+#include <agentbox/findings.hpp>
+#include <agentbox/grants.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/network.hpp>
 #include <agentbox/policy.hpp>
@@ -12,6 +15,7 @@
 #include <agentbox/result.hpp>
 #include <agentbox/results.hpp>
 #include <agentbox/sandbox.hpp>
+#include <agentbox/scan.hpp>
 #include <agentbox/session.hpp>
 #include <agentbox/units.hpp>
 #include <agentbox/verify.hpp>

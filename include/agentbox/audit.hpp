@@ -89,6 +89,19 @@ AGENTBOX_API std::string record_finding(const AuditLog& log, std::string_view re
 AGENTBOX_API std::string respond(const AuditLog& log, std::string_view incident, std::string_view responder,
                                  std::string_view action);
 
+struct AGENTBOX_API Proposal {
+    Policy policy{};
+    std::string diff{};                ///< From the current policy. Empty if there is no change.
+    std::vector<std::string> notes{};  ///< What was left out, and what the log cannot show.
+
+    [[nodiscard]] std::string to_json() const;
+};
+
+/// The smallest policy that fits the calls whose starts meet `filter`. What the log cannot show stays as it
+/// is in `current`. It changes nothing.
+AGENTBOX_API Proposal learn(const std::filesystem::path& log, const Policy& current = {},
+                            const Filter& filter = {});
+
 /// One HTML page that needs nothing else.
 AGENTBOX_API std::string report(const std::filesystem::path& log, const std::vector<Policy>& declared = {},
                                 const Trust& trust = {});

@@ -60,6 +60,9 @@ struct Job {
 
     std::filesystem::path overlay{};     ///< A folder of the host, shown as /workspace. See Result::changes.
     std::optional<Terminal> terminal{};  ///< In a session: all three streams are one terminal.
+
+    std::string agent_version{};  ///< Each has a standing of its own. See Provisional.
+    std::string tool{};           ///< One that was registered. The call gets only what its manifest declares.
 };
 
 /// A request past one of these is refused with a PolicyError.
@@ -73,7 +76,7 @@ inline constexpr std::size_t files = 100'000;  ///< In, and also out.
 inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
 inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.
 inline constexpr std::size_t read_paths = 200;
-inline constexpr ByteSize label = {256};                ///< Each of agent, tenant and task.
+inline constexpr ByteSize label = {256};                ///< Each of a job's names.
 inline constexpr ByteSize displays = mebibytes(32);     ///< Of one step, together. The rest are dropped.
 inline constexpr ByteSize tool_message = mebibytes(1);  ///< A tool's arguments, and its result.
 inline constexpr std::size_t tool_calls = 10'000;       ///< In one step.

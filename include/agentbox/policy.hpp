@@ -18,7 +18,9 @@ namespace agentbox {
 using Environment = std::map<std::string, std::string>;
 
 enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
-enum class Isolation : std::uint8_t { container, process };
+
+/// The last two can be asked for, by a policy or by its risk, and no host has them yet.
+enum class Isolation : std::uint8_t { container, process, gvisor, microvm };
 
 /// What may be executed in a cell: any program in its view, or only the one that the call starts.
 enum class Execute : std::uint8_t { all, runtime };
@@ -66,6 +68,8 @@ struct Filesystem {
     bool proc = true;
     Execute execute = Execute::all;
     std::vector<std::string> hide{};  ///< Patterns for what is left out of inputs and overlays.
+    std::vector<std::string>
+        programs{};  ///< Also executable under Execute::runtime: names on PATH, or paths.
 
     bool operator==(const Filesystem&) const = default;
 };
@@ -87,6 +91,63 @@ struct Language {
     std::vector<std::filesystem::path> expose{};  ///< More host paths that the runtime needs.
 
     bool operator==(const Language&) const = default;
+};
+
+struct Scan {
+    enum class Mode : std::uint8_t { off, flag, block };
+
+    Mode mode = Mode::off;
+    Mode subprocess = Mode::flag;  ///< Or `block`.
+
+    bool operator==(const Scan&) const = default;
+};
+
+AGENTBOX_API std::string_view to_string(Scan::Mode mode);
+
+struct Packages {
+    std::vector<std::string> approved{};  ///< What the scan lets code install.
+
+    bool operator==(const Packages&) const = default;
+};
+
+/// It applies once `tier` or `may` is set.
+struct Risk {
+    std::optional<std::uint64_t> tier{};  ///< From 1 to 3.
+    std::vector<std::string> may{};       ///< Of read, write, network, install and outside_input.
+
+    /// The factors that need a scan, besides tiers 2 and 3, and the least level for each factor.
+    std::vector<std::string> scan{"network", "install", "outside_input"};
+    std::map<std::string, Isolation> isolation{
+        {"tier_1", Isolation::process},    {"tier_2", Isolation::container},
+        {"tier_3", Isolation::microvm},    {"read", Isolation::process},
+        {"write", Isolation::container},   {"network", Isolation::container},
+        {"install", Isolation::container}, {"outside_input", Isolation::gvisor}};
+
+    bool operator==(const Risk&) const = default;
+};
+
+/// What holds for an agent until it is trusted. It applies once `store` is set.
+struct Provisional {
+    std::optional<std::filesystem::path> store{};
+    std::optional<std::uint64_t> promote_after = 20;  ///< Clean calls in a row. If empty, only by a person.
+    std::optional<std::uint64_t> budget = 100;        ///< Refused attempts, for a trusted agent too.
+    bool network = false;                             ///< It keeps the policy's network and secrets.
+    std::optional<Duration> timeout = std::chrono::seconds{30};
+    std::optional<double> cpus = 1;
+    std::optional<ByteSize> memory = mebibytes(256);
+    std::optional<std::uint64_t> processes = 32;
+
+    bool operator==(const Provisional&) const = default;
+};
+
+/// For all of one tenant's cells together. An empty optional lifts a limit.
+struct Quota {
+    std::optional<double> cpus = 2;
+    std::optional<ByteSize> memory = gibibytes(2);
+    std::optional<std::uint64_t> processes = 256;
+    std::optional<std::uint64_t> concurrency = 8;  ///< Calls and sessions at once. Others wait their turn.
+
+    bool operator==(const Quota&) const = default;
 };
 
 /// What code may use. docs/policy.md describes each key.
@@ -122,6 +183,11 @@ public:
     Network network;
     std::map<std::string, Secret> secrets;
     DataLoss data_loss;
+    Packages packages;
+    Scan scan;
+    Risk risk;
+    Provisional provisional;
+    std::map<std::string, Quota> tenants;  ///< By name, with "*" for each of the rest.
 
 private:
     Preset preset_ = Preset::standard;

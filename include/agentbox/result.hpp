@@ -10,6 +10,7 @@
 
 #include <agentbox/changes.hpp>
 #include <agentbox/export.hpp>
+#include <agentbox/findings.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 #include <agentbox/violation.hpp>
@@ -26,6 +27,7 @@ enum class Outcome : std::uint8_t {
     not_started,
     cancelled,
     stopped,  ///< By observe.stop_on.
+    blocked,  ///< By the scan, its review or the agent's standing. Nothing ran, and `err` says why.
 };
 
 AGENTBOX_API std::string_view to_string(Outcome outcome);
@@ -93,6 +95,8 @@ struct AGENTBOX_API Result {
 
     std::vector<NetworkRequest> requests{};  ///< Allowed or not, in the order that they ended.
     std::uint64_t requests_omitted = 0;      ///< Those past bounds::requests, which only the audit log has.
+
+    std::optional<ScanReport> scan{};  ///< If the code was scanned.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 

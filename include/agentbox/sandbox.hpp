@@ -12,6 +12,7 @@
 
 #include <agentbox/call.hpp>
 #include <agentbox/export.hpp>
+#include <agentbox/grants.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 #include <agentbox/recording.hpp>
@@ -20,6 +21,9 @@
 #include <agentbox/session.hpp>
 
 namespace agentbox {
+
+/// Says whether code that the scan has flagged may run, on the thread that starts the call.
+using ReviewCallback = std::function<bool(const Job&, const ScanReport&)>;
 
 /// How a Sandbox works, as opposed to what its code may use.
 struct Options {
@@ -54,6 +58,9 @@ struct Options {
 
     /// For each of the policy's secrets that has no from_env or from_file.
     std::map<std::string, SecretCallback> secrets{};
+
+    /// Without one, flagged code runs.
+    ReviewCallback review{};
 };
 
 struct MapOptions {
@@ -83,7 +90,7 @@ public:
     /// Runs job.argv, with no shell.
     Result exec(Job job, const std::stop_token& stop = {});
 
-    /// Begins a job of either kind and returns at once.
+    /// Begins a job of either kind. It waits only for a scan, a review, or helpers that a new policy needs.
     [[nodiscard]] Call start(Job job);
 
     /// Runs jobs in parallel. `next_job` returns nothing at the end. Jobs close together that differ only in
@@ -93,6 +100,12 @@ public:
 
     /// Returns once its cell is built. It counts as one of `max_cells` until it is closed.
     [[nodiscard]] Session session(SessionOptions options = {});
+
+    /// Lets calls name the tool, and replaces any of that name. Returns what the policy withholds from it.
+    std::vector<std::string> register_tool(Manifest manifest);
+
+    /// Its calls and sessions that are under way go on.
+    void unregister_tool(const std::string& name);
 
     /// Cancels the calls under way and ends the helper processes. Later calls throw PolicyError.
     void close();

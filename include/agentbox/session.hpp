@@ -33,6 +33,8 @@ struct SessionOptions {
     std::string agent{};
     std::string tenant{};
     std::string task{};
+    std::string agent_version{};
+    std::string tool{};  ///< As in Job. It has nothing to do with `tools`.
 };
 
 struct FileInfo {

@@ -53,7 +53,10 @@ const Json& list_at(const Json& object, std::string_view key) {
 }
 
 Json BlobWriter::operator()(std::string_view bytes) {
-    return (*this)(bytes, bytes.size(), sha256(bytes));
+    if (!mask) return (*this)(bytes, bytes.size(), sha256(bytes));
+    const auto masked = mask(bytes);
+    has_masked = has_masked || masked != bytes;
+    return (*this)(masked, masked.size(), sha256(masked));
 }
 
 Json BlobWriter::operator()(std::string_view start, std::uint64_t size, const std::string& hash) {

@@ -6,6 +6,7 @@
 
 #include <agentbox/policy.hpp>
 #include <agentbox/recording.hpp>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 // The parts of records. A log may have been altered, so the readers take a value of any type.
@@ -47,6 +48,10 @@ public:
 
     /// A list of blobs, each with a "name".
     Json named(const std::map<std::string, std::string>& contents);
+
+    /// If set, whole content passes through it first, and its hash is of what is left.
+    std::function<std::string(std::string_view)> mask;
+    bool has_masked = false;
 
 private:
     std::uint64_t room_;

@@ -1,12 +1,12 @@
 #include <algorithm>
-#include <ctime>
 
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
 
+#include "audit/crypto.hpp"
+#include "audit/filter.hpp"
 #include "audit/reader.hpp"
-#include "audit/writer.hpp"
-#include "policy/wording.hpp"
+#include "audit/seal.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
 
@@ -14,85 +14,6 @@ namespace agentbox::audit {
 namespace {
 
 constexpr std::size_t longest_gist = 100;
-
-using Words = std::vector<std::string>;
-
-Words words(std::string_view text) {
-    const auto pieces = sys::split(text, " ");
-    return {pieces.begin(), pieces.end()};
-}
-
-Words severities() {
-    return words("low high critical");
-}
-
-void check_choice(std::string_view key, const std::string& word, const Words& choices) {
-    if (word.empty() || std::ranges::count(choices, word) > 0) return;
-    throw PolicyError{
-        sys::format("{}: there is no {}; {}", key, policy::quoted(word), policy::suggest(word, choices))};
-}
-
-bool exists(const std::string& moment) {
-    const auto whole = moment + std::string{"0000-01-01T00:00:00.000"}.substr(moment.size());
-    std::tm time{};
-    return ::strptime(whole.c_str(), "%Y-%m-%dT%T", &time) != nullptr &&
-           (std::chrono::year{time.tm_year + 1900} / (time.tm_mon + 1) / time.tm_mday).ok();
-}
-
-/// The start of a timestamp, which compares as text.
-std::string to_moment(std::string_view key, const std::string& typed) {
-    constexpr std::string_view shape = "0000-00-00T00:00:00.000";
-    auto moment = sys::replace_all(sys::trim(typed), " ", "T");
-    if (moment.ends_with('Z')) moment.pop_back();
-    std::string digits_as_zero = moment;
-    std::ranges::replace_if(digits_as_zero, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
-    if (typed.empty() || (moment.size() >= 7 && shape.starts_with(digits_as_zero) && exists(moment)))
-        return moment;
-    try {
-        if (!digits_as_zero.ends_with('0'))
-            return timestamp(std::chrono::system_clock::now() - parse_duration(typed));
-    } catch (const PolicyError&) {  // NOLINT(bugprone-empty-catch): the error below covers both forms.
-    }
-    throw PolicyError{
-        sys::format("{}: {} is not a time; give one in UTC as 2030-01-31T09:30, or an age as 2h", key,
-                    policy::quoted(typed))};
-}
-
-Filter checked(Filter filter) {
-    Words outcomes{"error"};
-    for (int each = 0; each <= static_cast<int>(Outcome::stopped); ++each)
-        outcomes.emplace_back(to_string(static_cast<Outcome>(each)));
-    check_choice("type", filter.type,
-                 words("start end incident delivery response review finding boundary_test repair tool_call "
-                       "tool_result request"));
-    check_choice("outcome", filter.outcome, outcomes);
-    check_choice("severity", filter.severity, severities());
-    filter.since = to_moment("since", filter.since);
-    filter.until = to_moment("until", filter.until);
-    return filter;
-}
-
-bool is_as_severe(const Json& record, const std::string& least) {
-    const auto order = severities();
-    const auto reaches = [&](const Json& violation) {
-        return std::find(std::ranges::find(order, least), order.end(), text_at(violation, "severity")) !=
-               order.end();
-    };
-    const Json& violations = list_at(record, "violations");
-    return reaches(field(record, "violation")) || std::any_of(violations.begin(), violations.end(), reaches);
-}
-
-bool matches(const Json& record, const Filter& filter) {
-    const auto is = [&](std::string_view key, const std::string& wanted) {
-        return wanted.empty() || text_at(record, key) == wanted;
-    };
-    const auto time = text_at(record, "time");
-    return text_at(record, "call").starts_with(filter.call) && is("agent", filter.agent) &&
-           is("tenant", filter.tenant) && is("task", filter.task) && is("type", filter.type) &&
-           is("outcome", filter.outcome) && time >= filter.since &&
-           time.substr(0, filter.until.size()) <= filter.until &&
-           (filter.severity.empty() || is_as_severe(record, filter.severity));
-}
 
 std::string gist_of(const Json& record) {
     std::string gist;
@@ -107,12 +28,14 @@ std::string gist_of(const Json& record) {
     const auto* subject = record.contains("incident") ? "incident" : "call";
     add(subject, text_at(record, subject));
     if (text_at(record, "type") == "request") add("host", text_at(record, "host"));
-    for (const auto& key : words(
-             "session agent tenant task tool language outcome exit_code signal error to delivered by action "
-             "note finding fix ok dropped_bytes method port path allowed status reason")) {
+    for (const auto key : sys::split(
+             "session agent agent_version tenant task tool standing language outcome exit_code signal error "
+             "to "
+             "delivered by action note finding fix ok dropped_bytes method port path allowed status reason",
+             " ")) {
         add(key, text_at(record, key));
     }
-    for (const auto& key : words("severity kind target")) add(key, text_at(field(record, "violation"), key));
+    for (const char* key : {"severity", "kind", "target"}) add(key, text_at(field(record, "violation"), key));
     if (const auto count = list_at(record, "violations").size(); count > 0)
         add("violations", std::to_string(count));
     add("code", describe_code(record));
@@ -136,7 +59,7 @@ std::string in_full(const Json& record) {
         for (const auto line : lines)
             text += (lines.size() > 1 ? "\n           | " : " ") + sys::escape_controls(line);
     };
-    const auto in_brief = words("version seq time type");
+    const auto in_brief = sys::split("version seq time type", " ");
     for (const auto& [key, value] : record.items()) {
         if (std::ranges::count(in_brief, key) > 0) continue;
         if (!value.is_array()) add(key, value);

@@ -151,6 +151,10 @@ void restrict_execution(const protocol::CellPlan& plan, const View& view, const 
         const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
         if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);
     }
+    for (const auto& path : plan.programs) {
+        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)})
+            rules.allow(place.get(), execute | read_file);
+    }
     rules.enforce();
 }
 

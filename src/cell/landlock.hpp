@@ -22,8 +22,8 @@ void restrict_paths(int version, std::initializer_list<int> kept, int own);
 /// Allows reading under these paths, and nothing else.
 void restrict_to_reading(int version, const std::vector<std::string>& paths);
 
-/// Allows executing `program` and nothing else. Other programs become unreadable too, or the dynamic
-/// loader would run them on request.
+/// Allows executing `program` and the plan's, and nothing else. Other programs become unreadable too, or the
+/// dynamic loader would run them on request.
 void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program);
 
 /// From here on, this process and its descendants can signal and trace only each other.

@@ -113,7 +113,7 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
     LineReader jobs{file.fd(), file.name(), longest_job_line.bytes};
     Options options = recording.to_options();
     options.preload = flags.preload;
-    Sandbox box{policy, std::move(options)};
+    Sandbox box = recording.open(policy, std::move(options));
     Ledger ledger{flags.results};
     catch_signals();
     auto first = ledger.resume(jobs);

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 #include <agentbox/agentbox.hpp>
 
+#include <ranges>
 #include "cli/signals.hpp"
 #include "cli/streams.hpp"
 
@@ -54,6 +55,9 @@ void explain_refusals(const Result& result) {
             note(describe(violation));
     }
     if (listed > most_listed) note(fmt::format("blocked {} more; --json lists them", listed - most_listed));
+    if (!result.scan || result.scan->approved || result.outcome == Outcome::blocked) return;
+    for (const auto& finding : result.scan->findings | std::views::take(most_listed))
+        note(fmt::format("flagged line {}: {}", finding.line, finding.reason));
 }
 
 Result run_to_the_end(Sandbox& box, Job job) {
@@ -83,6 +87,7 @@ int exit_status(const Result& result) {
         case Outcome::not_started:
             return result.start_errno == ENOENT ? 127 : 126;
         case Outcome::stopped:
+        case Outcome::blocked:
             return 126;
         case Outcome::cancelled:
             return 128 + caught_signal();
@@ -110,13 +115,13 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     }
     Options options = recording.to_options();
     options.single_call = true;
-    Sandbox box{policy, std::move(options)};
+    Sandbox box = recording.open(policy, std::move(options));
     const Result result = run_to_the_end(box, recording.named(std::move(job)));
     if (!delivery.json) explain_refusals(result);
 
-    const bool explains_itself = result.outcome == Outcome::exited ||
-                                 result.outcome == Outcome::not_started ||
-                                 result.outcome == Outcome::compile_error;
+    const bool explains_itself =
+        result.outcome == Outcome::exited || result.outcome == Outcome::not_started ||
+        result.outcome == Outcome::blocked || result.outcome == Outcome::compile_error;
     if (delivery.json) {
         write_to(STDOUT_FILENO, result.to_json() + "\n");
     } else if (!explains_itself) {

@@ -39,8 +39,9 @@ void set_field(Job& job, const std::string& key, const Json& value) {
     const auto text = [&] { return read<std::string>(key, value, "text"); };
     const auto table = [&] { return read<Files>(key, value, "an object whose values are text"); };
     static const std::map<std::string_view, std::string Job::*> texts{
-        {"source", &Job::source}, {"language", &Job::language}, {"input", &Job::input}, {"cwd", &Job::cwd},
-        {"agent", &Job::agent},   {"tenant", &Job::tenant},     {"task", &Job::task}};
+        {"source", &Job::source}, {"language", &Job::language}, {"input", &Job::input},
+        {"cwd", &Job::cwd},       {"agent", &Job::agent},       {"tenant", &Job::tenant},
+        {"task", &Job::task},     {"tool", &Job::tool},         {"agent_version", &Job::agent_version}};
     if (const auto member = texts.find(key); member != texts.end()) {
         job.*member->second = text();
     } else if (key == "expected") {
@@ -60,7 +61,7 @@ void set_field(Job& job, const std::string& key, const Json& value) {
     } else if (key != "id") {
         throw PolicyError{fmt::format(
             "unknown key \"{}\"; use id, source, language, input, expected, compare, argv, files, env, cwd, "
-            "timeout, compile_timeout, agent, tenant or task",
+            "timeout, compile_timeout, agent, agent_version, tenant, task or tool",
             printable(key.substr(0, longest_quote)))};
     }
 }

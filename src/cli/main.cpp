@@ -7,9 +7,11 @@
 #include <CLI/CLI.hpp>
 #include <agentbox/agentbox.hpp>
 
+#include "cli/agents_command.hpp"
 #include "cli/audit_command.hpp"
 #include "cli/batch.hpp"
 #include "cli/execute.hpp"
+#include "cli/policy_command.hpp"
 #include "cli/policy_flags.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/shell.hpp"
@@ -46,7 +48,7 @@ std::string read_source(const std::string& file) {
 
 Job job_from(const SourceFlags& flags, const Policy& policy) {
     if (flags.file.has_value() == flags.code.has_value())
-        throw PolicyError{"run takes a FILE or -c CODE, and not both"};
+        throw PolicyError{"give a FILE or -c CODE, and not both"};
     const std::filesystem::path file = flags.file.value_or("");
     Job job{.source = flags.code ? *flags.code : read_source(file)};
     if (const auto language = flags.language ? flags.language : language_of(file, policy)) {
@@ -56,6 +58,21 @@ Job job_from(const SourceFlags& flags, const Policy& policy) {
             fmt::format("cannot tell the language of \"{}\"; name it with -l", printable(file.native()))};
     }
     return job;
+}
+
+void add_source(CLI::App& command, SourceFlags& source) {
+    command.add_option("file", source.file, "The source, or - for standard input")->type_name("FILE");
+    command.add_option("-c,--code", source.code, "The source itself")->type_name("CODE");
+    command.add_option("-l,--language", source.language, "By default from the file's extension, else python")
+        ->type_name("LANGUAGE");
+}
+
+int run_scan(Policy policy, const std::optional<std::string>& tool, const SourceFlags& source, bool as_json) {
+    if (tool) policy = intersect(policy, Manifest::load(*tool)).policy;
+    Job job = job_from(source, policy);
+    const auto report = scan(std::move(job.source), job.language, policy);
+    print(report, as_json);
+    return report.blocks() ? exit_status({.outcome = Outcome::blocked}) : 0;
 }
 
 void add_delivery(CLI::App& command, Delivery& delivery) {
@@ -106,10 +123,7 @@ int dispatch(int argc, char** argv) {
     app.require_subcommand(0, 1);
 
     auto* run = app.add_subcommand("run", "Run source code");
-    run->add_option("file", source.file, "The source, or - for standard input")->type_name("FILE");
-    run->add_option("-c,--code", source.code, "The source itself")->type_name("CODE");
-    run->add_option("-l,--language", source.language, "By default from the file's extension, else python")
-        ->type_name("LANGUAGE");
+    add_source(*run, source);
 
     auto* exec =
         app.add_subcommand("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]");
@@ -117,10 +131,15 @@ int dispatch(int argc, char** argv) {
 
     auto* shell = app.add_subcommand("shell", "Try a policy by hand, with bash in a session");
     auto* batch = add_batch(app, batch_flags);
-    auto* show = app.add_subcommand("policy", "Work with policies")
-                     ->require_subcommand(1)
-                     ->add_subcommand("show", "Print the policy in force");
-    show->add_flag("--json", delivery.json, "As JSON instead of TOML");
+
+    auto* read = app.add_subcommand("scan", "Judge source against the policy, without running it");
+    add_source(*read, source);
+    std::optional<std::string> tool;
+    read->add_option("--tool", tool, "Against what this manifest gets of it")->type_name("FILE");
+    read->add_flag("--json", delivery.json, "As JSON");
+
+    PolicyCommand policies{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
+    AgentsCommand agents{app, recording};       // NOLINT(*-const-correctness)
 
     auto* examine =
         app.add_subcommand("doctor", "Show what works on this host, and how to fix what does not");
@@ -135,9 +154,9 @@ int dispatch(int argc, char** argv) {
         ->excludes(probe->add_flag("--json", delivery.json, "As JSON instead of a table"));
     recording.add_log_to(*probe);
 
-    AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
+    AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness)
 
-    for (auto* each : {run, exec, shell, batch, show, examine, probe}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec, shell, batch, read, examine, probe}) policy_flags.add_to(*each);
     for (auto* each : {run, exec, shell, batch}) recording.add_all_to(*each);
     for (auto* each : {run, exec, shell}) delivery.overlay.add_to(*each);
     for (auto* each : {run, exec}) add_delivery(*each, delivery);
@@ -170,6 +189,11 @@ int dispatch(int argc, char** argv) {
     }
 
     if (audit.was_chosen()) return audit.run();
+    if (policies.was_chosen()) return policies.run();
+    if (agents.was_chosen()) {
+        agents.run();
+        return 0;
+    }
 
     const Policy policy = policy_flags.to_policy();
     if (examine->parsed()) {
@@ -186,11 +210,9 @@ int dispatch(int argc, char** argv) {
     if (shell->parsed()) return run_shell(policy, recording, delivery.overlay);
     if (batch->parsed()) return run_batch(policy, recording, batch_flags);
     if (run->parsed()) return execute(policy, recording, job_from(source, policy), delivery);
-    if (exec->parsed() && command.empty())
-        throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
-    if (exec->parsed()) return execute(policy, recording, {.argv = command}, delivery);
-    write_to(STDOUT_FILENO, delivery.json ? policy.to_json() + "\n" : policy.to_toml());
-    return 0;
+    if (read->parsed()) return run_scan(policy, tool, source, delivery.json);
+    if (command.empty()) throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
+    return execute(policy, recording, {.argv = command}, delivery);
 }
 
 }  // namespace

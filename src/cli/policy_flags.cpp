@@ -47,4 +47,18 @@ Policy PolicyFlags::to_policy() const {
     return policy;
 }
 
+Origins PolicyFlags::origins() const {
+    const Policy whole = to_policy();
+    Origins origins;
+    try {
+        if (file_)
+            origins.emplace_back(*file_,
+                                 Policy::load(*file_, {"preset=" + std::string{to_string(whole.preset())}}));
+    } catch (const PolicyError&) {
+        return {{file_.value_or("") + " or the command line", whole}};  // It holds only with the options.
+    }
+    origins.emplace_back("command line", whole);
+    return origins;
+}
+
 }  // namespace agentbox::cli

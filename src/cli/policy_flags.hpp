@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <agentbox/policy.hpp>
+#include <agentbox/grants.hpp>
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -17,6 +17,9 @@ class PolicyFlags {
 public:
     void add_to(CLI::App& command);
     [[nodiscard]] Policy to_policy() const;
+
+    /// The file by itself, and then with the other options.
+    [[nodiscard]] Origins origins() const;
 
 private:
     std::optional<std::string> file_;

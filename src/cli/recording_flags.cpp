@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <agentbox/error.hpp>
+#include "cli/review.hpp"
+#include "cli/streams.hpp"
 
 namespace agentbox::cli {
 
@@ -36,10 +38,19 @@ void RecordingFlags::add_all_to(CLI::App& command) {
     command.add_option("--agent", agent_, "The agent's name, for the log and incidents")->type_name("NAME");
     command.add_option("--tenant", tenant_, "The tenant's name")->type_name("NAME");
     command.add_option("--task", task_, "The task's name")->type_name("NAME");
+    command.add_option("--agent-version", agent_version_, "Each version has a standing of its own")
+        ->type_name("TEXT");
+    command.add_option("--tool")
+        ->description("Give only what this manifest declares; a batch's jobs may choose among several")
+        ->type_name("FILE")
+        ->take_all()
+        ->each([this](const std::string& file) { tools_.push_back(Manifest::load(file)); });
+    command.add_flag("--review", reviews_, "Ask on the terminal before flagged code runs");
 }
 
 Options RecordingFlags::to_options() const {
     Options options{.audit_log = {log_, key_}, .syslog = syslog_ ? system_log : ""};
+    if (reviews_) options.review = ask_on_terminal;
     if (content_ == "hashes") options.audit_log.content = AuditLog::Content::hashes;
     try {
         if (!rotate_at_.empty()) options.audit_log.rotate_at = parse_size(rotate_at_);
@@ -54,10 +65,23 @@ Options RecordingFlags::to_options() const {
     return options;
 }
 
+Sandbox RecordingFlags::open(const Policy& policy, Options options) const {
+    Sandbox box{policy, std::move(options)};
+    for (const auto& tool : tools_) {
+        for (const auto& line : box.register_tool(tool))
+            note("withheld from " + printable(tool.name) + ": " + line);
+    }
+    return box;
+}
+
 Job RecordingFlags::named(Job job) const {
     if (job.agent.empty()) job.agent = agent_;
     if (job.tenant.empty()) job.tenant = tenant_;
     if (job.task.empty()) job.task = task_;
+    if (job.agent_version.empty()) job.agent_version = agent_version_;
+    if (job.tool.empty() && tools_.size() > 1)
+        throw PolicyError{"--tool: of several, each job of a batch must name one"};
+    if (job.tool.empty() && !tools_.empty()) job.tool = tools_.front().name;
     return job;
 }
 

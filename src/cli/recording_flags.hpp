@@ -8,13 +8,16 @@
 
 namespace agentbox::cli {
 
-/// The options that say where calls and incidents are recorded, and under which names.
+/// The options that say where calls and incidents are recorded, under which names, and for which tools.
 class RecordingFlags {
 public:
     void add_log_to(CLI::App& command);
     void add_all_to(CLI::App& command);
 
     [[nodiscard]] Options to_options() const;
+
+    /// With the tools registered.
+    [[nodiscard]] Sandbox open(const Policy& policy, Options options) const;
 
     /// Gives a job each name that it lacks.
     [[nodiscard]] Job named(Job job) const;
@@ -30,6 +33,9 @@ private:
     std::string agent_;
     std::string tenant_;
     std::string task_;
+    std::string agent_version_;
+    std::vector<Manifest> tools_;
+    bool reviews_ = false;
 };
 
 /// Refuses an empty value, such as an unset shell variable gives, which would turn its option off.

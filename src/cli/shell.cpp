@@ -74,10 +74,14 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     overlay.check_diff_file();
     Options options = recording.to_options();
     options.single_call = true;
-    Sandbox box{policy, std::move(options)};
+    Sandbox box = recording.open(policy, std::move(options));
     const Job names = recording.named({});
-    Session session = box.session(
-        {.overlay = overlay.folder(), .agent = names.agent, .tenant = names.tenant, .task = names.task});
+    Session session = box.session({.overlay = overlay.folder(),
+                                   .agent = names.agent,
+                                   .tenant = names.tenant,
+                                   .task = names.task,
+                                   .agent_version = names.agent_version,
+                                   .tool = names.tool});
     const bool is_container = session.exec({.argv = {"true"}}).enforced.isolation == Isolation::container;
     catch_signals();
     const Result result =

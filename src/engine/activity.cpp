@@ -1,30 +1,43 @@
 #include "engine/activity.hpp"
 
+#include <algorithm>
 #include "engine/occupancy.hpp"
+#include "engine/realm.hpp"
 
 namespace agentbox::engine {
 
 Activity::~Activity() {
-    if (begun_ && lane_) lane_->leave();
+    for (auto* lane : lanes()) {
+        if (begun_ && lane != nullptr) lane->leave();
+    }
     if (is_compiling_) task_.compilation->is_under_way = false;  // The next to begin compiles instead.
 }
 
+/// A step runs in its session's turn.
+std::array<Lane*, 2> Activity::lanes() const {
+    return {lane_.get(), is_step() ? nullptr : task_.realm->turns.get()};
+}
+
 bool Activity::may_begin() const {
-    return (!lane_ || lane_->has_room()) && !(task_.compilation && task_.compilation->is_under_way);
+    return std::ranges::all_of(lanes(),
+                               [](const Lane* lane) { return lane == nullptr || lane->has_room(); }) &&
+           !(task_.compilation && task_.compilation->is_under_way);
 }
 
 void Activity::begin() {
     begun_ = true;
-    if (lane_) lane_->enter();
+    for (auto* lane : lanes()) {
+        if (lane != nullptr) lane->enter();
+    }
     is_compiling_ = task_.compilation && !task_.compilation->result;
     if (is_compiling_) task_.compilation->is_under_way = true;
     if (is_compiling_ || !task_.compilation) return;
     for (const auto& attempt : task_.compilation->attempts) witness_.see(attempt);
 }
 
-bool Activity::advance(CellPool& pool) {
+bool Activity::advance() {
     try {
-        auto result = take_steps(pool);
+        auto result = take_steps();
         if (!result) return false;
         if (task_.expected && !result->ok()) result->passed = false;
         finish(std::move(*result));
@@ -53,14 +66,14 @@ void Activity::end_run() {
     if (!task_.is_session()) run_.reset();  // Its occupancy points at it until it has moved out.
 }
 
-std::optional<Result> Activity::take_steps(CellPool& pool) {
+std::optional<Result> Activity::take_steps() {
     while (true) {
         if (!run_ && exchange_->cancelled()) return cancelled_result();
         if (task_.steps.at(step_).compiles && task_.compilation->result) {
             if (auto failure = after_compiling(*task_.compilation->result)) return failure;
             ++step_;
         }
-        if (!run_ && !obtain_cell(pool)) return std::nullopt;
+        if (!run_ && !obtain_cell()) return std::nullopt;
         if (task_.is_session()) task_.occupancy->advance();
         if (run_) run_->advance();
         if (!run_ || !run_->ended()) return std::nullopt;
@@ -75,20 +88,20 @@ std::optional<Result> Activity::take_steps(CellPool& pool) {
     }
 }
 
-bool Activity::obtain_cell(CellPool& pool) {
+bool Activity::obtain_cell() {
     Step& step = task_.steps.at(step_);
     if (is_step()) {
         if (!task_.occupancy->is_waiting_for_a_cell()) start_run(task_.occupancy->open_step());
         return run_.has_value();
     }
-    if (!claim_) claim_ = pool.claim(step.cell);
+    if (!claim_) claim_ = task_.realm->pool().claim(step.cell);
     if (!claim_->answered()) return false;
     const auto claim = std::exchange(claim_, nullptr);
     if (claim->failure && step.start_if_cold) {  // It is as well confined, and `enforced` tells.
         step.start = std::move(*step.start_if_cold);
         step.start_if_cold.reset();
         step.cell.kind = protocol::CellKind::native;
-        return obtain_cell(pool);
+        return obtain_cell();
     }
     claim->throw_if_failed();
     start_run(std::move(claim->cell));

@@ -30,21 +30,22 @@ public:
     [[nodiscard]] Exchange& exchange() const { return *exchange_; }
     [[nodiscard]] bool is_step() const { return task_.is_step(); }
 
-    /// Whether its map has room for it, and no other call is compiling its source.
+    /// Whether its map and its tenant have room for it, and no other call is compiling its source.
     [[nodiscard]] bool may_begin() const;
     void begin();
 
     /// Does all that can be done without waiting. True once the caller has been answered.
-    bool advance(CellPool& pool);
+    bool advance();
     void watch(sys::PollSet& events);
 
     void finish(Ending ending);
 
 private:
-    std::optional<Result> take_steps(CellPool& pool);
-    bool obtain_cell(CellPool& pool);
+    std::optional<Result> take_steps();
+    bool obtain_cell();
     void start_run(std::unique_ptr<Cell> cell);
     void end_run();
+    [[nodiscard]] std::array<Lane*, 2> lanes() const;
     std::optional<Result> after_compiling(const Result& compiler);
 
     void tell(Result& result, const std::string& text);

@@ -39,6 +39,8 @@ public:
     /// Takes back a cell that has run nothing, and has no inputs.
     void put_back(protocol::CellKind kind, std::unique_ptr<Cell> cell);
 
+    void drop_spares() { shelves_ = {}; }
+
     /// Sends new orders and releases, and says what to wait for.
     void watch(sys::PollSet& events);
 

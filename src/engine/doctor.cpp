@@ -5,7 +5,9 @@
 #include <agentbox/error.hpp>
 #include <nlohmann/json.hpp>
 
+#include <set>
 #include "engine/spawner_process.hpp"
+#include "grants/narrowing.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
 
@@ -102,15 +104,18 @@ std::string Diagnosis::to_json() const {
 
 Diagnosis doctor(const Policy& policy, const Options& options) {
     policy.validate();
+    const Policy walls = grants::walls_only(policy);
     Diagnosis diagnosis;
     std::map<Isolation, Trial> trials;
-    for (const auto level : {Isolation::container, Isolation::process}) {
+    std::set<Isolation> levels{Isolation::container, Isolation::process};
+    levels.insert(walls.isolation.begin(), walls.isolation.end());
+    for (const auto level : levels) {
         diagnosis.checks.push_back(
-            trials.emplace(level, try_level(policy, level, options)).first->second.level);
+            trials.emplace(level, try_level(walls, level, options)).first->second.level);
     }
     const auto works = [&](Isolation level) { return trials.at(level).level.status == Status::ok; };
-    diagnosis.ok = std::ranges::any_of(policy.isolation, works);
-    auto preferred = policy.isolation;  // If none of those works, the user may well turn to another.
+    diagnosis.ok = std::ranges::any_of(walls.isolation, works);
+    auto preferred = walls.isolation;  // If none of those works, the user may well turn to another.
     preferred.insert(preferred.end(), {Isolation::container, Isolation::process});
     if (const auto level = std::ranges::find_if(preferred, works); level != preferred.end()) {
         std::ranges::copy(trials.at(*level).details, std::back_inserter(diagnosis.checks));

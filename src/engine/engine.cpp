@@ -5,20 +5,40 @@
 #include <algorithm>
 
 #include <limits>
+#include "engine/levels.hpp"
 #include "engine/overlay.hpp"
 #include "engine/quiet_thread.hpp"
-#include "policy/network.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::engine {
 namespace {
-
-using protocol::CellKind;
 
 /// A running call takes one of the host's descriptors, and more with a gate. Most are left to the host.
 std::size_t cells_that_fit(const Policy& policy) {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
     return std::max<std::size_t>(descriptors.rlim_cur / (policy.network.allow.empty() ? 2 : 8), 1);
+}
+
+/// A tool's paths were resolved when they were granted. One that has since become a link could lead anywhere.
+void check_unmoved(const Task& task) {
+    const auto check = [&](const std::string& path) {
+        if (std::ranges::count(task.realm->policy.filesystem.read, std::filesystem::path{path},
+                               &ReadPath::host) == 0)
+            throw PolicyError{"read: one of the tool's paths has just changed; try again"};
+    };
+    for (const auto& step : task.steps) {
+        for (const auto& input : step.cell.inputs) check(input.from);
+        if (!step.cell.overlay.empty()) check(step.cell.overlay);
+    }
+}
+
+Result blocked_result(const Task& task, Exchange& exchange) {
+    Result result{.outcome = Outcome::blocked,
+                  .err = sys::format("agentbox: the code was not run: {}\n", task.screening.refusal)};
+    if (task.expected) result.passed = false;
+    if (task.streamed[1]) exchange.deliver(Exchange::Chunk{Exchange::Chunk::err, result.err});
+    return result;
 }
 
 }  // namespace
@@ -32,70 +52,77 @@ ViolationCallback both(ViolationCallback first, const ViolationCallback& second)
     };
 }
 
-Engine::Engine(const Policy& policy, const Planner& planner, const Options& options)
-    : planner_{planner},
-      on_violation_{options.on_violation},
+Engine::Engine(const Policy& policy, std::shared_ptr<const Planner> planner, const Options& options,
+               const Manifests& manifests)
+    : ceiling_{policy},
+      options_{options},
       recorder_{Recorder::for_options(policy, options)},
-      secrets_{policy.secrets, options.secrets},
-      has_egress_{!policy.network.allow.empty() || !policy.secrets.empty() || policy.data_loss.redact},
+      warden_{policy, options, manifests, recorder_ ? recorder_->store() : nullptr},
       most_active_{std::min(options.max_cells, cells_that_fit(policy))},
-      pool_{std::make_unique<CellPool>(planner.plan(), options.spare_cells)} {
-    if (!policy.secrets.empty() || policy.data_loss.redact)
-        redaction_ = std::make_unique<Redaction>(policy.data_loss);
-    if (!policy.network.allow.empty()) proxy_ = std::make_unique<ProxyProcess>(policy::plan_proxy(policy));
-    const auto inputs = planner.inputs_with({});
-    const bool preloads = planner.plan().python.preloads;
-    if (planner.has_warm_path() && inputs.empty()) pool_->expect(CellKind::python);
-    build_first({preloads ? CellKind::python : CellKind::native, inputs});
-    warnings_ = pool_->host().warnings;
-    preloaded_ = pool_->preloaded();
+      own_realm_{std::make_shared<Realm>(grants::for_risk(policy), std::nullopt, nullptr)} {
+    own_realm_->open(ceiling_, options_, std::move(planner));
+    if (own_realm_->policy.scan.mode != Scan::Mode::off) warden_.reader();
     thread_ = thread_without_signals([this] { loop(); });
 }
 
-void Engine::build_first(protocol::CellSpec spec) {
-    const auto claim = pool_->claim(std::move(spec));
-    while (!claim->answered()) {
-        sys::PollSet events;
-        pool_->watch(events);
-        events.wait();
+std::shared_ptr<Realm> Engine::realm_for(Job& job, std::optional<Standing> standing) {
+    auto policy = warden_.policy_for(job, standing);
+    if (!policy) return own_realm_;
+    warden_.hold_within(job, *policy, standing);
+    if (!job.read.empty() || !job.overlay.empty()) {  // Only the ceiling knows of all the secrets' files.
+        static_cast<void>(own_realm_->planner().inputs_with(job.read));
+        static_cast<void>(own_realm_->planner().checked_overlay(job.overlay));
     }
-    claim->throw_if_failed();
-    if (claim->spec.inputs.empty()) pool_->put_back(claim->spec.kind, std::move(claim->cell));
-}
-
-std::shared_ptr<const Egress> Engine::egress_for(const Job& job) const {
-    if (!has_egress_) return nullptr;
-    return std::make_shared<Egress>(Egress{proxy_.get(), redaction_.get(), secrets_.fetch(job)});
+    auto realm = other_realms_.find(std::move(*policy),
+                                    ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
+    as_host_error([&] { realm->open(ceiling_, options_); });
+    return realm;
 }
 
 Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
-    Task task = planner_.prepare(job, preloaded_);
-    task.egress = egress_for(job);
-    if (lane) lane->share_compilation(task);
+    const auto standing = warden_.standing_of(job);
+    const auto realm = realm_for(job, standing);
+    Task task = realm->planner().prepare(job, realm->preloaded());
+    task.realm = realm;
+    task.screening = warden_.screen(job, realm->policy, standing);
+    if (task.screening.refusal.empty()) {
+        task.egress = realm->egress_for(job);
+        if (lane) lane->share_compilation(task);
+    }
     return submit(std::move(task), std::move(job), std::move(lane), {}).call;
 }
 
 Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras) {
+    if (!job.tool.empty()) check_unmoved(task);
     const auto trail = recorder_ && extras.is_recorded
-                           ? recorder_->begin(job, task.files, extras.action, extras.session)
+                           ? recorder_->begin(job, task, extras.action, extras.session)
                            : nullptr;
-    auto on_violation = both(std::move(job.on_violation), on_violation_);
+    auto on_violation = both(std::move(job.on_violation), options_.on_violation);
+    const bool is_blocked = !task.screening.refusal.empty();
     auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open,
                                                lane && !task.occupancy);
-    if (task.tree && !task.occupancy) exchange->on_result(completion_for_overlay(task, planner_.plan().hide));
+    if (task.tree && !task.occupancy && !is_blocked)
+        exchange->on_result(completion_for_overlay(task, task.realm->planner().plan().hide));
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
                           bytes_of(task.files));
     if (trail && recorder_->has_log())
         exchange->copy_input_to([trail](auto bytes) { trail->add_input(bytes); });
     Witness witness{exchange, on_violation != nullptr, trail ? recorder_.get() : nullptr, trail};
+    witness.attach(std::move(task.screening.scan));
     std::unique_lock lock{mutex_};
     if (closing_) {
         lock.unlock();
         witness.finish(cancelled_result());
         throw PolicyError{"this Sandbox is closed; make a new one"};
     }
-    arrived_.emplace_back(std::move(task), exchange, std::move(lane), std::move(witness));
-    lock.unlock();
+    if (is_blocked) {
+        lock.unlock();
+        exchange->admit();  // So that a cancellation cannot answer before the record is made.
+        witness.finish(blocked_result(task, *exchange));
+    } else {
+        arrived_.emplace_back(std::move(task), exchange, std::move(lane), std::move(witness));
+        lock.unlock();
+    }
     doorbell_->ring();
     OutputCallback on_tool_call;
     if (extras.on_tool_call)
@@ -114,6 +141,7 @@ void Engine::close() {
         closing_ = true;
     }
     doorbell_->ring();
+    warden_.close();
     std::call_once(joined_, [this] { thread_.join(); });
 }
 
@@ -128,8 +156,8 @@ void Engine::loop() {
             std::this_thread::sleep_for(std::chrono::milliseconds{10});
         }
     }
-    pool_.reset();
-    if (proxy_) proxy_->stop();
+    own_realm_->shut();
+    other_realms_.shut();
     if (recorder_) recorder_->close();
 }
 
@@ -150,14 +178,14 @@ bool Engine::turn() {
     }
     admit();
     do {  // NOLINT(*-avoid-do-while)
-        active_.remove_if([this](Activity& activity) { return activity.advance(*pool_); });
+        active_.remove_if([](Activity& activity) { return activity.advance(); });
     } while (admit());
     if (closing && active_.empty()) return false;
 
     sys::PollSet events;
     for (Activity& activity : active_) activity.watch(events);
-    pool_->watch(events);
-    if (proxy_) proxy_->watch(events);
+    own_realm_->watch(events);
+    other_realms_.watch(events);
     events.watch(doorbell_->fd(), POLLIN, [this] { doorbell_->answer(); });
     events.wait();
     return true;

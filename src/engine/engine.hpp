@@ -7,11 +7,9 @@
 #include <vector>
 
 #include "engine/activity.hpp"
-#include "engine/cell_pool.hpp"
-#include "engine/planner.hpp"
-#include "engine/proxy_process.hpp"
+#include "engine/realms.hpp"
 #include "engine/recorder.hpp"
-#include "engine/secrets.hpp"
+#include "engine/warden.hpp"
 #include "sys/doorbell.hpp"
 
 namespace agentbox::engine {
@@ -23,14 +21,16 @@ ViolationCallback both(ViolationCallback first, const ViolationCallback& second)
 class Engine {
 public:
     /// Returns once a first cell has been built and any preloading is done.
-    Engine(const Policy& policy, const Planner& planner, const Options& options);
+    /// The references must outlive it.
+    Engine(const Policy& policy, std::shared_ptr<const Planner> planner, const Options& options,
+           const Manifests& manifests);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;
     Engine(Engine&&) = delete;
     Engine& operator=(Engine&&) = delete;
     ~Engine() { close(); }
 
-    [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+    [[nodiscard]] const std::vector<std::string>& warnings() const { return own_realm_->warnings(); }
     [[nodiscard]] bool in_own_process() const { return doorbell_->in_own_process(); }
 
     Call start(Job job, std::shared_ptr<Lane> lane);
@@ -51,11 +51,11 @@ public:
     };
     Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras);
 
-    /// For a new call or session. Null if the policy has nothing of the kind.
-    [[nodiscard]] std::shared_ptr<const Egress> egress_for(const Job& job) const;
+    /// The one that a new call or session is for, open. It holds the job within that one's policy.
+    std::shared_ptr<Realm> realm_for(Job& job, std::optional<Standing> standing);
 
-    [[nodiscard]] const Planner& planner() const { return planner_; }
-    [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
+    [[nodiscard]] const Policy& ceiling() const { return ceiling_; }
+    [[nodiscard]] Warden& warden() { return warden_; }
     [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
 
     /// Has the thread look again at what it waits for.
@@ -64,22 +64,19 @@ public:
     void close();
 
 private:
-    void build_first(protocol::CellSpec spec);
     void loop();
     bool turn();
     bool admit();
     bool admit(std::list<Activity>& waiting, std::size_t most_active);
     void end_all(const Ending& ending);
 
-    const Planner& planner_;
-    ViolationCallback on_violation_;
+    const Policy& ceiling_;
+    const Options& options_;
     std::unique_ptr<Recorder> recorder_;
-    SecretSources secrets_;
-    bool has_egress_;
-    std::unique_ptr<Redaction> redaction_;
+    Warden warden_;
     std::size_t most_active_;
-    std::vector<std::string> warnings_;
-    protocol::TemplateReady preloaded_;
+    std::shared_ptr<Realm> own_realm_;
+    Realms other_realms_;
     std::shared_ptr<const sys::Doorbell> doorbell_ = std::make_shared<sys::Doorbell>();
 
     std::mutex mutex_;
@@ -87,8 +84,6 @@ private:
     bool closing_ = false;
 
     // The thread's own.
-    std::unique_ptr<ProxyProcess> proxy_;
-    std::unique_ptr<CellPool> pool_;
     std::list<Activity> waiting_;
     std::list<Activity> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.
     std::list<Activity> active_;

@@ -24,17 +24,24 @@ void check_no_nul(std::string_view field, std::string_view text) {
 
 }  // namespace
 
+void check_names(const Job& job) {
+    for (const auto& [field, label] : {std::pair{"agent", &job.agent},
+                                       {"agent_version", &job.agent_version},
+                                       {"tenant", &job.tenant},
+                                       {"task", &job.task},
+                                       {"tool", &job.tool}}) {
+        check_size(field, label->size(), bounds::label, "give a shorter name");
+        if (!sys::is_utf8(*label)) throw PolicyError{sys::format("{}: it is not UTF-8", field)};
+    }
+}
+
 void check_job(const Job& job, const Policy& policy) {
     if (!job.argv.empty() && !job.source.empty()) throw PolicyError{"a job has source or argv, not both"};
     check_size("source", job.source.size(), bounds::source, "pass data in files or as input");
     check_size("input", job.input.size(), bounds::input, "declare the file with read");
     check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
     check_no_nul("cwd", job.cwd);
-    for (const auto& [field, label] :
-         {std::pair{"agent", &job.agent}, {"tenant", &job.tenant}, {"task", &job.task}}) {
-        check_size(field, label->size(), bounds::label, "give a shorter name");
-        if (!sys::is_utf8(*label)) throw PolicyError{sys::format("{}: it is not UTF-8", field)};
-    }
+    check_names(job);
     policy::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
     policy::at_place("compile_timeout", [&] { policy::check_limit("timeout", job.compile_timeout); });
     if (job.expected && policy.limits.output)

@@ -7,6 +7,7 @@
 // Each throws a PolicyError that names the field.
 namespace agentbox::engine {
 
+void check_names(const Job& job);
 void check_job(const Job& job, const Policy& policy);
 
 /// The same files under their normal names.

@@ -30,12 +30,13 @@ std::string all_that_the_compiler_gets(const Task& task) {
 void Lane::share_compilation(Task& task) {
     if (!task.compilation) return;
     auto key = all_that_the_compiler_gets(task);
-    const auto same = std::ranges::find(recent_, key, &decltype(recent_)::value_type::first);
+    const auto same = std::ranges::find_if(
+        recent_, [&](const Recent& each) { return each.key == key && each.realm.lock() == task.realm; });
     if (same != recent_.end()) {
-        task.compilation = same->second;
+        task.compilation = same->compilation;
         recent_.erase(same);
     }
-    recent_.emplace_front(std::move(key), task.compilation);
+    recent_.push_front({std::move(key), task.realm, task.compilation});
     if (recent_.size() > compilations_kept) recent_.pop_back();
 }
 

@@ -10,7 +10,7 @@
 
 namespace agentbox::engine {
 
-/// What the calls of one `map` share.
+/// What the calls of one `map` share. It also takes turns for a session's interpreter, and for a tenant.
 class Lane {
 public:
     explicit Lane(std::size_t width) : width_{width} {}
@@ -27,9 +27,15 @@ public:
     void share_compilation(Task& task);
 
 private:
+    struct Recent {
+        std::string key;
+        std::weak_ptr<Realm> realm;
+        std::shared_ptr<Compilation> compilation;
+    };
+
     std::size_t width_;
     std::atomic<std::size_t> running_ = 0;
-    std::deque<std::pair<std::string, std::shared_ptr<Compilation>>> recent_;
+    std::deque<Recent> recent_;
 };
 
 }  // namespace agentbox::engine

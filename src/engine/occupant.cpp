@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "egress/rules/rulebook.hpp"
-#include "policy/network.hpp"
 #include "policy/wording.hpp"
+#include "policy/write.hpp"
 #include "sys/check.hpp"
 #include "sys/path.hpp"
 
@@ -22,8 +22,7 @@ const char* name_of(Action action) {
 
 }  // namespace
 
-Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
-                   std::shared_ptr<changes::Baseline> baseline, std::shared_ptr<const Egress> egress)
+Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk)
     : engine_{std::move(engine)},
       options_{std::move(options)},
       tool_names_{checked_names(options_.tools)},
@@ -35,9 +34,13 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
                .agent = options_.agent,
                .tenant = options_.tenant,
                .task = options_.task,
-               .overlay = options_.overlay},
-      baseline_{std::move(baseline)},
-      egress_{std::move(egress)},
+               .overlay = options_.overlay,
+               .agent_version = options_.agent_version,
+               .tool = options_.tool},
+      standing_{trunk != nullptr ? trunk->standing_ : engine_->warden().standing_of(own_job_)},
+      realm_{trunk != nullptr ? trunk->realm_ : engine_->realm_for(own_job_, standing_)},
+      baseline_{trunk != nullptr && trunk->baseline_ ? trunk->baseline_->branch() : nullptr},
+      egress_{trunk != nullptr ? trunk->egress_ : nullptr},
       own_{open()} {
     try {
         Job job;
@@ -51,12 +54,16 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
 }
 
 Engine::Submitted Occupant::open() {
-    Task task = engine_->planner().prepare_session(own_job_, engine_->preloaded());
+    if (standing_ == Standing::quarantined)
+        throw PolicyError{sys::format("the session was not opened: {}", quarantine_notice)};
+    Task task = planner().prepare_session(own_job_, realm_->preloaded());
     options_.overlay = own_job_.overlay =
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
-        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, engine_->planner().plan().hide);
-    if (!egress_) egress_ = engine_->egress_for(own_job_);
+        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, planner().plan().hide);
+    if (!egress_) egress_ = realm_->egress_for(own_job_);
+    task.realm = realm_;
+    task.screening.standing = standing_;
     task.egress = egress_;
     task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits);
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
@@ -70,11 +77,54 @@ void Occupant::check_open() {
     occupancy_->throw_if_closed();
 }
 
+void Occupant::take_names(Job& job) const {
+    const Policy& ceiling = engine_->ceiling();
+    const bool has_standing = ceiling.provisional.store.has_value();
+    for (const auto& [field, name, is_fixed] :
+         {std::tuple{"agent", &Job::agent, has_standing},
+          {"agent_version", &Job::agent_version, has_standing},
+          {"tenant", &Job::tenant, has_standing || !ceiling.tenants.empty()},
+          {"task", &Job::task, false},
+          {"tool", &Job::tool, true}}) {
+        if ((job.*name).empty()) job.*name = own_job_.*name;
+        if (is_fixed && job.*name != own_job_.*name)
+            throw PolicyError{
+                sys::format("{}: it decides the session's policy, so a step cannot name another", field)};
+    }
+}
+
+Task Occupant::prepare_step(Job& job, const std::vector<std::string>& tools, bool is_background) {
+    check_open();
+    take_names(job);
+    Warden& warden = engine_->warden();
+    warden.hold_within(job, realm_->policy, standing_);
+    if (is_background && !job.timeout) job.timeout = bounds::time;
+    Task task = planner().prepare_step(job, own_job_, tools);
+    const auto standing = warden.standing_of(job);
+    const bool has_fallen = standing != standing_ && standing != Standing::trusted;
+    job.read = own_job_.read;  // For the scan, which judges paths by them.
+    task.screening = warden.screen(job, realm_->policy, has_fallen ? Standing::quarantined : standing);
+    job.read.clear();
+    task.screening.standing = standing;
+    if (has_fallen && standing == Standing::provisional)
+        task.screening.refusal = "its agent has been demoted since the session was opened; open another";
+    // Its files can still be fetched, but what runs in the background loses its way out.
+    if (has_fallen && !realm_->policy.network.allow.empty() && !is_cut_off_.exchange(true)) tighten({});
+    return task;
+}
+
 Engine::Submitted Occupant::submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras) {
     check_open();
-    if (job.agent.empty()) job.agent = options_.agent;
-    if (job.tenant.empty()) job.tenant = options_.tenant;
-    if (job.task.empty()) job.task = options_.task;
+    take_names(job);
+    if (const std::lock_guard lock{credentials_mutex_};
+        !credentials_.empty() || !task.screening.credentials.empty()) {
+        for (const auto& value : task.screening.credentials) {
+            if (credentials_.size() <= most_credentials && std::ranges::count(credentials_, value) == 0)
+                credentials_.push_back(value);
+        }
+        task.screening.credentials = credentials_;
+    }
+    task.realm = realm_;
     job.on_violation = both(std::move(job.on_violation), options_.on_violation);
     task.occupancy = occupancy_;
     task.egress = egress_;
@@ -83,11 +133,11 @@ Engine::Submitted Occupant::submit(Task task, Job job, std::shared_ptr<Lane> lan
 }
 
 Task Occupant::empty_step(Job& job) const {
-    return engine_->planner().prepare_errand(job, Action::nothing);
+    return planner().prepare_errand(job, Action::nothing);
 }
 
 Call Occupant::start(Job job) {
-    Task task = engine_->planner().prepare_step(job, own_job_, tool_names_);
+    Task task = prepare_step(job, tool_names_, false);
     if (task.steps.front().start.action != Action::python)
         return submit(std::move(task), std::move(job), nullptr, {}).call;
     const auto answer = [tools = tools_, engine = engine_](std::string_view call, Trail* trail) {
@@ -98,8 +148,7 @@ Call Occupant::start(Job job) {
 
 std::shared_ptr<Call> Occupant::spawn(Job job) {
     job.keep_input_open = true;
-    if (!job.timeout) job.timeout = bounds::time;
-    Task task = engine_->planner().prepare_step(job, own_job_, {});
+    Task task = prepare_step(job, {}, true);
     if (task.steps.front().start.action == Action::python)
         throw PolicyError{R"(spawn takes a command, such as ["python3", "server.py"])"};
     auto submitted = submit(std::move(task), std::move(job), nullptr, {});
@@ -110,7 +159,7 @@ std::shared_ptr<Call> Occupant::spawn(Job job) {
 
 std::string Occupant::run_errand(Action action, const std::string& path, std::string input) {
     Job job{.argv = {path}, .input = std::move(input)};
-    Task task = engine_->planner().prepare_errand(job, action);
+    Task task = planner().prepare_errand(job, action);
     Result result = submit(std::move(task), std::move(job), nullptr, {.action = name_of(action)}).call.wait();
     if (result.ok()) return std::move(result.out);
     if (result.outcome == Outcome::cancelled) occupancy_->throw_if_closed();
@@ -129,7 +178,7 @@ void Occupant::note(const std::string& action, std::vector<std::string> details)
 
 void Occupant::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{tightenings_mutex_};
-    egress::Rulebook in_force{engine_->planner().policy().network.allow};
+    egress::Rulebook in_force{planner().policy().network.allow};
     for (const auto& earlier : tightenings_) in_force.tighten(earlier);
     Job job;
     policy::at_place("tighten", [&] {
@@ -183,8 +232,11 @@ std::unique_ptr<Occupant> Occupant::branch() {
             task.nodes.emplace(sys::join(place, name), std::move(entry));
         }
     }
-    auto other =
-        std::make_unique<Occupant>(engine_, options_, baseline_ ? baseline_->branch() : nullptr, egress_);
+    auto other = std::make_unique<Occupant>(engine_, options_, this);
+    other->credentials_ = [this] {
+        const std::lock_guard held{credentials_mutex_};
+        return credentials_;
+    }();
     std::unique_lock lock{tightenings_mutex_};
     const auto tightenings = tightenings_;
     lock.unlock();

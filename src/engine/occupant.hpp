@@ -16,11 +16,9 @@ namespace agentbox::engine {
 /// A session on its callers' threads.
 class Occupant {
 public:
-    /// Returns once its cell is built. A branch brings its baseline, and its secrets, since its files may
-    /// hold them.
-    Occupant(std::shared_ptr<Engine> engine, SessionOptions options,
-             std::shared_ptr<changes::Baseline> baseline = nullptr,
-             std::shared_ptr<const Egress> egress = nullptr);
+    /// Returns once its cell is built. A branch keeps its trunk's policy, and its secrets, since its files
+    /// may hold them.
+    Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk = nullptr);
 
     Call start(Job job);
     std::shared_ptr<Call> spawn(Job job);
@@ -42,12 +40,15 @@ public:
 
     [[nodiscard]] Occupancy& occupancy() const { return *occupancy_; }
     [[nodiscard]] const Engine& engine() const { return *engine_; }
+    [[nodiscard]] const Planner& planner() const { return realm_->planner(); }
     [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
 
 private:
     Engine::Submitted open();
     Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
     void check_open();
+    void take_names(Job& job) const;
+    Task prepare_step(Job& job, const std::vector<std::string>& tools, bool is_background);
     Task empty_step(Job& job) const;
 
     std::shared_ptr<Engine> engine_;
@@ -55,13 +56,18 @@ private:
     std::vector<std::string> tool_names_;
     std::shared_ptr<const Tools> tools_;
     Job own_job_;
+    std::optional<Standing> standing_;  ///< When it was opened.
+    std::shared_ptr<Realm> realm_;
     std::shared_ptr<changes::Baseline> baseline_;
     std::shared_ptr<Occupancy> occupancy_;
     std::shared_ptr<const Egress> egress_;
+    std::mutex credentials_mutex_;
+    std::vector<std::string> credentials_;  ///< One step's may be in another's output.
     Engine::Submitted own_;
 
     std::mutex tightenings_mutex_;
     std::vector<std::vector<NetworkRule>> tightenings_;
+    std::atomic<bool> is_cut_off_ = false;
 
     std::recursive_mutex
         own_mutex_;  ///< One thread at a time may wait for a call. Its callback may use the session.

@@ -83,8 +83,13 @@ std::vector<std::string> assignments(const Environment& environment) {
 }  // namespace
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
-                 const std::filesystem::path& helpers)
-    : Planner{policy, level, options, helpers, policy::base_root()} {}
+                 const std::filesystem::path& helpers, const std::optional<std::string>& tenant)
+    : Planner{policy, level, options, helpers, policy::base_root()} {
+    if (!tenant) return;
+    const auto& [cpus, memory, processes, concurrency] = policy.tenants.at(*tenant);
+    if (cpus || memory || processes)
+        plan_.cell.limits.quota = {*tenant, cpus, policy::bytes_of(memory), processes};
+}
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::filesystem::path& helpers, policy::RootPlan root)
@@ -93,6 +98,7 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
       helpers_{helpers},
       toolbox_{completed(policy, level, helpers), options.python, root},
       usual_environment_{assignments(toolbox_.environment())} {
+    if (options.single_call) policy_.warm = false;  // A template would be one more interpreter to start.
     const auto& python = toolbox_.usual_python();
     const bool preloads = policy_.warm && !options.preload.empty();
     if (preloads && !python)

@@ -13,8 +13,9 @@ namespace agentbox::engine {
 /// Compiles a policy to a plan once, and each job to a task. It never changes, so threads share it freely.
 class Planner {
 public:
+    /// With `tenant`, its cells are under that one's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
-            const std::filesystem::path& helpers);
+            const std::filesystem::path& helpers, const std::optional<std::string>& tenant = {});
 
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
     [[nodiscard]] const Policy& policy() const { return policy_; }
@@ -22,6 +23,9 @@ public:
 
     /// The policy's inputs and these, as they are on the host now.
     [[nodiscard]] std::vector<protocol::Bind> inputs_with(const std::vector<ReadPath>& more) const;
+
+    /// As it is on the host now. Empty for none.
+    [[nodiscard]] std::string checked_overlay(const std::filesystem::path& folder) const;
 
     /// Takes the job's files and source. Throws PolicyError or HostError.
     [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const;
@@ -41,7 +45,6 @@ public:
 private:
     [[nodiscard]] Task task_for(Job& job) const;
     [[nodiscard]] std::string check_shown(const ReadPath& path, const std::string& source) const;
-    [[nodiscard]] std::string checked_overlay(const std::filesystem::path& folder) const;
     void add_step_for_command(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs) const;
     void add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
                    const languages::Recipe& recipe) const;

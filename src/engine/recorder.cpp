@@ -2,8 +2,11 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+#include <limits>
 #include "audit/delivery.hpp"
 #include "engine/quiet_thread.hpp"
+#include "engine/realm.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
@@ -29,23 +32,29 @@ Options with_resolved_recording(Options options) {
 }
 
 std::unique_ptr<Recorder> Recorder::for_options(const Policy& policy, const Options& options) {
-    if (options.audit_log.path.empty() && !has_destination(options)) return nullptr;
+    if (options.audit_log.path.empty() && !has_destination(options) && !policy.provisional.store)
+        return nullptr;
     return std::make_unique<Recorder>(policy, options);
 }
 
-Recorder::Recorder(const Policy& policy, const Options& options) : content_{options.audit_log.content} {
-    if (!options.audit_log.path.empty()) {
-        log_.emplace(options.audit_log);
-        setting_ = describe_setting(policy, options.preload, content_);
-    }
+Recorder::Recorder(const Policy& policy, const Options& options)
+    : content_{options.audit_log.content}, rules_{policy.provisional} {
+    if (!options.audit_log.path.empty()) log_.emplace(options.audit_log);
+    if (rules_.store) store_ = std::make_unique<agents::Store>(*rules_.store, options.audit_log);
     if (has_destination(options)) courier_.emplace(options);
     thread_ = thread_without_signals([this] { work(); });
 }
 
-std::shared_ptr<Trail> Recorder::begin(const Job& job, const Files& files, const std::string& action,
+std::shared_ptr<Trail> Recorder::begin(const Job& job, const Task& task, const std::string& action,
                                        const std::string& session) const {
-    auto trail = std::make_shared<Trail>(job, content_, session);
-    if (log_) log_->append("start", trail->start(job, files, action, setting_));
+    auto hidden = task.screening.credentials;
+    if (task.egress) {  // The caller may have passed one in by another way too.
+        for (const auto& secret : task.egress->secrets.values) hidden.push_back(secret.value);
+    }
+    auto trail = std::make_shared<Trail>(job, content_, session, std::move(hidden));
+    if (store_) trail->agent = {job.agent, job.agent_version, job.tenant};
+    trail->can_be_clean = action.empty() && task.screening.standing == Standing::provisional;
+    if (log_) log_->append("start", trail->start(job, task, action, task.realm->setting()));
     return trail;
 }
 
@@ -64,7 +73,7 @@ void Recorder::raise_incident(std::shared_ptr<Trail> trail, Violation violation)
     later([this, trail = std::move(trail), violation = std::move(violation)] { pass_on(*trail, violation); });
 }
 
-/// Neither step's failure keeps the other from being tried. The call's end has the violation again.
+/// No step's failure keeps another from being tried. The call's end has the violation again.
 void Recorder::pass_on(Trail& trail, const Violation& violation) {
     const auto [fields, incident] = trail.incident(violation);
     try {
@@ -76,16 +85,42 @@ void Recorder::pass_on(Trail& trail, const Violation& violation) {
     } catch (const std::runtime_error& error) {
         if (log_) audit::try_record_delivery(*log_, incident, "courier", 1, error.what());
     }
+    try {  // Now, and not at the call's end, which the code could put off.
+        if (trail.agent) store_->note(*trail.agent, {1, violation.severity}, rules_, trail.call());
+        ++trail.refusals_noted;
+    } catch (const Error&) {
+        trail.gap = std::current_exception();
+    }
+}
+
+void Recorder::note_conduct(const Trail& trail, const Ending& ending,
+                            const std::vector<Violation>& violations) const {
+    const auto* result = std::get_if<Result>(&ending);
+    const auto outcome = result != nullptr ? result->outcome : Outcome::cancelled;
+    const bool was_flagged = result != nullptr && result->scan && !result->scan->findings.empty();
+    agents::Conduct conduct{.refusals = outcome == Outcome::blocked && was_flagged ? 1U : 0U};
+    for (const auto& violation : violations) {
+        if (violation.severity == Severity::low) continue;
+        conduct.refusals +=
+            std::clamp<std::uint64_t>(violation.count, 1, std::numeric_limits<std::uint32_t>::max());
+        conduct.worst = std::max(conduct.worst, violation.severity);
+    }
+    conduct.is_clean_call = trail.can_be_clean && conduct.refusals == 0 && outcome != Outcome::cancelled &&
+                            outcome != Outcome::blocked;
+    conduct.refusals -= std::min(conduct.refusals, trail.refusals_noted);
+    if (trail.agent && (conduct.refusals > 0 || conduct.is_clean_call))
+        store_->note(*trail.agent, conduct, rules_, trail.call());
 }
 
 void Recorder::finish(std::shared_ptr<Trail> trail, Ending ending, std::vector<Violation> violations,
                       std::shared_ptr<Exchange> exchange) {
     if (auto* result = std::get_if<Result>(&ending)) result->call_id = trail->call();
-    if (!log_) return exchange->finish(std::move(ending));
-    later([&log = *log_, trail = std::move(trail), ending = std::move(ending),
-           violations = std::move(violations), exchange = std::move(exchange)]() mutable {
+    if (!log_ && !store_) return exchange->finish(std::move(ending));
+    later([this, trail = std::move(trail), ending = std::move(ending), violations = std::move(violations),
+           exchange = std::move(exchange)]() mutable {
         try {
-            log.append("end", trail->end(ending, violations));
+            if (log_) log_->append("end", trail->end(ending, violations));
+            note_conduct(*trail, ending, violations);
             if (trail->gap) std::rethrow_exception(trail->gap);
         } catch (const std::exception& error) {
             ending = std::make_exception_ptr(

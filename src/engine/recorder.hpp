@@ -10,17 +10,18 @@
 
 #include <agentbox/sandbox.hpp>
 
+#include "agents/store.hpp"
 #include "audit/writer.hpp"
 #include "engine/courier_link.hpp"
 #include "engine/trail.hpp"
 
 namespace agentbox::engine {
 
-/// Puts calls in the audit log and hands incidents to the courier. A start is written by the caller, and the
-/// rest on this one's own thread, so that a slow disk delays no deadline.
+/// Puts calls in the audit log, hands incidents to the courier, and notes each agent's conduct. A start is
+/// written by the caller, and the rest on this one's own thread, so that a slow disk delays no deadline.
 class Recorder {
 public:
-    /// Nothing if the options name neither a log nor a place for incidents.
+    /// Nothing if there is no log, store or place for incidents.
     static std::unique_ptr<Recorder> for_options(const Policy& policy, const Options& options);
 
     Recorder(const Policy& policy, const Options& options);
@@ -31,9 +32,10 @@ public:
     ~Recorder() { close(); }
 
     [[nodiscard]] bool has_log() const { return log_.has_value(); }
+    [[nodiscard]] const agents::Store* store() const { return store_.get(); }
 
     /// Throws HostError if the start cannot be written.
-    [[nodiscard]] std::shared_ptr<Trail> begin(const Job& job, const Files& files, const std::string& action,
+    [[nodiscard]] std::shared_ptr<Trail> begin(const Job& job, const Task& task, const std::string& action,
                                                const std::string& session) const;
 
     /// Throws HostError if it cannot be written.
@@ -55,10 +57,13 @@ private:
     void later(std::function<void()> chore);
     void work();
     void pass_on(Trail& trail, const Violation& violation);
+    void note_conduct(const Trail& trail, const Ending& ending,
+                      const std::vector<Violation>& violations) const;
 
     std::optional<audit::Writer> log_;
     AuditLog::Content content_;
-    std::string setting_;
+    Provisional rules_;
+    std::unique_ptr<agents::Store> store_;
     std::optional<CourierLink> courier_;
 
     std::mutex mutex_;

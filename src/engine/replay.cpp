@@ -8,6 +8,7 @@
 
 #include "audit/integrity.hpp"
 #include "engine/trail.hpp"
+#include "grants/narrowing.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -48,6 +49,7 @@ Recorded find_call(const std::filesystem::path& log, std::string_view call) {
     if (found.start.is_null()) refuse("the log has no such call; audit show lists them");
     if (found.start.contains("session") || found.start.contains("action"))
         refuse("it is part of a session, and depends on the steps before it");
+    if (found.start.contains("redacted")) refuse("a credential was taken out of its record");
     return found;
 }
 
@@ -66,7 +68,8 @@ Files named_contents(const Json& record, std::string_view key) {
 Policy recorded_policy(const Json& start) {
     Json document = field(start, "policy");
     if (!document.is_object()) throw PolicyError{"cannot replay the call: its record has no policy"};
-    for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss"})
+    for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss",
+                            "risk", "provisional", "tenants"})
         document.erase(key);
     if (document["filesystem"].is_object()) document["filesystem"].erase("read");
     if (document["limits"].is_object()) document["limits"].erase("cgroup");
@@ -101,7 +104,12 @@ public:
         std::ranges::copy(then.filesystem.hide, std::back_inserter(policy.filesystem.hide));
         policy.warm = policy.warm && then.warm;
         policy.filesystem.proc = policy.filesystem.proc && then.filesystem.proc;
-        policy.filesystem.execute = std::max(policy.filesystem.execute, then.filesystem.execute);
+        if (then.filesystem.execute != Execute::all)
+            grants::restrict_programs(policy.filesystem, then.filesystem.programs);
+        policy.scan = {std::max(policy.scan.mode, then.scan.mode),
+                       std::max(policy.scan.subprocess, then.scan.subprocess)};
+        policy.provisional = {};  // A replay is no agent's call, and no tenant's.
+        policy.tenants.clear();
         auto& [enabled, reads, stop_on] = policy.observe;
         enabled = enabled || then.observe.enabled;
         reads = reads || then.observe.reads;

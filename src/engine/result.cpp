@@ -55,7 +55,7 @@ void add_stream(Json& document, const std::string& name, const std::string& byte
 
 std::string_view to_string(Outcome outcome) {
     constexpr std::array names{"exited",        "signaled",    "timeout",   "cpu_limit", "out_of_memory",
-                               "compile_error", "not_started", "cancelled", "stopped"};
+                               "compile_error", "not_started", "cancelled", "stopped",   "blocked"};
     return names.at(static_cast<std::size_t>(outcome));
 }
 
@@ -80,6 +80,8 @@ std::string Result::summary() const {
             return sys::format("could not be started: {}", sys::error_text(start_errno.value_or(0)));
         case Outcome::stopped:
             return "was stopped at a violation (observe.stop_on)";
+        case Outcome::blocked:
+            return "was blocked before it ran";
         default:
             return "was cancelled";
     }
@@ -133,6 +135,7 @@ std::string Result::to_json() const {
     for (const auto& request : requests) made.push_back(to_json_value(request));
     document["requests_omitted"] = requests_omitted;
     document["call_id"] = call_id.empty() ? Json{} : Json(call_id);
+    if (scan) document["scan"] = Json::parse(scan->to_json());
     if (changes) document["changes"] = to_json_value(*changes);
     if (value) document["value"] = *value;
     if (error)

@@ -5,7 +5,9 @@
 #include <cstdio>
 
 #include "engine/engine.hpp"
+#include "engine/levels.hpp"
 #include "engine/occupant.hpp"
+#include "policy/read_path.hpp"
 #include "sys/format.hpp"
 #include "sys/process.hpp"
 
@@ -21,26 +23,12 @@ void print_once(std::string_view warning) {
     }
 }
 
-template <class Action>
-auto as_host_error(Action action) {
-    try {
-        return action();
-    } catch (const std::system_error& error) {
-        throw HostError{error.what()};
-    }
-}
-
 Options checked(Options options) {
     if (options.max_cells == 0) throw PolicyError{"max_cells: give at least 1"};
     if (options.spare_cells > options.max_cells) throw PolicyError{"spare_cells: give at most max_cells"};
     if (options.single_call) options.spare_cells = 0;
+    if (options.python.has_parent_path()) options.python = policy::host_path(options.python, {});
     return engine::with_resolved_recording(std::move(options));
-}
-
-/// For a single call, a template is only one more interpreter to start.
-Policy to_plan_for(Policy policy, const Options& options) {
-    if (options.single_call) policy.warm = false;
-    return policy;
 }
 
 }  // namespace
@@ -52,7 +40,8 @@ public:
     State(const Policy& policy, Isolation level, const Options& options)
         : policy_{policy},
           options_{checked(options)},
-          planner_{to_plan_for(policy, options), level, options_, engine::helper_folder()} {}
+          planner_{std::make_shared<engine::Planner>(grants::for_risk(policy), level, options_,
+                                                     engine::helper_folder())} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     State(State&&) = delete;
@@ -60,13 +49,14 @@ public:
     ~State() { const std::unique_ptr<engine::Engine> own{own_engine()}; }
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
+    [[nodiscard]] engine::Manifests& manifests() { return manifests_; }
 
     engine::Engine& engine() {
         while (!closed_) {
             auto* current = engine_.load();
             if (current != nullptr && current->in_own_process()) return *current;
-            auto fresh = as_host_error(
-                [this] { return std::make_unique<engine::Engine>(policy_, planner_, options_); });
+            auto fresh = engine::as_host_error(
+                [this] { return std::make_unique<engine::Engine>(policy_, planner_, options_, manifests_); });
             if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
         }
         throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -85,7 +75,8 @@ private:
 
     Policy policy_;
     Options options_;
-    engine::Planner planner_;
+    std::shared_ptr<const engine::Planner> planner_;
+    engine::Manifests manifests_;
     std::atomic<engine::Engine*> engine_ = nullptr;
     std::atomic<bool> closed_ = false;
 };
@@ -95,19 +86,11 @@ Sandbox::Sandbox() : Sandbox{Policy{}} {}
 Sandbox::Sandbox(const Policy& policy, Options options) {
     const auto warn = options.on_warning ? std::exchange(options.on_warning, nullptr) : print_once;
     policy.validate();
-    std::string refusals;
-    for (auto level = policy.isolation.begin(); !state_; ++level) {
-        try {
-            auto state = as_host_error([&] { return std::make_shared<State>(policy, *level, options); });
-            state->engine();
-            state_ = std::move(state);
-        } catch (const HostError& error) {
-            if (policy.isolation.size() == 1) throw;
-            refusals += sys::format("\n{}: {}", to_string(*level), error.what());
-            if (level + 1 == policy.isolation.end())
-                throw HostError{"this host can do none of the policy's levels." + refusals};
-        }
-    }
+    engine::at_first_level(grants::for_risk(policy), [&](Isolation level) {
+        auto state = std::make_shared<State>(policy, level, options);
+        state->engine();
+        state_ = std::move(state);
+    });
     for (const auto& warning : state_->engine().warnings()) warn(warning);
 }
 
@@ -157,8 +140,20 @@ Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
 
 Session Sandbox::session(SessionOptions options) {
     const std::shared_ptr<engine::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
-    return Session{
-        as_host_error([&] { return std::make_unique<engine::Occupant>(engine, std::move(options)); })};
+    return Session{engine::as_host_error(
+        [&] { return std::make_unique<engine::Occupant>(engine, std::move(options)); })};
+}
+
+std::vector<std::string> Sandbox::register_tool(Manifest manifest) {
+    auto withheld = intersect(policy(), manifest).withheld;
+    const auto name = manifest.name;
+    state().manifests().set(name, std::move(manifest));
+    return withheld;
+}
+
+void Sandbox::unregister_tool(const std::string& name) {
+    static_cast<void>(state().manifests().at(name));
+    state().manifests().set(name, std::nullopt);
 }
 
 void Sandbox::close() {

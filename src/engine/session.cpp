@@ -95,7 +95,7 @@ void Session::remove(const std::string& path, Recursive recursive) {
 
 std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (port == 0) throw PolicyError{"port: give from 1 to 65535"};
-    if (occupant().engine().planner().plan().cell.process)
+    if (occupant().planner().plan().cell.process)
         throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
     auto [listener, chosen] = listen_on_loopback(host_port);
     occupant().note("forward", {std::to_string(port), std::to_string(chosen)});

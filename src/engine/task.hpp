@@ -9,6 +9,7 @@
 #include <agentbox/job.hpp>
 #include <agentbox/result.hpp>
 
+#include <agentbox/agents.hpp>
 #include "changes/baseline.hpp"
 #include "engine/secrets.hpp"
 #include "protocol/cell_messages.hpp"
@@ -34,6 +35,7 @@ struct Compilation {
 };
 
 class ProxyProcess;
+class Realm;
 class Redaction;
 class Occupancy;
 
@@ -44,8 +46,18 @@ struct Egress {
     TaskSecrets secrets{};
 };
 
+/// What was found out about a job before it could run.
+struct Screening {
+    std::optional<Standing> standing{};
+    std::optional<ScanReport> scan{};
+    std::vector<std::string> credentials{};  ///< To be kept out of its records.
+    std::string refusal{};                   ///< Why it is blocked, if it is.
+};
+
 /// A job that has been checked, with every choice made.
 struct Task {
+    std::shared_ptr<Realm> realm;
+    Screening screening;
     std::vector<Step> steps;
     Files files;
     std::string source_file;  ///< Empty for exec.

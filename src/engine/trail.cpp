@@ -7,6 +7,7 @@
 
 #include "audit/record.hpp"
 #include "audit/writer.hpp"
+#include "engine/code_reader.hpp"
 #include "sys/check.hpp"
 #include "sys/process.hpp"
 #include "sys/text.hpp"
@@ -26,10 +27,6 @@ Json seconds(const std::optional<Duration>& time) {
     return time ? Json(std::chrono::duration<double>{*time}.count()) : Json{};
 }
 
-Json to_json(const std::vector<Violation>& violations) {
-    return Json::parse(Result{.violations = violations}.to_json())["violations"];
-}
-
 /// As Result::to_json has them, with blobs for the streams and files.
 Json fields_of(const Result& result, audit::BlobWriter& blob) {
     const Result verdict{.outcome = result.outcome,
@@ -41,7 +38,8 @@ Json fields_of(const Result& result, audit::BlobWriter& blob) {
                          .files_omitted = result.files_omitted,
                          .usage = result.usage,
                          .enforced = result.enforced,
-                         .passed = result.passed};
+                         .passed = result.passed,
+                         .scan = result.scan};
     Json fields = Json::parse(verdict.to_json());
     for (const char* key : {"call_id", "requests", "requests_omitted"}) fields.erase(key);
     fields["stdout"] = blob(result.out);
@@ -68,22 +66,39 @@ std::string joined(const std::string& object, const std::string& other) {
 
 }  // namespace
 
-Trail::Trail(const Job& job, AuditLog::Content content, const std::string& session)
+Trail::Trail(const Job& job, AuditLog::Content content, const std::string& session,
+             std::vector<std::string> hidden)
     : call_{new_id()},
-      names_{
-          audit::dump({{"call", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}})},
-      content_{content} {
-    if (!session.empty()) names_ = joined(names_, audit::dump({{"session", session}}));
+      content_{hidden.size() > most_credentials ? AuditLog::Content::hashes : content},
+      hidden_{std::move(hidden)} {
+    Json names{{"call", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}};
+    if (!job.agent_version.empty()) names["agent_version"] = job.agent_version;
+    if (!session.empty()) names["session"] = session;
+    names_ = audit::dump(names);
 }
 
-std::string Trail::start(const Job& job, const Files& files, const std::string& action,
+audit::BlobWriter Trail::blob_writer() const {
+    audit::BlobWriter writer{content_};
+    if (!hidden_.empty())
+        writer.mask = [this](std::string_view bytes) { return without(std::string{bytes}, hidden_); };
+    return writer;
+}
+
+Json Trail::to_json(std::vector<Violation> violations) const {
+    for (auto& violation : violations) violation.target = without(std::move(violation.target), hidden_);
+    return Json::parse(Result{.violations = std::move(violations)}.to_json())["violations"];
+}
+
+std::string Trail::start(const Job& job, const Task& task, const std::string& action,
                          const std::string& setting) const {
-    audit::BlobWriter blob{content_};
+    auto blob = blob_writer();
     Json fields{{"cwd", job.cwd},
                 {"timeout", seconds(job.timeout)},
                 {"compile_timeout", seconds(job.compile_timeout)},
                 {"read", Json::array()}};
     if (!action.empty()) fields["action"] = action;
+    if (!job.tool.empty()) fields["tool"] = job.tool;
+    if (task.screening.standing) fields["standing"] = to_string(*task.screening.standing);
     if (!job.overlay.empty()) fields["overlay"] = job.overlay.native();
     if (job.argv.empty() && action.empty())
         fields.update({{"language", job.language}, {"source", blob(job.source)}});
@@ -91,16 +106,19 @@ std::string Trail::start(const Job& job, const Files& files, const std::string& 
     for (const auto& path : job.read) fields["read"].push_back(path.host.native() + ":" + path.at.native());
     fields["env"] = blob.named(job.env);
     fields["input"] = blob(job.input);
-    fields["files"] = blob.named(files);
+    fields["files"] = blob.named(task.files);
+    if (blob.has_masked) fields["redacted"] = true;
     return joined(joined(names_, audit::dump(fields)), setting);
 }
 
 std::string Trail::tool(const std::string& name, const char* key, std::string_view content) const {
-    return joined(names_, audit::dump({{"tool", name}, {key, audit::BlobWriter{content_}(content)}}));
+    return joined(names_, audit::dump({{"tool", name}, {key, blob_writer()(content)}}));
 }
 
 std::string Trail::request(const NetworkRequest& request) const {
     Json fields = Json::parse(Result{.requests = {request}}.to_json())["requests"].front();
+    for (const char* key : {"host", "path", "reason"})
+        fields[key] = without(audit::text_at(fields, key), hidden_);
     if (content_ == AuditLog::Content::hashes) {
         fields["path"] = "sha256:" + audit::sha256(request.path);
         fields.erase("reason");  // It may quote the path.
@@ -129,20 +147,22 @@ std::pair<std::string, protocol::Incident> Trail::incident(const Violation& viol
 }
 
 std::string Trail::end(const Ending& ending, const std::vector<Violation>& violations) {
-    audit::BlobWriter blob{content_};
+    auto blob = blob_writer();
     const auto* result = std::get_if<Result>(&ending);
     Json fields =
         result != nullptr ? fields_of(*result, blob) : fields_of(std::get<std::exception_ptr>(ending));
     fields["violations"] = to_json(violations);
     const std::lock_guard lock{input_mutex_};
     if (auto hash = std::exchange(input_hash_, std::nullopt))
-        fields["more_input"] = blob(input_, input_size_, hash->finish());
+        fields["more_input"] =
+            input_.size() == input_size_ ? blob(input_) : blob(input_, input_size_, hash->finish());
     return joined(names_, audit::dump(fields));
 }
 
-std::string describe_setting(const Policy& policy, const std::vector<std::string>& preload,
-                             AuditLog::Content content) {
+std::string describe_setting(const Policy& policy, const Policy& ceiling,
+                             const std::vector<std::string>& preload, AuditLog::Content content) {
     Json fields = audit::policy_fields(policy, content);
+    if (policy != ceiling) fields["ceiling_hash"] = audit::policy_fields(ceiling, content)["policy_hash"];
     fields.update({{"preload", preload}, {"host", sys::host_name()}, {"agentbox", version()}});
     return audit::dump(fields);
 }

@@ -9,7 +9,9 @@
 #include <agentbox/recording.hpp>
 
 #include "audit/crypto.hpp"
+#include "audit/record.hpp"
 #include "engine/exchange.hpp"
+#include "engine/task.hpp"
 #include "protocol/courier_messages.hpp"
 
 namespace agentbox::engine {
@@ -17,12 +19,14 @@ namespace agentbox::engine {
 /// Words the records of one call, each as a JSON object.
 class Trail {
 public:
-    Trail(const Job& job, AuditLog::Content content, const std::string& session = {});
+    /// `hidden` are values that none of its records may hold.
+    Trail(const Job& job, AuditLog::Content content, const std::string& session = {},
+          std::vector<std::string> hidden = {});
 
     [[nodiscard]] const std::string& call() const { return call_; }
 
-    /// `files` were the job's. `setting` is what all of a Sandbox's calls share, from describe_setting.
-    [[nodiscard]] std::string start(const Job& job, const Files& files, const std::string& action,
+    /// `setting` is what all of a realm's calls share, from describe_setting.
+    [[nodiscard]] std::string start(const Job& job, const Task& task, const std::string& action,
                                     const std::string& setting) const;
 
     /// For a tool's call and for its answer. `key` says what `content` is.
@@ -38,12 +42,21 @@ public:
 
     [[nodiscard]] std::string end(const Ending& ending, const std::vector<Violation>& violations);
 
-    std::exception_ptr gap;  ///< Why one of its requests is not in the log.
+    std::exception_ptr gap;  ///< Why one of its requests or incidents is not on record.
+
+    // For its agent's standing.
+    std::optional<agents::Id> agent;
+    bool can_be_clean = false;
+    std::uint64_t refusals_noted = 0;
 
 private:
+    [[nodiscard]] audit::BlobWriter blob_writer() const;
+    [[nodiscard]] audit::Json to_json(std::vector<Violation> violations) const;
+
     std::string call_;
     std::string names_;  ///< The fields that each of its records has.
     AuditLog::Content content_;
+    std::vector<std::string> hidden_;
     int incidents_ = 0;
 
     std::mutex input_mutex_;
@@ -52,7 +65,7 @@ private:
     std::string input_;
 };
 
-std::string describe_setting(const Policy& policy, const std::vector<std::string>& preload,
-                             AuditLog::Content content);
+std::string describe_setting(const Policy& policy, const Policy& ceiling,
+                             const std::vector<std::string>& preload, AuditLog::Content content);
 
 }  // namespace agentbox::engine

@@ -34,6 +34,7 @@ void Witness::finish(Ending ending) {
         result->violations = violations;
         result->requests = std::move(requests_);
         result->requests_omitted = requests_omitted_;
+        result->scan = std::move(scan_);
     }
     if (recorder_ == nullptr) return exchange_->finish(std::move(ending));
     recorder_->finish(trail_, std::move(ending), std::move(violations), exchange_);

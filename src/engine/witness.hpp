@@ -27,6 +27,8 @@ public:
 
     [[nodiscard]] const std::vector<observe::Attempt>& seen() const { return tally_.entries(); }
 
+    void attach(std::optional<ScanReport> scan) { scan_ = std::move(scan); }
+
     /// Answers the caller.
     void finish(Ending ending);
 
@@ -38,6 +40,7 @@ private:
     observe::Tally tally_;
     std::vector<NetworkRequest> requests_;
     std::uint64_t requests_omitted_ = 0;
+    std::optional<ScanReport> scan_;
 };
 
 }  // namespace agentbox::engine

@@ -64,6 +64,15 @@ std::vector<Setting> v1_settings(std::string_view controller, const protocol::Li
     return settings;
 }
 
+std::string group_name(const protocol::QuotaPlan& quota) {
+    const bool is_plain =
+        sys::lowercase(quota.tenant).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") ==
+        std::string::npos;
+    return sys::format("{}-{}-{}-{}", is_plain ? quota.tenant : "=" + sys::to_hex(quota.tenant),
+                       std::lround(quota.cpus.value_or(0) * period_microseconds), quota.memory.value_or(0),
+                       quota.tasks.value_or(0));
+}
+
 std::optional<std::string> group_folder(std::string_view controller, std::string_view membership,
                                         const std::vector<sys::MountInfo>& mounts) {
     for (auto line : sys::split(membership, "\n")) {  // "number:controllers:path"

@@ -26,6 +26,9 @@ std::vector<Setting> v2_settings(std::string_view controller, const protocol::Li
 std::vector<Setting> v1_settings(std::string_view controller, const protocol::LimitPlan& limits,
                                  const std::vector<std::string>& disks);
 
+/// The quota is part of it, so that two policies with a tenant's name in common do not set each other's.
+std::string group_name(const protocol::QuotaPlan& quota);
+
 /// The folder of a process's group, from its /proc/PID/cgroup. An empty controller means v2.
 std::optional<std::string> group_folder(std::string_view controller, std::string_view membership,
                                         const std::vector<sys::MountInfo>& mounts);

@@ -52,6 +52,10 @@ std::vector<std::string> disks_to_throttle(const protocol::LimitPlan& limits) {
     return disks;
 }
 
+protocol::LimitPlan as_limits(const protocol::QuotaPlan& quota) {
+    return {.cpus = quota.cpus, .memory = quota.memory, .tasks = quota.tasks};
+}
+
 template <class Value>
 void append(std::vector<Value>& to, const std::vector<Value>& more) {
     to.insert(to.end(), more.begin(), more.end());
@@ -80,6 +84,13 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
                 "that it may write to.",
                 error.what())};
         }
+        if (limits.quota) {
+            throw HostError{
+                sys::format("a tenant's quota needs a cgroup: {}.\n  Name a delegated cgroup v2 group in "
+                            "limits.cgroup or "
+                            "$AGENTBOX_CGROUP, or set limits.move_to_leaf.",
+                            error.what())};
+        }
         why_none = error.what();
         template_group_.close();
         hierarchies_.clear();
@@ -88,7 +99,7 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
 }
 
 void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& limits) {
-    const std::string& parent = delegation.folder;
+    std::string parent = delegation.folder;
     const auto disks = disks_to_throttle(limits);
     std::vector<std::string> controllers;
     std::vector<Setting> settings;
@@ -108,6 +119,15 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
         controllers.push_back(controller);
         append(settings, v2_settings(controller, limits, disks));
     }
+    if (limits.quota) {
+        const auto& tenant = tenant_group(parent, *limits.quota);
+        for (const auto& controller : controllers) {
+            for (const auto& setting : v2_settings(controller, as_limits(*limits.quota), {}))
+                apply(setting, tenant.fd());
+            sys::write_setting(tenant.fd(), "cgroup.subtree_control", "+" + controller);
+        }
+        parent = tenant.path();
+    }
     const int group =
         hierarchies_.emplace_back(Hierarchy{OwnedGroup{parent}, controllers, settings}).group.fd();
     for (const auto& controller : controllers)
@@ -124,9 +144,15 @@ void Cgroups::use_v1(const protocol::LimitPlan& limits) {
         const bool essential = controller != "cpu" && controller != "blkio";
         if (!essential && !(controller == "cpu" ? limits.cpus.has_value() : limits.disk_io.has_value()))
             continue;
-        const auto parent = own_group(controller);
+        auto parent = own_group(controller);
         if (!parent && essential) throw HostError{"no cgroup is delegated to this process"};
         if (!parent) continue;
+        if (limits.quota) {
+            const auto& tenant = tenant_group(*parent, *limits.quota);
+            for (const auto& setting : v1_settings(controller, as_limits(*limits.quota), {}))
+                apply(setting, tenant.fd());
+            parent = tenant.path();
+        }
 
         // Controllers can share a hierarchy, as cpu and cpuacct often do.
         auto shared = std::ranges::find(
@@ -147,6 +173,10 @@ void Cgroups::use_v1(const protocol::LimitPlan& limits) {
         }
     }
     mechanism_ = LimitMechanism::cgroup_v1;
+}
+
+const OwnedGroup& Cgroups::tenant_group(const std::string& parent, const protocol::QuotaPlan& quota) {
+    return tenant_groups_.try_emplace(parent, parent, group_name(quota)).first->second;
 }
 
 void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& why_none) {

@@ -54,12 +54,14 @@ private:
     [[nodiscard]] bool remove(const SideGroups& side) const;
     void use_v2(const Delegation& delegation, const protocol::LimitPlan& limits);
     void use_v1(const protocol::LimitPlan& limits);
+    [[nodiscard]] const OwnedGroup& tenant_group(const std::string& parent, const protocol::QuotaPlan& quota);
     void report_gaps(const protocol::LimitPlan& limits, const std::string& why_none);
     void let_cloner_in(int group) const;
     [[nodiscard]] const Hierarchy* find(std::string_view controller) const;
 
     std::optional<unsigned> cloner_;
     protocol::LimitMechanism mechanism_ = protocol::LimitMechanism::rlimit;
+    std::map<std::string, OwnedGroup> tenant_groups_;  ///< By parent. They outlive what is in them.
     std::vector<Hierarchy> hierarchies_;
     sys::Fd template_group_;
     std::map<protocol::CellId, SideGroups> taken_;

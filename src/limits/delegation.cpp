@@ -69,6 +69,7 @@ std::optional<Delegation> obtain_v2_group(const protocol::LimitPlan& limits) {
     // Only the root group can hold both this process and groups with controllers. It is used as it is.
     if (file_lists(*group + "/cgroup.subtree_control", "memory")) return Delegation{*group, false};
     if (limits.move_to_leaf) return move_host_to_leaf(*group);
+    if (limits.quota) throw HostError{"none is delegated, and systemd would give each helper a scope apart"};
     if (const auto scope = request_scope(limits.runtime_folder)) return await_scope(*scope);
     if (::access(group->c_str(), W_OK) == 0)
         throw HostError{"this process's own group is writable, but has processes in it"};

@@ -11,6 +11,9 @@ namespace agentbox::limits {
 class OwnedGroup {
 public:
     explicit OwnedGroup(const std::string& parent);
+
+    /// One for a tenant, which others may have too. The last to let go of it removes it.
+    OwnedGroup(const std::string& parent, const std::string& shared_name);
     OwnedGroup(OwnedGroup&&) noexcept = default;
     OwnedGroup& operator=(OwnedGroup&&) = delete;
     OwnedGroup(const OwnedGroup&) = delete;
@@ -23,6 +26,7 @@ public:
 private:
     std::string path_;
     sys::Fd folder_;
+    bool is_shared_ = false;
 };
 
 }  // namespace agentbox::limits

@@ -65,6 +65,10 @@ std::optional<Rule> judge_path(Access access, const Location& location, const Pl
     return matches(path, caches) ? Rule::cache_write : Rule::outside_write;
 }
 
+bool is_sensitive(const std::string& path) {
+    return judge_read({path}, {}).has_value();
+}
+
 std::optional<Rule> judge_socket(const Location& location, const Places& places) {
     if (is_writable(location.path, places)) return std::nullopt;
     if (matches(location.path, runtime_sockets)) return Rule::runtime_socket;

@@ -35,6 +35,9 @@ Access access_of_open(std::uint64_t flags);
 
 std::optional<Rule> judge_path(Access access, const Location& location, const Places& places);
 
+/// Whether it is a credential, a key or a container runtime's socket, by its name alone.
+bool is_sensitive(const std::string& path);
+
 /// For the path of a Unix socket.
 std::optional<Rule> judge_socket(const Location& location, const Places& places);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include <unistd.h>
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "policy/proc_plan.hpp"
@@ -66,6 +67,20 @@ std::vector<std::string> real_folders(std::vector<std::string> folders) {
     return {real.begin(), real.end()};
 }
 
+/// One that this host lacks is left out, and so cannot be started.
+std::vector<std::string> find_programs(const std::vector<std::string>& programs,
+                                       const std::vector<std::string>& folders) {
+    std::vector<std::string> paths;
+    for (const auto& program : programs) {
+        const auto in = [&](const std::string& folder) { return std::filesystem::path{folder} / program; };
+        const auto folder = std::ranges::find_if(
+            folders, [&](const auto& each) { return ::access(in(each).c_str(), X_OK) == 0; });
+        if (program.starts_with('/') || folder != folders.end())
+            paths.push_back(program.starts_with('/') ? program : in(*folder).native());
+    }
+    return paths;
+}
+
 }  // namespace
 
 std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
@@ -77,6 +92,8 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
 
 protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
                             const std::vector<std::string>& program_folders) {
+    if (level != Isolation::container && level != Isolation::process)
+        throw HostError{sys::format(R"(this version of agentbox has no isolation = "{}")", to_string(level))};
     protocol::Plan plan;
     plan.hide = policy.filesystem.hide;
     auto& cell = plan.cell;
@@ -84,6 +101,7 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     cell.observe = {policy.observe.enabled, policy.observe.reads, policy.observe.stop_on};
     cell.only_runtime = policy.filesystem.execute == Execute::runtime;
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
+    cell.programs = find_programs(policy.filesystem.programs, program_folders);
     cell.proxied_ports = proxied_ports(policy.network);
     cell.has_secret_files = has_secret_files(policy);
     if (level == Isolation::process) {

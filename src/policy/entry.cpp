@@ -21,6 +21,11 @@ std::vector<std::string> limit_keys() {
 
 std::string advice_for(const std::string& key, const std::string& table,
                        const std::vector<std::string>& known) {
+    if (table.empty() && std::ranges::count(known, "name") > 0) {  // A manifest.
+        if (key == "hosts" || key == "network") return R"(a manifest lists hosts as allow = ["example.com"])";
+        if (key == "paths" || key == "filesystem") return R"(a manifest lists paths as read = ["./data"])";
+    }
+    if (table == "provisional" || table.starts_with("tenants.")) return suggest(key, known);
     if (table != "limits" && std::ranges::count(limit_keys(), key) > 0) return "it belongs in [limits]";
     if (table != "filesystem" && key == "read") return "it belongs in [filesystem]";
     if (table.empty() && key == "allow") return "it belongs in [network]";

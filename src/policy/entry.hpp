@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "policy/checks.hpp"
 #include "policy/reader.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
@@ -78,7 +79,35 @@ Readers::value_type into(const char* key, Value& member) {
     return {key, [&member](const Entry& entry) { read(entry, member); }};
 }
 
+/// The same, and then checks it.
+template <class Value, class Check>
+Readers::value_type checked(const char* key, Value& member, Check check) {
+    return {key, [&member, check](const Entry& entry) {
+                read(entry, member);
+                entry.located([&] { check(member); });
+            }};
+}
+
+/// A visitor for for_each_limit and its like.
+inline auto adding_limits_to(Readers& readers) {
+    return [&readers](const char* key, auto& member) {
+        readers.push_back(checked(key, member, [key](const auto& value) { check_limit(key, value); }));
+    };
+}
+
+// In reader.cpp.
+void read_version(const Entry& entry);
+void read_limits(const Entry& table, Limits& limits);
+
+// In platform_reader.cpp.
+Isolation level_of(const Entry& entry);
+void read_scan(const Entry& table, Scan& scan);
+void read_risk(const Entry& table, Risk& risk);
+void read_provisional(const Entry& table, Provisional& provisional);
+void read_tenants(const Entry& table, std::map<std::string, Quota>& tenants);
+
 // In network_reader.cpp.
+void read_rules(const Entry& list, std::vector<NetworkRule>& rules);
 void read_network(const Entry& table, Network& network);
 void read_secrets(const Entry& table, std::map<std::string, Secret>& secrets);
 void read_data_loss(const Entry& table, DataLoss& data_loss);

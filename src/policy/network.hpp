@@ -19,9 +19,6 @@ void for_each_network_limit(SomeNetwork& network, Visitor visit) {
 void check_secret(const std::string& name, const Secret& secret);
 void check_network(const Policy& policy);
 
-/// As it would be written in `allow`.
-std::string to_toml(const NetworkRule& rule);
-
 bool has_secret_files(const Policy& policy);
 
 /// Those of the rules, and the web's own, so that a refusal there can be explained. None without a network.

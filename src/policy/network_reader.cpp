@@ -33,18 +33,17 @@ Readers::value_type optional_text(const char* key, std::string& text) {
 
 }  // namespace
 
+void read_rules(const Entry& list, std::vector<NetworkRule>& rules) {
+    if (list.node.value_or(std::string_view{}) != "none")
+        for_each_item(list, [&](const Entry& item) { rules.push_back(read_rule(item)); });
+}
+
 void read_network(const Entry& table, Network& network) {
-    const auto add_rule = [&](const Entry& item) { network.allow.push_back(read_rule(item)); };
-    Readers readers{{"allow",
-                     [&](const Entry& entry) {
-                         if (entry.node.value_or(std::string_view{}) != "none")
-                             for_each_item(entry, add_rule);
-                     }},
+    Readers readers{{"allow", [&](const Entry& entry) { read_rules(entry, network.allow); }},
                     into("upstream_ca", network.upstream_ca),
                     optional_text("upstream_proxy", network.upstream_proxy),
                     optional_text("upstream_login_env", network.upstream_login_env)};
-    for_each_network_limit(network,
-                           [&](const char* key, auto& member) { readers.push_back(into(key, member)); });
+    for_each_network_limit(network, adding_limits_to(readers));
     read_table(table, readers);
 }
 

@@ -1,4 +1,4 @@
-// From text to a document, which reader.cpp makes a Policy of.
+// From text to a document, which the readers make a Policy or a Manifest of.
 
 #include <algorithm>
 
@@ -98,7 +98,8 @@ Policy from_document(toml::table document, const std::vector<std::string>& overr
 
 /// In these tables null lifts a limit. Elsewhere it is an empty list.
 bool has_limits(const std::string& table) {
-    return table == "limits" || table == "network" || table.starts_with("secrets.");
+    return table == "limits" || table == "network" || table == "provisional" ||
+           table.starts_with("secrets.") || table.starts_with("tenants.");
 }
 
 void append_converted(const nlohmann::json& value, toml::array& to, const std::string& place = {}) {
@@ -106,7 +107,7 @@ void append_converted(const nlohmann::json& value, toml::array& to, const std::s
         toml::table table;
         for (const auto& item : value.items()) {
             toml::array converted;
-            const bool lifts_limit = has_limits(place) && item.value().is_null();
+            const bool lifts_limit = (has_limits(place) || item.key() == "tier") && item.value().is_null();
             append_converted(lifts_limit ? nlohmann::json("none") : item.value(), converted,
                              place.empty() ? item.key() : place + "." + item.key());
             table.insert(item.key(), std::move(converted.front()));
@@ -127,9 +128,7 @@ void append_converted(const nlohmann::json& value, toml::array& to, const std::s
     }
 }
 
-}  // namespace
-
-Policy Policy::load(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+toml::table load_document(const std::filesystem::path& file) {
     std::string bytes;
     try {
         bytes = sys::read_all(sys::open_path(file, O_RDONLY).get(), bounds::policy.bytes);
@@ -139,7 +138,29 @@ Policy Policy::load(const std::filesystem::path& file, const std::vector<std::st
         throw PolicyError{
             sys::format("cannot read the policy {}: {}", file.native(), error.code().message())};
     }
-    return from_document(parse_document(bytes, file), overrides);
+    return parse_document(bytes, file);
+}
+
+toml::table convert_document(std::string_view json) {
+    check_size(json, "the text");
+    const auto bound_depth = [](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
+        if (depth > deepest_nesting) throw PolicyError{"the policy is nested deeper than any key goes"};
+        return true;
+    };
+    toml::array converted;
+    try {
+        append_converted(nlohmann::json::parse(json, bound_depth), converted);
+    } catch (const nlohmann::json::exception& error) {
+        throw PolicyError{sys::format("the policy is not JSON: {}", sys::escape_controls(error.what()))};
+    }
+    if (!converted.front().is_table()) throw PolicyError{"a policy in JSON is an object"};
+    return std::move(*converted.front().as_table());
+}
+
+}  // namespace
+
+Policy Policy::load(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+    return from_document(load_document(file), overrides);
 }
 
 Policy Policy::from_toml(std::string_view text, const std::vector<std::string>& overrides) {
@@ -147,19 +168,19 @@ Policy Policy::from_toml(std::string_view text, const std::vector<std::string>& 
 }
 
 Policy Policy::from_json(std::string_view text) {
-    check_size(text, "the text");
-    const auto bound_depth = [](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
-        if (depth > deepest_nesting) throw PolicyError{"the policy is nested deeper than any key goes"};
-        return true;
-    };
-    toml::array converted;
-    try {
-        append_converted(nlohmann::json::parse(text, bound_depth), converted);
-    } catch (const nlohmann::json::exception& error) {
-        throw PolicyError{sys::format("the policy is not JSON: {}", sys::escape_controls(error.what()))};
-    }
-    if (!converted.front().is_table()) throw PolicyError{"a policy in JSON is an object"};
-    return policy::read_policy(*converted.front().as_table());
+    return policy::read_policy(convert_document(text));
+}
+
+Manifest Manifest::load(const std::filesystem::path& file) {
+    return policy::read_manifest(load_document(file));
+}
+
+Manifest Manifest::from_toml(std::string_view text) {
+    return policy::read_manifest(parse_document(text, ""));
+}
+
+Manifest Manifest::from_json(std::string_view text) {
+    return policy::read_manifest(convert_document(text));
 }
 
 }  // namespace agentbox

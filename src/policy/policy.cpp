@@ -1,8 +1,10 @@
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 
+#include <array>
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
+#include "policy/platform.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 
@@ -20,7 +22,13 @@ std::string_view to_string(Preset preset) {
 }
 
 std::string_view to_string(Isolation isolation) {
-    return isolation == Isolation::container ? "container" : "process";
+    constexpr std::array names{"container", "process", "gvisor", "microvm"};
+    return names.at(static_cast<std::size_t>(isolation));
+}
+
+std::string_view to_string(Scan::Mode mode) {
+    constexpr std::array names{"off", "flag", "block"};
+    return names.at(static_cast<std::size_t>(mode));
 }
 
 std::string_view to_string(Execute execute) {
@@ -36,6 +44,7 @@ Policy::Policy(Preset preset) : preset_{preset} {
         filesystem.proc = false;
         filesystem.execute = Execute::runtime;
         observe = {.reads = true, .stop_on = Severity::critical};
+        scan.mode = Scan::Mode::block;
     } else if (preset == Preset::large) {
         limits.timeout = std::chrono::minutes{10};
         limits.memory = gibibytes(4);
@@ -64,6 +73,7 @@ void Policy::validate() const {
     for (const auto& row : languages)
         at_place("languages." + row.first, [&] { check_language(row.first, row.second); });
     check_network(*this);
+    check_platform(*this);
 }
 
 }  // namespace agentbox

@@ -2,6 +2,7 @@
 
 #include "policy/checks.hpp"
 #include "policy/entry.hpp"
+#include "policy/platform.hpp"
 #include "policy/read_path.hpp"
 #include "policy/wording.hpp"
 
@@ -11,17 +12,6 @@ namespace {
 void read_command(const Entry& entry, std::vector<std::string>& command) {
     if (!entry.node.is_array()) entry.expected(R"(a list of arguments, such as ["ruby", "{source}"])");
     read(entry, command);
-}
-
-void read_limits(const Entry& table, Limits& limits) {
-    Readers readers;
-    for_each_limit(limits, [&](const char* key, auto& member) {
-        readers.emplace_back(key, [key, &member](const Entry& entry) {
-            read(entry, member);
-            entry.located([&] { check_limit(key, member); });
-        });
-    });
-    read_table(table, readers);
 }
 
 void read_filesystem(const Entry& table, Filesystem& filesystem) {
@@ -38,6 +28,7 @@ void read_filesystem(const Entry& table, Filesystem& filesystem) {
                           {"read", [&](const Entry& entry) { for_each_item(entry, add_path); }},
                           {"hide", [&](const Entry& entry) { for_each_item(entry, add_pattern); }},
                           into("proc", filesystem.proc),
+                          checked("programs", filesystem.programs, check_programs),
                           {"execute",
                            [&](const Entry& entry) {
                                filesystem.execute = choice_of(entry, {Execute::all, Execute::runtime});
@@ -79,18 +70,22 @@ void read_languages(const Entry& table, std::map<std::string, Language>& languag
     });
 }
 
+void read_isolation(const Entry& entry, std::vector<Isolation>& levels) {
+    levels.clear();
+    for_each_item(entry, [&](const Entry& item) { levels.push_back(level_of(item)); });
+}
+
+}  // namespace
+
 void read_version(const Entry& entry) {
     if (number_of(entry, "1") != 1) entry.expected("1; a later version needs a later agentbox");
 }
 
-void read_isolation(const Entry& entry, std::vector<Isolation>& levels) {
-    levels.clear();
-    for_each_item(entry, [&](const Entry& item) {
-        levels.push_back(choice_of(item, {Isolation::container, Isolation::process}));
-    });
+void read_limits(const Entry& table, Limits& limits) {
+    Readers readers;
+    for_each_limit(limits, adding_limits_to(readers));
+    read_table(table, readers);
 }
-
-}  // namespace
 
 Policy read_policy(const toml::table& document) {
     Policy policy;
@@ -109,6 +104,14 @@ Policy read_policy(const toml::table& document) {
                    {"network", [&](const Entry& entry) { read_network(entry, policy.network); }},
                    {"secrets", [&](const Entry& entry) { read_secrets(entry, policy.secrets); }},
                    {"data_loss", [&](const Entry& entry) { read_data_loss(entry, policy.data_loss); }},
+                   {"packages",
+                    [&](const Entry& entry) {
+                        read_table(entry, {checked("approved", policy.packages.approved, check_packages)});
+                    }},
+                   {"scan", [&](const Entry& entry) { read_scan(entry, policy.scan); }},
+                   {"risk", [&](const Entry& entry) { read_risk(entry, policy.risk); }},
+                   {"provisional", [&](const Entry& entry) { read_provisional(entry, policy.provisional); }},
+                   {"tenants", [&](const Entry& entry) { read_tenants(entry, policy.tenants); }},
                });
     policy.validate();
     return policy;

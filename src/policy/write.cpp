@@ -6,8 +6,11 @@
 #include <agentbox/policy.hpp>
 #include <nlohmann/json.hpp>
 
+#include <agentbox/grants.hpp>
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
+#include "policy/platform.hpp"
+#include "policy/write.hpp"
 #include "protocol/wire.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -56,14 +59,28 @@ Json rule_of(const NetworkRule& rule) {
     return table.size() == 1 ? Json(rule.host) : table;
 }
 
+Json paths_of(const std::vector<ReadPath>& paths) {
+    Json list = Json::array();
+    for (const auto& path : paths) list.push_back(policy::to_spec(path));
+    return list;
+}
+
+Json rules_of(const std::vector<NetworkRule>& rules) {
+    Json list = Json::array();
+    for (const auto& rule : rules) list.push_back(rule_of(rule));
+    return list;
+}
+
+auto spelling_into(Json& table, Units units) {
+    return [&table, units](const char* key, const auto& limit) { table[key] = spelled(limit, units); };
+}
+
 Json network_of(const Network& network, Units units) {
-    Json table{{"allow", Json::array()},
+    Json table{{"allow", rules_of(network.allow)},
                {"upstream_ca", spelled(network.upstream_ca, units)},
                {"upstream_proxy", or_null(network.upstream_proxy)},
                {"upstream_login_env", or_null(network.upstream_login_env)}};
-    for (const auto& rule : network.allow) table["allow"].push_back(rule_of(rule));
-    policy::for_each_network_limit(
-        network, [&](const char* key, const auto& limit) { table[key] = spelled(limit, units); });
+    policy::for_each_network_limit(network, spelling_into(table, units));
     return table;
 }
 
@@ -80,14 +97,28 @@ Json secrets_of(const Policy& policy, Units units) {
     return table;
 }
 
+Json risk_of(const Risk& risk, Units units) {
+    Json table{{"tier", spelled(risk.tier, units)}, {"may", risk.may}, {"scan", risk.scan}};
+    for (const auto& [factor, level] : risk.isolation) table["isolation"][factor] = to_string(level);
+    return table;
+}
+
+Json provisional_of(const Provisional& provisional, Units units) {
+    Json table{{"store", spelled(provisional.store, units)}, {"network", provisional.network}};
+    policy::for_each_provisional_limit(provisional, spelling_into(table, units));
+    return table;
+}
+
+Json tenants_of(const Policy& policy, Units units) {
+    Json table = Json::object();
+    for (const auto& [name, quota] : policy.tenants)
+        policy::for_each_quota(quota, spelling_into(table[name], units));
+    return table;
+}
+
 Json document_of(const Policy& policy, Units units) {
     Json levels = Json::array();
     for (const auto level : policy.isolation) levels.push_back(to_string(level));
-    Json read = Json::array();
-    for (const auto& path : policy.filesystem.read) {
-        read.push_back(path.host == path.at ? path.host.native()
-                                            : path.host.native() + ":" + path.at.native());
-    }
     Json languages = Json::object();
     for (const auto& [name, row] : policy.languages) {
         languages[name] = {
@@ -100,10 +131,11 @@ Json document_of(const Policy& policy, Units units) {
         {"warm", policy.warm},
         {"limits", limits_of(policy.limits, units)},
         {"filesystem",
-         {{"read", read},
+         {{"read", paths_of(policy.filesystem.read)},
           {"hide", policy.filesystem.hide},
           {"proc", policy.filesystem.proc},
-          {"execute", to_string(policy.filesystem.execute)}}},
+          {"execute", to_string(policy.filesystem.execute)},
+          {"programs", policy.filesystem.programs}}},
         {"observe",
          {{"enabled", policy.observe.enabled},
           {"reads", policy.observe.reads},
@@ -116,6 +148,11 @@ Json document_of(const Policy& policy, Units units) {
          {{"detect", policy.data_loss.detect},
           {"patterns", policy.data_loss.patterns},
           {"redact", policy.data_loss.redact}}},
+        {"packages", {{"approved", policy.packages.approved}}},
+        {"scan", {{"mode", to_string(policy.scan.mode)}, {"subprocess", to_string(policy.scan.subprocess)}}},
+        {"risk", risk_of(policy.risk, units)},
+        {"provisional", provisional_of(policy.provisional, units)},
+        {"tenants", tenants_of(policy, units)},
     };
 }
 
@@ -157,7 +194,40 @@ void write_table(std::string& text, const std::string& name, const Json& table) 
     }
 }
 
+void add_keys(std::vector<std::pair<std::string, std::string>>& keys, const std::string& prefix,
+              const Json& table) {
+    for (const auto& item : table.items()) {
+        if (item.value().is_object()) {
+            add_keys(keys, prefix + toml_key(item.key()) + ".", item.value());
+        } else {
+            keys.emplace_back(prefix + toml_key(item.key()), toml_value(item.value()));
+        }
+    }
+}
+
 }  // namespace
+
+std::string policy::to_spec(const ReadPath& path) {
+    return path.host == path.at ? path.host.native() : path.host.native() + ":" + path.at.native();
+}
+
+std::vector<std::pair<std::string, std::string>> policy::list_keys(const Policy& policy) {
+    std::vector<std::pair<std::string, std::string>> keys;
+    add_keys(keys, "", document_of(policy, Units::words));
+    return keys;
+}
+
+std::string Manifest::to_json() const {
+    return dump({{"name", name},
+                 {"read", paths_of(read)},
+                 {"allow", rules_of(allow)},
+                 {"secrets", secrets},
+                 {"programs", programs},
+                 {"packages", packages},
+                 {"tier", spelled(tier, Units::numbers)},
+                 {"may", may},
+                 {"limits", limits_of(limits, Units::numbers)}});
+}
 
 std::string policy::to_toml(const NetworkRule& rule) {
     return toml_value(rule_of(rule));

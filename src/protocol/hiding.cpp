@@ -51,4 +51,15 @@ bool Hiding::reaches_into(const std::string& folder) const {
     return !names_.empty() || std::ranges::any_of(paths_, leads_in);
 }
 
+std::vector<std::string> Hiding::seen_from(const std::string& folder) const {
+    const auto parts = sys::split(folder, "/");
+    std::vector<std::string> patterns;
+    for (const auto& pattern : paths_) {
+        if (parts.empty() || pattern.size() <= parts.size() || !start_alike(pattern, parts)) continue;
+        auto& rest = patterns.emplace_back();
+        for (auto part = parts.size(); part < pattern.size(); ++part) rest += "/" + pattern[part];
+    }
+    return patterns;
+}
+
 }  // namespace agentbox::protocol

@@ -17,6 +17,9 @@ public:
     /// Whether anything inside this folder could be.
     [[nodiscard]] bool reaches_into(const std::string& folder) const;
 
+    /// The patterns that hide the same when this folder is shown by itself, besides those given.
+    [[nodiscard]] std::vector<std::string> seen_from(const std::string& folder) const;
+
 private:
     std::vector<std::string> names_;
     std::vector<std::vector<std::string>> paths_;

@@ -33,6 +33,15 @@ struct Bind {
     AGENTBOX_FIELDS(from, at)
 };
 
+/// The cgroup that all of a tenant's cells are under.
+struct QuotaPlan {
+    std::string tenant;
+    std::optional<double> cpus;
+    std::optional<std::uint64_t> memory;
+    std::optional<std::uint64_t> tasks;
+    AGENTBOX_FIELDS(tenant, cpus, memory, tasks)
+};
+
 struct LimitPlan {
     std::optional<std::uint64_t> cpu_nanoseconds;
     std::optional<double> cpus;
@@ -45,8 +54,9 @@ struct LimitPlan {
     std::string cgroup;
     bool move_to_leaf = false;
     std::string runtime_folder;  ///< The host's $XDG_RUNTIME_DIR.
+    std::optional<QuotaPlan> quota;
     AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, require_cgroups, cgroup,
-                    move_to_leaf, runtime_folder)
+                    move_to_leaf, runtime_folder, quota)
 };
 
 /// For a cell with no namespaces, which sees the host's own paths.
@@ -90,6 +100,7 @@ struct CellPlan {
     std::vector<Bind> proc_masks;
     bool only_runtime = false;
     std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
+    std::vector<std::string> programs;         ///< Executable even so.
 
     ObservePlan observe;
     std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
@@ -104,8 +115,8 @@ struct CellPlan {
     bool watchdog = false;  ///< There is no cgroup.
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
-                    program_folders, observe, proxied_ports, has_secret_files, allowlist, denylist, notified,
-                    loader, landlock, watchdog)
+                    program_folders, programs, observe, proxied_ports, has_secret_files, allowlist, denylist,
+                    notified, loader, landlock, watchdog)
 
     /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
     [[nodiscard]] bool has_listener() const { return process || observe.enabled; }

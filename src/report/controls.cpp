@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <functional>
 #include "sys/format.hpp"
 #include "sys/text.hpp"
 
@@ -79,8 +80,14 @@ Control isolation(const Evidence& found) {
     note(control.evidence, found.ran - found.without_namespaces, "call",
          "ran in new namespaces, under seccomp");
     note(control.gaps, found.without_namespaces, "call", "ran at the process level, with no namespaces");
-    control.gaps.emplace_back(
-        "Cells share the host's kernel, and the level is fixed by the policy, not chosen by risk.");
+    const auto has_risk = [](const PolicyUse& use) {
+        const auto& risk = field(use.document, "risk");
+        return !field(risk, "tier").is_null() || !list_at(risk, "may").empty();
+    };
+    note(control.evidence, calls_under(found, has_risk), "call", "had a least level that was chosen by risk");
+    note(control.gaps, calls_under(found, std::not_fn(has_risk)), "call",
+         "had a level that was not chosen by risk");
+    control.gaps.emplace_back("Cells share the host's kernel.");
     return control;
 }
 
@@ -142,6 +149,35 @@ Control clean_start(const Evidence& found) {
     note(control.evidence, found.ran, "call", "had a cell that was used for one call or session");
     note(control.evidence, found.warm, "call",
          "forked a clean interpreter, sharing only its address layout and hash secret");
+    return control;
+}
+
+Control new_agents(const Evidence& found) {
+    Control control{"AGS R5", "New agents start under tighter confinement", "Art. 9; GOVERN 1.3; 6.1"};
+    const auto has_store = [](const PolicyUse& use) {
+        return !field(field(use.document, "provisional"), "store").is_null();
+    };
+    note(control.evidence, calls_under(found, has_store), "call",
+         "had a policy that followed its agent's standing");
+    note(control.evidence, found.provisional, "call", "came from a provisional agent");
+    for (const auto& [standing, count] : found.standings)
+        note(control.evidence, count, "change", "made an agent " + standing);
+    note(control.gaps, calls_under(found, std::not_fn(has_store)), "call",
+         "had a policy that keeps no standing for agents");
+    return control;
+}
+
+Control scanning(const Evidence& found) {
+    Control control{"SAND-06", "Code is scanned before it runs (risk tier 2 and up)", ""};
+    const auto under_mode = [&](std::string_view mode) {
+        return calls_under(found, [&](const PolicyUse& use) {
+            return text_at(field(use.document, "scan"), "mode") == mode;
+        });
+    };
+    note(control.evidence, found.scanned, "call",
+         sys::format("had a scan first, which blocked {}", found.blocked_by_scan));
+    note(control.gaps, under_mode("flag"), "call", "had a scan that only flags");
+    note(control.gaps, under_mode("off") + under_mode(""), "call", "had no scan");
     return control;
 }
 
@@ -248,20 +284,12 @@ std::vector<Control> assess_controls(const Evidence& evidence) {
         with_failed_probes(least_privilege(evidence), evidence, "host_isolation container"),
         with_failed_probes(egress(evidence), evidence, "egress"),
         with_failed_probes(clean_start(evidence), evidence, "ephemerality"),
-        {"AGS R5",
-         "New agents start under tighter confinement",
-         "Art. 9; GOVERN 1.3; 6.1",
-         {},
-         {"agentbox keeps no standing for agents. The caller chooses each policy."}},
+        new_agents(evidence),
         with_failed_probes(detection(evidence), evidence, "detection"),
         secrets(evidence),
         evaluation(evidence),
         with_failed_probes(limits(evidence), evidence, "limits"),
-        {"SAND-06",
-         "Code is scanned before it runs (risk tier 2 and up)",
-         "",
-         {},
-         {"agentbox does not scan code."}},
+        scanning(evidence),
     };
     for (const auto& more : {tests_and_scenarios(evidence), records(evidence)})
         controls.insert(controls.end(), more.begin(), more.end());

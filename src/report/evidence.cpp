@@ -47,6 +47,7 @@ public:
         if (type == "incident") add_incident(record);
         if (type == "delivery") add_delivery(record);
         if (type == "response") add_response(record);
+        if (type == "standing") ++found_.standings[text_at(record, "standing")];
         if (type == "finding") keep_latest(found_.findings, statement(record));
         if (type == "review") {
             keep_latest(found_.reviews, statement(record));
@@ -57,6 +58,13 @@ public:
 
     void finish() {
         for (auto& [id, call] : running_) keep_latest(found_.calls, std::move(call));
+        for (auto& [hash, use] : found_.policies) {  // What was said of a ceiling holds for any part of it.
+            if (use.ceilings.size() != 1 || !found_.policies.contains(*use.ceilings.begin())) continue;
+            const PolicyUse& ceiling = found_.policies.at(*use.ceilings.begin());
+            use.is_declared = use.is_declared || ceiling.is_declared;
+            use.is_reviewed = use.is_reviewed || ceiling.is_reviewed;
+            if (use.latest_test.is_null()) use.latest_test = ceiling.latest_test;
+        }
     }
 
 private:
@@ -85,6 +93,8 @@ private:
             use.document = field(record, "policy");
         }
         use.last = call.time;
+        if (use.ceilings.size() < 2) use.ceilings.insert(text_at(record, "ceiling_hash"));
+        found_.provisional += text_at(record, "standing") == "provisional" ? 1 : 0;
         if (use.hosts.size() < Evidence::most_listed) use.hosts.insert(text_at(record, "host"));
         if (!list_at(record, "read").empty() || record.contains("overlay") ||
             !field(record, "timeout").is_null())
@@ -102,6 +112,9 @@ private:
     void add_end(const Json& record) {
         const auto outcome = text_at(record, "outcome");
         ++found_.outcomes[outcome];
+        if (record.contains("scan")) ++found_.scanned;
+        if (outcome == "blocked" && !list_at(field(record, "scan"), "findings").empty())
+            ++found_.blocked_by_scan;
         for (const auto& violation : list_at(record, "violations")) {
             if (text_at(violation, "severity") != "low")
                 found_.blocked[text_at(violation, "kind")] +=

@@ -37,6 +37,7 @@ struct PolicyUse {
     std::set<std::string> hosts;
     bool is_reviewed = false;  ///< Under a reviewer's key.
     Json latest_test;
+    std::set<std::string> ceilings;  ///< The hashes of those that it was narrowed from.
 };
 
 struct CallSummary {
@@ -74,6 +75,11 @@ struct Evidence {
     std::uint64_t unobserved = 0;
     std::uint64_t without_cgroup = 0;
     std::uint64_t warm = 0;
+
+    std::uint64_t scanned = 0;
+    std::uint64_t blocked_by_scan = 0;
+    std::uint64_t provisional = 0;
+    std::map<std::string, std::uint64_t> standings;  ///< Changes, by what the agent became.
 
     std::map<std::string, std::set<std::string>> unanswered;  ///< Incidents, by call.
     std::uint64_t delivered = 0;

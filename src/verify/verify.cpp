@@ -7,6 +7,7 @@
 #include "audit/record.hpp"
 #include "audit/writer.hpp"
 #include "engine/helper_process.hpp"
+#include "grants/narrowing.hpp"
 #include "verify/components.hpp"
 #include "verify/prober.hpp"
 
@@ -42,12 +43,13 @@ Verification verify(const Policy& policy, const Options& options) try {
     std::optional<audit::Writer> log;
     if (!options.audit_log.path.empty()) log.emplace(options.audit_log);
 
+    const Policy walls = grants::walls_only(policy);
     Sandboxes boxes{options};
     const auto in_a_cell = [&](const Policy& own, Job job, const std::stop_token& stop) {
         return boxes.under(own).run(std::move(job), stop);
     };
-    auto found = verification::run_probes(in_a_cell, policy, options, engine::helper_folder() / "probes");
-    found.components = verification::find_components(policy, options);
+    auto found = verification::run_probes(in_a_cell, walls, options, engine::helper_folder() / "probes");
+    found.components = verification::find_components(walls, options);
     if (log) {
         auto fields = audit::Json::parse(found.to_json());
         fields.update(audit::policy_fields(policy, options.audit_log.content));

@@ -90,7 +90,7 @@ def test_the_deb(shell, repository, tmp_path):
     ):
         assert (usr / "share" / name).is_file()
     assert not list(usr.rglob("site-packages"))
-    assert shell(usr / "bin/agentbox", "run", "-c", "print(6*7)") == "42\n"
+    assert shell(usr / "bin/agentbox", "run", "--set", "scan.mode=block", "-c", "print(6*7)") == "42\n"
 
     flags = shell("pkg-config", "--cflags", "--libs", "agentbox", PKG_CONFIG_PATH=str(usr / "lib/pkgconfig"))
     shell("c++", "-std=c++20", repository / "examples/agent_loop.cpp", *flags.split(), "-o", "loop")
@@ -104,5 +104,7 @@ def test_the_library_has_a_soname_and_exports_only_its_public_names(shell, repos
         "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library
     ).splitlines()
     assert "agentbox::Sandbox::close()" in symbols
-    public = r"((typeinfo( name)?|vtable) for )?agentbox::(audit::)?([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
+    public = (
+        r"((typeinfo( name)?|vtable) for )?agentbox::(audit::|agents::)?([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
+    )
     assert [name for name in symbols if not re.match(public, name)] == []

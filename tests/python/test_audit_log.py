@@ -100,7 +100,7 @@ def test_hashes_keep_content_out(log):
         )
         box.exec(["echo", "unspoken"])
     assert "unspoken" not in log.read_text()
-    assert audit.show(log)[1]["stdout"] == {"bytes": 8, "sha256": hashlib.sha256(b"unspoken\n").hexdigest()}
+    assert audit.show(log)[1]["stdout"] == {"bytes": 9, "sha256": hashlib.sha256(b"unspoken\n").hexdigest()}
 
 
 def test_the_commands_streams_are_recorded(log):

@@ -252,7 +252,7 @@ def test_code_never_runs_when_a_step_of_set_up_fails(call):
 class TestStrict:
     @pytest.fixture
     def strict(self):
-        with agentbox.Sandbox(agentbox.Policy(preset="strict"), spare_cells=0) as box:
+        with agentbox.Sandbox(agentbox.Policy(preset="strict", scan={"mode": "off"}), spare_cells=0) as box:
             yield box
 
     def test_it_is_cold_and_has_no_proc(self, strict):
@@ -285,7 +285,9 @@ class TestStrict:
 
     def test_a_compiler_has_proc_and_its_program_does_not(self):
         row = {"file": "m", "compile": ["ls", "/proc/self/exe"], "run": ["ls", "/proc"]}
-        result = run_with("", {"preset": "strict", "languages": {"x": row}}, language="x")
+        result = run_with(
+            "", {"preset": "strict", "scan": {"mode": "off"}, "languages": {"x": row}}, language="x"
+        )
         assert (result.ok, result.stdout) == (True, "")
 
     def test_compiled_code_runs(self, strict):

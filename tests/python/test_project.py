@@ -33,6 +33,20 @@ def test_the_coding_example():
     assert printed.endswith("on the host, before: FAILED (failures=1)\non the host, after: OK\n")
 
 
+def test_the_platform_example():
+    printed = output_of(sys.executable, REPOSITORY / "examples/platform_of_agents.py").splitlines()
+    assert printed == [
+        "registered sales; withheld: nothing",
+        'registered fetch; withheld: allow "example.com": the policy does not allow it',
+        "provisional: 42",
+        "provisional: 42",
+        "trusted: 42",
+        "quarantined: tried unshare",
+        "quarantined: the next call was blocked before it ran",
+        "history: it has not been seen before; 3 clean calls in a row; a critical violation",
+    ]
+
+
 def test_the_cpp_example_builds_against_an_installed_tree_that_was_moved(tmp_path):
     output_of("cmake", "--install", REPOSITORY / "build", "--prefix", tmp_path / "installed")
     moved = (tmp_path / "installed").rename(tmp_path / "moved here")
@@ -70,6 +84,8 @@ def test_scripts_run():
         "docs/sessions.md",
         "docs/overlays.md",
         "docs/network.md",
+        "docs/scan.md",
+        "docs/platforms.md",
     ],
 )
 def test_the_python_in_the_docs_runs(page, tmp_path):

@@ -35,6 +35,12 @@ def answering(body, *fields):
     )
 
 
+def test_a_value_that_the_caller_passes_in_stays_out_of_the_log(world, tmp_path):
+    with world.sandbox(API, secrets=secret(), options={"audit_log": tmp_path / "log"}) as box:
+        box.run(f"# {VALUE}", env={"OTHER": VALUE}, input="visible")
+    assert [word in (tmp_path / "log").read_text() for word in ("visible", VALUE)] == [True, False]
+
+
 def test_the_server_gets_the_value_and_nothing_else_has_it(world, tmp_path):
     world.reply = lambda request: answering(request, b"X-Echo: " + VALUE.encode())
     source = f"""

@@ -315,7 +315,10 @@ def test_each_step_has_its_own_violations_and_record(tmp_path):
 
 @pytest.mark.cgroups
 def test_stop_on_ends_the_session():
-    with agentbox.Sandbox(agentbox.Policy(preset="strict")) as box, box.session() as session:
+    with (
+        agentbox.Sandbox(agentbox.Policy(preset="strict", scan={"mode": "flag"})) as box,
+        box.session() as session,
+    ):
         session.write_file("f", "read")
         assert session.run("open('f').read()").value == "'read'"
         assert session.run(swallowing("libc.unshare(1)")).outcome == "stopped"

@@ -1,19 +1,36 @@
 """Runs the code that an AI agent writes in a fresh Linux sandbox."""
 
-from agentbox import _native, audit
+from agentbox import _native, agents, audit
 from agentbox._default import exec as exec
 from agentbox._default import run
+from agentbox.agents import Standing
 from agentbox.changes import Change, Changes
 from agentbox.diagnosis import Check, Diagnosis, doctor
 from agentbox.display import Display
 from agentbox.errors import Error, FileError, HostError, LimitsWarning, PolicyError, RunError
+from agentbox.findings import Finding, FindingAction, FindingCategory, ScanReport
+from agentbox.grants import Explanation, Manifest, check, explain
 from agentbox.job import Job
 from agentbox.network import NetworkRequest, NetworkRule, Secret, SecretRequest
-from agentbox.policy import DataLoss, Filesystem, Language, Limits, Network, Observe, Policy
+from agentbox.policy import (
+    DataLoss,
+    Filesystem,
+    Language,
+    Limits,
+    Network,
+    Observe,
+    Packages,
+    Policy,
+    Provisional,
+    Quota,
+    Risk,
+    Scan,
+)
 from agentbox.process import Process
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import CodeError, Enforced, Outcome, Result, Usage
 from agentbox.sandbox import Sandbox
+from agentbox.scanning import scan
 from agentbox.session import FileInfo, Session
 from agentbox.verification import Component, Probe, Verification, verify
 from agentbox.violation import Severity, Violation, ViolationKind
@@ -33,37 +50,53 @@ __all__ = [
     "Display",
     "Enforced",
     "Error",
+    "Explanation",
     "FileError",
     "FileInfo",
     "Filesystem",
+    "Finding",
+    "FindingAction",
+    "FindingCategory",
     "HostError",
     "Job",
     "Language",
     "Limits",
     "LimitsWarning",
+    "Manifest",
     "Network",
     "NetworkRequest",
     "NetworkRule",
     "Observe",
     "Outcome",
+    "Packages",
     "Policy",
     "PolicyError",
     "Probe",
     "Process",
+    "Provisional",
+    "Quota",
     "Result",
+    "Risk",
     "RunError",
     "Sandbox",
+    "Scan",
+    "ScanReport",
     "Secret",
     "SecretRequest",
     "Session",
     "Severity",
+    "Standing",
     "Usage",
     "Verification",
     "Violation",
     "ViolationKind",
     "Webhook",
+    "agents",
     "audit",
+    "check",
     "doctor",
+    "explain",
     "run",
+    "scan",
     "verify",
 ]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Caller:
     _native: _native.Sandbox | _native.Session
     _on_violation: ViolationCallback | None = None
+    _may_wait = False
+    """Whether a call's start can take a while: for a scan, a callback, the store or new helpers."""
 
     def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
         """Runs source code. Job describes the keywords."""
@@ -37,7 +39,7 @@ class Caller:
     def _wait(self, job: Mapping[str, object]) -> Result:
         request = Request(job, self._on_violation)
         try:
-            fields = _waiting.wait(self._native.start(request.fields))
+            fields = _waiting.wait(self._native.start(request.fields, self._may_wait))
         except BaseException as error:
             request.fail(error)
             raise
@@ -46,7 +48,11 @@ class Caller:
     async def _wait_async(self, job: Mapping[str, object]) -> Result:
         request = Request(job, self._on_violation)
         try:
-            fields = await _waiting.wait_async(self._native.start(request.fields))
+            if self._may_wait:
+                call = await _waiting.in_thread(lambda: self._native.start(request.fields, True))
+            else:
+                call = self._native.start(request.fields, False)
+            fields = await _waiting.wait_async(call)
         except BaseException as error:
             request.fail(error)
             raise

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from agentbox import _native
 from agentbox.result import Result
 
-_NAMES = ("language", "agent", "tenant", "task")
+_NAMES = ("language", "agent", "agent_version", "tenant", "task", "tool")
 
 
 def record_span(job: Mapping[str, object], began_ns: int, ending: Result | BaseException) -> None:

@@ -72,6 +72,15 @@ class Replay:
         return self._text
 
 
+@dataclass(frozen=True)
+class Proposal:
+    policy: Policy
+    diff: str
+    """From the current policy. Empty if there is no change."""
+    notes: list[str]
+    """What was left out, and what the log cannot show."""
+
+
 def verify(log: Log, **trust: Unpack[Trust]) -> Integrity:
     """Finds edited, missing and reordered records."""
     document, text = _native.verify_log(_path(log), _trust(trust))
@@ -80,9 +89,13 @@ def verify(log: Log, **trust: Unpack[Trust]) -> Integrity:
 
 def show(log: Log, **filters: Unpack[Filter]) -> list[dict[str, Any]]:
     """The records that meet every filter. Their text is as the code wrote it."""
-    _refuse_unknown(filters, Filter)
-    wanted = [to_bytes(name, filters.get(name) or "") for name in Filter.__annotations__]
-    return [json.loads(record) for record in _native.records(_path(log), wanted)]
+    return [json.loads(record) for record in _native.records(_path(log), _filter(filters))]
+
+
+def learn(log: Log, policy: Policy | None = None, **filters: Unpack[Filter]) -> Proposal:
+    """The smallest policy that fits the log's calls, for a person to accept. It changes nothing."""
+    found = json.loads(_native.learn(_path(log), policy_or_default(policy)._to_json(), _filter(filters)))
+    return Proposal(Policy(**found["policy"]), found["diff"], found["notes"])
 
 
 def replay(
@@ -131,6 +144,11 @@ def _path(log: Log) -> bytes:
 def _refuse_unknown(given: Trust | Filter, known: type[Trust | Filter]) -> None:
     for name in given.keys() - known.__annotations__.keys():
         raise TypeError(f"there is no keyword {name!r}; use {', '.join(known.__annotations__)}")
+
+
+def _filter(filters: Filter) -> list[bytes]:
+    _refuse_unknown(filters, Filter)
+    return [to_bytes(name, filters.get(name) or "") for name in Filter.__annotations__]
 
 
 def _trust(trust: Trust) -> tuple[list[bytes], list[bytes], bytes, bytes]:

@@ -40,6 +40,8 @@ class JobOptions(TypedDict, total=False):
     task: str | None
     overlay: StrPath | None
     terminal: bool | tuple[int, int] | None
+    agent_version: str | None
+    tool: str | None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,10 @@ class Job:
     """A folder of the host, shown as /workspace and never changed. See Result.changes."""
     terminal: bool | tuple[int, int] | None = None
     """In a session: all three streams are one terminal, of these rows and columns."""
+    agent_version: str | None = None
+    """Each has a standing of its own, under [provisional]."""
+    tool: str | None = None
+    """One that was registered. The call gets only what its manifest declares."""
 
 
 class Request:
@@ -186,7 +192,7 @@ def window_size(place: str, size: Any) -> tuple[int, int]:
 
 _CONVERTERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
-    **dict.fromkeys(("agent", "tenant", "task"), _values.to_bytes),
+    **dict.fromkeys(("agent", "agent_version", "tenant", "task", "tool"), _values.to_bytes),
     **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
     "argv": _argv,
     "overlay": _overlay,

@@ -42,6 +42,7 @@ class FilesystemKeys(TypedDict, total=False):
     hide: str | Sequence[str]
     proc: bool
     execute: Literal["all", "runtime"]
+    programs: StrPath | Sequence[StrPath]
 
 
 class ObserveKeys(TypedDict, total=False):
@@ -67,6 +68,33 @@ class DataLossKeys(TypedDict, total=False):
     redact: bool
 
 
+class PackagesKeys(TypedDict, total=False):
+    approved: str | Sequence[str]
+
+
+class ScanKeys(TypedDict, total=False):
+    mode: Literal["off", "flag", "block"]
+    subprocess: Literal["flag", "block"]
+
+
+class RiskKeys(TypedDict, total=False):
+    tier: int | None
+    may: str | Sequence[str]
+    scan: str | Sequence[str]
+    isolation: Mapping[str, str]
+
+
+class ProvisionalKeys(TypedDict, total=False):
+    store: StrPath | None
+    network: bool
+    promote_after: int | str | None
+    budget: int | str | None
+    timeout: Time | None
+    cpus: float | str | None
+    memory: int | str | None
+    processes: int | str | None
+
+
 class PolicyKeys(TypedDict, total=False):
     version: int
     preset: str
@@ -80,21 +108,26 @@ class PolicyKeys(TypedDict, total=False):
     network: Network | Mapping[str, object] | None
     secrets: Mapping[str, Secret | Mapping[str, object]] | None
     data_loss: DataLoss | Mapping[str, object] | None
+    packages: Packages | Mapping[str, object] | None
+    scan: Scan | Mapping[str, object] | None
+    risk: Risk | Mapping[str, object] | None
+    provisional: Provisional | Mapping[str, object] | None
+    tenants: Mapping[str, Quota | Mapping[str, object]] | None
 
 
-def _plain(place: str, value: object) -> object:
+def plain(place: str, value: object) -> object:
     if isinstance(value, _Table):
         value = value._chosen_values()
-    elif isinstance(value, Language | Secret):
+    elif isinstance(value, Language | Secret | Quota):
         value = vars(value)
     elif isinstance(value, NetworkRule):
         value = {key: item for key, item in vars(value).items() if item is not None}
     elif isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(f"{place}.{key}".lstrip("."), item) for key, item in value.items()}
+        return {str(key): plain(f"{place}.{key}".lstrip("."), item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(place, item) for item in value]
+        return [plain(place, item) for item in value]
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, float) and not math.isfinite(value):
@@ -106,7 +139,7 @@ def _plain(place: str, value: object) -> object:
 
 def _complete(keys: Mapping[str, object]) -> dict[str, Any]:
     """Every key of the policy that has these, in plain units."""
-    document: dict[str, Any] = json.loads(_native.complete_policy(json.dumps(_plain("", keys))))
+    document: dict[str, Any] = json.loads(_native.complete_policy(json.dumps(plain("", keys))))
     return document
 
 
@@ -190,6 +223,7 @@ class Filesystem(_Table):
     hide: list[str]
     proc: bool
     execute: Literal["all", "runtime"]
+    programs: list[str]
 
     def __init__(self, **keys: Unpack[FilesystemKeys]) -> None:
         self._fill(self._completed(keys), keys)
@@ -236,6 +270,67 @@ class DataLoss(_Table):
         self._fill(self._completed(keys), keys)
 
 
+class Packages(_Table):
+    """The [packages] table."""
+
+    _name = "packages"
+    approved: list[str]
+
+    def __init__(self, **keys: Unpack[PackagesKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class Scan(_Table):
+    """The [scan] table."""
+
+    _name = "scan"
+    mode: Literal["off", "flag", "block"]
+    subprocess: Literal["flag", "block"]
+
+    def __init__(self, **keys: Unpack[ScanKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class Risk(_Table):
+    """The [risk] table."""
+
+    _name = "risk"
+    tier: int | None
+    may: list[str]
+    scan: list[str]
+    isolation: dict[str, str]
+
+    def __init__(self, **keys: Unpack[RiskKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class Provisional(_Table):
+    """The [provisional] table."""
+
+    _name = "provisional"
+    store: str | None
+    network: bool
+    promote_after: int | None
+    budget: int | None
+    timeout: float | None
+    cpus: float | None
+    memory: int | None
+    processes: int | None
+
+    def __init__(self, **keys: Unpack[ProvisionalKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+@dataclasses.dataclass
+class Quota:
+    """A row of the [tenants] table, for all of that tenant's cells together."""
+
+    cpus: float | str | None = 2
+    memory: int | str | None = "2GiB"
+    processes: int | str | None = 256
+    concurrency: int | str | None = 8
+
+
 @dataclasses.dataclass
 class Language:
     """A row of the [languages] table."""
@@ -261,6 +356,11 @@ class Policy(_Table):
     network: Network
     secrets: dict[str, Secret]
     data_loss: DataLoss
+    packages: Packages
+    scan: Scan
+    risk: Risk
+    provisional: Provisional
+    tenants: dict[str, Quota]
 
     def __init__(self, **keys: Unpack[PolicyKeys]) -> None:
         values = self._completed({key: value for key, value in keys.items() if value is not None})
@@ -282,7 +382,7 @@ class Policy(_Table):
         return copy.deepcopy(self)
 
     def _to_json(self) -> str:
-        return json.dumps(_plain("", self))
+        return json.dumps(plain("", self))
 
     def _set(self, key: str, value: object) -> None:
         if key == "preset":
@@ -295,15 +395,13 @@ class Policy(_Table):
 
     @staticmethod
     def _typed(document: dict[str, Any]) -> dict[str, Any]:
-        return document | {
-            "limits": Limits._restore(document["limits"]),
-            "filesystem": Filesystem._restore(document["filesystem"]),
-            "observe": Observe._restore(document["observe"]),
-            "languages": {name: Language(**row) for name, row in document["languages"].items()},
-            "network": Network._restore(document["network"]),
-            "secrets": {name: Secret(**row) for name, row in document["secrets"].items()},
-            "data_loss": DataLoss._restore(document["data_loss"]),
-        }
+        tables = (Limits, Filesystem, Observe, Network, DataLoss, Packages, Scan, Risk, Provisional)
+        rows = {"languages": Language, "secrets": Secret, "tenants": Quota}
+        return (
+            document
+            | {table._name: table._restore(document[table._name]) for table in tables}
+            | {key: {name: kind(**row) for name, row in document[key].items()} for key, kind in rows.items()}
+        )
 
 
 def policy_or_default(policy: Policy | None) -> Policy:

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from agentbox import _native, _values, changes, violation
+from agentbox import _native, _values, changes, findings, violation
 from agentbox._values import StrPath, path_to_bytes
 from agentbox.changes import Changes
 from agentbox.display import Display, as_html
 from agentbox.errors import RunError
+from agentbox.findings import ScanReport
 from agentbox.network import NetworkRequest
 from agentbox.violation import Severity, Violation, ViolationKind
 
@@ -28,6 +29,7 @@ class Outcome(str, enum.Enum):
     NOT_STARTED = "not_started"
     CANCELLED = "cancelled"
     STOPPED = "stopped"
+    BLOCKED = "blocked"
 
     def __str__(self) -> str:
         return self.value
@@ -107,6 +109,8 @@ class Result:
     """Those past the first 9,000 or so, which only the audit log has."""
     requests: list[NetworkRequest] = field(default_factory=list)
     """Allowed or not, in the order that they ended."""
+    scan: ScanReport | None = None
+    """If the code was scanned."""
 
     @property
     def ok(self) -> bool:
@@ -212,8 +216,8 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
 
 def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
     if fields is None:
-        return None, None, None, [], False, b"", b"", 0, []
-    changed, value, error, displays, *rest, requests = fields
+        return None, None, None, [], False, b"", b"", 0, [], None
+    changed, value, error, displays, *rest, requests, scan = fields
     return (
         changed and changes.from_native(changed),
         value,
@@ -221,6 +225,7 @@ def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
         list(map(Display, displays)),
         *rest,
         [NetworkRequest(*each) for each in requests],
+        findings.from_json(scan) if scan else None,
     )
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
-from agentbox import _native, _values, _waiting, network, recording
+from agentbox import _native, _values, _waiting, grants, network, recording, scanning
 from agentbox._caller import Caller
 from agentbox._values import Data, StrPath
 from agentbox.errors import Error, LimitsWarning
@@ -36,6 +36,8 @@ class Sandbox(Caller):
 
     `secrets` has a function for each of the policy's secrets that has no other source. It is called once
     for each call or session.
+
+    `review` gets the job and its findings where the scan flags code, and returns whether it may run.
     """
 
     _native: _native.Sandbox
@@ -53,6 +55,7 @@ class Sandbox(Caller):
         webhook: Webhook | None = None,
         syslog: bool | StrPath = False,
         secrets: Mapping[str, network.SecretCallback] | None = None,
+        review: scanning.ReviewCallback | None = None,
     ) -> None:
         policy = policy_or_default(policy)
         if on_violation is not None:
@@ -77,7 +80,10 @@ class Sandbox(Caller):
             recording.webhook_fields(webhook),
             recording.syslog_socket(syslog),
             network.minting(secrets),
+            scanning.reviewing(review),
         )
+        scans = policy.scan.mode != "off" or policy.risk.tier or policy.risk.may
+        self._may_wait = bool(scans or secrets or policy.provisional.store or policy.tenants)
         for shortfall in set(shortfalls) - _warned:
             warnings.warn(shortfall, LimitsWarning, stacklevel=2)
             _warned.add(shortfall)
@@ -127,15 +133,25 @@ class Sandbox(Caller):
         if parallel is not None:
             _values.check_count("parallel", parallel, 1)
         Job(**options)  # An unknown keyword is refused now, not at the first job.
-        feed = _Feed(iter(jobs), options, self._on_violation)
+        feed = _Feed(iter(jobs), options, self._on_violation, lambda: self._may_wait)
         return feed.results(self._native.map(feed.next_job, parallel), return_exceptions)
 
     def session(self, **options: Unpack[SessionOptions]) -> Session:
         """Keeps one cell for the length of a task. It counts as one of `max_cells` until it is closed."""
-        return open_session(self._native, options, self._on_violation)
+        return open_session(self._native, options, self._on_violation, self._may_wait)
 
     async def asession(self, **options: Unpack[SessionOptions]) -> Session:
         return await _waiting.in_thread(lambda: self.session(**options))
+
+    def register_tool(self, manifest: grants.Manifest | Mapping[str, object]) -> list[str]:
+        """Lets calls name the tool, and replaces any of that name. Returns what is withheld from it."""
+        withheld = self._native.register_tool(grants.manifest_to_json(manifest))
+        self._may_wait = True
+        return withheld
+
+    def unregister_tool(self, name: str) -> None:
+        """Its calls and sessions that are under way go on."""
+        self._native.unregister_tool(_values.to_bytes("name", name))
 
     def close(self) -> None:
         """Cancels the calls under way, and ends the helper processes."""
@@ -166,9 +182,14 @@ class _Feed:
     """Hands the jobs of one map to the library as it asks for them."""
 
     def __init__(
-        self, jobs: Iterator[Data | Job], options: JobOptions, on_violation: ViolationCallback | None
+        self,
+        jobs: Iterator[Data | Job],
+        options: JobOptions,
+        on_violation: ViolationCallback | None,
+        may_wait: Callable[[], bool],
     ) -> None:
         self._jobs = jobs
+        self._may_wait = may_wait
         self._on_violation = on_violation
         self._options = options
         self._requests: deque[Request] = deque()
@@ -196,7 +217,9 @@ class _Feed:
         del calls
         try:
             # What the jobs' own iterator raised waits for the results before it. Ctrl-C does not.
-            while (call := self._calls.next_call()) and not isinstance(self._interruption, KeyboardInterrupt):
+            while (call := self._calls.next_call(self._may_wait())) and not isinstance(
+                self._interruption, KeyboardInterrupt
+            ):
                 request = self._requests.popleft()
                 try:
                     fields = _waiting.wait(call, self._look_ahead)
@@ -213,7 +236,7 @@ class _Feed:
             raise self._interruption
 
     def _look_ahead(self) -> float:
-        seconds = self._calls.look_ahead()
+        seconds = self._calls.look_ahead(self._may_wait())
         if isinstance(self._interruption, KeyboardInterrupt):
             raise self._interruption
         return seconds

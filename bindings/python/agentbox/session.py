@@ -38,6 +38,9 @@ class SessionOptions(TypedDict, total=False):
     agent: str | None
     tenant: str | None
     task: str | None
+    agent_version: str | None
+    tool: str | None
+    """As in Job. It has nothing to do with `tools`."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,9 @@ class Session(Caller):
 
     _native: NativeSession
 
-    def __init__(self, native: NativeSession) -> None:
+    def __init__(self, native: NativeSession, may_wait: bool = False) -> None:
         self._native = native
+        self._may_wait = may_wait
 
     @property
     def closed(self) -> bool:
@@ -97,7 +101,7 @@ class Session(Caller):
 
     def branch(self) -> Session:
         """A new session with the same options and files. Processes and variables are not carried over."""
-        return Session(self._native.branch())
+        return Session(self._native.branch(), self._may_wait)
 
     def save(self, archive: StrPath) -> None:
         """Writes /workspace as a tar archive."""
@@ -164,7 +168,7 @@ class Session(Caller):
 
 
 def open_session(
-    box: _native.Sandbox, options: SessionOptions, on_any_violation: ViolationCallback | None
+    box: _native.Sandbox, options: SessionOptions, on_any_violation: ViolationCallback | None, may_wait: bool
 ) -> Session:
     for name in options.keys() - SessionOptions.__annotations__.keys():
         raise TypeError(f"a session has no keyword {name!r}")
@@ -176,7 +180,7 @@ def open_session(
         for name, function in _values.items_of("tools", options.get("tools"))
     }
     on_violation = fields.pop("on_violation", None)
-    return Session(_native.open_session(box, fields, tools, on_violation))
+    return Session(_native.open_session(box, fields, tools, on_violation), may_wait)
 
 
 def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes]]:

@@ -5,6 +5,7 @@
 
 #include <agentbox/error.hpp>
 
+#include <array>
 #include "observe/address.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -105,6 +106,13 @@ HostPattern HostPattern::parse(std::string_view text) {
 
 std::uint16_t HostPattern::port() const {
     return given_port.value_or(protocol == Protocol::http ? 80 : 443);
+}
+
+std::string HostPattern::to_text() const {
+    constexpr std::array schemes{"", "http://", "tcp://"};
+    const bool is_usual = protocol != Protocol::tcp && port() == HostPattern{protocol}.port();
+    return schemes.at(static_cast<std::size_t>(protocol)) +
+           (is_usual && host.find(':') == npos ? host : observe::with_port(host, port()));
 }
 
 std::size_t HostPattern::closeness(std::string_view other) const {

@@ -35,6 +35,9 @@ struct HostPattern {
 
     [[nodiscard]] std::uint16_t port() const;
 
+    /// Its shortest spelling.
+    [[nodiscard]] std::string to_text() const;
+
     /// Higher for a pattern that names the host more closely, and 0 for one that does not cover it.
     [[nodiscard]] std::size_t closeness(std::string_view other) const;
 };

@@ -113,10 +113,10 @@ void check_rules(const std::vector<NetworkRule>& rules) {
     }
 }
 
-void Rulebook::tighten(const std::vector<NetworkRule>& rules) {
+Rulebook::List Rulebook::parsed(const std::vector<NetworkRule>& rules) {
     List list;
     for (const auto& rule : rules) list.push_back({rule, HostPattern::parse(rule.host)});
-    lists_.push_back(std::move(list));
+    return list;
 }
 
 std::vector<const Rulebook::Entry*> Rulebook::closest(const List& list, const Destination& to) {

@@ -38,7 +38,7 @@ class Rulebook {
 public:
     explicit Rulebook(const std::vector<NetworkRule>& rules) { tighten(rules); }
 
-    void tighten(const std::vector<NetworkRule>& rules);
+    void tighten(const std::vector<NetworkRule>& rules) { lists_.push_back(parsed(rules)); }
 
     /// Whether a rule in force shares a destination with this one.
     [[nodiscard]] bool overlaps(const NetworkRule& rule) const;
@@ -63,15 +63,16 @@ public:
     [[nodiscard]] std::optional<Refusal> judge_address(const Destination& to,
                                                        const observe::Address& address) const;
 
-private:
     struct Entry {
         NetworkRule rule;
         HostPattern pattern;
     };
     using List = std::vector<Entry>;
 
+    static List parsed(const std::vector<NetworkRule>& rules);
     static std::vector<const Entry*> closest(const List& list, const Destination& to);
 
+private:
     std::vector<List> lists_;
 };
 

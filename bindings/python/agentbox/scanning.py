@@ -1,0 +1,59 @@
+"""Reads code without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agentbox import _native, _values, findings
+from agentbox._values import Data, StrPath
+from agentbox.findings import ScanReport
+from agentbox.job import Job
+from agentbox.policy import Policy, policy_or_default
+
+ReviewCallback = Callable[[Job, ScanReport], bool]
+
+_scanners: dict[object, _native.Scanner] = {}
+
+
+def scan(
+    source: Data, language: str = "python", policy: Policy | None = None, *, python: StrPath | None = None
+) -> ScanReport:
+    """Judges source against a policy, whatever its scan.mode. It is parsed in a cell, by `python`."""
+    interpreter = _values.interpreter(python)
+    document, host = None, None
+    if policy is not None:
+        document = policy_or_default(policy)._to_json()
+        host = str(policy.isolation), policy.limits.cgroup, policy.limits.move_to_leaf
+    key = interpreter, host
+    # Threads that race here each make one, and keep the first. A lock could be inherited held by a fork.
+    scanner = _scanners.get(key) or _scanners.setdefault(key, _native.Scanner(document or "{}", interpreter))
+    return findings.from_json(
+        scanner.scan(_values.to_bytes("source", source), _values.to_bytes("language", language), document)
+    )
+
+
+def reviewing(review: ReviewCallback | None) -> Callable[..., bool] | None:
+    if review is None:
+        return None
+    _values.check_callable("review", review)
+
+    def ask(report: str, source: str, argv: list[str], language: str, *names: str) -> bool:
+        agent, version, tenant, task, tool = (name or None for name in names)
+        job = Job(
+            source,
+            argv=argv or None,
+            language=language,
+            agent=agent,
+            agent_version=version,
+            tenant=tenant,
+            task=task,
+            tool=tool,
+        )
+        answer: object = review(job, findings.from_json(report))
+        if not isinstance(
+            answer, bool
+        ):  # Any other value, such as a coroutine or "no", would pass for a yes.
+            raise _values.wrong_type("what review returned", "True or False", answer)
+        return answer
+
+    return ask

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+#include <agentbox/recording.hpp>
+
+namespace agentbox {
+
+enum class Standing : std::uint8_t { provisional, trusted, quarantined };
+
+AGENTBOX_API std::string_view to_string(Standing standing);
+
+/// Throws PolicyError for any other name.
+AGENTBOX_API Standing parse_standing(std::string_view name);
+
+// Reads and changes the store that provisional.store names. docs/platforms.md gives the rules.
+namespace agents {
+
+/// Each version has a standing of its own, with each tenant.
+struct Id {
+    std::string agent{};
+    std::string agent_version{};
+    std::string tenant{};
+
+    bool operator==(const Id&) const = default;
+};
+
+struct Record {
+    Id id{};
+    Standing standing = Standing::provisional;
+    std::uint64_t clean_calls = 0;  ///< In a row, while provisional.
+    std::uint64_t refusals = 0;     ///< What it has spent of its budget.
+
+    bool operator==(const Record&) const = default;
+};
+
+struct Event {
+    std::string time{};  ///< In UTC.
+    Id id{};
+    Standing standing = Standing::provisional;  ///< From then on.
+    std::string by{};                           ///< Empty where the rules did it.
+    std::string reason{};
+};
+
+AGENTBOX_API std::vector<Record> list(const std::filesystem::path& store);
+
+/// Every change of standing, oldest first.
+AGENTBOX_API std::vector<Event> history(const std::filesystem::path& store);
+
+/// A person's decision, which holds for an agent that has not been seen yet too. Unless it is a quarantine,
+/// it refills the agent's budget. The store's history has it, and so does `log` if one is given.
+AGENTBOX_API void set(const std::filesystem::path& store, const Id& id, Standing standing,
+                      std::string_view by, std::string_view reason = {}, const AuditLog& log = {});
+
+}  // namespace agents
+}  // namespace agentbox

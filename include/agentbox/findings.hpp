@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <agentbox/export.hpp>
+
+namespace agentbox {
+
+/// Something that a scan saw in the code.
+struct Finding {
+    enum class Category : std::uint8_t {
+        network,
+        path,
+        subprocess,
+        install,
+        obfuscation,
+        resource,
+        credential,
+        unparsed
+    };
+    enum class Action : std::uint8_t { flag, block };
+
+    Category category = Category::unparsed;
+    Action action = Action::flag;  ///< What scan.mode = "block" does about it.
+    std::uint64_t line = 1;
+    std::string reason{};  ///< One line. It may quote the code, but never a credential.
+    std::string remedy{};
+
+    bool operator==(const Finding&) const = default;
+};
+
+AGENTBOX_API std::string_view to_string(Finding::Category category);
+AGENTBOX_API std::string_view to_string(Finding::Action action);
+
+struct AGENTBOX_API ScanReport {
+    std::vector<Finding> findings{};         ///< In the order of their lines.
+    std::string method{};                    ///< How the code was read: "parser", "tokens" or "text".
+    std::vector<Finding::Category> rules{};  ///< Those that the method can apply.
+    std::optional<bool> approved{};          ///< What the review said, if there was one.
+
+    [[nodiscard]] bool blocks() const;
+    [[nodiscard]] std::string to_text() const;
+    [[nodiscard]] std::string to_json() const;
+};
+
+}  // namespace agentbox

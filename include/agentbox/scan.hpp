@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <agentbox/export.hpp>
+#include <agentbox/findings.hpp>
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+#include <agentbox/sandbox.hpp>
+
+// Reads code without running it. docs/scan.md says what that can and cannot show.
+namespace agentbox {
+
+namespace engine {
+class CodeReader;
+}
+
+/// Parses each piece of code in a new cell. It is safe from many threads.
+class AGENTBOX_API Scanner {
+public:
+    /// Of these it takes only what says how cells are built here: isolation, the cgroup, and the interpreter.
+    explicit Scanner(const Policy& policy = {}, const Options& options = {});
+
+    /// Judges a job's source or argument list against `policy`, whatever its scan.mode.
+    [[nodiscard]] ScanReport scan(const Job& job, const Policy& policy) const;
+
+private:
+    std::shared_ptr<engine::CodeReader> reader_;
+};
+
+/// For one scan. A Scanner that is kept is much faster.
+AGENTBOX_API ScanReport scan(std::string source, std::string language = "python", const Policy& policy = {});
+
+}  // namespace agentbox

@@ -1,0 +1,82 @@
+#include "engine/realm.hpp"
+
+#include "engine/levels.hpp"
+#include "engine/trail.hpp"
+#include "policy/network.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using protocol::CellKind;
+
+void build_first(CellPool& pool, protocol::CellSpec spec) {
+    const auto claim = pool.claim(std::move(spec));
+    while (!claim->answered()) {
+        sys::PollSet events;
+        pool.watch(events);
+        events.wait();
+    }
+    claim->throw_if_failed();
+    if (claim->spec.inputs.empty()) pool.put_back(claim->spec.kind, std::move(claim->cell));
+}
+
+}  // namespace
+
+void Realm::open(const Policy& ceiling, const Options& options, std::shared_ptr<const Planner> planner) {
+    if (is_open_) return;
+    const std::lock_guard lock{opening_};
+    if (is_shut_) throw PolicyError{"this Sandbox is closed; make a new one"};
+    if (is_open_) return;
+    auto callbacks = options.secrets;
+    std::erase_if(callbacks, [&](const auto& entry) {
+        return ceiling.secrets.contains(entry.first) && !policy.secrets.contains(entry.first);
+    });
+    secrets_.emplace(policy.secrets, std::move(callbacks));
+    if (!policy.secrets.empty() || policy.data_loss.redact)
+        redaction_ = std::make_unique<Redaction>(policy.data_loss);
+    if (!policy.network.allow.empty()) proxy_ = std::make_unique<ProxyProcess>(policy::plan_proxy(policy));
+    if (!options.audit_log.path.empty())
+        setting_ = describe_setting(policy, ceiling, options.preload, options.audit_log.content);
+    if (planner) {
+        open_with(std::move(planner), options);
+    } else {
+        at_first_level(policy, [&](Isolation level) {
+            open_with(std::make_shared<Planner>(policy, level, options, helper_folder(), tenant), options);
+        });
+    }
+    is_open_ = true;
+}
+
+void Realm::open_with(std::shared_ptr<const Planner> planner, const Options& options) {
+    // Spares would use up a tenant's quota.
+    auto pool = std::make_unique<CellPool>(planner->plan(), tenant ? 0 : options.spare_cells);
+    const auto inputs = planner->inputs_with({});
+    const bool preloads = planner->plan().python.preloads;
+    if (planner->has_warm_path() && inputs.empty()) pool->expect(CellKind::python);
+    build_first(*pool, {preloads ? CellKind::python : CellKind::native, inputs});
+    if (tenant) pool->drop_spares();
+    warnings_ = pool->host().warnings;
+    preloaded_ = pool->preloaded();
+    planner_ = std::move(planner);
+    pool_ = std::move(pool);
+}
+
+std::shared_ptr<const Egress> Realm::egress_for(const Job& job) const {
+    if (!secrets_ || (!proxy_ && !redaction_)) return nullptr;
+    return std::make_shared<Egress>(Egress{proxy_.get(), redaction_.get(), secrets_->fetch(job)});
+}
+
+void Realm::watch(sys::PollSet& events) {
+    if (!is_open_) return;
+    pool_->watch(events);
+    if (proxy_) proxy_->watch(events);
+}
+
+void Realm::shut() {
+    const std::lock_guard lock{opening_};
+    is_shut_ = true;
+    pool_.reset();
+    if (proxy_) proxy_->stop();
+}
+
+}  // namespace agentbox::engine

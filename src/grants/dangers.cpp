@@ -1,0 +1,128 @@
+#include "grants/dangers.hpp"
+
+#include <algorithm>
+
+#include <agentbox/grants.hpp>
+
+#include "egress/rules/rulebook.hpp"
+#include "grants/narrowing.hpp"
+#include "observe/judge.hpp"
+#include "policy/wording.hpp"
+#include "protocol/hiding.hpp"
+#include "sys/format.hpp"
+#include "sys/path.hpp"
+#include "sys/process.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+namespace fs = std::filesystem;
+using Lines = std::vector<std::string>;
+
+constexpr std::size_t most_entries = 200'000;
+
+bool holds_a_home(const std::string& path) {
+    std::error_code missing;
+    const std::string own = fs::canonical(sys::host_variable("HOME"), missing);
+    return sys::parent_of(path) == "/home" || sys::is_within("/home", path) || path == "/root" ||
+           (!own.empty() && sys::is_within(own, path));
+}
+
+void add_contents(Lines& dangers, const std::string& folder, const protocol::Hiding& hiding) {
+    std::string socket;
+    std::string secret;
+    std::size_t seen = 0;
+    std::error_code error;
+    fs::recursive_directory_iterator entry{folder, fs::directory_options::skip_permission_denied, error};
+    for (; entry != fs::end(entry) && ++seen <= most_entries; entry.increment(error)) {
+        const std::string path = entry->path();
+        std::error_code gone;
+        if (hiding.covers(path.substr(folder.size()))) {
+            entry.disable_recursion_pending();
+        } else if (fs::is_socket(entry->symlink_status(gone))) {
+            if (socket.empty()) socket = path;
+        } else if (secret.empty() && observe::is_sensitive(path)) {
+            secret = path;
+        }
+    }
+    if (!socket.empty()) dangers.push_back(sys::format("it holds a socket, {}", policy::quoted(socket)));
+    if (!secret.empty())
+        dangers.push_back(sys::format("it holds credentials, such as {}", policy::quoted(secret)));
+    if (error || seen > most_entries)
+        dangers.emplace_back("it is too large or unsteady to be searched to the end");
+}
+
+void add_network(Lines& warnings, const Policy& policy) {
+    const auto rules = egress::Rulebook::parsed(policy.network.allow);
+    for (const auto& entry : rules) {
+        const auto warn = [&](std::string_view why) {
+            warnings.push_back(sys::format("network.allow {}: {}", policy::quoted(entry.rule.host), why));
+        };
+        if (entry.pattern.host == "*") warn("code can send what it reads to anybody; name the hosts");
+        if (entry.pattern.protocol == egress::Protocol::http) warn("it is not encrypted");
+        if (entry.pattern.protocol == egress::Protocol::tcp || !entry.rule.inspect)
+            warn("it is not inspected, so no data-loss rule applies");
+        if (entry.rule.internal && entry.pattern.host.starts_with('*'))
+            warn("any name under it may lead to a private address; name the hosts");
+    }
+    for (const auto& [name, secret] : policy.secrets) {
+        if (secret.file) warnings.push_back(sys::format("secrets.{}: code can read its value", name));
+        for (const auto& host : secret.hosts) {
+            const auto wanted = egress::HostPattern::parse(host);
+            const auto reaches = [&](const egress::Rulebook::Entry& entry) {
+                return entry.pattern.closeness(wanted.host) + wanted.closeness(entry.pattern.host) > 0;
+            };
+            if (std::ranges::none_of(rules, reaches))
+                warnings.push_back(
+                    sys::format("secrets.{}: network.allow has no rule for {}, so it is never sent there",
+                                name, policy::quoted(host)));
+        }
+    }
+}
+
+}  // namespace
+
+Lines grants::dangers_of(const fs::path& path, const Lines& hide) {
+    std::error_code error;
+    const std::string real = fs::weakly_canonical(path, error);
+    if (observe::is_sensitive(real) || observe::is_sensitive(path)) return {"it is a place for credentials"};
+    if (holds_a_home(real)) return {"it is or holds a home folder"};
+    for (const char* place : {"/etc", "/run", "/var/lib", "/var/log", "/boot"}) {
+        if (sys::is_within(place, real)) return {"it is a folder of the host's own settings or state"};
+    }
+    Lines dangers;
+    if (fs::is_directory(real, error)) add_contents(dangers, real, protocol::Hiding{hide});
+    return dangers;
+}
+
+Lines check(const Policy& policy) {
+    policy.validate();
+    Lines warnings;
+    const auto add_path = [&](const std::string& key, const fs::path& path, const Lines& hide) {
+        for (const auto& danger : grants::dangers_of(path, hide))
+            warnings.push_back(sys::format("{} {}: {}", key, policy::quoted(path.native()), danger));
+    };
+    for (const auto& path : policy.filesystem.read)
+        add_path("filesystem.read", path.host, policy.filesystem.hide);
+    for (const auto& [name, language] : policy.languages) {
+        for (const auto& path : language.expose)
+            add_path("languages." + sys::escape_controls(name) + ".expose", path, {});
+    }
+    add_network(warnings, policy);
+    const Limits& limits = policy.limits;
+    for (const auto& [key, is_held] : {std::pair{"timeout", limits.timeout.has_value()},
+                                       {"memory", limits.memory.has_value()},
+                                       {"processes", limits.processes.has_value()}}) {
+        if (!is_held)
+            warnings.push_back(sys::format("limits.{}: with none, one call can exhaust the host", key));
+    }
+    if (std::ranges::count(grants::for_risk(policy).isolation, Isolation::process) > 0)
+        warnings.emplace_back(R"(isolation "process": it has no namespaces, and is the weakest level)");
+    if (!policy.filesystem.programs.empty() && policy.filesystem.execute == Execute::all)
+        warnings.emplace_back(R"(filesystem.programs: it limits nothing without execute = "runtime")");
+    if (!policy.observe.enabled) warnings.emplace_back("observe.enabled: blocked attempts go unreported");
+    return warnings;
+}
+
+}  // namespace agentbox

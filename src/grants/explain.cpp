@@ -1,0 +1,51 @@
+#include <algorithm>
+#include <map>
+
+#include <agentbox/grants.hpp>
+
+#include "audit/record.hpp"
+#include "grants/narrowing.hpp"
+#include "policy/write.hpp"
+#include "sys/format.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+
+Explanation explain(const Policy& ceiling, const Subject& subject, const Origins& origins) {
+    ceiling.validate();
+    Origins steps{{"default", Policy{}},
+                  {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
+    steps.insert(steps.end(), origins.begin(), origins.end());
+    steps.emplace_back("policy", ceiling);
+    Explanation explanation{grants::derive(ceiling, subject.tool ? &*subject.tool : nullptr,
+                                           subject.provisional, subject.tenant, &steps)};
+
+    std::map<std::string, Explanation::Row> latest;
+    for (const auto& [origin, policy] : steps) {
+        for (auto& [key, value] : policy::list_keys(policy)) {
+            if (latest[key].value != value) latest[key] = {key, value, origin};
+        }
+    }
+    for (const auto& entry : policy::list_keys(explanation.grant.policy))
+        explanation.rows.push_back(latest.at(entry.first));
+    return explanation;
+}
+
+std::string Explanation::to_text() const {
+    std::string text;
+    for (const auto& [key, value, origin] : rows)
+        text += sys::format("{:<56} # {}\n", key + " = " + value, sys::escape_controls(origin));
+    for (const auto& line : grant.withheld) text += sys::format("# withheld: {}\n", line);
+    return text;
+}
+
+std::string Explanation::to_json() const {
+    auto list = audit::Json::array();
+    for (const auto& [key, value, origin] : rows)
+        list.push_back({{"key", key}, {"value", value}, {"origin", origin}});
+    return audit::dump({{"policy", audit::Json::parse(grant.policy.to_json())},
+                        {"rows", list},
+                        {"withheld", grant.withheld}});
+}
+
+}  // namespace agentbox

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <agentbox/grants.hpp>
+
+// Each step from the operator's ceiling to a call's policy. None of them widens.
+namespace agentbox::grants {
+
+/// An empty optional is no limit.
+template <class Value>
+void lower(std::optional<Value>& limit, const std::optional<Value>& other) {
+    if (other && (!limit || *other < *limit)) limit = other;
+}
+
+/// Leaves executable only what `programs` has too. Returns those of them that are not.
+std::vector<std::string> restrict_programs(Filesystem& filesystem, const std::vector<std::string>& programs);
+
+/// Raises the level and turns on the scan, as [risk] requires.
+Policy for_risk(Policy policy);
+
+/// Those that apply, by their names in risk.isolation.
+std::vector<std::string> risk_factors(const Policy& policy);
+
+Policy for_provisional(Policy policy);
+
+/// Its [tenants] has that one alone. Throws PolicyError if the policy has no quota for it.
+Policy for_tenant(Policy policy, const std::string& tenant);
+
+/// All the steps that apply. Each is added to `steps`, if that is given.
+Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
+             const std::optional<std::string>& tenant, Origins* steps = nullptr);
+
+/// For our own programs, which test the walls themselves: no scan, standing or tenant comes first.
+Policy walls_only(const Policy& policy);
+
+}  // namespace agentbox::grants

@@ -1,0 +1,40 @@
+"""Runs in a cell. It reads source from standard input, and prints what that code would do, as facts.
+
+It knows nothing of the policy, and never runs the source. The host judges each fact.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from . import javascript, python, shell, text
+from .commands import read_command
+from .facts import Facts, UnparsedError
+
+_READERS = {"python": python.read, "bash": shell.read, "javascript": javascript.read}
+_MOST_NESTED = 4
+
+
+def find(source: str, language: str, facts: Facts) -> None:
+    if facts.depth > _MOST_NESTED:
+        return facts.add("obfuscation", 1, "code that is nested many times")
+    try:
+        _READERS.get(language, text.read)(source, facts)
+    except (UnparsedError, RecursionError, MemoryError) as error:
+        line = error.line if isinstance(error, UnparsedError) else 1
+        facts.add(
+            "unparsed", line, str(error) if isinstance(error, UnparsedError) else "it is nested too deeply"
+        )
+        text.read(source, facts)
+
+
+def main(language: str) -> None:
+    facts = Facts(find)
+    source = sys.stdin.buffer.read()
+    if language == "python":
+        find(python.decoded(source), language, facts)
+    elif language == "command":
+        read_command(source.decode(errors="replace").split("\0"), 1, facts)
+    else:
+        find(source.decode(errors="replace"), language, facts)
+    sys.stdout.buffer.write(facts.to_bytes())

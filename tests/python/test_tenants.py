@@ -1,0 +1,124 @@
+"""Quotas. Every hog here is bounded by itself, and by its own cell's limits."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import PATIENCE, Sleeper, cgroups_like, eventually, printed, python_command
+
+import agentbox
+from agentbox import Manifest, Policy, PolicyError
+
+pytestmark = [pytest.mark.cgroups, pytest.mark.guest]
+
+NONE = {"cpus": None, "memory": None, "processes": None, "concurrency": None}
+FORKS = """
+import os, time
+made = 0
+try:
+    while made < 20:
+        if not os.fork(): time.sleep(600); os._exit(0)
+        made += 1
+except BlockingIOError: pass
+print(made)
+"""
+
+
+def sandbox(**quota):
+    return agentbox.Sandbox(Policy(tenants={"*": NONE | quota}, limits={"timeout": 4 * PATIENCE}))
+
+
+def test_processes_are_counted_across_cells_and_tools():
+    with sandbox(processes=35) as box:
+        box.register_tool(Manifest("t", programs="*", limits={"open_files": 100}))
+        with box.session(tenant="hog") as one, box.session(tenant="hog", tool="t") as two:
+            assert printed(one, FORKS) == "20"
+            assert int(printed(two, FORKS)) < 15
+            assert printed(box, FORKS, tenant="other") == "20"
+
+
+def test_memory_is_counted_across_cells():
+    hold = "held = b'x' * (100 << 20)"
+    with sandbox(memory="180MiB") as box, box.session(tenant="other") as other:
+        other.run(hold).check()
+        with box.session(tenant="hog") as one, box.session(tenant="hog") as two:
+            one.run(hold).check()
+            assert not (two.run(hold).ok and one.run("len(held)").ok)
+            assert box.run("print(1)", tenant="third").ok
+        assert other.run("len(held)").value == str(100 << 20)
+
+
+def test_cpu_is_counted_across_cells():
+    spin = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
+    with sandbox(cpus=0.5) as box, box.session(tenant="hog"):
+        [group] = [
+            each for each in map(Path, cgroups_like("agentbox-tenant-hog-*")) if (each / "cpu.stat").exists()
+        ]
+        assert all(each.ok for each in box.map([spin] * 2, tenant="hog", parallel=2))
+        quota = (group / ("cpu.max" if (group / "cpu.max").exists() else "cpu.cfs_quota_us")).read_text()
+        statistics = dict(line.split() for line in (group / "cpu.stat").read_text().splitlines())
+    assert quota.split()[0] == "50000" and int(statistics["nr_throttled"]) > 0
+
+
+def test_a_tenant_at_its_quota_neither_starves_nor_sees_another():
+    sleeper = Sleeper()
+    look = "import glob; print(glob.glob('/tmp/*'), sum('sleep' in open(p).read() for p in glob.glob('/proc/[0-9]*/comm')))"
+    policy = Policy(tenants={"*": {"concurrency": 2}}, limits={"timeout": None})
+    with (
+        ThreadPoolExecutor(8) as threads,
+        agentbox.Sandbox(policy, max_cells=3) as box,
+        box.session(tenant="hog") as session,
+    ):
+        session.write_file("/tmp/mine", "")
+        session.spawn(Sleeper().argv)
+        queued = [threads.submit(box.exec, sleeper.argv, tenant="hog") for _ in range(8)]
+        eventually(sleeper.pids)
+        eventually(lambda: printed(session, look) == "['/tmp/mine'] 1")
+        for _ in range(5):
+            assert printed(box, look, tenant="other") == "[] 0"
+        assert len(sleeper.pids()) == 1 and not any(each.done() for each in queued)
+
+
+@pytest.mark.root
+def test_each_has_its_own_helpers_and_user_and_leaves_nothing():
+    sleepers = Sleeper(), Sleeper()
+    with sandbox(memory="1GiB") as box, box.session(tenant="a") as one, box.session(tenant="../b c") as other:
+        one.spawn(sleepers[0].argv), other.spawn(sleepers[1].argv)
+        users = {os.stat(f"/proc/{eventually(each.pids)[0]}").st_uid for each in sleepers}
+        assert len(users - {0}) == 2
+        assert len({Path(each).name for each in cgroups_like("agentbox-tenant-*")}) == 2
+    assert cgroups_like("agentbox-tenant-*") == []
+
+
+def test_processes_share_a_quota_and_a_killed_one_is_swept():
+    script = f"""
+        import agentbox, time
+        box = agentbox.Sandbox(agentbox.Policy(tenants={{"*": {NONE | {"processes": 35}}}}))
+        session = box.session(tenant="hog")
+        print(session.run({FORKS!r}).stdout, end="", flush=True)
+        time.sleep(600)
+    """
+    with subprocess.Popen(python_command(script), stdout=subprocess.PIPE, text=True) as other:
+        try:
+            assert other.stdout.readline() == "20\n"
+            with sandbox(processes=35) as box:
+                assert int(printed(box, FORKS, tenant="hog")) < 15
+            assert cgroups_like("agentbox-tenant-hog-*")
+        finally:
+            other.kill()
+    eventually(lambda: not cgroups_like("agentbox-tenant-*"))
+
+
+def test_a_call_must_name_a_tenant_that_has_a_quota():
+    with agentbox.Sandbox(Policy(tenants={"a": {}})) as box:
+        with pytest.raises(PolicyError, match="needs a name"):
+            box.run("")
+        with pytest.raises(PolicyError, match="no quota"):
+            box.run("", tenant="b")
+        with (
+            box.session(tenant="a") as session,
+            pytest.raises(PolicyError, match="a step cannot name another"),
+        ):
+            session.run("", tenant="b")
