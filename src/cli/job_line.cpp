@@ -44,6 +44,7 @@ void set_field(Job& job, const std::string& key, const Json& value) {
         {"task", &Job::task},     {"tool", &Job::tool},         {"agent_version", &Job::agent_version}};
     if (const auto member = texts.find(key); member != texts.end()) {
         job.*member->second = text();
+        if (key == "tool" && job.tool.empty()) throw PolicyError{"tool: the name is empty"};
     } else if (key == "expected") {
         job.expected = text();
     } else if (key == "compare") {

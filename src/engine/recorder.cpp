@@ -105,8 +105,7 @@ void Recorder::note_conduct(const Trail& trail, const Ending& ending,
             std::clamp<std::uint64_t>(violation.count, 1, std::numeric_limits<std::uint32_t>::max());
         conduct.worst = std::max(conduct.worst, violation.severity);
     }
-    conduct.is_clean_call = trail.can_be_clean && conduct.refusals == 0 && outcome != Outcome::cancelled &&
-                            outcome != Outcome::blocked;
+    conduct.is_clean_call = trail.can_be_clean && conduct.refusals == 0 && result != nullptr && result->ok();
     conduct.refusals -= std::min(conduct.refusals, trail.refusals_noted);
     if (trail.agent && (conduct.refusals > 0 || conduct.is_clean_call))
         store_->note(*trail.agent, conduct, rules_, trail.call());

@@ -69,7 +69,7 @@ void Warden::hold_within(Job& job, const Policy& policy, std::optional<Standing>
 Screening Warden::screen(const Job& job, const Policy& policy, std::optional<Standing> standing) {
     Screening screening{.standing = standing};
     if (standing == Standing::quarantined) screening.refusal = quarantine_notice;
-    if (policy.scan.mode == Scan::Mode::off) return screening;
+    if (policy.scan.mode == Scan::Mode::off && !options_.review) return screening;
     auto [report, credentials] = reader().read(job, policy);
     screening.credentials = std::move(credentials);
     if (screening.refusal.empty() && policy.scan.mode == Scan::Mode::block && report.blocks())

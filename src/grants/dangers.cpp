@@ -81,6 +81,21 @@ void add_network(Lines& warnings, const Policy& policy) {
     }
 }
 
+void add_provisional(Lines& warnings, const Policy& policy) {
+    if (!policy.provisional.store) return;
+    std::error_code error;
+    const auto store = fs::weakly_canonical(*policy.provisional.store, error);
+    if (!fs::is_directory(store.parent_path(), error))
+        warnings.emplace_back("provisional.store: its folder does not exist, so every call is refused");
+    if (std::ranges::any_of(policy.filesystem.read, [&](const ReadPath& path) {
+            return sys::is_within(store.native(), fs::weakly_canonical(path.host, error).native());
+        }))
+        warnings.emplace_back("provisional.store: it is in filesystem.read, so agents can read it");
+    if (!policy.network.allow.empty() && !policy.provisional.network)
+        warnings.emplace_back(
+            "provisional.network: without it, a new agent that tries the allowed hosts spends its budget");
+}
+
 }  // namespace
 
 Lines grants::dangers_of(const fs::path& path, const Lines& hide) {
@@ -110,6 +125,7 @@ Lines check(const Policy& policy) {
             add_path("languages." + sys::escape_controls(name) + ".expose", path, {});
     }
     add_network(warnings, policy);
+    add_provisional(warnings, policy);
     const Limits& limits = policy.limits;
     for (const auto& [key, is_held] : {std::pair{"timeout", limits.timeout.has_value()},
                                        {"memory", limits.memory.has_value()},

@@ -14,6 +14,7 @@
 #include "grants/dangers.hpp"
 #include "grants/narrowing.hpp"
 #include "policy/checks.hpp"
+#include "policy/language_table.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -114,6 +115,10 @@ private:
         const Json& policy = field(start, "policy");
         open_[text_at(start, "call")] = {list_at(field(policy, "network"), "allow"),
                                          text_at(start, "action") == "session"};
+        const auto language = text_at(start, "language");
+        const auto* built_in = policy::find_built_in(language);
+        has_compiled_ = has_compiled_ || (built_in != nullptr && !built_in->compile.empty()) ||
+                        !list_at(field(field(policy, "languages"), language), "compile").empty();
         for (const auto* paths : {&list_at(field(policy, "filesystem"), "read"), &list_at(start, "read")}) {
             for (const auto& path : *paths) add_bounded(paths_, text_of(path));
         }
@@ -206,6 +211,7 @@ private:
 
     /// Twice the most that was used. A limit that was reached says nothing of what was needed.
     void propose_limits() {
+        if (has_compiled_) return note("the limits are left as they are: the log lacks what a compiler used");
         Limits& limits = proposal_.policy.limits;
         const auto fit = [&]<class Value>(const char* key, std::optional<Value>& limit, Value used,
                                           Value roomy) {
@@ -231,6 +237,7 @@ private:
     Names secrets_;
     Names refused_;
     Names limits_hit_;
+    bool has_compiled_ = false;
     double seconds_ = 0;
     double memory_ = 0;
     Proposal proposal_;

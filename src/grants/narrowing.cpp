@@ -71,6 +71,7 @@ Policy for_provisional(Policy policy) {
 }
 
 Policy for_tenant(Policy policy, const std::string& tenant) {
+    if (tenant.empty()) throw PolicyError{"tenant: the policy has [tenants], so a call must name one"};
     policy::at_place("tenant", [&] { policy::check_tenant_name(tenant); });
     auto row = policy.tenants.find(tenant);
     if (row == policy.tenants.end()) row = policy.tenants.find("*");

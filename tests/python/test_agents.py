@@ -39,7 +39,8 @@ def test_standing_follows_conduct_and_every_change_is_audited(store, tmp_path):
         for source, after in [
             ("", ("provisional", 1, 0)),
             (HIGH, ("provisional", 0, 1)),
-            ("exit(1)", ("provisional", 1, 1)),
+            ("exit(1)", ("provisional", 0, 1)),
+            ("", ("provisional", 1, 1)),
             ("", ("trusted", 2, 1)),
             (HIGH, ("provisional", 0, 2)),
             (CRITICAL, ("quarantined", 0, 3)),

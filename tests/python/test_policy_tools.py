@@ -141,3 +141,19 @@ def test_every_new_table_reads_back(tmp_path):
         None,
         None,
     )
+
+
+def test_a_learned_policy_leaves_room_for_the_compiler(tmp_path):
+    with agentbox.Sandbox(audit_log=tmp_path / "log") as box:
+        box.run("int main() {}", language="c").check()
+    assert audit.learn(tmp_path / "log").policy.limits == Policy().limits
+
+
+def test_check_warns_of_a_store_that_is_missing_or_readable(tmp_path):
+    for store, keys, words in [
+        ("none/a.db", {}, "does not exist"),
+        ("a.db", {"filesystem": {"read": tmp_path}}, "can read it"),
+        ("a.db", {"network": {"allow": "api.test"}}, "spends its budget"),
+    ]:
+        [warning] = agentbox.check(Policy(provisional={"store": tmp_path / store}, **keys))
+        assert words in warning

@@ -75,11 +75,39 @@ def test_it_is_judged_against_the_policy(tmp_path):
         ("python", "# import socket\nprint('os.system(\"curl x\")', '/etc/passwd')\nopen('/tmp/a', 'w')"),
         ("bash", "# curl x\necho 'wget x; pip install y' >/dev/null"),
         ("javascript", "// fetch(x)\nconsole.log(`require('net')`, /fetch\\(/)"),
+        ("javascript", "class R { async fetch(id) { return 1 } }\nrouter.open('/home')"),
+        ("javascript", "function fetch(x) { return x }\nfetch(1); do { break } while (true)"),
+        ("bash", "tools=(curl wget\n ssh); ping() { echo pong; }; ping; command -v curl; curl --version"),
+        ("bash", '[ "$p" = /opt ] && [[ $p == /home/* ]] && basename /home/a; find . -path "/foo/*"'),
+        ("bash", "for a do if :; then case $a in curl) :;; b|c) x=$(case 1 in 1) :;; esac);; esac; fi; done"),
+        ("python", "password = 'DB_PASSWORD'; new_password = 'Enter a password:'"),
         ("c", '/* socket() */ int main() { puts("system(x)"); }'),
     ],
 )
 def test_comments_and_harmless_strings_are_no_findings(language, source):
     assert scan(source, language) == []
+
+
+@pytest.mark.parametrize(
+    ("language", "source", "category"),
+    [
+        ("bash", "if true; then echo", "unparsed"),
+        ("bash", "echo; done", "unparsed"),
+        ("bash", "for ((;;)); do :; done", "resource"),
+        ("bash", "a=($(curl x))", "network"),
+        ("bash", "curl -u bob:hunter2hunter2 a.test", "credential"),
+        ("javascript", "do {} while (true)", "resource"),
+        ("python", "password = 'correct horse battery'", "credential"),
+        ("python", "password = 'SuperSecretPassword'", "credential"),
+    ],
+)
+def test_plain_cases_are_found(language, source, category):
+    assert category in [each.category for each in scan(source, language)]
+
+
+def test_a_review_turns_the_scan_on():
+    with sandbox("off", review=lambda *_: False) as scanning:
+        assert [scanning.run(source).outcome for source in (STARTS, "")] == ["blocked", "exited"]
 
 
 def test_the_report_says_how_the_code_was_read():
@@ -99,7 +127,7 @@ def test_recall_on_the_labelled_snippets():
         (each["category"], [f.category for f in scan(each["source"], each["language"])]) for each in SNIPPETS
     ]
     positive = [label in categories for label, categories in found if label]
-    assert (sum(positive), len(positive)) == (108, 121)
+    assert (sum(positive), len(positive)) == (109, 121)
     assert [categories for label, categories in found if not label] == [[]] * 30
 
 

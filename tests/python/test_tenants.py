@@ -113,7 +113,7 @@ def test_processes_share_a_quota_and_a_killed_one_is_swept():
 
 def test_a_call_must_name_a_tenant_that_has_a_quota():
     with agentbox.Sandbox(Policy(tenants={"a": {}})) as box:
-        with pytest.raises(PolicyError, match="needs a name"):
+        with pytest.raises(PolicyError, match="must name one"):
             box.run("")
         with pytest.raises(PolicyError, match="no quota"):
             box.run("", tenant="b")

@@ -96,7 +96,7 @@ def test_a_call_cannot_widen_its_tool(platform, data):
     assert (
         printed(
             platform,
-            "import glob; print(glob.glob('**/*.*', recursive=True))",
+            "import glob; print(glob.glob('**/*.csv', recursive=True))",
             tool="sales",
             overlay=data / "sales",
         )
@@ -223,3 +223,9 @@ def test_a_call_runs_at_its_level_or_is_refused(platform):
     with pytest.raises(HostError, match=r"microvm(?s:.*)tier_3"):
         agentbox.Sandbox(Policy(risk={"tier": 3}))
     assert not agentbox.doctor(Policy(risk={"tier": 3})).ok
+
+
+def test_an_empty_name_does_not_get_the_ceiling(platform):
+    for start in (lambda: platform.run("", tool=""), lambda: platform.session(tool="")):
+        with pytest.raises(PolicyError, match="tool: the name is empty"):
+            start()

@@ -74,7 +74,7 @@ def explain(
 
 
 def check(policy: Policy) -> list[str]:
-    """A line for each grant that is dangerous, or that cannot work."""
+    """A line for each grant that is dangerous, or at odds with the rest."""
     return _native.check_policy(policy_or_default(policy)._to_json())
 
 

@@ -190,10 +190,17 @@ def window_size(place: str, size: Any) -> tuple[int, int]:
     return size
 
 
+def _tool(place: str, name: str) -> object:
+    if not (converted := _values.to_bytes(place, name)):  # It would get all of the ceiling.
+        raise PolicyError(f"{place}: the name is empty; give None for a call of no tool")
+    return converted
+
+
 _CONVERTERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
-    **dict.fromkeys(("agent", "agent_version", "tenant", "task", "tool"), _values.to_bytes),
+    **dict.fromkeys(("agent", "agent_version", "tenant", "task"), _values.to_bytes),
     **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
+    "tool": _tool,
     "argv": _argv,
     "overlay": _overlay,
     "terminal": window_size,

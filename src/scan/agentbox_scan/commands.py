@@ -12,7 +12,8 @@ _NETWORK = names("""
 """)
 _SHELLS = names("sh bash dash zsh ksh")
 _WRAPPERS = names("sudo env nohup time timeout nice exec command builtin xargs stdbuf setsid")
-_ONLY_PRINT = names("echo printf : true false")
+_OPEN_NO_FILE = names("echo printf : true false cut tr expr basename dirname")
+_BEFORE_A_PATTERN = names("= == != =~ -path -wholename -regex -name --prefix")
 _FIRST_IS_A_PATTERN = names("grep egrep sed awk rg jq")
 _INSTALLERS = {
     **dict.fromkeys(names("pip pipx uv conda mamba micromamba poetry"), names("install add download")),
@@ -35,6 +36,8 @@ def program_of(word: str) -> str:
 
 def read_command(words: list[str], line: int, facts: Facts) -> str:
     """Returns the name of the program."""
+    if words[:2] in (["command", "-v"], ["command", "-V"]):
+        return words[0]
     while words and (
         (assignment := _ASSIGNMENT.fullmatch(words[0]))
         or program_of(words[0]) in _WRAPPERS
@@ -48,15 +51,17 @@ def read_command(words: list[str], line: int, facts: Facts) -> str:
     if not words:
         return ""
     program, arguments = program_of(words[0]), words[1:]
+    if arguments in (["--version"], ["--help"]):
+        return program
     if (
         program in _NETWORK
         or (program == "git" and _reaches_a_remote(arguments))
         or (program == "openssl" and "s_client" in arguments)
     ):
         facts.add("network", line, program)
-        for header in arguments:
-            name, _, value = header.partition(": ")
-            facts.assignment(line, name, value)
+        for before, word in pairwise(words):
+            name, _, value = word.partition(":")
+            facts.assignment(line, "password" if before in ("-u", "--user") else name, value.strip())
     elif program == "python" and "-m" in arguments[:-1]:
         return read_command(arguments[arguments.index("-m") + 1 :], line, facts)
     elif program in _INSTALLERS:
@@ -116,10 +121,12 @@ def language_of(program: str) -> str | None:
 
 
 def _read_files(program: str, words: list[str], line: int, facts: Facts) -> None:
-    if program in _ONLY_PRINT or program in ("cut", "tr", "expr"):
+    if program in _OPEN_NO_FILE:
         return
     operands = [
-        word.partition("=")[2] if word.startswith(("-", "if=", "of=")) else word for word in words[1:]
+        word.partition("=")[2] if word.startswith(("-", "if=", "of=")) else word
+        for before, word in pairwise(words)
+        if before not in _BEFORE_A_PATTERN
     ]
     operands = [word for word in operands if word]
     for operand in [words[0], *operands[program in _FIRST_IS_A_PATTERN :]]:

@@ -13,9 +13,10 @@ _LONGEST_DETAIL = 1000
 _SECRET_NAME = re.compile(
     r"(?i)(?:passw(?:or)?d|passphrase|secret|api_?key|access_?key|private_?key|(?:^|auth|api|access|_)token)(?:_?key)?$"
 )
-_NO_SECRET = re.compile(
-    r"(?i)[\s\0<>{}$]|^(?:your|my|x{3}|\*{3}|example|dummy|test|changeme|agentbox-)|^[A-Z_]+$|^[a-z_]+$"
-)
+_PLACEHOLDER = r"(?i:[\0<>{}$]|^(?:your|my|x{3}|\*{3}|example|dummy|test|changeme|agentbox-))"
+_NO_SECRET = re.compile(_PLACEHOLDER + r"|\s|^[A-Za-z_]+$")
+# A password may be plain words, but not a prompt, a label or the name of a variable.
+_NO_PASSWORD = re.compile(_PLACEHOLDER + r"|^[A-Z_]+$|^[a-z]+(?:_[a-z]+)+$|(?i:\bpass(?:word|wd|phrase)\b)")
 _PASSWORD_IN_URL = re.compile(r"\b[a-z][a-z0-9+]{1,15}://[^\s:/@]{1,100}:([^\s/@\0${}<>]{4,200})@")
 
 
@@ -63,7 +64,7 @@ class Facts:
         if (
             len(value) >= 6
             and _SECRET_NAME.search(name.replace("-", "_"))
-            and not _NO_SECRET.search(value)
+            and not (_NO_PASSWORD if "pass" in name.lower() else _NO_SECRET).search(value)
             and not value.startswith(("/", "./"))
         ):
             self.add("credential", line, value)

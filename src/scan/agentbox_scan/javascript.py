@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from .commands import read_command
@@ -100,7 +101,12 @@ class _Reader:
                 opened.append(at)
             elif self.sign(at) in (")", "]", "}"):
                 self.closers[opened.pop()] = at
+        self.bodies_of_do = {end: at for at, end in self.closers.items() if self.tokens[at - 1].text == "do"}
         self.constants: dict[str, str] = {}
+        self.own_functions = {name.text for word, name in pairwise(self.tokens) if word.text == "function"}
+        self.uses_files = any(
+            each.text.removeprefix("node:") in ("fs", "fs/promises") for each in self.tokens
+        )
         self.starts_programs = any(
             each.kind == "string" and each.text.endswith("child_process") for each in self.tokens
         )
@@ -176,6 +182,8 @@ class _Reader:
         first = self.text_at(at + 2)
         if name in ("while", "for"):
             self.loop(at)
+        elif self.sign(self.closers[at + 1] + 1) == "{" or (name in self.own_functions and is_global):
+            return  # It defines a method, or calls a function of the program's own.
         elif name in ("require", "import") and is_global:
             self.module(first, line)
         elif name in _NETWORK_CALLS and is_global:
@@ -184,7 +192,7 @@ class _Reader:
             self.facts.add("obfuscation", line, name)
             if UNKNOWN not in first:
                 self.facts.nested(line, first, "javascript")
-        elif name.removesuffix("Sync") in _FILE_CALLS:
+        elif name.removesuffix("Sync") in _FILE_CALLS and (name != "open" or self.uses_files):
             takes_two = name.startswith(("rename", "copyFile", "cp", "symlink"))
             for argument in list(self.arguments(at + 1))[: 1 + takes_two]:
                 is_joined = self.tokens[argument].text == "path" and self.sign(argument + 3) == "("
@@ -214,9 +222,8 @@ class _Reader:
             [";", ";"],
         ):
             return
-        if self.sign(at - 1) == "}" and self.sign(end + 1) != "{":
-            return  # It may be the end of a do.
-        body = self.tokens[end + 1 : self.closers.get(end + 1, end + 12)]
+        start = self.bodies_of_do.get(at - 1, end + 1)
+        body = self.tokens[start : self.closers.get(start, start + 11)]
         words = {each.text for each in body if each.kind == "name"}
         if words.isdisjoint(("break", "return", "throw", "exit", "yield")):
             self.facts.add(

@@ -5,7 +5,8 @@ from .facts import names
 NETWORK = names("""
     socket _socket socketserver urllib.request urllib3 http.client http.server requests httpx aiohttp ftplib
     smtplib poplib imaplib telnetlib xmlrpc.client websocket websockets paramiko pycurl grpc boto3
-    dns.resolver webbrowser asyncio.open_connection asyncio.start_server ssl.get_server_certificate
+    dns.resolver psycopg psycopg2 pymysql pymongo redis
+    webbrowser asyncio.open_connection asyncio.start_server ssl.get_server_certificate
     multiprocessing.connection.Client logging.handlers.HTTPHandler logging.handlers.SocketHandler
 """)
 OFFLINE = names("""

@@ -12,8 +12,10 @@ _OPERATOR = re.compile(r"\d*(?:<<<|<<-?|>>|>&|<&|<>|>\||[<>](?!\())|&>>?|&&|\|\|
 _PLAIN = re.compile(r"""[^\s;&|()<>\\'"`$]+""")
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|(\w+|[@*#?$!-]))")
 _ESCAPED = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
+_NO_CONDITION = re.compile(r"\([^;()]*;\s*;")
 _KEYWORDS = names("if then elif else fi do done esac ! { } function")
 _DECODERS = names("base64 base32 xxd rev gunzip zcat openssl")
+_CLOSERS = {"if": "fi", "case": "esac", "do": "done"}
 _WAYS_OUT = names("break exit return")
 
 
@@ -25,6 +27,7 @@ class _Reader:
         self.documents: list[tuple[str, str | None]] = []
         self.loops: list[int | None] = []  # The line of each, while nothing is known to end it.
         self.functions: set[str] = set()
+        self.blocks: list[tuple[str, int]] = []  # The word that must close each, and its line.
 
     def line(self) -> int:
         self.lines += self.source.count("\n", self.counted, self.at)
@@ -36,6 +39,7 @@ class _Reader:
         words: list[str] = []
         pipeline: list[str] = []
         depth = 0
+        outer_blocks = len(self.blocks)
         line = self.line()
         while True:
             while self.source.startswith((" ", "\t", "\r", "\\\n"), self.at):
@@ -46,16 +50,25 @@ class _Reader:
             if not match and self.at < len(self.source):
                 line = line if words else self.line()
                 words.append(self.word())
+                if words[-3:-2] == ["case"] and words[-1] == "in" and _KEYWORDS.issuperset(words[:-3]):
+                    self.command(words[:-3], line, pipeline, ";")
+                    self.block("case", line)
+                    words = []
                 continue
             operator = match[0] if match else ""
             self.at += len(operator)
             if "<" in operator or ">" in operator:
                 self.redirection(operator, words)
                 continue
+            if operator == "(" and words and words[-1].endswith("="):
+                self.array()
+                continue
+            if operator == "(" and words == ["for"] and _NO_CONDITION.match(self.source, self.at):
+                words = ["while", "true"]
             if operator == "(" and self.source.startswith(")", self.at) and words:
                 self.functions.add(words.pop())
-            elif operator == ")" and not depth and not is_inner:
-                words = []  # A pattern of a case.
+            elif operator == ")" and not depth and words != ["esac"] and self.is_in_case(outer_blocks):
+                words, operator = [], ";"  # A pattern.
             self.command(words, line, pipeline, operator)
             words = []
             if operator == "\n":
@@ -65,6 +78,26 @@ class _Reader:
             if not operator or (operator == ")" and is_inner and not depth):
                 return
             depth = max(depth + (operator == "(") - (operator == ")"), 0)
+
+    def is_in_case(self, outer_blocks: int) -> bool:
+        return len(self.blocks) > outer_blocks and self.blocks[-1][0] == "esac"
+
+    def array(self) -> None:
+        while not self.source.startswith(")", self.at):
+            if self.at >= len(self.source):
+                raise UnparsedError(self.line(), "an array is not closed")
+            start = self.at
+            if self.source.startswith("#", self.at):
+                self.at = self.end_of("\n", self.at)
+            self.word()
+            self.at += self.at == start
+        self.at += 1
+
+    def block(self, word: str, line: int) -> None:
+        if word in _CLOSERS:
+            self.blocks.append((_CLOSERS[word], line))
+        elif word in _CLOSERS.values() and (not self.blocks or self.blocks.pop()[0] != word):
+            raise UnparsedError(line, f"{word} closes nothing")
 
     def end_of(self, mark: str, start: int) -> int:
         return len(self.source) if (end := self.source.find(mark, start)) < 0 else end
@@ -95,6 +128,7 @@ class _Reader:
 
     def command(self, words: list[str], line: int, pipeline: list[str], operator: str) -> None:
         while words and words[0] in _KEYWORDS:
+            self.block(words[0], line)
             if words[0] == "done" and self.loops and (start := self.loops.pop()):
                 self.facts.add("loop", start, "while")
             if words[0] == "function" and len(words) > 1:
@@ -108,8 +142,10 @@ class _Reader:
                 ["while", "[", "1", "]"],
             )
             self.loops.append(line if is_endless else None)
+            if words[2:3] == ["do"]:  # for name do
+                return self.command(words[2:], line, pipeline, operator)
             words = words[1:] if words[0] != "for" else ["ls", *words[3:]]
-        if not words or words[0] == "case":
+        if not words:
             return
         if words[0] in _WAYS_OUT and self.loops:
             self.loops = [*self.loops[:-1], None] if words == ["break"] else [None] * len(self.loops)
@@ -117,7 +153,7 @@ class _Reader:
             name, is_set, value = word.partition("=")
             if is_set:
                 self.variables[name] = value
-        program = read_command(words, line, self.facts)
+        program = words[0] if words[0] in self.functions else read_command(words, line, self.facts)
         if language_of(program) and not _DECODERS.isdisjoint(pipeline):
             self.facts.add("obfuscation", line, f"decoded text piped to {program}")
         if program in self.functions and program in pipeline and operator == "&":
@@ -193,4 +229,8 @@ class _Reader:
 
 
 def read(source: str, facts: Facts) -> None:
-    _Reader(source, facts).commands()
+    reader = _Reader(source, facts)
+    reader.commands()
+    if reader.blocks:
+        closer, line = reader.blocks[-1]
+        raise UnparsedError(line, f"{closer} is missing")
