@@ -51,7 +51,6 @@ bool is_declared(const std::string& path, const Job& job, const Policy& policy) 
         std::ranges::any_of(policy.languages, exposes) ||
         std::ranges::any_of(policy.secrets, is_secrets_file))
         return true;
-    if (path == "/") return true;                                  // It lists only what is there.
     if (is_in(layout::home)) return !observe::is_sensitive(path);  // It is empty, so the host's was meant.
     return std::ranges::any_of(layout::scratch, is_in) ||
            std::ranges::any_of(sys::split(always_there, " "), is_in) ||

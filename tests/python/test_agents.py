@@ -57,7 +57,7 @@ def test_standing_follows_conduct_and_every_change_is_audited(store, tmp_path):
     assert [each.standing for each in agents.history(store)] == changes
     assert [each["standing"] for each in audit.show(log, type="standing")] == changes
     assert audit.verify(log).ok and stat.S_IMODE(store.stat().st_mode) == 0o600
-    assert "5 calls came from a provisional agent" in audit.report(log, box.policy)
+    assert "6 calls came from a provisional agent" in audit.report(log, box.policy)
     assert "not declared to this report" not in audit.report(log, box.policy)
 
 
