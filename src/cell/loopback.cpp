@@ -23,7 +23,7 @@ void check_netlink(int result) {
 /// Every address of the family then leads to the loopback, and still nowhere else.
 int route_all_to_loopback(nl_sock* socket, unsigned char family) {
     struct {
-        rtmsg route;
+        rtmsg route{};
         rtattr attribute{RTA_LENGTH(sizeof(int)), RTA_OIF};
         int index = loopback_index;
     } request{{.rtm_family = family,

@@ -42,11 +42,12 @@ public:
     protocol::Exit run() {
         const auto began = sys::Clock::now();
         for (take_messages(); !ending_;) turn();
-        end_steps(*ending_ == Ending::exited ? Ending::stopped : *ending_);
+        const Ending ending = *ending_;
+        end_steps(ending == Ending::exited ? Ending::stopped : ending);
         for (auto& step : steps_) step.advance();
         household_.finish();
         auto exit = household_.usage();
-        exit.ending = *ending_;
+        exit.ending = ending;
         exit.wall_nanoseconds = std::chrono::nanoseconds{sys::Clock::now() - began}.count();
         return exit;
     }

@@ -148,8 +148,8 @@ private:
     void hold_back_what_may_have_moved() {
         std::set<std::string_view> withheld;
         for (const auto& change : changes_.files) {
-            const bool has_content = change.after && change.after->bytes && !change.after->bytes->empty();
-            if (has_content && left_alone_.contains(change.path)) withheld.insert(*change.after->bytes);
+            if (!change.after || !left_alone_.contains(change.path)) continue;
+            if (const auto& bytes = change.after->bytes; bytes && !bytes->empty()) withheld.insert(*bytes);
         }
         const bool lacks_a_file = std::ranges::any_of(
             changes_.omitted, [](const auto& each) { return each.second != "not a regular file"; });

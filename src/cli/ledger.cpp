@@ -49,20 +49,21 @@ Ledger::Ledger(const std::optional<std::string>& path) {
 
 std::optional<Line> Ledger::resume(LineReader& jobs) {
     if (!file_) return std::nullopt;
-    LineReader results{file_->fd(), file_->name(), std::numeric_limits<std::size_t>::max()};
+    const auto& file = *file_;
+    LineReader results{file.fd(), file.name(), std::numeric_limits<std::size_t>::max()};
     std::uint64_t whole = 0;
     while (const auto earlier = results.next()) {
         auto job = next_job_line(jobs);
         if (caught_signal() != 0) break;
         if (job && !earlier->has_newline && is_start_of_record(earlier->text, *job)) {
-            if (::ftruncate(file_->fd(), static_cast<off_t>(whole)) == 0) return job;
-            throw std::system_error{errno, std::generic_category(), "cannot mend " + file_->name()};
+            if (::ftruncate(file.fd(), static_cast<off_t>(whole)) == 0) return job;
+            throw std::system_error{errno, std::generic_category(), "cannot mend " + file.name()};
         }
         if (!job || !earlier->has_newline || !accept(*job, *earlier)) {
             throw PolicyError{
                 fmt::format("--results: line {} of {} is not the result of {}. To resume, give the same "
                             "jobs; to start anew, name another file",
-                            earlier->number, file_->name(),
+                            earlier->number, file.name(),
                             job ? fmt::format("the job on line {}", job->number) : "any of these jobs")};
         }
         whole = earlier->end;

@@ -12,6 +12,7 @@ constexpr auto time_to_settle = std::chrono::seconds{10};
 
 void Run::provision(const Egress& egress) {
     std::vector<std::string> in_cell;
+    in_cell.reserve(egress.secrets.values.size());
     for (const auto& secret : egress.secrets.values) in_cell.push_back(secret.value);
     if (egress.redaction != nullptr) censor_.emplace(*egress.redaction, std::move(in_cell));
 
@@ -47,7 +48,8 @@ void Run::settle_gate() {
 
 void Run::release_output() {
     if (!censor_) return;
-    for (const bool is_stderr : {false, true}) keep({is_stderr, censor_->pass_output(is_stderr, {}, true)});
+    Censor& censor = *censor_;
+    for (const bool is_stderr : {false, true}) keep({is_stderr, censor.pass_output(is_stderr, {}, true)});
 }
 
 }  // namespace agentbox::engine

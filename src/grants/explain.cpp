@@ -34,7 +34,8 @@ Explanation explain(const Policy& ceiling, const Subject& subject, const Origins
 std::string Explanation::to_text() const {
     std::string text;
     for (const auto& [key, value, origin] : rows)
-        text += sys::format("{:<56} # {}\n", key + " = " + value, sys::escape_controls(origin));
+        text +=
+            sys::format("{:<56} # {}\n", sys::format("{} = {}", key, value), sys::escape_controls(origin));
     for (const auto& line : grant.withheld) text += sys::format("# withheld: {}\n", line);
     return text;
 }

@@ -12,7 +12,7 @@ namespace agentbox::policy {
 
 /// Calls `visit(key, member)` for each key of [limits], in the order that they are written.
 template <class SomeLimits, class Visitor>
-void for_each_limit(SomeLimits& limits, Visitor visit) {
+void for_each_limit(SomeLimits& limits, const Visitor& visit) {
     visit("timeout", limits.timeout);
     visit("cpu_time", limits.cpu_time);
     visit("cpus", limits.cpus);

@@ -12,7 +12,7 @@ inline constexpr std::array weakest_first{Isolation::process, Isolation::contain
 
 /// Calls `visit(key, member)` for each number in [provisional].
 template <class SomeProvisional, class Visitor>
-void for_each_provisional_limit(SomeProvisional& provisional, Visitor visit) {
+void for_each_provisional_limit(SomeProvisional& provisional, const Visitor& visit) {
     visit("promote_after", provisional.promote_after);
     visit("budget", provisional.budget);
     visit("timeout", provisional.timeout);
@@ -22,7 +22,7 @@ void for_each_provisional_limit(SomeProvisional& provisional, Visitor visit) {
 }
 
 template <class SomeQuota, class Visitor>
-void for_each_quota(SomeQuota& quota, Visitor visit) {
+void for_each_quota(SomeQuota& quota, const Visitor& visit) {
     visit("cpus", quota.cpus);
     visit("memory", quota.memory);
     visit("processes", quota.processes);

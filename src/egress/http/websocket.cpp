@@ -59,10 +59,11 @@ std::string FrameFilter::pass(std::string_view bytes) {
             frame_ = read_header();
         }
         if (!frame_) continue;
-        const auto piece = bytes.substr(0, frame_->size - frame_->taken);
+        auto& frame = *frame_;
+        const auto piece = bytes.substr(0, frame.size - frame.taken);
         bytes.remove_prefix(piece.size());
-        take_payload(*frame_, std::string{piece}, out);
-        if (frame_->taken == frame_->size) frame_.reset();
+        take_payload(frame, std::string{piece}, out);
+        if (frame.taken == frame.size) frame_.reset();
     }
     return out;
 }

@@ -121,8 +121,8 @@ void Search::find_packed(std::vector<Match>& found, bool settles) {
             rest.remove_prefix(at);
             spend(kibibytes(4).bytes);
             packed_from_ = scanned_ - rest.size();
-            inflater_.emplace();
             if (!unpacked_) unpacked_ = inner();  // One for all members, since they unpack to one stream.
+            inflater_.emplace();
         }
         const auto state = inflater_->inflate(rest, [&](std::string_view piece) {
             spend(piece.size());
