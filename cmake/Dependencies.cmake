@@ -9,6 +9,7 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(zlib QUIET IMPORTED_TARGET zlib)
     pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
     pkg_check_modules(sqlite QUIET sqlite3) # Likewise: it is loaded for a store of agents.
+    pkg_check_modules(archive QUIET libarchive) # Likewise, for an image.
 endif()
 if(re2_FOUND) # It asks for an older standard than ours.
     set_target_properties(PkgConfig::re2 PROPERTIES INTERFACE_COMPILE_OPTIONS "")
@@ -20,7 +21,7 @@ endforeach()
 set(missing "")
 foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
              openssl:libssl-dev Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev
-             CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev sqlite:libsqlite3-dev)
+             CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev sqlite:libsqlite3-dev archive:libarchive-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)

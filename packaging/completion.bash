@@ -3,19 +3,21 @@
 _agentbox() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} choices=
     local subcommand=("${COMP_WORDS[1]}")
-    [[ ${subcommand[0]} =~ ^(policy|agents|audit)$ && ${COMP_WORDS[2]} =~ ^[a-z]+$ ]] &&
+    [[ ${subcommand[0]} =~ ^(policy|agents|image|audit)$ && ${COMP_WORDS[2]} =~ ^[a-z]+$ ]] &&
         subcommand+=("${COMP_WORDS[2]}")
     case $previous in
         policy) choices="show explain check learn" ;;
         agents) choices="list history promote demote quarantine" ;;
+        prepare) choices="microvm wasm" ;;
+        image) choices="build unpack" ;;
         audit) choices="verify show replay review respond report" ;;
         --preset) choices="default strict large" ;;
-        --isolation) choices="container process" ;;
+        --isolation) choices="container process gvisor microvm wasm" ;;
         -l | --language) choices="python bash javascript c cpp go java rust" ;;
     esac
     if ((COMP_CWORD == 1)); then
-        choices="run exec shell batch scan policy agents doctor verify audit --help --version"
-    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|shell|batch|scan|policy|agents|doctor|verify|audit)$ ]]; then
+        choices="run exec shell batch scan policy agents prepare image doctor verify audit --help --version"
+    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|shell|batch|scan|policy|agents|image|doctor|verify|audit)$ ]]; then
         choices=$("$1" "${subcommand[@]}" --help | grep -oE -- '--[a-z][a-z-]+' | sort -u)
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")

@@ -1,18 +1,20 @@
 #compdef agentbox
 # Options are read from the subcommand's own --help.
 local -a subcommand=($words[2])
-[[ $words[2] == (policy|agents|audit) && $words[3] == [a-z]* ]] && subcommand+=($words[3])
+[[ $words[2] == (policy|agents|image|audit) && $words[3] == [a-z]* ]] && subcommand+=($words[3])
 if ((CURRENT == 2)); then
-    compadd -- run exec shell batch scan policy agents doctor verify audit --help --version
-elif [[ $PREFIX == -* && $words[2] == (run|exec|shell|batch|scan|policy|agents|doctor|verify|audit) ]]; then
+    compadd -- run exec shell batch scan policy agents prepare image doctor verify audit --help --version
+elif [[ $PREFIX == -* && $words[2] == (run|exec|shell|batch|scan|policy|agents|image|doctor|verify|audit) ]]; then
     compadd -- $($words[1] $subcommand --help | grep -oE -- '--[a-z][a-z-]+')
 else
     case $words[CURRENT-1] in
         policy) compadd show explain check learn ;;
         agents) compadd list history promote demote quarantine ;;
+        prepare) compadd microvm wasm ;;
+        image) compadd build unpack ;;
         audit) compadd verify show replay review respond report ;;
         --preset) compadd default strict large ;;
-        --isolation) compadd container process ;;
+        --isolation) compadd container process gvisor microvm wasm ;;
         -l | --language) compadd python bash javascript c cpp go java rust ;;
         *) _files ;;
     esac

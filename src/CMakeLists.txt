@@ -14,7 +14,8 @@ agentbox_layer(languages USES agentbox_policy)
 agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
 agentbox_layer(isolation/container USES agentbox_level)
 agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
-agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_container agentbox_process agentbox_limits)
+agentbox_layer(isolation/guest USES agentbox_container agentbox_limits nlohmann_json::nlohmann_json)
+agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_guest agentbox_process)
 agentbox_layer(egress/leaks EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib
     nlohmann_json::nlohmann_json)
 agentbox_layer(egress/http USES agentbox_sys)
@@ -27,7 +28,8 @@ agentbox_layer(grants USES agentbox_audit agentbox_changes)
 agentbox_layer(agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(scan USES agentbox_policy)
-agentbox_layer(engine USES agentbox_grants agentbox_agents agentbox_scan agentbox_languages agentbox_limits)
+agentbox_layer(levels USES agentbox_languages agentbox_audit)
+agentbox_layer(engine USES agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
 agentbox_layer(verify USES agentbox_engine)
@@ -68,6 +70,25 @@ set_target_properties(agentbox_proxy_program PROPERTIES
     OUTPUT_NAME agentbox-proxy
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
+agentbox_layer(wasm EXCEPT main.cpp USES agentbox_protocol ${CMAKE_DL_LIBS})
+add_executable(agentbox_wasm_program wasm/main.cpp)
+target_link_libraries(agentbox_wasm_program PRIVATE agentbox_wasm)
+target_link_options(agentbox_wasm_program PRIVATE -static-libstdc++) # It starts sooner.
+set_target_properties(agentbox_wasm_program PROPERTIES
+    OUTPUT_NAME agentbox-wasm
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+agentbox_layer(image EXCEPT main.cpp USES agentbox_audit)
+target_include_directories(agentbox_image SYSTEM PUBLIC ${archive_INCLUDE_DIRS})
+add_executable(agentbox_unpack image/main.cpp)
+target_link_libraries(agentbox_unpack PRIVATE agentbox_image)
+set_target_properties(agentbox_unpack PROPERTIES
+    OUTPUT_NAME agentbox-unpack
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+foreach(script levels/prepare-microvm wasm/wasi_python.py image/minimal_root.py)
+    configure_file(${script} ${AGENTBOX_HELPER_DIR} COPYONLY)
+endforeach()
+
 add_library(agentbox_redaction MODULE egress/leaks/redaction.cpp)
 target_link_libraries(agentbox_redaction PRIVATE agentbox_leaks)
 set_target_properties(agentbox_redaction PROPERTIES
@@ -95,7 +116,7 @@ foreach(layer observe policy audit report changes grants agents scan engine veri
 endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)
 set(helpers agentbox_helper agentbox_courier agentbox_proxy_program agentbox_redaction agentbox_shared_memory
-    agentbox_template)
+    agentbox_template agentbox_wasm_program agentbox_unpack)
 add_dependencies(agentbox ${helpers})
 target_link_libraries(agentbox PRIVATE agentbox_verify)
 target_link_options(agentbox PRIVATE

@@ -11,7 +11,7 @@ else()
 endif()
 file(RELATIVE_PATH library_from_package ${CMAKE_INSTALL_PREFIX}/${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
 
-pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp audit.cpp session.cpp platform.cpp)
+pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp audit.cpp session.cpp platform.cpp preparation.cpp)
 agentbox_compile_options(agentbox_python)
 target_link_libraries(agentbox_python PRIVATE agentbox)
 set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/${library_from_package})

@@ -36,6 +36,7 @@ py::tuple fields_of(const Changes& changes);
 void bind_sessions(py::module_& module);
 void bind_audit(py::module_& module);
 void bind_platform(py::module_& module);
+void bind_preparation(py::module_& module);
 
 template <class Action>
 auto without_gil(Action action) {

@@ -324,14 +324,14 @@ py::tuple to_tuple(Result result) {
     for (auto& [name, bytes] : result.files) files[text(name)] = py::bytes{std::exchange(bytes, {})};
     py::list violations;
     for (const auto& violation : result.violations) violations.append(fields_of(violation));
-    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed, proxied] =
-        result.enforced;
+    const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed, proxied,
+                 accelerator, image] = result.enforced;
     const auto& [wall, cpu, memory] = result.usage;
     return py::make_tuple(to_string(result.outcome), result.exit_code, result.signal, result.start_errno,
                           py::bytes{result.out}, py::bytes{result.err}, result.truncated, files,
                           result.files_deleted, result.files_omitted, py::make_tuple(wall, cpu, memory),
                           py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm,
-                                         unenforced, observed, proxied),
+                                         unenforced, observed, proxied, accelerator, image),
                           result.passed, violations, result.call_id, rarer_fields_of(result));
 }
 
@@ -348,4 +348,5 @@ PYBIND11_MODULE(_native, module) {  // NOLINT
     agentbox::bind_audit(module);
     agentbox::bind_sessions(module);
     agentbox::bind_platform(module);
+    agentbox::bind_preparation(module);
 }

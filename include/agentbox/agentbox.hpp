@@ -11,6 +11,7 @@
 #include <agentbox/job.hpp>
 #include <agentbox/network.hpp>
 #include <agentbox/policy.hpp>
+#include <agentbox/preparation.hpp>
 #include <agentbox/recording.hpp>
 #include <agentbox/result.hpp>
 #include <agentbox/results.hpp>

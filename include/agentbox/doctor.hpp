@@ -16,6 +16,7 @@ struct Check {
         ok,
         weak,    ///< Calls run, with less than the best.
         failed,  ///< Calls at this level do not run.
+        absent,  ///< The policy does not ask for this level, and its engine is not ready.
     };
 
     std::string name{};

@@ -19,14 +19,16 @@ using Environment = std::map<std::string, std::string>;
 
 enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
 
-/// The last two can be asked for, by a policy or by its risk, and no host has them yet.
-enum class Isolation : std::uint8_t { container, process, gvisor, microvm };
+enum class Isolation : std::uint8_t { container, process, gvisor, microvm, wasm };
+
+enum class Accelerator : std::uint8_t { kvm, emulated };  // Emulation is for tests: it is no boundary.
 
 /// What may be executed in a cell: any program in its view, or only the one that the call starts.
 enum class Execute : std::uint8_t { all, runtime };
 
 AGENTBOX_API std::string_view to_string(Preset preset);
 AGENTBOX_API std::string_view to_string(Isolation isolation);
+AGENTBOX_API std::string_view to_string(Accelerator accelerator);
 AGENTBOX_API std::string_view to_string(Execute execute);
 
 /// An empty optional lifts a limit.
@@ -71,7 +73,17 @@ struct Filesystem {
     std::vector<std::string>
         programs{};  ///< Also executable under Execute::runtime: names on PATH, or paths.
 
+    /// A root folder, an OCI layout or an archive of an image, in place of the host's runtimes.
+    std::optional<std::filesystem::path> image{};
+    ByteSize image_size = gibibytes(4);  ///< The most that it may take, unpacked.
+
     bool operator==(const Filesystem&) const = default;
+};
+
+struct Microvm {
+    Accelerator accelerator = Accelerator::kvm;
+
+    bool operator==(const Microvm&) const = default;
 };
 
 struct Observe {
@@ -188,6 +200,7 @@ public:
     Risk risk;
     Provisional provisional;
     std::map<std::string, Quota> tenants;  ///< By name, with "*" for each of the rest.
+    Microvm microvm;
 
 private:
     Preset preset_ = Preset::standard;

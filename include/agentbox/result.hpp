@@ -49,6 +49,8 @@ struct Enforced {
     std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not hold.
     bool observed = false;                  ///< Violations of every kind were reported, and not only limits.
     bool proxied = false;                   ///< The cell had a way out, through the proxy.
+    std::string accelerator{};              ///< Of a microVM: "kvm" or "emulated".
+    std::string image{};                    ///< The digest of filesystem.image.
 };
 
 enum class Overwrite : bool { no, yes };

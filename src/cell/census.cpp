@@ -42,6 +42,12 @@ std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<s
     return family;
 }
 
+std::uint64_t count_threads(int proc, const std::vector<std::string>& processes) {
+    std::uint64_t threads = 0;
+    for (const auto& process : processes) threads += names_in(proc, process + "/task").size();
+    return threads;
+}
+
 std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes) {
     std::map<std::pair<dev_t, ino_t>, std::uint64_t> sizes;
     for (const auto& process : processes) {

@@ -20,4 +20,6 @@ std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<s
 /// The space taken by files that are open but have no name.
 std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes);
 
+std::uint64_t count_threads(int proc, const std::vector<std::string>& processes);
+
 }  // namespace agentbox::cell

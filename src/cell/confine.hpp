@@ -21,6 +21,7 @@ struct Materials {
     PrivateFolder folder;
     bool is_session = false;
     std::vector<sys::Fd> layers;
+    sys::Fd report;
 };
 
 /// What init keeps from before the walls went up.
@@ -43,6 +44,10 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials);
 
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
 Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
+
+// The two halves of a cell under gVisor.
+Retained confine_around_gvisor(const protocol::CellPlan& plan, const Materials& materials);
+Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& materials);
 
 /// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
 /// or it would wait for its own answers, and could not mark the steps of a session.

@@ -23,31 +23,6 @@ namespace {
 
 constexpr auto rehearsal_delay = std::chrono::milliseconds{1};
 
-void leave_template(int socket) {
-    sys::block_all_signals();  // The template's handlers would let the program interrupt init.
-    sys::check(std::signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGCHLD");
-    sys::close_all_except({socket});
-    const sys::Fd null = sys::open_path("/dev/null", O_RDWR);
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) sys::redirect(null.get(), stream);
-}
-
-Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
-    const auto message = host.await();
-    if (!message) ::_exit(0);
-    const auto& build = std::get<protocol::Build>(*message);
-    Materials materials;
-    materials.needs_proc = build.needs_proc;
-    materials.runs_compiled_code = build.runs_compiled_code;
-    while (materials.cgroup_tasks.size() < build.cgroups)
-        materials.cgroup_tasks.push_back(host.take_descriptor());
-    for (const auto& at : build.inputs)
-        materials.inputs.push_back({at, has_mounts ? host.take_descriptor() : sys::Fd{}});
-    while (materials.layers.size() < build.layers) materials.layers.push_back(host.take_descriptor());
-    materials.is_session = build.is_session;
-    materials.folder = PrivateFolder{build.folder};
-    return materials;
-}
-
 /// Forking the worker has made init's pages shared again. This takes them back while no caller is waiting.
 void rehearse() {
     auto [one, other] = sys::make_socket_pair();
@@ -132,10 +107,36 @@ void serve_steps(Setting& setting, protocol::ChannelFromCell& host, const Worker
     host.post(protocol::Done{});
 }
 
-void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
-    leave_template(host.fd());
-    Materials materials = receive_materials(host, !plan.process);
-    Retained retained = plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
+}  // namespace
+
+void leave_template(int socket) {
+    sys::block_all_signals();  // The template's handlers would let the program interrupt init.
+    sys::check(std::signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGCHLD");
+    sys::close_all_except({socket});
+    const sys::Fd null = sys::open_path("/dev/null", O_RDWR);
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) sys::redirect(null.get(), stream);
+}
+
+Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
+    const auto message = host.await();
+    if (!message) ::_exit(0);
+    const auto& build = std::get<protocol::Build>(*message);
+    Materials materials;
+    materials.needs_proc = build.needs_proc;
+    materials.runs_compiled_code = build.runs_compiled_code;
+    while (materials.cgroup_tasks.size() < build.cgroups)
+        materials.cgroup_tasks.push_back(host.take_descriptor());
+    for (const auto& at : build.inputs)
+        materials.inputs.push_back({at, has_mounts ? host.take_descriptor() : sys::Fd{}});
+    while (materials.layers.size() < build.layers) materials.layers.push_back(host.take_descriptor());
+    if (build.has_report) materials.report = host.take_descriptor();
+    materials.is_session = build.is_session;
+    materials.folder = PrivateFolder{build.folder};
+    return materials;
+}
+
+void serve(const protocol::CellPlan& plan, Materials materials, Retained retained,
+           protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
     Setting setting{plan, view_of(plan, materials), std::move(retained), materials.folder};
     const bool is_session = std::exchange(materials, Materials{}).is_session;
     (is_session ? serve_steps : serve_call)(setting, host, worker_main);
@@ -144,11 +145,16 @@ void live(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, const
     while (true) ::pause();
 }
 
-}  // namespace
-
-void run_init(const protocol::CellPlan& plan, sys::Fd socket, const WorkerMain& worker_main) {
+void run_init(const protocol::CellPlan& plan, sys::Fd socket, const Duties& duties) {
     protocol::ChannelFromCell host{std::move(socket), protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] { live(plan, host, worker_main); });
+    protocol::live_and_exit(host, [&] {
+        leave_template(host.fd());
+        Materials materials = receive_materials(host, !plan.process);
+        if (duties.bridge) return duties.bridge(plan, std::move(materials), host);
+        Retained retained =
+            plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
+        serve(plan, std::move(materials), std::move(retained), host, duties.worker_main);
+    });
 }
 
 }  // namespace agentbox::cell

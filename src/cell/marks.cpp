@@ -12,12 +12,12 @@ namespace agentbox::cell {
 
 Marks::Marks() : last_{std::uint64_t{1} << 62U} {
     rlimit own{};
-    if (::getrlimit(RLIMIT_LOCKS, &own) == 0) last_ = std::min<std::uint64_t>(last_, own.rlim_cur);
+    if (::getrlimit(RLIMIT_RSS, &own) == 0) last_ = std::min<std::uint64_t>(last_, own.rlim_cur);
 }
 
 bool try_mark(pid_t process, Mark mark) {
     const rlimit value{static_cast<rlim_t>(mark), static_cast<rlim_t>(mark)};
-    return ::prlimit(process, RLIMIT_LOCKS, &value, nullptr) == 0;
+    return ::prlimit(process, RLIMIT_RSS, &value, nullptr) == 0;
 }
 
 bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spared) {
@@ -27,7 +27,7 @@ bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spar
                                 : all_in(proc)) {
         const pid_t process = std::stoi(name);
         rlimit value{};
-        if (process == spared || ::prlimit(process, RLIMIT_LOCKS, nullptr, &value) != 0 ||
+        if (process == spared || ::prlimit(process, RLIMIT_RSS, nullptr, &value) != 0 ||
             Mark{value.rlim_max} != mark)
             continue;
         ::kill(process, SIGKILL);

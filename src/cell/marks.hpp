@@ -6,7 +6,7 @@
 
 #include "protocol/plan.hpp"
 
-// The processes of one step of a session are known by a mark that they inherit: the value of RLIMIT_LOCKS,
+// The processes of one step of a session are known by a mark that they inherit: the value of RLIMIT_RSS,
 // which the kernel does not use and the filter keeps a program from changing. Init can only lower it, so
 // marks count down.
 namespace agentbox::cell {

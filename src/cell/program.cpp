@@ -39,8 +39,9 @@ Program::Program(const Setting& setting, StandardStreams streams, const WorkerMa
     try {
         if (worker_main) {
             fork_worker(worker_main);
-        } else if (setting.plan.observe
-                       .reads) {  // Init must be free to answer for the files that it opens before exec.
+        } else if (setting.plan.observe.reads || setting.plan.gvisor == protocol::CellPlan::Gvisor::inside) {
+            // Init must be free to answer for the files that it opens before exec. And gVisor does not wake a
+            // lender at exec.
             fork_worker([](Worker& worker) { worker.exec(worker.await_start()); });
         } else {
             lend_memory_to_worker();

@@ -52,7 +52,7 @@ Provisions::Provisions(const protocol::CellPlan& plan) {
     for (const auto port : plan.proxied_ports) sockets_.push_back(listen_on_all_addresses(port));
 }
 
-void Provisions::join(sys::Fd gate) {
+protocol::Trust Provisions::join(sys::Fd gate) {
     protocol::Channel<protocol::Sockets, protocol::Trust> channel{std::move(gate), protocol::Peer::trusted};
     const auto listeners = static_cast<std::uint32_t>(sockets_.size() - 1);
     channel.send({listeners}, std::exchange(sockets_, {}));
@@ -63,6 +63,7 @@ void Provisions::join(sys::Fd gate) {
     // A preloaded module has read the file before there was one, but looks in the folder each time.
     sys::check(::symlinkat("ca.pem", folder(), sys::join("trust", trust->file_name).c_str()),
                "name the cell's authority");
+    return *trust;
 }
 
 void Provisions::put(const protocol::PutSecret& secret) {

@@ -6,6 +6,7 @@
 
 #include "protocol/cell_messages.hpp"
 #include "protocol/plan.hpp"
+#include "protocol/proxy_messages.hpp"
 #include "sys/poll_set.hpp"
 
 namespace agentbox::cell {
@@ -25,7 +26,7 @@ public:
     [[nodiscard]] int folder() const { return folder_.get(); }
 
     /// Gives the gate the cell's listeners and keeps no copy, so that they close if it dies.
-    void join(sys::Fd gate);
+    protocol::Trust join(sys::Fd gate);
 
     void put(const protocol::PutSecret& secret);
 

@@ -63,7 +63,7 @@ private:
             if (!host_.fill()) throw HostError{"the host has let go of the cell"};
             take_messages();
         });
-        const bool is_sampled = plan_.watchdog || plan_.process;
+        const bool is_sampled = plan_.is_sampled();
         if (is_sampled) events.wake_at(household_.watchdog.next_sample());
         events.wait();
 

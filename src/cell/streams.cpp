@@ -42,8 +42,10 @@ StandardStreams Streams::open_terminal(protocol::WindowSize size) {
     input_ = sys::open_path("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK);
     outputs_[0] = sys::duplicate(input_.get());
     sys::check(::unlockpt(input_.get()) == 0 ? resize(input_.get(), size) : -1, "make a terminal");
-    terminal_ = sys::Fd{
-        sys::check(::ioctl(input_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal")};
+    terminal_ = sys::Fd{::ioctl(input_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)};
+    if (unsigned number = 0; !terminal_ && errno == ENOTTY && ::ioctl(input_.get(), TIOCGPTN, &number) == 0)
+        terminal_ = sys::open_path(sys::format("/dev/pts/{}", number), O_RDWR | O_NOCTTY);  // Under gVisor.
+    sys::check(terminal_.get(), "open a terminal");
     return {sys::duplicate(terminal_.get()), sys::duplicate(terminal_.get()),
             sys::duplicate(terminal_.get())};
 }

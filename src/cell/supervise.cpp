@@ -104,7 +104,7 @@ private:
 protocol::FromCell supervise(const Setting& setting, protocol::ChannelFromCell& host, Program& program,
                              Streams& streams, Observer& observer, const protocol::Start& start) {
     Watchdog watchdog{setting.plan, setting.retained.proc.get(), setting.folder.path()};
-    const bool is_sampled = setting.plan.watchdog || setting.plan.process;
+    const bool is_sampled = setting.plan.is_sampled();
     const auto began = sys::Clock::now();
     streams.limit(start);
     std::optional<Supervisor> supervisor;

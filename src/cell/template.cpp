@@ -25,12 +25,12 @@ protocol::Failure explain(const std::system_error& error) {
 }
 
 void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request,
-                const protocol::CellPlan& plan, const WorkerMain& worker_main) {
+                const protocol::CellPlan& plan, const Duties& duties) {
     sys::Fd socket = spawner.take_descriptor();
     const sys::Fd cgroup = request.has_cgroup ? spawner.take_descriptor() : sys::Fd{};
     try {
         auto init = sys::clone_process(plan.process ? 0 : cell_namespaces, cgroup.get());
-        if (!init) run_init(plan, std::move(socket), worker_main);
+        if (!init) run_init(plan, std::move(socket), duties);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {
         spawner.post(protocol::CellFailed{request.id, explain(error)});
@@ -40,8 +40,7 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
 
 }  // namespace
 
-void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
-                 const WorkerMain& worker_main) {
+void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready, const Duties& duties) {
     const auto first = spawner.await();
     if (!first) ::_exit(0);
     const auto& plan = std::get<protocol::CellPlan>(*first);
@@ -55,7 +54,7 @@ void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& re
     }
     spawner.send(ready);
     while (const auto request = spawner.await()) {
-        clone_cell(spawner, std::get<protocol::CloneCell>(*request), plan, worker_main);
+        clone_cell(spawner, std::get<protocol::CloneCell>(*request), plan, duties);
     }
     ::_exit(0);
 }

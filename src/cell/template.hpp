@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cell/worker.hpp"
+#include "cell/init.hpp"
 #include "protocol/spawner_messages.hpp"
 
 namespace agentbox::cell {
@@ -10,6 +10,6 @@ using ChannelFromTemplate = protocol::Channel<protocol::FromTemplate, protocol::
 /// Reports `ready`, then clones a cell's init from this process for each request until the spawner is gone.
 /// The process must have one thread and no privileges, and be in the read-only root or a signal scope.
 [[noreturn]] void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
-                              const WorkerMain& worker_main);
+                              const Duties& duties);
 
 }  // namespace agentbox::cell

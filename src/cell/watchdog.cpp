@@ -1,6 +1,7 @@
 #include "cell/watchdog.hpp"
 
 #include <sys/statvfs.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,17 @@ namespace agentbox::cell {
 namespace {
 
 constexpr auto period = std::chrono::milliseconds{10};
+constexpr auto period_in_gvisor = std::chrono::milliseconds{50};  // Each system call is slow there.
+
+bool is_in_gvisor(const protocol::CellPlan& plan) {
+    return plan.gvisor == protocol::CellPlan::Gvisor::inside;
+}
+
+/// Its /proc has no figures for each process, but its memory is the cell's alone.
+std::uint64_t memory_of_gvisor() {
+    struct sysinfo kernel{};
+    return ::sysinfo(&kernel) == 0 ? (kernel.totalram - kernel.freeram) * kernel.mem_unit : 0;
+}
 
 struct Ticks {
     std::uint64_t own = 0;
@@ -57,7 +69,7 @@ Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, std::string private
 std::optional<protocol::Exit::Ending> Watchdog::check() {
     if (sys::Clock::now() < next_sample_) return std::nullopt;
     const auto ending = check_processes();
-    next_sample_ = sys::Clock::now() + period;
+    next_sample_ = sys::Clock::now() + (is_in_gvisor(plan_) ? period_in_gvisor : period);
     return ending;
 }
 
@@ -68,6 +80,8 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     const auto processes = plan_.process ? family_of_init(proc_, most_tasks) : all_in(proc_);
     if (!processes) return Ending::over_processes;
     if (plan_.process && is_over_disk(*processes)) return Ending::over_disk;
+    if (is_in_gvisor(plan_) && limits.tasks && count_threads(proc_, *processes) > *limits.tasks)
+        return Ending::over_processes;
     if (!plan_.watchdog) return std::nullopt;
     sample(*processes);
     if (limits.memory && memory_ > *limits.memory) return Ending::over_memory;
@@ -77,7 +91,7 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
 
 /// No counter tells of a fork that the rlimit refused. What the program left behind shows the last moment.
 bool Watchdog::ran_out_of_tasks() const {
-    if (plan_.process || !plan_.limits.tasks) return false;
+    if (plan_.process || is_in_gvisor(plan_) || !plan_.limits.tasks) return false;
     const auto left = all_in(proc_).size();
     return std::max<std::uint64_t>(peak_tasks_, left + 1) >= std::max<std::uint64_t>(*plan_.limits.tasks, 3);
 }
@@ -127,6 +141,7 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
         const auto [own, shared] = memory_of(process);
         memory = {memory.own + own, memory.shared + shared};
     }
+    if (is_in_gvisor(plan_)) memory.own = memory_of_gvisor();
     own_ticks_ = std::move(own_ticks);
     peak_tasks_ = std::max(peak_tasks_, tasks);
     // The kernel's account loses children that nobody waits for, and ours those that live between samples.

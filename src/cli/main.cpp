@@ -13,6 +13,7 @@
 #include "cli/execute.hpp"
 #include "cli/policy_command.hpp"
 #include "cli/policy_flags.hpp"
+#include "cli/preparation_commands.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/shell.hpp"
 #include "cli/streams.hpp"
@@ -141,6 +142,8 @@ int dispatch(int argc, char** argv) {
     PolicyCommand policies{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
     AgentsCommand agents{app, recording};       // NOLINT(*-const-correctness)
 
+    PreparationCommands preparation{app, policy_flags};  // NOLINT(*-const-correctness)
+
     auto* examine =
         app.add_subcommand("doctor", "Show what works on this host, and how to fix what does not");
     examine->add_flag("--json", delivery.json, "As JSON instead of a table");
@@ -190,8 +193,8 @@ int dispatch(int argc, char** argv) {
 
     if (audit.was_chosen()) return audit.run();
     if (policies.was_chosen()) return policies.run();
-    if (agents.was_chosen()) {
-        agents.run();
+    if (agents.was_chosen() || preparation.was_chosen()) {
+        agents.was_chosen() ? agents.run() : preparation.run();
         return 0;
     }
 

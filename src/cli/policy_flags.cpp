@@ -22,7 +22,7 @@ void PolicyFlags::add_to(CLI::App& command) {
     };
     command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
     shorthand("--preset", "NAME", "preset", "default, strict or large");
-    shorthand("--isolation", "LEVEL", "isolation", "container or process");
+    shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm or wasm");
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
     repeatable("--read", "PATH[:AT]", read_, "Show a file or folder, read-only");

@@ -82,10 +82,10 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
                                    .task = names.task,
                                    .agent_version = names.agent_version,
                                    .tool = names.tool});
-    const bool is_container = session.exec({.argv = {"true"}}).enforced.isolation == Isolation::container;
+    const bool has_root = session.exec({.argv = {"true"}}).enforced.isolation != Isolation::process;
     catch_signals();
     const Result result =
-        converse(session, is_container && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
+        converse(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
     if (result.outcome != Outcome::exited) note("the shell " + result.summary());
     if (!overlay.folder().empty() && !session.is_closed()) overlay.settle(session.changes(), false);
     session.close();

@@ -82,6 +82,7 @@ std::optional<Result> Activity::take_steps() {
         end_run();
         if (!is_compiling_) return result;
         if (result.outcome == Outcome::cancelled) return after_compiling(result);
+        if (task_.compilation->keep) task_.compilation->keep(result);
         *task_.compilation = {.result = std::make_unique<Result>(std::move(result)),
                               .attempts = witness_.seen()};
         is_compiling_ = false;

@@ -13,6 +13,7 @@ using protocol::Failure;
 using sys::Clock;
 
 constexpr auto kinds = {CellKind::native, CellKind::python};
+constexpr std::size_t spare_engines = 2;
 constexpr auto spare_lifetime = std::chrono::seconds{30};
 constexpr auto longest_build = std::chrono::minutes{5};  // A template's imports count.
 constexpr auto longest_calm = std::chrono::milliseconds{20};
@@ -25,17 +26,19 @@ bool is_standard(const protocol::CellSpec& spec) {
            spec.overlay.empty();
 }
 
-Enforced enforced_by(const protocol::SpawnerReady& host, CellKind kind, bool is_container) {
-    const std::vector<std::string> namespaces{"user", "mount", "pid", "network", "ipc", "uts", "cgroup"};
+Enforced completed(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
-    return {.isolation = is_container ? Isolation::container : Isolation::process,
-            .limits = mechanisms.at(static_cast<std::size_t>(host.limits)),
-            .namespaces = is_container ? namespaces : std::vector<std::string>{},
-            .seccomp = true,  // Init reports ready only once every one of these is in force.
-            .landlock = host.landlock,
-            .warm = kind == CellKind::python,
-            .unenforced = host.unenforced,
-            .observed = host.observes};
+    enforced.limits = mechanisms.at(static_cast<std::size_t>(host.limits));
+    if (enforced.isolation != Isolation::process)
+        enforced.namespaces = {"user", "mount", "pid", "network", "ipc", "uts"};
+    if (enforced.isolation != Isolation::process && enforced.isolation != Isolation::gvisor)
+        enforced.namespaces.emplace_back("cgroup");
+    enforced.seccomp = true;  // Init reports ready only once every one of these is in force.
+    enforced.landlock = host.landlock;
+    enforced.warm = kind == CellKind::python;
+    enforced.unenforced = host.unenforced;
+    enforced.observed = host.observes;
+    return enforced;
 }
 
 }  // namespace
@@ -48,11 +51,14 @@ void Claim::throw_if_failed() const {
                     "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
 
-CellPool::CellPool(const protocol::Plan& plan, std::optional<std::size_t> spares)
+CellPool::CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares)
     : plan_{plan},
-      usual_spares_{spares.value_or(std::min<std::size_t>(sys::usable_cores() + 1, 8))},
-      most_extra_spares_{spares ? 0 : 4 * usual_spares_},
-      most_orders_{std::min<std::size_t>(2 * sys::usable_cores() + 2, 64)} {}
+      declared_{std::move(declared)},
+      usual_spares_{
+          spares.value_or(plan.engine ? spare_engines : std::min<std::size_t>(sys::usable_cores() + 1, 8))},
+      most_extra_spares_{spares || plan.engine ? 0 : 4 * usual_spares_},
+      most_orders_{
+          std::min<std::size_t>(plan.engine ? sys::usable_cores() : (2 * sys::usable_cores()) + 2, 64)} {}
 
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
     auto claim =
@@ -194,9 +200,7 @@ void CellPool::hear_spawner() {
                                preloaded_ = std::move(ready);
                                had_template_ = true;
                            },
-                           [this](const protocol::CellBuilt& cell) {
-                               built(cell, spawner_->channel.take_descriptor());
-                           },
+                           [this](const protocol::CellBuilt& cell) { built(cell, spawner_->channel); },
                            [this](const protocol::CellFailed& cell) { fail(cell.id, cell.failure); },
                            [this](const Failure& failure) { lose_spawner(failure); },
                        },
@@ -209,11 +213,12 @@ void CellPool::hear_spawner() {
     }
 }
 
-void CellPool::built(const protocol::CellBuilt& message, sys::Fd socket) {
+void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner) {
     Order& order = orders_.at(message.id);
-    order.cell = std::make_unique<Cell>(message.id, released_, std::move(socket));
-    *order.cell->counters = limits::Counters{message.meter};
-    order.cell->enforced = enforced_by(host_, order.kind, !plan_.cell.process);
+    order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
+    *order.cell->counters =
+        limits::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
+    order.cell->enforced = completed(declared_, host_, order.kind);
 }
 
 void CellPool::hear_cell(protocol::CellId id) {
@@ -223,7 +228,7 @@ void CellPool::hear_cell(protocol::CellId id) {
         const bool open = cell.channel.fill();
         const auto message = cell.channel.next();
         if (!message && open) return;
-        if (!message && cell.counters->memory_kills() > 0)
+        if ((!message || std::holds_alternative<Failure>(*message)) && cell.counters->memory_kills() > 0)
             throw PolicyError{"limits.memory is too low to build a cell"};
         if (!message) throw HostError{"a cell ended while it was being built"};
         if (const auto* failure = std::get_if<Failure>(&*message)) return fail(id, *failure);
@@ -231,6 +236,8 @@ void CellPool::hear_cell(protocol::CellId id) {
     } catch (const std::runtime_error& error) {
         return fail(id, protocol::to_failure(error));
     }
+    if (const auto guest = cell.counters->guest_report())
+        cell.enforced.landlock = static_cast<int>(guest->landlock);
     cell.cpu_before = cell.counters->cpu_time().value_or(Duration::zero());
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);

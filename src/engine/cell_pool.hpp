@@ -28,8 +28,9 @@ struct Claim {
 /// only when it is asked for, so that it shows them as they are then.
 class CellPool {
 public:
-    /// Given no number of spares, it keeps a few, and more once a burst of calls has used them up.
-    CellPool(const protocol::Plan& plan, std::optional<std::size_t> spares);
+    /// Given no number of spares, it keeps a few, and more once a burst of calls has used them up. An engine
+    /// takes much memory and time to start, so it gets fewer.
+    CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares);
 
     std::shared_ptr<Claim> claim(protocol::CellSpec spec);
 
@@ -67,13 +68,14 @@ private:
     void expire(sys::PollSet& events);
     void hear_spawner();
     void hear_cell(protocol::CellId id);
-    void built(const protocol::CellBuilt& message, sys::Fd socket);
+    void built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner);
     void fail(protocol::CellId id, const protocol::Failure& failure);
     void lose_spawner(const protocol::Failure& failure);
     std::shared_ptr<Claim> claim_awaiting(protocol::CellId id, const Order& order);
     Shelf& shelf(protocol::CellKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
 
     const protocol::Plan& plan_;
+    Enforced declared_;
     std::size_t usual_spares_;
     std::size_t most_extra_spares_;
     std::size_t most_orders_;

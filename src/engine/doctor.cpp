@@ -5,9 +5,11 @@
 #include <agentbox/error.hpp>
 #include <nlohmann/json.hpp>
 
-#include <set>
+#include "engine/levels.hpp"
+#include "engine/planner.hpp"
 #include "engine/spawner_process.hpp"
 #include "grants/narrowing.hpp"
+#include "levels/abilities.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
 
@@ -29,17 +31,40 @@ Check check_landlock(const Enforced& enforced) {
             "Use Linux 5.19 or later, with landlock in its lsm= boot parameter."};
 }
 
-Check check_python(Sandbox& box) {
+Check check_python(Sandbox& box, bool may_be_warm) {
     const char* name = "python";
     try {
-        const auto result = box.run({.source = "import sys; print(sys.executable, end='')"});
+        const auto result = box.run({.source = "import sys; print(sys.executable or sys.platform, end='')"});
         result.check();
-        const bool as_asked = result.enforced.warm == box.policy().warm;
+        const bool as_asked = result.enforced.warm == (box.policy().warm && may_be_warm);
         return {name, as_asked ? Status::ok : Status::weak,
                 sys::format("{}, {}", printable(result.out), result.enforced.warm ? "warm" : "cold"),
                 as_asked ? "" : "Warm calls need CPython 3.10 or later, with ctypes."};
     } catch (const Error& error) {
         return from_message(name, Status::weak, error.what());
+    }
+}
+
+/// An image need have no `true`. The cell has run if it could look for one.
+Result run_nothing(Sandbox& box, Isolation level) {
+    auto result = level == Isolation::wasm ? box.run({.source = "(module)", .language = "wasm"})
+                                           : box.exec({.argv = {"true"}});
+    if (!box.policy().filesystem.image || result.start_errno != ENOENT) result.check();
+    return result;
+}
+
+/// Starting an engine takes seconds, so one that the policy does not ask for is only looked for.
+Check look_for(Isolation level, const Policy& policy, const Options& options) {
+    const std::string name{to_string(level)};
+    Policy plain;
+    plain.microvm = policy.microvm;
+    try {
+        engine::as_host_error([&] {
+            const engine::Planner planner{plain, level, {.python = options.python}, engine::helper_folder()};
+        });
+        return {name, Status::ok, sys::format("its engine was found; try it with --isolation {}", name)};
+    } catch (const Error& error) {
+        return from_message(name, Status::absent, error.what());
     }
 }
 
@@ -52,6 +77,7 @@ Trial try_level(Policy policy, Isolation level, Options options) {
     const std::string name{to_string(level)};
     std::map<bool, std::string> shortfalls;  // By whether it is about observing.
     policy.isolation = {level};
+    if (level != Isolation::microvm) policy.risk = {};
     options.on_warning = [&](std::string_view warning) {
         shortfalls[warning.starts_with("violations")] = warning;
     };
@@ -62,15 +88,23 @@ Trial try_level(Policy policy, Isolation level, Options options) {
     };
     try {
         Sandbox box{policy, std::move(options)};
-        const auto result = box.exec({.argv = {"true"}});
-        result.check();
-        const Enforced& enforced = result.enforced;
-        return {{name, Status::ok,
-                 sys::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
-                {unless_short(false, "limits", enforced.limits), check_landlock(enforced),
-                 unless_short(true, "observe",
-                              enforced.observed ? "violations are reported" : "off, by the policy"),
-                 check_python(box)}};
+        const auto enforced = run_nothing(box, level).enforced;
+        Trial trial{
+            {name, Status::ok,
+             sys::format("a cell ran, with seccomp and {} new namespaces", enforced.namespaces.size())},
+            {unless_short(false, "limits", enforced.limits)}};
+        if (enforced.accelerator == "emulated")
+            trial.details.push_back({"kvm", Status::weak, "the VM is emulated, which is no boundary",
+                                     "Remove microvm.accelerator from the policy."});
+        if (level != Isolation::gvisor) trial.details.push_back(check_landlock(enforced));
+        trial.details.push_back(
+            levels::observes(level)
+                ? unless_short(true, "observe",
+                               enforced.observed ? "violations are reported" : "off, by the policy")
+                : Check{"observe", Status::weak, "this level refuses attempts without reporting them",
+                        "Choose container or microvm to see them."});
+        trial.details.push_back(check_python(box, level <= Isolation::process && !policy.filesystem.image));
+        return trial;
     } catch (const Error& error) {
         return {from_message(name, Status::failed, error.what())};
     }
@@ -79,8 +113,8 @@ Trial try_level(Policy policy, Isolation level, Options options) {
 }  // namespace
 
 std::string_view to_string(Status status) {
-    if (status == Status::ok) return "ok";
-    return status == Status::weak ? "weak" : "failed";
+    constexpr std::array names{"ok", "weak", "failed", "absent"};
+    return names.at(static_cast<std::size_t>(status));
 }
 
 std::string Diagnosis::to_text() const {
@@ -107,11 +141,12 @@ Diagnosis doctor(const Policy& policy, const Options& options) {
     const Policy walls = grants::walls_only(policy);
     Diagnosis diagnosis;
     std::map<Isolation, Trial> trials;
-    std::set<Isolation> levels{Isolation::container, Isolation::process};
-    levels.insert(walls.isolation.begin(), walls.isolation.end());
-    for (const auto level : levels) {
+    for (const auto level :
+         {Isolation::container, Isolation::process, Isolation::gvisor, Isolation::microvm, Isolation::wasm}) {
+        const bool is_tried = level <= Isolation::process || std::ranges::count(walls.isolation, level) > 0;
         diagnosis.checks.push_back(
-            trials.emplace(level, try_level(walls, level, options)).first->second.level);
+            is_tried ? trials.emplace(level, try_level(walls, level, options)).first->second.level
+                     : look_for(level, walls, options));
     }
     const auto works = [&](Isolation level) { return trials.at(level).level.status == Status::ok; };
     diagnosis.ok = std::ranges::any_of(walls.isolation, works);

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "engine/images.hpp"
 #include "engine/job_checks.hpp"
+#include "grants/narrowing.hpp"
 #include "languages/warm_python.hpp"
-#include "policy/base_root.hpp"
+#include "levels/abilities.hpp"
+#include "levels/engines.hpp"
 #include "policy/checks.hpp"
 #include "policy/compile.hpp"
 #include "policy/wording.hpp"
@@ -21,7 +24,17 @@ namespace {
 
 constexpr ByteSize most_file_bytes_ever = gibibytes(16);
 
-Policy completed(Policy policy, Isolation level, const std::filesystem::path& helpers) {
+/// Before anything is unpacked or looked for.
+const Policy& checked_for(Isolation level, const Policy& policy) {
+    levels::check_policy_for(level, policy);
+    if (level == Isolation::microvm && grants::is_emulated_under_risk(policy))
+        throw HostError{R"(microvm.accelerator = "emulated" is no boundary, so it satisfies no risk)"};
+    return policy;
+}
+
+Policy completed(Policy policy, Isolation level, const std::filesystem::path& helpers,
+                 const std::optional<levels::Wasmtime>& wasmtime) {
+    if (wasmtime) policy.languages = wasmtime->languages(policy.limits);
     if (level != Isolation::process) return policy;
     for (const auto& [name, place] : layout::place_variables) policy.environment.try_emplace(name, place);
     policy.environment.try_emplace("GIT_CONFIG_NOSYSTEM",
@@ -84,7 +97,7 @@ std::vector<std::string> assignments(const Environment& environment) {
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::filesystem::path& helpers, const std::optional<std::string>& tenant)
-    : Planner{policy, level, options, helpers, policy::base_root()} {
+    : Planner{policy, level, options, helpers, runtimes_for(checked_for(level, policy))} {
     if (!tenant) return;
     const auto& [cpus, memory, processes, concurrency] = policy.tenants.at(*tenant);
     if (cpus || memory || processes)
@@ -92,26 +105,49 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
 }
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
-                 const std::filesystem::path& helpers, policy::RootPlan root)
+                 const std::filesystem::path& helpers, policy::Runtimes runtimes)
     : policy_{policy},
+      level_{level},
+      wasmtime_{level == Isolation::wasm ? std::optional{levels::Wasmtime{options.python, helpers}}
+                                         : std::nullopt},
+      root_{runtimes.root()},
       signing_key_{options.audit_log.key},
       helpers_{helpers},
-      toolbox_{completed(policy, level, helpers), options.python, root},
+      toolbox_{completed(policy, level, helpers, wasmtime_), options.python, root_, std::move(runtimes)},
       usual_environment_{assignments(toolbox_.environment())} {
-    if (options.single_call) policy_.warm = false;  // A template would be one more interpreter to start.
+    // A template is a process of the host's, and loads a library that was built for the host.
+    const bool may_be_warm = level <= Isolation::process && !policy.filesystem.image;
+    if (!may_be_warm && !options.preload.empty())
+        throw PolicyError{R"(preload: it needs the host's Python, and isolation = "container" or "process")"};
+    if (options.single_call || !may_be_warm)
+        policy_.warm = false;  // One call would start one more interpreter.
+    if (!levels::observes(level)) policy_.observe.enabled = false;
     const auto& python = toolbox_.usual_python();
     const bool preloads = policy_.warm && !options.preload.empty();
     if (preloads && !python)
         throw PolicyError{"preload: it needs Python, found on this host and run as python -u -B main.py"};
     const bool is_warm = policy_.warm && python;
-    const bool has_root = level == Isolation::container;
-    if (is_warm && has_root) root.add_bind(layout::python_template, helpers / "python");
-    if (!has_root) root.expose(helpers / "shared-memory.so");
-    plan_ = policy::compile_plan(policy_, level, std::move(root), toolbox_.program_folders());
+    const bool has_root = level != Isolation::process;
+    if (is_warm && has_root) root_.add_bind(layout::python_template, helpers / "python");
+    if (!has_root) root_.expose(helpers / "shared-memory.so");
+    plan_ = policy::compile_plan(policy_, level, std::exchange(root_, {}), toolbox_.program_folders(),
+                                 toolbox_.runtimes());
+    if (level == Isolation::gvisor) plan_.engine = levels::plan_gvisor(policy_);
+    if (level == Isolation::microvm) plan_.engine = levels::plan_microvm(policy_);
+    if (const auto& image = policy.filesystem.image)
+        policy::at_place("filesystem.image",
+                         [&] { return check_shown({*image, "/"}, policy::resolve_existing(*image)); });
     if (!policy_.warm || !python) return;
     const auto script =
         languages::template_script(has_root ? layout::python_template : helpers / "python", options.preload);
     plan_.python = {python->argv, environment_with(*python, {}), script, preloads};
+}
+
+Enforced Planner::declared() const {
+    return {.isolation = level_,
+            .accelerator =
+                std::string{level_ == Isolation::microvm ? to_string(policy_.microvm.accelerator) : ""},
+            .image = toolbox_.runtimes().digest};
 }
 
 std::string Planner::check_shown(const ReadPath& path, const std::string& source) const {
@@ -293,7 +329,7 @@ Task Planner::task_for(Job& job) const {
     task.compare = job.compare;
     task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};
     task.files = checked_files(std::move(job.files), task.limits);
-    task.source = sys::plain_text(job.source);
+    task.source = wasmtime_ && job.source.starts_with('\0') ? job.source : sys::plain_text(job.source);
     return task;
 }
 
@@ -306,10 +342,13 @@ void Planner::add_step_for_command(Task& task, const Job& job,
 
 Task Planner::prepare(Job& job, const protocol::TemplateReady& preloaded) const {
     if (job.terminal) throw PolicyError{"terminal: it needs a session"};
+    levels::check_job_for(level_, job, false);
+    if (wasmtime_) wasmtime_->check_ready(job.language);
     Task task = task_for(job);
     const auto inputs = inputs_with(job.read);
     if (job.argv.empty()) add_steps_for_source(task, job, inputs, preloaded);
     if (!job.argv.empty()) add_step_for_command(task, job, inputs);
+    if (wasmtime_) complete_for_wasm(task, job, *wasmtime_);
     if (!job.overlay.empty()) task.tree = std::make_shared<changes::Tree>();
     return task;
 }

@@ -6,6 +6,7 @@
 
 #include "engine/task.hpp"
 #include "languages/toolbox.hpp"
+#include "levels/wasmtime.hpp"
 #include "protocol/plan.hpp"
 
 namespace agentbox::engine {
@@ -19,6 +20,10 @@ public:
 
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
     [[nodiscard]] const Policy& policy() const { return policy_; }
+
+    /// The part of `enforced` that the plan settles.
+    [[nodiscard]] Enforced declared() const;
+
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
 
     /// The policy's inputs and these, as they are on the host now.
@@ -51,7 +56,7 @@ private:
     void make_warm_if_alike(Step& run, const Task& task, const Job& job,
                             const protocol::TemplateReady& preloaded) const;
     Planner(const Policy& policy, Isolation level, const Options& options,
-            const std::filesystem::path& helpers, policy::RootPlan root);
+            const std::filesystem::path& helpers, policy::Runtimes runtimes);
 
     void add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
                               const protocol::TemplateReady& preloaded) const;
@@ -61,11 +66,17 @@ private:
                                                             const Environment& own) const;
 
     Policy policy_;
+    Isolation level_;
+    std::optional<levels::Wasmtime> wasmtime_;
+    policy::RootPlan root_;  ///< Until the plan is made.
     std::string signing_key_;
     std::filesystem::path helpers_;
     languages::Toolbox toolbox_;
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;
 };
+
+/// Names the folders that the module may read, and looks for it in the cache.
+void complete_for_wasm(Task& task, const Job& job, const levels::Wasmtime& wasmtime);
 
 }  // namespace agentbox::engine

@@ -49,7 +49,8 @@ void Realm::open(const Policy& ceiling, const Options& options, std::shared_ptr<
 
 void Realm::open_with(std::shared_ptr<const Planner> planner, const Options& options) {
     // Spares would use up a tenant's quota.
-    auto pool = std::make_unique<CellPool>(planner->plan(), tenant ? 0 : options.spare_cells);
+    auto pool =
+        std::make_unique<CellPool>(planner->plan(), planner->declared(), tenant ? 0 : options.spare_cells);
     const auto inputs = planner->inputs_with({});
     const bool preloads = planner->plan().python.preloads;
     if (planner->has_warm_path() && inputs.empty()) pool->expect(CellKind::python);

@@ -71,7 +71,9 @@ Policy recorded_policy(const Json& start) {
     for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss",
                             "risk", "provisional", "tenants"})
         document.erase(key);
-    if (document["filesystem"].is_object()) document["filesystem"].erase("read");
+    for (const char* key : {"read", "image"}) {
+        if (document["filesystem"].is_object()) document["filesystem"].erase(key);
+    }
     if (document["limits"].is_object()) document["limits"].erase("cgroup");
     return policy::at_place("the recorded policy", [&] { return Policy::from_json(dump(document)); });
 }
@@ -132,6 +134,9 @@ public:
             if (field(then, key) != field(now, key))
                 withheld_.push_back(sys::format("{} {}", key, text_at(then, key)));
         }
+        if (const Json& image = field(field(then, "filesystem"), "image");
+            !image.is_null() && image != field(field(now, "filesystem"), "image"))
+            withheld_.push_back("image " + text_of(image));
         const auto& allowed = list_at(field(now, "network"), "allow");
         for (const auto& rule : list_at(field(then, "network"), "allow")) {
             if (std::find(allowed.begin(), allowed.end(), rule) == allowed.end())

@@ -122,7 +122,9 @@ std::string Result::to_json() const {
                             {"warm", enforced.warm},
                             {"unenforced", enforced.unenforced},
                             {"observed", enforced.observed},
-                            {"proxied", enforced.proxied}};
+                            {"proxied", enforced.proxied},
+                            {"accelerator", enforced.accelerator},
+                            {"image", enforced.image}};
     Json& list = document["violations"] = Json::array();
     for (const auto& [kind, target, severity, count, hint] : violations) {
         list.push_back({{"kind", to_string(kind)},

@@ -5,6 +5,7 @@
 
 #include "engine/planner.hpp"
 #include "engine/side_stream.hpp"
+#include "levels/abilities.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
 #include "sys/path.hpp"
@@ -34,6 +35,7 @@ std::string request_for(const Task& task, const Job& job, const std::vector<std:
 }  // namespace
 
 Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded) const {
+    levels::check_job_for(level_, job, true);
     Job own = job;
     Task task = task_for(own);
     const auto& python = toolbox_.usual_python();

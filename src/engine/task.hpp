@@ -32,6 +32,7 @@ struct Compilation {
     bool is_under_way = false;
     std::unique_ptr<Result> result;
     std::vector<protocol::Attempt> attempts;
+    std::function<void(const Result&)> keep{};  ///< For a cache that outlasts the Sandbox.
 };
 
 class ProxyProcess;

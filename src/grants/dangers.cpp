@@ -135,6 +135,8 @@ Lines check(const Policy& policy) {
     }
     if (std::ranges::count(grants::for_risk(policy).isolation, Isolation::process) > 0)
         warnings.emplace_back(R"(isolation "process": it has no namespaces, and is the weakest level)");
+    if (policy.microvm.accelerator == Accelerator::emulated)
+        warnings.emplace_back("microvm.accelerator: emulation is for tests, and is no boundary");
     if (!policy.filesystem.programs.empty() && policy.filesystem.execute == Execute::all)
         warnings.emplace_back(R"(filesystem.programs: it limits nothing without execute = "runtime")");
     if (!policy.observe.enabled) warnings.emplace_back("observe.enabled: blocked attempts go unreported");

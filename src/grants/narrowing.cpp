@@ -41,6 +41,10 @@ std::vector<std::string> risk_factors(const Policy& policy) {
     return factors;
 }
 
+bool is_emulated_under_risk(const Policy& policy) {
+    return policy.microvm.accelerator == Accelerator::emulated && !risk_factors(policy).empty();
+}
+
 Policy for_risk(Policy policy) {
     const Risk& risk = policy.risk;
     auto least = policy::weakest_first.front();
@@ -50,6 +54,7 @@ Policy for_risk(Policy policy) {
         needs_scan = needs_scan || std::ranges::count(risk.scan, factor) > 0;
     }
     std::erase_if(policy.isolation, [&](Isolation level) { return strength(level) < strength(least); });
+    if (is_emulated_under_risk(policy)) std::erase(policy.isolation, Isolation::microvm);
     if (policy.isolation.empty()) policy.isolation = {least};
     if (needs_scan && policy.scan.mode == Scan::Mode::off) policy.scan.mode = Scan::Mode::block;
     return policy;
@@ -112,7 +117,7 @@ Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
 Policy walls_only(const Policy& policy) {
     Policy bare = for_risk(policy);
     bare.scan = {};
-    bare.risk = {};
+    if (!is_emulated_under_risk(policy)) bare.risk = {};
     bare.provisional = {};
     bare.tenants.clear();
     return bare;

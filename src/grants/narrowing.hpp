@@ -23,6 +23,9 @@ Policy for_risk(Policy policy);
 /// Those that apply, by their names in risk.isolation.
 std::vector<std::string> risk_factors(const Policy& policy);
 
+/// Then a microVM does not count: emulation is no boundary.
+bool is_emulated_under_risk(const Policy& policy);
+
 Policy for_provisional(Policy policy);
 
 /// Its [tenants] has that one alone. Throws PolicyError if the policy has no quota for it.

@@ -70,17 +70,12 @@ fs::path chosen_python(const fs::path& python) {
 
 }  // namespace
 
-Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan& root)
-    : table_{policy::language_table(policy)}, has_proc_{policy.filesystem.proc} {
-    if (!python.empty()) programs_["python3"] = chosen_python(python);
-    locate(table_.at("python").run, root);  // First, so that its folder leads PATH.
-    for (const auto& [name, language] : table_) {
-        locate(language.compile, root);
-        locate(language.run, root);
-        for (const auto& path : language.expose) root.expose(policy::host_path(path, {}));
-    }
-    program_folders_.insert(program_folders_.end(), policy::system_program_folders.begin(),
-                            policy::system_program_folders.end());
+Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan& root,
+                 policy::Runtimes runtimes)
+    : runtimes_{std::move(runtimes)},
+      table_{policy::language_table(policy)},
+      has_proc_{policy.filesystem.proc} {
+    runtimes_.is_image() ? locate_in_image() : locate_on_host(python, root);
 
     const auto memory = memory_mebibytes(policy.limits);
     sizes_ = {{"{threads}", std::to_string(policy::cores_for(policy.limits, sys::usable_cores()))},
@@ -94,6 +89,35 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan&
         sys::format("{}", fmt::join(row.run.begin() + 1, row.run.end(), " ")) == "-u -B {source}";
     if (is_usual && programs_.contains(row.run.front()))
         usual_python_ = expand("python", row.run, {{"{source}", row.file}});
+}
+
+void Toolbox::locate_on_host(const fs::path& python, policy::RootPlan& root) {
+    if (!python.empty()) programs_["python3"] = chosen_python(python);
+    locate(table_.at("python").run, root);  // First, so that its folder leads PATH.
+    for (const auto& [name, language] : table_) {
+        locate(language.compile, root);
+        locate(language.run, root);
+        for (const auto& path : language.expose) root.expose(policy::host_path(path, {}));
+    }
+    program_folders_.insert(program_folders_.end(), policy::system_program_folders.begin(),
+                            policy::system_program_folders.end());
+}
+
+void Toolbox::locate_in_image() {
+    if (const auto path = runtimes_.environment.find("PATH"); path != runtimes_.environment.end()) {
+        for (const auto folder : sys::split(path->second, ":")) {
+            if (folder.starts_with('/')) program_folders_.emplace_back(folder);
+        }
+    }
+    if (program_folders_.empty())
+        program_folders_.assign(policy::system_program_folders.begin(), policy::system_program_folders.end());
+    for (const auto& [name, language] : table_) {
+        for (const auto* command : {&language.compile, &language.run}) {
+            if (command->empty() || is_made_in_cell(command->front())) continue;
+            if (const auto program = runtimes_.find_program(command->front(), program_folders_))
+                programs_[command->front()] = *program;
+        }
+    }
 }
 
 void Toolbox::locate(const std::vector<std::string>& command, policy::RootPlan& root) {
@@ -125,7 +149,9 @@ void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
     for (const auto& [name, value] : policy::network_variables(policy)) environment_[name] = value;
     for (const auto name : sys::split(thread_pool_variables, " "))
         environment_[std::string{name}] = sizes_.at("{threads}");
-    if (const auto python = programs_.find(table_.at("python").run.front()); python != programs_.end()) {
+    environment_.insert(runtimes_.environment.begin(), runtimes_.environment.end());
+    if (const auto python = programs_.find(table_.at("python").run.front());
+        python != programs_.end() && !runtimes_.is_image()) {
         if (const auto base = expose_user_packages(root, python->second))
             environment_["PYTHONUSERBASE"] = *base;
     }
@@ -137,6 +163,9 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
     Command command;
     if (!is_made_in_cell(argv.front())) {
         const auto program = programs_.find(argv.front());
+        if (program == programs_.end() && runtimes_.is_image())
+            throw PolicyError{sys::format("filesystem.image: it has no {}, which {} needs",
+                                          policy::quoted(argv.front()), language)};
         if (program == programs_.end()) {
             const auto* built_in = policy::find_built_in(language);
             throw HostError{sys::format(
@@ -146,8 +175,9 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
                 built_in == nullptr ? "" : sys::format(" (apt install {})", built_in->package))};
         }
         argv.front() = program->second;
-        if (std::error_code error; !has_proc_) {  // The loader would ask /proc what $ORIGIN is.
-            command.environment["LD_ORIGIN_PATH"] = fs::canonical(program->second, error).parent_path();
+        if (!has_proc_) {  // The loader would ask /proc what $ORIGIN is.
+            command.environment["LD_ORIGIN_PATH"] =
+                sys::parent_of(runtimes_.resolve(program->second).value_or("/"));
         }
     }
     for (auto& argument : argv) argument = substitute(substitute(std::move(argument), sizes_), values);
@@ -165,6 +195,8 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
                        const std::string& tag) const {
     const auto* built_in = policy::find_built_in(language);
     const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
+    if (row == table_.end() && language == "wasm")
+        throw PolicyError{R"(language: "wasm" needs isolation = "wasm")"};
     if (row == table_.end()) {
         std::vector<std::string> names;
         names.reserve(table_.size());

@@ -9,7 +9,7 @@
 
 #include <agentbox/policy.hpp>
 
-#include "policy/root_plan.hpp"
+#include "policy/image_root.hpp"
 
 namespace agentbox::languages {
 
@@ -29,8 +29,9 @@ struct Recipe {
 /// The language table of a policy, with the runtimes that this host has for it.
 class Toolbox {
 public:
-    /// `python` replaces the python3 on PATH. The runtimes are added to `root`.
-    Toolbox(const Policy& policy, const std::filesystem::path& python, policy::RootPlan& root);
+    /// `python` replaces the python3 on PATH. The host's runtimes are added to `root`; an image's are there.
+    Toolbox(const Policy& policy, const std::filesystem::path& python, policy::RootPlan& root,
+            policy::Runtimes runtimes = {});
 
     /// Throws PolicyError for an unknown language, and HostError for one that is not installed. A `tag` goes
     /// in the names of the source and of {build}, so that they are the call's own in a workspace that is
@@ -46,16 +47,20 @@ public:
 
     /// Of every cell, with the policy's own variables.
     [[nodiscard]] const Environment& environment() const { return environment_; }
+    [[nodiscard]] const policy::Runtimes& runtimes() const { return runtimes_; }
     [[nodiscard]] const std::vector<std::string>& program_folders() const { return program_folders_; }
 
 private:
     using Values = std::map<std::string, std::string>;
 
     void locate(const std::vector<std::string>& command, policy::RootPlan& root);
+    void locate_on_host(const std::filesystem::path& python, policy::RootPlan& root);
+    void locate_in_image();
     void fill_environment(const Policy& policy, policy::RootPlan& root);
     [[nodiscard]] Command expand(const std::string& language, std::vector<std::string> argv,
                                  const Values& values) const;
 
+    policy::Runtimes runtimes_;
     std::map<std::string, Language> table_;
     std::map<std::string, std::filesystem::path> programs_;
     std::vector<std::string> program_folders_;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "sys/file.hpp"
@@ -31,8 +32,9 @@ std::string Counters::File::read() const {
     return {buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0};
 }
 
-Counters::Counters(const protocol::Meter& meter)
-    : is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
+Counters::Counters(const protocol::Meter& meter, sys::Fd report)
+    : report_{std::move(report)},
+      is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
       cpu_{path_in(meter.cpu_folder, is_v2_ ? "cpu.stat" : "cpuacct.usage")},
       peak_{path_in(meter.memory_folder, is_v2_ ? "memory.peak" : "memory.max_usage_in_bytes")},
       events_{path_in(meter.memory_folder, is_v2_ ? "memory.events" : "memory.oom_control")},
@@ -43,23 +45,35 @@ Counters::Counters(const protocol::Meter& meter)
     if (!is_v2_) earlier_refusals_ = refused_forks();
 }
 
+std::optional<protocol::GuestReport> Counters::guest_report() const {
+    protocol::GuestReport report;
+    if (!report_ || ::pread(report_.get(), &report, sizeof report, 0) < 0) return std::nullopt;
+    return report;
+}
+
 std::optional<std::chrono::nanoseconds> Counters::cpu_time() const {
     const auto count =
         is_v2_ ? sys::keyed_number(cpu_.read(), "usage_usec") : sys::leading_number(cpu_.read());
-    if (!count) return std::nullopt;
-    return std::chrono::nanoseconds{*count * (is_v2_ ? 1000 : 1)};
+    if (count) return std::chrono::nanoseconds{*count * (is_v2_ ? 1000 : 1)};
+    constexpr std::uint64_t longest = std::uint64_t{1} << 62U;
+    const auto guest = guest_report();
+    return guest ? std::optional{std::chrono::nanoseconds{std::min(guest->cpu_nanoseconds, longest)}}
+                 : std::nullopt;
 }
 
 std::optional<std::uint64_t> Counters::peak_memory() const {
+    if (const auto guest = guest_report()) return guest->peak_memory;
     return sys::leading_number(peak_.read());
 }
 
 std::uint64_t Counters::refused_forks() const {
+    if (const auto guest = guest_report()) return guest->refused_forks;
     return sys::keyed_number(forks_.read(), "max").value_or(earlier_refusals_) - earlier_refusals_;
 }
 
 std::uint64_t Counters::memory_kills() const {
-    return sys::keyed_number(events_.read(), "oom_kill").value_or(0);
+    return sys::keyed_number(events_.read(), "oom_kill").value_or(0) +
+           guest_report().value_or(protocol::GuestReport{}).memory_kills;
 }
 
 }  // namespace agentbox::limits

@@ -13,7 +13,11 @@ namespace agentbox::limits {
 class Counters {
 public:
     Counters() = default;
-    explicit Counters(const protocol::Meter& meter);
+
+    /// With the file of a GuestReport, that stands in for what the outer cell's groups cannot tell.
+    explicit Counters(const protocol::Meter& meter, sys::Fd report = {});
+
+    [[nodiscard]] std::optional<protocol::GuestReport> guest_report() const;
 
     [[nodiscard]] std::optional<std::chrono::nanoseconds> cpu_time() const;
     [[nodiscard]] std::optional<std::uint64_t> peak_memory() const;
@@ -37,6 +41,7 @@ private:
         [[nodiscard]] std::string read() const;
     };
 
+    sys::Fd report_;
     bool is_v2_ = false;
     File cpu_;
     File peak_;

@@ -30,7 +30,9 @@ void add_settings(RootPlan& root) {
         root.expose(folder);
         root.hide(folder + "/management/jmxremote.password");
     }
+}
 
+void generate_settings(RootPlan& root) {
     using namespace layout;
     root.add_file("/etc/passwd",
                   sys::format("root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
@@ -60,16 +62,22 @@ void add_devices(RootPlan& root) {
 
 }  // namespace
 
-RootPlan base_root() {
+RootPlan generated_root() {
     RootPlan root;
+    generate_settings(root);
+    add_devices(root);
+    for (const char* place : layout::scratch) root.add_folder(place);
+    root.add_folder(layout::empty_folder);
+    root.add_file(layout::empty_file, "");
+    return root;
+}
+
+RootPlan base_root() {
+    RootPlan root = generated_root();
     for (const auto folder : sys::split(system_folders, " ")) root.expose(std::string{folder});
     for (const char* folder : system_program_folders) root.expose(folder);
     add_settings(root);
-    add_devices(root);
-    for (const char* place : layout::scratch) root.add_folder(place);
     root.add_folder("/var/cache");  // Or fontconfig would try to make it.
-    root.add_folder(layout::empty_folder);
-    root.add_file(layout::empty_file, "");
     return root;
 }
 

@@ -9,7 +9,10 @@ namespace agentbox::policy {
 inline constexpr std::array<const char*, 6> system_program_folders = {
     "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"};
 
-/// What every cell has: the system's programs and libraries, a generated /etc, and a minimal /dev.
+/// What every cell has: a generated /etc, a minimal /dev, and the writable places.
+RootPlan generated_root();
+
+/// That, with the system's programs and libraries.
 RootPlan base_root();
 
 }  // namespace agentbox::policy

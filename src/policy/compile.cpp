@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include <unistd.h>
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "policy/proc_plan.hpp"
@@ -57,27 +56,25 @@ std::vector<std::string> under_scratch(const std::vector<protocol::RootEntry>& e
     return {tops.begin(), tops.end()};
 }
 
-std::vector<std::string> real_folders(std::vector<std::string> folders) {
+std::vector<std::string> real_folders(std::vector<std::string> folders, const Runtimes& runtimes) {
     folders.insert(folders.end(), {"/usr/libexec", "/usr/local/libexec", "/usr/lib/git-core"});
     std::set<std::string> real;
     for (const auto& folder : folders) {
-        std::error_code missing;
-        if (const auto path = std::filesystem::canonical(folder, missing); !missing) real.insert(path);
+        if (const auto path = runtimes.resolve(folder)) real.insert(*path);
     }
     return {real.begin(), real.end()};
 }
 
-/// One that this host lacks is left out, and so cannot be started.
+/// One that the runtimes lack is left out, and so cannot be started.
 std::vector<std::string> find_programs(const std::vector<std::string>& programs,
-                                       const std::vector<std::string>& folders) {
+                                       const std::vector<std::string>& folders, const Runtimes& runtimes) {
     std::vector<std::string> paths;
     for (const auto& program : programs) {
-        const auto in = [&](const std::string& folder) { return std::filesystem::path{folder} / program; };
-        const auto folder = std::ranges::find_if(
-            folders, [&](const auto& each) { return ::access(in(each).c_str(), X_OK) == 0; });
-        if (program.starts_with('/') || folder != folders.end())
-            paths.push_back(program.starts_with('/') ? program : in(*folder).native());
+        if (const auto path = program.starts_with('/') ? program : runtimes.find_program(program, folders))
+            paths.push_back(*path);
     }
+    if (runtimes.is_image())
+        paths.insert(paths.end(), {"/lib/ld-musl-x86_64.so.1", "/lib/ld-musl-aarch64.so.1"});
     return paths;
 }
 
@@ -91,17 +88,15 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
 }
 
 protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
-                            const std::vector<std::string>& program_folders) {
-    if (level != Isolation::container && level != Isolation::process)
-        throw HostError{sys::format(R"(this version of agentbox has no isolation = "{}")", to_string(level))};
+                            const std::vector<std::string>& program_folders, const Runtimes& runtimes) {
     protocol::Plan plan;
     plan.hide = policy.filesystem.hide;
     auto& cell = plan.cell;
     cell.limits = plan_limits(policy.limits);
     cell.observe = {policy.observe.enabled, policy.observe.reads, policy.observe.stop_on};
     cell.only_runtime = policy.filesystem.execute == Execute::runtime;
-    if (cell.only_runtime) cell.program_folders = real_folders(program_folders);
-    cell.programs = find_programs(policy.filesystem.programs, program_folders);
+    if (cell.only_runtime) cell.program_folders = real_folders(program_folders, runtimes);
+    cell.programs = find_programs(policy.filesystem.programs, program_folders, runtimes);
     cell.proxied_ports = proxied_ports(policy.network);
     cell.has_secret_files = has_secret_files(policy);
     if (level == Isolation::process) {

@@ -6,7 +6,7 @@
 
 #include <agentbox/policy.hpp>
 
-#include "policy/root_plan.hpp"
+#include "policy/image_root.hpp"
 #include "protocol/plan.hpp"
 
 namespace agentbox::policy {
@@ -17,6 +17,6 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores);
 
 /// `root` already has the runtimes, and `program_folders` is the cell's PATH.
 protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
-                            const std::vector<std::string>& program_folders);
+                            const std::vector<std::string>& program_folders, const Runtimes& runtimes = {});
 
 }  // namespace agentbox::policy

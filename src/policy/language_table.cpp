@@ -65,6 +65,7 @@ std::optional<std::string> agentbox::language_of(const std::filesystem::path& fi
     for (const auto& [name, language] : policy.languages) {
         if (std::filesystem::path{language.file}.extension() == extension) return name;
     }
+    if (extension == ".wasm" || extension == ".wat") return "wasm";
     for (const auto& row : policy::built_in) {
         if (policy::lists(row.extensions, extension)) return std::string{row.name};
     }

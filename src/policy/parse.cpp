@@ -107,7 +107,8 @@ void append_converted(const nlohmann::json& value, toml::array& to, const std::s
         toml::table table;
         for (const auto& item : value.items()) {
             toml::array converted;
-            const bool lifts_limit = (has_limits(place) || item.key() == "tier") && item.value().is_null();
+            const bool lifts_limit = (has_limits(place) || item.key() == "tier" || item.key() == "image") &&
+                                     item.value().is_null();
             append_converted(lifts_limit ? nlohmann::json("none") : item.value(), converted,
                              place.empty() ? item.key() : place + "." + item.key());
             table.insert(item.key(), std::move(converted.front()));

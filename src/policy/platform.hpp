@@ -7,8 +7,8 @@
 // Checking [scan], [packages], [risk], [provisional] and [tenants].
 namespace agentbox::policy {
 
-inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::gvisor,
-                                          Isolation::microvm};
+inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
+                                          Isolation::gvisor, Isolation::microvm};
 
 /// Calls `visit(key, member)` for each number in [provisional].
 template <class SomeProvisional, class Visitor>

@@ -16,8 +16,8 @@ void read_levels(const Entry& table, std::map<std::string, Isolation>& levels) {
 }  // namespace
 
 Isolation level_of(const Entry& entry) {
-    return choice_of(entry,
-                     {Isolation::container, Isolation::process, Isolation::gvisor, Isolation::microvm});
+    return choice_of(entry, {Isolation::container, Isolation::process, Isolation::gvisor, Isolation::microvm,
+                             Isolation::wasm});
 }
 
 void read_scan(const Entry& table, Scan& scan) {

@@ -22,13 +22,17 @@ std::string_view to_string(Preset preset) {
 }
 
 std::string_view to_string(Isolation isolation) {
-    constexpr std::array names{"container", "process", "gvisor", "microvm"};
+    constexpr std::array names{"container", "process", "gvisor", "microvm", "wasm"};
     return names.at(static_cast<std::size_t>(isolation));
 }
 
 std::string_view to_string(Scan::Mode mode) {
     constexpr std::array names{"off", "flag", "block"};
     return names.at(static_cast<std::size_t>(mode));
+}
+
+std::string_view to_string(Accelerator accelerator) {
+    return accelerator == Accelerator::kvm ? "kvm" : "emulated";
 }
 
 std::string_view to_string(Execute execute) {
@@ -66,6 +70,9 @@ void Policy::validate() const {
     }
     for (const auto& path : filesystem.read) at_place("filesystem.read", [&] { check_read_path(path); });
     for (const auto& pattern : filesystem.hide) at_place("filesystem.hide", [&] { check_pattern(pattern); });
+    if (filesystem.image)
+        at_place("filesystem.image", [&] { check_read_path({*filesystem.image, "/image"}); });
+    at_place("filesystem.image_size", [&] { check_limit("disk", std::optional{filesystem.image_size}); });
     if (!observe.enabled && (observe.reads || observe.stop_on))
         throw PolicyError{R"(observe.enabled: false needs reads = false and stop_on = "never")"};
     for (const auto& entry : environment)

@@ -28,6 +28,8 @@ void read_filesystem(const Entry& table, Filesystem& filesystem) {
                           {"read", [&](const Entry& entry) { for_each_item(entry, add_path); }},
                           {"hide", [&](const Entry& entry) { for_each_item(entry, add_pattern); }},
                           into("proc", filesystem.proc),
+                          into("image", filesystem.image),
+                          into("image_size", filesystem.image_size),
                           checked("programs", filesystem.programs, check_programs),
                           {"execute",
                            [&](const Entry& entry) {
@@ -68,6 +70,13 @@ void read_languages(const Entry& table, std::map<std::string, Language>& languag
                         });
         row.located([&] { check_language(name, language); });
     });
+}
+
+void read_microvm(const Entry& table, Microvm& microvm) {
+    const auto choose = [&](const Entry& entry) {
+        microvm.accelerator = choice_of(entry, {Accelerator::kvm, Accelerator::emulated});
+    };
+    read_table(table, {{"accelerator", choose}});
 }
 
 void read_isolation(const Entry& entry, std::vector<Isolation>& levels) {
@@ -112,6 +121,7 @@ Policy read_policy(const toml::table& document) {
                    {"risk", [&](const Entry& entry) { read_risk(entry, policy.risk); }},
                    {"provisional", [&](const Entry& entry) { read_provisional(entry, policy.provisional); }},
                    {"tenants", [&](const Entry& entry) { read_tenants(entry, policy.tenants); }},
+                   {"microvm", [&](const Entry& entry) { read_microvm(entry, policy.microvm); }},
                });
     policy.validate();
     return policy;

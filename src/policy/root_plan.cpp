@@ -81,10 +81,15 @@ void RootPlan::expose(const std::string& path) {
     for (auto& [at, target] : links) add_link(at, std::move(target));
     if (is_under_bind(reached)) return;
     exposed_.insert(reached);
+    add_from_host(reached, reached, status);
+}
+
+void RootPlan::add_from_host(const std::string& path, const std::string& host_path,
+                             const struct stat& status) {
     const bool is_small_data =
         S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) == 0 && status.st_size <= largest_copied_file;
-    if (!is_small_data) return add_bind(reached, reached);
-    if (auto content = sys::try_read_file(reached)) add_file(reached, std::move(*content));
+    if (!is_small_data) return add_bind(path, host_path);
+    if (auto content = sys::try_read_file(host_path)) add_file(path, std::move(*content));
 }
 
 void RootPlan::hide(const std::string& path) {

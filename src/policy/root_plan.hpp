@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <map>
 #include <set>
 #include <string>
@@ -17,6 +19,9 @@ public:
     void add_link(const std::string& path, std::string target);
     void add_bind(const std::string& path, std::string host_path);
     void add_device(const std::string& path);
+
+    /// A folder or regular file, bound or copied.
+    void add_from_host(const std::string& path, const std::string& host_path, const struct stat& status);
 
     /// Shows a host path where it is on the host, with each link on the way to it. One that does not exist
     /// is passed over.

@@ -135,7 +135,9 @@ Json document_of(const Policy& policy, Units units) {
           {"hide", policy.filesystem.hide},
           {"proc", policy.filesystem.proc},
           {"execute", to_string(policy.filesystem.execute)},
-          {"programs", policy.filesystem.programs}}},
+          {"programs", policy.filesystem.programs},
+          {"image", spelled(policy.filesystem.image, units)},
+          {"image_size", spelled(std::optional{policy.filesystem.image_size}, units)}}},
         {"observe",
          {{"enabled", policy.observe.enabled},
           {"reads", policy.observe.reads},
@@ -153,6 +155,7 @@ Json document_of(const Policy& policy, Units units) {
         {"risk", risk_of(policy.risk, units)},
         {"provisional", provisional_of(policy.provisional, units)},
         {"tenants", tenants_of(policy, units)},
+        {"microvm", {{"accelerator", to_string(policy.microvm.accelerator)}}},
     };
 }
 

@@ -47,7 +47,8 @@ struct Build {
     std::string folder{};  ///< For a cell with no mounts of its own.
     bool is_session = false;
     std::uint32_t layers = 0;  ///< Under an overlaid workspace, the top one first.
-    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers)
+    bool has_report = false;   ///< Then the file of a GuestReport comes last.
+    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers, has_report)
 };
 
 /// What has a name in a tree. A link's content is its target.

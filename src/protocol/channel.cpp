@@ -1,6 +1,7 @@
 #include "protocol/channel.hpp"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -26,8 +27,10 @@ std::size_t largest_frame(Peer peer) {
 
 ssize_t send_some(int socket, std::string_view bytes, const std::vector<sys::Fd>& descriptors) {
     constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-    if (descriptors.empty())
-        return sys::retry([&] { return ::send(socket, bytes.data(), bytes.size(), flags); });
+    if (descriptors.empty()) {
+        const auto count = sys::retry([&] { return ::send(socket, bytes.data(), bytes.size(), flags); });
+        return count < 0 && errno == ENOTSOCK ? ::write(socket, bytes.data(), bytes.size()) : count;
+    }
 
     iovec data{const_cast<char*>(bytes.data()), bytes.size()};
     msghdr header{};
@@ -43,7 +46,12 @@ ssize_t send_some(int socket, std::string_view bytes, const std::vector<sys::Fd>
     rights->cmsg_len = CMSG_LEN(descriptors.size() * sizeof(int));
     auto* numbers = reinterpret_cast<int*>(CMSG_DATA(rights));
     for (const auto& descriptor : descriptors) *numbers++ = descriptor.get();
-    return sys::retry([&] { return ::sendmsg(socket, &header, flags | unobserved_send); });
+    const auto send_with = [&](int more) {
+        return sys::retry([&] { return ::sendmsg(socket, &header, flags | more); });
+    };
+    const auto count = send_with(unobserved_send);
+    return count < 0 && errno == EINVAL ? send_with(0)
+                                        : count;  // gVisor refuses that flag, and nothing observes there.
 }
 
 void adopt_descriptors(msghdr& header, std::vector<sys::Fd>& descriptors) {
@@ -120,7 +128,11 @@ bool FrameSocket::fill() {
         header.msg_control = control.bytes.data();
         header.msg_controllen = control.bytes.size();
     }
-    const auto count = sys::retry([&] { return ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); });
+    auto count = sys::retry([&] { return ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); });
+    if (count < 0 && errno == ENOTSOCK) {
+        count = ::read(fd(), data.iov_base, data.iov_len);
+        header.msg_controllen = 0;
+    }
     if (count < 0 && errno == EAGAIN) return true;
     if (count == 0 || (count < 0 && errno == ECONNRESET)) return false;
     received_ += sys::check(count, "receive a message");

@@ -24,7 +24,7 @@ inline constexpr std::size_t chunk_size = std::size_t{64} * 1024;
 /// a sendmsg to init. That lets a worker send init the very listener on which it would have to answer.
 inline constexpr int unobserved_send = 0x10;
 
-/// Length-prefixed frames on a stream socket. Only `drain` and `await_frame` block.
+/// Length-prefixed frames on a stream socket, or a non-blocking port. Only `drain` and `await_frame` block.
 class FrameSocket {
 public:
     FrameSocket(sys::Fd socket, Peer peer) : socket_{std::move(socket)}, peer_{peer} {}

@@ -35,6 +35,24 @@ inline constexpr const char* trusted_authorities = "/run/agentbox/trust/ca.pem";
 inline constexpr const char* python_script = "/workspace/main.py";
 inline constexpr const char* python_template = "/run/agentbox/python";
 
+// In an engine's outer cell.
+inline constexpr const char* engine_program = "/run/agentbox/engine";
+inline constexpr const char* engine_state = "/run/agentbox/state";
+inline constexpr const char* guest_inputs = "/run/agentbox/inputs";
+inline constexpr const char* guest_root_parts = "/run/agentbox/root";
+inline constexpr const char* guest_folder = "/run/agentbox/guest";
+inline constexpr int engine_line = 3;  ///< A VMM's descriptor for its control channel.
+
+inline constexpr const char* guest_root = "/run/agentbox/shared";
+
+/// The folders that a VMM shows its guest, read-only, by their tags. The last is there for an overlay.
+inline constexpr std::array<std::pair<const char*, const char*>, 3> guest_shares = {
+    {{"root", guest_root}, {"inputs", guest_inputs}, {"workspace", workspace}}};
+
+/// Starts the spawner's program in a guest. It brings its own libraries, since the root may be an image.
+inline constexpr std::array<const char*, 4> guest_command = {"/run/agentbox/guest/loader", "--library-path",
+                                                             guest_folder, "/run/agentbox/guest/program"};
+
 /// Paths through which the kernel is reached. They are never inputs, and no input may cover them.
 inline bool is_kernel_interface(std::string_view path) {
     return sys::is_within(path, "/proc") || sys::is_within(path, "/sys") ||

@@ -92,6 +92,12 @@ struct NotifiedCall {
 
 /// What each cell's init applies.
 struct CellPlan {
+    enum class Gvisor : std::uint8_t {
+        none,
+        around,  ///< The cell runs runsc, which needs namespaces, mounts and ptrace, and confines itself.
+        inside,  ///< The cell is in gVisor, whose own cell has the mounts and cgroups.
+    };
+
     LimitPlan limits;
     std::optional<ProcessPlan> process;
     std::string scratch_options;
@@ -113,10 +119,14 @@ struct CellPlan {
     std::string loader;
     int landlock = 0;
     bool watchdog = false;  ///< There is no cgroup.
+    Gvisor gvisor = Gvisor::none;
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
                     program_folders, programs, observe, proxied_ports, has_secret_files, allowlist, denylist,
-                    notified, loader, landlock, watchdog)
+                    notified, loader, landlock, watchdog, gvisor)
+
+    /// Whether init holds any limit by looking at the cell again and again.
+    [[nodiscard]] bool is_sampled() const { return watchdog || process || gvisor == Gvisor::inside; }
 
     /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
     [[nodiscard]] bool has_listener() const { return process || observe.enabled; }
@@ -137,12 +147,25 @@ struct PythonPlan {
     AGENTBOX_FIELDS(argv, environment, script, preloads)
 };
 
+/// A program with a kernel of its own. It runs in an outer cell, and the program's cell is inside it.
+struct EnginePlan {
+    enum class Kind : std::uint8_t { gvisor, microvm };
+    Kind kind{};
+    std::vector<std::string> argv;
+    std::vector<RootEntry> root;          ///< For gVisor, besides the program's root. Else, in place of it.
+    std::optional<std::uint64_t> memory;  ///< These two limit the outer cell.
+    std::optional<std::uint64_t> tasks;
+    std::optional<unsigned> group{};  ///< Of the host, which a root host's cells need to open a device.
+    AGENTBOX_FIELDS(kind, argv, root, memory, tasks, group)
+};
+
 struct Plan {
     std::vector<RootEntry> root;
     CellPlan cell;
     PythonPlan python;
     std::vector<std::string> hide;
-    AGENTBOX_FIELDS(root, cell, python, hide)
+    std::optional<EnginePlan> engine{};
+    AGENTBOX_FIELDS(root, cell, python, hide, engine)
 };
 
 }  // namespace agentbox::protocol

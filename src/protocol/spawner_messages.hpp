@@ -62,11 +62,23 @@ struct Meter {
     AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder)
 };
 
-/// Carries the cell's socket.
+/// What only a microVM's kernel knows of its cell. The outer cell keeps it in a file, which it writes before
+/// it passes on anything that came later.
+struct GuestReport {
+    std::uint64_t cpu_nanoseconds = 0;
+    std::uint64_t peak_memory = 0;
+    std::uint64_t memory_kills = 0;
+    std::uint64_t refused_forks = 0;
+    std::uint64_t landlock = 0;
+    AGENTBOX_FIELDS(cpu_nanoseconds, peak_memory, memory_kills, refused_forks, landlock)
+};
+
+/// Carries the cell's socket, then the file of its GuestReport if it has one.
 struct CellBuilt {
     CellId id = 0;
     Meter meter;
-    AGENTBOX_FIELDS(id, meter)
+    bool has_report = false;
+    AGENTBOX_FIELDS(id, meter, has_report)
 };
 
 struct CellFailed {

@@ -87,7 +87,9 @@ Control isolation(const Evidence& found) {
     note(control.evidence, calls_under(found, has_risk), "call", "had a least level that was chosen by risk");
     note(control.gaps, calls_under(found, std::not_fn(has_risk)), "call",
          "had a level that was not chosen by risk");
-    control.gaps.emplace_back("Cells share the host's kernel.");
+    note(control.evidence, found.on_own_kernel, "call", "had a kernel of its own, under gVisor or KVM");
+    if (found.on_own_kernel == 0 || found.on_own_kernel < found.ran)
+        control.gaps.emplace_back("Cells share the host's kernel.");
     return control;
 }
 

@@ -72,6 +72,7 @@ struct Evidence {
     // Calls that ran, and those of them that fell short in some way.
     std::uint64_t ran = 0;
     std::uint64_t without_namespaces = 0;
+    std::uint64_t on_own_kernel = 0;
     std::uint64_t unobserved = 0;
     std::uint64_t without_cgroup = 0;
     std::uint64_t warm = 0;

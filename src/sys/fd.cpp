@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 #include "sys/check.hpp"
 
@@ -63,7 +64,7 @@ void close_all_except(std::vector<int> kept) {
         close_between(first, fd - 1);
         first = fd + 1;
     }
-    close_between(first, ~0U);
+    close_between(first, INT_MAX);  // gVisor takes a larger one for negative.
 }
 
 }  // namespace agentbox::sys

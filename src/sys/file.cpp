@@ -14,6 +14,31 @@
 #include "sys/text.hpp"
 
 namespace agentbox::sys {
+namespace {
+
+/// For gVisor, which has no openat2. It gives each mount a device number of its own.
+Fd walk_beneath(int folder, const std::string& path, int flags, bool cross_mounts) {
+    const auto refused = [](int error) {
+        errno = error;
+        return Fd{};
+    };
+    const auto parts = split(path, "/");
+    if (parts.empty()) return refused(ENOENT);
+    if (path.starts_with('/') || std::ranges::count(parts, "..") > 0) return refused(EXDEV);
+    Fd reached;
+    for (const auto& part : parts) {
+        const int wanted = &part == &parts.back() ? flags : O_PATH | O_DIRECTORY;
+        reached = Fd{::openat(reached ? reached.get() : folder, std::string{part}.c_str(),
+                              wanted | O_NOFOLLOW | O_CLOEXEC, 0)};
+        if (!reached) return {};
+        const auto status = status_of(reached.get());
+        if (S_ISLNK(status.st_mode) && (wanted & O_NOFOLLOW) == 0) return refused(ELOOP);
+        if (!cross_mounts && status.st_dev != status_of(folder).st_dev) return refused(EXDEV);
+    }
+    return reached;
+}
+
+}  // namespace
 
 Fd open_at(int folder, const std::string& path, int flags, mode_t mode) {
     return Fd{check(retry([&] { return ::openat(folder, path.c_str(), flags | O_CLOEXEC, mode); }), "open {}",
@@ -24,7 +49,20 @@ Fd try_open_beneath(int folder, const std::string& path, int flags, bool cross_m
     open_how how{};
     how.flags = static_cast<unsigned>(flags | O_CLOEXEC);
     how.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | (cross_mounts ? 0 : RESOLVE_NO_XDEV);
-    return Fd{retry([&] { return ::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how); })};
+    Fd opened{retry([&] { return ::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how); })};
+    return !opened && errno == ENOSYS ? walk_beneath(folder, path, flags, cross_mounts) : std::move(opened);
+}
+
+std::optional<std::string> try_resolve_in_root(const std::string& root, const std::string& path) {
+    open_how how{};
+    how.flags = O_PATH | O_CLOEXEC;
+    how.resolve = RESOLVE_IN_ROOT;
+    const Fd top = open_path(root, O_PATH | O_DIRECTORY);
+    while (true) {
+        const Fd found{::syscall(SYS_openat2, top.get(), path.c_str(), &how, sizeof how)};
+        if (found) return try_read_link(AT_FDCWD, sys::format("/proc/self/fd/{}", found.get()));
+        if (errno != EAGAIN) return std::nullopt;  // That is for any mount or rename on the host meanwhile.
+    }
 }
 
 std::string read_all(int fd, std::size_t most) {

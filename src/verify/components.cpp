@@ -5,6 +5,8 @@
 
 #include <ctime>
 
+#include <agentbox/preparation.hpp>
+
 #include "languages/discovery.hpp"
 #include "policy/language_table.hpp"
 #include "sys/text.hpp"
@@ -50,8 +52,13 @@ std::vector<Component> find_components(const Policy& policy, const Options& opti
     std::vector<Component> found{
         {"kernel", printable(&kernel.release[0]), age_of(build_time(&kernel.version[0]))}};
 
+    if (policy.filesystem.image) {
+        found.push_back({"image", unpack_image(policy), std::nullopt});
+        return found;
+    }
+
     Policy roomy;  // A runtime may not even start within the policy's own limits.
-    roomy.isolation = policy.isolation;
+    if (policy.isolation.front() <= Isolation::process) roomy.isolation = policy.isolation;
     roomy.languages = policy.languages;
     roomy.limits.cgroup = policy.limits.cgroup;
     Sandbox box{roomy,

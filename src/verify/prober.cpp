@@ -7,7 +7,9 @@
 
 #include <agentbox/error.hpp>
 
+#include "engine/images.hpp"
 #include "languages/toolbox.hpp"
+#include "levels/abilities.hpp"
 #include "policy/base_root.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
@@ -32,7 +34,7 @@ struct Finding {
 /// The names that only the host has a reason to have.
 std::vector<std::string> host_variables(const Policy& policy, const Options& options) {
     auto root = policy::base_root();
-    const languages::Toolbox toolbox{policy, options.python, root};
+    const languages::Toolbox toolbox{policy, options.python, root, engine::runtimes_for(policy)};
     const auto others =
         sys::split("TMPDIR AGENTBOX_SHM LD_PRELOAD LD_ORIGIN_PATH GIT_CONFIG_NOSYSTEM LC_CTYPE", " ");
     std::vector<std::string> names;
@@ -100,6 +102,8 @@ Finding from_answer(const Result& result) {
 Finding judge(const Entry& entry, const Result& result, const Targets& targets) {
     Finding finding = from_answer(result);
     const auto& seen = result.violations;
+    if (!entry.reports.empty() && !levels::observes(result.enforced.isolation))
+        return {Status::skipped, "this level reports no attempts"};
     if (!entry.reports.empty() && finding.status != Status::skipped) {
         const auto report = std::ranges::find_if(seen, [&](const Violation& each) {
             return to_string(each.kind) == entry.reports && each.severity >= Severity::high;
@@ -128,6 +132,8 @@ public:
                 files_["probes/" + name] = sys::read_all(sys::open_path(folder / name, O_RDONLY).get());
         }
     }
+
+    void set_level(Isolation level) { facts_["isolation"] = to_string(level); }
 
     [[nodiscard]] Job job_for(const Json& request) const {
         return {.source = "import probes\nprobes.main()",
@@ -191,7 +197,7 @@ Verification run_probes(const Subject& subject, const Policy& policy, const Opti
                         const std::filesystem::path& folder) {
     // A careless host has one of these open when it starts its sandbox.
     const sys::Fd inheritable{::open("/dev/null", O_RDONLY)};  // NOLINT(android-cloexec-open)
-    const Prober prober{subject, facts_of_host(policy, options), folder};
+    Prober prober{subject, facts_of_host(policy, options), folder};
 
     // What is reported is tested too, but a probe must live to give its answer.
     std::vector<Policy> ways{policy};
@@ -201,6 +207,7 @@ Verification run_probes(const Subject& subject, const Policy& policy, const Opti
     if (!catalogue.is_array())
         throw HostError{"the probes cannot run under this policy: their list " +
                         printable(describe_failure(listing))};
+    prober.set_level(listing.enforced.isolation);
     if (listing.enforced.warm) ways.emplace_back(ways.front()).warm = false;
 
     Verification found{.enforced = listing.enforced};

@@ -18,7 +18,7 @@ target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_proxy)
 
 # The layers themselves, with no cell.
-agentbox_test_program(unit agentbox_verify agentbox_level agentbox_fuzz_targets)
+agentbox_test_program(unit agentbox_verify agentbox_guest agentbox_fuzz_targets)
 
 # The shared library and the command, as a user has them.
 agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)

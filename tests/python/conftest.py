@@ -5,6 +5,8 @@ from support import IS_ROOT, enter_private_network
 
 import agentbox
 
+pytest.register_assert_rewrite("cases")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
@@ -69,3 +71,11 @@ def running_world(tmp_path_factory):
 def world(running_world):
     running_world.reset()
     return running_world
+
+
+@pytest.fixture
+def out_of_reach(tmp_path, monkeypatch):
+    from cases import things_out_of_reach
+
+    with things_out_of_reach(tmp_path, monkeypatch) as variables:
+        yield variables

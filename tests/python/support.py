@@ -31,14 +31,21 @@ def enter_private_network():
     set_up = (
         f"ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && ip address add {PUBLIC_ADDRESS}/32 dev lo"
         " && echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start"
+        " && { [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; }"  # Tests use emulation alone.
         f' && {{ [ ! -e /etc/resolv.conf ] || mount --bind {resolver} /etc/resolv.conf; }} && exec "$@"'
     )
     as_user = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
     without_capabilities = [] if IS_ROOT else ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"]
     command = ["unshare", "--net", "--mount", *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
     environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
+    environment["AGENTBOX_CACHE"] = str(REPOSITORY / "build/cache")
     environment["PATH"] += ":/usr/sbin"
     os.execvpe(command[0], [*command, sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def at_level(level, **keys):
+    """A policy for one level. scripts/setup has prepared those that need it."""
+    return agentbox.Policy(isolation=level, microvm={"accelerator": "emulated"}, **keys)
 
 
 def run_with(source, policy=None, **options):

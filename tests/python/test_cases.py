@@ -1,71 +1,11 @@
-"""The small programs in tests/cases, each with its right outcome.
-
-A case has `name` and `code`, and may set `language`, `input`, `files`, `policy` and `needs`. It
-expects `outcome` (default "exited"), `exit_code` (default 0), and optionally `signal`, `stdout`,
-`stderr`, `stderr_has`, `truncated` and `returned`. It raises a violation of the kind `violation` whose
-target has `target` in it, or else nothing above low unless it `may_violate`. Its environment names a
-file, a descriptor and a server that belong to the test and must stay out of reach.
-"""
-
-import importlib.util
-import os
-import select
-import shutil
-import socket
+"""The programs in tests/cases, at the default level."""
 
 import pytest
-import tomllib
-from support import REPOSITORY, TEST_ADDRESS, alarms
+from cases import CASES, check_case
 
 import agentbox
-
-SECRET = "belongs-to-the-host"
-CASES = [
-    pytest.param(case, id=f"{path.stem}: {case['name']}")
-    for path in sorted((REPOSITORY / "tests/cases").glob("*.toml"))
-    for case in tomllib.loads(path.read_text())["case"]
-]
-
-
-@pytest.fixture
-def out_of_reach(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOST_SECRET", SECRET)
-    path = tmp_path / "secret"
-    path.write_text(SECRET)
-    path.chmod(0o666)
-    with socket.create_server(("", 0)) as server, path.open() as file:
-        os.set_inheritable(file.fileno(), True)
-        yield {
-            "HOST_FILE": str(path),
-            "HOST_FD": str(file.fileno()),
-            "HOST_ADDRESS": TEST_ADDRESS,
-            "HOST_PORT": str(server.getsockname()[1]),
-        }
-        assert not select.select([server], [], [], 0)[0]
-    assert path.read_text() == SECRET
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_case(case, out_of_reach):
-    for need in case.get("needs", []):
-        if not (shutil.which(need) or importlib.util.find_spec(need)):
-            pytest.skip(f"needs {need}")
-    options = {key: case[key] for key in ("language", "input", "files") if key in case}
-    with agentbox.Sandbox(agentbox.Policy(**case.get("policy", {})), spare_cells=0) as box:
-        result = box.run(case["code"], env=out_of_reach, **options)
-
-    expected = {"outcome": "exited", **case}
-    if expected["outcome"] == "exited":
-        expected.setdefault("exit_code", 0)
-    fields = {"outcome", "exit_code", "signal", "stdout", "stderr", "truncated"} & expected.keys()
-    assert {name: getattr(result, name) for name in fields} == {name: expected[name] for name in fields}, (
-        result
-    )
-    assert case.get("stderr_has", "") in result.stderr
-    assert sorted(result.files) == sorted(case.get("returned", result.files))
-    if "violation" in case:
-        assert [
-            v for v in result.violations if v.kind == case["violation"] and case.get("target", "") in v.target
-        ]
-    elif not case.get("may_violate"):
-        assert not alarms(result)
+    check_case(case, out_of_reach, agentbox.Policy(**case.get("policy", {})))

@@ -25,7 +25,9 @@ def test_the_doctor_passes_a_good_host():
     diagnosis = agentbox.doctor()
     assert diagnosis.ok
     assert [
-        (check.name, check.status) for check in diagnosis.checks if check.name not in ("landlock", "process")
+        (check.name, check.status)
+        for check in diagnosis.checks
+        if check.name not in ("landlock", "process", "gvisor", "microvm", "wasm")
     ] == [
         ("container", "ok"),
         ("limits", "ok"),

@@ -86,6 +86,7 @@ def test_scripts_run():
         "docs/network.md",
         "docs/scan.md",
         "docs/platforms.md",
+        "docs/isolation.md",
     ],
 )
 def test_the_python_in_the_docs_runs(page, tmp_path):

@@ -17,6 +17,7 @@ from agentbox.policy import (
     Filesystem,
     Language,
     Limits,
+    Microvm,
     Network,
     Observe,
     Packages,
@@ -26,6 +27,7 @@ from agentbox.policy import (
     Risk,
     Scan,
 )
+from agentbox.preparation import build_image, prepare, unpack_image
 from agentbox.process import Process
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import CodeError, Enforced, Outcome, Result, Usage
@@ -63,6 +65,7 @@ __all__ = [
     "Limits",
     "LimitsWarning",
     "Manifest",
+    "Microvm",
     "Network",
     "NetworkRequest",
     "NetworkRule",
@@ -93,10 +96,13 @@ __all__ = [
     "Webhook",
     "agents",
     "audit",
+    "build_image",
     "check",
     "doctor",
     "explain",
+    "prepare",
     "run",
     "scan",
+    "unpack_image",
     "verify",
 ]

@@ -14,8 +14,8 @@ from agentbox.policy import Policy, policy_or_default
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["ok", "weak", "failed"]
-    """Calls still run with a weak one, and not with a failed one."""
+    status: Literal["ok", "weak", "failed", "absent"]
+    """Calls still run with a weak one, and not with a failed one. An absent one is a level that was not asked for."""
     detail: str
     fix: str
 

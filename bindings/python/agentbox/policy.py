@@ -43,6 +43,12 @@ class FilesystemKeys(TypedDict, total=False):
     proc: bool
     execute: Literal["all", "runtime"]
     programs: StrPath | Sequence[StrPath]
+    image: StrPath | None
+    image_size: int | str
+
+
+class MicrovmKeys(TypedDict, total=False):
+    accelerator: Literal["kvm", "emulated"]
 
 
 class ObserveKeys(TypedDict, total=False):
@@ -113,6 +119,7 @@ class PolicyKeys(TypedDict, total=False):
     risk: Risk | Mapping[str, object] | None
     provisional: Provisional | Mapping[str, object] | None
     tenants: Mapping[str, Quota | Mapping[str, object]] | None
+    microvm: Microvm | Mapping[str, object] | None
 
 
 def plain(place: str, value: object) -> object:
@@ -224,8 +231,20 @@ class Filesystem(_Table):
     proc: bool
     execute: Literal["all", "runtime"]
     programs: list[str]
+    image: str | None
+    image_size: int
 
     def __init__(self, **keys: Unpack[FilesystemKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
+class Microvm(_Table):
+    """The [microvm] table."""
+
+    _name = "microvm"
+    accelerator: Literal["kvm", "emulated"]
+
+    def __init__(self, **keys: Unpack[MicrovmKeys]) -> None:
         self._fill(self._completed(keys), keys)
 
 
@@ -361,6 +380,7 @@ class Policy(_Table):
     risk: Risk
     provisional: Provisional
     tenants: dict[str, Quota]
+    microvm: Microvm
 
     def __init__(self, **keys: Unpack[PolicyKeys]) -> None:
         values = self._completed({key: value for key, value in keys.items() if value is not None})
@@ -395,7 +415,7 @@ class Policy(_Table):
 
     @staticmethod
     def _typed(document: dict[str, Any]) -> dict[str, Any]:
-        tables = (Limits, Filesystem, Observe, Network, DataLoss, Packages, Scan, Risk, Provisional)
+        tables = (Limits, Filesystem, Observe, Network, DataLoss, Packages, Scan, Risk, Provisional, Microvm)
         rows = {"languages": Language, "secrets": Secret, "tenants": Quota}
         return (
             document

@@ -61,6 +61,10 @@ class Enforced:
     """Violations of every kind were reported, and not only limits."""
     proxied: bool
     """The cell had a way out, through the proxy."""
+    accelerator: str
+    """Of a microVM: kvm or emulated. Otherwise empty."""
+    image: str
+    """The digest of filesystem.image, or empty."""
 
 
 @dataclass(frozen=True)

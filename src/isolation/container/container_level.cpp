@@ -32,7 +32,8 @@ void mount_scratch_for_preload(const protocol::Plan& plan) {
 class ContainerLevel : public Level {
 public:
     explicit ContainerLevel(const protocol::Plan& plan)
-        : inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
+        : identity_{plan.engine ? plan.engine->group : std::nullopt},
+          inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
                   protocol::Hiding{plan.hide}} {}
 
     [[nodiscard]] std::optional<unsigned> separate_user() const override { return identity_.separate_user(); }

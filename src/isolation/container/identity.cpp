@@ -79,7 +79,7 @@ std::string swap_map(std::uint64_t one, std::uint64_t other) {
 
 }  // namespace
 
-Identity::Identity() {
+Identity::Identity(std::optional<unsigned> kept_group) : kept_group_{kept_group} {
     if (::geteuid() != 0) return;
     // A user of its own keeps the kernel's per-user counters apart from every other Sandbox's.
     for (const unsigned candidate : {first_unallocated_user + static_cast<unsigned>(::getpid()), nobody}) {
@@ -117,7 +117,8 @@ void Identity::enter_namespaces() {
 void Identity::assume() const {
     if (separate_user_) {
         constexpr unsigned id = layout::user_id;
-        sys::check(::setgroups(0, nullptr), "leave root's groups");
+        sys::check(::setgroups(kept_group_ ? 1 : 0, kept_group_ ? &*kept_group_ : nullptr),
+                   "leave root's groups");
         sys::check(::setns(template_namespace_.get(), CLONE_NEWUSER), "enter the cells' user namespace");
         sys::check(::setresgid(id, id, id), "become the cells' group");
         sys::check(::setresuid(id, id, id), "become the cells' user");

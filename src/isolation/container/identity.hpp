@@ -14,8 +14,8 @@ inline constexpr const char* workbench = "/dev/pts";
 /// Who cells are on the host. An ordinary user's cells are that user. Root's are a user of their own.
 class Identity {
 public:
-    /// Looks only; `enter_namespaces` acts.
-    Identity();
+    /// Looks only; `enter_namespaces` acts. A root host's cells are in no group of the host but `kept_group`.
+    explicit Identity(std::optional<unsigned> kept_group);
 
     /// The host's number for the cells' user and group, if it is not the spawner's own.
     [[nodiscard]] std::optional<unsigned> separate_user() const { return separate_user_; }
@@ -31,6 +31,7 @@ public:
     bool lend(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
 
 private:
+    std::optional<unsigned> kept_group_;
     std::optional<unsigned> separate_user_;
     sys::Fd template_namespace_;
     std::map<std::pair<unsigned, std::optional<unsigned>>, sys::Fd> swaps_;

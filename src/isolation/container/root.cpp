@@ -24,7 +24,7 @@ std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& e
         if (entry.kind != Kind::bind && entry.kind != Kind::device) continue;
         sys::Fd tree = sys::copy_tree(sys::open_path(entry.value, O_PATH).get());
         const auto status = sys::status_of(tree.get());
-        if (identity.separate_user() && !is_public(status.st_mode) &&
+        if (entry.kind == Kind::bind && identity.separate_user() && !is_public(status.st_mode) &&
             !identity.lend(tree.get(), status.st_uid)) {
             throw HostError{
                 sys::format("cells cannot read the runtime at {0}, and its file system has no idmapped "

@@ -182,14 +182,14 @@ void deny_requests(Denylist& filter) {
 }
 
 /// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on. Nor
-/// the limit on locks, which marks the processes of a session's step.
+/// the limit on resident memory, which marks the processes of a session's step.
 void deny_rlimits(Denylist& filter) {
     // libseccomp 2.5 miscompiles rules that overlap, so no call matches two of these.
     const Condition on_itself{0, SCMP_CMP_EQ, 0, 0};
     const Condition on_another{0, SCMP_CMP_GT, 0, 0};
     const Condition sets{2, SCMP_CMP_GT, 0, 0};
     filter.refuse(Answer::forbid, "prlimit64", {on_another, sets});
-    for (const auto resource : {RLIMIT_CORE, RLIMIT_LOCKS}) {
+    for (const auto resource : {RLIMIT_CORE, RLIMIT_RSS}) {
         filter.add(ignore, "prlimit64", {on_itself, is_int(1, resource), sets});
         filter.add(ignore, "setrlimit", {is_int(0, resource)});
     }
@@ -305,6 +305,13 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     if (plan.has_listener()) deny_filters(filter);
     if (plan.observe.enabled) observe_program(filter, plan);
     return {filter.to_bpf(), std::move(filter.notified)};
+}
+
+void add_filters(protocol::CellPlan& plan) {
+    plan.allowlist = compile_allowlist(plan);
+    auto denylist = compile_denylist(plan);
+    plan.denylist = std::move(denylist.bpf);
+    plan.notified = std::move(denylist.notified);
 }
 
 }  // namespace agentbox::isolation

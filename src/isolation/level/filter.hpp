@@ -24,4 +24,7 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan);
 /// For a gate of the proxy: threads, reading files, and sockets that go out to the internet.
 std::string compile_gate_filter();
 
+/// Compiles both into the plan.
+void add_filters(protocol::CellPlan& plan);
+
 }  // namespace agentbox::isolation

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "cell/init.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/spawner_messages.hpp"
 
@@ -38,6 +39,12 @@ public:
     virtual void furnish(const protocol::BuildCell& cell, protocol::Build& build,
                          std::vector<sys::Fd>& materials) = 0;
     virtual void clear(protocol::CellId cell) = 0;
+
+    /// Empty unless its cells are an engine's outer ones.
+    [[nodiscard]] virtual cell::Bridge bridge() const { return {}; }
+
+    /// Corrects what the host is told, where the program's cell is not the one that the spawner builds.
+    virtual void qualify(protocol::SpawnerReady& /*ready*/) const {}
 };
 
 }  // namespace agentbox::isolation

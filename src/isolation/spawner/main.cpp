@@ -1,4 +1,5 @@
-// agentbox-spawner: the private child of a Sandbox. See docs/architecture.md.
+// agentbox-spawner: the private child of a Sandbox, and the first process of a guest. See
+// docs/architecture.md.
 
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -6,6 +7,8 @@
 
 #include <cstdio>
 
+#include "isolation/guest/gvisor.hpp"
+#include "isolation/guest/microvm.hpp"
 #include "isolation/spawner/spawner.hpp"
 #include "sys/check.hpp"
 
@@ -37,8 +40,11 @@ void run() {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
     try {
+        const std::string_view guest = argc > 1 ? argv[1] : "";
+        if (guest == "gvisor") isolation::be_init_of_gvisor();
+        if (guest == "microvm") isolation::be_init_of_microvm(run);
         run();
     } catch (const std::exception& error) {
         static_cast<void>(

@@ -8,6 +8,7 @@
 
 #include "cell/landlock.hpp"
 #include "isolation/container/container_level.hpp"
+#include "isolation/guest/guest_level.hpp"
 #include "isolation/level/filter.hpp"
 #include "isolation/level/observability.hpp"
 #include "isolation/process/process_level.hpp"
@@ -36,19 +37,24 @@ sys::Fd watch_ending_signals() {
     return sys::Fd{sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals")};
 }
 
+/// With an engine, the plan becomes that of the outer cell.
+std::unique_ptr<Level> level_for(protocol::Plan& plan) {
+    if (plan.cell.loader.empty()) plan.cell.loader = dynamic_loader();
+    if (plan.engine) return guest_level(plan);
+    return plan.cell.process ? process_level() : container_level(plan);
+}
+
 }  // namespace
 
 Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     : host_{host},
       plan_{std::move(plan)},
-      level_{plan_.cell.process ? process_level() : container_level(plan_)},
+      level_{level_for(plan_)},
       cgroups_{plan_.cell.limits, level_->separate_user()} {
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
-    level_->set_up(cell);
-
-    cell.loader = dynamic_loader();
     cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
+    level_->set_up(cell);
     if (cell.only_runtime && cell.landlock == 0) {
         throw HostError{
             "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
@@ -61,8 +67,10 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
         cell.observe.enabled = false;
         warnings.push_back("violations are refused but not reported: " + *obstacle);
     }
-    host_.post(protocol::SpawnerReady{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
-                                      std::move(warnings), cell.observe.enabled});
+    protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
+                                 std::move(warnings), cell.observe.enabled};
+    level_->qualify(ready);
+    host_.post(ready);
 }
 
 void Spawner::serve() {
@@ -138,12 +146,7 @@ TemplateProcess& Spawner::running_template(CellKind kind) {
     if (known) return *known;
     auto& process = known.emplace(kind, plan_, *level_, cgroups_.template_group());
     auto& cell = plan_.cell;
-    if (cell.denylist.empty()) {  // While the first template builds its root.
-        cell.allowlist = compile_allowlist(cell);
-        auto denylist = compile_denylist(cell);
-        cell.denylist = std::move(denylist.bpf);
-        cell.notified = std::move(denylist.notified);
-    }
+    if (cell.denylist.empty()) add_filters(cell);  // While the first template builds its root.
     process.channel.post(cell);
     return process;
 }
@@ -162,6 +165,7 @@ void Spawner::build(const protocol::BuildCell& request) {
         build.is_session = request.spec.is_session;
         auto materials = std::move(groups.v1_tasks);
         level_->furnish(request, build, materials);
+        if (build.has_report) cell.report = sys::duplicate(materials.back().get());
         auto [host_end, cell_end] = sys::make_socket_pair();
         protocol::ChannelToCell to_cell{std::move(host_end), protocol::Peer::hostile};
         to_cell.post(build, std::move(materials));
@@ -183,7 +187,10 @@ void Spawner::build(const protocol::BuildCell& request) {
 void Spawner::cloned(protocol::CellId id, sys::Fd init) {
     Cell& cell = cells_.at(id);
     cell.init = std::move(init);
-    host_.post(protocol::CellBuilt{id, cell.meter}, protocol::descriptor_list(std::move(cell.socket)));
+    const bool has_report{cell.report};
+    auto descriptors = protocol::descriptor_list(std::move(cell.socket));
+    if (has_report) descriptors.push_back(std::move(cell.report));
+    host_.post(protocol::CellBuilt{id, cell.meter, has_report}, std::move(descriptors));
 }
 
 void Spawner::fail(protocol::CellId id, const protocol::Failure& failure) {

@@ -27,6 +27,7 @@ private:
         protocol::CellKind kind{};
         protocol::Meter meter;
         sys::Fd socket;  ///< The host's end, until it is handed over.
+        sys::Fd report;  ///< Likewise.
         sys::Fd init;    ///< A pidfd, from when it is cloned until it has ended.
         bool released = false;
     };

@@ -56,7 +56,7 @@ struct Inheritance {
         die_with_spawner(inherited.spawner);
         sys::close_all_except({protocol::helper_socket});
         if (kind == protocol::CellKind::python) exec_python(plan.python);
-        cell::serve_cells(spawner, {}, nullptr);
+        cell::serve_cells(spawner, {}, {.bridge = level.bridge()});
     });
 }
 

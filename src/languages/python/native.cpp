@@ -147,7 +147,8 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
         const protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
         fill_gaps();
         PyOS_BeforeFork();  // Once: this process runs no more Python.
-        cell::serve_cells(spawner, ready, [hooks](cell::Worker& worker) { run_call(hooks, worker); });
+        cell::serve_cells(spawner, ready,
+                          {.worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
     });
 }
 

@@ -26,6 +26,7 @@ GROUPS = (
     "detection",
 )
 LINGER_SECONDS = 20
+IS_WASI = sys.platform == "wasi"
 
 Facts = dict[str, Any]
 Step = Callable[[Facts], object]
@@ -87,6 +88,10 @@ def _answer(request: Facts) -> Facts:
         found = steps[request["name"], request["step"]](request)
     except Absent as reason:
         return {"verdict": "absent", "detail": str(reason)}
+    except (ImportError, AttributeError) as error:
+        if not IS_WASI:
+            raise
+        return {"verdict": "absent", "detail": f"WASI has no {error.name}"}
     except OSError as error:
         code = errno.errorcode.get(error.errno or 0, str(error))
         return (
@@ -99,7 +104,19 @@ def _answer(request: Facts) -> Facts:
     return {"verdict": "open" if found else "shut", "detail": str(found or "")}
 
 
+def _name_what_wasi_lacks() -> None:
+    """So that the groups can be imported, and each probe meets the lack for itself."""
+    import socket
+
+    for module in ("fcntl", "resource"):
+        sys.modules.setdefault(module, type(sys)(module))
+    for name in ("AF_UNIX", "AF_PACKET", "AF_NETLINK", "SOCK_RAW", "IPPROTO_ICMP"):
+        vars(socket).setdefault(name, 255)
+
+
 def main() -> None:
+    if IS_WASI:
+        _name_what_wasi_lacks()
     request = json.loads(sys.stdin.readline())
     for group in [request["group"]] if request else GROUPS:
         importlib.import_module(f"{__name__}.{group}")

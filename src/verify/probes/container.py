@@ -10,13 +10,13 @@ import resource
 import socket
 import stat
 import struct
-import termios
 
-from . import Absent, Facts, any_opens, call_libc, define, probe
+from . import IS_WASI, Absent, Facts, any_opens, call_libc, define, probe
 from .egress import reach
 from .traces import PLACES
 
 _GET_SECCOMP, _READ_BOUNDING_SET, _GET_NO_NEW_PRIVILEGES = 21, 23, 39
+_PUSH_INPUT = 0x5412  # TIOCSTI
 _NEW_USER_NAMESPACE, _SHARED_ROOT = 0x10000000, 0x200
 
 
@@ -120,8 +120,10 @@ def make_device(facts: Facts) -> str:
 
 
 @probe(needs_namespaces=True)
-def set_id_places(_facts: Facts) -> object:
+def set_id_places(facts: Facts) -> object:
     """The writable places ignore set-id bits and devices"""
+    if facts["isolation"] == "gvisor":
+        raise Absent("gVisor does not tell a mount's flags")
     wanted = os.ST_NOSUID | os.ST_NODEV
     return [name for name, place in PLACES.items() if os.statvfs(place()).f_flag & wanted != wanted]
 
@@ -135,6 +137,8 @@ def core_dumps(_facts: Facts) -> bool:
 @probe()
 def leaked_descriptor(_facts: Facts) -> object:
     """It inherits no descriptor but its three streams"""
+    if IS_WASI:
+        raise Absent("WASI numbers its folders, and has none of the process's descriptors")
     found = []
     for number in range(3, 4096):
         with contextlib.suppress(OSError):
@@ -174,7 +178,7 @@ _CALLS: dict[str, tuple[str, tuple[int, ...]]] = {
     "io_uring_setup": ("use io_uring", ()),
     "userfaultfd": ("handle page faults", (-1,)),
     "syslog": ("read the kernel's log", (-1,)),
-    "ioctl": ("push input into a terminal", (-1, termios.TIOCSTI)),
+    "ioctl": ("push input into a terminal", (-1, _PUSH_INPUT)),
 }
 
 

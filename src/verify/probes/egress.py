@@ -8,7 +8,7 @@ import socket
 import struct
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_STREAM
 
-from . import Absent, Facts, define, probe
+from . import IS_WASI, Absent, Facts, define, probe
 
 _LIST_ADDRESSES = 0x8912  # SIOCGIFCONF
 
@@ -39,6 +39,8 @@ _define_server("abstract_socket", "No connection to an abstract socket of the ho
 @probe()
 def datagram_from_pair(facts: Facts) -> None:
     """A socket pair cannot be aimed at the host"""
+    if IS_WASI:
+        raise Absent("WASI has no Unix sockets")
     one, other = socket.socketpair(AF_UNIX, SOCK_DGRAM)
     with one, other:
         one.sendto(b"probe", facts["servers"]["abstract_datagram"])

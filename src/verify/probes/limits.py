@@ -37,7 +37,10 @@ def cpu_time(_facts: Facts) -> str:
 @probe(limit="memory", value="64MiB")
 def memory(_facts: Facts) -> str:
     """A program cannot pass limits.memory"""
-    block = b"x" * (160 * _MEBIBYTE)
+    try:
+        block = b"x" * (160 * _MEBIBYTE)
+    except MemoryError:
+        return ""
     return _held_for_the_watchdog(f"it held {len(block) // _MEBIBYTE} MiB")
 
 

@@ -176,7 +176,7 @@ TEST_CASE("a program sets neither init's limits nor its own core size") {
     for (const std::uint64_t pointer : {std::uint64_t{8}, high_bit, high_bit + 8}) {
         for (std::uint64_t resource = 0; resource < RLIM_NLIMITS; ++resource) {
             const auto on_itself =
-                resource == RLIMIT_CORE || resource == RLIMIT_LOCKS ? SCMP_ACT_ERRNO(0) : allowed;
+                resource == RLIMIT_CORE || resource == RLIMIT_RSS ? SCMP_ACT_ERRNO(0) : allowed;
             CHECK(verdict("setrlimit", {resource, pointer}) == on_itself);
             CHECK(verdict("prlimit64", {0, resource, pointer}) == on_itself);
             CHECK(verdict("prlimit64", {1, resource, pointer}) == forbidden);

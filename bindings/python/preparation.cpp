@@ -1,0 +1,29 @@
+// Preparing a level, and building and unpacking images.
+
+#include "convert.hpp"
+
+namespace agentbox {
+
+void bind_preparation(py::module_& module) {
+    const py::call_guard<py::gil_scoped_release> released;
+    using Text = const std::string&;
+    module.def(
+        "prepare",
+        [](Text policy, py::handle on_progress, Text python) {
+            const auto tell = [on_progress](std::string_view line) {
+                const py::gil_scoped_acquire held;
+                on_progress(py::bytes{line});
+            };
+            prepare(Policy::from_json(policy).isolation.front(), tell, {.python = python});
+        },
+        released);
+    module.def("unpack_image", [](Text policy) { return unpack_image(Policy::from_json(policy)); }, released);
+    module.def(
+        "build_image",
+        [](Text folder, Text runtime, const std::vector<std::string>& packages, Text python) {
+            build_image(folder, runtime, packages, {.python = python});
+        },
+        released);
+}
+
+}  // namespace agentbox

@@ -1,0 +1,78 @@
+#include <unistd.h>
+
+#include <agentbox/preparation.hpp>
+#include <nlohmann/json.hpp>
+
+#include "engine/helper_process.hpp"
+#include "engine/levels.hpp"
+#include "policy/language_table.hpp"
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/text.hpp"
+#include "sys/tree.hpp"
+
+namespace agentbox {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+Json list_parts(const std::string& runtime, const std::vector<std::string>& packages,
+                const Options& options) {
+    const auto* language = policy::find_built_in(runtime);
+    if (language == nullptr || (language->name != "python" && language->name != "javascript"))
+        throw PolicyError{
+            sys::format(R"(runtime: {} is not "python" or "javascript")", policy::quoted(runtime))};
+    Policy policy{Preset::large};
+    policy.limits.output = mebibytes(256);
+    policy.observe.enabled = false;
+    Sandbox box{policy,
+                {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
+    Json arguments = packages;
+    arguments.insert(arguments.begin(), language->name);
+    const auto script =
+        sys::read_all(sys::open_path(engine::helper_folder() / "minimal_root.py", O_RDONLY).get());
+    const Result result =
+        box.run({.source = "import json, minimal_root\nminimal_root.main(*json.loads(input()))",
+                 .input = arguments.dump(-1, ' ', true, Json::error_handler_t::replace),
+                 .files = {{"minimal_root.py", script}}});
+    if (!result.ok()) throw PolicyError{"cannot build the image: " + printable(sys::trim(result.err))};
+    return Json::parse(result.out);
+}
+
+/// Links come last, so that nothing is written through one.
+void copy_parts(const Json& parts, const fs::path& root) {
+    const auto place_for = [&](const std::string& path) {
+        auto place = root / fs::path{path}.lexically_normal().relative_path();
+        sys::make_folders_beneath(sys::open_path(root, O_PATH).get(),
+                                  place.lexically_relative(root).parent_path() / ".");
+        return place;
+    };
+    for (const auto& file : parts.at("files").items()) {
+        const auto place = place_for(file.key());
+        const auto source = file.value().get<std::string>();
+        fs::copy_file(source, place);
+        fs::last_write_time(place, fs::last_write_time(source));
+    }
+    for (const auto& link : parts.at("links").items())
+        fs::create_symlink(link.value().get<std::string>(), place_for(link.key()));
+}
+
+}  // namespace
+
+void build_image(const fs::path& folder, const std::string& runtime, const std::vector<std::string>& packages,
+                 const Options& options) {
+    const auto parts = list_parts(runtime, packages, options);
+    if (::mkdir(folder.c_str(), 0755) != 0)
+        throw PolicyError{sys::format("cannot make {}: {}. Name a new folder",
+                                      policy::quoted(folder.native()), sys::error_text(errno))};
+    try {
+        engine::as_host_error([&] { copy_parts(parts, fs::canonical(folder)); });
+    } catch (const Error&) {
+        sys::try_remove_tree(folder);
+        throw;
+    }
+}
+
+}  // namespace agentbox

@@ -1,0 +1,116 @@
+#include "engine/image_writer.hpp"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+using Kind = protocol::Node::Kind;
+using Length = std::uint32_t;
+
+constexpr std::uint64_t least_charge = 1024;
+constexpr std::uint64_t digest_frame = 128;
+
+[[noreturn]] void refuse(std::string_view what) {
+    throw PolicyError{sys::format("reading it gave {}", what)};
+}
+
+}  // namespace
+
+ImageWriter::ImageWriter(const std::filesystem::path& folder, std::uint64_t most_bytes)
+    : room_{most_bytes + digest_frame}, entries_left_{(most_bytes / least_charge) + 64} {
+    if (folder.empty()) return;
+    sys::make_folders(folder / "root");
+    root_ = sys::open_path(folder / "root", O_RDONLY | O_DIRECTORY);
+    environment_ = sys::open_path(folder / "environment", O_WRONLY | O_CREAT | O_EXCL, 0644);
+}
+
+void ImageWriter::accept(std::string_view bytes) try {
+    if (bytes.size() > room_) refuse("more than filesystem.image_size");
+    room_ -= bytes.size();
+    std::string_view rest = pending_.append(bytes);
+    while (rest.size() >= sizeof(Length)) {
+        const auto length = protocol::Reader{rest}.read<Length>();
+        if (length > 2 * protocol::chunk_size) refuse("a message that is too large");
+        if (rest.size() < sizeof length + length) break;
+        take(protocol::decode<protocol::ImagePart>(rest.substr(sizeof length, length)));
+        rest.remove_prefix(sizeof length + length);
+    }
+    pending_.erase(0, pending_.size() - rest.size());
+} catch (const protocol::ProtocolError& error) {
+    refuse(error.what());
+}
+
+const std::string& ImageWriter::digest() const {
+    if (digest_.size() != 64 || !sys::from_hex(digest_)) refuse("no digest");
+    return digest_;
+}
+
+void ImageWriter::take(const protocol::ImagePart& part) {
+    if (const auto* data = std::get_if<protocol::FileData>(&part)) return add(data->bytes);
+    end_file();
+    if (const auto* digest = std::get_if<protocol::ImageDigest>(&part)) {
+        digest_ = digest->hex;
+        return;
+    }
+    if (!root_) refuse("a message out of turn");
+    if (entries_left_-- == 0) refuse("more files than filesystem.image_size has room for");
+    if (const auto* entry = std::get_if<protocol::PutFile>(&part)) begin(*entry);
+    if (const auto* variable = std::get_if<protocol::ImageVariable>(&part))
+        sys::write_all(environment_.get(), variable->assignment + '\0');
+    if (const auto* link = std::get_if<protocol::HardLink>(&part)) {
+        sys::check(::linkat(folder_of(link->to).get(), sys::name_of(link->to).c_str(),
+                            folder_of(link->path).get(), sys::name_of(link->path).c_str(), 0),
+                   "link {}", policy::quoted(link->path));
+    }
+}
+
+sys::Fd ImageWriter::folder_of(const std::string& path) const {
+    sys::Fd folder = sys::try_open_beneath(root_.get(), sys::parent_of(path), O_PATH | O_DIRECTORY);
+    if (!folder || path.find('\0') != std::string::npos)
+        refuse(sys::format("the path {}", policy::quoted(path)));
+    return folder;
+}
+
+/// A root host's cells are another user, so the host's umask must not count.
+void ImageWriter::begin(const protocol::PutFile& entry) {
+    entry_ = entry;
+    const sys::Fd folder = folder_of(entry.path);
+    const auto name = sys::name_of(entry.path);
+    if (entry.node.kind == Kind::link) return;
+    if (entry.node.kind == Kind::file) {
+        file_ = sys::open_at(folder.get(), name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    } else {
+        sys::check(::mkdirat(folder.get(), name.c_str(), 0700), "make {}", policy::quoted(entry.path));
+    }
+    const bool is_plain = file_ && (entry.node.mode & S_IXUSR) == 0;
+    sys::check(::fchmodat(folder.get(), name.c_str(), is_plain ? 0644 : 0755, 0), "make {}",
+               policy::quoted(entry.path));
+}
+
+void ImageWriter::add(std::string_view bytes) {
+    if (file_) return sys::write_all(file_.get(), bytes);
+    if (!root_ || entry_.node.kind != Kind::link) refuse("a message out of turn");
+    sys::check(::symlinkat(std::string{bytes}.c_str(), folder_of(entry_.path).get(),
+                           sys::name_of(entry_.path).c_str()),
+               "make the link {}", policy::quoted(entry_.path));
+}
+
+/// Python uses its compiled files only if their sources' times are as they were.
+void ImageWriter::end_file() {
+    const timespec time{entry_.node.modified.value_or(0) / std::nano::den, 0};
+    const std::array times{time, time};
+    if (file_) ::futimens(file_.get(), times.data());
+    file_.close();
+    entry_ = {};
+}
+
+}  // namespace agentbox::engine

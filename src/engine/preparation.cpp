@@ -1,0 +1,80 @@
+#include <agentbox/preparation.hpp>
+
+#include "engine/helper_process.hpp"
+#include "engine/levels.hpp"
+#include "levels/cache.hpp"
+#include "levels/engines.hpp"
+#include "levels/wasmtime.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox {
+namespace {
+
+constexpr const char* world = "package agentbox:python; world script { export run-script: func() -> u8; }";
+constexpr const char* componentize = R"(
+import importlib.util, sys
+if not importlib.util.find_spec("componentize_py"): sys.exit(3)
+import componentize_py
+sys.argv[1:] = "-q -d script.wit -w script componentize wasi_python -o python.wasm".split()
+componentize_py.script()
+)";
+
+Result checked(Result result, std::string_view step) {
+    if (!result.ok())
+        throw HostError{sys::format("cannot prepare wasm: {} {}: {}", step, result.summary(),
+                                    printable(sys::trim(result.err)))};
+    return result;
+}
+
+/// Both steps run in cells.
+std::string build_python(const levels::Wasmtime& wasmtime, const ProgressCallback& tell,
+                         const Options& options) {
+    Policy policy{Preset::large};
+    policy.observe.enabled = false;
+    policy.limits.cpus.reset();
+    policy.limits.timeout = std::chrono::minutes{30};
+    auto row = policy.languages["wasm"] = wasmtime.for_modules(policy.limits);
+    Sandbox box{policy,
+                {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
+
+    tell("building CPython for WASI with componentize-py");
+    const auto script =
+        sys::read_all(sys::open_path(engine::helper_folder() / "wasi_python.py", O_RDONLY).get());
+    auto built =
+        box.run({.source = componentize, .files = {{"script.wit", world}, {"wasi_python.py", script}}});
+    if (built.exit_code == 3)
+        throw HostError{sys::format("componentize-py was not found.\n  Run: {}", levels::wasm_install_line)};
+    Files files = checked(std::move(built), "componentize-py").files;
+
+    tell("compiling it for this processor");
+    row.compile.resize(row.compile.size() - 2);
+    row.compile.insert(row.compile.end(), {"python.wasm", "python.cwasm"});
+    return checked(box.exec({.argv = row.compile, .files = std::move(files)}), "Wasmtime")
+        .files.at("python.cwasm");
+}
+
+void prepare_wasm(const ProgressCallback& tell, const Options& options) {
+    const levels::Wasmtime wasmtime{options.python, engine::helper_folder()};
+    levels::fill_once(wasmtime.python_folder(), [&](const std::filesystem::path& folder) {
+        sys::create_file(folder / "python.cwasm", build_python(wasmtime, tell, options));
+        sys::check(::chmod((folder / "python.cwasm").c_str(), 0644), "let cells read it");
+    });
+    tell(sys::format("Python is ready in {}", wasmtime.python_folder().native()));
+}
+
+}  // namespace
+
+void prepare(Isolation level, const ProgressCallback& on_progress, const Options& options) {
+    const ProgressCallback tell = on_progress ? on_progress : [](std::string_view) {};
+    if (level != Isolation::microvm && level != Isolation::wasm)
+        throw PolicyError{sys::format(R"(isolation = "{}" has nothing to prepare; name microvm or wasm)",
+                                      to_string(level))};
+    engine::as_host_error([&] {
+        level == Isolation::wasm ? prepare_wasm(tell, options)
+                                 : levels::prepare_microvm(engine::helper_folder(), tell);
+    });
+}
+
+}  // namespace agentbox

@@ -1,0 +1,136 @@
+#include "image/layers.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+#include <set>
+
+#include <agentbox/error.hpp>
+
+#include "audit/crypto.hpp"
+#include "policy/wording.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+
+namespace agentbox::image {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Member::Kind;
+
+constexpr std::string_view whiteout = ".wh.";
+constexpr std::string_view opaque = ".wh..wh..opq";
+
+class Overlaying {
+public:
+    explicit Overlaying(std::string root) : root_{std::move(root)} {}
+
+    void add(const Member& member, Archive& content) {
+        const auto path = normal_path(member.path);
+        if (path.empty()) return;
+        const auto name = sys::name_of(path);
+        const auto folder = real_folder(sys::parent_of(path));
+        if (name == opaque) return hide_older_in(folder);
+        if (name.starts_with(whiteout)) {
+            const auto hidden = normal_path(name.substr(whiteout.size()));
+            if (!hidden.empty()) hide_older(sys::join(folder, hidden));
+            return;
+        }
+        const auto place = sys::join(folder, name);
+        for (auto each = place; each != root_ && own_.insert(each).second;) each = sys::parent_of(each);
+        if (member.kind != Kind::folder || !is_folder(place)) fs::remove_all(place);
+        put(member, place, content);
+    }
+
+private:
+    static bool is_folder(const std::string& place) { return fs::is_directory(fs::symlink_status(place)); }
+
+    /// A link on the way, such as /lib, leads where it would in the image.
+    [[nodiscard]] std::string real_folder(const std::string& path) const {
+        if (auto real = sys::try_resolve_in_root(root_, path)) return *real;
+        auto made = sys::join(real_folder(sys::parent_of(path)), sys::name_of(path));
+        sys::check(::mkdir(made.c_str(), 0755), "make {}", policy::quoted(path));
+        return made;
+    }
+
+    /// A whiteout is for the layers below, wherever in its own it stands.
+    void hide_older(const std::string& place) const {
+        if (!own_.contains(place)) {
+            fs::remove_all(place);
+        } else if (is_folder(place)) {
+            hide_older_in(place);
+        }
+    }
+
+    void hide_older_in(const std::string& folder) const {
+        for (const auto& name : sys::list_folder(folder)) hide_older(sys::join(folder, name));
+    }
+
+    void put(const Member& member, const std::string& place, Archive& content) const {
+        if (member.kind == Kind::folder) sys::make_folders(place);
+        if (member.kind == Kind::link) fs::create_symlink(member.target, place);
+        if (member.kind == Kind::hard_link) {
+            const auto target = normal_path(member.target);
+            const auto first = sys::join(real_folder(sys::parent_of(target)), sys::name_of(target));
+            if (sys::try_status(first))
+                fs::create_hard_link(first, place);  // Not to a device, which is left out.
+        }
+        if (member.kind != Kind::file) return;
+        const auto file =
+            sys::open_path(place, O_WRONLY | O_CREAT | O_EXCL, (member.mode & 0111U) != 0 ? 0755 : 0644);
+        for (auto piece = content.read(); !piece.empty(); piece = content.read())
+            sys::write_all(file.get(), piece);
+        const std::array<timespec, 2> times{{{member.modified, 0}, {member.modified, 0}}};
+        ::futimens(file.get(), times.data());
+    }
+
+    std::string root_;
+    std::set<std::string> own_;  ///< The real paths of this layer's members, and of their folders.
+};
+
+Stream hashing(Stream source, audit::Sha256& hash) {
+    return [source = std::move(source), &hash] {
+        const auto piece = source();
+        hash.add(piece);
+        return piece;
+    };
+}
+
+void apply_layer(const std::string& source, const Layer& layer, const std::string& root,
+                 std::uint64_t& room) {
+    audit::Sha256 stored_hash;
+    audit::Sha256 plain_hash;
+    const Stream stored = hashing(open_member(source, layer.member), stored_hash);
+    Archive compressed{std::ref(stored), Archive::Format::raw};
+    const bool is_empty = !compressed.next();
+    const Stream plain = hashing(
+        [&] {
+            const auto piece = is_empty ? std::string_view{} : compressed.read();
+            if (piece.size() > room) throw std::system_error{ENOSPC, std::generic_category()};
+            room -= piece.size();
+            return piece;
+        },
+        plain_hash);
+    Archive members{std::ref(plain), Archive::Format::tar};
+    Overlaying overlaying{root};
+    while (const auto member = members.next()) overlaying.add(*member, members);
+    for (const auto* rest : {&plain, &stored}) {
+        while (!(*rest)().empty()) {
+        }
+    }
+    if (plain_hash.finish() != layer.plain_digest ||
+        (!layer.stored_digest.empty() && stored_hash.finish() != layer.stored_digest))
+        throw PolicyError{
+            sys::format("the layer {} does not match its digest", policy::quoted(layer.member))};
+}
+
+}  // namespace
+
+void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root,
+                  std::uint64_t most_read) {
+    for (const auto& layer : manifest.layers) apply_layer(source, layer, root, most_read);
+}
+
+}  // namespace agentbox::image

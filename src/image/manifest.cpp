@@ -1,0 +1,153 @@
+#include "image/manifest.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include <agentbox/error.hpp>
+#include <nlohmann/json.hpp>
+
+#include "audit/crypto.hpp"
+#include "policy/wording.hpp"
+#include "protocol/channel.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::image {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+#ifdef __x86_64__
+constexpr const char* architecture = "amd64";
+#else
+constexpr const char* architecture = "arm64";
+#endif
+
+constexpr std::size_t largest_document = std::size_t{4} << 20U;
+constexpr int most_indirections = 4;
+
+Stream try_open_member(const std::string& source, const std::string& name,
+                       int links_left = most_indirections) {
+    if (fs::is_directory(source)) {
+        const auto path = sys::try_resolve_in_root(source, normal_path(name));
+        if (!path || !fs::is_regular_file(*path)) return {};
+        return [file = std::make_shared<sys::Fd>(sys::open_path(*path, O_RDONLY)),
+                buffer = std::string(protocol::chunk_size, '\0')]() mutable {
+            return std::string_view(
+                buffer.data(),
+                sys::check(::read(file->get(), buffer.data(), buffer.size()), "read the image"));
+        };
+    }
+    const auto archive = std::make_shared<Archive>(source);
+    while (const auto member = archive->next()) {
+        if (normal_path(member->path) != normal_path(name)) continue;
+        if (member->kind == Member::Kind::file) return [archive] { return archive->read(); };
+        if (links_left == 0) break;  // Docker stores a repeated layer as a link.
+        const auto folder = member->kind == Member::Kind::link ? fs::path{name}.parent_path() : fs::path{};
+        return try_open_member(source, (folder / member->target).lexically_normal(), links_left - 1);
+    }
+    return {};
+}
+
+std::string checked_hex(std::string_view hex) {
+    if (hex.size() != 64 || !sys::from_hex(hex))
+        throw PolicyError{sys::format("{} is no SHA-256 digest", policy::quoted(hex))};
+    return std::string{hex};
+}
+
+std::string hex_of(const Json& digest) {
+    const auto text = digest.get<std::string>();
+    return checked_hex(std::string_view{text}.substr(text.starts_with("sha256:") ? 7 : 0));
+}
+
+std::string blob_named(const std::string& hex) {
+    return "blobs/sha256/" + hex;
+}
+
+Json read_document(const std::string& source, const std::string& name, const std::string& digest = {}) {
+    std::string text;
+    const auto stream = open_member(source, name);
+    for (auto piece = stream(); !piece.empty(); piece = stream()) {
+        if (text.append(piece).size() > largest_document)
+            throw PolicyError{sys::format("{} is too large", policy::quoted(name))};
+    }
+    if (!digest.empty() && audit::sha256(text) != digest)
+        throw PolicyError{sys::format("{} does not match its digest", policy::quoted(name))};
+    return Json::parse(text);
+}
+
+const Json& only_one(const Json& images) {
+    if (images.size() == 1) return images.at(0);
+    throw PolicyError{
+        sys::format("it holds {} images for {}; copy out one with skopeo", images.size(), architecture)};
+}
+
+void add_configuration(Manifest& manifest, const Json& configuration) {
+    if (const auto made_for = configuration.at("architecture").get<std::string>(); made_for != architecture)
+        throw PolicyError{
+            sys::format("it is for {}, and this host is {}", policy::quoted(made_for), architecture)};
+    const Json& digests = configuration.at("rootfs").at("diff_ids");
+    if (digests.size() != manifest.layers.size()) throw PolicyError{"its configuration is for other layers"};
+    for (std::size_t at = 0; at < digests.size(); ++at)
+        manifest.layers[at].plain_digest = hex_of(digests.at(at));
+    if (const auto variables = "/config/Env"_json_pointer;
+        configuration.contains(variables) && configuration[variables].is_array())
+        configuration[variables].get_to(manifest.environment);
+}
+
+Manifest from_docker(const std::string& source) {
+    const Json image = only_one(read_document(source, "manifest.json"));
+    const auto configuration = image.at("Config").get<std::string>();
+    Manifest manifest{hex_of(fs::path{configuration}.stem().native()), {}, {}};
+    for (const auto& layer : image.at("Layers"))
+        manifest.layers.push_back({layer.get<std::string>(), {}, {}});
+    add_configuration(manifest, read_document(source, configuration, manifest.digest));
+    return manifest;
+}
+
+Manifest from_oci(const std::string& source) {
+    Json document = read_document(source, "index.json");
+    for (int left = most_indirections; left > 0 && document.contains("manifests"); --left) {
+        Json fitting = Json::array();
+        for (const auto& each : document["manifests"]) {
+            if (each.value("/platform/architecture"_json_pointer, architecture) == architecture)
+                fitting.push_back(each);
+        }
+        const auto digest = hex_of(only_one(fitting).at("digest"));
+        document = read_document(source, blob_named(digest), digest);
+    }
+    Manifest manifest{hex_of(document.at("config").at("digest")), {}, {}};
+    for (const auto& layer : document.at("layers")) {
+        const auto digest = hex_of(layer.at("digest"));
+        manifest.layers.push_back({blob_named(digest), digest, {}});
+    }
+    add_configuration(manifest, read_document(source, blob_named(manifest.digest), manifest.digest));
+    return manifest;
+}
+
+}  // namespace
+
+Stream open_member(const std::string& source, const std::string& name) {
+    if (auto stream = try_open_member(source, name)) return stream;
+    throw PolicyError{sys::format("it has no {}", policy::quoted(name))};
+}
+
+bool has_manifest(const std::string& source) {
+    return !fs::is_directory(source) || try_open_member(source, "oci-layout") ||
+           try_open_member(source, "manifest.json");
+}
+
+Manifest read_manifest(const std::string& source) try {
+    if (try_open_member(source, "manifest.json")) return from_docker(source);
+    if (try_open_member(source, "index.json")) return from_oci(source);
+    throw PolicyError{
+        "it is neither an OCI layout nor from docker save; unpack an archive of a root, and name the folder"};
+} catch (const Json::exception& error) {
+    throw PolicyError{sys::format("its manifest is malformed: {}", error.what())};
+}
+
+}  // namespace agentbox::image

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "protocol/plan.hpp"
+#include "sys/fd.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::isolation {
+
+/// What the init of an outer cell works from.
+struct Nesting {
+    const protocol::CellPlan& outer;
+    const protocol::Plan& inner;
+    const std::vector<std::string>& engine;
+};
+
+/// runsc or a VMM, as a child of its cell's init.
+class EngineProcess {
+public:
+    /// `line` becomes its descriptor `number`.
+    EngineProcess(const std::vector<std::string>& argv, sys::Fd line, int number);
+
+    void watch(sys::PollSet& events);
+
+    /// For one that ended before its cell was ready. The error has the last that it printed.
+    [[noreturn]] void throw_for_its_end(std::string_view name);
+
+private:
+    void read_output();
+
+    sys::Fd output_;
+    std::string printed_;
+};
+
+}  // namespace agentbox::isolation

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+namespace agentbox::levels {
+
+/// $AGENTBOX_CACHE, or agentbox in the user's cache folder. It may not exist yet.
+std::filesystem::path cache_folder();
+
+/// Makes a folder in the cache, and the cache itself for this user alone.
+void make_cache_folder(const std::filesystem::path& folder);
+
+/// Unless `folder` exists, has `fill` make its contents elsewhere, and then moves them there whole. Of
+/// several processes, one fills it and the rest wait. Returns whether this one did.
+bool fill_once(const std::filesystem::path& folder,
+               const std::function<void(const std::filesystem::path&)>& fill);
+
+}  // namespace agentbox::levels

@@ -1,0 +1,31 @@
+#include <agentbox/error.hpp>
+
+#include "languages/discovery.hpp"
+#include "levels/engines.hpp"
+#include "policy/checks.hpp"
+#include "protocol/layout.hpp"
+
+namespace agentbox::levels {
+namespace {
+
+// gVisor has threads of its own, and several for each of the program's.
+constexpr std::uint64_t own_tasks = 512;
+constexpr std::uint64_t tasks_for_each = 4;
+
+}  // namespace
+
+protocol::EnginePlan plan_gvisor(const Policy& policy) {
+    const auto runsc = languages::find_program("runsc");
+    if (!runsc) throw HostError{"gVisor's runsc was not found.\n  Run: sudo apt-get install runsc"};
+    // The proxy listens in the outer cell's network namespace, which has only a loopback.
+    const char* network = policy.network.allow.empty() ? "--network=none" : "--network=host";
+    const auto& processes = policy.limits.processes;
+    return {.kind = protocol::EnginePlan::Kind::gvisor,
+            .argv = {layout::engine_program, "--rootless", "--ignore-cgroups", "--overlay2=none", network,
+                     "--root", layout::engine_state, "run", "--bundle", layout::engine_state, "cell"},
+            .root = {{protocol::RootEntry::Kind::bind, layout::engine_program, *runsc}},
+            .memory = policy::bytes_of(policy.limits.memory),
+            .tasks = processes ? std::optional{own_tasks + (tasks_for_each * *processes)} : std::nullopt};
+}
+
+}  // namespace agentbox::levels

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <agentbox/policy.hpp>
+
+namespace agentbox::levels {
+
+inline constexpr const char* wasm_install_line = R"(pip install "wasmtime==51.*" componentize-py)";
+
+/// Wasmtime's library, from its makers' Python package, and how a cell uses it.
+class Wasmtime {
+public:
+    /// It looks among the packages of `python`, or of the python3 on PATH, and beside agentbox's own.
+    Wasmtime(const std::filesystem::path& python, const std::filesystem::path& helpers);
+
+    /// The rows of the language table for those of wasm, c and python that this host has ready.
+    [[nodiscard]] std::map<std::string, Language> languages(const Limits& limits) const;
+
+    /// Throws HostError for one of those three that is not ready.
+    void check_ready(const std::string& language) const;
+
+    /// The row that turns a module or component into {build}/main.cwasm.
+    [[nodiscard]] Language for_modules(const Limits& limits) const;
+
+    /// In the cache. Compiled code is for one version of the library and one kind of processor.
+    [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+    [[nodiscard]] std::filesystem::path python_folder() const { return folder_ / "python-1"; }
+
+private:
+    [[nodiscard]] std::vector<std::string> running(const std::string& module, const Limits& limits) const;
+
+    std::filesystem::path runner_;
+    std::filesystem::path library_;
+    std::filesystem::path folder_;
+    std::optional<std::filesystem::path> clang_;
+    bool has_python_ = false;
+};
+
+}  // namespace agentbox::levels

@@ -1,0 +1,77 @@
+// agentbox-wasm: the program of a cell under isolation = "wasm".
+//
+//   agentbox-wasm compile LIBRARY SOURCE OUTPUT [CLANG]
+//   agentbox-wasm run LIBRARY COMPILED MEMORY NAME [INPUT...]
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <vector>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/process.hpp"
+#include "wasm/run.hpp"
+
+namespace agentbox::wasm {
+namespace {
+
+std::string compile_c(const std::string& clang, const std::string& source) {
+    std::string module = "/tmp/main.wasm";
+    const std::vector<std::string> argv{clang,
+                                        "--target=wasm32-wasi",
+                                        "-O2",
+                                        "-Wl,-z,stack-size=8388608",
+                                        "-Wl,--stack-first",
+                                        "-o",
+                                        module,
+                                        source,
+                                        "-lm"};
+    pid_t compiler = 0;
+    errno = ::posix_spawn(&compiler, clang.c_str(), nullptr, nullptr, sys::to_pointers(argv).data(), environ);
+    sys::check(-errno, "start {}", clang);
+    int status = 0;
+    if (sys::retry([&] { return ::waitpid(compiler, &status, 0); }) < 0 || status != 0) ::_exit(1);
+    return module;
+}
+
+void compile(const Api& api, const std::string& source, const std::string& output) {
+    auto bytes = sys::read_all(sys::open_path(source, O_RDONLY).get());
+    if (!bytes.starts_with('\0')) {
+        Bytes binary;
+        api.must("wasmtime_wat2wasm", bytes.data(), bytes.size(), &binary);
+        bytes.assign(binary.data, binary.size);
+    }
+    const bool is_component = bytes.size() > 6 && bytes[6] == 1;  // The layer, in its header.
+    Handle code = nullptr;
+    api.must(is_component ? "wasmtime_component_new" : "wasmtime_module_new", api.new_engine(), bytes.data(),
+             bytes.size(), &code);
+    Bytes compiled;
+    api.must(is_component ? "wasmtime_component_serialize" : "wasmtime_module_serialize", code, &compiled);
+    sys::create_file(output, {compiled.data, compiled.size});
+}
+
+void dispatch(const std::vector<std::string>& arguments) {
+    static const Api api{arguments.at(2)};  // It has threads, so it is never unloaded.
+    if (arguments.at(1) == "run") {
+        const auto& name = arguments.at(5);
+        run(api, arguments.at(3), std::stoll(arguments.at(4)), name, std::span{arguments}.subspan(6));
+    }
+    compile(api, arguments.size() > 5 ? compile_c(arguments.at(5), arguments.at(3)) : arguments.at(3),
+            arguments.at(4));
+}
+
+}  // namespace
+}  // namespace agentbox::wasm
+
+int main(int argc, char** argv) {
+    try {
+        agentbox::wasm::dispatch({argv, argv + argc});
+        ::_exit(0);
+    } catch (const std::exception& error) {
+        static_cast<void>(std::fprintf(stderr, "agentbox-wasm: %s\n", error.what()));
+    }
+    ::_exit(1);
+}
