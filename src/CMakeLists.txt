@@ -14,7 +14,7 @@ agentbox_layer(languages USES agentbox_policy)
 agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
 agentbox_layer(isolation/container USES agentbox_level)
 agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
-agentbox_layer(isolation/guest USES agentbox_container agentbox_limits nlohmann_json::nlohmann_json)
+agentbox_layer(isolation/guest EXCEPT no_automount.cpp USES agentbox_container agentbox_limits nlohmann_json::nlohmann_json)
 agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_guest agentbox_process)
 agentbox_layer(egress/leaks EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib
     nlohmann_json::nlohmann_json)
@@ -24,11 +24,11 @@ agentbox_layer(audit USES agentbox_policy ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
 agentbox_layer(report USES agentbox_audit)
 agentbox_layer(changes USES agentbox_policy)
-agentbox_layer(grants USES agentbox_audit agentbox_changes)
+agentbox_layer(levels USES agentbox_languages agentbox_audit)
+agentbox_layer(grants USES agentbox_levels agentbox_changes)
 agentbox_layer(agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(scan USES agentbox_policy)
-agentbox_layer(levels USES agentbox_languages agentbox_audit)
 agentbox_layer(engine USES agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
@@ -46,6 +46,13 @@ add_library(agentbox_shared_memory MODULE isolation/process/shared_memory.cpp)
 set_target_properties(agentbox_shared_memory PROPERTIES
     PREFIX ""
     OUTPUT_NAME shared-memory
+    LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+add_library(agentbox_no_automount MODULE isolation/guest/no_automount.cpp)
+target_link_options(agentbox_no_automount PRIVATE -nostdlib)
+set_target_properties(agentbox_no_automount PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME no-automount
     LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 add_executable(agentbox_helper isolation/spawner/main.cpp)
@@ -116,7 +123,7 @@ foreach(layer observe policy audit report changes grants agents scan engine veri
 endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)
 set(helpers agentbox_helper agentbox_courier agentbox_proxy_program agentbox_redaction agentbox_shared_memory
-    agentbox_template agentbox_wasm_program agentbox_unpack)
+    agentbox_template agentbox_wasm_program agentbox_unpack agentbox_no_automount)
 add_dependencies(agentbox ${helpers})
 target_link_libraries(agentbox PRIVATE agentbox_verify)
 target_link_options(agentbox PRIVATE

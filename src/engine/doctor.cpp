@@ -47,8 +47,9 @@ Check check_python(Sandbox& box, bool may_be_warm) {
 
 /// An image need have no `true`. The cell has run if it could look for one.
 Result run_nothing(Sandbox& box, Isolation level) {
-    auto result = level == Isolation::wasm ? box.run({.source = "(module)", .language = "wasm"})
-                                           : box.exec({.argv = {"true"}});
+    auto result = level == Isolation::wasm
+                      ? box.run({.source = R"x((module (func (export "_start"))))x", .language = "wasm"})
+                      : box.exec({.argv = {"true"}});
     if (!box.policy().filesystem.image || result.start_errno != ENOENT) result.check();
     return result;
 }

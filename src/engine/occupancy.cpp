@@ -89,6 +89,11 @@ void Occupancy::evict() {
     if (run_ != nullptr) run_->abandon();
 }
 
+void Occupancy::close_for_memory() {
+    const std::lock_guard lock{mutex_};
+    if (why_closed_.empty()) why_closed_ = "this session is closed (it ran out of memory); open another";
+}
+
 std::string Occupancy::explain(const Ending& ending) const {
     const auto* result = std::get_if<Result>(&ending);
     if (result == nullptr) {

@@ -39,6 +39,9 @@ public:
     /// For a step that init did not answer properly. Nothing less than the cell's end can be relied on then.
     void evict();
 
+    /// For a step whose want of memory ended the cell. The session's own call may not have heard of that yet.
+    void close_for_memory();
+
     /// Empty while it is open. Any thread may ask.
     [[nodiscard]] std::string why_closed() const;
     void throw_if_closed() const;

@@ -129,9 +129,11 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
     const bool is_warm = policy_.warm && python;
     const bool has_root = level != Isolation::process;
     if (is_warm && has_root) root_.add_bind(layout::python_template, helpers / "python");
+    if (level == Isolation::gvisor) levels::adapt_root_to_gvisor(root_, helpers);
     if (!has_root) root_.expose(helpers / "shared-memory.so");
     plan_ = policy::compile_plan(policy_, level, std::exchange(root_, {}), toolbox_.program_folders(),
                                  toolbox_.runtimes());
+    if (auto& tasks = plan_.cell.limits.tasks; wasmtime_ && tasks) *tasks += levels::Wasmtime::own_tasks;
     if (level == Isolation::gvisor) plan_.engine = levels::plan_gvisor(policy_);
     if (level == Isolation::microvm) plan_.engine = levels::plan_microvm(policy_);
     if (const auto& image = policy.filesystem.image)

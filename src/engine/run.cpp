@@ -314,6 +314,7 @@ Result Run::conclude() {
     const bool lost_a_process =
         (!survived || came_near) && cell_->counters->memory_kills() > cell_->memory_kills_before;
     const bool out_of_memory = lost_a_process && !survived;
+    if (task_.is_step() && out_of_memory && !exit_ && !was_refused_) task_.occupancy->close_for_memory();
     if (error_ && !out_of_memory) std::rethrow_exception(error_);
     const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
     const bool lost_a_fork = cell_->counters->refused_forks() > cell_->refused_forks_before;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include <agentbox/error.hpp>
 #include <agentbox/grants.hpp>
 
 #include "egress/rules/rulebook.hpp"
 #include "grants/narrowing.hpp"
+#include "levels/abilities.hpp"
 #include "observe/judge.hpp"
 #include "policy/wording.hpp"
 #include "protocol/hiding.hpp"
@@ -135,6 +137,13 @@ Lines check(const Policy& policy) {
     }
     if (std::ranges::count(grants::for_risk(policy).isolation, Isolation::process) > 0)
         warnings.emplace_back(R"(isolation "process": it has no namespaces, and is the weakest level)");
+    const Policy effective = grants::for_risk(policy);
+    for (const auto level : effective.isolation) try {
+            levels::check_policy_for(
+                level, policy.provisional.store ? grants::for_provisional(effective) : effective);
+        } catch (const PolicyError& error) {
+            warnings.emplace_back(error.what());
+        }
     if (policy.microvm.accelerator == Accelerator::emulated)
         warnings.emplace_back("microvm.accelerator: emulation is for tests, and is no boundary");
     if (!policy.filesystem.programs.empty() && policy.filesystem.execute == Execute::all)

@@ -54,7 +54,6 @@ Policy for_risk(Policy policy) {
         needs_scan = needs_scan || std::ranges::count(risk.scan, factor) > 0;
     }
     std::erase_if(policy.isolation, [&](Isolation level) { return strength(level) < strength(least); });
-    if (is_emulated_under_risk(policy)) std::erase(policy.isolation, Isolation::microvm);
     if (policy.isolation.empty()) policy.isolation = {least};
     if (needs_scan && policy.scan.mode == Scan::Mode::off) policy.scan.mode = Scan::Mode::block;
     return policy;

@@ -20,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = Member::Kind;
 
+constexpr int most_links = 8;
 constexpr std::string_view whiteout = ".wh.";
 constexpr std::string_view opaque = ".wh..wh..opq";
 
@@ -48,9 +49,15 @@ private:
     static bool is_folder(const std::string& place) { return fs::is_directory(fs::symlink_status(place)); }
 
     /// A link on the way, such as /lib, leads where it would in the image.
-    [[nodiscard]] std::string real_folder(const std::string& path) const {
+    [[nodiscard]] std::string real_folder(const std::string& path, int links_left = most_links) const {
         if (auto real = sys::try_resolve_in_root(root_, path)) return *real;
-        auto made = sys::join(real_folder(sys::parent_of(path)), sys::name_of(path));
+        auto made = sys::join(real_folder(sys::parent_of(path), links_left), sys::name_of(path));
+        if (const auto target = sys::try_read_link(AT_FDCWD, made);
+            target && links_left > 0) {  // To what is not there yet.
+            const auto led_to =
+                (fs::path{made.substr(root_.size())}.parent_path() / *target).lexically_normal();
+            return real_folder(sys::join(".", normal_path(led_to.native())), links_left - 1);
+        }
         sys::check(::mkdir(made.c_str(), 0755), "make {}", policy::quoted(path));
         return made;
     }

@@ -90,6 +90,8 @@ void add_configuration(Manifest& manifest, const Json& configuration) {
     if (const auto made_for = configuration.at("architecture").get<std::string>(); made_for != architecture)
         throw PolicyError{
             sys::format("it is for {}, and this host is {}", policy::quoted(made_for), architecture)};
+    if (const auto system = configuration.value("os", "linux"); system != "linux")
+        throw PolicyError{sys::format("it is for {}, and not for Linux", policy::quoted(system))};
     const Json& digests = configuration.at("rootfs").at("diff_ids");
     if (digests.size() != manifest.layers.size()) throw PolicyError{"its configuration is for other layers"};
     for (std::size_t at = 0; at < digests.size(); ++at)
@@ -137,8 +139,11 @@ Stream open_member(const std::string& source, const std::string& name) {
 }
 
 bool has_manifest(const std::string& source) {
-    return !fs::is_directory(source) || try_open_member(source, "oci-layout") ||
-           try_open_member(source, "manifest.json");
+    if (!fs::is_directory(source)) return true;
+    const bool has_programs =
+        sys::try_status(sys::join(source, "usr")) || sys::try_status(sys::join(source, "bin"));
+    return !has_programs &&
+           (try_open_member(source, "index.json") || try_open_member(source, "manifest.json"));
 }
 
 Manifest read_manifest(const std::string& source) try {

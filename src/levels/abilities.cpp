@@ -40,7 +40,7 @@ void check_policy_for(Isolation level, const Policy& policy) {
         refuse(filesystem.image.has_value(), "filesystem.image", "has no root of its own");
     if (level == Isolation::gvisor)
         refuse(filesystem.execute == Execute::runtime, "filesystem.execute",
-               R"(has no Landlock, which "runtime" needs)");
+               R"(has no Landlock, which "runtime" needs. For a tool, set programs = "*")");
     if (level == Isolation::microvm)
         refuse(!policy.limits.memory, "limits.memory", "needs one, to size the VM");
     if (level == Isolation::wasm) {
@@ -67,8 +67,8 @@ void check_job_for(Isolation level, const Job& job, bool is_session) {
     refuse(!job.argv.empty(), "argv", "starts no program; use run");
     check_preopens(job.read, "read");
     const auto* language = policy::find_built_in(job.language);
-    refuse(language != nullptr && language->name != "python" && language->name != "c", "language",
-           "has only wasm, c and python");
+    refuse(language == nullptr ? job.language != "wasm" : language->name != "python" && language->name != "c",
+           "language", "has only wasm, c and python");
 }
 
 }  // namespace agentbox::levels

@@ -28,8 +28,8 @@ fs::path cache_folder() {
     const auto real = fs::weakly_canonical(folder, unreadable);
     const auto status = sys::try_status(real);
     // Whoever can write there chooses the kernel, the image and the code that cells run.
-    if (status &&
-        ((status->st_uid != ::geteuid() && status->st_uid != 0) || (status->st_mode & S_IWOTH) != 0))
+    if (status && ((status->st_uid != ::geteuid() && status->st_uid != 0) ||
+                   (status->st_mode & (status->st_gid == ::getegid() ? S_IWOTH : S_IWOTH | S_IWGRP)) != 0))
         throw HostError{sys::format("others can write to {}.\n  Set $AGENTBOX_CACHE to a folder of your own.",
                                     real.native())};
     return unreadable ? folder : real;

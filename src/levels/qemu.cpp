@@ -52,7 +52,8 @@ std::optional<unsigned> check_kvm() {
     const auto status = sys::try_status(kvm_device);
     if (!status || !S_ISCHR(status->st_mode) || status->st_rdev != makedev(10, 232))
         throw HostError{
-            "this host has no /dev/kvm.\n  Turn on virtualization in its firmware, or nested virtualization "
+            "a microvm needs KVM, and this host has no /dev/kvm.\n  Turn on virtualization in its firmware, "
+            "or nested virtualization "
             "in its cloud."};
     const auto is_open_to = [&](mode_t bits) { return (status->st_mode & bits) == bits; };
     const bool is_root = ::geteuid() == 0;

@@ -28,4 +28,10 @@ protocol::EnginePlan plan_gvisor(const Policy& policy) {
             .tasks = processes ? std::optional{own_tasks + (tasks_for_each * *processes)} : std::nullopt};
 }
 
+void adapt_root_to_gvisor(policy::RootPlan& root, const std::filesystem::path& helpers) {
+    const std::string shim = "/run/agentbox/no-automount.so";
+    root.add_bind(shim, helpers / "no-automount.so");
+    root.add_file("/etc/ld.so.preload", shim + "\n");
+}
+
 }  // namespace agentbox::levels

@@ -14,6 +14,9 @@ inline constexpr const char* wasm_install_line = R"(pip install "wasmtime==51.*"
 /// Wasmtime's library, from its makers' Python package, and how a cell uses it.
 class Wasmtime {
 public:
+    /// Its threads and the compiler's processes. A module can make neither.
+    static constexpr std::uint64_t own_tasks = 16;
+
     /// It looks among the packages of `python`, or of the python3 on PATH, and beside agentbox's own.
     Wasmtime(const std::filesystem::path& python, const std::filesystem::path& helpers);
 

@@ -315,7 +315,7 @@ Score score(const Evidence& evidence) {
     if (!lacks.empty()) return {1, lacks};
     return {2,
             {"A 3 needs a microVM for each task, provisional confinement, evaluated escape resistance and "
-             "containment sized to capability. These cells are containers on a shared kernel."}};
+             "containment sized to capability. A log cannot show all of those."}};
 }
 
 }  // namespace agentbox::report

@@ -64,6 +64,10 @@ int run_module(const Api& api, Handle engine, Handle context, Handle module) {
     api.must("wasmtime_linker_define_wasi", linker);
     api.must("wasmtime_linker_module", linker, context, "", std::size_t{}, module);
     Opaque start;
+    const std::string entry = "_start";
+    if (!api.call<bool>("wasmtime_linker_get", linker, context, "", std::size_t{}, entry.data(), entry.size(),
+                        &start))
+        throw std::runtime_error{"the module does not export _start"};
     api.must("wasmtime_linker_get_default", linker, context, "", std::size_t{}, &start);
     Handle trap = nullptr;
     auto* error = api.call<Handle>("wasmtime_func_call", context, &start, Handle{}, std::size_t{}, Handle{},

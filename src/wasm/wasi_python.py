@@ -1,5 +1,8 @@
-"""Python under isolation = "wasm". `agentbox prepare wasm` has componentize-py import this in CPython for WASI,
-and keep that interpreter's memory. The standard library's files are not kept, so all of it is imported here."""
+"""Python under isolation = "wasm".
+
+`agentbox prepare wasm` has componentize-py import this in CPython for WASI, and keep that interpreter's
+memory. The standard library's files are not kept, so all of it is imported here.
+"""
 
 import atexit
 import builtins
@@ -56,16 +59,24 @@ def _run(path: str) -> int:
     return 0
 
 
+def _yield_to_files_in(folder: str) -> None:
+    """A module beside the program comes before the library's, as it would if that were not yet imported."""
+    for name in {entry.removesuffix(".py") for entry in os.listdir(folder) if entry.endswith(".py")}:
+        if name not in sys.builtin_module_names:
+            sys.modules.pop(name, None)
+
+
 def run_script() -> int:
     os.chdir(os.environ.pop("PWD"))
     path = os.path.abspath(sys.argv[0])
     sys.path[:] = [os.path.dirname(path), *filter(None, os.environ.get("PYTHONPATH", "").split(":"))]
     sys.path_importer_cache.clear()
+    _yield_to_files_in(sys.path[0])
     sys.dont_write_bytecode = True
     for name, number in (("stdin", 0), ("stdout", 1), ("stderr", 2)):
         errors = "backslashreplace" if number == 2 else "surrogateescape"
         stream = open(number, "w" if number else "r", encoding="utf-8", errors=errors, closefd=False)  # noqa: SIM115
-        stream.reconfigure(write_through=True, line_buffering=bool(number))  # type: ignore[attr-defined]
+        stream.reconfigure(write_through=True, line_buffering=bool(number))
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     code = _run(path)

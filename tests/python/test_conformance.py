@@ -132,6 +132,7 @@ def test_a_session(level):
         session.write_file("a/b.bin", blob)
         assert session.read_file("a/b.bin") == blob
         assert session.exec(["sh", "-c", "echo hi >c.txt"]).files == {"c.txt": b"hi\n"}
+        assert session.exec(["sh", "-c", "ls c.txt; stat -c %s c.txt"]).stdout == "c.txt\n3\n"
 
         unread = session.spawn(["head", "-c", "20000000", "/dev/zero"])  # It must hold up no other step.
         assert session.exec(["sh", "-c", "setsid sleep 500 & sleep 500"], timeout="2s").outcome == "timeout"

@@ -49,10 +49,11 @@ def test_spare_vms_are_booted_ahead_and_each_is_used_once():
 
 
 def test_emulation_satisfies_no_risk():
-    for tier in (1, 3):
+    for risk in ({"tier": 1}, {"tier": 3}, {"may": "outside_input"}):
         with pytest.raises(HostError, match="satisfies no risk"):
-            agentbox.Sandbox(at_level("microvm", risk={"tier": tier, "isolation": {"tier_1": "microvm"}}))
-    assert agentbox.explain(at_level(["microvm", "gvisor"], risk={"tier": 2})).policy.isolation == "gvisor"
+            agentbox.Sandbox(at_level("microvm", risk=risk))
+    with agentbox.Sandbox(at_level(["microvm", "container"], risk={"tier": 1})) as box:
+        assert box.run("").enforced.isolation == "container"
     assert not agentbox.doctor(at_level("microvm", risk={"tier": 3})).ok
     assert "no boundary" in agentbox.check(at_level("microvm"))[0]
 
@@ -117,3 +118,23 @@ def test_a_vm_that_cannot_boot_says_why(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTBOX_CACHE", str(tmp_path))
     with pytest.raises(HostError, match=r"ended before its cell was ready:\n  qemu"):
         agentbox.Sandbox(at_level("microvm"))
+
+
+def test_check_tells_what_a_level_would_refuse():
+    [warning] = agentbox.check(Policy(isolation="wasm", network={"allow": "api.test"}))
+    assert warning.startswith('network.allow: isolation = "wasm"')
+
+
+def test_a_gvisor_session_that_runs_out_of_memory_is_closed():
+    with (
+        agentbox.Sandbox(at_level("gvisor", limits={"memory": "200MiB"}), spare_cells=0) as box,
+        box.session() as session,
+    ):
+        assert session.run("x = b'x' * (300 << 20)").outcome == "out_of_memory"
+        with pytest.raises(PolicyError, match="ran out of memory"):
+            session.run("1")
+
+
+def test_a_vm_that_would_thrash_is_out_of_memory():
+    with agentbox.Sandbox(at_level("microvm", limits={"memory": "100MiB", "cpus": 1}), spare_cells=0) as box:
+        assert box.run("x = [b'x' * n for n in [1 << 20] * 250]", timeout=120).outcome == "out_of_memory"

@@ -98,7 +98,8 @@ def test_layers_and_whiteouts_in_each_form(form, tmp_path):
         "opt/opaque/.wh..wh..opq": b"",
         "opt/was_folder": b"file",
         "opt/device": "c",
-        "bin/through_link": b"linked",
+        "lib": "-> usr/lib",
+        "lib/through_link": b"linked",
     }
     image = tmp_path / "layout"
     expected = oci(image, base() | lower, upper)
@@ -108,7 +109,7 @@ def test_layers_and_whiteouts_in_each_form(form, tmp_path):
         subprocess.run(
             ["skopeo", "--insecure-policy", "copy", "-q", f"oci:{tmp_path}/layout", *to], check=True
         )
-    result = shell(image, f"{LIST}; cat was_folder /usr/bin/through_link; echo $FROM_IMAGE $HOME")
+    result = shell(image, f"{LIST}; cat was_folder /usr/lib/through_link; echo $FROM_IMAGE $HOME")
     assert result.stdout == ". ./opaque ./opaque/new ./was_folder ./é\nfilelinkedyes /home/agent\n"
     assert result.enforced.image == agentbox.unpack_image(image)
     assert result.enforced.image == expected
@@ -173,6 +174,7 @@ def test_its_size_is_limited(members, tmp_path):
 
 def test_what_is_no_image_gets_advice(tmp_path):
     oci(tmp_path / "arm", {}, architecture="arm64")
+    oci(tmp_path / "windows", {}, os="windows")
     oci(tmp_path / "two", {})
     index = json.loads((tmp_path / "two/index.json").read_text())
     (tmp_path / "two/index.json").write_text(json.dumps({"manifests": 2 * index["manifests"]}))
@@ -182,6 +184,7 @@ def test_what_is_no_image_gets_advice(tmp_path):
     (tmp_path / "text").write_text("hello")
     for name, words in {
         "arm": 'it is for "arm64"',
+        "windows": "not for Linux",
         "two": "it holds 2 images",
         "broken": "malformed",
         "root.tar": "unpack an archive of a root",
@@ -206,6 +209,7 @@ def test_a_folder_is_pinned_by_its_content(tmp_path):
     (tmp_path / "root/bin").mkdir(parents=True)
     shutil.copy("/bin/busybox", tmp_path / "root/bin/sh")
     (tmp_path / "root/note").write_text("first")
+    (tmp_path / "root/manifest.json").write_text("{}")
     with agentbox.Sandbox(Policy(filesystem={"image": tmp_path / "root"}), spare_cells=0) as box:
         (tmp_path / "root/note").write_text("later")
         result = box.exec(["sh", "-c", "read word </note; echo $word"])

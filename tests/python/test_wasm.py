@@ -65,6 +65,7 @@ def test_verdicts(wasm):
     assert "call stack exhausted" in run("call 0").stderr
     for source in ("(modul", b"\0asm\1\0\0\0junk"):
         assert wasm.run(source, language="wasm").outcome == "compile_error"
+    assert "does not export _start" in wasm.run("(module)", language="wasm").stderr
     assert "unknown import" in wasm.run('(module (import "a" "b" (func)))', language="wasm").stderr
 
 
@@ -129,3 +130,8 @@ def test_what_is_not_ready_says_how_to_make_it_so(own_cache, box):
         unprepared.run("1")
     with pytest.raises(PolicyError, match='needs isolation = "wasm"'):
         box.run(HELLO, language="wasm")
+
+
+def test_python_needs_no_spare_process_and_prefers_the_programs_modules():
+    with agentbox.Sandbox(at_level("wasm", limits={"processes": 1})) as box:
+        assert printed(box, "import calendar; print(calendar.X)", files={"calendar.py": "X = 1"}) == "1"

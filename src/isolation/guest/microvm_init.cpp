@@ -10,6 +10,7 @@
 #include "isolation/guest/forwarder.hpp"
 #include "isolation/guest/microvm.hpp"
 #include "isolation/guest/switchboard.hpp"
+#include "isolation/guest/thrash_guard.hpp"
 #include "limits/meter.hpp"
 #include "sys/check.hpp"
 
@@ -69,6 +70,7 @@ private:
             if (const auto* built = std::get_if<protocol::CellBuilt>(&*message)) {
                 counters_ = limits::Counters{built->meter};
                 counters_.hold_all();
+                thrash_guard_.emplace(built->meter.memory_folder);
                 return spawner_.take_descriptor();
             }
         }
@@ -78,7 +80,11 @@ private:
     void turn() {
         if (forwarder_ && forwarder_->is_over()) forwarder_.reset();
         if (!forwarder_) host_.release();
-        if (sys::Clock::now() >= next_report_) report();
+        if (sys::Clock::now() >= next_report_) {
+            if (thrash_guard_) thrash_guard_->check();
+            report();
+            next_report_ = sys::Clock::now() + report_period;
+        }
         sys::PollSet events;
         events.wake_at(next_report_);
         for (const auto& socket : sockets_) {
@@ -99,7 +105,6 @@ private:
             static_cast<std::uint64_t>(counters_.cpu_time().value_or(std::chrono::nanoseconds{}).count()),
             counters_.peak_memory().value_or(0), counters_.memory_kills(), counters_.refused_forks(),
             landlock_});
-        next_report_ = sys::Clock::now() + report_period;
     }
 
     void hear(const line::Message& message) {
@@ -168,6 +173,7 @@ private:
     protocol::ChannelFromCell host_{sys::Fd{}, protocol::Peer::trusted};
     std::optional<Forwarder> forwarder_;
     limits::Counters counters_;
+    std::optional<ThrashGuard> thrash_guard_;
     std::uint64_t landlock_ = 0;
     sys::Clock::time_point next_report_;
     std::deque<sys::Fd> opened_;
