@@ -25,7 +25,7 @@ namespace {
 constexpr ByteSize most_file_bytes_ever = gibibytes(16);
 
 /// Before anything is unpacked or looked for.
-const Policy& checked_for(Isolation level, const Policy& policy) {
+Policy checked_for(Isolation level, Policy policy) {
     levels::check_policy_for(level, policy);
     if (level == Isolation::microvm && grants::is_emulated_under_risk(policy))
         throw HostError{R"(microvm.accelerator = "emulated" is no boundary, so it satisfies no risk)"};

@@ -116,7 +116,7 @@ def test_a_limit_ends_a_call(level, key):
         "memory": ("128MiB", "print(len([b'x' * n for n in [1 << 20] * 400]))"),
         "cpu_time": ("1s", "while 1: pass"),
     }[key]
-    with sandbox(level, limits={key: value}) as box:
+    with sandbox(level, limits={key: value, "timeout": "5m"}) as box:
         result = box.run(source)
     assert result.outcome == {"memory": "out_of_memory", "cpu_time": "cpu_limit"}[key], result
     assert f"limits.{key}" in [each.target for each in result.violations]
