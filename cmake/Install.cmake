@@ -6,7 +6,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/agentbox)
 install(TARGETS agentbox EXPORT agentbox LIBRARY COMPONENT runtime NAMELINK_COMPONENT development)
 install(TARGETS agentbox_cli RUNTIME COMPONENT runtime)
 install(TARGETS agentbox_shared_memory agentbox_no_automount agentbox_redaction LIBRARY DESTINATION ${helper_dir} COMPONENT runtime)
-install(TARGETS agentbox_helper agentbox_courier agentbox_proxy_program agentbox_wasm_program agentbox_unpack
+install(TARGETS agentbox_helper agentbox_courier agentbox_dialer agentbox_proxy_program agentbox_wasm_program agentbox_unpack
     RUNTIME DESTINATION ${helper_dir} COMPONENT runtime)
 install(FILES src/levels/prepare-microvm src/wasm/wasi_python.py src/image/minimal_root.py
     DESTINATION ${helper_dir} COMPONENT runtime)

@@ -29,7 +29,8 @@ agentbox_layer(grants USES agentbox_levels agentbox_changes)
 agentbox_layer(agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(scan USES agentbox_policy)
-agentbox_layer(engine USES agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
+agentbox_layer(remote USES agentbox_audit)
+agentbox_layer(engine USES agentbox_remote agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
 agentbox_layer(verify USES agentbox_engine)
@@ -66,9 +67,17 @@ set_target_properties(agentbox_helper PROPERTIES
 file(GLOB courier_sources CONFIGURE_DEPENDS courier/*.cpp)
 add_executable(agentbox_courier ${courier_sources})
 agentbox_own_headers(agentbox_courier courier)
+agentbox_own_headers(agentbox_courier client)
 target_link_libraries(agentbox_courier PRIVATE agentbox_audit PkgConfig::openssl)
 set_target_properties(agentbox_courier PROPERTIES
     OUTPUT_NAME agentbox-courier
+    RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
+
+add_executable(agentbox_dialer dialer/main.cpp)
+agentbox_own_headers(agentbox_dialer client)
+target_link_libraries(agentbox_dialer PRIVATE agentbox_policy PkgConfig::openssl)
+set_target_properties(agentbox_dialer PROPERTIES
+    OUTPUT_NAME agentbox-dialer
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 add_executable(agentbox_proxy_program egress/proxy/main.cpp)
@@ -122,7 +131,7 @@ foreach(layer observe policy audit report changes grants agents scan engine veri
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 add_library(agentbox::agentbox ALIAS agentbox)
-set(helpers agentbox_helper agentbox_courier agentbox_proxy_program agentbox_redaction agentbox_shared_memory
+set(helpers agentbox_helper agentbox_courier agentbox_dialer agentbox_proxy_program agentbox_redaction agentbox_shared_memory
     agentbox_template agentbox_wasm_program agentbox_unpack agentbox_no_automount)
 add_dependencies(agentbox ${helpers})
 target_link_libraries(agentbox PRIVATE agentbox_verify)

@@ -18,3 +18,14 @@ set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPA
 
 install(TARGETS agentbox_python LIBRARY DESTINATION ${package_dir} COMPONENT python)
 install(DIRECTORY agentbox/ DESTINATION ${package_dir} COMPONENT python PATTERN __pycache__ EXCLUDE)
+
+# A wheel has this from pyproject.toml. Inspect finds the sandbox by it.
+if(NOT SKBUILD)
+    set(info libagentbox-${PROJECT_VERSION}.dist-info)
+    file(CONFIGURE OUTPUT ${info}/METADATA
+        CONTENT "Metadata-Version: 2.1\nName: libagentbox\nVersion: ${PROJECT_VERSION}\n")
+    file(CONFIGURE OUTPUT ${info}/entry_points.txt CONTENT "[inspect_ai]\nagentbox = agentbox.integrations.inspect_ai\n")
+    file(CONFIGURE OUTPUT ${info}/RECORD CONTENT "${info}/METADATA,,\n${info}/entry_points.txt,,\n${info}/RECORD,,\n")
+    cmake_path(GET package_dir PARENT_PATH site_packages)
+    install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${info} DESTINATION ${site_packages} COMPONENT python)
+endif()

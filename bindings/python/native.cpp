@@ -106,6 +106,10 @@ void bind_policies(py::module_& module) {
     module.def("load_policy", [](const std::string& file) { return Policy::load(file).to_json(); });
     module.def("parse_policy", [](std::string_view toml) { return Policy::from_toml(toml).to_json(); });
     module.def("complete_policy", [](std::string_view json) { return Policy::from_json(json).to_json(); });
+    module.def("intersect", [](std::string_view ceiling, std::string_view wanted) {
+        const auto [policy, withheld] = intersect(Policy::from_json(ceiling), Policy::from_json(wanted));
+        return std::pair{policy.to_json(), withheld};
+    });
     module.def("policy_to_toml", [](std::string_view json) { return Policy::from_json(json).to_toml(); });
 }
 
@@ -119,6 +123,7 @@ Result from_ending(const Ending& ending, std::string err = {}) {
 
 void bind_results(py::module_& module) {
     module.def("summary", [](const Ending& ending) { return from_ending(ending).summary(); });
+    module.def("exit_status", [](const Ending& ending) { return from_ending(ending).exit_status(); });
     module.def("check",
                [](const Ending& ending, std::string err) { from_ending(ending, std::move(err)).check(); });
     using Refusal = std::tuple<int, std::string, int, std::string>;
@@ -133,7 +138,7 @@ void bind_results(py::module_& module) {
                 result.violations.push_back(
                     {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
             result.value = std::move(value);
-            if (traceback) result.error = Exception{.traceback = *traceback};
+            if (traceback) result.error = CodeError{.traceback = *traceback};
             result.displays = std::move(displays);
             result.state_lost = state_lost;
             std::tie(result.out_tail, result.err_tail) = tails;
@@ -295,6 +300,7 @@ Job to_job(const py::dict& fields) {
         read("task", job.task);
         read("agent_version", job.agent_version);
         read("tool", job.tool);
+        read("keep_input_open", job.keep_input_open);
         if (name == "overlay") job.overlay = value.cast<std::string>();
         if (name == "terminal") {
             const auto [rows, columns] = value.cast<std::pair<std::uint16_t, std::uint16_t>>();
@@ -325,13 +331,13 @@ py::tuple to_tuple(Result result) {
     py::list violations;
     for (const auto& violation : result.violations) violations.append(fields_of(violation));
     const auto& [isolation, limits, namespaces, seccomp, landlock, warm, unenforced, observed, proxied,
-                 accelerator, image] = result.enforced;
+                 accelerator, image, remote_isolation] = result.enforced;
     const auto& [wall, cpu, memory] = result.usage;
     return py::make_tuple(to_string(result.outcome), result.exit_code, result.signal, result.start_errno,
                           py::bytes{result.out}, py::bytes{result.err}, result.truncated, files,
                           result.files_deleted, result.files_omitted, py::make_tuple(wall, cpu, memory),
                           py::make_tuple(to_string(isolation), limits, namespaces, seccomp, landlock, warm,
-                                         unenforced, observed, proxied, accelerator, image),
+                                         unenforced, observed, proxied, accelerator, image, remote_isolation),
                           result.passed, violations, result.call_id, rarer_fields_of(result));
 }
 

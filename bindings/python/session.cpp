@@ -71,8 +71,8 @@ void bind_sessions(py::module_& module) {
     py::class_<Session>(module, "Session")
         .def("start", start_job<Session>)
         .def("read_file",
-             [](Session& session, Text path) {
-                 return py::bytes{without_gil([&] { return session.read_file(path); })};
+             [](Session& session, Text path, std::uint64_t most) {
+                 return py::bytes{without_gil([&] { return session.read_file(path, {most}); })};
              })
         .def("write_file", &Session::write_file, released)
         .def("list_files",

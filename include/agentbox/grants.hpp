@@ -46,6 +46,10 @@ struct Grant {
 /// What both the ceiling and the manifest allow. It looks at the host only to resolve paths.
 AGENTBOX_API Grant intersect(const Policy& ceiling, const Manifest& manifest);
 
+/// What a server's ceiling gives a client that asks for `wanted`. Levels, inputs, runtimes, variables and
+/// secrets are the ceiling's alone.
+AGENTBOX_API Grant intersect(const Policy& ceiling, const Policy& wanted);
+
 /// Whom a call is for.
 struct Subject {
     std::optional<Manifest> tool{};

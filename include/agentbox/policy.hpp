@@ -19,7 +19,7 @@ using Environment = std::map<std::string, std::string>;
 
 enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
 
-enum class Isolation : std::uint8_t { container, process, gvisor, microvm, wasm };
+enum class Isolation : std::uint8_t { container, process, gvisor, microvm, wasm, remote };
 
 enum class Accelerator : std::uint8_t { kvm, emulated };  // Emulation is for tests: it is no boundary.
 
@@ -84,6 +84,16 @@ struct Microvm {
     Accelerator accelerator = Accelerator::kvm;
 
     bool operator==(const Microvm&) const = default;
+};
+
+/// The `agentbox serve` that runs the calls of Isolation::remote.
+struct Remote {
+    std::string url{};                          ///< As in "https://sandbox.example.com:8443".
+    std::string token_env = "AGENTBOX_TOKEN";   ///< The host's variable that has its token.
+    std::optional<std::filesystem::path> ca{};  ///< Trusted in place of the system's authorities.
+    bool insecure = false;                      ///< Allows http:// to another address than loopback.
+
+    bool operator==(const Remote&) const = default;
 };
 
 struct Observe {
@@ -201,6 +211,7 @@ public:
     Provisional provisional;
     std::map<std::string, Quota> tenants;  ///< By name, with "*" for each of the rest.
     Microvm microvm;
+    Remote remote;
 
 private:
     Preset preset_ = Preset::standard;

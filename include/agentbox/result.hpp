@@ -51,12 +51,13 @@ struct Enforced {
     bool proxied = false;                   ///< The cell had a way out, through the proxy.
     std::string accelerator{};              ///< Of a microVM: "kvm" or "emulated".
     std::string image{};                    ///< The digest of filesystem.image.
+    std::string remote_isolation{};         ///< The server's level. All the rest is then its word too.
 };
 
 enum class Overwrite : bool { no, yes };
 
 /// An exception that ended a step of a session's interpreter.
-struct Exception {
+struct CodeError {
     std::string name{};
     std::string message{};
     std::string traceback{};
@@ -90,7 +91,7 @@ struct AGENTBOX_API Result {
 
     // For Python in a session.
     std::optional<std::string> value{};  ///< The repr of the last expression, unless that is None.
-    std::optional<Exception> error{};
+    std::optional<CodeError> error{};
     std::vector<Display> displays{};
     bool state_lost =
         false;  ///< The interpreter has ended, in this step or since the last, and its variables with it.
@@ -101,6 +102,9 @@ struct AGENTBOX_API Result {
     std::optional<ScanReport> scan{};  ///< If the code was scanned.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
+
+    /// The outcome as one number, in the manner of a shell and timeout(1).
+    [[nodiscard]] int exit_status() const;
 
     /// How the call ended, in a few words.
     [[nodiscard]] std::string summary() const;

@@ -75,7 +75,8 @@ public:
     std::shared_ptr<Call> spawn(Job job);
 
     // These take any path in the cell's view, from /workspace if it is relative. They throw FileError.
-    [[nodiscard]] std::string read_file(const std::string& path);
+    // A file that is larger than `most` is EFBIG.
+    [[nodiscard]] std::string read_file(const std::string& path, ByteSize most = bounds::input);
     void write_file(const std::string& path, std::string bytes);
     [[nodiscard]] std::vector<FileInfo> list_files(const std::string& path = ".");
     void remove(const std::string& path, Recursive recursive = Recursive::no);

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-#include <csignal>
 
 #include <fmt/core.h>
 #include <agentbox/agentbox.hpp>
@@ -74,26 +72,7 @@ Result run_to_the_end(Sandbox& box, Job job) {
 }  // namespace
 
 int exit_status(const Result& result) {
-    switch (result.outcome) {
-        case Outcome::exited:
-            return result.exit_code.value_or(0);
-        case Outcome::signaled:
-            return 128 + result.signal.value_or(0);
-        case Outcome::timeout:
-        case Outcome::cpu_limit:
-            return 124;
-        case Outcome::out_of_memory:
-            return 128 + SIGKILL;
-        case Outcome::not_started:
-            return result.start_errno == ENOENT ? 127 : 126;
-        case Outcome::stopped:
-        case Outcome::blocked:
-            return 126;
-        case Outcome::cancelled:
-            return 128 + caught_signal();
-        default:
-            return 1;
-    }
+    return result.outcome == Outcome::cancelled && caught_signal() != 0 ? 128 + caught_signal() : result.exit_status();
 }
 
 std::string describe(const Violation& violation) {

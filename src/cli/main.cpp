@@ -14,6 +14,7 @@
 #include "cli/policy_command.hpp"
 #include "cli/policy_flags.hpp"
 #include "cli/preparation_commands.hpp"
+#include "cli/python_commands.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/shell.hpp"
 #include "cli/streams.hpp"
@@ -96,9 +97,7 @@ CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
     batch->add_option("--parallel", flags.parallel, "Jobs at once; by default, one for each core")
         ->type_name("N")
         ->check(CLI::Range(1, 100'000).description(""));
-    batch->add_option("--preload", flags.preload, "Import a Python module once, before any job")
-        ->type_name("MODULE")
-        ->allow_extra_args(false);
+    add_preload(*batch, flags.preload);
     batch->add_flag("--json")->description("The results are always JSON");
     return batch;
 }
@@ -159,6 +158,8 @@ int dispatch(int argc, char** argv) {
 
     AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness)
 
+    PythonCommands in_python{app, policy_flags, recording};  // NOLINT(*-const-correctness)
+
     for (auto* each : {run, exec, shell, batch, read, examine, probe}) policy_flags.add_to(*each);
     for (auto* each : {run, exec, shell, batch}) recording.add_all_to(*each);
     for (auto* each : {run, exec, shell}) delivery.overlay.add_to(*each);
@@ -191,6 +192,7 @@ int dispatch(int argc, char** argv) {
         return 0;
     }
 
+    if (in_python.was_chosen()) in_python.run();
     if (audit.was_chosen()) return audit.run();
     if (policies.was_chosen()) return policies.run();
     if (agents.was_chosen() || preparation.was_chosen()) {

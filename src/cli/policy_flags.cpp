@@ -22,13 +22,19 @@ void PolicyFlags::add_to(CLI::App& command) {
     };
     command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
     shorthand("--preset", "NAME", "preset", "default, strict or large");
-    shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm or wasm");
+    shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm, wasm or remote");
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
     repeatable("--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
     repeatable("--allow", "HOST[:PORT]", allow_, "Allow HTTPS to a host");
     repeatable("--env", "K=V", variables_, "Set a variable in the cell");
     repeatable("--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
+}
+
+void add_preload(CLI::App& command, std::vector<std::string>& modules) {
+    command.add_option("--preload", modules, "Import a Python module once, before any call")
+        ->type_name("MODULE")
+        ->allow_extra_args(false);
 }
 
 Policy PolicyFlags::to_policy() const {

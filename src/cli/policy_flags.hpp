@@ -29,4 +29,6 @@ private:
     std::vector<std::string> variables_;
 };
 
+void add_preload(CLI::App& command, std::vector<std::string>& modules);
+
 }  // namespace agentbox::cli

@@ -26,7 +26,7 @@ void RecordingFlags::add_log_to(CLI::App& command) {
     of_log("--audit-rotate", rotate_at_, "SIZE", "Start a new part at this size; by default 256MiB");
 }
 
-void RecordingFlags::add_all_to(CLI::App& command) {
+void RecordingFlags::add_records_to(CLI::App& command) {
     add_log_to(command);
     auto* webhook = command.add_option("--webhook", webhook_,
                                        "Post incidents here, signed with $AGENTBOX_WEBHOOK_SECRET");
@@ -40,6 +40,10 @@ void RecordingFlags::add_all_to(CLI::App& command) {
     command.add_option("--task", task_, "The task's name")->type_name("NAME");
     command.add_option("--agent-version", agent_version_, "Each version has a standing of its own")
         ->type_name("TEXT");
+}
+
+void RecordingFlags::add_all_to(CLI::App& command) {
+    add_records_to(command);
     command.add_option("--tool")
         ->description("Give only what this manifest declares; a batch's jobs may choose among several")
         ->type_name("FILE")

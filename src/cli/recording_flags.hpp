@@ -12,6 +12,7 @@ namespace agentbox::cli {
 class RecordingFlags {
 public:
     void add_log_to(CLI::App& command);
+    void add_records_to(CLI::App& command);
     void add_all_to(CLI::App& command);
 
     [[nodiscard]] Options to_options() const;

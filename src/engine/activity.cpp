@@ -37,7 +37,7 @@ void Activity::begin() {
 
 bool Activity::advance() {
     try {
-        auto result = take_steps();
+        auto result = task_.remote ? ask_server(*task_.remote) : take_steps();
         if (!result) return false;
         if (task_.expected && !result->ok()) result->passed = false;
         finish(std::move(*result));
@@ -48,6 +48,7 @@ bool Activity::advance() {
 }
 
 void Activity::watch(sys::PollSet& events) {
+    if (remote_run_) return remote_run_->watch(events);
     if (run_) run_->watch(events);
     if (run_ && task_.is_session()) task_.occupancy->watch(events);
     // A later call of this turn may have been its session's, or one of its steps.
@@ -87,6 +88,18 @@ std::optional<Result> Activity::take_steps() {
                               .attempts = witness_.seen()};
         is_compiling_ = false;
     }
+}
+
+std::optional<Result> Activity::ask_server(RemoteRequest& request) {
+    if (!remote_run_) {
+        if (exchange_->cancelled()) return cancelled_result();
+        if (is_step() && task_.occupancy->is_waiting_for_a_cell()) return std::nullopt;
+        if (is_step()) task_.occupancy->throw_if_closed();
+        if (request.action == "nothing") return Result{.exit_code = 0};
+        remote_run_ =
+            std::make_unique<RemoteRun>(task_.realm->dialer(), task_, std::move(request), *exchange_, witness_);
+    }
+    return remote_run_->advance();
 }
 
 bool Activity::obtain_cell() {

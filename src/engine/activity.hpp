@@ -6,6 +6,7 @@
 #include "engine/cell_pool.hpp"
 #include "engine/exchange.hpp"
 #include "engine/lane.hpp"
+#include "engine/remote_run.hpp"
 #include "engine/run.hpp"
 #include "engine/task.hpp"
 #include "engine/witness.hpp"
@@ -42,6 +43,7 @@ public:
 
 private:
     std::optional<Result> take_steps();
+    std::optional<Result> ask_server(RemoteRequest& request);
     bool obtain_cell();
     void start_run(std::unique_ptr<Cell> cell);
     void end_run();
@@ -59,6 +61,7 @@ private:
     std::size_t step_ = 0;
     std::shared_ptr<Claim> claim_;
     std::optional<Run> run_;
+    std::unique_ptr<RemoteRun> remote_run_;
 };
 
 }  // namespace agentbox::engine

@@ -111,6 +111,21 @@ Trial try_level(Policy policy, Isolation level, Options options) {
     }
 }
 
+/// It runs nothing there: a server may be for one task.
+Trial try_server(Policy policy, Options options) {
+    policy.isolation = {Isolation::remote};
+    std::vector<Check> withheld;
+    options.on_warning = [&](std::string_view line) {
+        withheld.push_back({"ceiling", Status::weak, std::string{line}, "Ask for less, or widen the server's policy."});
+    };
+    try {
+        const Sandbox box{policy, std::move(options)};
+        return {{"remote", Status::ok, sys::format("{} took the token and the policy", policy.remote.url)}, withheld};
+    } catch (const Error& error) {
+        return {from_message("remote", Status::failed, error.what())};
+    }
+}
+
 }  // namespace
 
 std::string_view to_string(Status status) {
@@ -149,6 +164,9 @@ Diagnosis doctor(const Policy& policy, const Options& options) {
             is_tried ? trials.emplace(level, try_level(walls, level, options)).first->second.level
                      : look_for(level, walls, options));
     }
+    if (std::ranges::count(walls.isolation, Isolation::remote) > 0)
+        diagnosis.checks.push_back(
+            trials.emplace(Isolation::remote, try_server(walls, options)).first->second.level);
     const auto works = [&](Isolation level) { return trials.at(level).level.status == Status::ok; };
     diagnosis.ok = std::ranges::any_of(walls.isolation, works);
     auto preferred = walls.isolation;  // If none of those works, the user may well turn to another.

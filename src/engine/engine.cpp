@@ -52,7 +52,7 @@ ViolationCallback both(ViolationCallback first, const ViolationCallback& second)
     };
 }
 
-Engine::Engine(const Policy& policy, std::shared_ptr<const Planner> planner, const Options& options,
+Engine::Engine(const Policy& policy, const std::shared_ptr<const TaskMaker>& maker, const Options& options,
                const Manifests& manifests)
     : ceiling_{policy},
       options_{options},
@@ -60,7 +60,7 @@ Engine::Engine(const Policy& policy, std::shared_ptr<const Planner> planner, con
       warden_{policy, options, manifests, recorder_ ? recorder_->store() : nullptr},
       most_active_{std::min(options.max_cells, cells_that_fit(policy))},
       own_realm_{std::make_shared<Realm>(grants::for_risk(policy), std::nullopt, nullptr)} {
-    own_realm_->open(ceiling_, options_, std::move(planner));
+    own_realm_->open(ceiling_, options_, maker);
     if (own_realm_->policy.scan.mode != Scan::Mode::off) warden_.reader();
     thread_ = thread_without_signals([this] { loop(); });
 }
@@ -69,9 +69,10 @@ std::shared_ptr<Realm> Engine::realm_for(Job& job, std::optional<Standing> stand
     auto policy = warden_.policy_for(job, standing);
     if (!policy) return own_realm_;
     warden_.hold_within(job, *policy, standing);
-    if (!job.read.empty() || !job.overlay.empty()) {  // Only the ceiling knows of all the secrets' files.
-        static_cast<void>(own_realm_->planner().inputs_with(job.read));
-        static_cast<void>(own_realm_->planner().checked_overlay(job.overlay));
+    // Only the ceiling knows of all the secrets' files.
+    if (const auto* planner = own_realm_->planner(); planner != nullptr && !(job.read.empty() && job.overlay.empty())) {
+        static_cast<void>(planner->inputs_with(job.read));
+        static_cast<void>(planner->checked_overlay(job.overlay));
     }
     auto realm = other_realms_.find(std::move(*policy),
                                     ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
@@ -82,7 +83,7 @@ std::shared_ptr<Realm> Engine::realm_for(Job& job, std::optional<Standing> stand
 Call Engine::start(Job job, std::shared_ptr<Lane> lane) {
     const auto standing = warden_.standing_of(job);
     const auto realm = realm_for(job, standing);
-    Task task = realm->planner().prepare(job, realm->preloaded());
+    Task task = realm->tasks().prepare(job, realm->preloaded());
     task.realm = realm;
     task.screening = warden_.screen(job, realm->policy, standing);
     if (task.screening.refusal.empty()) {
@@ -102,7 +103,7 @@ Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane,
     auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open,
                                                lane && !task.occupancy);
     if (task.tree && !task.occupancy && !is_blocked)
-        exchange->on_result(completion_for_overlay(task, task.realm->planner().plan().hide));
+        exchange->on_result(completion_for_overlay(task, task.realm->planner()->plan().hide));
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +
                           bytes_of(task.files));
     if (trail && recorder_->has_log())

@@ -22,7 +22,7 @@ class Engine {
 public:
     /// Returns once a first cell has been built and any preloading is done.
     /// The references must outlive it.
-    Engine(const Policy& policy, std::shared_ptr<const Planner> planner, const Options& options,
+    Engine(const Policy& policy, const std::shared_ptr<const TaskMaker>& maker, const Options& options,
            const Manifests& manifests);
     Engine(const Engine&) = delete;
     Engine& operator=(const Engine&) = delete;

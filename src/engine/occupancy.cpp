@@ -24,6 +24,16 @@ void Occupancy::move_in(Run& run) {
     last_used_ = sys::Clock::now();
 }
 
+void Occupancy::move_in(std::string remote_name) {
+    const std::lock_guard lock{mutex_};
+    remote_name_ = std::move(remote_name);
+}
+
+std::string Occupancy::remote_name() const {
+    const std::lock_guard lock{mutex_};
+    return remote_name_;
+}
+
 std::optional<sys::Clock::time_point> Occupancy::idle_deadline() const {
     if (!limits_.session_idle || steps_ > 0 || !tunnels_.empty() || went_idle_) return std::nullopt;
     return last_used_ + *limits_.session_idle;
@@ -105,7 +115,9 @@ std::string Occupancy::explain(const Ending& ending) const {
     }
     if (went_idle_) return " (it was idle for longer than limits.session_idle)";
     if (was_evicted_) return " (a step could not be stopped)";
-    if (result->outcome == Outcome::timeout) return " (it has lasted for limits.session_lifetime)";
+    if (result->outcome == Outcome::timeout)
+        return remote_name().empty() ? " (it has lasted for limits.session_lifetime)"
+                                     : " (by limits.session_idle or limits.session_lifetime)";
     return result->ok() || result->outcome == Outcome::cancelled ? ""
                                                                  : sys::format(" (it {})", result->summary());
 }

@@ -24,12 +24,13 @@ public:
 
     // For the session's own call.
     void move_in(Run& run);
+    void move_in(std::string remote_name);
     void advance();
     void watch(sys::PollSet& events);
     void move_out(const Ending& ending);
 
     // For its steps.
-    [[nodiscard]] bool is_waiting_for_a_cell() const { return run_ == nullptr && why_closed().empty(); }
+    [[nodiscard]] bool is_waiting_for_a_cell() const { return run_ == nullptr && remote_name().empty() && why_closed().empty(); }
     std::unique_ptr<Cell> open_step();
     void step_ended();
 
@@ -41,6 +42,9 @@ public:
 
     /// For a step whose want of memory ended the cell. The session's own call may not have heard of that yet.
     void close_for_memory();
+
+    /// A server's name for it, once that has opened it. Any thread may ask.
+    [[nodiscard]] std::string remote_name() const;
 
     /// Empty while it is open. Any thread may ask.
     [[nodiscard]] std::string why_closed() const;
@@ -66,6 +70,7 @@ private:
 
     mutable std::mutex mutex_;
     std::list<std::pair<sys::Fd, std::uint16_t>> listeners_;
+    std::string remote_name_;
     std::string why_closed_;
 };
 

@@ -15,11 +15,6 @@ using protocol::Action;
 
 constexpr auto time_to_close = std::chrono::seconds{2};
 
-const char* name_of(Action action) {
-    constexpr std::array names{"read_file", "write_file", "list_files", "remove", "remove"};
-    return names.at(static_cast<std::size_t>(action) - static_cast<std::size_t>(Action::read_file));
-}
-
 }  // namespace
 
 Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk)
@@ -41,7 +36,7 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const
       realm_{trunk != nullptr ? trunk->realm_ : engine_->realm_for(own_job_, standing_)},
       baseline_{trunk != nullptr && trunk->baseline_ ? trunk->baseline_->branch() : nullptr},
       egress_{trunk != nullptr ? trunk->egress_ : nullptr},
-      own_{open()} {
+      own_{open(trunk)} {
     try {
         Job job;
         Task task = empty_step(job);
@@ -53,14 +48,15 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const
     }
 }
 
-Engine::Submitted Occupant::open() {
+Engine::Submitted Occupant::open(const Occupant* trunk) {
     if (standing_ == Standing::quarantined)
         throw PolicyError{sys::format("the session was not opened: {}", quarantine_notice)};
-    Task task = planner().prepare_session(own_job_, realm_->preloaded());
+    Task task = realm_->tasks().prepare_session(own_job_, realm_->preloaded(), tool_names_);
+    if (task.remote && trunk != nullptr) task.remote = {"branch", "", trunk->occupancy_->remote_name()};
     options_.overlay = own_job_.overlay =
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
-        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, planner().plan().hide);
+        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, planner()->plan().hide);
     if (!egress_) egress_ = realm_->egress_for(own_job_);
     task.realm = realm_;
     task.screening.standing = standing_;
@@ -96,10 +92,13 @@ void Occupant::take_names(Job& job) const {
 Task Occupant::prepare_step(Job& job, const std::vector<std::string>& tools, bool is_background) {
     check_open();
     take_names(job);
+    if (!job.read.empty() || !job.overlay.empty())
+        throw PolicyError{"a session's read and overlay are given when it is opened, and not to a step"};
     Warden& warden = engine_->warden();
     warden.hold_within(job, realm_->policy, standing_);
-    if (is_background && !job.timeout) job.timeout = bounds::time;
-    Task task = planner().prepare_step(job, own_job_, tools);
+    if (is_background && !job.timeout && planner() != nullptr) job.timeout = bounds::time;
+    Task task = realm_->tasks().prepare_step(job, own_job_, tools);
+    if (is_background && task.remote) task.remote->action = "spawn";
     const auto standing = warden.standing_of(job);
     const bool has_fallen = standing != standing_ && standing != Standing::trusted;
     job.read = own_job_.read;  // For the scan, which judges paths by them.
@@ -133,7 +132,7 @@ Engine::Submitted Occupant::submit(Task task, Job job, std::shared_ptr<Lane> lan
 }
 
 Task Occupant::empty_step(Job& job) const {
-    return planner().prepare_errand(job, Action::nothing);
+    return realm_->tasks().prepare_errand(job, Action::nothing, bounds::input);
 }
 
 Call Occupant::start(Job job) {
@@ -157,9 +156,9 @@ std::shared_ptr<Call> Occupant::spawn(Job job) {
     return spawned_.emplace_back(std::make_shared<Call>(std::move(submitted.call)), submitted.exchange).first;
 }
 
-std::string Occupant::run_errand(Action action, const std::string& path, std::string input) {
+std::string Occupant::run_errand(Action action, const std::string& path, std::string input, ByteSize most) {
     Job job{.argv = {path}, .input = std::move(input)};
-    Task task = planner().prepare_errand(job, action);
+    Task task = realm_->tasks().prepare_errand(job, action, most);
     Result result = submit(std::move(task), std::move(job), nullptr, {.action = name_of(action)}).call.wait();
     if (result.ok()) return std::move(result.out);
     if (result.outcome == Outcome::cancelled) occupancy_->throw_if_closed();
@@ -178,7 +177,7 @@ void Occupant::note(const std::string& action, std::vector<std::string> details)
 
 void Occupant::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{tightenings_mutex_};
-    egress::Rulebook in_force{planner().policy().network.allow};
+    egress::Rulebook in_force{realm_->policy.network.allow};
     for (const auto& earlier : tightenings_) in_force.tighten(earlier);
     Job job;
     policy::at_place("tighten", [&] {
@@ -193,6 +192,7 @@ void Occupant::tighten(const std::vector<NetworkRule>& rules) {
     });
     Task task = empty_step(job);
     task.tightening = protocol::Rules::from(rules);
+    if (task.remote) task.remote->action = "tighten";
     if (!submit(std::move(task), std::move(job), nullptr, {.action = "tighten"}).call.wait().ok())
         occupancy_->throw_if_closed();
     tightenings_.push_back(rules);
@@ -221,6 +221,7 @@ std::unique_ptr<Occupant> Occupant::branch() {
     Task task = empty_step(job);
     task.steps.front().start.harvest = protocol::Harvest::absorb;
     for (const char* place : layout::scratch) {
+        if (task.remote) break;  // The server copies the files, and the rules below.
         auto [entries, omitted] = collect(place, true);
         for (const auto& [name, reason] : omitted) {
             if (reason != "not a regular file")
@@ -240,7 +241,11 @@ std::unique_ptr<Occupant> Occupant::branch() {
     std::unique_lock lock{tightenings_mutex_};
     const auto tightenings = tightenings_;
     lock.unlock();
-    for (const auto& rules : tightenings) other->tighten(rules);
+    if (task.remote) {
+        other->tightenings_ = tightenings;
+    } else {
+        for (const auto& rules : tightenings) other->tighten(rules);
+    }
     job.argv = {own_.id};
     other->submit(std::move(task), std::move(job), nullptr, {.action = "branch"}).call.wait().check();
     return other;

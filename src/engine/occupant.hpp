@@ -24,7 +24,7 @@ public:
     std::shared_ptr<Call> spawn(Job job);
 
     /// Runs an action on a path, and returns what it printed. Throws FileError.
-    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {});
+    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {}, ByteSize most = bounds::input);
 
     /// Puts on record something that the caller has done to the session.
     void note(const std::string& action, std::vector<std::string> details);
@@ -40,11 +40,11 @@ public:
 
     [[nodiscard]] Occupancy& occupancy() const { return *occupancy_; }
     [[nodiscard]] const Engine& engine() const { return *engine_; }
-    [[nodiscard]] const Planner& planner() const { return realm_->planner(); }
+    [[nodiscard]] const Planner* planner() const { return realm_->planner(); }
     [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
 
 private:
-    Engine::Submitted open();
+    Engine::Submitted open(const Occupant* trunk);
     Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
     void check_open();
     void take_names(Job& job) const;

@@ -323,14 +323,7 @@ void Planner::make_warm_if_alike(Step& run, const Task& task, const Job& job,
 }
 
 Task Planner::task_for(Job& job) const {
-    check_job(job, policy_);
-    Task task;
-    task.limits = policy_.limits;
-    task.stop_on = policy_.observe.stop_on;
-    task.expected = std::move(job.expected);
-    task.compare = job.compare;
-    task.streamed = {static_cast<bool>(job.on_stdout), static_cast<bool>(job.on_stderr)};
-    task.files = checked_files(std::move(job.files), task.limits);
+    Task task = checked_task(job, policy_);
     task.source = wasmtime_ && job.source.starts_with('\0') ? job.source : sys::plain_text(job.source);
     return task;
 }

@@ -4,22 +4,20 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include "engine/task.hpp"
+#include "engine/task_maker.hpp"
 #include "languages/toolbox.hpp"
 #include "levels/wasmtime.hpp"
 #include "protocol/plan.hpp"
 
 namespace agentbox::engine {
 
-/// Compiles a policy to a plan once, and each job to a task. It never changes, so threads share it freely.
-class Planner {
+/// For the levels whose cells are on this host. It compiles the policy to a plan, once.
+class Planner final : public TaskMaker {
 public:
-    /// With `tenant`, its cells are under that one's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::filesystem::path& helpers, const std::optional<std::string>& tenant = {});
 
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
-    [[nodiscard]] const Policy& policy() const { return policy_; }
 
     /// The part of `enforced` that the plan settles.
     [[nodiscard]] Enforced declared() const;
@@ -32,20 +30,14 @@ public:
     /// As it is on the host now. Empty for none.
     [[nodiscard]] std::string checked_overlay(const std::filesystem::path& folder) const;
 
-    /// Takes the job's files and source. Throws PolicyError or HostError.
-    [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const;
+    [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const override;
 
-    // For sessions, in session_planner.cpp.
-
-    /// The call that a session is. `job` has its inputs, overlay and variables.
-    [[nodiscard]] Task prepare_session(const Job& job, const protocol::TemplateReady& preloaded) const;
-
-    /// Source or a command. `session` is the job above, and `tools` are the names that Python gets.
+    // In session_planner.cpp.
+    [[nodiscard]] Task prepare_session(const Job& job, const protocol::TemplateReady& preloaded,
+                                       const std::vector<std::string>& tools) const override;
     [[nodiscard]] Task prepare_step(Job& job, const Job& session,
-                                    const std::vector<std::string>& tools) const;
-
-    /// Any other step. Its one argument is a path.
-    [[nodiscard]] Task prepare_errand(Job& job, protocol::Action action) const;
+                                    const std::vector<std::string>& tools) const override;
+    [[nodiscard]] Task prepare_errand(Job& job, protocol::Action action, ByteSize most) const override;
 
 private:
     [[nodiscard]] Task task_for(Job& job) const;

@@ -1,36 +1,27 @@
 #pragma once
 
+#include "engine/resident_helper.hpp"
 #include "protocol/proxy_messages.hpp"
 
 namespace agentbox::engine {
 
-/// agentbox-proxy, for the engine's thread. One that is lost is started again for the next cell.
-class ProxyProcess {
+/// agentbox-proxy, for one policy.
+class ProxyProcess : public ResidentHelper<protocol::ToProxy, protocol::FromProxy> {
 public:
-    /// Returns once it is ready. Throws PolicyError or HostError.
-    explicit ProxyProcess(protocol::ProxyPlan plan);
-    ProxyProcess(const ProxyProcess&) = delete;
-    ProxyProcess& operator=(const ProxyProcess&) = delete;
-    ProxyProcess(ProxyProcess&&) = delete;
-    ProxyProcess& operator=(ProxyProcess&&) = delete;
-    ~ProxyProcess() { stop(); }
+    explicit ProxyProcess(protocol::ProxyPlan plan)
+        : ResidentHelper{"agentbox-proxy", std::move(plan), "OpenSSL 3, RE2 and zlib"} {}
 
     struct Gate {
         sys::Fd for_host;
         sys::Fd for_init;
     };
-    Gate open_gate();
 
-    void watch(sys::PollSet& events);
-    void stop();
-
-private:
-    void start();
-    void hear();
-
-    protocol::ProxyPlan plan_;
-    sys::Fd handle_;
-    protocol::Channel<protocol::ToProxy, protocol::FromProxy> channel_{sys::Fd{}, protocol::Peer::hostile};
+    Gate open_gate() {
+        auto [for_host, to_host] = sys::make_socket_pair();
+        auto [for_init, to_init] = sys::make_socket_pair();
+        hand_over(protocol::OpenGate{}, protocol::descriptor_list(std::move(to_host), std::move(to_init)));
+        return {std::move(for_host), std::move(for_init)};
+    }
 };
 
 }  // namespace agentbox::engine

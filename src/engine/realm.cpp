@@ -1,8 +1,10 @@
 #include "engine/realm.hpp"
 
 #include "engine/levels.hpp"
+#include "engine/remote_run.hpp"
 #include "engine/trail.hpp"
 #include "policy/network.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -22,11 +24,30 @@ void build_first(CellPool& pool, protocol::CellSpec spec) {
 
 }  // namespace
 
-void Realm::open(const Policy& ceiling, const Options& options, std::shared_ptr<const Planner> planner) {
+void Realm::open(const Policy& ceiling, const Options& options, const std::shared_ptr<const TaskMaker>& maker) {
     if (is_open_) return;
     const std::lock_guard lock{opening_};
     if (is_shut_) throw PolicyError{"this Sandbox is closed; make a new one"};
     if (is_open_) return;
+    if (!options.audit_log.path.empty())
+        setting_ = describe_setting(policy, ceiling, options.preload, options.audit_log.content);
+    const auto open_with = [&](std::shared_ptr<const TaskMaker> chosen) {
+        maker_ = std::move(chosen);
+        secrets_.reset();
+        if (planner() == nullptr) return open_server(dynamic_cast<const RemotePlanner&>(*maker_));
+        open_egress(ceiling, options);
+        open_cells(*planner(), options);
+    };
+    if (maker) {
+        open_with(maker);
+    } else {
+        at_first_level(policy,
+                       [&](Isolation level) { open_with(TaskMaker::for_level(policy, level, options, tenant)); });
+    }
+    is_open_ = true;
+}
+
+void Realm::open_egress(const Policy& ceiling, const Options& options) {
     auto callbacks = options.secrets;
     std::erase_if(callbacks, [&](const auto& entry) {
         return ceiling.secrets.contains(entry.first) && !policy.secrets.contains(entry.first);
@@ -35,31 +56,38 @@ void Realm::open(const Policy& ceiling, const Options& options, std::shared_ptr<
     if (!policy.secrets.empty() || policy.data_loss.redact)
         redaction_ = std::make_unique<Redaction>(policy.data_loss);
     if (!policy.network.allow.empty()) proxy_ = std::make_unique<ProxyProcess>(policy::plan_proxy(policy));
-    if (!options.audit_log.path.empty())
-        setting_ = describe_setting(policy, ceiling, options.preload, options.audit_log.content);
-    if (planner) {
-        open_with(std::move(planner), options);
-    } else {
-        at_first_level(policy, [&](Isolation level) {
-            open_with(std::make_shared<Planner>(policy, level, options, helper_folder(), tenant), options);
-        });
-    }
-    is_open_ = true;
 }
 
-void Realm::open_with(std::shared_ptr<const Planner> planner, const Options& options) {
+void Realm::open_cells(const Planner& planner, const Options& options) {
     // Spares would use up a tenant's quota.
-    auto pool =
-        std::make_unique<CellPool>(planner->plan(), planner->declared(), tenant ? 0 : options.spare_cells);
-    const auto inputs = planner->inputs_with({});
-    const bool preloads = planner->plan().python.preloads;
-    if (planner->has_warm_path() && inputs.empty()) pool->expect(CellKind::python);
+    auto pool = std::make_unique<CellPool>(planner.plan(), planner.declared(), tenant ? 0 : options.spare_cells);
+    const auto inputs = planner.inputs_with({});
+    const bool preloads = planner.plan().python.preloads;
+    if (planner.has_warm_path() && inputs.empty()) pool->expect(CellKind::python);
     build_first(*pool, {preloads ? CellKind::python : CellKind::native, inputs});
     if (tenant) pool->drop_spares();
     warnings_ = pool->host().warnings;
     preloaded_ = pool->preloaded();
-    planner_ = std::move(planner);
     pool_ = std::move(pool);
+}
+
+/// The server prints a line for each thing that its ceiling withholds.
+void Realm::open_server(const RemotePlanner& planner) {
+    auto dialer = std::make_unique<Dialer>(policy.remote);
+    const Task task = planner.prepare_check();
+    const auto exchange = std::make_shared<Exchange>(std::make_shared<sys::Doorbell>(), "", false);
+    Witness witness{exchange};
+    RemoteRun check{*dialer, task, task.remote.value_or(RemoteRequest{}), *exchange, witness};
+    auto result = check.advance();
+    for (; !result; result = check.advance()) {
+        sys::PollSet events;
+        check.watch(events);
+        events.wait();
+    }
+    warnings_.clear();
+    for (const auto line : sys::split(result->out, "\n"))
+        warnings_.push_back("the server withholds " + remote::one_line(line));
+    dialer_ = std::move(dialer);
 }
 
 std::shared_ptr<const Egress> Realm::egress_for(const Job& job) const {
@@ -69,7 +97,8 @@ std::shared_ptr<const Egress> Realm::egress_for(const Job& job) const {
 
 void Realm::watch(sys::PollSet& events) {
     if (!is_open_) return;
-    pool_->watch(events);
+    if (pool_) pool_->watch(events);
+    if (dialer_) dialer_->watch(events);
     if (proxy_) proxy_->watch(events);
 }
 
@@ -77,6 +106,7 @@ void Realm::shut() {
     const std::lock_guard lock{opening_};
     is_shut_ = true;
     pool_.reset();
+    dialer_.reset();
     if (proxy_) proxy_->stop();
 }
 

@@ -6,14 +6,17 @@
 
 #include "engine/cell_pool.hpp"
 #include "engine/censor.hpp"
+#include "engine/dialer.hpp"
 #include "engine/lane.hpp"
 #include "engine/planner.hpp"
 #include "engine/proxy_process.hpp"
+#include "engine/remote_planner.hpp"
 #include "engine/secrets.hpp"
 
 namespace agentbox::engine {
 
 /// The helpers for the calls that have one policy and one tenant: a spawner with its templates, and a proxy.
+/// For a server, it is a dialer.
 class Realm {
 public:
     /// `tenant` is set where the policy has a quota for it.
@@ -21,12 +24,15 @@ public:
         : policy{std::move(policy)}, tenant{std::move(tenant)}, turns{std::move(turns)} {}
 
     /// Returns once a first cell has been built and any preloading is done. If it throws, it can be tried
-    /// again. With no `planner`, it takes the first of the policy's levels that works.
+    /// again. With no `maker`, it takes the first of the policy's levels that works.
     void open(const Policy& ceiling, const Options& options,
-              std::shared_ptr<const Planner> planner = nullptr);
+              const std::shared_ptr<const TaskMaker>& maker = nullptr);
 
     // These are for one that is open.
-    [[nodiscard]] const Planner& planner() const { return *planner_; }
+    [[nodiscard]] const TaskMaker& tasks() const { return *maker_; }
+
+    /// Null for a server.
+    [[nodiscard]] const Planner* planner() const { return dynamic_cast<const Planner*>(maker_.get()); }
     [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
     [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -38,6 +44,7 @@ public:
 
     // For the engine's thread.
     [[nodiscard]] CellPool& pool() const { return *pool_; }
+    [[nodiscard]] Dialer& dialer() const { return *dialer_; }
     void watch(sys::PollSet& events);
     void shut();
 
@@ -46,16 +53,19 @@ public:
     const std::shared_ptr<Lane> turns;  ///< Its tenant's, if that has a limit on concurrency.
 
 private:
-    void open_with(std::shared_ptr<const Planner> planner, const Options& options);
+    void open_egress(const Policy& ceiling, const Options& options);
+    void open_cells(const Planner& planner, const Options& options);
+    void open_server(const RemotePlanner& planner);
 
     std::mutex opening_;
     std::atomic<bool> is_open_ = false;
     bool is_shut_ = false;
-    std::shared_ptr<const Planner> planner_;
+    std::shared_ptr<const TaskMaker> maker_;
     std::optional<SecretSources> secrets_;
     std::unique_ptr<Redaction> redaction_;
     std::unique_ptr<ProxyProcess> proxy_;
     std::unique_ptr<CellPool> pool_;
+    std::unique_ptr<Dialer> dialer_;
     std::vector<std::string> warnings_;
     protocol::TemplateReady preloaded_;
     std::string setting_;

@@ -69,7 +69,7 @@ Policy recorded_policy(const Json& start) {
     Json document = field(start, "policy");
     if (!document.is_object()) throw PolicyError{"cannot replay the call: its record has no policy"};
     for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss",
-                            "risk", "provisional", "tenants"})
+                            "risk", "provisional", "tenants", "remote"})
         document.erase(key);
     for (const char* key : {"read", "image"}) {
         if (document["filesystem"].is_object()) document["filesystem"].erase(key);
@@ -103,20 +103,13 @@ public:
         narrow("processes", limits.processes, then.limits.processes);
         narrow("open_files", limits.open_files, then.limits.open_files);
         narrow("output", limits.output, then.limits.output);
-        std::ranges::copy(then.filesystem.hide, std::back_inserter(policy.filesystem.hide));
-        policy.warm = policy.warm && then.warm;
-        policy.filesystem.proc = policy.filesystem.proc && then.filesystem.proc;
+        grants::take_stricter_walls(policy, then);
         if (then.filesystem.execute != Execute::all)
             grants::restrict_programs(policy.filesystem, then.filesystem.programs);
         policy.scan = {std::max(policy.scan.mode, then.scan.mode),
                        std::max(policy.scan.subprocess, then.scan.subprocess)};
         policy.provisional = {};  // A replay is no agent's call, and no tenant's.
         policy.tenants.clear();
-        auto& [enabled, reads, stop_on] = policy.observe;
-        enabled = enabled || then.observe.enabled;
-        reads = reads || then.observe.reads;
-        if (then.observe.stop_on && (!stop_on || then.observe.stop_on < stop_on))
-            stop_on = then.observe.stop_on;
     }
 
     void note_grants(const Json& start) {

@@ -1,6 +1,7 @@
 #include <agentbox/result.hpp>
 
 #include <array>
+#include <csignal>
 #include <cstring>
 
 #include <agentbox/error.hpp>
@@ -57,6 +58,28 @@ std::string_view to_string(Outcome outcome) {
     constexpr std::array names{"exited",        "signaled",    "timeout",   "cpu_limit", "out_of_memory",
                                "compile_error", "not_started", "cancelled", "stopped",   "blocked"};
     return names.at(static_cast<std::size_t>(outcome));
+}
+
+int Result::exit_status() const {
+    switch (outcome) {
+        case Outcome::exited:
+            return exit_code.value_or(0);
+        case Outcome::signaled:
+            return 128 + signal.value_or(0);
+        case Outcome::timeout:
+        case Outcome::cpu_limit:
+            return 124;
+        case Outcome::out_of_memory:
+        case Outcome::cancelled:
+            return 128 + SIGKILL;
+        case Outcome::not_started:
+            return start_errno == ENOENT ? 127 : 126;
+        case Outcome::stopped:
+        case Outcome::blocked:
+            return 126;
+        default:
+            return 1;
+    }
 }
 
 std::string Result::summary() const {
@@ -124,7 +147,8 @@ std::string Result::to_json() const {
                             {"observed", enforced.observed},
                             {"proxied", enforced.proxied},
                             {"accelerator", enforced.accelerator},
-                            {"image", enforced.image}};
+                            {"image", enforced.image},
+{"remote_isolation", enforced.remote_isolation}};
     Json& list = document["violations"] = Json::array();
     for (const auto& [kind, target, severity, count, hint] : violations) {
         list.push_back({{"kind", to_string(kind)},

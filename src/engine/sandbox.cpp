@@ -40,8 +40,7 @@ public:
     State(const Policy& policy, Isolation level, const Options& options)
         : policy_{policy},
           options_{checked(options)},
-          planner_{std::make_shared<engine::Planner>(grants::for_risk(policy), level, options_,
-                                                     engine::helper_folder())} {}
+          maker_{engine::TaskMaker::for_level(grants::for_risk(policy), level, options_)} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     State(State&&) = delete;
@@ -56,7 +55,7 @@ public:
             auto* current = engine_.load();
             if (current != nullptr && current->in_own_process()) return *current;
             auto fresh = engine::as_host_error(
-                [this] { return std::make_unique<engine::Engine>(policy_, planner_, options_, manifests_); });
+                [this] { return std::make_unique<engine::Engine>(policy_, maker_, options_, manifests_); });
             if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
         }
         throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -75,7 +74,7 @@ private:
 
     Policy policy_;
     Options options_;
-    std::shared_ptr<const engine::Planner> planner_;
+    std::shared_ptr<const engine::TaskMaker> maker_;
     engine::Manifests manifests_;
     std::atomic<engine::Engine*> engine_ = nullptr;
     std::atomic<bool> closed_ = false;

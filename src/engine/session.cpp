@@ -67,8 +67,8 @@ std::shared_ptr<Call> Session::spawn(Job job) {
     return occupant().spawn(std::move(job));
 }
 
-std::string Session::read_file(const std::string& path) {
-    return occupant().run_errand(Action::read_file, path);
+std::string Session::read_file(const std::string& path, ByteSize most) {
+    return occupant().run_errand(Action::read_file, path, {}, std::min(most, bounds::input));
 }
 
 void Session::write_file(const std::string& path, std::string bytes) {
@@ -95,7 +95,9 @@ void Session::remove(const std::string& path, Recursive recursive) {
 
 std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (port == 0) throw PolicyError{"port: give from 1 to 65535"};
-    if (occupant().planner().plan().cell.process)
+    const auto* planner = occupant().planner();
+    if (planner == nullptr) throw PolicyError{R"(forward: isolation = "remote" carries no ports)"};
+    if (planner->plan().cell.process)
         throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
     auto [listener, chosen] = listen_on_loopback(host_port);
     occupant().note("forward", {std::to_string(port), std::to_string(chosen)});

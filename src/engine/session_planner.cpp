@@ -4,7 +4,7 @@
 #include <random>
 
 #include "engine/planner.hpp"
-#include "engine/side_stream.hpp"
+#include "protocol/named_frame.hpp"
 #include "levels/abilities.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
@@ -26,15 +26,15 @@ void leave_to_the_session(Task& task) {
 }
 
 std::string request_for(const Task& task, const Job& job, const std::vector<std::string>& tools) {
-    std::string request = job.cwd.empty() ? "" : frame("cwd", job.cwd);
-    for (const auto& [name, value] : job.env) request += frame("env", sys::format("{}={}", name, value));
-    for (const auto& name : tools) request += frame("tool", name);
-    return request + frame("source", task.source);
+    std::string request = job.cwd.empty() ? "" : protocol::named_frame("cwd", job.cwd);
+    for (const auto& [name, value] : job.env) request += protocol::named_frame("env", sys::format("{}={}", name, value));
+    for (const auto& name : tools) request += protocol::named_frame("tool", name);
+    return request + protocol::named_frame("source", task.source);
 }
 
 }  // namespace
 
-Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded) const {
+Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded, const std::vector<std::string>& /*tools*/) const {
     levels::check_job_for(level_, job, true);
     Job own = job;
     Task task = task_for(own);
@@ -57,8 +57,6 @@ Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& pre
 }
 
 Task Planner::prepare_step(Job& job, const Job& session, const std::vector<std::string>& tools) const {
-    if (!job.read.empty() || !job.overlay.empty())
-        throw PolicyError{"a session's read and overlay are given when it is opened, and not to a step"};
     if (job.terminal && plan_.cell.process) throw PolicyError{R"(terminal: isolation = "process" has none)"};
     Task task = task_for(job);
     if (job.argv.empty() && languages::Toolbox::is_python(job.language) && toolbox_.usual_python()) {
@@ -88,10 +86,10 @@ Task Planner::prepare_step(Job& job, const Job& session, const std::vector<std::
     return task;
 }
 
-Task Planner::prepare_errand(Job& job, Action action) const {
+Task Planner::prepare_errand(Job& job, Action action, ByteSize most) const {
     Task task = task_for(job);
     task.limits.cpu_time.reset();
-    task.limits.output = bounds::input;
+    task.limits.output = most;
     auto& start = task.steps.emplace_back(step_for({job.argv, {}}, task, job, {})).start;
     start.action = action;
     start.only_this_program = false;

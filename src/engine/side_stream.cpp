@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <utility>
-#include "sys/format.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::engine {
@@ -14,10 +13,6 @@ constexpr std::uint64_t least_charge = 1024;  // An empty display takes memory t
 constexpr std::uint64_t longest_name = 200;
 
 }  // namespace
-
-std::string frame(std::string_view kind, std::string_view content) {
-    return sys::format("{} {}\n{}", kind, content.size(), content);
-}
 
 void ReportReader::read(std::string_view bytes) {
     while (!bytes.empty() && !is_garbled_) {

@@ -8,10 +8,7 @@
 
 namespace agentbox::engine {
 
-/// One frame of the stream between the host and a session's interpreter. kernel.py lists the kinds.
-std::string frame(std::string_view kind, std::string_view content);
-
-/// Reads what an interpreter reports. The code can write to that stream too, so whatever is wrong with it
+/// Reads the named frames that an interpreter reports, whose kinds kernel.py lists. The code can write to that stream too, so whatever is wrong with it
 /// only makes the result `truncated`.
 class ReportReader {
 public:

@@ -55,11 +55,35 @@ struct Screening {
     std::string refusal{};                   ///< Why it is blocked, if it is.
 };
 
+/// What is asked of a server. docs/serve.md lists the actions.
+struct RemoteRequest {
+    std::string action;
+    std::string frames{};
+    std::string trunk{};  ///< For a branch, the server's name for the session that it copies.
+};
+
+/// For the audit log, and for a server.
+inline const char* name_of(protocol::Action errand) {
+    switch (errand) {
+        case protocol::Action::read_file:
+            return "read_file";
+        case protocol::Action::write_file:
+            return "write_file";
+        case protocol::Action::list_folder:
+            return "list_files";
+        case protocol::Action::nothing:
+            return "nothing";
+        default:
+            return "remove";
+    }
+}
+
 /// A job that has been checked, with every choice made.
 struct Task {
     std::shared_ptr<Realm> realm;
     Screening screening;
     std::vector<Step> steps;
+    std::optional<RemoteRequest> remote;
     Files files;
     std::string source_file;  ///< Empty for exec.
     std::string source;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "audit/record.hpp"
-#include "engine/side_stream.hpp"
+#include "protocol/named_frame.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -58,7 +58,7 @@ std::string answer_tool_call(const Tools& tools, std::string_view call, const Re
         answer = sys::to_valid_utf8(std::string_view{error.what()}.substr(0, longest_error));
     }
     record("tool_result", has_failed ? "failure" : "result", answer);
-    return frame(has_failed ? "raise" : "return", answer);
+    return protocol::named_frame(has_failed ? "raise" : "return", answer);
 }
 
 }  // namespace agentbox::engine

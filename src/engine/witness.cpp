@@ -1,15 +1,31 @@
 #include "engine/witness.hpp"
 
+#include <algorithm>
+
 #include "engine/recorder.hpp"
 
 namespace agentbox::engine {
 
+void Witness::tell(const Violation& violation) {
+    if (tells_caller_) exchange_->deliver(violation);
+    if (violation.severity >= Severity::high && recorder_ != nullptr) recorder_->raise_incident(trail_, violation);
+}
+
 void Witness::see(observe::Attempt attempt) {
-    const bool is_incident = observe::severity_of(attempt.rule) >= Severity::high;
-    const auto* first = tally_.add(std::move(attempt));
-    if (first == nullptr) return;
-    if (tells_caller_) exchange_->deliver(observe::to_violation(*first));
-    if (is_incident && recorder_ != nullptr) recorder_->raise_incident(trail_, observe::to_violation(*first));
+    if (const auto* first = tally_.add(std::move(attempt))) tell(observe::to_violation(*first));
+}
+
+void Witness::see(Violation violation) {
+    constexpr std::ptrdiff_t most_of_a_severity = 1000;  // More than an honest server's tally holds.
+    const auto same = std::ranges::find_if(reported_, [&](const Violation& each) {
+        return std::tie(each.kind, each.target, each.severity, each.hint) ==
+               std::tie(violation.kind, violation.target, violation.severity, violation.hint);
+    });
+    if (same != reported_.end()) {
+        same->count = violation.count;
+    } else if (std::ranges::count(reported_, violation.severity, &Violation::severity) < most_of_a_severity) {
+        tell(reported_.emplace_back(std::move(violation)));
+    }
 }
 
 void Witness::see(const NetworkRequest& request) {
@@ -23,18 +39,14 @@ void Witness::see(const NetworkRequest& request) {
 }
 
 void Witness::finish(Ending ending) {
-    std::vector<Violation> violations;
-    for (const auto severity : {Severity::critical, Severity::high, Severity::low}) {
-        for (const auto& attempt : seen()) {
-            if (observe::severity_of(attempt.rule) == severity)
-                violations.push_back(observe::to_violation(attempt));
-        }
-    }
+    auto violations = std::move(reported_);
+    for (const auto& attempt : seen()) violations.push_back(observe::to_violation(attempt));
+    std::ranges::stable_sort(violations, std::greater{}, &Violation::severity);
     if (auto* result = std::get_if<Result>(&ending)) {
         result->violations = violations;
         result->requests = std::move(requests_);
-        result->requests_omitted = requests_omitted_;
-        result->scan = std::move(scan_);
+        result->requests_omitted += requests_omitted_;
+        if (scan_) result->scan = std::move(scan_);
     }
     if (recorder_ == nullptr) return exchange_->finish(std::move(ending));
     recorder_->finish(trail_, std::move(ending), std::move(violations), exchange_);

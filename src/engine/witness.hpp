@@ -23,6 +23,9 @@ public:
 
     void see(observe::Attempt attempt);
 
+    /// From a server, which tells of each again with its last count.
+    void see(Violation violation);
+
     void see(const NetworkRequest& request);
 
     [[nodiscard]] const std::vector<observe::Attempt>& seen() const { return tally_.entries(); }
@@ -33,11 +36,14 @@ public:
     void finish(Ending ending);
 
 private:
+    void tell(const Violation& violation);
+
     std::shared_ptr<Exchange> exchange_;
     bool tells_caller_;
     Recorder* recorder_;
     std::shared_ptr<Trail> trail_;
     observe::Tally tally_;
+    std::vector<Violation> reported_;
     std::vector<NetworkRequest> requests_;
     std::uint64_t requests_omitted_ = 0;
     std::optional<ScanReport> scan_;

@@ -1,4 +1,4 @@
-// What a tool gets of the operator's ceiling.
+// What a tool, or a server's client, gets of the operator's ceiling.
 
 #include <algorithm>
 
@@ -19,10 +19,7 @@
 namespace agentbox {
 namespace {
 
-template <class Value>
-void add_once(std::vector<Value>& list, const Value& value) {
-    if (std::ranges::count(list, value) == 0) list.push_back(value);
-}
+using grants::add_once;
 
 /// Empty if it does not exist.
 std::string real_path(const std::filesystem::path& path) {
@@ -174,6 +171,31 @@ private:
 Grant intersect(const Policy& ceiling, const Manifest& manifest) {
     manifest.validate();
     return Intersection{ceiling, manifest}.finish();
+}
+
+Grant intersect(const Policy& ceiling, const Policy& wanted) {
+    Manifest manifest{.name = "client",
+                      .allow = wanted.network.allow,
+                      .programs = wanted.filesystem.programs,
+                      .packages = wanted.packages.approved,
+                      .limits = wanted.limits,
+                      .tier = wanted.risk.tier,
+                      .may = wanted.risk.may};
+    if (wanted.filesystem.execute == Execute::all) manifest.programs = {"*"};
+    Grant grant = Intersection{ceiling, manifest}.finish();
+    Policy& policy = grant.policy;
+    policy.filesystem.read = ceiling.filesystem.read;
+    policy.secrets = ceiling.secrets;
+    grants::take_stricter_walls(policy, wanted);
+    grants::take_stricter_risk(policy.risk, wanted.risk);
+    grants::lower(policy.network.rate, wanted.network.rate);
+    grants::lower(policy.network.connections, wanted.network.connections);
+    grants::lower(policy.network.upload, wanted.network.upload);
+    grants::lower(policy.network.download, wanted.network.download);
+    for (const auto& kind : wanted.data_loss.detect) add_once(policy.data_loss.detect, kind);
+    for (const auto& pattern : wanted.data_loss.patterns) add_once(policy.data_loss.patterns, pattern);
+    policy.data_loss.redact = policy.data_loss.redact || wanted.data_loss.redact;
+    return grant;
 }
 
 }  // namespace agentbox

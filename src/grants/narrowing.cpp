@@ -28,16 +28,31 @@ std::vector<std::string> restrict_programs(Filesystem& filesystem, const std::ve
     return lacking;
 }
 
+void take_stricter_walls(Policy& policy, const Policy& other) {
+    for (const auto& pattern : other.filesystem.hide) add_once(policy.filesystem.hide, pattern);
+    policy.warm = policy.warm && other.warm;
+    policy.filesystem.proc = policy.filesystem.proc && other.filesystem.proc;
+    auto& [enabled, reads, stop_on] = policy.observe;
+    enabled = enabled || other.observe.enabled;
+    reads = reads || other.observe.reads;
+    lower(stop_on, other.observe.stop_on);
+}
+
+void take_stricter_risk(Risk& risk, const Risk& other) {
+    for (const auto& factor : other.scan) add_once(risk.scan, factor);
+    for (const auto& [factor, level] : other.isolation) {
+        if (level != Isolation::remote)  // To be here is to have met that.
+            risk.isolation[factor] = std::ranges::max(risk.isolation[factor], level, {}, strength);
+    }
+}
+
 std::vector<std::string> risk_factors(const Policy& policy) {
     const Risk& risk = policy.risk;
     if (!risk.tier && risk.may.empty()) return {};
     auto factors = risk.may;
-    const auto add = [&](const std::string& factor) {
-        if (std::ranges::count(factors, factor) == 0) factors.push_back(factor);
-    };
-    if (risk.tier) add(sys::format("tier_{}", *risk.tier));
-    if (!policy.network.allow.empty()) add("network");
-    if (!policy.packages.approved.empty()) add("install");
+    if (risk.tier) add_once(factors, sys::format("tier_{}", *risk.tier));
+    if (!policy.network.allow.empty()) add_once(factors, "network");
+    if (!policy.packages.approved.empty()) add_once(factors, "install");
     return factors;
 }
 

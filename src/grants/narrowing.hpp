@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -14,8 +15,19 @@ void lower(std::optional<Value>& limit, const std::optional<Value>& other) {
     if (other && (!limit || *other < *limit)) limit = other;
 }
 
+template <class Value>
+void add_once(std::vector<Value>& list, const std::type_identity_t<Value>& value) {
+    if (std::ranges::count(list, value) == 0) list.push_back(value);
+}
+
 /// Leaves executable only what `programs` has too. Returns those of them that are not.
 std::vector<std::string> restrict_programs(Filesystem& filesystem, const std::vector<std::string>& programs);
+
+/// Takes the stricter side of what is hidden, warm starts, /proc and observing.
+void take_stricter_walls(Policy& policy, const Policy& other);
+
+/// Takes the stronger level for each factor, and the scans of both.
+void take_stricter_risk(Risk& risk, const Risk& other);
 
 /// Raises the level and turns on the scan, as [risk] requires.
 Policy for_risk(Policy policy);

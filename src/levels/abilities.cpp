@@ -27,9 +27,25 @@ void check_preopens(const std::vector<ReadPath>& paths, std::string_view key) {
                                   "shows only folders; pass a file in files");
 }
 
+constexpr const char* sees_no_path = "sees no path of this host; pass files, or show it in the server's policy";
+
+void check_for_remote(const Policy& policy) {
+    const auto refuse = refusing_for(Isolation::remote);
+    refuse(policy.remote.url.empty(), "remote.url", "needs one, of a host that runs agentbox serve");
+    refuse(!policy.filesystem.read.empty(), "filesystem.read", sees_no_path);
+    for (const auto& [key, is_set] : {std::pair{"filesystem.image", policy.filesystem.image.has_value()},
+                                      {"languages", !policy.languages.empty()},
+                                      {"secrets", !policy.secrets.empty()},
+                                      {"tenants", !policy.tenants.empty()},
+                                      {"network.upstream_ca", policy.network.upstream_ca.has_value()},
+                                      {"network.upstream_proxy", !policy.network.upstream_proxy.empty()}})
+        refuse(is_set, key, "takes this from the server's policy; set it there");
+}
+
 }  // namespace
 
 void check_policy_for(Isolation level, const Policy& policy) {
+    if (level == Isolation::remote) return check_for_remote(policy);
     const auto refuse = refusing_for(level);
     const auto& filesystem = policy.filesystem;
     if (!observes(level)) {
@@ -62,6 +78,10 @@ void check_job_for(Isolation level, const Job& job, bool is_session) {
     const auto refuse = refusing_for(level);
     if (level == Isolation::gvisor)
         refuse(!job.overlay.empty(), "overlay", "cannot tell what was changed; use read or files");
+    if (level == Isolation::remote) {
+        refuse(!job.read.empty(), "read", sees_no_path);
+        refuse(!job.overlay.empty(), "overlay", sees_no_path);
+    }
     if (level != Isolation::wasm) return;
     refuse(is_session, "session", "has none");
     refuse(!job.argv.empty(), "argv", "starts no program; use run");

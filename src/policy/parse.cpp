@@ -98,7 +98,7 @@ Policy from_document(toml::table document, const std::vector<std::string>& overr
 
 /// In these tables null lifts a limit. Elsewhere it is an empty list.
 bool has_limits(const std::string& table) {
-    return table == "limits" || table == "network" || table == "provisional" ||
+    return table == "limits" || table == "network" || table == "provisional" || table == "remote" ||
            table.starts_with("secrets.") || table.starts_with("tenants.");
 }
 

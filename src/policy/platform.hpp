@@ -7,8 +7,9 @@
 // Checking [scan], [packages], [risk], [provisional] and [tenants].
 namespace agentbox::policy {
 
+/// A server is given the risk, and chooses a level for it.
 inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
-                                          Isolation::gvisor, Isolation::microvm};
+                                          Isolation::gvisor, Isolation::microvm, Isolation::remote};
 
 /// Calls `visit(key, member)` for each number in [provisional].
 template <class SomeProvisional, class Visitor>

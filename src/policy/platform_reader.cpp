@@ -17,7 +17,7 @@ void read_levels(const Entry& table, std::map<std::string, Isolation>& levels) {
 
 Isolation level_of(const Entry& entry) {
     return choice_of(entry, {Isolation::container, Isolation::process, Isolation::gvisor, Isolation::microvm,
-                             Isolation::wasm});
+                             Isolation::wasm, Isolation::remote});
 }
 
 void read_scan(const Entry& table, Scan& scan) {

@@ -5,6 +5,7 @@
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "policy/platform.hpp"
+#include "policy/url.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 
@@ -22,7 +23,7 @@ std::string_view to_string(Preset preset) {
 }
 
 std::string_view to_string(Isolation isolation) {
-    constexpr std::array names{"container", "process", "gvisor", "microvm", "wasm"};
+    constexpr std::array names{"container", "process", "gvisor", "microvm", "wasm", "remote"};
     return names.at(static_cast<std::size_t>(isolation));
 }
 
@@ -81,6 +82,7 @@ void Policy::validate() const {
         at_place("languages." + row.first, [&] { check_language(row.first, row.second); });
     check_network(*this);
     check_platform(*this);
+    if (!remote.url.empty()) at_place("remote.url", [&] { check_server(remote); });
 }
 
 }  // namespace agentbox

@@ -79,6 +79,11 @@ void read_microvm(const Entry& table, Microvm& microvm) {
     read_table(table, {{"accelerator", choose}});
 }
 
+void read_remote(const Entry& table, Remote& remote) {
+    read_table(table, {into("url", remote.url), into("token_env", remote.token_env), into("ca", remote.ca),
+                       into("insecure", remote.insecure)});
+}
+
 void read_isolation(const Entry& entry, std::vector<Isolation>& levels) {
     levels.clear();
     for_each_item(entry, [&](const Entry& item) { levels.push_back(level_of(item)); });
@@ -122,6 +127,7 @@ Policy read_policy(const toml::table& document) {
                    {"provisional", [&](const Entry& entry) { read_provisional(entry, policy.provisional); }},
                    {"tenants", [&](const Entry& entry) { read_tenants(entry, policy.tenants); }},
                    {"microvm", [&](const Entry& entry) { read_microvm(entry, policy.microvm); }},
+{"remote", [&](const Entry& entry) { read_remote(entry, policy.remote); }},
                });
     policy.validate();
     return policy;

@@ -156,6 +156,11 @@ Json document_of(const Policy& policy, Units units) {
         {"provisional", provisional_of(policy.provisional, units)},
         {"tenants", tenants_of(policy, units)},
         {"microvm", {{"accelerator", to_string(policy.microvm.accelerator)}}},
+        {"remote",
+         {{"url", policy.remote.url},
+          {"token_env", policy.remote.token_env},
+          {"ca", spelled(policy.remote.ca, units)},
+          {"insecure", policy.remote.insecure}}},
     };
 }
 

@@ -122,10 +122,10 @@ private:
         }
         if (const Json& enforced = field(record, "enforced"); !text_at(enforced, "limits").empty()) {
             ++found_.ran;
-            found_.without_namespaces += text_at(enforced, "isolation") == "process" ? 1 : 0;
-            found_.on_own_kernel +=
-                text_at(enforced, "isolation") == "gvisor" || text_at(enforced, "accelerator") == "kvm" ? 1
-                                                                                                        : 0;
+            const auto level =
+                text_at(enforced, text_at(enforced, "isolation") == "remote" ? "remote_isolation" : "isolation");
+            found_.without_namespaces += level == "process" ? 1 : 0;
+            found_.on_own_kernel += level == "gvisor" || text_at(enforced, "accelerator") == "kvm" ? 1 : 0;
             found_.unobserved += field(enforced, "observed") == true ? 0 : 1;
             found_.without_cgroup += text_at(enforced, "limits") == "rlimit" ? 1 : 0;
             found_.warm += field(enforced, "warm") == true ? 1 : 0;

@@ -1,5 +1,6 @@
 #include <agentbox/verify.hpp>
 
+#include <algorithm>
 #include <list>
 
 #include <agentbox/error.hpp>
@@ -40,6 +41,8 @@ private:
 
 Verification verify(const Policy& policy, const Options& options) try {
     policy.validate();
+    if (std::ranges::count(grants::for_risk(policy).isolation, Isolation::remote) > 0)
+        throw PolicyError{R"(isolation = "remote": its probes aim at this host; run verify on the server)"};
     std::optional<audit::Writer> log;
     if (!options.audit_log.path.empty()) log.emplace(options.audit_log);
 

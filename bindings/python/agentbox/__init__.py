@@ -24,6 +24,7 @@ from agentbox.policy import (
     Policy,
     Provisional,
     Quota,
+    Remote,
     Risk,
     Scan,
 )
@@ -78,6 +79,7 @@ __all__ = [
     "Process",
     "Provisional",
     "Quota",
+    "Remote",
     "Result",
     "Risk",
     "RunError",

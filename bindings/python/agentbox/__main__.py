@@ -11,6 +11,7 @@ def main() -> None:
     command = in_wheel if in_wheel.exists() else Path(sys.prefix, "bin/agentbox")
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("AGENTBOX_PYTHON", sys.executable)  # For mcp and serve.
     os.execv(command, ["agentbox", *sys.argv[1:]])
 
 

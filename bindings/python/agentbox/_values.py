@@ -73,3 +73,8 @@ def time_to_text(place: str, value: object) -> str:
 def check_count(place: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= 100_000:
         raise PolicyError(f"{place}: expected a whole number from {least} to 100000, not {value!r}")
+
+
+def check_size(place: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 1 << 63:
+        raise wrong_type(place, "a whole number, 0 or more", value)

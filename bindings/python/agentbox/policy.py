@@ -51,6 +51,13 @@ class MicrovmKeys(TypedDict, total=False):
     accelerator: Literal["kvm", "emulated"]
 
 
+class RemoteKeys(TypedDict, total=False):
+    url: str
+    token_env: str
+    ca: StrPath | None
+    insecure: bool
+
+
 class ObserveKeys(TypedDict, total=False):
     enabled: bool
     reads: bool
@@ -120,6 +127,7 @@ class PolicyKeys(TypedDict, total=False):
     provisional: Provisional | Mapping[str, object] | None
     tenants: Mapping[str, Quota | Mapping[str, object]] | None
     microvm: Microvm | Mapping[str, object] | None
+    remote: Remote | Mapping[str, object] | None
 
 
 def plain(place: str, value: object) -> object:
@@ -248,6 +256,19 @@ class Microvm(_Table):
         self._fill(self._completed(keys), keys)
 
 
+class Remote(_Table):
+    """The [remote] table."""
+
+    _name = "remote"
+    url: str
+    token_env: str
+    ca: str | None
+    insecure: bool
+
+    def __init__(self, **keys: Unpack[RemoteKeys]) -> None:
+        self._fill(self._completed(keys), keys)
+
+
 class Observe(_Table):
     """The [observe] table."""
 
@@ -363,6 +384,7 @@ class Language:
 class Policy(_Table):
     """What code may use. It takes one keyword for each top-level key of the TOML form."""
 
+    _name = ""
     version: int
     preset: str
     isolation: str | list[str]
@@ -381,6 +403,7 @@ class Policy(_Table):
     provisional: Provisional
     tenants: dict[str, Quota]
     microvm: Microvm
+    remote: Remote
 
     def __init__(self, **keys: Unpack[PolicyKeys]) -> None:
         values = self._completed({key: value for key, value in keys.items() if value is not None})
@@ -389,11 +412,15 @@ class Policy(_Table):
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Reads a TOML file. Relative paths in it start at its folder."""
-        return cls._restore(cls._typed(json.loads(_native.load_policy(path_to_bytes("path", path)))))
+        return cls._from_json(_native.load_policy(path_to_bytes("path", path)))
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
-        return cls._restore(cls._typed(json.loads(_native.parse_policy(to_bytes("text", text)))))
+        return cls._from_json(_native.parse_policy(to_bytes("text", text)))
+
+    @classmethod
+    def _from_json(cls, complete: str) -> Self:
+        return cls._restore(cls._typed(json.loads(complete)))
 
     def to_toml(self) -> str:
         return _native.policy_to_toml(self._to_json())
@@ -415,13 +442,20 @@ class Policy(_Table):
 
     @staticmethod
     def _typed(document: dict[str, Any]) -> dict[str, Any]:
-        tables = (Limits, Filesystem, Observe, Network, DataLoss, Packages, Scan, Risk, Provisional, Microvm)
+        tables = [table for table in _Table.__subclasses__() if table._name in document]
         rows = {"languages": Language, "secrets": Secret, "tenants": Quota}
         return (
             document
             | {table._name: table._restore(document[table._name]) for table in tables}
             | {key: {name: kind(**row) for name, row in document[key].items()} for key, kind in rows.items()}
         )
+
+
+def within(wanted: float | None, limit: float | None) -> float | None:
+    """For a time or size that somebody other than the operator asks for. It can only be lower."""
+    if wanted is None or not wanted > 0:
+        return limit
+    return wanted if limit is None else min(wanted, limit)
 
 
 def policy_or_default(policy: Policy | None) -> Policy:

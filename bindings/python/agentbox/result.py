@@ -65,6 +65,8 @@ class Enforced:
     """Of a microVM: kvm or emulated. Otherwise empty."""
     image: str
     """The digest of filesystem.image, or empty."""
+    remote_isolation: str
+    """The server's level, or empty. All the rest is then its word too."""
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,18 @@ class Result:
     def stderr(self) -> str:
         return self.stderr_bytes.decode(errors="replace")
 
+    @property
+    def exit_status(self) -> int:
+        """The outcome as one number, in the manner of a shell and timeout(1)."""
+        return _native.exit_status(self._ending())
+
     def summary(self) -> str:
         """How the call ended, in a few words."""
         return _native.summary(self._ending())
 
     def for_model(self, max_chars: int = 2000) -> str:
         """Short text for a model: the start and end of the output, the error, and what was refused."""
-        if isinstance(max_chars, bool) or not isinstance(max_chars, int) or not 0 <= max_chars < 1 << 63:
-            raise _values.wrong_type("max_chars", "a whole number, 0 or more", max_chars)
+        _values.check_size("max_chars", max_chars)
         kinds, severities = list(ViolationKind), list(Severity)
         refusals = [
             (kinds.index(v.kind), v.target, severities.index(v.severity), v.hint) for v in self.violations

@@ -82,8 +82,8 @@ class Sandbox(Caller):
             network.minting(secrets),
             scanning.reviewing(review),
         )
-        scans = policy.scan.mode != "off" or policy.risk.tier or policy.risk.may
-        self._may_wait = bool(scans or secrets or policy.provisional.store or policy.tenants)
+        self._scans = bool(policy.scan.mode != "off" or policy.risk.tier or policy.risk.may)
+        self._may_wait = bool(self._scans or secrets or policy.provisional.store or policy.tenants)
         for shortfall in set(shortfalls) - _warned:
             warnings.warn(shortfall, LimitsWarning, stacklevel=2)
             _warned.add(shortfall)

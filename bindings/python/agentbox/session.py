@@ -69,9 +69,13 @@ class Session(Caller):
         """Starts a command in the background, with its input open and no timeout unless one is given."""
         return Process(self._native, command(argv, options))
 
-    def read_file(self, path: StrPath) -> bytes:
-        """This and the next three take any path in the cell's view, and raise the usual OSError."""
-        return self._native.read_file(path_to_bytes("path", path))
+    def read_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
+        """This and the next three take any path in the cell's view, and raise the usual OSError.
+
+        A file that is larger than `max_bytes` is EFBIG.
+        """
+        _values.check_size("max_bytes", max_bytes)
+        return self._native.read_file(path_to_bytes("path", path), max_bytes)
 
     def write_file(self, path: StrPath, data: Data) -> None:
         """It makes the folders on the way."""
@@ -115,8 +119,8 @@ class Session(Caller):
         """Destroys the cell. Returns its usage, and the violations of processes that outlived their steps."""
         return result.from_native(self._native.close())
 
-    async def aread_file(self, path: StrPath) -> bytes:
-        return await in_thread(lambda: self.read_file(path))
+    async def aread_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
+        return await in_thread(lambda: self.read_file(path, max_bytes=max_bytes))
 
     async def awrite_file(self, path: StrPath, data: Data) -> None:
         await in_thread(lambda: self.write_file(path, data))

@@ -1,0 +1,64 @@
+"""`agentbox mcp` and `agentbox serve`. The command has read their options, and hands them over in a file."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from agentbox import AuditLog, Error, Policy, Sandbox, Webhook
+
+_OWN_FAILURE = 125
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the operator chose."""
+
+    policy: Policy
+    options: dict[str, Any]
+    """Of each Sandbox."""
+    names: dict[str, Any]
+    """For calls that have none of their own."""
+
+    def sandbox(self, policy: Policy | None = None) -> Sandbox:
+        return Sandbox(policy or self.policy, **self.options)
+
+
+def _setting(given: dict[str, Any]) -> Setting:
+    log, webhook = given["audit_log"], given["webhook"]
+    options = {
+        "preload": given["preload"],
+        "audit_log": AuditLog(**log | {"key": log["key"] or None}) if log["path"] else None,
+        "webhook": Webhook(**webhook | {"ca": webhook["ca"] or None}) if webhook["url"] else None,
+        "syslog": given["syslog"],
+    }
+    names = {field: name for field, name in given["names"].items() if name}
+    return Setting(Policy._from_json(given["policy"]), options, names)
+
+
+def main(descriptor: int) -> int:
+    with open(descriptor, "rb") as file:
+        given = json.load(file)
+    command = given["command"]
+    try:
+        if command == "mcp":
+            from agentbox._commands.mcp import run
+
+            run(_setting(given))
+        else:
+            from agentbox._commands.serve import Listening, serve
+
+            serve(_setting(given), Listening(**given["serve"]))
+    except ImportError as error:
+        advice = f"in agentbox's source, run: {sys.executable} -m pip install '.[{command}]'"
+        print(f"agentbox: {command} lacks a package ({error}); {advice}", file=sys.stderr)
+        return _OWN_FAILURE
+    except Error as error:
+        print(f"agentbox: {error}", file=sys.stderr)
+        return _OWN_FAILURE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

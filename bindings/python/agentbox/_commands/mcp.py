@@ -1,0 +1,129 @@
+"""`agentbox mcp`: one session, as tools on standard input and output. No tool has a say in the policy."""
+
+import asyncio
+import base64
+import binascii
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import (
+    BlobResourceContents,
+    CallToolResult,
+    ContentBlock,
+    EmbeddedResource,
+    ImageContent,
+    TextContent,
+    ToolAnnotations,
+)
+from pydantic import Field
+
+import agentbox
+from agentbox._commands import Setting
+from agentbox.integrations._common import MOST_CHARACTERS, arun_step, image_type, images_in, shell_job
+from agentbox.policy import within
+
+_LARGEST_FILE = 10 << 20
+_MOST_LISTED = 1000
+
+Timeout = Annotated[float | None, Field(gt=0, description="Seconds. It can only shorten the usual limit.")]
+
+
+def _text(text: str) -> TextContent:
+    return TextContent(type="text", text=text)
+
+
+def _image(mime_type: str, data: bytes) -> ImageContent:
+    return ImageContent(type="image", mime_type=mime_type, data=base64.b64encode(data).decode())
+
+
+class Tools:
+    def __init__(self, box: agentbox.Sandbox, setting: Setting) -> None:
+        self._box = box
+        self._setting = setting
+        self._session = box.session(**setting.names)
+        self._reopening = asyncio.Lock()
+
+    async def run_code(self, code: str, language: str = "python", timeout: Timeout = None) -> CallToolResult:
+        """Run code in a Linux sandbox, in /workspace. Python keeps its variables between calls, and gives
+        the value of its last expression and any plots. Other languages: bash, javascript, c, cpp, go, java
+        and rust, where they are installed."""
+        return await self._run(agentbox.Job(code, language=language), timeout)
+
+    async def run_command(self, command: str, timeout: Timeout = None) -> CallToolResult:
+        """Run a bash command in the sandbox, in /workspace. Files last between calls."""
+        return await self._run(shell_job(command), timeout)
+
+    async def write_file(self, path: str, content: str, encoding: Literal["text", "base64"] = "text") -> str:
+        """Write a file in the sandbox, and make its folders. A relative path starts at /workspace."""
+        try:
+            data = (
+                content if encoding == "text" else base64.b64decode("".join(content.split()), validate=True)
+            )
+        except (binascii.Error, ValueError) as error:
+            raise ToolError(f"content: it is not base64: {error}") from None
+        async with self._using() as session:
+            await session.awrite_file(path, data)
+        return "Written."
+
+    async def read_file(self, path: str) -> CallToolResult:
+        """Read a file of up to 10 MiB from the sandbox, as text, an image or a binary resource."""
+        async with self._using() as session:
+            data = await session.aread_file(path, max_bytes=_LARGEST_FILE)
+        if mime_type := image_type(data):
+            return CallToolResult(content=[_image(mime_type, data)])
+        with contextlib.suppress(UnicodeDecodeError):
+            return CallToolResult(content=[_text(data.decode())])
+        blob = BlobResourceContents(
+            uri=f"agentbox:{quote(path)}",
+            mime_type="application/octet-stream",
+            blob=base64.b64encode(data).decode(),
+        )
+        return CallToolResult(content=[EmbeddedResource(type="resource", resource=blob)])
+
+    async def list_files(self, path: str = ".") -> str:
+        """List a folder of the sandbox: the type, size in bytes and name of each entry."""
+        async with self._using() as session:
+            files = sorted(await session.alist_files(path), key=lambda file: file.name)
+        lines = [f"{file.type} {file.size} {file.name!r}" for file in files[:_MOST_LISTED]]
+        lines += [f"and {len(files) - _MOST_LISTED} more"] * (len(files) > _MOST_LISTED)
+        return "\n".join(lines) or "The folder is empty."
+
+    async def _run(self, job: agentbox.Job, timeout: float | None) -> CallToolResult:
+        async with self._using() as session:
+            result = await arun_step(session, job, within(timeout, self._setting.policy.limits.timeout))
+        content: list[ContentBlock] = [_text(result.for_model(MOST_CHARACTERS))]
+        content += [_image(*each) for each in images_in(result)]
+        return CallToolResult(content=content, is_error=not result.ok)
+
+    @contextlib.asynccontextmanager
+    async def _using(self) -> AsyncIterator[agentbox.Session]:
+        session = self._session
+        try:
+            try:
+                yield session
+            except agentbox.Error as error:
+                if not session.closed:
+                    raise
+                async with self._reopening:
+                    if self._session is session:
+                        self._session = await self._box.asession(**self._setting.names)
+                raise ToolError(f"{error}. That is done: the next call has no files or variables.") from None
+        except agentbox.Error as error:
+            raise ToolError(str(error)) from None
+
+
+def run(setting: Setting) -> None:
+    with setting.sandbox() as box:
+        tools = Tools(box, setting)
+        server = MCPServer("agentbox", version=agentbox.__version__, log_level="WARNING")
+        for tool in (tools.run_code, tools.run_command, tools.write_file, tools.read_file, tools.list_files):
+            hints = ToolAnnotations(
+                read_only_hint=tool in (tools.read_file, tools.list_files),
+                open_world_hint=bool(setting.policy.network.allow),
+            )
+            server.add_tool(tool, annotations=hints, structured_output=False)
+        server.run("stdio")

@@ -1,0 +1,122 @@
+"""`agentbox serve`: listening. docs/serve.md describes it."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import os
+import resource
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import uvicorn
+
+from agentbox._commands import Setting
+from agentbox._commands.serve.app import application
+from agentbox._commands.serve.service import Bounds, Service
+from agentbox.errors import HostError, PolicyError
+
+_LARGEST_MESSAGE = 1 << 20
+_TIME_TO_FINISH = 5
+_KEEPALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 6}
+
+
+@dataclass(frozen=True)
+class Listening:
+    listen: str
+    tls_cert: str
+    tls_key: str
+    insecure: bool
+    once: bool
+    parallel: int
+    queue: int
+    sessions: int
+    max_body: int
+
+
+def _token() -> bytes:
+    token = os.environb.get(b"AGENTBOX_TOKEN", b"")
+    if not token or not all(0x20 < letter < 0x7F for letter in token):
+        raise PolicyError(
+            "serve: set $AGENTBOX_TOKEN to a secret in ASCII with no spaces, as from: openssl rand -hex 32"
+        )
+    return token
+
+
+def _listener(how: Listening) -> socket.socket:
+    host, _, port = how.listen.rpartition(":")
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        if not (port.isascii() and port.isdigit() and int(port) < 1 << 16):
+            raise ValueError
+    except ValueError:
+        raise PolicyError(f"--listen: {how.listen!r} is not ADDRESS:PORT, as in 127.0.0.1:8080") from None
+    if not (address.is_loopback or how.tls_cert or how.insecure):
+        raise PolicyError(
+            f"--listen: {address} is not loopback, so the token would cross a network; "
+            "give --tls-cert and --tls-key, or --insecure"
+        )
+    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
+    try:
+        listener = socket.create_server((str(address), int(port)), family=family)
+    except OSError as error:
+        raise HostError(f"cannot listen on {how.listen}: {os.strerror(error.errno or 0)}") from None
+    # Connections inherit these. A session must not outlive a client whose machine has vanished.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (_KEEPALIVE | {socket.TCP_NODELAY: 1}).items():
+        listener.setsockopt(socket.IPPROTO_TCP, option, value)
+    return listener
+
+
+def serve(setting: Setting, how: Listening) -> None:
+    token = _token()
+    if "remote" in setting.policy.isolation:
+        raise PolicyError('serve: its own policy cannot have isolation = "remote"')
+    listener = _listener(how)
+    most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    parallel = how.parallel or 2 * len(os.sched_getaffinity(0))
+    bounds = Bounds(parallel, how.queue, how.sessions, how.max_body, how.once)
+
+    def stop() -> None:
+        server.should_exit = True
+
+    with Service(setting, bounds) as service:
+        config = uvicorn.Config(
+            application(service, token, stop),
+            ssl_certfile=how.tls_cert or None,
+            ssl_keyfile=how.tls_key or None,
+            ws="websockets-sansio",
+            ws_max_size=_LARGEST_MESSAGE,
+            ws_ping_interval=None,  # A client stops reading while its caller is behind.
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_TIME_TO_FINISH,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise PolicyError(
+                f"--tls-cert and --tls-key: they are not a matching pair in PEM ({error})"
+            ) from None
+        server = uvicorn.Server(config)
+        host, port = listener.getsockname()[:2]
+        url = f"http{'s' * bool(how.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
+
+        async def answer() -> None:
+            # A call may hold two: one that waits for it, and one that writes its input.
+            threads = ThreadPoolExecutor(2 * (parallel + bounds.sessions + bounds.steps) + 8)
+            asyncio.get_running_loop().set_default_executor(threads)
+            print(f"agentbox: listening on {url}", file=sys.stderr, flush=True)
+            try:
+                await server.serve([listener])
+            finally:
+                service.close()  # It frees the threads, which the loop waits for.
+
+        asyncio.run(answer())

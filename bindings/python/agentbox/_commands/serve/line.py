@@ -1,0 +1,108 @@
+"""Named frames over a WebSocket, whose messages are only pieces of one stream. docs/serve.md lists them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from agentbox import PolicyError, Result
+from agentbox._commands.serve.service import GoneError
+
+Frame = tuple[str, bytes]
+
+_LONGEST_HEADING = 40
+_PIECE = 256 << 10
+
+
+def framed(kind: str, content: bytes) -> bytes:
+    return b"%s %d\n%s" % (kind.encode(), len(content), content)
+
+
+def as_json(kind: str, record: object) -> Frame:
+    return kind, json.dumps(record, default=asdict).encode()
+
+
+class Line:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._unread = bytearray()
+        self._sending = asyncio.Lock()
+        self._is_gone = False
+
+    async def receive(self, most: int) -> Frame:
+        """Cancelling it loses nothing."""
+        while (end := self._unread.find(b"\n", 0, _LONGEST_HEADING)) < 0:
+            if len(self._unread) >= _LONGEST_HEADING:
+                raise PolicyError("a frame has no heading")
+            await self._fill()
+        kind, _, size = self._unread[:end].partition(b" ")
+        if not size.isdigit():
+            raise PolicyError("a frame has no size")
+        if int(size) > most:
+            raise PolicyError("the request is larger than the server's --max-body")
+        while len(self._unread) <= end + int(size):
+            await self._fill()
+        content = bytes(self._unread[end + 1 : end + 1 + int(size)])
+        del self._unread[: end + 1 + int(size)]
+        return kind.decode(errors="replace"), content
+
+    async def await_hangup(self) -> None:
+        """What comes meanwhile is dropped."""
+        try:
+            while True:
+                await self._fill()
+                self._unread.clear()
+        except GoneError:
+            return
+
+    async def send(self, *frames: Frame) -> None:
+        data = memoryview(b"".join(framed(*frame) for frame in frames))
+        try:
+            async with self._sending:
+                for at in range(0, len(data), _PIECE):
+                    await self._socket.send_bytes(bytes(data[at : at + _PIECE]))
+        except (WebSocketDisconnect, RuntimeError, OSError):
+            raise GoneError from None
+
+    async def _fill(self) -> None:
+        if self._is_gone:
+            raise GoneError
+        try:
+            message = await self._socket.receive()
+        except RuntimeError:  # A send has seen the end.
+            raise GoneError from None
+        self._is_gone = message["type"] == "websocket.disconnect"
+        self._unread += message.get("bytes") or b""
+
+
+def _report(result: Result) -> Iterator[Frame]:
+    """As a session's interpreter words it."""
+    if result.value is not None:
+        yield "value", result.value.encode()
+    for kind, text in vars(result.error).items() if result.error else ():
+        yield kind, text.encode()
+    for display in result.displays:
+        yield "display", b""
+        for mime_type, data in display.items():
+            yield "form", mime_type.encode() + b"\0" + data
+
+
+def frames_of(result: Result) -> Iterator[Frame]:
+    yield from (("out", result.stdout_bytes), ("err", result.stderr_bytes))
+    yield from (("out_tail", result.stdout_tail), ("err_tail", result.stderr_tail))
+    yield from (("file", name.encode() + b"\0" + data) for name, data in result.files.items())
+    yield from (("deleted", name.encode()) for name in result.files_deleted)
+    yield from (("omitted", f"{name}\0{why}".encode()) for name, why in result.files_omitted.items())
+    yield from (("report", framed(*frame)) for frame in _report(result))
+    yield from (as_json("violation", each) for each in result.violations)
+    yield from (as_json("request", each) for each in result.requests)
+    keys = "outcome exit_code signal start_errno truncated state_lost requests_omitted usage enforced scan"
+    yield as_json("result", {key: getattr(result, key) for key in keys.split()})
+
+
+def frames_of_errand(printed: bytes = b"", errno: int = 0) -> list[Frame]:
+    return [("out", printed), as_json("result", {"outcome": "exited", "exit_code": errno})]

@@ -1,0 +1,61 @@
+"""A remote client's request, from its frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentbox import PolicyError
+from agentbox._commands.serve.line import Line
+from agentbox.job import window_size
+from agentbox.policy import within
+
+_CHARGE_FOR_A_FRAME = 128
+_TEXTS = ("source", "language", "cwd", "agent", "agent_version", "tenant", "task")
+
+
+def window_in(content: bytes) -> tuple[int, int]:
+    return window_size("terminal", tuple(map(int, content.split())))
+
+
+@dataclass
+class Order:
+    """It has no field for a path of this host, nor for a tool's manifest."""
+
+    job: dict[str, Any]
+    policy: bytes = b"{}"
+    streams: set[str] = field(default_factory=set)
+    tools: list[bytes] = field(default_factory=list)
+    most: int = 0
+    """Bytes of a file to read."""
+
+    @classmethod
+    async def read(cls, line: Line, names: dict[str, str], room: int, longest: float | None) -> Order:
+        order = cls(dict(names))
+        while (frame := await line.receive(room))[0] != "start":
+            room -= len(frame[1]) + _CHARGE_FOR_A_FRAME
+            order._add(*frame, longest)
+        return order
+
+    def _add(self, kind: str, content: bytes, longest: float | None) -> None:
+        if kind in _TEXTS:
+            self.job[kind] = content
+        elif kind == "argument":
+            self.job.setdefault("argv", []).append(content)
+        elif kind in ("variable", "file"):
+            name, _, value = content.partition(b"\0")
+            self.job.setdefault("env" if kind == "variable" else "files", {})[name] = value
+        elif kind in ("timeout", "compile_timeout"):
+            self.job[kind] = within(float(content), longest)
+        elif kind == "terminal":
+            self.job[kind] = window_in(content)
+        elif kind == "stream" and content in (b"stdout", b"stderr"):
+            self.streams.add(content.decode())
+        elif kind == "tool":
+            self.tools.append(content)
+        elif kind == "policy":
+            self.policy = content
+        elif kind == "most":
+            self.most = int(content)
+        else:
+            raise PolicyError(f"the server does not know {kind!r}; it may need a later agentbox")

@@ -1,0 +1,178 @@
+"""The far end of isolation = "remote". Each connection carries one action, and hanging up ends it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterable
+
+from starlette.websockets import WebSocket
+
+from agentbox import Error, FileError, FileInfo, Policy, PolicyError, Session, _native
+from agentbox._commands.serve.conduit import LARGEST_CONTROL, Conduit, remote_tool
+from agentbox._commands.serve.line import Frame, Line, frames_of, frames_of_errand
+from agentbox._commands.serve.order import Order
+from agentbox._commands.serve.service import TIME_TO_SEND, GoneError, Service
+from agentbox.job import Request
+
+_BEAT = 5
+_LOOK_AT_A_SESSION = 0.1
+_TIME_TO_HANG_UP = 30
+_LONGEST_NAME = 100
+_FILE_TYPES = {"file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK, "other": stat.S_IFIFO}
+
+_granted = functools.lru_cache(32)(_native.intersect)
+
+
+def _row(file: FileInfo) -> bytes:
+    mode = _FILE_TYPES[file.type] | file.mode
+    return b"%d %d %d %s\0" % (mode, file.size, file.modified * 1e9, os.fsencode(file.name))
+
+
+class Client:
+    def __init__(self, service: Service, line: Line) -> None:
+        self._service = service
+        self._line = line
+
+    async def answer(self) -> Iterable[Frame]:
+        service = self._service
+        action, name = await asyncio.wait_for(self._line.receive(_LONGEST_NAME), TIME_TO_SEND)
+        if action in ("check", "call"):
+            async with service.turn(self._line.await_hangup):
+                return await self._call(action == "check")
+        if action == "session":
+            with service.place("sessions", service.bounds.sessions):
+                return await self._open()
+        if name not in service.sessions:
+            raise PolicyError("this session is closed; open another")
+        session, policy = service.sessions[name]
+        if action == "branch":
+            with service.place("sessions", service.bounds.sessions):
+                await self._order()
+                async with service.sandbox(policy):
+                    return await self._keep(await session.abranch(), policy)
+        with service.place("steps", service.bounds.steps):
+            return await self._step(session, action, await self._order())
+
+    async def _order(self) -> Order:
+        setting = self._service.setting
+        await self._line.send(("ready", b""))
+        reading = Order.read(
+            self._line, setting.names, self._service.bounds.body, setting.policy.limits.timeout
+        )
+        return await asyncio.wait_for(reading, TIME_TO_SEND)
+
+    async def _call(self, only_checks: bool) -> Iterable[Frame]:
+        order = await self._order()
+        policy, withheld = _granted(self._service.ceiling, order.policy)
+        async with self._service.sandbox(policy) as box:
+            if only_checks:
+                return frames_of_errand("\n".join(withheld).encode())
+            self._service.begin_task()
+            return await self._run(order, lambda fields: box._native.start(fields, True))
+
+    async def _run(self, order: Order, start: Callable[[dict[str, object]], _native.Call]) -> Iterable[Frame]:
+        result = await Conduit(self._line, order).run(start)
+        self._service.metrics.count(result)
+        return frames_of(result)
+
+    async def _open(self) -> Iterable[Frame]:
+        order = await self._order()
+        policy = _granted(self._service.ceiling, order.policy)[0]
+        fields = Request(order.job, None).fields
+        tools = {name: remote_tool(name) for name in order.tools}
+        async with self._service.sandbox(policy) as box:
+            self._service.begin_task()
+            native = await asyncio.to_thread(_native.open_session, box._native, fields, tools, None)
+            return await self._keep(Session(native, may_wait=True), policy)
+
+    async def _keep(self, session: Session, policy: str) -> Iterable[Frame]:
+        """Until the client says `end` or `cancel`, or the session ends by itself."""
+        name = secrets.token_hex(16).encode()
+        self._service.sessions[name] = session, policy
+        try:
+            await self._line.send(("session", name))
+            while not session.closed:
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._line.receive(0), _LOOK_AT_A_SESSION)
+                    break
+        finally:
+            del self._service.sessions[name]
+            result = await session.aclose()
+        return frames_of(result)
+
+    async def _step(self, session: Session, action: str, order: Order) -> Iterable[Frame]:
+        if action == "step":
+            return await self._run(order, lambda fields: session._native.start(fields, True))
+        if action == "spawn":
+            return await self._run(order, session._native.spawn)
+        arguments = order.job.get("argv", [])
+        if action == "tighten":
+            rules = Policy.from_toml(f"network.allow = [{b', '.join(arguments).decode()}]").network.allow
+            await session.atighten(rules)
+            return frames_of_errand()
+        [path] = arguments
+        try:
+            return frames_of_errand(await self._errand(session, action, path, order.most))
+        except FileError as error:
+            return frames_of_errand(errno=error.errno or 0)
+
+    async def _errand(self, session: Session, action: str, path: str, most: int) -> bytes:
+        if action == "read_file":
+            return await session.aread_file(path, max_bytes=min(most, self._service.bounds.body))
+        if action == "list_files":
+            return b"".join(map(_row, await session.alist_files(path)))
+        if action == "write_file":
+            await session.awrite_file(path, await asyncio.wait_for(self._whole_input(), TIME_TO_SEND))
+        elif action in ("remove", "remove_tree"):
+            await session.aremove(path, recursive=action == "remove_tree")
+        else:
+            raise PolicyError(f"the server does not know {action!r}; it may need a later agentbox")
+        return b""
+
+    async def _whole_input(self) -> bytearray:
+        data = bytearray()
+        while (frame := await self._line.receive(LARGEST_CONTROL))[0] == "input":
+            data += frame[1]
+            if len(data) > self._service.bounds.body:
+                raise PolicyError("the file is larger than the server's --max-body")
+            await self._line.send(("taken", b"%d" % len(frame[1])))
+        if frame[0] != "end":
+            raise PolicyError("the write was cancelled")
+        return data
+
+
+async def _beat(line: Line) -> None:
+    with contextlib.suppress(GoneError):
+        while True:
+            await asyncio.sleep(_BEAT)
+            await line.send(("beat", b""))
+
+
+async def _reply(service: Service, line: Line) -> Iterable[Frame]:
+    try:
+        return await Client(service, line).answer()
+    except (PolicyError, ValueError) as error:
+        return [("policy_error", str(error).encode(errors="replace"))]
+    except asyncio.TimeoutError:
+        return [("host_error", b"the request did not arrive in time")]
+    except Error as error:
+        service.metrics.calls.labels("error").inc()
+        return [("host_error", str(error).encode(errors="replace"))]
+
+
+async def answer_client(service: Service, socket: WebSocket) -> None:
+    await socket.accept()
+    line = Line(socket)
+    beating = asyncio.create_task(_beat(line))
+    try:
+        with contextlib.suppress(GoneError, asyncio.TimeoutError):
+            await line.send(*await _reply(service, line))
+            # Closing with input unread would reset the connection, and lose the reply.
+            await asyncio.wait_for(line.await_hangup(), _TIME_TO_HANG_UP)
+    finally:
+        beating.cancel()

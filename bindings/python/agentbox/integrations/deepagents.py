@@ -1,0 +1,71 @@
+"""A backend for LangChain's deepagents."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import uuid
+
+from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.sandbox import BaseSandbox
+
+import agentbox
+from agentbox.integrations._common import SessionHolder, arun_step, notes_on, run_step, shell_job
+from agentbox.policy import within
+
+_ERRORS: dict[int | None, str] = {
+    errno.ENOENT: "file_not_found",
+    errno.EISDIR: "is_directory",
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "permission_denied"),
+    **dict.fromkeys((errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP), "invalid_path"),
+}
+
+
+def _job(command: str) -> agentbox.Job:
+    return shell_job(f"exec 2>&1; {command}")
+
+
+def _response(result: agentbox.Result) -> ExecuteResponse:
+    output = result.stdout + result.stderr + notes_on(result)
+    return ExecuteResponse(output, result.exit_status, result.truncated)
+
+
+def _is_valid(path: str) -> bool:
+    return path.startswith("/") and "\0" not in path
+
+
+class AgentboxSandbox(SessionHolder, BaseSandbox):
+    """One session, until close(). A timeout that the model asks for can only shorten the policy's."""
+
+    @functools.cached_property
+    def id(self) -> str:
+        return f"agentbox-{uuid.uuid4().hex}"
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return _response(run_step(self.session, _job(command), within(timeout, self._longest)))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return _response(await arun_step(self.session, _job(command), within(timeout, self._longest)))
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [self._upload(path, content) for path, content in files]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [self._download(path) for path in paths]
+
+    def _upload(self, path: str, content: bytes) -> FileUploadResponse:
+        if not _is_valid(path):
+            return FileUploadResponse(path, "invalid_path")
+        try:
+            self.session.write_file(path, content)
+        except agentbox.FileError as error:
+            return FileUploadResponse(path, _ERRORS.get(error.errno, str(error)))
+        return FileUploadResponse(path)
+
+    def _download(self, path: str) -> FileDownloadResponse:
+        if not _is_valid(path):
+            return FileDownloadResponse(path, error="invalid_path")
+        try:
+            return FileDownloadResponse(path, self.session.read_file(path))
+        except agentbox.FileError as error:
+            return FileDownloadResponse(path, error=_ERRORS.get(error.errno, str(error)))

@@ -1,0 +1,164 @@
+"""The sandbox client, for a SandboxAgent."""
+
+from __future__ import annotations
+
+import errno
+import io
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from agents.sandbox import Manifest, errors
+from agents.sandbox.session import BaseSandboxClient, BaseSandboxSession, SandboxSession, SandboxSessionState
+from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
+from agents.sandbox.types import ExecResult, User
+
+import agentbox
+from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for
+from agentbox.policy import within
+from agentbox.session import SessionOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_LARGEST_SNAPSHOT = 1 << 30
+
+
+class AgentboxState(SandboxSessionState):
+    """It holds no policy, so one that is resumed gets its client's."""
+
+    type: Literal["agentbox"] = "agentbox"
+
+
+def _refuse_user(user: str | User | None) -> None:
+    if user is not None:
+        raise agentbox.PolicyError("a cell has one user, and cannot become another")
+
+
+class _Session(BaseSandboxSession):
+    def __init__(self, state: SandboxSessionState, box: agentbox.Sandbox, options: SessionOptions) -> None:
+        if any(grant.host_path for grant in state.manifest.extra_path_grants):
+            raise agentbox.PolicyError("a manifest cannot show the host's paths; give read= to the client")
+        self.state = state
+        self._box = box
+        self._options = options
+        self._longest = box.policy.limits.timeout
+        self._opened: agentbox.Session | None = None
+
+    @property
+    def _session(self) -> agentbox.Session:
+        if self._opened is None:
+            raise agentbox.PolicyError("this sandbox session has not been started")
+        return self._opened
+
+    async def _ensure_backend_started(self) -> None:
+        if await self.running():
+            return
+        options = self._options.copy()
+        options["env"] = {**await self.state.manifest.environment.resolve(), **(options.get("env") or {})}
+        self._opened = await self._box.asession(**options)
+        (await self._opened.aexec(["mkdir", "-p", "--", self.state.manifest.root])).check()
+
+    async def _shutdown_backend(self) -> None:
+        if self._opened:
+            await self._opened.aclose()
+
+    async def _after_start_failed(self) -> None:
+        await self._shutdown_backend()
+
+    async def running(self) -> bool:
+        return self._opened is not None and not self._opened.closed
+
+    async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
+        timeout = within(timeout, self._longest)
+        try:
+            result = await self._session.aexec(command, cwd=self.state.manifest.root, timeout=timeout)
+        except agentbox.Error as error:
+            raise errors.ExecTransportError(command=command, cause=error, message=str(error)) from error
+        if has_timed_out(result):
+            raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
+        notes = notes_on(result) + "\nagentbox: the output was cut" * result.truncated
+        stderr = result.stderr_bytes + notes.encode()
+        return ExecResult(stdout=result.stdout_bytes, stderr=stderr, exit_code=result.exit_status)
+
+    async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
+        _refuse_user(user)
+        try:
+            return io.BytesIO(await self._session.aread_file(self.normalize_path(path)))
+        except agentbox.FileError as error:
+            if error.errno == errno.ENOENT:
+                raise errors.WorkspaceReadNotFoundError(path=path, cause=error) from error
+            raise errors.WorkspaceArchiveReadError(path=path, cause=error) from error
+
+    async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
+        _refuse_user(user)
+        try:
+            await self._session.awrite_file(self.normalize_path(path, for_write=True), data.read())
+        except agentbox.FileError as error:
+            raise errors.WorkspaceArchiveWriteError(path=path, cause=error) from error
+
+    async def persist_workspace(self) -> io.IOBase:
+        root = self.state.manifest.root
+        skipped = [f"--exclude=./{path.as_posix()}" for path in self._persist_workspace_skip_relpaths()]
+        tar = self._session.spawn(
+            ["tar", "--create", "--anchored", "--no-wildcards", *skipped, "."], cwd=root
+        )
+        archive = io.BytesIO()
+        try:
+            while archive.tell() <= _LARGEST_SNAPSHOT and (piece := await tar.aread(1 << 20)):
+                archive.write(piece)
+        finally:
+            result = tar.kill()
+        if not result.ok or archive.tell() > _LARGEST_SNAPSHOT:
+            raise errors.WorkspaceArchiveReadError(path=Path(root), context={"tar": result.for_model()})
+        archive.seek(0)
+        return archive
+
+    async def hydrate_workspace(self, data: io.IOBase) -> None:
+        root = self.state.manifest.root
+        result = await self._session.aexec(
+            ["tar", "--extract", "--no-same-owner"], cwd=root, input=data.read()
+        )
+        if not result.ok:
+            raise errors.WorkspaceArchiveWriteError(path=Path(root), context={"tar": result.for_model()})
+
+
+class AgentboxSandboxClient(BaseSandboxClient[None]):
+    """Each of its sessions is one of a Sandbox, or of one for a policy. `options` are Sandbox.session's."""
+
+    backend_id = "agentbox"
+    supports_default_options = True
+
+    def __init__(
+        self, sandbox: agentbox.Sandbox | agentbox.Policy | None = None, **options: Unpack[SessionOptions]
+    ) -> None:
+        self._box = sandbox_for(sandbox)
+        self._options = options
+
+    async def create(
+        self,
+        *,
+        snapshot: SnapshotSpec | SnapshotBase | None = None,
+        manifest: Manifest | None = None,
+        options: None = None,
+    ) -> SandboxSession:
+        name = uuid.uuid4()
+        manifest = self._validate_manifest_for_create(manifest or Manifest())
+        state = AgentboxState(
+            session_id=name, manifest=manifest, snapshot=resolve_snapshot(snapshot, str(name))
+        )
+        return await self.resume(state)
+
+    async def resume(self, state: SandboxSessionState) -> SandboxSession:
+        """In a new cell, from the state's snapshot."""
+        if not isinstance(state, AgentboxState):
+            raise TypeError(f"the state is of {state.type}, and not of agentbox")
+        state.assert_path_grants_rebound()
+        return self._wrap_session(_Session(state, self._box, self._options))
+
+    async def delete(self, session: SandboxSession) -> SandboxSession:
+        await session._inner._shutdown_backend()
+        return session
+
+    def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
+        return self._deserialize_session_state_payload(payload, AgentboxState)

@@ -1,0 +1,162 @@
+"""Sandbox.map over a Ray cluster, and the same for Ray Data. Each worker keeps one warm Sandbox."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, overload
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from agentbox import AuditLog, Error, HostError, Job, Policy, PolicyError, Result, _values
+from agentbox._values import Data, StrPath
+from agentbox.integrations._common import sandbox_for
+from agentbox.policy import policy_or_default
+
+_BATCHES_FOR_EACH_CORE = 4
+_COLUMNS = ("source", "language", "input", "expected")
+
+
+class _Worker:
+    """What goes to each worker, which makes its Sandbox from it."""
+
+    def __init__(
+        self, policy: Policy | None, preload: Sequence[str], audit_log: AuditLog | StrPath | None
+    ) -> None:
+        self._policy = policy_or_default(policy)
+        self._options = {"preload": tuple(_values.paths_to_bytes("preload", preload)), "audit_log": audit_log}
+
+    def run(self, jobs: list[Data | Job]) -> list[Result | Error]:
+        box = sandbox_for(self._policy, **self._options)
+        results = list(box.map(jobs, parallel=1, return_exceptions=True))
+        for fault in (each for each in results if isinstance(each, HostError)):
+            raise fault  # So that Ray tries again.
+        return results
+
+
+_run_batch = ray.remote(_Worker.run)
+
+
+def _results_of(batch: ray.ObjectRef[list[Result | Error]], size: int) -> Sequence[Result | Error]:
+    try:
+        return ray.get(batch)
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else None
+        return [
+            cause if isinstance(cause, Error) else HostError(f"Ray could not run the job: {error}")
+        ] * size
+
+
+@overload
+def map(
+    jobs: Iterable[Data | Job],
+    policy: Policy | None = None,
+    *,
+    preload: Sequence[str] = (),
+    audit_log: AuditLog | StrPath | None = None,
+    batch_size: int = 32,
+    return_exceptions: Literal[False] = False,
+    **remote_options: Any,
+) -> Iterator[Result]: ...
+
+
+@overload
+def map(
+    jobs: Iterable[Data | Job],
+    policy: Policy | None = None,
+    *,
+    preload: Sequence[str] = (),
+    audit_log: AuditLog | StrPath | None = None,
+    batch_size: int = 32,
+    return_exceptions: bool,
+    **remote_options: Any,
+) -> Iterator[Result | Error]: ...
+
+
+def map(
+    jobs: Iterable[Data | Job],
+    policy: Policy | None = None,
+    *,
+    preload: Sequence[str] = (),
+    audit_log: AuditLog | StrPath | None = None,
+    batch_size: int = 32,
+    return_exceptions: bool = False,
+    **remote_options: Any,
+) -> Iterator[Result | Error]:
+    """Yields one result for each job, lazily and in order. A batch whose worker is lost runs again.
+
+    `remote_options` are those of a Ray task, such as `max_retries` or `resources`.
+    """
+    if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
+        raise _values.wrong_type("jobs", "sources or Job objects, in a list or other iterable", jobs)
+    _values.check_count("batch_size", batch_size, 1)
+    worker = ray.put(_Worker(policy, preload, audit_log))
+    task = _run_batch.options(**{"retry_exceptions": [HostError]} | remote_options)
+    remaining = iter(jobs)
+
+    def results() -> Iterator[Result | Error]:
+        pending: deque[tuple[Any, int]] = deque()
+        try:
+            while True:
+                cores = max(ray.cluster_resources().get("CPU", 1), 1)  # type: ignore[no-untyped-call]
+                while len(pending) < cores * _BATCHES_FOR_EACH_CORE and (
+                    batch := list(itertools.islice(remaining, batch_size))
+                ):
+                    pending.append((task.remote(worker, batch), len(batch)))
+                if not pending:
+                    return
+                for result in _results_of(*pending[0]):
+                    if isinstance(result, Error) and not return_exceptions:
+                        raise result
+                    yield result
+                pending.popleft()
+        finally:
+            for unwanted, _ in pending if ray.is_initialized() else ():
+                ray.cancel(unwanted)
+
+    return results()
+
+
+class RunBatch:
+    """For Dataset.map_batches. It reads the columns `source`, and any of `language`, `input` and `expected`.
+
+    It adds `outcome`, `exit_status`, `stdout`, `stderr`, `wall_seconds`, `error` and, with `expected`, `passed`.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        preload: Sequence[str] = (),
+        audit_log: AuditLog | StrPath | None = None,
+    ) -> None:
+        self._worker = _Worker(policy, preload, audit_log)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if "source" not in batch:
+            raise PolicyError("the dataset has no column 'source'")
+        names = [name for name in _COLUMNS if name in batch]
+        rows = (
+            dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)
+        )
+        jobs: list[Data | Job] = [Job(**row | {"language": row.get("language") or "python"}) for row in rows]
+        results = self._worker.run(jobs)
+        blanks = {"outcome": "error", "exit_status": 125, "stdout": "", "stderr": "", "wall_seconds": 0.0}
+        blanks |= {"error": ""} | ({"passed": False} if "expected" in batch else {})
+        answers = [
+            blanks | ({"error": str(each)} if isinstance(each, Error) else _row(each)) for each in results
+        ]
+        return {**batch, **{name: [answer[name] for answer in answers] for name in blanks}}
+
+
+def _row(result: Result) -> dict[str, Any]:
+    return {
+        "outcome": result.outcome.value,
+        "exit_status": result.exit_status,
+        "stdout": result.stdout,
+        "stderr": result.stderr,
+        "wall_seconds": result.usage.wall_seconds,
+        "passed": bool(result.passed),
+    }

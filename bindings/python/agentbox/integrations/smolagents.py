@@ -1,0 +1,87 @@
+"""An executor for smolagents' CodeAgent."""
+
+from __future__ import annotations
+
+import json
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
+
+import agentbox
+from agentbox.integrations import _smolagents_link as link
+from agentbox.integrations._common import MOST_CHARACTERS, SessionHolder
+from agentbox.session import SessionOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_LARGEST_MESSAGE = 32 << 20
+_INSTALL = "import _agentbox_link; _agentbox_link.install(globals())"
+
+
+def _for_cell(value: object) -> str:
+    return json.dumps(link.encode(value, lambda other: {"pickle": link.in_base64(pickle.dumps(other))}))
+
+
+def _refuse(_value: object) -> object:
+    raise ValueError("it is of no type that may leave a cell")
+
+
+class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
+    """The model's code runs in a session. The agent's tools stay on the host, and it calls them there."""
+
+    def __init__(
+        self, sandbox: agentbox.Sandbox | agentbox.Policy | None = None, **options: Unpack[SessionOptions]
+    ) -> None:
+        options["tools"] = {**(options.get("tools") or {}), link.HOST_TOOL: self._call_tool}
+        super().__init__(sandbox, **options)
+        self._tools: dict[str, Callable[..., object]] = {}
+        self._variables: dict[str, Any] = {}
+        self._answers: list[object] = []
+
+    def send_tools(self, tools: dict[str, Any]) -> None:
+        self._tools = dict(tools)
+        self._install({})
+
+    def send_variables(self, variables: dict[str, Any]) -> None:
+        self._install(variables)
+        self._variables |= variables
+
+    def __call__(self, code_action: str) -> CodeOutput:
+        self._answers.clear()
+        result = self.session.run(code_action)
+        if result.state_lost and not self.session.closed:
+            self._install(self._variables)
+        if self._answers:
+            return CodeOutput(self._answers[0], result.stdout, is_final_answer=True)
+        if not result.ok:
+            raise InterpreterError(result.for_model(MOST_CHARACTERS))
+        return CodeOutput(result.value, result.stdout + result.stderr, is_final_answer=False)
+
+    def cleanup(self) -> None:
+        self.close()
+
+    def _install(self, variables: dict[str, Any]) -> None:
+        try:
+            message = _for_cell([list(self._tools), variables])
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise agentbox.PolicyError(f"a variable cannot be sent to the cell: {error}") from error
+        files = {"_agentbox_link.py": Path(link.__file__).read_bytes()}
+        self.session.run(_INSTALL, input=message, files=files).check()
+
+    def _call_tool(self, name: str, message: str | None) -> str | None:
+        if name not in self._tools:
+            raise LookupError("the agent has no such tool")
+        sent = message or self.session.read_file(link.SPILL, max_bytes=_LARGEST_MESSAGE)
+        args, kwargs = link.decode(json.loads(sent), _refuse)
+        answer = self._tools[name](*args, **kwargs)
+        if name == "final_answer":
+            self._answers.append(answer)
+            return "null"
+        if len(reply := _for_cell(answer)) <= link.LONGEST_INLINE:
+            return reply
+        self.session.write_file(link.SPILL, reply)
+        return None

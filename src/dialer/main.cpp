@@ -1,0 +1,151 @@
+// agentbox-dialer: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS and
+// HTTP out of the host's process, and does not read what it carries.
+
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/beast/websocket.hpp>
+#include <boost/beast/websocket/ssl.hpp>
+
+#include "client/connection.hpp"
+#include "policy/wording.hpp"
+#include "protocol/dialer_messages.hpp"
+#include "protocol/named_frame.hpp"
+#include "protocol/spawner_messages.hpp"
+#include "sys/check.hpp"
+
+namespace agentbox::dialer {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+namespace websocket = boost::beast::websocket;
+using Code = boost::system::error_code;
+using Host = protocol::Channel<protocol::FromDialer, protocol::ToDialer>;
+
+template <class Stream>
+using WebSocket = websocket::stream<Stream, false>;
+
+struct Target {
+    policy::Url url;
+    std::string token;
+    asio::ssl::context tls;
+};
+
+/// Until the host hangs up, or the server has and all that it said has been passed on.
+template <class Stream>
+class Relay {
+public:
+    Relay(asio::io_context& context, WebSocket<Stream>& server, sys::Fd line)
+        : context_{context}, server_{server}, host_{context, line.release()} {}
+
+    void run() {
+        host_.async_wait(asio::posix::stream_descriptor::wait_error, [this](Code) { context_.stop(); });
+        up();
+        down();
+        context_.restart();
+        context_.run();
+    }
+
+private:
+    void up() {
+        host_.async_read_some(asio::buffer(upward_), [this](Code ended, std::size_t size) {
+            if (ended) return context_.stop();
+            server_.async_write(asio::buffer(upward_, size), [this](Code failed, std::size_t) {
+                if (!failed) up();
+            });
+        });
+    }
+
+    void down() {
+        server_.async_read_some(asio::buffer(downward_), [this](Code ended, std::size_t size) {
+            if (ended) return context_.stop();
+            asio::async_write(host_, asio::buffer(downward_, size),
+                              [this](Code failed, std::size_t) { failed ? context_.stop() : down(); });
+        });
+    }
+
+    asio::io_context& context_;
+    WebSocket<Stream>& server_;
+    asio::posix::stream_descriptor host_;
+    std::array<char, protocol::chunk_size> upward_{};
+    std::array<char, protocol::chunk_size> downward_{};
+};
+
+template <class Stream>
+void carry(client::Steps& steps, WebSocket<Stream>& server, const Target& target, sys::Fd& line) {
+    server.binary(true);
+    server.auto_fragment(false);
+    server.write_buffer_bytes(protocol::chunk_size);
+    server.set_option(websocket::stream_base::decorator([&](websocket::request_type& request) {
+        request.set(http::field::authorization, "Bearer " + target.token);
+        request.set(http::field::user_agent, "agentbox");
+    }));
+    const auto path = target.url.target.substr(0, target.url.target.find_last_not_of('/') + 1) + "/v1/remote";
+    websocket::response_type reply;
+    try {
+        steps.take("open a WebSocket",
+                   [&](auto done) { server.async_handshake(reply, target.url.authority, path, done); });
+    } catch (const HostError& error) {
+        const auto status = reply.result_int();
+        if (status == 401 || status == 403) throw HostError{"it refused the token in remote.token_env"};
+        if (status < 300 || reply.begin() == reply.end()) throw;
+        throw HostError{sys::format("{} (HTTP {})", error.what(), status)};
+    }
+    Relay{steps.context, server, std::move(line)}.run();
+}
+
+void dial(Target& target, sys::Fd line) noexcept try {
+    try {
+        client::Steps steps;
+        client::Socket socket{steps.context};
+        client::connect(steps, socket, target.url);
+        if (target.url.is_secure) {
+            WebSocket<client::TlsStream> server{std::move(socket), target.tls};
+            client::secure(steps, server.next_layer(), target.url);
+            carry(steps, server, target, line);
+        } else {
+            WebSocket<client::Socket> server{std::move(socket)};
+            carry(steps, server, target, line);
+        }
+    } catch (const std::exception& error) {
+        const auto frame = protocol::named_frame("host_error", error.what());
+        ::send(line.get(), frame.data(), frame.size(), MSG_NOSIGNAL);
+    }
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the host sees its line close.
+}
+
+void serve(Host& host) {
+    sys::close_all_except({protocol::helper_socket, protocol::host_handle});
+    sys::check(std::signal(SIGPIPE, SIG_IGN) == SIG_ERR ? -1 : 0, "ignore SIGPIPE");
+    const auto first = host.await();
+    if (!first) return;
+    const auto server = std::get<protocol::Server>(*first);
+    const auto url = policy::parse_url(server.url);
+    Target target{url, server.token,
+                  policy::at_place("remote", [&] { return client::tls_for(url, server.ca); })};
+    sys::check(::chdir("/"), "leave the host's folder");
+    host.send(protocol::DialerReady{});
+    while (true) {
+        while (host.next()) std::thread{dial, std::ref(target), host.take_descriptor()}.detach();
+        sys::PollSet events;
+        events.watch(protocol::host_handle, POLLIN, [] { ::_exit(0); });
+        events.watch(host.fd(), POLLIN, [&] {
+            if (!host.fill()) ::_exit(0);
+        });
+        events.wait();
+    }
+}
+
+}  // namespace
+}  // namespace agentbox::dialer
+
+int main() {
+    using namespace agentbox;
+    dialer::Host host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
+    protocol::live_and_exit(host, [&] { dialer::serve(host); });
+}

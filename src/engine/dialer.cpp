@@ -1,0 +1,31 @@
+#include "engine/dialer.hpp"
+
+#include <algorithm>
+
+#include "policy/checks.hpp"
+#include "policy/wording.hpp"
+
+namespace agentbox::engine {
+namespace {
+
+protocol::Server server_of(const Remote& remote) {
+    auto token = sys::host_variable(remote.token_env.c_str());
+    if (token.empty() || !std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter < '\x7F'; }))
+        throw PolicyError{sys::format("remote.token_env: set {} to the server's token, which is ASCII with no spaces",
+                                      policy::quoted(remote.token_env))};
+    const auto ca = [&] { return remote.ca ? policy::resolve_existing(*remote.ca).native() : ""; };
+    return {remote.url, std::move(token), policy::at_place("remote.ca", ca)};
+}
+
+}  // namespace
+
+Dialer::Dialer(const Remote& remote)
+    : ResidentHelper{"agentbox-dialer", server_of(remote), "OpenSSL 3"}, url{remote.url} {}
+
+sys::Fd Dialer::dial() {
+    auto [ours, theirs] = sys::make_socket_pair();
+    hand_over(protocol::Dial{}, protocol::descriptor_list(std::move(theirs)));
+    return std::move(ours);
+}
+
+}  // namespace agentbox::engine

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <agentbox/policy.hpp>
+
+namespace agentbox::policy {
+
+struct Url {
+    bool is_secure = false;
+    std::string authority;
+    std::string host;
+    std::string port;
+    std::string target;
+};
+
+/// Throws a PolicyError that leaves the text out, since an address is often a secret.
+Url parse_url(std::string_view text);
+
+/// The token must not cross a network in the clear unless the policy says so.
+void check_server(const Remote& remote);
+
+}  // namespace agentbox::policy
