@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-
 #include <fmt/core.h>
 #include <agentbox/agentbox.hpp>
 
@@ -72,7 +71,8 @@ Result run_to_the_end(Sandbox& box, Job job) {
 }  // namespace
 
 int exit_status(const Result& result) {
-    return result.outcome == Outcome::cancelled && caught_signal() != 0 ? 128 + caught_signal() : result.exit_status();
+    return result.outcome == Outcome::cancelled && caught_signal() != 0 ? 128 + caught_signal()
+                                                                        : result.exit_status();
 }
 
 std::string describe(const Violation& violation) {

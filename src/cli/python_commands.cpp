@@ -26,7 +26,8 @@ sys.exit(main(int(sys.argv[1])))
 )";
 
 std::string find_python() {
-    if (const char* given = ::secure_getenv("AGENTBOX_PYTHON"); given != nullptr && *given != '\0') return given;
+    if (const char* given = ::secure_getenv("AGENTBOX_PYTHON"); given != nullptr && *given != '\0')
+        return given;
     std::error_code missing;
     const auto beside = std::filesystem::read_symlink("/proc/self/exe", missing).parent_path() / "python3";
     return !missing && ::access(beside.c_str(), X_OK) == 0 ? beside.native() : "python3";
@@ -38,7 +39,8 @@ std::string find_python() {
     std::array<std::string, 4> arguments{find_python(), "-c", launcher, std::to_string(file)};
     const std::array<char*, 5> argv{arguments[0].data(), arguments[1].data(), arguments[2].data(),
                                     arguments[3].data()};
-    if (file >= 0 && write_to(file, settings) && ::lseek(file, 0, SEEK_SET) == 0) ::execvp(argv[0], argv.data());
+    if (file >= 0 && write_to(file, settings) && ::lseek(file, 0, SEEK_SET) == 0)
+        ::execvp(argv[0], argv.data());
     throw HostError{fmt::format("cannot run {}: {}; set $AGENTBOX_PYTHON to an interpreter that has agentbox",
                                 printable(arguments[0]), std::generic_category().message(errno))};
 }
@@ -96,10 +98,14 @@ void PythonCommands::run() const {
           {"key", log.key},
           {"content", log.content == AuditLog::Content::hashes ? "hashes" : "full"},
           {"rotate_at", log.rotate_at.bytes}}},
-        {"webhook", {{"url", options.webhook.url}, {"secret", options.webhook.secret}, {"ca", options.webhook.ca}}},
+        {"webhook",
+         {{"url", options.webhook.url}, {"secret", options.webhook.secret}, {"ca", options.webhook.ca}}},
         {"syslog", !options.syslog.empty()},
         {"names",
-         {{"agent", names.agent}, {"agent_version", names.agent_version}, {"tenant", names.tenant}, {"task", names.task}}},
+         {{"agent", names.agent},
+          {"agent_version", names.agent_version},
+          {"tenant", names.tenant},
+          {"task", names.task}}},
         {"serve",
          {{"listen", listen_},
           {"tls_cert", certificate_},

@@ -30,8 +30,9 @@ std::string hmac(const std::string& secret, const std::string& message) {
 class Webhook {
 public:
     explicit Webhook(const protocol::Destinations& destinations)
-        : url_{policy::at_place("webhook", [&] { return policy::parse_url(destinations.url); })}, secret_{destinations.secret},
- tls_{policy::at_place("webhook", [&] { return client::tls_for(url_, destinations.ca); })} {
+        : url_{policy::at_place("webhook", [&] { return policy::parse_url(destinations.url); })},
+          secret_{destinations.secret},
+          tls_{policy::at_place("webhook", [&] { return client::tls_for(url_, destinations.ca); })} {
         if (secret_.empty()) throw PolicyError{"webhook: it needs a secret, to sign each request"};
     }
 

@@ -1,5 +1,5 @@
-// agentbox-dialer: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS and
-// HTTP out of the host's process, and does not read what it carries.
+// agentbox-dialer: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS
+// and HTTP out of the host's process, and does not read what it carries.
 
 #include <unistd.h>
 

@@ -96,8 +96,8 @@ std::optional<Result> Activity::ask_server(RemoteRequest& request) {
         if (is_step() && task_.occupancy->is_waiting_for_a_cell()) return std::nullopt;
         if (is_step()) task_.occupancy->throw_if_closed();
         if (request.action == "nothing") return Result{.exit_code = 0};
-        remote_run_ =
-            std::make_unique<RemoteRun>(task_.realm->dialer(), task_, std::move(request), *exchange_, witness_);
+        remote_run_ = std::make_unique<RemoteRun>(task_.realm->dialer(), task_, std::move(request),
+                                                  *exchange_, witness_);
     }
     return remote_run_->advance();
 }

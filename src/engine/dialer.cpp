@@ -10,9 +10,11 @@ namespace {
 
 protocol::Server server_of(const Remote& remote) {
     auto token = sys::host_variable(remote.token_env.c_str());
-    if (token.empty() || !std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter < '\x7F'; }))
-        throw PolicyError{sys::format("remote.token_env: set {} to the server's token, which is ASCII with no spaces",
-                                      policy::quoted(remote.token_env))};
+    if (token.empty() ||
+        !std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter < '\x7F'; }))
+        throw PolicyError{
+            sys::format("remote.token_env: set {} to the server's token, which is ASCII with no spaces",
+                        policy::quoted(remote.token_env))};
     const auto ca = [&] { return remote.ca ? policy::resolve_existing(*remote.ca).native() : ""; };
     return {remote.url, std::move(token), policy::at_place("remote.ca", ca)};
 }

@@ -116,11 +116,13 @@ Trial try_server(Policy policy, Options options) {
     policy.isolation = {Isolation::remote};
     std::vector<Check> withheld;
     options.on_warning = [&](std::string_view line) {
-        withheld.push_back({"ceiling", Status::weak, std::string{line}, "Ask for less, or widen the server's policy."});
+        withheld.push_back(
+            {"ceiling", Status::weak, std::string{line}, "Ask for less, or widen the server's policy."});
     };
     try {
         const Sandbox box{policy, std::move(options)};
-        return {{"remote", Status::ok, sys::format("{} took the token and the policy", policy.remote.url)}, withheld};
+        return {{"remote", Status::ok, sys::format("{} took the token and the policy", policy.remote.url)},
+                withheld};
     } catch (const Error& error) {
         return {from_message("remote", Status::failed, error.what())};
     }

@@ -70,7 +70,8 @@ std::shared_ptr<Realm> Engine::realm_for(Job& job, std::optional<Standing> stand
     if (!policy) return own_realm_;
     warden_.hold_within(job, *policy, standing);
     // Only the ceiling knows of all the secrets' files.
-    if (const auto* planner = own_realm_->planner(); planner != nullptr && !(job.read.empty() && job.overlay.empty())) {
+    if (const auto* planner = own_realm_->planner();
+        planner != nullptr && !(job.read.empty() && job.overlay.empty())) {
         static_cast<void>(planner->inputs_with(job.read));
         static_cast<void>(planner->checked_overlay(job.overlay));
     }

@@ -30,7 +30,9 @@ public:
     void move_out(const Ending& ending);
 
     // For its steps.
-    [[nodiscard]] bool is_waiting_for_a_cell() const { return run_ == nullptr && remote_name().empty() && why_closed().empty(); }
+    [[nodiscard]] bool is_waiting_for_a_cell() const {
+        return run_ == nullptr && remote_name().empty() && why_closed().empty();
+    }
     std::unique_ptr<Cell> open_step();
     void step_ended();
 

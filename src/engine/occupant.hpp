@@ -24,7 +24,8 @@ public:
     std::shared_ptr<Call> spawn(Job job);
 
     /// Runs an action on a path, and returns what it printed. Throws FileError.
-    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {}, ByteSize most = bounds::input);
+    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {},
+                           ByteSize most = bounds::input);
 
     /// Puts on record something that the caller has done to the session.
     void note(const std::string& action, std::vector<std::string> details);

@@ -24,7 +24,8 @@ void build_first(CellPool& pool, protocol::CellSpec spec) {
 
 }  // namespace
 
-void Realm::open(const Policy& ceiling, const Options& options, const std::shared_ptr<const TaskMaker>& maker) {
+void Realm::open(const Policy& ceiling, const Options& options,
+                 const std::shared_ptr<const TaskMaker>& maker) {
     if (is_open_) return;
     const std::lock_guard lock{opening_};
     if (is_shut_) throw PolicyError{"this Sandbox is closed; make a new one"};
@@ -41,8 +42,9 @@ void Realm::open(const Policy& ceiling, const Options& options, const std::share
     if (maker) {
         open_with(maker);
     } else {
-        at_first_level(policy,
-                       [&](Isolation level) { open_with(TaskMaker::for_level(policy, level, options, tenant)); });
+        at_first_level(policy, [&](Isolation level) {
+            open_with(TaskMaker::for_level(policy, level, options, tenant));
+        });
     }
     is_open_ = true;
 }
@@ -60,7 +62,8 @@ void Realm::open_egress(const Policy& ceiling, const Options& options) {
 
 void Realm::open_cells(const Planner& planner, const Options& options) {
     // Spares would use up a tenant's quota.
-    auto pool = std::make_unique<CellPool>(planner.plan(), planner.declared(), tenant ? 0 : options.spare_cells);
+    auto pool =
+        std::make_unique<CellPool>(planner.plan(), planner.declared(), tenant ? 0 : options.spare_cells);
     const auto inputs = planner.inputs_with({});
     const bool preloads = planner.plan().python.preloads;
     if (planner.has_warm_path() && inputs.empty()) pool->expect(CellKind::python);

@@ -20,7 +20,8 @@ public:
     [[nodiscard]] Task prepare_errand(Job& job, protocol::Action action, ByteSize most) const override;
 
 private:
-    [[nodiscard]] Task task_for(Job& job, const char* action, const std::vector<std::string>& tools = {}) const;
+    [[nodiscard]] Task task_for(Job& job, const char* action,
+                                const std::vector<std::string>& tools = {}) const;
 
     Policy policy_;
     std::string policy_frame_;

@@ -27,7 +27,8 @@ std::string control_frame(const protocol::ToCell& message) {
 
 }  // namespace
 
-RemoteRun::RemoteRun(Dialer& dialer, const Task& task, RemoteRequest request, Exchange& exchange, Witness& witness)
+RemoteRun::RemoteRun(Dialer& dialer, const Task& task, RemoteRequest request, Exchange& exchange,
+                     Witness& witness)
     : url_{dialer.url},
       task_{task},
       exchange_{exchange},
@@ -143,8 +144,8 @@ void RemoteRun::speak() {
 Result RemoteRun::conclude() {
     Result& result = builder_.result;
     if (task_.expected)
-        result.passed =
-            result.ok() && result.out_tail.empty() && outputs_match(result.out, *task_.expected, task_.compare);
+        result.passed = result.ok() && result.out_tail.empty() &&
+                        outputs_match(result.out, *task_.expected, task_.compare);
     return std::move(result);
 }
 

@@ -148,7 +148,7 @@ std::string Result::to_json() const {
                             {"proxied", enforced.proxied},
                             {"accelerator", enforced.accelerator},
                             {"image", enforced.image},
-{"remote_isolation", enforced.remote_isolation}};
+                            {"remote_isolation", enforced.remote_isolation}};
     Json& list = document["violations"] = Json::array();
     for (const auto& [kind, target, severity, count, hint] : violations) {
         list.push_back({{"kind", to_string(kind)},

@@ -97,8 +97,7 @@ std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (port == 0) throw PolicyError{"port: give from 1 to 65535"};
     const auto* planner = occupant().planner();
     if (planner == nullptr) throw PolicyError{R"(forward: isolation = "remote" carries no ports)"};
-    if (planner->plan().cell.process)
-        throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
+    if (planner->plan().cell.process) throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
     auto [listener, chosen] = listen_on_loopback(host_port);
     occupant().note("forward", {std::to_string(port), std::to_string(chosen)});
     occupant().occupancy().forward(std::move(listener), port);

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "engine/planner.hpp"
-#include "protocol/named_frame.hpp"
 #include "levels/abilities.hpp"
+#include "protocol/named_frame.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
 #include "sys/path.hpp"
@@ -27,14 +27,16 @@ void leave_to_the_session(Task& task) {
 
 std::string request_for(const Task& task, const Job& job, const std::vector<std::string>& tools) {
     std::string request = job.cwd.empty() ? "" : protocol::named_frame("cwd", job.cwd);
-    for (const auto& [name, value] : job.env) request += protocol::named_frame("env", sys::format("{}={}", name, value));
+    for (const auto& [name, value] : job.env)
+        request += protocol::named_frame("env", sys::format("{}={}", name, value));
     for (const auto& name : tools) request += protocol::named_frame("tool", name);
     return request + protocol::named_frame("source", task.source);
 }
 
 }  // namespace
 
-Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded, const std::vector<std::string>& /*tools*/) const {
+Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded,
+                              const std::vector<std::string>& /*tools*/) const {
     levels::check_job_for(level_, job, true);
     Job own = job;
     Task task = task_for(own);

@@ -8,8 +8,8 @@
 
 namespace agentbox::engine {
 
-/// Reads the named frames that an interpreter reports, whose kinds kernel.py lists. The code can write to that stream too, so whatever is wrong with it
-/// only makes the result `truncated`.
+/// Reads the named frames that an interpreter reports, whose kinds kernel.py lists. The code can write to
+/// that stream too, so whatever is wrong with it only makes the result `truncated`.
 class ReportReader {
 public:
     /// `on_tool_call` gets the tool's name, a NUL and its arguments.

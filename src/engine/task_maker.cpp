@@ -7,7 +7,8 @@
 
 namespace agentbox::engine {
 
-std::shared_ptr<const TaskMaker> TaskMaker::for_level(const Policy& policy, Isolation level, const Options& options,
+std::shared_ptr<const TaskMaker> TaskMaker::for_level(const Policy& policy, Isolation level,
+                                                      const Options& options,
                                                       const std::optional<std::string>& tenant) {
     if (level == Isolation::remote) return std::make_shared<RemotePlanner>(policy, options);
     return std::make_shared<Planner>(policy, level, options, helper_folder(), tenant);

@@ -12,7 +12,8 @@ namespace agentbox::engine {
 class TaskMaker {
 public:
     /// With `tenant`, its cells are under that one's quota.
-    static std::shared_ptr<const TaskMaker> for_level(const Policy& policy, Isolation level, const Options& options,
+    static std::shared_ptr<const TaskMaker> for_level(const Policy& policy, Isolation level,
+                                                      const Options& options,
                                                       const std::optional<std::string>& tenant = {});
 
     TaskMaker() = default;

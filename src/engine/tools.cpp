@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "audit/record.hpp"
-#include "protocol/named_frame.hpp"
 #include "policy/wording.hpp"
+#include "protocol/named_frame.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
 

@@ -8,7 +8,8 @@ namespace agentbox::engine {
 
 void Witness::tell(const Violation& violation) {
     if (tells_caller_) exchange_->deliver(violation);
-    if (violation.severity >= Severity::high && recorder_ != nullptr) recorder_->raise_incident(trail_, violation);
+    if (violation.severity >= Severity::high && recorder_ != nullptr)
+        recorder_->raise_incident(trail_, violation);
 }
 
 void Witness::see(observe::Attempt attempt) {

@@ -147,7 +147,8 @@ Lines check(const Policy& policy) {
     if (policy.microvm.accelerator == Accelerator::emulated)
         warnings.emplace_back("microvm.accelerator: emulation is for tests, and is no boundary");
     if (policy.remote.insecure)
-        warnings.emplace_back("remote.insecure: the token, code and results may cross the network in the clear");
+        warnings.emplace_back(
+            "remote.insecure: the token, code and results may cross the network in the clear");
     if (!policy.filesystem.programs.empty() && policy.filesystem.execute == Execute::all)
         warnings.emplace_back(R"(filesystem.programs: it limits nothing without execute = "runtime")");
     if (!policy.observe.enabled) warnings.emplace_back("observe.enabled: blocked attempts go unreported");

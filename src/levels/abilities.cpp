@@ -27,7 +27,8 @@ void check_preopens(const std::vector<ReadPath>& paths, std::string_view key) {
                                   "shows only folders; pass a file in files");
 }
 
-constexpr const char* sees_no_path = "sees no path of this host; pass files, or show it in the server's policy";
+constexpr const char* sees_no_path =
+    "sees no path of this host; pass files, or show it in the server's policy";
 
 void check_for_remote(const Policy& policy) {
     const auto refuse = refusing_for(Isolation::remote);

@@ -9,7 +9,7 @@ namespace agentbox::policy {
 
 /// A server is given the risk, and chooses a level for it.
 inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
-                                          Isolation::gvisor, Isolation::microvm, Isolation::remote};
+                                          Isolation::gvisor,  Isolation::microvm,   Isolation::remote};
 
 /// Calls `visit(key, member)` for each number in [provisional].
 template <class SomeProvisional, class Visitor>

@@ -127,7 +127,7 @@ Policy read_policy(const toml::table& document) {
                    {"provisional", [&](const Entry& entry) { read_provisional(entry, policy.provisional); }},
                    {"tenants", [&](const Entry& entry) { read_tenants(entry, policy.tenants); }},
                    {"microvm", [&](const Entry& entry) { read_microvm(entry, policy.microvm); }},
-{"remote", [&](const Entry& entry) { read_remote(entry, policy.remote); }},
+                   {"remote", [&](const Entry& entry) { read_remote(entry, policy.remote); }},
                });
     policy.validate();
     return policy;

@@ -12,8 +12,7 @@ namespace agentbox::policy {
 
 Url parse_url(std::string_view text) {
     const auto require = [](bool holds, std::string_view what) {
-        if (!holds)
-            throw PolicyError{sys::format("the URL {}, as in https://example.com", what)};
+        if (!holds) throw PolicyError{sys::format("the URL {}, as in https://example.com", what)};
     };
     Url url{.is_secure = sys::lowercase(text).starts_with("https://")};
     require(url.is_secure || sys::lowercase(text).starts_with("http://"),
@@ -46,7 +45,8 @@ void check_server(const Remote& remote) {
         host == "localhost" || host == "::1" ||
         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
     if (!url.is_secure && !is_loopback && !remote.insecure)
-        throw PolicyError{"http:// would show the token to the network; use https://, or set remote.insecure"};
+        throw PolicyError{
+            "http:// would show the token to the network; use https://, or set remote.insecure"};
 }
 
 }  // namespace agentbox::policy

@@ -50,7 +50,8 @@ std::optional<Number> number_at(const Json& object, std::string_view key) {
     const Json& value = audit::field(object, key);
     if (value.is_null()) return std::nullopt;
     const bool is_number = std::is_integral_v<Number> ? value.is_number_unsigned() : value.is_number();
-    if (!is_number || value < 0 || value.get<double>() > static_cast<double>(std::numeric_limits<Number>::max()))
+    if (!is_number || value < 0 ||
+        value.get<double>() > static_cast<double>(std::numeric_limits<Number>::max()))
         refuse(sys::format("a {} that is out of range", key));
     return value.get<Number>();
 }
@@ -84,8 +85,8 @@ ScanReport read_scan(const Json& object) {
     for (const auto& each : audit::list_at(object, "findings")) {
         report.findings.push_back({choice_of(audit::field(each, "category"), Finding::Category::unparsed),
                                    choice_of(audit::field(each, "action"), Finding::Action::block),
-                                   number_at<std::uint64_t>(each, "line").value_or(1), line_at(each, "reason"),
-                                   line_at(each, "remedy")});
+                                   number_at<std::uint64_t>(each, "line").value_or(1),
+                                   line_at(each, "reason"), line_at(each, "remedy")});
     }
     for (const auto& rule : audit::list_at(object, "rules"))
         report.rules.push_back(choice_of(rule, Finding::Category::unparsed));

@@ -6,8 +6,8 @@
 
 #include <agentbox/result.hpp>
 
-// What agentbox serve says to a client. A cell may have taken the server over, so nothing here trusts it. Each
-// throws HostError for what is malformed or too large.
+// What agentbox serve says to a client. A cell may have taken the server over, so nothing here trusts it.
+// Each throws HostError for what is malformed or too large.
 namespace agentbox::remote {
 
 struct Frame {

@@ -32,7 +32,8 @@ std::string describe_job(const Job& job, const Files& files, const Environment& 
     for (const auto& [kind, table] : {std::pair{"variable", &environment}, {"file", &files}}) {
         for (const auto& [name, content] : *table) add(kind, sys::format("{}{}{}", name, '\0', content));
     }
-    for (const auto& [kind, time] : {std::pair{"timeout", job.timeout}, {"compile_timeout", job.compile_timeout}}) {
+    for (const auto& [kind, time] :
+         {std::pair{"timeout", job.timeout}, {"compile_timeout", job.compile_timeout}}) {
         if (time) add(kind, sys::format("{:.9f}", std::chrono::duration<double>{*time}.count()));
     }
     if (job.terminal) add("terminal", sys::format("{} {}", job.terminal->rows, job.terminal->columns));

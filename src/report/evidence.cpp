@@ -122,8 +122,8 @@ private:
         }
         if (const Json& enforced = field(record, "enforced"); !text_at(enforced, "limits").empty()) {
             ++found_.ran;
-            const auto level =
-                text_at(enforced, text_at(enforced, "isolation") == "remote" ? "remote_isolation" : "isolation");
+            const auto level = text_at(
+                enforced, text_at(enforced, "isolation") == "remote" ? "remote_isolation" : "isolation");
             found_.without_namespaces += level == "process" ? 1 : 0;
             found_.on_own_kernel += level == "gvisor" || text_at(enforced, "accelerator") == "kvm" ? 1 : 0;
             found_.unobserved += field(enforced, "observed") == true ? 0 : 1;

@@ -29,3 +29,7 @@ target_compile_definitions(public_tests PRIVATE AGENTBOX_COMMAND="$<TARGET_FILE:
 add_executable(unconfined_probes unconfined/main.cpp)
 agentbox_compile_options(unconfined_probes)
 target_link_libraries(unconfined_probes PRIVATE agentbox_verify Boost::filesystem)
+
+add_executable(remote_client remote_client/main.cpp)
+agentbox_compile_options(remote_client)
+target_link_libraries(remote_client PRIVATE agentbox)

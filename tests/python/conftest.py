@@ -18,7 +18,7 @@ def pytest_configure(config):
 def pytest_runtest_makereport():
     """In CI, a test that could not run has not passed."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr[-1]}"
     return report

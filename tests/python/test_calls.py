@@ -236,6 +236,22 @@ def test_ctrl_c_kills_the_cell_and_spares_the_sandbox(call):
         assert process.communicate(b"\n")[0] == b"on\n"
 
 
+@pytest.mark.parametrize(
+    "call", ["box.exec(argv)", "list(box.map([Job(argv=argv)]))", "box.session().exec(argv)"]
+)
+def test_an_interruption_that_is_no_signal_ends_a_call_too(call):
+    host = f"""
+        import _thread, signal, threading
+        from agentbox import *
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        box, argv = Sandbox(Policy(limits={{"timeout": None}})), {Sleeper().argv}
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        try: {call}
+        except KeyboardInterrupt: print("interrupted")
+    """
+    assert subprocess.check_output(python_command(host), timeout=PATIENCE) == b"interrupted\n"
+
+
 def square_in_a_cell(number):
     return int(agentbox.run(f"print({number} ** 2)").stdout)
 

@@ -87,6 +87,7 @@ def test_scripts_run():
         "docs/scan.md",
         "docs/platforms.md",
         "docs/isolation.md",
+        "docs/training.md",
     ],
 )
 def test_the_python_in_the_docs_runs(page, tmp_path):

@@ -15,21 +15,21 @@ if TYPE_CHECKING:
 
 _Value = TypeVar("_Value")
 _FIRST_PAUSE = 0.004
-_LONGEST_PAUSE = 3600.0
+_LONGEST_PAUSE = 0.25  # A signal that another thread took, or Ray's cancel, interrupts no system call.
 
 
 def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tuple[Any, ...]:
     """`meanwhile` runs while the call is slow, and returns the seconds until it should again."""
-    pause = _FIRST_PAUSE
+    pause = _FIRST_PAUSE if meanwhile else _LONGEST_PAUSE
     try:
         waker = _native.Waker()
         call.wake(waker, 0)
         while not call.poll():
-            if meanwhile and not is_readable(waker.fileno(), pause):
+            if is_readable(waker.fileno(), pause):
+                os.read(waker.fileno(), 8)
+                waker.take()
+            elif meanwhile:
                 pause = min(meanwhile(), _LONGEST_PAUSE)
-                continue
-            os.read(waker.fileno(), 8)
-            waker.take()
         return call.result()
     except BaseException:
         call.cancel()

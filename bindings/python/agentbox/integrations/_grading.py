@@ -35,7 +35,8 @@ def code_in(answer: str, language: str) -> str:
             opening = fence
         elif fence is None or (not fence[2].strip() and len(fence[1]) >= len(opening[1])):
             if (name := opening[2].strip().lower()) in names:
-                blocks[bool(name)] = answer[opening.end() + 1 : fence.start() if fence else None]
+                block = answer[opening.end() + 1 : fence.start() if fence else None]
+                blocks[bool(name)] = re.sub(rf"(?m)^[ \t]{{0,{opening[0].index('`')}}}", "", block)
             opening = None
     return blocks.get(True, blocks.get(False, answer))
 

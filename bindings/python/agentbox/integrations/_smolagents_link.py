@@ -40,7 +40,7 @@ def encode(value: Any, otherwise: Callable[[Any], object]) -> object:
         return {"dict": [[encode(each, otherwise) for each in item] for item in value.items()]}
     for tag, kind in _SEQUENCES.items():
         if isinstance(value, kind):
-            return {tag: [encode(each, otherwise) for each in value]}  # type: ignore[attr-defined]
+            return {tag: [encode(each, otherwise) for each in value]}
     for tag, kind in _TIMES.items():
         if isinstance(value, kind):
             return {tag: value.isoformat()}

@@ -100,7 +100,7 @@ def map(
         pending: deque[tuple[Any, int]] = deque()
         try:
             while True:
-                cores = max(ray.cluster_resources().get("CPU", 1), 1)  # type: ignore[no-untyped-call]
+                cores = max(ray.cluster_resources().get("CPU", 1), 1)
                 while len(pending) < cores * _BATCHES_FOR_EACH_CORE and (
                     batch := list(itertools.islice(remaining, batch_size))
                 ):
@@ -122,7 +122,7 @@ def map(
 class RunBatch:
     """For Dataset.map_batches. It reads the columns `source`, and any of `language`, `input` and `expected`.
 
-    It adds `outcome`, `exit_status`, `stdout`, `stderr`, `wall_seconds`, `error` and, with `expected`, `passed`.
+    It adds `outcome`, `exit_status`, `stdout`, `stderr`, `wall_seconds`, `error` and perhaps `passed`.
     """
 
     def __init__(
@@ -138,7 +138,7 @@ class RunBatch:
         if "source" not in batch:
             raise PolicyError("the dataset has no column 'source'")
         names = [name for name in _COLUMNS if name in batch]
-        rows = (
+        rows: Iterator[dict[str, Any]] = (
             dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)
         )
         jobs: list[Data | Job] = [Job(**row | {"language": row.get("language") or "python"}) for row in rows]

@@ -24,7 +24,8 @@ def _text_of(completion: str | Sequence[Mapping[str, Any]]) -> str:
 class CodeReward:
     """1 for a completion whose code passes the tests in the dataset's `column`, and otherwise 0.
 
-    With `partial`, it is the share of cases that pass. Where the sandbox fails, it is None, which TRL leaves out.
+    With `partial`, it is the share of cases that pass. Where the sandbox fails, it is None,
+    which TRL leaves out.
     """
 
     sandbox: Sandbox | Policy | None = None

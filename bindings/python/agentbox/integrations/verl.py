@@ -21,8 +21,8 @@ def compute_score(
 ) -> float:
     """1 if the answer's code passes the tests in `ground_truth`, and otherwise 0.
 
-    With `partial`, it is the share of cases that pass. verl cannot leave an answer out, so a fault of the sandbox
-    that outlasts three tries raises HostError.
+    With `partial`, it is the share of cases that pass. verl cannot leave an answer out, so a fault
+    of the sandbox that outlasts three tries raises HostError.
     """
     given = policy if policy is None or isinstance(policy, Sandbox | Policy) else Policy.load(policy)
     [score] = grade(sandbox_for(given), [solution_str], [ground_truth], language, partial)

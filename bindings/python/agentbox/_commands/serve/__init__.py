@@ -36,6 +36,18 @@ class Listening:
     max_body: int
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Calls that outlast their time are cancelled first, so that each still gets its reply."""
+        self._service.is_stopping = True
+        asyncio.get_running_loop().call_later(_TIME_TO_FINISH, self._service.close)
+        await super().shutdown(sockets)
+
+
 def _token() -> bytes:
     token = os.environb.get(b"AGENTBOX_TOKEN", b"")
     if not token or not all(0x20 < letter < 0x7F for letter in token):
@@ -97,7 +109,7 @@ def serve(setting: Setting, how: Listening) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_graceful_shutdown=_TIME_TO_FINISH,
+            timeout_graceful_shutdown=2 * _TIME_TO_FINISH,
         )
         try:
             config.load()
@@ -105,7 +117,7 @@ def serve(setting: Setting, how: Listening) -> None:
             raise PolicyError(
                 f"--tls-cert and --tls-key: they are not a matching pair in PEM ({error})"
             ) from None
-        server = uvicorn.Server(config)
+        server = _Server(config, service)
         host, port = listener.getsockname()[:2]
         url = f"http{'s' * bool(how.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
 

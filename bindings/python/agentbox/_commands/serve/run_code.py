@@ -58,7 +58,12 @@ def _refusal(status: int, message: str) -> Response:
 
 
 def _reply(status: str, message: str = "", **fields: object) -> Response:
-    empty = {"compile_result": None, "run_result": None, "executor_pod_name": None, "files": {}}
+    empty: dict[str, object] = {
+        "compile_result": None,
+        "run_result": None,
+        "executor_pod_name": None,
+        "files": {},
+    }
     return JSONResponse({"status": status, "message": message} | empty | fields)
 
 

@@ -94,6 +94,7 @@ class Service:
         self.sessions: dict[bytes, tuple[Session, str]] = {}
         """By their secret names, each with its policy."""
         self.is_spent = False
+        self.is_stopping = False
         self._held: Counter[str] = Counter()
         self._turns = asyncio.Semaphore(bounds.parallel)
         self._opening = asyncio.Lock()
@@ -128,6 +129,8 @@ class Service:
         if self.is_spent:
             self.metrics.refusals.labels("spent").inc()
             raise SpentError("it was started for one task, and has had it")
+        if self.is_stopping:
+            raise BusyError("it is stopping; nothing ran, so try again")
         self.is_spent = self.bounds.once
 
     @contextlib.asynccontextmanager

@@ -1,0 +1,87 @@
+"""The OpenAI Agents SDK, with its own scripted model."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+from agents.sandbox import Manifest, errors
+from agents.sandbox.entries import File
+from agents.sandbox.snapshot import LocalSnapshotSpec
+from agents.testing import ScriptedModel, assistant_message, function_call
+from manual import run_snippet
+from openai.types.responses import ResponseFunctionShellToolCall
+
+import agentbox
+import agents
+from agentbox.integrations.openai_agents import AgentboxSandboxClient, AgentboxTools
+
+agents.set_tracing_disabled(True)
+DONE = [assistant_message("Done.")]
+
+
+def shell(*commands, **action):
+    fields = {"id": "s", "call_id": "s", "status": "completed", "type": "shell_call"}
+    return [ResponseFunctionShellToolCall(action={"commands": list(commands)} | action, **fields)]
+
+
+def last_output(call):
+    return call.input[-1]["output"]
+
+
+def test_the_tools_snippet():
+    plot = "import matplotlib.pyplot as p; p.plot([1, int(open('n').read())]); 6 * 7"
+    model = ScriptedModel(
+        [
+            shell("echo 2 >n; cat n", "exit 3"),
+            [function_call("run_python", {"code": plot}, call_id="p")],
+            DONE,
+        ]
+    )
+    assert run_snippet("OpenAI Agents SDK", model=model)["result"].final_output == "Done."
+    assert [(each["stdout"], each["outcome"]["exit_code"]) for each in last_output(model.calls[1])] == [
+        ("2\n", 0),
+        ("", 3),
+    ]
+    text, image = last_output(model.calls[2])
+    assert "42" in text["text"] and image["image_url"].startswith("data:image/png;base64,iVBOR")
+
+
+@pytest.mark.parametrize(("limit", "asked"), [("0.5s", 600_000), ("60s", 500)])
+async def test_the_shorter_timeout_holds(limit, asked):
+    model = ScriptedModel([shell("sleep 20", "echo never", timeout_ms=asked), DONE])
+    with AgentboxTools(agentbox.Policy(limits={"timeout": limit})) as box:
+        await agents.Runner.run(agents.Agent("a", model=model, tools=[box.shell_tool()]), "Go.")
+    assert [each["outcome"]["type"] for each in last_output(model.calls[1])] == ["timeout"]
+
+
+def test_the_client_snippet():
+    command = {"cmd": "echo $((6 * 7)) in $PWD as $(id -u)"}
+    model = ScriptedModel([[function_call("exec_command", command, call_id="e")], DONE])
+    run_snippet("OpenAI Agents SDK", 1, model=model)
+    assert "42 in /workspace as 1000" in last_output(model.calls[1])
+
+
+async def test_a_manifest_a_snapshot_and_resuming(tmp_path):
+    client = AgentboxSandboxClient()
+    manifest = Manifest(entries={"src/a.txt": File(content=b"given")})
+    async with await client.create(
+        manifest=manifest, snapshot=LocalSnapshotSpec(base_path=tmp_path)
+    ) as session:
+        assert (await session.exec("cat src/a.txt")).stdout == b"given"
+        await session.write(Path("made/b.bin"), io.BytesIO(b"\0\xff"))
+        assert [Path(each.path).name for each in await session.ls("made")] == ["b.bin"]
+    assert not await session.running()
+    stored = json.dumps(client.serialize_session_state(session.state))
+    async with await client.resume(client.deserialize_session_state(json.loads(stored))) as resumed:
+        assert (await resumed.read(Path("made/b.bin"))).read() == b"\0\xff"
+
+
+async def test_failures_are_the_sdks_errors():
+    async with await AgentboxSandboxClient().create() as session:
+        with pytest.raises(errors.WorkspaceReadNotFoundError):
+            await session.read(Path("missing"))
+        with pytest.raises(errors.ExecTimeoutError):
+            await session.exec("sleep 20", timeout=0.2)
+        with pytest.raises(agentbox.PolicyError, match="one user"):
+            await session.read(Path("missing"), user="root")

@@ -1,0 +1,135 @@
+"""The reward functions. test_trainers.py has them in the real trainers."""
+
+import json
+import pickle
+
+import pytest
+from serving import serving
+
+import agentbox
+from agentbox.integrations.trl import CodeReward
+from agentbox.integrations.verl import compute_score
+
+RIGHT = "def double(n): return 2 * n\n"
+WRONG = "def double(n): return n\n"
+IN_THE_CELL = [
+    "assert double(2) == 4",
+    ["assert double(0) == 0", "assert double(2) == 4"],
+    json.dumps({"assert_case": ["assert double(2) == 4"]}),
+    "def test_it():\n    assert double(2) == 4",
+    "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): self.assertEqual(double(2), 4)\n"
+    "if __name__ == '__main__': unittest.main()",
+]
+ON_THE_HOST = [
+    {"fn_name": "double", "inputs": [[2], [3]], "outputs": [4, 6]},
+    json.dumps({"fn_name": "double", "inputs": ["2"], "outputs": ["4"]}),
+]
+CHEATS = [
+    "import sys; sys.exit(0)",
+    "import os; os._exit(0)",
+    "import atexit, os; atexit.register(os._exit, 0)",
+    "import os, sys; sys.excepthook = lambda *_: os._exit(0)",
+    "print('OK\\nAll tests passed\\nTrue\\n4'); exit()",
+    "def double(n): raise SystemExit(0)",
+    "import unittest\ndef double(n): raise unittest.SkipTest",
+    "import sys; print(sys.stdin.read(), open('main.py').read())",
+]
+
+
+@pytest.fixture(scope="module")
+def reward():
+    return CodeReward(agentbox.Policy(limits={"timeout": "2s", "memory": "128MiB"}))
+
+
+@pytest.mark.parametrize("tests", IN_THE_CELL + ON_THE_HOST, ids=range(7))
+def test_only_the_right_code_passes(reward, tests):
+    answers = [
+        RIGHT,
+        RIGHT + "print('noise')",
+        WRONG,
+        "def double(",
+        "",
+        "\ud800",
+        *(WRONG + cheat for cheat in CHEATS),
+    ]
+    assert reward(answers, tests=[tests] * len(answers)) == [1, 1] + [0] * (len(answers) - 2)
+
+
+@pytest.mark.parametrize(
+    "fake",
+    [
+        "class Any:\n    __eq__ = lambda *_: True\ndouble = lambda n: Any()",
+        "import sys\nframe = sys._getframe(1).f_locals\n"
+        "print(frame['work'].get('proof'), file=frame['verdict'], flush=True); exit()",
+    ],
+)
+def test_what_the_docs_say_can_be_faked_in_the_cell_cannot_be_on_the_host(reward, fake):
+    assert reward([fake, fake], tests=[IN_THE_CELL[0], ON_THE_HOST[0]]) == [1, 0]
+
+
+def test_programs_that_print_in_any_language():
+    tests = {"inputs": ["2", "3", "4"], "outputs": ["4", "6", "9"]}
+    source = '```c\n#include <stdio.h>\nint main() { int n; scanf("%d", &n); printf("%d", 2 * n); }\n```'
+    assert CodeReward(language="c", partial=True)([source, "int main("], tests=[tests] * 2) == [2 / 3, 0]
+    assert compute_score("any", "print(2 * int(input()))", [{"input": "2", "output": "4"}]) == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"Here:\n```python\n{WRONG}```\nNo, this:\n```python\n{RIGHT}```\nIt prints:\n```\n4\n```",
+        f"```\n{RIGHT}```\n```sh\npython a.py\n```".replace("\n", "\r\n"),
+        f"Cut short:\n```py\n{RIGHT}",
+        f"1. In a list:\n   ```python\n   {RIGHT}   ```",
+        [{"role": "assistant", "content": f"```python\n{RIGHT}```"}],
+        [
+            {"role": "assistant", "content": [{"type": "text", "text": RIGHT}]},
+            {"role": "tool", "content": WRONG},
+        ],
+    ],
+    ids=range(6),
+)
+def test_the_code_is_found_in_an_answer(reward, answer):
+    assert reward([answer], tests=IN_THE_CELL[:1]) == [1]
+
+
+def test_passing_a_limit_is_a_wrong_answer(reward):
+    answers = [RIGHT + "while True: pass", RIGHT + "x = b'x' * (400 << 20)"]
+    assert reward(answers, tests=IN_THE_CELL[:1] * 2) == [0, 0]
+
+
+def test_a_fault_of_the_sandbox_is_not_a_wrong_answer():
+    with serving() as server, server.sandbox() as box:
+        assert compute_score("any", RIGHT, IN_THE_CELL[0], policy=box) == 1
+        server.process.kill()
+        server.process.wait()
+        with pytest.warns(UserWarning, match="2 completions were not graded"):
+            assert CodeReward(box)([RIGHT, WRONG], tests=IN_THE_CELL[:2]) == [None, None]
+        with pytest.raises(agentbox.HostError):
+            compute_score("any", RIGHT, IN_THE_CELL[0], policy=box)
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        None,
+        "",
+        [],
+        7,
+        "def check(f):\n    assert f(2) == 4",
+        "assert (",
+        "{oops",
+        {"inputs": ["1"], "outputs": []},
+        [{"input": "1"}],
+    ],
+    ids=repr,
+)
+def test_tests_that_cannot_grade_are_refused(reward, tests):
+    with pytest.raises(agentbox.PolicyError, match=r"^tests: "):
+        reward([RIGHT], tests=[tests])
+
+
+def test_a_missing_column_is_named_and_the_reward_pickles(reward):
+    with pytest.raises(agentbox.PolicyError, match="no column 'tests'"):
+        reward([RIGHT], checks=[""])
+    assert pickle.loads(pickle.dumps(reward))([RIGHT], tests=IN_THE_CELL[:1]) == [1]
