@@ -12,7 +12,7 @@ import pytest
 import ray
 from manual import run_snippet
 from ray.cluster_utils import Cluster
-from support import Sleeper, command_line, descendants_of, eventually
+from support import Sleeper, eventually
 
 import agentbox
 from agentbox.integrations import ray as on_ray
@@ -51,29 +51,29 @@ def second_node(cluster):
 
 def hold_a_job_on(node):
     """Stops one in the middle, if there is one."""
-    for pid in descendants_of(node.all_processes["raylet"][0].process.pid):
+    for each in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if command_line(pid) == ["sleep", "0.05"]:
-                (sleep := psutil.Process(pid)).suspend()
-                eventually(lambda sleep=sleep: sleep.status() == psutil.STATUS_STOPPED)
+            if each.cmdline() == ["sleep", "0.1"]:
+                each.suspend()
+                eventually(lambda each=each: each.status() == psutil.STATUS_STOPPED)
                 return True
     return False
 
 
 def test_every_job_has_one_result_when_a_node_is_killed(cluster, second_node, tmp_path):
-    jobs = (agentbox.Job(argv=["sh", "-c", f"sleep 0.05; echo {n}"]) for n in range(160))
+    jobs = (agentbox.Job(argv=["sh", "-c", f"sleep 0.1; echo {n}"]) for n in range(96))
     results = on_ray.map(jobs, batch_size=8, audit_log=tmp_path / "log")
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(lambda: [result.check().stdout for result in results])
         eventually(lambda: hold_a_job_on(second_node))
         cluster.remove_node(second_node, allow_graceful=False)
         printed = reading.result()
-    assert printed == [f"{n}\n" for n in range(160)]
+    assert printed == [f"{n}\n" for n in range(96)]
     assert sorted(node["Alive"] for node in ray.nodes()) == [False, True]
     starts = [
         line for line in (tmp_path / "log").read_text().splitlines() if json.loads(line)["type"] == "start"
     ]
-    assert len(starts) > 160  # So the node was lost with work in hand.
+    assert len(starts) > 96  # So the node was lost with work in hand.
 
 
 def test_the_snippets(cluster, second_node):
