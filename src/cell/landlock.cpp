@@ -88,6 +88,9 @@ private:
 
 int usable_landlock_version() {
     const auto version = ::syscall(SYS_landlock_create_ruleset, nullptr, 0, ask_version);
+    // Any other failure says nothing about what the kernel has.
+    if (version < 0 && errno != ENOSYS && errno != EOPNOTSUPP && errno != EPERM)
+        sys::check(version, "ask for Landlock's version");
     return version >= 2 ? static_cast<int>(version) : 0;
 }
 

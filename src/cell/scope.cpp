@@ -9,6 +9,7 @@
 #include <agentbox/error.hpp>
 
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -43,7 +44,7 @@ void handle(int signal, void (*handler)(int)) {
     sigset_t one;
     sigemptyset(&one);
     sigaddset(&one, signal);
-    ::pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+    sys::change_signal_mask(SIG_UNBLOCK, one);
 }
 
 }  // namespace

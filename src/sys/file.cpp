@@ -76,6 +76,10 @@ std::string read_all(int fd, std::size_t most) {
     return bytes;
 }
 
+std::string read_file(const std::string& path) {
+    return read_all(open_path(path, O_RDONLY).get());
+}
+
 std::optional<std::string> try_read_file(const std::string& path, int folder) {
     const Fd file{retry([&] { return ::openat(folder, path.c_str(), O_RDONLY | O_CLOEXEC); })};
     if (!file) return std::nullopt;

@@ -29,6 +29,7 @@ std::optional<std::string> try_resolve_in_root(const std::string& root, const st
 
 /// Reads to the end, or until more than `most` bytes have come.
 std::string read_all(int fd, std::size_t most = std::string::npos);
+std::string read_file(const std::string& path);
 std::optional<std::string> try_read_file(const std::string& path, int folder = AT_FDCWD);
 
 void write_all(int fd, std::string_view bytes);

@@ -77,16 +77,21 @@ std::vector<char*> to_pointers(const std::vector<std::string>& strings) {
     return pointers;
 }
 
+void change_signal_mask(int how, const sigset_t& signals) {
+    errno = ::pthread_sigmask(how, &signals, nullptr);
+    check(errno == 0 ? 0 : -1, "change the signal mask");
+}
+
 void block_all_signals() {
     sigset_t all;
     sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    change_signal_mask(SIG_SETMASK, all);
 }
 
 void unblock_all_signals() {
     sigset_t none;
     sigemptyset(&none);
-    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    change_signal_mask(SIG_SETMASK, none);
 }
 
 }  // namespace agentbox::sys

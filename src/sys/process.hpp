@@ -39,6 +39,7 @@ std::size_t usable_cores();
 /// The null-terminated array that exec wants. It points into `strings`.
 std::vector<char*> to_pointers(const std::vector<std::string>& strings);
 
+void change_signal_mask(int how, const sigset_t& signals);
 void block_all_signals();
 void unblock_all_signals();
 

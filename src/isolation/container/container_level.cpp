@@ -55,7 +55,7 @@ public:
         const bool is_python = kind == protocol::CellKind::python;
         if (is_python)
             plan.root.push_back({protocol::RootEntry::Kind::file, layout::python_script, plan.python.script});
-        enter_new_root(plan.root, std::move(opened));
+        enter_new_root(plan.root, std::move(opened), identity_.separate_user());
         if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
         rename_host();
         identity_.assume();

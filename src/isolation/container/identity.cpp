@@ -24,7 +24,7 @@ constexpr unsigned first_unallocated_user = 2'000'000'000;  // In a range that s
 constexpr std::uint64_t all_ids = 0xFFFFFFFF;
 
 bool is_mapped(unsigned id, const char* map_file) {
-    const auto map = sys::try_read_file(map_file).value_or("");
+    const auto map = sys::read_file(map_file);
     return std::ranges::any_of(sys::split(map, "\n"), [&](std::string_view line) {
         const auto fields = sys::split(line, " ");  // Inside, outside, count.
         const auto first = sys::leading_number(fields.at(0)).value_or(0);
@@ -58,7 +58,7 @@ sys::Fd make_user_namespace(const std::string& users, const std::string& groups)
 
 /// A map under which every id of this namespace stands for itself.
 std::string same_ids(const char* map_file) {
-    const auto own = sys::try_read_file(map_file).value_or("");
+    const auto own = sys::read_file(map_file);
     std::string map;
     for (const auto line : sys::split(own, "\n")) {
         const auto fields = sys::split(line, " ");
@@ -81,11 +81,13 @@ std::string swap_map(std::uint64_t one, std::uint64_t other) {
 
 Identity::Identity(std::optional<unsigned> kept_group) : kept_group_{kept_group} {
     if (::geteuid() != 0) return;
+    if (::access("/proc/self/uid_map", F_OK) != 0 && errno == ENOENT)
+        throw HostError{"cannot create a user namespace: the kernel has none, or /proc is not mounted"};
     // A user of its own keeps the kernel's per-user counters apart from every other Sandbox's.
     for (const unsigned candidate : {first_unallocated_user + static_cast<unsigned>(::getpid()), nobody}) {
         if (!separate_user_ && exists_here(candidate)) separate_user_ = candidate;
     }
-    const auto map = sys::try_read_file("/proc/self/uid_map").value_or("");
+    const auto map = sys::read_file("/proc/self/uid_map");
     if (const auto fields = sys::split(map, " \n");
         !separate_user_ && (fields.size() < 2 || fields[1] == "0")) {
         throw HostError{"cannot find an unprivileged user for cells: this user namespace maps only root"};

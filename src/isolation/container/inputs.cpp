@@ -185,8 +185,11 @@ sys::Fd Inputs::try_overlay(const std::string& mask, const std::string& lower) {
     const auto options = mask.empty() ? sys::format("lowerdir={}:{}", lower, empty)
                                       : sys::format("lowerdir={}:{}", mask, lower);
     const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
-    return ::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0 ? tree_at(place)
-                                                                                   : sys::Fd{};
+    if (::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0) return tree_at(place);
+    // A passing shortage is no reason to do without it.
+    if (errno == EIO || errno == ENOMEM || errno == ENOSPC || errno == EMFILE || errno == ENFILE)
+        sys::check(-1, "make an overlay");
+    return {};
 }
 
 sys::Fd Inputs::assemble(sys::Fd base, const std::vector<std::pair<std::string, sys::Fd>>& parts) {

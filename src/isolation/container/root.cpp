@@ -37,7 +37,8 @@ std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& e
     return sources;
 }
 
-void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources) {
+void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources,
+                    std::optional<unsigned> owner) {
     const std::string root = workbench;
     sys::mount_new("tmpfs", root, MS_NOSUID | MS_NODEV, "mode=755");
     // The kernel mounts a new /proc only while an unmasked one is in view, so this precedes the pivot.
@@ -63,6 +64,8 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
             sys::attach_tree((source++)->get(), path);
         }
     }
+    // As on a host that is not root. Careful programs distrust all that is under a stranger's folder.
+    if (owner) sys::check(::chown("/", *owner, *owner), "give the root to the cells' user");
     sys::make_read_only("/");
 }
 

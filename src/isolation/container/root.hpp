@@ -12,6 +12,7 @@ namespace agentbox::isolation {
 std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& entries, Identity& identity);
 
 /// In new mount and pid namespaces: builds the read-only root, and pivots into it.
-void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources);
+void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources,
+                    std::optional<unsigned> owner);
 
 }  // namespace agentbox::isolation

@@ -14,6 +14,7 @@
 #include "isolation/process/process_level.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::isolation {
 namespace {
@@ -33,7 +34,7 @@ sys::Fd watch_ending_signals() {
     sigset_t signals;
     sigemptyset(&signals);
     for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
-    ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    sys::change_signal_mask(SIG_BLOCK, signals);
     return sys::Fd{sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals")};
 }
 

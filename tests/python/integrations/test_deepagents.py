@@ -1,6 +1,7 @@
 """LangChain's own checks, and an agent with a scripted model."""
 
 import contextlib
+import uuid
 
 import pytest
 from deepagents.backends import LocalShellBackend
@@ -51,7 +52,7 @@ class Scripted(GenericFakeChatModel):
 
 
 def calling(name, **arguments):
-    return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
+    return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": uuid.uuid4().hex}])
 
 
 def test_the_count_in_the_docs():
@@ -83,3 +84,11 @@ def test_a_refusal_is_explained_and_a_long_command_runs():
         assert "agentbox: " in backend.execute("touch /usr/marker").output
         assert backend.execute(f"echo {'é' * 200_000} | wc -c").output == "400001\n"
         assert backend.upload_files([("/usr/marker", b"")])[0].error == "permission_denied"
+
+
+def test_a_long_result_is_set_aside_and_a_bad_command_ends_nothing():
+    script = [calling("execute", command="a\0b"), calling("execute", command="seq 100000"), "Done."]
+    messages = run_snippet("deepagents", model=Scripted(messages=iter(script)))["state"]["messages"]
+    refused, long = (each.content for each in messages if each.type == "tool")
+    assert "NUL" in refused
+    assert len(long) < 2000 and "/tmp/deepagents/large_tool_results/" in long

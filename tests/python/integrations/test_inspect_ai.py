@@ -7,9 +7,9 @@ import pytest
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
-from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
-from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError
+from inspect_ai.solver import generate, solver, use_tools
+from inspect_ai.tool import bash, text_editor
+from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError, sandbox
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from manual import claimed_count, run_snippet
@@ -98,3 +98,22 @@ async def test_too_much_output_is_inspects_error(sandbox_env):
 
 async def test_its_own_user_can_be_named(sandbox_env):
     assert (await sandbox_env.exec(["true"], user="1000")).success
+
+
+def test_a_command_that_cannot_be_given_does_not_end_the_eval():
+    assert "NUL" in answers("a\0b")[0]
+
+
+def test_the_text_editor():
+    @solver
+    def editing():
+        async def solve(state, _generate):
+            await text_editor()(command="create", path="/workspace/a", file_text="one")
+            await text_editor()(command="str_replace", path="/workspace/a", old_str="one", new_str="two")
+            state.output.completion = await sandbox().read_file("a")
+            return state
+
+        return solve
+
+    [log] = eval(Task([Sample("Go.")], solver=editing(), sandbox="agentbox"), running(""))
+    assert log.status == "success" and log.samples[0].output.completion == "two", log.error

@@ -85,3 +85,17 @@ async def test_failures_are_the_sdks_errors():
             await session.exec("sleep 20", timeout=0.2)
         with pytest.raises(agentbox.PolicyError, match="one user"):
             await session.read(Path("missing"), user="root")
+
+
+async def test_a_command_outlives_its_turn_and_can_be_typed_to():
+    async with await AgentboxSandboxClient(agentbox.Policy(limits={"timeout": "3s"})).create() as session:
+        slow = await session.pty_exec_start("sleep 1; echo late; exit 3", yield_time_s=0)
+        ended = await session.pty_write_stdin(session_id=slow.process_id, chars="", yield_time_s=30)
+        assert (slow.exit_code, ended.process_id, ended.exit_code, ended.output) == (None, None, 3, b"late\n")
+        asking = await session.pty_exec_start("read n; echo $((2 * n))", tty=True, yield_time_s=0)
+        answered = await session.pty_write_stdin(session_id=asking.process_id, chars="21\n", yield_time_s=30)
+        assert answered.output.split() == [b"21", b"42"]
+        assert (await session.pty_exec_start("sleep 20", yield_time_s=30)).exit_code == 124
+        await session.pty_exec_start("sleep 20", yield_time_s=0)
+    with pytest.raises(agentbox.PolicyError, match="root must be within"):
+        await AgentboxSandboxClient().create(manifest=Manifest(root="/app"))

@@ -116,7 +116,8 @@ def test_it_is_lazy_and_dropping_it_ends_the_cells(cluster):
     eventually(lambda: not sleeper.pids())
 
 
-def test_ray_data_keeps_a_row_that_cannot_run(cluster, second_node):
+@pytest.mark.parametrize(("size", "form"), [(1, "numpy"), (4, "pyarrow")])
+def test_ray_data_keeps_a_row_that_cannot_run(cluster, second_node, size, form):
     rows = [
         {"n": 0, "source": "echo hi", "language": "bash", "input": None},
         {"n": 1, "source": "", "language": "cobol", "input": "a"},
@@ -124,7 +125,10 @@ def test_ray_data_keeps_a_row_that_cannot_run(cluster, second_node):
         {"n": 3, "source": None, "language": None, "input": None},
     ]
     done = ray.data.from_items(rows).map_batches(
-        on_ray.RunBatch, batch_size=4, compute=ray.data.ActorPoolStrategy(size=1)
+        on_ray.RunBatch, batch_size=size, batch_format=form, compute=ray.data.ActorPoolStrategy(size=1)
     )
-    answers = [(row["exit_status"], row["stdout"], bool(row["error"])) for row in done.sort("n").take_all()]
+    answers = [
+        (row["exit_status"], row["stdout"], bool(row["error"]))
+        for row in sorted(done.take_all(), key=lambda row: row["n"])
+    ]
     assert answers == [(0, "hi\n", False), (125, "", True), (3, "", False), (125, "", True)]

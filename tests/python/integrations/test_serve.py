@@ -95,7 +95,7 @@ def test_the_reply_has_sandbox_fusions_fields(server):
         {"run_timeout": 0},
         {"files": {"../a": ""}},
         {"files": {"a": "x"}},
-        {"files": {"a": "not base64!!"}},
+        {"files": {"a": "!!!!"}},
         {"memory_limit_MB": "much"},
     ],
     ids=lambda body: str(body)[:30],

@@ -1,8 +1,10 @@
 """The reward functions. test_trainers.py has them in the real trainers."""
 
+import itertools
 import json
 import pickle
 
+import numpy
 import pytest
 from serving import serving
 
@@ -19,10 +21,23 @@ IN_THE_CELL = [
     "def test_it():\n    assert double(2) == 4",
     "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): self.assertEqual(double(2), 4)\n"
     "if __name__ == '__main__': unittest.main()",
+    "from unittest import *\nclass T(TestCase):\n    def test_it(self): assert double(2) == 4\n"
+    "    @skip('later')\n    def test_other(self): assert False\nmain()",
+    "import sys\nsys.setrecursionlimit(5000)\nif __name__ == '__main__':\n    assert double(2) == 4",
+    "def test_a(): assert double(0) == 0\nclass TestB:\n    def setup_method(self): self.n = 2\n"
+    "    def test_b(self): assert double(self.n) == 4",
+    "def test_a(): assert double(0) == 0\nasync def test_b(): assert double(2) == 4",
+    "def test_a():\n    yield\n    assert double(2) == 4",
+    "def test(candidate): assert candidate(2) == 4\ntest(double)",
+    "import pytest\nfrom solution import double\n@pytest.mark.parametrize('n, m', [(0, 0), pytest.param(2, 4)])\n"
+    "def test_it(n, m): assert double(n) == m",
+    "[n] = [2]; assert double(n) == 4",
 ]
 ON_THE_HOST = [
     {"fn_name": "double", "inputs": [[2], [3]], "outputs": [4, 6]},
     json.dumps({"fn_name": "double", "inputs": ["2"], "outputs": ["4"]}),
+    {"fn_name": "double", "inputs": numpy.array([[2], [3]]), "outputs": numpy.array([[4], [6]])},
+    {"fn_name": "double", "inputs": [(0.15,)], "outputs": [0.1 + 0.2]},
 ]
 CHEATS = [
     "import sys; sys.exit(0)",
@@ -41,7 +56,7 @@ def reward():
     return CodeReward(agentbox.Policy(limits={"timeout": "2s", "memory": "128MiB"}))
 
 
-@pytest.mark.parametrize("tests", IN_THE_CELL + ON_THE_HOST, ids=range(7))
+@pytest.mark.parametrize("tests", IN_THE_CELL + ON_THE_HOST, ids=itertools.count())
 def test_only_the_right_code_passes(reward, tests):
     answers = [
         RIGHT,
@@ -67,6 +82,14 @@ def test_what_the_docs_say_can_be_faked_in_the_cell_cannot_be_on_the_host(reward
     assert reward([fake, fake], tests=[IN_THE_CELL[0], ON_THE_HOST[0]]) == [1, 0]
 
 
+def test_a_method_with_the_usual_names_and_values_that_json_changes(reward):
+    answer = "class Solution:\n    def count(self, a: List[int]): return Counter(a), pow(2, 2, 3)"
+    assert reward([answer], tests=[{"fn_name": "count", "inputs": [[[1, 1]]], "outputs": [({1: 2}, 1)]}]) == [
+        1
+    ]
+    assert reward([RIGHT], tests=[{"fn_name": "double", "inputs": [[2]], "outputs": ["4"]}]) == [0]
+
+
 def test_programs_that_print_in_any_language():
     tests = {"inputs": ["2", "3", "4"], "outputs": ["4", "6", "9"]}
     source = '```c\n#include <stdio.h>\nint main() { int n; scanf("%d", &n); printf("%d", 2 * n); }\n```'
@@ -79,6 +102,9 @@ def test_programs_that_print_in_any_language():
     [
         f"Here:\n```python\n{WRONG}```\nNo, this:\n```python\n{RIGHT}```\nIt prints:\n```\n4\n```",
         f"```\n{RIGHT}```\n```sh\npython a.py\n```".replace("\n", "\r\n"),
+        f"<think>A ```python block, then.</think>```python\n{RIGHT}```<|im_end|>",
+        f"<answer>\n```python title=a.py\n{RIGHT.strip()}```</answer>",
+        f"````python\n{RIGHT}note = '''\n```\n'''\n````",
         f"Cut short:\n```py\n{RIGHT}",
         f"1. In a list:\n   ```python\n   {RIGHT}   ```",
         [{"role": "assistant", "content": f"```python\n{RIGHT}```"}],
@@ -87,7 +113,7 @@ def test_programs_that_print_in_any_language():
             {"role": "tool", "content": WRONG},
         ],
     ],
-    ids=range(6),
+    ids=itertools.count(),
 )
 def test_the_code_is_found_in_an_answer(reward, answer):
     assert reward([answer], tests=IN_THE_CELL[:1]) == [1]
@@ -104,7 +130,8 @@ def test_a_fault_of_the_sandbox_is_not_a_wrong_answer():
         server.process.kill()
         server.process.wait()
         with pytest.warns(UserWarning, match="2 completions were not graded"):
-            assert CodeReward(box)([RIGHT, WRONG], tests=IN_THE_CELL[:2]) == [None, None]
+            for given in (box, server.policy()):
+                assert CodeReward(given)([RIGHT, WRONG], tests=IN_THE_CELL[:2]) == [None, None]
         with pytest.raises(agentbox.HostError):
             compute_score("any", RIGHT, IN_THE_CELL[0], policy=box)
 
@@ -117,15 +144,19 @@ def test_a_fault_of_the_sandbox_is_not_a_wrong_answer():
         [],
         7,
         "def check(f):\n    assert f(2) == 4",
+        "N: int = 3\ndef check(f): assert f(2) == 4",
+        "def test_it(tmp_path): assert double(2) == 4",
+        {"fn_name": "double", "inputs": [2], "outputs": [4]},
+        [{"input": "", "output": "x" * 2_000_000}],
         "assert (",
         "{oops",
         {"inputs": ["1"], "outputs": []},
         [{"input": "1"}],
     ],
-    ids=repr,
+    ids=itertools.count(),
 )
 def test_tests_that_cannot_grade_are_refused(reward, tests):
-    with pytest.raises(agentbox.PolicyError, match=r"^tests: "):
+    with pytest.raises(agentbox.PolicyError, match=r"^tests: .*answer 0"):
         reward([RIGHT], tests=[tests])
 
 

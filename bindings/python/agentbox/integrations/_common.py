@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 MOST_CHARACTERS = 20_000
 """Of a result, for a model."""
 
+REFUSED = 126
+"""The status of a command that cannot be given to a cell, such as one with a NUL."""
+
 _LONGEST_ARGUMENT = 30_000  # Characters that fit in the kernel's 128 KiB.
 _MOST_IMAGES = 10
 _LARGEST_IMAGE = 5 << 20

@@ -6,11 +6,12 @@ import errno
 import functools
 import uuid
 
+from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
 import agentbox
-from agentbox.integrations._common import SessionHolder, arun_step, notes_on, run_step, shell_job
+from agentbox.integrations._common import REFUSED, SessionHolder, arun_step, notes_on, run_step, shell_job
 from agentbox.policy import within
 
 _ERRORS: dict[int | None, str] = {
@@ -41,17 +42,33 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
     def id(self) -> str:
         return f"agentbox-{uuid.uuid4().hex}"
 
+    @property
+    def backend(self) -> CompositeBackend:
+        """For an agent. Given the sandbox itself, it would try to put long results and old history in /."""
+        return CompositeBackend(self, {}, artifacts_root="/tmp/deepagents")
+
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(run_step(self.session, _job(command), within(timeout, self._longest)))
+        try:
+            return _response(run_step(self.session, _job(command), within(timeout, self._longest)))
+        except agentbox.PolicyError as error:
+            return self._refusal(error)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(await arun_step(self.session, _job(command), within(timeout, self._longest)))
+        try:
+            return _response(await arun_step(self.session, _job(command), within(timeout, self._longest)))
+        except agentbox.PolicyError as error:
+            return self._refusal(error)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
         return [self._download(path) for path in paths]
+
+    def _refusal(self, error: agentbox.PolicyError) -> ExecuteResponse:
+        if self.session.closed:
+            raise error
+        return ExecuteResponse(f"agentbox: {error}", REFUSED)
 
     def _upload(self, path: str, content: bytes) -> FileUploadResponse:
         if not _is_valid(path):

@@ -21,7 +21,7 @@ from inspect_ai.util import (
 )
 
 import agentbox
-from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for
+from agentbox.integrations._common import REFUSED, has_timed_out, notes_on, sandbox_for
 
 _LONGEST_NAME = 60  # Characters that fit in a label's 256 bytes.
 
@@ -87,8 +87,11 @@ class AgentboxEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         await self._check_user(user)
-        with self._reporting_faults():
-            result = await self.session.aexec(cmd, input=input, cwd=cwd, env=env, timeout=timeout)
+        try:
+            with self._reporting_faults():
+                result = await self.session.aexec(cmd, input=input, cwd=cwd, env=env, timeout=timeout)
+        except agentbox.PolicyError as error:
+            return ExecResult(False, REFUSED, "", f"agentbox: {error}")
         if has_timed_out(result):
             raise SandboxTimeoutError(f"The command {result.summary()}.", result.stdout, reason="command")
         if result.start_errno == errno.EACCES:
@@ -139,4 +142,6 @@ class AgentboxEnvironment(SandboxEnvironment):
         except agentbox.Error as error:
             if isinstance(error, agentbox.HostError) or self.session.closed:
                 raise SandboxUnavailableError(str(error)) from error
+            if file is not None:
+                raise PermissionError(errno.EACCES, str(error), file) from None
             raise

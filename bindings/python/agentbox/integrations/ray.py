@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Literal, overload
 
 import ray
@@ -101,8 +102,11 @@ def map(
         try:
             while True:
                 cores = max(ray.cluster_resources().get("CPU", 1), 1)
+                size = (
+                    min(batch_size, math.ceil(len(jobs) / cores)) if isinstance(jobs, Sized) else batch_size
+                )
                 while len(pending) < cores * _BATCHES_FOR_EACH_CORE and (
-                    batch := list(itertools.islice(remaining, batch_size))
+                    batch := list(itertools.islice(remaining, size))
                 ):
                     pending.append((task.remote(worker, batch), len(batch)))
                 if not pending:
@@ -134,21 +138,27 @@ class RunBatch:
     ) -> None:
         self._worker = _Worker(policy, preload, audit_log)
 
-    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def __call__(self, batch: Any) -> dict[str, Any]:
+        batch = batch.to_pydict() if hasattr(batch, "to_pydict") else batch
         if "source" not in batch:
             raise PolicyError("the dataset has no column 'source'")
         names = [name for name in _COLUMNS if name in batch]
-        rows: Iterator[dict[str, Any]] = (
-            dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)
-        )
-        jobs: list[Data | Job] = [Job(**row | {"language": row.get("language") or "python"}) for row in rows]
-        results = self._worker.run(jobs)
+        columns = [batch[name] for name in names]
+        rows = [_without_nulls(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        ran = iter(self._worker.run([Job(**row) for row in rows if "source" in row]))
+        results = [next(ran) if "source" in row else PolicyError("source: it is null") for row in rows]
         blanks = {"outcome": "error", "exit_status": 125, "stdout": "", "stderr": "", "wall_seconds": 0.0}
         blanks |= {"error": ""} | ({"passed": False} if "expected" in batch else {})
         answers = [
             blanks | ({"error": str(each)} if isinstance(each, Error) else _row(each)) for each in results
         ]
         return {**batch, **{name: [answer[name] for answer in answers] for name in blanks}}
+
+
+def _without_nulls(row: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    import pandas  # Ray Data needs it, and map does not.
+
+    return {name: value for name, value in row if not pandas.isna(value)}
 
 
 def _row(result: Result) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agentbox import HostError, Policy, PolicyError, Sandbox
-from agentbox.integrations._common import sandbox_for
 from agentbox.integrations._grading import grade
 
 
@@ -40,7 +39,7 @@ class CodeReward:
                 f"the dataset has no column {self.column!r}; name that of the tests with column="
             )
         answers = [_text_of(each) for each in completions]
-        scores = grade(sandbox_for(self.sandbox), answers, columns[self.column], self.language, self.partial)
+        scores = grade(self.sandbox, answers, columns[self.column], self.language, self.partial)
         if faults := [each for each in scores if isinstance(each, HostError)]:
             warnings.warn(f"{len(faults)} completions were not graded: {faults[0]}", stacklevel=2)
         return [None if isinstance(each, HostError) else each for each in scores]

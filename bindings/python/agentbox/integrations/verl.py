@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from agentbox import HostError, Policy, Sandbox
 from agentbox._values import StrPath
-from agentbox.integrations._common import sandbox_for
 from agentbox.integrations._grading import grade
 
 
@@ -25,7 +24,7 @@ def compute_score(
     of the sandbox that outlasts three tries raises HostError.
     """
     given = policy if policy is None or isinstance(policy, Sandbox | Policy) else Policy.load(policy)
-    [score] = grade(sandbox_for(given), [solution_str], [ground_truth], language, partial)
+    [score] = grade(given, [solution_str], [ground_truth], language, partial)
     if isinstance(score, HostError):
         raise score
     return score

@@ -96,7 +96,11 @@ def _policy(service: Service, megabytes: int | None) -> str:
 async def _run(service: Service, order: Order) -> Response:
     policy = service.setting.policy
     try:
-        files = {name: base64.b64decode(text) for name, text in order.files.items() if text is not None}
+        files = {
+            name: base64.b64decode("".join(text.split()), validate=True)
+            for name, text in order.files.items()
+            if text is not None
+        }
     except ValueError as error:
         raise PolicyError(f"files: one is not base64: {error}") from None
     async with service.sandbox(_policy(service, order.memory_limit_MB)) as box:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import errno
 import io
 import uuid
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal
 
 from agents.sandbox import Manifest, errors
 from agents.sandbox.session import BaseSandboxClient, BaseSandboxSession, SandboxSession, SandboxSessionState
+from agents.sandbox.session import pty_types as pty
 from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 from agents.sandbox.types import ExecResult, User
 
 import agentbox
 from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for
+from agentbox.integrations.openai_agents._commands import Command
 from agentbox.policy import within
 from agentbox.session import SessionOptions
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _LARGEST_SNAPSHOT = 1 << 30
+_WRITABLE = ("/workspace", "/tmp", "/var/tmp")
 
 
 class AgentboxState(SandboxSessionState):
@@ -39,11 +42,14 @@ class _Session(BaseSandboxSession):
     def __init__(self, state: SandboxSessionState, box: agentbox.Sandbox, options: SessionOptions) -> None:
         if any(grant.host_path for grant in state.manifest.extra_path_grants):
             raise agentbox.PolicyError("a manifest cannot show the host's paths; give read= to the client")
+        if not any(PurePosixPath(state.manifest.root).is_relative_to(place) for place in _WRITABLE):
+            raise agentbox.PolicyError(f"a manifest's root must be within one of {', '.join(_WRITABLE)}")
         self.state = state
         self._box = box
         self._options = options
         self._longest = box.policy.limits.timeout
         self._opened: agentbox.Session | None = None
+        self._commands: dict[int, Command] = {}
 
     @property
     def _session(self) -> agentbox.Session:
@@ -80,6 +86,60 @@ class _Session(BaseSandboxSession):
         notes = notes_on(result) + "\nagentbox: the output was cut" * result.truncated
         stderr = result.stderr_bytes + notes.encode()
         return ExecResult(stdout=result.stdout_bytes, stderr=stderr, exit_code=result.exit_status)
+
+    def supports_pty(self) -> bool:
+        return True
+
+    async def pty_exec_start(
+        self,
+        *command: str | Path,
+        timeout: float | None = None,
+        shell: bool | list[str] = True,
+        user: str | User | None = None,
+        tty: bool = False,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> pty.PtyExecUpdate:
+        _refuse_user(user)
+        argv = self._prepare_exec_command(*command, shell=shell, user=None)
+        try:
+            started = Command(
+                self._session, argv, self.state.manifest.root, within(timeout, self._longest), tty
+            )
+        except agentbox.Error as error:
+            raise errors.ExecTransportError(command=command, cause=error, message=str(error)) from error
+        if len(self._commands) >= pty.PTY_PROCESSES_MAX:
+            self._commands.pop(next(iter(self._commands))).process.kill()
+        name = pty.allocate_pty_process_id(set(self._commands))
+        self._commands[name] = started
+        milliseconds = pty.clamp_pty_yield_time_ms(int(1000 * (10 if yield_time_s is None else yield_time_s)))
+        return await self._update(name, milliseconds, max_output_tokens)
+
+    async def pty_write_stdin(
+        self,
+        *,
+        session_id: int,
+        chars: str,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> pty.PtyExecUpdate:
+        if session_id not in self._commands:
+            raise errors.PtySessionNotFoundError(session_id=session_id)
+        if chars:
+            await self._commands[session_id].type(chars)
+        asked = int(1000 * (yield_time_s or 0))
+        milliseconds = pty.resolve_pty_write_yield_time_ms(yield_time_ms=asked, input_empty=not chars)
+        return await self._update(session_id, milliseconds, max_output_tokens)
+
+    async def pty_terminate_all(self) -> None:
+        while self._commands:
+            self._commands.popitem()[1].process.kill()
+
+    async def _update(self, name: int, milliseconds: int, most_tokens: int | None) -> pty.PtyExecUpdate:
+        update = await self._commands[name].update(name, milliseconds / 1000, most_tokens)
+        if update.process_id is None:
+            self._commands.pop(name, None)
+        return update
 
     async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
         _refuse_user(user)

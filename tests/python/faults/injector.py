@@ -1,0 +1,248 @@
+"""Fails each system call that sets a cell up, one in each run, and looks at any program that starts regardless.
+
+usage: injector.py SCENARIO STRIDE    It prints JSON. It needs root and x86-64, and test_injection.py confines it.
+"""
+
+import contextlib
+import ctypes
+import errno
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+# It counts the Landlock layers that are left, says so in its name, and stops for the tracer.
+PROBE = """
+import ctypes, os, _signal
+libc = ctypes.CDLL(None)
+ruleset, left = libc.syscall(444, ctypes.byref(ctypes.c_uint64(1)), 8, 0), 0
+while libc.syscall(446, ruleset, 0) == 0: left += 1
+os.close(ruleset)
+libc.prctl(15, b"probe-%d" % left)
+_signal.raise_signal(_signal.SIGURG)
+print("ran")
+"""
+WARM_HOST = f"""
+import agentbox
+try:
+    with agentbox.Sandbox(agentbox.Policy(limits={{"require_cgroups": True}}), spare_cells=0) as box:
+        result = box.run({PROBE!r})
+except agentbox.Error as error:
+    raise SystemExit(125)
+print(end=result.stdout)
+raise SystemExit(result.exit_status)
+"""
+RUN = [f"{sys.prefix}/bin/agentbox", "run", "--set", "limits.require_cgroups=true", "-c", PROBE]
+SCENARIOS = {
+    "container": [*RUN, "--read", "/usr/share/zoneinfo/Asia:/data"],
+    "process": [*RUN, "--isolation", "process"],
+    "network": [*RUN, "--allow", "api.test"],
+    "warm": [sys.executable, "-c", WARM_HOST],
+}
+# These cannot fail, or the C library does not look.
+INFALLIBLE = re.compile(
+    "exit|exit_group|rt_sigreturn|get(pid|ppid|tid|e?uid|e?gid)|umask|close|futex|brk|munmap|arch_prctl"
+    "|set_tid_address|set_robust_list|rseq|sched_yield|pidfd_send_signal"
+)
+TRACE_ME, GO_ON, GET_REGISTERS, SET_REGISTERS, TO_SYSCALL = 0, 7, 12, 13, 24
+SET_OPTIONS, GET_MESSAGE = 0x4200, 0x4201
+FOLLOW_AND_KILL = 0b11111 | 1 << 20
+FORKED, EXECUTED = (1, 2, 3), 4
+RESULT, NUMBER = 10, 15
+ALL_THREADS = 0x40000000
+GETPPID = 110
+PATIENCE = 20
+
+libc = ctypes.CDLL(None)
+libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+seccomp = ctypes.CDLL("libseccomp.so.2")
+seccomp.seccomp_syscall_resolve_num_arch.restype = ctypes.c_char_p
+
+
+def name_of(number):
+    return (seccomp.seccomp_syscall_resolve_num_arch(0, ctypes.c_int(number)) or b"unknown").decode()
+
+
+def walls_around(pid):
+    """All that confines a process, with the names that differ from run to run taken out."""
+    folder = Path(f"/proc/{pid}")
+    fields = ("Name", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp")
+    status = (folder / "status").read_text().splitlines()
+    mounts = [line.split() for line in (folder / "mountinfo").read_text().splitlines()]
+    walls = {line.partition(":")[0]: line for line in status if line.startswith(fields)}
+    walls |= {
+        name: (folder / name).read_text() for name in ("limits", "oom_score_adj", "uid_map", "setgroups")
+    }
+    walls["mounts"] = sorted(f"{each[4]} {each[5]} {each[-3]}" for each in mounts)
+    walls["namespaces"] = sorted(
+        each.name
+        for each in (folder / "ns").iterdir()
+        if os.readlink(each) != os.readlink(f"/proc/self/ns/{each.name}")
+    )
+    walls["dumpable"] = (folder / "environ").stat().st_uid
+    walls["session"] = os.getsid(pid) != os.getsid(0)
+    for line in (folder / "cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
+        for name in (
+            "pids.max",
+            "memory.limit_in_bytes",
+            "memory.memsw.limit_in_bytes",
+            "memory.max",
+            "cpu.cfs_quota_us",
+            "cpu.max",
+        ):
+            if "agentbox" in path and (group / name).exists():
+                walls[name] = (group / name).read_text()
+    return json.loads(re.sub(r"200\d{7}", "2000000000", json.dumps(walls)))  # Root's cells get a uid by pid.
+
+
+class Run:
+    """A process is named by its place in the tree of forks, so `fault` is (process, call, which of its kind)."""
+
+    def __init__(self, argv, fault=None):
+        self.fault, self.calls, self.walls, self.was_injected = fault, [], None, False
+        self.counts, self.forks, self.inside, self.unnamed = Counter(), Counter(), {}, set()
+        self.last_before_exec = {}
+        with tempfile.TemporaryFile() as output:
+            if (host := os.fork()) == 0:
+                for stream in (1, 2):
+                    os.dup2(output.fileno(), stream)
+                libc.ptrace(TRACE_ME, 0, None, None)
+                os.execv(argv[0], argv)
+            os.waitpid(host, 0)
+            libc.ptrace(SET_OPTIONS, host, None, FOLLOW_AND_KILL)
+            self.names, self.new = {host: ""}, set()
+            self.resume(host)
+            signal.alarm(PATIENCE)
+            self.status = "hung"
+            with contextlib.suppress(TimeoutError):
+                self.follow(host)
+            signal.alarm(0)
+            self.survivors = len(self.names)
+            for pid in self.names:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-1, ALL_THREADS)
+            output.seek(0)
+            self.output = output.read().decode(errors="replace")
+
+    def resume(self, pid, passed_on=0):
+        name = self.names[pid]
+        is_watched = (
+            self.walls is None and not self.was_injected and (self.fault[0] == name if self.fault else True)
+        )
+        libc.ptrace(TO_SYSCALL if is_watched or pid in self.inside else GO_ON, pid, None, passed_on)
+
+    def follow(self, host):
+        while self.names:
+            try:
+                pid, status = os.waitpid(-1, ALL_THREADS)
+            except ChildProcessError:
+                self.names.clear()
+                return
+            if not os.WIFSTOPPED(status):
+                self.names.pop(pid, None)
+                if pid == host:
+                    self.status = os.waitstatus_to_exitcode(status)
+            elif pid not in self.names:  # Its parent has yet to report the fork.
+                self.unnamed.add(pid)
+            else:
+                self.resume(pid, self.on_stop(pid, os.WSTOPSIG(status), status >> 16))
+
+    def on_stop(self, pid, number, event):
+        if event in FORKED:
+            libc.ptrace(GET_MESSAGE, pid, None, ctypes.byref(child := ctypes.c_ulong()))
+            self.forks[pid] += 1
+            self.names[child.value] = f"{self.names[pid]}.{self.forks[pid]}"
+            if child.value in self.unnamed:
+                self.resume(child.value)
+            else:
+                self.new.add(child.value)
+        elif event == EXECUTED:
+            self.last_before_exec[self.names[pid]] = len(self.calls)
+        elif number == signal.SIGTRAP | 0x80:
+            self.on_call(pid)
+        elif pid in self.new and number == signal.SIGSTOP:
+            self.new.remove(pid)
+        elif number == signal.SIGURG:
+            self.look_at(pid)
+        elif not event:
+            return number
+        return 0
+
+    def on_call(self, pid):
+        registers = (ctypes.c_long * 27)()
+        libc.ptrace(GET_REGISTERS, pid, None, registers)
+        if pid in self.inside:
+            if self.inside.pop(pid):
+                registers[RESULT] = -errno.EIO
+                libc.ptrace(SET_REGISTERS, pid, None, registers)
+        elif registers[RESULT] == -errno.ENOSYS:
+            kind = self.names[pid], name_of(registers[NUMBER])
+            self.counts[kind] += 1
+            self.calls.append((*kind, self.counts[kind]))
+            self.inside[pid] = self.calls[-1] == self.fault
+            if self.inside[pid]:
+                self.was_injected = True
+                registers[NUMBER] = GETPPID
+                libc.ptrace(SET_REGISTERS, pid, None, registers)
+
+    def look_at(self, probe):
+        """At the program, and at its init and the proxy's gate."""
+        own = self.names[probe]
+        started = self.last_before_exec.get(own, len(self.calls))
+        self.calls[started:] = [call for call in self.calls[started:] if call[0] != own]  # The program's own.
+        by_name = {name: pid for pid, name in self.names.items()}
+        parent_of = {pid: by_name.get(name.rpartition(".")[0]) for pid, name in self.names.items()}
+        seen = {"program": probe, "init": parent_of[probe]}
+        for pid, parent in parent_of.items():
+            with contextlib.suppress(OSError):
+                if parent != pid and Path(f"/proc/{parent}/comm").read_text() == "agentbox-proxy\n":
+                    seen.setdefault("gate", pid)
+        self.walls = {"descriptors": sorted(os.listdir(f"/proc/{probe}/fd"))}
+        for role, pid in seen.items():
+            with contextlib.suppress(OSError, TypeError):
+                self.walls |= {f"{role}: {name}": wall for name, wall in walls_around(pid).items()}
+
+
+def difference(whole, run):
+    def unlike(one, other):
+        return sorted(set(one) ^ set(other)) if isinstance(one, list) and other else [one, other]
+
+    return {
+        name: unlike(wall, run.walls.get(name))
+        for name, wall in whole.walls.items()
+        if run.walls.get(name) != wall
+    }
+
+
+def give_up(*_):
+    raise TimeoutError
+
+
+def main(scenario, stride):
+    signal.signal(signal.SIGALRM, give_up)
+    whole = Run(SCENARIOS[scenario])
+    assert (whole.status, whole.output) == (0, "ran\n") and whole.walls, whole.output
+    faults = [call for call in whole.calls if call[0] and not INFALLIBLE.fullmatch(call[1])]
+    endings, wrong = Counter(), []
+    for fault in faults[::stride]:
+        run = Run(SCENARIOS[scenario], fault)
+        endings["missed" if not run.was_injected else "started" if run.walls else "refused"] += 1
+        missing = difference(whole, run) if run.walls else {}
+        is_honest = run.status != 0 or (run.walls and "ran\n" in run.output)
+        if missing or run.survivors or not is_honest or run.status == "hung" or run.status < 0:
+            wrong.append({"fault": fault, "status": run.status, "missing": missing, "output": run.output})
+            print(wrong[-1], file=sys.stderr, flush=True)
+    print(json.dumps({"calls": len(faults), "endings": endings, "wrong": wrong, "walls": whole.walls}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
