@@ -1,5 +1,7 @@
 #include "engine/exchange.hpp"
 
+#include "engine/levels.hpp"
+
 #include <agentbox/error.hpp>
 
 namespace agentbox::engine {
@@ -34,7 +36,8 @@ Result Exchange::take_result() {
     auto ending = std::exchange(ending_, std::nullopt);
     lock.unlock();
     if (!ending) throw PolicyError{"this call's result has been taken already"};
-    if (const auto* error = std::get_if<std::exception_ptr>(&*ending)) std::rethrow_exception(*error);
+    if (const auto* error = std::get_if<std::exception_ptr>(&*ending))
+        as_host_error([&] { std::rethrow_exception(*error); });
     if (complete_) complete_(std::get<Result>(*ending));
     return std::get<Result>(std::move(*ending));
 }

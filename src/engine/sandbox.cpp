@@ -109,7 +109,7 @@ Result Sandbox::exec(Job job, const std::stop_token& stop) {
 }
 
 Call Sandbox::start(Job job) {
-    return state().engine().start(std::move(job), nullptr);
+    return engine::as_host_error([&] { return state().engine().start(std::move(job), nullptr); });
 }
 
 Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOptions& options) {

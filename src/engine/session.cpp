@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "engine/levels.hpp"
 #include "engine/occupant.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
@@ -60,11 +61,11 @@ Result Session::exec(Job job, const std::stop_token& stop) {
 }
 
 Call Session::start(Job job) {
-    return occupant().start(std::move(job));
+    return engine::as_host_error([&] { return occupant().start(std::move(job)); });
 }
 
 std::shared_ptr<Call> Session::spawn(Job job) {
-    return occupant().spawn(std::move(job));
+    return engine::as_host_error([&] { return occupant().spawn(std::move(job)); });
 }
 
 std::string Session::read_file(const std::string& path, ByteSize most) {

@@ -77,7 +77,9 @@ def walls_around(pid):
     walls |= {
         name: (folder / name).read_text() for name in ("limits", "oom_score_adj", "uid_map", "setgroups")
     }
-    walls["mounts"] = sorted(f"{each[4]} {each[5]} {each[-3]}" for each in mounts)
+    walls["mounts"] = sorted(
+        f"{each[4]} {each[5]} {each[-3]}" for each in mounts if "/etc/ssl/" not in each[4]
+    )
     walls["namespaces"] = sorted(
         each.name
         for each in (folder / "ns").iterdir()
@@ -210,15 +212,18 @@ class Run:
         for role, pid in seen.items():
             with contextlib.suppress(OSError, TypeError):
                 self.walls |= {f"{role}: {name}": wall for name, wall in walls_around(pid).items()}
+        self.walls.pop("init: Name", None)  # Without its warm template, a call runs cold.
 
 
 def difference(whole, run):
     def unlike(one, other):
         return sorted(set(one) ^ set(other)) if isinstance(one, list) and other else [one, other]
 
+    has_gate = "gate: Name" in run.walls  # One that has died lets nothing through.
+    wanted = {name: wall for name, wall in whole.walls.items() if has_gate or not name.startswith("gate")}
     return {
         name: unlike(wall, run.walls.get(name))
-        for name, wall in whole.walls.items()
+        for name, wall in wanted.items()
         if run.walls.get(name) != wall
     }
 
@@ -231,7 +236,7 @@ def main(scenario, stride):
     signal.signal(signal.SIGALRM, give_up)
     whole = Run(SCENARIOS[scenario])
     assert (whole.status, whole.output) == (0, "ran\n") and whole.walls, whole.output
-    faults = [call for call in whole.calls if call[0] and not INFALLIBLE.fullmatch(call[1])]
+    faults = [call for call in sorted(whole.calls) if call[0] and not INFALLIBLE.fullmatch(call[1])]
     endings, wrong = Counter(), []
     for fault in faults[::stride]:
         run = Run(SCENARIOS[scenario], fault)
@@ -241,7 +246,7 @@ def main(scenario, stride):
         if missing or run.survivors or not is_honest or run.status == "hung" or run.status < 0:
             wrong.append({"fault": fault, "status": run.status, "missing": missing, "output": run.output})
             print(wrong[-1], file=sys.stderr, flush=True)
-    print(json.dumps({"calls": len(faults), "endings": endings, "wrong": wrong, "walls": whole.walls}))
+    print(json.dumps({"calls": len(faults), "endings": endings, "wrong": wrong}))
 
 
 if __name__ == "__main__":

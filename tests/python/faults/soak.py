@@ -46,7 +46,6 @@ def at_rest(host, spawner):
 
 def soak(calls, seed, spare_cells):
     host = psutil.Process()
-    before = holdings_of([host])
     with (
         agentbox.Sandbox(agentbox.Policy(**POLICY), spare_cells=spare_cells) as box,
         ThreadPoolExecutor(THREADS) as pool,
@@ -64,21 +63,23 @@ def soak(calls, seed, spare_cells):
 
         _, early = run(max(WARM_UP, calls // 20), "early")
         kinds, late = run(calls, "late")
-    after = holdings_of([host])
-    left = {name: after[name] - before[name] for name in ("descriptors", "mounts")}
-    left |= {
-        "processes": len(host.children()),
-        "cgroups": len(cgroups_like(f"agentbox-cells-{spawner.pid}-*")),
-    }
-    return {"calls": kinds, "growth": {name: late[name] - early[name] for name in late}, "left": left}
+    return spawner.pid, {"calls": kinds, "growth": {name: late[name] - early[name] for name in late}}
 
 
 def main(calls=100_000, seed=1):
+    host = psutil.Process()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TMPDIR"] = folder
         os.chdir(folder)
-        found = soak(calls, seed, spare_cells=None if calls >= 10_000 else 0)
-        found["left"]["files"] = len(os.listdir(folder))
+        before = holdings_of([host])
+        spawner, found = soak(calls, seed, spare_cells=None if calls >= 10_000 else 0)
+        gc.collect()
+        after = holdings_of([host])
+        found["left"] = {name: after[name] - before[name] for name in ("descriptors", "mounts")} | {
+            "processes": len(host.children()),
+            "cgroups": len(cgroups_like(f"agentbox-cells-{spawner}-*")),
+            "files": len(os.listdir(folder)),
+        }
     print(json.dumps(found))
     return any(found["left"].values()) or any(
         found["growth"][name] > most for name, most in MOST_GROWTH.items()

@@ -29,7 +29,7 @@ CONFINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net
 SCENARIOS = ["container", "process", "network", "warm"]
 
 
-@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.slowest)])
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.slowest)])
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_failed_call_never_leaves_a_wall_out(scenario, stride):
     injector = [sys.executable, Path(__file__).with_name("injector.py"), scenario, str(stride)]

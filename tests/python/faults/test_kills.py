@@ -57,7 +57,7 @@ def request(box, mark):
 @pytest.mark.parametrize("kills", KILLS)
 @pytest.mark.parametrize("role", GENERATIONS)
 def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(role, kills, world):
-    others, seen, spawners, errors = set(psutil.Process().children()), set(), set(), []
+    others, seen, spawners = set(psutil.Process().children()), set(), set()
     is_proxied, stop = role in ("proxy", "gate"), threading.Event()
     kinds = [python, native, violation, timeout, *[request] * is_proxied]
     network = {"allow": f"api.test:{TAP}", "upstream_ca": world.ca} if is_proxied else {}
@@ -65,10 +65,8 @@ def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(role, kill
     def keep_calling(seed):
         chance = random.Random(seed)
         while not stop.is_set():
-            try:
+            with contextlib.suppress(agentbox.HostError):
                 chance.choice(kinds)(box, f"{chance.getrandbits(64):016x}")
-            except agentbox.HostError as error:
-                errors.append(str(error))
 
     chance = random.Random(role)
     with agentbox.Sandbox(agentbox.Policy(network=network, **POLICY)) as box, ThreadPoolExecutor() as pool:

@@ -23,7 +23,7 @@ def attempt(work):
     try:
         work()
         endings.add("worked")
-    except agentbox.HostError as error:
+    except agentbox.HostError:
         endings.add("refused")
 
 def use(box):
@@ -65,6 +65,7 @@ def test_descriptors():
                 with only(spare):
                     use(box)
                 for kind in KINDS: kind(box, "0b")
+        del box
         gc.collect()
         assert os.listdir("/proc/self/fd") == before
     """
@@ -91,6 +92,7 @@ def test_processes(own_group):
         def allow(most):
             with open("{own_group}/pids.max", "w") as file: file.write(str(most))
 
+        KINDS = workload.python, workload.violation  # The others fork, which would fail as at their own limit.
         with open("{own_group}/cgroup.procs", "w") as file: file.write("0")
         for most in range(1, 16):
             allow(most)
@@ -98,7 +100,7 @@ def test_processes(own_group):
             allow(200)
             with agentbox.Sandbox(policy, spare_cells=0) as box:
                 allow(most)
-                for kind in KINDS[::2]: attempt(lambda: kind(box, "0a"))
+                use(box)
                 allow(200)
                 for kind in KINDS: kind(box, "0b")
     """
