@@ -24,9 +24,13 @@ constexpr unsigned nobody = 65534;
 constexpr std::size_t stack_size = mebibytes(1).bytes;
 
 void give_up_privileges() {
-    // Root in a user namespace may have no other user to become.
-    if (::geteuid() == 0 && ::setgroups(0, nullptr) == 0 && ::setresgid(nobody, nobody, nobody) == 0)
-        sys::check(::setresuid(nobody, nobody, nobody), "become nobody");
+    if (::geteuid() == 0) {
+        if (::setgroups(0, nullptr) == 0 && ::setresgid(nobody, nobody, nobody) == 0) {
+            sys::check(::setresuid(nobody, nobody, nobody), "become nobody");
+        } else if (errno != EPERM && errno != EINVAL) {  // Root in a user namespace may have no other user.
+            sys::check(-1, "leave root's groups");
+        }
+    }
     cell::drop_all_privileges();
     cell::set_dumpable(false);
     cell::set_rlimit(RLIMIT_CORE, 1, "core dumps");

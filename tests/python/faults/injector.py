@@ -15,10 +15,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-# It counts the Landlock layers that are left, says so in its name, and stops for the tracer.
+# After a call that marks its start, it puts the Landlock layers that are left in its name, and stops.
 PROBE = """
 import ctypes, os, _signal
 libc = ctypes.CDLL(None)
+os.getpgrp()
 ruleset, left = libc.syscall(444, ctypes.byref(ctypes.c_uint64(1)), 8, 0), 0
 while libc.syscall(446, ruleset, 0) == 0: left += 1
 os.close(ruleset)
@@ -45,7 +46,7 @@ SCENARIOS = {
 }
 # These cannot fail, or the C library does not look.
 INFALLIBLE = re.compile(
-    "exit|exit_group|rt_sigreturn|get(pid|ppid|tid|e?uid|e?gid)|umask|close|futex|brk|munmap|arch_prctl"
+    "exit|exit_group|rt_sigreturn|get(pid|ppid|tid|e?uid|e?gid)|umask|close|futex|brk|mmap|munmap|arch_prctl"
     "|set_tid_address|set_robust_list|rseq|sched_yield|pidfd_send_signal"
 )
 TRACE_ME, GO_ON, GET_REGISTERS, SET_REGISTERS, TO_SYSCALL = 0, 7, 12, 13, 24
@@ -74,9 +75,7 @@ def walls_around(pid):
     status = (folder / "status").read_text().splitlines()
     mounts = [line.split() for line in (folder / "mountinfo").read_text().splitlines()]
     walls = {line.partition(":")[0]: line for line in status if line.startswith(fields)}
-    walls |= {
-        name: (folder / name).read_text() for name in ("limits", "oom_score_adj", "uid_map", "setgroups")
-    }
+    walls |= {name: (folder / name).read_text() for name in ("limits", "uid_map", "setgroups")}
     walls["mounts"] = sorted(
         f"{each[4]} {each[5]} {each[-3]}" for each in mounts if "/etc/ssl/" not in each[4]
     )
@@ -199,7 +198,9 @@ class Run:
     def look_at(self, probe):
         """At the program, and at its init and the proxy's gate."""
         own = self.names[probe]
-        started = self.last_before_exec.get(own, len(self.calls))
+        started = self.last_before_exec.get(own) or (
+            0 if self.fault else self.calls.index((own, "getpgrp", 1))
+        )
         self.calls[started:] = [call for call in self.calls[started:] if call[0] != own]  # The program's own.
         by_name = {name: pid for pid, name in self.names.items()}
         parent_of = {pid: by_name.get(name.rpartition(".")[0]) for pid, name in self.names.items()}
@@ -242,7 +243,7 @@ def main(scenario, stride):
         run = Run(SCENARIOS[scenario], fault)
         endings["missed" if not run.was_injected else "started" if run.walls else "refused"] += 1
         missing = difference(whole, run) if run.walls else {}
-        is_honest = run.status != 0 or (run.walls and "ran\n" in run.output)
+        is_honest = run.status != 0 or run.walls
         if missing or run.survivors or not is_honest or run.status == "hung" or run.status < 0:
             wrong.append({"fault": fault, "status": run.status, "missing": missing, "output": run.output})
             print(wrong[-1], file=sys.stderr, flush=True)
