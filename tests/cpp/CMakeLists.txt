@@ -12,13 +12,22 @@ function(agentbox_test_program name)
 endfunction()
 
 # The unit tests mangle input for these, and scripts/fuzz gives them to libFuzzer.
-add_library(agentbox_fuzz_targets STATIC fuzz/egress.cpp fuzz/main.cpp)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(agentbox_fuzz_targets STATIC ${fuzz_sources})
 agentbox_compile_options(agentbox_fuzz_targets)
 target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_proxy)
+target_compile_definitions(agentbox_fuzz_targets PRIVATE
+    AGENTBOX_SAMPLE_LOG="${PROJECT_SOURCE_DIR}/tests/formats/audit-1.jsonl")
+target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_remote agentbox_report)
+
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+    add_executable(fuzzer fuzz/main.cpp)
+    agentbox_compile_options(fuzzer)
+    target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets -fsanitize=fuzzer)
+endif()
 
 # The layers themselves, with no cell.
-agentbox_test_program(unit agentbox_verify agentbox_guest agentbox_fuzz_targets)
+agentbox_test_program(unit agentbox_verify agentbox_guest agentbox_proxy agentbox_fuzz_targets)
 
 # The shared library and the command, as a user has them.
 agentbox_test_program(public agentbox Boost::filesystem Threads::Threads)

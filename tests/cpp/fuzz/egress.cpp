@@ -1,5 +1,3 @@
-#include "fuzz/egress.hpp"
-
 #include <algorithm>
 #include <array>
 
@@ -11,6 +9,7 @@
 #include "egress/leaks/scrubber.hpp"
 #include "egress/leaks/search_masker.hpp"
 #include "egress/rules/rulebook.hpp"
+#include "fuzz/target.hpp"
 #include "observe/dns.hpp"
 
 namespace agentbox::fuzz {
@@ -20,10 +19,6 @@ using namespace agentbox::egress;
 using namespace std::string_literals;
 
 constexpr std::string_view secret = "abab-secret-abab";
-
-void promise(bool holds, const char* what) {
-    if (!holds) throw std::logic_error{what};
-}
 
 template <class Filter>
 std::string in_pieces(std::string_view bytes, std::size_t step, Filter filter) {
@@ -136,8 +131,6 @@ void try_leaks(std::string_view bytes, std::size_t step) {
     }
 }
 
-}  // namespace
-
 void try_egress(std::string_view input) {
     if (input.size() < 2) return;
     const std::size_t step = static_cast<unsigned char>(input[1]) + 1;
@@ -162,6 +155,12 @@ std::vector<std::string> egress_seeds() {
         "\5\0id\1\0\0\1\0\0\0\0\0\0\1a\7example\0\0\1\0\1"s,
         "\6\2abab-secret-ab%61b YWJhYi1zZWNyZXQtYWJhYg== 4111+1111+1111+1111"s,
         "\6\1\x1f\x8b\x08\0\0\0\0\0\0\3\x01\x08\0\xf7\xffYWJhYi1z\0\0\0\0\x08\0\0\0"s};
+}
+
+}  // namespace
+
+Target traffic() {
+    return {"egress", try_egress, egress_seeds()};
 }
 
 }  // namespace agentbox::fuzz
