@@ -71,10 +71,10 @@ void bind_audit(py::module_& module) {
     });
     module.def("replay", replay);
     define("review_policy", [](Log log, Text by, Text policy, Text note) {
-        return audit::review_policy(to_audit_log(log), by, Policy::from_json(policy), note);
+        return audit::review_policy(to_audit_log(log), Policy::from_json(policy), by, note);
     });
     define("record_finding", [](Log log, Text by, Text finding, Text fix) {
-        return audit::record_finding(to_audit_log(log), by, finding, fix);
+        return audit::record_finding(to_audit_log(log), finding, by, fix);
     });
     define("respond", [](Log log, Text incident, Text by, Text action) {
         return audit::respond(to_audit_log(log), incident, by, action);

@@ -14,14 +14,14 @@ void bind_preparation(py::module_& module) {
                 const py::gil_scoped_acquire held;
                 on_progress(py::bytes{line});
             };
-            prepare(Policy::from_json(policy).isolation.front(), tell, {.python = python});
+            prepare(Policy::from_json(policy).isolation.front(), tell, python);
         },
         released);
     module.def("unpack_image", [](Text policy) { return unpack_image(Policy::from_json(policy)); }, released);
     module.def(
         "build_image",
         [](Text folder, Text runtime, const std::vector<std::string>& packages, Text python) {
-            build_image(folder, runtime, packages, {.python = python});
+            build_image(folder, runtime, packages, python);
         },
         released);
 }

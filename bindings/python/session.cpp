@@ -54,7 +54,7 @@ Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& f
 py::tuple fields_of(const Changes& changes) {
     const auto version = [](const std::optional<Change::Version>& each) -> py::object {
         if (!each) return py::none{};
-        return py::make_tuple(each->bytes ? py::object{py::bytes{*each->bytes}} : py::none{}, each->mode,
+        return py::make_tuple(each->data ? py::object{py::bytes{*each->data}} : py::none{}, each->mode,
                               each->is_link);
     };
     py::list files;

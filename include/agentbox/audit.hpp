@@ -79,14 +79,14 @@ AGENTBOX_API Replay replay(const std::filesystem::path& log, std::string_view ca
 
 // Each of these three adds a record, and returns the new head. The first two need the log's `key`.
 
-AGENTBOX_API std::string review_policy(const AuditLog& log, std::string_view reviewer, const Policy& policy,
+AGENTBOX_API std::string review_policy(const AuditLog& log, const Policy& policy, std::string_view by,
                                        std::string_view note = {});
 
-AGENTBOX_API std::string record_finding(const AuditLog& log, std::string_view reviewer,
-                                        std::string_view finding, std::string_view fix = {});
+AGENTBOX_API std::string record_finding(const AuditLog& log, std::string_view finding, std::string_view by,
+                                        std::string_view fix = {});
 
 /// `incident` may be a call's id, for all of its incidents.
-AGENTBOX_API std::string respond(const AuditLog& log, std::string_view incident, std::string_view responder,
+AGENTBOX_API std::string respond(const AuditLog& log, std::string_view incident, std::string_view by,
                                  std::string_view action);
 
 struct AGENTBOX_API Proposal {

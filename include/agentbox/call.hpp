@@ -12,15 +12,14 @@
 namespace agentbox {
 
 namespace engine {
+class Engine;
 class Exchange;
-}
+}  // namespace engine
 
 /// A job that is under way. Its limits hold whether or not anybody waits, and dropping it cancels it.
 /// One thread at a time may wait; any thread may cancel or write.
 class AGENTBOX_API Call {
 public:
-    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
-         ViolationCallback on_violation = nullptr, OutputCallback on_tool_call = nullptr);
     Call(Call&&) noexcept = default;
     Call& operator=(Call&& other) noexcept;
     Call(const Call&) = delete;
@@ -50,7 +49,11 @@ public:
 
 private:
     friend class Results;
+    friend class Sandbox;
+    friend class engine::Engine;
 
+    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+         ViolationCallback on_violation = nullptr, OutputCallback on_tool_call = nullptr);
     void tell_violations();
     std::shared_ptr<engine::Exchange> exchange_;
     OutputCallback on_stdout_;

@@ -17,7 +17,7 @@ struct Change {
     enum class Kind : std::uint8_t { added, modified, deleted };
 
     struct Version {
-        std::optional<std::string> bytes{};  ///< A link's target. A large file of the host's is not read.
+        std::optional<std::string> data{};  ///< A link's target. A large file of the host's is not read.
         std::uint32_t mode = 0644;
         bool is_link = false;
     };

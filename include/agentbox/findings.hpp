@@ -28,7 +28,7 @@ struct Finding {
     Action action = Action::flag;  ///< What scan.mode = "block" does about it.
     std::uint64_t line = 1;
     std::string reason{};  ///< One line. It may quote the code, but never a credential.
-    std::string remedy{};
+    std::string hint{};
 
     bool operator==(const Finding&) const = default;
 };

@@ -72,11 +72,11 @@ struct AGENTBOX_API Explanation {
 };
 
 /// A policy as it stood after each of its sources, such as a file and then flags, with the source's name.
-using Origins = std::vector<std::pair<std::string, Policy>>;
+using Sources = std::vector<std::pair<std::string, Policy>>;
 
 /// The policy that the subject's calls get, and where each part of it comes from.
 AGENTBOX_API Explanation explain(const Policy& ceiling, const Subject& subject = {},
-                                 const Origins& origins = {});
+                                 const Sources& sources = {});
 
 /// A line for each grant that is dangerous, or that cannot work. It looks into the folders that are shown.
 AGENTBOX_API std::vector<std::string> check(const Policy& policy);

@@ -20,9 +20,6 @@ class Lane;
 /// and dropping this cancels them.
 class AGENTBOX_API Results {
 public:
-    Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
-            std::shared_ptr<engine::Lane> lane, std::stop_token stop);
-
     /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
     std::optional<Result> next();
 
@@ -66,6 +63,10 @@ public:
     ~Results() = default;
 
 private:
+    friend class Sandbox;
+
+    Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
+            std::shared_ptr<engine::Lane> lane, std::stop_token stop);
     void take_jobs(std::size_t until, bool may_wait);
 
     std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.

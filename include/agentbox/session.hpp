@@ -56,7 +56,6 @@ class Occupant;
 /// One cell, kept for the length of a task. It is safe from many threads, and dropping it closes it.
 class AGENTBOX_API Session {
 public:
-    explicit Session(std::unique_ptr<engine::Occupant> occupant);
     Session(Session&&) noexcept;
     Session& operator=(Session&&) noexcept;
     Session(const Session&) = delete;
@@ -75,8 +74,8 @@ public:
     std::shared_ptr<Call> spawn(Job job);
 
     // These take any path in the cell's view, from /workspace if it is relative. They throw FileError.
-    // A file that is larger than `most` is EFBIG.
-    [[nodiscard]] std::string read_file(const std::string& path, ByteSize most = bounds::input);
+    // A file that is larger than `max_bytes` is EFBIG.
+    [[nodiscard]] std::string read_file(const std::string& path, ByteSize max_bytes = bounds::input);
     void write_file(const std::string& path, std::string bytes);
     [[nodiscard]] std::vector<FileInfo> list_files(const std::string& path = ".");
     void remove(const std::string& path, Recursive recursive = Recursive::no);
@@ -105,6 +104,9 @@ public:
     [[nodiscard]] bool is_closed() const;
 
 private:
+    friend class Sandbox;
+
+    explicit Session(std::unique_ptr<engine::Occupant> occupant);
     [[nodiscard]] engine::Occupant& occupant() const;
 
     std::unique_ptr<engine::Occupant> occupant_;

@@ -24,6 +24,16 @@ bool is_shallow(std::string_view json) {
     return depth <= deepest;
 }
 
+Json without(const Json& defaults, const Json& table) {  // NOLINT(misc-no-recursion)
+    Json rest = Json::object();
+    for (const auto& [key, value] : table.items()) {
+        const Json& usual = field(defaults, key);
+        if (value != usual)
+            rest[key] = value.is_object() && usual.is_object() ? without(usual, value) : value;
+    }
+    return rest;
+}
+
 }  // namespace
 
 Json parse_object(std::string_view text) {
@@ -97,8 +107,10 @@ std::string describe_code(const Json& start) {
 }
 
 Json policy_fields(const Policy& policy, AuditLog::Content content) {
-    const auto text = policy.to_json();
-    Json document = Json::parse(text);
+    static const Json defaults = Json::parse(Policy{}.to_json());
+    Json document = Json::parse(policy.to_json());
+    const auto text =
+        dump(without(defaults, document));  // So a key that a later version adds changes no hash.
     if (content == AuditLog::Content::hashes) {
         for (auto& value : document["environment"]) value = "sha256:" + sha256(text_of(value));
     }

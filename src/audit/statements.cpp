@@ -35,27 +35,27 @@ std::string append_signed(const AuditLog& log, std::string_view type, const Json
 
 }  // namespace
 
-std::string review_policy(const AuditLog& log, std::string_view reviewer, const Policy& policy,
+std::string review_policy(const AuditLog& log, const Policy& policy, std::string_view by,
                           std::string_view note) {
     policy.validate();
     // A reviewer cannot know whether the log's owner lets values into it.
     Json fields = policy_fields(policy, AuditLog::Content::hashes);
-    fields.update({{"by", required("reviewer", reviewer)}, {"note", optional("note", note)}});
+    fields.update({{"by", required("by", by)}, {"note", optional("note", note)}});
     return append_signed(log, "review", fields);
 }
 
-std::string record_finding(const AuditLog& log, std::string_view reviewer, std::string_view finding,
+std::string record_finding(const AuditLog& log, std::string_view finding, std::string_view by,
                            std::string_view fix) {
     return append_signed(log, "finding",
-                         {{"by", required("reviewer", reviewer)},
+                         {{"by", required("by", by)},
                           {"finding", required("finding", finding)},
                           {"fix", optional("fix", fix)}});
 }
 
-std::string respond(const AuditLog& log, std::string_view incident, std::string_view responder,
+std::string respond(const AuditLog& log, std::string_view incident, std::string_view by,
                     std::string_view action) {
     Json fields{{"incident", required("incident", incident)},
-                {"by", required("responder", responder)},
+                {"by", required("by", by)},
                 {"action", required("action", action)}};
     Json subject;
     read_log(log.path, [&](const Line& line) {

@@ -17,6 +17,7 @@
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/mount.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -71,7 +72,7 @@ Retained confine_around_gvisor(const protocol::CellPlan& plan, const Materials& 
     sys::check(::setsid(), "start a session");
     map_identity(layout::user_id, layout::user_id);
     mount_scratch(plan, true);
-    sys::mount_new("proc", "/proc", MS_NOSUID | MS_NODEV | MS_NOEXEC);  // runsc writes its maps there.
+    sys::mount_proc("/proc");  // runsc writes its maps there.
     sys::mount_new("tmpfs", layout::engine_state, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700,size=4m");
     raise_loopback(!plan.proxied_ports.empty());
     if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
@@ -149,7 +150,7 @@ Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materi
 
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
     if (plan.process) {
-        sys::check(std::signal(SIGTERM, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGTERM");
+        sys::set_signal(SIGTERM, SIG_DFL);
         if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
         restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
     }

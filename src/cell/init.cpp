@@ -111,7 +111,7 @@ void serve_steps(Setting& setting, protocol::ChannelFromCell& host, const Worker
 
 void leave_template(int socket) {
     sys::block_all_signals();  // The template's handlers would let the program interrupt init.
-    sys::check(std::signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : 0, "reset SIGCHLD");
+    sys::set_signal(SIGCHLD, SIG_DFL);
     sys::close_all_except({socket});
     const sys::Fd null = sys::open_path("/dev/null", O_RDWR);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) sys::redirect(null.get(), stream);

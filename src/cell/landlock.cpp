@@ -62,6 +62,10 @@ public:
         allow(sys::open_path(path, O_PATH).get(), rights);
     }
 
+    void allow_if_there(const std::string& path, Rights rights) const {
+        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)}) allow(place.get(), rights);
+    }
+
     /// Rules can only grant, so this grants each sibling on the way to an exception.
     void allow_except(const std::string& path, Rights rights,
                       const std::vector<std::string>& exceptions) const {
@@ -84,6 +88,10 @@ private:
     sys::Fd fd_;
 };
 
+Ruleset denying_all(int version) {
+    return Ruleset{{.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
+}
+
 }  // namespace
 
 int usable_landlock_version() {
@@ -96,8 +104,7 @@ int usable_landlock_version() {
 
 void restrict_paths(int version, std::initializer_list<int> kept, int own) {
     if (version == 0) return;
-    const Ruleset rules{
-        {.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
+    const Ruleset rules = denying_all(version);
     rules.allow("/", execute | read_file | read_folder);
     rules.allow("/dev", write_file | truncate | control_device);
     for (const char* place : layout::scratch) rules.allow(place, all_rights(version));
@@ -110,12 +117,8 @@ void restrict_paths(int version, std::initializer_list<int> kept, int own) {
 
 void restrict_to_reading(int version, const std::vector<std::string>& paths) {
     if (version == 0) return;
-    const Ruleset rules{
-        {.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
-    for (const auto& path : paths) {
-        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)})
-            rules.allow(place.get(), read_file);
-    }
+    const Ruleset rules = denying_all(version);
+    for (const auto& path : paths) rules.allow_if_there(path, read_file);
     rules.enforce();
 }
 
@@ -154,10 +157,7 @@ void restrict_execution(const protocol::CellPlan& plan, const View& view, const 
         const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
         if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);
     }
-    for (const auto& path : plan.programs) {
-        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)})
-            rules.allow(place.get(), execute | read_file);
-    }
+    for (const auto& path : plan.programs) rules.allow_if_there(path, execute | read_file);
     rules.enforce();
 }
 

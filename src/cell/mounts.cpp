@@ -112,7 +112,7 @@ void mount_terminals() {
 }
 
 sys::Fd mount_proc() {
-    sys::mount_new("proc", "/proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC);
+    sys::mount_proc("/proc", MS_RDONLY);
     return sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
 }
 

@@ -72,10 +72,7 @@ bool NameServer::serve(sys::Fd& socket) {
 
     const auto query = observe::parse_query({bytes.data(), static_cast<std::size_t>(size)});
     if (!query) return true;
-    // One look-up asks for both kinds of address.
-    const bool is_second_half = query->wants_ipv6 && query->name == last_for_ipv4_;
-    last_for_ipv4_ = query->wants_ipv6 ? "" : query->name;
-    if (is_second_half || on_lookup_(query->name)) {
+    if (pairs_.is_second_half(*query) || on_lookup_(query->name)) {
         ::sendto(socket.get(), query->no_such_name.data(), query->no_such_name.size(),
                  MSG_DONTWAIT | MSG_NOSIGNAL, peer, is_connection ? 0 : sender_size);
     }

@@ -4,6 +4,7 @@
 #include <list>
 #include <string>
 
+#include "observe/dns.hpp"
 #include "sys/fd.hpp"
 #include "sys/poll_set.hpp"
 
@@ -37,7 +38,7 @@ private:
     sys::Fd socket_;
     std::list<sys::Fd> connections_;
     std::function<bool(const std::string&)> on_lookup_;
-    std::string last_for_ipv4_;
+    observe::QueryPairs pairs_;
 };
 
 }  // namespace agentbox::cell

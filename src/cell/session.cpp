@@ -1,7 +1,6 @@
 #include "cell/session.hpp"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <list>
@@ -22,8 +21,7 @@ sys::Fd try_connect(int family, const Address& address) {
         return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
     };
     if (!attempt() && !(errno == EINPROGRESS && (attempt() || errno == EALREADY))) return {};
-    const int on = 1;
-    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    sys::set_no_delay(socket.get());
     return socket;
 }
 

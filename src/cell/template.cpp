@@ -49,8 +49,7 @@ void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& re
         end_scope_on_sigterm();
         end_scope_if_a_child_is_killed();
     } else {
-        sys::check(std::signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -1 : 0,
-                   "ignore SIGCHLD");  // The kernel then reaps.
+        sys::set_signal(SIGCHLD, SIG_IGN);  // The kernel then reaps.
     }
     spawner.send(ready);
     while (const auto request = spawner.await()) {

@@ -40,8 +40,8 @@ bool may_lead_out(const std::string& path, const std::string& target) {
     auto parts = sys::split(target, "/");
     std::erase(parts, ".");
     const auto climbs = std::ranges::find_if(parts, [](auto part) { return part != ".."; }) - parts.begin();
-    return target.starts_with('/') || std::ranges::count(parts, "..") > climbs ||
-           climbs > std::ranges::count(path, '/');
+    return target.starts_with('/') || target.find('\0') != std::string::npos ||
+           std::ranges::count(parts, "..") > climbs || climbs > std::ranges::count(path, '/');
 }
 
 std::string why_left_alone(const Change& change, const ApplyOptions& options) {
@@ -51,7 +51,7 @@ std::string why_left_alone(const Change& change, const ApplyOptions& options) {
         makes_link && ("/" + sys::lowercase(change.path)).find("/.git/") != std::string::npos;
     if (!options.git_settings && (is_git_setting(change.path) || is_link_in_git))
         return "git would run or obey it on the host";
-    return makes_link && may_lead_out(change.path, change.after->bytes.value_or("/"))
+    return makes_link && may_lead_out(change.path, change.after->data.value_or("/"))
                ? "it is a link that may lead out of the folder"
                : "";
 }
@@ -88,7 +88,7 @@ public:
     void put(std::size_t number, const Change::Version& version, const struct stat& like) const {
         const auto name = std::to_string(number);
         static const std::string nothing;
-        const std::string& bytes = version.bytes ? *version.bytes : nothing;
+        const std::string& bytes = version.data ? *version.data : nothing;
         if (version.is_link) {
             sys::check(::symlinkat(bytes.c_str(), fd_.get(), name.c_str()), "make a link");
         } else {
@@ -149,13 +149,13 @@ private:
         std::set<std::string_view> withheld;
         for (const auto& change : changes_.files) {
             if (!change.after || !left_alone_.contains(change.path)) continue;
-            if (const auto& bytes = change.after->bytes; bytes && !bytes->empty()) withheld.insert(*bytes);
+            if (const auto& bytes = change.after->data; bytes && !bytes->empty()) withheld.insert(*bytes);
         }
         const bool lacks_a_file = std::ranges::any_of(
             changes_.omitted, [](const auto& each) { return each.second != "not a regular file"; });
         std::erase_if(due_, [&](const Change* change) {
             if (change->after || !change->before) return false;
-            const auto& bytes = change->before->bytes;
+            const auto& bytes = change->before->data;
             const bool is_held = lacks_a_file || (bytes && withheld.contains(*bytes));
             if (is_held) left_alone_[change->path] = "it may have been moved to a name that is left out";
             if (!is_held) deleted_.insert(change->path);

@@ -106,15 +106,14 @@ private:
         Change change{.path = path, .after = std::move(after), .stamp = host.stamp()};
         if (host.status && host.is_file_or_link()) {
             const auto& before = change.before.emplace(host.version(std::min(largest_read, room_)));
-            room_ -= std::min<std::uint64_t>(room_, before.bytes ? before.bytes->size() : 0);
-            const bool was_ours =
-                before.bytes && baseline_.offered_.contains(identity_of(path, *before.bytes));
+            room_ -= std::min<std::uint64_t>(room_, before.data ? before.data->size() : 0);
+            const bool was_ours = before.data && baseline_.offered_.contains(identity_of(path, *before.data));
             change.conflict = (sys::nanoseconds_of(host.status->st_ctim) > baseline_.moment_ ||
                                has_been_moved_here(path)) &&
                               !was_ours;
         }
-        if (change.after && change.after->bytes)
-            baseline_.offered_.insert(identity_of(path, *change.after->bytes));
+        if (change.after && change.after->data)
+            baseline_.offered_.insert(identity_of(path, *change.after->data));
         if (change.before || change.after) found_.files.push_back(std::move(change));
     }
 

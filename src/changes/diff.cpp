@@ -22,7 +22,7 @@ struct Edit {
 
 Lines lines_of(const Version& version) {
     Lines lines;
-    for (std::string_view rest = version && version->bytes ? std::string_view{*version->bytes} : "";
+    for (std::string_view rest = version && version->data ? std::string_view{*version->data} : "";
          !rest.empty();) {
         lines.push_back(rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1));
         rest.remove_prefix(lines.back().size());
@@ -150,12 +150,14 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
     if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
     if (before && after && changes::is_executable(*before) != changes::is_executable(*after))
         text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
-    if (before && after && before->bytes == after->bytes) return text;
+    if (before && after && before->data == after->data) return text;
 
     const auto old_name = before ? spelled("a/", path) : "/dev/null";
     const auto new_name = after ? spelled("b/", path) : "/dev/null";
     const auto is_text = [](const Version& version) {
-        return !version || (version->bytes && version->bytes->find('\0') == std::string::npos);
+        constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes some 60 bytes to compare.
+        return !version || (version->data && version->data->find('\0') == std::string::npos &&
+                            std::ranges::count(*version->data, '\n') <= most_lines);
     };
     if (!is_text(before) || !is_text(after))
         return text + sys::format("Binary files {} and {} differ\n", old_name, new_name);

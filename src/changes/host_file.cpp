@@ -33,20 +33,20 @@ Change::Version HostFile::version(std::uint64_t most_bytes) const {
     if (!status) return {};
     Change::Version found{.mode = status->st_mode & 0777U, .is_link = S_ISLNK(status->st_mode)};
     if (found.is_link) {
-        found.bytes = sys::try_read_link(parent.get(), name);
+        found.data = sys::try_read_link(parent.get(), name);
     } else if (static_cast<std::uint64_t>(status->st_size) <= most_bytes) {
         const sys::Fd file = sys::try_open_beneath(parent.get(), name, O_RDONLY | O_NONBLOCK | O_NOCTTY);
         if (file && S_ISREG(sys::status_of(file.get()).st_mode))
-            found.bytes = sys::read_all(file.get(), most_bytes);
+            found.data = sys::read_all(file.get(), most_bytes);
     }
     return found;
 }
 
 bool HostFile::is(const Change::Version& version) const {
-    if (!is_file_or_link() || !version.bytes) return false;
-    const auto own = this->version(version.bytes->size());
+    if (!is_file_or_link() || !version.data) return false;
+    const auto own = this->version(version.data->size());
     return own.is_link == version.is_link && is_executable(own) == is_executable(version) &&
-           own.bytes == version.bytes;
+           own.data == version.data;
 }
 
 }  // namespace agentbox::changes

@@ -55,6 +55,7 @@ AgentsCommand::AgentsCommand(CLI::App& app, RecordingFlags& recording)
         command.add_option("--by", author_, "Who decided")->type_name("NAME")->required();
         command.add_option("--reason", reason_, "Why")->type_name("TEXT");
         recording.add_log_to(command);
+        command.remove_option(command.get_option("--audit-content"));  // A standing has no content.
     }
 }
 

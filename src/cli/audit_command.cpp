@@ -70,7 +70,7 @@ void AuditCommand::add_trust(CLI::App& command) {
 
 void AuditCommand::add_author(CLI::App& command) {
     command.add_option("--by", author_, "Who says so")->type_name("NAME")->required();
-    command.add_option("--key", key_, "Their Ed25519 private key")->type_name("PEM");
+    command.add_option("--audit-key", key_, "Their Ed25519 private key")->type_name("PEM");
 }
 
 void AuditCommand::add_show() {
@@ -158,9 +158,9 @@ void AuditCommand::report() const {
 std::string AuditCommand::add_statement(const std::string& name) const {
     const AuditLog log{log_, key_};
     if (name == "respond") return audit::respond(log, subject_, author_, remark_);
-    if (finding_) return audit::record_finding(log, author_, *finding_, remark_);
+    if (finding_) return audit::record_finding(log, *finding_, author_, remark_);
     const auto policy = policy_.to_policy();
-    auto head = audit::review_policy(log, author_, policy, remark_);
+    auto head = audit::review_policy(log, policy, author_, remark_);
     if (policy == Policy{}) note("that approves the default policy; --policy names another");
     return head;
 }

@@ -48,7 +48,7 @@ int PolicyCommand::run() const {
     } else if (name == "explain") {
         const Subject subject{tool_ ? std::optional{Manifest::load(*tool_)} : std::nullopt, provisional_,
                               tenant_};
-        print(explain(policy, subject, flags_.origins()), json_);
+        print(explain(policy, subject, flags_.sources()), json_);
     } else {
         write_to(STDOUT_FILENO, json_ ? policy.to_json() + "\n" : policy.to_toml());
     }

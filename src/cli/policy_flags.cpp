@@ -5,6 +5,23 @@
 #include <agentbox/result.hpp>
 
 namespace agentbox::cli {
+namespace {
+
+void add_repeatable(CLI::App& command, const char* flag, const char* value_name, std::vector<std::string>& to,
+                    const char* help) {
+    command.add_option(flag)
+        ->description(help)
+        ->type_name(value_name)
+        ->take_all()
+        ->each([&to](const std::string& value) { to.push_back(value); });
+}
+
+}  // namespace
+
+void PolicyFlags::add_file_to(CLI::App& command) {
+    command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
+    add_repeatable(command, "--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
+}
 
 void PolicyFlags::add_to(CLI::App& command) {
     const auto shorthand = [&](const char* flag, const char* value_name, const std::string& key,
@@ -12,23 +29,14 @@ void PolicyFlags::add_to(CLI::App& command) {
         const auto set = [this, key](const std::string& value) { overrides_.push_back(key + "=" + value); };
         command.add_option_function<std::string>(flag, set, help)->type_name(value_name);
     };
-    const auto repeatable = [&](const char* flag, const char* value_name, std::vector<std::string>& to,
-                                const char* help) {
-        command.add_option(flag)
-            ->description(help)
-            ->type_name(value_name)
-            ->take_all()
-            ->each([&to](const std::string& value) { to.push_back(value); });
-    };
-    command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
     shorthand("--preset", "NAME", "preset", "default, strict or large");
     shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm, wasm or remote");
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
-    repeatable("--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
-    repeatable("--allow", "HOST[:PORT]", allow_, "Allow HTTPS to a host");
-    repeatable("--env", "K=V", variables_, "Set a variable in the cell");
-    repeatable("--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
+    add_repeatable(command, "--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
+    add_repeatable(command, "--allow", "HOST[:PORT]", allow_, "Allow HTTPS to a host");
+    add_repeatable(command, "--env", "K=V", variables_, "Set a variable in the cell");
+    add_file_to(command);  // Last, so that --set is applied after the shorthands.
 }
 
 void add_preload(CLI::App& command, std::vector<std::string>& modules) {
@@ -53,18 +61,18 @@ Policy PolicyFlags::to_policy() const {
     return policy;
 }
 
-Origins PolicyFlags::origins() const {
+Sources PolicyFlags::sources() const {
     const Policy whole = to_policy();
-    Origins origins;
+    Sources sources;
     try {
         if (file_)
-            origins.emplace_back(*file_,
+            sources.emplace_back(*file_,
                                  Policy::load(*file_, {"preset=" + std::string{to_string(whole.preset())}}));
     } catch (const PolicyError&) {
         return {{file_.value_or("") + " or the command line", whole}};  // It holds only with the options.
     }
-    origins.emplace_back("command line", whole);
-    return origins;
+    sources.emplace_back("command line", whole);
+    return sources;
 }
 
 }  // namespace agentbox::cli

@@ -16,10 +16,14 @@ namespace agentbox::cli {
 class PolicyFlags {
 public:
     void add_to(CLI::App& command);
+
+    /// Only --policy and --set.
+    void add_file_to(CLI::App& command);
+
     [[nodiscard]] Policy to_policy() const;
 
     /// The file by itself, and then with the other options.
-    [[nodiscard]] Origins origins() const;
+    [[nodiscard]] Sources sources() const;
 
 private:
     std::optional<std::string> file_;

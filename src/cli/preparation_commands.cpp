@@ -23,7 +23,7 @@ PreparationCommands::PreparationCommands(CLI::App& app, PolicyFlags& flags)
 
     auto* unpack = image_->add_subcommand("unpack", "Verify and cache an image, and print its digest");
     unpack->add_option("image", path_, "By default, the policy's")->type_name("PATH");
-    flags_.add_to(*unpack);
+    flags_.add_file_to(*unpack);
 }
 
 bool PreparationCommands::was_chosen() const {

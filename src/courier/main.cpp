@@ -9,6 +9,7 @@
 #include "courier/senders.hpp"
 #include "protocol/spawner_messages.hpp"
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::courier {
 namespace {
@@ -20,7 +21,7 @@ void detach() {
     if (sys::check(::fork(), "detach the courier") != 0) ::_exit(0);
     sys::close_all_except({protocol::helper_socket});
     sys::check(::chdir("/"), "leave the host's folder");
-    sys::check(std::signal(SIGPIPE, SIG_IGN) == SIG_ERR ? -1 : 0, "ignore SIGPIPE");
+    sys::set_signal(SIGPIPE, SIG_IGN);
 }
 
 void serve(Host& host) {

@@ -17,6 +17,7 @@
 #include "protocol/named_frame.hpp"
 #include "protocol/spawner_messages.hpp"
 #include "sys/check.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::dialer {
 namespace {
@@ -121,7 +122,7 @@ void dial(Target& target, sys::Fd line) noexcept try {
 
 void serve(Host& host) {
     sys::close_all_except({protocol::helper_socket, protocol::host_handle});
-    sys::check(std::signal(SIGPIPE, SIG_IGN) == SIG_ERR ? -1 : 0, "ignore SIGPIPE");
+    sys::set_signal(SIGPIPE, SIG_IGN);
     const auto first = host.await();
     if (!first) return;
     const auto server = std::get<protocol::Server>(*first);

@@ -3,6 +3,8 @@
 #include <agentbox/error.hpp>
 
 #include "engine/helper_process.hpp"
+#include "protocol/channel.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -34,7 +36,11 @@ std::string Censor::pass_output(bool is_stderr, std::string_view bytes, bool set
 }
 
 std::string Censor::masked(std::string_view text, bool with_patterns) const {
-    return redaction_.masker(secrets_, with_patterns)->pass(text, true);
+    const auto masker = redaction_.masker(secrets_, with_patterns);
+    std::string passed;
+    for (; text.size() > protocol::chunk_size; text.remove_prefix(protocol::chunk_size))
+        passed += masker->pass(text.substr(0, protocol::chunk_size), false);  // Decoding multiplies its size.
+    return passed + masker->pass(text, true);
 }
 
 void Censor::begin_file(const std::string& name) {
@@ -79,9 +85,11 @@ void Censor::finish(Result& result, const Files& given) const {
     mask_names(result.files);
     mask_names(result.files_omitted);
     for (auto& name : result.files_deleted) name = masked(name, false);
-    if (result.value) result.value = masked(*result.value);
+    // A pattern's match may end inside a character.
+    const auto as_text = [this](std::string_view text) { return sys::to_valid_utf8(masked(text)); };
+    if (result.value) result.value = as_text(*result.value);
     if (auto& error = result.error)
-        error = {masked(error->name), masked(error->message), masked(error->traceback)};
+        error = {as_text(error->name), as_text(error->message), as_text(error->traceback)};
     for (auto& display : result.displays) {
         mask_names(display);
         for (auto& [type, bytes] : display) bytes = masked(bytes);

@@ -7,6 +7,7 @@
 
 #include "engine/helper_process.hpp"
 #include "engine/job_checks.hpp"
+#include "engine/levels.hpp"
 #include "policy/language_table.hpp"
 #include "policy/wording.hpp"
 #include "scan/judge.hpp"
@@ -94,9 +95,14 @@ CodeReader::Reading CodeReader::read(const Job& job, const Policy& policy) {
                                        : sys::format("{}", fmt::join(job.argv, std::string_view{"\0", 1}));
     const Result result = box_.run(
         {.source = sys::format("import agentbox_scan; agentbox_scan.main('{}')", language), .input = code});
-    if (result.outcome == Outcome::cancelled) throw PolicyError{"this Sandbox is closed; make a new one"};
-    auto facts = result.ok() && !result.truncated ? scanning::parse_facts(result.out)
-                                                  : std::vector<Fact>{{"unfinished", 1, result.summary()}};
+    if (result.outcome == Outcome::cancelled) throw_closed();
+    constexpr std::ptrdiff_t most_facts = 50'000;  // Twice what the readers can report.
+    const bool finished =
+        result.ok() && !result.truncated && std::ranges::count(result.out, '\0') <= most_facts;
+    auto facts = finished ? scanning::parse_facts(result.out) : std::vector<Fact>{};
+    std::erase_if(facts,
+                  [](const Fact& fact) { return fact.kind == "unfinished"; });  // Only the host says so.
+    if (!finished) facts.push_back({"unfinished", 1, result.summary()});
     add_tokens(facts, code, tokens_.masker({}, true)->pass(code, true));
     auto credentials = credentials_in(facts, code);
     for (auto& fact : facts) {

@@ -115,7 +115,7 @@ Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane,
     if (closing_) {
         lock.unlock();
         witness.finish(cancelled_result());
-        throw PolicyError{"this Sandbox is closed; make a new one"};
+        throw_closed();
     }
     if (is_blocked) {
         lock.unlock();
@@ -220,7 +220,13 @@ bool Engine::admit(std::list<Activity>& waiting, std::size_t most_active) {
 void Engine::end_all(const Ending& ending) {
     active_.splice(active_.end(), waiting_);
     active_.splice(active_.end(), waiting_steps_);
-    for (Activity& activity : active_) activity.finish(ending);
+    for (Activity& activity : active_) {
+        try {
+            activity.finish(ending);
+        } catch (const std::exception&) {  // Its caller must still be answered, and the host must live.
+            activity.exchange().finish(ending);
+        }
+    }
     active_.clear();
 }
 

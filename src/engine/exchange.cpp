@@ -11,16 +11,12 @@ constexpr std::size_t most_queued_bytes = mebibytes(1).bytes;
 
 }  // namespace
 
-Exchange::News Exchange::await_news(std::optional<sys::Clock::time_point> deadline) {
+Exchange::News Exchange::await_news(sys::Clock::time_point deadline) {
     require_own_process();
     std::unique_lock lock{mutex_};
     read_later_ = false;
-    const auto is_ready = [this] { return has_news(); };
-    if (!deadline) {
-        changed_.wait(lock, is_ready);
-    } else if (*deadline > sys::Clock::now()) {  // The kernel would sleep for its timer's slack.
-        changed_.wait_until(lock, *deadline, is_ready);
-    }
+    // With no time left, the kernel would still sleep for its timer's slack.
+    if (deadline > sys::Clock::now()) changed_.wait_until(lock, deadline, [this] { return has_news(); });
     if (std::exchange(output_bytes_, 0) >= most_queued_bytes) doorbell_->ring();
     return {std::exchange(output_, {}), !violations_.empty(), ended_};
 }
@@ -75,7 +71,7 @@ void Exchange::close_input() {
 
 void Exchange::reply(std::string_view bytes) {
     const std::lock_guard lock{mutex_};
-    controls_.replies += bytes;
+    if (!ended_) controls_.replies += bytes;
     doorbell_->ring();
 }
 

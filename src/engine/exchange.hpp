@@ -45,8 +45,11 @@ public:
         bool ended = false;
     };
 
+    /// An honest interpreter reads each tool's result before it calls another.
+    static constexpr std::size_t most_unread_replies = 16 * bounds::tool_message.bytes;
+
     // For the caller.
-    News await_news(std::optional<sys::Clock::time_point> deadline);
+    News await_news(sys::Clock::time_point deadline);
     std::vector<Violation> take_violations();
     Result take_result();
     void cancel();

@@ -50,6 +50,7 @@ void GateLink::hear() try {
             for (auto* text :
                  {&request.protocol, &request.host, &request.method, &request.path, &request.reason})
                 *text = sys::escape_controls(*text);
+            for (auto& name : request.secrets) name = sys::escape_controls(name);
             runs_.back()->see_request(request);
         },
         [this](const protocol::Alias& alias) {
@@ -57,7 +58,7 @@ void GateLink::hear() try {
                 names_[alias.address.substr(0, 64)] = alias.name.substr(0, 256);
         },
         [this](const protocol::Settled&) { ++settled_; },
-        [](const protocol::Failure& failure) { throw HostError{failure.message}; },
+        [](const protocol::Failure& failure) { throw HostError{sys::escape_controls(failure.message)}; },
     };
     if (is_shut()) return;
     const bool is_open = channel_.fill();

@@ -2,10 +2,14 @@
 
 #include <string_view>
 
-#include <agentbox/job.hpp>
+#include <agentbox/result.hpp>
 
 namespace agentbox::engine {
 
 bool outputs_match(std::string_view printed, std::string_view expected, Compare how);
+
+inline bool passes(const Result& result, std::string_view expected, Compare how) {
+    return result.ok() && result.out_tail.empty() && outputs_match(result.out, expected, how);
+}
 
 }  // namespace agentbox::engine

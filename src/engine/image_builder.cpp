@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <agentbox/preparation.hpp>
+#include <agentbox/sandbox.hpp>
 #include <nlohmann/json.hpp>
 
 #include "engine/helper_process.hpp"
@@ -19,7 +20,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 Json list_parts(const std::string& runtime, const std::vector<std::string>& packages,
-                const Options& options) {
+                const std::filesystem::path& python) {
     const auto* language = policy::find_built_in(runtime);
     if (language == nullptr || (language->name != "python" && language->name != "javascript"))
         throw PolicyError{
@@ -27,18 +28,20 @@ Json list_parts(const std::string& runtime, const std::vector<std::string>& pack
     Policy policy{Preset::large};
     policy.limits.output = mebibytes(256);
     policy.observe.enabled = false;
-    Sandbox box{policy,
-                {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
+    Sandbox box{policy, {.python = python, .on_warning = [](std::string_view) {}, .single_call = true}};
     Json arguments = packages;
     arguments.insert(arguments.begin(), language->name);
-    const auto script =
-        sys::read_all(sys::open_path(engine::helper_folder() / "minimal_root.py", O_RDONLY).get());
+    const auto script = sys::read_file(engine::helper_folder() / "minimal_root.py");
     const Result result =
         box.run({.source = "import json, minimal_root\nminimal_root.main(*json.loads(input()))",
                  .input = arguments.dump(-1, ' ', true, Json::error_handler_t::replace),
                  .files = {{"minimal_root.py", script}}});
     if (!result.ok()) throw PolicyError{"cannot build the image: " + printable(sys::trim(result.err))};
-    return Json::parse(result.out);
+    auto parts = Json::parse(result.out, nullptr, false);
+    if (parts.is_discarded())
+        throw HostError{
+            "cannot build the image: Python printed something as it started; look in its .pth files"};
+    return parts;
 }
 
 /// Links come last, so that nothing is written through one.
@@ -62,8 +65,8 @@ void copy_parts(const Json& parts, const fs::path& root) {
 }  // namespace
 
 void build_image(const fs::path& folder, const std::string& runtime, const std::vector<std::string>& packages,
-                 const Options& options) {
-    const auto parts = list_parts(runtime, packages, options);
+                 const std::filesystem::path& python) {
+    const auto parts = list_parts(runtime, packages, python);
     if (::mkdir(folder.c_str(), 0755) != 0)
         throw PolicyError{sys::format("cannot make {}: {}. Name a new folder",
                                       policy::quoted(folder.native()), sys::error_text(errno))};

@@ -1,6 +1,7 @@
 #include "engine/images.hpp"
 
 #include <agentbox/preparation.hpp>
+#include <agentbox/sandbox.hpp>
 
 #include "engine/helper_process.hpp"
 #include "engine/image_writer.hpp"
@@ -39,7 +40,7 @@ std::string read_image(Sandbox& box, ByteSize most, const std::filesystem::path&
         box.exec({.argv = {helper_folder() / "agentbox-unpack", folder.empty() ? "identify" : "unpack",
                            source_in_cell, std::to_string(most.bytes)},
                   .on_stdout = [&](std::string_view bytes) { writer.accept(bytes); }});
-    if (result.exit_code == 2) throw HostError{result.err};
+    if (result.exit_code == 2) throw HostError{sys::replace_all(printable(result.err), "\\x0a", "\n")};
     if (!result.ok())
         throw PolicyError{result.exit_code == 1 ? printable(result.err) : "reading it " + result.summary()};
     return writer.digest();

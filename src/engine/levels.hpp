@@ -10,6 +10,10 @@
 
 namespace agentbox::engine {
 
+[[noreturn]] inline void throw_closed() {
+    throw PolicyError{"this Sandbox is closed; make a new one"};
+}
+
 template <class Action>
 auto as_host_error(Action action) {
     try {

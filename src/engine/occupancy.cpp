@@ -1,6 +1,6 @@
 #include "engine/occupancy.hpp"
 
-#include <netinet/tcp.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "engine/run.hpp"
@@ -60,8 +60,7 @@ void Occupancy::watch(sys::PollSet& events) {
 /// The cell never gets the connection itself, which is a socket of the host's network.
 void Occupancy::accept(int listener, std::uint16_t port) try {
     sys::Fd connection = sys::duplicate(sys::Fd{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}.get());
-    const int on = 1;
-    ::setsockopt(connection.get(), SOL_TCP, TCP_NODELAY, &on, sizeof on);
+    sys::set_no_delay(connection.get());
     auto [ours, theirs] = sys::make_socket_pair();
     run_->cell().channel.post(protocol::OpenTunnel{port}, protocol::descriptor_list(std::move(theirs)));
     tunnels_.emplace_back(std::move(connection), std::move(ours));

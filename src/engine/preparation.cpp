@@ -1,4 +1,5 @@
 #include <agentbox/preparation.hpp>
+#include <agentbox/sandbox.hpp>
 
 #include "engine/helper_process.hpp"
 #include "engine/levels.hpp"
@@ -30,18 +31,16 @@ Result checked(Result result, std::string_view step) {
 
 /// Both steps run in cells.
 std::string build_python(const levels::Wasmtime& wasmtime, const ProgressCallback& tell,
-                         const Options& options) {
+                         const std::filesystem::path& python) {
     Policy policy{Preset::large};
     policy.observe.enabled = false;
     policy.limits.cpus.reset();
     policy.limits.timeout = std::chrono::minutes{30};
     auto row = policy.languages["wasm"] = wasmtime.for_modules(policy.limits);
-    Sandbox box{policy,
-                {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
+    Sandbox box{policy, {.python = python, .on_warning = [](std::string_view) {}, .single_call = true}};
 
     tell("building CPython for WASI with componentize-py");
-    const auto script =
-        sys::read_all(sys::open_path(engine::helper_folder() / "wasi_python.py", O_RDONLY).get());
+    const auto script = sys::read_file(engine::helper_folder() / "wasi_python.py");
     auto built =
         box.run({.source = componentize, .files = {{"script.wit", world}, {"wasi_python.py", script}}});
     if (built.exit_code == 3)
@@ -55,10 +54,10 @@ std::string build_python(const levels::Wasmtime& wasmtime, const ProgressCallbac
         .files.at("python.cwasm");
 }
 
-void prepare_wasm(const ProgressCallback& tell, const Options& options) {
-    const levels::Wasmtime wasmtime{options.python, engine::helper_folder()};
+void prepare_wasm(const ProgressCallback& tell, const std::filesystem::path& python) {
+    const levels::Wasmtime wasmtime{python, engine::helper_folder()};
     levels::fill_once(wasmtime.python_folder(), [&](const std::filesystem::path& folder) {
-        sys::create_file(folder / "python.cwasm", build_python(wasmtime, tell, options));
+        sys::create_file(folder / "python.cwasm", build_python(wasmtime, tell, python));
         sys::check(::chmod((folder / "python.cwasm").c_str(), 0644), "let cells read it");
     });
     tell(sys::format("Python is ready in {}", wasmtime.python_folder().native()));
@@ -66,13 +65,13 @@ void prepare_wasm(const ProgressCallback& tell, const Options& options) {
 
 }  // namespace
 
-void prepare(Isolation level, const ProgressCallback& on_progress, const Options& options) {
+void prepare(Isolation level, const ProgressCallback& on_progress, const std::filesystem::path& python) {
     const ProgressCallback tell = on_progress ? on_progress : [](std::string_view) {};
     if (level != Isolation::microvm && level != Isolation::wasm)
         throw PolicyError{sys::format(R"(isolation = "{}" has nothing to prepare; name microvm or wasm)",
                                       to_string(level))};
     engine::as_host_error([&] {
-        level == Isolation::wasm ? prepare_wasm(tell, options)
+        level == Isolation::wasm ? prepare_wasm(tell, python)
                                  : levels::prepare_microvm(engine::helper_folder(), tell);
     });
 }

@@ -28,7 +28,7 @@ void Realm::open(const Policy& ceiling, const Options& options,
                  const std::shared_ptr<const TaskMaker>& maker) {
     if (is_open_) return;
     const std::lock_guard lock{opening_};
-    if (is_shut_) throw PolicyError{"this Sandbox is closed; make a new one"};
+    if (is_shut_) throw_closed();
     if (is_open_) return;
     if (!options.audit_log.path.empty())
         setting_ = describe_setting(policy, ceiling, options.preload, options.audit_log.content);
@@ -82,7 +82,10 @@ void Realm::open_server(const RemotePlanner& planner) {
     Witness witness{exchange};
     RemoteRun check{*dialer, task, task.remote.value_or(RemoteRequest{}), *exchange, witness};
     auto result = check.advance();
-    for (; !result; result = check.advance()) {
+    for (const auto deadline = sys::Clock::now() + std::chrono::minutes{5}; !result;
+         result = check.advance()) {
+        if (sys::Clock::now() > deadline)
+            throw HostError{"the server has been too busy to answer for five minutes"};
         sys::PollSet events;
         check.watch(events);
         events.wait();

@@ -1,4 +1,5 @@
 #include "engine/realms.hpp"
+#include "engine/levels.hpp"
 
 #include <algorithm>
 
@@ -12,7 +13,7 @@ constexpr std::size_t most_idle = 16;
 
 std::shared_ptr<Realm> Realms::find(Policy policy, const std::optional<std::string>& tenant) {
     const std::lock_guard lock{mutex_};
-    if (is_shut_) throw PolicyError{"this Sandbox is closed; make a new one"};
+    if (is_shut_) throw_closed();
     const auto same = std::ranges::find_if(entries_, [&](const Entry& entry) {
         return entry.realm->tenant == tenant && entry.realm->policy == policy;
     });

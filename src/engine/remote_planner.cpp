@@ -60,7 +60,7 @@ Task RemotePlanner::prepare_errand(Job& job, Action action, ByteSize most) const
     Task task = task_for(job, action == Action::remove_tree ? "remove_tree" : name_of(action));
     task.steps.front().start.action = action;
     task.limits.output = most;
-    if (task.remote) task.remote->frames += protocol::named_frame("most", std::to_string(most.bytes));
+    if (task.remote) task.remote->frames += protocol::named_frame("max_bytes", std::to_string(most.bytes));
     return task;
 }
 

@@ -122,6 +122,8 @@ void RemoteRun::stream(Exchange::Chunk::Stream stream, std::string bytes) {
 void RemoteRun::speak() {
     if (is_admitted_) {
         const auto [replies, messages] = exchange_.take_controls();
+        if (!replies.empty() && unsent_.size() - sent_ > Exchange::most_unread_replies)
+            throw HostError{"it calls tools without reading their results"};
         unsent_ += replies;
         for (const auto& message : messages) unsent_ += control_frame(message);
     }
@@ -143,9 +145,7 @@ void RemoteRun::speak() {
 
 Result RemoteRun::conclude() {
     Result& result = builder_.result;
-    if (task_.expected)
-        result.passed = result.ok() && result.out_tail.empty() &&
-                        outputs_match(result.out, *task_.expected, task_.compare);
+    if (task_.expected) result.passed = passes(result, *task_.expected, task_.compare);
     return std::move(result);
 }
 

@@ -73,6 +73,7 @@ void Run::advance() {
         if (phase_ == Phase::sending) send_files();
         if (phase_ == Phase::running) send_input();
         if (phase_ == Phase::running && !step_.compiles) send_controls();
+        if (phase_ == Phase::collecting) exchange_.take_controls();  // Nothing is left to read them.
         if (!is_over()) cell_->channel.flush();
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
@@ -132,6 +133,8 @@ void Run::send_input() {
 
 void Run::send_controls() {
     const auto [replies, messages] = exchange_.take_controls();
+    if (!replies.empty() && cell_->channel.unsent() > Exchange::most_unread_replies)
+        throw HostError{"a cell was killed for calling tools without reading their results"};
     if (!replies.empty()) cell_->channel.post(protocol::Reply{replies});
     for (const auto& message : messages) cell_->channel.post(message);
 }
@@ -163,6 +166,9 @@ void Run::check_clocks(Clock::time_point now) {
 }
 
 void Run::stop(Outcome reason) {
+    if (phase_ == Phase::collecting &&
+        reason == Outcome::cancelled)  // Init may only claim that it has ended.
+        deadline_ = std::min(deadline_.value_or(Clock::time_point::max()), Clock::now() + step_stop_grace);
     if (stop_reason_ || phase_ >= Phase::collecting) return;
     stop_reason_ = reason;
     next_cpu_check_.reset();
@@ -244,7 +250,6 @@ void Run::keep(const protocol::Output& output) {
     protocol::add_to_tail(output.is_stderr ? result_.err_tail : result_.out_tail, output.bytes.substr(room));
     if (!is_streamed(output.is_stderr)) see_refusal(observe::limit_hit(observe::Rule::output));
     result_.truncated = true;
-    if (!output.is_stderr) stdout_was_cut_ = true;
 }
 
 void Run::accept(protocol::Attempt attempt) {
@@ -331,10 +336,7 @@ Result Run::conclude() {
 
     fill_in_usage();
     if (peak_memory) result_.usage.peak_memory_bytes = *peak_memory;
-    if (task_.expected && !step_.compiles) {
-        result_.passed =
-            result_.ok() && !stdout_was_cut_ && outputs_match(result_.out, *task_.expected, task_.compare);
-    }
+    if (task_.expected && !step_.compiles) result_.passed = passes(result_, *task_.expected, task_.compare);
     if (!collected_) inbox_.cut_short();
     static const Files none;
     if (task_.tree && !step_.compiles) *task_.tree = inbox_.tree();

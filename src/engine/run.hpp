@@ -103,7 +103,6 @@ private:
     std::optional<Outcome> stop_reason_;
     std::size_t bytes_since_stop_ = 0;
     std::optional<protocol::Exit> exit_;
-    bool stdout_was_cut_ = false;
     bool collected_ = false;
     FileInbox inbox_;
     std::exception_ptr error_;

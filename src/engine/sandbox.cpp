@@ -58,7 +58,7 @@ public:
                 [this] { return std::make_unique<engine::Engine>(policy_, maker_, options_, manifests_); });
             if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
         }
-        throw PolicyError{"this Sandbox is closed; make a new one"};
+        engine::throw_closed();
     }
 
     void close() {

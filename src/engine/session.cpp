@@ -68,8 +68,8 @@ std::shared_ptr<Call> Session::spawn(Job job) {
     return engine::as_host_error([&] { return occupant().spawn(std::move(job)); });
 }
 
-std::string Session::read_file(const std::string& path, ByteSize most) {
-    return occupant().run_errand(Action::read_file, path, {}, std::min(most, bounds::input));
+std::string Session::read_file(const std::string& path, ByteSize max_bytes) {
+    return occupant().run_errand(Action::read_file, path, {}, std::min(max_bytes, bounds::input));
 }
 
 void Session::write_file(const std::string& path, std::string bytes) {

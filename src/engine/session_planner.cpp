@@ -49,7 +49,7 @@ Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& pre
     if (!python) return task;
 
     // The interpreter reads the rest of its source from init, so that it is in no file or command line.
-    step.start.kernel = sys::read_all(sys::open_path(helpers_ / "python/kernel.py", O_RDONLY).get());
+    step.start.kernel = sys::read_file(helpers_ / "python/kernel.py");
     step.start.argv.back() = "-c";
     step.start.argv.push_back(
         sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/job_checks.hpp"
+#include "engine/levels.hpp"
 #include "grants/narrowing.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
@@ -85,7 +86,7 @@ Screening Warden::screen(const Job& job, const Policy& policy, std::optional<Sta
 
 CodeReader& Warden::reader() {
     const std::lock_guard lock{mutex_};
-    if (is_closed_) throw PolicyError{"this Sandbox is closed; make a new one"};
+    if (is_closed_) throw_closed();
     if (!reader_) reader_ = std::make_unique<CodeReader>(grants::for_risk(ceiling_), options_);
     return *reader_;
 }

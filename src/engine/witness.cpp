@@ -13,6 +13,7 @@ void Witness::tell(const Violation& violation) {
 }
 
 void Witness::see(observe::Attempt attempt) {
+    observe::severity_of(attempt.rule);  // It throws for an unknown rule, which must not reach the tally.
     if (const auto* first = tally_.add(std::move(attempt))) tell(observe::to_violation(*first));
 }
 

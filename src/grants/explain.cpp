@@ -11,11 +11,11 @@
 
 namespace agentbox {
 
-Explanation explain(const Policy& ceiling, const Subject& subject, const Origins& origins) {
+Explanation explain(const Policy& ceiling, const Subject& subject, const Sources& sources) {
     ceiling.validate();
-    Origins steps{{"default", Policy{}},
+    Sources steps{{"default", Policy{}},
                   {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
-    steps.insert(steps.end(), origins.begin(), origins.end());
+    steps.insert(steps.end(), sources.begin(), sources.end());
     steps.emplace_back("policy", ceiling);
     Explanation explanation{grants::derive(ceiling, subject.tool ? &*subject.tool : nullptr,
                                            subject.provisional, subject.tenant, &steps)};

@@ -108,7 +108,7 @@ Policy for_tenant(Policy policy, const std::string& tenant) {
 }
 
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Origins* steps) {
+             const std::optional<std::string>& tenant, Sources* steps) {
     Grant grant = tool != nullptr ? intersect(ceiling, *tool) : Grant{ceiling};
     const auto note = [&](const std::string& name) {
         if (steps != nullptr) steps->emplace_back(name, grant.policy);

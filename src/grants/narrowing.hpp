@@ -45,7 +45,7 @@ Policy for_tenant(Policy policy, const std::string& tenant);
 
 /// All the steps that apply. Each is added to `steps`, if that is given.
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Origins* steps = nullptr);
+             const std::optional<std::string>& tenant, Sources* steps = nullptr);
 
 /// For our own programs, which test the walls themselves: no scan, standing or tenant comes first.
 Policy walls_only(const Policy& policy);

@@ -20,10 +20,15 @@ protocol::EnginePlan plan_gvisor(const Policy& policy) {
     // The proxy listens in the outer cell's network namespace, which has only a loopback.
     const char* network = policy.network.allow.empty() ? "--network=none" : "--network=host";
     const auto& processes = policy.limits.processes;
+    std::vector<protocol::RootEntry> root{{protocol::RootEntry::Kind::bind, layout::engine_program, *runsc}};
+    // Releases since 2026 start their other programs from a folder beside runsc.
+    if (const auto others = std::filesystem::canonical(*runsc).replace_filename("gvisor-bin");
+        is_directory(others))
+        root.push_back({protocol::RootEntry::Kind::bind, "/run/agentbox/gvisor-bin", others});
     return {.kind = protocol::EnginePlan::Kind::gvisor,
             .argv = {layout::engine_program, "--rootless", "--ignore-cgroups", "--overlay2=none", network,
                      "--root", layout::engine_state, "run", "--bundle", layout::engine_state, "cell"},
-            .root = {{protocol::RootEntry::Kind::bind, layout::engine_program, *runsc}},
+            .root = std::move(root),
             .memory = policy::bytes_of(policy.limits.memory),
             .tasks = processes ? std::optional{own_tasks + (tasks_for_each * *processes)} : std::nullopt};
 }

@@ -7,6 +7,8 @@
 #include <map>
 #include <utility>
 
+#include <agentbox/error.hpp>
+
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
@@ -17,7 +19,7 @@ namespace agentbox::policy {
 namespace {
 
 // These show the reader's own namespaces, or what a system call would tell it anyway.
-constexpr std::string_view left_visible = "filesystems locks sysvipc uptime";
+constexpr std::string_view left_visible = "filesystems sysvipc uptime";
 
 // Constants that runtimes look up.
 constexpr std::string_view copied_settings =
@@ -59,6 +61,12 @@ std::string first_processors(std::size_t cores) {
 }  // namespace
 
 std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std::size_t cores) {
+    const auto proc = sys::try_status("/proc");
+    if (!proc || !sys::try_status("/proc/meminfo")) {
+        throw HostError{
+            "cannot tell what to mask in a cell's /proc: this process sees only a part of its own."
+            "\n  systemd:    ProcSubset=all"};
+    }
     struct sysinfo host{};
     ::sysinfo(&host);
     std::map<std::string, std::string> stand_ins{
@@ -82,8 +90,9 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
         if (sys::leading_number(name) || std::ranges::count(visible, name) > 0) continue;
         const auto path = sys::join("/proc", name);
         const auto status = sys::try_status(path);
-        // What only root may read is closed to a cell already.
-        if (!status || S_ISLNK(status->st_mode) || (status->st_mode & S_IRWXO) == 0) continue;
+        if (!status || S_ISLNK(status->st_mode)) continue;
+        // What only root may read is closed to a cell already, unless that is only the host's own cover.
+        if ((status->st_mode & S_IRWXO) == 0 && status->st_dev == proc->st_dev) continue;
         std::string from = S_ISDIR(status->st_mode) ? layout::empty_folder : layout::empty_file;
         if (name == "sys" || stand_ins.contains(name)) from = sys::join(layout::generated_proc, name);
         // To bind a file, the kernel scans all that is mounted beside it. Beside an earlier mask, nothing is.

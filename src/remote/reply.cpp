@@ -86,7 +86,7 @@ ScanReport read_scan(const Json& object) {
         report.findings.push_back({choice_of(audit::field(each, "category"), Finding::Category::unparsed),
                                    choice_of(audit::field(each, "action"), Finding::Action::block),
                                    number_at<std::uint64_t>(each, "line").value_or(1),
-                                   line_at(each, "reason"), line_at(each, "remedy")});
+                                   line_at(each, "reason"), line_at(each, "hint")});
     }
     for (const auto& rule : audit::list_at(object, "rules"))
         report.rules.push_back(choice_of(rule, Finding::Category::unparsed));

@@ -58,9 +58,8 @@ bool is_declared(const std::string& path, const Job& job, const Policy& policy) 
 }
 
 std::optional<Finding> judge_fact(const Fact& fact, const Job& job, const Policy& policy) {
-    const auto found = [&](Category category, Finding::Action action, std::string reason,
-                           const char* remedy) {
-        return Finding{category, action, fact.line, std::move(reason), remedy};
+    const auto found = [&](Category category, Finding::Action action, std::string reason, const char* hint) {
+        return Finding{category, action, fact.line, std::move(reason), hint};
     };
     const auto& kind = fact.kind;
     const auto detail = policy::quoted(fact.detail);

@@ -23,7 +23,7 @@ std::vector<Fact> parse_facts(std::string_view output);
 ScanReport judge(const std::vector<Fact>& facts, std::string_view language, const Job& job,
                  const Policy& policy);
 
-/// A finding's line, reason and remedy, for a person or a model.
+/// A finding's line, reason and hint, for a person or a model.
 std::string describe(const Finding& finding);
 
 }  // namespace agentbox::scanning

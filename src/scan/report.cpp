@@ -29,7 +29,7 @@ std::string_view to_string(Finding::Action action) {
 }
 
 std::string scanning::describe(const Finding& finding) {
-    return sys::format("line {}: {}. {}", finding.line, finding.reason, finding.remedy);
+    return sys::format("line {}: {}. {}", finding.line, finding.reason, finding.hint);
 }
 
 bool ScanReport::blocks() const {
@@ -49,12 +49,12 @@ std::string ScanReport::to_text() const {
 std::string ScanReport::to_json() const {
     using Json = nlohmann::ordered_json;
     Json list = Json::array();
-    for (const auto& [category, action, line, reason, remedy] : findings) {
+    for (const auto& [category, action, line, reason, hint] : findings) {
         list.push_back({{"category", to_string(category)},
                         {"action", to_string(action)},
                         {"line", line},
                         {"reason", reason},
-                        {"remedy", remedy}});
+                        {"hint", hint}});
     }
     return Json{{"findings", list},
                 {"method", method},

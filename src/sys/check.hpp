@@ -8,13 +8,15 @@
 
 namespace agentbox::sys {
 
+/// The action may name a cell's file, so its control characters are spelled out.
+[[noreturn]] void throw_failure(int error, std::string_view action);
+
 /// Passes on a system call's result, or throws "cannot <action>: <reason>".
 template <class Value, class... Args>
 Value check(Value result, fmt::format_string<Args...> action, Args&&... args) {
     if (result >= 0) return result;
     const int error = errno;
-    throw std::system_error{error, std::generic_category(),
-                            "cannot " + sys::format(action, std::forward<Args>(args)...)};
+    throw_failure(error, sys::format(action, std::forward<Args>(args)...));
 }
 
 /// Repeats a system call that a signal interrupted.

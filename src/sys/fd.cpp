@@ -1,6 +1,8 @@
 #include "sys/fd.hpp"
 
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -54,6 +56,11 @@ void redirect(int from, int to) {
 
 void set_nonblocking(int fd) {
     check(::fcntl(fd, F_SETFL, O_NONBLOCK), "make a descriptor non-blocking");
+}
+
+void set_no_delay(int socket) {
+    const int on = 1;
+    ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
 void close_all_except(std::vector<int> kept) {

@@ -45,6 +45,9 @@ void redirect(int from, int to);
 
 void set_nonblocking(int fd);
 
+/// Has a TCP socket send small writes at once. On any other it does nothing.
+void set_no_delay(int socket);
+
 /// Closes every descriptor above 2 but these.
 void close_all_except(std::vector<int> kept);
 

@@ -56,6 +56,17 @@ void mount_new(const char* type, const std::string& at, unsigned long flags, con
     check(::mount(type, at.c_str(), type, flags, options.c_str()), "mount {} on {}", type, at);
 }
 
+void mount_proc(const std::string& at, unsigned long flags) {
+    flags |= MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    if (::mount("proc", at.c_str(), "proc", flags, nullptr) == 0) return;
+    if (errno != EPERM) check(-1, "mount proc on {}", at);
+    // A user namespace must keep access times as the /proc in view does.
+    const auto seen = mount_flags("/proc");
+    flags |= (seen & (MS_NOATIME | MS_NODIRATIME)) |
+             ((seen & (ST_NOATIME | ST_RELATIME)) == 0 ? MS_STRICTATIME : 0);
+    mount_new("proc", at, flags);
+}
+
 void bind(const std::string& from, const std::string& at) {
     check(::mount(from.c_str(), at.c_str(), nullptr, MS_BIND, nullptr), "bind {} on {}", from, at);
 }
@@ -130,7 +141,7 @@ std::vector<MountInfo> parse_mounts(std::string_view mountinfo) {
 }
 
 std::vector<MountInfo> current_mounts() {
-    return parse_mounts(read_all(open_path("/proc/self/mountinfo", O_RDONLY).get()));
+    return parse_mounts(read_file("/proc/self/mountinfo"));
 }
 
 }  // namespace agentbox::sys

@@ -11,6 +11,7 @@
 namespace agentbox::sys {
 
 void mount_new(const char* type, const std::string& at, unsigned long flags, const std::string& options = {});
+void mount_proc(const std::string& at, unsigned long flags = 0);
 
 /// Binds `from`, under which nothing is mounted.
 void bind(const std::string& from, const std::string& at);

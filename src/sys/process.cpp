@@ -77,6 +77,10 @@ std::vector<char*> to_pointers(const std::vector<std::string>& strings) {
     return pointers;
 }
 
+void set_signal(int signal, sighandler_t disposition) {
+    check(std::signal(signal, disposition) == SIG_ERR ? -1 : 0, "set the action of signal {}", signal);
+}
+
 void change_signal_mask(int how, const sigset_t& signals) {
     errno = ::pthread_sigmask(how, &signals, nullptr);
     check(errno == 0 ? 0 : -1, "change the signal mask");

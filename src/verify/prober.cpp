@@ -128,8 +128,7 @@ public:
     Prober(const Subject& subject, Json facts, const std::filesystem::path& folder)
         : subject_{subject}, facts_(std::move(facts)) {
         for (const auto& name : sys::list_folder(folder)) {
-            if (name.ends_with(".py"))
-                files_["probes/" + name] = sys::read_all(sys::open_path(folder / name, O_RDONLY).get());
+            if (name.ends_with(".py")) files_["probes/" + name] = sys::read_file(folder / name);
         }
     }
 

@@ -38,7 +38,7 @@ std::string compile_c(const std::string& clang, const std::string& source) {
 }
 
 void compile(const Api& api, const std::string& source, const std::string& output) {
-    auto bytes = sys::read_all(sys::open_path(source, O_RDONLY).get());
+    auto bytes = sys::read_file(source);
     if (!bytes.starts_with('\0')) {
         Bytes binary;
         api.must("wasmtime_wat2wasm", bytes.data(), bytes.size(), &binary);

@@ -151,7 +151,7 @@ def test_a_review_is_signed_by_its_own_key(log, tmp_path):
     hosts, reviewers = make_key(tmp_path / "host"), make_key(tmp_path / "reviewer")
     record(AuditLog(log, key=hosts), "", {"limits": {"memory": "99M"}})
     assert "is signed" in command("audit", "review", log, "--by", "security").stderr
-    flags = ["--by", "security", "--key", reviewers]
+    flags = ["--by", "security", "--audit-key", reviewers]
     assert command("audit", "review", log, *flags, "--memory", "99M", "--note", "fine").stdout.startswith(
         "head: 3:"
     )

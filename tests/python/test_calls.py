@@ -121,6 +121,10 @@ class TestMap:
         jobs = ["echo a", Job("print('b')"), Job(argv=["cat"], input="c\n")]
         assert [result.stdout for result in box.map(jobs, language="bash")] == ["a\n", "b\n", "c\n"]
 
+    def test_shared_options_fill_in_what_a_job_leaves_out(self, box):
+        jobs = [Job(argv=["cat"]), Job(argv=["cat"], input="")]
+        assert [result.stdout for result in box.map(jobs, input="shared")] == ["shared", ""]
+
     def test_it_keeps_its_sandbox_alive(self):
         results = agentbox.Sandbox().map(["pass"] * 20)
         assert [result.outcome for result in results] == ["exited"] * 20

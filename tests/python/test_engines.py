@@ -89,7 +89,7 @@ def test_the_doctor_tries_the_policys_level(level):
 
 def test_preparing_is_done_once_and_a_failure_leaves_nothing(tmp_path, monkeypatch):
     lines = []
-    agentbox.prepare("microvm", lines.append)
+    agentbox.prepare("microvm", on_progress=lines.append)
     assert [line.split(" in ")[0] for line in lines] == ["the kernel is ready"]
     with pytest.raises(PolicyError, match="nothing to prepare"):
         agentbox.prepare("gvisor")

@@ -69,6 +69,21 @@ class TestContainers:
     def test_a_masked_proc_does_not_stop_a_privileged_host(self):
         assert diagnose(MASKED_PROC)["container"]["status"] == "ok"
 
+    def test_a_proc_of_processes_alone_is_refused(self):
+        check = diagnose(after("mount -t proc -o subset=pid proc /proc"))["container"]
+        assert (check["status"], "ProcSubset=all" in check["fix"]) == ("failed", True)
+
+    def test_what_the_host_has_covered_in_proc_is_still_masked(self, tmp_path):
+        (tmp_path / "cover").touch(0)
+        host = after(f"mount --bind {tmp_path}/cover /proc/cmdline")
+        ran = run_on(host, COMMAND, "exec", "--", "cat", "/proc/cmdline", "/proc/locks")
+        assert (ran.returncode, ran.stdout) == (0, "")
+
+    @pytest.mark.parametrize("flag", ["noatime", "strictatime", "nodiratime"])
+    def test_a_proc_may_keep_access_times_in_any_way(self, flag):
+        host = after(f"mount -o remount,bind,{flag} /proc") + AS_CONTAINER_ROOT
+        assert diagnose(host)["container"]["status"] == "ok"
+
     def test_root_needs_no_more_than_a_containers_capabilities(self, tmp_path):
         (tmp_path / "private").write_text("read\n")
         (tmp_path / "private").chmod(0o600)
@@ -149,6 +164,8 @@ def test_the_manual_page_and_completions_have_every_option():
         ["policy", "show"],
         ["doctor"],
         ["verify"],
+        ["mcp"],
+        ["serve"],
         *audits,
     ):
         script = f'source "$1"; COMP_WORDS=(agentbox {" ".join(words)} --); COMP_CWORD={len(words) + 1}; _agentbox "$2"; echo "${{COMPREPLY[@]}}"'

@@ -123,7 +123,7 @@ def test_pip_installs_an_approved_package_into_the_workspace_and_no_other(world)
         ".",
     ]
     with (
-        world.sandbox(NetworkRule("api.test", ["GET"], ["/simple/approved"])) as box,
+        world.sandbox(NetworkRule("api.test", methods=["GET"], paths=["/simple/approved"])) as box,
         box.session() as session,
     ):
         assert alarms(session.exec([*install, "approved"]).check()) == []
@@ -169,7 +169,7 @@ def test_npm_installs_from_a_read_only_registry(world):
         (NetworkRule(f"localhost:{TAP}", internal=True), f"https://localhost:{TAP}"),
         ([f"loop.test:{TAP}", f"127.0.0.1:{TAP}"], f"https://loop.test:{TAP}"),
         ([f"localhost:{TAP}", f"127.0.0.1:{TAP}"], f"https://localhost:{TAP}"),
-        (NetworkRule(API, ["get"], ["/v1"]), f"{URL}/v1/a%2Fb?c=../d"),
+        (NetworkRule(API, methods=["get"], paths=["/v1"]), f"{URL}/v1/a%2Fb?c=../d"),
         (NetworkRule(API, inspect=False), URL),
         (f"tcp://{API}", URL),
     ],
@@ -183,7 +183,7 @@ def test_a_rule_allows(world, rule, url):
     )
 
 
-NARROW = NetworkRule(API, ["GET"], ["/v1"])
+NARROW = NetworkRule(API, methods=["GET"], paths=["/v1"])
 GET = "b'GET / HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n'"
 
 
@@ -438,7 +438,10 @@ def test_the_log_has_every_request_and_replay_grants_no_host(world, tmp_path):
 def test_rules_survive_toml_and_pickle():
     policy = Policy(
         network={
-            "allow": ["a.example", NetworkRule("*.b.example:8443", ["GET"], ["/x/*"], internal=True)],
+            "allow": [
+                "a.example",
+                NetworkRule("*.b.example:8443", methods=["GET"], paths=["/x/*"], internal=True),
+            ],
             "rate": None,
         },
         secrets={"KEY": agentbox.Secret(from_env="KEY", hosts=["a.example"], ttl="10m")},

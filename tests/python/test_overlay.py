@@ -1,5 +1,6 @@
 """A host's folder as a copy-on-write workspace, and hidden files."""
 
+import dataclasses
 import os
 import pickle
 import random
@@ -280,3 +281,16 @@ def test_what_a_branch_applied_and_a_swapped_folder_are_conflicts(box, folder):
     assert [change.path for change in changes if change.conflict] == ["a.txt", "d/b"]
     assert sorted(changes.apply(leave=["a.txt", "/d"])) == ["a.txt", "d/b"]
     assert [(folder / name).read_text() for name in ("a.txt", "d/b", "new")] == ["one", "precious", "two\n"]
+
+
+def test_a_link_that_a_nul_would_cut_short_is_left_alone(box, tmp_path):
+    changes = box.exec(["ln", "-s", "inside", "link"], overlay=tmp_path).changes
+    [link] = changes.files
+    changes.files[0] = dataclasses.replace(link, after=dataclasses.replace(link.after, data=b"..\0a"))
+    assert "lead out" in changes.apply()["link"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_flood_of_lines_is_not_compared(box, tmp_path):
+    changes = box.run("open('a', 'w').write('\\n' * 1_000_001)", overlay=tmp_path).changes
+    assert changes.diff().endswith("Binary files /dev/null and b/a differ\n")

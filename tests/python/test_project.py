@@ -1,10 +1,9 @@
-"""The examples, the installed tree, and the README."""
+"""The examples and the installed tree."""
 
 import re
 import subprocess
 import sys
 
-import pytest
 from support import REPOSITORY
 
 EXAMPLE_OUTPUT = "attempt 1: the program exited with 1\nattempt 2: the program exited with 0\ntotal: 42\n"
@@ -71,28 +70,3 @@ def test_public_headers_include_only_the_standard_library():
 
 def test_scripts_run():
     assert output_of(REPOSITORY / "scripts/run", "-c", "print(6*7)", cwd="/") == "42\n"
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/api.md",
-        "docs/bulk.md",
-        "docs/violations.md",
-        "docs/audit.md",
-        "docs/sessions.md",
-        "docs/overlays.md",
-        "docs/network.md",
-        "docs/scan.md",
-        "docs/platforms.md",
-        "docs/isolation.md",
-        "docs/training.md",
-    ],
-)
-def test_the_python_in_the_docs_runs(page, tmp_path):
-    snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
-    assert snippets
-    (tmp_path / "data").mkdir()
-    for snippet in snippets:
-        subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, check=True)

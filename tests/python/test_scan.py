@@ -51,7 +51,7 @@ def sandbox(mode="block", **options):
 def test_each_row_of_the_table(source, category, action):
     [finding] = scan("# first\n" + source)
     assert (finding.category, finding.action, finding.line) == (category, action, 2)
-    assert finding.reason and finding.remedy.endswith(".")
+    assert finding.reason and finding.hint.endswith(".")
 
 
 def test_it_is_judged_against_the_policy(tmp_path):

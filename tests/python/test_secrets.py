@@ -315,3 +315,10 @@ def test_a_bad_secret_gets_a_clear_error_without_its_value(monkeypatch, keys, va
     with pytest.raises(PolicyError, match=message) as raised:
         agentbox.Sandbox(Policy(secrets=secret(**keys)))
     assert VALUE not in str(raised.value)
+
+
+def test_a_match_that_ends_inside_a_character_leaves_text():
+    policy = agentbox.Policy(data_loss={"patterns": ["key=."], "redact": True})
+    with agentbox.Sandbox(policy) as box, box.session() as session:
+        assert session.run("'key=é'").value == "'*****\ufffd'"
+        assert session.run("'x' * 65530 + ' key=a'").value.endswith("x *****'")

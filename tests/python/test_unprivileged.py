@@ -57,7 +57,7 @@ def test_it_warns_once_and_says_so_in_enforced(as_ordinary_user):
     script = "import agentbox\nfor _ in 1, 2: e = agentbox.Sandbox().run('').enforced\nprint(e.limits, e.unenforced)"
     ran = as_ordinary_user("-Walways::UserWarning", "-c", script)
     assert ran.stdout == "rlimit ['cpus']\n"
-    assert ran.stderr.count("LimitsWarning: no cgroup can be used") == 1
+    assert ran.stderr.count("HostWarning: no cgroup can be used") == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from agentbox.agents import Standing
 from agentbox.changes import Change, Changes
 from agentbox.diagnosis import Check, Diagnosis, doctor
 from agentbox.display import Display
-from agentbox.errors import Error, FileError, HostError, LimitsWarning, PolicyError, RunError
+from agentbox.errors import Error, FileError, HostError, HostWarning, PolicyError, RunError
 from agentbox.findings import Finding, FindingAction, FindingCategory, ScanReport
 from agentbox.grants import Explanation, Manifest, check, explain
 from agentbox.job import Job
@@ -61,10 +61,10 @@ __all__ = [
     "FindingAction",
     "FindingCategory",
     "HostError",
+    "HostWarning",
     "Job",
     "Language",
     "Limits",
-    "LimitsWarning",
     "Manifest",
     "Microvm",
     "Network",

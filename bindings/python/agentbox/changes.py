@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal
 
 from agentbox import _native, _values
 
 
-class Version(NamedTuple):
-    data: bytes | None
-    """A link's target. A large file of the host's is not read."""
-    mode: int
-    is_link: bool
-
-
 @dataclass(frozen=True)
 class Change:
+    @dataclass(frozen=True)
+    class Version:
+        data: bytes | None
+        """A link's target. A large file of the host's is not read."""
+        mode: int
+        is_link: bool
+
     path: str
     before: Version | None = field(repr=False)
     after: Version | None = field(repr=False)
@@ -91,13 +91,13 @@ class Changes:
         return [change.path for change in self.files if change.kind == kind]
 
     def _fields(self) -> list[tuple[Any, ...]]:
-        return [tuple(vars(change).values()) for change in self.files]
+        return [astuple(change) for change in self.files]
 
 
 def from_native(fields: tuple[Any, ...]) -> Changes:
     folder, files, *rest = fields
     changed = [
-        Change(path, before and Version(*before), after and Version(*after), *state)
+        Change(path, before and Change.Version(*before), after and Change.Version(*after), *state)
         for path, before, after, *state in files
     ]
     return Changes(os.fsdecode(folder), changed, *rest)

@@ -27,8 +27,8 @@ class RunError(Error):
     result: Result
 
 
-class LimitsWarning(UserWarning):
-    """This host holds the limits less firmly than the policy asks. Result.enforced has the details."""
+class HostWarning(UserWarning):
+    """The host enforces or reports less firmly, or grants less, than the policy asks. See Result.enforced."""
 
 
 class FileError(Error, OSError):

@@ -38,10 +38,10 @@ class Finding:
     line: int
     reason: str
     """One line. It may quote the code, but never a credential."""
-    remedy: str
+    hint: str
 
     def __str__(self) -> str:
-        return f"line {self.line}: {self.reason}. {self.remedy}"
+        return f"line {self.line}: {self.reason}. {self.hint}"
 
 
 class ScanReport(list[Finding]):

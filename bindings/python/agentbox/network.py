@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agentbox import _values
@@ -15,13 +15,14 @@ class NetworkRule:
     """An entry of network.allow that says more than its host."""
 
     host: str
+    _: KW_ONLY
     methods: Sequence[str] | None = None
     paths: Sequence[str] | None = None
     internal: bool = False
     inspect: bool = True
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Secret:
     """A row of the [secrets] table. It says where the value comes from, and never holds it."""
 

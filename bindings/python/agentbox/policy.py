@@ -361,7 +361,7 @@ class Provisional(_Table):
         self._fill(self._completed(keys), keys)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Quota:
     """A row of the [tenants] table, for all of that tenant's cells together."""
 
@@ -371,7 +371,7 @@ class Quota:
     concurrency: int | str | None = 8
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class Language:
     """A row of the [languages] table."""
 

@@ -10,7 +10,12 @@ from agentbox._values import StrPath
 from agentbox.policy import Policy
 
 
-def prepare(level: Literal["microvm", "wasm"], on_progress: Callable[[str], object] | None = None) -> None:
+def prepare(
+    level: Literal["microvm", "wasm"],
+    *,
+    on_progress: Callable[[str], object] | None = None,
+    python: StrPath | None = None,
+) -> None:
     """Fetches or builds what a level needs, unless that has been done."""
     if on_progress is not None:
         _values.check_callable("on_progress", on_progress)
@@ -19,7 +24,7 @@ def prepare(level: Literal["microvm", "wasm"], on_progress: Callable[[str], obje
         if on_progress is not None:
             on_progress(line.decode(errors="replace"))
 
-    _native.prepare(Policy(isolation=level)._to_json(), tell, _values.interpreter(None))
+    _native.prepare(Policy(isolation=level)._to_json(), tell, _values.interpreter(python))
 
 
 def unpack_image(image: StrPath | Policy) -> str:
@@ -28,12 +33,18 @@ def unpack_image(image: StrPath | Policy) -> str:
     return _native.unpack_image(policy._to_json())
 
 
-def build_image(folder: StrPath, runtime: str = "python", packages: str | Sequence[str] = ()) -> None:
+def build_image(
+    folder: StrPath,
+    runtime: str = "python",
+    packages: str | Sequence[str] = (),
+    *,
+    python: StrPath | None = None,
+) -> None:
     """Makes a new folder a root with this host's runtime, those of its packages, and no other program."""
     names = [packages] if isinstance(packages, str) else packages
     _native.build_image(
         _values.path_to_bytes("folder", folder),
         _values.to_bytes("runtime", runtime),
         [_values.to_bytes("packages", name) for name in names],
-        _values.interpreter(None),
+        _values.interpreter(python),
     )

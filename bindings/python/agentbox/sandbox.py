@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, overload
 from agentbox import _native, _values, _waiting, grants, network, recording, scanning
 from agentbox._caller import Caller
 from agentbox._values import Data, StrPath
-from agentbox.errors import Error, LimitsWarning
+from agentbox.errors import Error, HostWarning
 from agentbox.job import Job, JobOptions, Request, ViolationCallback
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, Webhook
@@ -83,9 +83,9 @@ class Sandbox(Caller):
             scanning.reviewing(review),
         )
         self._scans = bool(policy.scan.mode != "off" or policy.risk.tier or policy.risk.may)
-        self._may_wait = bool(self._scans or secrets or policy.provisional.store or policy.tenants)
+        self._may_wait = bool(self._scans or review or secrets or policy.provisional.store or policy.tenants)
         for shortfall in set(shortfalls) - _warned:
-            warnings.warn(shortfall, LimitsWarning, stacklevel=2)
+            warnings.warn(shortfall, HostWarning, stacklevel=2)
             _warned.add(shortfall)
 
     @property
@@ -125,7 +125,7 @@ class Sandbox(Caller):
 
         It takes only a few jobs ahead of the reader, and more while one slow job holds it up. Jobs
         close together that differ only in `input` and `expected` share one run of the compiler.
-        `options` apply to jobs that are bare source.
+        `options` apply to bare source, and to each field of a Job that is None.
         With `return_exceptions`, a job's error is yielded in its place and the rest go on.
         """
         if isinstance(jobs, str | bytes) or not isinstance(jobs, Iterable):
@@ -205,7 +205,8 @@ class _Feed:
             return None
         self._requests.append(Request({}, None))  # It stands in for a job that is refused here.
         try:
-            given = vars(job) if isinstance(job, Job) else {"source": job, **self._options}
+            own = vars(job) if isinstance(job, Job) else {"source": job}
+            given = {**own, **{key: each for key, each in self._options.items() if own.get(key) is None}}
             request = self._requests[-1] = Request(given, self._on_violation)
         except KeyboardInterrupt as error:
             self._interruption = error

@@ -14,6 +14,7 @@
 #include "egress/proxy/gate.hpp"
 #include "isolation/level/filter.hpp"
 #include "protocol/spawner_messages.hpp"
+#include "sys/process.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -51,6 +52,7 @@ std::vector<std::string> readable_paths() {
                                    "/lib64",
                                    "/usr/lib",
                                    "/usr/lib64",
+                                   "/var/lib/ca-certificates",
                                    "/usr/share/ca-certificates",
                                    "/usr/local/share/ca-certificates"};
     std::error_code missing;
@@ -78,8 +80,7 @@ void fork_gate(const Setup& setup, const std::string& filter, sys::Fd to_host, s
 void serve(Host& host) {
     sys::close_all_except({protocol::helper_socket, protocol::host_handle});
     sys::check(::chdir("/"), "leave the host's folder");
-    for (const int signal : {SIGPIPE, SIGCHLD})
-        sys::check(std::signal(signal, SIG_IGN) == SIG_ERR ? -1 : 0, "ignore a signal");
+    for (const int signal : {SIGPIPE, SIGCHLD}) sys::set_signal(signal, SIG_IGN);
     auto first = host.await();
     if (!first) return;
     const Setup setup{std::get<protocol::ProxyPlan>(std::move(*first))};

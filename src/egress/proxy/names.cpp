@@ -32,9 +32,7 @@ bool Names::serve() {
     const auto rule = observe::judge_lookup(name, layout::host_name);
     const bool is_name =
         parse_host(name) == name && !observe::Address::parse(name) && !name.ends_with(".arpa");
-    const bool is_second_half =
-        query->wants_ipv6 && name == last_for_ipv4_;  // One look-up asks for both kinds.
-    last_for_ipv4_ = query->wants_ipv4 ? name : "";
+    const bool is_second_half = pairs_.is_second_half(*query);
     const bool is_of_alias = name.ends_with(".240.in-addr.arpa");
     if (rule && !is_second_half && !is_of_alias && (rule != Rule::lookup || !desk_.rules()->knows(name)))
         desk_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});

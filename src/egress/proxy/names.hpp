@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "egress/proxy/desk.hpp"
+#include "observe/dns.hpp"
 
 namespace agentbox::egress {
 
@@ -28,7 +29,7 @@ private:
     sys::Fd socket_;
     std::map<std::string, observe::Address> aliases_;
     std::map<std::string, std::string> names_;
-    std::string last_for_ipv4_;
+    observe::QueryPairs pairs_;
 };
 
 }  // namespace agentbox::egress

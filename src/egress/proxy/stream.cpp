@@ -1,7 +1,6 @@
 #include "egress/proxy/stream.hpp"
 
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
 
@@ -33,8 +32,7 @@ bool Halt::wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point>
 
 Stream::Stream(sys::Fd socket, const Halt& halt, const Stream* program)
     : socket_{std::move(socket)}, halt_{halt}, program_{program} {
-    const int on = 1;
-    ::setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    sys::set_no_delay(fd());
 }
 
 void Stream::fail(const std::string& why) const {

@@ -40,7 +40,7 @@ const unsigned char* bytes_of(std::string_view text) {
 std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
     auto context = own(::SSL_CTX_new(method), ::SSL_CTX_free);
     require(::SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) == 1);
-    // HTTP's own framing shows a message that was cut short.
+    // Many peers just hang up. HTTP's framing shows a cut message, unless its body ends at the close.
     ::SSL_CTX_set_options(context.get(),
                           SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
     ::SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);

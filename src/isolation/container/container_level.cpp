@@ -6,7 +6,6 @@
 #include <csignal>
 
 #include "cell/mounts.hpp"
-#include "isolation/container/inputs.hpp"
 #include "isolation/container/root.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
@@ -29,65 +28,45 @@ void mount_scratch_for_preload(const protocol::Plan& plan) {
     for (const char* place : layout::scratch) sys::check(::chmod(place, 01777), "open up {}", place);
 }
 
-class ContainerLevel : public Level {
-public:
-    explicit ContainerLevel(const protocol::Plan& plan)
-        : identity_{plan.engine ? plan.engine->group : std::nullopt},
-          inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
-                  protocol::Hiding{plan.hide}} {}
-
-    [[nodiscard]] std::optional<unsigned> separate_user() const override { return identity_.separate_user(); }
-
-    void set_up(protocol::CellPlan& /*plan*/) override { identity_.enter_namespaces(); }
-
-    /// Its pid namespace contains its cells, so they all end with it. Only Python's runs code that is not
-    /// ours.
-    [[nodiscard]] std::uint64_t template_namespaces(protocol::CellKind kind) const override {
-        return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUTS |
-               (kind == protocol::CellKind::python ? CLONE_NEWNET | CLONE_NEWIPC : 0);
-    }
-
-    std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) override {
-        return open_root_sources(plan.root, identity_);
-    }
-
-    void enter_template(protocol::CellKind kind, protocol::Plan& plan, std::vector<sys::Fd> opened) override {
-        const bool is_python = kind == protocol::CellKind::python;
-        if (is_python)
-            plan.root.push_back({protocol::RootEntry::Kind::file, layout::python_script, plan.python.script});
-        enter_new_root(plan.root, std::move(opened), identity_.separate_user());
-        if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
-        rename_host();
-        identity_.assume();
-        sys::check(::chdir(layout::workspace), "enter {}", layout::workspace);
-    }
-
-    [[nodiscard]] int ending_signal() const override { return SIGKILL; }
-
-    void furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                 std::vector<sys::Fd>& materials) override {
-        for (const auto& input : cell.spec.inputs) {
-            build.inputs.push_back(input.at);
-            materials.push_back(inputs_.open(input.from));
-        }
-        if (cell.spec.overlay.empty()) return;
-        for (auto& layer : inputs_.open_layers(cell.spec.overlay)) {
-            ++build.layers;
-            materials.push_back(std::move(layer));
-        }
-    }
-
-    void clear(protocol::CellId /*cell*/) override {}  // Its mounts went with it.
-
-private:
-    Identity identity_;
-    Inputs inputs_;
-};
-
 }  // namespace
 
-std::unique_ptr<Level> container_level(const protocol::Plan& plan) {
-    return std::make_unique<ContainerLevel>(plan);
+ContainerLevel::ContainerLevel(const protocol::Plan& plan)
+    : identity_{plan.engine ? plan.engine->group : std::nullopt},
+      inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited), protocol::Hiding{plan.hide}} {}
+
+/// Its pid namespace contains its cells, so they all end with it. Only Python's runs code that is not ours.
+std::uint64_t ContainerLevel::template_namespaces(protocol::CellKind kind) const {
+    return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUTS |
+           (kind == protocol::CellKind::python ? CLONE_NEWNET | CLONE_NEWIPC : 0);
+}
+
+std::vector<sys::Fd> ContainerLevel::open_for_template(const protocol::Plan& plan) {
+    return open_root_sources(plan.root, identity_);
+}
+
+void ContainerLevel::enter_template(protocol::CellKind kind, protocol::Plan& plan,
+                                    std::vector<sys::Fd> opened) {
+    const bool is_python = kind == protocol::CellKind::python;
+    if (is_python)
+        plan.root.push_back({protocol::RootEntry::Kind::file, layout::python_script, plan.python.script});
+    enter_new_root(plan.root, std::move(opened), identity_.separate_user());
+    if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
+    rename_host();
+    identity_.assume();
+    sys::check(::chdir(layout::workspace), "enter {}", layout::workspace);
+}
+
+void ContainerLevel::furnish(const protocol::BuildCell& cell, protocol::Build& build,
+                             std::vector<sys::Fd>& materials) {
+    for (const auto& input : cell.spec.inputs) {
+        build.inputs.push_back(input.at);
+        materials.push_back(inputs_.open(input.from));
+    }
+    if (cell.spec.overlay.empty()) return;
+    for (auto& layer : inputs_.open_layers(cell.spec.overlay)) {
+        ++build.layers;
+        materials.push_back(std::move(layer));
+    }
 }
 
 }  // namespace agentbox::isolation

@@ -43,7 +43,7 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
     sys::mount_new("tmpfs", root, MS_NOSUID | MS_NODEV, "mode=755");
     // The kernel mounts a new /proc only while an unmasked one is in view, so this precedes the pivot.
     sys::make_folders(root + "/proc");
-    sys::mount_new("proc", root + "/proc", MS_NOSUID | MS_NODEV | MS_NOEXEC);
+    sys::mount_proc(root + "/proc");
     sys::enter_root(sys::open_path(root, O_PATH).get());
 
     // From here on, no link can lead to the host's files.

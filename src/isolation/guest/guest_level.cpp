@@ -75,10 +75,10 @@ sys::Fd make_report_file() {
     return file;
 }
 
-class GuestLevel : public Level {
+class GuestLevel : public ContainerLevel {
 public:
     GuestLevel(protocol::Plan& outer, protocol::EnginePlan engine)
-        : engine_{std::move(engine)}, inner_{outer.root, outer.cell} {
+        : ContainerLevel{outer}, engine_{std::move(engine)}, inner_{outer.root, outer.cell} {
         add_filters(inner_.cell);
         if (is_microvm()) {
             wrap_for_microvm(outer, inner_, engine_.root);
@@ -88,40 +88,19 @@ public:
         add_own_program(outer.root, inner_.cell.loader);
         outer.cell.limits.memory = engine_.memory;
         outer.cell.limits.tasks = engine_.tasks;
-        container_ = container_level(outer);
-    }
-
-    [[nodiscard]] std::optional<unsigned> separate_user() const override {
-        return container_->separate_user();
     }
 
     void set_up(CellPlan& outer) override {
         inner_.cell.watchdog = outer.watchdog;
-        container_->set_up(outer);
+        ContainerLevel::set_up(outer);
     }
-
-    [[nodiscard]] std::uint64_t template_namespaces(protocol::CellKind kind) const override {
-        return container_->template_namespaces(kind);
-    }
-
-    std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) override {
-        return container_->open_for_template(plan);
-    }
-
-    void enter_template(protocol::CellKind kind, protocol::Plan& plan, std::vector<sys::Fd> opened) override {
-        container_->enter_template(kind, plan, std::move(opened));
-    }
-
-    [[nodiscard]] int ending_signal() const override { return container_->ending_signal(); }
 
     void furnish(const protocol::BuildCell& cell, protocol::Build& build,
                  std::vector<sys::Fd>& materials) override {
-        container_->furnish(cell, build, materials);
+        ContainerLevel::furnish(cell, build, materials);
         build.has_report = is_microvm();
         if (build.has_report) materials.push_back(make_report_file());
     }
-
-    void clear(protocol::CellId cell) override { container_->clear(cell); }
 
     [[nodiscard]] cell::Bridge bridge() const override {
         return [this](const CellPlan& outer, cell::Materials materials, protocol::ChannelFromCell& host) {
@@ -145,7 +124,6 @@ private:
 
     protocol::EnginePlan engine_;
     protocol::Plan inner_;
-    std::unique_ptr<Level> container_;
 };
 
 }  // namespace

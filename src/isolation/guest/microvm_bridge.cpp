@@ -1,5 +1,4 @@
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -26,8 +25,7 @@ constexpr std::size_t most_lookups = 64;
 sys::Fd try_connect(const observe::Endpoint& to, int type) {
     const auto address = observe::to_socket_address(to);
     sys::Fd socket{::socket(to.address.is_v4() ? AF_INET : AF_INET6, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-    const int on = 1;
-    if (type == SOCK_STREAM) ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    sys::set_no_delay(socket.get());
     const bool began =
         ::connect(socket.get(), reinterpret_cast<const sockaddr*>(address.data()), address.size()) == 0 ||
         errno == EINPROGRESS;

@@ -1,5 +1,4 @@
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -157,8 +156,7 @@ private:
             Place asked_for;
             if (!connection || ::getsockname(connection.get(), asked_for.address(), &asked_for.size) != 0)
                 return;
-            const int on = 1;
-            ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+            sys::set_no_delay(connection.get());
             line_.post(line::Open{last_stream_ += 2, asked_for.bytes()});
             board_.attach(last_stream_, std::move(connection));
         }

@@ -42,7 +42,7 @@ sys::Fd watch_ending_signals() {
 std::unique_ptr<Level> level_for(protocol::Plan& plan) {
     if (plan.cell.loader.empty()) plan.cell.loader = dynamic_loader();
     if (plan.engine) return guest_level(plan);
-    return plan.cell.process ? process_level() : container_level(plan);
+    return plan.cell.process ? process_level() : std::make_unique<ContainerLevel>(plan);
 }
 
 }  // namespace

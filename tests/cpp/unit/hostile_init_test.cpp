@@ -14,8 +14,10 @@ namespace {
 
 const Exit clean_exit{.ending = Exit::Ending::exited};
 
+using Meddler = std::function<void(engine::Exchange&)>;
+
 /// Plays these bytes to a run. With `hang_up` off, the cell then stays silent.
-Result play_bytes(std::string_view bytes, bool hang_up = true) {
+Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& meddle = {}) {
     auto [host_end, cell_end] = sys::make_socket_pair();
     sys::write_all(cell_end.get(), bytes);
     if (hang_up) cell_end.close();
@@ -34,8 +36,15 @@ Result play_bytes(std::string_view bytes, bool hang_up = true) {
         sys::PollSet events;
         run.watch(events);
         events.wait();
+        if (meddle) meddle(*exchange);
     }
-    witness.finish(run.conclude());
+    engine::Ending ending;
+    try {
+        ending = run.conclude();
+    } catch (const Error&) {
+        ending = std::current_exception();
+    }
+    REQUIRE_NOTHROW(witness.finish(std::move(ending)));  // On the library's thread, it would end the host.
     return exchange->take_result();
 }
 
@@ -117,6 +126,24 @@ TEST_CASE("an init that ignores its stop still times out") {
     CHECK(result.outcome == Outcome::timeout);
     CHECK(result.out == "begun");
     CHECK(result.files_omitted.contains("."));
+}
+
+TEST_CASE("an init that claims an exit and stalls can still be cancelled") {
+    const auto began = sys::Clock::now();
+    const auto result = play_bytes(framed({clean_exit}), false, [](auto& exchange) { exchange.cancel(); });
+    CHECK(result.files_omitted.contains("."));
+    CHECK(sys::Clock::now() - began < 55s);  // Which tells this deadline from the one for files, of a minute.
+}
+
+TEST_CASE("results of tools that a cell does not read do not pile up") {
+    const std::string flood(engine::Exchange::most_unread_replies * 2, 'x');
+    const auto reply = [&](auto& exchange) { exchange.reply(flood); };
+    CHECK(has(message_of<HostError>([&] { play_bytes(framed({Output{false, "a"}}), false, reply); }),
+              "without reading"));
+}
+
+TEST_CASE("a system call's error is plain text, whatever file it names") {
+    CHECK(has(message_of<std::system_error>([] { sys::open_path("/\x1B[2J", O_RDONLY); }), R"(/\x1b[2J)"));
 }
 
 TEST_CASE("damaged messages give a bounded result or an error") {

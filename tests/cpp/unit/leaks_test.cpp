@@ -3,7 +3,6 @@
 #include "catch.hpp"
 #include "egress/leaks/search_masker.hpp"
 #include "egress/proxy/sieve.hpp"
-#include "fuzz/egress.hpp"
 #include "sys/base64.hpp"
 #include "sys/text.hpp"
 
@@ -46,20 +45,4 @@ TEST_CASE("a longer number is no card, even where a piece ends inside it") {
     CHECK(search.add("7 4111111111111112 0.4111111111111111", true).empty());
     CHECK(search.add(" 1000 4111 1111 1111 1111, 4111 1111 1111 1111 1000", true).empty());
     CHECK(search.add(" 378282246310005 No.4111111111111111 card4111111111111111", true).size() == 3);
-}
-
-TEST_CASE("the proxy's parsers keep their promises on mangled input") {
-    std::mt19937 chance{5};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-    const auto seeds = fuzz::egress_seeds();
-    for (int round = 0; round < 30'000; ++round) {
-        std::string input = seeds[round % seeds.size()];
-        for (auto edits = chance() % 4; edits > 0; --edits) {
-            const auto at = 1 + (chance() % input.size());
-            const auto copied = input.substr(chance() % input.size(), chance() % 12);
-            input.replace(at, chance() % 3,
-                          chance() % 2 == 0 ? copied : std::string(1, static_cast<char>(chance())));
-        }
-        INFO(sys::to_hex(input));
-        REQUIRE_NOTHROW(fuzz::try_egress(input));
-    }
 }

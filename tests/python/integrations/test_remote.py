@@ -148,7 +148,7 @@ def test_the_stricter_of_the_two_policies_holds(world, tmp_path):
         "network": {"allow": [f"api.test:{TAP}", f"other.test:{TAP}"]},
     }
     with serving(*flags) as server:
-        with pytest.warns(agentbox.LimitsWarning, match="the server withholds"):
+        with pytest.warns(agentbox.HostWarning, match="the server withholds"):
             box = server.sandbox(**wide)
         with box:
             assert box.run("while True: pass", timeout="1h").outcome == "timeout"

@@ -29,7 +29,7 @@ from warm_programs import PROGRAMS
 
 import agentbox
 
-pytestmark = pytest.mark.filterwarnings("ignore::agentbox.LimitsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::agentbox.HostWarning")
 
 # These print their own process id, or need /proc or a named socket.
 NOT_COMPARABLE = {

@@ -79,7 +79,8 @@ class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
         args, kwargs = link.decode(json.loads(sent), _refuse)
         answer = self._tools[name](*args, **kwargs)
         if name == "final_answer":
-            self._answers.append(answer)
+            if not self._answers:  # Only the first counts, and the code may give thousands.
+                self._answers.append(answer)
             return "null"
         if len(reply := _for_cell(answer)) <= link.LONGEST_INLINE:
             return reply

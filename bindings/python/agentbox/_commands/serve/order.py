@@ -26,7 +26,7 @@ class Order:
     policy: bytes = b"{}"
     streams: set[str] = field(default_factory=set)
     tools: list[bytes] = field(default_factory=list)
-    most: int = 0
+    max_bytes: int = 0
     """Bytes of a file to read."""
 
     @classmethod
@@ -55,7 +55,7 @@ class Order:
             self.tools.append(content)
         elif kind == "policy":
             self.policy = content
-        elif kind == "most":
-            self.most = int(content)
+        elif kind == "max_bytes":
+            self.max_bytes = int(content)
         else:
             raise PolicyError(f"the server does not know {kind!r}; it may need a later agentbox")

@@ -117,7 +117,7 @@ class Client:
             return frames_of_errand()
         [path] = arguments
         try:
-            return frames_of_errand(await self._errand(session, action, path, order.most))
+            return frames_of_errand(await self._errand(session, action, path, order.max_bytes))
         except FileError as error:
             return frames_of_errand(errno=error.errno or 0)
 
