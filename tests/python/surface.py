@@ -1,0 +1,129 @@
+"""What programs can depend on, a line for each thing. Run this file to record additions in tests/surface."""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support import REPOSITORY, command
+
+import agentbox
+
+RECORDED = REPOSITORY / "tests/surface"
+PRIVATE_SYMBOLS = r"engine::|::(tell_violations|take_jobs|state|occupant)\("
+MADE_BY_THE_LIBRARY = ("Process", "Session")
+ADAPTERS = ("deepagents", "inspect_ai", "openai_agents", "ray", "smolagents", "trl", "verl")
+
+
+def symbols():
+    listing = subprocess.check_output(
+        ["nm", "-D", "-C", "--defined-only", f"{sys.prefix}/lib/libagentbox.so"], text=True
+    )
+    long_string = (
+        r"std::(?:__cxx11::)?basic_(string\w*)<char, std::char_traits<char>(?:, std::allocator<char> )? ?>"
+    )
+    for line in listing.splitlines():
+        _, kind, name = line.split(" ", 2)
+        if kind == "T" and not re.search(PRIVATE_SYMBOLS, name):
+            yield re.sub(long_string, r"std::\1", name).replace("__cxx11::", "").replace("[abi:cxx11]", "")
+
+
+def signature_of(function):
+    def plain(parameter):
+        default = parameter.default
+        is_simple = default is parameter.empty or isinstance(default, str | int | float | tuple | None)
+        return parameter.replace(annotation=parameter.empty, default=default if is_simple else ...)
+
+    signature = inspect.signature(function)
+    parameters = list(map(plain, signature.parameters.values()))
+    return str(signature.replace(parameters=parameters, return_annotation=signature.empty))
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("agentbox")
+
+
+def described(name, value):
+    if isinstance(value, enum.EnumMeta):
+        yield from (f"{name}.{each.name} = {each.value}" for each in value)
+    elif inspect.isclass(value):
+        yield f"class {name}({', '.join(each.__name__ for each in value.__bases__ if not each.__name__.startswith('_'))})"
+        members = {
+            key: each for kind in value.__mro__[::-1] if is_ours(kind) for key, each in vars(kind).items()
+        }
+        fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        for key in {*members, *fields, *getattr(value, "__annotations__", ())}:
+            if not key.startswith("_") or key in ("__init__", "__call__", "__enter__", "__aenter__"):
+                member = getattr(value, key, None)
+                if key == "__init__" and (
+                    name in MADE_BY_THE_LIBRARY or any(each[0] == "_" for each in fields)
+                ):
+                    continue
+                if key == "Version":
+                    yield from described(f"{name}.{key}", member)
+                yield f"{name}.{key}{signature_of(member) if inspect.isfunction(member) or inspect.ismethod(member) else ''}"
+    elif inspect.isfunction(value) or inspect.ismethod(value):
+        yield name + signature_of(value)
+
+
+def python():
+    for name in (*agentbox.__all__, "exec"):
+        yield from described(name, getattr(agentbox, name))
+    yield from (f"session(): {key}" for key in agentbox.session.SessionOptions.__annotations__)
+    for path in ("agents", "audit", *(f"integrations.{each}" for each in ADAPTERS)):
+        module = importlib.import_module(f"agentbox.{path}")
+        for name, value in vars(module).items():
+            if not name.startswith("_") and getattr(value, "__module__", "").startswith(module.__name__):
+                yield from described(f"{path}.{name}", value)
+
+
+def flags(*words):
+    options, _, subcommands = command(*words, "--help").stdout.partition("\nSubcommands:")
+    for names in re.findall(r"^  (-\S+)", options, re.MULTILINE):
+        yield from (" ".join([*words, name]) for name in names.split(","))
+    for name in re.findall(r"^  (\w+)", subcommands, re.MULTILINE):
+        yield from flags(*words, name)
+
+
+def keys_in(value, path):
+    if isinstance(value, list):
+        for each in value:
+            yield from keys_in(each, f"{path}[]")
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield f"{path}.{key}"
+            yield from keys_in(each, f"{path}.{key}")
+
+
+def json_keys():
+    with tempfile.TemporaryDirectory() as folder:
+        log, source = f"{folder}/log", "open('/usr/marker', 'w')"
+        recorded = ["--audit-log", log, "--set", "scan.mode=flag", "--preset", "large"]
+        for name, arguments in {
+            "result": ["run", *recorded, "-c", source],
+            "policy": ["policy", "show"],
+            "explanation": ["policy", "explain"],
+            "scan": ["scan", "-c", "import socket"],
+            "doctor": ["doctor"],
+            "integrity": ["audit", "verify", log],
+            "replay": ["audit", "replay", log],
+        }.items():
+            found = json.loads(command(*arguments, "--json").stdout)
+            yield from (key for key in keys_in(found, name) if not re.search(r".\.(policy|result)\.", key))
+        for record in map(json.loads, Path(log).read_text().splitlines()):
+            yield from (f"record {record['type']}.{key}" for key in record)
+        job = '{"id": 1, "source": "print(1)", "expected": "1"}'
+        yield from keys_in(json.loads(command("batch", "-", input=job, stdin=None).stdout), "batch")
+
+
+PARTS = {"symbols": symbols, "python": python, "flags": flags, "json": json_keys}
+
+if __name__ == "__main__":
+    for part, lines in PARTS.items():
+        (RECORDED / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(set(lines()))))

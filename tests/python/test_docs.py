@@ -1,0 +1,143 @@
+"""Every snippet of the README and the manual is run: here, or by the test that ELSEWHERE names."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+from support import COMMAND, PATIENCE, REPOSITORY, command, eventually, make_key, swallowing
+from test_incidents import SECRET, receiver
+
+import agentbox
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+SNIPPETS = [
+    (page.name, language, text)
+    for page in PAGES
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)
+]
+ELSEWHERE = {
+    ("integrations.md", ""): "integrations/",
+    ("README.md", "scripts/run"): "test_project.py",
+    ("performance.md", "scripts/benchmark"): "test_benchmark.py, at a small size",
+    ("serve.md", "export"): "test_the_server_starts",
+    ("bulk.md", '{"id"'): "the commands of its page, as their jobs",
+    ("violations.md", '{"version"'): "test_an_incident_has_the_keys_shown",
+    ("hosts.md", "agentbox doctor --apparmor-profile"): "nothing: it needs AppArmor",
+    ("hosts.md", "docker run"): "nothing: it needs Docker",
+}
+
+
+def snippet(page, language):
+    [text] = [text for *place, text in SNIPPETS if place == [page, language]]
+    return text
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The files that the pages speak of."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{COMMAND.parent}:{os.environ['PATH']}")
+    for name, text in {
+        "data/sales/a.csv": "1\n",
+        "analysis.py": "open('copy', 'w').write(open('/data/sales/a.csv').read())",
+        "repo/Makefile": "fix:\n\techo fixed >notes\n",
+        "jobs.jsonl": snippet("bulk.md", "json"),
+        "policy.toml": "warm = false\n",
+        "ceiling.toml": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def run_python(_page, text):
+    subprocess.run([sys.executable, "-c", text], check=True)
+
+
+def run_toml(_page, text):
+    with open("snippet.toml", "w") as file:
+        file.write(text)
+    if text.startswith("name ="):
+        assert agentbox.Manifest.load("snippet.toml").name
+    else:
+        assert agentbox.Policy.load("snippet.toml") != agentbox.Policy()
+
+
+def run_cpp(_page, text):
+    include, _, body = text.partition("\n")
+    [wanted] = re.findall(r"// (.* == .*)", body)
+    flags = [f"-I{sys.prefix}/include", f"-L{sys.prefix}/lib", f"-Wl,-rpath,{sys.prefix}/lib", "-lagentbox"]
+    source = f"{include}\nint main() {{ {body}\n return !({wanted}); }}"
+    subprocess.run(["c++", "-std=c++20", "-xc++", "-", *flags], input=source, text=True, check=True)
+    subprocess.run("./a.out", check=True)
+
+
+def run_sh(page, text):
+    variables = {}
+    if page == "audit.md":
+        make_key(Path("reviewer.pem"))
+        log = agentbox.AuditLog("audit.jsonl", key=make_key(Path("key.pem")))
+        with agentbox.Sandbox(audit_log=log) as box:
+            variables["INCIDENT"] = box.run(swallowing("open('/usr/a', 'w')")).call_id + "-1"
+    elif page == "platforms.md":
+        shutil.copyfile(REPOSITORY / "tests/formats/agents-1.db", "agents.db")
+    elif page == "isolation.md":  # The tests have no registry.
+        text = re.sub(r"docker://\S+", f"docker-archive:{REPOSITORY}/tests/formats/image.tar.gz", text)
+        variables["AGENTBOX_CACHE"] = os.path.abspath("cache")
+    subprocess.run(["bash", "-ec", text], env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)
+
+
+@pytest.mark.cgroups
+@pytest.mark.parametrize(
+    ("page", "language", "text"),
+    [
+        pytest.param(page, language, text, id=f"{page} {language}")
+        for page, language, text in SNIPPETS
+        if not any(page == there and text.startswith(start) for there, start in ELSEWHERE)
+    ],
+)
+def test_a_snippet_runs(page, language, text, folder):
+    {"python": run_python, "toml": run_toml, "cpp": run_cpp, "sh": run_sh}[language](page, text)
+
+
+def test_the_server_starts(folder):
+    source = snippet("serve.md", "sh").replace("agentbox serve", "exec agentbox serve")
+    with subprocess.Popen(["bash", "-ec", source], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            [url] = re.findall(r"http://\S+", server.stderr.readline())
+            with urllib.request.urlopen(f"{url}/health", timeout=PATIENCE) as reply:
+                assert reply.status == 200
+        finally:
+            server.send_signal(signal.SIGTERM)
+
+
+def test_an_incident_has_the_keys_shown():
+    with receiver() as hook:
+        with agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET)) as box:
+            box.run(swallowing("open('/etc/motd', 'w')"))
+        [(_, _, body)] = eventually(lambda: hook.requests)
+    sent, shown = json.loads(body), json.loads(snippet("violations.md", "json"))
+    assert (sent.keys(), sent["violation"].keys()) == (shown.keys(), shown["violation"].keys())
+
+
+def test_the_synopsis_has_every_command():
+    synopsis = (REPOSITORY / "docs/api.md").read_text().split("## Command line\n\n```")[1].split("```")[0]
+    commands = re.findall(r"^  ([a-z]+) ", command("--help").stdout, re.MULTILINE)
+    assert commands and set(commands) <= set(re.findall(r"\w+", synopsis))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -1,0 +1,60 @@
+"""What a release stored opens in every later one. Never remake a sample. test_audit_log.py has the log's."""
+
+import hashlib
+import shutil
+import subprocess
+
+import tomllib
+from support import REPOSITORY
+
+import agentbox
+from agentbox import agents
+
+SAMPLES = REPOSITORY / "tests/formats"
+
+
+def test_a_policy_keeps_every_key():
+    def part_of(whole, wanted):
+        return (
+            {key: part_of(whole[key], wanted[key]) for key in wanted} if isinstance(wanted, dict) else whole
+        )
+
+    stored = tomllib.loads((SAMPLES / "policy-1.toml").read_text())
+    loaded = agentbox.Policy.load(SAMPLES / "policy-1.toml")
+    assert part_of(tomllib.loads(loaded.to_toml()), stored) == stored
+    assert (loaded.limits.timeout, loaded.limits.processes, loaded.secrets["KEY"].ttl) == (90, 10, 600)
+
+
+def test_a_policys_hash_is_of_what_it_changes(tmp_path):
+    policy = agentbox.Policy(limits={"timeout": 5}, environment={"TZ": "UTC"})
+    with agentbox.Sandbox(policy, audit_log=tmp_path / "log") as box:
+        box.run("")
+    [start] = agentbox.audit.show(tmp_path / "log", type="start")
+    changes = b'{"environment":{"TZ":"UTC"},"limits":{"timeout":"5s"}}'
+    assert start["policy_hash"] == hashlib.sha256(changes).hexdigest()
+
+
+def test_a_store_of_agents_is_read_and_added_to(tmp_path):
+    store = shutil.copyfile(SAMPLES / "agents-1.db", tmp_path / "agents.db")
+    with agentbox.Sandbox(agentbox.Policy(provisional={"store": store, "promote_after": 2})) as box:
+        assert box.run("", agent="bad").outcome == "blocked"
+        assert box.run("", agent="new", agent_version="1").ok
+    standings = {each.agent: each.standing for each in agents.list(store)}
+    assert standings == {"bad": "quarantined", "new": "trusted", "steady": "trusted"}
+    assert [(each.by, each.reason) for each in agents.history(store) if each.by] == [("operator", "a test")]
+
+
+def test_a_saved_workspace_is_restored(session):
+    session.restore(SAMPLES / "workspace-1.tar")
+    assert session.exec(["sh", "-c", "./run && cd empty && cat ../link"]).stdout == "hello"
+
+
+def test_an_image_in_the_cache_is_found_and_is_as_it_would_be_unpacked_now(tmp_path, monkeypatch):
+    (stored := tmp_path / "stored").mkdir(0o700)
+    subprocess.run(["tar", "-C", stored, "--no-same-owner", "-xf", SAMPLES / "cache-1.tar.gz"], check=True)
+    [folder] = (stored / "images").iterdir()
+    for cache in (stored, tmp_path / "new"):
+        monkeypatch.setenv("AGENTBOX_CACHE", str(cache))
+        assert agentbox.unpack_image(SAMPLES / "image.tar.gz") == f"sha256:{folder.name}"
+    assert list((stored / "images").iterdir()) == [folder]  # Unpacking would have left a lock.
+    subprocess.run(["diff", "-r", folder, tmp_path / "new/images" / folder.name], check=True)
