@@ -306,6 +306,14 @@ def test_requests_are_slowed_to_the_rate(world):
     assert [each.target for each in reported(result)] == ["network.rate"]
 
 
+def test_refused_connections_that_say_nothing_are_held_to_the_rate_too(world):
+    source = "for _ in range(8): socket.create_connection(('other.test', 443)).close()"
+    for rate, is_slowed in (4, True), (100, False):
+        result = world.run(source, API, network={"rate": rate})
+        assert ("network.rate" in [each.target for each in reported(result)]) == is_slowed
+        assert [each.allowed for each in result.requests] == [False] * 8
+
+
 @pytest.mark.parametrize(
     ("key", "value", "statement"),
     [

@@ -114,15 +114,16 @@ void Connection::converse(const std::optional<Refusal>& refusal) {
     std::optional<Visit> visit;
     if (refusal) {
         visit.emplace(desk_, to_, "tcp").end_with(Refused{*refusal});
+        desk_.take_turn(halt_);  // All that leaves a record does, so the rate bounds the log too.
         program_.deadline = sys::Clock::now() + time_for_refusal;
     }
     const auto first = program_.peek();
     if (!first) return;
     if (*first == tls_handshake && !program_.secure(desk_.authority.for_program(to_.host))) {
-        if (!visit)
-            visit.emplace(desk_, to_, "tls")
-                .end_with(
-                    Failed{"the program did not trust the cell's authority, or does not speak HTTP/1.1"});
+        if (visit) return;
+        visit.emplace(desk_, to_, "tls")
+            .end_with(Failed{"the program did not trust the cell's authority, or does not speak HTTP/1.1"});
+        desk_.take_turn(halt_);
         return;
     }
     MessageReader requests{[this](std::span<char> buffer) { return program_.read(buffer); }};

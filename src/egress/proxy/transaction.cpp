@@ -70,7 +70,6 @@ bool Transaction::run() {
 }
 
 void Transaction::explain(Visit& visit) {
-    desk_.take_turn(connection_.halt_);
     if (!read_head(visit)) return;
     if (const auto refusal = desk_.rules()->judge_connection(connection_.to_, protocol_))
         visit.record.reason = refusal->reason;
