@@ -48,7 +48,7 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
     if (result.outcome == Outcome::not_started) {
         result.start_errno = value;
         return sys::format("agentbox: cannot run {}: {}\n",
-                           policy::quoted(start.argv.empty() ? "" : start.argv.front()),
+                           start.argv.empty() ? "the step" : policy::quoted(start.argv.front()),
                            sys::error_text(value));
     }
     if (result.outcome != Outcome::signaled || !evidence.exit || evidence.exit->ending == Ending::signaled)

@@ -72,13 +72,15 @@ std::size_t cores_of_vm(const Limits& limits) {
 
 std::vector<std::string> command_for(const std::string& program, bool is_emulated, std::size_t cores,
                                      std::uint64_t mebibytes) {
+    // Under KVM, a guest with no RTC spends a second looking for one, and the host's SGX crashes QEMU 8.
+    // Without VMX and SVM it cannot reach the host's nested virtualization.
     auto options = sys::format(
-        "-machine microvm -accel {} -smp {} -m {}M -kernel {} -initrd {} "
+        "-machine microvm,rtc=on -accel {} -smp {} -m {}M -kernel {} -initrd {} "
         "-nodefaults -no-user-config -no-reboot -display none -nic none -serial stdio "
         "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
         "-chardev socket,id=line,fd={} -device virtio-serial-device,max_ports=2 -device "
         "virtserialport,chardev=line",
-        is_emulated ? "tcg,tb-size=128 -cpu max" : "kvm -cpu host", cores, mebibytes, kernel, initrd,
+        is_emulated ? "tcg,tb-size=128 -cpu max" : "kvm -cpu host,-sgx,-vmx,-svm", cores, mebibytes, kernel, initrd,
         layout::engine_line);
     for (const auto& [tag, folder] : layout::guest_shares) {
         options += sys::format(

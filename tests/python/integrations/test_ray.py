@@ -12,6 +12,7 @@ import pytest
 import ray
 from manual import run_snippet
 from ray.cluster_utils import Cluster
+from serving import serving
 from support import Sleeper, eventually
 
 import agentbox
@@ -104,6 +105,16 @@ def test_the_policy_holds_and_an_error_stays_with_its_job(cluster):
         list(on_ray.map(jobs, policy))
     with pytest.raises(agentbox.PolicyError, match="jobs"):
         on_ray.map("print(1)")
+
+
+def test_a_row_whose_sandbox_fails_is_tried_again_and_then_has_the_error():
+    with serving() as server:
+        run_batch = on_ray.RunBatch(server.policy())
+        assert run_batch({"source": ["print(1)"]})["stdout"] == ["1\n"]
+        server.process.kill()
+        server.process.wait()
+        rows = run_batch({"source": ["print(1)"]})
+    assert rows["outcome"] == ["error"] and "the server at" in rows["error"][0]
 
 
 def test_it_is_lazy_and_dropping_it_ends_the_cells(cluster):

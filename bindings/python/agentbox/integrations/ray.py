@@ -17,6 +17,7 @@ from agentbox.integrations._common import sandbox_for
 from agentbox.policy import policy_or_default
 
 _BATCHES_FOR_EACH_CORE = 4
+_TRIES = 3  # Ray Data, unlike Ray, gives up on a dataset at the first exception.
 _COLUMNS = ("source", "language", "input", "expected")
 
 
@@ -29,9 +30,15 @@ class _Worker:
         self._policy = policy_or_default(policy)
         self._options = {"preload": tuple(_values.paths_to_bytes("preload", preload)), "audit_log": audit_log}
 
-    def run(self, jobs: list[Data | Job]) -> list[Result | Error]:
+    def attempt(self, jobs: Sequence[Data | Job], tries: int = 1) -> list[Result | Error]:
         box = sandbox_for(self._policy, **self._options)
-        results = list(box.map(jobs, parallel=1, return_exceptions=True))
+        return [
+            self.attempt([job], tries - 1)[0] if isinstance(result, HostError) and tries > 1 else result
+            for job, result in zip(jobs, box.map(jobs, parallel=1, return_exceptions=True), strict=True)
+        ]
+
+    def run(self, jobs: list[Data | Job]) -> list[Result | Error]:
+        results = self.attempt(jobs)
         for fault in (each for each in results if isinstance(each, HostError)):
             raise fault  # So that Ray tries again.
         return results
@@ -145,7 +152,7 @@ class RunBatch:
         names = [name for name in _COLUMNS if name in batch]
         columns = [batch[name] for name in names]
         rows = [_without_nulls(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-        ran = iter(self._worker.run([Job(**row) for row in rows if "source" in row]))
+        ran = iter(self._worker.attempt([Job(**row) for row in rows if "source" in row], _TRIES))
         results = [next(ran) if "source" in row else PolicyError("source: it is null") for row in rows]
         blanks = {"outcome": "error", "exit_status": 125, "stdout": "", "stderr": "", "wall_seconds": 0.0}
         blanks |= {"error": ""} | ({"passed": False} if "expected" in batch else {})

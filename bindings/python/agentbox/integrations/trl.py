@@ -24,7 +24,7 @@ class CodeReward:
     """1 for a completion whose code passes the tests in the dataset's `column`, and otherwise 0.
 
     With `partial`, it is the share of cases that pass. Where the sandbox fails, it is None,
-    which TRL leaves out.
+    which TRL takes as no reward from this function.
     """
 
     sandbox: Sandbox | Policy | None = None
@@ -32,6 +32,11 @@ class CodeReward:
     column: str = "tests"
     language: str = "python"
     partial: bool = False
+
+    @property
+    def __name__(self) -> str:
+        """TRL's logs name each reward by it."""
+        return type(self).__name__
 
     def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
         if self.column not in columns:
