@@ -155,6 +155,10 @@ void Run::check_clocks(Clock::time_point now) {
     if (deadline_ && now >= *deadline_) {
         if (phase_ == Phase::sending) throw HostError{"a cell stopped taking its files"};
         if (phase_ == Phase::running && !stop_reason_) return stop(Outcome::timeout);
+        if (phase_ == Phase::collecting && exchange_.cancelled()) {
+            exit_.reset();
+            abandon();
+        }
         phase_ = Phase::ended;  // Init is not answering. The spawner will kill it.
     } else if (next_cpu_check_ && now >= *next_cpu_check_) {
         const auto left =

@@ -28,6 +28,7 @@ Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& me
     step.start.most_file_bytes = 100;
     const Files built;
     const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<sys::Doorbell>(), "", false);
+    REQUIRE(exchange->admit());
     engine::Witness witness{exchange};
     auto cell =
         std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));
@@ -131,6 +132,7 @@ TEST_CASE("an init that ignores its stop still times out") {
 TEST_CASE("an init that claims an exit and stalls can still be cancelled") {
     const auto began = sys::Clock::now();
     const auto result = play_bytes(framed({clean_exit}), false, [](auto& exchange) { exchange.cancel(); });
+    CHECK(result.outcome == Outcome::cancelled);
     CHECK(result.files_omitted.contains("."));
     CHECK(sys::Clock::now() - began < 55s);  // Which tells this deadline from the one for files, of a minute.
 }
