@@ -1,5 +1,6 @@
 """Every snippet of the README and the manual is run: here, or by the test that ELSEWHERE names."""
 
+import gzip
 import json
 import os
 import re
@@ -63,7 +64,7 @@ def run_python(_page, text):
 
 def run_toml(_page, text):
     with open("snippet.toml", "w") as file:
-        file.write(text)
+        file.write(text.replace("~/src/mylib/src", os.path.abspath("data")))
     if text.startswith("name ="):
         assert agentbox.Manifest.load("snippet.toml").name
     else:
@@ -89,7 +90,10 @@ def run_sh(page, text):
     elif page == "platforms.md":
         shutil.copyfile(REPOSITORY / "tests/formats/agents-1.db", "agents.db")
     elif page == "isolation.md":  # The tests have no registry.
-        text = re.sub(r"docker://\S+", f"docker-archive:{REPOSITORY}/tests/formats/image.tar.gz", text)
+        Path("image.tar").write_bytes(
+            gzip.decompress((REPOSITORY / "tests/formats/image.tar.gz").read_bytes())
+        )
+        text = re.sub(r"docker://\S+", "docker-archive:image.tar", text)
         variables["AGENTBOX_CACHE"] = os.path.abspath("cache")
     subprocess.run(["bash", "-ec", text], env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)
 

@@ -30,7 +30,7 @@ def test_a_policys_hash_is_of_what_it_changes(tmp_path):
     with agentbox.Sandbox(policy, audit_log=tmp_path / "log") as box:
         box.run("")
     [start] = agentbox.audit.show(tmp_path / "log", type="start")
-    changes = b'{"environment":{"TZ":"UTC"},"limits":{"timeout":"5s"}}'
+    changes = b'{"environment":{"TZ":"UTC"},"limits":{"timeout":5.0}}'
     assert start["policy_hash"] == hashlib.sha256(changes).hexdigest()
 
 

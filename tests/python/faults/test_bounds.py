@@ -57,7 +57,7 @@ BOUNDS = {
     "arguments": ("box.exec(['true', *['x' * 1023] * n]).ok", "2000", "2049", "2MiB"),
     "files": ("count(map(str, range(n))) == n", "100_000", "100_001", "100000"),
     "files' size": ("box.exec(['true'], files={'a': bytes(n)}).ok", "127 * MiB", "128 * MiB + 1", "disk"),
-    "depth": ("count(['/'.join('a' * n)]) == 1", "64", "65", "deep"),
+    "depth": ("count(['/'.join('a' * n)]) == 1", "64", "65", "64 parts"),
     "name": ("count([('/'.join(['a' * 199] * 20) + 'aa')[:n]]) == 1", "4000", "4001", "long"),
     "inputs": (
         "len(box.exec(['ls', '/d'], read=[f'.:/d/{i}' for i in range(n)]).stdout.split()) == n",
