@@ -23,7 +23,7 @@ target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
     add_executable(fuzzer fuzz/main.cpp)
     agentbox_compile_options(fuzzer)
-    target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets -fsanitize=fuzzer)
+    target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets agentbox_engine -fsanitize=fuzzer)
 endif()
 
 # The layers themselves, with no cell.

@@ -134,6 +134,9 @@ std::string_view MessageReader::parse_body(Parser& parser) {
             if (error) throw CutShort{};
             break;
         }
+        // Beast asserts that a last chunk which it has begun has a fifth byte.
+        is_stuck = is_chunked_ && rest().size() == 4 && rest().starts_with("0\r\n");
+        if (is_stuck) continue;
         const auto used = parser.put(boost::asio::buffer(rest().data(), rest().size()), error);
         if (error && error != http::error::need_more && error != http::error::need_buffer)
             throw Malformed{"its chunks are not well formed: " + error.message()};

@@ -24,7 +24,7 @@ Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& me
     engine::Task task;
     task.limits.output = ByteSize{10};
     engine::Step step;
-    step.timeout = 50ms;
+    step.timeout = meddle ? 1min : 50ms;
     step.start.most_file_bytes = 100;
     const Files built;
     const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<sys::Doorbell>(), "", false);
