@@ -191,7 +191,8 @@ private:
         }
         if (names.empty()) return;
         throw PolicyError{sys::format(
-            "nothing was applied: on the host, {}{} changed meanwhile, or something is in the way",
+            "nothing was applied: on the host, {}{} changed meanwhile, or something is in the way. "
+            "To apply the rest, leave that out with `leave` or --leave",
             names.front(), names.size() > 1 ? sys::format(" and {} more", names.size() - 1) : "")};
     }
 

@@ -159,8 +159,9 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
         return !version || (version->data && version->data->find('\0') == std::string::npos &&
                             std::ranges::count(*version->data, '\n') <= most_lines);
     };
-    if (!is_text(before) || !is_text(after))
-        return text + sys::format("Binary files {} and {} differ\n", old_name, new_name);
+    if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
+        return text +
+               sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
     const auto body = hunks(edits_between(lines_of(before), lines_of(after)));
     return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
 }

@@ -108,7 +108,7 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     }
     const bool is_saved =
         !delivery.output_folder || save(result, *delivery.output_folder, delivery.overwrite);
-    if (result.changes) delivery.overlay.settle(*result.changes, delivery.json);
+    if (result.changes) delivery.overlay.settle(*result.changes, delivery.json, result.ok());
     return is_saved ? exit_status(result) : own_failure;
 }
 

@@ -29,14 +29,19 @@ void OverlayFlags::add_to(CLI::App& command) {
     command.add_option("--diff", diff_file_, "Write its changes here, and not to standard error")
         ->type_name("FILE")
         ->needs(overlay);
-    command.add_flag("--apply", applies_, "Then make those changes to the folder")->needs(overlay);
+    auto* apply = command.add_flag("--apply", applies_, "If it succeeds, make those changes to the folder")
+                      ->needs(overlay);
+    command.add_option("--leave", options_.leave, "Do not apply changes to names like this, such as .git")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false)
+        ->needs(apply);
 }
 
 void OverlayFlags::check_diff_file() const {
     if (diff_file_) static_cast<void>(OpenFile{*diff_file_, O_WRONLY | O_CREAT}.fd());
 }
 
-void OverlayFlags::settle(const Changes& changes, bool shown_already) const {
+void OverlayFlags::settle(const Changes& changes, bool shown_already, bool succeeded) const {
     if (diff_file_) write_to(OpenFile{*diff_file_, O_WRONLY | O_CREAT | O_TRUNC}.fd(), changes.diff());
     if (!diff_file_ && !shown_already) show(changes.diff());
     for (const auto& [name, reason] : changes.omitted)
@@ -46,7 +51,8 @@ void OverlayFlags::settle(const Changes& changes, bool shown_already) const {
             note("the folder is unchanged; --apply would change it");
         return;
     }
-    for (const auto& [name, reason] : changes.apply())
+    if (!succeeded) return note("the folder is unchanged, since the program did not succeed");
+    for (const auto& [name, reason] : changes.apply(options_))
         note(fmt::format("did not apply {}: {}", printable(name), reason));
 }
 

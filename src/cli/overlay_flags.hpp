@@ -17,8 +17,8 @@ public:
     [[nodiscard]] const std::string& folder() const { return folder_; }
 
     /// Shows the diff on standard error, unless it goes to a file or is `shown_already`. Then applies it, if
-    /// asked.
-    void settle(const Changes& changes, bool shown_already) const;
+    /// asked, and the work is not half done.
+    void settle(const Changes& changes, bool shown_already, bool succeeded) const;
 
     /// Before the program runs, so that its work is not lost to a slip in the file's name.
     void check_diff_file() const;
@@ -27,6 +27,7 @@ private:
     std::string folder_;
     std::optional<std::string> diff_file_;
     bool applies_ = false;
+    ApplyOptions options_;
 };
 
 }  // namespace agentbox::cli

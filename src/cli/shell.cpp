@@ -87,7 +87,8 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     const Result result =
         converse(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
     if (result.outcome != Outcome::exited) note("the shell " + result.summary());
-    if (!overlay.folder().empty() && !session.is_closed()) overlay.settle(session.changes(), false);
+    if (!overlay.folder().empty() && !session.is_closed())
+        overlay.settle(session.changes(), false, result.outcome == Outcome::exited);
     session.close();
     return exit_status(result);
 }

@@ -294,3 +294,22 @@ def test_a_link_that_a_nul_would_cut_short_is_left_alone(box, tmp_path):
 def test_a_flood_of_lines_is_not_compared(box, tmp_path):
     changes = box.run("open('a', 'w').write('\\n' * 1_000_001)", overlay=tmp_path).changes
     assert changes.diff().endswith("Binary files /dev/null and b/a differ\n")
+
+
+def test_the_command_applies_only_a_success_and_can_leave_names(tmp_path):
+    def run(script, *flags):
+        ran = command("exec", "--overlay", tmp_path, "--apply", *flags, "--", "sh", "-c", script)
+        return ran, sorted(os.listdir(tmp_path))
+
+    for ending in "exit 1", "kill -9 $$":
+        ran, names = run(f"echo half >a; {ending}")
+        assert names == [] and "+half" in ran.stderr and "did not succeed" in ran.stderr
+    assert run("touch a b c", "--leave", "a", "--leave", "c")[1] == ["b"]
+
+
+def test_git_reads_a_diff_that_names_a_binary_file(box, tmp_path):
+    (tmp_path / "a").write_bytes(b"\0")
+    (tmp_path / "b").write_text("old\n")
+    diff = box.exec(["sh", "-c", "echo >>a; echo new >b"], overlay=tmp_path).changes.diff()
+    subprocess.run(["git", "apply", "--exclude=a"], input=diff, text=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "b").read_text() == "new\n"
