@@ -6,12 +6,13 @@ import importlib
 import inspect
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from support import REPOSITORY, command
+from support import REPOSITORY, command, enter_private_network
 
 import agentbox
 
@@ -32,6 +33,33 @@ def symbols():
         _, kind, name = line.split(" ", 2)
         if kind == "T" and not re.search(PRIVATE_SYMBOLS, name):
             yield re.sub(long_string, r"std::\1", name).replace("__cxx11::", "").replace("[abi:cxx11]", "")
+
+
+def members_in(node, scope):
+    name = f"{scope}::{node.get('name', '')}".lstrip(":")
+    members, is_public = [], node.get("tagUsed") != "class"
+    for each in node.get("inner", ()):
+        kind = each.get("kind")
+        if kind == "AccessSpecDecl":
+            is_public = each["access"] == "public"
+        elif is_public and kind in ("FieldDecl", "EnumConstantDecl"):
+            members.append(
+                f"{each['name']}: {each['type']['qualType']}" if kind == "FieldDecl" else each["name"]
+            )
+        elif is_public and kind in ("NamespaceDecl", "CXXRecordDecl", "EnumDecl"):
+            yield from members_in(each, name)
+    yield from (f"{name} {place:02} {member}" for place, member in enumerate(members))
+
+
+def structs():
+    """With the place of each member, since initializers depend on the order."""
+    dump = ["-fsyntax-only", "-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=agentbox"]
+    header = f"{sys.prefix}/include/agentbox/agentbox.hpp"
+    text = subprocess.check_output(
+        ["clang++-19", "-std=c++20", f"-I{sys.prefix}/include", *dump, header], text=True
+    )
+    for document in re.findall(r"^\{.*?^\}", text, re.MULTILINE | re.DOTALL):
+        yield from members_in(json.loads(document), "")
 
 
 def signature_of(function):
@@ -87,6 +115,9 @@ def flags(*words):
     options, _, subcommands = command(*words, "--help").stdout.partition("\nSubcommands:")
     for names in re.findall(r"^  (-\S+)", options, re.MULTILINE):
         yield from (" ".join([*words, name]) for name in names.split(","))
+    positionals = options.partition("\nPositionals:")[2].partition("\nOptions:")[0]
+    if names := re.findall(r"^  (\w+)", positionals, re.MULTILINE):
+        yield " ".join([*words, *(f"<{name}>" for name in names)])
     for name in re.findall(r"^  (\w+)", subcommands, re.MULTILINE):
         yield from flags(*words, name)
 
@@ -105,8 +136,17 @@ def json_keys():
     with tempfile.TemporaryDirectory() as folder:
         log, source = f"{folder}/log", "open('/usr/marker', 'w')"
         recorded = ["--audit-log", log, "--set", "scan.mode=flag", "--preset", "large"]
+        store = shutil.copyfile(REPOSITORY / "tests/formats/agents-1.db", f"{folder}/agents.db")
+        (overlay := Path(folder, "overlay")).mkdir()
+        busy = "import os; open('a', 'w'); os.write(1, b'\\xff'); import urllib.request as r; r.urlopen('http://b.test')"
         for name, arguments in {
+            "busy result": ["run", "--overlay", overlay, "--allow", "a.test", "--audit-log", log, "-c", busy],
             "result": ["run", *recorded, "-c", source],
+            "verify": ["verify"],
+            "agents": ["agents", "list", store],
+            "history": ["agents", "history", store],
+            "check": ["policy", "check", "--allow", "*"],
+            "proposal": ["policy", "learn", log],
             "policy": ["policy", "show"],
             "explanation": ["policy", "explain"],
             "scan": ["scan", "-c", "import socket"],
@@ -114,16 +154,23 @@ def json_keys():
             "integrity": ["audit", "verify", log],
             "replay": ["audit", "replay", log],
         }.items():
-            found = json.loads(command(*arguments, "--json").stdout)
-            yield from (key for key in keys_in(found, name) if not re.search(r".\.(policy|result)\.", key))
+            words = arguments[: 2 if arguments[0] in ("agents", "audit", "policy") else 1]
+            text = command(*words, "--json", *arguments[len(words) :]).stdout
+            found, _ = json.JSONDecoder().raw_decode(text)  # Some print one a line.
+            yield from (
+                key
+                for key in keys_in(found, name.split()[-1])
+                if not re.search(r".\.(policy|result|files)\.", key)
+            )
         for record in map(json.loads, Path(log).read_text().splitlines()):
             yield from (f"record {record['type']}.{key}" for key in record)
-        job = '{"id": 1, "source": "print(1)", "expected": "1"}'
-        yield from keys_in(json.loads(command("batch", "-", input=job, stdin=None).stdout), "batch")
+        for job in '{"id": 1, "source": "print(1)", "expected": "1"}', '{"id": 1}':
+            yield from keys_in(json.loads(command("batch", "-", input=job, stdin=None).stdout), "batch")
 
 
-PARTS = {"symbols": symbols, "python": python, "flags": flags, "json": json_keys}
+PARTS = {"symbols": symbols, "structs": structs, "python": python, "flags": flags, "json": json_keys}
 
 if __name__ == "__main__":
+    enter_private_network()
     for part, lines in PARTS.items():
         (RECORDED / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(set(lines()))))

@@ -138,6 +138,20 @@ def test_a_sandbox_outlives_the_thread_that_made_it():
         assert box.exec(["sleep", "0.2"]).ok
 
 
+def test_cells_outlive_the_threads_that_asked_for_them():
+    def on_a_thread_that_exits(work, *arguments):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work, *arguments).result()
+
+    with agentbox.Sandbox(spare_cells=0) as box:
+        for number in range(20):
+            assert on_a_thread_that_exits(box.run, f"print({number})").stdout == f"{number}\n"
+        with on_a_thread_that_exits(box.session) as session:
+            process = on_a_thread_that_exits(session.spawn, ["sleep", "100"])
+            on_a_thread_that_exits(session.run, "kept = 7")
+            assert (session.run("kept").value, process.poll()) == ("7", None)
+
+
 @pytest.mark.parametrize("generation", ["spawner", "template", "init"])
 @pytest.mark.guest
 def test_losing_a_helper_is_an_error_and_the_next_call_works(generation):

@@ -40,11 +40,12 @@ raise SystemExit(result.exit_status)
 RUN = [f"{sys.prefix}/bin/agentbox", "run", "--set", "limits.require_cgroups=true", "-c", PROBE]
 SCENARIOS = {
     "container": [*RUN, "--read", "/usr/share/zoneinfo/Asia:/data"],
+    "overlay": [*RUN, "--overlay", "/usr/share/zoneinfo/Asia", "--set", 'filesystem.hide=["Tokyo"]'],
     "process": [*RUN, "--isolation", "process"],
     "network": [*RUN, "--allow", "api.test"],
     "warm": [sys.executable, "-c", WARM_HOST],
 }
-# These cannot fail, or the C library does not look.
+# These cannot fail, or it is the C library, or the clearing away, that does not look.
 INFALLIBLE = re.compile(
     "exit|exit_group|rt_sigreturn|get(pid|ppid|tid|e?uid|e?gid)|umask|close|futex|brk|mmap|munmap|arch_prctl"
     "|set_tid_address|set_robust_list|rseq|sched_yield|pidfd_send_signal"

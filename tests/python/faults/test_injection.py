@@ -26,7 +26,7 @@ HARMLESS = """
     "$@"
 """
 CONFINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--ipc", "--uts"]
-SCENARIOS = ["container", "process", "network", "warm"]
+SCENARIOS = ["container", "overlay", "process", "network", "warm"]
 
 
 @pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.slowest)])
