@@ -71,7 +71,8 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::secret_misdirected, Kind::network, Severity::high,
      "This secret is not for that host, or not without HTTPS, so only its placeholder was sent."},
     {Rule::secret_withheld, Kind::network, Severity::low,
-     "This secret has expired or was not in one of its headers, so only its placeholder was sent."},
+     "Only this secret's placeholder was sent: its ttl has passed, or secrets.NAME.headers lacks that "
+     "header."},
     {Rule::proxy_lost, Kind::network, Severity::low,
      "The proxy has ended, and this cell's network with it; try again in a new call or session."},
     {Rule::timeout, Kind::limit, Severity::low,

@@ -75,7 +75,7 @@ std::string explain_missing(const std::filesystem::path& path) {
     return sys::format(
         "{} does not exist; {}", policy::quoted(path.native()),
         best ? sys::format("did you mean {}?", policy::quoted((missing.parent_path() / *best).native()))
-             : "create it, or correct the path");
+             : "check the path");
 }
 
 }  // namespace agentbox::policy
