@@ -36,7 +36,7 @@ class CodeReward:
     @property
     def __name__(self) -> str:
         """TRL's logs name each reward by it."""
-        return type(self).__name__
+        return type(self).__qualname__
 
     def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
         if self.column not in columns:
