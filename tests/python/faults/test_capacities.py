@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 import pytest
-from servers import PLAIN_TAP, TAP
+from servers import PLAIN_TAP, TAP, reported
 from support import eventually
 from test_incidents import SECRET, receiver
 
@@ -52,6 +52,21 @@ def test_names(world):
     result = world.run(source, API, network={"rate": 100_000}, limits={"timeout": "2m", "cpu_time": "2m"})
     assert result.stdout.startswith("16384\nno more 240.0."), result
     assert world.lookups == []
+
+
+@pytest.mark.slowest
+def test_connections(world):
+    source = f"""
+        kept = [socket.create_connection(("api.test", {PLAIN_TAP})) for _ in range(4095)]
+        ask("http://api.test:{PLAIN_TAP}")
+        kept.append(socket.create_connection(("api.test", {PLAIN_TAP})))
+        ask("http://api.test:{PLAIN_TAP}")
+    """
+    network = {"connections": 100_000, "rate": 100_000}
+    limits = {"open_files": 4200, "timeout": "2m", "memory": "1GiB"}
+    result = world.run(source, f"http://api.test:{PLAIN_TAP}", network=network, limits=limits)
+    assert result.stdout == "200\n403\n", result
+    assert [each.target for each in reported(result)] == ["network.connections"]
 
 
 def test_displays(box):
