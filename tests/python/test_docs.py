@@ -30,8 +30,8 @@ ELSEWHERE = {
     ("serve.md", "export"): "test_the_server_starts",
     ("bulk.md", '{"id"'): "the commands of its page, as their jobs",
     ("violations.md", '{"version"'): "test_an_incident_has_the_keys_shown",
-    ("hosts.md", "agentbox doctor --apparmor-profile"): "nothing: it needs AppArmor",
-    ("hosts.md", "docker run"): "nothing: it needs Docker",
+    ("hosts.md", "agentbox doctor --apparmor-profile"): "disposable/test_trixie.py",
+    ("hosts.md", "docker run"): "disposable/test_trixie.py, but for its last option",
 }
 
 
