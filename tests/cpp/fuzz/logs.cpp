@@ -25,7 +25,7 @@ public:
     }
 
     [[nodiscard]] std::filesystem::path holding(std::string_view text) const {
-        const auto path = folder_ + "/log";
+        auto path = std::filesystem::path{folder_} / "log";
         std::filesystem::remove(path);
         std::ofstream{path} << text;
         return path;
