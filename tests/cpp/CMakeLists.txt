@@ -5,6 +5,7 @@ function(agentbox_test_program name)
     file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
     add_executable(${name}_tests ${sources})
     agentbox_compile_options(${name}_tests)
+    target_compile_options(${name}_tests PRIVATE -O0) # Optimising the tests takes longer than running them.
     target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${name}_tests PRIVATE Catch2::Catch2WithMain ${ARGN})
     add_test(NAME ${name} COMMAND ${name}_tests)
