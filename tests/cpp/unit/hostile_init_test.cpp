@@ -33,11 +33,13 @@ Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& me
     auto cell =
         std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));
     engine::Run run{std::move(cell), task, step, built, *exchange, witness};
+    int meddlings_left = meddle ? 2 : 0;
     for (run.advance(); !run.ended(); run.advance()) {
         sys::PollSet events;
         run.watch(events);
+        if (meddlings_left > 0) events.wake_at(sys::Clock::now());
         events.wait();
-        if (meddle) meddle(*exchange);
+        if (meddlings_left-- > 0) meddle(*exchange);
     }
     engine::Ending ending;
     try {
