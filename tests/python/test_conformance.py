@@ -14,7 +14,8 @@ import agentbox
 from agentbox import PolicyError
 
 LEVELS = ["container", "gvisor", "microvm", "wasm"]
-WITH_SESSIONS = ["container", "gvisor", "microvm"]
+SLOW_MICROVM = pytest.param("microvm", marks=pytest.mark.slowest)
+WITH_SESSIONS = ["container", "gvisor", SLOW_MICROVM]
 
 # The cases that ask for what a level declares that it cannot do, by docs/isolation.md.
 BEYOND_GVISOR = {
@@ -36,7 +37,7 @@ WITHIN_WASI = {
     "a huge static array is out of memory, not a crash",
     "a compile error",
 }
-IN_EVERY_RUN = {"a write outside the workspace", "a connection to a name", "a new namespace"}
+IN_EVERY_RUN = {"a write outside the workspace"}
 
 
 def sandbox(level, options=None, **keys):
@@ -69,7 +70,7 @@ def test_a_shared_case(level, case, out_of_reach):
     check_case(case, out_of_reach, policy)
 
 
-@pytest.mark.parametrize("level", ["gvisor", pytest.param("microvm", marks=pytest.mark.slowest), "wasm"])
+@pytest.mark.parametrize("level", [pytest.param("gvisor", marks=pytest.mark.slowest), SLOW_MICROVM, "wasm"])
 def test_verify(level):
     found = agentbox.verify(at_level(level))
     assert found.ok and found.enforced.isolation == level, str(found)
@@ -176,7 +177,7 @@ def test_egress_and_secrets(level, world, monkeypatch):
     assert alarms(result) and all("other.test" in target for _, target, _ in alarms(result))
 
 
-@pytest.mark.parametrize("level", ["gvisor", "microvm"])
+@pytest.mark.parametrize("level", ["gvisor", SLOW_MICROVM])
 def test_a_secrets_file_expires(level, monkeypatch):
     monkeypatch.setenv("HOST_FILE", "in-a-file-0123456789")
     seconds = 25 if level == "microvm" else 3
@@ -186,7 +187,7 @@ def test_a_secrets_file_expires(level, monkeypatch):
         eventually(lambda: time.sleep(0.5) or not session.exec(["test", "-s", "/config/FILE"]).ok)
 
 
-@pytest.mark.parametrize("level", ["container", "microvm", "wasm"])
+@pytest.mark.parametrize("level", ["container", SLOW_MICROVM, "wasm"])
 def test_an_overlay(level, tmp_path):
     (tmp_path / "kept").write_text("a\n")
     (tmp_path / "gone").write_text("")
@@ -196,13 +197,14 @@ def test_an_overlay(level, tmp_path):
     assert (changes.modified, changes.deleted, (tmp_path / "kept").read_text()) == (["kept"], ["gone"], "a\n")
 
 
+@pytest.mark.slowest
 def test_the_strict_preset_holds_in_a_microvm():
     with sandbox("microvm", preset="strict", scan={"mode": "off"}) as box:
         result = box.run(attempt("os.execv('/bin/true', ['true'])") + swallowing("libc.unshare(0)"))
     assert (result.stdout, result.outcome, result.enforced.landlock > 0) == ("EACCES\n", "stopped", True)
 
 
-@pytest.mark.parametrize("level", ["gvisor", "microvm"])
+@pytest.mark.parametrize("level", ["gvisor", SLOW_MICROVM])
 def test_the_kernel_is_not_the_hosts(level, box):
     source = "import os, time; print(os.uname().release, round(time.time() / 3600), os.urandom(8).hex())"
     host = printed(box, source).split()

@@ -39,6 +39,7 @@ def test_an_engine_is_confined_and_ends_with_its_cell(level, name):
     assert not groups_of_spawner(spawner)
 
 
+@pytest.mark.slowest
 def test_spare_vms_are_booted_ahead_and_each_is_used_once():
     with agentbox.Sandbox(at_level("microvm"), spare_cells=1) as box:
         booted = set(engines_named("qemu"))

@@ -225,7 +225,7 @@ def minimal(tmp_path_factory):
     shutil.rmtree(f"{os.environ['AGENTBOX_CACHE']}/images")
 
 
-@pytest.mark.parametrize("level", ["container", "gvisor", "microvm"])
+@pytest.mark.parametrize("level", ["container", "gvisor", pytest.param("microvm", marks=pytest.mark.slowest)])
 def test_a_minimal_root_has_its_runtime_and_packages_and_no_other_program(level, minimal):
     source = """
         import importlib.util, os, requests, sqlite3, ssl, zoneinfo
