@@ -418,10 +418,26 @@ def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(worl
         assert not status["Uid"].startswith("0")
         os.kill(proxy, signal.SIGKILL)
         eventually(lambda: not command_line(gate))
-        assert (said(session.run(source)), world.connections) == (["failed"], 1)
-        assert [each.target for each in reported(session.close())] == ["agentbox-proxy"]
+        step = session.run(source)
+        assert (said(step), world.connections) == (["failed"], 1)
+        # The gate's socket closes after its command line has gone, which may be during the step.
+        targets = [each.target for each in reported(step) + reported(session.close())]
+        assert targets.count("agentbox-proxy") == 1, targets
         assert said(box.run(source)) == ["200"]
     assert proxies() == []
+
+
+def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world):
+    def kill_proxy():
+        [proxy] = proxies()
+        [gate] = children_of(proxy)
+        os.kill(proxy, signal.SIGKILL)
+        eventually(lambda: not command_line(gate))
+
+    with world.sandbox(API) as box, box.session(tools={"kill_proxy": kill_proxy}) as session:
+        assert said(session.run(program_of(f"_ = ask('{URL}')"))) == ["200"]
+        assert [each.target for each in reported(session.run("kill_proxy()"))] == ["agentbox-proxy"]
+        assert reported(session.close()) == []
 
 
 def test_a_policy_with_no_network_starts_no_proxy(box):
