@@ -186,9 +186,7 @@ sys::Fd Inputs::try_overlay(const std::string& mask, const std::string& lower) {
                                       : sys::format("lowerdir={}:{}", mask, lower);
     const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
     if (::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0) return tree_at(place);
-    // A passing shortage is no reason to do without it.
-    if (errno == EIO || errno == ENOMEM || errno == ENOSPC || errno == EMFILE || errno == ENFILE)
-        sys::check(-1, "make an overlay");
+    fail_on_shortage("make an overlay");
     return {};
 }
 

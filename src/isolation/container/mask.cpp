@@ -16,22 +16,30 @@ namespace {
 
 constexpr int deepest = 256;
 
+const dirent* next_entry(DIR* entries, const std::string& name) {
+    errno = 0;
+    const dirent* entry = ::readdir(entries);  // NOLINT(concurrency-mt-unsafe): its types spare a stat.
+    if (entry == nullptr && errno != 0) sys::check(-1, "list {}", name);
+    return entry;
+}
+
 void walk(int parent, const std::string& name, const std::string& path, const protocol::Hiding& hiding,
           int depth, std::vector<std::string>& found) {
     if (!hiding.reaches_into(path)) return;
     if (depth > deepest) throw PolicyError{sys::format("it has folders nested more than {} deep", deepest)};
     sys::Fd folder = sys::try_open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     if (!folder) {
+        if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;  // There is no folder to look in.
+        if (errno != EACCES) sys::check(-1, "list {}", name);
         // What is in a folder that can be entered but not listed could still be opened by name.
-        if (errno == EACCES && ::faccessat(parent, name.c_str(), X_OK, AT_EACCESS) == 0)
+        if (::faccessat(parent, name.c_str(), X_OK, AT_EACCESS) == 0 || errno != EACCES)
             found.push_back(path);
         return;
     }
     const int fd = folder.get();
     const std::unique_ptr<DIR, int (*)(DIR*)> entries{::fdopendir(folder.release()), ::closedir};
     sys::check(entries ? 0 : -1, "list {}", path);
-    while (const dirent* entry =
-               ::readdir(entries.get())) {  // NOLINT(concurrency-mt-unsafe): its types spare a stat.
+    while (const dirent* entry = next_entry(entries.get(), name)) {
         const std::string inner{static_cast<const char*>(entry->d_name)};
         if (inner == "." || inner == "..") continue;
         const auto inner_path = sys::join(path, inner);

@@ -23,11 +23,17 @@ public:
         for (const auto& name : sys::list_folder(folder)) {
             struct statx status{};
             constexpr int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
-            if (::statx(folder, name.c_str(), flags, STATX_TYPE | STATX_MODE | STATX_UID, &status) != 0)
+            if (::statx(folder, name.c_str(), flags, STATX_TYPE | STATX_MODE | STATX_UID, &status) != 0) {
+                fail_on_shortage("examine a file");
                 continue;
+            }
             if (!sort(status, path, name)) continue;
             const auto child = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY);
-            if (child) walk(child.get(), sys::join(path, name), depth + 1);
+            if (child) {
+                walk(child.get(), sys::join(path, name), depth + 1);
+            } else {
+                fail_on_shortage("list a folder");
+            }
         }
     }
 
@@ -53,6 +59,11 @@ private:
 };
 
 }  // namespace
+
+void fail_on_shortage(std::string_view action) {
+    if (errno == EIO || errno == ENOMEM || errno == ENOSPC || errno == EMFILE || errno == ENFILE)
+        sys::check(-1, "{}", action);
+}
 
 bool is_public(unsigned mode) {
     const unsigned needed = S_IROTH | ((mode & S_IXUSR) != 0 ? S_IXOTH : 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace agentbox::isolation {
@@ -18,5 +19,8 @@ Survey survey_folder(int folder, bool check_owners);
 
 /// Whether every user may read a file, or list and enter a folder.
 bool is_public(unsigned mode);
+
+/// Throws if `errno` is a passing shortage, which is no reason to do without something.
+void fail_on_shortage(std::string_view action);
 
 }  // namespace agentbox::isolation

@@ -69,6 +69,15 @@ def name_of(number):
     return (seccomp.seccomp_syscall_resolve_num_arch(0, ctypes.c_int(number)) or b"unknown").decode()
 
 
+def describe_mount(fields):
+    place, flags, kind = fields[4], fields[5], fields[-3]
+    if (
+        "/layer-" in place
+    ):  # It is named by a descriptor, and is a private copy where owners cannot be mapped.
+        return f"layer {flags.replace(',idmapped', '')}"
+    return f"{place} {flags} {kind}"
+
+
 def walls_around(pid):
     """All that confines a process, with the names that differ from run to run taken out."""
     folder = Path(f"/proc/{pid}")
@@ -77,9 +86,7 @@ def walls_around(pid):
     mounts = [line.split() for line in (folder / "mountinfo").read_text().splitlines()]
     walls = {line.partition(":")[0]: line for line in status if line.startswith(fields)}
     walls |= {name: (folder / name).read_text() for name in ("limits", "uid_map", "setgroups")}
-    walls["mounts"] = sorted(
-        f"{each[4]} {each[5]} {each[-3]}" for each in mounts if "/etc/ssl/" not in each[4]
-    )
+    walls["mounts"] = sorted(describe_mount(each) for each in mounts if "/etc/ssl/" not in each[4])
     walls["namespaces"] = sorted(
         each.name
         for each in (folder / "ns").iterdir()

@@ -37,5 +37,5 @@ def test_a_failed_call_never_leaves_a_wall_out(scenario, stride):
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout)
     print(scenario, found["calls"], found["endings"])
-    assert found["wrong"] == []
+    assert found["wrong"] == [], ran.stderr
     assert found["endings"]["refused"] and found["endings"]["started"]
