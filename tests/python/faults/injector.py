@@ -71,9 +71,8 @@ def name_of(number):
 
 def describe_mount(fields):
     place, flags, kind = fields[4], fields[5], fields[-3]
-    if (
-        "/layer-" in place
-    ):  # It is named by a descriptor, and is a private copy where owners cannot be mapped.
+    # An overlay's layer is named by a descriptor, and is a private copy where owners cannot be mapped.
+    if "/layer-" in place:
         return f"layer {flags.replace(',idmapped', '')}"
     return f"{place} {flags} {kind}"
 
