@@ -65,7 +65,7 @@ struct AGENTBOX_API Explanation {
     };
 
     Grant grant{};
-    std::vector<Row> rows{};
+    std::vector<Row> origins{};
 
     [[nodiscard]] std::string to_text() const;
     [[nodiscard]] std::string to_json() const;

@@ -27,13 +27,13 @@ Explanation explain(const Policy& ceiling, const Subject& subject, const Sources
         }
     }
     for (const auto& entry : policy::list_keys(explanation.grant.policy))
-        explanation.rows.push_back(latest.at(entry.first));
+        explanation.origins.push_back(latest.at(entry.first));
     return explanation;
 }
 
 std::string Explanation::to_text() const {
     std::string text;
-    for (const auto& [key, value, origin] : rows)
+    for (const auto& [key, value, origin] : origins)
         text +=
             sys::format("{:<56} # {}\n", sys::format("{} = {}", key, value), sys::escape_controls(origin));
     for (const auto& line : grant.withheld) text += sys::format("# withheld: {}\n", line);
@@ -42,10 +42,10 @@ std::string Explanation::to_text() const {
 
 std::string Explanation::to_json() const {
     auto list = audit::Json::array();
-    for (const auto& [key, value, origin] : rows)
+    for (const auto& [key, value, origin] : origins)
         list.push_back({{"key", key}, {"value", value}, {"origin", origin}});
     return audit::dump({{"policy", audit::Json::parse(grant.policy.to_json())},
-                        {"rows", list},
+                        {"origins", list},
                         {"withheld", grant.withheld}});
 }
 

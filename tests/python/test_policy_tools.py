@@ -22,7 +22,7 @@ def test_explain_says_where_each_part_comes_from(tmp_path):
     )
     flags = ["--policy", "p.toml", "--timeout", "9s", "--tool", "t.toml", "--provisional", "--tenant", "acme"]
     found = json.loads(command("policy", "explain", *flags, "--json", cwd=tmp_path).stdout)
-    origins = {row["key"]: (row["value"], row["origin"]) for row in found["rows"]}
+    origins = {row["key"]: (row["value"], row["origin"]) for row in found["origins"]}
     assert origins["warm"] == ("true", "default")
     assert origins["limits.open_files"] == ("4096", "preset large")
     assert origins["limits.timeout"] == ('"9s"', "command line")

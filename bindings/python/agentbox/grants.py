@@ -69,7 +69,7 @@ def explain(
         None if tenant is None else to_bytes("tenant", tenant),
     )
     found = json.loads(document)
-    origins = {row["key"]: row["origin"] for row in found["rows"]}
+    origins = {row["key"]: row["origin"] for row in found["origins"]}
     return Explanation(Policy(**found["policy"]), origins, found["withheld"], text)
 
 
