@@ -28,6 +28,11 @@ TEST_CASE("a policy that is set by hand is checked") {
     CHECK(has(message_of<PolicyError>([&] { const Sandbox box{policy}; }), "limits.timeout"));
 }
 
+TEST_CASE("a malformed table header is an error, also in a build with assertions") {
+    for (const auto* text : {"[=]", "[!limits]", "[[,]]", "[ #"})
+        CHECK_THROWS_AS(Policy::from_toml(text), PolicyError);
+}
+
 TEST_CASE("a policy reads back from its own TOML and JSON") {
     Policy policy{Preset::strict};
     policy.limits.memory.reset();
