@@ -1,6 +1,7 @@
 """Fails each system call that sets a cell up, one in each run, and looks at any program that starts regardless.
 
-usage: injector.py SCENARIO STRIDE    It prints JSON. It needs root and x86-64, and test_injection.py confines it.
+usage: injector.py SCENARIO STRIDE [CALL...]    It prints JSON.
+It needs root and x86-64, and test_injection.py confines it.
 """
 
 import contextlib
@@ -27,11 +28,11 @@ libc.prctl(15, b"probe-%d" % left)
 _signal.raise_signal(_signal.SIGURG)
 print("ran")
 """
-WARM_HOST = f"""
-import agentbox
+PYTHON_HOST = f"""
+import agentbox, sys
 try:
     with agentbox.Sandbox(agentbox.Policy(limits={{"require_cgroups": True}}), spare_cells=0) as box:
-        result = box.run({PROBE!r})
+        result = (box.session() if sys.argv[1:] else box).run({PROBE!r})
 except agentbox.Error as error:
     raise SystemExit(125)
 print(end=result.stdout)
@@ -43,7 +44,9 @@ SCENARIOS = {
     "overlay": [*RUN, "--overlay", "/usr/share/zoneinfo/Asia", "--set", 'filesystem.hide=["Tokyo"]'],
     "process": [*RUN, "--isolation", "process"],
     "network": [*RUN, "--allow", "api.test"],
-    "warm": [sys.executable, "-c", WARM_HOST],
+    "tenant": [*RUN, "--set", "tenants.acme.memory=1GiB", "--tenant", "acme"],
+    "warm": [sys.executable, "-c", PYTHON_HOST],
+    "session": [sys.executable, "-c", PYTHON_HOST, "session"],
 }
 # These cannot fail, or it is the C library, or the clearing away, that does not look.
 INFALLIBLE = re.compile(
@@ -104,8 +107,9 @@ def walls_around(pid):
             "cpu.cfs_quota_us",
             "cpu.max",
         ):
-            if "agentbox" in path and (group / name).exists():
-                walls[name] = (group / name).read_text()
+            if "agentbox" in path and (group / name).exists():  # A tenant's quota is in a group above.
+                ours = [each for each in (group, *group.parents) if "agentbox" in str(each)]
+                walls[name] = [(each / name).read_text() for each in ours]
     return json.loads(re.sub(r"200\d{7}", "2000000000", json.dumps(walls)))  # Root's cells get a uid by pid.
 
 
@@ -240,11 +244,12 @@ def give_up(*_):
     raise TimeoutError
 
 
-def main(scenario, stride):
+def main(scenario, stride, only):
     signal.signal(signal.SIGALRM, give_up)
     whole = Run(SCENARIOS[scenario])
     assert (whole.status, whole.output) == (0, "ran\n") and whole.walls, whole.output
     faults = [call for call in sorted(whole.calls) if call[0] and not INFALLIBLE.fullmatch(call[1])]
+    faults = [call for call in faults if call[1] in only or not only]
     endings, wrong = Counter(), []
     for fault in faults[::stride]:
         run = Run(SCENARIOS[scenario], fault)
@@ -258,4 +263,4 @@ def main(scenario, stride):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3:])

@@ -26,16 +26,29 @@ HARMLESS = """
     "$@"
 """
 CONFINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--ipc", "--uts"]
-SCENARIOS = ["container", "overlay", "process", "network", "warm"]
+SCENARIOS = ["container", "overlay", "process", "network", "tenant", "warm", "session"]
 
 
-@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.slowest)])
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_failed_call_never_leaves_a_wall_out(scenario, stride):
-    injector = [sys.executable, Path(__file__).with_name("injector.py"), scenario, str(stride)]
+def endings_of(scenario, stride, *calls):
+    injector = [sys.executable, Path(__file__).with_name("injector.py"), scenario, str(stride), *calls]
     ran = run_on([*CONFINED, "sh", "-ec", HARMLESS, "sh"], *injector, timeout=3600)
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout)
     print(scenario, found["calls"], found["endings"])
     assert found["wrong"] == [], ran.stderr
-    assert found["endings"]["refused"] and found["endings"]["started"]
+    return found["endings"]
+
+
+@pytest.mark.parametrize("stride", [53, pytest.param(1, marks=pytest.mark.slowest)])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_failed_call_never_leaves_a_wall_out(scenario, stride):
+    endings = endings_of(scenario, stride)
+    assert endings["refused"] and endings["started"]
+
+
+def test_a_folder_that_cannot_be_searched_for_what_to_hide_is_not_shown():
+    assert endings_of("overlay", 1, "getdents64", "openat2")["refused"]
+
+
+def test_an_input_that_cannot_be_surveyed_is_not_shown():
+    assert list(endings_of("container", 10, "statx")) == ["refused"]
