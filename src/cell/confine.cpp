@@ -91,8 +91,11 @@ Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& mate
                       sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
     for (const char* device : {"/dev/fuse", "/dev/net/tun"}) ::unlink(device);
     const sys::Fd own = sys::open_path("/proc/self", O_RDONLY | O_DIRECTORY);
-    if (!plan.proc && !materials.needs_proc) sys::mount_new("tmpfs", "/proc", MS_RDONLY);
+    // The program owns the settings in the first /proc, and older releases cannot remount it.
+    sys::mount_new(plan.proc || materials.needs_proc ? "proc" : "tmpfs", "/proc", MS_RDONLY);
     sys::check(::unshare(CLONE_NEWUSER), "create a user namespace");
+    if (::faccessat(own.get(), "setgroups", F_OK, 0) == 0)  // Older releases have none, and need none.
+        sys::write_setting(own.get(), "setgroups", "deny");
     for (const char* map : {"uid_map", "gid_map"})
         sys::write_setting(own.get(), map, sys::format("{} 0 1", layout::user_id));
     set_rlimit(RLIMIT_CORE, 0, "core dumps");

@@ -45,7 +45,7 @@ Json mounts_for(const Setup& setup) {
 void write_bundle(const Setup& setup) {
     Json command = layout::guest_command;
     command.push_back("gvisor");
-    const Json needed = Json::array({"CAP_SYS_ADMIN"});
+    const Json needed = Json::array({"CAP_SYS_ADMIN", "CAP_SETFCAP"});  // To mount, and to map root.
     const Json config{
         {"ociVersion", "1.0.2"},
         {"root", {{"path", "/"}}},  // It is read-only already, and locked against runsc's remount.
