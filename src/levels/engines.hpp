@@ -11,6 +11,9 @@
 // Each finds its engine on this host, and throws a HostError with the line that installs it. None starts it.
 namespace agentbox::levels {
 
+constexpr const char* runsc_program = "runsc";
+constexpr const char* qemu_program = "qemu-system-x86_64";
+
 protocol::EnginePlan plan_gvisor(const Policy& policy);
 void adapt_root_to_gvisor(policy::RootPlan& root, const std::filesystem::path& helpers);
 

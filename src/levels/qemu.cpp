@@ -108,7 +108,7 @@ protocol::EnginePlan plan_microvm(const Policy& policy) {
 #ifndef __x86_64__
     throw HostError{"a microVM needs an x86-64 host"};
 #endif
-    const auto qemu = languages::find_program("qemu-system-x86_64");
+    const auto qemu = languages::find_program(qemu_program);
     if (!qemu)
         throw HostError{
             "QEMU was not found.\n  Run: sudo apt-get install qemu-system-x86, then: agentbox prepare "

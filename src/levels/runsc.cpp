@@ -15,7 +15,7 @@ constexpr std::uint64_t tasks_for_each = 4;
 }  // namespace
 
 protocol::EnginePlan plan_gvisor(const Policy& policy) {
-    const auto runsc = languages::find_program("runsc");
+    const auto runsc = languages::find_program(runsc_program);
     if (!runsc) throw HostError{"gVisor's runsc was not found.\n  Run: sudo apt-get install runsc"};
     // The proxy listens in the outer cell's network namespace, which has only a loopback.
     const char* network = policy.network.allow.empty() ? "--network=none" : "--network=host";

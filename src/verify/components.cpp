@@ -8,6 +8,7 @@
 #include <agentbox/preparation.hpp>
 
 #include "languages/discovery.hpp"
+#include "levels/engines.hpp"
 #include "policy/language_table.hpp"
 #include "sys/text.hpp"
 
@@ -46,24 +47,24 @@ std::optional<Clock::time_point> build_time(const std::string& kernel_version) {
     return std::nullopt;
 }
 
-std::vector<Component> find_components(const Policy& policy, const Options& options) {
+std::vector<Component> find_components(const Policy& policy, Isolation level, const Options& options) {
     utsname kernel{};
     ::uname(&kernel);
     std::vector<Component> found{
         {"kernel", printable(&kernel.release[0]), age_of(build_time(&kernel.version[0]))}};
-
-    if (policy.filesystem.image) {
-        found.push_back({"image", unpack_image(policy), std::nullopt});
-        return found;
-    }
+    if (policy.filesystem.image) found.push_back({"image", unpack_image(policy), std::nullopt});
 
     Policy roomy;  // A runtime may not even start within the policy's own limits.
     if (policy.isolation.front() <= Isolation::process) roomy.isolation = policy.isolation;
-    roomy.languages = policy.languages;
+    if (!policy.filesystem.image) roomy.languages = policy::language_table(policy);
+    // As a language, an engine is shown to the cell wherever it is installed.
+    if (level == Isolation::gvisor) roomy.languages["runsc"] = {.file = "f", .run = {levels::runsc_program}};
+    if (level == Isolation::microvm) roomy.languages["qemu"] = {.file = "f", .run = {levels::qemu_program}};
+    if (roomy.languages.empty()) return found;
     roomy.limits.cgroup = policy.limits.cgroup;
     Sandbox box{roomy,
                 {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
-    for (const auto& [name, language] : policy::language_table(policy)) {
+    for (const auto& [name, language] : roomy.languages) {
         const auto& command = language.compile.empty() ? language.run : language.compile;
         const bool is_given = command.front() == "python3" && !options.python.empty();
         const auto program = languages::find_program(is_given ? options.python.native() : command.front());

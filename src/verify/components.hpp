@@ -9,9 +9,9 @@
 
 namespace agentbox::verification {
 
-/// The kernel, and each runtime of the language table that this host has. Each is asked its version in a
-/// cell.
-std::vector<Component> find_components(const Policy& policy, const Options& options);
+/// The kernel, the level's engine, and each runtime of the language table that this host has. Each is asked
+/// its version in a cell.
+std::vector<Component> find_components(const Policy& policy, Isolation level, const Options& options);
 
 /// From the `version` of uname.
 std::optional<std::chrono::system_clock::time_point> build_time(const std::string& kernel_version);

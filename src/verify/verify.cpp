@@ -52,7 +52,7 @@ Verification verify(const Policy& policy, const Options& options) try {
         return boxes.under(own).run(std::move(job), stop);
     };
     auto found = verification::run_probes(in_a_cell, walls, options, engine::helper_folder() / "probes");
-    found.components = verification::find_components(walls, options);
+    found.components = verification::find_components(walls, found.enforced.isolation, options);
     if (log) {
         auto fields = audit::Json::parse(found.to_json());
         fields.update(audit::policy_fields(policy, options.audit_log.content));

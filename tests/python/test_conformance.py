@@ -3,6 +3,8 @@
 import json
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -78,6 +80,16 @@ def test_verify(level):
         sum(probe.status == "passed" for probe in found.probes)
         >= {"gvisor": 95, "microvm": 100, "wasm": 55}[level]
     )
+    engines = [each.version.split()[0] for each in found.components if each.name in ("runsc", "qemu")]
+    assert engines == {"gvisor": ["runsc"], "microvm": ["QEMU"], "wasm": []}[level]
+
+
+@pytest.mark.parametrize("level", WITH_SESSIONS)
+def test_proc_is_read_only(level):
+    source = "import os; os.close(os.open('/proc/self/oom_score_adj', os.O_WRONLY))"
+    subprocess.run([sys.executable, "-c", source], check=True)
+    with sandbox(level) as box:
+        assert "Read-only file system" in box.run(source).stderr
 
 
 @pytest.mark.parametrize("level", LEVELS)
