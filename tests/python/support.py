@@ -15,6 +15,9 @@ import agentbox
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 COMMAND = Path(sys.prefix, "bin", "agentbox")
+PYTHONS = {"own": sys.executable} | {
+    each.name: each / "bin/python3" for each in sorted(REPOSITORY.glob("build/pythons/*"))
+}
 TEST_ADDRESS = "198.51.100.7"
 PUBLIC_ADDRESS = "192.175.48.200"  # The rules take it for the internet. Here it is on the private loopback.
 

@@ -4,7 +4,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Sleeper, alarms
+from support import PYTHONS, Sleeper, alarms
 
 import agentbox
 from agentbox import audit
@@ -83,15 +83,15 @@ def test_steps_take_turns(session):
         assert sorted(map(int, values)) == list(range(1, 31))
 
 
-def test_forks_and_pools(session):
-    assert (
-        session.run(
-            "import multiprocessing, os\ndef double(n): return 2 * n\nmultiprocessing.Pool(2).map(double, [1, 2])"
-        ).value
-        == "[2, 4]"
-    )
-    assert session.run("child = os.fork(); child and os.waitpid(child, 0)[1]").value == "0"
-    assert session.run("double(4)").value == "8"
+@pytest.mark.parametrize("python", PYTHONS.values(), ids=PYTHONS)
+@pytest.mark.parametrize(("warm", "preload"), [(False, []), (True, []), (True, ["multiprocessing"])])
+def test_forks_and_pools(python, warm, preload):
+    policy = agentbox.Policy(warm=warm)
+    with agentbox.Sandbox(policy, python=python, preload=preload) as box, box.session() as session:
+        session.run("import multiprocessing, os\ndef double(n): return 2 * n").check()
+        assert session.run("multiprocessing.Pool(2).map(double, [1, 2])").value == "[2, 4]"
+        assert session.run("child = os.fork(); child and os.waitpid(child, 0)[1]").value == "0"
+        assert session.run("double(4)").value == "8"
 
 
 @pytest.mark.parametrize("preload", [[], ["matplotlib.pyplot", "pandas"]], ids=["plain", "preloaded"])

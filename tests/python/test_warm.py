@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Sleeper, printed
+from support import PYTHONS, Sleeper, printed
 from warm_programs import PROGRAMS
 
 import agentbox
@@ -28,9 +28,19 @@ def effects(result):
     return result.outcome, result.exit_code, result.signal, *streams, result.files
 
 
+@pytest.fixture(scope="module", params=PYTHONS)
+def warm_and_cold(request):
+    python = PYTHONS[request.param]
+    with (
+        agentbox.Sandbox(python=python) as warm,
+        agentbox.Sandbox(agentbox.Policy(warm=False), python=python) as cold,
+    ):
+        yield warm, cold
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_warm_call_behaves_as_a_cold_one(box, cold_box, name):
-    warm, cold = (each.run(PROGRAMS[name], **CALL) for each in (box, cold_box))
+def test_a_warm_call_behaves_as_a_cold_one(warm_and_cold, name):
+    warm, cold = (each.run(PROGRAMS[name], **CALL) for each in warm_and_cold)
     assert (warm.enforced.warm, cold.enforced.warm) == (True, False)
     assert effects(warm) == effects(cold)
 

@@ -103,7 +103,7 @@ raise KeyError(1)
     "a finalizer on a common module": NOISY + "import typing; typing.kept = Noisy()",
     "an import during teardown": "class A:\n    def __del__(self):\n        try: import math\n        except ImportError: print('late')\nkept = A()",
     "a guard on os": "import os; os.listdir = None; import math, itertools",
-    "built-ins taken away": "import builtins as b; b.any = b.set = b.type = None; import math",
+    "built-ins taken away": "import builtins as b; b.any = b.set = b.type = None; import itertools",
     "a traced import": "import sys; sys.settrace(lambda f, *_: print(f.f_code.co_filename)); import errno",
     "a failed import": "open('m.py', 'w').write('import warnings; warnings.warn(\"up\", stacklevel=2); import absent'); import m",
     "a library's destructor": """

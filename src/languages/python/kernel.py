@@ -120,25 +120,33 @@ def encoded(mime_type: str, content: "Any") -> bytes:
     return content.encode(errors="backslashreplace")
 
 
-class PyplotWatcher:
-    """Has pyplot's show() display the figures, from the moment that it is imported."""
+class ImportWatcher:
+    """Adjusts modules: those that are there already at once, and the rest as they are imported."""
 
-    def __init__(self, show: "Callable[..., None]") -> None:
-        self.show = show
+    def __init__(self, adjustments: "dict[str, Callable[[Any], None]]") -> None:
+        self.adjustments = adjustments
+        for name, adjust in adjustments.items():
+            if module := sys.modules.get(name):
+                adjust(module)
 
     def find_spec(self, name: str, path: "Any", target: object = None) -> "Any":
-        if name != "matplotlib.pyplot":
+        if not (adjust := self.adjustments.get(name)):
             return None
         spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name, path)
         if spec:
             load = spec.loader.exec_module
 
-            def load_and_replace_show(module: "Any") -> None:
+            def load_and_adjust(module: "Any") -> None:
                 load(module)
-                module.show = self.show
+                adjust(module)
 
-            spec.loader.exec_module = load_and_replace_show
+            spec.loader.exec_module = load_and_adjust
         return spec
+
+
+def fork_by_default(context: "Any") -> None:
+    """From 3.14 a pool's workers are new interpreters, which could not find a step's functions."""
+    context._default_context._default_context = context._concrete_contexts["fork"]
 
 
 class Kernel:
@@ -159,10 +167,13 @@ class Kernel:
         def show(*_arguments: object, **_keywords: object) -> None:
             self.show_figures()
 
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            vars(pyplot)["show"] = show
-        else:
-            sys.meta_path.insert(0, PyplotWatcher(show))
+        def replace_show(pyplot: "Any") -> None:
+            pyplot.show = show
+
+        watcher = ImportWatcher(
+            {"matplotlib.pyplot": replace_show, "multiprocessing.context": fork_by_default}
+        )
+        sys.meta_path.insert(0, watcher)
 
     def serve(self) -> None:
         while True:

@@ -73,8 +73,15 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
     PyErr_Clear();
 }
 
+void forget_file(PyObject* globals) {
+    for (const char* name : {"__file__", "__cached__"}) {
+        if (PyDict_DelItemString(globals, name) != 0) PyErr_Clear();
+    }
+}
+
 /// Runs main.py and ends as Modules/main.c does.
-[[noreturn]] void run_script(PyObject* hooks, FILE* script, const std::string& path) {
+[[noreturn]] void run_script(PyObject* hooks, FILE* script, const std::string& path,
+                             bool forgets_file_first) {
     PyObject* globals = PyModule_GetDict(PyImport_AddModule("__main__"));
     PyObject_GC_UnTrack(globals);  // This thaws it, so that a teardown collects it.
     PyObject_GC_Track(globals);
@@ -91,11 +98,10 @@ void note_exit_code(PyObject* hooks, PyObject* code) {
     flush_streams();
     if (is_traced()) try_call(hooks, "withdraw");
     if (exits) note_exit_code(hooks, PyObject_GetAttrString(value, "code"));
+    if (forgets_file_first) forget_file(globals);
     PyErr_Restore(type, value, traceback);
     if (raised) PyErr_Print();  // For SystemExit, it does not return.
-    for (const char* name : {"__file__", "__cached__"}) {
-        if (PyDict_DelItemString(globals, name) != 0) PyErr_Clear();
-    }
+    if (!forgets_file_first) forget_file(globals);
 
     if (!interrupted) {
         note_exit_code(hooks, PyLong_FromLong(raised ? 1 : 0));
@@ -122,6 +128,8 @@ void rehearse(PyObject* hooks) {
 void run_call(PyObject* hooks, cell::Worker& worker) {
     PyOS_AfterFork_Child();
     checked(PyObject_CallMethod(hooks, "reseed", nullptr));
+    const bool forgets_file_first =
+        PyObject_IsTrue(checked(PyObject_GetAttrString(hooks, "forgets_file_first"))) != 0;
     if (!worker.has_call()) rehearse(hooks);
     const auto start = worker.await_start();
     for (const auto& variable : start.environment) {
@@ -135,7 +143,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     sys::check(script == nullptr ? -1 : 0, "open {}", path);
     worker.detach();
     announce_exit_to(worker);
-    run_script(hooks, script, path);
+    run_script(hooks, script, path, forgets_file_first);
 }
 
 [[noreturn]] void serve(PyObject* hooks) {

@@ -52,6 +52,8 @@ class Hooks:
     def __init__(self) -> None:
         self.plain_libraries = 0
         self.variables_read: set[str] = set()
+        self.main_names = dict(vars(sys.modules["__main__"]))
+        self.forgets_file_first = False
         # native.cpp sets and calls these as the program ends, when a tracer would see any Python of ours.
         self.exit_code: object = NotImplemented
         self.withdraw = types.MethodType(atexit.unregister, self.at_exit)
@@ -69,7 +71,9 @@ class Hooks:
             del sys.modules[name]
         # The exception that brought us here keeps the first __main__ alive, and so would all put in it.
         main = type(sys)("__main__")
-        vars(main).update(vars(sys.modules["__main__"]))
+        vars(main).update(self.main_names)
+        # Later releases of 3.13 and up take __file__ away before they report an exception, and not after.
+        self.forgets_file_first = "__file__" not in vars(sys.modules["__main__"])
         sys.modules["__main__"] = main
         self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
         atexit.register(self.at_exit)
