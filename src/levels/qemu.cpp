@@ -94,11 +94,12 @@ std::vector<std::string> command_for(const std::string& program, bool is_emulate
                                ? sys::format(" tsc_early_khz={} tsc=reliable no_timer_check mitigations=off",
                                              cycles_per_millisecond())
                                : "";
+    // Without overcommit, a program whose static data is larger than the VM would die as if it had crashed.
     argv.insert(
         argv.end(),
-        {"-append",
-         sys::format("console=ttyS0 loglevel=0 panic=-1 reboot=t pci=off cryptomgr.notests{} -- {} microvm",
-                     emulation, fmt::join(layout::guest_command, " "))});
+        {"-append", sys::format("console=ttyS0 loglevel=0 panic=-1 reboot=t pci=off cryptomgr.notests "
+                                "sysctl.vm.overcommit_memory=1{} -- {} microvm",
+                                emulation, fmt::join(layout::guest_command, " "))});
     return argv;
 }
 
