@@ -251,17 +251,24 @@ class Kern(Container):
 
 class Sandlock(Contender):
     name = "sandlock"
+    memory = "512M"
 
     def version(self) -> str:
         return importlib.metadata.version("sandlock")
 
+    def prepare(self, program: Program) -> Runner:
+        # With less it kills pandas where pyarrow is installed.
+        self.memory = "8G" if program.preload else "512M"
+        return super().prepare(program)
+
     def prepare_command(self, argv: list[str]) -> Runner:
+        memory = self.memory
         sandlock = importlib.import_module("sandlock")
         readable = [*self.shown_folders(), "/etc/ld.so.cache", "/dev/urandom", "/proc"]
 
         def run() -> str:
             box = sandlock.Sandbox(
-                fs_readable=readable, clean_env=True, env=ENVIRONMENT, max_memory="512M", max_processes=64
+                fs_readable=readable, clean_env=True, env=ENVIRONMENT, max_memory=memory, max_processes=64
             )
             result = box.run(argv)
             if not result.success:

@@ -165,6 +165,8 @@ def large_host() -> Iterator[Finding]:
 
 
 def idleness() -> Iterator[Finding]:
+    others = set(helpers())  # agentbox.scan keeps a Sandbox of its own.
+
     def cpu_nanoseconds() -> int:
         tasks = [each.pid for each in helpers()]
         tasks += [each.id for each in psutil.Process().threads() if each.id != threading.get_native_id()]
@@ -173,11 +175,11 @@ def idleness() -> Iterator[Finding]:
     with agentbox.Sandbox() as box:
         box.run("").check()
         time.sleep(1)
-        with_spares, before = len(helpers()), cpu_nanoseconds()
+        with_spares, before = len(set(helpers()) - others), cpu_nanoseconds()
         time.sleep(SPARE_LIFETIME - 5)
         used = cpu_nanoseconds() - before
         time.sleep(6)
-        left = len(helpers())
+        left = len(set(helpers()) - others)
     yield Finding(
         f"CPU time in {SPARE_LIFETIME - 5} idle seconds", f"{used / 1e6:.1f} ms", "none", used < 1e6
     )
