@@ -57,6 +57,16 @@ def _results_of(batch: ray.ObjectRef[list[Result | Error]], size: int) -> Sequen
         ] * size
 
 
+def _cancel(batches: list[Any]) -> None:
+    """Ray can abort its driver if a task is cancelled as a worker is handed it, which is when another ends.
+
+    So this lets that moment pass, and takes those that wait before those that run.
+    """
+    _, unfinished = ray.wait(batches, num_returns=len(batches), timeout=0.25, fetch_local=False)
+    for batch in reversed(unfinished):
+        ray.cancel(batch)
+
+
 @overload
 def map(
     jobs: Iterable[Data | Job],
@@ -124,8 +134,8 @@ def map(
                     yield result
                 pending.popleft()
         finally:
-            for unwanted, _ in pending if ray.is_initialized() else ():
-                ray.cancel(unwanted)
+            if pending and ray.is_initialized():
+                _cancel([batch for batch, _ in pending])
 
     return results()
 
