@@ -39,7 +39,9 @@ def enter_private_network():
     )
     as_user = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
     without_capabilities = [] if IS_ROOT else ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"]
-    command = ["unshare", "--net", "--mount", *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
+    # A guest's systemd mounts a user's runtime folder while the tests run.
+    mounts = ["--mount", "--propagation", "slave" if IS_EMULATED else "private"]
+    command = ["unshare", "--net", *mounts, *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
     environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
     environment["AGENTBOX_CACHE"] = str(REPOSITORY / "build/cache")
     environment["PATH"] += ":/usr/sbin"
