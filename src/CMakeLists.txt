@@ -10,11 +10,13 @@ agentbox_layer(policy USES agentbox_rules agentbox_toml nlohmann_json::nlohmann_
 agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
 agentbox_layer(cell USES agentbox_observe PkgConfig::cap PkgConfig::nl)
+agentbox_layer(steps USES agentbox_cell)
 agentbox_layer(languages USES agentbox_policy)
 agentbox_layer(isolation/level USES agentbox_cell PkgConfig::seccomp)
 agentbox_layer(isolation/container USES agentbox_level)
 agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
-agentbox_layer(isolation/guest EXCEPT no_automount.cpp USES agentbox_container agentbox_limits nlohmann_json::nlohmann_json)
+agentbox_layer(isolation/guest EXCEPT no_automount.cpp USES agentbox_container agentbox_steps agentbox_limits
+    nlohmann_json::nlohmann_json)
 agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_guest agentbox_process)
 agentbox_layer(egress/leaks EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib
     nlohmann_json::nlohmann_json)
@@ -115,7 +117,7 @@ set_target_properties(agentbox_redaction PROPERTIES
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
 add_library(agentbox_template MODULE languages/python/native.cpp languages/python/helpers.cpp)
 agentbox_own_headers(agentbox_template languages/python)
-target_link_libraries(agentbox_template PRIVATE agentbox_cell)
+target_link_libraries(agentbox_template PRIVATE agentbox_steps)
 target_link_options(agentbox_template PRIVATE
     -static-libstdc++ -static-libgcc LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
 set_target_properties(agentbox_template PROPERTIES

@@ -22,20 +22,6 @@
 namespace agentbox::cell {
 namespace {
 
-/// A v2 group was joined at birth.
-void join_cgroups(const std::vector<sys::Fd>& tasks) {
-    for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
-}
-
-void apply_rlimits(const protocol::CellPlan& plan) {
-    set_rlimit(RLIMIT_CORE, 1, "core dumps");  // A piped core_pattern ignores 0.
-    set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
-    set_rlimit(RLIMIT_NICE, 0, "priority");
-    // Outside a user namespace it would count all of the user's processes.
-    if (plan.watchdog && plan.limits.tasks && !plan.process)
-        set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
-}
-
 long try_load_filter(const std::string& filter, unsigned flags) {
     const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
                              reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
@@ -63,48 +49,22 @@ void load_filter(const std::string& filter) {
     load_filter(filter, 0);
 }
 
+/// A v2 group was joined at birth.
+void join_cgroups(const std::vector<sys::Fd>& tasks) {
+    for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
+}
+
+void apply_rlimits(const protocol::CellPlan& plan) {
+    set_rlimit(RLIMIT_CORE, 1, "core dumps");  // A piped core_pattern ignores 0.
+    set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
+    set_rlimit(RLIMIT_NICE, 0, "priority");
+    // Outside a user namespace it would count all of the user's processes.
+    if (plan.watchdog && plan.limits.tasks && !plan.process)
+        set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
+}
+
 void confine_template(const protocol::CellPlan& plan) {
     if (plan.gvisor != protocol::CellPlan::Gvisor::around) load_filter(plan.allowlist);
-}
-
-Retained confine_around_gvisor(const protocol::CellPlan& plan, const Materials& materials) {
-    Retained retained;
-    sys::check(::setsid(), "start a session");
-    map_identity(layout::user_id, layout::user_id);
-    mount_scratch(plan, true);
-    sys::mount_proc("/proc");  // runsc writes its maps there.
-    sys::mount_new("tmpfs", layout::engine_state, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700,size=4m");
-    raise_loopback(!plan.proxied_ports.empty());
-    if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
-    mount_inputs(materials.inputs);
-    join_cgroups(materials.cgroup_tasks);
-    apply_rlimits(plan);
-    drop_bounding_set();
-    drop_capabilities();
-    set_dumpable(false);
-    return retained;
-}
-
-/// It starts as the root of a kernel that has nothing else, and to which the outer cell's files are root's.
-Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& materials) {
-    Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
-                      sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
-    for (const char* device : {"/dev/fuse", "/dev/net/tun"}) ::unlink(device);
-    const sys::Fd own = sys::open_path("/proc/self", O_RDONLY | O_DIRECTORY);
-    // The program owns the settings in the first /proc, and older releases cannot remount it.
-    sys::mount_new(plan.proc || materials.needs_proc ? "proc" : "tmpfs", "/proc", MS_RDONLY);
-    sys::check(::unshare(CLONE_NEWUSER), "create a user namespace");
-    if (::faccessat(own.get(), "setgroups", F_OK, 0) == 0)  // Older releases have none, and need none.
-        sys::write_setting(own.get(), "setgroups", "deny");
-    for (const char* map : {"uid_map", "gid_map"})
-        sys::write_setting(own.get(), map, sys::format("{} 0 1", layout::user_id));
-    set_rlimit(RLIMIT_CORE, 0, "core dumps");
-    drop_bounding_set();
-    drop_capabilities();
-    set_dumpable(false);
-    load_filter(plan.allowlist);
-    if (!materials.is_session) load_filter(plan.denylist);
-    return retained;
 }
 
 Retained confine(const protocol::CellPlan& plan, const Materials& materials) {

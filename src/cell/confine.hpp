@@ -1,8 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include <memory>
 #include "cell/landlock.hpp"
 #include "cell/mounts.hpp"
 #include "cell/private_folder.hpp"
@@ -35,6 +35,8 @@ struct Retained {
 };
 
 void load_filter(const std::string& filter);
+void join_cgroups(const std::vector<sys::Fd>& tasks);
+void apply_rlimits(const protocol::CellPlan& plan);
 
 /// The part that every cell inherits from its template.
 void confine_template(const protocol::CellPlan& plan);
@@ -44,10 +46,6 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials);
 
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
 Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
-
-// The two halves of a cell under gVisor.
-Retained confine_around_gvisor(const protocol::CellPlan& plan, const Materials& materials);
-Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& materials);
 
 /// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
 /// or it would wait for its own answers, and could not mark the steps of a session.

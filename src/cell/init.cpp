@@ -2,13 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
-#include <algorithm>
 #include "cell/confine.hpp"
 #include "cell/program.hpp"
 #include "cell/receiver.hpp"
-#include "cell/session.hpp"
 #include "cell/shipment.hpp"
 #include "cell/supervise.hpp"
 #include "protocol/layout.hpp"
@@ -96,13 +95,14 @@ void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerM
         host.drain();
     clear_up(setting);
     host.post(protocol::Done{});
+    host.flush();  // Before all of the above is closed.
 }
 
-void serve_steps(Setting& setting, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
+void serve_session(Setting& setting, protocol::ChannelFromCell& host, const Duties& duties) {
     host.send(protocol::Ready{});
     auto start = await_start(setting, host);
     if (!start) return;
-    host.post(serve_session(setting, host, std::move(*start), worker_main));
+    host.post(duties.session_main(setting, host, std::move(*start), duties.worker_main));
     clear_up(setting);
     host.post(protocol::Done{});
 }
@@ -136,10 +136,10 @@ Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts) {
 }
 
 void serve(const protocol::CellPlan& plan, Materials materials, Retained retained,
-           protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
+           protocol::ChannelFromCell& host, const Duties& duties) {
     Setting setting{plan, view_of(plan, materials), std::move(retained), materials.folder};
     const bool is_session = std::exchange(materials, Materials{}).is_session;
-    (is_session ? serve_steps : serve_call)(setting, host, worker_main);
+    is_session ? serve_session(setting, host, duties) : serve_call(setting, host, duties.worker_main);
     host.drain();
     // Exiting now would keep this core busy with the cell's teardown while the host reads the result.
     while (true) ::pause();
@@ -153,7 +153,7 @@ void run_init(const protocol::CellPlan& plan, sys::Fd socket, const Duties& duti
         if (duties.bridge) return duties.bridge(plan, std::move(materials), host);
         Retained retained =
             plan.process ? confine_without_namespaces(plan, materials) : confine(plan, materials);
-        serve(plan, std::move(materials), std::move(retained), host, duties.worker_main);
+        serve(plan, std::move(materials), std::move(retained), host, duties);
     });
 }
 

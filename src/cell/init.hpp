@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "cell/confine.hpp"
-#include "cell/worker.hpp"
+#include "cell/program.hpp"
 #include "protocol/plan.hpp"
 #include "sys/fd.hpp"
 
@@ -12,8 +12,13 @@ namespace agentbox::cell {
 /// What the init of an engine's outer cell does in place of running a program. It confines itself.
 using Bridge = std::function<void(const protocol::CellPlan&, Materials, protocol::ChannelFromCell&)>;
 
-/// What sets one template's cells apart. A native cell has neither.
+/// Runs a session's steps until it ends. No other process is left when it returns.
+using SessionMain = protocol::Exit (&)(Setting&, protocol::ChannelFromCell&, protocol::Start,
+                                       const WorkerMain&);
+
+/// What init does that a single native call needs none of.
 struct Duties {
+    SessionMain session_main;
     WorkerMain worker_main{};
     Bridge bridge{};
 };
@@ -25,6 +30,6 @@ struct Duties {
 void leave_template(int socket);
 Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts);
 [[noreturn]] void serve(const protocol::CellPlan& plan, Materials materials, Retained retained,
-                        protocol::ChannelFromCell& host, const WorkerMain& worker_main);
+                        protocol::ChannelFromCell& host, const Duties& duties);
 
 }  // namespace agentbox::cell

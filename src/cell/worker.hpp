@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "cell/landlock.hpp"
-#include "cell/marks.hpp"
+#include "cell/mark.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/plan.hpp"
 

@@ -6,7 +6,9 @@
 
 #include "cell/init.hpp"
 #include "isolation/guest/forwarder.hpp"
+#include "isolation/guest/gvisor_walls.hpp"
 #include "protocol/layout.hpp"
+#include "steps/session.hpp"
 #include "sys/file.hpp"
 #include "sys/text.hpp"
 
@@ -107,7 +109,8 @@ void be_init_of_gvisor() {
         cell::Materials materials{.needs_proc = setup->needs_proc, .is_session = setup->is_session};
         for (const auto& place : setup->inputs) materials.inputs.push_back({place, {}});
         auto retained = cell::confine_in_gvisor(setup->plan, materials);
-        cell::serve(setup->plan, std::move(materials), std::move(retained), host, nullptr);
+        cell::serve(setup->plan, std::move(materials), std::move(retained), host,
+                    {.session_main = cell::steps::serve});
     });
 }
 

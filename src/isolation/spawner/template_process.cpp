@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "cell/template.hpp"
+#include "steps/session.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/text.hpp"
@@ -56,7 +57,7 @@ struct Inheritance {
         die_with_spawner(inherited.spawner);
         sys::close_all_except({protocol::helper_socket});
         if (kind == protocol::CellKind::python) exec_python(plan.python);
-        cell::serve_cells(spawner, {}, {.bridge = level.bridge()});
+        cell::serve_cells(spawner, {}, {.session_main = cell::steps::serve, .bridge = level.bridge()});
     });
 }
 

@@ -11,6 +11,7 @@
 #include "languages/python/api.hpp"
 #include "languages/python/helpers.hpp"
 #include "protocol/layout.hpp"
+#include "steps/session.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
@@ -156,7 +157,8 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
         fill_gaps();
         PyOS_BeforeFork();  // Once: this process runs no more Python.
         cell::serve_cells(spawner, ready,
-                          {.worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
+                          {.session_main = cell::steps::serve,
+                           .worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
     });
 }
 

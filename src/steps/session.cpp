@@ -1,14 +1,14 @@
-#include "cell/session.hpp"
+#include "steps/session.hpp"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <list>
 
-#include "cell/step.hpp"
+#include "steps/step.hpp"
 #include "sys/relay.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 namespace {
 
 using Ending = protocol::Exit::Ending;
@@ -42,7 +42,10 @@ public:
         for (take_messages(); !ending_;) turn();
         const Ending ending = *ending_;
         end_steps(ending == Ending::exited ? Ending::stopped : ending);
-        for (auto& step : steps_) step.advance();
+        for (auto& step : steps_) {
+            step.advance();
+            step.stay_on_the_line();  // The host must hear why the session ended before a step is cut off.
+        }
         household_.finish();
         auto exit = household_.usage();
         exit.ending = ending;
@@ -106,12 +109,12 @@ private:
 
 }  // namespace
 
-protocol::Exit serve_session(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
-                             const WorkerMain& warm_python) try {
+protocol::Exit serve(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
+                     const WorkerMain& warm_python) try {
     return Session{setting, host, std::move(start), warm_python}.run();
 } catch (...) {
     kill_all();
     throw;
 }
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

@@ -1,4 +1,4 @@
-#include "cell/marks.hpp"
+#include "steps/marks.hpp"
 
 #include <sys/resource.h>
 
@@ -8,16 +8,11 @@
 #include "cell/census.hpp"
 #include "sys/file.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 
 Marks::Marks() : last_{std::uint64_t{1} << 62U} {
     rlimit own{};
     if (::getrlimit(RLIMIT_RSS, &own) == 0) last_ = std::min<std::uint64_t>(last_, own.rlim_cur);
-}
-
-bool try_mark(pid_t process, Mark mark) {
-    const rlimit value{static_cast<rlim_t>(mark), static_cast<rlim_t>(mark)};
-    return ::prlimit(process, RLIMIT_RSS, &value, nullptr) == 0;
 }
 
 bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spared) {
@@ -37,4 +32,4 @@ bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spar
     return found;
 }
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

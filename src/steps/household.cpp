@@ -1,4 +1,4 @@
-#include "cell/household.hpp"
+#include "steps/household.hpp"
 
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "cell/errands.hpp"
 #include "cell/scope.hpp"
+#include "steps/errands.hpp"
 #include "sys/file.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 
 Family::Family(const Setting& setting, protocol::ChannelFromCell& host, StandardStreams streams,
                const WorkerMain& worker_main, Mark mark)
@@ -146,4 +146,4 @@ protocol::Exit Household::usage() const {
     return exit;
 }
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

@@ -3,11 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "cell/household.hpp"
 #include "cell/receiver.hpp"
 #include "cell/shipment.hpp"
+#include "steps/household.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 
 /// One step of a session, on a socket of its own. Nothing here waits for the host.
 class Step {
@@ -27,6 +27,9 @@ public:
 
     /// For when every process of the session has been killed.
     void end_as(protocol::Exit::Ending ending);
+
+    /// Leaves its socket open for as long as init lives.
+    void stay_on_the_line() { host_.release().release(); }
 
 private:
     enum class Phase : std::uint8_t { receiving, running, stopping, shipping, done };
@@ -62,4 +65,4 @@ private:
     std::optional<Shipment> shipment_;
 };
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

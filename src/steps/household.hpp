@@ -4,12 +4,13 @@
 #include <memory>
 #include <set>
 
-#include "cell/listing.hpp"
 #include "cell/observer.hpp"
 #include "cell/program.hpp"
 #include "cell/watchdog.hpp"
+#include "steps/marks.hpp"
+#include "steps/news.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 
 /// A worker of a session, with all that it starts. It is observed until the last of them has gone.
 struct Family {
@@ -77,4 +78,4 @@ private:
     bool lost_state_ = false;
 };
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

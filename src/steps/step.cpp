@@ -1,4 +1,4 @@
-#include "cell/step.hpp"
+#include "steps/step.hpp"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 
 #include "sys/tree.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 namespace {
 
 using protocol::Exit;
@@ -165,4 +165,4 @@ void Step::let_go() {
     }
 }
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps

@@ -1,4 +1,4 @@
-#include "cell/errands.hpp"
+#include "steps/errands.hpp"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 
-namespace agentbox::cell {
+namespace agentbox::cell::steps {
 namespace {
 
 using protocol::Action;
@@ -68,4 +68,4 @@ void run_errand(Worker& worker) {
     ::_exit(0);
 }
 
-}  // namespace agentbox::cell
+}  // namespace agentbox::cell::steps
