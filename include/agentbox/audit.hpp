@@ -40,7 +40,7 @@ AGENTBOX_API Integrity verify(const std::filesystem::path& log, const Trust& tru
 
 /// A record must meet all that are set.
 struct Filter {
-    std::string call{};  ///< Its id, or the start of it.
+    std::string call_id{};  ///< Its first characters are enough.
     std::string agent{};
     std::string tenant{};
     std::string task{};
@@ -73,8 +73,8 @@ struct AGENTBOX_API Replay {
     [[nodiscard]] std::string to_json() const;
 };
 
-/// Runs a recorded call again under `ceiling`, which the log can only narrow. With no `call`, the last.
-AGENTBOX_API Replay replay(const std::filesystem::path& log, std::string_view call = {},
+/// Runs a recorded call again under `ceiling`, which the log can only narrow. With no `call_id`, the last.
+AGENTBOX_API Replay replay(const std::filesystem::path& log, std::string_view call_id = {},
                            const Policy& ceiling = {}, const Options& options = {});
 
 // Each of these three adds a record, and returns the new head. The first two need the log's `key`.

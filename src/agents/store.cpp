@@ -135,7 +135,7 @@ Standing Store::update(const Id& id, std::string_view by, const std::string& cal
                                               {"was", before ? to_string(before->standing) : ""},
                                               {"by", by},
                                               {"reason", reason},
-                                              {"call", call}}));
+                                              {"call_id", call}}));
     };
     // A log that cannot be written stops an agent from gaining, and never from losing.
     const bool gains =

@@ -9,7 +9,7 @@ namespace agentbox::audit {
 bool try_record_delivery(const Writer& log, const protocol::Incident& incident, std::string_view to,
                          int tries, const std::string& error) {
     try {
-        log.append("delivery", dump({{"call", incident.call},
+        log.append("delivery", dump({{"call_id", incident.call},
                                      {"incident", incident.id},
                                      {"to", to},
                                      {"delivered", error.empty()},

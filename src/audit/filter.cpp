@@ -85,7 +85,7 @@ bool matches(const Json& record, const Filter& filter) {
         return wanted.empty() || text_at(record, key) == wanted;
     };
     const auto time = text_at(record, "time");
-    return text_at(record, "call").starts_with(filter.call) && is("agent", filter.agent) &&
+    return text_at(record, "call_id").starts_with(filter.call_id) && is("agent", filter.agent) &&
            is("tenant", filter.tenant) && is("task", filter.task) && is("type", filter.type) &&
            is("outcome", filter.outcome) && time >= filter.since &&
            time.substr(0, filter.until.size()) <= filter.until &&

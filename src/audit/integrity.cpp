@@ -44,8 +44,8 @@ bool ChainChecker::check(const Line& line) {
     check_order(line, *seal);
     if (is_sound && awaited_ == seal->head) awaited_.reset();
     const auto type = text_at(line.record, "type");
-    if (type == "start") open_calls_.insert(text_at(line.record, "call"));
-    if (type == "end") open_calls_.erase(text_at(line.record, "call"));
+    if (type == "start") open_calls_.insert(text_at(line.record, "call_id"));
+    if (type == "end") open_calls_.erase(text_at(line.record, "call_id"));
     return is_sound;
 }
 

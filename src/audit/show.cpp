@@ -25,7 +25,7 @@ std::string gist_of(const Json& record) {
                                     ? value
                                     : '"' + sys::replace_all(value, "\"", "\\\"") + '"');
     };
-    const auto* subject = record.contains("incident") ? "incident" : "call";
+    const auto* subject = record.contains("incident") ? "incident" : "call_id";
     add(subject, text_at(record, subject));
     if (text_at(record, "type") == "request") add("host", text_at(record, "host"));
     for (const auto key : sys::split(

@@ -60,7 +60,7 @@ std::string respond(const AuditLog& log, std::string_view incident, std::string_
     Json subject;
     read_log(log.path, [&](const Line& line) {
         if (text_at(line.record, "type") == "incident" &&
-            (text_at(line.record, "incident") == incident || text_at(line.record, "call") == incident)) {
+            (text_at(line.record, "incident") == incident || text_at(line.record, "call_id") == incident)) {
             subject = line.record;
         }
     });
@@ -70,7 +70,7 @@ std::string respond(const AuditLog& log, std::string_view incident, std::string_
     }
     if (subject.contains("signature") && log.key.empty())
         throw PolicyError{"this log is signed; give a private key, so that the response is too"};
-    for (const char* key : {"call", "agent", "tenant", "task"}) fields[key] = field(subject, key);
+    for (const char* key : {"call_id", "agent", "tenant", "task"}) fields[key] = field(subject, key);
     return Writer{log}.append("response", dump(fields)).to_string();
 }
 

@@ -32,8 +32,8 @@ AuditCommand::AuditCommand(CLI::App& app, PolicyFlags& policy)
 
     auto& replay =
         add("replay", "Run a recorded call again, within the policy given here, and show what differs");
-    replay.add_option("call", subject_, "Its id, or the start of it; by default the last call")
-        ->type_name("CALL");
+    replay.add_option("call_id", subject_, "The call's id, or its start; by default the last call")
+        ->type_name("ID");
     replay.add_flag("--json", json_, "As JSON");
     policy_.add_to(replay);
 
@@ -78,7 +78,7 @@ void AuditCommand::add_show() {
     const auto filter = [&](const char* flag, std::string& to, const char* value_name, const char* help) {
         show.add_option(flag, to, help)->type_name(value_name);
     };
-    filter("--call", filter_.call, "CALL", "Its id, or the start of it");
+    filter("--call-id", filter_.call_id, "ID", "Of the call whose id starts so");
     filter("--agent", filter_.agent, "NAME", "Of this agent");
     filter("--tenant", filter_.tenant, "NAME", "Of this tenant");
     filter("--task", filter_.task, "NAME", "Of this task");

@@ -26,7 +26,7 @@ struct Recorded {
 std::string last_call(const std::filesystem::path& log) {
     std::string call;
     read_log(log, [&](const Line& line) {
-        if (text_at(line.record, "type") == "start") call = text_at(line.record, "call");
+        if (text_at(line.record, "type") == "start") call = text_at(line.record, "call_id");
     });
     if (call.empty()) throw PolicyError{"the log has no call to replay"};
     return call;
@@ -40,7 +40,7 @@ Recorded find_call(const std::filesystem::path& log, std::string_view call) {
     ChainChecker checker{{}};
     read_log(log, [&](const Line& line) {
         const auto type = text_at(line.record, "type");
-        if (!text_at(line.record, "call").starts_with(call) || (type != "start" && type != "end")) return;
+        if (!text_at(line.record, "call_id").starts_with(call) || (type != "start" && type != "end")) return;
         if (!checker.check(line)) refuse("its record was edited; see audit verify");
         Json& place = type == "start" ? found.start : found.end;
         if (!place.is_null()) refuse("more than one call has such an id; give more of it");
@@ -204,9 +204,9 @@ std::vector<Replay::Difference> differences(const Json& then, const Json& now) {
 
 }  // namespace
 
-Replay replay(const std::filesystem::path& log, std::string_view call, const Policy& ceiling,
+Replay replay(const std::filesystem::path& log, std::string_view call_id, const Policy& ceiling,
               const Options& options) {
-    const Recorded recorded = find_call(log, call.empty() ? last_call(log) : std::string{call});
+    const Recorded recorded = find_call(log, call_id.empty() ? last_call(log) : std::string{call_id});
     Job job = job_of(recorded);
     Policy then = recorded_policy(recorded.start);
     if (const auto own = time_at(recorded.start, "timeout")) then.limits.timeout = own;

@@ -46,7 +46,7 @@ Json fields_of(const Result& result, audit::BlobWriter& blob) {
     fields["stderr"] = blob(result.err);
     fields["files"] = blob.named(result.files);
     if (result.value) fields["value"] = blob(*result.value);
-    if (result.error) fields["exception"] = blob(result.error->traceback);
+    if (result.error) fields["traceback"] = blob(result.error->traceback);
     for (const auto& display : result.displays) fields["displays"].push_back(blob.named(display));
     if (result.state_lost) fields["state_lost"] = true;
     return fields;
@@ -71,7 +71,7 @@ Trail::Trail(const Job& job, AuditLog::Content content, const std::string& sessi
     : call_{new_id()},
       content_{hidden.size() > most_credentials ? AuditLog::Content::hashes : content},
       hidden_{std::move(hidden)} {
-    Json names{{"call", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}};
+    Json names{{"call_id", call_}, {"agent", job.agent}, {"tenant", job.tenant}, {"task", job.task}};
     if (!job.agent_version.empty()) names["agent_version"] = job.agent_version;
     if (!session.empty()) names["session"] = session;
     names_ = audit::dump(names);

@@ -73,7 +73,7 @@ public:
     void add(const Json& record) {
         const auto type = text_at(record, "type");
         if (type == "start" && matches(record, filter_)) add_start(record);
-        const auto call = open_.find(text_at(record, "call"));
+        const auto call = open_.find(text_at(record, "call_id"));
         if (call == open_.end()) return;
         if (type == "request") add_request(record, call->second);
         if (type != "end") return;
@@ -113,8 +113,8 @@ private:
 
     void add_start(const Json& start) {
         const Json& policy = field(start, "policy");
-        open_[text_at(start, "call")] = {list_at(field(policy, "network"), "allow"),
-                                         text_at(start, "action") == "session"};
+        open_[text_at(start, "call_id")] = {list_at(field(policy, "network"), "allow"),
+                                            text_at(start, "action") == "session"};
         const auto language = text_at(start, "language");
         const auto* built_in = policy::find_built_in(language);
         has_compiled_ = has_compiled_ || (built_in != nullptr && !built_in->compile.empty()) ||

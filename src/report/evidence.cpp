@@ -86,7 +86,7 @@ private:
 
     void add_start(const Json& record) {
         count(record, &Counts::calls);
-        CallSummary call{text_at(record, "call"), text_at(record, "time")};
+        CallSummary call{text_at(record, "call_id"), text_at(record, "time")};
         PolicyUse& use = policy_of(record);
         if (use.calls++ == 0) {
             use.first = call.time;
@@ -130,7 +130,7 @@ private:
             found_.without_cgroup += text_at(enforced, "limits") == "rlimit" ? 1 : 0;
             found_.warm += field(enforced, "warm") == true ? 1 : 0;
         }
-        auto node = running_.extract(text_at(record, "call"));
+        auto node = running_.extract(text_at(record, "call_id"));
         if (!node) return;
         CallSummary& call = node.mapped();
         call.outcome = sys::trim(
@@ -145,7 +145,7 @@ private:
 
     void add_incident(const Json& record) {
         count(record, &Counts::incidents);
-        const auto call = text_at(record, "call");
+        const auto call = text_at(record, "call_id");
         found_.unanswered[call].insert(text_at(record, "incident"));
         keep_latest(found_.incidents,
                     {record, running_.contains(call) ? running_.at(call) : CallSummary{call}});
@@ -164,7 +164,7 @@ private:
     void add_response(const Json& record) {
         const auto subject = text_at(record, "incident");
         found_.unanswered.erase(subject);
-        if (const auto call = found_.unanswered.find(text_at(record, "call"));
+        if (const auto call = found_.unanswered.find(text_at(record, "call_id"));
             call != found_.unanswered.end())
             call->second.erase(subject);
         for (auto& incident : found_.incidents) {

@@ -50,7 +50,7 @@ def test_a_call_is_recorded_whole(log):
     start, incident, end = records = [json.loads(line) for line in log.read_text().splitlines()]
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
     assert [
-        (r["version"], r["seq"], r["type"], r["call"], r["agent"], r["tenant"], r["task"]) for r in records
+        (r["version"], r["seq"], r["type"], r["call_id"], r["agent"], r["tenant"], r["task"]) for r in records
     ] == [
         (1, number, kind, result.call_id, *"abc")
         for number, kind in enumerate(["start", "incident", "end"], 1)

@@ -43,7 +43,7 @@ def test_show_filters(log):
         return [int(line.split()[0]) for line in command("audit", "show", log, *flags).stdout.splitlines()]
 
     assert numbers() == numbers("--since", "1h") == numbers("--until", "2999-01-01") == [1, 2, 3, 4, 5, 6, 7]
-    assert numbers("--agent", "a") == numbers("--call", first.call_id[:8]) == [1, 2]
+    assert numbers("--agent", "a") == numbers("--call-id", first.call_id[:8]) == [1, 2]
     assert numbers("--agent", "b", "--tenant", "x") == numbers("--task", "t") == [3, 4, 5]
     assert numbers("--severity", "high") == [4, 5]
     assert numbers("--outcome", "timeout") == numbers("--type", "end", "--severity", "low")[1:] == [7]
@@ -178,7 +178,7 @@ def test_a_response_names_an_incident_that_exists(log):
     assert "has no incident" in command("audit", "respond", log, "other", *flags).stderr
     assert command("audit", "respond", log, f"{result.call_id}-1", *flags).returncode == 0
     [response] = audit.show(log, type="response", agent="a")
-    assert (response["call"], response["action"]) == (result.call_id, "paused the agent")
+    assert (response["call_id"], response["action"]) == (result.call_id, "paused the agent")
 
 
 def test_show_marks_a_record_that_was_edited(log):

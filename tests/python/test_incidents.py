@@ -149,7 +149,7 @@ def test_syslog_gets_one_line_for_each_incident(tmp_path):
             box.run(swallowing("libc.unshare(1)"))
             critical = daemon.recv(9999).decode()
     assert (high[:14], critical[:14], "\n" in high) == ("<82>agentbox: ", "<81>agentbox: ", False)
-    assert json.loads(high[14:])["call"] == result.call_id
+    assert json.loads(high[14:])["call_id"] == result.call_id
 
 
 @pytest.mark.parametrize(

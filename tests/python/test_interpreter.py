@@ -208,7 +208,7 @@ def test_tools_are_called_like_local_functions_and_audited(tmp_path):
             assert says in session.run(source).error.message
         assert session.run("try: fails()\nexcept ToolError: print('caught')").stdout == "caught\n"
     call, answer = (
-        audit.show(tmp_path / "log", call=result.call_id, type=kind)[0]
+        audit.show(tmp_path / "log", call_id=result.call_id, type=kind)[0]
         for kind in ("tool_call", "tool_result")
     )
     assert (call["tool"], call["arguments"]["text"], answer["result"]["text"]) == (

@@ -29,7 +29,7 @@ class Trust(TypedDict, total=False):
 
 
 class Filter(TypedDict, total=False):
-    call: str
+    call_id: str
     agent: str
     tenant: str
     task: str
@@ -99,11 +99,11 @@ def learn(log: Log, policy: Policy | None = None, **filters: Unpack[Filter]) -> 
 
 
 def replay(
-    log: Log, call: str = "", *, policy: Policy | None = None, python: StrPath | None = None
+    log: Log, call_id: str = "", *, policy: Policy | None = None, python: StrPath | None = None
 ) -> Replay:
     """Runs a recorded call again, by default the last, under a policy that the log can only narrow."""
     document, text, result = _native.replay(
-        _path(log), to_bytes("call", call), policy_or_default(policy)._to_json(), interpreter(python)
+        _path(log), to_bytes("call_id", call_id), policy_or_default(policy)._to_json(), interpreter(python)
     )
     found = json.loads(document)
     differences = [Difference(**each) for each in found["differences"]]
