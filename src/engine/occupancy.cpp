@@ -89,8 +89,8 @@ void Occupancy::step_ended() {
     last_used_ = sys::Clock::now();
 }
 
-Outcome Occupancy::outcome() const {
-    return run_ == nullptr ? outcome_ : run_->stop_reason().value_or(Outcome::cancelled);
+std::optional<Outcome> Occupancy::outcome() const {
+    return run_ == nullptr ? outcome_ : run_->stop_reason().value_or(outcome_.value_or(Outcome::cancelled));
 }
 
 void Occupancy::evict() {
@@ -99,6 +99,7 @@ void Occupancy::evict() {
 }
 
 void Occupancy::close_for_memory() {
+    outcome_ = Outcome::out_of_memory;
     const std::lock_guard lock{mutex_};
     if (why_closed_.empty()) why_closed_ = "this session is closed (it ran out of memory); open another";
 }
@@ -122,9 +123,8 @@ std::string Occupancy::explain(const Ending& ending) const {
 }
 
 void Occupancy::move_out(const Ending& ending) {
-    if (const auto* result = std::get_if<Result>(&ending);
-        result != nullptr && !result->exit_code && !result->signal)
-        outcome_ = result->outcome;
+    if (const auto* result = std::get_if<Result>(&ending))
+        outcome_ = result->exit_code || result->signal ? Outcome::cancelled : result->outcome;
     run_ = nullptr;
     tunnels_.clear();
     const auto why = sys::format("this session is closed{}; open another", explain(ending));

@@ -36,8 +36,8 @@ public:
     std::unique_ptr<Cell> open_step();
     void step_ended();
 
-    /// The outcome of a step that the session's end cut short.
-    [[nodiscard]] Outcome outcome() const;
+    /// The outcome of a step that the session's end cut short. Nothing if its cell was lost.
+    [[nodiscard]] std::optional<Outcome> outcome() const;
 
     /// For a step that init did not answer properly. Nothing less than the cell's end can be relied on then.
     void evict();
@@ -63,7 +63,7 @@ private:
 
     Limits limits_;
     Run* run_ = nullptr;
-    Outcome outcome_ = Outcome::cancelled;
+    std::optional<Outcome> outcome_;
     std::size_t steps_ = 0;
     sys::Clock::time_point last_used_;
     bool went_idle_ = false;

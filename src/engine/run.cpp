@@ -307,15 +307,20 @@ void Run::fill_in_usage() {
                      seconds(measured ? measured->count() : reported.cpu_nanoseconds), reported.peak_memory};
 }
 
+void Run::settle_with_session() {
+    if (!exit_ && !was_refused_ && stop_reason_) task_.occupancy->evict();
+    if (!collected_ && !task_.occupancy->why_closed().empty()) {
+        exit_.reset();  // Its program may have ended, but its files have not all come.
+        if (!stop_reason_) stop_reason_ = task_.occupancy->outcome();
+    }
+    if (exit_ && exit_->ending == protocol::Exit::Ending::stopped && !stop_reason_)
+        stop_reason_ = task_.occupancy->outcome();
+    result_.state_lost = report_ && (exit_ ? exit_->state_lost : !was_refused_);
+}
+
 Result Run::conclude() {
     release_output();
-    if (task_.is_step()) {
-        const bool was_cut_short = !exit_ || exit_->ending == protocol::Exit::Ending::stopped;
-        if (!exit_ && !was_refused_ && stop_reason_) task_.occupancy->evict();
-        if (was_cut_short && !stop_reason_ && (exit_ || !task_.occupancy->why_closed().empty()))
-            stop_reason_ = task_.occupancy->outcome();
-        result_.state_lost = report_ && (exit_ ? exit_->state_lost : !was_refused_);
-    }
+    if (task_.is_step()) settle_with_session();
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
     const bool survived = succeeded && collected_;
     const auto peak_memory = cell_->counters->peak_memory();

@@ -77,6 +77,7 @@ private:
     void check_clocks(sys::Clock::time_point now);
     void send_controls();
     void hear();
+    void settle_with_session();
     void fill_in_usage();
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);

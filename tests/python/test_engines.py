@@ -131,7 +131,9 @@ def test_a_gvisor_session_that_runs_out_of_memory_is_closed():
         agentbox.Sandbox(at_level("gvisor", limits={"memory": "200MiB"}), spare_cells=0) as box,
         box.session() as session,
     ):
+        others = [session.spawn(["sleep", "60"]) for _ in range(3)]
         assert session.run("x = b'x' * (300 << 20)").outcome == "out_of_memory"
+        assert {each.wait().outcome for each in others} == {"out_of_memory"}
         with pytest.raises(PolicyError, match="ran out of memory"):
             session.run("1")
 

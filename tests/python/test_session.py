@@ -91,7 +91,9 @@ def test_a_timeout_ends_that_commands_whole_tree_and_no_other(observes):
         seen = []
         script = f"ulimit -x 1; setsid -f env -i {' '.join(doomed.argv)}; echo; sleep 500"
         result = session.exec(
-            ["bash", "-c", script], timeout=3, on_stdout=lambda _: seen.extend(eventually(doomed.pids))
+            ["bash", "-c", script],
+            timeout=PATIENCE / 10,
+            on_stdout=lambda _: seen.extend(eventually(doomed.pids)),
         )
         assert (result.outcome, len(seen), doomed.pids(), len(kept.pids())) == ("timeout", 1, [], 1)
         assert session.exec(["true"]).ok
@@ -271,6 +273,16 @@ def test_a_session_ends_at_its_limits(key):
         assert [violation.target for violation in session.close().violations] == [f"limits.{key}"]
 
 
+def test_a_step_that_is_arriving_as_its_session_ends_has_the_sessions_outcome():
+    outcomes = set()
+    with agentbox.Sandbox(agentbox.Policy(limits={"session_lifetime": "50ms"})) as box:
+        for _ in range(40):
+            with box.session() as session, pytest.raises(agentbox.PolicyError, match="session_lifetime"):
+                while True:
+                    outcomes.add(session.exec(["true"], files={"large": bytes(4 << 20)}).outcome)
+    assert outcomes - {"exited"} == {"timeout"}
+
+
 @pytest.mark.cgroups
 def test_limits_cover_the_session_as_a_whole():
     with session_under(disk="2M", processes=3) as session:
@@ -306,7 +318,7 @@ def test_each_step_has_its_own_violations_and_record(tmp_path):
     assert [[target for _, target, _ in alarms(each)] for each in [*steps, whole]] == targets
     assert [[each.target] for each in heard if each.severity > "low"] == targets
     starts = audit.show(tmp_path / "log", type="start", agent="a")
-    assert [each["call"] for each in starts[:4]] == [each.call_id for each in [whole, *steps]]
+    assert [each["call_id"] for each in starts[:4]] == [each.call_id for each in [whole, *steps]]
     assert {each["session"] for each in starts[1:]} == {whole.call_id}
     assert starts[4]["action"] == "write_file"
     with pytest.raises(agentbox.PolicyError, match="part of a session"):

@@ -118,3 +118,22 @@ def test_nothing_outlives_a_host_that_is_killed(kills):
         for group in cgroups_like("agentbox-cells-*")
         if int(group.split("-")[-2]) in {each.pid for each in helpers}
     ]
+
+
+@pytest.mark.parametrize("role", ["spawner", "template", "init"])
+def test_a_step_whose_session_is_killed_gets_an_error(role):
+    others = set(psutil.Process().children())
+    with agentbox.Sandbox(spare_cells=0) as box:
+        for _ in range(10):
+            session = box.session()
+            step = session.spawn(["sleep", "60"])
+            session.exec(["true"]).check()
+            victims = processes_of(role, others)
+            for victim in victims:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    victim.kill()
+            for ending in (step.wait, session.close):
+                with pytest.raises(agentbox.HostError, match="killed from outside"):
+                    ending()
+            eventually(lambda victims=victims: not any(map(is_alive, victims)))
+        native(box, "0a")
