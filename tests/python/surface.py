@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from every_record import every_record
 from support import REPOSITORY, command, enter_private_network
 
 import agentbox
@@ -162,7 +163,7 @@ def json_keys():
                 for key in keys_in(found, name.split()[-1])
                 if not re.search(r".\.(policy|result|files)\.", key)
             )
-        for record in map(json.loads, Path(log).read_text().splitlines()):
+        for record in (*agentbox.audit.show(log), *every_record(folder)):
             yield from (f"record {record['type']}.{key}" for key in record)
         for job in '{"id": 1, "source": "print(1)", "expected": "1"}', '{"id": 1}':
             yield from keys_in(json.loads(command("batch", "-", input=job, stdin=None).stdout), "batch")
