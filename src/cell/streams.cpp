@@ -18,17 +18,26 @@ int resize(int terminal, protocol::WindowSize size) {
     return ::ioctl(terminal, TIOCSWINSZ, &window);
 }
 
+}  // namespace
+
+/// Any other failure would lose bytes unseen, so it throws. A program can make its terminal give any error.
+bool Streams::has_hung_up(std::string_view action) const {
+    if (errno == EAGAIN || errno == EINTR) return false;
+    if (!terminal_ && errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN)
+        sys::check(-1, "{}", action);
+    return true;
+}
+
 /// Takes from `unsent` what `fd` will take, and returns how much. If nobody will read it, it is dropped.
-std::size_t write_some(const sys::Fd& fd, std::string& unsent) {
+std::size_t Streams::write_some(const sys::Fd& fd, std::string& unsent) const {
+    if (!fd) unsent.clear();
     if (unsent.empty()) return 0;
     const auto taken = ::write(fd.get(), unsent.data(), unsent.size());
-    if (taken < 0 && errno != EAGAIN) unsent.clear();
+    if (taken < 0 && has_hung_up("pass on the program's input")) unsent.clear();
     if (taken <= 0) return 0;
     unsent.erase(0, taken);
     return taken;
 }
-
-}  // namespace
 
 StandardStreams Streams::open_pipes() {
     auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
@@ -93,7 +102,7 @@ std::size_t Streams::relay_output(std::size_t stream) {
     if (!source) return 0;
     std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
     const auto count = ::read(source.get(), buffer.data(), buffer.size());
-    if (count == 0 || (count < 0 && errno != EAGAIN)) source.close();
+    if (count == 0 || (count < 0 && has_hung_up("read the program's output"))) source.close();
     if (count <= 0) return 0;
     const std::string_view wanted{buffer.data(), std::min<std::uint64_t>(count, room_.at(stream))};
     room_.at(stream) -= wanted.size();

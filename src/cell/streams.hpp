@@ -40,6 +40,8 @@ public:
 private:
     static constexpr std::size_t side = 2;
 
+    [[nodiscard]] bool has_hung_up(std::string_view action) const;
+    std::size_t write_some(const sys::Fd& fd, std::string& unsent) const;
     std::size_t relay_output(std::size_t stream);
 
     protocol::ChannelFromCell& host_;

@@ -139,6 +139,8 @@ void RemoteRun::speak() {
     const auto rest = std::string_view{unsent_}.substr(sent_);
     const auto count = ::send(line_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (count < 0 && errno != EPIPE && errno != ECONNRESET)
+        throw HostError{sys::format("cannot send to the server: {}", sys::error_text(errno))};
     sent_ += count < 0 ? rest.size() : static_cast<std::size_t>(count);  // If it has gone, hear() tells.
     if (sent_ >= unsent_.size() / 2) unsent_.erase(0, std::exchange(sent_, 0));
 }

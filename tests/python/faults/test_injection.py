@@ -50,5 +50,9 @@ def test_a_folder_that_cannot_be_searched_for_what_to_hide_is_not_shown():
     assert endings_of("overlay", 1, "getdents64", "openat2")["refused"]
 
 
+def test_a_step_that_cannot_be_handed_its_code_fails_at_once():
+    assert endings_of("session", 1, "write")["refused"]
+
+
 def test_an_input_that_cannot_be_surveyed_is_not_shown():
     assert list(endings_of("container", 10, "statx")) == ["refused"]
