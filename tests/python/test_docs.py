@@ -17,7 +17,7 @@ from test_incidents import SECRET, receiver
 
 import agentbox
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 SNIPPETS = [
     (page.name, language, text)
     for page in PAGES
@@ -26,6 +26,7 @@ SNIPPETS = [
 ELSEWHERE = {
     ("integrations.md", ""): "integrations/",
     ("README.md", "scripts/run"): "test_project.py",
+    ("CONTRIBUTING.md", "scripts/test"): "CI, since these are the commands that run the tests",
     ("performance.md", "scripts/benchmark"): "test_benchmark.py, at a small size",
     ("serve.md", "export"): "test_the_server_starts",
     ("bulk.md", '{"id"'): "the commands of its page, as their jobs",

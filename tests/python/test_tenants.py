@@ -39,6 +39,12 @@ def test_processes_are_counted_across_cells_and_tools():
             assert printed(box, FORKS, tenant="other") == "20"
 
 
+def test_a_tenants_calls_are_warm_and_within_its_quota():
+    with sandbox(processes=10) as box:
+        result = box.run(FORKS, tenant="hog")
+    assert result.enforced.warm and 0 < int(result.stdout) < 10
+
+
 def test_memory_is_counted_across_cells():
     hold = "held = b'x' * (100 << 20)"
     with sandbox(memory="180MiB") as box, box.session(tenant="other") as other:

@@ -1,5 +1,6 @@
 """isolation = "wasm"."""
 
+import os
 import signal
 
 import pytest
@@ -115,6 +116,21 @@ def test_a_compiled_module_is_kept_for_its_tenant_and_checked(own_cache):
     whole = kept.read_bytes()
     kept.write_bytes(whole[:-9] + bytes(byte ^ 1 for byte in whole[-9:]))
     assert (run().exit_code, kept.read_bytes()) == (3, whole)
+
+
+@pytest.mark.parametrize(("count", "size", "left"), [(1000, 0, 999), (6, 100 << 20, 5)])
+def test_the_oldest_modules_make_room(own_cache, count, size, left):
+    with agentbox.Sandbox(at_level("wasm")) as box:
+        box.run(HELLO, language="wasm")
+        [first] = own_cache()
+        older = [first.with_name(f"old-{number}") for number in range(count)]
+        for age, path in enumerate(older):
+            path.touch()
+            os.truncate(path, size)  # Sparse, so it takes no disk.
+            os.utime(path, (count - age, count - age))
+        first.unlink()
+        assert box.run(HELLO, language="wasm").exit_code == 3
+    assert own_cache() == sorted([first, *older[:left]])
 
 
 def test_c_is_compiled_again_when_a_header_changes(wasm):

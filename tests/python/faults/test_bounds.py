@@ -74,13 +74,13 @@ BOUNDS = {
     "tool calls": ("tool(f'sum(echo(\"x\") for _ in range({n}))') == n", "10_000", "10_001", "10,?000"),
     "a session's file": (
         "in_session(lambda session: session.write_file('/dev/null', bytes(n))) is None",
-        "100 * MiB",
+        "GiB",
         "GiB + 1",
         "1GiB",
     ),
     "a batch's line": ("batch(n)", "256 * MiB", "256 * MiB + 1", "256"),
 }
-LARGEST = {"input", "files", "tool calls", "a batch's line"}
+LARGEST = {"input", "files", "tool calls", "a session's file", "a batch's line"}
 
 
 @pytest.mark.parametrize(
