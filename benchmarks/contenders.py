@@ -53,11 +53,14 @@ class Contender:
 
     def prepare(self, program: Program) -> Runner:
         """What this does is not timed."""
+        return self.prepare_command(self.argv_of(program))
+
+    def argv_of(self, program: Program) -> list[str]:
         if program.argv:
-            return self.prepare_command(list(program.argv))
+            return list(program.argv)
         script = self.scripts / f"{hashlib.sha256(program.source.encode()).hexdigest()}.py"
         script.write_text(program.source, encoding="utf-8")
-        return self.prepare_command([sys.executable, "-u", "-B", str(script)])
+        return [sys.executable, "-u", "-B", str(script)]
 
     def prepare_command(self, argv: list[str]) -> Runner:
         raise NotImplementedError
@@ -251,18 +254,15 @@ class Kern(Container):
 
 class Sandlock(Contender):
     name = "sandlock"
-    memory = "512M"
 
     def version(self) -> str:
         return importlib.metadata.version("sandlock")
 
     def prepare(self, program: Program) -> Runner:
         # With less it kills pandas where pyarrow is installed.
-        self.memory = "8G" if program.preload else "512M"
-        return super().prepare(program)
+        return self.prepare_command(self.argv_of(program), "8G" if program.preload else "512M")
 
-    def prepare_command(self, argv: list[str]) -> Runner:
-        memory = self.memory
+    def prepare_command(self, argv: list[str], memory: str = "512M") -> Runner:
         sandlock = importlib.import_module("sandlock")
         readable = [*self.shown_folders(), "/etc/ld.so.cache", "/dev/urandom", "/proc"]
 
