@@ -61,10 +61,11 @@ Result run_to_the_end(Sandbox& box, Job job) {
     job.keep_input_open = true;
     catch_signals();
     Call call = box.start(std::move(job));
-    const InputPump pump{call};
+    InputPump pump{call};
     while (!call.wait_for(signal_check)) {
         if (caught_signal() != 0) call.cancel();
     }
+    pump.throw_if_failed();
     return call.wait();
 }
 

@@ -59,12 +59,13 @@ Result converse(Session& session, bool has_terminal) {
     }
     const RawMode raw{has_terminal};
     const auto shell = session.spawn(std::move(job));
-    const InputPump pump{*shell};
+    InputPump pump{*shell};
     while (!shell->wait_for(signal_check)) {
         if (caught_signal() != 0) shell->cancel();
         if (const auto now = window(); now.rows != size.rows || now.columns != size.columns)
             shell->resize(size = now);
     }
+    pump.throw_if_failed();
     return shell->wait();
 }
 

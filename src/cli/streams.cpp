@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +12,16 @@
 #include <system_error>
 
 namespace agentbox::cli {
+namespace {
+
+/// nohup leaves a stream that is open only for writing. A terminal gives EIO once it has hung up, and to a
+/// shell's background.
+bool is_end_of_input(int error) {
+    struct stat status{};
+    return error == EBADF || (error == EIO && ::fstat(STDIN_FILENO, &status) == 0 && S_ISCHR(status.st_mode));
+}
+
+}  // namespace
 
 bool write_to(int fd, std::string_view bytes) {
     while (!bytes.empty()) {
@@ -42,7 +53,12 @@ InputPump::~InputPump() {
     ::close(stop_);
 }
 
-void InputPump::pump() const {
+void InputPump::throw_if_failed() const {
+    if (error_ != 0)
+        throw std::system_error{error_, std::generic_category(), "cannot read the standard input"};
+}
+
+void InputPump::pump() {
     // In a shell's background, reading the terminal then fails instead of stopping the whole process.
     sigset_t terminal_input;
     sigemptyset(&terminal_input);
@@ -58,6 +74,10 @@ void InputPump::pump() const {
             if (events[1].revents != 0) return;
             const auto count = ::read(STDIN_FILENO, buffer.data(), buffer.size());
             if (count < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+            if (count < 0 && !is_end_of_input(errno)) {
+                error_ = errno;
+                return call_.cancel();
+            }
             if (count <= 0 || !call_.write({buffer.data(), static_cast<std::size_t>(count)})) break;
         }
         call_.close_input();

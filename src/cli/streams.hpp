@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <string_view>
 #include <thread>
 
@@ -22,7 +23,8 @@ void print(const Value& value, bool as_json) {
 /// One line on standard error.
 void note(std::string_view text);
 
-/// Passes standard input to a call for as long as this lives.
+/// Passes standard input to a call for as long as this lives. If it cannot be read, the call is cancelled,
+/// since the program would take a part of its input for the whole.
 class InputPump {
 public:
     explicit InputPump(Call& call);
@@ -32,10 +34,13 @@ public:
     InputPump& operator=(InputPump&&) = delete;
     ~InputPump();
 
+    void throw_if_failed() const;
+
 private:
-    void pump() const;
+    void pump();
 
     Call& call_;
+    std::atomic<int> error_ = 0;
     int stop_;
     std::thread thread_;
 };

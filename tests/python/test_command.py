@@ -2,7 +2,9 @@
 
 import base64
 import json
+import os
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -49,6 +51,35 @@ def test_streams_pass_through_as_they_come():
         process.stdin.write(b"one\ntwo\n")
         assert process.stdout.read() == b"one\ntwo\n"
         assert process.wait(PATIENCE) == 0  # Its input is still open.
+
+
+def count_input(stdin):
+    argv = [COMMAND, "exec", "--", "wc", "-c"]
+    ran = subprocess.run(argv, stdin=stdin, capture_output=True, timeout=PATIENCE, check=False)
+    return ran.returncode, ran.stdout, b"cannot read the standard input" in ran.stderr
+
+
+def test_an_input_that_breaks_off_is_not_taken_for_the_whole():
+    sender, receiver = socket.socketpair()
+    with receiver:
+        with sender:
+            sender.sendall(b"half")
+            receiver.sendall(b"left unread, so that closing resets the connection")
+        assert count_input(receiver) == (125, b"", True)
+
+
+def test_a_folder_is_no_input(tmp_path):
+    folder = os.open(tmp_path, os.O_RDONLY)
+    assert count_input(folder) == (125, b"", True)
+    os.close(folder)
+
+
+def test_what_nohup_and_a_closed_terminal_leave_is_an_empty_input():
+    controller, terminal = os.openpty()
+    os.close(terminal)
+    for stream in (controller, os.open(os.devnull, os.O_WRONLY)):
+        assert count_input(stream) == (0, b"0\n", False)
+        os.close(stream)
 
 
 def test_a_closed_pipe_ends_the_program():
