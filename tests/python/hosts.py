@@ -18,8 +18,8 @@ def after(set_up):
     return ["unshare", "--mount", "sh", "-ec", f'{set_up}; exec "$@"', "sh"]
 
 
-def under_filter(refusals):
-    """`refusals` has (call, errno, flags): with flags, only where its first argument has one of them."""
+def under_filter(refusals, argument=0):
+    """`refusals` has (call, errno, flags): with flags, only where that argument has one of them."""
     source = f"""
 import ctypes, errno, os, sys
 seccomp = ctypes.CDLL("libseccomp.so.2")
@@ -27,7 +27,7 @@ seccomp.seccomp_init.restype = ctypes.c_void_p
 rules = ctypes.c_void_p(seccomp.seccomp_init(0x7FFF0000))
 for name, error, flag in {refusals!r}:
     number = seccomp.seccomp_syscall_resolve_name(name.encode())
-    has_flag = (ctypes.c_uint64 * 3)(7 << 32, flag, flag)
+    has_flag = (ctypes.c_uint64 * 3)(7 << 32 | {argument}, flag, flag)
     assert seccomp.seccomp_rule_add_array(rules, 0x50000 | getattr(errno, error), number, bool(flag), has_flag) == 0
 assert seccomp.seccomp_load(rules) == 0
 os.execvp(sys.argv[1], sys.argv[1:])

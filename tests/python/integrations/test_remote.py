@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cases import CASES, check_case
+from hosts import run_on, under_filter
 from servers import TAP, program_of
 from serving import TOKEN, serving
 from support import COMMAND, PATIENCE, REPOSITORY, TEST_ADDRESS, Sleeper, alarms, command, eventually
@@ -30,6 +31,16 @@ def far(server):
 )
 def test_a_shared_case(case, out_of_reach, server):
     check_case(case, out_of_reach, server.policy(**case.get("policy", {})))
+
+
+def test_a_request_that_cannot_be_sent_fails_at_once(server):
+    size = 1 << 16  # Only the request is this long.
+    no_buffers = under_filter([("sendto", "ENOBUFS", size)], argument=2)
+    remote = ["--isolation", "remote", "--set", f"remote.url={server.url}"]
+    call = [COMMAND, "exec", *remote, "--", "true", "x" * size]
+    assert run_on([], *call).returncode == 0
+    failed = run_on(no_buffers, *call)
+    assert failed.returncode == 125 and "cannot send to the server" in failed.stderr
 
 
 def test_a_call_and_its_record(server, tmp_path):
