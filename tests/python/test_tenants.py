@@ -40,9 +40,10 @@ def test_processes_are_counted_across_cells_and_tools():
 
 
 def test_a_tenants_calls_are_warm_and_within_its_quota():
-    with sandbox(processes=10) as box:
+    with sandbox(processes=35) as box, box.session(tenant="hog") as session:
+        assert printed(session, FORKS) == "20"
         result = box.run(FORKS, tenant="hog")
-    assert result.enforced.warm and 0 < int(result.stdout) < 10
+    assert result.enforced.warm and 0 < int(result.stdout) < 15
 
 
 def test_memory_is_counted_across_cells():
