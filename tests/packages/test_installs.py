@@ -8,6 +8,14 @@ import sys
 import pytest
 
 WARM_CALL = "import agentbox; result = agentbox.run('print(6*7)'); print(result.stdout, result.enforced.warm)"
+BASIC_LIBRARIES = {"libc", "libm", "libgcc_s", "libstdc++"}
+# These read what peers send, so they should be the system's, which gets patched. docs/hosts.md names them.
+NOT_CARRIED = {
+    "agentbox-courier": {"libssl", "libcrypto"},
+    "agentbox-dialer": {"libssl", "libcrypto"},
+    "agentbox-proxy": {"libssl", "libcrypto", "libz"},
+    "redaction.so": {"libz"},
+}
 
 
 @pytest.fixture
@@ -38,6 +46,19 @@ def assert_it_runs_code(shell, venv):
     assert shell(venv / "agentbox", "run", "-c", "print(6*7)") == "42\n"
 
 
+def is_program(path):
+    return path.is_file() and path.read_bytes().startswith(b"\x7fELF")
+
+
+def further_libraries(shell, programs, is_carried):
+    further = {}
+    for program in programs:
+        for name, path in re.findall(r"(\S+?)\.so\S* => (\S+)", shell("ldd", program)):
+            if name not in BASIC_LIBRARIES and not is_carried(name, path):
+                further.setdefault(program.name, set()).add(name)
+    return further
+
+
 @pytest.mark.slowest
 def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     shell(venv / "pip", "wheel", "--quiet", "--wheel-dir", "dist", source)
@@ -48,18 +69,17 @@ def test_a_wheel_carries_all_that_it_needs(shell, venv, source, tmp_path):
     assert shell(venv / "agentbox", "exec", "--audit-log", "log", "--", "echo") == "\n"
 
     [package] = venv.parent.glob("lib/*/site-packages/agentbox")
-    programs = [
-        path for path in package.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")
-    ]
-    programs.remove(
-        package / "lib/agentbox/agentbox-courier"
-    )  # It uses the system's OpenSSL, which gets patched.
-    needed = dict(re.findall(r"(\S+) => (\S+)", shell("ldd", *programs)))
-    from_the_system = {
-        name.partition(".")[0] for name, path in needed.items() if not path.startswith(str(package))
-    }
-    assert from_the_system <= {"libc", "libm", "libgcc_s", "libstdc++"}
-    assert "libseccomp.so.2" in needed
+    programs = [path for path in package.rglob("*") if is_program(path)]
+    assert further_libraries(shell, programs, lambda _, path: path.startswith(str(package))) == NOT_CARRIED
+    assert str(package / "lib/agentbox/python/libseccomp.so.2") in shell("ldd", *programs)
+
+
+def test_the_build_needs_no_library_that_a_wheel_would_lack(shell, repository):
+    """A quick stand-in for building one."""
+    helpers = [path for path in (repository / "build/lib/agentbox").rglob("*") if is_program(path)]
+    programs = [repository / "build/lib/libagentbox.so", *helpers]
+    carried = {"libseccomp", "libcap", "libnl-3", "libre2"}
+    assert further_libraries(shell, programs, lambda name, _: name in carried) == NOT_CARRIED
 
 
 @pytest.mark.slowest
