@@ -3,7 +3,7 @@
 #include <cstdint>
 
 // toml++, without the places where it assumes what some input makes false. Include it only through this file.
-// NOLINTBEGIN(cppcoreguidelines-macro-usage)
+// NOLINTBEGIN(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
 
 // Some of its assertions are false for bad input that it goes on to refuse. They would abort a debug build,
 // and with NDEBUG the compiler may assume them.
@@ -27,6 +27,6 @@
 
 #include <toml++/toml.h>
 #pragma pop_macro("NDEBUG")
-// NOLINTEND(cppcoreguidelines-macro-usage)
+// NOLINTEND(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
 
 static_assert(!toml::impl::is_whitespace(U'é'), "what is undefined does not compile here");
