@@ -1,6 +1,8 @@
 """Finding, preparing and confining the engines."""
 
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,20 @@ def test_spare_vms_are_booted_ahead_and_each_is_used_once():
         for _ in booted:
             box.exec(["true"]).check()
         eventually(lambda: (pids := engines_named("qemu")) and booted.isdisjoint(pids))
+
+
+@pytest.mark.slowest
+def test_a_vm_that_stalls_as_it_boots_is_replaced():
+    with agentbox.Sandbox(at_level("microvm"), spare_cells=0) as box, ThreadPoolExecutor() as threads:
+        box.exec(["true"]).check()  # It takes the VM that the Sandbox began with.
+        eventually(lambda: not engines_named("qemu"))
+        opening = threads.submit(box.session)
+        [stalled] = eventually(lambda: engines_named("qemu"))
+        os.kill(stalled, signal.SIGSTOP)
+        with opening.result() as session:
+            assert session.exec(["echo", "booted"]).stdout == "booted\n"
+            [running] = engines_named("qemu")
+            assert running != stalled and not Path("/proc", str(stalled)).exists()
 
 
 def test_emulation_satisfies_no_risk():

@@ -1,5 +1,6 @@
 #include "isolation/guest/engine_process.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -14,7 +15,8 @@ namespace agentbox::isolation {
 
 EngineProcess::EngineProcess(const std::vector<std::string>& argv, sys::Fd line, int number) {
     auto printed = sys::make_pipe();
-    if (sys::check(::fork(), "start {}", argv.front()) == 0) {
+    pid_ = sys::check(::fork(), "start {}", argv.front());
+    if (pid_ == 0) {
         for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) sys::redirect(printed.write.get(), stream);
         sys::redirect(line.get(), number);
         sys::close_all_except({number});
@@ -29,6 +31,11 @@ EngineProcess::EngineProcess(const std::vector<std::string>& argv, sys::Fd line,
 
 void EngineProcess::watch(sys::PollSet& events) {
     events.watch(output_.get(), POLLIN, [this] { read_output(); });
+}
+
+void EngineProcess::kill() const {
+    sys::check(::kill(pid_, SIGKILL), "end an engine");
+    sys::retry([this] { return ::waitpid(pid_, nullptr, 0); });
 }
 
 void EngineProcess::read_output() {

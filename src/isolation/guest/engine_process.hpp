@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -24,12 +26,16 @@ public:
 
     void watch(sys::PollSet& events);
 
+    /// Returns when it has gone, and its memory is free.
+    void kill() const;
+
     /// For one that ended before its cell was ready. The error has the last that it printed.
     [[noreturn]] void throw_for_its_end(std::string_view name);
 
 private:
     void read_output();
 
+    pid_t pid_ = 0;
     sys::Fd output_;
     std::string printed_;
 };

@@ -13,6 +13,11 @@ namespace agentbox::isolation::line {
 
 using StreamId = std::uint64_t;
 
+/// A guest's first word.
+struct Booted {
+    AGENTBOX_FIELDS()
+};
+
 struct Setup {
     protocol::Plan plan;
     protocol::CellSpec spec;
@@ -57,8 +62,8 @@ struct Datagram {
     AGENTBOX_FIELDS(client, bytes)
 };
 
-using Message =
-    std::variant<Setup, Time, Open, Data, Taken, End, Datagram, protocol::Trust, protocol::GuestReport>;
+using Message = std::variant<Setup, Time, Open, Data, Taken, End, Datagram, protocol::Trust,
+                             protocol::GuestReport, Booted>;
 using Channel = protocol::Channel<Message, Message>;
 
 }  // namespace agentbox::isolation::line

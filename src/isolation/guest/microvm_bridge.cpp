@@ -10,6 +10,7 @@
 #include "isolation/guest/forwarder.hpp"
 #include "isolation/guest/microvm.hpp"
 #include "isolation/guest/switchboard.hpp"
+#include "isolation/guest/vm_start.hpp"
 #include "observe/address.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
@@ -112,6 +113,7 @@ private:
                            sys::check(::pwrite(report_.get(), &report, sizeof report, 0),
                                       "keep a guest's report");
                        },
+                       [](const line::Booted&) {},
                        [this](const line::Time&) { send_time(); },
                        [this](const line::Open& open) {
                            const auto to = observe::parse_endpoint(open.address);
@@ -164,9 +166,8 @@ void bridge_to_microvm(const Nesting& nesting, cell::Materials materials, protoc
     set_root_apart();
     const auto provisions = cell::confine(nesting.outer, materials).provisions;
     sys::Fd report = std::exchange(materials, {}).report;
-    auto [ours, theirs] = sys::make_socket_pair();
-    EngineProcess vmm{nesting.engine, std::move(theirs), layout::engine_line};
-    Bridge{host, std::move(ours), std::move(report), provisions.get()}.run(setup, vmm);
+    auto [vmm, to_guest] = start_vm(nesting.engine, host.fd());
+    Bridge{host, std::move(to_guest), std::move(report), provisions.get()}.run(setup, vmm);
 }
 
 }  // namespace agentbox::isolation

@@ -50,6 +50,7 @@ public:
 
 private:
     sys::Fd build_cell() {
+        line_.send(line::Booted{});
         auto setup = std::get<line::Setup>(line_.await().value_or(line::Time{}));
         line_.send(line::Time{});
         set_clock(std::get<line::Time>(line_.await().value_or(line::End{})));
