@@ -34,6 +34,11 @@ if(missing)
                         "  sudo apt-get install${missing}")
 endif()
 
+# Only its declarations: sys/format.cpp compiles the rest.
+add_library(agentbox_fmt INTERFACE)
+target_include_directories(agentbox_fmt SYSTEM INTERFACE
+    $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+
 # toml++ is compiled in, so that the library needs nothing at run time but the standard one.
 add_library(agentbox_toml INTERFACE)
 target_include_directories(agentbox_toml SYSTEM INTERFACE

@@ -1,12 +1,13 @@
 add_library(agentbox_headers INTERFACE)
 target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
-# fmt is compiled in, because the template shares a process with Python packages that may bring their own.
-agentbox_layer(sys USES Boost::headers fmt::fmt-header-only Threads::Threads)
-agentbox_layer(protocol USES agentbox_sys agentbox_headers)
-agentbox_layer(observe USES agentbox_protocol)
+agentbox_precompiled(agentbox_standard_headers $<$<CONFIG:Release>:-O1>)
+
+agentbox_layer(sys HOT TOGETHER format USES Boost::headers agentbox_fmt Threads::Threads)
+agentbox_layer(protocol HOT USES agentbox_sys agentbox_headers)
+agentbox_layer(observe HOT USES agentbox_protocol)
 agentbox_layer(egress/rules USES agentbox_observe)
-agentbox_layer(policy USES agentbox_rules agentbox_toml nlohmann_json::nlohmann_json)
+agentbox_layer(policy TOGETHER "parse write" USES agentbox_rules agentbox_toml nlohmann_json::nlohmann_json)
 agentbox_layer(limits USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_limits SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
 agentbox_layer(cell USES agentbox_observe PkgConfig::cap PkgConfig::nl)
@@ -18,9 +19,9 @@ agentbox_layer(isolation/process EXCEPT shared_memory.cpp USES agentbox_level)
 agentbox_layer(isolation/guest EXCEPT no_automount.cpp USES agentbox_container agentbox_steps agentbox_limits
     nlohmann_json::nlohmann_json)
 agentbox_layer(isolation/spawner EXCEPT main.cpp USES agentbox_guest agentbox_process)
-agentbox_layer(egress/leaks EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib
+agentbox_layer(egress/leaks HOT EXCEPT redaction.cpp USES agentbox_rules PkgConfig::re2 PkgConfig::zlib
     nlohmann_json::nlohmann_json)
-agentbox_layer(egress/http USES agentbox_sys)
+agentbox_layer(egress/http HOT USES agentbox_sys)
 agentbox_layer(egress/proxy EXCEPT main.cpp USES agentbox_leaks agentbox_http PkgConfig::openssl)
 agentbox_layer(audit USES agentbox_policy ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
@@ -32,7 +33,7 @@ agentbox_layer(agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(scan USES agentbox_policy)
 agentbox_layer(remote USES agentbox_audit)
-agentbox_layer(engine USES agentbox_remote agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
+agentbox_layer(engine TOGETHER "doctor result" "image_builder replay tools trail" USES agentbox_remote agentbox_grants agentbox_agents agentbox_scan agentbox_levels agentbox_limits)
 target_compile_definitions(agentbox_engine PRIVATE AGENTBOX_VERSION="${PROJECT_VERSION}")
 
 agentbox_layer(verify USES agentbox_engine)
@@ -66,18 +67,18 @@ set_target_properties(agentbox_helper PROPERTIES
     OUTPUT_NAME agentbox-spawner
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
+agentbox_layer(client USES agentbox_policy PkgConfig::openssl)
+
 file(GLOB courier_sources CONFIGURE_DEPENDS courier/*.cpp)
 add_executable(agentbox_courier ${courier_sources})
 agentbox_own_headers(agentbox_courier courier)
-agentbox_own_headers(agentbox_courier client)
-target_link_libraries(agentbox_courier PRIVATE agentbox_audit PkgConfig::openssl)
+target_link_libraries(agentbox_courier PRIVATE agentbox_audit agentbox_client)
 set_target_properties(agentbox_courier PROPERTIES
     OUTPUT_NAME agentbox-courier
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
 
 add_executable(agentbox_dialer dialer/main.cpp)
-agentbox_own_headers(agentbox_dialer client)
-target_link_libraries(agentbox_dialer PRIVATE agentbox_policy PkgConfig::openssl)
+target_link_libraries(agentbox_dialer PRIVATE agentbox_client)
 set_target_properties(agentbox_dialer PROPERTIES
     OUTPUT_NAME agentbox-dialer
     RUNTIME_OUTPUT_DIRECTORY ${AGENTBOX_HELPER_DIR})
@@ -159,6 +160,10 @@ set_target_properties(agentbox_cli PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
     INSTALL_RPATH $ORIGIN/${library_from_program})
 
-foreach(target agentbox agentbox_cli ${helpers})
-    agentbox_compile_options(${target})
+agentbox_flags(agentbox)
+agentbox_compile(agentbox_cli TOGETHER # The files that use CLI11.
+    "main overlay_flags policy_flags preparation_commands recording_flags"
+    "agents_command audit_command policy_command python_commands")
+foreach(target ${helpers})
+    agentbox_compile(${target})
 endforeach()

@@ -12,7 +12,7 @@ endif()
 file(RELATIVE_PATH library_from_package ${CMAKE_INSTALL_PREFIX}/${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
 
 pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp audit.cpp session.cpp platform.cpp preparation.cpp)
-agentbox_compile_options(agentbox_python)
+agentbox_compile(agentbox_python TOGETHER native)
 target_link_libraries(agentbox_python PRIVATE agentbox)
 set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/${library_from_package})
 

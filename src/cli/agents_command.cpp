@@ -9,7 +9,7 @@
 namespace agentbox::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 struct Decision {
     const char* name;
@@ -27,15 +27,15 @@ std::string describe(const agents::Id& id) {
                      (id.tenant.empty() ? "" : " of " + id.tenant));
 }
 
-void print_line(const agents::Id& id, Standing standing, const Json& more, const std::string& text,
+void print_line(const agents::Id& id, Standing standing, const OrderedJson& more, const std::string& text,
                 bool as_json) {
-    Json fields{{"agent", id.agent},
-                {"agent_version", id.agent_version},
-                {"tenant", id.tenant},
-                {"standing", to_string(standing)}};
+    OrderedJson fields{{"agent", id.agent},
+                       {"agent_version", id.agent_version},
+                       {"tenant", id.tenant},
+                       {"standing", to_string(standing)}};
     fields.update(more);
     write_to(STDOUT_FILENO,
-             as_json ? fields.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n"
+             as_json ? fields.dump(-1, ' ', true, OrderedJson::error_handler_t::replace) + "\n"
                      : fmt::format("{:<12}{}: {}\n", to_string(standing), describe(id), printable(text)));
 }
 

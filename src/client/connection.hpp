@@ -1,65 +1,100 @@
 #pragma once
 
-#include <agentbox/error.hpp>
-#include <boost/asio/connect.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/ssl.hpp>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <boost/asio/buffer.hpp>
+#include <boost/asio/io_context.hpp>
 
 #include "policy/url.hpp"
-#include "sys/format.hpp"
+
+namespace boost::asio::ssl {
+class context;  // NOLINT(readability-identifier-naming)
+}
 
 // How the helpers reach a server that the operator has named.
 namespace agentbox::client {
 
 namespace asio = boost::asio;
-using Socket = asio::ip::tcp::socket;
-using TlsStream = asio::ssl::stream<Socket>;
-
-inline constexpr auto patience = std::chrono::seconds{10};
+using Code = boost::system::error_code;
 
 /// Runs Asio's steps one after another, under one deadline.
 class Steps {
 public:
-    template <class Begin>
-    void take(std::string_view action, Begin begin) {
-        *outcome_ = asio::error::timed_out;
-        begin([outcome = outcome_](const boost::system::error_code& error, auto&&...) { *outcome = error; });
-        context.restart();
-        context.run_until(deadline_);
-        if (*outcome_) throw HostError{sys::format("cannot {}: {}", action, outcome_->message())};
-    }
+    /// What a step calls when it has ended.
+    struct Done {
+        std::shared_ptr<Code> outcome;
+        void operator()(const Code& error, std::size_t /*bytes*/ = 0) const { *outcome = error; }
+    };
+
+    /// Throws HostError if the step fails or time runs out.
+    void take(std::string_view action, const std::function<void(Done)>& begin);
 
     asio::io_context context;
 
 private:
+    static constexpr std::chrono::seconds patience{10};
+
     std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + patience;
-    std::shared_ptr<boost::system::error_code> outcome_ = std::make_shared<boost::system::error_code>();
+    std::shared_ptr<Code> outcome_ = std::make_shared<Code>();
 };
 
+using Tls = std::shared_ptr<asio::ssl::context>;
+
 /// It trusts the certificates in `ca`, or else the system's.
-inline asio::ssl::context tls_for(const policy::Url& url, const std::string& ca) try {
-    asio::ssl::context tls{asio::ssl::context::tls_client};
-    ::SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
-    tls.set_verify_mode(asio::ssl::verify_peer);
-    if (!ca.empty()) tls.load_verify_file(ca);
-    if (ca.empty() && url.is_secure) tls.set_default_verify_paths();
-    return tls;
-} catch (const boost::system::system_error&) {
-    throw PolicyError{"its ca has no certificate in PEM"};
-}
+Tls tls_for(const policy::Url& url, const std::string& ca);
 
-inline void connect(Steps& steps, Socket& socket, const policy::Url& url) {
-    const auto addresses = asio::ip::tcp::resolver{steps.context}.resolve(url.host, url.port);
-    steps.take("connect", [&](auto done) { asio::async_connect(socket, addresses, done); });
-    socket.set_option(asio::ip::tcp::no_delay{true});
-}
+/// An Asio stream to a server, with TLS if its URL asks for that. It is one type for both, and passes on one
+/// type of handler, since each pairing of stream and handler takes seconds to compile.
+class Connection {
+public:
+    using executor_type = asio::io_context::executor_type;  // NOLINT(readability-identifier-naming)
 
-inline void secure(Steps& steps, TlsStream& stream, const policy::Url& url) {
-    boost::system::error_code is_name;
-    asio::ip::make_address(url.host, is_name);
-    if (is_name) ::SSL_set_tlsext_host_name(stream.native_handle(), url.host.c_str());
-    stream.set_verify_callback(asio::ssl::host_name_verification{url.host});
-    steps.take("secure the connection", [&](auto done) { stream.async_handshake(TlsStream::client, done); });
-}
+    /// Connects, or throws HostError.
+    Connection(Steps& steps, const policy::Url& url, const Tls& tls);
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    Connection(Connection&&) = delete;
+    Connection& operator=(Connection&&) = delete;
+    ~Connection();
+
+    [[nodiscard]] executor_type get_executor() const { return executor_; }
+
+    template <class Buffers, class Handler>
+    void async_read_some(const Buffers& buffers, Handler&& handler) {
+        read({asio::buffer_sequence_begin(buffers), asio::buffer_sequence_end(buffers)},
+             copyable(std::forward<Handler>(handler)));
+    }
+
+    template <class Buffers, class Handler>
+    void async_write_some(const Buffers& buffers, Handler&& handler) {
+        write({asio::buffer_sequence_begin(buffers), asio::buffer_sequence_end(buffers)},
+              copyable(std::forward<Handler>(handler)));
+    }
+
+    void close();
+
+private:
+    struct Streams;
+    using Completion = std::function<void(Code, std::size_t)>;
+
+    /// Asio's handlers can only be moved.
+    template <class Handler>
+    static Completion copyable(Handler&& handler) {
+        return [held = std::make_shared<std::decay_t<Handler>>(std::forward<Handler>(handler))](
+                   Code error, std::size_t bytes) { (*held)(error, bytes); };
+    }
+
+    void read(const std::vector<asio::mutable_buffer>& buffers, Completion done);
+    void write(const std::vector<asio::const_buffer>& buffers, Completion done);
+
+    executor_type executor_;
+    std::unique_ptr<Streams> streams_;
+};
 
 }  // namespace agentbox::client

@@ -1,10 +1,14 @@
 #include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include <ctime>
 
 #include <agentbox/error.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http.hpp>
+#include <boost/beast/http/empty_body.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 
 #include "client/connection.hpp"
 #include "courier/senders.hpp"
@@ -36,18 +40,9 @@ public:
         if (secret_.empty()) throw PolicyError{"webhook: it needs a secret, to sign each request"};
     }
 
-    void send(const protocol::Incident& incident) {
+    void send(const protocol::Incident& incident) const {
         client::Steps steps;
-        client::TlsStream stream{steps.context, tls_};
-        client::connect(steps, stream.next_layer(), url_);
-        if (!url_.is_secure) return exchange(steps, stream.next_layer(), incident);
-        client::secure(steps, stream, url_);
-        exchange(steps, stream, incident);
-    }
-
-private:
-    template <class Stream>
-    void exchange(client::Steps& steps, Stream& stream, const protocol::Incident& incident) const {
+        client::Connection stream{steps, url_, tls_};
         const auto now = std::to_string(std::time(nullptr));
         http::request<http::string_body> request{http::verb::post, url_.target, 11, incident.json};
         request.set(http::field::host, url_.authority);
@@ -58,20 +53,21 @@ private:
         request.set("Agentbox-Signature", "sha256=" + hmac(secret_, now + "." + incident.json));
         request.keep_alive(false);
         request.prepare_payload();
-        steps.take("send", [&](auto done) { http::async_write(stream, request, done); });
+        steps.take("send", [&](const auto& done) { http::async_write(stream, request, done); });
 
         boost::beast::flat_buffer buffer;
         http::response_parser<http::empty_body> reply;
         reply.skip(true);
         steps.take("read the reply",
-                   [&](auto done) { http::async_read_header(stream, buffer, reply, done); });
+                   [&](const auto& done) { http::async_read_header(stream, buffer, reply, done); });
         if (const auto status = reply.get().result_int(); status / 100 != 2)
             throw HostError{sys::format("the reply was HTTP {}", status)};
     }
 
+private:
     policy::Url url_;
     std::string secret_;
-    boost::asio::ssl::context tls_;
+    client::Tls tls_;
 };
 
 }  // namespace

@@ -7,9 +7,10 @@
 #include <csignal>
 #include <thread>
 
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/beast/websocket.hpp>
-#include <boost/beast/websocket/ssl.hpp>
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/websocket/stream.hpp>
 
 #include "client/connection.hpp"
 #include "policy/wording.hpp"
@@ -19,33 +20,48 @@
 #include "sys/check.hpp"
 #include "sys/process.hpp"
 
+// Beast finds these by their names, and calls them when a WebSocket ends.
+namespace agentbox::client {
+
+void beast_close_socket(Connection& connection) {
+    connection.close();
+}
+
+/// The WebSocket's closing frames have already told both ends that nothing was cut off.
+template <class Handler>
+void async_teardown(boost::beast::role_type /*role*/, Connection& connection, Handler&& handler) {
+    connection.close();
+    asio::post(connection.get_executor(),
+               boost::beast::bind_front_handler(std::forward<Handler>(handler), Code{}));
+}
+
+}  // namespace agentbox::client
+
 namespace agentbox::dialer {
 namespace {
 
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 namespace websocket = boost::beast::websocket;
-using Code = boost::system::error_code;
+using client::Code;
 using Host = protocol::Channel<protocol::FromDialer, protocol::ToDialer>;
-
-template <class Stream>
-using WebSocket = websocket::stream<Stream, false>;
+using WebSocket = websocket::stream<client::Connection, false>;
+using Line = asio::posix::basic_stream_descriptor<client::Connection::executor_type>;
 
 struct Target {
     policy::Url url;
     std::string token;
-    asio::ssl::context tls;
+    client::Tls tls;
 };
 
 /// Until the host hangs up, or the server has and all that it said has been passed on.
-template <class Stream>
 class Relay {
 public:
-    Relay(asio::io_context& context, WebSocket<Stream>& server, sys::Fd line)
-        : context_{context}, server_{server}, host_{context, line.release()} {}
+    Relay(asio::io_context& context, WebSocket& server, sys::Fd line)
+        : context_{context}, server_{server}, host_{context.get_executor(), line.release()} {}
 
     void run() {
-        host_.async_wait(asio::posix::stream_descriptor::wait_error, [this](Code) { context_.stop(); });
+        host_.async_wait(Line::wait_error, [this](Code) { context_.stop(); });
         up();
         down();
         context_.restart();
@@ -71,14 +87,15 @@ private:
     }
 
     asio::io_context& context_;
-    WebSocket<Stream>& server_;
-    asio::posix::stream_descriptor host_;
+    WebSocket& server_;
+    Line host_;
     std::array<char, protocol::chunk_size> upward_{};
     std::array<char, protocol::chunk_size> downward_{};
 };
 
-template <class Stream>
-void carry(client::Steps& steps, WebSocket<Stream>& server, const Target& target, sys::Fd& line) {
+void carry(const Target& target, sys::Fd& line) {
+    client::Steps steps;
+    WebSocket server{steps, target.url, target.tls};
     server.binary(true);
     server.auto_fragment(false);
     server.write_buffer_bytes(protocol::chunk_size);
@@ -89,8 +106,9 @@ void carry(client::Steps& steps, WebSocket<Stream>& server, const Target& target
     const auto path = target.url.target.substr(0, target.url.target.find_last_not_of('/') + 1) + "/v1/remote";
     websocket::response_type reply;
     try {
-        steps.take("open a WebSocket",
-                   [&](auto done) { server.async_handshake(reply, target.url.authority, path, done); });
+        steps.take("open a WebSocket", [&](const auto& done) {
+            server.async_handshake(reply, target.url.authority, path, done);
+        });
     } catch (const HostError& error) {
         const auto status = reply.result_int();
         if (status == 401 || status == 403) throw HostError{"it refused the token in remote.token_env"};
@@ -100,19 +118,9 @@ void carry(client::Steps& steps, WebSocket<Stream>& server, const Target& target
     Relay{steps.context, server, std::move(line)}.run();
 }
 
-void dial(Target& target, sys::Fd line) noexcept try {
+void dial(const Target& target, sys::Fd line) noexcept try {
     try {
-        client::Steps steps;
-        client::Socket socket{steps.context};
-        client::connect(steps, socket, target.url);
-        if (target.url.is_secure) {
-            WebSocket<client::TlsStream> server{std::move(socket), target.tls};
-            client::secure(steps, server.next_layer(), target.url);
-            carry(steps, server, target, line);
-        } else {
-            WebSocket<client::Socket> server{std::move(socket)};
-            carry(steps, server, target, line);
-        }
+        carry(target, line);
     } catch (const std::exception& error) {
         const auto frame = protocol::named_frame("host_error", error.what());
         ::send(line.get(), frame.data(), frame.size(), MSG_NOSIGNAL);
@@ -127,12 +135,12 @@ void serve(Host& host) {
     if (!first) return;
     const auto server = std::get<protocol::Server>(*first);
     const auto url = policy::parse_url(server.url);
-    Target target{url, server.token,
-                  policy::at_place("remote", [&] { return client::tls_for(url, server.ca); })};
+    const Target target{url, server.token,
+                        policy::at_place("remote", [&] { return client::tls_for(url, server.ca); })};
     sys::check(::chdir("/"), "leave the host's folder");
     host.send(protocol::DialerReady{});
     while (true) {
-        while (host.next()) std::thread{dial, std::ref(target), host.take_descriptor()}.detach();
+        while (host.next()) std::thread{dial, std::cref(target), host.take_descriptor()}.detach();
         sys::PollSet events;
         events.watch(protocol::host_handle, POLLIN, [] { ::_exit(0); });
         events.watch(host.fd(), POLLIN, [&] {

@@ -26,7 +26,7 @@ bool is_standard(const protocol::CellSpec& spec) {
            spec.overlay.empty();
 }
 
-Enforced completed(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
+Enforced with_host_walls(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
     enforced.limits = mechanisms.at(static_cast<std::size_t>(host.limits));
     if (enforced.isolation != Isolation::process)
@@ -218,7 +218,7 @@ void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& 
     order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
     *order.cell->counters =
         limits::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
-    order.cell->enforced = completed(declared_, host_, order.kind);
+    order.cell->enforced = with_host_walls(declared_, host_, order.kind);
 }
 
 void CellPool::hear_cell(protocol::CellId id) {

@@ -91,8 +91,8 @@ CodeReader::CodeReader(const Policy& policy, const Options& options)
 
 CodeReader::Reading CodeReader::read(const Job& job, const Policy& policy) {
     const auto language = language_of(job, policy);
-    const auto code = job.argv.empty() ? sys::plain_text(job.source)
-                                       : sys::format("{}", fmt::join(job.argv, std::string_view{"\0", 1}));
+    const auto code =
+        job.argv.empty() ? sys::plain_text(job.source) : sys::joined(job.argv, std::string_view{"\0", 1});
     const Result result = box_.run(
         {.source = sys::format("import agentbox_scan; agentbox_scan.main('{}')", language), .input = code});
     if (result.outcome == Outcome::cancelled) throw_closed();

@@ -15,7 +15,7 @@ using Kind = protocol::Node::Kind;
 
 constexpr const char* everything_else = ".";
 
-std::string explain(protocol::Omitted::Reason reason) {
+std::string omission_reason(protocol::Omitted::Reason reason) {
     constexpr std::array texts{"a link",         "not a regular file",    "too large", "too deep",
                                "too many files", "its name is not UTF-8", "unreadable"};
     const auto index = static_cast<std::size_t>(reason);
@@ -67,7 +67,7 @@ void FileInbox::accept(const protocol::Omitted& omitted) {
     count_entry(omitted.name);
     files_.erase(omitted.name);
     nodes_.erase(omitted.name);
-    omitted_[sys::to_valid_utf8(omitted.name)] = explain(omitted.reason);
+    omitted_[sys::to_valid_utf8(omitted.name)] = omission_reason(omitted.reason);
 }
 
 void FileInbox::accept(const protocol::Done& /*done*/) const {
@@ -89,7 +89,7 @@ changes::Tree FileInbox::tree() const {
 void FileInbox::report(const Files& given, Result& result) {
     for (const auto& [name, node] : nodes_) {
         if (node.kind == Kind::link)
-            omitted_[files_.extract(name).key()] = explain(protocol::Omitted::Reason::link);
+            omitted_[files_.extract(name).key()] = omission_reason(protocol::Omitted::Reason::link);
         if (node.kind == Kind::gone && !given.contains(name)) result.files_deleted.push_back(name);
     }
     const auto is_omitted = [&](std::string name) {

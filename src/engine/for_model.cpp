@@ -87,7 +87,7 @@ std::string Result::for_model(std::size_t max_chars) const {
         room -= parts[index].size();
     }
     std::erase(parts, "");
-    return sys::format("{}", fmt::join(parts, "\n"));
+    return sys::joined(parts, "\n");
 }
 
 }  // namespace agentbox

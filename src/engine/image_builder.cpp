@@ -2,8 +2,8 @@
 
 #include <agentbox/preparation.hpp>
 #include <agentbox/sandbox.hpp>
-#include <nlohmann/json.hpp>
 
+#include "audit/record.hpp"
 #include "engine/helper_process.hpp"
 #include "engine/levels.hpp"
 #include "policy/language_table.hpp"
@@ -17,7 +17,7 @@ namespace agentbox {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
+using audit::Json;
 
 Json list_parts(const std::string& runtime, const std::vector<std::string>& packages,
                 const std::filesystem::path& python) {

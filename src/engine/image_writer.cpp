@@ -16,7 +16,7 @@ namespace {
 using Kind = protocol::Node::Kind;
 using Length = std::uint32_t;
 
-constexpr std::uint64_t least_charge = 1024;
+constexpr std::uint64_t least_entry_charge = 1024;
 constexpr std::uint64_t digest_frame = 128;
 
 [[noreturn]] void refuse(std::string_view what) {
@@ -26,7 +26,7 @@ constexpr std::uint64_t digest_frame = 128;
 }  // namespace
 
 ImageWriter::ImageWriter(const std::filesystem::path& folder, std::uint64_t most_bytes)
-    : room_{most_bytes + digest_frame}, entries_left_{(most_bytes / least_charge) + 64} {
+    : room_{most_bytes + digest_frame}, entries_left_{(most_bytes / least_entry_charge) + 64} {
     if (folder.empty()) return;
     sys::make_folders(folder / "root");
     root_ = sys::open_path(folder / "root", O_RDONLY | O_DIRECTORY);

@@ -37,7 +37,7 @@ void at_first_level(const Policy& policy, Attempt attempt) {
     if (policy.isolation.size() > 1) refusals.insert(0, "this host can do none of the policy's levels.");
     if (const auto factors = grants::risk_factors(policy); !factors.empty())
         refusals += sys::format("\n  The risk ({}) allows no weaker level than risk.isolation gives it.",
-                                fmt::join(factors, ", "));
+                                sys::joined(factors, ", "));
     throw HostError{refusals};
 }
 

@@ -22,7 +22,7 @@ sys.argv[1:] = "-q -d script.wit -w script componentize wasi_python -o python.wa
 componentize_py.script()
 )";
 
-Result checked(Result result, std::string_view step) {
+Result require_built(Result result, std::string_view step) {
     if (!result.ok())
         throw HostError{sys::format("cannot prepare wasm: {} {}: {}", step, result.summary(),
                                     printable(sys::trim(result.err)))};
@@ -45,12 +45,12 @@ std::string build_python(const levels::Wasmtime& wasmtime, const ProgressCallbac
         box.run({.source = componentize, .files = {{"script.wit", world}, {"wasi_python.py", script}}});
     if (built.exit_code == 3)
         throw HostError{sys::format("componentize-py was not found.\n  Run: {}", levels::wasm_install_line)};
-    Files files = checked(std::move(built), "componentize-py").files;
+    Files files = require_built(std::move(built), "componentize-py").files;
 
     tell("compiling it for this processor");
     row.compile.resize(row.compile.size() - 2);
     row.compile.insert(row.compile.end(), {"python.wasm", "python.cwasm"});
-    return checked(box.exec({.argv = row.compile, .files = std::move(files)}), "Wasmtime")
+    return require_built(box.exec({.argv = row.compile, .files = std::move(files)}), "Wasmtime")
         .files.at("python.cwasm");
 }
 

@@ -16,7 +16,7 @@ using protocol::named_frame;
 constexpr auto longest_silence = std::chrono::minutes{1};  // A server speaks every few seconds.
 constexpr auto time_to_cancel = std::chrono::seconds{5};
 constexpr std::size_t input_window = mebibytes(1).bytes;
-constexpr std::size_t most_unsent = mebibytes(4).bytes;
+constexpr std::size_t most_unsent_to_server = mebibytes(4).bytes;
 
 std::string control_frame(const protocol::ToCell& message) {
     if (const auto* signal = std::get_if<protocol::Signal>(&message))
@@ -127,7 +127,7 @@ void RemoteRun::speak() {
         unsent_ += replies;
         for (const auto& message : messages) unsent_ += control_frame(message);
     }
-    while (is_admitted_ && !input_ended_ && unsent_.size() - sent_ < most_unsent) {
+    while (is_admitted_ && !input_ended_ && unsent_.size() - sent_ < most_unsent_to_server) {
         const auto piece = exchange_.take_input(std::min(input_credit_, 4 * protocol::chunk_size));
         if (!piece.bytes.empty()) unsent_ += named_frame("input", piece.bytes);
         if (piece.is_last) unsent_ += named_frame("end");

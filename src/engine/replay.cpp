@@ -182,7 +182,7 @@ std::string describe_violations(const Json& end) {
     std::set<std::string> lines;
     for (const auto& each : list_at(end, "violations"))
         lines.insert(sys::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
-    return sys::format("{}", fmt::join(lines, ""));
+    return sys::joined(lines, "");
 }
 
 std::vector<Replay::Difference> differences(const Json& then, const Json& now) {

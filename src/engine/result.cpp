@@ -14,25 +14,25 @@
 namespace agentbox {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr std::size_t stderr_in_error = 2000;
 
-Json or_null(const std::optional<int>& number) {
-    return number ? Json(*number) : Json{};
+OrderedJson or_null(const std::optional<int>& number) {
+    return number ? OrderedJson(*number) : OrderedJson{};
 }
 
-Json to_json_value(const Changes& changes) {
-    Json files = Json::array();
+OrderedJson to_json_value(const Changes& changes) {
+    OrderedJson files = OrderedJson::array();
     for (const auto& change : changes.files)
         files.push_back(
             {{"path", change.path}, {"kind", to_string(change.kind())}, {"conflict", change.conflict}});
     return {{"files", std::move(files)},
-            {"omitted", Json::object_t(changes.omitted.begin(), changes.omitted.end())},
+            {"omitted", OrderedJson::object_t(changes.omitted.begin(), changes.omitted.end())},
             {"diff", changes.diff()}};
 }
 
-Json to_json_value(const NetworkRequest& request) {
+OrderedJson to_json_value(const NetworkRequest& request) {
     return {{"protocol", request.protocol},
             {"host", request.host},
             {"port", request.port},
@@ -47,7 +47,7 @@ Json to_json_value(const NetworkRequest& request) {
             {"seconds", request.seconds}};
 }
 
-void add_stream(Json& document, const std::string& name, const std::string& bytes) {
+void add_stream(OrderedJson& document, const std::string& name, const std::string& bytes) {
     document[name] = sys::to_valid_utf8(bytes);
     if (!sys::is_utf8(bytes)) document[name + "_base64"] = sys::to_base64(bytes);
 }
@@ -119,21 +119,21 @@ void Result::check() const {
 }
 
 std::string Result::to_json() const {
-    Json document{{"outcome", to_string(outcome)},
-                  {"ok", ok()},
-                  {"passed", passed ? Json(*passed) : Json{}},
-                  {"exit_code", or_null(exit_code)},
-                  {"signal", or_null(signal)},
-                  {"start_errno", or_null(start_errno)}};
+    OrderedJson document{{"outcome", to_string(outcome)},
+                         {"ok", ok()},
+                         {"passed", passed ? OrderedJson(*passed) : OrderedJson{}},
+                         {"exit_code", or_null(exit_code)},
+                         {"signal", or_null(signal)},
+                         {"start_errno", or_null(start_errno)}};
     add_stream(document, "stdout", out);
     add_stream(document, "stderr", err);
     document["truncated"] = truncated;
     Files encoded;
     for (const auto& [name, bytes] : files) encoded.emplace(name, sys::to_base64(bytes));
     // An ordered object looks up each key that is added to it, so these are built whole.
-    document["files"] = Json::object_t(encoded.begin(), encoded.end());
+    document["files"] = OrderedJson::object_t(encoded.begin(), encoded.end());
     document["files_deleted"] = files_deleted;
-    document["files_omitted"] = Json::object_t(files_omitted.begin(), files_omitted.end());
+    document["files_omitted"] = OrderedJson::object_t(files_omitted.begin(), files_omitted.end());
     document["usage"] = {{"wall_seconds", usage.wall_seconds},
                          {"cpu_seconds", usage.cpu_seconds},
                          {"peak_memory_bytes", usage.peak_memory_bytes}};
@@ -149,7 +149,7 @@ std::string Result::to_json() const {
                             {"accelerator", enforced.accelerator},
                             {"image", enforced.image},
                             {"remote_isolation", enforced.remote_isolation}};
-    Json& list = document["violations"] = Json::array();
+    OrderedJson& list = document["violations"] = OrderedJson::array();
     for (const auto& [kind, target, severity, count, hint] : violations) {
         list.push_back({{"kind", to_string(kind)},
                         {"target", target},
@@ -157,22 +157,22 @@ std::string Result::to_json() const {
                         {"count", count},
                         {"hint", hint}});
     }
-    Json& made = document["requests"] = Json::array();
+    OrderedJson& made = document["requests"] = OrderedJson::array();
     for (const auto& request : requests) made.push_back(to_json_value(request));
     document["requests_omitted"] = requests_omitted;
-    document["call_id"] = call_id.empty() ? Json{} : Json(call_id);
-    if (scan) document["scan"] = Json::parse(scan->to_json());
+    document["call_id"] = call_id.empty() ? OrderedJson{} : OrderedJson(call_id);
+    if (scan) document["scan"] = OrderedJson::parse(scan->to_json());
     if (changes) document["changes"] = to_json_value(*changes);
     if (value) document["value"] = *value;
     if (error)
         document["error"] = {
             {"name", error->name}, {"message", error->message}, {"traceback", error->traceback}};
     for (const auto& display : displays) {
-        Json& forms = document["displays"].emplace_back(Json::object());
+        OrderedJson& forms = document["displays"].emplace_back(OrderedJson::object());
         for (const auto& [type, bytes] : display) forms[type] = sys::to_base64(bytes);
     }
     if (state_lost) document["state_lost"] = true;
-    return document.dump(-1, ' ', true, Json::error_handler_t::replace);
+    return document.dump(-1, ' ', true, OrderedJson::error_handler_t::replace);
 }
 
 std::string printable(std::string_view bytes) {

@@ -9,7 +9,7 @@ namespace agentbox::engine {
 namespace {
 
 constexpr std::size_t longest_heading = 40;
-constexpr std::uint64_t least_charge = 1024;  // An empty display takes memory too.
+constexpr std::uint64_t least_display_charge = 1024;  // An empty display takes memory too.
 constexpr std::uint64_t longest_name = 200;
 
 }  // namespace
@@ -51,7 +51,7 @@ void ReportReader::end_frame() {
         is_garbled_ = is_cut_ || ++tool_calls_ > bounds::tool_calls;
         if (!is_garbled_) on_tool_call_(std::move(content));
     } else if (kind_ == "display" || kind_ == "form") {
-        const auto charge = std::max<std::uint64_t>(content.size(), least_charge);
+        const auto charge = std::max<std::uint64_t>(content.size(), least_display_charge);
         const auto end = std::min<std::size_t>(content.find('\0'), longest_name);
         is_cut_ = is_cut_ || charge > display_room_ ||
                   (kind_ == "form" && (result_.displays.empty() || end >= content.size()));

@@ -11,7 +11,7 @@
 namespace agentbox::engine {
 namespace {
 
-constexpr std::size_t longest_name = 100;
+constexpr std::size_t longest_tool_name = 100;
 constexpr std::size_t longest_error = 2000;
 
 std::string checked_arguments(std::string_view text) {
@@ -29,7 +29,8 @@ std::vector<std::string> checked_names(const Tools& tools) {
     for (const auto& [name, tool] : tools) {
         const bool is_plain = sys::lowercase(name).find_first_not_of(
                                   "abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
-        if (!tool || name.empty() || name.size() > longest_name || !is_plain || sys::leading_number(name))
+        if (!tool || name.empty() || name.size() > longest_tool_name || !is_plain ||
+            sys::leading_number(name))
             throw PolicyError{sys::format("tools: {} needs a function, and a name of letters, digits and _",
                                           policy::quoted(name))};
         names.push_back(name);
@@ -39,7 +40,7 @@ std::vector<std::string> checked_names(const Tools& tools) {
 
 std::string answer_tool_call(const Tools& tools, std::string_view call, const Recorder* recorder,
                              const Trail* trail) {
-    const std::string name{call.substr(0, std::min(call.find('\0'), longest_name + 1))};
+    const std::string name{call.substr(0, std::min(call.find('\0'), longest_tool_name + 1))};
     const auto arguments = call.substr(std::min(name.size() + 1, call.size()));
     const auto record = [&](const char* type, const char* key, std::string_view content) {
         if (trail != nullptr && recorder->has_log()) recorder->record(type, trail->tool(name, key, content));

@@ -7,12 +7,16 @@
 
 #include <agentbox/job.hpp>
 #include <agentbox/recording.hpp>
+#include <nlohmann/json_fwd.hpp>
 
 #include "audit/crypto.hpp"
-#include "audit/record.hpp"
 #include "engine/exchange.hpp"
 #include "engine/task.hpp"
 #include "protocol/courier_messages.hpp"
+
+namespace agentbox::audit {
+class BlobWriter;
+}
 
 namespace agentbox::engine {
 
@@ -51,7 +55,7 @@ public:
 
 private:
     [[nodiscard]] audit::BlobWriter blob_writer() const;
-    [[nodiscard]] audit::Json to_json(std::vector<Violation> violations) const;
+    [[nodiscard]] nlohmann::json to_json(std::vector<Violation> violations) const;
 
     std::string call_;
     std::string names_;  ///< The fields that each of its records has.

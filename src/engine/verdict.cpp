@@ -8,28 +8,29 @@
 namespace agentbox::engine {
 namespace {
 
-using Ending = protocol::Exit::Ending;
+using ProgramEnding = protocol::Exit::Ending;
 
 Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
-    const auto ending = evidence.exit ? evidence.exit->ending : Ending::stopped;
+    const auto ending = evidence.exit ? evidence.exit->ending : ProgramEnding::stopped;
     const int value = evidence.exit ? evidence.exit->value : 0;
     // A program that races to its end after such a violation has not got away with it.
-    if (ending == Ending::violation || evidence.stop_reason == Outcome::stopped) return Outcome::stopped;
-    if (ending == Ending::stopped && evidence.stop_reason) return *evidence.stop_reason;
-    if (evidence.out_of_memory || ending == Ending::over_memory) return Outcome::out_of_memory;
+    if (ending == ProgramEnding::violation || evidence.stop_reason == Outcome::stopped)
+        return Outcome::stopped;
+    if (ending == ProgramEnding::stopped && evidence.stop_reason) return *evidence.stop_reason;
+    if (evidence.out_of_memory || ending == ProgramEnding::over_memory) return Outcome::out_of_memory;
     if (!evidence.collected) throw HostError{"the cell was killed from outside before it could report"};
     switch (ending) {
-        case Ending::exited:
+        case ProgramEnding::exited:
             return Outcome::exited;
-        case Ending::signaled:
-        case Ending::over_disk:
-        case Ending::over_processes:
+        case ProgramEnding::signaled:
+        case ProgramEnding::over_disk:
+        case ProgramEnding::over_processes:
             return Outcome::signaled;
-        case Ending::not_started:
+        case ProgramEnding::not_started:
             return Outcome::not_started;
-        case Ending::over_cpu:
+        case ProgramEnding::over_cpu:
             return Outcome::cpu_limit;
-        case Ending::bad_cwd:
+        case ProgramEnding::bad_cwd:
             throw PolicyError{
                 sys::format("cwd: cannot enter {} in the cell: {}. Declare it with read, or put a file in it",
                             policy::quoted(start.cwd), sys::error_text(value))};
@@ -51,23 +52,24 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
                            start.argv.empty() ? "the step" : policy::quoted(start.argv.front()),
                            sys::error_text(value));
     }
-    if (result.outcome != Outcome::signaled || !evidence.exit || evidence.exit->ending == Ending::signaled)
+    if (result.outcome != Outcome::signaled || !evidence.exit ||
+        evidence.exit->ending == ProgramEnding::signaled)
         return {};
     result.signal = SIGKILL;
     return sys::format("agentbox: killed for passing limits.{}\n",
-                       evidence.exit->ending == Ending::over_disk ? "disk" : "processes");
+                       evidence.exit->ending == ProgramEnding::over_disk ? "disk" : "processes");
 }
 
 std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional<protocol::Exit>& exit,
                                        bool lost_a_process, bool was_refused_a_fork) {
     using protocol::Rule;
-    const auto ending = exit ? exit->ending : Ending::stopped;
+    const auto ending = exit ? exit->ending : ProgramEnding::stopped;
     std::vector<Rule> limits;
     if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
     if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
     if (result.outcome == Outcome::out_of_memory || lost_a_process) limits.push_back(Rule::memory);
-    if (ending == Ending::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
-    if (ending == Ending::over_processes || was_refused_a_fork) limits.push_back(Rule::processes);
+    if (ending == ProgramEnding::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
+    if (ending == ProgramEnding::over_processes || was_refused_a_fork) limits.push_back(Rule::processes);
     return limits;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t most_explained = 10;
 
-std::string explain(std::string refusal, const ScanReport& report, bool with_flags) {
+std::string with_findings(std::string refusal, const ScanReport& report, bool with_flags) {
     std::size_t listed = 0;
     for (const auto& finding : report.findings) {
         if ((with_flags || finding.action == Finding::Action::block) && ++listed <= most_explained)
@@ -74,11 +74,11 @@ Screening Warden::screen(const Job& job, const Policy& policy, std::optional<Sta
     auto [report, credentials] = reader().read(job, policy);
     screening.credentials = std::move(credentials);
     if (screening.refusal.empty() && policy.scan.mode == Scan::Mode::block && report.blocks())
-        screening.refusal = explain("the scan blocked it", report, false);
+        screening.refusal = with_findings("the scan blocked it", report, false);
     if (screening.refusal.empty() && options_.review && !report.findings.empty()) {
         report.approved = options_.review(job, report);
         if (report.approved == false)
-            screening.refusal = explain("its review did not approve it", report, true);
+            screening.refusal = with_findings("its review did not approve it", report, true);
     }
     screening.scan = std::move(report);
     return screening;

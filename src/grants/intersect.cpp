@@ -100,7 +100,7 @@ private:
                 parts.push_back(policy::to_toml(part));
             withhold("allow", policy::to_toml(wanted),
                      parts.empty() ? "the policy does not allow it"
-                                   : sys::format("the policy allows only {}", fmt::join(parts, ", ")));
+                                   : sys::format("the policy allows only {}", sys::joined(parts, ", ")));
         }
     }
 

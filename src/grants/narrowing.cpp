@@ -116,7 +116,7 @@ Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
     if (tool != nullptr) note("tool " + tool->name);
     // Before the next step takes the network away, so that a provisional agent never gets a weaker level.
     grant.policy = for_risk(std::move(grant.policy));
-    note(sys::format("risk: {}", fmt::join(risk_factors(grant.policy), ", ")));
+    note(sys::format("risk: {}", sys::joined(risk_factors(grant.policy), ", ")));
     if (is_provisional) {
         grant.policy = for_provisional(std::move(grant.policy));
         note("provisional");

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <span>
 
 #include "languages/discovery.hpp"
 #include "languages/installation.hpp"
@@ -84,9 +85,8 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan&
     fill_environment(policy, root);
 
     const Language& row = table_.at("python");
-    const bool is_usual =
-        row.compile.empty() && row.file == "main.py" && row.run.size() == 4 &&
-        sys::format("{}", fmt::join(row.run.begin() + 1, row.run.end(), " ")) == "-u -B {source}";
+    const bool is_usual = row.compile.empty() && row.file == "main.py" && row.run.size() == 4 &&
+                          sys::joined(std::span{row.run}.subspan(1), " ") == "-u -B {source}";
     if (is_usual && programs_.contains(row.run.front()))
         usual_python_ = expand("python", row.run, {{"{source}", row.file}});
 }
@@ -137,7 +137,7 @@ void Toolbox::locate(const std::vector<std::string>& command, policy::RootPlan& 
 
 void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
     environment_ = {
-        {"PATH", sys::format("{}", fmt::join(program_folders_, ":"))},
+        {"PATH", sys::joined(program_folders_, ":")},
         {"HOME", layout::home},
         {"USER", layout::user_name},
         {"LANG", "C.UTF-8"},

@@ -43,7 +43,7 @@ std::string template_script(const std::string& folder, const std::vector<std::st
         "exec(compile(__loader__.get_data({0}), {0}, 'exec'), dict(__name__='agentbox_template', native={1}, "
         "preload={2}))\n",
         python_text(folder + "/template.py"), python_text(folder + "/native.so"),
-        python_text(sys::format("{}", fmt::join(preload, " "))));
+        python_text(sys::joined(preload, " ")));
 }
 
 bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded) {

@@ -99,7 +99,7 @@ std::vector<std::string> command_for(const std::string& program, bool is_emulate
         argv.end(),
         {"-append", sys::format("console=ttyS0 loglevel=0 panic=-1 reboot=t pci=off cryptomgr.notests "
                                 "sysctl.vm.overcommit_memory=1{} -- {} microvm",
-                                emulation, fmt::join(layout::guest_command, " "))});
+                                emulation, sys::joined(layout::guest_command, " "))});
     return argv;
 }
 

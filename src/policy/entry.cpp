@@ -19,8 +19,8 @@ std::vector<std::string> limit_keys() {
     return keys;
 }
 
-std::string advice_for(const std::string& key, const std::string& table,
-                       const std::vector<std::string>& known) {
+std::string advice_for_key(const std::string& key, const std::string& table,
+                           const std::vector<std::string>& known) {
     if (table.empty() && std::ranges::count(known, "name") > 0) {  // A manifest.
         if (key == "hosts" || key == "network") return R"(a manifest lists hosts as allow = ["example.com"])";
         if (key == "paths" || key == "filesystem") return R"(a manifest lists paths as read = ["./data"])";
@@ -61,7 +61,7 @@ void read_table(const Entry& table, const Readers& readers) {
         if (std::ranges::count(known, key) > 0) return;
         throw PolicyError{sys::format("{}unknown key {}{}; {}", line_of(entry.node), policy::quoted(key),
                                       table.key.empty() ? "" : " in [" + table.key + "]",
-                                      advice_for(key, table.key, known))};
+                                      advice_for_key(key, table.key, known))};
     });
     for (const auto& reader : readers) {
         for_each_entry(table, [&](const std::string& key, const Entry& entry) {

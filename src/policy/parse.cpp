@@ -38,7 +38,7 @@ std::string_view line_at(std::string_view text, std::size_t number) {
     return text.substr(0, text.find('\n'));
 }
 
-std::string advice_for(std::string_view line) {
+std::string advice_for_line(std::string_view line) {
     if (line.find("“") != std::string_view::npos || line.find("‘") != std::string_view::npos) {
         return "; use straight quotes";
     }
@@ -64,7 +64,7 @@ toml::table parse_document(std::string_view bytes, const std::string& file) {
         const bool is_repeat = error.description().find("redefine") != std::string_view::npos;
         throw PolicyError{sys::format("{}{}: {}{}", file.empty() ? "line " : file + ":", line,
                                       sys::escape_controls(error.description()),
-                                      is_repeat ? "; keep one" : advice_for(line_at(text, line)))};
+                                      is_repeat ? "; keep one" : advice_for_line(line_at(text, line)))};
     }
 }
 

@@ -56,7 +56,7 @@ std::optional<std::string> closest(std::string_view word, const std::vector<std:
 std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
     if (const auto best = closest(word, choices))
         return sys::format("did you mean {}?", policy::quoted(*best));
-    return sys::format("the choices are {}", fmt::join(choices, ", "));
+    return sys::format("the choices are {}", sys::joined(choices, ", "));
 }
 
 std::string explain_missing(const std::filesystem::path& path) {

@@ -179,7 +179,7 @@ std::string toml_value(const Json& value) {
     std::vector<std::string> items;
     for (const auto& item : value.items())
         items.push_back((value.is_object() ? item.key() + " = " : "") + toml_value(item.value()));
-    const auto list = sys::format("{}", fmt::join(items, ", "));
+    const auto list = sys::joined(items, ", ");
     return value.is_object() ? "{ " + list + " }" : "[" + list + "]";
 }
 

@@ -239,4 +239,10 @@ using FromCell =
 using ChannelToCell = Channel<ToCell, FromCell>;
 using ChannelFromCell = Channel<FromCell, ToCell>;
 
+// messages.cpp compiles these once, for all their users.
+extern template void encode(const ToCell&, std::string&);
+extern template ToCell decode(std::string_view);
+extern template void encode(const FromCell&, std::string&);
+extern template FromCell decode(std::string_view);
+
 }  // namespace agentbox::protocol

@@ -52,7 +52,7 @@ protected:
     void post_frame(const Message& message, std::vector<sys::Fd> descriptors) {
         std::string& bytes = begin_frame(std::move(descriptors));
         const auto start = bytes.size();
-        Writer{bytes}.put(message);
+        encode(message, bytes);
         end_frame(start);
     }
 

@@ -112,4 +112,14 @@ using FromSpawner = std::variant<SpawnerReady, Failure, TemplateReady, CellBuilt
 using ToTemplate = std::variant<CellPlan, CloneCell>;
 using FromTemplate = std::variant<TemplateReady, Failure, CellCloned, CellFailed>;
 
+// messages.cpp compiles these once, for all their users.
+extern template void encode(const ToSpawner&, std::string&);
+extern template ToSpawner decode(std::string_view);
+extern template void encode(const FromSpawner&, std::string&);
+extern template FromSpawner decode(std::string_view);
+extern template void encode(const ToTemplate&, std::string&);
+extern template ToTemplate decode(std::string_view);
+extern template void encode(const FromTemplate&, std::string&);
+extern template FromTemplate decode(std::string_view);
+
 }  // namespace agentbox::protocol

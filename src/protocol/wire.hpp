@@ -123,6 +123,12 @@ private:
     std::string_view bytes_;
 };
 
+/// Adds to `bytes`.
+template <class Message>
+void encode(const Message& message, std::string& bytes) {
+    Writer{bytes}.put(message);
+}
+
 template <class Message>
 Message decode(std::string_view bytes) {
     Reader reader{bytes};

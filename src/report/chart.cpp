@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/chrono.h>
-
 #include "report/controls.hpp"
 #include "sys/format.hpp"
 
@@ -21,8 +19,13 @@ struct Axis {
     std::vector<Counts> bars;
 
     [[nodiscard]] std::string label(std::size_t bar) const {
-        const auto time = std::chrono::sys_seconds{start + (step * bar)}.time_since_epoch().count();
-        return sys::format("{:%Y-%m-%d %H:%M}", fmt::gmtime(time));
+        const Minute time = start + (step * static_cast<std::int64_t>(bar));
+        const auto day = std::chrono::floor<std::chrono::days>(time);
+        const std::chrono::year_month_day date{day};
+        const std::chrono::hh_mm_ss clock{time - day};
+        return sys::format("{:04}-{:02}-{:02} {:02}:{:02}", static_cast<int>(date.year()),
+                           static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                           clock.hours().count(), clock.minutes().count());
     }
 
     [[nodiscard]] std::string step_in_words() const {

@@ -82,7 +82,7 @@ Html activity(const Evidence& found) {
     for (const auto& [outcome, count] : found.outcomes)
         outcomes.push_back(sys::format("{} {}", outcome, count));
     return chart(found.by_minute) +
-           (outcomes.empty() ? Html{} : paragraph(sys::format("Outcomes: {}.", fmt::join(outcomes, ", "))));
+           (outcomes.empty() ? Html{} : paragraph(sys::format("Outcomes: {}.", sys::joined(outcomes, ", "))));
 }
 
 Html controls(const Evidence& found) {
@@ -127,7 +127,7 @@ Html policies(const Evidence& found) {
         if (use.calls == 0 && !use.is_declared) continue;
         const auto text = use.document.dump(2, ' ', false, Json::error_handler_t::replace);
         const auto period = sys::format(", {} to {}, on {}", to_the_second(use.first),
-                                        to_the_second(use.last), fmt::join(use.hosts, ", "));
+                                        to_the_second(use.last), sys::joined(use.hosts, ", "));
         rows.push_back({disclosure(short_hash(hash), Html::lines(text)),
                         counted(use.calls, "call") + (use.calls > 0 ? period : ""), match(use, found),
                         verdict(use.is_reviewed, "reviewed", "none under a reviewer's key"),

@@ -43,7 +43,7 @@ std::string ScanReport::to_text() const {
                             scanning::describe(finding));
     return text + sys::format("{} finding{}. Read as {}, with the rules for {}.\n", findings.size(),
                               findings.size() == 1 ? "" : "s", method == "parser" ? "a syntax tree" : method,
-                              fmt::join(names_of(rules), ", "));
+                              sys::joined(names_of(rules), ", "));
 }
 
 std::string ScanReport::to_json() const {

@@ -1,4 +1,8 @@
+// fmt is compiled in, because the template shares a process with Python packages that may bring their own.
+#define FMT_HEADER_ONLY
 #include "sys/format.hpp"
+
+#include <fmt/format.h>
 
 namespace agentbox::sys {
 

@@ -48,7 +48,7 @@ std::string Verification::to_text() const {
                         count(probes, Status::passed), count(probes, Status::failed),
                         count(probes, Status::skipped), to_string(enforced.isolation), enforced.limits);
     if (!enforced.unenforced.empty())
-        text += sys::format("; this host does not hold {}", fmt::join(enforced.unenforced, ", "));
+        text += sys::format("; this host does not hold {}", sys::joined(enforced.unenforced, ", "));
     return text + "\n";
 }
 

@@ -108,7 +108,7 @@ Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std
     all.reserve(rows_.size());
     for (const auto& row : rows_) all.push_back(row.expression->pattern());
     // An open \Q would take in the patterns after it.
-    const auto joined = sys::format("(?:{})", fmt::join(all, ")|(?:"));
+    const auto joined = sys::format("(?:{})", sys::joined(all, ")|(?:"));
     if (!all.empty() && joined.find(R"(\Q)") == std::string::npos) any_ = compile(joined);
 }
 

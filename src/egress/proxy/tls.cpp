@@ -23,13 +23,13 @@ constexpr std::size_t read_ahead = std::size_t{64} * 1024;
 constexpr long clock_slack = 60;
 constexpr std::string_view only_http1 = "\x08http/1.1";
 
-void require(bool holds) {
+void require_success(bool holds) {
     if (!holds) throw HostError{"OpenSSL could not set up TLS"};
 }
 
 template <class Value>
 std::shared_ptr<Value> own(Value* made, void (*release)(Value*)) {
-    require(made != nullptr);
+    require_success(made != nullptr);
     return {made, release};
 }
 
@@ -39,7 +39,7 @@ const unsigned char* bytes_of(std::string_view text) {
 
 std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
     auto context = own(::SSL_CTX_new(method), ::SSL_CTX_free);
-    require(::SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) == 1);
+    require_success(::SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) == 1);
     // Many peers just hang up. HTTP's framing shows a cut message, unless its body ends at the close.
     ::SSL_CTX_set_options(context.get(),
                           SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
@@ -53,13 +53,13 @@ std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
 
 Tls make_tls(SSL_CTX* context) {
     Tls tls{::SSL_new(context), ::SSL_free};
-    require(tls != nullptr);
+    require_success(tls != nullptr);
     return tls;
 }
 
 std::string pem_of(X509* certificate) {
     const auto text = own(::BIO_new(::BIO_s_mem()), ::BIO_free_all);
-    require(::PEM_write_bio_X509(text.get(), certificate) == 1);
+    require_success(::PEM_write_bio_X509(text.get(), certificate) == 1);
     char* start = nullptr;
     const auto size = ::BIO_get_mem_data(text.get(), &start);
     return {start, static_cast<std::size_t>(size)};
@@ -83,8 +83,8 @@ int choose_protocol(SSL* /*tls*/, const unsigned char** chosen, unsigned char* s
 
 Verifier::Verifier(const std::string& more_authorities) : context_{make_context(::TLS_client_method())} {
     ::SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, nullptr);
-    require(::SSL_CTX_set_default_verify_paths(context_.get()) == 1);
-    require(::SSL_CTX_set_alpn_protos(context_.get(), bytes_of(only_http1), only_http1.size()) == 0);
+    require_success(::SSL_CTX_set_default_verify_paths(context_.get()) == 1);
+    require_success(::SSL_CTX_set_alpn_protos(context_.get(), bytes_of(only_http1), only_http1.size()) == 0);
     authorities_ = sys::try_read_file(::X509_get_default_cert_file()).value_or("") + "\n";
     if (more_authorities.empty()) return;
 
@@ -95,7 +95,7 @@ Verifier::Verifier(const std::string& more_authorities) : context_{make_context(
     const auto size_before = authorities_.size();
     while (auto* next = ::PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr)) {
         const auto certificate = own(next, ::X509_free);
-        require(::X509_STORE_add_cert(::SSL_CTX_get_cert_store(context_.get()), next) == 1);
+        require_success(::X509_STORE_add_cert(::SSL_CTX_get_cert_store(context_.get()), next) == 1);
         authorities_ += pem_of(next);
     }
     if (authorities_.size() == size_before)
@@ -107,10 +107,10 @@ Tls Verifier::for_host(const std::string& host) const {
     ::SSL_set_connect_state(tls.get());
     ::SSL_set_hostflags(tls.get(), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     if (observe::Address::parse(host)) {
-        require(::X509_VERIFY_PARAM_set1_ip_asc(::SSL_get0_param(tls.get()), host.c_str()) == 1);
+        require_success(::X509_VERIFY_PARAM_set1_ip_asc(::SSL_get0_param(tls.get()), host.c_str()) == 1);
     } else {
-        require(::SSL_set1_host(tls.get(), host.c_str()) == 1 &&
-                ::SSL_set_tlsext_host_name(tls.get(), host.c_str()) == 1);
+        require_success(::SSL_set1_host(tls.get(), host.c_str()) == 1 &&
+                        ::SSL_set_tlsext_host_name(tls.get(), host.c_str()) == 1);
     }
     return tls;
 }
@@ -131,21 +131,22 @@ std::shared_ptr<X509> Authority::issue(const std::string& host) const {
     X509* const issuer = host.empty() ? made.get() : certificate_.get();
     std::uint64_t serial = 0;
     const auto name = host.empty() ? "agentbox cell authority" : host.substr(0, ub_common_name);
-    require(::RAND_bytes(reinterpret_cast<unsigned char*>(&serial), sizeof serial) == 1 &&
-            ::X509_set_version(made.get(), X509_VERSION_3) == 1 &&
-            ::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(made.get()), serial | 1U) == 1 &&
-            ::X509_gmtime_adj(::X509_getm_notBefore(made.get()), -clock_slack) != nullptr &&
-            ::X509_gmtime_adj(::X509_getm_notAfter(made.get()), lifetime_.count() + clock_slack) != nullptr &&
-            ::X509_NAME_add_entry_by_txt(::X509_get_subject_name(made.get()), "CN", MBSTRING_ASC,
-                                         bytes_of(name), -1, -1, 0) == 1 &&
-            ::X509_set_issuer_name(made.get(), ::X509_get_subject_name(issuer)) == 1 &&
-            ::X509_set_pubkey(made.get(), (host.empty() ? key_ : servers_key_).get()) == 1);
+    require_success(::RAND_bytes(reinterpret_cast<unsigned char*>(&serial), sizeof serial) == 1 &&
+                    ::X509_set_version(made.get(), X509_VERSION_3) == 1 &&
+                    ::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(made.get()), serial | 1U) == 1 &&
+                    ::X509_gmtime_adj(::X509_getm_notBefore(made.get()), -clock_slack) != nullptr &&
+                    ::X509_gmtime_adj(::X509_getm_notAfter(made.get()), lifetime_.count() + clock_slack) !=
+                        nullptr &&
+                    ::X509_NAME_add_entry_by_txt(::X509_get_subject_name(made.get()), "CN", MBSTRING_ASC,
+                                                 bytes_of(name), -1, -1, 0) == 1 &&
+                    ::X509_set_issuer_name(made.get(), ::X509_get_subject_name(issuer)) == 1 &&
+                    ::X509_set_pubkey(made.get(), (host.empty() ? key_ : servers_key_).get()) == 1);
     const auto extend = [&](int kind, const std::string& value) {
         X509V3_CTX setting{};
         ::X509V3_set_ctx(&setting, issuer, made.get(), nullptr, nullptr, 0);
         const auto extension =
             own(::X509V3_EXT_conf_nid(nullptr, &setting, kind, value.c_str()), ::X509_EXTENSION_free);
-        require(::X509_add_ext(made.get(), extension.get(), -1) == 1);
+        require_success(::X509_add_ext(made.get(), extension.get(), -1) == 1);
     };
     extend(NID_subject_key_identifier, "hash");
     extend(NID_basic_constraints, host.empty() ? "critical,CA:TRUE,pathlen:0" : "critical,CA:FALSE");
@@ -155,7 +156,7 @@ std::shared_ptr<X509> Authority::issue(const std::string& host) const {
         extend(NID_ext_key_usage, "serverAuth");
         extend(NID_subject_alt_name, (observe::Address::parse(host) ? "IP:" : "DNS:") + host);
     }
-    require(::X509_sign(made.get(), key_.get(), ::EVP_sha256()) > 0);
+    require_success(::X509_sign(made.get(), key_.get(), ::EVP_sha256()) > 0);
     return made;
 }
 
@@ -213,7 +214,7 @@ Hello read_hello(Stream& program) {
         const auto count = program.read(piece);
         if (count == 0) break;
         hello.bytes.append(piece.data(), count);
-        require(::BIO_write(::SSL_get_rbio(tls.get()), piece.data(), static_cast<int>(count)) > 0);
+        require_success(::BIO_write(::SSL_get_rbio(tls.get()), piece.data(), static_cast<int>(count)) > 0);
         ::ERR_clear_error();
         error = ::SSL_get_error(tls.get(), ::SSL_do_handshake(tls.get()));
     }

@@ -14,7 +14,7 @@
 namespace agentbox::isolation {
 namespace {
 
-constexpr int deepest = 256;
+constexpr int deepest_search = 256;
 
 const dirent* next_entry(DIR* entries, const std::string& name) {
     errno = 0;
@@ -26,7 +26,8 @@ const dirent* next_entry(DIR* entries, const std::string& name) {
 void walk(int parent, const std::string& name, const std::string& path, const protocol::Hiding& hiding,
           int depth, std::vector<std::string>& found) {
     if (!hiding.reaches_into(path)) return;
-    if (depth > deepest) throw PolicyError{sys::format("it has folders nested more than {} deep", deepest)};
+    if (depth > deepest_search)
+        throw PolicyError{sys::format("it has folders nested more than {} deep", deepest_search)};
     sys::Fd folder = sys::try_open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
     if (!folder) {
         if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;  // There is no folder to look in.

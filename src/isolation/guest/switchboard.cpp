@@ -8,7 +8,7 @@
 namespace agentbox::isolation {
 namespace {
 
-constexpr std::size_t most_unsent = 4 * Switchboard::window;
+constexpr std::size_t most_unsent_on_line = 4 * Switchboard::window;
 
 }  // namespace
 
@@ -24,14 +24,14 @@ void Switchboard::attach(line::StreamId id, sys::Fd socket) {
 
 void Switchboard::watch(sys::PollSet& events) {
     line_.flush();
-    if (line_.unsent() > 64 * most_unsent)
+    if (line_.unsent() > 64 * most_unsent_on_line)
         throw protocol::ProtocolError{"requests, without reading the replies"};
     std::erase_if(streams_,
                   [](const auto& entry) { return !entry.second.is_reading && !entry.second.is_writing; });
     if (is_open_) events.watch(line_.fd(), line_.events(), [this] { hear(); });
     for (auto& entry : streams_) {
         const Stream& stream = entry.second;
-        if (stream.is_reading && stream.credit > 0 && line_.unsent() < most_unsent)
+        if (stream.is_reading && stream.credit > 0 && line_.unsent() < most_unsent_on_line)
             events.watch(stream.socket.get(), POLLIN, [this, &entry] { read(entry.first, entry.second); });
         if (!stream.unwritten.empty())
             events.watch(stream.socket.get(), POLLOUT, [this, &entry] { write(entry.first, entry.second); });

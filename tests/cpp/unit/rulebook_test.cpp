@@ -12,7 +12,7 @@ using protocol::Rule;
 
 namespace {
 
-std::optional<Rule> verdict(const std::vector<NetworkRule>& rules, std::string_view address) {
+std::optional<Rule> refusing_rule(const std::vector<NetworkRule>& rules, std::string_view address) {
     const auto parsed = observe::Address::parse(address);
     if (!parsed) throw std::invalid_argument{std::string{address}};
     const auto refusal = Rulebook{rules}.judge_address({"a.example", 443}, *parsed);
@@ -36,7 +36,7 @@ TEST_CASE("a name may lead to a public address") {
                     "198.20.0.0 223.255.255.255 2606:4700::1 ::ffff:1.1.1.1 64:ff9b::101:101",
                     " ")) {
         INFO(address);
-        CHECK_FALSE(verdict({"*"}, address));
+        CHECK_FALSE(refusing_rule({"*"}, address));
     }
 }
 
@@ -51,14 +51,15 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
                                          "100::1 3fff::1 fc00::1 fd12::1 fe80::1 fec0::1 ff02::1",
                                          " ")) {
         INFO(address);
-        CHECK(verdict({"*"}, address) == Rule::internal_address);
-        CHECK(verdict({"a.example"}, address) == Rule::internal_address);
-        CHECK(verdict({"*", std::string{address}}, address) == Rule::internal_address);
-        CHECK(verdict({"a.example", observe::with_port(address, 444)}, address) == Rule::internal_address);
-        CHECK(verdict({"a.example", rule_with("b.example", {}, {}, true)}, address) ==
+        CHECK(refusing_rule({"*"}, address) == Rule::internal_address);
+        CHECK(refusing_rule({"a.example"}, address) == Rule::internal_address);
+        CHECK(refusing_rule({"*", std::string{address}}, address) == Rule::internal_address);
+        CHECK(refusing_rule({"a.example", observe::with_port(address, 444)}, address) ==
               Rule::internal_address);
-        CHECK_FALSE(verdict({"a.example", std::string{address}}, address));
-        CHECK_FALSE(verdict({rule_with("*.example", {}, {}, true)}, address));
+        CHECK(refusing_rule({"a.example", rule_with("b.example", {}, {}, true)}, address) ==
+              Rule::internal_address);
+        CHECK_FALSE(refusing_rule({"a.example", std::string{address}}, address));
+        CHECK_FALSE(refusing_rule({rule_with("*.example", {}, {}, true)}, address));
     }
 }
 
@@ -70,7 +71,7 @@ TEST_CASE("a metadata service is refused whatever the policy says") {
                     " ")) {
         INFO(address);
         const std::vector<NetworkRule> rules{rule_with("a.example", {}, {}, true), std::string{address}};
-        CHECK(verdict(rules, address) == Rule::metadata_service);
+        CHECK(refusing_rule(rules, address) == Rule::metadata_service);
         CHECK(Rulebook{rules}.judge_connection({parse_host(address).value_or(""), 443}, Protocol::https));
         CHECK_THROWS(check_rules(rules));
     }
