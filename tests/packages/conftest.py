@@ -16,16 +16,9 @@ def repository():
 @pytest.fixture
 def shell(tmp_path):
     """Runs a command outside the checkout, and returns what it printed."""
-    # Each pip build has new temporary paths; these settings let the second reuse the first's objects.
-    caching = {
-        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-        "CCACHE_BASEDIR": "/tmp",
-        "CCACHE_NOHASHDIR": "1",
-        "SKBUILD_BUILD_DIR": "build-wheel",
-    }
 
     def run(*command, **variables):
-        environment = os.environ | caching | variables
+        environment = os.environ | variables
         return subprocess.check_output(
             command, cwd=tmp_path, env=environment, text=True, stdin=subprocess.DEVNULL
         )

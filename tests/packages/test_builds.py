@@ -22,7 +22,7 @@ def test_add_subdirectory(shell, repository, tmp_path):
     assert shell("build/loop").endswith("total: 42\n")
 
 
-def test_it_cross_compiles_for_aarch64(shell, repository, tmp_path):
+def test_each_file_compiles_alone_for_aarch64(shell, repository, tmp_path):
     """Debian's arm64 libraries are unpacked here, and the machine's own package lists are left alone."""
     (tmp_path / "lists/partial").mkdir(parents=True)
     settings = [
@@ -59,6 +59,7 @@ def test_it_cross_compiles_for_aarch64(shell, repository, tmp_path):
     options.append(f"CXX_FLAGS=-isystem {arm}/usr/include/aarch64-linux-gnu")  # For OpenSSL's configuration.
     shell(
         *("cmake", "-S", repository, "-B", "build", "-G", "Ninja", "-DAGENTBOX_WERROR=ON"),
+        "-DAGENTBOX_UNITY=OFF",
         *(f"-DCMAKE_{option}" for option in options),
         PKG_CONFIG_LIBDIR=f"{arm}/usr/lib/aarch64-linux-gnu/pkgconfig",
         PKG_CONFIG_SYSROOT_DIR=str(arm),

@@ -1,6 +1,7 @@
 """Each way to install, ending in a call."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,10 @@ def assert_it_runs_code(shell, venv):
     assert shell(venv / "agentbox", "run", "-c", "print(6*7)") == "42\n"
 
 
+def on_a_terminal(shell, *command):
+    return shell("script", "--quiet", "--return", "--command", shlex.join(map(str, command)), "/dev/null")
+
+
 def is_program(path):
     return path.is_file() and path.read_bytes().startswith(b"\x7fELF")
 
@@ -83,10 +88,31 @@ def test_the_build_needs_no_library_that_a_wheel_would_lack(shell, repository):
 
 
 @pytest.mark.slowest
-def test_pip_installs_from_a_git_url(shell, venv, source):
-    shell(venv / "pip", "install", "--quiet", f"git+file://{source}")
+def test_pip_installs_from_a_git_url_and_shows_its_progress(shell, venv, source):
+    shown = on_a_terminal(shell, venv / "pip", "install", f"git+file://{source}")
+    counts = re.findall(r"Compiling agentbox: (\d+) of (\d+) parts", shown)
+    assert len(counts) > 20 and counts[-1][0] == counts[-1][1]
     shutil.rmtree(source)
     assert_it_runs_code(shell, venv)
+
+
+@pytest.mark.slowest
+def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, source):
+    def objects():
+        return {path: path.stat().st_mtime_ns for path in (source / "build").rglob("*.o")}
+
+    shown = on_a_terminal(shell, "env", "--unset=CI", source / "scripts/run", "-c", "print(6*7)")
+    assert len(re.findall(r"\[\d+/\d+\]", shown)) > 50 and shown.endswith("42\n")
+    product = objects()
+
+    assert "All tests passed" in shell(source / "scripts/test", "tests/cpp/unit/rulebook_test.cpp", CI="true")
+    with_tests = objects()
+    compiled = [path for path, _ in with_tests.items() - product.items()]
+    assert {path.relative_to(source / "build").parts[0] for path in compiled} == {"tests", "examples"}
+
+    shell(source / "scripts/test", "tests/cpp/unit/rulebook_test.cpp", CI="")
+    assert shell(source / "scripts/run", "-c", "print(6*7)") == "42\n"
+    assert objects() == with_tests
 
 
 def test_a_missing_library_gets_its_install_line(repository, tmp_path):

@@ -1,7 +1,9 @@
 import os
+import shlex
+import sys
 
 import pytest
-from support import IS_ROOT, enter_private_network
+from support import IS_ROOT, enter_private_network, in_private_network
 
 import agentbox
 
@@ -12,6 +14,13 @@ pytest.register_assert_rewrite("cases")
 def pytest_configure(config):
     with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
         enter_private_network()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Each worker gets a network of its own, since the tests' servers have fixed ports."""
+    for spec in specs:
+        spec.python = shlex.join([*in_private_network(), sys.executable])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -26,10 +26,8 @@ IS_EMULATED = bool(os.environ.get("AGENTBOX_TEST_EMULATED"))
 PATIENCE = 300 if IS_EMULATED else 30
 
 
-def enter_private_network():
-    """After this, nothing that a test or a leaking cell sends can leave the machine."""
-    if os.environ.get("AGENTBOX_TEST_PRIVATE_NETWORK"):
-        return
+def in_private_network():
+    """The start of a command that runs the rest in a new network, from which nothing can leave the machine."""
     resolver = shlex.quote(str(Path(__file__).with_name("resolv.conf")))
     set_up = (
         f"ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && ip address add {PUBLIC_ADDRESS}/32 dev lo"
@@ -41,7 +39,13 @@ def enter_private_network():
     without_capabilities = [] if IS_ROOT else ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"]
     # A guest's systemd mounts a user's runtime folder while the tests run.
     mounts = ["--mount", "--propagation", "slave" if IS_EMULATED else "private"]
-    command = ["unshare", "--net", *mounts, *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
+    return ["unshare", "--net", *mounts, *as_user, "sh", "-c", set_up, "sh", *without_capabilities]
+
+
+def enter_private_network():
+    if os.environ.get("AGENTBOX_TEST_PRIVATE_NETWORK"):
+        return
+    command = in_private_network()
     environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
     environment["AGENTBOX_CACHE"] = str(REPOSITORY / "build/cache")
     environment["PATH"] += ":/usr/sbin"

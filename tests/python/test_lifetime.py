@@ -32,6 +32,7 @@ def new_sandbox(**options):
 
 @pytest.mark.cgroups
 @pytest.mark.guest
+@pytest.mark.alone
 def test_closing_leaves_nothing():
     box, spawner = new_sandbox()
     box.run("import time; time.sleep(50)", timeout=0.1)
@@ -112,6 +113,7 @@ def test_cells_are_built_ahead_of_demand():
 
 
 @pytest.mark.guest
+@pytest.mark.alone
 def test_cells_die_with_their_host_although_its_fork_lives():
     sleeper = Sleeper()
     host = f"""
@@ -154,6 +156,7 @@ def test_cells_outlive_the_threads_that_asked_for_them():
 
 @pytest.mark.parametrize("generation", ["spawner", "template", "init"])
 @pytest.mark.guest
+@pytest.mark.alone
 def test_losing_a_helper_is_an_error_and_the_next_call_works(generation):
     sleeper = Sleeper()
     box, spawner = new_sandbox(spare_cells=0)

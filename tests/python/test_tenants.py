@@ -11,7 +11,7 @@ from support import PATIENCE, Sleeper, cgroups_like, eventually, printed, python
 import agentbox
 from agentbox import Manifest, Policy, PolicyError
 
-pytestmark = [pytest.mark.cgroups, pytest.mark.guest]
+pytestmark = [pytest.mark.cgroups, pytest.mark.guest, pytest.mark.alone]
 
 NONE = {"cpus": None, "memory": None, "processes": None, "concurrency": None}
 FORKS = """

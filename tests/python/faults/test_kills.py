@@ -16,7 +16,7 @@ from workload import POLICY, native, python, timeout, violation
 
 import agentbox
 
-pytestmark = pytest.mark.cgroups
+pytestmark = [pytest.mark.cgroups, pytest.mark.alone]
 KILLS = [12, pytest.param(150, marks=pytest.mark.slowest)]
 GENERATIONS = {
     "spawner": ("agentbox-spawner", 0),

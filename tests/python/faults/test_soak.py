@@ -11,6 +11,7 @@ import agentbox
 
 
 @pytest.mark.cgroups
+@pytest.mark.alone
 def test_a_short_soak_leaves_nothing():
     ran = subprocess.run([REPOSITORY / "scripts/soak", "1000"], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stdout + ran.stderr

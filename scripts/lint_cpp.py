@@ -1,0 +1,177 @@
+"""Runs clang-tidy on C++ files, and checks that each compiles alone. scripts/lint calls it.
+
+usage: lint_cpp.py BUILD FILE...    BUILD has a compile_commands.json with a command for each file.
+
+Most of the time for one file goes to its headers, so a target's files are first joined and read in one run.
+Each file and header is made a Clang submodule: Clang then reads a header once, but shows a file only what it
+includes. If that run finds anything, the files are read one by one, which gives the verdict and true places.
+"""
+
+import collections
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
+# GCC reports deprecations. Clang would also report one inside libstdc++ 12.
+QUIETER = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
+# The headers of each rely on one another, so they share a submodule: a file that includes one sees the others.
+# The build for aarch64 in scripts/test --all compiles each file alone, and has no such gap.
+LIBRARIES = ("boost", "catch2", "CLI", "fmt", "nlohmann", "openssl", "pybind11", "re2")
+
+
+@dataclass
+class Target:
+    compiler: str
+    flags: list[str]
+    sources: dict[Path, str]
+
+
+def run(*command: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+
+
+def targets_of(build: Path, files: set[Path]) -> list[Target]:
+    targets: dict[tuple[str, ...], Target] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if (path := Path(entry["file"]).resolve()) in files:
+            compiler, *flags, _, output, _, _ = shlex.split(entry["command"])  # It ends "-o OUTPUT -c FILE".
+            flags.append(f"-iquote{path.parent}")
+            key = (output.partition(".dir/")[0], *flags)
+            targets.setdefault(key, Target(compiler, flags, {})).sources[path] = path.read_text()
+    return sorted(targets.values(), key=lambda each: -len(each.sources))
+
+
+def joined_source(target: Target) -> str:
+    # An unnamed namespace works only in the submodule that first opens it, so each is opened before them.
+    names = set(re.findall(r"^namespace ([\w:]+) \{", "".join(target.sources.values()), re.MULTILINE))
+    parts = ["namespace {}", *(f"namespace {name} {{ namespace {{}} }}" for name in sorted(names))]
+    for number, source in enumerate(target.sources.values()):
+        parts += [f"#pragma clang module begin joined.file{number}", source, "#pragma clang module end"]
+        parts.append("#undef NONE")  # After it, clang-tidy does not take the next includes for duplicates.
+    return "\n".join(parts)
+
+
+def headers_of(target: Target) -> set[Path]:
+    rule = run(
+        target.compiler, *target.flags, "-M", "-xc++", "-", stdin="".join(target.sources.values())
+    ).stdout
+    return {Path(name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]}
+
+
+def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Path]:
+    """Gives each library one header with all that `text` includes of it, and leads those includes there."""
+    for library in LIBRARIES:
+        named = dict.fromkeys(re.findall(rf"^#include <({library}/.*)>", text, re.MULTILINE))
+        names = [
+            name for name in named if any(path.match(name) for path in headers)
+        ]  # Some are under an #if.
+        whole, includes = folder / f"{library}.hpp", "".join(f"#include <{name}>\n" for name in names)
+        reading = f"READING_{library}"
+        whole.write_text(f"#pragma once\n#define {reading}\n{includes}#undef {reading}\n")
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(
+                f'#ifdef {reading}\n#include_next <{name}>\n#else\n#include "{whole}"\n#endif\n'
+            )
+        yield whole
+
+
+def module_map(target: Target, folder: Path) -> str:
+    """Clang reads any other header, such as one of the C library, again for each file."""
+    headers = headers_of(target)
+    standard = [path for path in headers if not path.suffix]
+    ours = sorted(
+        path for path in headers if path.suffix == ".hpp" and not path.is_relative_to("/usr/include")
+    )
+    text = "".join([*target.sources.values(), *(path.read_text() for path in ours)])
+    lines = [f"module file{number} {{ export * }}" for number in range(len(target.sources))]
+    for number, path in enumerate([*standard, *ours, *gather_libraries(text, headers, folder)]):
+        lines.append(f'module header{number} {{ header "{path}" export * }}')
+    return "\n".join(["module joined {", *lines, "}"])
+
+
+def passes_joined(target: Target) -> bool:
+    if len(target.sources) == 1:
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "joined.cpp")).write_text(joined_source(target))
+        (modules := Path(folder, "joined.modulemap")).write_text(module_map(target, Path(folder)))
+        # It is shown beside the files, so that their .clang-tidy applies.
+        shown = next(iter(target.sources)).with_name(source.name)
+        entry = {"type": "file", "name": str(shown), "external-contents": str(source)}
+        overlay = {"version": 0, "use-external-names": False, "roots": [entry]}
+        Path(folder, "overlay").write_text(json.dumps(overlay))
+        flags = ["-fmodule-name=joined", f"-fmodule-map-file={modules}"]
+        flags += [
+            "-Xclang",
+            "-fmodules-local-submodule-visibility",
+            "-Wno-modules-ambiguous-internal-linkage",
+        ]
+        ran = run(
+            TIDY,
+            f"--vfsoverlay={folder}/overlay",
+            shown,
+            "--",
+            "-isystem",
+            folder,
+            *target.flags,
+            *QUIETER,
+            *flags,
+        )
+        return not ran.returncode
+
+
+def faults_alone(build: str, path: Path) -> str:
+    ran = run(TIDY, "--quiet", "-p", build, *(f"--extra-arg={each}" for each in QUIETER), path)
+    return f"{ran.stdout}{ran.stderr}{path} does not pass clang-tidy" if ran.returncode else ""
+
+
+def private_names(source: str) -> set[str]:
+    """What its unnamed namespaces define. clang-format starts each definition in the first column."""
+    blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source, re.MULTILINE | re.DOTALL)
+    code = re.sub(r'R"(\w*)\(.*?\)\1"', '""', "".join(blocks), flags=re.DOTALL)
+    types = r"^(?:struct|class|enum class|enum) (\w+)"
+    others = r"^(?!using |namespace |template |static_assert)[\w\[][^=({\n]*?[ *&](\w+)(?:\[\w*\])? ?[=({;]"
+    found = re.findall(f"{types}|{others}", code, re.MULTILINE)
+    return {kind or other for kind, other in found} - {"operator"}
+
+
+def shared_private_names(target: Target) -> Iterator[str]:
+    """The build joins files too. There, two such names would clash, or a call could reach the wrong one."""
+    owners = collections.defaultdict(list)
+    for path, source in target.sources.items():
+        for name in private_names(source):
+            owners[name].append(str(path))
+    for name, paths in sorted(owners.items()):
+        if len(paths) > 1:
+            yield f"{' and '.join(paths)} each have a private '{name}'; rename one, or share it"
+
+
+def main(build: str, *names: str) -> int:
+    files = {Path(name).resolve() for name in names if name.endswith(".cpp")}
+    targets = targets_of(Path(build), files)
+    faults = [fault for target in targets for fault in shared_private_names(target)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for target, passes in zip(targets, pool.map(passes_joined, targets), strict=True):
+            if passes:
+                files -= target.sources.keys()
+            elif len(target.sources) > 1:
+                print(f"lint: reading {next(iter(target.sources)).parent} file by file", flush=True)
+        faults += filter(None, pool.map(lambda path: faults_alone(build, path), sorted(files)))
+    for fault in faults:
+        print(fault)
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

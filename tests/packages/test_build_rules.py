@@ -1,0 +1,124 @@
+"""What compiling files in groups must not hide: a wrong include, a file that needs its neighbour, a warning."""
+
+import importlib.util
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+NEIGHBOUR = """\
+#include "shapes.hpp"
+
+#include <map>
+
+namespace drawing {
+namespace {
+
+int sides() { return 4; }
+
+}  // namespace
+
+int first() { return Square{sides()}.side + static_cast<int>(std::map<int, int>{}.size()); }
+
+}  // namespace drawing
+"""
+
+
+def attempt(*command, **options):
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(command, text=True, check=False, **merged, **options)
+
+
+@pytest.mark.parametrize(
+    ("target", "below", "above"),
+    [
+        ("sys", "sys/format.hpp", "protocol/wire.hpp"),
+        ("cell", "protocol/wire.hpp", "policy/reader.hpp"),
+        ("policy", "protocol/wire.hpp", "engine/trail.hpp"),
+        ("engine", "protocol/wire.hpp", "client/connection.hpp"),
+        ("cli", "agentbox/agentbox.hpp", "sys/format.hpp"),
+    ],
+)
+def test_an_include_cannot_point_the_wrong_way(repository, target, below, above):
+    build = repository / "build"
+    entries = json.loads(subprocess.check_output(["ninja", "-C", build, "-t", "compdb"]))
+    command = next(each["command"] for each in entries if f"/agentbox_{target}.dir/Unity/" in each["output"])
+    words = shlex.split(command)
+    flags = words[words.index("-D_GLIBCXX_ASSERTIONS") : words.index("-MD")]
+
+    def including(header):
+        return attempt("c++", *flags, "-M", "-xc++", "-", input=f'#include "{header}"', cwd=build)
+
+    assert including(below).returncode == 0
+    assert (repository / "src" / above).is_file()
+    assert f"{above}: No such file" in including(above).stdout
+
+
+@pytest.fixture
+def project(repository, tmp_path):
+    """Gives a project of two files its second, and returns both."""
+    (tmp_path / ".clang-tidy").symlink_to(repository / ".clang-tidy")
+    (tmp_path / "shapes.hpp").write_text("#pragma once\nstruct Square { int side; };\n")
+    files = [tmp_path / "first.cpp", tmp_path / "second.cpp"]
+    entries = [
+        {
+            "directory": str(tmp_path),
+            "file": str(each),
+            "command": f"c++ -std=c++20 -o drawing.dir/{each.stem}.o -c {each}",
+        }
+        for each in files
+    ]
+    (tmp_path / "compile_commands.json").write_text(json.dumps(entries))
+
+    def with_second(body, includes=""):
+        files[0].write_text(NEIGHBOUR)
+        files[1].write_text(f"{includes}\nnamespace drawing {{\n{body}\n}}  // namespace drawing\n")
+        return files
+
+    return with_second
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        ("int second() { return Square{1}.side; }", "second.cpp:3:23: error: use of undeclared identifier"),
+        ("bool second() { return std::map<int, int>{}.empty(); }", "undeclared identifier 'std'"),
+        ("int second() { return sides(); }", "undeclared identifier 'sides'"),
+        ("int* second() { return 0; }", "modernize-use-nullptr"),
+        ("namespace unused = drawing;", "misc-unused-alias-decls"),
+        ("namespace {\nint sides(int n) { return n; }\n}  // namespace", "each have a private 'sides'"),
+    ],
+)
+def test_lint_refuses_a_file_that_builds_beside_its_neighbour(repository, project, tmp_path, body, says):
+    files = project(body)
+    together = "".join(f'#include "{each}"\n' for each in files)
+    assert attempt("c++", "-fsyntax-only", "-xc++", "-", input=together).returncode == 0
+    linted = attempt(sys.executable, repository / "scripts/lint_cpp.py", tmp_path, *files)
+    assert linted.returncode == 1 and says in linted.stdout
+
+
+def test_lint_passes_sound_files_in_one_run(repository, project, tmp_path):
+    body = "bool second() { return std::map<int, Square>{}.empty(); }"
+    files = project(body, includes='#include "shapes.hpp"\n#include <map>')
+    specification = importlib.util.spec_from_file_location("lint_cpp", repository / "scripts/lint_cpp.py")
+    lint = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(lint)
+    [target] = lint.targets_of(tmp_path, set(files))
+    assert lint.passes_joined(target)
+
+
+def test_a_warning_lets_the_build_finish_and_fails_the_check_until_it_is_mended(shell, repository, tmp_path):
+    keeper = repository / "scripts/keep-warnings"
+    (tmp_path / "build.ninja").write_text(
+        f"rule compile\n  command = {shlex.quote(str(keeper))} c++ -Wall -o $out -c $in\nbuild a.o: compile a.cpp\n"
+    )
+    (tmp_path / "a.cpp").write_text("void f() { int unused; }")
+    assert "unused" in shell("ninja")
+    checked = attempt(keeper, "--check", tmp_path)
+    assert checked.returncode == 1 and "-Wunused-variable" in checked.stdout
+
+    (tmp_path / "a.cpp").write_text("void f() {}")
+    shell("ninja")
+    assert attempt(keeper, "--check", tmp_path).returncode == 0
