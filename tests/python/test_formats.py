@@ -1,11 +1,12 @@
 """What a release stored opens in every later one. Never remake a sample. test_audit_log.py has the log's."""
 
 import hashlib
+import json
 import shutil
 import subprocess
 
 import tomllib
-from support import REPOSITORY
+from support import REPOSITORY, command
 
 import agentbox
 from agentbox import agents
@@ -58,3 +59,15 @@ def test_an_image_in_the_cache_is_found_and_is_as_it_would_be_unpacked_now(tmp_p
         assert agentbox.unpack_image(SAMPLES / "image.tar.gz") == f"sha256:{folder.name}"
     assert list((stored / "images").iterdir()) == [folder]  # Unpacking would have left a lock.
     subprocess.run(["diff", "-r", folder, tmp_path / "new/images" / folder.name], check=True)
+
+
+def test_the_results_of_a_batch_are_kept_and_added_to(tmp_path):
+    stored = (SAMPLES / "batch-results-1.jsonl").read_text()
+    (results := tmp_path / "results").write_text(stored)
+    (jobs := tmp_path / "jobs").write_text(
+        (SAMPLES / "batch-jobs-1.jsonl").read_text() + '{"id": "new", "source": "print(1)"}\n'
+    )
+    assert command("batch", jobs, "--results", results).returncode == 1  # A stored line could not be run.
+    assert results.read_text().startswith(stored)
+    added = json.loads(results.read_text().removeprefix(stored))
+    assert (added["id"], added["stdout"]) == ("new", "1\n")
