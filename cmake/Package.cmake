@@ -10,7 +10,7 @@ install(FILES packaging/completion.bash RENAME agentbox
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT manual)
 install(FILES packaging/completion.zsh RENAME _agentbox
     DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions COMPONENT manual)
-install(FILES README.md LICENSE TYPE DOC COMPONENT manual)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC COMPONENT manual)
 install(DIRECTORY docs TYPE DOC COMPONENT manual)
 
 set(CPACK_GENERATOR DEB)

@@ -24,7 +24,7 @@ from pathlib import Path
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 # GCC reports deprecations. Clang would also report one inside libstdc++ 12.
 QUIETER = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
-# The headers of each rely on one another, so they share a submodule: a file that includes one sees the others.
+# The headers of each rely on one another, so they are one submodule: a file that includes one sees the rest.
 # The build for aarch64 in scripts/test --all compiles each file alone, and has no such gap.
 LIBRARIES = ("boost", "catch2", "CLI", "fmt", "nlohmann", "openssl", "pybind11", "re2")
 

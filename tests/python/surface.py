@@ -1,4 +1,4 @@
-"""What programs can depend on, a line for each thing. Run this file to record additions in tests/surface."""
+"""What programs can reach, a line for each thing. Run this file to record it in tests/surface."""
 
 import dataclasses
 import enum

@@ -1,4 +1,4 @@
-"""A line may join tests/surface, but none may leave it or change, except to take more that is optional."""
+"""tests/surface makes each change to a public name deliberate. CONTRIBUTING.md says which are allowed."""
 
 import re
 
@@ -10,7 +10,10 @@ from surface import PARTS, RECORDED
 @pytest.mark.parametrize("part", PARTS)
 def test_the_public_surface_is_as_recorded(part):
     recorded, found = set((RECORDED / f"{part}.txt").read_text().splitlines()), set(PARTS[part]())
-    assert sorted(recorded - found) == [], "programs that use these would break"
+    assert sorted(recorded - found) == [], (
+        "these have changed or gone. Keep any that the last release's docs show, unless users gain and"
+        " CHANGELOG.md has the upgrade step. Then run tests/python/surface.py"
+    )
     assert sorted(found - recorded) == [], "if these are meant to be public, run tests/python/surface.py"
 
 
