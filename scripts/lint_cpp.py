@@ -2,12 +2,13 @@
 
 usage: lint_cpp.py BUILD FILE...    BUILD has a compile_commands.json with a command for each file.
 
-Most of the time for one file goes to its headers, so a target's files are first joined and read in one run.
+Most of the time for one file goes to its headers, so files are first joined and read in batches.
 Each file and header is made a Clang submodule: Clang then reads a header once, but shows a file only what it
 includes. If that run finds anything, the files are read one by one, which gives the verdict and true places.
 """
 
 import collections
+import copy
 import json
 import os
 import re
@@ -27,54 +28,86 @@ QUIETER = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
 # The headers of each rely on one another, so they are one submodule: a file that includes one sees the rest.
 # The build for aarch64 in scripts/test --all compiles each file alone, and has no such gap.
 LIBRARIES = ("boost", "catch2", "CLI", "fmt", "nlohmann", "openssl", "pybind11", "re2")
+SUBMODULES = ["-fmodule-name=joined", "-Xclang", "-fmodules-local-submodule-visibility"]
+# C's headers are read again for each file, so Clang finds their constants in several submodules.
+SUBMODULES += ["-Wno-modules-ambiguous-internal-linkage"]
+MOST_FILES = 30  # In a batch of several targets. A fault in one file has them all read one by one.
 
 
 @dataclass
-class Target:
-    compiler: str
+class Batch:
+    """Files that one set of flags compiles: a target's, or those of several."""
+
     flags: list[str]
     sources: dict[Path, str]
+    headers: set[Path]
+
+    def text(self) -> str:
+        return "".join(self.sources.values())
 
 
 def run(*command: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
 
 
-def targets_of(build: Path, files: set[Path]) -> list[Target]:
-    targets: dict[tuple[str, ...], Target] = {}
+def targets_of(build: Path, files: set[Path]) -> list[Batch]:
+    sources: dict[tuple[str, ...], dict[Path, str]] = collections.defaultdict(dict)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if (path := Path(entry["file"]).resolve()) in files:
-            compiler, *flags, _, output, _, _ = shlex.split(entry["command"])  # It ends "-o OUTPUT -c FILE".
-            flags.append(f"-iquote{path.parent}")
-            key = (output.partition(".dir/")[0], *flags)
-            targets.setdefault(key, Target(compiler, flags, {})).sources[path] = path.read_text()
-    return sorted(targets.values(), key=lambda each: -len(each.sources))
+            *command, _, output, _, _ = shlex.split(entry["command"])  # It ends "-o OUTPUT -c FILE".
+            target = (output.partition(".dir/")[0], *command, f"-iquote{path.parent}")
+            sources[target][path] = path.read_text()
+    targets = []
+    for (_, compiler, *flags), texts in sources.items():
+        rule = run(compiler, *flags, "-M", "-xc++", "-", stdin="".join(texts.values())).stdout
+        headers = {Path(name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]}
+        targets.append(Batch(flags, texts, headers))
+    return targets
 
 
-def joined_source(target: Target) -> str:
+def can_share_a_run(one: Batch, other: Batch) -> bool:
+    """Only if neither would hide a fault of the other."""
+
+    def kind(batch: Batch) -> object:
+        settings = next(each for each in min(batch.sources).parents if (each / ".clang-tidy").exists())
+        return settings, {path for path in batch.headers if set(path.parts) & set(LIBRARIES)}
+
+    def names(batch: Batch) -> set[str]:
+        return private_names(batch.text()) | set(re.findall(r"^int (main)\(", batch.text(), re.MULTILINE))
+
+    return kind(one) == kind(other) and not names(one) & names(other)
+
+
+def batches_of(targets: list[Batch]) -> list[Batch]:
+    batches: list[Batch] = []
+    for target in targets:
+        for batch in batches:
+            if len(batch.sources) + len(target.sources) <= MOST_FILES and can_share_a_run(batch, target):
+                batch.flags += target.flags
+                batch.sources |= target.sources
+                batch.headers |= target.headers
+                break
+        else:
+            batches.append(copy.deepcopy(target))
+    return sorted(batches, key=lambda each: -len(each.sources))
+
+
+def joined_source(batch: Batch) -> str:
     # An unnamed namespace works only in the submodule that first opens it, so each is opened before them.
-    names = set(re.findall(r"^namespace ([\w:]+) \{", "".join(target.sources.values()), re.MULTILINE))
+    names = set(re.findall(r"^namespace ([\w:]+) \{", batch.text(), re.MULTILINE))
     parts = ["namespace {}", *(f"namespace {name} {{ namespace {{}} }}" for name in sorted(names))]
-    for number, source in enumerate(target.sources.values()):
+    for number, source in enumerate(batch.sources.values()):
         parts += [f"#pragma clang module begin joined.file{number}", source, "#pragma clang module end"]
         parts.append("#undef NONE")  # After it, clang-tidy does not take the next includes for duplicates.
     return "\n".join(parts)
-
-
-def headers_of(target: Target) -> set[Path]:
-    rule = run(
-        target.compiler, *target.flags, "-M", "-xc++", "-", stdin="".join(target.sources.values())
-    ).stdout
-    return {Path(name).resolve() for name in shlex.split(rule.replace("\\\n", " "))[1:]}
 
 
 def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Path]:
     """Gives each library one header with all that `text` includes of it, and leads those includes there."""
     for library in LIBRARIES:
         named = dict.fromkeys(re.findall(rf"^#include <({library}/.*)>", text, re.MULTILINE))
-        names = [
-            name for name in named if any(path.match(name) for path in headers)
-        ]  # Some are under an #if.
+        # An #if may skip an include.
+        names = [name for name in named if any(path.match(name) for path in headers)]
         whole, includes = folder / f"{library}.hpp", "".join(f"#include <{name}>\n" for name in names)
         reading = f"READING_{library}"
         whole.write_text(f"#pragma once\n#define {reading}\n{includes}#undef {reading}\n")
@@ -86,49 +119,32 @@ def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Pa
         yield whole
 
 
-def module_map(target: Target, folder: Path) -> str:
+def module_map(batch: Batch, folder: Path) -> str:
     """Clang reads any other header, such as one of the C library, again for each file."""
-    headers = headers_of(target)
-    standard = [path for path in headers if not path.suffix]
+    standard = sorted(path for path in batch.headers if not path.suffix)
     ours = sorted(
-        path for path in headers if path.suffix == ".hpp" and not path.is_relative_to("/usr/include")
+        path for path in batch.headers if path.suffix == ".hpp" and "/usr/include/" not in str(path)
     )
-    text = "".join([*target.sources.values(), *(path.read_text() for path in ours)])
-    lines = [f"module file{number} {{ export * }}" for number in range(len(target.sources))]
-    for number, path in enumerate([*standard, *ours, *gather_libraries(text, headers, folder)]):
+    text = batch.text() + "".join(path.read_text() for path in ours)
+    lines = [f"module file{number} {{ export * }}" for number in range(len(batch.sources))]
+    for number, path in enumerate([*standard, *ours, *gather_libraries(text, batch.headers, folder)]):
         lines.append(f'module header{number} {{ header "{path}" export * }}')
     return "\n".join(["module joined {", *lines, "}"])
 
 
-def passes_joined(target: Target) -> bool:
-    if len(target.sources) == 1:
+def passes_joined(batch: Batch) -> bool:
+    if len(batch.sources) == 1:
         return False
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder, "joined.cpp")).write_text(joined_source(target))
-        (modules := Path(folder, "joined.modulemap")).write_text(module_map(target, Path(folder)))
+        (source := Path(folder, "joined.cpp")).write_text(joined_source(batch))
+        (modules := Path(folder, "joined.modulemap")).write_text(module_map(batch, Path(folder)))
         # It is shown beside the files, so that their .clang-tidy applies.
-        shown = next(iter(target.sources)).with_name(source.name)
+        shown = min(batch.sources).with_name(source.name)
         entry = {"type": "file", "name": str(shown), "external-contents": str(source)}
         overlay = {"version": 0, "use-external-names": False, "roots": [entry]}
         Path(folder, "overlay").write_text(json.dumps(overlay))
-        flags = ["-fmodule-name=joined", f"-fmodule-map-file={modules}"]
-        flags += [
-            "-Xclang",
-            "-fmodules-local-submodule-visibility",
-            "-Wno-modules-ambiguous-internal-linkage",
-        ]
-        ran = run(
-            TIDY,
-            f"--vfsoverlay={folder}/overlay",
-            shown,
-            "--",
-            "-isystem",
-            folder,
-            *target.flags,
-            *QUIETER,
-            *flags,
-        )
-        return not ran.returncode
+        flags = ["-isystem", folder, *batch.flags, *QUIETER, *SUBMODULES, f"-fmodule-map-file={modules}"]
+        return run(TIDY, f"--vfsoverlay={folder}/overlay", shown, "--", *flags).returncode == 0
 
 
 def faults_alone(build: str, path: Path) -> str:
@@ -146,7 +162,7 @@ def private_names(source: str) -> set[str]:
     return {kind or other for kind, other in found} - {"operator"}
 
 
-def shared_private_names(target: Target) -> Iterator[str]:
+def shared_private_names(target: Batch) -> Iterator[str]:
     """The build joins files too. There, two such names would clash, or a call could reach the wrong one."""
     owners = collections.defaultdict(list)
     for path, source in target.sources.items():
@@ -161,12 +177,13 @@ def main(build: str, *names: str) -> int:
     files = {Path(name).resolve() for name in names if name.endswith(".cpp")}
     targets = targets_of(Path(build), files)
     faults = [fault for target in targets for fault in shared_private_names(target)]
+    batches = batches_of(targets)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for target, passes in zip(targets, pool.map(passes_joined, targets), strict=True):
+        for batch, passes in zip(batches, pool.map(passes_joined, batches), strict=True):
             if passes:
-                files -= target.sources.keys()
-            elif len(target.sources) > 1:
-                print(f"lint: reading {next(iter(target.sources)).parent} file by file", flush=True)
+                files -= batch.sources.keys()
+            elif len(batch.sources) > 1:
+                print(f"lint: reading {len(batch.sources)} files one by one, from {min(batch.sources)}")
         faults += filter(None, pool.map(lambda path: faults_alone(build, path), sorted(files)))
     for fault in faults:
         print(fault)

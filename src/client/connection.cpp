@@ -1,6 +1,7 @@
 #include "client/connection.hpp"
 
 #include <optional>
+#include <tuple>
 
 #include <agentbox/error.hpp>
 #include <boost/asio/connect.hpp>
@@ -34,7 +35,7 @@ Tls tls_for(const policy::Url& url, const std::string& ca) try {
 }
 
 struct Connection::Streams {
-    explicit Streams(executor_type executor) : plain{executor} {}
+    explicit Streams(const executor_type& executor) : plain{executor} {}
 
     Socket plain;
     std::optional<asio::ssl::stream<Socket&>> secure;
@@ -74,7 +75,7 @@ void Connection::write(const std::vector<asio::const_buffer>& buffers, Completio
 
 void Connection::close() {
     Code ignored;
-    streams_->plain.close(ignored);
+    std::ignore = streams_->plain.close(ignored);
 }
 
 }  // namespace agentbox::client
