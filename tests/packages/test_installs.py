@@ -99,7 +99,7 @@ def test_pip_installs_from_a_git_url_and_shows_its_progress(shell, venv, source)
 @pytest.mark.slowest
 def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, source):
     def objects():
-        return {path: path.stat().st_mtime_ns for path in (source / "build").rglob("*.o")}
+        return {path: path.stat().st_mtime_ns for path in (source / "build").rglob("*.dir/**/*.o")}
 
     shown = on_a_terminal(shell, "env", "--unset=CI", source / "scripts/run", "-c", "print(6*7)")
     assert len(re.findall(r"\[\d+/\d+\]", shown)) > 50 and shown.endswith("42\n")

@@ -1,4 +1,4 @@
-"""An audit log with a record of each type, and with the keys that only some records have."""
+"""An audit log with each type of record that surface.py's commands do not write, and with the rarer keys."""
 
 from pathlib import Path
 
@@ -47,9 +47,8 @@ def record_reviews(log, key):
     audit.record_finding(signed, "a gap", by="operator", fix="closed")
 
 
-def record_commands(log):
+def record_streamed_input(log):
     command("exec", "--audit-log", log, "--", "cat", stdin=None, input="later")
-    command("verify", "--audit-log", log)
 
 
 def every_record(folder):
@@ -59,6 +58,6 @@ def every_record(folder):
         torn.write('{"version":1')
     record_a_tool_of_an_agent(log, Path(folder, "standings.db"))
     record_an_incident(log)
-    record_commands(log)
+    record_streamed_input(log)
     record_reviews(log, make_key(Path(folder, "key.pem")))
     return audit.show(log)

@@ -48,7 +48,8 @@ def enter_private_network():
     command = in_private_network()
     environment = os.environ | {"AGENTBOX_TEST_PRIVATE_NETWORK": "1"}
     environment["AGENTBOX_CACHE"] = str(REPOSITORY / "build/cache")
-    environment["PATH"] += ":/usr/sbin"
+    # So the command finds the tests' own Python, whichever the machine has first.
+    environment["PATH"] = f"{COMMAND.parent}:{environment['PATH']}:/usr/sbin"
     os.execvpe(command[0], [*command, sys.executable, *sys.orig_argv[1:]], environment)
 
 

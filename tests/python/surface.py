@@ -143,7 +143,7 @@ def json_keys():
         for name, arguments in {
             "busy result": ["run", "--overlay", overlay, "--allow", "a.test", "--audit-log", log, "-c", busy],
             "result": ["run", *recorded, "-c", source],
-            "verify": ["verify"],
+            "verify": ["verify", "--audit-log", f"{folder}/boundary"],
             "agents": ["agents", "list", store],
             "history": ["agents", "history", store],
             "check": ["policy", "check", "--allow", "*"],
@@ -163,7 +163,11 @@ def json_keys():
                 for key in keys_in(found, name.split()[-1])
                 if not re.search(r".\.(policy|result|files)\.", key)
             )
-        for record in (*agentbox.audit.show(log), *every_record(folder)):
+        for record in (
+            *agentbox.audit.show(log),
+            *agentbox.audit.show(f"{folder}/boundary"),
+            *every_record(folder),
+        ):
             yield from (f"record {record['type']}.{key}" for key in record)
         for job in '{"id": 1, "source": "print(1)", "expected": "1"}', '{"id": 1}':
             yield from keys_in(json.loads(command("batch", "-", input=job, stdin=None).stdout), "batch")
