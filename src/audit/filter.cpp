@@ -46,7 +46,7 @@ std::string to_moment(std::string_view key, const std::string& typed) {
         return moment;
     try {
         if (!digits_as_zero.ends_with('0'))
-            return timestamp(std::chrono::system_clock::now() - parse_duration(typed));
+            return timestamp(now() - std::chrono::floor<Moment::duration>(parse_duration(typed)));
     } catch (const PolicyError&) {  // NOLINT(bugprone-empty-catch): the error below covers both forms.
     }
     throw PolicyError{

@@ -150,10 +150,14 @@ Head Writer::write(int fd, const Head& previous, std::string_view type, std::str
     return head;
 }
 
-std::string timestamp(std::chrono::system_clock::time_point time) {
+Moment now() {
+    return std::chrono::floor<Moment::duration>(std::chrono::system_clock::now());
+}
+
+std::string timestamp(Moment time) {
     const auto day = std::chrono::floor<std::chrono::days>(time);
     const std::chrono::year_month_day date{day};
-    const std::chrono::hh_mm_ss clock{std::chrono::floor<std::chrono::milliseconds>(time - day)};
+    const std::chrono::hh_mm_ss clock{time - day};
     return sys::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int{date.year()}, unsigned{date.month()},
                        unsigned{date.day()}, clock.hours().count(), clock.minutes().count(),
                        clock.seconds().count(), clock.subseconds().count());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,7 +34,12 @@ private:
     std::optional<SigningKey> key_;
 };
 
+/// The clock's own nanoseconds end in 2262, and a log can name a later year.
+using Moment = std::chrono::sys_time<std::chrono::milliseconds>;
+
+Moment now();
+
 /// In UTC, to the millisecond, as records have it.
-std::string timestamp(std::chrono::system_clock::time_point time = std::chrono::system_clock::now());
+std::string timestamp(Moment time = now());
 
 }  // namespace agentbox::audit

@@ -60,7 +60,8 @@ Json fields_of(const std::exception_ptr& error) {
     }
 }
 
-std::string joined(const std::string& object, const std::string& other) {
+/// One JSON object with the fields of two.
+std::string merged(const std::string& object, const std::string& other) {
     return object.substr(0, object.size() - 1) + "," + other.substr(1);
 }
 
@@ -108,11 +109,11 @@ std::string Trail::start(const Job& job, const Task& task, const std::string& ac
     fields["input"] = blob(job.input);
     fields["files"] = blob.named(task.files);
     if (blob.has_masked) fields["redacted"] = true;
-    return joined(joined(names_, audit::dump(fields)), setting);
+    return merged(merged(names_, audit::dump(fields)), setting);
 }
 
 std::string Trail::tool(const std::string& name, const char* key, std::string_view content) const {
-    return joined(names_, audit::dump({{"tool", name}, {key, blob_writer()(content)}}));
+    return merged(names_, audit::dump({{"tool", name}, {key, blob_writer()(content)}}));
 }
 
 std::string Trail::request(const NetworkRequest& request) const {
@@ -123,7 +124,7 @@ std::string Trail::request(const NetworkRequest& request) const {
         fields["path"] = "sha256:" + audit::sha256(request.path);
         fields.erase("reason");  // It may quote the path.
     }
-    return joined(names_, audit::dump(fields));
+    return merged(names_, audit::dump(fields));
 }
 
 void Trail::add_input(std::string_view bytes) {
@@ -137,12 +138,12 @@ void Trail::add_input(std::string_view bytes) {
 
 std::pair<std::string, protocol::Incident> Trail::incident(const Violation& violation) {
     const auto id = sys::format("{}-{}", call_, ++incidents_);
-    auto fields = joined(names_, audit::dump({{"incident", id},
+    auto fields = merged(names_, audit::dump({{"incident", id},
                                               {"priority", "P1"},
                                               {"host", sys::host_name()},
                                               {"violation", to_json({violation}).front()}}));
     const auto heading = audit::dump({{"version", 1}, {"type", "incident"}, {"time", audit::timestamp()}});
-    protocol::Incident message{call_, id, violation.severity == Severity::critical, joined(heading, fields)};
+    protocol::Incident message{call_, id, violation.severity == Severity::critical, merged(heading, fields)};
     return {std::move(fields), std::move(message)};
 }
 
@@ -156,7 +157,7 @@ std::string Trail::end(const Ending& ending, const std::vector<Violation>& viola
     if (auto hash = std::exchange(input_hash_, std::nullopt))
         fields["more_input"] =
             input_.size() == input_size_ ? blob(input_) : blob(input_, input_size_, hash->finish());
-    return joined(names_, audit::dump(fields));
+    return merged(names_, audit::dump(fields));
 }
 
 std::string describe_setting(const Policy& policy, const Policy& ceiling,

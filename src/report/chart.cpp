@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "audit/writer.hpp"
 #include "report/controls.hpp"
 #include "sys/format.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::report {
 namespace {
@@ -19,13 +21,8 @@ struct Axis {
     std::vector<Counts> bars;
 
     [[nodiscard]] std::string label(std::size_t bar) const {
-        const Minute time = start + (step * static_cast<std::int64_t>(bar));
-        const auto day = std::chrono::floor<std::chrono::days>(time);
-        const std::chrono::year_month_day date{day};
-        const std::chrono::hh_mm_ss clock{time - day};
-        return sys::format("{:04}-{:02}-{:02} {:02}:{:02}", static_cast<int>(date.year()),
-                           static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
-                           clock.hours().count(), clock.minutes().count());
+        const auto time = audit::timestamp(start + (step * static_cast<std::int64_t>(bar)));
+        return sys::replace_all(time.substr(0, time.rfind(':')), "T", " ");
     }
 
     [[nodiscard]] std::string step_in_words() const {

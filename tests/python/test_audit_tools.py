@@ -121,6 +121,13 @@ def test_a_forged_record_widens_nothing(log, tmp_path):
     )
 
 
+@pytest.mark.parametrize("day", ["2031-02-28", "2400-02-29"])
+def test_the_reports_chart_names_the_minute_of_a_call(log, day):
+    record(log, "")
+    forge(log, lambda each: each.update(time=f"{day}T09:05:59.999Z"))
+    assert f"<title>{day} 09:05: 1 call</title>" in audit.report(log)
+
+
 def test_records_of_any_shape_crash_no_tool(log):
     record(log, swallowing("open('/usr/probe', 'w')"), files={"f": ""}, env={"A": ""})
     original = log.read_text()
