@@ -22,6 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from private_names import private_names, shared_private_names
+
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 # GCC reports deprecations. Clang would also report one inside libstdc++ 12.
 QUIETER = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
@@ -152,31 +154,10 @@ def faults_alone(build: str, path: Path) -> str:
     return f"{ran.stdout}{ran.stderr}{path} does not pass clang-tidy" if ran.returncode else ""
 
 
-def private_names(source: str) -> set[str]:
-    """What its unnamed namespaces define. clang-format starts each definition in the first column."""
-    blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source, re.MULTILINE | re.DOTALL)
-    code = re.sub(r'R"(\w*)\(.*?\)\1"', '""', "".join(blocks), flags=re.DOTALL)
-    types = r"^(?:struct|class|enum class|enum) (\w+)"
-    others = r"^(?!using |namespace |template |static_assert)[\w\[][^=({\n]*?[ *&](\w+)(?:\[\w*\])? ?[=({;]"
-    found = re.findall(f"{types}|{others}", code, re.MULTILINE)
-    return {kind or other for kind, other in found} - {"operator"}
-
-
-def shared_private_names(target: Batch) -> Iterator[str]:
-    """The build joins files too. There, two such names would clash, or a call could reach the wrong one."""
-    owners = collections.defaultdict(list)
-    for path, source in target.sources.items():
-        for name in private_names(source):
-            owners[name].append(str(path))
-    for name, paths in sorted(owners.items()):
-        if len(paths) > 1:
-            yield f"{' and '.join(paths)} each have a private '{name}'; rename one, or share it"
-
-
 def main(build: str, *names: str) -> int:
     files = {Path(name).resolve() for name in names if name.endswith(".cpp")}
     targets = targets_of(Path(build), files)
-    faults = [fault for target in targets for fault in shared_private_names(target)]
+    faults = [fault for target in targets for fault in shared_private_names(target.sources)]
     batches = batches_of(targets)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for batch, passes in zip(batches, pool.map(passes_joined, batches), strict=True):

@@ -1,6 +1,6 @@
 """What compiling files in groups must not hide: a wrong include, a file that needs its neighbour, a warning."""
 
-import importlib.util
+import importlib
 import json
 import shlex
 import subprocess
@@ -99,12 +99,11 @@ def test_lint_refuses_a_file_that_builds_beside_its_neighbour(repository, projec
     assert linted.returncode == 1 and says in linted.stdout
 
 
-def test_lint_passes_sound_files_in_one_run(repository, project, tmp_path):
+def test_lint_passes_sound_files_in_one_run(repository, project, tmp_path, monkeypatch):
     body = "bool second() { return std::map<int, Square>{}.empty(); }"
     files = project(body, includes='#include "shapes.hpp"\n#include <map>')
-    specification = importlib.util.spec_from_file_location("lint_cpp", repository / "scripts/lint_cpp.py")
-    lint = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(lint)
+    monkeypatch.syspath_prepend(repository / "scripts")
+    lint = importlib.import_module("lint_cpp")
     [target] = lint.targets_of(tmp_path, set(files))
     assert lint.passes_joined(target)
 
