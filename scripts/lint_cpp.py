@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from private_names import private_names, shared_private_names
+from private_names import name_clashes, private_names
 
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 # GCC reports deprecations. Clang would also report one inside libstdc++ 12.
@@ -46,6 +46,9 @@ class Batch:
 
     def text(self) -> str:
         return "".join(self.sources.values())
+
+    def own_headers(self) -> set[Path]:
+        return {path for path in self.headers if path.suffix == ".hpp" and "/usr/include/" not in str(path)}
 
 
 def run(*command: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
@@ -124,9 +127,7 @@ def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Pa
 def module_map(batch: Batch, folder: Path) -> str:
     """Clang reads any other header, such as one of the C library, again for each file."""
     standard = sorted(path for path in batch.headers if not path.suffix)
-    ours = sorted(
-        path for path in batch.headers if path.suffix == ".hpp" and "/usr/include/" not in str(path)
-    )
+    ours = sorted(batch.own_headers())
     text = batch.text() + "".join(path.read_text() for path in ours)
     lines = [f"module file{number} {{ export * }}" for number in range(len(batch.sources))]
     for number, path in enumerate([*standard, *ours, *gather_libraries(text, batch.headers, folder)]):
@@ -157,7 +158,7 @@ def faults_alone(build: str, path: Path) -> str:
 def main(build: str, *names: str) -> int:
     files = {Path(name).resolve() for name in names if name.endswith(".cpp")}
     targets = targets_of(Path(build), files)
-    faults = [fault for target in targets for fault in shared_private_names(target.sources)]
+    faults = [fault for target in targets for fault in name_clashes(target.sources, target.own_headers())]
     batches = batches_of(targets)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for batch, passes in zip(batches, pool.map(passes_joined, batches), strict=True):

@@ -1,27 +1,42 @@
-"""Finds a name that is private to two C++ files. The build compiles a target's files in groups, where two
-such names would clash, or a call could reach the wrong one."""
+"""Finds a name, private to one C++ file, that would disturb another. The build compiles a target's files in
+groups, where two such names would clash, or a call could reach the wrong function."""
 
-import collections
 import re
 from collections.abc import Iterator
+from itertools import permutations
 from pathlib import Path
 
 
-def private_names(source: str) -> set[str]:
-    """What its unnamed namespaces define. clang-format starts each definition in the first column."""
-    blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source, re.MULTILINE | re.DOTALL)
-    code = re.sub(r'R"(\w*)\(.*?\)\1"', '""', "".join(blocks), flags=re.DOTALL)
+def code_of(source: str) -> str:
+    """Without its strings, characters and comments."""
+    others = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\])'|//[^\n]*"""
+    return re.sub(others, "", source, flags=re.DOTALL)
+
+
+def declared_names(source: str) -> set[str]:
+    """Those outside any class or function. clang-format starts each such declaration in the first column."""
     types = r"^(?:struct|class|enum class|enum) (\w+)"
     others = r"^(?!using |namespace |template |static_assert)[\w\[][^=({\n]*?[ *&](\w+)(?:\[\w*\])? ?[=({;]"
-    found = re.findall(f"{types}|{others}", code, re.MULTILINE)
+    found = re.findall(f"{types}|{others}", code_of(source), re.MULTILINE)
     return {kind or other for kind, other in found} - {"operator"}
 
 
-def shared_private_names(sources: dict[Path, str]) -> Iterator[str]:
-    owners = collections.defaultdict(list)
-    for path, source in sources.items():
-        for name in private_names(source):
-            owners[name].append(str(path))
-    for name, paths in sorted(owners.items()):
-        if len(paths) > 1:
-            yield f"{' and '.join(paths)} each have a private '{name}'; rename one, or share it"
+def private_names(source: str) -> set[str]:
+    blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source, re.MULTILINE | re.DOTALL)
+    return declared_names("".join(blocks))
+
+
+def name_clashes(sources: dict[Path, str], headers: set[Path]) -> Iterator[str]:
+    """`sources` are a target's files, and `headers` are those of ours that they include."""
+    public = {name for header in headers for name in declared_names(header.read_text())}
+    private = {path: private_names(source) for path, source in sources.items()}
+    called = {
+        path: set(re.findall(r"(?<![\w.>:])(\w+)\(", code_of(source))) for path, source in sources.items()
+    }
+    for one, other in permutations(sorted(sources), 2):
+        for name in sorted(private[one]):
+            if name in private[other]:
+                if one < other:
+                    yield f"{one} and {other} each have a private '{name}'; rename one, or share it"
+            elif name in public and name in called[other]:
+                yield f"{one} has a private '{name}', and {other} calls a header's; rename the private one"

@@ -22,7 +22,7 @@ constexpr std::array decisions{
     Decision{"demote", Standing::provisional, "Make it provisional; this also lifts a quarantine"},
     Decision{"quarantine", Standing::quarantined, "Refuse all its calls"}};
 
-std::string describe(const agents::Id& id) {
+std::string name_of(const agents::Id& id) {
     return printable(id.agent + (id.agent_version.empty() ? "" : " version " + id.agent_version) +
                      (id.tenant.empty() ? "" : " of " + id.tenant));
 }
@@ -36,7 +36,7 @@ void print_line(const agents::Id& id, Standing standing, const OrderedJson& more
     fields.update(more);
     write_to(STDOUT_FILENO,
              as_json ? fields.dump(-1, ' ', true, OrderedJson::error_handler_t::replace) + "\n"
-                     : fmt::format("{:<12}{}: {}\n", to_string(standing), describe(id), printable(text)));
+                     : fmt::format("{:<12}{}: {}\n", to_string(standing), name_of(id), printable(text)));
 }
 
 }  // namespace
@@ -89,7 +89,7 @@ void AgentsCommand::run() const {
         if (std::ranges::count(known, id_, &agents::Record::id) == 0)
             note(fmt::format(
                 "{} had not been seen. Each version and tenant has a standing apart; see agents list",
-                describe(id_)));
+                name_of(id_)));
     }
 }
 

@@ -11,7 +11,7 @@ namespace agentbox::cli {
 namespace {
 
 /// The code wrote the lines, so they must not drive the terminal.
-void show(std::string_view diff) {
+void print_diff(std::string_view diff) {
     std::string text;
     while (!diff.empty()) {
         const auto end = std::min(diff.find_first_of("\n\t"), diff.size() - 1);
@@ -43,7 +43,7 @@ void OverlayFlags::check_diff_file() const {
 
 void OverlayFlags::settle(const Changes& changes, bool shown_already, bool succeeded) const {
     if (diff_file_) write_to(OpenFile{*diff_file_, O_WRONLY | O_CREAT | O_TRUNC}.fd(), changes.diff());
-    if (!diff_file_ && !shown_already) show(changes.diff());
+    if (!diff_file_ && !shown_already) print_diff(changes.diff());
     for (const auto& [name, reason] : changes.omitted)
         note(fmt::format("left out {}: {}", printable(name), reason));
     if (!applies_) {

@@ -99,6 +99,20 @@ def test_lint_refuses_a_file_that_builds_beside_its_neighbour(repository, projec
     assert linted.returncode == 1 and says in linted.stdout
 
 
+def test_lint_refuses_a_private_function_that_would_take_a_neighbours_call(repository, project, tmp_path):
+    (tmp_path / "count.hpp").write_text("#pragma once\ninline int sides(int more = 0) { return 3 + more; }\n")
+    files = project("int second() { return sides(); }", includes='#include "count.hpp"')
+    (tmp_path / "main.cpp").write_text(
+        "namespace drawing { int second(); }\nint main() { return drawing::second(); }"
+    )
+    (tmp_path / "group.cpp").write_text("".join(f'#include "{each}"\n' for each in files))
+    for parts, gives in ((files, 3), (["group.cpp"], 4)):
+        assert attempt("c++", "main.cpp", *parts, cwd=tmp_path).returncode == 0
+        assert attempt(tmp_path / "a.out").returncode == gives
+    linted = attempt(sys.executable, repository / "scripts/lint_cpp.py", tmp_path, *files)
+    assert linted.returncode == 1 and "second.cpp calls a header's" in linted.stdout
+
+
 def test_lint_passes_sound_files_in_one_run(repository, project, tmp_path, monkeypatch):
     body = "bool second() { return std::map<int, Square>{}.empty(); }"
     files = project(body, includes='#include "shapes.hpp"\n#include <map>')
