@@ -20,6 +20,7 @@ endfunction()
 
 # The unit tests mangle input for these, and scripts/fuzz gives them to libFuzzer.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+list(FILTER fuzz_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(agentbox_fuzz_targets STATIC ${fuzz_sources})
 agentbox_compile(agentbox_fuzz_targets)
 target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -27,9 +28,13 @@ target_compile_definitions(agentbox_fuzz_targets PRIVATE
     AGENTBOX_SAMPLE_LOG="${PROJECT_SOURCE_DIR}/tests/formats/audit-1.jsonl")
 target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_remote agentbox_report)
 
+# Every build compiles it, but only one with libFuzzer can link it.
+add_library(fuzzer_main OBJECT fuzz/main.cpp)
+agentbox_compile(fuzzer_main)
+target_link_libraries(fuzzer_main PRIVATE agentbox_fuzz_targets)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
-    add_executable(fuzzer fuzz/main.cpp)
-    agentbox_compile(fuzzer)
+    add_executable(fuzzer $<TARGET_OBJECTS:fuzzer_main>)
+    agentbox_flags(fuzzer)
     target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets agentbox_engine -fsanitize=fuzzer)
 endif()
 
