@@ -23,13 +23,15 @@ def declared_names(source: str) -> set[str]:
 
 def private_names(source: str) -> set[str]:
     blocks = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source, re.MULTILINE | re.DOTALL)
-    return declared_names("".join(blocks))
+    return declared_names("\n".join(blocks + re.findall(r"^static .*", source, re.MULTILINE)))
 
 
 def name_clashes(sources: dict[Path, str], headers: set[Path]) -> Iterator[str]:
     """`sources` are a target's files, and `headers` are those of ours that they include."""
     public = {name for header in headers for name in declared_names(header.read_text())}
-    private = {path: private_names(source) for path, source in sources.items()}
+    private = {
+        path: private_names(source) | (declared_names(source) - public) for path, source in sources.items()
+    }
     called = {
         path: set(re.findall(r"(?<![\w.>:])(\w+)\(", code_of(source))) for path, source in sources.items()
     }

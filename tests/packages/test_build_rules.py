@@ -89,6 +89,8 @@ def project(repository, tmp_path):
         ("int* second() { return 0; }", "modernize-use-nullptr"),
         ("namespace unused = drawing;", "misc-unused-alias-decls"),
         ("namespace {\nint sides(int n) { return n; }\n}  // namespace", "each have a private 'sides'"),
+        ("static int sides(int n) { return n; }", "each have a private 'sides'"),
+        ("int sides(int n) { return n; }", "each have a private 'sides'"),
     ],
 )
 def test_lint_refuses_a_file_that_builds_beside_its_neighbour(repository, project, tmp_path, body, says):
