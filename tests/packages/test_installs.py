@@ -27,19 +27,20 @@ def venv(shell, tmp_path):
 
 @pytest.fixture
 def source(shell, repository, tmp_path):
-    """The working tree, as a repository of its own."""
+    """The working tree, as a repository of its own, with a space in its path."""
+    copy = tmp_path / "my source"
     for name in shell(
         "git", "-C", repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
     ).split("\0"):
         if (repository / name).is_file():
-            (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(repository / name, tmp_path / "source" / name)
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(repository / name, copy / name)
     shell(
         "sh",
         "-ec",
-        "cd source; git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a",
+        "cd my*; git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a",
     )
-    return tmp_path / "source"
+    return copy
 
 
 def assert_it_runs_code(shell, venv):
@@ -89,7 +90,7 @@ def test_the_build_needs_no_library_that_a_wheel_would_lack(shell, repository):
 
 @pytest.mark.slowest
 def test_pip_installs_from_a_git_url_and_shows_its_progress(shell, venv, source):
-    shown = on_a_terminal(shell, venv / "pip", "install", f"git+file://{source}")
+    shown = on_a_terminal(shell, venv / "pip", "install", f"git+{source.as_uri()}")
     counts = re.findall(r"Compiling agentbox: (\d+) of (\d+) parts", shown)
     assert len(counts) > 20 and counts[-1][0] == counts[-1][1]
     shutil.rmtree(source)
