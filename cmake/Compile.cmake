@@ -47,6 +47,14 @@ function(agentbox_precompiled name optimization)
         <variant> <vector> ${ARGN})
 endfunction()
 
+# A group takes up to 700 MB to compile, so Ninja runs at most one compiler for each 900 MiB.
+cmake_host_system_information(RESULT memory QUERY TOTAL_PHYSICAL_MEMORY)
+math(EXPR compilers "${memory} / 900")
+if(compilers LESS 1)
+    set(compilers 1)
+endif()
+set_property(GLOBAL APPEND PROPERTY JOB_POOLS agentbox_compilers=${compilers})
+
 function(agentbox_show_progress target)
     file(WRITE ${PROJECT_BINARY_DIR}/progress/${target} "")
     add_custom_command(TARGET ${target} POST_BUILD VERBATIM
@@ -60,6 +68,7 @@ endfunction()
 function(agentbox_compile target)
     cmake_parse_arguments(PARSE_ARGV 1 given HOT "PRECOMPILED;GROUP_SIZE" TOGETHER)
     agentbox_flags(${target})
+    set_target_properties(${target} PROPERTIES JOB_POOL_COMPILE agentbox_compilers)
     if(SKBUILD)
         agentbox_show_progress(${target})
     endif()
@@ -67,6 +76,9 @@ function(agentbox_compile target)
     if(NOT AGENTBOX_UNITY)
         return()
     endif()
+
+    # In a group, GCC takes each file for a header, and warns of a member whose type is private to it.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
     if(NOT given_PRECOMPILED)
         set(given_PRECOMPILED agentbox_standard_headers)
