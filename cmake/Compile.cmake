@@ -80,7 +80,9 @@ function(agentbox_compile target)
     # In a group, GCC takes each file for a header, and warns of a member whose type is private to it.
     target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
-    if(NOT given_PRECOMPILED)
+    if(given_HOT)
+        set(given_PRECOMPILED agentbox_hot_headers)
+    elseif(NOT given_PRECOMPILED)
         set(given_PRECOMPILED agentbox_standard_headers)
     endif()
     if(AGENTBOX_PRECOMPILES)

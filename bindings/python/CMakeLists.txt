@@ -1,7 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.get_cmake_dir())"
     OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
+find_package(pybind11 3 CONFIG REQUIRED HINTS ${pybind11_hint})
 
 # In a wheel the library is inside the package. Elsewhere the package goes in the prefix's site-packages.
 if(SKBUILD)

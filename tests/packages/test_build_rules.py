@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -54,6 +55,16 @@ def test_an_include_cannot_point_the_wrong_way(repository, target, below, above)
     assert including(below).returncode == 0
     assert (repository / "src" / above).is_file()
     assert f"{above}: No such file" in including(above).stdout
+
+
+def test_each_header_is_precompiled_at_the_level_of_its_users(repository):
+    levels = {}
+    for command in subprocess.check_output(
+        ["ninja", "-C", repository / "build", "-t", "commands"], text=True
+    ).splitlines():
+        if header := re.search(r"(\w+)\.dir/cmake_pch\.hxx\b", command):
+            levels.setdefault(header[1], set()).add(re.findall(r" -O(\w)", command)[-1])
+    assert sorted(map(sorted, levels.values())) == [["0"], ["1"], ["2"]]
 
 
 @pytest.fixture
