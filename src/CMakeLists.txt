@@ -1,7 +1,7 @@
 add_library(agentbox_headers INTERFACE)
 target_include_directories(agentbox_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
-# From version 13, GCC refuses a header that was precompiled at another level.
+# GCC 14 refuses a header that was precompiled at another level.
 agentbox_precompiled(agentbox_standard_headers $<$<CONFIG:Release>:-O1>)
 agentbox_precompiled(agentbox_hot_headers $<$<CONFIG:Release>:-O2>)
 
