@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from attempts import attempt
 
 NEIGHBOUR = """\
 #include "shapes.hpp"
@@ -25,11 +26,6 @@ int first() { return Square{sides()}.side + static_cast<int>(std::map<int, int>{
 
 }  // namespace drawing
 """
-
-
-def attempt(*command, **options):
-    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.run(command, text=True, check=False, **merged, **options)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from attempts import attempt
 
 PROJECT = """\
 cmake_minimum_required(VERSION 3.22)
@@ -18,11 +19,6 @@ if(AGENTBOX_TESTS)
     add_executable(tests main.cpp)
 endif()
 """
-
-
-def attempt(*command, **variables):
-    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.run(command, text=True, check=False, env=os.environ | variables, **merged)
 
 
 @pytest.fixture
@@ -57,6 +53,8 @@ def test_a_compiler_that_is_named_later_is_used_and_kept(shell, project):
     for variables, status in (({}, 0), ({"CXX": "clang++-19"}, 7), ({}, 7), ({"CXX": "g++"}, 0)):
         shell(project / "scripts/build", **variables)
         assert attempt(project / ".venv/bin/agentbox_cli").returncode == status
+        # CMake takes an installed file for current if it is under a second older than the new one.
+        (project / ".venv/bin/agentbox_cli").unlink()
 
 
 def test_a_file_that_is_deleted_is_uninstalled_and_no_other(shell, project):
