@@ -102,7 +102,13 @@ void serve_session(Setting& setting, protocol::ChannelFromCell& host, const Duti
     host.send(protocol::Ready{});
     auto start = await_start(setting, host);
     if (!start) return;
-    host.post(duties.session_main(setting, host, std::move(*start), duties.worker_main));
+    const protocol::Exit exit = duties.session_main(setting, host, *start, duties.worker_main);
+    host.post(exit);
+    // A session that its caller did not close returns its files, which exist nowhere else.
+    if (exit.ending != protocol::Exit::Ending::exited) {
+        for (Shipment shipment{host, harvest(setting, *start), start->most_file_bytes}; !shipment.advance();)
+            host.drain();
+    }
     clear_up(setting);
     host.post(protocol::Done{});
 }

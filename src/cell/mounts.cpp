@@ -89,7 +89,8 @@ sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vec
 
 sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std::vector<sys::Fd>& layers) {
     const std::vector<Lifted> carried(plan.carried.begin(), plan.carried.end());
-    const unsigned long flags = MS_NOSUID | MS_NODEV | (executable ? 0 : MS_NOEXEC);
+    // Access times tell a session which files may have been mapped, and so changed without a trace.
+    const unsigned long flags = MS_NOSUID | MS_NODEV | MS_STRICTATIME | (executable ? 0 : MS_NOEXEC);
     sys::mount_new("tmpfs", layout::workspace, flags, plan.scratch_options);
     sys::Fd upper;
     int number = 0;

@@ -55,6 +55,7 @@ public:
     std::shared_ptr<Realm> realm_for(Job& job, std::optional<Standing> standing);
 
     [[nodiscard]] const Policy& ceiling() const { return ceiling_; }
+    [[nodiscard]] const Options& options() const { return options_; }
     [[nodiscard]] Warden& warden() { return warden_; }
     [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
 

@@ -164,6 +164,7 @@ void Exchange::end(Ending ending) {
     if (const auto* result = std::get_if<Result>(&ending))
         other_bytes_ = result->out.size() + result->err.size() + bytes_of(result->files);
     ending_ = std::move(ending);
+    ended_at_ = sys::Clock::now();
     ended_ = true;
     announce();
 }

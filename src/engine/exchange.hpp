@@ -61,6 +61,15 @@ public:
     [[nodiscard]] bool has_ended() const;
     [[nodiscard]] bool in_own_process() const { return !doorbell_ || doorbell_->in_own_process(); }
 
+    /// When it ended. Only for one that has.
+    [[nodiscard]] sys::Clock::time_point ended_at() const { return ended_at_; }
+
+    /// Shows `look` the result, if there is one that nobody has taken.
+    void peek_result(const std::function<void(const Result&)>& look) const {
+        const std::lock_guard lock{mutex_};
+        if (const auto* result = ending_ ? std::get_if<Result>(&*ending_) : nullptr) look(*result);
+    }
+
     /// Roughly, of the job and then of its result.
     [[nodiscard]] std::size_t bytes_held() const;
 
@@ -116,6 +125,7 @@ private:
     std::vector<Chunk> output_;
     std::size_t output_bytes_ = 0;
     std::optional<Ending> ending_;
+    sys::Clock::time_point ended_at_;
     std::size_t other_bytes_ = 0;
     bool admitted_ = false;
     bool cancelled_ = false;

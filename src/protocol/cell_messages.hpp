@@ -100,6 +100,7 @@ enum class Action : std::uint8_t {
     list_folder,
     remove,
     remove_tree,
+    finish_restore,
 };
 
 /// What comes back of the folder `collect`.
