@@ -135,7 +135,24 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
     sys::check(::mkdirat(group, "templates", 0755), "make a cgroup for templates");
     template_group_ = sys::open_at(group, "templates", O_RDONLY | O_DIRECTORY);
     let_cloner_in(group);
+    copy_service_limits(delegation, group);
     mechanism_ = LimitMechanism::cgroup_v2;
+}
+
+/// The cells together get the same limits. They are still not counted with the service, so the result says
+/// so.
+void Cgroups::copy_service_limits(const Delegation& delegation, int group) {
+    std::vector<std::string> files;
+    for (const auto& [file, value] : delegation.limits_left_behind) {
+        apply({file, value, ENOENT}, group);
+        files.push_back(file);
+    }
+    if (files.empty()) return;
+    unenforced_.emplace_back("service_limits");
+    warnings_.push_back(
+        sys::format("cells run in a systemd scope of their own, and are not counted in this service's {}.\n"
+                    "  To keep them inside, give the service Delegate=yes and set limits.move_to_leaf.",
+                    sys::joined(files, " and ")));
 }
 
 void Cgroups::use_v1(const protocol::LimitPlan& limits) {
@@ -183,8 +200,9 @@ void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& 
     if (limits.disk_io && find("io") == nullptr && find("blkio") == nullptr) {
         throw HostError{sys::format("limits.disk_io needs a cgroup with the io controller.{}", remedies)};
     }
-    if (limits.cpus && find("cpu") == nullptr) unenforced_.emplace_back("cpus");
-    if (!hierarchies_.empty() && unenforced_.empty()) return;
+    const bool lacks_cpus = limits.cpus && find("cpu") == nullptr;
+    if (lacks_cpus) unenforced_.emplace_back("cpus");
+    if (!hierarchies_.empty() && !lacks_cpus) return;
 
     const auto gap = hierarchies_.empty() ? sys::format("no cgroup can be used ({})", why_none)
                                           : std::string{"the cgroup has no cpu controller"};
@@ -192,7 +210,7 @@ void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& 
         throw HostError{sys::format("the policy requires cgroups, but {}.{}", gap, remedies)};
     const auto* watchdog =
         hierarchies_.empty() ? "; a watchdog holds memory and CPU time, and a burst can outrun it" : "";
-    const auto* rate = unenforced_.empty() ? "" : "; limits.cpus is not held";
+    const auto* rate = lacks_cpus ? "; limits.cpus is not held" : "";
     warnings_.push_back(sys::format("{}{}{}.{}", gap, watchdog, rate, remedies));
 }
 

@@ -56,6 +56,7 @@ private:
     void use_v1(const protocol::LimitPlan& limits);
     [[nodiscard]] const OwnedGroup& tenant_group(const std::string& parent, const protocol::QuotaPlan& quota);
     void report_gaps(const protocol::LimitPlan& limits, const std::string& why_none);
+    void copy_service_limits(const Delegation& delegation, int group);
     void let_cloner_in(int group) const;
     [[nodiscard]] const Hierarchy* find(std::string_view controller) const;
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <limits>
 #include <thread>
 
 #include <agentbox/error.hpp>
@@ -40,10 +41,38 @@ Delegation move_host_to_leaf(const std::string& group) {
     return vacate(group, {::getppid(), ::getpid()});
 }
 
-Delegation await_scope(const std::string& name) {
+/// A file such as memory.max has one number, and cpu.max a share. "max" is no limit.
+double amount_in(std::string_view text) {
+    const auto words = sys::split(text, " \n");
+    const auto number = words.empty() ? std::nullopt : sys::leading_number(words.front());
+    if (!number) return std::numeric_limits<double>::infinity();
+    return static_cast<double>(*number) /
+           static_cast<double>(words.size() > 1 ? sys::leading_number(words[1]).value_or(1) : 1);
+}
+
+/// systemd gives every unit the same default for pids.max, so only a limit that the scope lacks counts.
+std::map<std::string, std::string> limits_left_behind(const std::string& service, const std::string& scope) {
+    std::map<std::string, std::string> limits;
+    for (const char* file : {"memory.max", "memory.high", "pids.max", "cpu.max"}) {
+        const auto read = [&](const std::string& group) {
+            return sys::try_read_file(sys::join(group, file)).value_or("");
+        };
+        double tightest = amount_in(read(scope));
+        for (auto group = service; !sys::is_within(scope, group); group = sys::parent_of(group)) {
+            const auto text = read(group);
+            if (amount_in(text) >= tightest) continue;
+            tightest = amount_in(text);
+            limits[file] = sys::trim(text);
+        }
+    }
+    return limits;
+}
+
+Delegation await_scope(const std::string& name, const std::string& service) {
     for (const auto deadline = sys::Clock::now() + longest_move; sys::Clock::now() < deadline;) {
         const auto group = own_group("").value_or("");
-        if (sys::name_of(group) == name) return vacate(group, {::getpid()});
+        if (sys::name_of(group) == name)
+            return {vacate(group, {::getpid()}).folder, true, limits_left_behind(service, group)};
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
     throw HostError{"systemd did not start the scope " + name};
@@ -70,7 +99,7 @@ std::optional<Delegation> obtain_v2_group(const protocol::LimitPlan& limits) {
     if (file_lists(*group + "/cgroup.subtree_control", "memory")) return Delegation{*group, false};
     if (limits.move_to_leaf) return move_host_to_leaf(*group);
     if (limits.quota) throw HostError{"none is delegated, and systemd would give each helper a scope apart"};
-    if (const auto scope = request_scope(limits.runtime_folder)) return await_scope(*scope);
+    if (const auto scope = request_scope(limits.runtime_folder, *group)) return await_scope(*scope, *group);
     if (::access(group->c_str(), W_OK) == 0)
         throw HostError{"this process's own group is writable, but has processes in it"};
     sys::check(-1, "write to {}", *group);

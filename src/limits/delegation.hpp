@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,9 @@ bool file_lists(const std::string& path, std::string_view word);
 struct Delegation {
     std::string folder;
     bool may_enable_controllers = true;
+
+    /// Limits on the host's own service, which a scope is outside of. The tightest of each, by its file.
+    std::map<std::string, std::string> limits_left_behind{};
 };
 
 /// A v2 group with no process of its own, under which cells can be made. Nothing if the host has no v2

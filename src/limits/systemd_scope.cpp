@@ -11,6 +11,7 @@
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/shared_library.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::limits {
 namespace {
@@ -24,7 +25,19 @@ std::string bus_address(std::string_view socket) {
     return address;
 }
 
-void start_scope(const std::string& socket, const std::string& name) {
+/// A user's manager has slices of its own, beneath its service.
+std::string slice_of(const std::string& group) {
+    const bool is_root = ::geteuid() == 0;
+    std::string slice = is_root ? "system.slice" : "app.slice";
+    bool is_users = false;
+    for (const auto unit : sys::split(group, "/")) {
+        is_users = is_users || unit.starts_with("user@");
+        if (unit.ends_with(".slice") && is_users != is_root) slice = unit;
+    }
+    return slice;
+}
+
+void start_scope(const std::string& socket, const std::string& name, const std::string& slice) {
     const sys::SharedLibrary systemd{"libsystemd.so.0"};  // It is unloaded before any cell is forked.
     if (!systemd) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
     const auto check = [&](int result) {
@@ -42,8 +55,9 @@ void start_scope(const std::string& socket, const std::string& name) {
     const int result =
         SYSTEMD(sd_bus_call_method)(bus.get(), "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
                                     "org.freedesktop.systemd1.Manager", "StartTransientUnit", &error, nullptr,
-                                    "ssa(sv)a(sa(sv))", name.c_str(), "fail", 4,  //
+                                    "ssa(sv)a(sa(sv))", name.c_str(), "fail", 5,  //
                                     "Description", "s", "agentbox cells",         //
+                                    "Slice", "s", slice.c_str(),                  //
                                     "PIDs", "au", 1, 0U,                          //
                                     "Delegate", "b", 1,                           //
                                     "CollectMode", "s", "inactive-or-failed", 0);
@@ -54,7 +68,7 @@ void start_scope(const std::string& socket, const std::string& name) {
 
 }  // namespace
 
-std::optional<std::string> request_scope(const std::string& runtime_folder) {
+std::optional<std::string> request_scope(const std::string& runtime_folder, const std::string& group) {
     if (!sys::try_status("/run/systemd/system")) return std::nullopt;
     // The manager's own socket needs no session bus, which servers often lack.
     auto folder = runtime_folder.empty() ? sys::format("/run/user/{}", ::geteuid()) : runtime_folder;
@@ -62,7 +76,7 @@ std::optional<std::string> request_scope(const std::string& runtime_folder) {
     const auto socket = folder + "/systemd/private";
     if (!sys::try_status(socket)) throw HostError{"this user's systemd is not running"};
     auto name = sys::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
-    start_scope(socket, name);
+    start_scope(socket, name, slice_of(group));
     return name;
 }
 
