@@ -102,7 +102,7 @@ Engine::Submitted Engine::submit(Task task, Job job, std::shared_ptr<Lane> lane,
     auto on_violation = both(std::move(job.on_violation), options_.on_violation);
     const bool is_blocked = !task.screening.refusal.empty();
     auto exchange = std::make_shared<Exchange>(doorbell_, std::move(job.input), job.keep_input_open,
-                                               lane && !task.occupancy);
+                                               job.terminal.has_value());
     if (task.tree && !task.occupancy && !is_blocked)
         exchange->on_result(completion_for_overlay(task, task.realm->planner()->plan().hide));
     exchange->count_bytes(task.source.size() + (task.expected ? task.expected->size() : 0) +

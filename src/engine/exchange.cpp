@@ -8,17 +8,29 @@ namespace agentbox::engine {
 namespace {
 
 constexpr std::size_t most_queued_bytes = mebibytes(1).bytes;
+constexpr auto time_for_backlog = std::chrono::seconds{1};
 
 }  // namespace
 
 Exchange::News Exchange::await_news(sys::Clock::time_point deadline) {
     require_own_process();
     std::unique_lock lock{mutex_};
-    read_later_ = false;
     // With no time left, the kernel would still sleep for its timer's slack.
     if (deadline > sys::Clock::now()) changed_.wait_until(lock, deadline, [this] { return has_news(); });
-    if (std::exchange(output_bytes_, 0) >= most_queued_bytes) doorbell_->ring();
-    return {std::exchange(output_, {}), !violations_.empty(), ended_};
+    if (output_.is_full()) doorbell_->ring();
+    drop_late_output();
+    auto output = output_.take();
+    const bool has_more = output_.bytes() > 0;
+    if (has_more) announce();
+    return {std::move(output), !violations_.empty(), ended_ && !has_more};
+}
+
+/// A slow callback must not keep its caller from a call that was cancelled, or has run out of time.
+void Exchange::drop_late_output() {
+    const auto* result = ending_ ? std::get_if<Result>(&*ending_) : nullptr;
+    if (!cancelled_ && (result == nullptr || result->outcome != Outcome::timeout)) return;
+    if (!backlog_deadline_) backlog_deadline_ = sys::Clock::now() + time_for_backlog;
+    if (sys::Clock::now() >= *backlog_deadline_ && output_.drop_backlog()) has_dropped_output_ = true;
 }
 
 std::vector<Violation> Exchange::take_violations() {
@@ -34,6 +46,7 @@ Result Exchange::take_result() {
     if (!ending) throw PolicyError{"this call's result has been taken already"};
     if (const auto* error = std::get_if<std::exception_ptr>(&*ending))
         as_host_error([&] { std::rethrow_exception(*error); });
+    std::get<Result>(*ending).truncated |= has_dropped_output_;
     if (complete_) complete_(std::get<Result>(*ending));
     return std::get<Result>(std::move(*ending));
 }
@@ -41,7 +54,7 @@ Result Exchange::take_result() {
 void Exchange::cancel() {
     if (!in_own_process()) return;
     const std::lock_guard lock{mutex_};
-    if (ended_ || std::exchange(cancelled_, true)) return;
+    if (std::exchange(cancelled_, true) || ended_) return;
     if (admitted_) {
         doorbell_->ring();
     } else {
@@ -104,7 +117,7 @@ void Exchange::on_progress(std::function<void()> wake) {
 std::size_t Exchange::bytes_held() const {
     require_own_process();
     const std::lock_guard lock{mutex_};
-    return input_.size() + output_bytes_ + other_bytes_;
+    return input_.size() + output_.bytes() + other_bytes_;
 }
 
 void Exchange::count_bytes(std::size_t bytes) {
@@ -125,19 +138,14 @@ bool Exchange::cancelled() const {
 
 bool Exchange::has_room_for_output() const {
     const std::lock_guard lock{mutex_};
-    return output_bytes_ < most_queued_bytes;
-}
-
-bool Exchange::waits_for_reader() const {
-    const std::lock_guard lock{mutex_};
-    return read_later_ && output_bytes_ >= most_queued_bytes;
+    return !output_.is_full();
 }
 
 void Exchange::deliver(Chunk chunk) {
     const std::lock_guard lock{mutex_};
-    output_bytes_ += chunk.bytes.size() + sizeof chunk;
-    output_.push_back(std::move(chunk));
-    if (output_.size() == 1) announce();
+    const bool was_empty = output_.bytes() == 0;
+    output_.push(std::move(chunk));
+    if (was_empty) announce();
 }
 
 void Exchange::deliver(Violation violation) {
@@ -151,11 +159,17 @@ void Exchange::finish(Ending ending) {
     if (!ended_) end(std::move(ending));
 }
 
+std::size_t Exchange::whole_input_size() const {
+    const std::lock_guard lock{mutex_};
+    return is_input_whole_ ? input_.size() : 0;
+}
+
 Exchange::InputPiece Exchange::take_input(std::size_t most) {
     const std::lock_guard lock{mutex_};
     InputPiece piece{input_.substr(input_taken_, most)};
     input_taken_ += piece.bytes.size();
     piece.is_last = !input_open_ && input_taken_ == input_.size();
+    if (piece.is_last) input_.erase(0, std::exchange(input_taken_, 0)).shrink_to_fit();
     if (input_open_ && !piece.bytes.empty()) changed_.notify_all();
     return piece;
 }

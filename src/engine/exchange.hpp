@@ -12,6 +12,7 @@
 
 #include <agentbox/result.hpp>
 
+#include "engine/output_queue.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/doorbell.hpp"
 #include "sys/poll_set.hpp"
@@ -24,21 +25,19 @@ using Ending = std::variant<Result, std::exception_ptr>;
 /// run on that thread, so a slow one delays no other call and no deadline.
 class Exchange {
 public:
+    /// On a terminal the program waits for its reader, or Ctrl-C would leave a long backlog to scroll by.
     Exchange(std::shared_ptr<const sys::Doorbell> doorbell, std::string input, bool input_open,
-             bool read_later = false)
+             bool has_terminal = false)
         : doorbell_{std::move(doorbell)},
           input_{std::move(input)},
           input_open_{input_open},
-          read_later_{read_later} {}
+          is_input_whole_{!input_open && !has_terminal},
+          output_{!has_terminal} {}
 
     /// For a job that was refused before it reached the engine.
     explicit Exchange(const std::exception_ptr& error) { end(error); }
 
-    struct Chunk {
-        enum Stream : std::uint8_t { out, err, tool_call };
-        Stream stream = out;
-        std::string bytes;
-    };
+    using Chunk = OutputChunk;
     struct News {
         std::vector<Chunk> output;
         bool has_violations = false;
@@ -85,9 +84,7 @@ public:
     bool admit();
     [[nodiscard]] bool cancelled() const;
     [[nodiscard]] bool has_room_for_output() const;
-
-    /// Its output is held up only because the reader of a map has not reached it yet.
-    [[nodiscard]] bool waits_for_reader() const;
+    [[nodiscard]] static bool waits_for_reader() { return false; }
     void deliver(Chunk chunk);
     void deliver(Violation violation);
     void finish(Ending ending);
@@ -96,6 +93,9 @@ public:
         std::string bytes;
         bool is_last = false;
     };
+
+    /// The size of the input, if it was given whole and not as a stream. Otherwise 0.
+    [[nodiscard]] std::size_t whole_input_size() const;
     InputPiece take_input(std::size_t most);
 
     struct Controls {
@@ -106,8 +106,9 @@ public:
 
 private:
     void end(Ending ending);
-    [[nodiscard]] bool has_news() const { return ended_ || !output_.empty() || !violations_.empty(); }
+    [[nodiscard]] bool has_news() const { return ended_ || output_.bytes() > 0 || !violations_.empty(); }
     void announce();
+    void drop_late_output();
     void require_own_process() const;
 
     std::shared_ptr<const sys::Doorbell> doorbell_;
@@ -117,13 +118,14 @@ private:
     std::string input_;
     std::size_t input_taken_ = 0;
     bool input_open_ = false;
-    bool read_later_ = false;
+    bool is_input_whole_ = false;
     std::function<void(std::string_view)> input_sink_;
     std::function<void(Result&)> complete_;
     Controls controls_;
     std::vector<Violation> violations_;
-    std::vector<Chunk> output_;
-    std::size_t output_bytes_ = 0;
+    OutputQueue output_;
+    std::optional<sys::Clock::time_point> backlog_deadline_;
+    bool has_dropped_output_ = false;
     std::optional<Ending> ending_;
     sys::Clock::time_point ended_at_;
     std::size_t other_bytes_ = 0;
