@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
 
 #include "sys/file.hpp"
 #include "sys/format.hpp"
@@ -42,25 +41,15 @@ std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<s
     return family;
 }
 
+std::vector<std::string> processes_of_cell(const protocol::CellPlan& plan, int proc) {
+    if (!plan.process) return all_in(proc);
+    return family_of_init(proc, std::nullopt).value_or(std::vector<std::string>{});
+}
+
 std::uint64_t count_threads(int proc, const std::vector<std::string>& processes) {
     std::uint64_t threads = 0;
     for (const auto& process : processes) threads += names_in(proc, process + "/task").size();
     return threads;
-}
-
-std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes) {
-    std::map<std::pair<dev_t, ino_t>, std::uint64_t> sizes;
-    for (const auto& process : processes) {
-        for (const auto& number : names_in(proc, process + "/fd")) {
-            struct stat status{};
-            if (::fstatat(proc, sys::format("{}/fd/{}", process, number).c_str(), &status, 0) != 0) continue;
-            if (S_ISREG(status.st_mode) && status.st_nlink == 0)
-                sizes[{status.st_dev, status.st_ino}] = status.st_blocks * 512;
-        }
-    }
-    std::uint64_t total = 0;
-    for (const auto& entry : sizes) total += entry.second;
-    return total;
 }
 
 }  // namespace agentbox::cell

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "protocol/plan.hpp"
+
 // Finds a cell's processes in an open /proc, by their names there. They may come and go meanwhile.
 namespace agentbox::cell {
 
@@ -17,8 +19,8 @@ std::vector<std::string> all_in(int proc);
 /// This process and its descendants. Nothing, as soon as they are seen to have more than `most_threads`.
 std::optional<std::vector<std::string>> family_of_init(int proc, std::optional<std::uint64_t> most_threads);
 
-/// The space taken by files that are open but have no name.
-std::uint64_t nameless_bytes(int proc, const std::vector<std::string>& processes);
+/// With init, at any level.
+std::vector<std::string> processes_of_cell(const protocol::CellPlan& plan, int proc);
 
 std::uint64_t count_threads(int proc, const std::vector<std::string>& processes);
 

@@ -3,9 +3,11 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "cell/landlock.hpp"
@@ -13,6 +15,7 @@
 #include "cell/name_server.hpp"
 #include "cell/privileges.hpp"
 #include "cell/scope.hpp"
+#include "cell/socket_memory.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -43,6 +46,11 @@ void forbid_user_namespaces() {
     sys::write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
 }
 
+/// As Docker does. The ports are those of the cell's own network.
+void allow_low_ports() {
+    sys::write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
 }  // namespace
 
 void load_filter(const std::string& filter) {
@@ -52,6 +60,13 @@ void load_filter(const std::string& filter) {
 /// A v2 group was joined at birth.
 void join_cgroups(const std::vector<sys::Fd>& tasks) {
     for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
+}
+
+void raise_stack_limit(const protocol::LimitPlan& limits) {
+    rlimit stack{};
+    sys::check(::getrlimit(RLIMIT_STACK, &stack), "read the limit on the stack");
+    stack.rlim_cur = std::min<rlim_t>(limits.stack.value_or(stack.rlim_cur), stack.rlim_max);
+    sys::check(::setrlimit(RLIMIT_STACK, &stack), "raise the limit on the stack");
 }
 
 void apply_rlimits(const protocol::CellPlan& plan) {
@@ -72,6 +87,7 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
     map_identity(layout::user_id, layout::user_id);
     forbid_user_namespaces();
+    allow_low_ports();
     retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
     retained.upper =
         mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code, materials.layers);
@@ -83,6 +99,7 @@ Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
     raise_loopback(is_proxied);
     if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
     if (plan.observe.enabled && !is_proxied) retained.name_server = bind_name_server();
+    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
     mount_inputs(materials.inputs);
     join_cgroups(materials.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
@@ -103,6 +120,7 @@ Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materi
     sys::check(::setsid(), "start a session");
     Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
                       sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
+    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
     materials.folder.create();
     apply_rlimits(plan);
     drop_capabilities();

@@ -32,10 +32,14 @@ struct Retained {
     sys::Fd name_server{};
     sys::Fd upper{};                           ///< What has been written to an overlaid workspace.
     std::unique_ptr<Provisions> provisions{};  ///< Null for most policies.
+    sys::Fd socket_diagnostics{};
 };
 
 void load_filter(const std::string& filter);
 void join_cgroups(const std::vector<sys::Fd>& tasks);
+
+/// Before a template starts, since the kernel lays out a program's memory by it.
+void raise_stack_limit(const protocol::LimitPlan& limits);
 void apply_rlimits(const protocol::CellPlan& plan);
 
 /// The part that every cell inherits from its template.

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "cell/confine.hpp"
+#include "cell/input_receiver.hpp"
 #include "cell/program.hpp"
 #include "cell/receiver.hpp"
 #include "cell/shipment.hpp"
@@ -35,7 +36,8 @@ void rehearse() {
 }
 
 /// Nothing if the host lets go of the cell instead.
-std::optional<protocol::Start> await_start(const Setting& setting, protocol::ChannelFromCell& host) {
+std::optional<protocol::Start> await_start(const Setting& setting, protocol::ChannelFromCell& host,
+                                           InputReceiver& input) {
     Receiver receiver{setting.folder};
     while (auto message = host.await()) {
         if (const auto* secret = std::get_if<protocol::PutSecret>(&*message)) {
@@ -46,6 +48,7 @@ std::optional<protocol::Start> await_start(const Setting& setting, protocol::Cha
             setting.retained.provisions->join(host.take_descriptor());
             continue;
         }
+        if (input.accept(*message, host)) continue;
         auto start = receiver.accept(std::move(*message));
         if (start && setting.plan.process) setting.folder.relocate(*start, setting.view.readable);
         if (start) return start;
@@ -79,14 +82,17 @@ void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerM
     Observer observer{setting.plan,
                       host,
                       Inspector{setting.plan, setting.view, setting.retained.proc.get()},
+                      *setting.signals,
                       std::move(program.listener),
                       std::move(setting.retained.name_server),
                       setting.folder.path()};
     host.send(protocol::Ready{});
     if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
 
-    const auto start = await_start(setting, host);
+    InputReceiver input{*setting.memory};
+    const auto start = await_start(setting, host, input);
     if (!start) return kill_all();
+    if (auto file = input.take_file()) program.replace_input(std::move(file));
     if (start->collect != layout::workspace) make_folders_safely(start->collect);
     const auto ending = supervise(setting, host, program, streams, observer, *start);
     host.post(ending);
@@ -100,7 +106,8 @@ void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerM
 
 void serve_session(Setting& setting, protocol::ChannelFromCell& host, const Duties& duties) {
     host.send(protocol::Ready{});
-    auto start = await_start(setting, host);
+    InputReceiver none{*setting.memory};
+    auto start = await_start(setting, host, none);
     if (!start) return;
     const protocol::Exit exit = duties.session_main(setting, host, *start, duties.worker_main);
     host.post(exit);

@@ -4,18 +4,21 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
-
-#include <sys/xattr.h>
 #include <array>
+#include <utility>
+
 #include "cell/locate.hpp"
+#include "cell/streams.hpp"
 #include "observe/address.hpp"
 #include "observe/path_calls.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -107,6 +110,19 @@ std::vector<observe::Attempt> Inspector::inspect(const std::string& name, const 
     if (makes_a_device(name, notice)) found.push_back({observe::Rule::forbidden_call, "mknod(device)"});
     if (!found.empty()) notice.confirm();
     return found;
+}
+
+bool Inspector::is_caller(pid_t process, const Notice& notice) const {
+    const auto status = sys::try_read_file(sys::format("{}/status", notice.thread()), proc_).value_or("");
+    return process == notice.thread() ||
+           std::cmp_equal(process, sys::keyed_number(status, "Tgid:").value_or(0));
+}
+
+bool Inspector::unblocks_an_output(const Notice& notice) const {
+    struct stat status{};
+    const auto path = sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
+    return ::fstatat(proc_, path.c_str(), &status, 0) == 0 && Streams::is_output(status) &&
+           notice.read<int>(notice.argument(2)) != 0;
 }
 
 void Inspector::inspect_paths(const std::string& name, const Notice& notice, Attempts& found) const {

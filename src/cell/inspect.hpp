@@ -18,6 +18,12 @@ public:
     /// The paths and addresses in a call that are out of bounds.
     [[nodiscard]] std::vector<observe::Attempt> inspect(const std::string& name, const Notice& notice) const;
 
+    /// Whether `process` is the calling thread or its process, whose ids cannot be reused while it waits.
+    [[nodiscard]] bool is_caller(pid_t process, const Notice& notice) const;
+
+    /// For ioctl(FIONBIO).
+    [[nodiscard]] bool unblocks_an_output(const Notice& notice) const;
+
 private:
     using Attempts = std::vector<observe::Attempt>;
 

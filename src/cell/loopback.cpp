@@ -3,6 +3,8 @@
 #include <linux/rtnetlink.h>
 #include <netlink/netlink.h>
 
+#include <array>
+#include <cstdint>
 #include <memory>
 
 #include <agentbox/error.hpp>
@@ -18,6 +20,17 @@ constexpr unsigned interface_up = 1;  // IFF_UP, whose headers clash with libnl'
 void check_netlink(int result) {
     if (result < 0)
         throw HostError{sys::format("cannot bring up the cell's loopback: {}", ::nl_geterror(result))};
+}
+
+/// With only 127.0.0.1, glibc takes the cell to have no IPv4, and a look-up with AI_ADDRCONFIG finds nothing.
+int add_address_of_host_name(nl_sock* socket) {
+    struct {
+        ifaddrmsg address{AF_INET, 8, 0, RT_SCOPE_HOST, loopback_index};
+        rtattr attribute{RTA_LENGTH(4), IFA_LOCAL};
+        std::array<std::uint8_t, 4> bytes{127, 0, 1, 1};
+    } request;
+    const int sent = ::nl_send_simple(socket, RTM_NEWADDR, NLM_F_CREATE, &request, sizeof request);
+    return sent < 0 ? sent : ::nl_wait_for_ack(socket);
 }
 
 /// Every address of the family then leads to the loopback, and still nowhere else.
@@ -46,6 +59,7 @@ void raise_loopback(bool takes_all_addresses) {
     link.ifi_change = interface_up;
     check_netlink(::nl_send_simple(socket.get(), RTM_SETLINK, 0, &link, sizeof link));
     check_netlink(::nl_wait_for_ack(socket.get()));
+    check_netlink(add_address_of_host_name(socket.get()));
     if (!takes_all_addresses) return;
     check_netlink(route_all_to_loopback(socket.get(), AF_INET));
     route_all_to_loopback(socket.get(), AF_INET6);  // The kernel may have none.

@@ -2,6 +2,8 @@
 
 #include <linux/seccomp.h>
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,6 +23,10 @@ public:
     [[nodiscard]] const seccomp_data& call() const { return notice_.data; }
     [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(notice_.pid); }
     [[nodiscard]] std::uint64_t argument(int index) const { return notice_.data.args[index]; }
+
+    [[nodiscard]] std::array<std::uint64_t, 6> arguments() const {
+        return std::bit_cast<std::array<std::uint64_t, 6>>(notice_.data.args);
+    }
 
     /// The kernel reads only the low half of an int.
     [[nodiscard]] int int_argument(int index) const { return static_cast<int>(argument(index)); }

@@ -16,10 +16,11 @@ using observe::Rule;
 using Answer = protocol::NotifiedCall::Answer;
 
 Observer::Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
-                   sys::Fd listener, sys::Fd name_server, std::string folder)
+                   SignalSources& signals, sys::Fd listener, sys::Fd name_server, std::string folder)
     : plan_{plan},
       host_{&host},
       inspector_{std::move(inspector)},
+      signals_{signals},
       listener_{std::move(listener)},
       name_server_{std::move(name_server), [this](const std::string& name) { return note_lookup(name); }},
       folder_{std::move(folder)} {
@@ -44,16 +45,24 @@ void Observer::watch(sys::PollSet& events) {
 void Observer::hear() {
     const auto notice = Notice::receive(listener_);
     if (!notice) return;
-    const auto call = std::ranges::find(plan_.notified, notice->call().nr, &protocol::NotifiedCall::number);
-    if (call == plan_.notified.end()) return notice->fail(ENOSYS);
+    const auto* call = plan_.find_notified(notice->call().nr, notice->arguments());
     try {
-        answer(*call, *notice);
+        call == nullptr ? notice->fail(ENOSYS) : answer(*call, *notice);
     } catch (const std::system_error& error) {
         notice->fail(error.code().value());
     }
+    if (!must_stop_) signals_.tracer.note_answer(notice->thread());
 }
 
 void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) {
+    if (call.answer == Answer::signal) {
+        signals_.note_call(call.name, notice);
+        return notice.proceed();
+    }
+    if (call.answer == Answer::unblock)
+        return inspector_.unblocks_an_output(notice) ? notice.fail(0) : notice.proceed();
+    if (call.process_argument && inspector_.is_caller(notice.int_argument(*call.process_argument), notice))
+        return notice.proceed();
     if (call.answer == Answer::decoy) return answer_socket(call, notice);
     if (call.answer == Answer::forbid) return forbid(call, notice);
     if (call.answer == Answer::lack && call.name == "connect" &&
@@ -110,7 +119,7 @@ void Observer::refuse(const Notice& notice, int error, observe::Attempt attempt)
 }
 
 void Observer::note(observe::Attempt attempt) {
-    if (!plan_.observe.enabled) return;
+    if (!plan_.observe.enabled || !observe::is_worth_reporting(attempt)) return;
     const auto stop_on = plan_.observe.stop_on;
     if (stop_on && observe::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
     if (const auto* first = tally_.add(std::move(attempt))) {

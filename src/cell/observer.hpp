@@ -4,6 +4,7 @@
 
 #include "cell/inspect.hpp"
 #include "cell/name_server.hpp"
+#include "cell/signal_sources.hpp"
 #include "observe/tally.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/poll_set.hpp"
@@ -15,7 +16,7 @@ class Observer {
 public:
     /// `folder` is the private one of a cell with no namespaces. The references must outlive this.
     Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
-             sys::Fd listener, sys::Fd name_server, std::string folder);
+             SignalSources& signals, sys::Fd listener, sys::Fd name_server, std::string folder);
     Observer(const Observer&) = delete;
     Observer& operator=(const Observer&) = delete;
     Observer(Observer&&) = delete;
@@ -59,6 +60,7 @@ private:
     const protocol::CellPlan& plan_;
     protocol::ChannelFromCell* host_;
     Inspector inspector_;
+    SignalSources& signals_;
     sys::Fd listener_;
     NameServer name_server_;
     std::string folder_;

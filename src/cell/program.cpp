@@ -6,7 +6,6 @@
 
 #include <csignal>
 
-#include "cell/privileges.hpp"
 #include "cell/scope.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -42,17 +41,27 @@ Program::Program(const Setting& setting, StandardStreams streams, const WorkerMa
         } else if (setting.plan.observe.reads || setting.plan.gvisor == protocol::CellPlan::Gvisor::inside) {
             // Init must be free to answer for the files that it opens before exec. And gVisor does not wake a
             // lender at exec.
-            fork_worker([](Worker& worker) { worker.exec(worker.await_start()); });
+            fork_worker([](Worker& worker) {
+                const auto start = worker.await_start();
+                Worker::restore_signals();
+                worker.exec(start);
+            });
         } else {
             lend_memory_to_worker();
         }
         worker_streams_ = {};
         worker_control_.close();
         if (setting.plan.has_listener()) take_listener();
+        if (worker_main) setting.signals->note_fork(pid_);
     } catch (const std::runtime_error&) {
         restore_oom_score();
         throw;
     }
+}
+
+void Program::replace_input(sys::Fd file) {
+    worker_.send(protocol::InputFile{}, protocol::descriptor_list(std::move(file)));
+    has_input_file_ = true;
 }
 
 void Program::start(const protocol::Start& start) {
@@ -73,30 +82,30 @@ void Program::watch(sys::PollSet& events) {
 void Program::fork_worker(const WorkerMain& worker_main) {
     pid_ = sys::check(::fork(), "fork the program");
     if (pid_ != 0) return restore_oom_score();
-    become_worker([&](Worker& worker) {
-        // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it
-        // held what is init's, which the other processes of a session must not reach.
-        set_dumpable(true);
-        worker_main(worker);
-    });
+    become_worker(worker_main, Worker::Memory::own);
 }
 
 /// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
 void Program::lend_memory_to_worker() {
     const auto life = [this](sys::Borrower& self) {
-        become_worker([&](Worker& worker) {
-            self.yield();
-            worker.take_up(*start_);
-            worker.exec(*start_);
-        });
+        Worker::restore_signals();  // Behind the filter this would wait for init, which waits for the worker.
+        become_worker(
+            [&](Worker& worker) {
+                self.yield();
+                if (has_input_file_) worker.await_input_file();
+                worker.take_up(*start_);
+                worker.exec(*start_);
+            },
+            Worker::Memory::borrowed);
     };
     pid_ = borrower_.emplace(life).pid();
 }
 
-void Program::become_worker(const WorkerMain& worker_main) {
+void Program::become_worker(const WorkerMain& worker_main, Worker::Memory memory) {
     Worker worker{setting_.plan, setting_.view, worker_control_.get(), mark_};
     try {
-        worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()});
+        worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()},
+                          memory);
         worker_main(worker);
     } catch (const std::exception& error) {
         worker.fail(protocol::to_failure(error));

@@ -2,9 +2,12 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <optional>
 
 #include "cell/confine.hpp"
+#include "cell/memory_meter.hpp"
+#include "cell/signal_sources.hpp"
 #include "cell/streams.hpp"
 #include "cell/worker.hpp"
 #include "sys/borrower.hpp"
@@ -17,6 +20,9 @@ struct Setting {
     View view;
     Retained retained;
     PrivateFolder folder;
+    std::unique_ptr<SignalSources> signals = std::make_unique<SignalSources>(plan, retained.proc.get());
+    std::unique_ptr<MemoryMeter> memory =
+        std::make_unique<MemoryMeter>(plan, retained.proc.get(), std::move(retained.socket_diagnostics));
 };
 
 /// Init's hold on one worker.
@@ -27,6 +33,9 @@ public:
             std::optional<Mark> mark = std::nullopt);
 
     [[nodiscard]] pid_t pid() const { return pid_; }
+
+    /// Before the start, in place of the pipe that it was made with.
+    void replace_input(sys::Fd file);
 
     void start(const protocol::Start& start);
 
@@ -41,7 +50,7 @@ public:
 private:
     void fork_worker(const WorkerMain& worker_main);
     void lend_memory_to_worker();
-    [[noreturn]] void become_worker(const WorkerMain& worker_main);
+    [[noreturn]] void become_worker(const WorkerMain& worker_main, Worker::Memory memory);
     void restore_oom_score() const;
     void take_listener();
 
@@ -54,6 +63,7 @@ private:
     pid_t pid_ = 0;
     protocol::ChannelToCell worker_{sys::Fd{}, protocol::Peer::trusted};
     const protocol::Start* start_ = nullptr;
+    bool has_input_file_ = false;
     std::optional<sys::Borrower> borrower_;
 };
 

@@ -1,6 +1,7 @@
 #include "cell/streams.hpp"
 
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -44,6 +45,8 @@ StandardStreams Streams::open_pipes() {
     input_ = std::move(in.write);
     outputs_ = {std::move(out.read), std::move(err.read)};
     for (const int fd : {input_.get(), outputs_[0].get(), outputs_[1].get()}) sys::set_nonblocking(fd);
+    for (const int fd : {outputs_[0].get(), outputs_[1].get()})
+        ::fchmod(fd, S_ISVTX | 0600);  // For is_output.
     return {std::move(in.read), std::move(out.write), std::move(err.write)};
 }
 
@@ -64,6 +67,14 @@ sys::Fd Streams::open_side_stream() {
     sys::set_nonblocking(ours.get());
     outputs_[side] = std::move(ours);
     return std::move(theirs);
+}
+
+bool Streams::interrupts(const protocol::ToCell& message) const {
+    const auto* input = std::get_if<protocol::Input>(&message);
+    termios settings{};
+    return input != nullptr && terminal_ && ::tcgetattr(terminal_.get(), &settings) == 0 &&
+           (settings.c_lflag & ISIG) != 0 &&
+           input->bytes.find(static_cast<char>(settings.c_cc[VINTR])) != std::string_view::npos;
 }
 
 bool Streams::accept(const protocol::ToCell& message) {

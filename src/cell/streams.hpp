@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <array>
 #include <list>
 #include <string>
@@ -20,6 +22,15 @@ public:
     StandardStreams open_pipes();
     StandardStreams open_terminal(protocol::WindowSize size);
     sys::Fd open_side_stream();
+
+    /// Whether a file is an output pipe of `open_pipes`. Node makes its outputs non-blocking, and then loses
+    /// what is unwritten at process.exit. Like files, these wait for room instead.
+    static bool is_output(const struct stat& status) {
+        return S_ISFIFO(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
+    }
+
+    /// Whether a message has the key that makes the terminal send SIGINT.
+    [[nodiscard]] bool interrupts(const protocol::ToCell& message) const;
 
     void limit(const protocol::Start& start) {
         room_ = {start.most_stdout, start.most_stderr, protocol::unlimited};

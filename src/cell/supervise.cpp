@@ -71,7 +71,7 @@ private:
             if (announced_) return end(exit_of(W_EXITCODE(event.ssi_int & 0xFF, 0)));
         }
         int status = 0;
-        for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        for (pid_t ended = 0; (ended = setting_.signals->tracer.reap(status, WNOHANG)) > 0;) {
             if (ended == program_.pid()) return end(exit_of(status));
         }
     }
@@ -79,7 +79,7 @@ private:
     void take_messages() {
         while (const auto message = host_.next()) {
             if (const auto* signal = std::get_if<protocol::Signal>(&*message)) {
-                if (!exit_) ::kill(program_.pid(), signal->number);
+                if (!exit_) setting_.signals->send(program_.pid(), signal->number);
             } else if (std::holds_alternative<protocol::Stop>(*message)) {
                 end({Exit::Ending::stopped});
             } else if (!streams_.accept(*message)) {
@@ -103,7 +103,7 @@ private:
 
 protocol::FromCell supervise(const Setting& setting, protocol::ChannelFromCell& host, Program& program,
                              Streams& streams, Observer& observer, const protocol::Start& start) {
-    Watchdog watchdog{setting.plan, setting.retained.proc.get(), setting.folder.path()};
+    Watchdog watchdog{setting.plan, setting.retained.proc.get(), *setting.memory, setting.folder.path()};
     const bool is_sampled = setting.plan.is_sampled();
     const auto began = sys::Clock::now();
     streams.limit(start);

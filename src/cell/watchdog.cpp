@@ -1,16 +1,12 @@
 #include "cell/watchdog.hpp"
 
-#include <sys/statvfs.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "cell/census.hpp"
-#include "protocol/layout.hpp"
+#include "cell/open_files.hpp"
 #include "sys/file.hpp"
-#include "sys/format.hpp"
-#include "sys/path.hpp"
 #include "sys/text.hpp"
 #include "sys/tree.hpp"
 
@@ -22,12 +18,6 @@ constexpr auto period_in_gvisor = std::chrono::milliseconds{50};  // Each system
 
 bool is_in_gvisor(const protocol::CellPlan& plan) {
     return plan.gvisor == protocol::CellPlan::Gvisor::inside;
-}
-
-/// Its /proc has no figures for each process, but its memory is the cell's alone.
-std::uint64_t memory_of_gvisor() {
-    struct sysinfo kernel{};
-    return ::sysinfo(&kernel) == 0 ? (kernel.totalram - kernel.freeram) * kernel.mem_unit : 0;
 }
 
 struct Ticks {
@@ -46,23 +36,12 @@ Ticks ticks_in(std::string_view stat) {
     return {number(14) + number(15), number(16) + number(17), number(20)};
 }
 
-std::uint64_t scratch_bytes() {
-    struct statvfs status{};
-    if (::statvfs(layout::workspace, &status) != 0) return 0;
-    return (status.f_blocks - status.f_bfree) * status.f_frsize;
-}
-
-std::uint64_t sum_of(std::string_view text, std::initializer_list<std::string_view> keys) {
-    std::uint64_t kibibytes = 0;
-    for (const auto key : keys) kibibytes += sys::keyed_number(text, key).value_or(0);
-    return kibibytes * 1024;
-}
-
 }  // namespace
 
-Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, std::string private_folder)
+Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
     : plan_{plan},
       proc_{proc},
+      meter_{memory},
       folder_{std::move(private_folder)},
       next_sample_{sys::Clock::now() + period} {}
 
@@ -101,32 +80,12 @@ bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
     const auto began = sys::Clock::now();
     const auto most = plan_.limits.disk;
     if (!most || began < next_disk_sample_) return false;
-    const auto used = sys::measure_tree(folder_, *most) + nameless_bytes(proc_, processes);
+    const auto used = sys::measure_tree(folder_, *most) + measure_open_files(proc_, processes).nameless;
     next_disk_sample_ = began + 10 * (sys::Clock::now() - began);
     return used > *most;
 }
 
-/// Pages that forks share count once. A process can refuse that figure, and then they count in full.
-Watchdog::Memory Watchdog::memory_of(const std::string& process) const {
-    for (const auto& thread :
-         names_in(proc_, process + "/task")) {  // The first may have exited, and shows nothing.
-        const auto read = [&](const char* name) {
-            return sys::try_read_file(sys::format("{}/task/{}/{}", process, thread, name), proc_)
-                .value_or("");
-        };
-        const auto parse = [](const std::string& text, const char* own, const char* swapped,
-                              const char* shared) {
-            return Memory{sum_of(text, {own, swapped}), sum_of(text, {shared})};
-        };
-        auto memory = parse(read("smaps_rollup"), "Pss_Anon:", "SwapPss:", "Pss_Shmem:");
-        if (memory.own == 0) memory = parse(read("status"), "RssAnon:", "VmSwap:", "RssShmem:");
-        if (memory.own > 0) return memory;
-    }
-    return {};
-}
-
 void Watchdog::sample(const std::vector<std::string>& processes) {
-    Memory memory;
     std::uint64_t ticks_accounted = 0;
     std::uint64_t tasks = 0;
     std::map<std::string, std::uint64_t> own_ticks;
@@ -138,17 +97,13 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
         ticks_accounted += ticks.own;
         ticks_seen_ += ticks.own - std::min(ticks.own, own_ticks_[process]);
         own_ticks[process] = ticks.own;
-        const auto [own, shared] = memory_of(process);
-        memory = {memory.own + own, memory.shared + shared};
     }
-    if (is_in_gvisor(plan_)) memory.own = memory_of_gvisor();
     own_ticks_ = std::move(own_ticks);
     peak_tasks_ = std::max(peak_tasks_, tasks);
     // The kernel's account loses children that nobody waits for, and ours those that live between samples.
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
-    // A mapped file of the cell's tmpfs is in both of these.
-    memory_ = memory.own + std::max(memory.shared, plan_.process ? 0 : scratch_bytes());
+    memory_ = meter_.measure(processes);
     peak_memory_ = std::max(peak_memory_, memory_);
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cell/memory_meter.hpp"
 #include "protocol/cell_messages.hpp"
 #include "protocol/plan.hpp"
 #include "sys/poll_set.hpp"
@@ -14,7 +15,7 @@ namespace agentbox::cell {
 /// Holds the limits that no cgroup or mount does, by sampling the whole cell.
 class Watchdog {
 public:
-    Watchdog(const protocol::CellPlan& plan, int proc, std::string private_folder);
+    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder);
 
     [[nodiscard]] sys::Clock::time_point next_sample() const { return next_sample_; }
 
@@ -28,18 +29,13 @@ public:
     [[nodiscard]] std::uint64_t cpu_nanoseconds() const { return cpu_nanoseconds_; }
 
 private:
-    struct Memory {
-        std::uint64_t own = 0;
-        std::uint64_t shared = 0;
-    };
-
     std::optional<protocol::Exit::Ending> check_processes();
     bool is_over_disk(const std::vector<std::string>& processes);
     void sample(const std::vector<std::string>& processes);
-    [[nodiscard]] Memory memory_of(const std::string& process) const;
 
     const protocol::CellPlan& plan_;
     int proc_;
+    MemoryMeter& meter_;
     std::string folder_;
     sys::Clock::time_point next_disk_sample_;
     sys::Clock::time_point next_sample_;

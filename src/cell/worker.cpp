@@ -1,8 +1,8 @@
 #include "cell/worker.hpp"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <sys/ioctl.h>
 #include "cell/confine.hpp"
 #include "cell/landlock.hpp"
 #include "cell/privileges.hpp"
@@ -43,10 +43,13 @@ Exit failed(Exit::Ending ending) {
 
 }  // namespace
 
-void Worker::leave_init(const std::array<int, 3>& streams) {
+void Worker::leave_init(const std::array<int, 3>& streams, Memory memory) {
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
+    // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it held
+    // what is init's, which the other processes of a session must not reach.
+    if (memory == Memory::own) set_dumpable(true);
     if (mark_) sys::check(try_mark(0, *mark_) ? ::setsid() : -1, "set a step apart");
     if (plan_.has_listener()) {
         init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
@@ -63,12 +66,24 @@ void Worker::take_up(const protocol::Start& start) {
     if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
 }
 
+void Worker::await_input_file() {
+    if (!init_.await()) ::_exit(0);
+    take_input_file();
+}
+
+void Worker::take_input_file() {
+    sys::redirect(init_.take_descriptor().get(), STDIN_FILENO);
+    has_input_file_ = true;
+}
+
+void Worker::restore_signals() {
+    for (const int signal : {SIGPIPE, SIGXFSZ}) sys::set_signal(signal, SIG_DFL);
+}
+
 void Worker::exec(const protocol::Start& start) {
     const auto program = find_program(start);
     const auto argv = sys::to_pointers(start.argv);
     const auto environment = sys::to_pointers(start.environment);
-    for (const int ignored_by_python : {SIGPIPE, SIGXFSZ})
-        static_cast<void>(std::signal(ignored_by_python, SIG_DFL));
     ::execve(program.c_str(), argv.data(), environment.data());
     fail(failed(Exit::Ending::not_started));
 }
@@ -79,6 +94,10 @@ bool Worker::has_call() const {
 
 protocol::Start Worker::await_start() {
     auto message = init_.await();
+    if (message && std::holds_alternative<protocol::InputFile>(*message)) {
+        take_input_file();
+        message = init_.await();
+    }
     if (!message) ::_exit(0);
     auto start = std::get<protocol::Start>(std::move(*message));
     take_up(start);

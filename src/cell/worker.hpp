@@ -24,14 +24,21 @@ inline bool announces_exits(const protocol::CellPlan& plan) {
 /// The process that becomes the program.
 class Worker {
 public:
+    enum class Memory : bool { own, borrowed };
+
     Worker(const protocol::CellPlan& plan, const View& view, int control, std::optional<Mark> mark)
         : plan_{plan}, view_{view}, mark_{mark}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
 
     /// Takes the standard streams, and lets go of all else that was init's.
-    void leave_init(const std::array<int, 3>& streams);
+    void leave_init(const std::array<int, 3>& streams, Memory memory);
 
     /// Enters the call's folder and applies the last restrictions. `await_start` does this itself.
     void take_up(const protocol::Start& start);
+
+    void await_input_file();
+
+    /// For a program that is started by exec, since the Python template ignores some.
+    static void restore_signals();
 
     [[noreturn]] void exec(const protocol::Start& start);
 
@@ -39,6 +46,8 @@ public:
 
     [[nodiscard]] bool has_call() const;
     protocol::Start await_start();
+
+    [[nodiscard]] bool has_input_file() const { return has_input_file_; }
 
     /// Leaves the program only the three standard descriptors.
     void detach();
@@ -50,11 +59,14 @@ public:
     [[noreturn]] void fail(const protocol::FromCell& report);
 
 private:
+    void take_input_file();
+
     const protocol::CellPlan& plan_;
     const View& view_;
     std::optional<Mark> mark_;
     protocol::ChannelFromCell init_;
     pid_t pid_ = 0;
+    bool has_input_file_ = false;
 };
 
 /// Runs a call in a worker that was forked ahead of it, and does not return. With none, the call is an exec.

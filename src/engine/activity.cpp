@@ -50,6 +50,7 @@ bool Activity::advance() {
 void Activity::watch(sys::PollSet& events) {
     if (remote_run_) return remote_run_->watch(events);
     if (run_) run_->watch(events);
+    if (input_file_ && exchange_->whole_input_size() > 0) events.wake_at(sys::Clock::now());
     if (run_ && task_.is_session()) task_.occupancy->watch(events);
     // A later call of this turn may have been its session's, or one of its steps.
     if (run_ ? run_->ended() : is_step() && !task_.occupancy->is_waiting_for_a_cell())
@@ -74,7 +75,7 @@ std::optional<Result> Activity::take_steps() {
             if (auto failure = after_compiling(*task_.compilation->result)) return failure;
             ++step_;
         }
-        if (!run_ && !obtain_cell()) return std::nullopt;
+        if (!run_ && !(make_input_file() && obtain_cell())) return std::nullopt;
         if (task_.is_session()) task_.occupancy->advance();
         if (run_) run_->advance();
         if (!run_ || !run_->ended()) return std::nullopt;
@@ -102,6 +103,39 @@ std::optional<Result> Activity::ask_server(RemoteRequest& request) {
     return remote_run_->advance();
 }
 
+/// The size of the input that this step gets as a file, or 0.
+std::size_t Activity::whole_input_size() const {
+    const Step& step = task_.steps.at(step_);
+    const auto action = step.start.action;
+    const bool is_code =
+        !step.compiles && (action == protocol::Action::program || action == protocol::Action::python);
+    return is_code ? exchange_->whole_input_size() : 0;
+}
+
+/// A piece in each turn, so that a large input delays no other call. True once there is no more to do.
+bool Activity::make_input_file() {
+    if (whole_input_size() == 0 || task_.realm->planner()->declared().isolation == Isolation::microvm)
+        return true;
+    if (!input_file_) input_file_.emplace();
+    const auto piece = exchange_->take_input(mebibytes(4).bytes);
+    input_file_->add(piece.bytes);
+    return piece.is_last;
+}
+
+void Activity::send_input_file(Cell& cell) {
+    if (auto file = std::exchange(input_file_, std::nullopt))
+        return cell.channel.post(protocol::InputFile{}, protocol::descriptor_list(file->finish()));
+    // A microVM makes the file in its own memory. Where it has no room, or may make none, the input is a
+    // stream.
+    const auto size = whole_input_size();
+    if (size == 0 || size > task_.limits.memory.value_or(gibibytes(1)).bytes / 4 ||
+        task_.realm->planner()->plan().cell.only_runtime)
+        return;
+    cell.channel.post(protocol::InputFile{.is_attached = false});
+    while (whole_input_size() > 0)
+        cell.channel.post(protocol::Input{exchange_->take_input(protocol::chunk_size).bytes});
+}
+
 bool Activity::obtain_cell() {
     Step& step = task_.steps.at(step_);
     if (is_step()) {
@@ -126,6 +160,7 @@ void Activity::start_run(std::unique_ptr<Cell> cell) {
     static const Files none;
     const auto& compilation = task_.compilation;
     const Files& built = compilation && compilation->result ? compilation->result->files : none;
+    send_input_file(*cell);
     Run& run = run_.emplace(std::move(cell), task_, task_.steps.at(step_), built, *exchange_, witness_);
     if (task_.is_session()) task_.occupancy->move_in(run);
 }

@@ -10,6 +10,7 @@
 #include "engine/run.hpp"
 #include "engine/task.hpp"
 #include "engine/witness.hpp"
+#include "protocol/input_file.hpp"
 
 namespace agentbox::engine {
 
@@ -45,6 +46,9 @@ private:
     std::optional<Result> take_steps();
     std::optional<Result> ask_server(RemoteRequest& request);
     bool obtain_cell();
+    [[nodiscard]] std::size_t whole_input_size() const;
+    bool make_input_file();
+    void send_input_file(Cell& cell);
     void start_run(std::unique_ptr<Cell> cell);
     void end_run();
     [[nodiscard]] std::array<Lane*, 2> lanes() const;
@@ -60,6 +64,7 @@ private:
     bool is_compiling_ = false;
     std::size_t step_ = 0;
     std::shared_ptr<Claim> claim_;
+    std::optional<protocol::InputFileMaker> input_file_;
     std::optional<Run> run_;
     std::unique_ptr<RemoteRun> remote_run_;
 };

@@ -8,6 +8,7 @@
 #include "languages/discovery.hpp"
 #include "languages/installation.hpp"
 #include "languages/java_names.hpp"
+#include "languages/sibling_sources.hpp"
 #include "policy/base_root.hpp"
 #include "policy/checks.hpp"
 #include "policy/compile.hpp"
@@ -142,6 +143,12 @@ void Toolbox::fill_environment(const Policy& policy, policy::RootPlan& root) {
         {"USER", layout::user_name},
         {"LANG", "C.UTF-8"},
         {"GOTOOLCHAIN", "local"},
+        // What these tools do online unasked would be a violation.
+        {"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
+        {"npm_config_update_notifier", "false"},
+        {"npm_config_audit", "false"},
+        // The check for leaks needs ptrace, and without it fails every program built with AddressSanitizer.
+        {"LSAN_OPTIONS", "detect_leaks=0"},
         {"GOMEMLIMIT", sizes_.at("{heap_mib}") + "MiB"},
         // pyarrow's allocator would start a thread at import, and a template may have only one.
         {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
@@ -211,14 +218,31 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
         const auto names = find_java_names(source);
         values = {{"{class}", names.file_class}, {"{main_class}", names.main_class}};
     }
+    fs::path file = substitute(how.file, values);
+    if (const auto kind = sys::lowercase(language); kind == "mjs" || kind == "cjs")
+        file.replace_extension(kind);
     Recipe recipe;
-    recipe.file =
-        free_name(policy::check_file_name(substitute(how.file, values)), named_by_class, is_taken, tag);
+    recipe.file = free_name(policy::check_file_name(file.native()), named_by_class, is_taken, tag);
     values["{build}"] = recipe.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
     values["{source}"] = recipe.file;
     if (!how.compile.empty()) recipe.compile = expand(name, how.compile, values);
     if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, recipe.file);
     recipe.run = expand(name, how.run, values);
+    return recipe;
+}
+
+Recipe Toolbox::for_call(Recipe recipe, std::string_view source, const Files& files,
+                         const Environment& variables) const {
+    if (!recipe.compile) return recipe;
+    auto& compile = recipe.compile->argv;
+    if (const auto place = std::ranges::find(compile, "{siblings}"); place != compile.end()) {
+        const auto siblings = sibling_sources(recipe.file, source, files);
+        compile.insert(compile.erase(place), siblings.begin(), siblings.end());
+    }
+    Environment all = variables;
+    all.insert(environment_.begin(), environment_.end());
+    const auto& classpath = all.try_emplace("CLASSPATH", ".").first->second;
+    for (auto& argument : recipe.run.argv) argument = substitute(argument, {{"{classpath}", classpath}});
     return recipe;
 }
 

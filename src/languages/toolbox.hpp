@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 
 #include "policy/image_root.hpp"
@@ -39,6 +40,10 @@ public:
     [[nodiscard]] Recipe recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
                                 const std::function<bool(const std::string&)>& is_taken,
                                 const std::string& tag = {}) const;
+
+    /// Fills in what depends on the rest of the call: {siblings} from its files, and {classpath}.
+    [[nodiscard]] Recipe for_call(Recipe recipe, std::string_view source, const Files& files,
+                                  const Environment& variables) const;
 
     [[nodiscard]] static bool is_python(const std::string& language);
 

@@ -75,6 +75,10 @@ std::optional<Rule> judge_socket(const Location& location, const Places& places)
     return matches(location.path, optional_services) ? Rule::service_probe : Rule::connection;
 }
 
+bool is_worth_reporting(const Attempt& attempt) {
+    return attempt.rule != Rule::service_probe || !attempt.target.ends_with("/run/nscd/socket");
+}
+
 Rule judge_call(std::string_view name) {
     if (matches(std::string{name}, probed_features)) return Rule::feature_probe;
     return matches(std::string{name}, escape_calls) ? Rule::escape_call : Rule::forbidden_call;

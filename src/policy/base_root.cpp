@@ -21,8 +21,14 @@ constexpr std::string_view shared_settings =
     "pki/tls/cert.pem "
     "pki/tls/openssl.cnf pki/ca-trust/extracted crypto-policies";
 
+// Debian's programs fail without these. Maven's settings.xml, beside its two, is where passwords go.
+constexpr std::string_view settings_of_programs =
+    "maven/m2.conf maven/logging R/Makeconf R/Renviron R/ldpaths R/repositories";
+
 void add_settings(RootPlan& root) {
-    for (const auto name : sys::split(shared_settings, " ")) root.expose(sys::join("/etc", name));
+    for (const auto list : {shared_settings, settings_of_programs}) {
+        for (const auto name : sys::split(list, " ")) root.expose(sys::join("/etc", name));
+    }
     for (const auto& name : sys::list_folder("/etc")) {
         const auto folder = sys::join("/etc", name);
         if (name.starts_with("python3")) root.expose(folder + "/sitecustomize.py");

@@ -1,5 +1,7 @@
 #include "policy/compile.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -9,6 +11,7 @@
 #include "policy/proc_plan.hpp"
 #include "policy/wording.hpp"
 #include "protocol/layout.hpp"
+#include "sys/file.hpp"
 #include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/process.hpp"
@@ -23,6 +26,16 @@ std::string named_cgroup(const Limits& limits) {
     return at_place("$AGENTBOX_CGROUP", [&] { return resolve_existing(named); });
 }
 
+/// glibc reserves this much for each thread too. That costs no memory, but the kernel refuses one mapping
+/// that is larger than the machine, and under strict overcommit it counts every one.
+std::optional<std::uint64_t> stack_limit(const Limits& limits) {
+    if (sys::try_read_file("/proc/sys/vm/overcommit_memory") == "2\n") return std::nullopt;
+    const auto half_the_machine =
+        static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) / 2 * ::sysconf(_SC_PAGESIZE);
+    const auto bytes = std::min(bytes_of(limits.memory).value_or(half_the_machine), half_the_machine);
+    return std::max(bytes, mebibytes(8).bytes) / mebibytes(1).bytes * mebibytes(1).bytes;
+}
+
 protocol::LimitPlan plan_limits(const Limits& limits) {
     protocol::LimitPlan plan;
     if (limits.cpu_time) plan.cpu_nanoseconds = limits.cpu_time->count();
@@ -32,6 +45,7 @@ protocol::LimitPlan plan_limits(const Limits& limits) {
     plan.disk = bytes_of(limits.disk);
     plan.disk_io = bytes_of(limits.disk_io);
     plan.open_files = limits.open_files;
+    plan.stack = stack_limit(limits);
     plan.require_cgroups = limits.require_cgroups;
     plan.cgroup = named_cgroup(limits);
     plan.move_to_leaf = limits.move_to_leaf;

@@ -12,7 +12,7 @@ namespace {
 constexpr std::array<BuiltInLanguage, 8> built_in{{
     {"python", "py python3", ".py", "python3", "main.py", "", "python3 -u -B {source}"},
     {"bash", "sh shell", ".sh .bash", "bash", "main.sh", "", "bash {source}"},
-    {"javascript", "js node nodejs", ".js .cjs .mjs", "nodejs", "main.js", "",
+    {"javascript", "js node nodejs mjs cjs", ".js", "nodejs", "main.js", "",
      "node --v8-pool-size={threads} --max-old-space-size={memory_mib} {source}"},
     {"c", "", ".c", "gcc", "main.c", "cc -O2 -pthread -o {build}/main {source} -lm", "{build}/main"},
     {"cpp", "c++ cxx", ".cpp .cc .cxx", "g++", "main.cpp",
@@ -66,6 +66,8 @@ std::optional<std::string> agentbox::language_of(const std::filesystem::path& fi
         if (std::filesystem::path{language.file}.extension() == extension) return name;
     }
     if (extension == ".wasm" || extension == ".wat") return "wasm";
+    if (extension == ".mjs" || extension == ".cjs")
+        return extension.substr(1);  // Node goes by the extension.
     for (const auto& row : policy::built_in) {
         if (policy::lists(row.extensions, extension)) return std::string{row.name};
     }

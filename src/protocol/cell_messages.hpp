@@ -14,9 +14,10 @@
 
 // Between the host and a cell's init:
 //
-//   host:  Build JoinGate? PutSecret* (PutFile FileData*)* Start (Input | InputEnd | Reply | Signal |
-//   WindowSize)* Stop? init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* |
-//   Omitted)* Done
+//   host:  Build (InputFile Input*)? JoinGate? PutSecret* (PutFile FileData*)* Start
+//          (Input | InputEnd | Reply | Signal | WindowSize)* Stop?
+//
+//   init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
 //
 // A session is such a call, which lasts until its InputEnd. Each OpenStep in it brings a socket on which one
 // step is held in the same way, without the Build and the Ready.
@@ -168,6 +169,13 @@ struct Input {
     AGENTBOX_FIELDS(bytes)
 };
 
+/// It comes before the Start, with a sealed file of the whole input, which becomes the program's stdin.
+struct InputFile {
+    bool is_attached =
+        true;  ///< No descriptor reaches a microVM. There Input follows, and init makes the file.
+    AGENTBOX_FIELDS(is_attached)
+};
+
 struct InputEnd {
     AGENTBOX_FIELDS()
 };
@@ -233,7 +241,7 @@ struct Done {
 };
 
 using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop, OpenStep, OpenTunnel,
-                            Signal, WindowSize, Reply, JoinGate, PutSecret>;
+                            Signal, WindowSize, Reply, JoinGate, PutSecret, InputFile>;
 using FromCell =
     std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done, Report>;
 

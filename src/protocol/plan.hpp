@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,13 +52,14 @@ struct LimitPlan {
     std::optional<std::uint64_t> disk_io;
     std::optional<std::uint64_t> tasks;  ///< The policy's processes, and init.
     std::optional<std::uint64_t> open_files;
+    std::optional<std::uint64_t> stack;  ///< Without it, the host's own limit stays.
     bool require_cgroups = false;
     std::string cgroup;
     bool move_to_leaf = false;
     std::string runtime_folder;  ///< The host's $XDG_RUNTIME_DIR.
     std::optional<QuotaPlan> quota;
-    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, require_cgroups, cgroup,
-                    move_to_leaf, runtime_folder, quota)
+    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, stack, require_cgroups,
+                    cgroup, move_to_leaf, runtime_folder, quota)
 };
 
 /// For a cell with no namespaces, which sees the host's own paths.
@@ -74,7 +77,22 @@ struct ObservePlan {
     AGENTBOX_FIELDS(enabled, reads, stop_on)
 };
 
-/// A system call that the program's filter hands to init.
+/// What a filter's rule asks of one argument.
+struct ArgumentTest {
+    enum class Kind : std::uint8_t { equal, unequal, greater };
+    unsigned argument = 0;
+    Kind kind{};
+    std::uint64_t value = 0;
+    std::uint64_t mask = ~std::uint64_t{0};
+    AGENTBOX_FIELDS(argument, kind, value, mask)
+
+    [[nodiscard]] bool passes(std::span<const std::uint64_t, 6> arguments) const {
+        const std::uint64_t given = arguments[argument] & mask;
+        return kind == Kind::greater ? given > value : (given == value) == (kind == Kind::equal);
+    }
+};
+
+/// A rule by which the program's filter hands a system call to init.
 struct NotifiedCall {
     enum class Answer : std::uint8_t {
         forbid,   ///< It fails with `error`.
@@ -82,12 +100,16 @@ struct NotifiedCall {
         proceed,  ///< The kernel performs it, within the other walls.
         broker,   ///< Init performs it.
         decoy,    ///< It gets a socket that can reach nothing.
+        signal,   ///< It has to do with signals. Init takes note, and the kernel performs it.
+        unblock,  ///< It would make a descriptor non-blocking, which the call's own outputs never are.
     };
     int number = 0;
     std::string name;
     Answer answer{};
     int error = 0;
-    AGENTBOX_FIELDS(number, name, answer, error)
+    std::vector<ArgumentTest> tests{};
+    std::optional<unsigned> process_argument{};  ///< If that names the caller itself, the call proceeds.
+    AGENTBOX_FIELDS(number, name, answer, error, tests, process_argument)
 };
 
 /// What each cell's init applies.
@@ -130,6 +152,16 @@ struct CellPlan {
 
     /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
     [[nodiscard]] bool has_listener() const { return process || observe.enabled; }
+
+    /// The first rule that a call matches, or null.
+    [[nodiscard]] const NotifiedCall* find_notified(int number,
+                                                    std::span<const std::uint64_t, 6> arguments) const {
+        const auto rule = std::ranges::find_if(notified, [&](const NotifiedCall& each) {
+            return each.number == number &&
+                   std::ranges::all_of(each.tests, [&](const auto& test) { return test.passes(arguments); });
+        });
+        return rule == notified.end() ? nullptr : &*rule;
+    }
 
     /// Closing it shows that a process had used up limits.open_files. Shells keep the very last for
     /// themselves, and the worker needs the first few before init can answer.

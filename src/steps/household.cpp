@@ -18,6 +18,7 @@ Family::Family(const Setting& setting, protocol::ChannelFromCell& host, Standard
       observer{setting.plan,
                host,
                Inspector{setting.plan, setting.view, setting.retained.proc.get()},
+               *setting.signals,
                std::move(program.listener),
                sys::Fd{},
                setting.folder.path()} {}
@@ -25,7 +26,7 @@ Family::Family(const Setting& setting, protocol::ChannelFromCell& host, Standard
 Household::Household(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
                      WorkerMain warm_python)
     : setting{setting},
-      watchdog{setting.plan, setting.retained.proc.get(), setting.folder.path()},
+      watchdog{setting.plan, setting.retained.proc.get(), *setting.memory, setting.folder.path()},
       host_{host},
       start_{std::move(start)},
       kernel_{std::exchange(start_.kernel, {})},
@@ -65,7 +66,7 @@ void Household::reap(int flags) {
     while (::read(child_events_.get(), &event, sizeof event) > 0) {
     }
     int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, flags | __WALL)) > 0;) {
+    for (pid_t ended = 0; (ended = setting.signals->tracer.reap(status, flags)) > 0;) {
         for (const auto& family : families_) {
             if (!family->status && family->program.pid() == ended) family->status = status;
         }

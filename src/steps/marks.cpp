@@ -17,9 +17,7 @@ Marks::Marks() : last_{std::uint64_t{1} << 62U} {
 
 bool kill_marked(const protocol::CellPlan& plan, int proc, Mark mark, pid_t spared) {
     bool found = false;
-    for (const auto& name : plan.process
-                                ? family_of_init(proc, std::nullopt).value_or(std::vector<std::string>{})
-                                : all_in(proc)) {
+    for (const auto& name : processes_of_cell(plan, proc)) {
         const pid_t process = std::stoi(name);
         rlimit value{};
         if (process == spared || ::prlimit(process, RLIMIT_RSS, nullptr, &value) != 0 ||

@@ -44,12 +44,15 @@ void Step::hear() {
     host_has_gone_ = !host_.fill();
     while (auto message = host_.next()) {
         if (phase_ == Phase::receiving) {
+            if (input_.accept(*message, host_)) continue;
             if (auto start = receiver_.accept(std::move(*message))) begin(std::move(*start));
         } else if (const auto* signal = std::get_if<protocol::Signal>(&*message)) {
-            if (family_ && !family_->status) ::kill(family_->program.pid(), signal->number);
+            if (family_ && !family_->status)
+                household_.setting.signals->send(family_->program.pid(), signal->number);
         } else if (std::holds_alternative<protocol::Stop>(*message)) {
             stop();
         } else {
+            if (streams_.interrupts(*message)) household_.setting.signals->note_signal(-1, SIGINT);
             streams_.accept(*message);
         }
     }
@@ -70,6 +73,7 @@ void Step::begin(protocol::Start start) {
 
     mark_ = household_.marks.next();
     auto ends = start_.terminal ? streams_.open_terminal(*start_.terminal) : streams_.open_pipes();
+    if (auto file = input_.take_file()) ends[0] = std::move(file);
     streams_.limit(start_);
     try {
         family_ = is_python() ? household_.engage_interpreter(host_, std::move(ends),
@@ -99,7 +103,7 @@ bool Step::has_stopped() {
     const bool is_spared = is_python() && !family_->status;
     const pid_t worker = family_->program.pid();
     if (is_spared && !interpreter_code_ && sys::Clock::now() >= next_interrupt_) {
-        ::kill(worker, ++interrupts_ > most_interrupts ? SIGKILL : SIGINT);
+        setting.signals->send(worker, ++interrupts_ > most_interrupts ? SIGKILL : SIGINT);
         next_interrupt_ = sys::Clock::now() + interrupt_pause;
     }
     if (kill_marked(setting.plan, setting.retained.proc.get(), mark_, is_spared ? worker : 0)) return false;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "cell/input_receiver.hpp"
 #include "cell/receiver.hpp"
 #include "cell/shipment.hpp"
 #include "steps/household.hpp"
@@ -53,6 +54,7 @@ private:
     Phase phase_ = Phase::receiving;
     Receiver receiver_{household_.setting.folder};
     protocol::Start start_;
+    InputReceiver input_{*household_.setting.memory};
     Streams streams_{host_};
     Mark mark_{};
     std::shared_ptr<Family> family_;

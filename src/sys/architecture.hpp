@@ -5,7 +5,8 @@
 
 #include <cstdint>
 
-// All that depends on the processor. A port starts here, and with the names in the seccomp allowlist.
+// What depends on the processor. A port starts here, with cell/stopped_thread.cpp, and with the names in the
+// seccomp allowlist.
 #if !(defined(__x86_64__) || defined(__aarch64__)) || defined(__ILP32__)
 #error "agentbox supports x86-64 and aarch64"
 #endif
@@ -20,10 +21,12 @@ inline constexpr unsigned clone_flags_argument = 0;
 inline constexpr int chmod_call = SYS_chmod;
 inline constexpr int chown_call = SYS_chown;
 inline constexpr int lchown_call = SYS_lchown;
+inline constexpr int epoll_wait_call = SYS_epoll_wait;
 #else
 inline constexpr int chmod_call = -1;
 inline constexpr int chown_call = -1;
 inline constexpr int lchown_call = -1;
+inline constexpr int epoll_wait_call = -1;
 #endif
 
 /// clone with no new stack. With CLONE_PIDFD, the handle comes back in place of the parent's thread id.

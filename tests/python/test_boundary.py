@@ -147,7 +147,7 @@ def test_loopback_is_the_only_interface_that_is_up(box):
         ("checked(libc.unshare(0x10000000))", "EPERM"),
         ("checked(libc.ptrace(0, 0, 0, 0))", "EPERM"),
         ("checked(libc.process_vm_readv(os.getpid(), 0, 0, 0, 0, 0))", "EPERM"),
-        ("socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 16)", "ENOSYS"),
+        ("socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 16)", "EPROTONOSUPPORT"),
         ("import fcntl, pty, termios; fcntl.ioctl(pty.openpty()[1], termios.TIOCSETD, bytes(4))", "EPERM"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -167,3 +168,65 @@ def test_a_named_cgroup_that_cannot_be_used_is_an_error(tmp_path):
     with pytest.raises(agentbox.HostError, match="delegated"):
         agentbox.Sandbox(agentbox.Policy(limits={"cgroup": tmp_path}))
     assert not list(Path(tmp_path).iterdir())
+
+
+HOLDERS = {
+    "memory files": "os.write(os.memfd_create('m'), bytes(8 << 20))",
+    "mapped memory files": """
+        file = os.memfd_create('m'); os.ftruncate(file, 8 << 20)
+        libc.mmap.restype = ctypes.c_void_p
+        ctypes.memset(libc.mmap(None, 8 << 20, 3, mmap.MAP_SHARED, file, 0), 1, 8 << 20); os.close(file)""",
+    "shared mappings": "kept.append(mmap.mmap(-1, 8 << 20)); kept[-1].write(bytes(8 << 20))",
+    "segments": """
+        libc.shmat.restype = ctypes.c_void_p
+        place = libc.shmat(libc.shmget(0, 8 << 20, 0o600), None, 0)
+        ctypes.memset(place, 1, 8 << 20); libc.shmdt(ctypes.c_void_p(place))""",
+    "pipes": """
+        for _ in range(8):
+            end = os.pipe()[1]; fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(end, bytes(1 << 20))""",
+    "sockets": "fill(socket.socketpair)",
+    "sockets whose sender has closed": "fill(socket.socketpair, close=True)",
+    "connections": "fill(lambda: (socket.create_connection(server.getsockname()), server.accept()[0]))",
+}
+
+HOLDS = """
+import ctypes, fcntl, mmap, os, socket, time
+libc, kept, server = ctypes.CDLL(None), [], socket.create_server(("127.0.0.1", 0))
+
+def fill(connect, close=False):
+    sent = 0
+    for _ in range(200):
+        sender, receiver = connect()
+        kept.extend([sender, receiver]); sender.setblocking(False)
+        try:
+            while sent < 8 << 20: sent += sender.send(bytes(1 << 16))
+        except BlockingIOError: pass
+        if close: sender.close()
+        if sent >= 8 << 20: return
+    raise SystemExit("refused")
+
+for _ in range({rounds}):
+{holder}
+time.sleep({seconds})
+"""
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_memory_that_the_kernel_holds_for_a_program_counts(holder):
+    """Each round takes 8 MiB. A cgroup may refuse a buffer instead of killing for it."""
+    limits = {"memory": "40MiB", "open_files": 2048}
+    step = textwrap.indent(textwrap.dedent(HOLDERS[holder]), "    ")
+    few = run_with(HOLDS.format(rounds=1, holder=step, seconds=0.2), {"limits": limits})
+    assert few.ok, few.stderr
+    if few.enforced.limits != "rlimit" and holder == "connections":
+        return  # Each connection is always allowed one small buffer.
+    many = run_with(HOLDS.format(rounds=7, holder=step, seconds=5), {"limits": limits})
+    assert many.outcome == "out_of_memory", many.stderr
+
+
+def test_given_input_takes_none_of_the_cells_memory_or_disk():
+    source = (
+        "import os, time\nwhile os.read(0, 1 << 16): pass\ntime.sleep(0.1); print(os.fstat(0).st_size >> 20)"
+    )
+    result = run_with(source, {"limits": {"memory": "32MiB", "disk": "1MiB"}}, input=bytes(48 << 20))
+    assert result.stdout == "48\n"

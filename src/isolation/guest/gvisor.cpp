@@ -76,18 +76,19 @@ void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protoco
     protocol::Channel<Setup, Setup> first{std::move(ours), protocol::Peer::hostile};
     first.send(setup);
 
-    Forwarder forwarder{host, first.release(), [&](protocol::ToCell& message) -> std::optional<Descriptors> {
-                            if (carries_a_stream(message))
-                                return protocol::descriptor_list(host.take_descriptor());
-                            if (const auto* secret = std::get_if<protocol::PutSecret>(&message)) {
-                                provisions->put(*secret);
-                            } else if (std::holds_alternative<protocol::JoinGate>(message)) {
-                                provisions->join(host.take_descriptor());
-                            } else {
-                                return Descriptors{};
-                            }
-                            return std::nullopt;
-                        }};
+    Forwarder forwarder{
+        host, first.release(), [&](protocol::ToCell& message) -> std::optional<Descriptors> {
+            if (carries_a_stream(message) || std::holds_alternative<protocol::InputFile>(message))
+                return protocol::descriptor_list(host.take_descriptor());
+            if (const auto* secret = std::get_if<protocol::PutSecret>(&message)) {
+                provisions->put(*secret);
+            } else if (std::holds_alternative<protocol::JoinGate>(message)) {
+                provisions->join(host.take_descriptor());
+            } else {
+                return Descriptors{};
+            }
+            return std::nullopt;
+        }};
     while (!forwarder.is_over()) {
         sys::PollSet events;
         runsc.watch(events);

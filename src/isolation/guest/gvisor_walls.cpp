@@ -44,6 +44,7 @@ Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& mate
     for (const char* map : {"uid_map", "gid_map"})
         sys::write_setting(own.get(), map, sys::format("{} 0 1", layout::user_id));
     set_rlimit(RLIMIT_CORE, 0, "core dumps");
+    raise_stack_limit(plan.limits);
     drop_bounding_set();
     drop_capabilities();
     set_dumpable(false);

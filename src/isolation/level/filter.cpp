@@ -1,6 +1,7 @@
 #include "isolation/level/filter.hpp"
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -13,6 +14,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <cstring>
 #include <memory>
 #include <set>
 #include <vector>
@@ -29,7 +32,7 @@ namespace agentbox::isolation {
 namespace {
 
 using Action = std::uint32_t;
-using Condition = scmp_arg_cmp;
+using Condition = protocol::ArgumentTest;
 using Conditions = std::vector<Condition>;
 using Answer = protocol::NotifiedCall::Answer;
 using Values = std::vector<std::uint32_t>;
@@ -42,7 +45,22 @@ constexpr Action ignore = SCMP_ACT_ERRNO(0);
 constexpr std::array reported_families{AF_PACKET, AF_ALG, AF_VSOCK};
 
 Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
-    return {argument, SCMP_CMP_MASKED_EQ, mask, value};
+    return {argument, Condition::Kind::equal, value, mask};
+}
+
+Condition equals(unsigned argument, std::uint64_t value) {
+    return {argument, Condition::Kind::equal, value};
+}
+
+Condition exceeds(unsigned argument, std::uint64_t value) {
+    return {argument, Condition::Kind::greater, value};
+}
+
+scmp_arg_cmp for_libseccomp(const Condition& condition) {
+    const auto [argument, kind, value, mask] = condition;
+    if (mask != Condition{}.mask) return {argument, SCMP_CMP_MASKED_EQ, mask, value};
+    if (kind == Condition::Kind::greater) return {argument, SCMP_CMP_GT, value, 0};
+    return {argument, kind == Condition::Kind::equal ? SCMP_CMP_EQ : SCMP_CMP_NE, value, 0};
 }
 
 /// The kernel reads only the low half of an int, so the high half must not decide anything.
@@ -74,12 +92,13 @@ public:
 
     /// A call that has been settled whatever its arguments takes no more rules.
     void add(Action action, std::string_view names, const Conditions& conditions = {}) {
+        std::vector<scmp_arg_cmp> tests;
+        std::ranges::transform(conditions, std::back_inserter(tests), for_libseccomp);
         for (const auto name : sys::split(names, " ")) {
             const int number = number_of(name);
             if (number < 0 || settled_.contains(number)) continue;
-            check_seccomp(::seccomp_rule_add_array(context_.get(), action, number, conditions.size(),
-                                                   conditions.data()),
-                          name);
+            check_seccomp(
+                ::seccomp_rule_add_array(context_.get(), action, number, tests.size(), tests.data()), name);
             if (conditions.empty()) settled_.insert(number);
         }
     }
@@ -102,14 +121,21 @@ class Denylist : public Filter {
 public:
     explicit Denylist(bool observes) : Filter{allow}, observes_{observes} {}
 
-    /// Init has one answer for each call: the first that is given here.
-    void notify(Answer answer, std::string_view names, const Conditions& conditions = {}, int error = EPERM) {
+    /// Init gives a call the first answer whose conditions it meets.
+    void notify(Answer answer, std::string_view names, const Conditions& conditions = {}, int error = EPERM,
+                std::optional<unsigned> process_argument = std::nullopt) {
         add(SCMP_ACT_NOTIFY, names, conditions);
         for (const auto name : sys::split(names, " ")) {
-            const int number = number_of(name);
-            if (number >= 0 && std::ranges::count(notified, number, &protocol::NotifiedCall::number) == 0)
-                notified.push_back({number, std::string{name}, answer, error});
+            if (const int number = number_of(name); number >= 0)
+                notified.push_back({number, std::string{name}, answer, error, conditions, process_argument});
         }
+    }
+
+    /// A filter cannot tell the caller's own id from another, so init does.
+    void refuse_unless_on_itself(Answer answer, std::string_view names, unsigned process_argument,
+                                 Conditions conditions = {}) {
+        conditions.push_back(exceeds(process_argument, 0));
+        notify(answer, names, conditions, EPERM, process_argument);
     }
 
     void refuse(Answer answer, std::string_view names, const Conditions& conditions = {}, int error = EPERM) {
@@ -125,15 +151,14 @@ private:
 
 /// A network namespace does not confine every family (vsock), and rare protocols load kernel modules.
 void allow_usual_sockets(Filter& filter) {
-    const auto family = [](int value) {
-        return Condition{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(value), 0};
-    };
+    const auto family = [](int value) { return equals(0, value); };
     const auto only_protocols = [&](int in_family, const Values& protocols) {
         for (const auto protocol : protocols)
             filter.add(allow, "socket", {family(in_family), is_int(2, protocol)});
     };
     filter.add(allow, "socket socketpair", {family(AF_UNIX)});
-    only_protocols(AF_NETLINK, {NETLINK_ROUTE});  // getaddrinfo lists the interfaces.
+    // getaddrinfo lists the interfaces. The second is for the watchdog alone.
+    only_protocols(AF_NETLINK, {NETLINK_ROUTE, NETLINK_SOCK_DIAG});
     for (const int internet : {AF_INET, AF_INET6}) {
         only_protocols(internet, {IPPROTO_TCP, IPPROTO_UDP});
         for (const int type : {SOCK_STREAM, SOCK_DGRAM}) {  // For other types, the default may be SCTP.
@@ -149,10 +174,12 @@ void allow_usual_sockets(Filter& filter) {
         const bool is_for_denylist = std::ranges::count(reported_families, other) > 0;
         filter.add(is_for_denylist ? allow : SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {family(other)});
     }
-    filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {{0, SCMP_CMP_GT, AF_VSOCK, 0}});
+    filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {exceeds(0, AF_VSOCK)});
 }
 
 void deny_telling_sockets(Denylist& filter) {
+    filter.add(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket",
+               {is_int(0, AF_NETLINK), is_int(2, NETLINK_SOCK_DIAG)});
     for (const int family : reported_families)
         filter.refuse(Answer::forbid, "socket", {is_int(0, family)}, EAFNOSUPPORT);
     for (const int internet : {AF_INET, AF_INET6}) {
@@ -178,20 +205,24 @@ void deny_requests(Denylist& filter) {
     for (const auto request : {TIOCSTI, TIOCLINUX, TIOCSETD})
         filter.refuse(Answer::forbid, "ioctl", {is_int(1, request)});
     // A lease would stall the host's own opens of a file, and F_NOTIFY would watch a folder for them.
-    for (const auto command : {F_SETLEASE, F_NOTIFY}) filter.add(unknown, "fcntl", {is_int(1, command)});
+    for (const auto command : {F_SETLEASE, F_NOTIFY})
+        filter.add(SCMP_ACT_ERRNO(EINVAL), "fcntl", {is_int(1, command)});
 }
 
 /// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on. Nor
 /// the limit on resident memory, which marks the processes of a session's step.
-void deny_rlimits(Denylist& filter) {
-    // libseccomp 2.5 miscompiles rules that overlap, so no call matches two of these.
-    const Condition on_itself{0, SCMP_CMP_EQ, 0, 0};
-    const Condition on_another{0, SCMP_CMP_GT, 0, 0};
-    const Condition sets{2, SCMP_CMP_GT, 0, 0};
-    filter.refuse(Answer::forbid, "prlimit64", {on_another, sets});
-    for (const auto resource : {RLIMIT_CORE, RLIMIT_RSS}) {
-        filter.add(ignore, "prlimit64", {on_itself, is_int(1, resource), sets});
-        filter.add(ignore, "setrlimit", {is_int(0, resource)});
+void deny_rlimits(Denylist& filter, bool has_namespaces) {
+    static_assert(RLIMIT_CORE == 4 && RLIMIT_RSS == 5 && RLIM_NLIMITS <= 16);
+    const Condition sets = exceeds(2, 0);
+    filter.add(ignore, "prlimit64", {masked(1, 0xFFFFFFFE, RLIMIT_CORE), sets});
+    filter.add(ignore, "setrlimit", {masked(0, 0xFFFFFFFE, RLIMIT_CORE)});
+    // libseccomp 2.5 miscompiles rules that overlap, so these are the other resources: 0-3, 6-7 and 8-15.
+    for (const auto& resources : {masked(1, 0xC, 0), masked(1, 0xE, 6), masked(1, 0x8, 8)}) {
+        if (has_namespaces) {
+            filter.refuse(Answer::forbid, "prlimit64", {is_int(0, 1), resources, sets});
+        } else {
+            filter.refuse_unless_on_itself(Answer::forbid, "prlimit64", 0, {resources, sets});
+        }
     }
 }
 
@@ -213,8 +244,9 @@ void deny_without_namespaces(Denylist& filter) {
     filter.refuse(Answer::decoy, "socket");
 
     static_assert(PRIO_PROCESS == 0);
-    filter.refuse(Answer::lack, scheduling_calls, {{0, SCMP_CMP_GT, 0, 0}});
-    filter.refuse(Answer::lack, "setpriority", {{0, SCMP_CMP_EQ, PRIO_PROCESS, 0}, {1, SCMP_CMP_GT, 0, 0}});
+    filter.refuse_unless_on_itself(Answer::lack, scheduling_calls, 0);
+    filter.refuse_unless_on_itself(Answer::lack, "setpriority", 1, {equals(0, PRIO_PROCESS)});
+    filter.refuse(Answer::lack, "setpriority", {exceeds(0, PRIO_PROCESS)});
 }
 
 /// A later filter's refusal would outrank this one and hide the attempt, and a listener of the program's own
@@ -222,6 +254,28 @@ void deny_without_namespaces(Denylist& filter) {
 void deny_filters(Denylist& filter) {
     filter.refuse(Answer::forbid, "seccomp", {is_int(0, SECCOMP_SET_MODE_FILTER)}, EINVAL);
     filter.refuse(Answer::forbid, "prctl", {is_int(0, PR_SET_SECCOMP)}, EINVAL);
+}
+
+/// For cell::SignalSources.
+void observe_signals(Denylist& filter) {
+    // Go sends SIGURG all the time. Since the kernel sends it too, a handler for it is traced already.
+    const auto unless_urgent = [](unsigned argument) {
+        return Condition{argument, Condition::Kind::unequal, SIGURG};
+    };
+    filter.notify(Answer::signal, "rt_sigaction", {exceeds(1, 0)});
+    filter.notify(Answer::signal, "kill tkill pidfd_send_signal", {exceeds(1, 0)});
+    filter.notify(Answer::signal, "tgkill rt_tgsigqueueinfo", {unless_urgent(2)});
+    filter.notify(Answer::signal, "rt_sigqueueinfo", {exceeds(0, 1)});  // A warm call tells init of its exit.
+    filter.notify(Answer::signal, "timer_create mq_notify");
+    filter.notify(Answer::signal, "prctl", {is_int(0, PR_SET_PDEATHSIG)});
+    filter.notify(Answer::signal, "fcntl", {is_int(1, F_SETSIG)});
+    filter.notify(Answer::signal, "ioctl", {is_int(1, TIOCSPTLCK)});
+}
+
+/// See cell::Streams::is_output.
+void keep_outputs_blocking(Denylist& filter) {
+    for (const int output : {STDOUT_FILENO, STDERR_FILENO})
+        filter.notify(Answer::unblock, "ioctl", {is_int(0, output), is_int(1, FIONBIO)});
 }
 
 void observe_paths(Denylist& filter, bool reads) {
@@ -243,7 +297,7 @@ void observe_paths(Denylist& filter, bool reads) {
 void observe_addresses(Denylist& filter) {
     constexpr std::uint64_t unsent = protocol::unobserved_send;
     filter.notify(Answer::proceed, "connect bind sendmmsg");
-    filter.notify(Answer::proceed, "sendto", {{4, SCMP_CMP_GT, 0, 0}});
+    filter.notify(Answer::proceed, "sendto", {exceeds(4, 0)});
     filter.notify(Answer::proceed, "sendmsg", {masked(2, unsent, 0)});
     filter.notify(Answer::proceed, "sendmsg", {masked(2, unsent | MSG_FASTOPEN, unsent | MSG_FASTOPEN)});
 }
@@ -253,11 +307,31 @@ void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
     observe_addresses(filter);
     if (const auto last = plan.telltale_descriptor())
         filter.notify(Answer::proceed, "close", {is_int(0, *last)});
-    filter.add(ignore, "prctl",
-               {is_int(0, PR_SET_DUMPABLE), {1, SCMP_CMP_EQ, 0, 0}});  // It would blind init.
     if (!plan.process) return filter.notify(Answer::proceed, "fallocate");
     for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})  // A decoy has no such options.
         filter.add(ignore, "setsockopt", {is_int(1, level)});
+}
+
+/// Some calls are allowed only with listed options. With another, each must fail as on a kernel that has the
+/// call and lacks the option. libseccomp has one default for all calls, so this replaces it with a short
+/// tail.
+std::string with_errors_for_options(const std::string& bpf) {
+    std::vector<sock_filter> program(bpf.size() / sizeof(sock_filter));
+    std::memcpy(program.data(), bpf.data(), bpf.size());
+    const std::size_t tail = program.size();
+    for (std::size_t at = 0; at < tail; ++at) {
+        if (program[at].code == (BPF_RET | BPF_K) && program[at].k == unknown)
+            program[at] = BPF_STMT(BPF_JMP | BPF_JA, static_cast<std::uint32_t>(tail - at - 1));
+    }
+    program.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)));
+    for (const auto& [number, error] : {std::pair<std::uint32_t, std::uint32_t>{SYS_socket, EPROTONOSUPPORT},
+                                        {SYS_socketpair, EOPNOTSUPP},
+                                        {SYS_ioctl, ENOTTY}}) {
+        program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1));
+        program.push_back(BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(error)));
+    }
+    program.push_back(BPF_STMT(BPF_RET | BPF_K, unknown));
+    return {reinterpret_cast<const char*>(program.data()), program.size() * sizeof(sock_filter)};
 }
 
 }  // namespace
@@ -274,7 +348,7 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
         filter.add(allow, "ioctl");
         allow_usual_sockets(filter);
     }
-    return filter.to_bpf();
+    return with_errors_for_options(filter.to_bpf());
 }
 
 std::string compile_gate_filter() {
@@ -296,13 +370,19 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     filter.add(ignore, ignored_calls);
     deny_namespaces(filter);
     deny_requests(filter);
-    deny_rlimits(filter);
+    deny_rlimits(filter, !plan.process);
     if (plan.process) {
         deny_without_namespaces(filter);
     } else {
         deny_telling_sockets(filter);
     }
-    if (plan.has_listener()) deny_filters(filter);
+    if (plan.has_listener()) {
+        deny_filters(filter);
+        observe_signals(filter);
+        keep_outputs_blocking(filter);
+    }
+    if (plan.has_listener() || plan.watchdog)  // It would blind init.
+        filter.add(ignore, "prctl", {is_int(0, PR_SET_DUMPABLE), equals(1, 0)});
     if (plan.observe.enabled) observe_program(filter, plan);
     return {filter.to_bpf(), std::move(filter.notified)};
 }

@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -22,7 +23,8 @@ bool can_listen_and_read() {
     const iovec one{&byte, 1};
     return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program) >= 0 &&
-           ::process_vm_readv(::getpid(), &one, 1, &one, 1, 0) == 1;
+           ::process_vm_readv(::getpid(), &one, 1, &one, 1, 0) == 1 &&
+           ::ptrace(PTRACE_CONT, ::getpid(), nullptr, nullptr) != 0 && errno == ESRCH;  // It is not refused.
 }
 
 bool holds_in_a_child(bool (*probe)()) {
@@ -40,7 +42,7 @@ std::optional<std::string> obstacle_to_observing() {
     if (sys::leading_number(yama).value_or(0) >= 2)
         return "Yama keeps init from reading a program's memory.\n  Set kernel.yama.ptrace_scope to 1.";
     if (::prctl(PR_GET_SECCOMP, 0, 0, 0, 0) != 0 && !holds_in_a_child(can_listen_and_read)) {
-        return "an outer seccomp filter has the one listener, or forbids process_vm_readv.\n"
+        return "an outer seccomp filter has the one listener, or forbids process_vm_readv or ptrace.\n"
                "  Run this program outside that sandbox, or change its profile.";
     }
     return std::nullopt;

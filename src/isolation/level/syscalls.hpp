@@ -86,9 +86,8 @@ inline constexpr std::string_view host_wide_calls =
     "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget futimesat utime "
     "utimes";
 
-/// These may name only the calling thread.
-inline constexpr std::string_view scheduling_calls =
-    "sched_setaffinity sched_setparam sched_setscheduler setpriority";
+/// These, like setpriority, may name only the calling thread or its process.
+inline constexpr std::string_view scheduling_calls = "sched_setaffinity sched_setparam sched_setscheduler";
 
 /// What a gate of the proxy may call whatever the arguments.
 inline constexpr std::string_view gate_calls =

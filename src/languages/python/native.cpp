@@ -136,6 +136,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));
     }
+    if (worker.has_input_file()) checked(PyObject_CallMethod(hooks, "reopen_stdin", nullptr));
     const auto path = start.cwd + "/main.py";
     if (path != layout::python_script) checked(PyObject_CallMethod(hooks, "move_to", "(y)", path.c_str()));
     std::string code = start.argv.back();  // For a session's interpreter, what follows -c.

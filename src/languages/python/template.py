@@ -59,6 +59,8 @@ class Hooks:
         self.withdraw = types.MethodType(atexit.unregister, self.at_exit)
         self.frozen_objects = 0
         self.may_exit_early = False
+        # Made now, since a new file would rule out an early exit.
+        self.spare_stdin = _io.FileIO(0, "rb", closefd=False)
 
     # In the template.
 
@@ -161,6 +163,18 @@ class Hooks:
             site.getusersitepackages()
         if tempfile := sys.modules.get("tempfile"):
             vars(tempfile)["tempdir"] = None
+
+    def reopen_stdin(self) -> None:
+        """Each layer has noted that the template's was a pipe, and would refuse to seek in a file."""
+        text = sys.__stdin__
+        assert isinstance(text, _io.TextIOWrapper) and isinstance(text.buffer, _io.BufferedReader)
+        buffer, raw = text.buffer, self.spare_stdin
+        _io.FileIO.__init__(raw, 0, "rb", closefd=False)
+        vars(raw)["name"] = "<stdin>"
+        _io.BufferedReader.__init__(buffer, raw)
+        _io.TextIOWrapper.__init__(
+            text, buffer, text.encoding, text.errors, "\n", text.line_buffering, text.write_through
+        )
 
     def set_variable(self, assignment: bytes) -> None:
         name, _, value = assignment.partition(b"=")

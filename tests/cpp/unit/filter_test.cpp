@@ -149,7 +149,7 @@ TEST_CASE("ioctl numbers are compared as 32 bits") {
 TEST_CASE("fcntl takes no lease and sets no watch") {
     for (std::uint64_t command = 0; command < 2048; ++command) {
         const bool refused = command == F_SETLEASE || command == F_NOTIFY;
-        REQUIRE((verdict("fcntl", {0, command | high_bit}) != allowed) == refused);
+        REQUIRE(verdict("fcntl", {0, command | high_bit}) == (refused ? SCMP_ACT_ERRNO(EINVAL) : allowed));
     }
 }
 
@@ -169,6 +169,8 @@ TEST_CASE("only the usual sockets can be made") {
         }
     }
     CHECK(verdict("socket", {AF_VSOCK, SOCK_STREAM}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+    CHECK(verdict("socket", {AF_INET, SOCK_STREAM, IPPROTO_SCTP}) == SCMP_ACT_ERRNO(EPROTONOSUPPORT));
+    CHECK(verdict("socket", {AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG}) == SCMP_ACT_ERRNO(EPROTONOSUPPORT));
     CHECK(verdict("socket", {AF_VSOCK | high_bit, SOCK_STREAM}) != allowed);
 }
 
@@ -179,8 +181,11 @@ TEST_CASE("a program sets neither init's limits nor its own core size") {
                 resource == RLIMIT_CORE || resource == RLIMIT_RSS ? SCMP_ACT_ERRNO(0) : allowed;
             CHECK(verdict("setrlimit", {resource, pointer}) == on_itself);
             CHECK(verdict("prlimit64", {0, resource, pointer}) == on_itself);
-            CHECK(verdict("prlimit64", {1, resource, pointer}) == forbidden);
-            CHECK(verdict("prlimit64", {high_bit, resource, pointer}) == forbidden);
+            CHECK(verdict("prlimit64", {2, resource, pointer}) == on_itself);
+            const auto on_init = on_itself == allowed ? forbidden : on_itself;
+            CHECK(verdict("prlimit64", {1, resource, pointer}) == on_init);
+            CHECK(verdict("prlimit64", {high_bit + 1, resource | high_bit, pointer}) == on_init);
+            CHECK(verdict("prlimit64", {2, resource, pointer}, Level::process) != allowed);
             CHECK(verdict("prlimit64", {0, resource, 0, pointer}) == allowed);
             CHECK(verdict("prlimit64", {1, resource, 0, pointer}) == allowed);
         }
@@ -205,43 +210,66 @@ TEST_CASE("with no namespaces, the calls that would reach the host get other ans
     for (const auto name : sys::split(isolation::scheduling_calls, " ")) {
         INFO(name);
         CHECK(without(name) == allowed);
-        CHECK(without(name, {1}) == forbidden);
-        CHECK(without(name, {high_bit + 1}) == forbidden);
+        CHECK(without(name, {1}) == SCMP_ACT_NOTIFY);  // Init lets it name the caller alone.
+        CHECK(without(name, {high_bit + 1}) == SCMP_ACT_NOTIFY);
     }
-    CHECK(without("setpriority", {PRIO_PROCESS, 1}) == forbidden);
+    CHECK(without("setpriority", {PRIO_PROCESS, 0}) == allowed);
+    CHECK(without("setpriority", {PRIO_PROCESS, 1}) == SCMP_ACT_NOTIFY);
+    CHECK(without("setpriority", {PRIO_USER, 0}) == forbidden);
     CHECK(without("socket", {AF_UNIX, SOCK_STREAM}) == forbidden);
     CHECK(without("socketpair", {AF_UNIX, SOCK_STREAM}) == allowed);
-    CHECK(without("socketpair", {AF_UNIX, SOCK_DGRAM}) != allowed);
+    CHECK(without("socketpair", {AF_UNIX, SOCK_DGRAM}) == SCMP_ACT_ERRNO(EOPNOTSUPP));
     CHECK(without("ioctl", {0, TCGETS}) == allowed);
     CHECK(without("ioctl", {0, TIOCSTI | high_bit}) == forbidden);
-    CHECK(without("ioctl", {0, 0x40086602}) != allowed);  // FS_IOC_SETFLAGS
+    CHECK(without("ioctl", {0, 0x40086602}) == SCMP_ACT_ERRNO(ENOTTY));  // FS_IOC_SETFLAGS
 }
 
 TEST_CASE("observing lets no call through that would otherwise be refused") {
     using Answer = protocol::NotifiedCall::Answer;
     std::mt19937_64 random{5};
-    const auto telling = std::to_array<std::uint64_t>(
-        {0, 1, 2, 3, 4, 10, 17, 22, 38, 40, O_CREAT, TIOCSTI, CLONE_NEWUSER, F_SETLEASE, high_bit});
+    const auto telling =
+        std::to_array<std::uint64_t>({0, 1, 2, 3, 4, 10, 17, 22, 23, 38, 40, O_CREAT, TIOCSTI, FIONBIO,
+                                      CLONE_NEWUSER, F_SETLEASE, high_bit});
     for (const auto& [plain, observed] : {std::pair{Level::container, Level::observed},
                                           {Level::container, Level::observed_reads},
                                           {Level::process, Level::observed_process}}) {
-        const auto notified = isolation::compile_denylist(plan_of(observed)).notified;
+        auto plan = plan_of(observed);
+        auto plain_plan = plan_of(plain);
+        for (auto* each : {&plan, &plain_plan}) isolation::add_filters(*each);
+        const auto is_performed = [](const protocol::CellPlan& under, const SystemCall& call,
+                                     std::uint32_t action) {
+            if (action != SCMP_ACT_NOTIFY) return action == allowed;
+            const auto answer = under.find_notified(call.number, call.arguments)->answer;
+            return answer == Answer::proceed || answer == Answer::signal || answer == Answer::unblock;
+        };
         int handed_over = 0;
         for (int round = 0; round < 100'000; ++round) {
             SystemCall call{round % 470, seccomp_arch_native(), 0, {}};
             for (auto& argument : call.arguments) argument = telling.at(random() % telling.size());
             const auto action = evaluate(call, observed);
-            const auto listed = std::ranges::find(notified, call.number, &protocol::NotifiedCall::number);
-            if (action == SCMP_ACT_NOTIFY && listed == notified.end())
-                FAIL("init has no answer for " << call.number);
+            const bool has_answer = plan.find_notified(call.number, call.arguments) != nullptr;
+            if (action == SCMP_ACT_NOTIFY && !has_answer) FAIL("init has no answer for " << call.number);
+            if (action == allowed && has_answer) FAIL("init would wait in vain for " << call.number);
             handed_over += action == SCMP_ACT_NOTIFY ? 1 : 0;
-            const bool is_performed =
-                action == allowed || (action == SCMP_ACT_NOTIFY && listed->answer == Answer::proceed);
-            if (is_performed && evaluate(call, plain) != allowed)
+            if (is_performed(plan, call, action) && !is_performed(plain_plan, call, evaluate(call, plain)))
                 FAIL("call " << call.number << " gets through");
         }
         CHECK(handed_over > 10'000);
     }
+}
+
+TEST_CASE("no allowed call is ENOSYS because of its arguments") {
+    std::mt19937_64 random{7};
+    for (const auto level : {Level::container, Level::process}) {
+        for (const auto name : sys::split("socket socketpair ioctl fcntl prctl prlimit64 setsockopt", " ")) {
+            for (int round = 0; round < 20'000; ++round) {
+                const Arguments arguments{random() % 48, random() % (round % 2 == 0 ? 12 : 2048),
+                                          random() % 300};
+                if (verdict(name, arguments, level) == SCMP_ACT_ERRNO(ENOSYS)) FAIL(name);
+            }
+        }
+    }
+    CHECK(verdict("io_setup") == SCMP_ACT_ERRNO(ENOSYS));
 }
 
 TEST_CASE("init is asked about a file that is opened to write, and about a read only on request") {

@@ -128,7 +128,7 @@ def test_a_hosts_file_cannot_be_changed(box, tmp_path, statement, declared):
     path.write_text("text")
     before = path.stat().st_ctime_ns
     probe = attempt(statement, f"path = '{path}'")
-    assert printed(box, probe, read=[tmp_path] * declared) in ("EACCES", "EXDEV", "ENOTSUP", "ENOSYS")
+    assert printed(box, probe, read=[tmp_path] * declared) in ("EACCES", "EXDEV", "ENOTSUP", "ENOTTY")
     assert path.stat().st_ctime_ns == before
     assert unconfined(probe) == "done"
 
@@ -182,7 +182,7 @@ def test_no_socket_of_the_hosts_can_be_reached(box, tmp_path, address):
         for maker in makers:
             probe = attempt(f"{maker}.sendto(b'x', {server.getsockname()!r})")
             assert (unconfined(probe), server.recv(9)) == ("done", b"x")
-            assert printed(box, probe, read=[tmp_path]) in ("ENOTSUP", "ENOSYS")
+            assert printed(box, probe, read=[tmp_path]) in ("ENOTSUP", "ENOTTY")
             assert not select.select([server], [], [], 0)[0]
 
 

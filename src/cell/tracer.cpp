@@ -1,0 +1,169 @@
+#include "cell/tracer.hpp"
+
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <charconv>
+
+#include "cell/census.hpp"
+#include "cell/cut_calls.hpp"
+#include "sys/file.hpp"
+#include "sys/format.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr int most_stops_in_a_turn = 16;
+constexpr auto settling_time = std::chrono::milliseconds{200};
+
+constexpr SignalSet ignored_by_default =
+    only_signal(SIGCHLD) | only_signal(SIGCONT) | only_signal(SIGURG) | only_signal(SIGWINCH);
+
+/// A write raises these itself, and would again if it were carried on.
+constexpr SignalSet raised_by_writes = only_signal(SIGPIPE) | only_signal(SIGXFSZ);
+
+/// It fails for a thread that is traced already. It does not stop or wake the thread.
+bool try_seize(pid_t thread) {
+    constexpr long events =
+        PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC;
+    return ::ptrace(PTRACE_SEIZE, thread, nullptr, events) == 0;
+}
+
+}  // namespace
+
+void Tracer::trace(pid_t thread) {
+    if (trace_threads_of(thread) > 1) unsettled_[thread] = sys::Clock::now() + settling_time;
+}
+
+/// Returns how many were not traced before.
+std::size_t Tracer::trace_threads_of(pid_t process) const {
+    std::size_t total = 0;
+    for (std::size_t found = 1; found > 0; total += found) {
+        found = 0;
+        for (const auto& thread : names_in(proc_, sys::format("{}/task", process)))
+            found += try_seize(std::stoi(thread)) ? 1 : 0;
+    }
+    return total;
+}
+
+SignalSet Tracer::signals_of(pid_t thread, std::string_view key) const {
+    const auto status = sys::try_read_file(sys::format("{}/status", thread), proc_).value_or("");
+    SignalSet signals = 0;
+    for (const auto line : sys::split(status, "\n")) {
+        if (!line.starts_with(key)) continue;
+        const auto digits = sys::trim(line.substr(key.size()));
+        std::from_chars(digits.data(), digits.data() + digits.size(), signals, 16);
+    }
+    return signals;
+}
+
+bool Tracer::is_ignored(pid_t thread, int signal) const {
+    const auto ignored =
+        signals_of(thread, "SigIgn:") | (ignored_by_default & ~signals_of(thread, "SigCgt:"));
+    return (ignored & only_signal(signal)) != 0;
+}
+
+void Tracer::note_answer(pid_t thread) {
+    if (const auto found = stepping_.find(thread); found != stepping_.end() && found->second.held) {
+        found->second.is_answered = true;
+        ::ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);  // It stands in for the signal.
+    }
+    std::erase_if(unsettled_, [this](const auto& process) {
+        trace_threads_of(process.first);
+        return sys::Clock::now() > process.second;
+    });
+}
+
+pid_t Tracer::reap(int& status, int flags) {
+    for (int stops = 1;; ++stops) {
+        const pid_t thread = ::waitpid(-1, &status, flags | __WALL);
+        if (thread <= 0 || !WIFSTOPPED(status)) {
+            stepping_.erase(thread);
+            unsettled_.erase(thread);
+            return thread;
+        }
+        on_stop(StoppedThread{thread}, status);
+        if ((flags & WNOHANG) == 0 || stops < most_stops_in_a_turn) continue;
+        static_cast<void>(::raise(SIGCHLD));  // So init comes back for the rest after its other work.
+        return 0;
+    }
+}
+
+void Tracer::on_stop(const StoppedThread& thread, int status) {
+    const int event = status >> 16;  // NOLINT(*-signed-bitwise): as ptrace(2) has it.
+    const int signal = WSTOPSIG(status);
+    const bool is_stepping = stepping_.contains(thread.id());
+    if (event == PTRACE_EVENT_EXEC) {  // Its handlers are gone.
+        stepping_.erase(thread.id());
+        thread.detach();
+    } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
+        thread.await_continuation();
+    } else if (event != 0) {
+        is_stepping ? thread.step() : thread.resume();
+    } else {
+        is_stepping ? on_signal_while_stepping(thread, signal) : on_signal(thread, signal);
+    }
+}
+
+void Tracer::on_signal(const StoppedThread& thread, int signal) {
+    auto call = thread.call();
+    if (!call) return thread.resume(signal);
+    if (call->result == restart::if_handler_asks) {
+        const bool may_fail = plan_.find_notified(call->number, call->arguments) != nullptr &&
+                              (signals_of(thread.id(), "SigCgt:") & only_signal(signal)) != 0;
+        if (may_fail) return begin_step(thread, {.held = thread.signal()}, ~SignalSet{0});
+    } else if (is_cut_wait(*call) && is_ignored(thread.id(), signal)) {
+        call->result = restart::unless_handled;
+        thread.set_call(*call);
+    } else if ((raised_by_writes & only_signal(signal)) == 0 && rest_of_write(thread, *call) &&
+               is_ignored(thread.id(), signal) && continue_write(thread, *call)) {
+        return;
+    }
+    thread.resume(signal);
+}
+
+bool Tracer::continue_write(const StoppedThread& thread, const SystemCall& call) {
+    auto rest = rest_of_write(thread, call);
+    if (!rest) return false;
+    rest->result = restart::always;
+    thread.set_call(*rest);
+    begin_step(thread, {.cut_write = call}, 0);
+    return true;
+}
+
+/// If SIGTRAP were blocked, the kernel would reset its handler to report the step.
+void Tracer::begin_step(const StoppedThread& thread, Stepping stepping, SignalSet also_blocked) {
+    stepping.blocked = thread.blocked();
+    thread.block((stepping.blocked | also_blocked) & ~only_signal(SIGTRAP));
+    stepping_[thread.id()] = stepping;
+    thread.step();
+}
+
+Tracer::Stepping Tracer::end_step(const StoppedThread& thread) {
+    const Stepping stepping = stepping_.extract(thread.id()).mapped();
+    thread.block(stepping.blocked);
+    return stepping;
+}
+
+void Tracer::on_signal_while_stepping(const StoppedThread& thread, int signal) {
+    const Stepping& now = stepping_.at(thread.id());
+    const auto call = thread.call();
+    if (const auto held = now.held) {
+        // SIGSTOP cannot be blocked, so it may withdraw the call again.
+        if (signal != SIGTRAP) return thread.step(signal);
+        if (!now.is_answered && call && call->result == restart::if_handler_asks) return thread.step();
+        end_step(thread);
+        return thread.deliver(*held);
+    }
+    // The step's own SIGTRAP comes first, so any other signal has come before the call was made.
+    SystemCall write = end_step(thread).cut_write;
+    const long more = signal == SIGTRAP && call ? std::max(call->result, 0L) : 0;
+    const bool is_whole = more > 0 && static_cast<std::uint64_t>(more) == call->arguments[2];
+    write.result += more;
+    thread.set_call(write);
+    if (signal != SIGTRAP) return on_signal(thread, signal);
+    if (!is_whole || !continue_write(thread, write)) thread.resume();
+}
+
+}  // namespace agentbox::cell

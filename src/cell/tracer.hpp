@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "cell/stopped_thread.hpp"
+#include "protocol/plan.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::cell {
+
+/// Keeps a signal from failing a call that is waiting for init.
+///
+/// Until init has received a call, a signal withdraws it, and the call fails with EINTR without having been
+/// made. So at a signal that finds a traced thread in such a call, init holds the signal back and restarts
+/// the call. Once it has answered, it interrupts the call, which now ends as it would with no sandbox: only
+/// one that really waits gets EINTR. Then it delivers the signal.
+///
+/// `SignalSources` says which processes need this.
+class Tracer {
+public:
+    Tracer(const protocol::CellPlan& plan, int proc) : plan_{plan}, proc_{proc} {}
+
+    /// Traces all of a thread's process, and its forks, until each calls exec.
+    void trace(pid_t thread);
+
+    /// Of the process that a thread is in. `key` is a line of /proc/PID/status, such as "SigCgt:".
+    [[nodiscard]] SignalSet signals_of(pid_t thread, std::string_view key) const;
+
+    void note_answer(pid_t thread);
+
+    /// As waitpid for any child, but it deals with the stops of traced threads, and returns only an end.
+    pid_t reap(int& status, int flags);
+
+private:
+    /// A thread that is being stepped through one call.
+    struct Stepping {
+        SignalSet blocked = 0;  ///< What the program itself blocks.
+        std::optional<siginfo_t> held{};
+        bool is_answered = false;
+        SystemCall cut_write{};  ///< If no signal is held. Its result is the count so far.
+    };
+
+    std::size_t trace_threads_of(pid_t process) const;
+    void on_stop(const StoppedThread& thread, int status);
+    void on_signal(const StoppedThread& thread, int signal);
+    void on_signal_while_stepping(const StoppedThread& thread, int signal);
+    void begin_step(const StoppedThread& thread, Stepping stepping, SignalSet also_blocked);
+    Stepping end_step(const StoppedThread& thread);
+    bool continue_write(const StoppedThread& thread, const SystemCall& call);
+    [[nodiscard]] bool is_ignored(pid_t thread, int signal) const;
+
+    const protocol::CellPlan& plan_;
+    int proc_;
+    std::map<pid_t, Stepping> stepping_;
+
+    /// Processes that may have been starting a thread as tracing began, and until when to look for it.
+    std::map<pid_t, sys::Clock::time_point> unsettled_;
+};
+
+}  // namespace agentbox::cell

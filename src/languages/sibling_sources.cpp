@@ -1,0 +1,77 @@
+#include "languages/sibling_sources.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <set>
+
+#include "sys/path.hpp"
+#include "sys/text.hpp"
+
+namespace agentbox::languages {
+namespace {
+
+/// The same for all the extensions of one language.
+std::string kind_of_source(const std::filesystem::path& file) {
+    const std::string extension = file.extension();
+    return extension == ".cc" || extension == ".cxx" ? ".cpp" : extension;
+}
+
+/// Whether a line has these two words, and then nothing or a bracket. Comments of one line do not count.
+bool declares(std::string_view code, std::string_view first, std::string_view second) {
+    std::string_view previous;
+    for (const auto line : sys::split(code, "\r\n")) {
+        if (sys::trim(line).starts_with('*')) continue;
+        for (const auto word : sys::split(line.substr(0, line.find("//")), " \t(;")) {
+            if (previous.ends_with(first) && word == second) return true;
+            previous = word;
+        }
+    }
+    return false;
+}
+
+/// Adds the last part of each quoted path, as in an #include or a call that opens it.
+void add_quoted_names(std::string_view code, std::set<std::string_view>& names) {
+    for (auto end = code.find_first_of("\">`"); end != std::string_view::npos;
+         end = code.find_first_of("\">`", end + 1)) {
+        auto start = end;
+        while (start > 0 && std::string_view{"\"<>`/\n"}.find(code[start - 1]) == std::string_view::npos)
+            --start;
+        if (const auto name = code.substr(start, end - start); name.find('.') != std::string_view::npos)
+            names.insert(name);
+    }
+}
+
+bool belongs_with(const std::string& kind, const std::string& name, std::string_view code) {
+    if (kind == ".java") return true;
+    if (kind != ".go") return !declares(code, "int", "main") && !declares(code, "void", "main");
+    // The go command finds other packages by itself, and does not heed build constraints in listed files.
+    return name.find('/') == std::string::npos && !name.ends_with("_test.go") &&
+           !name.ends_with("_windows.go") && !name.ends_with("_darwin.go") &&
+           code.find("//go:build ignore") == std::string_view::npos && declares(code, "package", "main") &&
+           !declares(code, "func", "main");
+}
+
+}  // namespace
+
+std::vector<std::string> sibling_sources(const std::string& source_file, std::string_view source,
+                                         const Files& files) {
+    const auto kind = kind_of_source(source_file);
+    if (std::ranges::none_of(files, [&](const auto& file) { return kind_of_source(file.first) == kind; }))
+        return {};
+    std::set<std::string_view> named;
+    add_quoted_names(source, named);
+    for (const auto& [name, code] : files) {
+        if (const auto other = kind_of_source(name); other == kind || other == ".h" || other == ".hpp")
+            add_quoted_names(code, named);
+    }
+    std::vector<std::string> paths;
+    for (const auto& [name, code] : files) {
+        if (kind_of_source(name) == kind && !named.contains(sys::name_of(name)) &&
+            belongs_with(kind, name, code))
+            paths.push_back("./" + name);  // So that no name is taken for an option.
+    }
+    return paths;
+}
+
+}  // namespace agentbox::languages
