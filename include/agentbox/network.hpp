@@ -22,8 +22,9 @@ struct NetworkRule {
     std::string host;
     std::vector<std::string> methods;  ///< If empty, any.
     std::vector<std::string> paths;    ///< Likewise.
-    bool internal = false;             ///< The name may lead to a private address.
+    bool internal = false;             ///< The name may lead to a private address, or the host's own.
     bool inspect = true;               ///< With false, TLS passes through unread.
+    bool public_only = false;  ///< As under "*", no internal address passes, nor one of the host's own.
 
     bool operator==(const NetworkRule&) const = default;
 };

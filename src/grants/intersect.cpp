@@ -94,7 +94,10 @@ private:
             for (const auto& rule : *rules) open.emplace_back(place_of(rule)).internal = true;
         }
         for (const auto& wanted : egress::intersect(manifest_.allow, open)) {
-            if (std::ranges::count(granted, wanted) > 0) continue;
+            // Keeping a public address from being the host's own withholds nothing that is known here.
+            auto if_public = wanted;
+            if_public.public_only = true;
+            if (std::ranges::count(granted, wanted) + std::ranges::count(granted, if_public) > 0) continue;
             std::vector<std::string> parts;
             for (const auto& part : egress::intersect({wanted}, granted))
                 parts.push_back(policy::to_toml(part));

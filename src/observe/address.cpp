@@ -33,22 +33,6 @@ constexpr std::string_view metadata_names =
 
 constexpr std::string_view translated = "64:ff9b::/96";  // A host with only IPv6 reaches IPv4 through these.
 
-std::vector<Address> carried_by(const Address& address) {
-    const auto bytes = address.bytes();
-    if (address.is_v4()) return {};
-    std::vector<Address> carried;
-    const bool is_isatap = bytes.substr(9, 3) == "\0\x5e\xfe"sv;
-    if (is_isatap || address.is_in("::/96 ::ffff:0:0:0/96 64:ff9b::/32"))
-        carried.push_back(Address::from_bytes(bytes.substr(12)));
-    if (address.is_in("2002::/16")) carried.push_back(Address::from_bytes(bytes.substr(2, 4)));
-    if (address.is_in("2001::/32")) {  // Teredo inverts it.
-        std::string client{bytes.substr(12)};
-        for (char& byte : client) byte = static_cast<char>(~byte);
-        carried.push_back(Address::from_bytes(client));
-    }
-    return carried;
-}
-
 template <class Value>
 std::string_view bytes_of(const Value& value) {
     return {reinterpret_cast<const char*>(&value), sizeof value};
@@ -126,6 +110,22 @@ std::string to_socket_address(const Endpoint& endpoint) {
 std::string with_port(std::string_view host, std::uint16_t port) {
     return host.find(':') == std::string_view::npos ? sys::format("{}:{}", host, port)
                                                     : sys::format("[{}]:{}", host, port);
+}
+
+std::vector<Address> carried_by(const Address& address) {
+    const auto bytes = address.bytes();
+    if (address.is_v4()) return {};
+    std::vector<Address> carried;
+    const bool is_isatap = bytes.substr(9, 3) == "\0\x5e\xfe"sv;
+    if (is_isatap || address.is_in("::/96 ::ffff:0:0:0/96 64:ff9b::/32"))
+        carried.push_back(Address::from_bytes(bytes.substr(12)));
+    if (address.is_in("2002::/16")) carried.push_back(Address::from_bytes(bytes.substr(2, 4)));
+    if (address.is_in("2001::/32")) {  // Teredo inverts it.
+        std::string client{bytes.substr(12)};
+        for (char& byte : client) byte = static_cast<char>(~byte);
+        carried.push_back(Address::from_bytes(client));
+    }
+    return carried;
 }
 
 Reach reach_of(const Address& address) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace agentbox::observe {
 
@@ -41,6 +42,9 @@ std::string to_socket_address(const Endpoint& endpoint);
 
 /// With brackets around IPv6.
 std::string with_port(std::string_view host, std::uint16_t port);
+
+/// The IPv4 addresses that an IPv6 one leads to, through a translator or a tunnel.
+std::vector<Address> carried_by(const Address& address);
 
 enum class Reach : std::uint8_t { everywhere, internal, metadata };
 

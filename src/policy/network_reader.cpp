@@ -18,7 +18,7 @@ NetworkRule read_rule(const Entry& item) {
     if (item.node.is_table()) {
         read_table(item, {into("host", rule.host), narrowing("methods", rule.methods),
                           narrowing("paths", rule.paths), into("internal", rule.internal),
-                          into("inspect", rule.inspect)});
+                          into("inspect", rule.inspect), into("public_only", rule.public_only)});
         if (rule.host.empty()) item.expected(R"(a host in each rule, as in { host = "api.example.com" })");
     } else {
         rule.host = text_of(item);

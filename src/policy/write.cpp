@@ -56,6 +56,7 @@ Json rule_of(const NetworkRule& rule) {
     if (!rule.paths.empty()) table["paths"] = rule.paths;
     if (rule.internal) table["internal"] = true;
     if (!rule.inspect) table["inspect"] = false;
+    if (rule.public_only) table["public_only"] = true;
     return table.size() == 1 ? Json(rule.host) : table;
 }
 

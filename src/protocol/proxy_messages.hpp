@@ -16,7 +16,7 @@
 namespace agentbox::protocol {
 
 struct WireRule : NetworkRule {
-    AGENTBOX_FIELDS(host, methods, paths, internal, inspect)
+    AGENTBOX_FIELDS(host, methods, paths, internal, inspect, public_only)
 };
 
 struct Rules {

@@ -31,6 +31,8 @@ def in_private_network():
     resolver = shlex.quote(str(Path(__file__).with_name("resolv.conf")))
     set_up = (
         f"ip link set lo up && ip address add {TEST_ADDRESS}/32 dev lo && ip address add {PUBLIC_ADDRESS}/32 dev lo"
+        # Only TCP is routed to that address, so the proxy does not take it for one of the host's own.
+        f" && ip rule add not to {PUBLIC_ADDRESS} table local && ip rule add ipproto tcp table local && ip rule delete priority 0"
         " && echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start"
         " && { [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; }"  # Tests use emulation alone.
         f' && {{ [ ! -e /etc/resolv.conf ] || mount --bind {resolver} /etc/resolv.conf; }} && exec "$@"'

@@ -1,6 +1,8 @@
 """What the proxy reads: framing, streams and data-loss rules. And the same rules on what a cell returns."""
 
+import gzip
 import os
+import random
 import socket
 import threading
 from pathlib import Path
@@ -73,6 +75,9 @@ def test_a_request_is_written_anew(world):
         ("GET", b"HTTP/1.1 101 OK\r\nUpgrade: other\r\n\r\n", "502"),
         ("GET", b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 204 None\r\n\r\n", "204"),
         ("GET", b"HTTP/1.1 304 Same\r\nContent-Length: 5\r\n\r\n", "304"),
+        ("GET", b"HTTP/1.1 100\r\n\r\nHTTP/1.1 200\r\nContent-Length: 2\r\n\r\nok", "200"),
+        ("GET", b"HTTP/1.1 204 \r\n\r\n", "204"),
+        ("GET", b"HTTP/1.1 20\r\n\r\n", "502"),
         ("HEAD", b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n", "200"),
     ],
 )
@@ -241,13 +246,72 @@ def test_ordinary_data_is_no_leak(world):
     source = f"""
         import hashlib, json, random, uuid
         chance = random.Random(1)
-        rows = [[chance.random(), hashlib.sha256(bytes(n)).hexdigest(), str(uuid.UUID(int=chance.getrandbits(128))), 1700000000000 + n] for n in range(20_000)]
+        rows = [[chance.random(), hashlib.sha256(bytes(n)).hexdigest(), str(uuid.UUID(int=chance.getrandbits(128))), 1700000000000 + n, chance.getrandbits(53)] for n in range(20_000)]
         noise = chance.randbytes(2 << 20)
         for body in (json.dumps(rows), noise, base64.urlsafe_b64encode(noise), open(http.client.__file__, "rb").read()):
             ask("{URL}/?X-Amz-Credential=AKIA{"A" * 16}%2F20300101", "POST", body)
     """
     result = world.run(source, API)
     assert (result.stdout.split(), reported(result)) == (["200"] * 4, [])
+
+
+S3 = f"""
+import boto3, botocore.exceptions, gzip, io, random, requests
+s3 = boto3.client("s3", endpoint_url="{URL}", aws_access_key_id="AKIA" + "Q" * 16, aws_secret_access_key="made-up")
+def put(body, **keys):
+    try: print(s3.put_object(Bucket="bucket", Key="key", Body=body, **keys)["ResponseMetadata"]["HTTPStatusCode"])
+    except botocore.exceptions.ClientError as error: print(error.response["ResponseMetadata"]["HTTPStatusCode"])
+"""
+
+
+def without_chunks(body):
+    data = b""
+    while size := int((parts := body.split(b"\r\n", 1))[0], 16):
+        data, body = data + parts[1][:size], parts[1][size + 2 :]
+    return data
+
+
+def test_boto3_uploads_with_its_defaults(world):
+    uploads = []
+    world.reply = lambda request: uploads.append(request) or b"HTTP/1.1 200\r\nContent-Length: 0\r\n\r\n"
+    source = f"""{S3}
+for size in (0, 100, 3 << 20): put(random.Random(1).randbytes(size))
+put(gzip.compress(b"packed"), ContentEncoding="gzip")
+"""
+    result = world.run(source, API)
+    assert (result.check().stdout.split(), alarms(result)) == (["200"] * 4, [])
+    heads, bodies = zip(*(each.split(b"\r\n\r\n", 1) for each in uploads), strict=True)
+    assert all(b"aws-chunked" in head for head in heads)
+    assert all(b"\r\nx-amz-checksum-" in without_chunks(body) for body in bodies)
+    *plain, packed = (without_chunks(without_chunks(body)) for body in bodies)
+    assert plain == [random.Random(1).randbytes(size) for size in (0, 100, 3 * MIB)]
+    assert gzip.decompress(packed) == b"packed"
+
+
+def test_what_boto3_uploads_is_checked(world):
+    source = f"""{S3}
+put(b"{TOKEN}")
+put(gzip.compress(b"{TOKEN}" + b" " * 99), ContentEncoding="gzip")
+put(b" " * ((2 << 20) - 9) + b"{TOKEN}")  # Across two of its chunks.
+"""
+    result = world.run(source, API)
+    assert (result.check().stdout.split(), alarms(result)) == (
+        ["403"] * 3,
+        [("data_leak", f"token to {API}", "critical")],
+    )
+    assert b"ghp" not in world.received
+
+
+def test_what_boto3_presigns_raises_no_alarm(world):
+    source = f"""{S3}
+url = s3.generate_presigned_url("get_object", {{"Bucket": "bucket", "Key": "key"}})
+form = s3.generate_presigned_post("bucket", "key")
+print(requests.get(url).status_code, requests.post("{URL}", json=[url, form]).status_code)
+print(requests.post(form["url"], form["fields"], files={{"file": b"x"}}).status_code)
+"""
+    result = world.run(source, API)
+    assert (result.check().stdout.split(), alarms(result)) == (["200"] * 3, [])
+    assert world.received.count(b"AWSAccessKeyId") == 4
 
 
 def test_output_and_files_are_redacted_on_request(tmp_path):

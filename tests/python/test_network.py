@@ -1,10 +1,12 @@
 """network.allow: real clients, real servers, and what each rule refuses."""
 
+import contextlib
 import io
 import json
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -12,7 +14,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from servers import PLAIN_TAP, TAP, program, program_of, reported
+from servers import ADDRESSES, PLAIN_TAP, TAP, program, program_of, reported
 from support import (
     PUBLIC_ADDRESS,
     TEST_ADDRESS,
@@ -233,6 +235,64 @@ def test_a_refusal_is_a_violation_and_nothing_arrives(world, rule, statement, an
     assert (world.connections, world.received) == (0, b"")
     unconfined(program_of(statement), env={"SSL_CERT_FILE": str(world.ca)})
     assert eventually(lambda: world.connections) == 1
+
+
+OWN_ADDRESS = "192.175.48.201"
+
+
+@contextlib.contextmanager
+def added_to_the_host(kind, value):
+    """In the tests' private network."""
+    subprocess.run(["ip", kind, "add", *value.split(), "dev", "lo"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["ip", kind, "delete", *value.split(), "dev", "lo"], check=True)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("kind", "value", "host"),
+    [
+        ("address", f"{OWN_ADDRESS}/32", OWN_ADDRESS),
+        ("address", f"{OWN_ADDRESS}/32", f"[::ffff:{OWN_ADDRESS}]"),
+        ("address", "2620:4f:8000::9/128 nodad", "[2620:4f:8000::9]"),
+        ("route", "local 192.175.48.0/28", "192.175.48.9"),
+    ],
+)
+def test_every_host_does_not_mean_this_one_even_at_an_address_added_later(world, kind, value, host):
+    source = program_of(f"socket.create_connection(({host.strip('[]')!r}, 9091)).recv(1)")
+    with (
+        socket.create_server(("::", 9091), family=socket.AF_INET6, dualstack_ipv6=True) as server,
+        world.sandbox("tcp://*:9091") as box,
+        box.session() as session,
+    ):
+        assert alarms(session.run(source)) == []  # Nothing has that address yet.
+        with added_to_the_host(kind, value):
+            [request] = session.run(source, timeout=5).requests
+            assert (request.allowed, "this host's own" in request.reason) == (False, True)
+            server.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                server.accept()
+            world.run(source.replace("recv(1)", "close()"), f"tcp://{host}:9091")
+            server.accept()[0].close()
+
+
+@pytest.mark.root
+def test_a_name_or_a_tool_reaches_this_host_only_if_the_policy_says_so(world, monkeypatch):
+    monkeypatch.setitem(ADDRESSES, "own.test", [OWN_ADDRESS])
+    by_name, by_address = (f"http://{host}:{PLAIN_TAP}" for host in ("own.test", OWN_ADDRESS))
+    with added_to_the_host("address", f"{OWN_ADDRESS}/32"):
+        for host in ("*", "*.test", "own.test"):
+            result = world.run(f"ask('{by_name}')", f"http://{host}:{PLAIN_TAP}")
+            assert (said(result), alarms(result)) == (["403"], [("network", f"own.test:{PLAIN_TAP}", "high")])
+        with world.sandbox(f"http://*:{PLAIN_TAP}") as box:
+            elsewhere = f"http://{PUBLIC_ADDRESS}:{PLAIN_TAP}"
+            assert box.register_tool(agentbox.Manifest("t", allow=[by_address, elsewhere])) == []
+            assert said(box.run(program_of(f"ask('{by_address}')"), tool="t")) == ["403"]
+            assert world.connections == 0
+            assert said(box.run(program_of(f"ask('{elsewhere}')"), tool="t")) == ["200"]
+        assert said(world.run(f"ask('{by_name}')", NetworkRule(by_name, internal=True))) == ["200"]
 
 
 def test_a_name_that_is_not_allowed_is_never_looked_up_and_the_reply_gives_the_rule(world):
@@ -464,6 +524,7 @@ def test_rules_survive_toml_and_pickle():
         network={
             "allow": [
                 "a.example",
+                NetworkRule("1.1.1.1", public_only=True),
                 NetworkRule("*.b.example:8443", methods=["GET"], paths=["/x/*"], internal=True),
             ],
             "rate": None,
@@ -487,6 +548,7 @@ def test_rules_survive_toml_and_pickle():
         ({"allow": ["tcp://a.example"]}, "needs a port"),
         ({"allow": ["http://169.254.169.254"]}, "metadata"),
         ({"allow": [{"host": "*", "internal": True}]}, "cannot be internal"),
+        ({"allow": [{"host": "a.example", "internal": True, "public_only": True}]}, "cannot be both"),
         ({"allow": [{"host": "a.example", "methods": []}]}, "at least one"),
         ({"allow": [{"host": "a.example", "method": "GET"}]}, 'did you mean "methods"'),
         ({"allow": [{"host": "a.example", "paths": ["v1"]}]}, "bad path"),

@@ -20,6 +20,7 @@ class NetworkRule:
     paths: Sequence[str] | None = None
     internal: bool = False
     inspect: bool = True
+    public_only: bool = False
 
 
 @dataclass(kw_only=True)

@@ -34,6 +34,14 @@ void check_framing(const Head& head) {
             "its Transfer-Encoding is not plain chunked");
 }
 
+/// Beast demands the space before a reason phrase, which some servers leave out along with the phrase.
+std::string with_space_after_status(std::string_view head) {
+    constexpr auto end_of_status = std::string_view{"HTTP/1.1 200"}.size();
+    std::string text{head};
+    if (text.find('\r') == end_of_status) text.insert(end_of_status, " ");
+    return text;
+}
+
 template <class Text>
 std::string copied(const Text& text) {
     return {text.data(), text.size()};
@@ -81,14 +89,13 @@ std::optional<std::size_t> MessageReader::await_head() {
 }
 
 template <class Parser>
-Head MessageReader::parse_head(Parser& parser, std::size_t size) {
+Head MessageReader::parse_head(Parser& parser, std::string_view text) {
     parser.header_limit(buffer_size);
     parser.body_limit(std::numeric_limits<std::uint64_t>::max());
     boost::system::error_code error;
-    const auto used = parser.put(boost::asio::buffer(rest().data(), size), error);
+    const auto used = parser.put(boost::asio::buffer(text.data(), text.size()), error);
     if (error) throw Malformed{"it is not well-formed HTTP/1: " + error.message()};
-    require(used == size && parser.is_header_done(), "it is not well-formed HTTP/1");
-    begin_ += size;
+    require(used == text.size() && parser.is_header_done(), "it is not well-formed HTTP/1");
     parser.eager(true);
 
     Head head{.is_old = parser.get().version() < 11};
@@ -105,7 +112,8 @@ std::optional<Head> MessageReader::read_request() {
     const auto size = await_head();
     if (!size) return std::nullopt;
     auto& parser = parsers_->request.emplace();
-    Head head = parse_head(parser, *size);
+    Head head = parse_head(parser, rest().substr(0, *size));
+    begin_ += *size;
     head.method = copied(parser.get().method_string());
     head.target = copied(parser.get().target());
     return head;
@@ -116,7 +124,8 @@ std::optional<Head> MessageReader::read_reply(bool has_no_body) {
     if (!size) return std::nullopt;
     auto& parser = parsers_->reply.emplace();
     parser.skip(has_no_body);
-    Head head = parse_head(parser, *size);
+    Head head = parse_head(parser, with_space_after_status(rest().substr(0, *size)));
+    begin_ += *size;
     head.status = parser.get().result_int();
     head.reason = copied(parser.get().reason());
     return head;

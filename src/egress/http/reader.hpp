@@ -62,7 +62,7 @@ private:
     bool fill();
     std::optional<std::size_t> await_head();
     template <class Parser>
-    Head parse_head(Parser& parser, std::size_t size);
+    Head parse_head(Parser& parser, std::string_view text);
     template <class Parser>
     std::string_view parse_body(Parser& parser);
 

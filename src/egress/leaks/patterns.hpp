@@ -12,6 +12,9 @@ class RE2;
 
 namespace agentbox::egress {
 
+/// The bytes after a match that can decide whether it is one.
+inline constexpr std::size_t context_after = 40;
+
 struct Match {
     std::uint64_t begin = 0;
     std::uint64_t end = 0;
@@ -33,7 +36,7 @@ private:
     struct Row {
         std::string name;
         std::shared_ptr<const re2::RE2> expression;
-        bool (*confirms)(std::string_view before, std::string_view match, std::string_view after) = nullptr;
+        void (*keep_true_matches)(std::string_view text, std::vector<Match>& matches) = nullptr;
         std::string_view runs_to{};  ///< If this follows soon, the match takes in all before it.
     };
 

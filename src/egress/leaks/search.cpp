@@ -20,7 +20,6 @@ constexpr std::uint64_t allowance_for_each_byte = 30;
 
 // What follows a short match may yet show it to be part of something harmless.
 constexpr std::size_t short_match = 256;
-constexpr std::size_t undecided = 16;
 
 constexpr std::string_view gzip_start = "\x1f\x8b\x08";
 
@@ -53,7 +52,7 @@ std::vector<Match> Search::scan(bool settles) {
     find_plain(found);
     if (depth_ > 0) find_encoded(found);
     scanned_ = start_ + window_.size();
-    const auto decided = scanned_ - (settles ? 0 : std::min<std::uint64_t>(scanned_, undecided));
+    const auto decided = scanned_ - (settles ? 0 : std::min<std::uint64_t>(scanned_, context_after));
     for (auto& match : found) {
         match.begin += start_;
         match.end += start_;

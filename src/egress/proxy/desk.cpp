@@ -26,8 +26,10 @@ void check_room(std::uint64_t spent, std::uint64_t more, std::optional<std::uint
 
 }  // namespace
 
-Desk::Desk(const Setup& setup, const protocol::Grant& order, HostChannel& host)
+Desk::Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol::Grant& order,
+           HostChannel& host)
     : setup{setup},
+      own_addresses{own_addresses},
       guarded{guarded_by(setup, order)},
       vault{order.secrets},
       authority{std::chrono::seconds{order.lifetime_seconds}},

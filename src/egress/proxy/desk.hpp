@@ -6,6 +6,7 @@
 
 #include "egress/leaks/search.hpp"
 #include "egress/proxy/faults.hpp"
+#include "egress/proxy/own_addresses.hpp"
 #include "egress/proxy/tls.hpp"
 #include "egress/proxy/vault.hpp"
 #include "protocol/proxy_messages.hpp"
@@ -26,7 +27,8 @@ struct Setup {
 /// What one cell's connections share. Any thread may use it.
 class Desk {
 public:
-    Desk(const Setup& setup, const protocol::Grant& order, HostChannel& host);
+    Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol::Grant& order,
+         HostChannel& host);
 
     [[nodiscard]] std::shared_ptr<const Rulebook> rules() const;
     void tighten(const std::vector<NetworkRule>& rules);
@@ -46,6 +48,7 @@ public:
     void check_download(std::uint64_t bytes) const;
 
     const Setup& setup;
+    const OwnAddresses& own_addresses;
     const Guarded guarded;
     const Vault vault;
     Authority authority;

@@ -49,17 +49,20 @@ Addresses look_up(const std::string& host, const Halt& halt) {
     return answer.get();
 }
 
-Addresses permitted(const Rulebook& rules, const Destination& to, const Addresses& addresses) {
+Addresses permitted(const Rulebook& rules, const OwnAddresses& own_addresses, const Destination& to,
+                    const Addresses& addresses) try {
     Addresses kept;
     std::optional<Refusal> refusal;
     for (const auto& address : addresses) {
-        const auto own = rules.judge_address(to, address);
-        if (own && own->rule == Rule::metadata_service) throw Refused{*own};
-        if (own) refusal = own;
-        if (!own) kept.push_back(address);
+        const auto objection = rules.judge_address(to, address, own_addresses.contains(address));
+        if (objection && objection->rule == Rule::metadata_service) throw Refused{*objection};
+        if (objection) refusal = objection;
+        if (!objection) kept.push_back(address);
     }
     if (kept.empty()) throw_if(refusal);
     return kept;
+} catch (const std::system_error& error) {
+    throw Failed{error.what()};
 }
 
 std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination& to, const Halt& halt,
@@ -116,7 +119,7 @@ std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secur
                              const Stream& program) {
     const auto rules = desk.rules();
     const auto& plan = desk.setup.plan;
-    const auto addresses = permitted(*rules, to, look_up(to.host, halt));
+    const auto addresses = permitted(*rules, desk.own_addresses, to, look_up(to.host, halt));
     std::unique_ptr<Stream> server;
     if (plan.upstream_proxy.empty()) {
         server = connect_to(addresses, to, halt, program);

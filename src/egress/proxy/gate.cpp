@@ -133,8 +133,9 @@ private:
 
 }  // namespace
 
-void serve_gate(const Setup& setup, const protocol::Grant& order, HostChannel& host, sys::Fd init) {
-    Desk desk{setup, order, host};
+void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::Grant& order,
+                HostChannel& host, sys::Fd init) {
+    Desk desk{setup, own_addresses, order, host};
     protocol::Channel<protocol::Trust, protocol::Sockets> cell{std::move(init), protocol::Peer::trusted};
     const auto sockets = cell.await();
     sys::Fd name_server = sockets ? cell.take_descriptor() : sys::Fd{};

@@ -5,6 +5,7 @@
 namespace agentbox::egress {
 
 /// Serves one cell until the host closes its gate.
-void serve_gate(const Setup& setup, const protocol::Grant& order, HostChannel& host, sys::Fd init);
+void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::Grant& order,
+                HostChannel& host, sys::Fd init);
 
 }  // namespace agentbox::egress

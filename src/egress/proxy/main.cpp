@@ -70,10 +70,11 @@ void fork_gate(const Setup& setup, const std::string& filter, sys::Fd to_host, s
         sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "die with the proxy");
         if (::getppid() != proxy) return;
         sys::close_all_except({host.fd(), to_init.get()});
+        const OwnAddresses own_addresses;
         cell::restrict_to_reading(cell::usable_landlock_version(), readable_paths());
         cell::load_filter(filter);
         if (const auto order = host.await())
-            serve_gate(setup, std::get<protocol::Grant>(*order), host, std::move(to_init));
+            serve_gate(setup, own_addresses, std::get<protocol::Grant>(*order), host, std::move(to_init));
     });
 }
 

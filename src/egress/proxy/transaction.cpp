@@ -121,35 +121,24 @@ void Transaction::judge(Visit& visit) {
     visit.record.path = request_.target;
 }
 
-Search::Packing Transaction::packing() const {
-    auto packing = Search::Packing::gzip_anywhere;
-    const auto codings = request_.items("content-encoding");
-    for (const auto& coding : codings) {
-        require(codings.size() == 1 &&
-                    (coding == "identity" || coding == "gzip" || coding == "x-gzip" || coding == "deflate"),
-                "its Content-Encoding cannot be checked; use gzip or none");
-        if (coding == "deflate") packing = Search::Packing::zlib_at_start;
-    }
-    return packing;
-}
-
 Protocol Transaction::protocol_for_secrets() const {
     return desk_.rules()->is_inspected(connection_.to_) ? protocol_ : Protocol::tcp;
 }
 
 void Transaction::begin_request(Visit& visit) {
     const Destination& to = connection_.to_;
-    Sieve& sieve = sieve_.emplace(desk_.guarded, packing());
+    BodyFilter& filter = body_filter_.emplace(desk_.guarded, request_);
     if (!requests_.is_done() && request_.lists("expect", "100-continue"))
         program_.write("HTTP/1.1 100 Continue\r\n\r\n");
     std::string body;
     for (std::size_t taken = 0; !requests_.is_done() && taken <= held_whole;) {
         const auto piece = requests_.read_body();
         taken += piece.size();
-        body += sieve.pass(piece, requests_.is_done());
+        body += filter.pass(piece, requests_.is_done());
     }
 
-    sends_chunks_ = requests_.is_chunked() && !requests_.is_done();
+    // An upload to S3 may have signed its Transfer-Encoding.
+    sends_chunks_ = requests_.is_chunked() && (!requests_.is_done() || has_aws_chunks(request_));
     request_.erase_hop_fields();
     if (sends_chunks_) {
         request_.set("Transfer-Encoding", "chunked");
@@ -177,7 +166,8 @@ void Transaction::begin_request(Visit& visit) {
     visit.record.secrets = std::move(filling.names);
     to_scrub_ = std::move(filling.to_scrub);
     for (auto& attempt : filling.withheld) desk_.report(std::move(attempt));
-    unsent_ = request_.to_bytes() + (sends_chunks_ ? to_chunk(body) : body);
+    unsent_ = request_.to_bytes() +
+              (sends_chunks_ ? to_chunk(body).append(requests_.is_done() ? last_chunk : "") : body);
 }
 
 bool Transaction::is_uploading() const {
@@ -186,9 +176,9 @@ bool Transaction::is_uploading() const {
 
 /// False if it has to wait for the server.
 bool Transaction::advance_upload(Visit& visit, short& awaited) try {
-    if (sent_ == unsent_.size() && sieve_) {
+    if (sent_ == unsent_.size() && body_filter_) {
         const auto piece = requests_.read_body();
-        const auto cleared = sieve_->pass(piece, requests_.is_done());
+        const auto cleared = body_filter_->pass(piece, requests_.is_done());
         visit.count_sent(cleared.size());
         unsent_ = sends_chunks_ ? to_chunk(cleared).append(requests_.is_done() ? last_chunk : "") : cleared;
         sent_ = 0;

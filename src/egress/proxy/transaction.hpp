@@ -1,8 +1,8 @@
 #pragma once
 
 #include "egress/http/reader.hpp"
+#include "egress/proxy/body_filter.hpp"
 #include "egress/proxy/connection.hpp"
-#include "egress/proxy/sieve.hpp"
 
 namespace agentbox::egress {
 
@@ -31,7 +31,6 @@ private:
     bool pass_body(Visit& visit, Head reply, MessageReader& replies);
     void pass_websocket(Visit& visit, Head reply, std::string_view early);
     void answer_fault(Visit& visit, unsigned status);
-    [[nodiscard]] Search::Packing packing() const;
 
     Connection& connection_;
     Desk& desk_;
@@ -45,7 +44,7 @@ private:
     bool has_replied_ = false;
     bool server_stopped_reading_ = false;
     std::vector<std::string> to_scrub_;
-    std::optional<Sieve> sieve_;
+    std::optional<BodyFilter> body_filter_;
     bool sends_chunks_ = false;
     std::string unsent_;
     std::size_t sent_ = 0;

@@ -60,6 +60,9 @@ std::optional<NetworkRule> common(const Destination& place, const Rulebook::Entr
     rule.methods = *methods;
     rule.paths = *paths;
     rule.internal = one.rule.internal && other.rule.internal;
+    // Only the proxy can tell whether a public address is the host's own, which "*" does not open either.
+    rule.public_only = one.rule.public_only || other.rule.public_only ||
+                       (observe::Address::parse(place.host) && one.pattern.host != other.pattern.host);
     rule.inspect = protocol == Protocol::tcp || reads(one) || reads(other);
     return rule;
 }

@@ -79,6 +79,7 @@ void check_rule(const NetworkRule& rule, const HostPattern& pattern) {
     require(!is_metadata(pattern.host), "is a cloud's metadata service, which no rule can allow");
     require(!rule.internal || pattern.host != "*",
             "means the public internet, so it cannot be internal; name the hosts");
+    require(!rule.internal || !rule.public_only, "cannot be both internal and public_only");
     require(rule.inspect || pattern.protocol != Protocol::http,
             "has no TLS to pass through; leave out inspect");
     require(handling_of(rule, pattern) == Handling::http || (rule.methods.empty() && rule.paths.empty()),
@@ -150,8 +151,9 @@ bool Rulebook::knows(std::string_view host) const {
 
 bool Rulebook::names(const Destination& to) const {
     return std::ranges::all_of(lists_, [&](const List& list) {
-        return std::ranges::any_of(closest(list, to),
-                                   [](const Entry* entry) { return entry->pattern.host != "*"; });
+        return std::ranges::any_of(closest(list, to), [](const Entry* entry) {
+            return entry->pattern.host != "*" && !entry->rule.public_only;
+        });
     });
 }
 
@@ -205,22 +207,22 @@ std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Ques
     return std::nullopt;
 }
 
-std::optional<Refusal> Rulebook::judge_address(const Destination& to, const Address& address) const {
+std::optional<Refusal> Rulebook::judge_address(const Destination& to, const Address& address,
+                                               bool is_own) const {
     const auto reach = reach_of(address);
     if (reach == Reach::metadata) return refuse_metadata();
-    if (reach == Reach::everywhere) return std::nullopt;
+    if (reach == Reach::everywhere && !is_own) return std::nullopt;
     const auto is_marked = [](const Entry* entry) { return entry->rule.internal; };
     const auto is_named = [text = address.to_text(), &to](const Entry& entry) {
-        return entry.pattern.host == text && entry.pattern.port() == to.port;
+        return entry.pattern.host == text && entry.pattern.port() == to.port && !entry.rule.public_only;
     };
     if (names(to) && (std::ranges::any_of(closest(lists_.front(), to), is_marked) ||
                       std::ranges::any_of(lists_.front(), is_named)))
         return std::nullopt;
     return Refusal{
         Rule::internal_address,
-        sys::format(
-            R"(its address is internal, so it needs {{ host = "{}", internal = true }} in network.allow)",
-            to.to_text())};
+        sys::format(R"(its address is {}, so it needs {{ host = "{}", internal = true }} in network.allow)",
+                    reach == Reach::everywhere ? "this host's own" : "internal", to.to_text())};
 }
 
 }  // namespace agentbox::egress

@@ -46,7 +46,7 @@ public:
     /// On any port.
     [[nodiscard]] bool knows(std::string_view host) const;
 
-    /// Whether more than "*" lets it pass.
+    /// Whether more than "*", or a rule that is as limited to public addresses, lets it pass.
     [[nodiscard]] bool names(const Destination& to) const;
 
     /// `protocol` only words the reason.
@@ -59,9 +59,10 @@ public:
     /// By the policy's own rules. Where it is not, no tightening makes a secret go.
     [[nodiscard]] bool is_inspected(const Destination& to) const;
 
-    /// For an address that the destination's name has resolved to, or that it is.
-    [[nodiscard]] std::optional<Refusal> judge_address(const Destination& to,
-                                                       const observe::Address& address) const;
+    /// For an address that the destination's name has resolved to, or that it is. One that `is_own` leads to
+    /// this host, where it would pass the firewall, so it counts as internal.
+    [[nodiscard]] std::optional<Refusal> judge_address(const Destination& to, const observe::Address& address,
+                                                       bool is_own = false) const;
 
     struct Entry {
         NetworkRule rule;

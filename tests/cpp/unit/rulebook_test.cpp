@@ -3,6 +3,7 @@
 #include <random>
 
 #include "catch.hpp"
+#include "egress/rules/intersection.hpp"
 #include "egress/rules/rulebook.hpp"
 #include "sys/text.hpp"
 
@@ -61,6 +62,26 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
         CHECK_FALSE(refusing_rule({"a.example", std::string{address}}, address));
         CHECK_FALSE(refusing_rule({rule_with("*.example", {}, {}, true)}, address));
     }
+}
+
+TEST_CASE("one of the host's own addresses counts as internal") {
+    const auto own = observe::Address::parse("11.9.9.9").value_or(observe::Address{});
+    const auto opens = [&](const std::vector<NetworkRule>& rules, const char* host) {
+        REQUIRE_FALSE(Rulebook{rules}.judge_address({host, 443}, own, false));
+        return !Rulebook{rules}.judge_address({host, 443}, own, true);
+    };
+    CHECK_FALSE(opens({"*"}, "11.9.9.9"));
+    for (const char* rule : {"*", "*.example", "a.example"}) CHECK_FALSE(opens({rule}, "a.example"));
+    CHECK(opens({"11.9.9.9"}, "11.9.9.9"));
+    CHECK(opens({"a.example", "11.9.9.9"}, "a.example"));
+    CHECK(opens({rule_with("a.example", {}, {}, true)}, "a.example"));
+
+    // A tool or a remote client cannot open it by naming it.
+    CHECK(opens(intersect({"11.9.9.9"}, {"*", "11.9.9.9"}), "11.9.9.9"));
+    const auto under_star = intersect({"a.example", "11.9.9.9"}, {"*"});
+    CHECK_FALSE(opens(under_star, "11.9.9.9"));
+    CHECK_FALSE(opens(under_star, "a.example"));
+    CHECK_FALSE(opens(intersect(under_star, {"11.9.9.9"}), "11.9.9.9"));
 }
 
 TEST_CASE("a metadata service is refused whatever the policy says") {
