@@ -24,10 +24,10 @@ ChainChecker::ChainChecker(const Trust& trust) : is_anchored_{!trust.head.empty(
 }
 
 bool ChainChecker::check(const Line& line) {
-    if (line.is_unfinished && (line.text.starts_with(line_start) || line_start.starts_with(line.text))) {
-        found_.notes.push_back(
-            sys::format("The log ends with {} bytes of an unfinished record, as when a writer is killed.",
-                        line.text.size()));
+    if (line.is_unfinished && is_start_of_line(line.text)) {
+        found_.notes.push_back(sys::format(
+            "The log ends with {} bytes of an unfinished record, as after a killed writer or a power cut.",
+            line.text.size()));
         return false;
     }
     const auto seal = line.record.is_null() ? std::nullopt : read_seal(line.text);
@@ -86,10 +86,13 @@ void ChainChecker::fault(const Line& line, const std::string& what) {
     }
 }
 
-Integrity ChainChecker::finish() {
+Integrity ChainChecker::finish(LogEnd end) {
     auto& [records, head, faults, notes] = found_;
     head = head_.to_string();
     if (more_faults_ > 0) faults.push_back(sys::format("and {} more", more_faults_));
+    if (records == 0)
+        faults.emplace_back("the log has no record: it was emptied, or nothing was ever recorded");
+    if (end == LogEnd::lost) faults.emplace_back("the file after the rotated parts was emptied or removed");
     if (awaited_) {
         faults.push_back(sys::format("the head {} is not in the log, which was {}", awaited_->to_string(),
                                      awaited_->seq > head_.seq ? "cut short" : "rewritten or rotated away"));
@@ -110,8 +113,7 @@ Integrity ChainChecker::finish() {
 
 Integrity verify(const std::filesystem::path& log, const Trust& trust) {
     ChainChecker checker{trust};
-    read_log(log, [&](const Line& line) { checker.check(line); });
-    return checker.finish();
+    return checker.finish(read_log(log, [&](const Line& line) { checker.check(line); }));
 }
 
 std::string Integrity::to_text() const {

@@ -19,7 +19,7 @@ public:
     /// Returns whether the record itself is as it was sealed.
     bool check(const Line& line);
 
-    Integrity finish();
+    Integrity finish(LogEnd end);
 
     /// Whether that key was given as one that may sign a review.
     [[nodiscard]] bool knows(const std::string& key) const {

@@ -1,5 +1,8 @@
 #include "audit/reader.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include <agentbox/error.hpp>
 
 #include "audit/files.hpp"
@@ -13,12 +16,15 @@ namespace {
 
 constexpr std::size_t block_size = 1U << 20U;
 constexpr auto longest_line = gibibytes(1);  // Far more than a writer can make.
+constexpr int tries_during_rotation = 50;
+constexpr auto pause_during_rotation = std::chrono::milliseconds{20};
 
 void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last, const LineVisitor& visit) {
     std::uint64_t number = 0;
     std::string line;
     const auto end_line = [&](bool has_newline) {
-        auto record = parse_object(line);
+        // The parser would take a zero for the end of the text.
+        auto record = line.ends_with('\0') ? Json{} : parse_object(line);
         const bool is_unfinished = is_last && !has_newline && record.is_null();
         visit({sys::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
         line.clear();
@@ -38,7 +44,7 @@ void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last
 
 }  // namespace
 
-void read_log(const std::filesystem::path& log, const LineVisitor& visit) {
+LogEnd read_log(const std::filesystem::path& log, const LineVisitor& visit) {
     std::error_code missing;
     const std::string path =
         std::filesystem::weakly_canonical(std::filesystem::absolute(log, missing), missing);
@@ -53,7 +59,7 @@ void read_log(const std::filesystem::path& log, const LineVisitor& visit) {
                 sys::format("cannot read the audit log {}: {}", policy::quoted(log.native()), error.what())};
         }
     };
-    explained([&] {
+    const auto open = [&] {
         try {
             const LockedFile file{path, LockedFile::Use::read};
             current = sys::duplicate(file.fd());
@@ -61,15 +67,22 @@ void read_log(const std::filesystem::path& log, const LineVisitor& visit) {
             parts = rotated_parts(path);
         } catch (const std::system_error& error) {
             if (error.code() != std::errc::no_such_file_or_directory) throw;
-            if (sys::try_status(sys::parent_of(path))) parts = rotated_parts(path);  // It is being rotated.
+            if (sys::try_status(sys::parent_of(path))) parts = rotated_parts(path);
             if (parts.empty()) throw PolicyError{policy::explain_missing(log)};
         }
-    });
+    };
+    explained(open);
+    // A writer rotates the file only to add a record, so only for a moment is there none after the parts.
+    for (int tries = 0; size == 0 && !parts.empty() && tries < tries_during_rotation; ++tries) {
+        std::this_thread::sleep_for(pause_during_rotation);
+        explained(open);
+    }
     for (const auto& part : parts) {
         const sys::Fd file = explained([&] { return sys::open_path(part, O_RDONLY | O_NONBLOCK); });
         read_file(part, file.get(), size_of(file.get()), false, visit);
     }
     read_file(path, current.get(), size, true, visit);
+    return size == 0 && !parts.empty() ? LogEnd::lost : LogEnd::present;
 }
 
 }  // namespace agentbox::audit

@@ -18,8 +18,11 @@ struct Line {
 
 using LineVisitor = std::function<void(const Line&)>;
 
+/// It is `lost` if there are rotated parts, and the file that follows them is empty or missing.
+enum class LogEnd : bool { present, lost };
+
 /// Visits the lines of a log's rotated parts and then its own, as they were when this began.
 /// Throws PolicyError if it cannot be read.
-void read_log(const std::filesystem::path& log, const LineVisitor& visit);
+LogEnd read_log(const std::filesystem::path& log, const LineVisitor& visit);
 
 }  // namespace agentbox::audit

@@ -33,6 +33,11 @@ bool is_hash(std::string_view text) {
 
 }  // namespace
 
+bool is_start_of_line(std::string_view text) {
+    text = text.substr(0, text.find_last_not_of('\0') + 1);
+    return text.starts_with(line_start) || line_start.starts_with(text);
+}
+
 std::string Head::to_string() const {
     return sys::format("{}:{}", seq, hash);
 }

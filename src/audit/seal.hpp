@@ -14,6 +14,9 @@ inline constexpr int format_version = 1;
 /// How every line of this version starts.
 inline constexpr std::string_view line_start = R"({"version":1,)";
 
+/// Whether this is the start of a line, as a killed writer leaves it. After a power cut, zeros may follow.
+bool is_start_of_line(std::string_view text);
+
 /// The last record of a chain, or its beginning.
 struct Head {
     std::uint64_t seq = 0;

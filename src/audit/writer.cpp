@@ -34,6 +34,17 @@ std::uint64_t whole_lines(int fd, std::uint64_t size) {
     return 0;
 }
 
+/// The size of the file without the zeros that a power cut can leave in place of its last bytes.
+std::uint64_t size_before_zeros(int fd, std::uint64_t size) {
+    for (std::uint64_t step = 1; size > 0; step = 65'536) {
+        const auto start = size - std::min(size, step);
+        const auto last = read_at(fd, start, size - start).find_last_not_of('\0');
+        if (last != std::string::npos) return start + last + 1;
+        size = start;
+    }
+    return 0;
+}
+
 std::optional<Seal> seal_ending_at(int fd, std::uint64_t end) {
     const auto size = std::min<std::uint64_t>(end, Seal::longest);
     return read_seal(read_at(fd, end - size, size));
@@ -111,29 +122,34 @@ Head Writer::append(std::string_view type, std::string_view fields) const {
             if (size_of(file.fd()) < log_.rotate_at.bytes) return write(file.fd(), head, type, fields);
             const auto part = part_name(log_.path, head.seq);
             if (sys::try_status(part)) throw std::system_error{EEXIST, std::generic_category(), part};
+            sys::check(::fdatasync(file.fd()), "flush it");  // A rotated part is never repaired.
             sys::check(::rename(log_.path.c_str(), part.c_str()), "rotate it");
         }
     });
 }
 
-/// Finds the head. What a killed writer left of a record is taken off, and a record says so.
+/// Finds the head. What a killed writer or a power cut left of a record is taken off, and a record says so.
 Head Writer::recover(int fd) const {
     const auto status = sys::status_of(fd);
     const auto size = static_cast<std::uint64_t>(status.st_size);
     const auto whole = whole_lines(fd, size);
     Head head = whole == 0 ? head_of_parts(log_.path) : head_of_lines(fd, whole);
-    const auto remnant = read_at(fd, whole, std::min<std::uint64_t>(size - whole, 200));
-    if (!remnant.starts_with(line_start) && !line_start.starts_with(remnant))
-        not_a_log("it ends with something that is not a record");
+    const auto written = whole == size ? size : size_before_zeros(fd, size);
+    const auto remnant = read_at(fd, whole, std::min<std::uint64_t>(written - whole, line_start.size()));
+    if (!line_start.starts_with(remnant)) not_a_log("it ends with something that is not a record");
     if ((status.st_mode & 07777U) != owner_only) sys::check(::fchmod(fd, owner_only), "make it private");
     if (whole == size) return head;
 
-    if (const auto seal = seal_ending_at(fd, size); seal && seal->prev == head.hash) {
+    const auto seal = seal_ending_at(fd, written);
+    const bool lacks_only_newline = seal && seal->prev == head.hash;
+    const auto kept = lacks_only_newline ? written : whole;
+    if (kept < size) sys::check(::ftruncate(fd, static_cast<off_t>(kept)), "repair it");
+    if (lacks_only_newline) {
         sys::write_all(fd, "\n");
-        return seal->head;
+        head = seal->head;
     }
-    sys::check(::ftruncate(fd, static_cast<off_t>(whole)), "repair it");
-    return write(fd, head, "repair", sys::format(R"({{"dropped_bytes":{}}})", size - whole));
+    if (kept == size) return head;
+    return write(fd, head, "repair", sys::format(R"({{"dropped_bytes":{}}})", size - kept));
 }
 
 Head Writer::write(int fd, const Head& previous, std::string_view type, std::string_view fields) const {

@@ -195,11 +195,11 @@ Evidence gather(const std::filesystem::path& log, const std::vector<Policy>& dec
     }
     audit::ChainChecker checker{trust};
     Gatherer gatherer{evidence, checker};
-    audit::read_log(log, [&](const audit::Line& line) {
+    const auto end = audit::read_log(log, [&](const audit::Line& line) {
         if (checker.check(line)) gatherer.add(line.record);
     });
     gatherer.finish();
-    evidence.integrity = checker.finish();
+    evidence.integrity = checker.finish(end);
     return evidence;
 }
 

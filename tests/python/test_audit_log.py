@@ -166,23 +166,46 @@ def test_processes_share_a_log_that_rotates(log):
     assert audit.verify(log, after=f"{last['seq']}:{last['hash']}").ok
 
 
-def test_a_record_cut_at_any_point_is_repaired(log):
+@pytest.mark.parametrize("zeros", [0, 1, 100_000])
+def test_a_record_cut_at_any_point_is_repaired(log, zeros):
+    """After a power cut, a file may have zeros in place of its last bytes."""
     record_calls(log, 1)
     whole = log.read_bytes()
     first = whole.index(b"\n") + 1
     for size in [
         1,
         first - 1,
+        first,
         first + 1,
         len(whole) - 2,
         len(whole) - 1,
         *random.Random(8).sample(range(len(whole)), 5),
     ]:
-        log.write_bytes(whole[:size])
-        assert audit.verify(log).ok
+        log.write_bytes(whole[:size] + bytes(zeros))
+        assert audit.verify(log).ok == (size >= first - (zeros == 0))  # Otherwise it has no record.
         record_calls(log, 1)
         assert audit.verify(log).ok
+        assert not zeros or audit.show(log, type="repair")[0]["dropped_bytes"] >= zeros
         assert log.read_bytes().startswith(whole[: whole.rfind(b"\n", 0, size) + 1])
+
+
+@pytest.mark.parametrize("left", [b"", bytes(4096)], ids=["nothing", "zeros"])
+def test_an_emptied_log_is_not_intact(log, left):
+    record_calls(log, 1)
+    log.write_bytes(left)
+    ran = command("audit", "verify", log)
+    assert (ran.returncode, "it was emptied" in ran.stdout) == (1, True)
+    assert "it was emptied" in audit.report(log)
+    record_calls(log, 1)
+    assert audit.verify(log).ok
+
+
+def test_nor_is_one_that_has_only_its_rotated_parts(log):
+    record_calls(AuditLog(log, rotate_at="4K"), 4)
+    assert audit.verify(log).ok
+    for lose in (lambda: log.write_text(""), log.unlink):
+        lose()
+        assert audit.verify(log).faults == ["the file after the rotated parts was emptied or removed"]
 
 
 def test_a_writer_that_is_killed_in_mid_write_leaves_a_log_that_goes_on(log):
@@ -239,7 +262,7 @@ def test_a_locked_log_delays_no_deadline(log):
         assert box.run(script, language="bash", timeout=1, on_stdout=hold_the_lock).outcome == "timeout"
 
 
-@pytest.mark.parametrize("content", ["notes\n", "notes", '{"a": 1}\n'])
+@pytest.mark.parametrize("content", ["notes\n", "notes", '{"a": 1}\n', "notes\0\0", "\0" * 500 + "film"])
 def test_another_file_is_left_alone(log, content):
     log.write_text(content)
     log.chmod(0o644)
