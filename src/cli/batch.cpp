@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <functional>
 #include <utility>
 
 #include <fmt/format.h>
@@ -16,22 +17,21 @@
 namespace agentbox::cli {
 namespace {
 
+using LineSource = std::function<std::optional<Line>()>;
+
 class Batch {
 public:
-    Batch(Sandbox& box, const RecordingFlags& recording, LineReader& jobs, Ledger& ledger, Progress& progress,
+    Batch(Sandbox& box, const RecordingFlags& recording, Ledger& ledger, Progress& progress,
           bool shares_terminal)
         : box_{box},
           recording_{recording},
-          jobs_{jobs},
           ledger_{ledger},
           progress_{progress},
           shares_terminal_{shares_terminal} {}
 
-    /// Returns at the end of the jobs, or on a signal. `first` is a line that has been read already.
-    void run(std::optional<Line> first, std::optional<std::size_t> parallel) {
-        first_ = std::move(first);
-        Results results = box_.map([this] { return next_job(); },
-                                   {.parallel = parallel, .has_job = [this] { return jobs_.has_more(); }});
+    /// Returns at the end of the lines, or on a signal.
+    void run(const LineSource& next_line, const MapOptions& options) {
+        Results results = box_.map([&] { return next_job(next_line); }, options);
         while (auto call = results.next_call()) {
             if (!await(*call, results)) return;
             settle(*call, pending_.front());
@@ -43,10 +43,10 @@ public:
 
 private:
     /// What this throws becomes that line's error, so a fault of the whole file is kept for the end.
-    std::optional<Job> next_job() {
-        auto line = std::exchange(first_, std::nullopt);
+    std::optional<Job> next_job(const LineSource& next_line) {
+        std::optional<Line> line;
         try {
-            if (!line) line = next_job_line(jobs_);
+            line = next_line();
         } catch (const std::exception&) {
             read_error_ = std::current_exception();
         }
@@ -70,9 +70,17 @@ private:
         } catch (const PolicyError& error) {
             refuse(job, error);
         } catch (const HostError& error) {
-            // If no cell can run, the fault is not this job's. Stopping leaves it to be resumed.
-            static_cast<void>(box_.exec({.argv = {"true"}}));
+            require_working_host();
             refuse(job, error);
+        }
+    }
+
+    /// If no cell can run, every later job would fail too, so the batch stops.
+    void require_working_host() {
+        try {
+            static_cast<void>(box_.exec({.argv = {"true"}}));
+        } catch (
+            const PolicyError&) {  // NOLINT(bugprone-empty-catch): a policy may want a name for each call.
         }
     }
 
@@ -97,11 +105,9 @@ private:
 
     Sandbox& box_;
     const RecordingFlags& recording_;
-    LineReader& jobs_;
     Ledger& ledger_;
     Progress& progress_;
     bool shares_terminal_;
-    std::optional<Line> first_;
     std::deque<Line> pending_;
     std::exception_ptr read_error_;
 };
@@ -114,7 +120,7 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
     Options options = recording.to_options();
     options.preload = flags.preload;
     Sandbox box = recording.open(policy, std::move(options));
-    Ledger ledger{flags.results};
+    Ledger ledger{flags.results, digest_of_policy(box.policy(), recording.tools())};
     catch_signals();
     auto first = ledger.resume(jobs);
     const Tally& tally = ledger.tally();
@@ -122,10 +128,15 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
 
     Progress progress{tally, file.size()};
     try {
-        Batch{box, recording, jobs, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1}.run(
-            std::move(first), flags.parallel);
+        Batch batch{box, recording, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1};
+        if (tally.not_run > 0) batch.run([&] { return ledger.next_retry(); }, {.parallel = flags.parallel});
+        ledger.save_replacements();
+        if (caught_signal() == 0)
+            batch.run([&] { return first ? std::exchange(first, std::nullopt) : next_job_line(jobs); },
+                      {.parallel = flags.parallel, .has_job = [&] { return jobs.has_more(); }});
     } catch (const std::exception&) {
         progress.clear();
+        ledger.save_replacements();
         throw;
     }
     progress.clear();

@@ -1,8 +1,7 @@
 #include "cli/ledger.hpp"
 
-#include <sys/file.h>
-
 #include <limits>
+#include <utility>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -16,15 +15,18 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr auto most_unsaved = mebibytes(64);
+constexpr int work_between_saves = 20;  // Times as long as a save takes.
+
 /// 64-bit FNV-1a. It guards against a slip, not an attacker.
-std::string digest_of(const Line& job) {
+std::string digest_of(std::string_view text) {
     std::uint64_t hash = 0xCBF29CE484222325;
-    for (const char byte : job.text) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
+    for (const char byte : text) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
     return fmt::format("{:016x}", hash);
 }
 
 std::string opening_of_record(const Line& job) {
-    return fmt::format(R"({{"id":{},"line":{},"digest":"{}",)", id_of(job), job.number, digest_of(job));
+    return fmt::format(R"({{"id":{},"line":{},"digest":"{}",)", id_of(job), job.number, digest_of(job.text));
 }
 
 bool is_start_of_record(std::string_view text, const Line& job) {
@@ -33,18 +35,25 @@ bool is_start_of_record(std::string_view text, const Line& job) {
     return opening.starts_with(text) || text.starts_with(opening);
 }
 
+/// Only what differs from the default, so that a release which adds a key can still resume. The cgroup says
+/// where cells run, which may change with each start.
+Json choices_in(Policy policy) {
+    const Policy usual;
+    policy.limits.cgroup = usual.limits.cgroup;
+    policy.limits.move_to_leaf = usual.limits.move_to_leaf;
+    return Json::diff(Json::parse(usual.to_json()), Json::parse(policy.to_json()));
+}
+
 }  // namespace
 
-Ledger::Ledger(const std::optional<std::string>& path) {
-    if (!path) return;
-    const auto& file = file_.emplace(*path, O_RDWR | O_CREAT | O_APPEND);
-    if (!file.size()) {
-        throw PolicyError{fmt::format(
-            "--results: {} is not a regular file; leave the option out to print them", file.name())};
-    }
-    if (::flock(file.fd(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        throw PolicyError{fmt::format("--results: another batch is writing to {}", file.name())};
-    }
+std::string digest_of_policy(const Policy& policy, const std::vector<Manifest>& tools) {
+    Json choices{{"policy", choices_in(policy)}};
+    for (const auto& tool : tools) choices["tools"][tool.name] = choices_in(intersect(policy, tool).policy);
+    return digest_of(choices.dump());
+}
+
+Ledger::Ledger(const std::optional<std::string>& path, std::string policy) : policy_{std::move(policy)} {
+    if (path) file_.emplace(*path);
 }
 
 std::optional<Line> Ledger::resume(LineReader& jobs) {
@@ -59,7 +68,7 @@ std::optional<Line> Ledger::resume(LineReader& jobs) {
             if (::ftruncate(file.fd(), static_cast<off_t>(whole)) == 0) return job;
             throw std::system_error{errno, std::generic_category(), "cannot mend " + file.name()};
         }
-        if (!job || !earlier->has_newline || !accept(*job, *earlier)) {
+        if (!job || !earlier->has_newline || !accept(file, *job, *earlier)) {
             throw PolicyError{
                 fmt::format("--results: line {} of {} is not the result of {}. To resume, give the same "
                             "jobs; to start anew, name another file",
@@ -71,32 +80,63 @@ std::optional<Line> Ledger::resume(LineReader& jobs) {
     return std::nullopt;
 }
 
-bool Ledger::accept(const Line& job, const Line& earlier) {
+bool Ledger::accept(const ResultsFile& file, const Line& job, const Line& earlier) {
     auto record = Json::parse(earlier.text, nullptr, false);
-    if (!record.is_object() || record["digest"] != digest_of(job)) return false;
+    if (!record.is_object() || record["digest"] != digest_of(job.text)) return false;
+    if (record.contains("error")) {
+        ++tally_.not_run;
+        if (!job.is_too_long) {
+            retries_.add(job);
+            earlier_errors_.push_back({earlier.number, std::hash<std::string>{}(record["error"].dump())});
+        }
+    } else if (record.contains("policy_digest") && record["policy_digest"] != policy_) {
+        throw PolicyError{fmt::format(
+            "--results: line {} of {} was run under another policy. To resume, give the same policy, options "
+            "and tools; to start anew, name another file",
+            earlier.number, file.name())};
+    }
     ++tally_.jobs;
-    tally_.not_run += record.count("error");
     if (record["ok"] == false || record["passed"] == false) ++tally_.failed;
     tally_.bytes = job.end;
     return true;
 }
 
 void Ledger::record(const Line& job, const Result& result) {
-    append(job, std::string_view{result.to_json()}.substr(1));
+    if (!earlier_errors_.empty()) --tally_.not_run;
+    write(job,
+          fmt::format(R"("policy_digest":"{}",{})", policy_, std::string_view{result.to_json()}.substr(1)));
     if (!result.passed.value_or(result.ok())) ++tally_.failed;
 }
 
 void Ledger::record_error(const Line& job, const std::string& error) {
-    append(job,
-           fmt::format(R"("error":{}}})", Json(error).dump(-1, ' ', true, Json::error_handler_t::replace)));
-    ++tally_.not_run;
+    const auto text = Json(error).dump(-1, ' ', true, Json::error_handler_t::replace);
+    if (earlier_errors_.empty()) {
+        ++tally_.not_run;
+    } else if (earlier_errors_.front().hash == std::hash<std::string>{}(Json::parse(text).dump())) {
+        return earlier_errors_.pop_front();
+    }
+    write(job, fmt::format(R"("error":{}}})", text));
 }
 
-void Ledger::append(const Line& job, std::string_view rest) {
-    const auto line = fmt::format("{}{}\n", opening_of_record(job), rest);
-    if (!write_to(file_ ? file_->fd() : STDOUT_FILENO, line)) return;
-    ++tally_.jobs;
-    tally_.bytes = job.end;
+void Ledger::write(const Line& job, std::string_view rest) {
+    auto line = opening_of_record(job).append(rest);
+    if (!earlier_errors_.empty()) {
+        replacement_bytes_ += line.size();
+        replacements_[earlier_errors_.front().number] = std::move(line);
+        earlier_errors_.pop_front();
+        if (replacement_bytes_ > most_unsaved.bytes || Clock::now() >= next_save_) save_replacements();
+    } else if (write_to(file_ ? file_->fd() : STDOUT_FILENO, line + '\n')) {
+        ++tally_.jobs;
+        tally_.bytes = job.end;
+    }
+}
+
+void Ledger::save_replacements() {
+    if (!file_ || replacements_.empty()) return;
+    const auto began = Clock::now();
+    replacement_bytes_ = 0;
+    file_->replace_lines(std::exchange(replacements_, {}));
+    next_save_ = Clock::now() + (work_between_saves * (Clock::now() - began));
 }
 
 }  // namespace agentbox::cli

@@ -17,6 +17,8 @@ public:
 
     [[nodiscard]] Options to_options() const;
 
+    [[nodiscard]] const std::vector<Manifest>& tools() const { return tools_; }
+
     /// With the tools registered.
     [[nodiscard]] Sandbox open(const Policy& policy, Options options) const;
 

@@ -261,6 +261,59 @@ class TestResuming:
         Path("out.jsonl").write_text(content)
         assert (batch(*RESUMABLE).returncode, Path("out.jsonl").read_text()) == (125, content)
 
+    @pytest.mark.parametrize(
+        "other",
+        [(), ("--timeout", "9s"), ("--timeout", "5s", "--env", "A=1"), ("--timeout", "5s", "--tool", "t")],
+    )
+    def test_the_results_of_another_policy_are_left_alone(self, other):
+        Path("t").write_text('name = "t"')
+        write_jobs(counting(1))
+        batch(*RESUMABLE, "--timeout", "5s")
+        kept = Path("out.jsonl").read_bytes()
+        write_jobs(counting(2))
+        done = batch(*RESUMABLE, *other)
+        assert (done.returncode, Path("out.jsonl").read_bytes()) == (125, kept)
+        assert b"under another policy" in done.stderr
+        Path("same.toml").write_text("limits.timeout = 5")
+        assert (batch(*RESUMABLE, "--policy", "same.toml").returncode, len(records())) == (0, 2)
+
+    def test_what_the_hosts_fault_lost_is_run_again_in_its_place(self):
+        """The audit log has no room for the large results."""
+        sizes = [1, 300_000, 2, 300_001, 3]
+        jobs = [{"id": "bad"}, *({"source": f"print('x' * {size})"} for size in sizes)]
+        write_jobs(jobs)
+        Path("out.jsonl").symlink_to("real")
+        limited = ["prlimit", "--fsize=250000", "env", "--ignore-signal=XFSZ", COMMAND, "batch", *RESUMABLE]
+        assert subprocess.run([*limited, "--audit-log", "log"], check=False).returncode == 1
+        before = records()
+        assert ["error" in each for each in before] == [True, False, True, False, True, False]
+        Path("real").chmod(0o640)
+
+        write_jobs([*jobs, {"source": "print('x' * 4)"}])
+        done = batch("-", *RESUMABLE[1:], "--audit-log", "log", input=Path("jobs.jsonl").read_bytes())
+        after = records()
+        assert done.returncode == 1
+        assert [(each["line"], len(each["stdout"]) - 1) for each in after[1:]] == list(
+            enumerate([*sizes, 4], 2)
+        )
+        assert [after[at] for at in (0, 1, 3, 5)] == [before[at] for at in (0, 1, 3, 5)]
+        assert (Path("out.jsonl").is_symlink(), Path("real").stat().st_mode & 0o777) == (True, 0o640)
+        assert sorted(os.listdir()) == ["jobs.jsonl", "log", "out.jsonl", "real"]
+
+    @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+    def test_stopping_among_the_jobs_that_are_run_again_loses_no_line(self, number):
+        sleeper = Sleeper()
+        write_jobs([{"source": "", "cwd": "/data"}, {"argv": sleeper.argv, "cwd": "/data"}, {"id": "bad"}])
+        assert batch(*RESUMABLE).returncode == 1
+        before = records()
+        Path("data").mkdir()
+        with running(*RESUMABLE, "--read", "data:/data") as process:
+            eventually(lambda: "ok" in records()[0] and sleeper.pids())
+            assert b"another batch is writing" in batch(*RESUMABLE).stderr
+            process.send_signal(number)
+            process.wait(PATIENCE)
+        assert (records()[0]["ok"], records()[1:]) == (True, before[1:])
+
     def test_two_batches_cannot_share_a_file(self):
         sleeper = Sleeper()
         write_jobs([{"argv": sleeper.argv}])

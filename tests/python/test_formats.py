@@ -71,3 +71,11 @@ def test_the_results_of_a_batch_are_kept_and_added_to(tmp_path):
     assert results.read_text().startswith(stored)
     added = json.loads(results.read_text().removeprefix(stored))
     assert (added["id"], added["stdout"]) == ("new", "1\n")
+
+
+def test_the_results_of_a_batch_still_name_the_policy_that_they_had(tmp_path):
+    results = shutil.copyfile(SAMPLES / "batch-results-2.jsonl", tmp_path / "results")
+    resume = ["batch", SAMPLES / "batch-jobs-1.jsonl", "--results", results]
+    assert "under another policy" in command(*resume).stderr
+    assert "resuming after 3 jobs" in command(*resume, "--timeout", "5s").stderr
+    assert results.read_bytes() == (SAMPLES / "batch-results-2.jsonl").read_bytes()
