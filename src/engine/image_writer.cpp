@@ -14,14 +14,9 @@ namespace agentbox::engine {
 namespace {
 
 using Kind = protocol::Node::Kind;
-using Length = std::uint32_t;
 
 constexpr std::uint64_t least_entry_charge = 1024;
 constexpr std::uint64_t digest_frame = 128;
-
-[[noreturn]] void refuse(std::string_view what) {
-    throw PolicyError{sys::format("reading it gave {}", what)};
-}
 
 }  // namespace
 
@@ -33,24 +28,14 @@ ImageWriter::ImageWriter(const std::filesystem::path& folder, std::uint64_t most
     environment_ = sys::open_path(folder / "environment", O_WRONLY | O_CREAT | O_EXCL, 0644);
 }
 
-void ImageWriter::accept(std::string_view bytes) try {
-    if (bytes.size() > room_) refuse("more than filesystem.image_size");
+void ImageWriter::accept(std::string_view bytes) {
+    if (bytes.size() > room_) refuse_image_output("more than filesystem.image_size");
     room_ -= bytes.size();
-    std::string_view rest = pending_.append(bytes);
-    while (rest.size() >= sizeof(Length)) {
-        const auto length = protocol::Reader{rest}.read<Length>();
-        if (length > 2 * protocol::chunk_size) refuse("a message that is too large");
-        if (rest.size() < sizeof length + length) break;
-        take(protocol::decode<protocol::ImagePart>(rest.substr(sizeof length, length)));
-        rest.remove_prefix(sizeof length + length);
-    }
-    pending_.erase(0, pending_.size() - rest.size());
-} catch (const protocol::ProtocolError& error) {
-    refuse(error.what());
+    frames_.accept(bytes, [this](const protocol::ImagePart& part) { take(part); });
 }
 
 const std::string& ImageWriter::digest() const {
-    if (digest_.size() != 64 || !sys::from_hex(digest_)) refuse("no digest");
+    if (digest_.size() != 64 || !sys::from_hex(digest_)) refuse_image_output("no digest");
     return digest_;
 }
 
@@ -61,8 +46,8 @@ void ImageWriter::take(const protocol::ImagePart& part) {
         digest_ = digest->hex;
         return;
     }
-    if (!root_) refuse("a message out of turn");
-    if (entries_left_-- == 0) refuse("more files than filesystem.image_size has room for");
+    if (!root_) refuse_image_output("a message out of turn");
+    if (entries_left_-- == 0) refuse_image_output("more files than filesystem.image_size has room for");
     if (const auto* entry = std::get_if<protocol::PutFile>(&part)) begin(*entry);
     if (const auto* variable = std::get_if<protocol::ImageVariable>(&part))
         sys::write_all(environment_.get(), variable->assignment + '\0');
@@ -76,7 +61,7 @@ void ImageWriter::take(const protocol::ImagePart& part) {
 sys::Fd ImageWriter::folder_of(const std::string& path) const {
     sys::Fd folder = sys::try_open_beneath(root_.get(), sys::parent_of(path), O_PATH | O_DIRECTORY);
     if (!folder || path.find('\0') != std::string::npos)
-        refuse(sys::format("the path {}", policy::quoted(path)));
+        refuse_image_output(sys::format("the path {}", policy::quoted(path)));
     return folder;
 }
 
@@ -98,7 +83,7 @@ void ImageWriter::begin(const protocol::PutFile& entry) {
 
 void ImageWriter::add(std::string_view bytes) {
     if (file_) return sys::write_all(file_.get(), bytes);
-    if (!root_ || entry_.node.kind != Kind::link) refuse("a message out of turn");
+    if (!root_ || entry_.node.kind != Kind::link) refuse_image_output("a message out of turn");
     sys::check(::symlinkat(std::string{bytes}.c_str(), folder_of(entry_.path).get(),
                            sys::name_of(entry_.path).c_str()),
                "make the link {}", policy::quoted(entry_.path));

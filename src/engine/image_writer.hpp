@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "engine/image_frames.hpp"
 #include "protocol/image_messages.hpp"
 
 namespace agentbox::engine {
@@ -30,7 +31,7 @@ private:
     sys::Fd environment_;
     std::uint64_t room_;
     std::uint64_t entries_left_;
-    std::string pending_;
+    ImageFrames frames_;
     protocol::PutFile entry_;
     sys::Fd file_;
     std::string digest_;

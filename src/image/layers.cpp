@@ -105,27 +105,21 @@ Stream hashing(Stream source, audit::Sha256& hash) {
     };
 }
 
-void apply_layer(const std::string& source, const Layer& layer, const std::string& root,
-                 std::uint64_t& room) {
+}  // namespace
+
+void read_layer(const std::string& source, const Layer& layer,
+                const std::function<void(std::string_view)>& take) {
     audit::Sha256 stored_hash;
     audit::Sha256 plain_hash;
     const Stream stored = hashing(open_member(source, layer.member), stored_hash);
     Archive compressed{std::ref(stored), Archive::Format::raw};
-    const bool is_empty = !compressed.next();
-    const Stream plain = hashing(
-        [&] {
-            const auto piece = is_empty ? std::string_view{} : compressed.read();
-            if (piece.size() > room) throw std::system_error{ENOSPC, std::generic_category()};
-            room -= piece.size();
-            return piece;
-        },
-        plain_hash);
-    Archive members{std::ref(plain), Archive::Format::tar};
-    Overlaying overlaying{root};
-    while (const auto member = members.next()) overlaying.add(*member, members);
-    for (const auto* rest : {&plain, &stored}) {
-        while (!(*rest)().empty()) {
+    if (compressed.next()) {
+        for (auto piece = compressed.read(); !piece.empty(); piece = compressed.read()) {
+            plain_hash.add(piece);
+            take(piece);
         }
+    }
+    while (!stored().empty()) {
     }
     if (plain_hash.finish() != layer.plain_digest ||
         (!layer.stored_digest.empty() && stored_hash.finish() != layer.stored_digest))
@@ -133,11 +127,12 @@ void apply_layer(const std::string& source, const Layer& layer, const std::strin
             sys::format("the layer {} does not match its digest", policy::quoted(layer.member))};
 }
 
-}  // namespace
-
-void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root,
-                  std::uint64_t most_read) {
-    for (const auto& layer : manifest.layers) apply_layer(source, layer, root, most_read);
+void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root) {
+    for (const auto& layer : manifest.layers) {
+        Archive members{open_member(source, layer.member), Archive::Format::tar};
+        Overlaying overlaying{root};
+        while (const auto member = members.next()) overlaying.add(*member, members);
+    }
 }
 
 }  // namespace agentbox::image

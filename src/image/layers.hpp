@@ -1,15 +1,18 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "image/manifest.hpp"
 
 namespace agentbox::image {
 
-/// Lays each layer over the last in the folder `root`, and checks its digests. The caller's mount limits what
-/// is kept, and `most_read` what is decompressed.
-void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root,
-                  std::uint64_t most_read);
+/// Gives a layer's tar file uncompressed, in pieces. At its end, throws unless it matches its digests.
+void read_layer(const std::string& source, const Layer& layer,
+                const std::function<void(std::string_view)>& take);
+
+/// Unpacks each layer over the last in `root`, with its whiteouts. The layers have been verified already.
+void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root);
 
 }  // namespace agentbox::image

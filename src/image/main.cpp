@@ -1,6 +1,11 @@
 // agentbox-unpack: reads an image in a cell, and prints what protocol/image_messages.hpp describes.
 //
-//   agentbox-unpack identify|unpack SOURCE MOST_BYTES
+//   agentbox-unpack STEP SOURCE MOST_BYTES
+//
+//   hash-root, copy-root   of a root folder: only its digest, or its tree
+//   print-configuration    of an archive or layout, as plain bytes
+//   print-layers           of the same
+//   apply-layers           of a folder of verified parts: their tree
 //
 // It exits with 1 if the image is at fault, and 2 if the host is.
 
@@ -21,8 +26,6 @@ namespace agentbox::image {
 namespace {
 
 using Kind = protocol::Node::Kind;
-
-constexpr std::uint64_t replaced_factor = 4;  // Later layers may replace much of what earlier ones have.
 
 std::string frame_of(const protocol::ImagePart& part) {
     std::string bytes;
@@ -87,20 +90,40 @@ private:
     std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
 };
 
-std::string describe(const std::string& source, bool unpacks, std::uint64_t most) {
-    Describer describer{unpacks, most};
-    if (!has_manifest(source)) {
-        describer.add_contents(source, "");
-        return describer.digest();
+void print_part(const protocol::ImagePart& part) {
+    sys::write_all(STDOUT_FILENO, frame_of(part));
+}
+
+void print_layers(const std::string& source, std::uint64_t room) {
+    for (const auto& layer : read_manifest(source).layers) {
+        read_layer(source, layer, [&](std::string_view piece) {
+            if (piece.size() > room) throw std::system_error{ENOSPC, std::generic_category()};
+            room -= piece.size();
+            print_part(protocol::FileData{piece});
+        });
+        print_part(protocol::ImageDigest{layer.plain_digest});
     }
-    const auto manifest = read_manifest(source);
-    if (!unpacks) return manifest.digest;
+}
+
+void print_applied_layers(const std::string& source, std::uint64_t most) {
+    const auto manifest = read_verified_parts(source);
     const std::string root = "/tmp/root";
     sys::make_folders(root);
-    apply_layers(source, manifest, root, replaced_factor * most);
+    apply_layers(source, manifest, root);
+    Describer describer{true, most};
     describer.add_contents(root, "");
     for (const auto& assignment : manifest.environment) describer.say(protocol::ImageVariable{assignment});
-    return manifest.digest;
+    print_part(protocol::ImageDigest{manifest.digest});
+}
+
+void run_step(const std::string& step, const std::string& source, std::uint64_t most) {
+    if (step == "print-configuration")
+        return sys::write_all(STDOUT_FILENO, read_manifest(source).configuration);
+    if (step == "print-layers") return print_layers(source, protocol::layers_to_tree_ratio * most);
+    if (step == "apply-layers") return print_applied_layers(source, most);
+    Describer describer{step == "copy-root", most};
+    describer.add_contents(source, "");
+    print_part(protocol::ImageDigest{describer.digest()});
 }
 
 int fail(int status, const char* why) {
@@ -116,9 +139,7 @@ int main(int argc, char** argv) try {
     static_cast<void>(
         std::setlocale(LC_CTYPE, "C.UTF-8"));  // NOLINT(concurrency-mt-unsafe): for libarchive's names.
     const std::vector<std::string> arguments{argv, argv + argc};
-    const auto digest =
-        image::describe(arguments.at(2), arguments.at(1) == "unpack", std::stoull(arguments.at(3)));
-    sys::write_all(STDOUT_FILENO, image::frame_of(protocol::ImageDigest{digest}));
+    image::run_step(arguments.at(1), arguments.at(2), std::stoull(arguments.at(3)));
 } catch (const agentbox::HostError& error) {
     return agentbox::image::fail(2, error.what());
 } catch (const std::system_error& error) {

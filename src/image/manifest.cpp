@@ -10,6 +10,7 @@
 #include "audit/crypto.hpp"
 #include "policy/wording.hpp"
 #include "protocol/channel.hpp"
+#include "protocol/image_messages.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
@@ -23,8 +24,10 @@ using Json = nlohmann::json;
 
 #ifdef __x86_64__
 constexpr const char* architecture = "amd64";
+constexpr const char* first_variant = "v1";
 #else
 constexpr const char* architecture = "arm64";
+constexpr const char* first_variant = "v8";
 #endif
 
 constexpr std::size_t largest_document = std::size_t{4} << 20U;
@@ -68,7 +71,7 @@ std::string blob_named(const std::string& hex) {
     return "blobs/sha256/" + hex;
 }
 
-Json read_document(const std::string& source, const std::string& name, const std::string& digest = {}) {
+std::string read_text(const std::string& source, const std::string& name, const std::string& digest = {}) {
     std::string text;
     const auto stream = open_member(source, name);
     for (auto piece = stream(); !piece.empty(); piece = stream()) {
@@ -77,16 +80,18 @@ Json read_document(const std::string& source, const std::string& name, const std
     }
     if (!digest.empty() && audit::sha256(text) != digest)
         throw PolicyError{sys::format("{} does not match its digest", policy::quoted(name))};
-    return Json::parse(text);
+    return text;
 }
 
 const Json& only_one(const Json& images) {
     if (images.size() == 1) return images.at(0);
-    throw PolicyError{
-        sys::format("it holds {} images for {}; copy out one with skopeo", images.size(), architecture)};
+    throw PolicyError{sys::format("it holds {} images for linux/{}; copy out one with skopeo", images.size(),
+                                  architecture)};
 }
 
-void add_configuration(Manifest& manifest, const Json& configuration) {
+void add_configuration(Manifest& manifest, const std::string& text) {
+    manifest.configuration = text;
+    const auto configuration = Json::parse(text);
     if (const auto made_for = configuration.at("architecture").get<std::string>(); made_for != architecture)
         throw PolicyError{
             sys::format("it is for {}, and this host is {}", policy::quoted(made_for), architecture)};
@@ -102,32 +107,42 @@ void add_configuration(Manifest& manifest, const Json& configuration) {
 }
 
 Manifest from_docker(const std::string& source) {
-    const Json image = only_one(read_document(source, "manifest.json"));
+    const Json image = only_one(Json::parse(read_text(source, "manifest.json")));
     const auto configuration = image.at("Config").get<std::string>();
-    Manifest manifest{hex_of(fs::path{configuration}.stem().native()), {}, {}};
+    Manifest manifest{hex_of(fs::path{configuration}.stem().native())};
     for (const auto& layer : image.at("Layers"))
         manifest.layers.push_back({layer.get<std::string>(), {}, {}});
-    add_configuration(manifest, read_document(source, configuration, manifest.digest));
+    add_configuration(manifest, read_text(source, configuration, manifest.digest));
     return manifest;
 }
 
-Manifest from_oci(const std::string& source) {
-    Json document = read_document(source, "index.json");
-    for (int left = most_indirections; left > 0 && document.contains("manifests"); --left) {
-        Json fitting = Json::array();
-        for (const auto& each : document["manifests"]) {
-            if (each.value("/platform/architecture"_json_pointer, architecture) == architecture)
-                fitting.push_back(each);
-        }
-        const auto digest = hex_of(only_one(fitting).at("digest"));
-        document = read_document(source, blob_named(digest), digest);
+/// An entry need not say what it is for. Of several variants, every processor can run the first.
+Json choose_from_index(const Json& entries) {
+    Json fitting = Json::array();
+    Json of_first_variant = Json::array();
+    for (const auto& each : entries) {
+        if (each.value("/platform/os"_json_pointer, "linux") != "linux" ||
+            each.value("/platform/architecture"_json_pointer, architecture) != architecture)
+            continue;
+        fitting.push_back(each);
+        if (each.value("/platform/variant"_json_pointer, first_variant) == first_variant)
+            of_first_variant.push_back(each);
     }
-    Manifest manifest{hex_of(document.at("config").at("digest")), {}, {}};
+    return only_one(of_first_variant.empty() ? fitting : of_first_variant);
+}
+
+Manifest from_oci(const std::string& source) {
+    Json document = Json::parse(read_text(source, "index.json"));
+    for (int left = most_indirections; left > 0 && document.contains("manifests"); --left) {
+        const auto digest = hex_of(choose_from_index(document["manifests"]).at("digest"));
+        document = Json::parse(read_text(source, blob_named(digest), digest));
+    }
+    Manifest manifest{hex_of(document.at("config").at("digest"))};
     for (const auto& layer : document.at("layers")) {
         const auto digest = hex_of(layer.at("digest"));
         manifest.layers.push_back({blob_named(digest), digest, {}});
     }
-    add_configuration(manifest, read_document(source, blob_named(manifest.digest), manifest.digest));
+    add_configuration(manifest, read_text(source, blob_named(manifest.digest), manifest.digest));
     return manifest;
 }
 
@@ -138,12 +153,15 @@ Stream open_member(const std::string& source, const std::string& name) {
     throw PolicyError{sys::format("it has no {}", policy::quoted(name))};
 }
 
-bool has_manifest(const std::string& source) {
-    if (!fs::is_directory(source)) return true;
-    const bool has_programs =
-        sys::try_status(sys::join(source, "usr")) || sys::try_status(sys::join(source, "bin"));
-    return !has_programs &&
-           (try_open_member(source, "index.json") || try_open_member(source, "manifest.json"));
+Manifest read_verified_parts(const std::string& folder) try {
+    const auto text = read_text(folder, protocol::image_configuration_name);
+    Manifest manifest{audit::sha256(text)};
+    while (sys::try_status(sys::join(folder, std::to_string(manifest.layers.size()))))
+        manifest.layers.push_back({std::to_string(manifest.layers.size()), {}, {}});
+    add_configuration(manifest, text);
+    return manifest;
+} catch (const Json::exception& error) {
+    throw PolicyError{sys::format("its configuration is malformed: {}", error.what())};
 }
 
 Manifest read_manifest(const std::string& source) try {

@@ -16,14 +16,16 @@ struct Layer {
 
 struct Manifest {
     std::string digest;  ///< Of its configuration, which names each layer's.
-    std::vector<Layer> layers;
-    std::vector<std::string> environment;
+    std::string configuration{};
+    std::vector<Layer> layers{};
+    std::vector<std::string> environment{};
 };
 
-/// Whether a folder or file is an OCI layout or what `docker save` writes, and so no root.
-bool has_manifest(const std::string& source);
+/// Of a folder in which the host has put an image's configuration and layers, having verified them.
+Manifest read_verified_parts(const std::string& folder);
 
-/// Of the one image in it for this processor. All that leads to its layers is verified.
+/// Of the one image for this host in an OCI layout, or in what `docker save` writes. All that leads to its
+/// layers is verified.
 Manifest read_manifest(const std::string& source);
 
 Stream open_member(const std::string& source, const std::string& name);

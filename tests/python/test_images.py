@@ -11,7 +11,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import at_level, command, printed
+from support import at_level, command, eventually, printed
 
 import agentbox
 from agentbox import Policy, PolicyError
@@ -160,6 +160,52 @@ def test_each_blob_is_verified(tmp_path, cache):
         agentbox.unpack_image(tmp_path / "other")
     assert {path.suffix for path in cache.iterdir()} == {".lock"}
     assert agentbox.unpack_image(tmp_path / "good")
+
+
+def test_a_copy_of_a_cached_images_configuration_does_not_pass_for_it(tmp_path):
+    expected = oci(tmp_path / "real", {"a": b"1"})
+    assert (
+        oci(
+            tmp_path / "poser",
+            {"a": b"2"},
+            rootfs={"type": "layers", "diff_ids": [digest(layer({"a": b"1"}))]},
+        )
+        == expected
+    )
+    assert agentbox.unpack_image(tmp_path / "real") == expected
+    with pytest.raises(PolicyError, match="does not match its digest"):
+        agentbox.unpack_image(tmp_path / "poser")
+
+
+def test_a_source_is_verified_again_only_when_it_changes(tmp_path, cache):
+    expected = oci(tmp_path / "i", {"a": bytes(5 << 20)})
+    eventually(lambda: agentbox.unpack_image(tmp_path / "i") and list(cache.parent.glob("image-sources/*")))
+    too_small_to_read_it = Policy(filesystem={"image": tmp_path / "i", "image_size": "1MiB"})
+    assert agentbox.unpack_image(too_small_to_read_it) == expected
+    shutil.rmtree(cache)
+    assert agentbox.unpack_image(tmp_path / "i") == expected
+
+    [blob] = [each for each in (tmp_path / "i/blobs/sha256").iterdir() if each.read_bytes()[0] == 0x1F]
+    before, content = blob.stat(), blob.read_bytes()
+    blob.write_bytes(content[:4] + b"time" + content[8:])
+    os.utime(blob, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(PolicyError, match="does not match its digest"):
+        agentbox.unpack_image(tmp_path / "i")
+
+
+def test_an_index_gives_the_image_for_this_system_and_processor(tmp_path):
+    expected = oci(tmp_path / "i", {"a": b""})
+    [own] = json.loads((tmp_path / "i/index.json").read_text())["manifests"]
+    others = [
+        {"digest": digest(b"absent"), "platform": {"os": "linux", "architecture": "amd64"} | platform}
+        for platform in ({"os": "windows"}, {"os": "freebsd"}, {"architecture": "arm64"}, {"variant": "v3"})
+    ]
+    own["platform"] = {"os": "linux", "architecture": "amd64"}
+    (tmp_path / "i/index.json").write_text(json.dumps({"manifests": [*others, own]}))
+    assert agentbox.unpack_image(tmp_path / "i") == expected
+    (tmp_path / "i/index.json").write_text(json.dumps({"manifests": others[:1]}))
+    with pytest.raises(PolicyError, match="it holds 0 images for linux/amd64"):
+        agentbox.unpack_image(tmp_path / "i")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 
 #include "catch.hpp"
 #include "engine/image_writer.hpp"
+#include "engine/layer_verifier.hpp"
 #include "sys/file.hpp"
 
 using namespace agentbox;
@@ -11,6 +12,16 @@ using namespace agentbox::protocol;
 namespace fs = std::filesystem;
 
 namespace {
+
+std::string frames_of(const std::vector<ImagePart>& parts) {
+    std::string frames;
+    for (const auto& part : parts) {
+        std::string bytes;
+        Writer{bytes}.put(part);
+        Writer{frames}.put(bytes);
+    }
+    return frames;
+}
 
 struct Bench {
     Bench() {
@@ -31,13 +42,7 @@ struct Bench {
     void write(const std::vector<ImagePart>& parts) const {
         fs::remove_all(folder / "image");
         engine::ImageWriter writer{folder / "image", 4096};
-        for (const auto& part : parts) {
-            std::string bytes;
-            std::string frame;
-            Writer{bytes}.put(part);
-            Writer{frame}.put(bytes);
-            writer.accept(frame);
-        }
+        writer.accept(frames_of(parts));
     }
 
     fs::path folder;
@@ -70,4 +75,33 @@ TEST_CASE("an image's writer stays in its folder, and within its size") {
         CHECK(sys::list_folder(outside) == std::vector<std::string>{"file"});
         CHECK((fs::file_size(file) == 0 && fs::hard_link_count(file) == 1));
     }
+}
+
+TEST_CASE("the host takes only the layers that an image's configuration names") {
+    const Bench bench;
+    const ImageDigest first{audit::sha256("first")};
+    const ImageDigest second{audit::sha256("second")};
+    const auto configuration =
+        R"({"rootfs": {"diff_ids": ["sha256:)" + first.hex + R"(", "sha256:)" + second.hex + R"("]}})";
+    const auto verify = [&](const std::vector<ImagePart>& parts, std::uint64_t most = 100) {
+        fs::remove_all(bench.folder / "verified");
+        engine::LayerVerifier verifier{configuration, bench.folder / "verified", most};
+        verifier.accept(frames_of(parts));
+        verifier.finish();
+    };
+    const std::vector<ImagePart> honest{FileData{"fir"}, FileData{"st"}, first, FileData{"second"}, second};
+    verify(honest);
+    CHECK(sys::read_file(bench.folder / "verified/0") == "first");
+
+    CHECK_THROWS(verify(honest, 10));
+    for (const auto& parts : std::vector<std::vector<ImagePart>>{
+             {FileData{"first"}, first, FileData{"forged"}, second},
+             {FileData{"second"}, second, FileData{"first"}, first},
+             {FileData{"first"}, first},
+             {FileData{"first"}, first, FileData{"second"}},
+             {FileData{"first"}, first, FileData{"second"}, second, FileData{"more"}},
+             {FileData{"first"}, PutFile{"planted"}, FileData{"second"}, second},
+         })
+        CHECK_THROWS(verify(parts));
+    CHECK_THROWS(engine::LayerVerifier{"{}", {}, 100});
 }
