@@ -67,6 +67,11 @@ PythonCommands::PythonCommands(CLI::App& app, PolicyFlags& policy, RecordingFlag
     certificate->type_name("PEM")->check(refuse_empty)->needs(key);
     key->type_name("PEM")->check(refuse_empty)->needs(certificate);
     serve_->add_flag("--insecure", insecure_, "Listen beyond loopback without TLS")->excludes(certificate);
+    serve_
+        ->add_option("--tenant-token", tenant_tokens_,
+                     "Also take the token in that variable, for that tenant alone")
+        ->type_name("TENANT=VARIABLE")
+        ->allow_extra_args(false);
     serve_->add_flag("--once", once_, "Exit after one call or session");
     count("--parallel", parallel_, 1, "Calls at once; by default, two for each core");
     count("--queue", queue_, 0, "Calls that may wait; by default 1024");
@@ -111,6 +116,7 @@ void PythonCommands::run() const {
           {"tls_cert", certificate_},
           {"tls_key", key_},
           {"insecure", insecure_},
+          {"tenant_tokens", tenant_tokens_},
           {"once", once_},
           {"parallel", parallel_},
           {"queue", queue_},

@@ -24,6 +24,7 @@ private:
     CLI::App* mcp_;
     CLI::App* serve_;
     std::vector<std::string> preload_;
+    std::vector<std::string> tenant_tokens_;
     std::string listen_ = "127.0.0.1:8080";
     std::string certificate_;
     std::string key_;

@@ -42,10 +42,10 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(*flags, listen="127.0.0.1:0"):
+def serving(*flags, listen="127.0.0.1:0", launcher=()):
     """It must say nothing but where it listens, so a traceback fails the test."""
     with tempfile.NamedTemporaryFile() as log:
-        argv = [COMMAND, "serve", "--listen", listen, *flags]
+        argv = [*launcher, COMMAND, "serve", "--listen", listen, *flags]
         process = subprocess.Popen(argv, stderr=log, env=os.environ | {"AGENTBOX_TOKEN": TOKEN})
         try:
             said = eventually(lambda: (text := Path(log.name).read_text()).endswith("\n") and text)
@@ -57,4 +57,4 @@ def serving(*flags, listen="127.0.0.1:0"):
                 process.wait(PATIENCE)
             finally:
                 process.kill()
-        assert Path(log.name).read_text() == said
+        assert (logged := Path(log.name).read_text()) == said, logged

@@ -1,8 +1,10 @@
 """`agentbox serve`: /run_code from verl's own client, and what guards it."""
 
 import base64
+import contextlib
 import importlib.util
 import json
+import logging
 import socket
 import string
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,9 @@ from manual import snippets
 from prometheus_client.parser import text_string_to_metric_families
 from serving import TOKEN, serving
 from support import PATIENCE, REPOSITORY, TEST_ADDRESS, Sleeper, command, eventually
+
+import agentbox
+from agentbox._commands.serve.log_filter import RepeatFilter
 
 
 @pytest.fixture(scope="module")
@@ -125,12 +130,99 @@ def test_all_but_health_needs_the_token(server):
         (TOKEN, ["--tls-cert", "a"], "--tls-key"),
         (TOKEN, ["--tls-cert", "a", "--tls-key", "b"], "not a matching pair"),
         (TOKEN, ["--max-body", "0"], "--max-body"),
+        (TOKEN, ["--tenant-token", "acme"], "give TENANT=VARIABLE"),
+        (TOKEN, ["--tenant-token", "acme=NOT_SET"], "set the variable that each --tenant-token names"),
+        (
+            TOKEN,
+            ["--tenant-token", "a=AGENTBOX_TOKEN", "--tenant-token", "b=AGENTBOX_TOKEN"],
+            "is also another's",
+        ),
     ],
 )
 def test_it_refuses_to_start_unsafely(token, flags, words, monkeypatch):
     monkeypatch.setenv("AGENTBOX_TOKEN", token)
     ran = command("serve", *flags)
     assert ran.returncode == 125 and words in ran.stderr, ran.stderr
+
+
+def test_a_tenants_token_acts_for_that_tenant_alone(monkeypatch):
+    monkeypatch.setenv("ACME_TOKEN", "token-of-acme")
+    as_acme = {"Authorization": "Bearer token-of-acme"}
+    with serving("--tenant-token", "acme=ACME_TOKEN", "--tenant", "usual", "--audit-log", "log") as server:
+        assert server.ask("POST", "/run_code", headers=as_acme, json={"code": "", "language": "python"}).ok
+        assert server.ask("GET", "/metrics", headers=as_acme).status_code == 403
+        with server.sandbox(remote={"token_env": "ACME_TOKEN"}) as box:
+            assert box.run("").ok and box.run("", tenant="acme").ok
+            with box.session() as session:
+                assert session.run("1").ok
+            for as_another in (lambda: box.run("", tenant="other"), lambda: box.session(tenant="other")):
+                with pytest.raises(agentbox.PolicyError, match="is for 'acme' alone"):
+                    as_another()
+        with server.sandbox() as box:
+            assert box.run("").ok and box.run("", tenant="other").ok
+    tenants = [each["tenant"] for each in agentbox.audit.show("log", type="start")]
+    assert tenants == ["acme"] * 5 + ["usual", "other"]
+
+
+def test_the_main_token_can_be_tied_to_a_tenant():
+    with serving("--tenant-token", "acme=AGENTBOX_TOKEN") as server, server.sandbox() as box:
+        assert box.run("").ok
+        with pytest.raises(agentbox.PolicyError, match="is for 'acme' alone"):
+            box.run("", tenant="other")
+
+
+HALF_A_BODY = b"POST /run_code HTTP/1.1\r\nHost: a\r\n%sContent-Length: 99\r\n\r\n{"
+
+
+@pytest.mark.parametrize(
+    ("sent", "has_tls"),
+    [
+        (b"", False),
+        (b"POST /run_code HTTP/1.1\r\nHost", False),
+        (HALF_A_BODY % b"", False),
+        (b"\0 no HTTP\r\n\r\n", False),
+        (b"GET /health HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: other\r\n\r\n", False),
+        (b"GET /v1/remote HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", False),
+        (b"\x16\x03\x01\x02\x00", True),
+    ],
+    ids=["silent", "head", "body", "garbage", "upgrade", "websocket", "handshake"],
+)
+def test_strangers_connections_neither_stop_it_nor_reach_its_log(world, sent, has_tls):
+    tls = ["--tls-cert", world.folder / "server.pem", "--tls-key", world.folder / "server.key"]
+    with (
+        serving(*tls * has_tls, launcher=["prlimit", "--nofile=256"]) as server,
+        contextlib.ExitStack() as stack,
+    ):
+        for _ in range(270):
+            stack.enter_context(socket.create_connection(address_of(server))).sendall(sent)
+        order = {"code": "print(1)", "language": "python"}
+        reply = server.ask("POST", "/run_code", json=order, verify=world.ca).json()
+        assert reply["run_result"]["stdout"] == "1\n"
+
+
+def test_a_stalled_request_holds_up_nobody_and_is_dropped_but_a_long_call_is_not():
+    with (
+        serving("--parallel", "2") as server,
+        ThreadPoolExecutor() as pool,
+        contextlib.ExitStack() as stack,
+    ):
+        silent, *stalled = (
+            stack.enter_context(socket.create_connection(address_of(server), PATIENCE)) for _ in range(5)
+        )
+        for each in stalled:
+            each.sendall(HALF_A_BODY % f"Authorization: Bearer {TOKEN}\r\n".encode())
+        long_call = pool.submit(server.run_code, "sleep 13", "bash", run_timeout=PATIENCE)
+        assert server.run_code("").json()["status"] == "Success"
+        assert server.active("calls") >= len(stalled)
+        assert silent.recv(1) == b""
+        assert {each.recv(12) for each in stalled} == {b"HTTP/1.1 408"}
+        assert long_call.result().json()["status"] == "Success"
+
+
+def test_an_error_that_repeats_is_logged_once():
+    once = RepeatFilter()
+    records = [logging.makeLogRecord({"pathname": "a", "lineno": line}) for line in (1, 1, 2, 1)]
+    assert [once.filter(each) for each in records] == [True, False, True, False]
 
 
 def test_beyond_loopback_with_tls_or_the_opt_out(world):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
+import logging
 import os
 import resource
 import socket
@@ -12,14 +13,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from agentbox._commands import Setting
 from agentbox._commands.serve.app import application
+from agentbox._commands.serve.connections import Acceptor, Connection
+from agentbox._commands.serve.log_filter import RepeatFilter
 from agentbox._commands.serve.service import Bounds, Service
+from agentbox._commands.serve.tokens import Tokens
 from agentbox.errors import HostError, PolicyError
 
 _LARGEST_MESSAGE = 1 << 20
 _TIME_TO_FINISH = 5
+_BACKLOG = 2048
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 60, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 6}
 
 
@@ -29,6 +35,7 @@ class Listening:
     tls_cert: str
     tls_key: str
     insecure: bool
+    tenant_tokens: list[str]
     once: bool
     parallel: int
     queue: int
@@ -37,24 +44,24 @@ class Listening:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, acceptor: Acceptor) -> None:
         super().__init__(config)
         self._service = service
+        self._acceptor = acceptor
+
+    def _protocol_for(self, connection: Connection) -> asyncio.Protocol:
+        return H11Protocol(self.config, self.server_state, app_state={"connection": connection})
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._accepting = asyncio.create_task(self._acceptor.run(self._protocol_for, self.config.ssl))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Calls that outlast their time are cancelled first, so that each still gets its reply."""
         self._service.is_stopping = True
+        self._accepting.cancel()
         asyncio.get_running_loop().call_later(_TIME_TO_FINISH, self._service.close)
         await super().shutdown(sockets)
-
-
-def _token() -> bytes:
-    token = os.environb.get(b"AGENTBOX_TOKEN", b"")
-    if not token or not all(0x20 < letter < 0x7F for letter in token):
-        raise PolicyError(
-            "serve: set $AGENTBOX_TOKEN to a secret in ASCII with no spaces, as from: openssl rand -hex 32"
-        )
-    return token
 
 
 def _listener(how: Listening) -> socket.socket:
@@ -72,7 +79,7 @@ def _listener(how: Listening) -> socket.socket:
         )
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
-        listener = socket.create_server((str(address), int(port)), family=family)
+        listener = socket.create_server((str(address), int(port)), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise HostError(f"cannot listen on {how.listen}: {os.strerror(error.errno or 0)}") from None
     # Connections inherit these. A session must not outlive a client whose machine has vanished.
@@ -83,12 +90,13 @@ def _listener(how: Listening) -> socket.socket:
 
 
 def serve(setting: Setting, how: Listening) -> None:
-    token = _token()
+    tokens = Tokens(how.tenant_tokens)
     if "remote" in setting.policy.isolation:
         raise PolicyError('serve: its own policy cannot have isolation = "remote"')
     listener = _listener(how)
     most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+    acceptor = Acceptor(listener)
     parallel = how.parallel or 2 * len(os.sched_getaffinity(0))
     bounds = Bounds(parallel, how.queue, how.sessions, how.max_body, how.once)
 
@@ -97,7 +105,7 @@ def serve(setting: Setting, how: Listening) -> None:
 
     with Service(setting, bounds) as service:
         config = uvicorn.Config(
-            application(service, token, stop),
+            application(service, tokens, acceptor, stop),
             ssl_certfile=how.tls_cert or None,
             ssl_keyfile=how.tls_key or None,
             ws="websockets-sansio",
@@ -105,7 +113,7 @@ def serve(setting: Setting, how: Listening) -> None:
             ws_ping_interval=None,  # A client stops reading while its caller is behind.
             ws_per_message_deflate=False,
             lifespan="off",
-            log_level="warning",
+            log_level="error",  # Its warnings are of what any stranger can send.
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -117,7 +125,9 @@ def serve(setting: Setting, how: Listening) -> None:
             raise PolicyError(
                 f"--tls-cert and --tls-key: they are not a matching pair in PEM ({error})"
             ) from None
-        server = _Server(config, service)
+        for logger in ("uvicorn.error", "asyncio"):
+            logging.getLogger(logger).addFilter(RepeatFilter())
+        server = _Server(config, service, acceptor)
         host, port = listener.getsockname()[:2]
         url = f"http{'s' * bool(how.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
 
@@ -127,7 +137,7 @@ def serve(setting: Setting, how: Listening) -> None:
             asyncio.get_running_loop().set_default_executor(threads)
             print(f"agentbox: listening on {url}", file=sys.stderr, flush=True)
             try:
-                await server.serve([listener])
+                await server.serve()
             finally:
                 service.close()  # It frees the threads, which the loop waits for.
 

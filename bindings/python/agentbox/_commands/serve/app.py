@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import base64
-import hmac
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -16,29 +15,25 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from agentbox._commands.serve.connections import Acceptor
 from agentbox._commands.serve.remote import answer_client
 from agentbox._commands.serve.run_code import run_code
 from agentbox._commands.serve.service import Service
+from agentbox._commands.serve.tokens import Tokens
 
 
-def _token_in(authorization: str) -> bytes:
-    """A client turns a URL's password into Basic."""
-    scheme, _, value = authorization.partition(" ")
-    try:
-        if scheme.lower() == "basic":
-            return base64.b64decode(value.strip(), validate=True).partition(b":")[2]
-    except ValueError:
-        return b""
-    return value.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
-
-
-def application(service: Service, token: bytes, stop: Callable[[], None]) -> ASGIApp:
+def application(service: Service, tokens: Tokens, acceptor: Acceptor, stop: Callable[[], None]) -> ASGIApp:
     async def health(_request: Request) -> Response:
+        closing = {"Connection": "close"}  # With no token it would soon be dropped, perhaps amid a request.
         if service.is_spent:
-            return JSONResponse({"status": "spent"}, 503)
-        return JSONResponse({"status": "ok"})
+            return JSONResponse({"status": "spent"}, 503, closing)
+        return JSONResponse({"status": "ok"}, headers=closing)
 
-    async def metrics(_request: Request) -> Response:
+    async def metrics(request: Request) -> Response:
+        if request.state.caller.tenant is not None:
+            return JSONResponse(
+                {"message": "the metrics are of all tenants, so they need the main token"}, 403
+            )
         text = prometheus.generate_latest(service.metrics.registry)
         return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
@@ -54,8 +49,8 @@ def application(service: Service, token: bytes, stop: Callable[[], None]) -> ASG
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         nonlocal under_way
-        given = _token_in(Headers(scope=scope).get("authorization", ""))
-        if (scope["type"], scope["path"]) != ("http", "/health") and not hmac.compare_digest(given, token):
+        caller = scope["state"]["caller"] = tokens.caller_of(Headers(scope=scope).get("authorization", ""))
+        if caller is None and (scope["type"], scope["path"]) != ("http", "/health"):
             service.metrics.refusals.labels("token").inc()
             if scope["type"] == "websocket":
                 return await WebSocket(scope, receive, send).close()
@@ -64,7 +59,8 @@ def application(service: Service, token: bytes, stop: Callable[[], None]) -> ASG
             return await refusal(scope, receive, send)
         under_way += 1
         try:
-            await routes(scope, receive, send)
+            with acceptor.serving(scope["state"]["connection"]) if caller else contextlib.nullcontext():
+                await routes(scope, receive, send)
         finally:
             under_way -= 1
             if service.is_spent and not under_way:

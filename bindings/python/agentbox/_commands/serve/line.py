@@ -33,19 +33,19 @@ class Line:
         self._sending = asyncio.Lock()
         self._is_gone = False
 
-    async def receive(self, most: int) -> Frame:
+    async def receive(self, most: int, longest_silence: float | None = None) -> Frame:
         """Cancelling it loses nothing."""
         while (end := self._unread.find(b"\n", 0, _LONGEST_HEADING)) < 0:
             if len(self._unread) >= _LONGEST_HEADING:
                 raise PolicyError("a frame has no heading")
-            await self._fill()
+            await asyncio.wait_for(self._fill(), longest_silence)
         kind, _, size = self._unread[:end].partition(b" ")
         if not size.isdigit():
             raise PolicyError("a frame has no size")
         if int(size) > most:
             raise PolicyError("the request is larger than the server's --max-body")
         while len(self._unread) <= end + int(size):
-            await self._fill()
+            await asyncio.wait_for(self._fill(), longest_silence)
         content = bytes(self._unread[end + 1 : end + 1 + int(size)])
         del self._unread[: end + 1 + int(size)]
         return kind.decode(errors="replace"), content

@@ -7,6 +7,8 @@ from typing import Any
 
 from agentbox import PolicyError
 from agentbox._commands.serve.line import Line
+from agentbox._commands.serve.service import LONGEST_SILENCE
+from agentbox._commands.serve.tokens import Caller
 from agentbox.job import window_size
 from agentbox.policy import within
 
@@ -30,10 +32,14 @@ class Order:
     """Bytes of a file to read."""
 
     @classmethod
-    async def read(cls, line: Line, names: dict[str, str], room: int, longest: float | None) -> Order:
-        order = cls(dict(names))
-        while (frame := await line.receive(room))[0] != "start":
+    async def read(
+        cls, line: Line, caller: Caller, names: dict[str, str], room: int, longest: float | None
+    ) -> Order:
+        order = cls(dict(caller.names(names)))
+        while (frame := await line.receive(room, LONGEST_SILENCE))[0] != "start":
             room -= len(frame[1]) + _CHARGE_FOR_A_FRAME
+            if frame[0] == "tenant":
+                caller.check_tenant(frame[1])
             order._add(*frame, longest)
         return order
 

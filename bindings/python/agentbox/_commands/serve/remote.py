@@ -16,7 +16,8 @@ from agentbox import Error, FileError, FileInfo, Policy, PolicyError, Session, _
 from agentbox._commands.serve.conduit import LARGEST_CONTROL, Conduit, remote_tool
 from agentbox._commands.serve.line import Frame, Line, frames_of, frames_of_errand
 from agentbox._commands.serve.order import Order
-from agentbox._commands.serve.service import TIME_TO_SEND, GoneError, Service
+from agentbox._commands.serve.service import LONGEST_SILENCE, TIME_TO_SEND, GoneError, Service
+from agentbox._commands.serve.tokens import Caller
 from agentbox.job import Request
 
 _BEAT = 5
@@ -34,22 +35,24 @@ def _row(file: FileInfo) -> bytes:
 
 
 class Client:
-    def __init__(self, service: Service, line: Line) -> None:
+    def __init__(self, service: Service, caller: Caller, line: Line) -> None:
         self._service = service
+        self._caller = caller
         self._line = line
 
     async def answer(self) -> Iterable[Frame]:
         service = self._service
-        action, name = await asyncio.wait_for(self._line.receive(_LONGEST_NAME), TIME_TO_SEND)
+        action, name = await asyncio.wait_for(self._line.receive(_LONGEST_NAME), LONGEST_SILENCE)
         if action in ("check", "call"):
-            async with service.turn(self._line.await_hangup):
-                return await self._call(action == "check")
+            with service.place_for_call():
+                async with service.turn(self._line.await_hangup):
+                    return await self._call(action == "check")
         if action == "session":
             with service.place("sessions", service.bounds.sessions):
                 return await self._open()
-        if name not in service.sessions:
+        if (self._caller, name) not in service.sessions:
             raise PolicyError("this session is closed; open another")
-        session, policy = service.sessions[name]
+        session, policy = service.sessions[self._caller, name]
         if action == "branch":
             with service.place("sessions", service.bounds.sessions):
                 await self._order()
@@ -62,7 +65,7 @@ class Client:
         setting = self._service.setting
         await self._line.send(("ready", b""))
         reading = Order.read(
-            self._line, setting.names, self._service.bounds.body, setting.policy.limits.timeout
+            self._line, self._caller, setting.names, self._service.bounds.body, setting.policy.limits.timeout
         )
         return await asyncio.wait_for(reading, TIME_TO_SEND)
 
@@ -93,7 +96,7 @@ class Client:
     async def _keep(self, session: Session, policy: str) -> Iterable[Frame]:
         """Until the client says `end` or `cancel`, or the session ends by itself."""
         name = secrets.token_hex(16).encode()
-        self._service.sessions[name] = session, policy
+        self._service.sessions[self._caller, name] = session, policy
         try:
             await self._line.send(("session", name))
             while not session.closed:
@@ -101,7 +104,7 @@ class Client:
                     await asyncio.wait_for(self._line.receive(0), _LOOK_AT_A_SESSION)
                     break
         finally:
-            del self._service.sessions[name]
+            del self._service.sessions[self._caller, name]
             result = await session.aclose()
         return frames_of(result)
 
@@ -153,9 +156,9 @@ async def _beat(line: Line) -> None:
             await line.send(("beat", b""))
 
 
-async def _reply(service: Service, line: Line) -> Iterable[Frame]:
+async def _reply(service: Service, caller: Caller, line: Line) -> Iterable[Frame]:
     try:
-        return await Client(service, line).answer()
+        return await Client(service, caller, line).answer()
     except (PolicyError, ValueError) as error:
         return [("policy_error", str(error).encode(errors="replace"))]
     except asyncio.TimeoutError:
@@ -171,7 +174,7 @@ async def answer_client(service: Service, socket: WebSocket) -> None:
     beating = asyncio.create_task(_beat(line))
     try:
         with contextlib.suppress(GoneError, asyncio.TimeoutError):
-            await line.send(*await _reply(service, line))
+            await line.send(*await _reply(service, socket.state.caller, line))
             # Closing with input unread would reset the connection, and lose the reply.
             await asyncio.wait_for(line.await_hangup(), _TIME_TO_HANG_UP)
     finally:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import json
+import math
 import posixpath
 from typing import Any
 
@@ -14,6 +15,7 @@ from starlette.responses import JSONResponse, Response
 
 from agentbox import HostError, Outcome, PolicyError, Result
 from agentbox._commands.serve.service import (
+    LONGEST_SILENCE,
     TIME_TO_SEND,
     BusyError,
     GoneError,
@@ -21,10 +23,12 @@ from agentbox._commands.serve.service import (
     SpentError,
     unless_gone,
 )
+from agentbox._commands.serve.tokens import Caller
 from agentbox.policy import within
 
 _COMPILED = ("c", "cpp", "go", "java", "rust")
 _COMPILER_STOPPED = "agentbox: it was the compiler that was stopped\n"
+_READ_BEFORE_TURN = 64 << 10  # So a small request that stalls holds up nobody.
 _BUSY = 504  # The one status on which verl tries again. It scores any other as a wrong answer.
 
 
@@ -43,13 +47,20 @@ class TooLargeError(Exception):
     pass
 
 
-async def _body(request: Request, most: int) -> bytearray:
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > most:
-            raise TooLargeError
-    return body
+class _Body:
+    def __init__(self, request: Request, most: int) -> None:
+        self.data = bytearray()
+        self._pieces = request.stream()
+        self._most = most
+
+    async def read(self, enough: float = math.inf) -> None:
+        while len(self.data) < enough:
+            piece = await asyncio.wait_for(anext(self._pieces, None), LONGEST_SILENCE)
+            if piece is None:
+                return
+            self.data += piece
+            if len(self.data) > self._most:
+                raise TooLargeError
 
 
 def _refusal(status: int, message: str) -> Response:
@@ -93,7 +104,7 @@ def _policy(service: Service, megabytes: int | None) -> str:
     return policy._to_json()
 
 
-async def _run(service: Service, order: Order) -> Response:
+async def _run(service: Service, caller: Caller, order: Order) -> Response:
     policy = service.setting.policy
     try:
         files = {
@@ -112,7 +123,7 @@ async def _run(service: Service, order: Order) -> Response:
             files=files,
             timeout=within(order.run_timeout, policy.limits.timeout),
             compile_timeout=within(order.compile_timeout, policy.limits.timeout),
-            **service.setting.names,
+            **caller.names(service.setting.names),
         )
     service.metrics.count(result)
     if result.outcome in (Outcome.NOT_STARTED, Outcome.CANCELLED):
@@ -135,12 +146,15 @@ async def run_code(service: Service, request: Request) -> Response:
     try:
         if int(request.headers.get("content-length", 0)) > most:
             raise TooLargeError
-        async with service.turn():
-            body = await asyncio.wait_for(_body(request, most), TIME_TO_SEND)
-            order = Order.model_validate_json(body)
-            if len(set(map(posixpath.normpath, order.fetch_files))) < len(set(order.fetch_files)):
-                raise PolicyError("fetch_files: two names are of one file")
-            return await unless_gone(_run(service, order), request.receive())
+        with service.place_for_call():
+            body = _Body(request, most)
+            await asyncio.wait_for(body.read(_READ_BEFORE_TURN), TIME_TO_SEND)
+            async with service.turn():
+                await asyncio.wait_for(body.read(), TIME_TO_SEND)
+                order = Order.model_validate_json(body.data)
+                if len(set(map(posixpath.normpath, order.fetch_files))) < len(set(order.fetch_files)):
+                    raise PolicyError("fetch_files: two names are of one file")
+                return await unless_gone(_run(service, request.state.caller, order), request.receive())
     except TooLargeError:
         service.metrics.refusals.labels("size").inc()
         return _refusal(413, f"the request is larger than {most} bytes, the server's --max-body")

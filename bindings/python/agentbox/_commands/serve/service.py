@@ -13,6 +13,7 @@ import prometheus_client as prometheus
 
 from agentbox import HostError, Policy, Result, Sandbox, Session
 from agentbox._commands import Setting
+from agentbox._commands.serve.tokens import Caller
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,7 +22,9 @@ _Value = TypeVar("_Value")
 _MOST_IDLE = 8
 _STEPS_FOR_EACH_SESSION = 16
 TIME_TO_SEND = 300
-"""Seconds for a request, once it has its turn."""
+"""Seconds for a whole request."""
+LONGEST_SILENCE = 15
+"""Seconds for which a request may stall, since it holds a place that others wait for."""
 
 
 class BusyError(HostError):
@@ -91,8 +94,8 @@ class Service:
         self.bounds = bounds
         self.metrics = Metrics()
         self.ceiling = setting.policy._to_json()
-        self.sessions: dict[bytes, tuple[Session, str]] = {}
-        """By their secret names, each with its policy."""
+        self.sessions: dict[tuple[Caller, bytes], tuple[Session, str]] = {}
+        """By who opened them and their secret names, each with its policy."""
         self.is_spent = False
         self.is_stopping = False
         self._held: Counter[str] = Counter()
@@ -115,11 +118,13 @@ class Service:
         finally:
             self._held[kind] -= 1
 
+    def place_for_call(self) -> contextlib.AbstractContextManager[None]:
+        return self.place("calls", self.bounds.parallel + self.bounds.queue)
+
     @contextlib.asynccontextmanager
     async def turn(self, hangup: Callable[[], Awaitable[object]] | None = None) -> AsyncIterator[None]:
-        """For a call. Its request is read only then, so those that wait hold no memory."""
+        """A large request is read only in its turn, so the calls that wait hold little memory."""
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self.place("calls", self.bounds.parallel + self.bounds.queue))
             with self.metrics.active.labels("waiting").track_inprogress():
                 waiting = stack.enter_async_context(self._turns)
                 await (unless_gone(waiting, hangup()) if hangup else waiting)
