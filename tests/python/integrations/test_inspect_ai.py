@@ -9,7 +9,12 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, text_editor
-from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError, sandbox
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxUserUnsupportedError,
+    override_sandbox_output_limit,
+    sandbox,
+)
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from manual import claimed_count, run_snippet
@@ -94,6 +99,39 @@ def test_a_policy_beside_the_task_is_found(tmp_path):
 async def test_too_much_output_is_inspects_error(sandbox_env):
     with pytest.raises(OutputLimitExceededError):
         await sandbox_env.exec(["head", "-c", "11M", "/dev/zero"])
+
+
+@pytest.mark.parametrize("policy", [None, 'limits.output = "1MiB"'])
+def test_the_output_limit_follows_inspects_during_a_sample(policy, tmp_path):
+    async def size_printed(size):
+        try:
+            return len((await sandbox().exec(["sh", "-c", f"yes | head -c {size}"])).stdout)
+        except OutputLimitExceededError:
+            return None
+
+    sizes = []
+
+    @solver
+    def printing():
+        async def solve(state, _generate):
+            with override_sandbox_output_limit(12 << 20, "exec"):
+                sizes.extend([await size_printed(12 << 20), await size_printed((12 << 20) + 1)])
+            with override_sandbox_output_limit(100, "exec"):
+                sizes.extend([await size_printed(100), await size_printed(101)])
+            sizes.extend([await size_printed(2 << 20), await size_printed(11 << 20)])
+            return state
+
+        return solve
+
+    if policy:
+        (tmp_path / "agentbox.toml").write_text(policy)
+    [log] = eval(Task([Sample("Go.")], solver=printing(), sandbox="agentbox"), running(""))
+    assert log.status == "success", log.error
+    assert sizes == [12 << 20, None, 100, None, None if policy else 2 << 20, None]
+
+
+async def test_why_a_command_did_not_start_is_in_its_stderr(sandbox_env):
+    assert "no-such-program" in (await sandbox_env.exec(["no-such-program"])).stderr
 
 
 async def test_its_own_user_can_be_named(sandbox_env):

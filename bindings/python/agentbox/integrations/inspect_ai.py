@@ -35,11 +35,35 @@ def _policy(config: SandboxEnvironmentConfigType | None) -> agentbox.Policy:
     return agentbox.Policy(preset="large", limits=limits)
 
 
+class _Stream:
+    """Keeps a stream's text until it has passed a limit."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pieces: list[str] = []
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        if not self.is_too_long:
+            self._pieces.append(text)
+            self._size += len(text.encode())
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._size > self._limit
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)[: self._limit]
+
+
 @sandboxenv(name="agentbox")
 class AgentboxEnvironment(SandboxEnvironment):
-    def __init__(self, session: agentbox.Session) -> None:
+    def __init__(self, session: agentbox.Session, output_limit: int | None = None) -> None:
         super().__init__()
         self.session = session
+        self._policys_limit = output_limit
+        self._first_limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         self._own_user: list[str] = []
 
     @classmethod
@@ -55,7 +79,8 @@ class AgentboxEnvironment(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         box = await asyncio.to_thread(sandbox_for, _policy(config))
-        return {"default": cls(await box.asession(task=task_name[:_LONGEST_NAME]))}
+        session = await box.asession(task=task_name[:_LONGEST_NAME])
+        return {"default": cls(session, box.policy.limits.output)}
 
     @classmethod
     async def sample_cleanup(
@@ -87,19 +112,29 @@ class AgentboxEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         await self._check_user(user)
+        limit = self._output_limit()
+        out, err = _Stream(limit), _Stream(limit)  # A result keeps only limits.output, which is fixed.
         try:
             with self._reporting_faults():
-                result = await self.session.aexec(cmd, input=input, cwd=cwd, env=env, timeout=timeout)
+                result = await self.session.aexec(
+                    cmd, input=input, cwd=cwd, env=env, timeout=timeout, on_stdout=out.add, on_stderr=err.add
+                )
         except agentbox.PolicyError as error:
             return ExecResult(False, REFUSED, "", f"agentbox: {error}")
         if has_timed_out(result):
-            raise SandboxTimeoutError(f"The command {result.summary()}.", result.stdout, reason="command")
+            raise SandboxTimeoutError(f"The command {result.summary()}.", out.text, reason="command")
         if result.start_errno == errno.EACCES:
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
-        if result.truncated:
-            limit = max(len(result.stdout_bytes), len(result.stderr_bytes))
-            raise OutputLimitExceededError(f"{limit} bytes", result.stdout + result.stderr)
-        return ExecResult(result.ok, result.exit_status, result.stdout, result.stderr + notes_on(result))
+        if out.is_too_long or err.is_too_long:
+            raise OutputLimitExceededError(f"{limit} bytes", out.text + err.text)
+        return ExecResult(result.ok, result.exit_status, out.text, err.text + notes_on(result))
+
+    def _output_limit(self) -> int:
+        """Inspect raises its limit while it reads large output, such as a request to a service."""
+        current = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        if current > self._first_limit or self._policys_limit is None:
+            return current
+        return min(current, self._policys_limit)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         await self._check_user(user)
