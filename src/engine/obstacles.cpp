@@ -7,6 +7,7 @@
 #include "sys/file.hpp"
 #include "sys/format.hpp"
 #include "sys/mount.hpp"
+#include "sys/process.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::engine {
@@ -25,9 +26,17 @@ bool has_masked_proc() {
     });
 }
 
-std::string sysctl_fix(std::string_view cause, std::string_view setting) {
-    return sys::format("\n  {}\n  Run: sudo sysctl -w {}, and put that setting in /etc/sysctl.d/ to keep it.",
-                       cause, setting);
+/// By the marks that Docker, Podman, systemd-nspawn, LXC and Kubernetes leave.
+bool is_in_container() {
+    return sys::try_status("/.dockerenv") || sys::try_status("/run/.containerenv") ||
+           sys::try_status("/run/systemd/container") ||
+           !sys::host_variable("KUBERNETES_SERVICE_HOST").empty();
+}
+
+std::string sysctl_fix(std::string_view cause, std::string_view setting, const HostFacts& facts) {
+    return sys::format(
+        "\n  {}\n  Run{}: sudo sysctl -w {}, and put that setting in /etc/sysctl.d/ to keep it.", cause,
+        facts.is_in_container ? " on the container's host" : "", setting);
 }
 
 constexpr std::string_view masked_proc =
@@ -50,6 +59,19 @@ constexpr std::string_view apparmor_restriction =
     "\n  agentbox doctor --apparmor-profile | sudo tee /etc/apparmor.d/agentbox"
     "\n  sudo apparmor_parser --replace /etc/apparmor.d/agentbox";
 
+// There, a container with apparmor=unconfined is restricted like any process with no profile. Only the host
+// can load one, and the helper's path in the container means nothing to it, so this one is given by name.
+constexpr std::string_view apparmor_restriction_in_container =
+    "\n  AppArmor restricts user namespaces on this container's host, as Ubuntu does from 24.04. On that "
+    "host, run:"
+    "\n  echo 'abi <abi/4.0>, profile agentbox-container flags=(unconfined) { userns, }'"
+    " | sudo tee /etc/apparmor.d/agentbox-container"
+    "\n  sudo apparmor_parser --replace /etc/apparmor.d/agentbox-container"
+    "\n  Docker:     docker run --security-opt seccomp=unconfined --security-opt apparmor=agentbox-container"
+    " --security-opt systempaths=unconfined"
+    "\n  Kubernetes: hostUsers: false, and securityContext: {seccompProfile: {type: Unconfined},"
+    " appArmorProfile: {type: Localhost, localhostProfile: agentbox-container}, procMount: Unmasked}";
+
 }  // namespace
 
 HostFacts gather_host_facts() {
@@ -61,19 +83,23 @@ HostFacts gather_host_facts() {
         .apparmor_profile = first_line("/proc/self/attr/apparmor/current"),
         .has_seccomp_filter = sys::keyed_number(status, "Seccomp:") == 2U,
         .proc_is_masked = has_masked_proc(),
+        .is_in_container = is_in_container(),
     };
 }
 
 std::string explain_refusal(std::string_view error, const HostFacts& facts) {
     if (facts.user_namespaces_off) {
-        return sysctl_fix("User namespaces are turned off on this host.", "user.max_user_namespaces=15000");
+        return sysctl_fix("User namespaces are turned off on this host.", "user.max_user_namespaces=15000",
+                          facts);
     }
     if (facts.unprivileged_clone_off) {
         return sysctl_fix("User namespaces are kept for root on this host.",
-                          "kernel.unprivileged_userns_clone=1");
+                          "kernel.unprivileged_userns_clone=1", facts);
     }
     if (facts.proc_is_masked && error.find("mount proc") != std::string_view::npos)
         return std::string{masked_proc};
+    if (facts.apparmor_restricts && facts.is_in_container)
+        return std::string{apparmor_restriction_in_container};
     if (facts.has_seccomp_filter || facts.apparmor_profile.ends_with("(enforce)"))
         return std::string{confined};
     if (facts.apparmor_restricts) return std::string{apparmor_restriction};

@@ -13,6 +13,7 @@ struct HostFacts {
     std::string apparmor_profile{};  ///< That this process is under.
     bool has_seccomp_filter = false;
     bool proc_is_masked = false;
+    bool is_in_container = false;
 };
 
 HostFacts gather_host_facts();

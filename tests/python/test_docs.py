@@ -32,6 +32,7 @@ ELSEWHERE = {
     ("bulk.md", '{"id"'): "the commands of its page, as their jobs",
     ("violations.md", '{"version"'): "test_an_incident_has_the_keys_shown",
     ("hosts.md", "agentbox doctor --apparmor-profile"): "disposable/test_trixie.py",
+    ("hosts.md", "echo 'abi"): "disposable/test_trixie.py",
     ("hosts.md", "docker run"): "disposable/test_trixie.py, but for its last option",
 }
 

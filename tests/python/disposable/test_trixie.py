@@ -15,7 +15,7 @@ from test_docs import SNIPPETS
 
 import agentbox
 
-APPARMOR, DOCKER = (text for page, _, text in SNIPPETS if page == "hosts.md")
+APPARMOR, DOCKER, CONTAINER_PROFILE = (text for page, _, text in SNIPPETS if page == "hosts.md")
 LINKS = ["bin", "sbin", "lib", "lib64"]
 
 
@@ -108,3 +108,13 @@ def test_the_flags_give_a_container_the_container_level(image, user):
     assert "writable-cgroups=true" in checks["limits"]["fix"]
     if user:  # It takes minutes here.
         verify_in(container)
+
+
+def test_a_container_has_the_container_level_under_the_profile_for_ubuntu(image):
+    subprocess.run(["bash", "-eo", "pipefail", "-c", CONTAINER_PROFILE], check=True)
+    line = DOCKER.replace("\\\n", "").replace("--security-opt writable-cgroups=true ...", "")
+    container = [*line.replace("apparmor=unconfined", "apparmor=agentbox-container").split(), *image]
+    assert run_on(container, "cat", "/proc/self/attr/apparmor/current").stdout.startswith(
+        "agentbox-container"
+    )
+    assert run_on(container, COMMAND, "exec", "--", "echo", "ran").stdout == "ran\n"
