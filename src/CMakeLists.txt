@@ -28,7 +28,7 @@ agentbox_layer(egress/proxy HOT EXCEPT main.cpp USES agentbox_leaks agentbox_htt
 agentbox_layer(audit USES agentbox_policy ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_audit SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
 agentbox_layer(report USES agentbox_audit)
-agentbox_layer(changes USES agentbox_policy)
+agentbox_layer(changes USES agentbox_audit)
 agentbox_layer(levels USES agentbox_languages agentbox_audit)
 agentbox_layer(grants USES agentbox_levels agentbox_changes)
 agentbox_layer(agents USES agentbox_audit)
@@ -164,7 +164,7 @@ set_target_properties(agentbox_cli PROPERTIES
 
 agentbox_flags(agentbox)
 agentbox_compile(agentbox_cli TOGETHER # The files that use CLI11.
-    "main overlay_flags policy_flags preparation_commands recording_flags"
+    "main overlay_flags policy_flags preparation_commands protected_paths recording_flags"
     "agents_command audit_command policy_command python_commands")
 foreach(target ${helpers})
     agentbox_compile(${target})

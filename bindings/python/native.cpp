@@ -81,7 +81,8 @@ Duration to_duration(const std::string& place, const std::string& text) {
 /// None for most results.
 py::object rarer_fields_of(const Result& result) {
     if (!result.changes && !result.value && !result.error && result.displays.empty() && !result.state_lost &&
-        !result.truncated && result.requests.empty() && !result.scan)
+        !result.truncated && result.requests.empty() && !result.scan && result.files.empty() &&
+        result.folders.empty() && !result.output_masked)
         return py::none{};
     py::list displays;
     for (const auto& display : result.displays) {
@@ -99,7 +100,8 @@ py::object rarer_fields_of(const Result& result) {
         result.changes ? py::object{fields_of(*result.changes)} : py::none{}, result.value,
         error ? py::object{py::make_tuple(error->name, error->message, error->traceback)} : py::none{},
         displays, result.state_lost, py::bytes{result.out_tail}, py::bytes{result.err_tail},
-        result.requests_omitted, requests, result.scan ? result.scan->to_json() : "");
+        result.requests_omitted, requests, result.scan ? result.scan->to_json() : "", result.file_modes,
+        result.folders, result.files_masked, result.output_masked);
 }
 
 void bind_policies(py::module_& module) {
@@ -126,28 +128,36 @@ void bind_results(py::module_& module) {
     module.def("exit_status", [](const Ending& ending) { return from_ending(ending).exit_status(); });
     module.def("check",
                [](const Ending& ending, std::string err) { from_ending(ending, std::move(err)).check(); });
+    using Names = std::vector<std::string>;
+    using Modes = std::map<std::string, std::uint32_t>;
+    using Withheld = std::tuple<std::map<std::string, std::string>, Names, bool>;
     using Refusal = std::tuple<int, std::string, int, std::string>;
-    module.def(
-        "for_model", [](const Ending& ending, std::string out, std::string err,
-                        const std::vector<Refusal>& refusals, std::optional<std::string> value,
-                        const std::optional<std::string>& traceback, std::vector<Display> displays,
-                        bool state_lost, const std::pair<std::string, std::string>& tails, std::size_t most) {
-            Result result = from_ending(ending, std::move(err));
-            result.out = std::move(out);
-            for (const auto& [kind, target, severity, hint] : refusals)
-                result.violations.push_back(
-                    {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
-            result.value = std::move(value);
-            if (traceback) result.error = CodeError{.traceback = *traceback};
-            result.displays = std::move(displays);
-            result.state_lost = state_lost;
-            std::tie(result.out_tail, result.err_tail) = tails;
-            return text(result.for_model(most));
-        });
+    module.def("for_model", [](const Ending& ending, std::string out, std::string err,
+                               const std::vector<Refusal>& refusals, std::optional<std::string> value,
+                               const std::optional<std::string>& traceback, std::vector<Display> displays,
+                               bool state_lost, const std::pair<std::string, std::string>& tails,
+                               Withheld withheld, std::size_t most) {
+        Result result = from_ending(ending, std::move(err));
+        result.out = std::move(out);
+        for (const auto& [kind, target, severity, hint] : refusals)
+            result.violations.push_back(
+                {static_cast<Violation::Kind>(kind), target, static_cast<Severity>(severity), 1, hint});
+        result.value = std::move(value);
+        if (traceback) result.error = CodeError{.traceback = *traceback};
+        result.displays = std::move(displays);
+        result.state_lost = state_lost;
+        std::tie(result.out_tail, result.err_tail) = tails;
+        std::tie(result.files_omitted, result.files_masked, result.output_masked) = std::move(withheld);
+        return text(result.for_model(most));
+    });
     module.def(
         "save_files",
-        [](Files files, const std::string& folder, bool overwrite) {
-            Result{.files = std::move(files)}.save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
+        [](Files files, Modes modes, Modes folders, Names masked, const std::string& folder, bool overwrite) {
+            Result{.files = std::move(files),
+                   .file_modes = std::move(modes),
+                   .folders = std::move(folders),
+                   .files_masked = std::move(masked)}
+                .save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
         },
         py::call_guard<py::gil_scoped_release>());
 }

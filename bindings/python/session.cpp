@@ -36,6 +36,11 @@ using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::
 using ChangeFields = std::tuple<std::string, VersionFields, VersionFields, bool, std::string>;
 using Names = std::vector<std::string>;
 
+/// Python only carries it from a session to apply.
+struct AppliedNames {
+    std::shared_ptr<changes::AppliedNames> names;
+};
+
 Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& files, const Names& added,
                    const Names& deleted) {
     const auto to_version = [](const VersionFields& fields) {
@@ -61,13 +66,15 @@ py::tuple fields_of(const Changes& changes) {
     for (const auto& [path, before, after, conflict, stamp] : changes.files)
         files.append(py::make_tuple(path, version(before), version(after), conflict, stamp));
     return py::make_tuple(py::bytes{changes.folder.native()}, files, changes.folders_added,
-                          changes.folders_deleted, changes.omitted);
+                          changes.folders_deleted, changes.omitted, changes.folder_modes,
+                          changes.applied_names ? py::cast(AppliedNames{changes.applied_names}) : py::none{});
 }
 
 void bind_sessions(py::module_& module) {
     using Text = const std::string&;
     const py::call_guard<py::gil_scoped_release> released;
     module.def("open_session", open_session);
+    const py::class_<AppliedNames> applied_names{module, "AppliedNames"};
     py::class_<Session>(module, "Session")
         .def("start", start_job<Session>)
         .def("read_file",
@@ -104,9 +111,17 @@ void bind_sessions(py::module_& module) {
              [](Session& session) { return fields_of(without_gil([&] { return session.changes(); })); })
         .def("branch", &Session::branch, released)
         .def(
-            "save", [](Session& session, Text archive) { session.save(archive); }, released)
+            "save",
+            [](Session& session, Text archive, bool allow_masked) {
+                session.save(archive, allow_masked ? AllowMasked::yes : AllowMasked::no);
+            },
+            released)
         .def(
             "restore", [](Session& session, Text archive) { session.restore(archive); }, released)
+        .def("finish_restore",
+             [](Session& session, Text staging) {
+                 return py::bytes{without_gil([&] { return session.finish_restore(staging); })};
+             })
         .def("close", [](Session& session) { return to_tuple(without_gil([&] { return session.close(); })); })
         .def("is_closed", &Session::is_closed);
 
@@ -114,11 +129,21 @@ void bind_sessions(py::module_& module) {
         return py::bytes{without_gil([&] { return to_changes("", files, {}, {}).diff(); })};
     });
     module.def(
+        "save_diff",
+        [](const std::vector<ChangeFields>& files, Text file) {
+            to_changes("", files, {}, {}).save_diff(file);
+        },
+        released);
+    module.def(
         "apply",
         [](Text folder, const std::vector<ChangeFields>& files, const Names& added, const Names& deleted,
-           const std::map<std::string, std::string>& omitted, bool git_settings, const Names& leave) {
+           const std::map<std::string, std::string>& omitted,
+           const std::map<std::string, std::uint32_t>& folder_modes, const AppliedNames* applied,
+           bool git_settings, const Names& leave) {
             Changes changes = to_changes(folder, files, added, deleted);
             changes.omitted = omitted;
+            changes.folder_modes = folder_modes;
+            if (applied != nullptr) changes.applied_names = applied->names;
             return changes.apply({git_settings, leave});
         },
         released);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,10 @@
 #include <agentbox/export.hpp>
 
 namespace agentbox {
+
+namespace changes {
+class AppliedNames;
+}
 
 /// A file or link that a cell has added, modified or deleted in its overlay.
 struct Change {
@@ -25,7 +30,7 @@ struct Change {
     std::string path{};  ///< The code chose it.
     std::optional<Version> before{};
     std::optional<Version> after{};
-    bool conflict = false;  ///< The host's file has changed since the cell was made.
+    bool conflict = false;  ///< The host has changed, moved or deleted it since the cell was made.
     std::string stamp{};    ///< Tells whether it changes again.
 
     [[nodiscard]] Kind kind() const {
@@ -35,6 +40,12 @@ struct Change {
 };
 
 AGENTBOX_API std::string_view to_string(Change::Kind kind);
+
+/// The reason for leaving out a pipe or a socket. Unlike the other reasons, it means that no data is lost.
+inline constexpr const char* not_a_regular_file = "not a regular file";
+
+/// The reason that apply() gives for a name that matches ApplyOptions::leave.
+inline constexpr const char* left_on_request = "it was to be left";
 
 struct ApplyOptions {
     bool git_settings = false;         ///< Also write hooks and settings, which git would run on the host.
@@ -47,14 +58,20 @@ struct AGENTBOX_API Changes {
     std::vector<Change> files{};
     std::vector<std::string> folders_added{};
     std::vector<std::string> folders_deleted{};
-    std::map<std::string, std::string> omitted{};  ///< Each name with the reason.
+    std::map<std::string, std::string> omitted{};         ///< Each name with the reason.
+    std::map<std::string, std::uint32_t> folder_modes{};  ///< Of those that are added, or made more private.
+
+    /// How apply() tells the session that these came from, which can then see what the host deletes later.
+    std::shared_ptr<changes::AppliedNames> applied_names{};
 
     /// In git's format, with the code's bytes as they are.
     [[nodiscard]] std::string diff() const;
 
-    /// Writes them to the host's folder, and returns the names that it left alone, each with the reason. If
-    /// one of the files has changed meanwhile, it throws PolicyError before it writes any. It can be run
-    /// again.
+    /// Writes that to a file, whole or not at all.
+    void save_diff(const std::filesystem::path& file) const;
+
+    /// Writes them to the host's folder, all or none, and returns the names that it left alone, each with the
+    /// reason. If one of the files has changed meanwhile, it throws PolicyError. It can be run again.
     std::map<std::string, std::string> apply(const ApplyOptions& options = {}) const;  // NOLINT(*-nodiscard)
 };
 

@@ -101,6 +101,12 @@ struct AGENTBOX_API Result {
 
     std::optional<ScanReport> scan{};  ///< If the code was scanned.
 
+    std::map<std::string, std::uint32_t> file_modes{};  ///< The permissions of each of `files`.
+    std::map<std::string, std::uint32_t>
+        folders{};                            ///< Those that are new or hold `files`, with permissions.
+    std::vector<std::string> files_masked{};  ///< Those of `files` in which guarded text has become `*`.
+    bool output_masked = false;  ///< The same has happened in a stream, the value, the error or a display.
+
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 
     /// The outcome as one number, in the manner of a shell and timeout(1).
@@ -109,14 +115,15 @@ struct AGENTBOX_API Result {
     /// How the call ended, in a few words.
     [[nodiscard]] std::string summary() const;
 
-    /// Short text for a model: the start and end of the output, the error, and what was refused.
+    /// Short text for a model: the start and end of the output, the error, and what was refused, left out or
+    /// masked.
     [[nodiscard]] std::string for_model(std::size_t max_chars = 2000) const;
 
     /// Throws RunError unless ok().
     void check() const;
 
-    /// Writes `files` under `folder`, which is made if need be, and follows no link inside it. If a name
-    /// is in the way, it throws PolicyError before it writes any file.
+    /// Writes `files` and `folders` under `folder`, all or none. It makes that if need be, and follows no
+    /// link inside it. It throws PolicyError if a name is in the way.
     void save_files(const std::filesystem::path& folder, Overwrite overwrite = Overwrite::no) const;
 
     [[nodiscard]] std::string to_json() const;

@@ -48,6 +48,7 @@ struct FileInfo {
 };
 
 enum class Recursive : bool { no, yes };
+enum class AllowMasked : bool { no, yes };
 
 namespace engine {
 class Occupant;
@@ -81,24 +82,30 @@ public:
     void remove(const std::string& path, Recursive recursive = Recursive::no);
 
     /// Has a port of the host's loopback lead to one of the cell's, and returns it. For 0, a free one is
-    /// chosen.
+    /// chosen. Only this process's user can connect.
     std::uint16_t forward(std::uint16_t port, std::uint16_t host_port = 0);
 
     /// From now on a request must pass these rules too, and open connections that do not are cut. With none,
     /// the network is off. It can never widen.
     void tighten(const std::vector<NetworkRule>& allow);
 
-    /// For a session with an overlay.
+    /// For a session with an overlay, also after it has ended by itself.
     [[nodiscard]] Changes changes();
 
     /// A new session with the same options and files. Processes and variables are not carried over.
     [[nodiscard]] Session branch();
 
-    /// Writes /workspace as a tar archive, and unpacks one over it.
-    void save(const std::filesystem::path& archive);
+    /// Writes /workspace as a tar archive, whole or not at all. By default it refuses to save masked text.
+    void save(const std::filesystem::path& archive, AllowMasked allow_masked = AllowMasked::no);
+
+    /// Unpacks one over /workspace, whole or not at all, and deletes what its overlay had deleted.
     void restore(const std::filesystem::path& archive);
 
-    /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps.
+    /// For agentbox serve: the last step of a remote client's restore().
+    std::string finish_restore(const std::string& staging);
+
+    /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps. If
+    /// the session had ended by itself, the result also has its files and changes.
     Result close();
 
     [[nodiscard]] bool is_closed() const;

@@ -114,6 +114,15 @@ std::string sha256(std::string_view bytes) {
     return hash.finish();
 }
 
+std::string raw_digest(const char* algorithm, std::string_view bytes) {
+    std::string hash(EVP_MAX_MD_SIZE, '\0');
+    std::size_t size = 0;
+    check(CRYPTO(EVP_Q_digest)(nullptr, algorithm, nullptr, bytes.data(), bytes.size(), room_in(hash),
+                               &size) == 1,
+          "compute a hash");
+    return hash.substr(0, size);
+}
+
 SigningKey::SigningKey(const std::filesystem::path& file)
     : key_{load_key(file, Half::secret)}, public_key_{public_half(static_cast<EVP_PKEY*>(key_.get()))} {}
 

@@ -22,6 +22,9 @@ private:
 
 std::string sha256(std::string_view bytes);
 
+/// The bytes of a hash by OpenSSL's name for it, for formats that are not ours.
+std::string raw_digest(const char* algorithm, std::string_view bytes);
+
 class SigningKey {
 public:
     /// Throws PolicyError unless the file has an Ed25519 private key in PEM, with no password.

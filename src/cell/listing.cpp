@@ -1,13 +1,16 @@
 #include "cell/listing.hpp"
 
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include <agentbox/job.hpp>
 
 #include "sys/file.hpp"
 #include "sys/path.hpp"
+#include "sys/staging.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::cell {
@@ -21,21 +24,57 @@ bool is_opaque(int folder) {
     return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
 }
 
+/// A file operation is not reported back to the caller who asked for it. It must not take other changes with
+/// it, so only its own path is looked at.
+std::optional<std::string> scope_of(const protocol::Start& start) {
+    using protocol::Action;
+    if (start.harvest != protocol::Harvest::absorb || start.action == Action::nothing ||
+        start.action == Action::finish_restore)
+        return std::nullopt;
+    auto path = std::filesystem::path{start.cwd} / start.argv.front();
+    if (!path.has_filename()) path = path.parent_path();
+    std::error_code unreadable;
+    const std::string real =
+        start.action == Action::write_file
+            ? std::filesystem::weakly_canonical(path, unreadable)
+            : (std::filesystem::weakly_canonical(path.parent_path(), unreadable) / path.filename())
+                  .lexically_normal();
+    const auto top = sys::join(start.collect, "");
+    if (real == start.collect || real == top) return std::nullopt;
+    return real.starts_with(top) ? real.substr(top.size()) : "";
+}
+
+bool records_every_access(const Setting& setting, const std::string& folder) {
+    struct statvfs mount{};
+    return !setting.plan.process && setting.plan.gvisor == protocol::CellPlan::Gvisor::none &&
+           ::statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & (ST_NOATIME | ST_RELATIME)) == 0;
+}
+
 struct Lister {
     const protocol::Start& start;
     const std::multiset<std::string>& passed_over;
     const std::vector<std::string>& mounted;
     Others others;
     bool is_upper;
+    const std::optional<std::string>& scope;
     std::vector<Listed> items{};
     std::size_t name_bytes = 0;
     bool is_full = false;
 
     void visit_folder(int folder, const std::string& path, std::size_t depth) {
         for (const auto& name : sys::list_folder(folder)) {
-            const auto status = is_full ? std::nullopt : sys::try_status(name, folder);
-            if (status) visit(folder, name, sys::join(path, name), *status, depth);
+            const auto inner = sys::join(path, name);
+            if (is_full || name.starts_with(sys::staging_prefix) ||
+                (scope && !sys::is_within(inner, *scope) && !sys::is_within(*scope, inner)))
+                continue;
+            if (const auto status = sys::try_status(name, folder)) visit(folder, name, inner, *status, depth);
         }
+    }
+
+    /// Whether the folder was made to hold the call's source or an input.
+    [[nodiscard]] bool is_made_for_the_call(const std::string& path, const std::string& whole) const {
+        return sys::is_within(start.skip, path) ||
+               std::ranges::any_of(mounted, [&](const auto& each) { return sys::is_within(each, whole); });
     }
 
     void visit(int folder, const std::string& name, const std::string& path, const struct stat& status,
@@ -52,7 +91,8 @@ struct Lister {
                  omitted,
                  status.st_ino,
                  static_cast<std::uint64_t>(status.st_size),
-                 sys::nanoseconds_of(status.st_ctim)});
+                 sys::nanoseconds_of(status.st_ctim),
+                 sys::nanoseconds_of(status.st_atim)});
         };
         const bool is_whiteout = is_upper && S_ISCHR(mode) && status.st_rdev == 0;
         if (S_ISLNK(mode) && !wants_all) return add_as({}, Reason::link);
@@ -69,7 +109,8 @@ struct Lister {
         if (S_ISREG(mode)) return add_as(Kind::file);
         const sys::Fd inner = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY, false);
         if (!inner) return add_as({}, Reason::unreadable);
-        if (wants_all) add_as(is_upper && is_opaque(inner.get()) ? Kind::fresh_folder : Kind::folder);
+        if (wants_all || !is_made_for_the_call(path, whole))
+            add_as(is_upper && is_opaque(inner.get()) ? Kind::fresh_folder : Kind::folder);
         visit_folder(inner.get(), path, depth + 1);
     }
 
@@ -94,7 +135,11 @@ Listing list_harvest(const Setting& setting, const protocol::Start& start,
     if (others == Others::dead && open(O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
     Listing listing{is_upper ? sys::duplicate(upper.get()) : open(O_RDONLY), {}};
     if (!listing.top) return listing;
-    Lister lister{start, passed_over, setting.view.read_only, others, is_upper};
+    listing.scope = scope_of(start);
+    listing.most_bytes = start.most_file_bytes;
+    if (others == Others::alive && records_every_access(setting, start.collect))
+        listing.proc = setting.retained.proc.get();
+    Lister lister{start, passed_over, setting.view.read_only, others, is_upper, listing.scope};
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
     return listing;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <set>
 #include <string>
@@ -16,12 +17,19 @@ struct Listed {
     std::uint64_t inode = 0;
     std::uint64_t size = 0;
     std::int64_t changed = 0;
+    std::int64_t accessed = 0;
 };
 
 /// The names under a folder, parents first.
 struct Listing {
     sys::Fd top;
     std::vector<Listed> items;
+
+    // For telling what a step has changed.
+    std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
+    std::optional<std::string> scope{};  ///< If set, only this path was looked at, or nothing if it is empty.
+    std::uint64_t most_bytes = 0;        ///< A larger file is never sent.
+    int proc = -1;  ///< The cell's own, if its mounts also record every access to a file.
 };
 
 /// Whether other processes of the cell are running. If none is, permissions that are in the way are given

@@ -7,6 +7,7 @@
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
+#include "sys/staging.hpp"
 #include "sys/tree.hpp"
 
 namespace agentbox::cell {
@@ -29,9 +30,12 @@ std::optional<protocol::Start> Receiver::accept(protocol::ToCell message) try {
     put(*file);
     return std::nullopt;
 } catch (const std::system_error& error) {
+    discard_last();
     const int code = error.code().value();
     if (code == ENOSPC) throw PolicyError{"the call's files do not fit in the cell; raise limits.disk"};
-    if (code != EROFS && code != EEXIST && code != ENOTDIR && code != ELOOP && code != EACCES) throw;
+    if (code != EROFS && code != EEXIST && code != ENOTDIR && code != ELOOP && code != EACCES &&
+        code != EBUSY)
+        throw;
     throw PolicyError{sys::format("a file of the call collides with a read-only path, a folder or a link: {}",
                                   error.what())};
 }
@@ -42,13 +46,15 @@ void Receiver::put(const protocol::PutFile& file) {
     name_ = sys::name_of(path);
     node_ = file.node;
     const auto old = sys::try_status(name_, parent_.get());
-    if (old && !S_ISDIR(old->st_mode)) ::unlinkat(parent_.get(), name_.c_str(), 0);
+    const bool replaces = old && !S_ISDIR(old->st_mode);
+    written_name_ = replaces ? sys::random_staging_name() : name_;
+    if (replaces && node_.kind != Kind::file) ::unlinkat(parent_.get(), name_.c_str(), 0);
     // Only a branch is sent nodes with times, before any program has run in it.
     if (old && S_ISDIR(old->st_mode) && node_.modified && node_.kind != Kind::folder)
         sys::try_remove_tree(path);
 
     if (node_.kind == Kind::file) {
-        file_ = sys::open_at(parent_.get(), name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);
+        file_ = sys::open_at(parent_.get(), written_name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);
         if (node_.modified) ::fchmod(file_.get(), node_.mode & 0777U);
     } else if (node_.kind == Kind::folder || node_.kind == Kind::fresh_folder) {
         sys::make_folders_beneath(parent_.get(), name_, (node_.mode & 0777U) | S_IRWXU);
@@ -63,8 +69,16 @@ void Receiver::finish_last() {
         const timespec time{*node_.modified / std::nano::den, *node_.modified % std::nano::den};
         ::futimens(file_.get(), std::array{time, time}.data());
     }
+    if (file_ && written_name_ != name_)
+        sys::check(::renameat(parent_.get(), written_name_.c_str(), parent_.get(), name_.c_str()),
+                   "replace {}", name_);
     file_.close();
     parent_.close();
+}
+
+void Receiver::discard_last() {
+    if (file_) ::unlinkat(parent_.get(), written_name_.c_str(), 0);
+    file_.close();
 }
 
 }  // namespace agentbox::cell

@@ -13,6 +13,13 @@ namespace agentbox::cell {
 class Receiver {
 public:
     explicit Receiver(const PrivateFolder& folder) : folder_{folder} {}
+    Receiver(const Receiver&) = delete;
+    Receiver& operator=(const Receiver&) = delete;
+    Receiver(Receiver&&) = delete;
+    Receiver& operator=(Receiver&&) = delete;
+
+    /// A file that has not come whole is removed, and the one that it was to replace stays.
+    ~Receiver() { discard_last(); }
 
     /// Returns the Start once it comes.
     std::optional<protocol::Start> accept(protocol::ToCell message);
@@ -20,10 +27,12 @@ public:
 private:
     void put(const protocol::PutFile& file);
     void finish_last();
+    void discard_last();
 
     const PrivateFolder& folder_;
     sys::Fd parent_;
     std::string name_;
+    std::string written_name_;  ///< It differs while there is an old file.
     protocol::Node node_;
     sys::Fd file_;
     std::string link_target_;

@@ -1,11 +1,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <random>
 #include <set>
 
 #include <agentbox/changes.hpp>
 
+#include "changes/baseline.hpp"
+#include "changes/file_writer.hpp"
 #include "changes/host_file.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
@@ -14,12 +15,13 @@
 #include "sys/file.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
-#include "sys/tree.hpp"
 
 namespace agentbox {
 namespace {
 
+using changes::FileWriter;
 using changes::HostFile;
+using changes::NameKind;
 
 /// Also what would send git elsewhere for them: a .git that is a file or a link, a commondir, and the same in
 /// submodules.
@@ -45,7 +47,7 @@ bool may_lead_out(const std::string& path, const std::string& target) {
 }
 
 std::string why_left_alone(const Change& change, const ApplyOptions& options) {
-    if (protocol::Hiding{options.leave}.covers(change.path)) return "it was to be left";
+    if (protocol::Hiding{options.leave}.covers(change.path)) return left_on_request;
     const bool makes_link = change.after && change.after->is_link;
     const bool is_link_in_git =
         makes_link && ("/" + sys::lowercase(change.path)).find("/.git/") != std::string::npos;
@@ -56,71 +58,34 @@ std::string why_left_alone(const Change& change, const ApplyOptions& options) {
                : "";
 }
 
-/// New contents are written here in full before any file is touched, so that each file is always the old or
-/// the new.
-class Stage {
-public:
-    Stage(const std::string& folder, int top)
-        : path_{sys::join(folder, sys::format(".agentbox-apply-{:08x}", std::random_device{}()))} {
-        sys::check(::mkdirat(top, sys::name_of(path_).c_str(), 0700), "write in the folder");
-        fd_ = sys::open_at(top, sys::name_of(path_), O_PATH | O_DIRECTORY | O_NOFOLLOW);
-    }
-    Stage(const Stage&) = delete;
-    Stage& operator=(const Stage&) = delete;
-    Stage(Stage&&) = delete;
-    Stage& operator=(Stage&&) = delete;
-    ~Stage() {
-        if (!is_needed) sys::try_remove_tree(path_);
-    }
+/// Whether the host's file is still the one that the change was compared with.
+bool is_as_compared(const HostFile& host, const Change& change) {
+    if (host.stamp() != change.stamp) return false;
+    const bool has_data = change.before && change.before->data;
+    return !has_data || host.version(change.before->data->size()).data == change.before->data;
+}
 
-    bool is_needed = false;  ///< It may have the only copy of a file that was moved.
+FileWriter::File file_of(const Change& change) {
+    const auto& after = change.after;
+    if (!after) return {change.path};
+    return {change.path, after->data ? *after->data : std::string_view{}, after->mode, after->is_link};
+}
 
-    void put_names(const std::vector<const Change*>& changes) const {
-        std::string names;
-        for (std::size_t number = 0; number < changes.size(); ++number) {
-            if (changes[number]->after)
-                names += sys::format("{} {}\n", number, sys::escape_controls(changes[number]->path));
-        }
-        sys::write_all(sys::open_at(fd_.get(), "names", O_WRONLY | O_CREAT | O_EXCL, 0600).get(), names);
-    }
-
-    /// `like` is the file that it replaces, or else the folder.
-    void put(std::size_t number, const Change::Version& version, const struct stat& like) const {
-        const auto name = std::to_string(number);
-        static const std::string nothing;
-        const std::string& bytes = version.data ? *version.data : nothing;
-        if (version.is_link) {
-            sys::check(::symlinkat(bytes.c_str(), fd_.get(), name.c_str()), "make a link");
-        } else {
-            const sys::Fd file =
-                sys::open_at(fd_.get(), name, O_WRONLY | O_CREAT | O_EXCL, (version.mode & 0777U) | S_IRUSR);
-            sys::write_all(file.get(), bytes);
-            const mode_t plain = like.st_mode & 0666U;
-            if (S_ISREG(like.st_mode))
-                sys::check(::fchmod(file.get(),
-                                    plain | (changes::is_executable(version) ? (plain & 0444U) >> 2U : 0)),
-                           "keep its permissions");
-            sys::check(::fsync(file.get()), "write a file");
-        }
-        // Where this is refused, the file is the caller's, as after any other edit.
-        static_cast<void>(
-            ::fchownat(fd_.get(), name.c_str(), like.st_uid, like.st_gid, AT_SYMLINK_NOFOLLOW) == 0);
-    }
-
-    void move_into_place(std::size_t number, int parent, const std::string& name) const {
-        sys::check(::renameat(fd_.get(), std::to_string(number).c_str(), parent, name.c_str()), "replace {}",
-                   policy::quoted(name));
-    }
-
-private:
-    std::string path_;
-    sys::Fd fd_;
-};
+[[noreturn]] void refuse(const std::vector<std::string>& paths) {
+    throw PolicyError{
+        sys::format("nothing was applied: on the host, {}{} changed meanwhile, or something is in the way. "
+                    "To apply the rest, leave that out with `leave` or --leave",
+                    policy::quoted(paths.front()),
+                    paths.size() > 1 ? sys::format(" and {} more", paths.size() - 1) : "")};
+}
 
 class Application {
 public:
     Application(const Changes& changes, const ApplyOptions& options)
-        : changes_{changes}, options_{options}, top_{changes::open_folder(changes.folder)} {}
+        : changes_{changes},
+          options_{options},
+          top_{changes::open_folder(changes.folder)},
+          folders_added_{changes.folders_added.begin(), changes.folders_added.end()} {}
 
     std::map<std::string, std::string> run() {
         for (const auto& pattern : options_.leave)
@@ -128,7 +93,8 @@ public:
         for (const auto& change : changes_.files) sort(change);
         hold_back_what_may_have_moved();
         refuse_conflicts();
-        if (!due_.empty() || !changes_.folders_added.empty() || !changes_.folders_deleted.empty()) write();
+        write();
+        if (changes_.applied_names) tell_session(*changes_.applied_names);
         return left_alone_;
     }
 
@@ -147,27 +113,37 @@ private:
     /// would be lost.
     void hold_back_what_may_have_moved() {
         std::set<std::string_view> withheld;
+        std::set<std::size_t> sizes;
         for (const auto& change : changes_.files) {
             if (!change.after || !left_alone_.contains(change.path)) continue;
-            if (const auto& bytes = change.after->data; bytes && !bytes->empty()) withheld.insert(*bytes);
+            if (const auto& bytes = change.after->data; bytes && !bytes->empty())
+                sizes.insert(withheld.insert(*bytes).first->size());
         }
-        const bool lacks_a_file = std::ranges::any_of(
-            changes_.omitted, [](const auto& each) { return each.second != "not a regular file"; });
+        const auto is_withheld = [&](const std::string& path) {
+            const HostFile host{top_.get(), path};
+            if (!host.status || !sizes.contains(host.status->st_size)) return false;
+            return withheld.contains(host.version(host.status->st_size).data.value_or(""));
+        };
+        const bool lacks_a_file = std::ranges::any_of(changes_.omitted, [](const auto& each) {
+            return each.second != not_a_regular_file && each.second != changes::would_untrack_a_hidden_file;
+        });
         std::erase_if(due_, [&](const Change* change) {
             if (change->after || !change->before) return false;
-            const auto& bytes = change->before->data;
-            const bool is_held = lacks_a_file || (bytes && withheld.contains(*bytes));
+            const bool is_held = lacks_a_file || (!withheld.empty() && is_withheld(change->path));
             if (is_held) left_alone_[change->path] = "it may have been moved to a name that is left out";
-            if (!is_held) deleted_.insert(change->path);
+            if (!is_held) deleted_.emplace(change->path, change);
             return is_held;
         });
         left_alone_.insert(changes_.omitted.begin(), changes_.omitted.end());
     }
 
+    /// Also if the host has removed a folder that the path is in, which must not come back.
     [[nodiscard]] bool is_in_the_way(const std::string& path) const {
         for (auto part = sys::parent_of(path); part != "."; part = sys::parent_of(part)) {
             const HostFile host{top_.get(), part};
-            if (host.is_in_a_mount || (host.status && !host.is_folder() && !deleted_.contains(part)))
+            if (host.is_folder()) continue;
+            if (host.is_in_a_mount || !folders_added_.contains(part) ||
+                (host.status && !deleted_.contains(part)))
                 return true;
         }
         return HostFile{top_.get(), path}.is_folder() && !would_be_empty(path);
@@ -183,88 +159,100 @@ private:
     }
 
     void refuse_conflicts() const {
-        std::vector<std::string> names;
+        std::vector<std::string> paths;
         for (const Change* change : due_) {
-            if (change->conflict || HostFile{top_.get(), change->path}.stamp() != change->stamp ||
+            if (change->conflict || !is_as_compared(HostFile{top_.get(), change->path}, *change) ||
                 (change->after && is_in_the_way(change->path)))
-                names.push_back(policy::quoted(change->path));
+                paths.push_back(change->path);
         }
-        if (names.empty()) return;
-        throw PolicyError{sys::format(
-            "nothing was applied: on the host, {}{} changed meanwhile, or something is in the way. "
-            "To apply the rest, leave that out with `leave` or --leave",
-            names.front(), names.size() > 1 ? sys::format(" and {} more", names.size() - 1) : "")};
+        if (!paths.empty()) refuse(paths);
     }
 
-    [[nodiscard]] sys::Fd make_folders(const std::string& path) const {
-        if (sys::Fd folder = sys::try_open_beneath(top_.get(), path, O_PATH | O_DIRECTORY)) return folder;
-        const sys::Fd parent = make_folders(sys::parent_of(path));
-        sys::Fd folder = sys::make_folders_beneath(parent.get(), sys::name_of(path));
-        const auto like = sys::status_of(parent.get());
-        static_cast<void>(::fchownat(folder.get(), "", like.st_uid, like.st_gid, AT_EMPTY_PATH) == 0);
-        return folder;
+    /// The host may have written to the file since it was last looked at. That undoes the transaction.
+    static void check_taken(const sys::FileTransaction::Slot& old, const Change& change) {
+        if (!is_as_compared(HostFile{old.folder, old.name}, change)) refuse({change.path});
     }
 
-    void delete_file(const std::string& path) const {
-        const HostFile host{top_.get(), path};
-        if (host.is_file_or_link())
-            sys::check(::unlinkat(host.parent.get(), host.name.c_str(), 0), "delete {}",
-                       policy::quoted(path));
+    void delete_file(sys::FileTransaction& transaction, const std::string& path) const {
+        if (!HostFile{top_.get(), path}.is_file_or_link()) return;
+        check_taken(transaction.remove_file(path), *deleted_.at(path));
     }
 
-    /// All that is to be deleted there, or for "" anywhere.
-    void delete_within(const std::string& folder) const {
-        const auto is_there = [&](const std::string& path) {
-            return folder.empty() || sys::is_within(path, folder);
-        };
-        for (const auto& path : deleted_) {
-            if (is_there(path)) delete_file(path);
+    /// For a folder that would_be_empty().
+    void delete_folder(sys::FileTransaction& transaction, const std::string& folder) const {
+        const sys::Fd opened = sys::try_open_beneath(top_.get(), folder, O_RDONLY | O_DIRECTORY, false);
+        if (!opened || !std::ranges::binary_search(changes_.folders_deleted, folder)) refuse({folder});
+        for (const auto& name : sys::list_folder(opened.get())) {
+            const auto path = sys::join(folder, name);
+            deleted_.contains(path) ? delete_file(transaction, path) : delete_folder(transaction, path);
         }
-        for (auto path = changes_.folders_deleted.rbegin(); path != changes_.folders_deleted.rend(); ++path) {
-            if (!is_there(*path)) continue;
-            const HostFile host{top_.get(), *path};
-            ::unlinkat(host.parent.get(), host.name.c_str(),
-                       AT_REMOVEDIR);  // It stays if anything is left in it.
+        transaction.remove_folder(folder);
+    }
+
+    void clear_way_to_folder(sys::FileTransaction& transaction, const std::string& folder) const {
+        for (auto part = folder; part != "."; part = sys::parent_of(part)) {
+            if (deleted_.contains(part)) delete_file(transaction, part);
         }
+    }
+
+    [[nodiscard]] bool is_left(const std::string& path) const {
+        return protocol::Hiding{options_.leave}.covers(policy::check_file_name(path));
     }
 
     void write() const {
-        Stage stage{changes_.folder, top_.get()};
-        for (std::size_t number = 0; number < due_.size(); ++number) {
-            const auto& after = due_[number]->after;
-            if (after)
-                stage.put(
-                    number, *after,
-                    HostFile{top_.get(), due_[number]->path}.status.value_or(sys::status_of(top_.get())));
-        }
-        stage.put_names(due_);
-        refuse_conflicts();  // That took time.
+        std::vector<FileWriter::File> all;
+        std::ranges::transform(changes_.files, std::back_inserter(all), file_of);
+        std::vector<const Change*> written = due_;
+        std::erase_if(written, [](const Change* change) { return !change->after; });
+        std::vector<FileWriter::File> files;
+        std::ranges::transform(written, std::back_inserter(files),
+                               [](const Change* change) { return file_of(*change); });
+        FileWriter writer{top_.get(), FileWriter::staging_name_for(all), std::move(files),
+                          changes_.folder_modes, FileWriter::Owner::folder};
+        auto& transaction = writer.transaction();
+        writer.stage(!deleted_.empty());  // A new file may then be all that is left of one that was moved.
+        refuse_conflicts();               // That took time.
 
-        // Deletions come last, so that a file that was moved is always in one place or the other.
-        stage.is_needed = true;
-        for (std::size_t number = 0; number < due_.size(); ++number) {
-            const auto& path = due_[number]->path;
-            if (!due_[number]->after) continue;
-            for (auto part = sys::parent_of(path); part != "."; part = sys::parent_of(part)) {
-                if (deleted_.contains(part)) delete_file(part);
-            }
-            if (HostFile{top_.get(), path}.is_folder()) delete_within(path);
-            stage.move_into_place(number, make_folders(sys::parent_of(path)).get(), sys::name_of(path));
+        for (const auto& [path, mode] : changes_.folder_modes) {
+            if (!is_left(path)) writer.narrow_folder(path, mode);
         }
-        stage.is_needed = false;
-        delete_within("");
+        for (std::size_t number = 0; const Change* change : written) {
+            clear_way_to_folder(transaction, sys::parent_of(change->path));
+            if (HostFile{top_.get(), change->path}.is_folder()) delete_folder(transaction, change->path);
+            if (const auto old = writer.place(number++, !change->stamp.empty())) check_taken(*old, *change);
+        }
+        // Deletions come last, so that a file that was moved is in one place or the other even after a kill.
+        for (const auto& [path, change] : deleted_) delete_file(transaction, path);
         for (const auto& path : changes_.folders_added) {
-            if (!HostFile{top_.get(), path}.status && !is_in_the_way(path) &&
-                !protocol::Hiding{options_.leave}.covers(path))
-                static_cast<void>(make_folders(path));
+            if (!is_left(path) && !HostFile{top_.get(), path}.status && !is_in_the_way(path))
+                writer.make_folder(path);
         }
+        transaction.commit();
+        for (auto path = changes_.folders_deleted.rbegin(); path != changes_.folders_deleted.rend(); ++path) {
+            if (is_left(*path)) continue;
+            const HostFile host{top_.get(), *path};
+            ::unlinkat(host.parent.get(), host.name.c_str(), AT_REMOVEDIR);  // It stays unless it is empty.
+        }
+    }
+
+    void tell_session(changes::AppliedNames& applied) const {
+        const auto tell = [&](const std::string& path) {
+            if (left_alone_.contains(path) || is_left(path)) return;
+            const HostFile host{top_.get(), path};
+            const auto kind = host.is_folder() ? NameKind::folder : NameKind::file;
+            applied.set(path, host.status ? kind : NameKind::absent);
+        };
+        for (const auto& change : changes_.files) tell(change.path);
+        std::ranges::for_each(changes_.folders_added, tell);
+        std::ranges::for_each(changes_.folders_deleted, tell);
     }
 
     const Changes& changes_;
     const ApplyOptions& options_;
     sys::Fd top_;
+    std::set<std::string> folders_added_;
     std::vector<const Change*> due_;
-    std::set<std::string> deleted_;
+    std::map<std::string, const Change*> deleted_;
     std::map<std::string, std::string> left_alone_;
 };
 

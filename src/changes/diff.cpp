@@ -1,9 +1,13 @@
 #include <algorithm>
 
 #include <agentbox/changes.hpp>
+#include <agentbox/error.hpp>
 
 #include "changes/host_file.hpp"
+#include "policy/wording.hpp"
+#include "sys/file.hpp"
 #include "sys/format.hpp"
+#include "sys/replacement_file.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox {
@@ -145,6 +149,9 @@ const char* mode_of(const Change::Version& version) {
 std::string diff_of(const std::string& path, const Version& before, const Version& after) {
     if (before && after && before->is_link != after->is_link)
         return diff_of(path, before, std::nullopt) + diff_of(path, std::nullopt, after);
+    if (before && after && before->data == after->data &&
+        changes::is_executable(*before) == changes::is_executable(*after))
+        return {};  // Git has no way to show other permissions.
     std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
     if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
     if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
@@ -172,6 +179,16 @@ std::string Changes::diff() const {
     std::string text;
     for (const auto& change : files) text += diff_of(change.path, change.before, change.after);
     return text;
+}
+
+void Changes::save_diff(const std::filesystem::path& file) const try {
+    sys::ReplacementFile replacement{file, 0666};
+    for (const auto& change : files)
+        sys::write_all(replacement.fd(), diff_of(change.path, change.before, change.after));
+    replacement.commit();
+} catch (const std::system_error& error) {
+    throw HostError{
+        sys::format("cannot save the diff as {}: {}", policy::quoted(file.native()), error.code().message())};
 }
 
 }  // namespace agentbox

@@ -17,8 +17,20 @@ sys::Fd open_folder(const std::string& folder) {
     return top;
 }
 
-HostFile::HostFile(int top, const std::string& path)
-    : parent{sys::try_open_beneath(top, sys::parent_of(path), O_PATH | O_DIRECTORY, false)} {
+mode_t permissions_after(mode_t on_host, std::uint32_t in_cell) {
+    on_host &= 0777U;
+    if (on_host == (in_cell & 0777U)) return on_host;
+    const mode_t read = (on_host & in_cell & 0044U) | S_IRUSR;
+    // A file that is written anew loses the group's right to write to the cell's umask, and not by choice.
+    const mode_t may_write = (in_cell & S_IWUSR) != 0 ? in_cell | (read >> 1U) : in_cell;
+    const mode_t write = (on_host & may_write & 0022U) | (in_cell & S_IWUSR);
+    const mode_t may_run = (on_host & S_IXUSR) != 0 ? on_host : on_host | (read >> 2U);
+    return read | write | (in_cell & may_run & 0111U);
+}
+
+HostFile::HostFile(int top, const std::string& path, Mounts mounts)
+    : parent{
+          sys::try_open_beneath(top, sys::parent_of(path), O_PATH | O_DIRECTORY, mounts == Mounts::enter)} {
     is_in_a_mount = !parent && errno == EXDEV;
     name = sys::name_of(path);
     if (parent) status = sys::try_status(name, parent.get());
@@ -26,7 +38,8 @@ HostFile::HostFile(int top, const std::string& path)
 
 std::string HostFile::stamp() const {
     if (!status || is_folder()) return {};
-    return sys::format("{}:{}:{}", status->st_ino, status->st_size, sys::nanoseconds_of(status->st_ctim));
+    return sys::format("{}:{}:{:o}:{}", status->st_ino, status->st_size, status->st_mode,
+                       sys::nanoseconds_of(status->st_mtim));
 }
 
 Change::Version HostFile::version(std::uint64_t most_bytes) const {
@@ -42,11 +55,19 @@ Change::Version HostFile::version(std::uint64_t most_bytes) const {
     return found;
 }
 
-bool HostFile::is(const Change::Version& version) const {
-    if (!is_file_or_link() || !version.data) return false;
-    const auto own = this->version(version.data->size());
-    return own.is_link == version.is_link && is_executable(own) == is_executable(version) &&
-           own.data == version.data;
+bool HostFile::is(std::string_view bytes, std::uint32_t mode, bool is_link) const {
+    if (!status || !is_file_or_link() || S_ISLNK(status->st_mode) != is_link) return false;
+    if (is_link) return version(0).data == bytes;
+    return static_cast<std::size_t>(status->st_size) == bytes.size() &&
+           permissions_after(status->st_mode, mode) == (status->st_mode & 0777U) &&
+           version(bytes.size()).data == bytes;
+}
+
+std::optional<mode_t> HostFile::narrower_folder_mode(std::uint32_t in_cell) const {
+    if (!status || !is_folder()) return std::nullopt;
+    const mode_t old = status->st_mode & 0777U;
+    const mode_t narrower = old & (permissions_after(old, in_cell | S_IRWXU) | S_IRWXU);
+    return narrower == old ? std::nullopt : std::optional{narrower};
 }
 
 }  // namespace agentbox::changes

@@ -1,16 +1,19 @@
-// A workspace as a tar archive. The cell's own tar does the work, so no archive is parsed on the host.
+// A workspace as a tar archive. The cell's own tar does the work, so no member is parsed on the host.
 
 #include <unistd.h>
 
-#include <array>
-#include <random>
-
 #include <agentbox/session.hpp>
 
+#include "engine/deletion_header.hpp"
+#include "engine/occupant.hpp"
+#include "engine/record_files.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/replacement_file.hpp"
+#include "sys/staging.hpp"
 
 namespace agentbox {
 namespace {
@@ -28,53 +31,95 @@ void check_tar(const Result& result) {
                         printable(result.err.substr(0, std::min<std::size_t>(result.err.find('\n'), 500))))};
 }
 
+std::vector<std::string> deletions_in(const Changes& changes) {
+    std::vector<std::string> paths = changes.folders_deleted;
+    for (const auto& change : changes.files) {
+        if (!change.after && !change.conflict) paths.push_back(change.path);
+    }
+    return paths;
+}
+
+/// Unpacks it in `staging`, beside a list of the paths that it deletes.
+void unpack_archive(engine::Occupant& session, int archive, const std::string& staging) {
+    auto piece = sys::read_all(archive, protocol::chunk_size);
+    if (const auto size = engine::deletion_header_size(piece); size > piece.size())
+        piece += sys::read_all(archive, size - piece.size());
+    // Tar takes the end of its input for the end of the archive. Only --block-number tells which it met.
+    Job job{.argv = {"tar", "--extract", "--no-same-owner", "--preserve-permissions", "--block-number",
+                     "--directory", staging},
+            .files = {{sys::join(staging, staging), engine::deleted_paths(piece)}},
+            .env = {{"LC_ALL", "C"}},
+            .keep_input_open = true};
+    if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
+    Call call = session.start(std::move(job), engine::Reader::library);
+    while (!piece.empty() && call.write(piece)) piece = sys::read_all(archive, protocol::chunk_size);
+    call.close_input();
+    const Result result = call.wait();
+    check_tar(result);
+    if (result.out.find("** Block of NULs **") == std::string::npos) throw RunError{"it is cut short"};
+}
+
 }  // namespace
 
-/// The archive is replaced only once the new one is whole.
-void Session::save(const std::filesystem::path& archive) {
-    const auto partial = sys::format("{}.{:08x}", archive.native(), std::random_device{}());
+void Session::save(const std::filesystem::path& archive, AllowMasked allow_masked) try {
+    auto& session = occupant();
+    const engine::RecordFiles records{session.engine().ceiling(), session.engine().options()};
+    if (const auto record = records.named_by(archive)) fail("save", archive, "it is " + *record);
+    sys::ReplacementFile file{archive, 0600};  // It may hold private files.
+    if (session.has_overlay()) sys::write_all(file.fd(), engine::deletion_header(deletions_in(changes())));
+    std::uint64_t size = 0;
+    const auto write = [&](std::string_view bytes) {
+        size += bytes.size();
+        if (size > largest_archive.bytes) throw std::system_error{EFBIG, std::generic_category()};
+        sys::write_all(file.fd(), bytes);
+    };
+    Job job{.argv = {"tar", "--create", "--sparse", "--one-file-system", "--format=posix",
+                     sys::format("--exclude={}*", sys::staging_prefix), "."},
+            .on_stdout = write};
+    const Result result = session.start(std::move(job), engine::Reader::library).wait();
+    check_tar(result);
+    if (result.output_masked && allow_masked == AllowMasked::no)
+        throw RunError{
+            "a file holds a secret or matches a data-loss rule, and would be saved with that masked. "
+            "Remove it, or give allow_masked"};
+    file.commit();
+} catch (const std::system_error& error) {
+    fail("save", archive, error.code().message());
+} catch (const RunError& error) {
+    fail("save", archive, error.what());
+}
+
+void Session::restore(const std::filesystem::path& archive) {
+    const auto staging = sys::random_staging_name();
+    const auto clear_up = [&] {
+        try {
+            remove(staging, Recursive::yes);
+        } catch (
+            const Error&) {  // NOLINT(bugprone-empty-catch): it was never made, or the session has ended.
+        }
+    };
     try {
-        const sys::Fd file = sys::open_path(partial, O_WRONLY | O_CREAT | O_EXCL, 0666);
-        std::uint64_t size = 0;
-        const auto write = [&](std::string_view bytes) {
-            size += bytes.size();
-            if (size > largest_archive.bytes) throw std::system_error{EFBIG, std::generic_category()};
-            sys::write_all(file.get(), bytes);
-        };
-        check_tar(exec({.argv = {"tar", "--create", "--sparse", "--one-file-system", "--format=posix", "."},
-                        .on_stdout = write}));
-        sys::check(::fsync(file.get()) == 0 ? ::rename(partial.c_str(), archive.c_str()) : -1, "save");
+        unpack_archive(occupant(), sys::open_path(policy::resolve_existing(archive), O_RDONLY).get(),
+                       staging);
+        finish_restore(staging);
     } catch (const std::system_error& error) {
-        ::unlink(partial.c_str());
-        fail("save", archive, error.code().message());
+        clear_up();
+        fail("restore", archive, error.code().message());
+    } catch (const FileError& error) {
+        clear_up();
+        fail("restore", archive,
+             "its files cannot be put in place: " + sys::error_text(error.error_number()));
     } catch (const RunError& error) {
-        ::unlink(partial.c_str());
-        fail("save", archive, error.what());
+        clear_up();
+        fail("restore", archive, error.what());
     } catch (...) {
-        ::unlink(partial.c_str());
+        clear_up();
         throw;
     }
 }
 
-void Session::restore(const std::filesystem::path& archive) try {
-    const sys::Fd file = sys::open_path(policy::resolve_existing(archive), O_RDONLY);
-    std::array<char, 65'536> buffer{};
-    const auto read = [&] {
-        const auto count =
-            sys::check(sys::retry([&] { return ::read(file.get(), buffer.data(), buffer.size()); }), "read");
-        return std::string_view{buffer.data(), static_cast<std::size_t>(count)};
-    };
-    auto piece = read();
-    Job job{.argv = {"tar", "--extract", "--no-same-owner"}, .keep_input_open = true};
-    if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
-    Call call = start(std::move(job));
-    while (!piece.empty() && call.write(piece)) piece = read();
-    call.close_input();
-    check_tar(call.wait());
-} catch (const std::system_error& error) {
-    fail("restore", archive, error.code().message());
-} catch (const RunError& error) {
-    fail("restore", archive, error.what());
+std::string Session::finish_restore(const std::string& staging) {
+    return occupant().run_errand(protocol::Action::finish_restore, staging);
 }
 
 }  // namespace agentbox

@@ -32,7 +32,11 @@ std::string Censor::pass_output(bool is_stderr, std::string_view bytes, bool set
     // Steady output must not wait for ever either, but a flood is not cut at random.
     if (!next_pause_ || bytes.size() > 1024) next_pause_ = sys::Clock::now() + pause;
     if (settles) next_pause_.reset();
-    return streams_.at(is_stderr ? 1 : 0)->pass(bytes, settles);
+    auto passing = streams_.at(is_stderr ? 1 : 0)->pass(bytes, settles);
+    auto& held = unmasked_output_.at(is_stderr ? 1 : 0).append(bytes);
+    if (!held.starts_with(passing)) has_masked_output_ = true;
+    held.erase(0, passing.size());
+    return passing;
 }
 
 std::string Censor::masked(std::string_view text, bool with_patterns) const {
@@ -75,24 +79,38 @@ void Censor::finish(Result& result, const Files& given) const {
     for (const auto& name : masked_files_) {
         const auto returned = result.files.find(name);
         if (returned != result.files.end() && given.contains(name) &&
-            masked(given.at(name)) == returned->second)
+            masked(given.at(name)) == returned->second) {
             result.files.erase(returned);
+            result.file_modes.erase(name);
+        }
+    }
+    for (const auto& [name, bytes] : result.files) {
+        if (auto shown = masked(name, false); shown != name || masked_files_.contains(name))
+            result.files_masked.push_back(std::move(shown));
     }
     const auto mask_names = [this](auto& named) {
         for (auto& [name, content] : std::exchange(named, {}))
             named[masked(name, false)] = std::move(content);
     };
     mask_names(result.files);
+    mask_names(result.file_modes);
+    mask_names(result.folders);
     mask_names(result.files_omitted);
     for (auto& name : result.files_deleted) name = masked(name, false);
+    const auto noting_masks = [&](std::string_view bytes) {
+        auto shown = masked(bytes);
+        if (shown != bytes) result.output_masked = true;
+        return shown;
+    };
+    result.output_masked = has_masked_output_;
     // A pattern's match may end inside a character.
-    const auto as_text = [this](std::string_view text) { return sys::to_valid_utf8(masked(text)); };
+    const auto as_text = [&](std::string_view text) { return sys::to_valid_utf8(noting_masks(text)); };
     if (result.value) result.value = as_text(*result.value);
     if (auto& error = result.error)
         error = {as_text(error->name), as_text(error->message), as_text(error->traceback)};
     for (auto& display : result.displays) {
         mask_names(display);
-        for (auto& [type, bytes] : display) bytes = masked(bytes);
+        for (auto& [type, bytes] : display) bytes = noting_masks(bytes);
     }
 }
 

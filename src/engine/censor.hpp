@@ -67,6 +67,8 @@ private:
     const Redaction& redaction_;
     std::vector<std::string> secrets_;
     std::array<std::unique_ptr<egress::Masker>, 2> streams_;
+    std::array<std::string, 2> unmasked_output_;  ///< What those hold back.
+    bool has_masked_output_ = false;
     std::optional<sys::Clock::time_point> next_pause_;
     std::unique_ptr<egress::Masker> file_;
     std::string file_name_;

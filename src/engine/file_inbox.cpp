@@ -16,7 +16,7 @@ using Kind = protocol::Node::Kind;
 constexpr const char* everything_else = ".";
 
 std::string omission_reason(protocol::Omitted::Reason reason) {
-    constexpr std::array texts{"a link",         "not a regular file",    "too large", "too deep",
+    constexpr std::array texts{"a link",         not_a_regular_file,      "too large", "too deep",
                                "too many files", "its name is not UTF-8", "unreadable"};
     const auto index = static_cast<std::size_t>(reason);
     if (index >= texts.size()) throw ProtocolError{"an unknown reason"};
@@ -86,11 +86,25 @@ changes::Tree FileInbox::tree() const {
     return tree;
 }
 
+/// The folders of the given files are not new, so they stay only if a file comes back in them.
+void FileInbox::drop_given_folders(const Files& given, Result& result) const {
+    const auto holds_one = [](const Files& files, const std::string& folder) {
+        const auto next = files.lower_bound(folder + '/');
+        return next != files.end() && sys::is_within(next->first, folder);
+    };
+    std::erase_if(result.folders, [&](const auto& folder) {
+        return holds_one(given, folder.first) && !holds_one(files_, folder.first);
+    });
+}
+
 void FileInbox::report(const Files& given, Result& result) {
     for (const auto& [name, node] : nodes_) {
         if (node.kind == Kind::link)
             omitted_[files_.extract(name).key()] = omission_reason(protocol::Omitted::Reason::link);
-        if (node.kind == Kind::gone && !given.contains(name)) result.files_deleted.push_back(name);
+        if ((node.kind == Kind::gone || node.kind == Kind::fresh_folder) && !given.contains(name))
+            result.files_deleted.push_back(name);
+        if (node.kind == Kind::folder || node.kind == Kind::fresh_folder)
+            result.folders[name] = node.mode & 0777U;
     }
     const auto is_omitted = [&](std::string name) {
         for (; name != everything_else; name = sys::parent_of(name)) {
@@ -106,6 +120,8 @@ void FileInbox::report(const Files& given, Result& result) {
             files_.erase(returned);
         }
     }
+    drop_given_folders(given, result);
+    for (const auto& [name, bytes] : files_) result.file_modes[name] = nodes_.at(name).mode & 0777U;
     result.files = std::move(files_);
     result.files_omitted = std::move(omitted_);
 }

@@ -32,6 +32,7 @@ public:
 
 private:
     void count_entry(std::string_view name);
+    void drop_given_folders(const Files& given, Result& result) const;
 
     Files files_;  ///< And links.
     std::map<std::string, protocol::Node> nodes_;

@@ -10,6 +10,7 @@ namespace agentbox {
 namespace {
 
 constexpr std::size_t most_violations = 5;
+constexpr std::size_t most_named_files = 5;
 
 bool starts_a_character(char byte) {
     return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
@@ -38,6 +39,26 @@ std::string refusals(const Result& result) {
     }
     return listed > most_violations ? text + sys::format("It refused {} more.\n", listed - most_violations)
                                     : text;
+}
+
+std::string naming_a_few(std::string_view label, std::vector<std::string> names) {
+    if (names.empty()) return {};
+    const auto more = names.size() - std::min(names.size(), most_named_files);
+    names.resize(names.size() - more);
+    if (more > 0) names.push_back(sys::format("and {} more", more));
+    return sys::format("{}: {}.\n", label, sys::joined(names, ", "));
+}
+
+std::string withheld(const Result& result) {
+    const auto shown = [](const std::string& name) { return sys::escape_controls(shortened(name, 100)); };
+    std::vector<std::string> omitted;
+    for (const auto& [name, reason] : result.files_omitted)
+        omitted.push_back(sys::format("{} ({})", name == "." ? "all the rest" : shown(name), reason));
+    std::vector<std::string> masked;
+    if (result.output_masked) masked.emplace_back("the output");
+    std::ranges::transform(result.files_masked, std::back_inserter(masked), shown);
+    return naming_a_few("Files that were not returned", std::move(omitted)) +
+           naming_a_few("Guarded text was masked with * in", std::move(masked));
 }
 
 std::vector<std::string> parts_of(const Result& result) {
@@ -69,6 +90,7 @@ std::vector<std::string> parts_of(const Result& result) {
     if (result.state_lost) ending += "The interpreter was restarted, and its variables were lost.\n";
     add("", ending);
     add("", refusals(result));
+    add("", withheld(result));
     if (parts.empty()) parts.emplace_back("(no output)");
     return parts;
 }

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "engine/run.hpp"
+#include "engine/socket_owner.hpp"
 #include "sys/format.hpp"
 
 namespace agentbox::engine {
@@ -60,6 +61,7 @@ void Occupancy::watch(sys::PollSet& events) {
 /// The cell never gets the connection itself, which is a socket of the host's network.
 void Occupancy::accept(int listener, std::uint16_t port) try {
     sys::Fd connection = sys::duplicate(sys::Fd{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}.get());
+    if (!is_from_own_user(connection.get())) return;
     sys::set_no_delay(connection.get());
     auto [ours, theirs] = sys::make_socket_pair();
     run_->cell().channel.post(protocol::OpenTunnel{port}, protocol::descriptor_list(std::move(theirs)));
@@ -127,7 +129,14 @@ void Occupancy::move_out(const Ending& ending) {
         outcome_ = result->exit_code || result->signal ? Outcome::cancelled : result->outcome;
     run_ = nullptr;
     tunnels_.clear();
-    const auto why = sys::format("this session is closed{}; open another", explain(ending));
+    auto why = sys::format("this session is closed{}; open another", explain(ending));
+    const auto* result = std::get_if<Result>(&ending);
+    if (result == nullptr) returns_files_ = false;
+    if (returns_files_ && has_overlay_) {
+        why += ". Its changes are kept, and changes() returns them";
+    } else if (result != nullptr && !result->files.empty()) {
+        why += ". Its files are kept, in the result of close()";
+    }
     const std::lock_guard lock{mutex_};
     listeners_.clear();
     if (why_closed_.empty()) why_closed_ = why;

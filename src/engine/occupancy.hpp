@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -17,7 +18,7 @@ class Run;
 /// A session on the engine's thread: what its own call and its steps know of each other.
 class Occupancy {
 public:
-    explicit Occupancy(const Limits& limits) : limits_{limits} {}
+    Occupancy(const Limits& limits, bool has_overlay) : limits_{limits}, has_overlay_{has_overlay} {}
 
     /// Any thread may add one. It takes effect at the engine's next turn.
     void forward(sys::Fd listener, std::uint16_t port);
@@ -28,6 +29,10 @@ public:
     void advance();
     void watch(sys::PollSet& events);
     void move_out(const Ending& ending);
+
+    /// It is ending by itself, so its result will have its files.
+    void expect_files() { returns_files_ = true; }
+    [[nodiscard]] bool returns_files() const { return returns_files_; }
 
     // For its steps.
     [[nodiscard]] bool is_waiting_for_a_cell() const {
@@ -62,6 +67,8 @@ private:
     [[nodiscard]] std::string explain(const Ending& ending) const;
 
     Limits limits_;
+    bool has_overlay_;
+    std::atomic<bool> returns_files_ = false;
     Run* run_ = nullptr;
     std::optional<Outcome> outcome_;
     std::size_t steps_ = 0;

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "egress/rules/rulebook.hpp"
+#include "engine/overlay.hpp"
 #include "policy/wording.hpp"
 #include "policy/write.hpp"
 #include "sys/check.hpp"
 #include "sys/path.hpp"
+#include "sys/text.hpp"
 
 namespace agentbox::engine {
 namespace {
@@ -14,6 +16,12 @@ namespace {
 using protocol::Action;
 
 constexpr auto time_to_close = std::chrono::seconds{2};
+
+/// Without looking at any link.
+std::string name_in_workspace(const std::string& path) {
+    const auto whole = (std::filesystem::path{layout::workspace} / path / "").lexically_normal();
+    return whole.parent_path().lexically_relative(layout::workspace);
+}
 
 }  // namespace
 
@@ -40,6 +48,10 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const
     try {
         Job job;
         Task task = empty_step(job);
+        if (baseline_ && trunk == nullptr) {
+            task.nodes = baseline_->first_files();
+            task.steps.front().start.harvest = protocol::Harvest::absorb;
+        }
         submit(std::move(task), std::move(job), nullptr, {.is_recorded = false}).call.wait();
     } catch (const Error&) {
         own_.call.cancel();
@@ -56,12 +68,14 @@ Engine::Submitted Occupant::open(const Occupant* trunk) {
     options_.overlay = own_job_.overlay =
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
-        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, planner()->plan().hide);
+        baseline_ =
+            std::make_shared<changes::Baseline>(options_.overlay, planner()->plan().hide, task.limits.disk);
+    if (baseline_) task.tree = last_tree_ = std::make_shared<changes::Tree>();
     if (!egress_) egress_ = realm_->egress_for(own_job_);
     task.realm = realm_;
     task.screening.standing = standing_;
     task.egress = egress_;
-    task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits);
+    task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits, has_overlay());
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
 }
 
@@ -135,14 +149,41 @@ Task Occupant::empty_step(Job& job) const {
     return realm_->tasks().prepare_errand(job, Action::nothing, bounds::input);
 }
 
-Call Occupant::start(Job job) {
+void Occupant::pass_on_changes(const std::shared_ptr<Exchange>& step, Reader reader) {
+    // The list holds its steps until they end, so they must not hold it.
+    step->on_result(
+        [list = std::weak_ptr{unreported_}, baseline = baseline_, step = step.get(), reader](Result& result) {
+            const auto unreported = list.lock();
+            if (unreported && reader == Reader::library) return unreported->keep(*step, result);
+            if (unreported) unreported->report_with(*step, result);
+            if (baseline) baseline->name_deleted_files(result);
+        });
+    unreported_->expect(step);
+}
+
+/// What an earlier step did to these files is out of date.
+void Occupant::forget_changes(Action action, const std::string& path, std::string_view printed) {
+    if (action == Action::finish_restore) {
+        unreported_->forget(path);
+        for (const auto name : sys::split(printed, {"\0", 1})) unreported_->forget(std::string{name});
+    } else if (action == Action::write_file || action == Action::remove || action == Action::remove_tree) {
+        unreported_->forget(name_in_workspace(path));
+    }
+}
+
+Call Occupant::start(Job job, Reader reader) {
     Task task = prepare_step(job, tool_names_, false);
-    if (task.steps.front().start.action != Action::python)
-        return submit(std::move(task), std::move(job), nullptr, {}).call;
-    const auto answer = [tools = tools_, engine = engine_](std::string_view call, Trail* trail) {
-        return answer_tool_call(*tools, call, engine->recorder(), trail);
-    };
-    return submit(std::move(task), std::move(job), occupancy_->interpreter, {.on_tool_call = answer}).call;
+    std::shared_ptr<Lane> lane;
+    Engine::Extras extras;
+    if (task.steps.front().start.action == Action::python) {
+        lane = occupancy_->interpreter;
+        extras.on_tool_call = [tools = tools_, engine = engine_](std::string_view call, Trail* trail) {
+            return answer_tool_call(*tools, call, engine->recorder(), trail);
+        };
+    }
+    auto submitted = submit(std::move(task), std::move(job), std::move(lane), std::move(extras));
+    pass_on_changes(submitted.exchange, reader);
+    return std::move(submitted.call);
 }
 
 std::shared_ptr<Call> Occupant::spawn(Job job) {
@@ -151,16 +192,37 @@ std::shared_ptr<Call> Occupant::spawn(Job job) {
     if (task.steps.front().start.action == Action::python)
         throw PolicyError{R"(spawn takes a command, such as ["python3", "server.py"])"};
     auto submitted = submit(std::move(task), std::move(job), nullptr, {});
+    pass_on_changes(submitted.exchange, Reader::caller);
     const std::lock_guard lock{spawned_mutex_};
     spawned_.remove_if([](const auto& each) { return each.second->has_ended(); });
     return spawned_.emplace_back(std::make_shared<Call>(std::move(submitted.call)), submitted.exchange).first;
 }
 
+/// Reading a file, editing it and writing it back would put the mask in place of the text.
+void Occupant::refuse_to_write_back_masks(const std::string& path, std::string_view bytes) {
+    const std::lock_guard lock{masked_reads_mutex_};
+    if (masked_reads_.contains(name_in_workspace(path)) && bytes.find("****") != std::string_view::npos)
+        throw FileError{
+            EPERM,
+            sys::format(
+                "write_file {}: part of it was masked with * when it was read, and that would be written in "
+                "place of the text; edit it with a command",
+                policy::quoted(path))};
+}
+
 std::string Occupant::run_errand(Action action, const std::string& path, std::string input, ByteSize most) {
+    if (action == Action::write_file) refuse_to_write_back_masks(path, input);
     Job job{.argv = {path}, .input = std::move(input)};
     Task task = realm_->tasks().prepare_errand(job, action, most);
     Result result = submit(std::move(task), std::move(job), nullptr, {.action = name_of(action)}).call.wait();
-    if (result.ok()) return std::move(result.out);
+    if (result.ok()) {
+        forget_changes(action, path, result.out);
+        const std::lock_guard lock{masked_reads_mutex_};
+        if (action != Action::list_folder) masked_reads_.erase(name_in_workspace(path));
+        if (action == Action::read_file && result.output_masked)
+            masked_reads_.insert(name_in_workspace(path));
+        return std::move(result.out);
+    }
     if (result.outcome == Outcome::cancelled) occupancy_->throw_if_closed();
     const int other = result.outcome == Outcome::out_of_memory ? ENOMEM : EIO;
     const int number = result.exit_code.value_or(
@@ -213,7 +275,14 @@ changes::Tree Occupant::collect(const std::string& place, bool stays_inside) {
 Changes Occupant::changes() {
     if (!baseline_)
         throw PolicyError{"this session has no overlay, so there is no folder to compare it with"};
-    return baseline_->compare(collect(layout::workspace));
+    try {
+        return baseline_->compare(collect(layout::workspace));
+    } catch (const PolicyError&) {
+        if (!engine_->in_own_process() || !occupancy_->returns_files()) throw;
+        await_end();
+        if (!occupancy_->returns_files()) throw;
+        return baseline_->compare(*last_tree_);
+    }
 }
 
 std::unique_ptr<Occupant> Occupant::branch() {
@@ -224,7 +293,7 @@ std::unique_ptr<Occupant> Occupant::branch() {
         if (task.remote) break;  // The server copies the files, and the rules below.
         auto [entries, omitted] = collect(place, true);
         for (const auto& [name, reason] : omitted) {
-            if (reason != "not a regular file")
+            if (reason != not_a_regular_file)
                 throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
                                               policy::quoted(sys::join(place, name)), reason)};
         }
@@ -251,16 +320,25 @@ std::unique_ptr<Occupant> Occupant::branch() {
     return other;
 }
 
+void Occupant::await_end() {
+    const std::lock_guard lock{own_mutex_};
+    if (last_result_) return;
+    own_.call.close_input();
+    // A session that has ended by itself may still be sending its files.
+    if (!own_.call.wait_for(time_to_close) && !occupancy_->returns_files()) own_.call.cancel();
+    last_result_ = cancelled_result();
+    last_result_ = own_.call.wait();
+}
+
 Result Occupant::close() {
     if (!engine_->in_own_process()) return cancelled_result();
+    await_end();
     const std::lock_guard lock{own_mutex_};
-    if (!last_result_) {
-        own_.call.close_input();
-        if (!own_.call.wait_for(time_to_close)) own_.call.cancel();
-        last_result_ = cancelled_result();
-        last_result_ = own_.call.wait();
-    }
-    return last_result_.value_or(Result{});
+    Result result = last_result_.value_or(Result{});
+    std::error_code gone;
+    if (baseline_ && occupancy_->returns_files() && std::filesystem::is_directory(options_.overlay, gone))
+        set_changes(result, baseline_->compare(*last_tree_));
+    return result;
 }
 
 }  // namespace agentbox::engine

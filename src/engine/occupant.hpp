@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include <agentbox/session.hpp>
 
@@ -10,8 +11,12 @@
 #include "engine/engine.hpp"
 #include "engine/occupancy.hpp"
 #include "engine/tools.hpp"
+#include "engine/unreported_changes.hpp"
 
 namespace agentbox::engine {
+
+/// Who gets a step's result. Changes that come in one of the library's own are kept for the caller's next.
+enum class Reader : bool { caller, library };
 
 /// A session on its callers' threads.
 class Occupant {
@@ -20,7 +25,7 @@ public:
     /// may hold them.
     Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk = nullptr);
 
-    Call start(Job job);
+    Call start(Job job, Reader reader = Reader::caller);
     std::shared_ptr<Call> spawn(Job job);
 
     /// Runs an action on a path, and returns what it printed. Throws FileError.
@@ -42,11 +47,16 @@ public:
     [[nodiscard]] Occupancy& occupancy() const { return *occupancy_; }
     [[nodiscard]] const Engine& engine() const { return *engine_; }
     [[nodiscard]] const Planner* planner() const { return realm_->planner(); }
+    [[nodiscard]] bool has_overlay() const { return baseline_ != nullptr; }
     [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
 
 private:
     Engine::Submitted open(const Occupant* trunk);
     Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
+    void pass_on_changes(const std::shared_ptr<Exchange>& step, Reader reader);
+    void forget_changes(protocol::Action action, const std::string& path, std::string_view printed);
+    void refuse_to_write_back_masks(const std::string& path, std::string_view bytes);
+    void await_end();
     void check_open();
     void take_names(Job& job) const;
     Task prepare_step(Job& job, const std::vector<std::string>& tools, bool is_background);
@@ -60,11 +70,16 @@ private:
     std::optional<Standing> standing_;  ///< When it was opened.
     std::shared_ptr<Realm> realm_;
     std::shared_ptr<changes::Baseline> baseline_;
+    std::shared_ptr<changes::Tree> last_tree_;  ///< Of an overlay, once the session has ended by itself.
+    std::shared_ptr<UnreportedChanges> unreported_ = std::make_shared<UnreportedChanges>();
     std::shared_ptr<Occupancy> occupancy_;
     std::shared_ptr<const Egress> egress_;
     std::mutex credentials_mutex_;
     std::vector<std::string> credentials_;  ///< One step's may be in another's output.
     Engine::Submitted own_;
+
+    std::mutex masked_reads_mutex_;
+    std::set<std::string> masked_reads_;  ///< Files that read_file has returned with a mask.
 
     std::mutex tightenings_mutex_;
     std::vector<std::vector<NetworkRule>> tightenings_;

@@ -112,6 +112,7 @@ Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                                          : std::nullopt},
       root_{runtimes.root()},
       signing_key_{options.audit_log.key},
+      records_{policy, options},
       helpers_{helpers},
       toolbox_{completed(policy, level, helpers, wasmtime_), options.python, root_, std::move(runtimes)},
       usual_environment_{assignments(toolbox_.environment())} {
@@ -157,6 +158,10 @@ std::string Planner::check_shown(const ReadPath& path, const std::string& source
     if (!signing_key_.empty() && sys::is_within(signing_key_, source))
         throw PolicyError{
             sys::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
+    if (const auto record = records_.shown_by(source, protocol::Hiding{plan_.hide}))
+        throw PolicyError{sys::format(
+            "{} would show {} to the code; keep that elsewhere, or in a folder that filesystem.hide names",
+            name, *record)};
     for (const auto& [key, secret] : policy_.secrets) {
         std::error_code missing;
         if (secret.from_file &&

@@ -4,6 +4,7 @@
 
 #include <agentbox/sandbox.hpp>
 
+#include "engine/record_files.hpp"
 #include "engine/task_maker.hpp"
 #include "languages/toolbox.hpp"
 #include "levels/wasmtime.hpp"
@@ -62,6 +63,7 @@ private:
     std::optional<levels::Wasmtime> wasmtime_;
     policy::RootPlan root_;  ///< Until the plan is made.
     std::string signing_key_;
+    RecordFiles records_;
     std::filesystem::path helpers_;
     languages::Toolbox toolbox_;
     std::vector<std::string> usual_environment_;

@@ -128,12 +128,19 @@ std::string Result::to_json() const {
     add_stream(document, "stdout", out);
     add_stream(document, "stderr", err);
     document["truncated"] = truncated;
+    if (!out_tail.empty()) add_stream(document, "stdout_tail", out_tail);
+    if (!err_tail.empty()) add_stream(document, "stderr_tail", err_tail);
+    if (output_masked) document["output_masked"] = true;
     Files encoded;
     for (const auto& [name, bytes] : files) encoded.emplace(name, sys::to_base64(bytes));
     // An ordered object looks up each key that is added to it, so these are built whole.
     document["files"] = OrderedJson::object_t(encoded.begin(), encoded.end());
     document["files_deleted"] = files_deleted;
     document["files_omitted"] = OrderedJson::object_t(files_omitted.begin(), files_omitted.end());
+    if (!files_masked.empty()) document["files_masked"] = files_masked;
+    if (!file_modes.empty())
+        document["file_modes"] = OrderedJson::object_t(file_modes.begin(), file_modes.end());
+    if (!folders.empty()) document["folders"] = OrderedJson::object_t(folders.begin(), folders.end());
     document["usage"] = {{"wall_seconds", usage.wall_seconds},
                          {"cpu_seconds", usage.cpu_seconds},
                          {"peak_memory_bytes", usage.peak_memory_bytes}};

@@ -177,7 +177,9 @@ void Run::stop(Outcome reason) {
     stop_reason_ = reason;
     next_cpu_check_.reset();
     deadline_ = Clock::now() + (task_.is_step() ? step_stop_grace : stop_grace);
-    if (phase_ == Phase::running) {
+    if (phase_ == Phase::running && task_.is_session() && reason == Outcome::cancelled) {
+        cell_->channel.post(protocol::InputEnd{});  // After a Stop it would send files that nobody wants.
+    } else if (phase_ == Phase::running) {
         cell_->channel.post(protocol::Stop{});
     } else {
         was_refused_ = true;  // Nothing has started.
@@ -277,6 +279,11 @@ void Run::see_refusal(const protocol::Attempt& attempt) {
 void Run::accept(const protocol::Exit& exit) {
     expect(Phase::running);
     exit_ = exit;
+    if (task_.is_session()) {
+        if (exit.ending != protocol::Exit::Ending::exited) task_.occupancy->expect_files();
+        if (exit.ending == protocol::Exit::Ending::exited && stop_reason_ == Outcome::cancelled)
+            exit_->ending = protocol::Exit::Ending::stopped;
+    }
     phase_ = Phase::collecting;
     next_cpu_check_.reset();
     deadline_ = transfer_deadline(step_.start.most_file_bytes);

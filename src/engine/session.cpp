@@ -8,6 +8,7 @@
 
 #include "engine/levels.hpp"
 #include "engine/occupant.hpp"
+#include "engine/socket_owner.hpp"
 #include "sys/check.hpp"
 #include "sys/text.hpp"
 
@@ -100,6 +101,7 @@ std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (planner == nullptr) throw PolicyError{R"(forward: isolation = "remote" carries no ports)"};
     if (planner->plan().cell.process) throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
     auto [listener, chosen] = listen_on_loopback(host_port);
+    engine::require_socket_owners(listener.get());
     occupant().note("forward", {std::to_string(port), std::to_string(chosen)});
     occupant().occupancy().forward(std::move(listener), port);
     occupant().engine().wake();

@@ -71,6 +71,8 @@ inline const char* name_of(protocol::Action errand) {
             return "write_file";
         case protocol::Action::list_folder:
             return "list_files";
+        case protocol::Action::finish_restore:
+            return "finish_restore";
         case protocol::Action::nothing:
             return "nothing";
         default:

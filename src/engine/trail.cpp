@@ -39,7 +39,8 @@ Json fields_of(const Result& result, audit::BlobWriter& blob) {
                          .usage = result.usage,
                          .enforced = result.enforced,
                          .passed = result.passed,
-                         .scan = result.scan};
+                         .scan = result.scan,
+                         .files_masked = result.files_masked};
     Json fields = Json::parse(verdict.to_json());
     for (const char* key : {"call_id", "requests", "requests_omitted"}) fields.erase(key);
     fields["stdout"] = blob(result.out);

@@ -92,7 +92,8 @@ void add_provisional(Lines& warnings, const Policy& policy) {
     if (std::ranges::any_of(policy.filesystem.read, [&](const ReadPath& path) {
             return sys::is_within(store.native(), fs::weakly_canonical(path.host, error).native());
         }))
-        warnings.emplace_back("provisional.store: it is in filesystem.read, so agents can read it");
+        warnings.emplace_back(
+            "provisional.store: it is in filesystem.read, so calls are refused unless its folder is hidden");
     if (!policy.network.allow.empty() && !policy.provisional.network)
         warnings.emplace_back(
             "provisional.network: without it, a new agent that tries the allowed hosts spends its budget");

@@ -170,6 +170,12 @@ bool ResultBuilder::add(Frame frame) {
     if (kind == "file") {
         const auto name = file_name(take_name());
         result.files[name] = std::move(content);
+    } else if (kind == "mode" || kind == "folder") {
+        const auto name = file_name(take_name());
+        (kind == "mode" ? result.file_modes : result.folders)[name] =
+            sys::leading_number(content).value_or(0) & 0777U;
+    } else if (kind == "masked") {
+        result.files_masked.push_back(file_name(take_name()));
     } else if (kind == "deleted") {
         result.files_deleted.push_back(file_name(take_name()));
     } else if (kind == "omitted") {
@@ -190,6 +196,7 @@ void ResultBuilder::add_verdict(std::string_view json) {
     if (result.exit_code.has_value() != (result.outcome == Outcome::exited))
         refuse("an exit code that does not go with its outcome");
     result.truncated = result.truncated || flag_at(object, "truncated");
+    result.output_masked = flag_at(object, "output_masked");
     result.state_lost = flag_at(object, "state_lost");
     result.requests_omitted = number_at<std::uint32_t>(object, "requests_omitted").value_or(0);
     const Json& usage = audit::field(object, "usage");

@@ -5,9 +5,13 @@
 #include <array>
 #include <filesystem>
 
+#include "steps/restoring.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
+#include "sys/replacement_file.hpp"
+#include "sys/staging.hpp"
+#include "sys/tree.hpp"
 
 namespace agentbox::cell::steps {
 namespace {
@@ -36,20 +40,38 @@ void list(const std::string& path) {
     sys::write_all(STDOUT_FILENO, rows);
 }
 
+void write_whole(const std::string& path) {
+    std::vector<std::string> new_folders;
+    for (auto folder = sys::parent_of(path); folder != "." && !sys::try_status(folder);
+         folder = sys::parent_of(folder))
+        new_folders.push_back(folder);
+    try {
+        sys::make_folders(sys::parent_of(path));
+        sys::ReplacementFile file{path, 0666, O_NONBLOCK};
+        copy(STDIN_FILENO, file.fd(), protocol::unlimited);
+        file.commit();
+    } catch (const std::system_error&) {
+        for (const auto& folder : new_folders) {
+            if (sys::try_status(folder)) ::rmdir(folder.c_str());
+        }
+        throw;
+    }
+}
+
 void perform(const protocol::Start& start) {
     const std::string& path = start.argv.front();
     constexpr int without_waiting = O_NONBLOCK | O_NOCTTY;
     if (start.action == Action::read_file) {
         copy(sys::open_path(path, O_RDONLY | without_waiting).get(), STDOUT_FILENO, start.most_stdout);
     } else if (start.action == Action::write_file) {
-        sys::make_folders(sys::parent_of(path));
-        copy(STDIN_FILENO, sys::open_path(path, O_WRONLY | O_CREAT | O_TRUNC | without_waiting, 0666).get(),
-             protocol::unlimited);
+        write_whole(path);
+    } else if (start.action == Action::finish_restore) {
+        sys::write_all(STDOUT_FILENO, finish_restore(path));
     } else if (start.action == Action::list_folder) {
         list(path);
     } else if (start.action == Action::remove || !sys::try_status(path)) {
         sys::check(::remove(path.c_str()), "remove");
-    } else {
+    } else if (!path.starts_with(sys::staging_prefix) || !sys::try_remove_tree(path)) {
         std::filesystem::remove_all(path);
     }
 }

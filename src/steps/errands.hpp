@@ -4,8 +4,8 @@
 
 namespace agentbox::cell::steps {
 
-/// Reads, writes, lists or removes the path in its Start's argv, through the standard streams, and exits with
-/// errno. It is a worker like any other, so it can do only what a program could.
+/// Reads, writes, lists, removes or restores the path in its Start's argv, through the standard streams, and
+/// exits with errno. It is a worker like any other, so it can do only what a program could.
 [[noreturn]] void run_errand(Worker& worker);
 
 }  // namespace agentbox::cell::steps

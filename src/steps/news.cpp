@@ -1,8 +1,12 @@
 #include "steps/news.hpp"
 
+#include <algorithm>
+#include <set>
+
 #include <agentbox/job.hpp>
 
-#include "sys/file.hpp"
+#include "steps/file_contents.hpp"
+#include "sys/path.hpp"
 
 namespace agentbox::cell::steps {
 namespace {
@@ -10,38 +14,94 @@ namespace {
 using Kind = protocol::Node::Kind;
 using Reason = protocol::Omitted::Reason;
 
-constexpr std::uint64_t largest_hashed = mebibytes(1).bytes;
 constexpr auto coarsest_clock = std::chrono::milliseconds{20};
 
-std::optional<std::size_t> hash_of(int top, const Listed& item) {
-    const sys::Fd file = sys::try_open_beneath(top, item.path, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
-    if (!file || !S_ISREG(sys::status_of(file.get()).st_mode)) return std::nullopt;
-    return std::hash<std::string>{}(sys::read_all(file.get(), largest_hashed));
+bool is_folder(const Listed& item) {
+    return !item.omitted && (item.node.kind == Kind::folder || item.node.kind == Kind::fresh_folder);
+}
+
+void insert_parents(std::set<std::string>& folders, const std::string& path) {
+    for (auto folder = sys::parent_of(path); folder != "." && folders.insert(folder).second;)
+        folder = sys::parent_of(folder);
 }
 
 }  // namespace
 
+/// Finds the state of each item of one listing.
+class News::Examiner {
+public:
+    explicit Examiner(const Listing& listing) : listing_{listing} {}
+
+    Seen examine(const Listed& item, const Seen* old) {
+        Seen now{
+            item.node.kind, item.omitted.has_value(), {item.inode, item.size, item.changed}, item.accessed};
+        if (is_folder(item)) now.stamp = {item.inode, item.node.mode, 0};
+        if (item.node.kind == Kind::gone) now.stamp = {};  // Whiteouts share an inode, whose time moves.
+        if (!now.is_file() || item.size > listing_.most_bytes) return now;
+        // Mapping a file moves its access time, where the mount keeps those.
+        if (old != nullptr && !old->may_change_unseen && old->stamp == now.stamp &&
+            old->accessed == now.accessed)
+            return *old;
+        // Mappings are looked for first, so that one which ends meanwhile has written all that it will.
+        now.may_change_unseen =
+            std::max(item.changed, item.accessed) > lately_.count() || may_be_mapped(item);
+        const auto [known, is_new] = hashes_.try_emplace({item.inode, item.size, item.changed});
+        if (is_new) known->second = try_hash_file(listing_.top.get(), item.path);
+        now.hash = known->second;
+        return now;
+    }
+
+private:
+    bool may_be_mapped(const Listed& item) {
+        if (listing_.proc < 0) return true;
+        if (!mappings_) mappings_.emplace(listing_.proc);
+        return mappings_->may_include(sys::name_of(item.path), item.inode);
+    }
+
+    const Listing& listing_;
+    std::chrono::nanoseconds lately_ = listing_.began.time_since_epoch() - coarsest_clock;
+    std::optional<SharedMappings> mappings_;
+    std::map<decltype(Seen::stamp), std::optional<std::size_t>> hashes_;  ///< So hard links are read once.
+};
+
 void News::sift(Listing& listing) {
-    const std::chrono::nanoseconds lately =
-        std::chrono::system_clock::now().time_since_epoch() - coarsest_clock;
-    const bool is_whole = listing.items.empty() || listing.items.back().omitted != Reason::too_many;
+    Examiner examiner{listing};
     auto before = std::exchange(seen_, {});
-    std::erase_if(listing.items, [&](const Listed& item) {
-        Seen now{{item.inode, item.size, item.changed}, !item.omitted && item.node.kind == Kind::file};
-        const auto old = before.extract(item.path);
-        const bool had_hash = old && old.mapped().hash;
-        const bool is_recent = now.is_file && item.size <= largest_hashed && item.changed > lately.count();
-        const auto hash = had_hash || is_recent ? hash_of(listing.top.get(), item) : std::nullopt;
-        if (is_recent) now.hash = hash;
-        seen_.emplace(item.path, now);
-        if (!old || item.path == ".") return false;
-        if (item.node.kind == Kind::gone)
-            return !old.mapped().is_file;  // Whiteouts share an inode, whose time moves.
-        return old.mapped().stamp == now.stamp && (!had_hash || old.mapped().hash == hash);
-    });
+    std::set<std::string> wanted;
+    std::set<std::string> unlisted;
+    for (Listed& item : listing.items) {
+        const auto found = before.extract(item.path);
+        const Seen* old = found ? &found.mapped() : nullptr;
+        const Seen& now = seen_.emplace(item.path, examiner.examine(item, old)).first->second;
+        const bool is_same =
+            old != nullptr && old->kind == now.kind && old->stamp == now.stamp && old->hash == now.hash;
+        if (item.path == "." || item.omitted == Reason::unreadable) unlisted.insert(item.path);
+        if (is_same && item.path != ".") {
+            if (is_folder(item)) item.node.kind = Kind::folder;  // What it replaced has been reported.
+            continue;
+        }
+        if (is_folder(item) && old != nullptr && old->is_file()) item.node.kind = Kind::fresh_folder;
+        if (is_folder(item) && old != nullptr && old->kind == now.kind &&
+            std::get<0>(old->stamp) == item.inode)
+            item.node.kind = Kind::folder;
+        wanted.insert(item.path);
+        insert_parents(wanted, item.path);
+    }
+    std::erase_if(listing.items, [&](const Listed& item) { return !wanted.contains(item.path); });
+
+    const auto was_looked_for = [&](std::string path) {
+        if (listing.scope && (listing.scope->empty() || !sys::is_within(path, *listing.scope))) return false;
+        for (; path != "."; path = sys::parent_of(path)) {
+            if (unlisted.contains(path)) return false;
+        }
+        return !unlisted.contains(".");
+    };
     for (const auto& [path, old] : before) {
-        if (old.is_file && is_whole && listing.items.size() < bounds::files)
+        if (!was_looked_for(path) || (old.is_file() && listing.items.size() >= bounds::files)) {
+            seen_.emplace(path, old);  // A later step will tell.
+        } else if (old.is_file()) {
             listing.items.push_back({path, {Kind::gone}});
+        }
     }
 }
 

@@ -10,17 +10,28 @@
 namespace agentbox::cell::steps {
 
 /// Remembers a session's workspace from one step to the next.
+///
+/// A write through a mapping moves none of a file's times, and nor may one within a tick of the clock. So
+/// each file's contents are hashed, and hashed again whenever they could have changed in such a way.
 class News {
 public:
-    /// Leaves only what has changed since the last time, and adds the files that have gone.
+    /// Leaves only what has changed since the last time, and the folders around it. Adds the files that have
+    /// gone.
     void sift(Listing& listing);
 
 private:
     struct Seen {
-        std::tuple<std::uint64_t, std::uint64_t, std::int64_t> stamp;
-        bool is_file = false;
-        std::optional<std::size_t> hash{};  ///< Of a file so new that a change might not move its time.
+        protocol::Node::Kind kind{};
+        bool is_omitted = false;
+        std::tuple<std::uint64_t, std::uint64_t, std::int64_t> stamp{};
+        std::int64_t accessed = 0;
+        std::optional<std::size_t> hash{};
+        bool may_change_unseen = false;
+
+        [[nodiscard]] bool is_file() const { return !is_omitted && kind == protocol::Node::Kind::file; }
     };
+
+    class Examiner;
 
     std::map<std::string, Seen> seen_;
 };

@@ -77,10 +77,11 @@ struct Measure {
 
 }  // namespace
 
-bool try_remove_tree(const std::string& path) noexcept {
+bool try_remove_tree(const std::string& path, int folder) noexcept {
     try {
-        const Fd top = open_folder(AT_FDCWD, path);
-        return top ? empty_folder(top.get()) && ::rmdir(path.c_str()) == 0 : errno == ENOENT;
+        const Fd top = open_folder(folder, path);
+        return top ? empty_folder(top.get()) && ::unlinkat(folder, path.c_str(), AT_REMOVEDIR) == 0
+                   : errno == ENOENT;
     } catch (const std::exception&) {
         return false;
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+
 #include <cstdint>
 #include <string>
 
@@ -7,7 +9,7 @@
 namespace agentbox::sys {
 
 /// True if nothing is left.
-bool try_remove_tree(const std::string& path) noexcept;
+bool try_remove_tree(const std::string& path, int folder = AT_FDCWD) noexcept;
 
 /// The space that a tree takes, counting at least 1 KiB for each entry. It stops once that passes `most`.
 /// A tree that is too deep to walk is larger than any limit.

@@ -107,6 +107,15 @@ def test_json_has_the_whole_result():
     assert result["usage"].keys() == vars(same_in_python.usage).keys()
 
 
+def test_json_has_the_tails_of_streams_that_were_cut():
+    script = "seq 9000; seq 9000 >&2; printf '\\377' >&2"
+    result = json.loads(
+        command("exec", "--json", "--set", "limits.output=1K", "--", "sh", "-c", script).stdout
+    )
+    assert result["stdout_tail"].endswith("\n9000\n")
+    assert base64.b64decode(result["stderr_tail_base64"]).endswith(b"\n9000\n\xff")
+
+
 def test_output_overwrites_only_if_asked_and_loses_nothing(tmp_path):
     def write(text, *flags):
         return command("run", "--output", "out", *flags, "-l", "bash", "-c", f"echo {text} > f")

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import random
+import subprocess
 
 import pytest
 from support import printed, run_with
@@ -112,6 +113,25 @@ def test_files_that_fit_only_before_rounding_are_refused():
         run_with("1", {"limits": {"disk": "100K"}}, files={str(number): "x" for number in range(50)})
 
 
+def test_a_model_is_told_what_was_left_out(box):
+    result = bash(box, "truncate -s 1T model.bin; for n in 1 2 3 4 5 6; do ln -s x z$n; done")
+    assert result.for_model().startswith("Files that were not returned: model.bin (too large), z1 (a link), ")
+    assert result.for_model().endswith("z4 (a link), and 2 more.")
+
+
+def test_what_was_masked_is_named_and_replaces_no_file(tmp_path):
+    policy = agentbox.Policy(secrets={"KEY": {"file": True}})
+    with agentbox.Sandbox(policy, secrets={"KEY": lambda _: "postgres"}) as box:
+        result = bash(box, "echo image: postgres > compose.yml; echo plain | tee other")
+        assert (result.files_masked, result.output_masked) == (["compose.yml"], False)
+        assert "masked with * in: compose.yml." in result.for_model() and "files_masked" in repr(result)
+        assert "masked with * in: the output." in bash(box, "echo postgres").for_model()
+    (tmp_path / "compose.yml").write_text("mine")
+    with pytest.raises(agentbox.PolicyError, match="masked"):
+        result.save_files(tmp_path, overwrite=True)
+    assert os.listdir(tmp_path) == ["compose.yml"]
+
+
 class TestSaving:
     @pytest.fixture
     def result(self, box):
@@ -120,6 +140,36 @@ class TestSaving:
     def test_it_makes_the_folders(self, result, tmp_path):
         result.save_files(tmp_path / "x/y")
         assert (tmp_path / "x/y/d/z").read_text() == "new\n"
+
+    def test_it_keeps_permissions_and_empty_folders(self, box, tmp_path):
+        script = (
+            "mkdir -m 700 private; mkdir -p a/empty; touch key run private/f; chmod 600 key; chmod 4700 run"
+        )
+        result = bash(box, script, files={"given/f": ""})
+        assert result.folders == {"a": 0o755, "a/empty": 0o755, "private": 0o700}
+        result.save_files(tmp_path)
+        assert [(tmp_path / name).stat().st_mode & 0o7777 for name in ("key", "run", "private")] == [
+            0o600,
+            0o700,
+            0o700,
+        ]
+        assert (tmp_path / "a/empty").is_dir()
+
+    @pytest.mark.root
+    def test_it_writes_into_a_mount_and_leaves_nothing_if_that_is_full(self, box, tmp_path):
+        result = bash(box, "echo > a; mkdir d; head -c 200K /dev/zero > d/z")
+        (tmp_path / "d").mkdir()
+        # The tests have a mount namespace of their own.
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100k", "small", tmp_path / "d"], check=True)
+        try:
+            with pytest.raises(agentbox.HostError, match="d/z: No space"):
+                result.save_files(tmp_path)
+            assert list(tmp_path.rglob("*")) == [tmp_path / "d"]
+            subprocess.run(["mount", "-o", "remount,size=1m", tmp_path / "d"], check=True)
+            result.save_files(tmp_path)
+            assert sorted(tmp_path.rglob("*")) == [tmp_path / name for name in ("a", "d", "d/z")]
+        finally:
+            subprocess.run(["umount", tmp_path / "d"], check=True)
 
     def test_it_overwrites_only_if_asked(self, result, tmp_path):
         (tmp_path / "d").mkdir()

@@ -50,6 +50,14 @@ def test_a_saved_workspace_is_restored(session):
     assert session.exec(["sh", "-c", "./run && cd empty && cat ../link"]).stdout == "hello"
 
 
+def test_a_saved_overlay_is_restored_with_its_deletions(box, tmp_path):
+    for name in ("kept", "old"):
+        (tmp_path / name).write_text(name)
+    with box.session(overlay=tmp_path) as session:
+        session.restore(SAMPLES / "workspace-2.tar")
+        assert session.exec(["sh", "-c", "ls; cat new"]).stdout == "kept\nnew\nold"
+
+
 def test_an_image_in_the_cache_is_found_and_is_as_it_would_be_unpacked_now(tmp_path, monkeypatch):
     (stored := tmp_path / "stored").mkdir(0o700)
     subprocess.run(["tar", "-C", stored, "--no-same-owner", "-xf", SAMPLES / "cache-1.tar.gz"], check=True)

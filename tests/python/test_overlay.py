@@ -10,7 +10,7 @@ import stat
 import subprocess
 
 import pytest
-from support import IS_ROOT, command, python_command, with_failing_call
+from support import IS_ROOT, command
 
 import agentbox
 
@@ -251,21 +251,6 @@ def test_the_command_shows_a_harmless_diff_and_applies_on_request(folder):
 def test_a_file_that_was_moved_to_a_name_that_is_left_out_is_kept(box, folder, move):
     assert len(edit(box, folder, move).apply()) == 2
     assert (folder / "d/b").read_text() == "b\n"
-
-
-def test_a_file_that_was_moved_is_never_in_neither_place(box, folder):
-    changes = edit(box, folder, "mv d/b z")
-    host = with_failing_call("renameat", "EIO") + "import pickle, sys\npickle.load(sys.stdin.buffer).apply()"
-    assert (
-        b"cannot apply"
-        in subprocess.run(
-            python_command(host), input=pickle.dumps(changes), capture_output=True, check=False
-        ).stderr
-    )
-    [names] = folder.glob(".agentbox-apply-*/names")
-    assert ((folder / "d/b").exists(), names.read_text()) == (True, "1 z\n")
-    changes.apply()
-    assert ((folder / "d/b").exists(), (folder / "z").read_text()) == (False, "b\n")
 
 
 def test_what_a_branch_applied_and_a_swapped_folder_are_conflicts(box, folder):

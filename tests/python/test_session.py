@@ -1,6 +1,7 @@
 """Commands, files, processes and the life of a session."""
 
 import asyncio
+import contextlib
 import errno
 import hashlib
 import os
@@ -227,6 +228,28 @@ def test_a_port_can_be_forwarded(box):
             assert unanswered.recv(1) == b""
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+@pytest.mark.root
+def test_a_forwarded_port_serves_only_the_callers_user(session):
+    def answer_for(user, port, host):
+        os.seteuid(user)  # A socket belongs to the user who made it.
+        try:
+            client = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        finally:
+            os.seteuid(0)
+        with client, contextlib.suppress(ConnectionError):
+            client.settimeout(PATIENCE)
+            client.connect((host, port))
+            client.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            return client.recv(4)
+        return b""
+
+    server = session.spawn(["python3", "-u", "-m", "http.server", "8000", "--bind", "127.0.0.1"])
+    assert server.readline(timeout=PATIENCE).startswith(b"Serving")
+    port = session.forward(8000)
+    for host in ("127.0.0.1", "::ffff:127.0.0.1"):
+        assert [answer_for(user, port, host) for user in (4242, 0)] == [b"", b"HTTP"]
 
 
 def test_a_branch_has_the_files_and_nothing_else(session):

@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
 
 from agentbox import _native, _values
+from agentbox._values import StrPath
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Change:
     before: Version | None = field(repr=False)
     after: Version | None = field(repr=False)
     conflict: bool
-    """The host's file has changed since the cell was made."""
+    """The host has changed, moved or deleted it since the cell was made."""
     _stamp: str = field(repr=False)
 
     @property
@@ -43,6 +44,8 @@ class Changes:
     folders_deleted: list[str]
     omitted: dict[str, str]
     """Each name with the reason."""
+    folder_modes: dict[str, int] = field(default_factory=dict)
+    """Of the folders that are added, or made more private."""
 
     @property
     def added(self) -> list[str]:
@@ -60,10 +63,14 @@ class Changes:
         """In git's format, with bad UTF-8 replaced. The code wrote its lines."""
         return _native.diff(self._fields()).decode(errors="replace")
 
-    def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
-        """Writes them to the host's folder, and returns the names that it left alone, each with the reason.
+    def save_diff(self, file: StrPath) -> None:
+        """Writes the diff with its exact bytes, whole or not at all."""
+        _native.save_diff(self._fields(), _values.path_to_bytes("file", file))
 
-        If one of the files has changed meanwhile, it raises PolicyError before it writes any. Hooks and
+    def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
+        """Writes them to the host's folder, all or none. Returns the names left alone, each with the reason.
+
+        If one of the files has changed meanwhile, it raises PolicyError. Hooks and
         settings, which git would run on the host, are written only with `git_settings`. `leave` has
         patterns, as in filesystem.hide, for changes that are not wanted.
         """
@@ -73,9 +80,15 @@ class Changes:
             self._fields(),
             *folders,
             self.omitted,
+            self.folder_modes,
+            vars(self).get("_applied_names"),
             bool(git_settings),
             _values.paths_to_bytes("leave", leave),
         )
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy cannot tell the session what it applies."""
+        return {name: value for name, value in vars(self).items() if name != "_applied_names"}
 
     def __iter__(self) -> Iterator[Change]:
         return iter(self.files)
@@ -95,9 +108,11 @@ class Changes:
 
 
 def from_native(fields: tuple[Any, ...]) -> Changes:
-    folder, files, *rest = fields
+    folder, files, *rest, applied_names = fields
     changed = [
         Change(path, before and Change.Version(*before), after and Change.Version(*after), *state)
         for path, before, after, *state in files
     ]
-    return Changes(os.fsdecode(folder), changed, *rest)
+    changes = Changes(os.fsdecode(folder), changed, *rest)
+    vars(changes)["_applied_names"] = applied_names
+    return changes

@@ -117,6 +117,14 @@ class Result:
     """Allowed or not, in the order that they ended."""
     scan: ScanReport | None = None
     """If the code was scanned."""
+    file_modes: dict[str, int] = field(default_factory=dict)
+    """The permissions of each of `files`."""
+    folders: dict[str, int] = field(default_factory=dict)
+    """Those that are new or hold `files`, with their permissions."""
+    files_masked: list[str] = field(default_factory=list)
+    """Those of `files` in which guarded text has become `*`."""
+    output_masked: bool = False
+    """The same has happened in a stream, the value, the error or a display."""
 
     @property
     def ok(self) -> bool:
@@ -140,7 +148,7 @@ class Result:
         return _native.summary(self._ending())
 
     def for_model(self, max_chars: int = 2000) -> str:
-        """Short text for a model: the start and end of the output, the error, and what was refused."""
+        """Short text for a model: the output's start and end, the error, and what was refused or withheld."""
         _values.check_size("max_chars", max_chars)
         kinds, severities = list(ViolationKind), list(Severity)
         refusals = [
@@ -156,6 +164,7 @@ class Result:
             [dict.fromkeys(display, "") for display in self.displays],
             self.state_lost,
             (self.stdout_tail, self.stderr_tail),
+            (self.files_omitted, self.files_masked, self.output_masked),
             max_chars,
         )
 
@@ -169,8 +178,9 @@ class Result:
         return self
 
     def save_files(self, folder: StrPath, *, overwrite: bool = False) -> None:
-        """Writes `files` under a folder, following no link. If a name is in the way, it writes none."""
-        _native.save_files(self.files, path_to_bytes("folder", folder), bool(overwrite))
+        """Writes `files` and `folders` under a folder, all or none, following no link."""
+        contents = self.files, self.file_modes, self.folders, self.files_masked
+        _native.save_files(*contents, path_to_bytes("folder", folder), bool(overwrite))
 
     def _ending(self) -> tuple[int | None, ...]:
         return list(Outcome).index(self.outcome), self.exit_code, self.signal, self.start_errno
@@ -199,8 +209,10 @@ class Result:
         for name, text in (("stdout", self.stdout), ("stderr", self.stderr), ("value", self.value)):
             if text:
                 parts.append(f"{name}={_shortened(text)!r}")
-        parts += [f"{name}=True" for name in ("truncated", "state_lost") if getattr(self, name)]
-        for name in ("files", "files_deleted", "files_omitted", "displays"):
+        parts += [
+            f"{name}=True" for name in ("truncated", "output_masked", "state_lost") if getattr(self, name)
+        ]
+        for name in ("files", "files_deleted", "files_omitted", "files_masked", "displays"):
             if names := list(getattr(self, name)):
                 parts.append(f"{name}={_shortened(repr(names))}")
         if refused := [f"{each.kind} {each.target}" for each in self.violations]:
@@ -226,8 +238,8 @@ def _made_of(kind: type[_Record], values: Iterable[object]) -> _Record:
 
 def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
     if fields is None:
-        return None, None, None, [], False, b"", b"", 0, [], None
-    changed, value, error, displays, *rest, requests, scan = fields
+        return None, None, None, [], False, b"", b"", 0, [], None, {}, {}, [], False
+    changed, value, error, displays, *rest, requests, scan = fields[:-4]
     return (
         changed and changes.from_native(changed),
         value,
@@ -236,6 +248,7 @@ def _rarer_fields(fields: tuple[Any, ...] | None) -> tuple[object, ...]:
         *rest,
         [NetworkRequest(*each) for each in requests],
         findings.from_json(scan) if scan else None,
+        *fields[-4:],
     )
 
 

@@ -78,7 +78,7 @@ class Session(Caller):
         return self._native.read_file(path_to_bytes("path", path), max_bytes)
 
     def write_file(self, path: StrPath, data: Data) -> None:
-        """It makes the folders on the way."""
+        """Whole or not at all. It makes the folders on the way."""
         self._native.write_file(path_to_bytes("path", path), _values.to_bytes("data", data))
 
     def list_files(self, path: StrPath = ".") -> list[FileInfo]:
@@ -107,16 +107,19 @@ class Session(Caller):
         """A new session with the same options and files. Processes and variables are not carried over."""
         return Session(self._native.branch(), self._may_wait)
 
-    def save(self, archive: StrPath) -> None:
-        """Writes /workspace as a tar archive."""
-        self._native.save(path_to_bytes("archive", archive))
+    def save(self, archive: StrPath, *, allow_masked: bool = False) -> None:
+        """Writes /workspace as a tar archive, whole or not at all. By default it refuses masked text."""
+        self._native.save(path_to_bytes("archive", archive), bool(allow_masked))
 
     def restore(self, archive: StrPath) -> None:
-        """Unpacks a tar archive over /workspace."""
+        """Unpacks a tar archive over /workspace, whole or not at all, and deletes what its overlay had."""
         self._native.restore(path_to_bytes("archive", archive))
 
     def close(self) -> Result:
-        """Destroys the cell. Returns its usage, and the violations of processes that outlived their steps."""
+        """Destroys the cell. Returns its usage, and the violations of processes that outlived their steps.
+
+        If the session had ended by itself, the result also has its files and changes.
+        """
         return result.from_native(self._native.close())
 
     async def aread_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
@@ -143,8 +146,8 @@ class Session(Caller):
     async def abranch(self) -> Session:
         return await in_thread(self.branch)
 
-    async def asave(self, archive: StrPath) -> None:
-        await in_thread(lambda: self.save(archive))
+    async def asave(self, archive: StrPath, *, allow_masked: bool = False) -> None:
+        await in_thread(lambda: self.save(archive, allow_masked=allow_masked))
 
     async def arestore(self, archive: StrPath) -> None:
         await in_thread(lambda: self.restore(archive))

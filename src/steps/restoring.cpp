@@ -1,0 +1,153 @@
+#include "steps/restoring.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/file_transaction.hpp"
+#include "sys/path.hpp"
+#include "sys/staging.hpp"
+#include "sys/text.hpp"
+#include "sys/tree.hpp"
+
+namespace agentbox::cell::steps {
+namespace {
+
+constexpr std::string_view nul{"\0", 1};
+
+class Restoration {
+public:
+    explicit Restoration(const std::string& staging)
+        : staging_{sys::open_path(staging, O_PATH | O_DIRECTORY | O_NOFOLLOW)} {
+        sys::check(::chmod(staging.c_str(), S_IRWXU), "open {}", staging);  // The archive set its mode.
+        const auto list = sys::read_file(sys::join(staging, staging));
+        for (const auto path : sys::split(list, nul)) deleted_.emplace(path);
+    }
+
+    std::string run() {
+        merge("");
+        // A file of the host's that is moved aside is first copied into the cell, so these are simply
+        // removed, once nothing else can fail.
+        transaction_.commit();
+        for (auto path = deleted_.rbegin(); path != deleted_.rend(); ++path) {
+            const sys::Fd parent =
+                sys::try_open_beneath(top_.get(), sys::parent_of(*path), O_PATH | O_DIRECTORY);
+            const auto name = sys::name_of(*path);
+            const auto old = parent ? sys::try_status(name, parent.get()) : std::nullopt;
+            if (!old) continue;
+            if (S_ISDIR(old->st_mode)) {
+                ::unlinkat(parent.get(), name.c_str(), AT_REMOVEDIR);  // It stays unless it is empty.
+            } else {
+                sys::check(::unlinkat(parent.get(), name.c_str(), 0), "delete {}", *path);
+                note(*path);
+            }
+        }
+        return std::move(changed_);
+    }
+
+private:
+    void note(const std::string& path) { changed_.append(path).append(nul); }
+
+    void merge(const std::string& folder) {
+        const auto names = sys::list_folder(
+            sys::open_at(staging_.get(), folder.empty() ? "." : folder, O_RDONLY | O_DIRECTORY).get());
+        for (const auto& name : names) {
+            const auto path = sys::join(folder, name);
+            const auto staged = sys::try_status(path, staging_.get());
+            if (!staged || name.starts_with(sys::staging_prefix)) continue;
+            const auto old = sys::try_status(path, top_.get());
+            S_ISDIR(staged->st_mode) ? merge_folder(path, *staged, old) : merge_file(path, *staged, old);
+            deleted_.erase(path);
+        }
+    }
+
+    void merge_folder(const std::string& path, const struct stat& staged,
+                      const std::optional<struct stat>& old) {
+        const bool exists = old && S_ISDIR(old->st_mode);
+        if (old && !exists) {
+            transaction_.remove_file(path);
+            note(path);
+        }
+        if (!exists) transaction_.add_folder(path, S_IRWXU);
+        sys::check(::fchmodat(staging_.get(), path.c_str(), S_IRWXU, 0), "open {}", path);
+        // An input's folder is a mount, of which the archive has only the name.
+        if (!sys::try_open_beneath(top_.get(), path, O_PATH, false) && errno == EXDEV && is_empty(path))
+            return;
+        const bool is_locked = exists && (old->st_mode & S_IRWXU) != S_IRWXU;
+        if (is_locked) transaction_.set_folder_mode(path, S_IRWXU);
+        merge(path);
+        if (!exists || is_locked || old->st_mode != staged.st_mode)
+            transaction_.set_folder_mode(path, staged.st_mode);
+    }
+
+    void merge_file(const std::string& path, const struct stat& staged,
+                    const std::optional<struct stat>& old) {
+        if (old && is_same(path, staged, *old)) return;
+        const bool is_folder = old && S_ISDIR(old->st_mode);
+        if (is_folder) remove_folder(path);
+        if (old && !is_folder) {
+            transaction_.replace_file({staging_.get(), path}, path);
+        } else {
+            transaction_.add_file({staging_.get(), path}, path);
+        }
+        note(path);
+    }
+
+    /// It fails if the folder has a file that the archive does not delete.
+    void remove_folder(const std::string& folder) {
+        for (const auto& name : sys::list_folder(folder)) {
+            const auto path = sys::join(folder, name);
+            if (const auto old = sys::try_status(path); old && S_ISDIR(old->st_mode)) {
+                remove_folder(path);
+            } else if (deleted_.contains(path)) {
+                transaction_.remove_file(path);
+                note(path);
+            }
+        }
+        transaction_.remove_folder(folder);
+    }
+
+    [[nodiscard]] bool is_empty(const std::string& staged) const {
+        return sys::list_folder(sys::open_at(staging_.get(), staged, O_RDONLY | O_DIRECTORY).get()).empty();
+    }
+
+    /// A file that is left as it is takes no room in an overlay.
+    [[nodiscard]] bool is_same(const std::string& path, const struct stat& staged,
+                               const struct stat& old) const {
+        if (staged.st_mode != old.st_mode || staged.st_size != old.st_size || staged.st_nlink > 1)
+            return false;
+        if (S_ISLNK(old.st_mode))
+            return sys::try_read_link(staging_.get(), path) == sys::try_read_link(top_.get(), path);
+        if (!S_ISREG(old.st_mode)) return false;
+        const sys::Fd one = sys::try_open_beneath(staging_.get(), path, O_RDONLY | O_NONBLOCK);
+        const sys::Fd other = sys::try_open_beneath(top_.get(), path, O_RDONLY | O_NONBLOCK);
+        while (one && other) {
+            constexpr std::size_t piece = 65'535;
+            const auto bytes = sys::read_all(one.get(), piece);
+            if (bytes != sys::read_all(other.get(), piece)) return false;
+            if (bytes.empty()) return true;
+        }
+        return false;
+    }
+
+    sys::Fd top_ = sys::open_path(".", O_PATH | O_DIRECTORY);
+    sys::Fd staging_;
+    sys::FileTransaction transaction_{top_.get(), sys::random_staging_name()};
+    std::set<std::string> deleted_;
+    std::string changed_;
+};
+
+}  // namespace
+
+std::string finish_restore(const std::string& staging) {
+    if (!staging.starts_with(sys::staging_prefix) || staging != sys::name_of(staging))
+        sys::throw_failure(EINVAL, "restore");
+    auto changed = Restoration{staging}.run();
+    sys::try_remove_tree(staging);
+    return changed;
+}
+
+}  // namespace agentbox::cell::steps
