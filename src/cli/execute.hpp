@@ -20,12 +20,14 @@ struct Delivery {
     OverlayFlags overlay;
 };
 
-int exit_status(const Result& result);
+/// A success becomes a failure unless all of its work `is_delivered`.
+int exit_status(const Result& result, bool is_delivered = true);
 
 /// In one line.
 std::string describe(const Violation& violation);
 
 /// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.
-int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery);
+int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery,
+            const ProtectedPaths& protected_paths);
 
 }  // namespace agentbox::cli

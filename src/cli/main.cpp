@@ -14,6 +14,7 @@
 #include "cli/policy_command.hpp"
 #include "cli/policy_flags.hpp"
 #include "cli/preparation_commands.hpp"
+#include "cli/protected_paths.hpp"
 #include "cli/python_commands.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/shell.hpp"
@@ -212,12 +213,15 @@ int dispatch(int argc, char** argv) {
         if (!wants_junit) print(verification, delivery.json);
         return verification.ok() ? 0 : 1;
     }
-    if (shell->parsed()) return run_shell(policy, recording, delivery.overlay);
-    if (batch->parsed()) return run_batch(policy, recording, batch_flags);
-    if (run->parsed()) return execute(policy, recording, job_from(source, policy), delivery);
     if (read->parsed()) return run_scan(policy, tool, source, delivery.json);
-    if (command.empty()) throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
-    return execute(policy, recording, {.argv = command}, delivery);
+    const ProtectedPaths protected_paths{*app.get_subcommands().front(), policy};
+    if (batch_flags.results) protected_paths.check("--results", *batch_flags.results);
+    if (shell->parsed()) return run_shell(policy, recording, delivery.overlay, protected_paths);
+    if (batch->parsed()) return run_batch(policy, recording, batch_flags);
+    if (exec->parsed() && command.empty())
+        throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
+    return execute(policy, recording, run->parsed() ? job_from(source, policy) : Job{.argv = command},
+                   delivery, protected_paths);
 }
 
 }  // namespace
@@ -228,7 +232,7 @@ int main(int argc, char** argv) {
         agentbox::cli::fill_closed_streams();
         return agentbox::cli::dispatch(argc, argv);
     } catch (const std::exception& error) {
-        std::cerr << "agentbox: " << error.what() << '\n';
+        agentbox::cli::note(error.what());
         return agentbox::cli::own_failure;
     }
 }

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
+#include <agentbox/error.hpp>
 
+#include "cli/kept_work.hpp"
 #include "cli/open_file.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/streams.hpp"
@@ -11,17 +13,29 @@ namespace agentbox::cli {
 namespace {
 
 /// The code wrote the lines, so they must not drive the terminal.
-void print_diff(std::string_view diff) {
+bool print_diff(std::string_view diff) {
     std::string text;
     while (!diff.empty()) {
         const auto end = std::min(diff.find_first_of("\n\t"), diff.size() - 1);
         text += printable(diff.substr(0, end)) + diff[end];
         diff.remove_prefix(end + 1);
     }
-    write_to(STDERR_FILENO, text);
+    return write_to(STDERR_FILENO, text);
 }
 
 }  // namespace
+
+bool note_omitted(const char* verb, const std::map<std::string, std::string>& omitted) {
+    constexpr std::size_t most_noted = 20;
+    std::size_t noted = 0;
+    bool held_data = false;
+    for (const auto& [name, reason] : omitted) {
+        held_data = held_data || (reason != not_a_regular_file && reason != left_on_request);
+        if (++noted <= most_noted) note(fmt::format("{} {}: {}", verb, printable(name), reason));
+    }
+    if (noted > most_noted) note(fmt::format("{} {} more", verb, noted - most_noted));
+    return held_data;
+}
 
 void OverlayFlags::add_to(CLI::App& command) {
     auto* overlay = command.add_option("--overlay", folder_, "Show this folder as /workspace, copy-on-write");
@@ -37,23 +51,47 @@ void OverlayFlags::add_to(CLI::App& command) {
         ->needs(apply);
 }
 
-void OverlayFlags::check_diff_file() const {
-    if (diff_file_) static_cast<void>(OpenFile{*diff_file_, O_WRONLY | O_CREAT}.fd());
+void OverlayFlags::check_diff_file(const ProtectedPaths& protected_paths) const {
+    if (!diff_file_) return;
+    protected_paths.check_diff(*diff_file_);
+    namespace fs = std::filesystem;
+    std::error_code missing;
+    const auto status = fs::status(*diff_file_, missing);
+    if (fs::is_other(status)) return;  // A pipe or a device.
+    if (fs::exists(status)) static_cast<void>(OpenFile{*diff_file_, O_WRONLY}.fd());
+    const auto folder = fs::weakly_canonical(fs::absolute(*diff_file_, missing), missing).parent_path();
+    if (diff_file_->ends_with('/') || ::access((folder / ".").c_str(), W_OK) != 0)
+        throw PolicyError{fmt::format("--diff: cannot write in \"{}\"", printable(folder.native()))};
 }
 
-void OverlayFlags::settle(const Changes& changes, bool shown_already, bool succeeded) const {
-    if (diff_file_) write_to(OpenFile{*diff_file_, O_WRONLY | O_CREAT | O_TRUNC}.fd(), changes.diff());
-    if (!diff_file_ && !shown_already) print_diff(changes.diff());
-    for (const auto& [name, reason] : changes.omitted)
-        note(fmt::format("left out {}: {}", printable(name), reason));
-    if (!applies_) {
-        if (!changes.files.empty() && !shown_already)
-            note("the folder is unchanged; --apply would change it");
-        return;
+bool OverlayFlags::deliver_diff(const Changes& changes) const try {
+    if (!diff_file_) return print_diff(changes.diff());
+    changes.save_diff(*diff_file_);
+    return true;
+} catch (const std::runtime_error& error) {
+    note(error.what());
+    return false;
+}
+
+bool OverlayFlags::settle(const Changes& changes, const Ending& ending) const {
+    const bool is_delivered = (ending.is_shown_already && !diff_file_) || deliver_diff(changes);
+    if (applies_ && ending.succeeded) return apply(changes) && is_delivered;
+    const bool lacks_data = note_omitted("left out", changes.omitted);
+    if (applies_) {
+        note("the folder is unchanged, since the program did not succeed");
+    } else if (!changes.files.empty() && !ending.is_shown_already) {
+        note("the folder is unchanged; --apply would change it");
     }
-    if (!succeeded) return note("the folder is unchanged, since the program did not succeed");
-    for (const auto& [name, reason] : changes.apply(options_))
-        note(fmt::format("did not apply {}: {}", printable(name), reason));
+    if (!is_delivered || ending.must_keep) keep_changes(changes);
+    return is_delivered && !lacks_data;
+}
+
+bool OverlayFlags::apply(const Changes& changes) const try {
+    return !note_omitted("did not apply", changes.apply(options_));
+} catch (const Error& error) {
+    note(error.what());
+    keep_changes(changes);
+    return false;
 }
 
 }  // namespace agentbox::cli

@@ -6,8 +6,12 @@
 #include <agentbox/changes.hpp>
 
 #include "cli/policy_flags.hpp"
+#include "cli/protected_paths.hpp"
 
 namespace agentbox::cli {
+
+/// Notes the first few. True if one of them held data.
+bool note_omitted(const char* verb, const std::map<std::string, std::string>& omitted);
 
 /// --overlay, and what is done with its changes.
 class OverlayFlags {
@@ -16,14 +20,26 @@ public:
 
     [[nodiscard]] const std::string& folder() const { return folder_; }
 
-    /// Shows the diff on standard error, unless it goes to a file or is `shown_already`. Then applies it, if
-    /// asked, and the work is not half done.
-    void settle(const Changes& changes, bool shown_already, bool succeeded) const;
+    struct Ending {
+        bool succeeded = false;
+        bool is_shown_already = false;
+        bool must_keep = false;  ///< The work cannot simply be done again.
+    };
+
+    /// Shows the diff on standard error, unless it goes to a file or is shown already. Then applies it, if
+    /// asked, and the work is not half done. False if any of that failed or left something out. Changes that
+    /// would otherwise be lost are kept in a folder.
+    [[nodiscard]] bool settle(const Changes& changes, const Ending& ending) const;
 
     /// Before the program runs, so that its work is not lost to a slip in the file's name.
-    void check_diff_file() const;
+    void check_diff_file(const ProtectedPaths& protected_paths) const;
+
+    [[nodiscard]] bool applies() const { return applies_; }
 
 private:
+    [[nodiscard]] bool deliver_diff(const Changes& changes) const;
+    [[nodiscard]] bool apply(const Changes& changes) const;
+
     std::string folder_;
     std::optional<std::string> diff_file_;
     bool applies_ = false;

@@ -20,7 +20,7 @@ bool ask_on_terminal(const Job& job, const ScanReport& report) {
     std::string line;
     for (int number = 1; std::getline(code, line); ++number)
         screen << fmt::format("{:>4} | {}\n", number, printable(line));
-    screen << report.to_text() << "Run it? [y/N] " << std::flush;
+    screen << TerminalFilter{}.pass(report.to_text()) << "Run it? [y/N] " << std::flush;
     return std::getline(keys, line) && (line == "y" || line == "yes");
 }
 

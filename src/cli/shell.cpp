@@ -4,9 +4,13 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include <fmt/core.h>
+#include <agentbox/agentbox.hpp>
 
 #include "cli/execute.hpp"
+#include "cli/kept_work.hpp"
 #include "cli/signals.hpp"
 #include "cli/streams.hpp"
 
@@ -26,8 +30,7 @@ public:
     RawMode(RawMode&&) = delete;
     RawMode& operator=(RawMode&&) = delete;
 
-    /// Unread input is dropped: the code can make a terminal type answers, which the next shell would take
-    /// for commands.
+    /// Unread input is dropped: it was meant for the cell, and the user's own shell would run it.
     ~RawMode() {
         if (is_on_) ::tcsetattr(STDIN_FILENO, TCSAFLUSH, &before_);
     }
@@ -44,10 +47,23 @@ Terminal window() {
                : Terminal{};
 }
 
-Result converse(Session& session, bool has_terminal) {
-    Job job{.argv = {"bash", "--norc"},
-            .on_stdout = [](std::string_view bytes) { write_to(STDOUT_FILENO, bytes); },
-            .on_stderr = [](std::string_view bytes) { write_to(STDERR_FILENO, bytes); }};
+struct Conversation {
+    Result result;
+    bool was_cut_off = false;  ///< The user did not end it.
+    std::string failure{};     ///< Of one of this process's streams.
+};
+
+Conversation converse(Session& session, bool has_terminal) {
+    const bool had_keyboard = ::isatty(STDIN_FILENO) == 1;
+    // Bash takes a terminal that closes for the end of its input, and may then exit with 0.
+    const auto is_cut_off = [&] {
+        return caught_signal() != 0 || (had_keyboard && ::isatty(STDIN_FILENO) != 1);
+    };
+    const RawMode raw{has_terminal};
+    OutputStream out{STDOUT_FILENO,
+                     has_terminal ? TerminalFilter::Keys::read : TerminalFilter::Keys::not_read};
+    OutputStream err{STDERR_FILENO};
+    Job job{.argv = {"bash", "--norc"}, .on_stdout = out.callback(), .on_stderr = err.callback()};
     job.on_violation = [has_terminal](const Violation& violation) {
         if (violation.severity > Severity::low) note(describe(violation) + (has_terminal ? "\r" : ""));
     };
@@ -57,22 +73,23 @@ Result converse(Session& session, bool has_terminal) {
         job.env = {{"TERM", type == nullptr ? "dumb" : type}, {"PS1", R"(agentbox:\w\$ )"}};
         job.terminal = size;
     }
-    const RawMode raw{has_terminal};
     const auto shell = session.spawn(std::move(job));
     InputPump pump{*shell};
     while (!shell->wait_for(signal_check)) {
-        if (caught_signal() != 0) shell->cancel();
+        if (is_cut_off() || !out.failure().empty() || !err.failure().empty()) shell->cancel();
         if (const auto now = window(); now.rows != size.rows || now.columns != size.columns)
             shell->resize(size = now);
     }
-    pump.throw_if_failed();
-    return shell->wait();
+    Conversation ended{shell->wait(), is_cut_off(), std::max({pump.failure(), out.failure(), err.failure()})};
+    if (ended.result.outcome != Outcome::exited || !ended.failure.empty()) ended.was_cut_off = true;
+    return ended;
 }
 
 }  // namespace
 
-int run_shell(const Policy& policy, const RecordingFlags& recording, const OverlayFlags& overlay) {
-    overlay.check_diff_file();
+int run_shell(const Policy& policy, const RecordingFlags& recording, const OverlayFlags& overlay,
+              const ProtectedPaths& protected_paths) {
+    overlay.check_diff_file(protected_paths);
     Options options = recording.to_options();
     options.single_call = true;
     Sandbox box = recording.open(policy, std::move(options));
@@ -84,14 +101,24 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
                                    .agent_version = names.agent_version,
                                    .tool = names.tool});
     const bool has_root = session.exec({.argv = {"true"}}).enforced.isolation != Isolation::process;
+    mention_kept_work(overlay.folder());
     catch_signals();
-    const Result result =
+    catch_broken_pipes();
+    const auto [result, was_cut_off, failure] =
         converse(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
+    if (!failure.empty()) note(failure);
     if (result.outcome != Outcome::exited) note("the shell " + result.summary());
-    if (!overlay.folder().empty() && !session.is_closed())
-        overlay.settle(session.changes(), false, result.outcome == Outcome::exited);
-    session.close();
-    return exit_status(result);
+
+    bool is_delivered = true;
+    if (!overlay.folder().empty()) {
+        const OverlayFlags::Ending ending{.succeeded = result.ok() && !was_cut_off,
+                                          .must_keep = was_cut_off || overlay.applies()};
+        is_delivered = overlay.settle(session.changes(), ending);
+    }
+    const Result last = session.close();
+    if (overlay.folder().empty() && was_cut_off) keep_files(last.files.empty() ? result : last);
+    if (was_cut_off && result.ok()) return caught_signal() != 0 ? 128 + caught_signal() : own_failure;
+    return failure.empty() ? exit_status(result, is_delivered) : own_failure;
 }
 
 }  // namespace agentbox::cli

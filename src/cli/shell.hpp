@@ -6,6 +6,7 @@
 namespace agentbox::cli {
 
 /// Runs bash in a session, on a terminal if this process has one. Returns the exit status.
-int run_shell(const Policy& policy, const RecordingFlags& recording, const OverlayFlags& overlay);
+int run_shell(const Policy& policy, const RecordingFlags& recording, const OverlayFlags& overlay,
+              const ProtectedPaths& protected_paths);
 
 }  // namespace agentbox::cli

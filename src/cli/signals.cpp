@@ -10,6 +10,18 @@ namespace {
 
 std::atomic<int> caught{0};  // NOLINT(*-avoid-non-const-global-variables)
 
+void note_instead_of_ending(int signal, bool only_once) {
+    struct sigaction action{};
+    if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) return;
+    action.sa_handler = [](int number) {
+        int none = 0;
+        caught.compare_exchange_strong(none, number);
+        ::alarm(1);
+    };
+    action.sa_flags = only_once ? static_cast<int>(SA_RESETHAND) : 0;
+    ::sigaction(signal, &action, nullptr);
+}
+
 }  // namespace
 
 int caught_signal() {
@@ -20,16 +32,12 @@ void catch_signals() {
     struct sigaction tick{};  // It then ends any write that nobody is reading.
     tick.sa_handler = [](int) { ::alarm(1); };
     ::sigaction(SIGALRM, &tick, nullptr);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-        struct sigaction action{};
-        if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-        action.sa_handler = [](int number) {
-            caught = number;
-            ::alarm(1);
-        };
-        action.sa_flags = static_cast<int>(SA_RESETHAND);
-        ::sigaction(signal, &action, nullptr);
-    }
+    for (const int signal : {SIGINT, SIGTERM}) note_instead_of_ending(signal, true);
+    note_instead_of_ending(SIGHUP, false);  // A terminal that closes sends one, and its shell another.
+}
+
+void catch_broken_pipes() {
+    note_instead_of_ending(SIGPIPE, false);
 }
 
 }  // namespace agentbox::cli

@@ -11,34 +11,68 @@
 #include <csignal>
 #include <system_error>
 
+#include "cli/signals.hpp"
+
 namespace agentbox::cli {
 namespace {
 
-/// nohup leaves a stream that is open only for writing. A terminal gives EIO once it has hung up, and to a
-/// shell's background.
-bool is_end_of_input(int error) {
+/// A terminal gives EIO once it has hung up, and to a shell's background.
+bool is_lost_terminal(int fd, int error) {
     struct stat status{};
-    return error == EBADF || (error == EIO && ::fstat(STDIN_FILENO, &status) == 0 && S_ISCHR(status.st_mode));
+    return error == EIO && ::fstat(fd, &status) == 0 && S_ISCHR(status.st_mode);
 }
 
-}  // namespace
+/// nohup leaves a stream that is open only for writing.
+bool is_end_of_input(int error) {
+    return error == EBADF || is_lost_terminal(STDIN_FILENO, error);
+}
 
-bool write_to(int fd, std::string_view bytes) {
+bool write_unfiltered(int fd, std::string_view bytes) {
     while (!bytes.empty()) {
         const auto count = ::write(fd, bytes.data(), bytes.size());
         pollfd writable{fd, POLLOUT, 0};
         if (count >= 0) {
             bytes.remove_prefix(count);
         } else if (errno != EAGAIN || ::poll(&writable, 1, -1) < 0) {
-            if (errno == EINTR) return false;
-            throw std::system_error{errno, std::generic_category(), "cannot write the output"};
+            const int error = errno;
+            if (error == EINTR || (error == EPIPE && caught_signal() != 0) || is_lost_terminal(fd, error))
+                return false;
+            throw std::system_error{error, std::generic_category(), "cannot write the output"};
         }
     }
     return true;
 }
 
-void note(std::string_view text) {
+}  // namespace
+
+bool write_to(int fd, std::string_view bytes) {
+    return ::isatty(fd) == 1 ? write_unfiltered(fd, TerminalFilter{}.pass(bytes))
+                             : write_unfiltered(fd, bytes);
+}
+
+void note(std::string_view text) try {
     write_to(STDERR_FILENO, "agentbox: " + std::string{text} + "\n");
+} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): there is nowhere else to say it.
+}
+
+OutputStream::OutputStream(int fd, TerminalFilter::Keys keys) : fd_{fd} {
+    if (::isatty(fd) == 1) filter_.emplace(keys);
+}
+
+OutputStream::~OutputStream() {
+    is_open_ = true;  // A signal may have cut a write short.
+    if (filter_) write(filter_->finish());
+}
+
+OutputCallback OutputStream::callback() {
+    return [this](std::string_view bytes) { filter_ ? write(filter_->pass(bytes)) : write(bytes); };
+}
+
+void OutputStream::write(std::string_view bytes) try {
+    is_open_ = is_open_ && write_unfiltered(fd_, bytes);
+} catch (const std::system_error& error) {
+    is_open_ = false;
+    failure_ = error.what();
 }
 
 InputPump::InputPump(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
@@ -53,9 +87,8 @@ InputPump::~InputPump() {
     ::close(stop_);
 }
 
-void InputPump::throw_if_failed() const {
-    if (error_ != 0)
-        throw std::system_error{error_, std::generic_category(), "cannot read the standard input"};
+std::string InputPump::failure() const {
+    return error_ == 0 ? "" : "cannot read the standard input: " + std::generic_category().message(error_);
 }
 
 void InputPump::pump() {

@@ -3,16 +3,46 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <optional>
 #include <string_view>
 #include <thread>
 
 #include <agentbox/call.hpp>
 
+#include "cli/terminal_filter.hpp"
+
 namespace agentbox::cli {
 
-/// Writes all of it, or returns false on a signal. If the reader has gone, SIGPIPE ends this process, and the
-/// cell with it.
+/// Writes all of it, or returns false on a signal or if the terminal has closed. If a pipe's reader has gone,
+/// there is a SIGPIPE. A terminal gets only what a TerminalFilter passes.
 bool write_to(int fd, std::string_view bytes);
+
+/// Passes on one of a program's streams, a piece at a time.
+class OutputStream {
+public:
+    explicit OutputStream(int fd, TerminalFilter::Keys keys = TerminalFilter::Keys::not_read);
+    OutputStream(const OutputStream&) = delete;
+    OutputStream& operator=(const OutputStream&) = delete;
+    OutputStream(OutputStream&&) = delete;
+    OutputStream& operator=(OutputStream&&) = delete;
+
+    /// Leaves a terminal in its usual modes.
+    ~OutputStream();
+
+    [[nodiscard]] OutputCallback callback();
+
+    /// Why it could not be written, such as a full disk. It is not thrown, so the program's files can be
+    /// saved.
+    [[nodiscard]] const std::string& failure() const { return failure_; }
+
+private:
+    void write(std::string_view bytes);
+
+    int fd_;
+    std::optional<TerminalFilter> filter_;
+    bool is_open_ = true;
+    std::string failure_;
+};
 
 /// Writes a value's table or its JSON to standard output.
 template <class Value>
@@ -20,7 +50,7 @@ void print(const Value& value, bool as_json) {
     write_to(STDOUT_FILENO, as_json ? value.to_json() + "\n" : value.to_text());
 }
 
-/// One line on standard error.
+/// One line on standard error. If it cannot be written, the command goes on.
 void note(std::string_view text);
 
 /// Passes standard input to a call for as long as this lives. If it cannot be read, the call is cancelled,
@@ -34,7 +64,8 @@ public:
     InputPump& operator=(InputPump&&) = delete;
     ~InputPump();
 
-    void throw_if_failed() const;
+    /// Empty unless the input could not be read.
+    [[nodiscard]] std::string failure() const;
 
 private:
     void pump();
