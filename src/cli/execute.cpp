@@ -81,15 +81,17 @@ Result run_to_the_end(Sandbox& box, Job job, bool passes_output, std::string& fa
         job.on_stdout = out.callback();
         job.on_stderr = err.callback();
     }
-    job.keep_input_open = true;
+    take_input_if_a_file(job);
+    const bool streams_input = job.keep_input_open;
     catch_signals();
     catch_broken_pipes();
     Call call = box.start(std::move(job));
-    InputPump pump{call};
+    std::optional<InputPump> pump;
+    if (streams_input) pump.emplace(call);
     while (!call.wait_for(signal_check)) {
         if (caught_signal() != 0 || !out.failure().empty() || !err.failure().empty()) call.cancel();
     }
-    failure = std::max({pump.failure(), out.failure(), err.failure()});
+    failure = std::max({pump ? pump->failure() : "", out.failure(), err.failure()});
     return call.wait();
 }
 

@@ -75,6 +75,23 @@ void OutputStream::write(std::string_view bytes) try {
     failure_ = error.what();
 }
 
+void take_input_if_a_file(Job& job) {
+    job.keep_input_open = true;
+    struct stat status{};
+    const auto start = ::lseek(STDIN_FILENO, 0, SEEK_CUR);
+    if (start < 0 || ::fstat(STDIN_FILENO, &status) != 0 || !S_ISREG(status.st_mode) ||
+        status.st_size <= start || static_cast<std::uint64_t>(status.st_size - start) > bounds::input.bytes)
+        return;
+    job.input.resize(status.st_size - start);
+    std::size_t size = 0;
+    for (ssize_t count = 1; count > 0 && size < job.input.size(); size += count) {
+        count = ::read(STDIN_FILENO, job.input.data() + size, job.input.size() - size);
+        if (count < 0) return job.input.resize(size);  // The pump goes on from here, and meets the error.
+    }
+    job.input.resize(size);
+    job.keep_input_open = false;
+}
+
 InputPump::InputPump(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
     if (stop_ < 0) throw std::system_error{errno, std::generic_category(), "cannot pass on the input"};
     thread_ = std::thread{[this] { pump(); }};

@@ -53,6 +53,10 @@ void print(const Value& value, bool as_json) {
 /// One line on standard error. If it cannot be written, the command goes on.
 void note(std::string_view text);
 
+/// If standard input is a regular file that a job can hold, moves the rest of it to the job, so that the
+/// program gets a file too. Otherwise the job's input stays open, for an InputPump.
+void take_input_if_a_file(Job& job);
+
 /// Passes standard input to a call for as long as this lives. If it cannot be read, the call is cancelled,
 /// since the program would take a part of its input for the whole.
 class InputPump {

@@ -274,7 +274,8 @@ void Planner::add_steps_for_source(Task& task, const Job& job, const std::vector
 }
 
 void Planner::add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
-                        const languages::Recipe& recipe) const {
+                        const languages::Recipe& given) const {
+    const auto recipe = toolbox_.for_call(given, task.source, task.files, job.env);
     task.source_file = recipe.file;
     task.build = recipe.build;
     if (const auto& process = plan_.cell.process;

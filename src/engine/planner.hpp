@@ -45,7 +45,7 @@ private:
     [[nodiscard]] std::string check_shown(const ReadPath& path, const std::string& source) const;
     void add_step_for_command(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs) const;
     void add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
-                   const languages::Recipe& recipe) const;
+                   const languages::Recipe& given) const;
     void make_warm_if_alike(Step& run, const Task& task, const Job& job,
                             const protocol::TemplateReady& preloaded) const;
     Planner(const Policy& policy, Isolation level, const Options& options,

@@ -145,13 +145,6 @@ void Run::abandon() {
 }
 
 void Run::check_clocks(Clock::time_point now) {
-    if (phase_ == Phase::running &&
-        !stop_reason_) {  // A job's verdict must not depend on the jobs before it.
-        const bool waits = exchange_.waits_for_reader();
-        if (waits && deadline_) time_left_ = std::exchange(deadline_, std::nullopt).value_or(now) - now;
-        if (!waits && time_left_)
-            deadline_ = now + std::exchange(time_left_, std::nullopt).value_or(Duration::zero());
-    }
     if (deadline_ && now >= *deadline_) {
         if (phase_ == Phase::sending) throw HostError{"a cell stopped taking its files"};
         if (phase_ == Phase::running && !stop_reason_) return stop(Outcome::timeout);

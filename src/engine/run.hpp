@@ -100,7 +100,6 @@ private:
     sys::Clock::time_point began_ = sys::Clock::now();
     std::optional<sys::Clock::time_point> deadline_;
     std::optional<sys::Clock::time_point> next_cpu_check_;
-    std::optional<Duration> time_left_;  ///< While the clock is stopped.
     std::optional<Outcome> stop_reason_;
     std::size_t bytes_since_stop_ = 0;
     std::optional<protocol::Exit> exit_;

@@ -68,6 +68,14 @@ def test_an_input_that_breaks_off_is_not_taken_for_the_whole():
         assert count_input(receiver) == (125, b"", True)
 
 
+def test_a_file_as_input_is_a_file_from_where_it_was_left(tmp_path):
+    (tmp_path / "input").write_text("read rest")
+    source = "import mmap; print(mmap.mmap(0, 0, prot=mmap.PROT_READ)[:])"
+    with open(tmp_path / "input", "rb", buffering=0) as file:
+        file.read(5)
+        assert subprocess.check_output([COMMAND, "run", "-c", source], stdin=file) == b"b'rest'\n"
+
+
 def test_a_folder_is_no_input(tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY)
     assert count_input(folder) == (125, b"", True)
