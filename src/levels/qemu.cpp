@@ -74,8 +74,9 @@ std::vector<std::string> command_for(const std::string& program, bool is_emulate
                                      std::uint64_t mebibytes) {
     // Under KVM, a guest with no RTC spends a second looking for one, and the host's SGX crashes QEMU 8.
     // Without VMX and SVM it cannot reach the host's nested virtualization.
+    // Some builds default to SeaBIOS, whose ACPI tables are at the top of memory, where QEMU puts the initrd.
     auto options = sys::format(
-        "-machine microvm,rtc=on -accel {} -smp {} -m {}M -kernel {} -initrd {} "
+        "-machine microvm,rtc=on -bios qboot.rom -accel {} -smp {} -m {}M -kernel {} -initrd {} "
         "-nodefaults -no-user-config -no-reboot -display none -nic none -serial stdio "
         "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
         "-chardev socket,id=line,fd={} -device virtio-serial-device,max_ports=2 -device "
