@@ -79,8 +79,8 @@ private:
     void require_working_host() {
         try {
             static_cast<void>(box_.exec({.argv = {"true"}}));
-        } catch (
-            const PolicyError&) {  // NOLINT(bugprone-empty-catch): a policy may want a name for each call.
+        } catch (const PolicyError&) {
+            return;  // The policy wants a name for each call, or has no exec, so this tells nothing.
         }
     }
 
