@@ -61,8 +61,9 @@ std::string why_left_alone(const Change& change, const ApplyOptions& options) {
 /// Whether the host's file is still the one that the change was compared with.
 bool is_as_compared(const HostFile& host, const Change& change) {
     if (host.stamp() != change.stamp) return false;
-    const bool has_data = change.before && change.before->data;
-    return !has_data || host.version(change.before->data->size()).data == change.before->data;
+    if (!change.before) return true;
+    const auto& data = change.before->data;
+    return !data || host.version(data->size()).data == data;
 }
 
 FileWriter::File file_of(const Change& change) {

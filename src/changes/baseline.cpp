@@ -124,10 +124,11 @@ private:
         if (host.status && host.is_file_or_link()) {
             const auto& before = change.before.emplace(host.version(std::min(largest_read, room_)));
             room_ -= std::min<std::uint64_t>(room_, before.data ? before.data->size() : 0);
-            change.conflict = has_changed(change, host) && !was_offered(change, host);
+            change.conflict = has_changed(change, before, host) && !was_offered(change, host);
         } else if (change.after) {
             change.conflict = has_been_removed(path, NameKind::file);
         }
+        if (baseline_.marked_conflicts_.contains({path, change.stamp})) change.conflict = true;
         if (change.after && change.after->data)
             baseline_.offered_.insert(identity_of(path, *change.after->data));
         if (change.before || change.after) found_.files.push_back(std::move(change));
@@ -137,11 +138,9 @@ private:
         return host.status && sys::nanoseconds_of(host.status->st_ctim) > origin_.moment;
     }
 
-    bool has_changed(const Change& change, const HostFile& host) {
+    bool has_changed(const Change& change, const Change::Version& before, const HostFile& host) {
         if (has_been_moved_here(sys::parent_of(change.path))) return true;
-        const bool has_data = change.before && change.before->data;
-        std::tuple state{change.path, change.stamp,
-                         has_data ? std::hash<std::string>{}(*change.before->data) : 0};
+        std::tuple state{change.path, change.stamp, before.data ? std::hash<std::string>{}(*before.data) : 0};
         if (is_recent(host)) return !baseline_.unchanged_.contains(state);
         baseline_.unchanged_.insert(std::move(state));
         return false;
@@ -165,12 +164,12 @@ private:
         const auto parent = sys::parent_of(folder);
         if (const auto inode = origin_.names.inode_of(folder)) {
             if (!host.status || host.status->st_ino != *inode) return true;
-        } else if (const auto kind = origin_.names.kind_of(folder);
-                   kind == NameKind::absent || kind == NameKind::file) {
-            return true;
-        } else if (folder != "." && is_recent(host) && is_recent(HostFile{top_.get(), parent}) &&
-                   !is_git_object(folder)) {
-            return true;  // It was not listed, and a move would have changed both.
+        } else if (folder != ".") {
+            const auto kind = origin_.names.kind_of(folder);
+            if (kind == NameKind::absent || kind == NameKind::file) return true;
+            // It was not listed, and a move would have changed both.
+            if (is_recent(host) && is_recent(HostFile{top_.get(), parent}) && !is_git_object(folder))
+                return true;
         }
         return folder != "." && has_been_moved_here(parent);
     }
@@ -233,6 +232,7 @@ std::shared_ptr<Baseline> Baseline::branch() {
     other->applied_ = applied_->copy();
     other->offered_ = offered_;
     other->unchanged_ = unchanged_;
+    other->marked_conflicts_ = marked_conflicts_;
     other->named_as_deleted_ = named_as_deleted_;
     return other;
 }
@@ -248,6 +248,12 @@ Changes Baseline::compare(Tree upper) {
     origin_->tracked.unmark(upper);
     const std::lock_guard lock{mutex_};
     return Comparison{*this, upper}.take();
+}
+
+void Baseline::mark_as_conflict(const Change& change) {
+    const std::lock_guard lock{mutex_};
+    // What this session itself has applied is no change of the host's.
+    if (!applied_->find(change.path)) marked_conflicts_.emplace(change.path, change.stamp);
 }
 
 void Baseline::add_files_in(int top, const std::string& folder, std::size_t depth, Result& result) {

@@ -46,6 +46,9 @@ public:
     /// `upper` is what the cell has written.
     [[nodiscard]] Changes compare(Tree upper);
 
+    /// For a change that is known by other means to be older than the host's file, or than its absence.
+    void mark_as_conflict(const Change& change);
+
     /// An overlay has one name for a whole folder that is gone. This puts its files in a step's result.
     void name_deleted_files(Result& result);
 
@@ -71,6 +74,7 @@ private:
     std::set<std::tuple<std::string, std::size_t, std::size_t>> offered_;
     /// Path, stamp and hash of each file that was found unchanged. An apply that is undone moves its ctime.
     std::set<std::tuple<std::string, std::string, std::size_t>> unchanged_;
+    std::set<std::pair<std::string, std::string>> marked_conflicts_;  ///< Path and stamp.
     std::set<std::string> named_as_deleted_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include <agentbox/units.hpp>
+
 #include "changes/git_index.hpp"
 #include "changes/host_file.hpp"
 #include "sys/file.hpp"
@@ -17,7 +19,7 @@ constexpr std::uint64_t largest_git_index = mebibytes(256).bytes;
 
 /// A submodule's .git is a file that names the folder. One that is outside the overlay cannot be changed.
 std::optional<std::string> git_folder_of(int top, const std::string& repository) {
-    const auto path = path_in(repository, ".git");
+    auto path = path_in(repository, ".git");
     const HostFile host{top, path};
     if (host.is_folder()) return path;
     constexpr std::string_view key = "gitdir: ";

@@ -4,9 +4,9 @@
 
 #include <agentbox/session.hpp>
 
-#include "engine/deletion_header.hpp"
 #include "engine/occupant.hpp"
 #include "engine/record_files.hpp"
+#include "engine/saved_overlay.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
 #include "sys/check.hpp"
@@ -31,23 +31,17 @@ void check_tar(const Result& result) {
                         printable(result.err.substr(0, std::min<std::size_t>(result.err.find('\n'), 500))))};
 }
 
-std::vector<std::string> deletions_in(const Changes& changes) {
-    std::vector<std::string> paths = changes.folders_deleted;
-    for (const auto& change : changes.files) {
-        if (!change.after && !change.conflict) paths.push_back(change.path);
-    }
-    return paths;
+std::string record_in(const std::string& staging) {
+    return sys::join(staging, protocol::OverlayRecord::member_name);
 }
 
-/// Unpacks it in `staging`, beside a list of the paths that it deletes.
+/// The folder `staging` is made with an empty record, which an overlay's archive replaces.
 void unpack_archive(engine::Occupant& session, int archive, const std::string& staging) {
     auto piece = sys::read_all(archive, protocol::chunk_size);
-    if (const auto size = engine::deletion_header_size(piece); size > piece.size())
-        piece += sys::read_all(archive, size - piece.size());
     // Tar takes the end of its input for the end of the archive. Only --block-number tells which it met.
     Job job{.argv = {"tar", "--extract", "--no-same-owner", "--preserve-permissions", "--block-number",
                      "--directory", staging},
-            .files = {{sys::join(staging, staging), engine::deleted_paths(piece)}},
+            .files = {{record_in(staging), ""}},
             .env = {{"LC_ALL", "C"}},
             .keep_input_open = true};
     if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
@@ -59,6 +53,14 @@ void unpack_archive(engine::Occupant& session, int archive, const std::string& s
     if (result.out.find("** Block of NULs **") == std::string::npos) throw RunError{"it is cut short"};
 }
 
+/// It may never have been made, or the session may have ended.
+bool try_remove_staging(Session& session, const std::string& staging) try {
+    session.remove(staging, Recursive::yes);
+    return true;
+} catch (const Error&) {
+    return false;
+}
+
 }  // namespace
 
 void Session::save(const std::filesystem::path& archive, AllowMasked allow_masked) try {
@@ -66,7 +68,7 @@ void Session::save(const std::filesystem::path& archive, AllowMasked allow_maske
     const engine::RecordFiles records{session.engine().ceiling(), session.engine().options()};
     if (const auto record = records.named_by(archive)) fail("save", archive, "it is " + *record);
     sys::ReplacementFile file{archive, 0600};  // It may hold private files.
-    if (session.has_overlay()) sys::write_all(file.fd(), engine::deletion_header(deletions_in(changes())));
+    if (session.baseline() != nullptr) sys::write_all(file.fd(), engine::record_as_tar_member(changes()));
     std::uint64_t size = 0;
     const auto write = [&](std::string_view bytes) {
         size += bytes.size();
@@ -91,17 +93,16 @@ void Session::save(const std::filesystem::path& archive, AllowMasked allow_maske
 
 void Session::restore(const std::filesystem::path& archive) {
     const auto staging = sys::random_staging_name();
-    const auto clear_up = [&] {
-        try {
-            remove(staging, Recursive::yes);
-        } catch (
-            const Error&) {  // NOLINT(bugprone-empty-catch): it was never made, or the session has ended.
-        }
-    };
+    const auto clear_up = [&] { try_remove_staging(*this, staging); };
     try {
         unpack_archive(occupant(), sys::open_path(policy::resolve_existing(archive), O_RDONLY).get(),
                        staging);
-        finish_restore(staging);
+        auto* baseline = occupant().baseline();
+        const auto record =
+            protocol::OverlayRecord::parse(baseline != nullptr ? read_file(record_in(staging)) : "");
+        const auto restored = finish_restore(staging);
+        if (baseline != nullptr && !record.folder.empty())
+            engine::mark_what_the_host_changed_since(record, restored, changes(), *baseline);
     } catch (const std::system_error& error) {
         clear_up();
         fail("restore", archive, error.code().message());

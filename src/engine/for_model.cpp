@@ -52,6 +52,7 @@ std::string naming_a_few(std::string_view label, std::vector<std::string> names)
 std::string withheld(const Result& result) {
     const auto shown = [](const std::string& name) { return sys::escape_controls(shortened(name, 100)); };
     std::vector<std::string> omitted;
+    omitted.reserve(result.files_omitted.size());
     for (const auto& [name, reason] : result.files_omitted)
         omitted.push_back(sys::format("{} ({})", name == "." ? "all the rest" : shown(name), reason));
     std::vector<std::string> masked;

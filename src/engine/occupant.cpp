@@ -75,7 +75,7 @@ Engine::Submitted Occupant::open(const Occupant* trunk) {
     task.realm = realm_;
     task.screening.standing = standing_;
     task.egress = egress_;
-    task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits, has_overlay());
+    task.occupancy = occupancy_ = std::make_shared<Occupancy>(task.limits, baseline_ != nullptr);
     return engine_->submit(std::move(task), own_job_, nullptr, {.action = "session"});
 }
 

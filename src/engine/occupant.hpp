@@ -47,7 +47,9 @@ public:
     [[nodiscard]] Occupancy& occupancy() const { return *occupancy_; }
     [[nodiscard]] const Engine& engine() const { return *engine_; }
     [[nodiscard]] const Planner* planner() const { return realm_->planner(); }
-    [[nodiscard]] bool has_overlay() const { return baseline_ != nullptr; }
+
+    /// Null unless it has an overlay.
+    [[nodiscard]] changes::Baseline* baseline() const { return baseline_.get(); }
     [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
 
 private:

@@ -5,26 +5,24 @@
 #include <algorithm>
 #include <set>
 
+#include "protocol/overlay_record.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/file_transaction.hpp"
 #include "sys/path.hpp"
 #include "sys/staging.hpp"
-#include "sys/text.hpp"
 #include "sys/tree.hpp"
 
 namespace agentbox::cell::steps {
 namespace {
-
-constexpr std::string_view nul{"\0", 1};
 
 class Restoration {
 public:
     explicit Restoration(const std::string& staging)
         : staging_{sys::open_path(staging, O_PATH | O_DIRECTORY | O_NOFOLLOW)} {
         sys::check(::chmod(staging.c_str(), S_IRWXU), "open {}", staging);  // The archive set its mode.
-        const auto list = sys::read_file(sys::join(staging, staging));
-        for (const auto path : sys::split(list, nul)) deleted_.emplace(path);
+        const auto record = sys::read_file(sys::join(staging, protocol::OverlayRecord::member_name));
+        for (auto& path : protocol::OverlayRecord::parse(record).deleted) deleted_.insert(std::move(path));
     }
 
     std::string run() {
@@ -49,7 +47,7 @@ public:
     }
 
 private:
-    void note(const std::string& path) { changed_.append(path).append(nul); }
+    void note(const std::string& path) { changed_ += path + '\0'; }
 
     void merge(const std::string& folder) {
         const auto names = sys::list_folder(

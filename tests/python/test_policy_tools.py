@@ -152,7 +152,7 @@ def test_a_learned_policy_leaves_room_for_the_compiler(tmp_path):
 def test_check_warns_of_a_store_that_is_missing_or_readable(tmp_path):
     for store, keys, words in [
         ("none/a.db", {}, "does not exist"),
-        ("a.db", {"filesystem": {"read": tmp_path}}, "can read it"),
+        ("a.db", {"filesystem": {"read": tmp_path}}, "calls are refused"),
         ("a.db", {"network": {"allow": "api.test"}}, "spends its budget"),
     ]:
         [warning] = agentbox.check(Policy(provisional={"store": tmp_path / store}, **keys))
