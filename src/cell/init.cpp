@@ -79,13 +79,7 @@ void clear_up(const Setting& setting) {
 void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
     Streams streams{host};
     Program program{setting, streams.open_pipes(), worker_main};
-    Observer observer{setting.plan,
-                      host,
-                      Inspector{setting.plan, setting.view, setting.retained.proc.get()},
-                      *setting.signals,
-                      std::move(program.listener),
-                      std::move(setting.retained.name_server),
-                      setting.folder.path()};
+    Observer observer{setting, host, std::move(program.listener), std::move(setting.retained.name_server)};
     host.send(protocol::Ready{});
     if (worker_main && !sys::wait_for(host.fd(), POLLIN, rehearsal_delay)) rehearse();
 

@@ -150,10 +150,10 @@ void Inspector::inspect_address(const std::string& address, bool binds, const No
         const auto loopback = plan_.process ? observe::Loopback::hosts : observe::Loopback::own;
         auto attempt = binds ? std::nullopt : observe::judge_address(address, loopback);
         if (!attempt) return;
-        const auto& ports = plan_.proxied_ports;
         const auto port = observe::parse_endpoint(address).value_or(observe::Endpoint{}).port;
-        if (std::ranges::count(ports, port) > 0 && is_on_tcp(proc_, notice)) return;  // The proxy judges it.
-        if (!ports.empty() && attempt->rule == observe::Rule::connection)
+        if (provisions_ != nullptr && provisions_->is_proxied(port) && is_on_tcp(proc_, notice))
+            return;  // The proxy judges it.
+        if (!plan_.proxied_ports.empty() && attempt->rule == observe::Rule::connection)
             attempt->rule = observe::Rule::host_not_allowed;
         found.push_back(std::move(*attempt));
         return;

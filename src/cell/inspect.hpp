@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cell/notice.hpp"
+#include "cell/setting.hpp"
 #include "observe/judge.hpp"
 #include "protocol/plan.hpp"
 
@@ -12,8 +13,11 @@ namespace agentbox::cell {
 /// Reads what a system call is aimed at. It throws std::system_error if the caller's memory cannot be read.
 class Inspector {
 public:
-    Inspector(const protocol::CellPlan& plan, observe::Places places, int proc)
-        : plan_{plan}, places_{std::move(places)}, proc_{proc} {}
+    explicit Inspector(const Setting& setting)
+        : plan_{setting.plan},
+          places_{setting.view},
+          proc_{setting.retained.proc.get()},
+          provisions_{setting.retained.provisions.get()} {}
 
     /// The paths and addresses in a call that are out of bounds.
     [[nodiscard]] std::vector<observe::Attempt> inspect(const std::string& name, const Notice& notice) const;
@@ -33,6 +37,7 @@ private:
     const protocol::CellPlan& plan_;
     observe::Places places_;
     int proc_;
+    const Provisions* provisions_;
 };
 
 /// The bytes of a sockaddr. Empty if the kernel would refuse its size.

@@ -22,6 +22,12 @@ void check_netlink(int result) {
         throw HostError{sys::format("cannot bring up the cell's loopback: {}", ::nl_geterror(result))};
 }
 
+auto open_routing_socket() {
+    std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket{::nl_socket_alloc(), ::nl_socket_free};
+    check_netlink(socket ? ::nl_connect(socket.get(), NETLINK_ROUTE) : -NLE_NOMEM);
+    return socket;
+}
+
 /// With only 127.0.0.1, glibc takes the cell to have no IPv4, and a look-up with AI_ADDRCONFIG finds nothing.
 int add_address_of_host_name(nl_sock* socket) {
     struct {
@@ -50,9 +56,12 @@ int route_all_to_loopback(nl_sock* socket, unsigned char family) {
 
 }  // namespace
 
+void try_adding_address_of_host_name() {
+    add_address_of_host_name(open_routing_socket().get());
+}
+
 void raise_loopback(bool takes_all_addresses) {
-    const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket{::nl_socket_alloc(), ::nl_socket_free};
-    check_netlink(socket ? ::nl_connect(socket.get(), NETLINK_ROUTE) : -NLE_NOMEM);
+    const auto socket = open_routing_socket();
     ifinfomsg link{};
     link.ifi_index = loopback_index;
     link.ifi_flags = interface_up;

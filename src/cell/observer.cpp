@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cell/metadata_broker.hpp"
+#include "observe/address.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/process.hpp"
@@ -15,15 +16,14 @@ namespace agentbox::cell {
 using observe::Rule;
 using Answer = protocol::NotifiedCall::Answer;
 
-Observer::Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
-                   SignalSources& signals, sys::Fd listener, sys::Fd name_server, std::string folder)
-    : plan_{plan},
+Observer::Observer(const Setting& setting, protocol::ChannelFromCell& host, sys::Fd listener,
+                   sys::Fd name_server)
+    : setting_{setting},
+      plan_{setting.plan},
       host_{&host},
-      inspector_{std::move(inspector)},
-      signals_{signals},
+      inspector_{setting},
       listener_{std::move(listener)},
-      name_server_{std::move(name_server), [this](const std::string& name) { return note_lookup(name); }},
-      folder_{std::move(folder)} {
+      name_server_{std::move(name_server), [this](const std::string& name) { return note_lookup(name); }} {
     if (listener_) hasten(listener_.get());
 }
 
@@ -51,12 +51,12 @@ void Observer::hear() {
     } catch (const std::system_error& error) {
         notice->fail(error.code().value());
     }
-    if (!must_stop_) signals_.tracer.note_answer(notice->thread());
+    if (!must_stop_) setting_.signals->tracer.note_answer(notice->thread());
 }
 
 void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) {
     if (call.answer == Answer::signal) {
-        signals_.note_call(call.name, notice);
+        setting_.signals->note_call(call.name, notice);
         return notice.proceed();
     }
     if (call.answer == Answer::unblock)
@@ -73,8 +73,9 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) 
     if (call.name == "connect" || call.name.starts_with("send")) last_sent_ = sys::Clock::now();
     const bool is_reported = plan_.observe.enabled && inspect(call, notice);
     if (must_stop_) return;
+    if (call.name == "bind") make_way_for_bind(notice);
     if (call.answer == Answer::proceed) return notice.proceed();
-    if (call.answer == Answer::broker) return perform_metadata_call(notice, folder_);
+    if (call.answer == Answer::broker) return perform_metadata_call(notice, setting_.folder.path());
     if (is_reported) return notice.fail(call.error);
     refuse(notice, call.error, {Rule::level_lacks, call.name});
 }
@@ -108,6 +109,12 @@ void Observer::answer_socket(const protocol::NotifiedCall& call, const Notice& n
     notice.answer_with(decoy, (type & SOCK_CLOEXEC) != 0);
 }
 
+void Observer::make_way_for_bind(const Notice& notice) const {
+    if (plan_.unneeded_ports.empty()) return;
+    const auto place = observe::parse_endpoint(read_address(notice, notice.argument(1), notice.argument(2)));
+    if (place) setting_.retained.provisions->give_up_port(place->port);
+}
+
 void Observer::forbid(const protocol::NotifiedCall& call, const Notice& notice) {
     const auto name = describe_call(call.name, notice);
     refuse(notice, call.error, {observe::judge_call(name), name});
@@ -119,7 +126,8 @@ void Observer::refuse(const Notice& notice, int error, observe::Attempt attempt)
 }
 
 void Observer::note(observe::Attempt attempt) {
-    if (!plan_.observe.enabled || !observe::is_worth_reporting(attempt)) return;
+    if (!plan_.observe.enabled) return;
+    if (attempt.rule == Rule::service_probe && observe::is_name_cache(attempt.target)) return;
     const auto stop_on = plan_.observe.stop_on;
     if (stop_on && observe::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
     if (const auto* first = tally_.add(std::move(attempt))) {

@@ -4,7 +4,7 @@
 
 #include "cell/inspect.hpp"
 #include "cell/name_server.hpp"
-#include "cell/signal_sources.hpp"
+#include "cell/setting.hpp"
 #include "observe/tally.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/poll_set.hpp"
@@ -14,9 +14,8 @@ namespace agentbox::cell {
 /// Answers the calls that the program's filter hands to init, and tells the host of each violation.
 class Observer {
 public:
-    /// `folder` is the private one of a cell with no namespaces. The references must outlive this.
-    Observer(const protocol::CellPlan& plan, protocol::ChannelFromCell& host, Inspector inspector,
-             SignalSources& signals, sys::Fd listener, sys::Fd name_server, std::string folder);
+    /// The references must outlive this.
+    Observer(const Setting& setting, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
     Observer(const Observer&) = delete;
     Observer& operator=(const Observer&) = delete;
     Observer(Observer&&) = delete;
@@ -52,18 +51,18 @@ private:
     void answer(const protocol::NotifiedCall& call, const Notice& notice);
     bool inspect(const protocol::NotifiedCall& call, const Notice& notice);
     void answer_socket(const protocol::NotifiedCall& call, const Notice& notice);
+    void make_way_for_bind(const Notice& notice) const;
     void forbid(const protocol::NotifiedCall& call, const Notice& notice);
     void refuse(const Notice& notice, int error, observe::Attempt attempt);
     void note(observe::Attempt attempt);
     void check_disk(std::uint64_t asked_for = 0);
 
+    const Setting& setting_;
     const protocol::CellPlan& plan_;
     protocol::ChannelFromCell* host_;
     Inspector inspector_;
-    SignalSources& signals_;
     sys::Fd listener_;
     NameServer name_server_;
-    std::string folder_;
     observe::Tally tally_;
     bool must_stop_ = false;
     sys::Clock::time_point last_sent_;

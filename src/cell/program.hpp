@@ -2,28 +2,14 @@
 
 #include <sys/types.h>
 
-#include <memory>
 #include <optional>
 
-#include "cell/confine.hpp"
-#include "cell/memory_meter.hpp"
-#include "cell/signal_sources.hpp"
+#include "cell/setting.hpp"
 #include "cell/streams.hpp"
 #include "cell/worker.hpp"
 #include "sys/borrower.hpp"
 
 namespace agentbox::cell {
-
-/// What init has once its walls are up.
-struct Setting {
-    const protocol::CellPlan& plan;
-    View view;
-    Retained retained;
-    PrivateFolder folder;
-    std::unique_ptr<SignalSources> signals = std::make_unique<SignalSources>(plan, retained.proc.get());
-    std::unique_ptr<MemoryMeter> memory =
-        std::make_unique<MemoryMeter>(plan, retained.proc.get(), std::move(retained.socket_diagnostics));
-};
 
 /// Init's hold on one worker.
 class Program {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,14 @@ public:
     /// Init's own, writable view of what the program sees read-only.
     [[nodiscard]] int folder() const { return folder_.get(); }
 
-    /// Gives the gate the cell's listeners and keeps no copy, so that they close if it dies.
+    /// Gives the gate the cell's listeners. It keeps no copy of those that rules need, so they close if it
+    /// dies.
     protocol::Trust join(sys::Fd gate);
+
+    [[nodiscard]] bool is_proxied(std::uint16_t port) const { return ports_.contains(port); }
+
+    /// Lets the program have a port on which the proxy listens, unless a rule needs it.
+    void give_up_port(std::uint16_t port);
 
     void put(const protocol::PutSecret& secret);
 
@@ -36,6 +43,8 @@ public:
 private:
     sys::Fd folder_;
     std::vector<sys::Fd> sockets_;
+    std::set<std::uint16_t> ports_;
+    std::map<std::uint16_t, sys::Fd> unneeded_listeners_;
     std::multimap<sys::Clock::time_point, std::pair<std::string, sys::Fd>> expiries_;
 };
 

@@ -9,6 +9,7 @@
 #include "audit/integrity.hpp"
 #include "engine/trail.hpp"
 #include "grants/narrowing.hpp"
+#include "observe/judge.hpp"
 #include "policy/wording.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -180,8 +181,10 @@ std::string describe_files(const Json& end) {
 
 std::string describe_violations(const Json& end) {
     std::set<std::string> lines;
-    for (const auto& each : list_at(end, "violations"))
-        lines.insert(sys::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
+    for (const auto& each : list_at(end, "violations")) {
+        if (!observe::is_name_cache(text_at(each, "target")))  // A log of release 0.1.0 has those too.
+            lines.insert(sys::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
+    }
     return sys::joined(lines, "");
 }
 

@@ -41,6 +41,7 @@ Run::Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const F
       witness_{witness},
       inbox_{step.start.most_file_bytes} {
     result_.enforced = cell_->enforced;
+    if (cell_->counters->has_tenant()) counts_before_ = cell_->counters->limit_counts();
     if (!task.source_file.empty())
         uploads_.push_back({sys::join(layout::workspace, task.source_file), task.source});
     for (const auto& [name, bytes] : task.files)
@@ -318,28 +319,44 @@ void Run::settle_with_session() {
     result_.state_lost = report_ && (exit_ ? exit_->state_lost : !was_refused_);
 }
 
+void Run::report_limits(bool lost_a_process) {
+    using limits::Holder;
+    using observe::Rule;
+    const limits::Counters& counters = *cell_->counters;
+    const bool lost_a_fork =
+        counters.refused_forks() > cell_->refused_forks_before ||
+        (counters.has_tenant() && counters.limit_counts().tenant_processes > counts_before_.tenant_processes);
+    // A session's steps have each been told of theirs.
+    for (auto limit : limits_hit(result_, exit_, lost_a_process && !task_.is_session(),
+                                 lost_a_fork && !task_.is_session())) {
+        if (limit == Rule::timeout && task_.is_session())
+            limit = task_.occupancy->went_idle() ? Rule::session_idle : Rule::session_lifetime;
+        if (limit == Rule::processes && lost_a_fork && counters.short_of_processes() == Holder::tenant)
+            limit = Rule::tenant_processes;
+        if (limit == Rule::memory && lost_a_process) {
+            const Holder holder = counters.short_of_memory(counts_before_);
+            if (holder != Holder::cell)
+                limit = holder == Holder::tenant ? Rule::tenant_memory : Rule::host_memory;
+        }
+        witness_.see(observe::limit_hit(limit));
+    }
+}
+
 Result Run::conclude() {
     release_output();
     if (task_.is_step()) settle_with_session();
     const bool succeeded = exit_ && exit_->ending == protocol::Exit::Ending::exited && exit_->value == 0;
     const bool survived = succeeded && collected_;
     const auto peak_memory = cell_->counters->peak_memory();
-    const bool came_near = !peak_memory || *peak_memory > task_.limits.memory.value_or(ByteSize{}).bytes / 2;
+    const bool came_near = !peak_memory || cell_->counters->has_tenant() ||
+                           *peak_memory > task_.limits.memory.value_or(ByteSize{}).bytes / 2;
     const bool lost_a_process =
         (!survived || came_near) && cell_->counters->memory_kills() > cell_->memory_kills_before;
     const bool out_of_memory = lost_a_process && !survived;
     if (task_.is_step() && out_of_memory && !exit_ && !was_refused_) task_.occupancy->close_for_memory();
     if (error_ && !out_of_memory) std::rethrow_exception(error_);
     const auto note = give_verdict({exit_, stop_reason_, out_of_memory, collected_}, step_.start, result_);
-    const bool lost_a_fork = cell_->counters->refused_forks() > cell_->refused_forks_before;
-    // A session's steps have each been told of theirs.
-    for (auto limit : limits_hit(result_, exit_, lost_a_process && !task_.is_session(),
-                                 lost_a_fork && !task_.is_session())) {
-        if (limit == observe::Rule::timeout && task_.is_session())
-            limit =
-                task_.occupancy->went_idle() ? observe::Rule::session_idle : observe::Rule::session_lifetime;
-        witness_.see(observe::limit_hit(limit));
-    }
+    report_limits(lost_a_process);
     result_.err += note;
     if (is_streamed(true) && !note.empty()) exchange_.deliver(Exchange::Chunk{Exchange::Chunk::err, note});
 

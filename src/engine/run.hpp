@@ -79,6 +79,7 @@ private:
     void hear();
     void settle_with_session();
     void fill_in_usage();
+    void report_limits(bool lost_a_process);
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);
     void keep(const protocol::Output& output);
@@ -108,7 +109,8 @@ private:
     std::exception_ptr error_;
     Result result_;
     std::optional<ReportReader> report_;
-    bool was_refused_ = false;  ///< Init has said why it could not go on.
+    bool was_refused_ = false;           ///< Init has said why it could not go on.
+    limits::LimitCounts counts_before_;  ///< Read only for a tenant.
     std::optional<Censor> censor_;
     std::optional<std::uint64_t> ticket_;  ///< For its gate's last reports.
 };

@@ -243,6 +243,8 @@ CellGroups Cgroups::create(protocol::CellId cell) {
         sys::Fd folder = sys::open_at(hierarchy.group.fd(), name, O_RDONLY | O_DIRECTORY);
         for (const auto& setting : hierarchy.settings) apply(setting, folder.get());
         if (has_memory) groups.meter.memory_folder = sys::join(hierarchy.group.path(), name);
+        if (has_memory && !tenant_groups_.empty())
+            groups.meter.tenant_folder = sys::parent_of(hierarchy.group.path());
         if (&hierarchy == find("pids")) groups.meter.pids_folder = sys::join(hierarchy.group.path(), name);
         if (mechanism_ == LimitMechanism::cgroup_v2) {
             let_cloner_in(folder.get());

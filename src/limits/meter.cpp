@@ -18,6 +18,10 @@ std::string path_in(const std::string& folder, std::string_view file) {
     return folder.empty() ? "" : sys::join(folder, file);
 }
 
+std::string text_in(const std::string& folder, std::string_view file) {
+    return sys::try_read_file(path_in(folder, file)).value_or("");
+}
+
 }  // namespace
 
 void Counters::File::hold() {
@@ -33,7 +37,8 @@ std::string Counters::File::read() const {
 }
 
 Counters::Counters(const protocol::Meter& meter, sys::Fd report)
-    : report_{std::move(report)},
+    : meter_{meter},
+      report_{std::move(report)},
       is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
       cpu_{path_in(meter.cpu_folder, is_v2_ ? "cpu.stat" : "cpuacct.usage")},
       peak_{path_in(meter.memory_folder, is_v2_ ? "memory.peak" : "memory.max_usage_in_bytes")},
@@ -74,6 +79,32 @@ std::uint64_t Counters::refused_forks() const {
 std::uint64_t Counters::memory_kills() const {
     return sys::keyed_number(events_.read(), "oom_kill").value_or(0) +
            guest_report().value_or(protocol::GuestReport{}).memory_kills;
+}
+
+std::uint64_t Counters::times_memory_was_full(const std::string& folder) const {
+    if (is_v2_) return sys::keyed_number(text_in(folder, "memory.events.local"), "oom").value_or(0);
+    return sys::leading_number(text_in(folder, "memory.failcnt")).value_or(0) +
+           sys::leading_number(text_in(folder, "memory.memsw.failcnt")).value_or(0);
+}
+
+LimitCounts Counters::limit_counts() const {
+    return {times_memory_was_full(meter_.memory_folder), times_memory_was_full(meter_.tenant_folder),
+            is_v2_ ? sys::keyed_number(text_in(meter_.tenant_folder, "pids.events.local"), "max").value_or(0)
+                   : 0};
+}
+
+Holder Counters::short_of_memory(const LimitCounts& before) const {
+    const auto now = limit_counts();
+    const bool was_in_guest = guest_report().value_or(protocol::GuestReport{}).memory_kills > 0;
+    if (was_in_guest || now.cell_memory > before.cell_memory) return Holder::cell;
+    return now.tenant_memory > before.tenant_memory ? Holder::tenant : Holder::host;
+}
+
+Holder Counters::short_of_processes() const {
+    if (!has_tenant() || guest_report()) return Holder::cell;
+    const auto peak = sys::leading_number(text_in(meter_.pids_folder, "pids.peak"));
+    const auto most = sys::leading_number(text_in(meter_.pids_folder, "pids.max"));
+    return !most || (peak && *peak < *most) ? Holder::tenant : Holder::cell;
 }
 
 }  // namespace agentbox::limits

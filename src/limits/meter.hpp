@@ -9,6 +9,16 @@
 
 namespace agentbox::limits {
 
+/// Whose limit was reached.
+enum class Holder : std::uint8_t { cell, tenant, host };
+
+/// How often the kernel has met each limit. A tenant's counts are shared by all its cells.
+struct LimitCounts {
+    std::uint64_t cell_memory = 0;
+    std::uint64_t tenant_memory = 0;
+    std::uint64_t tenant_processes = 0;  ///< Only cgroup v2 counts these apart, from Linux 6.11.
+};
+
 /// A cell's counters. Each is empty where the kernel does not keep it.
 class Counters {
 public:
@@ -27,6 +37,13 @@ public:
     /// Processes that the kernel has killed for want of memory.
     [[nodiscard]] std::uint64_t memory_kills() const;
 
+    [[nodiscard]] bool has_tenant() const { return !meter_.tenant_folder.empty(); }
+    [[nodiscard]] LimitCounts limit_counts() const;
+
+    // After a kill for memory, or a refused fork.
+    [[nodiscard]] Holder short_of_memory(const LimitCounts& before) const;
+    [[nodiscard]] Holder short_of_processes() const;
+
     /// For a cell whose counters are read at each of many steps.
     void hold_all() { events_.hold(); }
 
@@ -41,6 +58,9 @@ private:
         [[nodiscard]] std::string read() const;
     };
 
+    [[nodiscard]] std::uint64_t times_memory_was_full(const std::string& folder) const;
+
+    protocol::Meter meter_;
     sys::Fd report_;
     bool is_v2_ = false;
     File cpu_;

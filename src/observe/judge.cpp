@@ -75,8 +75,8 @@ std::optional<Rule> judge_socket(const Location& location, const Places& places)
     return matches(location.path, optional_services) ? Rule::service_probe : Rule::connection;
 }
 
-bool is_worth_reporting(const Attempt& attempt) {
-    return attempt.rule != Rule::service_probe || !attempt.target.ends_with("/run/nscd/socket");
+bool is_name_cache(std::string_view path) {
+    return path == "/var/run/nscd/socket" || path == "/run/nscd/socket";
 }
 
 Rule judge_call(std::string_view name) {

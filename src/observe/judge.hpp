@@ -52,7 +52,7 @@ std::optional<Attempt> judge_address(std::string_view address, Loopback loopback
 /// `host_name` is the one that the program sees.
 std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name);
 
-/// False for glibc's own probe for a name cache, which it makes whenever a program asks for a user's name.
-bool is_worth_reporting(const Attempt& attempt);
+/// glibc tries this socket whenever a program asks for a user's name, which is not worth a report.
+bool is_name_cache(std::string_view path);
 
 }  // namespace agentbox::observe

@@ -102,6 +102,14 @@ constexpr auto rows = std::to_array<Row>({
      "network.upload"},
     {Rule::download, Kind::limit, Severity::low,
      "The program has received as many bytes as it may; fetch less.", "network.download"},
+    {Rule::tenant_memory, Kind::limit, Severity::low,
+     "The tenant's calls together ran out of memory; use less, or run fewer at once.", "tenants.memory"},
+    {Rule::tenant_processes, Kind::limit, Severity::low,
+     "The tenant's calls together reached their limit on processes and threads; run fewer at once.",
+     "tenants.processes"},
+    {Rule::host_memory, Kind::limit, Severity::low,
+     "The host ran short of memory before the program reached its own limit; try again, or use less.",
+     "host memory"},
 });
 
 const Row& row_of(Rule rule) {

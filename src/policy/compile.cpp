@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "egress/rules/destination.hpp"
 #include "policy/checks.hpp"
 #include "policy/network.hpp"
 #include "policy/proc_plan.hpp"
@@ -92,6 +93,26 @@ std::vector<std::string> find_programs(const std::vector<std::string>& programs,
     return paths;
 }
 
+/// Java reads no PEM file and no variable, and an option in its environment would be announced on stderr.
+std::vector<std::string> java_trust_stores(const std::vector<std::string>& folders,
+                                           const Runtimes& runtimes) {
+    std::set<std::string> stores;
+    if (const auto debians = runtimes.resolve("/etc/ssl/certs/java/cacerts")) stores.insert(*debians);
+    for (const auto& folder : folders) {
+        const auto java = runtimes.resolve(sys::join(folder, "java"));
+        const auto own =
+            java ? runtimes.resolve(sys::parent_of(sys::parent_of(*java)) + "/lib/security/cacerts")
+                 : std::nullopt;
+        if (own) stores.insert(*own);
+    }
+    return {stores.begin(), stores.end()};
+}
+
+std::vector<std::uint16_t> without_rules(std::vector<std::uint16_t> ports, const Network& network) {
+    for (const auto& rule : network.allow) std::erase(ports, egress::HostPattern::parse(rule.host).port());
+    return ports;
+}
+
 }  // namespace
 
 std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
@@ -112,6 +133,8 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders, runtimes);
     cell.programs = find_programs(policy.filesystem.programs, program_folders, runtimes);
     cell.proxied_ports = proxied_ports(policy.network);
+    if (!cell.proxied_ports.empty()) cell.java_trust_stores = java_trust_stores(program_folders, runtimes);
+    if (cell.observe.enabled) cell.unneeded_ports = without_rules(cell.proxied_ports, policy.network);
     cell.has_secret_files = has_secret_files(policy);
     if (level == Isolation::process) {
         if (!cell.proxied_ports.empty())

@@ -8,22 +8,26 @@
 namespace agentbox::policy {
 namespace {
 
-// The JVM and V8 size themselves from /sys, which a cell lacks, so they are told the limits.
+// The JVM and V8 size themselves from /sys, which a cell lacks, so they are told the limits. The serial
+// collector needs the fewest threads, but an array must fit in its old generation, which NewRatio widens.
 constexpr std::array<BuiltInLanguage, 8> built_in{{
     {"python", "py python3", ".py", "python3", "main.py", "", "python3 -u -B {source}"},
     {"bash", "sh shell", ".sh .bash", "bash", "main.sh", "", "bash {source}"},
     {"javascript", "js node nodejs mjs cjs", ".js", "nodejs", "main.js", "",
      "node --v8-pool-size={threads} --max-old-space-size={memory_mib} {source}"},
-    {"c", "", ".c", "gcc", "main.c", "cc -O2 -pthread -o {build}/main {source} -lm", "{build}/main"},
+    {"c", "", ".c", "gcc", "main.c", "cc -O2 -pthread -o {build}/main {source} {siblings} -lm",
+     "{build}/main"},
     {"cpp", "c++ cxx", ".cpp .cc .cxx", "g++", "main.cpp",
-     "c++ -std=gnu++20 -O2 -pthread -o {build}/main {source}", "{build}/main"},
-    {"go", "golang", ".go", "golang-go", "main.go", "go build -o {build}/main {source}", "{build}/main"},
+     "c++ -std=gnu++20 -O2 -pthread -o {build}/main {source} {siblings}", "{build}/main"},
+    {"go", "golang", ".go", "golang-go", "main.go", "go build -o {build}/main {source} {siblings}",
+     "{build}/main"},
     {"java", "", ".java", "default-jdk-headless", "{class}.java",
      "javac -J-Xmx{heap_mib}m -J-XX:ActiveProcessorCount={threads} -J-XX:+UseSerialGC "
      "-J-XX:TieredStopAtLevel=1 "
-     "-J-XX:-UsePerfData -encoding UTF-8 -d {build} {source}",
-     "java -Xmx{heap_mib}m -XX:ActiveProcessorCount={threads} -XX:+UseSerialGC -XX:-UsePerfData -cp {build} "
-     "{main_class}"},
+     "-J-XX:-UsePerfData -encoding UTF-8 -d {build} {source} {siblings}",
+     "java -Xmx{heap_mib}m -XX:ActiveProcessorCount={threads} -XX:+UseSerialGC -XX:NewRatio=14 "
+     "-XX:-UsePerfData "
+     "-cp {build}:{classpath} {main_class}"},
     {"rust", "rs", ".rs", "rustc", "main.rs",
      "rustc --edition 2021 -O -C codegen-units=1 -o {build}/main {source}", "{build}/main"},
 }};

@@ -113,11 +113,7 @@ std::vector<std::uint16_t> proxied_ports(const Network& network) {
 Environment network_variables(const Policy& policy) {
     Environment variables;
     if (!policy.network.allow.empty()) {
-        // What these tools do unasked would be a violation under a narrow rule.
-        variables = {{"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
-                     {"npm_config_update_notifier", "false"},
-                     {"npm_config_audit", "false"},
-                     {"SSL_CERT_DIR", layout::trust_folder}};
+        variables["SSL_CERT_DIR"] = layout::trust_folder;
         for (const auto name : sys::split(authority_variables, " "))
             variables[std::string{name}] = layout::trusted_authorities;
     }

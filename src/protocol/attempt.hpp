@@ -49,6 +49,9 @@ enum class Rule : std::uint8_t {
     connections,
     upload,
     download,
+    tenant_memory,
+    tenant_processes,
+    host_memory,
 };
 
 struct Attempt {

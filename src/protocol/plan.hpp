@@ -131,7 +131,9 @@ struct CellPlan {
     std::vector<std::string> programs;         ///< Executable even so.
 
     ObservePlan observe;
-    std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
+    std::vector<std::uint16_t> proxied_ports;   ///< Empty where there is no network.
+    std::vector<std::uint16_t> unneeded_ports;  ///< Those of them where the proxy only explains a refusal.
+    std::vector<std::string> java_trust_stores;
     bool has_secret_files = false;
 
     // The spawner fills these in.
@@ -144,8 +146,8 @@ struct CellPlan {
     Gvisor gvisor = Gvisor::none;
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
-                    program_folders, programs, observe, proxied_ports, has_secret_files, allowlist, denylist,
-                    notified, loader, landlock, watchdog, gvisor)
+                    program_folders, programs, observe, proxied_ports, unneeded_ports, java_trust_stores,
+                    has_secret_files, allowlist, denylist, notified, loader, landlock, watchdog, gvisor)
 
     /// Whether init holds any limit by looking at the cell again and again.
     [[nodiscard]] bool is_sampled() const { return watchdog || process || gvisor == Gvisor::inside; }

@@ -111,7 +111,8 @@ struct Sockets {
 struct Trust {
     std::string certificates;
     std::string file_name;
-    AGENTBOX_FIELDS(certificates, file_name)
+    std::string java_store;  ///< The same certificates.
+    AGENTBOX_FIELDS(certificates, file_name, java_store)
 };
 
 using ToProxy = std::variant<ProxyPlan, OpenGate>;

@@ -59,7 +59,8 @@ struct Meter {
     std::string memory_folder;
     std::string cpu_folder;
     std::string pids_folder;
-    AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder)
+    std::string tenant_folder;  ///< Of the memory controller, if there is a quota.
+    AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder, tenant_folder)
 };
 
 /// What only a microVM's kernel knows of its cell. The outer cell keeps it in a file, which it writes before

@@ -15,13 +15,7 @@ namespace agentbox::cell::steps {
 Family::Family(const Setting& setting, protocol::ChannelFromCell& host, StandardStreams streams,
                const WorkerMain& worker_main, Mark mark)
     : program{setting, std::move(streams), worker_main, mark},
-      observer{setting.plan,
-               host,
-               Inspector{setting.plan, setting.view, setting.retained.proc.get()},
-               *setting.signals,
-               std::move(program.listener),
-               sys::Fd{},
-               setting.folder.path()} {}
+      observer{setting, host, std::move(program.listener), sys::Fd{}} {}
 
 Household::Household(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
                      WorkerMain warm_python)

@@ -348,9 +348,7 @@ def test_a_log_of_format_1_opens(log):
         "review",
         "finding",
     ]
-    # The log has the C library's probe for a name cache, which is not reported.
-    [difference] = audit.replay(log).differences
-    assert difference.recorded == "network /var/run/nscd/socket\n" + difference.replayed
+    assert not audit.replay(log).differences
     record_calls(AuditLog(log, key=make_key(log.parent / "key")), 1)
     assert audit.verify(log).records == 8
 

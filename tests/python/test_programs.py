@@ -1,7 +1,7 @@
 """Ordinary programs do in a cell what they do outside one."""
 
 import pytest
-from support import attempt, command, printed, unconfined
+from support import at_level, attempt, command, printed, unconfined
 
 import agentbox
 
@@ -146,3 +146,89 @@ def test_a_refused_option_fails_as_on_a_kernel_without_it(box, request_):
 )
 def test_honest_work_reports_nothing(box, argv):
     assert box.exec(argv, files={"package.json": '{"scripts": {"x": "true"}}'}).check().violations == []
+
+
+C_MAIN = '#include <stdio.h>\nint twice(int);\nint main(void) { printf("%d\\n", twice(21)); }\n'
+TWICE = "int twice(int n) { return 2 * n; }\n"
+SIBLINGS = {
+    "c": ("c", C_MAIN, {"src/twice.c": f"// twice.c\n{TWICE}"}),
+    "c with a name like an option": ("c", C_MAIN, {"-o twice.c": TWICE}),
+    "c that is included": ("c", f'#include "lib/twice.c"\n{C_MAIN}', {"lib/twice.c": TWICE}),
+    "c that is data": ("c", f'char* name = "cut.c";\n{C_MAIN}{TWICE}', {"cut.c": "int cut("}),
+    "c with another main": ("c", C_MAIN, {"twice.c": TWICE, "test.c": "int\nmain (void) { return 1; }"}),
+    "cpp": ("cpp", C_MAIN, {"twice.cc": TWICE}),
+    "java": (
+        "java",
+        "package app;\npublic class Main { public static void main(String[] a) { System.out.println(Util.f()); } }",
+        {"Util.java": "package app;\nclass Util { static int f() { return 42; } }"},
+    ),
+    "go": (
+        "go",
+        'package main\nimport "os"\nfunc main() { os.Stdout.WriteString(answer) }',
+        {
+            "util.go": 'package main\nvar answer = "42\\n"',
+            "util_test.go": "package main\nvar answer = 0",
+            "other.go": "package main\nfunc main() {}",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SIBLINGS)
+def test_sibling_sources_are_compiled_too(box, case):
+    language, source, files = SIBLINGS[case]
+    assert printed(box, source, language=language, files=files, compile_timeout=300) == "42"
+
+
+def test_so_they_are_in_a_session(session):
+    assert printed(session, C_MAIN, language="c", files={"twice.c": TWICE}) == "42"
+
+
+def test_java_has_its_heap_and_its_classpath(box):
+    library = {"lib/Util.java": "package lib; public class Util { public static int size = 80_000_000; }"}
+    built = box.run("javac lib/*.java && jar cf u.jar lib/*.class", language="bash", files=library).check()
+    source = "class Main { public static void main(String[] a) { System.out.println(new int[lib.Util.size].length); } }"
+    files = {"jars/u.jar": built.files["u.jar"]}
+    assert printed(box, source, language="java", files=files, env={"CLASSPATH": "jars/*"}) == "80000000"
+
+
+def test_java_trusts_the_proxy_and_says_nothing_of_it(world):
+    source = """class Main { public static void main(String[] a) throws Exception {
+        System.out.write(new java.net.URL("https://api.test/hello").openStream().readAllBytes()); System.out.flush(); } }"""
+    with world.sandbox("api.test") as box:
+        result = box.run(source, language="java")
+        assert (result.stdout.strip(), result.stderr, result.violations) == ("hello", "", [])
+        assert (
+            "trustedCertEntry" in box.exec(["keytool", "-list", "-cacerts", "-storepass", "changeit"]).stdout
+        )
+
+
+def test_with_a_network_a_server_gets_port_80_unless_a_rule_needs_it(world):
+    source = """
+        import http.server, threading, urllib.request
+        def status(url):
+            try: return urllib.request.urlopen(url).status
+            except urllib.error.HTTPError as error: return error.code
+        refused = status("http://api.test/hello")
+        server = http.server.HTTPServer(("", 80), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        print(refused, status("http://localhost/"), status("https://api.test/hello"))
+    """
+    with world.sandbox("api.test") as box:
+        assert printed(box, source) == "403 200 200"
+        assert printed(box, attempt("socket.create_server(('', 443))")) == "EADDRINUSE"
+
+
+@pytest.mark.parametrize("level", ["gvisor", pytest.param("microvm", marks=pytest.mark.slowest)])
+def test_a_level_with_a_kernel_of_its_own_has_the_same_input_stack_and_ports(level):
+    source = f"""{READS_ITS_INPUT}
+import resource, socket
+socket.create_server(("", 80))
+print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20, socket.getaddrinfo("localhost", 1, socket.AF_INET, flags=socket.AI_ADDRCONFIG)[0][4][0])
+"""
+    with (
+        agentbox.Sandbox(at_level(level, limits={"timeout": 300}), spare_cells=0) as box,
+        box.session() as session,
+    ):
+        for caller in box, session:
+            assert caller.run(source, input="40 2\né\n").check().stdout == f"{AS_FROM_A_FILE}512 127.0.0.1\n"

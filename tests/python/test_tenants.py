@@ -46,6 +46,18 @@ def test_a_tenants_calls_are_warm_and_within_its_quota():
     assert result.enforced.warm and 0 < int(result.stdout) < 15
 
 
+@pytest.mark.parametrize(("cell", "tenant", "named"), [(1, 4, "limits"), (4, 1, "tenants")])
+def test_a_violation_names_the_limit_that_was_reached(cell, tenant, named):
+    policy = Policy(
+        tenants={"*": NONE | {"processes": 16 * tenant, "memory": f"{96 * tenant}MiB"}},
+        limits={"processes": 16 * cell, "memory": f"{96 * cell}MiB", "timeout": 4 * PATIENCE},
+    )
+    with agentbox.Sandbox(policy, spare_cells=0) as box:
+        for source, key in (FORKS, "processes"), ("b'x' * (200 << 20)", "memory"):
+            assert [each.target for each in box.run(source, tenant="hog").violations] == [f"{named}.{key}"]
+        assert box.run("", tenant="hog").violations == []
+
+
 def test_memory_is_counted_across_cells():
     hold = "held = b'x' * (100 << 20)"
     with sandbox(memory="180MiB") as box, box.session(tenant="other") as other:

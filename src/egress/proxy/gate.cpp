@@ -7,6 +7,7 @@
 #include <list>
 
 #include "egress/proxy/connection.hpp"
+#include "egress/proxy/java_store.hpp"
 #include "egress/proxy/names.hpp"
 #include "observe/rules.hpp"
 
@@ -31,8 +32,7 @@ public:
             take_messages();
             sys::PollSet events;
             events.watch(names_.fd(), POLLIN, [this] { names_.serve(); });
-            for (const auto& listener : listeners_)
-                events.watch(listener.get(), POLLIN, [&] { accept(listener); });
+            for (auto& listener : listeners_) events.watch(listener.get(), POLLIN, [&] { accept(listener); });
             events.watch(ended_.fd(), POLLIN, [this] { sweep(); });
             events.watch(host_.fd(), POLLIN, [this] {
                 if (!host_.fill()) ::_exit(0);
@@ -50,9 +50,10 @@ private:
         std::future<void> thread{};
     };
 
-    bool accept(const sys::Fd& listener) {
+    bool accept(sys::Fd& listener) {
         sys::Fd socket{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
-        if (!socket && (errno == EAGAIN || errno == ECONNABORTED)) return false;
+        if (!socket && errno == EINVAL) listener.close();  // Init has given its port to the program.
+        if (!listener || (!socket && (errno == EAGAIN || errno == ECONNABORTED))) return false;
         sockaddr_storage address{};
         socklen_t size = sizeof address;
         sys::check(socket ? ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) : -1,
@@ -99,7 +100,7 @@ private:
 
     void settle(bool closes) {
         for (int left = most_drained; left > 0 && names_.serve();) --left;
-        for (const auto& listener : listeners_) {
+        for (auto& listener : listeners_) {
             for (int left = most_drained; left > 0 && accept(listener);) --left;
         }
         await_hung_up(time_to_settle);
@@ -146,8 +147,8 @@ void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const pro
     const bool sees_servers = std::ranges::any_of(setup.plan.allow.list, [](const NetworkRule& rule) {
         return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
     });
-    cell.send({desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : ""),
-               desk.authority.file_name()});
+    const auto trusted = desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : "");
+    cell.send({trusted, desk.authority.file_name(), to_java_store(trusted)});
     cell.release();
     Gate gate{desk, host, std::move(name_server), std::move(listeners)};
     try {

@@ -63,8 +63,11 @@ void wrap_for_microvm(protocol::Plan& outer, protocol::Plan& inner, Entries own)
                   .proc_masks = outer.cell.proc_masks,
                   .proxied_ports = outer.cell.proxied_ports};
     const auto& all = outer.cell.limits;
-    inner.cell.limits = {
-        .memory = all.memory, .disk = all.disk, .tasks = all.tasks, .open_files = all.open_files};
+    inner.cell.limits = {.memory = all.memory,
+                         .disk = all.disk,
+                         .tasks = all.tasks,
+                         .open_files = all.open_files,
+                         .stack = all.stack};
 }
 
 sys::Fd make_report_file() {

@@ -47,7 +47,8 @@ Json mounts_for(const Setup& setup) {
 void write_bundle(const Setup& setup) {
     Json command = layout::guest_command;
     command.push_back("gvisor");
-    const Json needed = Json::array({"CAP_SYS_ADMIN", "CAP_SETFCAP"});  // To mount, and to map root.
+    // To mount, to map root, and to add an address.
+    const Json needed = Json::array({"CAP_SYS_ADMIN", "CAP_SETFCAP", "CAP_NET_ADMIN"});
     const Json config{
         {"ociVersion", "1.0.2"},
         {"root", {{"path", "/"}}},  // It is read-only already, and locked against runsc's remount.

@@ -38,6 +38,7 @@ Retained confine_in_gvisor(const protocol::CellPlan& plan, const Materials& mate
     const sys::Fd own = sys::open_path("/proc/self", O_RDONLY | O_DIRECTORY);
     // The program owns the settings in the first /proc, and older releases cannot remount it.
     sys::mount_new(plan.proc || materials.needs_proc ? "proc" : "tmpfs", "/proc", MS_RDONLY);
+    if (plan.proxied_ports.empty()) try_adding_address_of_host_name();
     sys::check(::unshare(CLONE_NEWUSER), "create a user namespace");
     if (::faccessat(own.get(), "setgroups", F_OK, 0) == 0)  // Older releases have none, and need none.
         sys::write_setting(own.get(), "setgroups", "deny");

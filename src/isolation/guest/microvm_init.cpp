@@ -87,12 +87,11 @@ private:
         }
         sys::PollSet events;
         events.wake_at(next_report_);
-        for (const auto& socket : sockets_) {
+        for (auto& socket : sockets_) {
             if (&socket == &sockets_.front()) {
                 events.watch(socket.get(), POLLIN, [this] { pass_query(); });
             } else if (board_.has_room()) {
-                events.watch(socket.get(), POLLIN,
-                             [this, listener = socket.get()] { pass_connections(listener); });
+                events.watch(socket.get(), POLLIN, [this, &socket] { pass_connections(socket); });
             }
         }
         board_.watch(events);
@@ -151,9 +150,10 @@ private:
             line_.post(line::Datagram{client.bytes(), {query.data(), static_cast<std::size_t>(size)}});
     }
 
-    void pass_connections(int listener) {
+    void pass_connections(sys::Fd& listener) {
         while (board_.has_room()) {
-            sys::Fd connection{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)};
+            sys::Fd connection{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
+            if (!connection && errno == EINVAL) return listener.close();  // Init has given up its port.
             Place asked_for;
             if (!connection || ::getsockname(connection.get(), asked_for.address(), &asked_for.size) != 0)
                 return;

@@ -47,3 +47,23 @@ with agentbox.Sandbox(agentbox.Policy(limits={"memory": "64M", "require_cgroups"
 def test_the_strict_preset_works_for_a_user(users_systemd):
     ran = run_on(AS_USER, COMMAND, "run", "--preset", "strict", "-c", "print(6*7)")
     assert (ran.stdout, ran.stderr) == ("42\n", "")
+
+
+@pytest.mark.parametrize(
+    ("limit", "unenforced"), [([], []), (["--property=MemoryMax=200M"], ["service_limits"])]
+)
+def test_cells_stay_in_the_services_slice_and_get_its_limits(limit, unenforced):
+    script = """
+import agentbox, glob, json
+with agentbox.Sandbox() as box:
+    result = box.run("b'x' * (260 << 20)")
+    [scope] = glob.glob("/sys/fs/cgroup/**/agentbox-*.scope", recursive=True)
+    print(json.dumps([scope, result.outcome, result.enforced.unenforced]))
+"""
+    service = ["systemd-run", "--quiet", "--pipe", "--wait", "--slice=agents.slice", *limit]
+    ran = subprocess.run([*service, sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    scope, outcome, said = json.loads(ran.stdout)
+    assert scope.startswith("/sys/fs/cgroup/agents.slice/")
+    assert (outcome, said) == ("out_of_memory" if limit else "exited", unenforced)
+    assert ("not counted in this service's memory.max" in ran.stderr) == bool(limit)
+    eventually(lambda: not cgroups_like("agentbox-*.scope"))
