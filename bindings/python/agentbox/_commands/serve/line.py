@@ -95,13 +95,16 @@ def frames_of(result: Result) -> Iterator[Frame]:
     yield from (("out", result.stdout_bytes), ("err", result.stderr_bytes))
     yield from (("out_tail", result.stdout_tail), ("err_tail", result.stderr_tail))
     yield from (("file", name.encode() + b"\0" + data) for name, data in result.files.items())
+    for kind, modes in (("mode", result.file_modes), ("folder", result.folders)):
+        yield from ((kind, f"{name}\0{mode}".encode()) for name, mode in modes.items())
+    yield from (("masked", name.encode()) for name in result.files_masked)
     yield from (("deleted", name.encode()) for name in result.files_deleted)
     yield from (("omitted", f"{name}\0{why}".encode()) for name, why in result.files_omitted.items())
     yield from (("report", framed(*frame)) for frame in _report(result))
     yield from (as_json("violation", each) for each in result.violations)
     yield from (as_json("request", each) for each in result.requests)
     keys = "outcome exit_code signal start_errno truncated state_lost requests_omitted usage enforced scan"
-    yield as_json("result", {key: getattr(result, key) for key in keys.split()})
+    yield as_json("result", {key: getattr(result, key) for key in [*keys.split(), "output_masked"]})
 
 
 def frames_of_errand(printed: bytes = b"", errno: int = 0) -> list[Frame]:

@@ -129,6 +129,8 @@ class Client:
             return await session.aread_file(path, max_bytes=min(most, self._service.bounds.body))
         if action == "list_files":
             return b"".join(map(_row, await session.alist_files(path)))
+        if action == "finish_restore":
+            return await asyncio.to_thread(session._native.finish_restore, os.fsencode(path))
         if action == "write_file":
             await session.awrite_file(path, await asyncio.wait_for(self._whole_input(), TIME_TO_SEND))
         elif action in ("remove", "remove_tree"):
