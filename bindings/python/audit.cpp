@@ -30,7 +30,7 @@ Texts records(const std::string& log, const FilterFields& wanted) {
 py::tuple replay(const std::string& log, const std::string& call, const std::string& ceiling,
                  const std::string& python) {
     auto done = [&] {
-        const py::gil_scoped_release released;
+        const GilReleased released;
         return audit::replay(log, call, Policy::from_json(ceiling), {.python = python});
     }();
     const auto json = done.to_json();
@@ -52,7 +52,7 @@ AuditLog to_audit_log(const AuditLogFields& fields) {
 
 void bind_audit(py::module_& module) {
     const auto define = [&](const char* name, auto function) {
-        module.def(name, function, py::call_guard<py::gil_scoped_release>());
+        module.def(name, function, py::call_guard<GilReleased>());
     };
     using Text = const std::string&;
     using Log = const AuditLogFields&;

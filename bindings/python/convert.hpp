@@ -1,28 +1,60 @@
 #pragma once
 
+#include <mutex>
+
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <agentbox/agentbox.hpp>
 
+#include "gil.hpp"
+
 // What the parts of agentbox._native share.
 namespace agentbox {
-
-namespace py = pybind11;
 
 /// The library keeps it, and copies and drops it without the GIL.
 class Shared {
 public:
     explicit Shared(py::handle function)
         : function_{new py::object{py::reinterpret_borrow<py::object>(function)}, [](py::object* held) {
-                        const py::gil_scoped_acquire acquired;
+                        const GilHeld acquired;
+                        or_wait_for_exit([held] { Py_DECREF(held->release().ptr()); });
                         delete held;
                     }} {}
 
-    [[nodiscard]] const py::object& get() const { return *function_; }
+    /// With the GIL.
+    template <class... Arguments>
+    py::object operator()(Arguments&&... arguments) const {
+        return call_python(*function_, std::forward<Arguments>(arguments)...);
+    }
 
 private:
     std::shared_ptr<py::object> function_;
 };
+
+/// Tells which calls have news. The engine's thread posts to it without the GIL.
+class Waker {
+public:
+    Waker();
+    Waker(const Waker&) = delete;
+    Waker& operator=(const Waker&) = delete;
+    Waker(Waker&&) = delete;
+    Waker& operator=(Waker&&) = delete;
+    ~Waker() { ::close(fd_); }
+
+    [[nodiscard]] int fileno() const { return fd_; }
+    void post(std::size_t token);
+    std::vector<std::size_t> take();
+
+private:
+    int fd_;
+    std::mutex mutex_;
+    std::vector<std::size_t> tokens_;
+};
+
+template <class Waited>
+void wake_on_progress(Waited& waited, const std::shared_ptr<Waker>& waker, std::size_t token) {
+    waited.on_progress([waker, token] { waker->post(token); });
+}
 
 /// The path, key, content and size to rotate at.
 using AuditLogFields = std::tuple<std::string, std::string, bool, std::string>;
@@ -40,7 +72,7 @@ void bind_preparation(py::module_& module);
 
 template <class Action>
 auto without_gil(Action action) {
-    const py::gil_scoped_release released;
+    const GilReleased released;
     return action();
 }
 

@@ -12,39 +12,6 @@
 namespace agentbox {
 namespace {
 
-/// Tells which calls have news. The engine's thread posts to it without the GIL.
-class Waker {
-public:
-    Waker() : fd_{::eventfd(0, EFD_CLOEXEC)} {
-        if (fd_ < 0) throw HostError{"cannot make an eventfd: " + std::generic_category().message(errno)};
-    }
-    Waker(const Waker&) = delete;
-    Waker& operator=(const Waker&) = delete;
-    Waker(Waker&&) = delete;
-    Waker& operator=(Waker&&) = delete;
-    ~Waker() { ::close(fd_); }
-
-    [[nodiscard]] int fileno() const { return fd_; }
-
-    void post(std::size_t token) {
-        {
-            const std::lock_guard lock{mutex_};
-            tokens_.push_back(token);
-        }
-        ::eventfd_write(fd_, 1);
-    }
-
-    std::vector<std::size_t> take() {
-        const std::lock_guard lock{mutex_};
-        return std::exchange(tokens_, {});
-    }
-
-private:
-    int fd_;
-    std::mutex mutex_;
-    std::vector<std::size_t> tokens_;
-};
-
 void translate(std::exception_ptr thrown) {
     const auto raise = [](const char* name, const std::exception& error) {
         PyErr_SetObject(py::module_::import("agentbox.errors").attr(name).ptr(), text(error.what()).ptr());
@@ -66,7 +33,8 @@ void translate(std::exception_ptr thrown) {
 
 OutputCallback to_callback(py::handle callable) {
     return [function = Shared{callable}](std::string_view bytes) {
-        function.get()(py::bytes{bytes.data(), bytes.size()});
+        const GilHeld held;
+        function(py::bytes{bytes.data(), bytes.size()});
     };
 }
 
@@ -159,7 +127,7 @@ void bind_results(py::module_& module) {
                    .files_masked = std::move(masked)}
                 .save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
         },
-        py::call_guard<py::gil_scoped_release>());
+        py::call_guard<GilReleased>());
 }
 
 void bind_calls(py::module_& module) {
@@ -170,18 +138,25 @@ void bind_calls(py::module_& module) {
 
     py::class_<Call, py::smart_holder>(module, "Call")
         .def("poll", [](Call& call) { return call.wait_for(Duration::zero()); })
-        .def("result", [](Call& call) { return to_tuple(call.wait()); })
+        .def(
+            "poll_without_gil", [](Call& call) { return call.wait_for(Duration::zero()); },
+            py::call_guard<GilReleased>())
+        .def(
+            "result",
+            [](Call& call, bool may_wait) {
+                return to_tuple(starting(may_wait, [&] { return call.wait(); }));
+            },
+            py::arg("may_wait") = false)
         .def("cancel", &Call::cancel)
         .def(
             "write", [](Call& call, const std::string& bytes) { return call.write(bytes); },
-            py::call_guard<py::gil_scoped_release>())
+            py::call_guard<GilReleased>())
+        .def("can_write", &Call::can_write)
         .def("close_input", &Call::close_input)
         .def("signal", &Call::signal)
         .def("resize",
              [](Call& call, std::uint16_t rows, std::uint16_t columns) { call.resize({rows, columns}); })
-        .def("wake", [](Call& call, const std::shared_ptr<Waker>& waker, std::size_t token) {
-            call.on_progress([waker, token] { waker->post(token); });
-        });
+        .def("wake", wake_on_progress<Call>);
 
     py::class_<Results>(module, "Results")
         .def("next_call",
@@ -198,11 +173,10 @@ std::map<std::string, SecretCallback> to_secret_callbacks(const py::dict& functi
     std::map<std::string, SecretCallback> callbacks;
     for (const auto& [name, function] : functions) {
         callbacks[name.cast<std::string>()] = [shared = Shared{function}](const SecretRequest& request) {
-            const py::gil_scoped_acquire acquired;
+            const GilHeld acquired;
             const auto ttl = request.ttl ? std::optional{std::chrono::duration<double>{*request.ttl}.count()}
                                          : std::nullopt;
-            return shared
-                .get()(request.name, ttl, text(request.agent), text(request.tenant), text(request.task))
+            return shared(request.name, ttl, text(request.agent), text(request.tenant), text(request.task))
                 .cast<std::string>();
         };
     }
@@ -212,12 +186,11 @@ std::map<std::string, SecretCallback> to_secret_callbacks(const py::dict& functi
 ReviewCallback to_review_callback(const py::object& function) {
     if (function.is_none()) return nullptr;
     return [shared = Shared{function}](const Job& job, const ScanReport& report) {
-        const py::gil_scoped_acquire acquired;
+        const GilHeld acquired;
         py::list argv;
         for (const auto& argument : job.argv) argv.append(text(argument));
-        return shared
-            .get()(report.to_json(), text(job.source), argv, text(job.language), job.agent, job.agent_version,
-                   job.tenant, job.task, job.tool)
+        return shared(report.to_json(), text(job.source), argv, text(job.language), job.agent,
+                      job.agent_version, job.tenant, job.task, job.tool)
             .cast<bool>();
     };
 }
@@ -229,7 +202,7 @@ std::pair<Sandbox, std::vector<std::string>> open_sandbox(
     const py::object& review) {
     auto callbacks = to_secret_callbacks(secrets);
     auto reviewer = to_review_callback(review);
-    const py::gil_scoped_release released;
+    const GilReleased released;
     std::vector<std::string> warnings;
     const auto note = [&](std::string_view warning) { warnings.emplace_back(warning); };
     Sandbox box{Policy::from_json(policy),
@@ -254,8 +227,8 @@ void bind_sandbox(py::module_& module) {
         .def("map",
              [](Sandbox& box, const py::function& next, std::optional<std::size_t> parallel) {
                  const auto next_job = [function = Shared{next}]() -> std::optional<Job> {
-                     const py::gil_scoped_acquire acquired;
-                     const py::object fields = function.get()();
+                     const GilHeld acquired;
+                     const py::object fields = function();
                      return fields.is_none() ? std::nullopt : std::optional{to_job(fields)};
                  };
                  return box.map(next_job, {.parallel = parallel});
@@ -265,18 +238,35 @@ void bind_sandbox(py::module_& module) {
                  return box.register_tool(Manifest::from_json(manifest));
              })
         .def("unregister_tool", &Sandbox::unregister_tool)
-        .def("close", &Sandbox::close, py::call_guard<py::gil_scoped_release>());
+        .def("close", &Sandbox::close, py::call_guard<GilReleased>());
     module.def(
         "doctor",
         [](const std::string& policy, const std::string& python) {
             const auto diagnosis = doctor(Policy::from_json(policy), {.python = python});
             return std::pair{diagnosis.to_json(), diagnosis.to_text()};
         },
-        py::call_guard<py::gil_scoped_release>());
+        py::call_guard<GilReleased>());
     module.def("open_sandbox", open_sandbox);
 }
 
 }  // namespace
+
+Waker::Waker() : fd_{::eventfd(0, EFD_CLOEXEC)} {
+    if (fd_ < 0) throw HostError{"cannot make an eventfd: " + std::generic_category().message(errno)};
+}
+
+void Waker::post(std::size_t token) {
+    {
+        const std::lock_guard lock{mutex_};
+        tokens_.push_back(token);
+    }
+    ::eventfd_write(fd_, 1);
+}
+
+std::vector<std::size_t> Waker::take() {
+    const std::lock_guard lock{mutex_};
+    return std::exchange(tokens_, {});
+}
 
 py::str text(std::string_view bytes) {
     return py::reinterpret_steal<py::str>(
@@ -323,8 +313,8 @@ Job to_job(const py::dict& fields) {
         if (name == "on_stderr") job.on_stderr = to_callback(value);
         if (name == "on_violation") {
             job.on_violation = [function = Shared{value}](const Violation& violation) {
-                const py::gil_scoped_acquire acquired;
-                function.get()(fields_of(violation));
+                const GilHeld acquired;
+                function(fields_of(violation));
             };
         }
         if (name == "read") {

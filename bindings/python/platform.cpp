@@ -5,7 +5,7 @@
 namespace agentbox {
 
 void bind_platform(py::module_& module) {
-    const py::call_guard<py::gil_scoped_release> released;
+    const py::call_guard<GilReleased> released;
     const auto define = [&](const char* name, auto function) { module.def(name, function, released); };
     using Text = const std::string&;
     using MaybeText = const std::optional<std::string>&;

@@ -5,14 +5,14 @@
 namespace agentbox {
 
 void bind_preparation(py::module_& module) {
-    const py::call_guard<py::gil_scoped_release> released;
+    const py::call_guard<GilReleased> released;
     using Text = const std::string&;
     module.def(
         "prepare",
         [](Text policy, py::handle on_progress, Text python) {
             const auto tell = [on_progress](std::string_view line) {
-                const py::gil_scoped_acquire held;
-                on_progress(py::bytes{line});
+                const GilHeld held;
+                call_python(on_progress, py::bytes{line});
             };
             prepare(Policy::from_json(policy).isolation.front(), tell, python);
         },

@@ -8,28 +8,28 @@ namespace {
 /// The Python side returns whether it failed, and its JSON or its message.
 Tool to_tool(py::handle function) {
     return [shared = Shared{function}](std::string_view arguments) {
-        const py::gil_scoped_acquire acquired;
+        const GilHeld acquired;
         auto [has_failed, answer] =
-            shared.get()(py::bytes{arguments.data(), arguments.size()}).cast<std::pair<bool, std::string>>();
+            shared(py::bytes{arguments.data(), arguments.size()}).cast<std::pair<bool, std::string>>();
         if (has_failed) throw RunError{answer};
         return answer;
     };
 }
 
-Session open_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
-                     const py::object& on_violation) {
+PendingSession start_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
+                             const py::object& on_violation) {
     const Job job = to_job(fields);
     SessionOptions options{job.read,   job.overlay, job.env,           {},      {}, job.agent,
                            job.tenant, job.task,    job.agent_version, job.tool};
     for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
     if (!on_violation.is_none()) {
         options.on_violation = [shared = Shared{on_violation}](const Violation& violation) {
-            const py::gil_scoped_acquire acquired;
-            shared.get()(fields_of(violation));
+            const GilHeld acquired;
+            shared(fields_of(violation));
         };
     }
-    const py::gil_scoped_release released;
-    return box.session(std::move(options));
+    const GilReleased released;
+    return box.start_session(std::move(options));
 }
 
 using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::uint32_t, bool>>;
@@ -72,8 +72,13 @@ py::tuple fields_of(const Changes& changes) {
 
 void bind_sessions(py::module_& module) {
     using Text = const std::string&;
-    const py::call_guard<py::gil_scoped_release> released;
-    module.def("open_session", open_session);
+    const py::call_guard<GilReleased> released;
+    module.def("start_session", start_session);
+    py::class_<PendingSession, py::smart_holder>(module, "PendingSession")
+        .def("poll", [](PendingSession& pending) { return pending.wait_for(Duration::zero()); })
+        .def("wake", wake_on_progress<PendingSession>)
+        .def("cancel", &PendingSession::cancel)
+        .def("session", &PendingSession::wait, released);
     const py::class_<AppliedNames> applied_names{module, "AppliedNames"};
     py::class_<Session>(module, "Session")
         .def("start", start_job<Session>)
@@ -105,11 +110,11 @@ void bind_sessions(py::module_& module) {
             [](Session& session, const std::string& policy) {
                 session.tighten(Policy::from_json(policy).network.allow);
             },
-            py::call_guard<py::gil_scoped_release>())
+            py::call_guard<GilReleased>())
         .def("forward", &Session::forward, released)
         .def("changes",
              [](Session& session) { return fields_of(without_gil([&] { return session.changes(); })); })
-        .def("branch", &Session::branch, released)
+        .def("start_branch", &Session::start_branch, released)
         .def(
             "save",
             [](Session& session, Text archive, bool allow_masked) {

@@ -37,6 +37,9 @@ public:
 
     /// For a job with keep_input_open. Blocks while the program is not reading; false once it has ended.
     bool write(std::string_view input);
+
+    /// Whether write() would return at once. on_progress tells when that becomes so.
+    [[nodiscard]] bool can_write() const;
     void close_input();
 
     /// Sends a signal to the program, once it has started.

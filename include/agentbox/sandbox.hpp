@@ -100,6 +100,7 @@ public:
 
     /// Returns once its cell is built. It counts as one of `max_cells` until it is closed.
     [[nodiscard]] Session session(SessionOptions options = {});
+    [[nodiscard]] PendingSession start_session(SessionOptions options = {});
 
     /// Lets calls name the tool, and replaces any of that name. Returns what the policy withholds from it.
     std::vector<std::string> register_tool(Manifest manifest);

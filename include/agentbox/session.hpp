@@ -50,6 +50,8 @@ struct FileInfo {
 enum class Recursive : bool { no, yes };
 enum class AllowMasked : bool { no, yes };
 
+class PendingSession;
+
 namespace engine {
 class Occupant;
 }
@@ -94,6 +96,7 @@ public:
 
     /// A new session with the same options and files. Processes and variables are not carried over.
     [[nodiscard]] Session branch();
+    [[nodiscard]] PendingSession start_branch();
 
     /// Writes /workspace as a tar archive, whole or not at all. By default it refuses to save masked text.
     void save(const std::filesystem::path& archive, AllowMasked allow_masked = AllowMasked::no);
@@ -111,9 +114,35 @@ public:
     [[nodiscard]] bool is_closed() const;
 
 private:
-    friend class Sandbox;
+    friend class PendingSession;
 
     explicit Session(std::unique_ptr<engine::Occupant> occupant);
+    [[nodiscard]] engine::Occupant& occupant() const;
+
+    std::unique_ptr<engine::Occupant> occupant_;
+};
+
+/// A session that may still be waiting for its turn, under `max_cells` or a tenant's quota. It lets an event
+/// loop wait with no thread. Its members are as Call's, and dropping it gives up the turn.
+class AGENTBOX_API PendingSession {
+public:
+    PendingSession(PendingSession&&) noexcept;
+    PendingSession& operator=(PendingSession&&) noexcept;
+    PendingSession(const PendingSession&) = delete;
+    PendingSession& operator=(const PendingSession&) = delete;
+    ~PendingSession();
+
+    /// Hands over the session, once. After wait_for has returned true, it only copies a branch's files.
+    Session wait();
+    bool wait_for(Duration time);
+    void cancel();
+    void on_progress(std::function<void()> wake);
+
+private:
+    friend class Sandbox;
+    friend class Session;
+
+    explicit PendingSession(std::unique_ptr<engine::Occupant> occupant);
     [[nodiscard]] engine::Occupant& occupant() const;
 
     std::unique_ptr<engine::Occupant> occupant_;

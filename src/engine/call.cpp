@@ -80,6 +80,10 @@ bool Call::write(std::string_view input) {
     return existing(exchange_).write(input);
 }
 
+bool Call::can_write() const {
+    return existing(exchange_).can_write();
+}
+
 void Call::close_input() {
     existing(exchange_).close_input();
 }

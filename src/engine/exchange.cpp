@@ -62,11 +62,20 @@ void Exchange::cancel() {
     }
 }
 
+bool Exchange::takes_input_at_once() const {
+    return ended_ || !input_open_ || input_.size() - input_taken_ < most_queued_bytes;
+}
+
+bool Exchange::can_write() const {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    return takes_input_at_once();
+}
+
 bool Exchange::write(std::string_view input) {
     require_own_process();
     std::unique_lock lock{mutex_};
-    changed_.wait(
-        lock, [this] { return ended_ || !input_open_ || input_.size() - input_taken_ < most_queued_bytes; });
+    changed_.wait(lock, [this] { return takes_input_at_once(); });
     if (ended_) return false;
     if (!input_open_) throw PolicyError{"this call's input is closed; start it with keep_input_open"};
     if (input_sink_) input_sink_(input);
@@ -166,11 +175,12 @@ std::size_t Exchange::whole_input_size() const {
 
 Exchange::InputPiece Exchange::take_input(std::size_t most) {
     const std::lock_guard lock{mutex_};
+    const bool was_full = !takes_input_at_once();
     InputPiece piece{input_.substr(input_taken_, most)};
     input_taken_ += piece.bytes.size();
     piece.is_last = !input_open_ && input_taken_ == input_.size();
     if (piece.is_last) input_.erase(0, std::exchange(input_taken_, 0)).shrink_to_fit();
-    if (input_open_ && !piece.bytes.empty()) changed_.notify_all();
+    if (was_full && takes_input_at_once()) announce();
     return piece;
 }
 

@@ -53,6 +53,7 @@ public:
     Result take_result();
     void cancel();
     bool write(std::string_view input);
+    [[nodiscard]] bool can_write() const;
     void close_input();
     void reply(std::string_view bytes);
     void send(protocol::ToCell control);
@@ -84,7 +85,6 @@ public:
     bool admit();
     [[nodiscard]] bool cancelled() const;
     [[nodiscard]] bool has_room_for_output() const;
-    [[nodiscard]] static bool waits_for_reader() { return false; }
     void deliver(Chunk chunk);
     void deliver(Violation violation);
     void finish(Ending ending);
@@ -107,6 +107,7 @@ public:
 private:
     void end(Ending ending);
     [[nodiscard]] bool has_news() const { return ended_ || output_.bytes() > 0 || !violations_.empty(); }
+    [[nodiscard]] bool takes_input_at_once() const;
     void announce();
     void drop_late_output();
     void require_own_process() const;

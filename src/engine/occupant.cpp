@@ -52,12 +52,32 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const
             task.nodes = baseline_->first_files();
             task.steps.front().start.harvest = protocol::Harvest::absorb;
         }
-        submit(std::move(task), std::move(job), nullptr, {.is_recorded = false}).call.wait();
+        first_step_ = submit(std::move(task), std::move(job), nullptr, {.is_recorded = false}).call;
     } catch (const Error&) {
-        own_.call.cancel();
-        own_.call.wait();  // It throws the reason, if the cell could not be built.
-        throw;
+        throw_why_not_opened();
     }
+}
+
+void Occupant::finish_opening() {
+    try {
+        if (first_step().wait().outcome == Outcome::cancelled)
+            throw PolicyError{"the session was cancelled before it opened"};
+    } catch (const Error&) {
+        throw_why_not_opened();
+    }
+    if (const auto take_over = std::exchange(take_over_from_trunk_, nullptr)) take_over();
+}
+
+/// While an error of the first step is being handled.
+void Occupant::throw_why_not_opened() {
+    own_.call.cancel();
+    own_.call.wait();  // It throws the reason, if the cell could not be built.
+    throw;
+}
+
+void Occupant::cancel() {
+    own_.call.cancel();
+    first_step().cancel();
 }
 
 Engine::Submitted Occupant::open(const Occupant* trunk) {
@@ -310,13 +330,16 @@ std::unique_ptr<Occupant> Occupant::branch() {
     std::unique_lock lock{tightenings_mutex_};
     const auto tightenings = tightenings_;
     lock.unlock();
-    if (task.remote) {
-        other->tightenings_ = tightenings;
-    } else {
-        for (const auto& rules : tightenings) other->tighten(rules);
-    }
     job.argv = {own_.id};
-    other->submit(std::move(task), std::move(job), nullptr, {.action = "branch"}).call.wait().check();
+    other->take_over_from_trunk_ = [branch = other.get(), tightenings, job,
+                                    task = std::make_shared<Task>(std::move(task))] {
+        if (task->remote) {
+            branch->tightenings_ = tightenings;
+        } else {
+            for (const auto& rules : tightenings) branch->tighten(rules);
+        }
+        branch->submit(std::move(*task), job, nullptr, {.action = "branch"}).call.wait().check();
+    };
     return other;
 }
 

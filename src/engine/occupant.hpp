@@ -21,9 +21,14 @@ enum class Reader : bool { caller, library };
 /// A session on its callers' threads.
 class Occupant {
 public:
-    /// Returns once its cell is built. A branch keeps its trunk's policy, and its secrets, since its files
-    /// may hold them.
+    /// It is not to be used before `finish_opening`. A branch keeps its trunk's policy, and its secrets,
+    /// since its files may hold them.
     Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk = nullptr);
+
+    /// It does nothing, and ends when the cell is built.
+    [[nodiscard]] Call& first_step() { return first_step_.value(); }
+    void finish_opening();
+    void cancel();
 
     Call start(Job job, Reader reader = Reader::caller);
     std::shared_ptr<Call> spawn(Job job);
@@ -54,6 +59,7 @@ public:
 
 private:
     Engine::Submitted open(const Occupant* trunk);
+    [[noreturn]] void throw_why_not_opened();
     Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
     void pass_on_changes(const std::shared_ptr<Exchange>& step, Reader reader);
     void forget_changes(protocol::Action action, const std::string& path, std::string_view printed);
@@ -79,6 +85,8 @@ private:
     std::mutex credentials_mutex_;
     std::vector<std::string> credentials_;  ///< One step's may be in another's output.
     Engine::Submitted own_;
+    std::optional<Call> first_step_;
+    std::function<void()> take_over_from_trunk_;
 
     std::mutex masked_reads_mutex_;
     std::set<std::string> masked_reads_;  ///< Files that read_file has returned with a mask.

@@ -89,6 +89,10 @@ bool RemoteRun::hear() {
 
 bool RemoteRun::accept(remote::Frame frame) {
     auto& [kind, content] = frame;
+    if (kind == "policy_error" && cancel_deadline_) {  // It was cancelled before it had all the input.
+        builder_.result = cancelled_result();
+        return true;
+    }
     if (kind == "policy_error") throw PolicyError{remote::one_line(content)};
     if (kind == "host_error") throw HostError{remote::one_line(content)};
     if (kind == "ready") {
@@ -120,7 +124,8 @@ void RemoteRun::stream(Exchange::Chunk::Stream stream, std::string bytes) {
 }
 
 void RemoteRun::speak() {
-    if (is_admitted_) {
+    if (is_admitted_ &&
+        exchange_.whole_input_size() == 0) {  // The server starts the program once it has that.
         const auto [replies, messages] = exchange_.take_controls();
         if (!replies.empty() && unsent_.size() - sent_ > Exchange::most_unread_replies)
             throw HostError{"it calls tools without reading their results"};

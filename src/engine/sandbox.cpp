@@ -138,8 +138,12 @@ Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
 }
 
 Session Sandbox::session(SessionOptions options) {
+    return start_session(std::move(options)).wait();
+}
+
+PendingSession Sandbox::start_session(SessionOptions options) {
     const std::shared_ptr<engine::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
-    return Session{engine::as_host_error(
+    return PendingSession{engine::as_host_error(
         [&] { return std::make_unique<engine::Occupant>(engine, std::move(options)); })};
 }
 

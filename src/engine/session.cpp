@@ -117,7 +117,11 @@ Changes Session::changes() {
 }
 
 Session Session::branch() {
-    return Session{occupant().branch()};
+    return start_branch().wait();
+}
+
+PendingSession Session::start_branch() {
+    return PendingSession{occupant().branch()};
 }
 
 Result Session::close() {

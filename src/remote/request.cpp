@@ -37,6 +37,8 @@ std::string describe_job(const Job& job, const Files& files, const Environment& 
         if (time) add(kind, sys::format("{:.9f}", std::chrono::duration<double>{*time}.count()));
     }
     if (job.terminal) add("terminal", sys::format("{} {}", job.terminal->rows, job.terminal->columns));
+    if (!job.input.empty() && !job.keep_input_open && !job.terminal)
+        add("input_size", std::to_string(job.input.size()));
     if (job.on_stdout) add("stream", "stdout");
     if (job.on_stderr) add("stream", "stderr");
     for (const auto& name : tools) add("tool", name);

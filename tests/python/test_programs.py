@@ -1,7 +1,7 @@
 """Ordinary programs do in a cell what they do outside one."""
 
 import pytest
-from support import at_level, attempt, command, printed, unconfined
+from support import alarms, at_level, attempt, command, printed, unconfined
 
 import agentbox
 
@@ -197,7 +197,7 @@ def test_java_trusts_the_proxy_and_says_nothing_of_it(world):
         System.out.write(new java.net.URL("https://api.test/hello").openStream().readAllBytes()); System.out.flush(); } }"""
     with world.sandbox("api.test") as box:
         result = box.run(source, language="java")
-        assert (result.stdout.strip(), result.stderr, result.violations) == ("hello", "", [])
+        assert (result.stdout.strip(), result.stderr, alarms(result)) == ("hello", "", [])
         assert (
             "trustedCertEntry" in box.exec(["keytool", "-list", "-cacerts", "-storepass", "changeit"]).stdout
         )

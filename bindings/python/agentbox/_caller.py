@@ -18,7 +18,8 @@ class Caller:
     _native: _native.Sandbox | _native.Session
     _on_violation: ViolationCallback | None = None
     _may_wait = False
-    """Whether a call's start can take a while: for a scan, a callback, the store or new helpers."""
+    """Whether a call's start can take a while: for a scan, a callback, the store, the log or new helpers."""
+    _records_tool_calls = False
 
     def run(self, source: Data, **options: Unpack[JobOptions]) -> Result:
         """Runs source code. Job describes the keywords."""
@@ -39,7 +40,9 @@ class Caller:
     def _wait(self, job: Mapping[str, object]) -> Result:
         request = Request(job, self._on_violation)
         try:
-            fields = _waiting.wait(self._native.start(request.fields, self._may_wait))
+            fields = _waiting.wait(
+                self._native.start(request.fields, self._may_wait or "overlay" in request.fields)
+            )
         except BaseException as error:
             request.fail(error)
             raise
@@ -47,16 +50,22 @@ class Caller:
 
     async def _wait_async(self, job: Mapping[str, object]) -> Result:
         request = Request(job, self._on_violation)
+        reads_a_folder = "overlay" in request.fields
         try:
-            if self._may_wait:
-                call = await _waiting.in_thread(lambda: self._native.start(request.fields, True))
+            if self._may_wait or reads_a_folder:
+                call = await self._start_in_thread(request)
             else:
                 call = self._native.start(request.fields, False)
-            fields = await _waiting.wait_async(call)
+            poll = (lambda: _waiting.poll_in_thread(call)) if self._records_tool_calls else None
+            await _waiting.await_end(call, poll)
+            fields = await _waiting.in_thread(lambda: call.result(True)) if reads_a_folder else call.result()
         except BaseException as error:
             request.fail(error)
             raise
         return request.finish(fields)
+
+    async def _start_in_thread(self, request: Request) -> _native.Call:
+        return await _waiting.in_thread(lambda: self._native.start(request.fields, True))
 
 
 def command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:

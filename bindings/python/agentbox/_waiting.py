@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
-from collections.abc import Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentbox import _native
 
 if TYPE_CHECKING:
     import asyncio
+
+    _Waited = _native.Call | _native.PendingSession
 
 
 _Value = TypeVar("_Value")
@@ -20,6 +24,11 @@ _LONGEST_PAUSE = 0.25  # A signal that another thread took, or Ray's cancel, int
 
 def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tuple[Any, ...]:
     """`meanwhile` runs while the call is slow, and returns the seconds until it should again."""
+    wait_for_end(call, meanwhile)
+    return call.result()
+
+
+def wait_for_end(call: _Waited, meanwhile: Callable[[], float] | None = None) -> None:
     pause = _FIRST_PAUSE if meanwhile else _LONGEST_PAUSE
     try:
         waker = _native.Waker()
@@ -30,7 +39,6 @@ def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tu
                 waker.take()
             elif meanwhile:
                 pause = min(meanwhile(), _LONGEST_PAUSE)
-        return call.result()
     except BaseException:
         call.cancel()
         raise
@@ -43,6 +51,7 @@ def is_readable(descriptor: int, seconds: float) -> bool:
 
 
 async def in_thread(work: Callable[[], _Value]) -> _Value:
+    """Only for work that ends by itself. Waiting for a turn in one of a loop's few threads can deadlock."""
     import asyncio
 
     return await asyncio.to_thread(work)
@@ -66,7 +75,8 @@ class _LoopWatch:
 _watches: dict[asyncio.AbstractEventLoop, _LoopWatch] = {}
 
 
-async def wait_async(call: _native.Call) -> tuple[Any, ...]:
+@contextlib.contextmanager
+def _news_of(call: _Waited) -> Iterator[asyncio.Event]:
     import asyncio  # It takes longer to import than a call takes to run.
 
     loop = asyncio.get_running_loop()
@@ -76,13 +86,55 @@ async def wait_async(call: _native.Call) -> tuple[Any, ...]:
     news = watch.events[id(call)] = asyncio.Event()
     try:
         call.wake(watch.waker, id(call))
-        while not call.poll():
-            await news.wait()
-            news.clear()
-        return call.result()
+        yield news
     finally:
-        call.cancel()
         del watch.events[id(call)]
         if not watch.events:
             del _watches[loop]
             loop.remove_reader(watch.waker.fileno())
+
+
+async def await_end(call: _Waited, poll: Callable[[], Awaitable[bool]] | None = None) -> None:
+    try:
+        with _news_of(call) as news:
+            while not (await poll() if poll else call.poll()):
+                await news.wait()
+                news.clear()
+    except BaseException:
+        call.cancel()
+        raise
+
+
+class _Polling(threading.local):
+    for_loop: asyncio.AbstractEventLoop | None = None
+
+
+_polling = _Polling()
+
+
+async def poll_in_thread(call: _native.Call) -> bool:
+    """For a call whose polling writes to the audit log. Its callbacks still run on the loop."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def poll() -> bool:
+        _polling.for_loop = loop
+        try:
+            return call.poll_without_gil()
+        finally:
+            _polling.for_loop = None
+
+    return await in_thread(poll)
+
+
+def call_back(callback: Callable[[], _Value]) -> _Value:
+    """Runs a function of the caller's on the thread or event loop that waits."""
+    if _polling.for_loop is None:
+        return callback()
+    import asyncio
+
+    async def on_loop() -> _Value:
+        return callback()
+
+    return asyncio.run_coroutine_threadsafe(on_loop(), _polling.for_loop).result()

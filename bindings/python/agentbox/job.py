@@ -6,9 +6,10 @@ import codecs
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal, TypedDict
 
-from agentbox import _tracing, _values, result, violation
+from agentbox import _tracing, _values, _waiting, result, violation
 from agentbox._values import Data, StrPath, Time
 from agentbox.errors import PolicyError
 from agentbox.result import Result
@@ -127,7 +128,7 @@ class Request:
 
         def deliver(chunk: bytes) -> None:
             if text := decoder.decode(chunk):
-                _refuse_coroutine(place, callback(text))
+                _refuse_coroutine(place, _waiting.call_back(partial(callback, text)))
 
         return deliver
 
@@ -138,7 +139,9 @@ def telling(callbacks: list[Any]) -> Callable[[tuple[Any, ...]], None]:
 
     def tell(fields: tuple[Any, ...]) -> None:
         for callback in callbacks:
-            _refuse_coroutine("on_violation", callback(violation.from_native(fields)))
+            _refuse_coroutine(
+                "on_violation", _waiting.call_back(partial(callback, violation.from_native(fields)))
+            )
 
     return tell
 

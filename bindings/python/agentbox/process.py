@@ -7,13 +7,16 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from agentbox import _native, _values, _waiting
 from agentbox._values import Data
 from agentbox.errors import PolicyError
 from agentbox.job import Request, window_size
 from agentbox.result import Result
+
+if TYPE_CHECKING:
+    import asyncio
 
 Stream = Literal["stdout", "stderr"]
 
@@ -35,6 +38,7 @@ class Process:
         self._call.wake(self._waker, 0)
         self._lock = threading.RLock()
         self._result: Result | None = None
+        self._sleepers: dict[asyncio.AbstractEventLoop, set[asyncio.Event]] = {}
 
     def write(self, data: Data) -> None:
         """Blocks while the program is not reading."""
@@ -81,7 +85,8 @@ class Process:
         return self._result
 
     async def awrite(self, data: Data) -> None:
-        await _waiting.in_thread(lambda: self.write(data))
+        await self._await_async(self._call.can_write)
+        self.write(data)
 
     async def aread(self, size: int = 1 << 16, *, stream: Stream = "stdout") -> bytes:
         await self._await_async(lambda: bool(self._buffer(stream)))
@@ -118,10 +123,28 @@ class Process:
                 self._clear_waker()
 
     async def _await_async(self, is_ready: Callable[[], bool]) -> None:
-        """Only the sleep is on another thread, so cancelling loses no output."""
-        while not is_ready() and not self.poll() and not is_ready():
-            if await _waiting.in_thread(lambda: _waiting.is_readable(self._waker.fileno(), _TURN)):
-                self._clear_waker()
+        import asyncio
+
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        sleepers = self._sleepers.setdefault(loop, set())
+        sleepers.add(news)
+        loop.add_reader(self._waker.fileno(), self._wake, sleepers)
+        try:
+            while not is_ready() and not self.poll() and not is_ready():
+                timer = loop.call_later(_TURN, news.set)  # Another thread may have taken the news.
+                await news.wait()
+                timer.cancel()
+                news.clear()
+        finally:
+            sleepers.remove(news)
+            if not sleepers:
+                del self._sleepers[loop]
+                loop.remove_reader(self._waker.fileno())
+
+    def _wake(self, sleepers: set[asyncio.Event]) -> None:
+        self._clear_waker()
+        for news in sleepers:
+            news.set()
 
     def _clear_waker(self) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ from agentbox.job import Job, JobOptions, Request, ViolationCallback
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import Result
-from agentbox.session import Session, SessionOptions, open_session
+from agentbox.session import Opening, Session, SessionOptions, await_opening, start_session
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -83,7 +83,10 @@ class Sandbox(Caller):
             scanning.reviewing(review),
         )
         self._scans = bool(policy.scan.mode != "off" or policy.risk.tier or policy.risk.may)
-        self._may_wait = bool(self._scans or review or secrets or policy.provisional.store or policy.tenants)
+        self._has_log = audit_log is not None
+        self._may_wait = bool(
+            self._scans or self._has_log or review or secrets or policy.provisional.store or policy.tenants
+        )
         for shortfall in set(shortfalls) - _warned:
             warnings.warn(shortfall, HostWarning, stacklevel=2)
             _warned.add(shortfall)
@@ -138,10 +141,14 @@ class Sandbox(Caller):
 
     def session(self, **options: Unpack[SessionOptions]) -> Session:
         """Keeps one cell for the length of a task. It counts as one of `max_cells` until it is closed."""
-        return open_session(self._native, options, self._on_violation, self._may_wait)
+        return self._start_session(options).wait()
 
     async def asession(self, **options: Unpack[SessionOptions]) -> Session:
-        return await _waiting.in_thread(lambda: self.session(**options))
+        return await await_opening(lambda: self._start_session(options))
+
+    def _start_session(self, options: SessionOptions) -> Opening:
+        pending = start_session(self._native, options, self._on_violation)
+        return Opening(pending, self._may_wait, self._has_log and bool(options.get("tools")))
 
     def register_tool(self, manifest: grants.Manifest | Mapping[str, object]) -> list[str]:
         """Lets calls name the tool, and replaces any of that name. Returns what is withheld from it."""
@@ -168,7 +175,7 @@ class Sandbox(Caller):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self.close()
+        await _waiting.in_thread(self.close)
 
     def __repr__(self) -> str:
         preload = f", preload={self._preload!r}" if self._preload else ""

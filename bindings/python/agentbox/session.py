@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from weakref import WeakKeyDictionary
 
-from agentbox import _native, _values, changes, result
+from agentbox import _native, _values, _waiting, changes, result
 from agentbox._caller import Caller, command
 from agentbox._native import Session as NativeSession
 from agentbox._values import Data, StrPath, path_to_bytes
@@ -22,6 +23,8 @@ from agentbox.process import Process
 from agentbox.result import Result
 
 if TYPE_CHECKING:
+    import asyncio
+
     from typing_extensions import Self, Unpack
 
 FileType = Literal["file", "folder", "link", "other"]
@@ -57,9 +60,11 @@ class Session(Caller):
 
     _native: NativeSession
 
-    def __init__(self, native: NativeSession, may_wait: bool = False) -> None:
+    def __init__(self, native: NativeSession, may_wait: bool, records_tool_calls: bool) -> None:
         self._native = native
         self._may_wait = may_wait
+        self._records_tool_calls = records_tool_calls
+        self._starts: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
     @property
     def closed(self) -> bool:
@@ -105,7 +110,10 @@ class Session(Caller):
 
     def branch(self) -> Session:
         """A new session with the same options and files. Processes and variables are not carried over."""
-        return Session(self._native.branch(), self._may_wait)
+        return self._start_branch().wait()
+
+    def _start_branch(self) -> Opening:
+        return Opening(self._native.start_branch(), self._may_wait, self._records_tool_calls)
 
     def save(self, archive: StrPath, *, allow_masked: bool = False) -> None:
         """Writes /workspace as a tar archive, whole or not at all. By default it refuses masked text."""
@@ -144,7 +152,7 @@ class Session(Caller):
         return await in_thread(self.changes)
 
     async def abranch(self) -> Session:
-        return await in_thread(self.branch)
+        return await await_opening(self._start_branch)
 
     async def asave(self, archive: StrPath, *, allow_masked: bool = False) -> None:
         await in_thread(lambda: self.save(archive, allow_masked=allow_masked))
@@ -154,6 +162,13 @@ class Session(Caller):
 
     async def aclose(self) -> Result:
         return await in_thread(self.close)
+
+    async def _start_in_thread(self, request: Request) -> _native.Call:
+        """One at a time, so that steps run in the order of their tasks."""
+        import asyncio
+
+        async with self._starts.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            return await super()._start_in_thread(request)
 
     def __enter__(self) -> Self:
         return self
@@ -174,9 +189,28 @@ class Session(Caller):
         raise TypeError("a Session cannot be pickled; save() its workspace instead")
 
 
-def open_session(
-    box: _native.Sandbox, options: SessionOptions, on_any_violation: ViolationCallback | None, may_wait: bool
-) -> Session:
+@dataclass
+class Opening:
+    """A session that may still be waiting for its turn."""
+
+    pending: _native.PendingSession
+    may_wait: bool
+    records_tool_calls: bool
+
+    def wait(self) -> Session:
+        _waiting.wait_for_end(self.pending)
+        return Session(self.pending.session(), self.may_wait, self.records_tool_calls)
+
+
+async def await_opening(start: Callable[[], Opening]) -> Session:
+    opening = await in_thread(start)
+    await _waiting.await_end(opening.pending)
+    return await in_thread(opening.wait)
+
+
+def start_session(
+    box: _native.Sandbox, options: SessionOptions, on_any_violation: ViolationCallback | None
+) -> _native.PendingSession:
     for name in options.keys() - SessionOptions.__annotations__.keys():
         raise TypeError(f"a session has no keyword {name!r}")
     fields = Request(
@@ -187,7 +221,7 @@ def open_session(
         for name, function in _values.items_of("tools", options.get("tools"))
     }
     on_violation = fields.pop("on_violation", None)
-    return Session(_native.open_session(box, fields, tools, on_violation), may_wait)
+    return _native.start_session(box, fields, tools, on_violation)
 
 
 def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes]]:
@@ -200,9 +234,8 @@ def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes
     def answer(request: bytes) -> tuple[bool, bytes]:
         try:
             arguments = json.loads(request)
-            return False, json.dumps(
-                function(*arguments["args"], **arguments["kwargs"]), allow_nan=False
-            ).encode()
+            value = _waiting.call_back(lambda: function(*arguments["args"], **arguments["kwargs"]))
+            return False, json.dumps(value, allow_nan=False).encode()
         except Exception as error:
             return True, f"{type(error).__name__}: {error}".encode(errors="replace")
 

@@ -28,7 +28,7 @@ class Conduit:
         self._line = line
         self._loop = asyncio.get_running_loop()
         self._request = Request(order.job, lambda violation: self._send(as_json("violation", violation)))
-        self._request.fields["keep_input_open"] = True
+        self._request.fields["keep_input_open"] = "input" not in order.job
         for stream in order.streams:
             self._request.fields[f"on_{stream}"] = partial(self._pass_on, stream)
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()

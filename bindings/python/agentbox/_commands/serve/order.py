@@ -30,6 +30,8 @@ class Order:
     tools: list[bytes] = field(default_factory=list)
     max_bytes: int = 0
     """Bytes of a file to read."""
+    input_size: int = 0
+    """Of an input that the client has whole."""
 
     @classmethod
     async def read(
@@ -61,6 +63,8 @@ class Order:
             self.tools.append(content)
         elif kind == "policy":
             self.policy = content
+        elif kind == "input_size":
+            self.input_size = int(content)
         elif kind == "max_bytes":
             self.max_bytes = int(content)
         else:

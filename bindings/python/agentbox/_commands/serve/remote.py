@@ -19,6 +19,7 @@ from agentbox._commands.serve.order import Order
 from agentbox._commands.serve.service import LONGEST_SILENCE, TIME_TO_SEND, GoneError, Service
 from agentbox._commands.serve.tokens import Caller
 from agentbox.job import Request
+from agentbox.session import Opening, await_opening
 
 _BEAT = 5
 _LOOK_AT_A_SESSION = 0.1
@@ -79,6 +80,8 @@ class Client:
             return await self._run(order, lambda fields: box._native.start(fields, True))
 
     async def _run(self, order: Order, start: Callable[[dict[str, object]], _native.Call]) -> Iterable[Frame]:
+        if 0 < order.input_size <= self._service.bounds.body:  # So that the program gets a file.
+            order.job["input"] = await asyncio.wait_for(self._whole_input(), TIME_TO_SEND)
         result = await Conduit(self._line, order).run(start)
         self._service.metrics.count(result)
         return frames_of(result)
@@ -90,8 +93,10 @@ class Client:
         tools = {name: remote_tool(name) for name in order.tools}
         async with self._service.sandbox(policy) as box:
             self._service.begin_task()
-            native = await asyncio.to_thread(_native.open_session, box._native, fields, tools, None)
-            return await self._keep(Session(native, may_wait=True), policy)
+            session = await await_opening(
+                lambda: Opening(_native.start_session(box._native, fields, tools, None), True, False)
+            )
+            return await self._keep(session, policy)
 
     async def _keep(self, session: Session, policy: str) -> Iterable[Frame]:
         """Until the client says `end` or `cancel`, or the session ends by itself."""
