@@ -10,6 +10,18 @@
 
 namespace agentbox::cell {
 
+/// The name before the last ")" is the program's to choose.
+ProcessStat::ProcessStat(int proc, const std::string& process) {
+    const auto text = sys::try_read_file(process + "/stat", proc).value_or("");
+    for (const auto field : sys::split(std::string_view{text}.substr(text.rfind(')') + 1), " "))
+        numbers_.push_back(sys::leading_number(field).value_or(0));
+}
+
+std::uint64_t ProcessStat::number(std::size_t field) const {
+    constexpr std::size_t first = 3;
+    return field - first < numbers_.size() ? numbers_[field - first] : 0;
+}
+
 std::vector<std::string> names_in(int proc, const std::string& folder) {
     try {
         return sys::list_folder(sys::open_at(proc, folder, O_RDONLY | O_DIRECTORY).get());

@@ -10,6 +10,18 @@
 // Finds a cell's processes in an open /proc, by their names there. They may come and go meanwhile.
 namespace agentbox::cell {
 
+/// /proc/PID/stat.
+class ProcessStat {
+public:
+    ProcessStat(int proc, const std::string& process);
+
+    /// As proc(5) counts the fields, from 3. It is 0 if the process has gone.
+    [[nodiscard]] std::uint64_t number(std::size_t field) const;
+
+private:
+    std::vector<std::uint64_t> numbers_;
+};
+
 /// Empty if the folder has gone.
 std::vector<std::string> names_in(int proc, const std::string& folder);
 

@@ -71,6 +71,7 @@ void raise_stack_limit(const protocol::LimitPlan& limits) {
 
 void apply_rlimits(const protocol::CellPlan& plan) {
     set_rlimit(RLIMIT_CORE, 1, "core dumps");  // A piped core_pattern ignores 0.
+    raise_stack_limit(plan.limits);
     set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
     set_rlimit(RLIMIT_NICE, 0, "priority");
     // Outside a user namespace it would count all of the user's processes.

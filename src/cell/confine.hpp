@@ -38,7 +38,6 @@ struct Retained {
 void load_filter(const std::string& filter);
 void join_cgroups(const std::vector<sys::Fd>& tasks);
 
-/// Before a template starts, since the kernel lays out a program's memory by it.
 void raise_stack_limit(const protocol::LimitPlan& limits);
 void apply_rlimits(const protocol::CellPlan& plan);
 

@@ -119,9 +119,7 @@ bool Inspector::is_caller(pid_t process, const Notice& notice) const {
 }
 
 bool Inspector::unblocks_an_output(const Notice& notice) const {
-    struct stat status{};
-    const auto path = sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
-    return ::fstatat(proc_, path.c_str(), &status, 0) == 0 && Streams::is_output(status) &&
+    return Streams::is_output(proc_, notice.thread(), notice.int_argument(0)) &&
            notice.read<int>(notice.argument(2)) != 0;
 }
 

@@ -7,6 +7,8 @@
 
 #include <climits>
 
+#include <agentbox/error.hpp>
+
 #include "sys/check.hpp"
 
 namespace agentbox::cell {
@@ -16,6 +18,12 @@ constexpr std::size_t path_piece = 256;  // It divides any page, so a piece is m
 
 void add_descriptor(int listener, seccomp_notif_addfd request) {
     sys::check(::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request), "hand over a descriptor");
+}
+
+/// ENOENT means that the caller has gone. After any other failure it would wait for ever.
+void send_answer(int listener, seccomp_notif_resp answer) {
+    if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer) != 0 && errno != ENOENT)
+        throw HostError{"cannot answer a system call of the program's: " + sys::error_text(errno)};
 }
 
 }  // namespace
@@ -54,13 +62,11 @@ void Notice::confirm() const {
 }
 
 void Notice::proceed() const {
-    seccomp_notif_resp answer{.id = notice_.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    send_answer(listener_, {.id = notice_.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
 }
 
 void Notice::fail(int error) const {
-    seccomp_notif_resp answer{.id = notice_.id, .error = -error};
-    ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    send_answer(listener_, {.id = notice_.id, .error = -error});
 }
 
 void Notice::answer_with(const sys::Fd& descriptor, bool close_on_exec) const {

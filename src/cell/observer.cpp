@@ -59,6 +59,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) 
         setting_.signals->note_call(call.name, notice);
         return notice.proceed();
     }
+    if (call.answer == Answer::stack) return thread_stacks_.answer(notice);
     if (call.answer == Answer::unblock)
         return inspector_.unblocks_an_output(notice) ? notice.fail(0) : notice.proceed();
     if (call.process_argument && inspector_.is_caller(notice.int_argument(*call.process_argument), notice))

@@ -5,6 +5,7 @@
 #include "cell/inspect.hpp"
 #include "cell/name_server.hpp"
 #include "cell/setting.hpp"
+#include "cell/thread_stacks.hpp"
 #include "observe/tally.hpp"
 #include "protocol/cell_messages.hpp"
 #include "sys/poll_set.hpp"
@@ -61,6 +62,7 @@ private:
     const protocol::CellPlan& plan_;
     protocol::ChannelFromCell* host_;
     Inspector inspector_;
+    ThreadStacks thread_stacks_{plan_, setting_.retained.proc.get()};
     sys::Fd listener_;
     NameServer name_server_;
     observe::Tally tally_;

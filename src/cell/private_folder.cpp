@@ -25,8 +25,9 @@ void PrivateFolder::create() const {
 }
 
 std::string PrivateFolder::relocated(const std::string& path) const {
-    return sys::is_within(path, layout::workspace) || sys::is_within(path, layout::build) ? path_ + path
-                                                                                          : path;
+    const auto first = path.substr(0, path.find(':'));  // It may begin a search path.
+    return sys::is_within(first, layout::workspace) || sys::is_within(first, layout::build) ? path_ + path
+                                                                                            : path;
 }
 
 void PrivateFolder::relocate(std::vector<std::string>& environment) const {

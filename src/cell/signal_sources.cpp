@@ -24,6 +24,10 @@ struct HandlerRequest {
     unsigned long flags;
 };
 
+bool is_interrupting(sighandler_t handler, unsigned long flags) {
+    return handler != SIG_DFL && handler != SIG_IGN && (flags & SA_RESTART) == 0;
+}
+
 int signal_of_event(const Notice& notice) {
     if (notice.argument(1) == 0) return 0;
     const auto event = notice.read<sigevent>(notice.argument(1));
@@ -47,7 +51,7 @@ void SignalSources::note_call(const std::string& name, const Notice& notice) try
 void SignalSources::note_handler(const Notice& notice) {
     if ((from_kernel_ & only_signal(notice.int_argument(0))) == 0) return;
     const auto [handler, flags] = notice.read<HandlerRequest>(notice.argument(1));
-    if (handler != SIG_DFL && handler != SIG_IGN && (flags & SA_RESTART) == 0) tracer.trace(notice.thread());
+    if (is_interrupting(handler, flags)) tracer.trace(notice.thread());
 }
 
 pid_t SignalSources::target_of(const std::string& name, const Notice& notice) const {
@@ -59,16 +63,21 @@ pid_t SignalSources::target_of(const std::string& name, const Notice& notice) co
 }
 
 void SignalSources::note_fork(pid_t process) {
-    if (plan_.has_listener()) trace_if_catching(process, from_kernel_);
+    for (int signal = 1; plan_.has_listener() && signal < NSIG; ++signal) {
+        struct sigaction own{};  // Init's are the same.
+        if ((from_kernel_ & only_signal(signal)) != 0 && ::sigaction(signal, nullptr, &own) == 0 &&
+            is_interrupting(own.sa_handler, own.sa_flags))
+            return tracer.trace(process);
+    }
 }
 
 void SignalSources::note_signal(pid_t target, int signal) {
     const SignalSet signals = only_signal(signal) & ~from_kernel_ & ~never_interrupting;
     if (signals == 0 || !plan_.has_listener()) return;
-    if (target > 0) return trace_if_catching(target, signals);
+    if (target > 0) return trace_if_catching(target, signal);
     for (const auto& name : processes_of_cell(plan_, proc_)) {
         const pid_t process = std::stoi(name);
-        if (target == everyone || ::getpgid(process) == -target) trace_if_catching(process, signals);
+        if (target == everyone || ::getpgid(process) == -target) trace_if_catching(process, signal);
     }
 }
 
@@ -82,8 +91,8 @@ void SignalSources::expect_from_kernel(int signal) {
     from_kernel_ |= only_signal(signal) & ~never_interrupting;
 }
 
-void SignalSources::trace_if_catching(pid_t process, SignalSet signals) {
-    if ((tracer.signals_of(process, "SigCgt:") & signals) != 0) tracer.trace(process);
+void SignalSources::trace_if_catching(pid_t process, int signal) {
+    if (tracer.is_caught(process, signal)) tracer.trace(process);
 }
 
 }  // namespace agentbox::cell

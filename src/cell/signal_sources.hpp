@@ -34,7 +34,7 @@ public:
 private:
     void note_handler(const Notice& notice);
     void expect_from_kernel(int signal);
-    void trace_if_catching(pid_t process, SignalSet signals);
+    void trace_if_catching(pid_t process, int signal);
     [[nodiscard]] pid_t target_of(const std::string& name, const Notice& notice) const;
 
     const protocol::CellPlan& plan_;

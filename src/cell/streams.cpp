@@ -8,6 +8,7 @@
 
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/format.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -67,6 +68,12 @@ sys::Fd Streams::open_side_stream() {
     sys::set_nonblocking(ours.get());
     outputs_[side] = std::move(ours);
     return std::move(theirs);
+}
+
+bool Streams::is_output(int proc, pid_t thread, int descriptor) {
+    struct stat status{};
+    return ::fstatat(proc, sys::format("{}/fd/{}", thread, descriptor).c_str(), &status, 0) == 0 &&
+           S_ISFIFO(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
 }
 
 bool Streams::interrupts(const protocol::ToCell& message) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/stat.h>
+#include <sys/types.h>
 
 #include <array>
 #include <list>
@@ -23,11 +23,9 @@ public:
     StandardStreams open_terminal(protocol::WindowSize size);
     sys::Fd open_side_stream();
 
-    /// Whether a file is an output pipe of `open_pipes`. Node makes its outputs non-blocking, and then loses
-    /// what is unwritten at process.exit. Like files, these wait for room instead.
-    static bool is_output(const struct stat& status) {
-        return S_ISFIFO(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
-    }
+    /// Whether a thread's descriptor is an output pipe of `open_pipes`. Like files, these take a whole write.
+    /// Node would make them non-blocking, and then lose what is unwritten at process.exit.
+    static bool is_output(int proc, pid_t thread, int descriptor);
 
     /// Whether a message has the key that makes the terminal send SIGINT.
     [[nodiscard]] bool interrupts(const protocol::ToCell& message) const;

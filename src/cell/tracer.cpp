@@ -3,10 +3,13 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "cell/census.hpp"
 #include "cell/cut_calls.hpp"
+#include "cell/streams.hpp"
 #include "sys/file.hpp"
 #include "sys/format.hpp"
 #include "sys/text.hpp"
@@ -58,6 +61,10 @@ SignalSet Tracer::signals_of(pid_t thread, std::string_view key) const {
     return signals;
 }
 
+bool Tracer::is_caught(pid_t thread, int signal) const {
+    return (signals_of(thread, "SigCgt:") & only_signal(signal)) != 0;
+}
+
 bool Tracer::is_ignored(pid_t thread, int signal) const {
     const auto ignored =
         signals_of(thread, "SigIgn:") | (ignored_by_default & ~signals_of(thread, "SigCgt:"));
@@ -65,7 +72,8 @@ bool Tracer::is_ignored(pid_t thread, int signal) const {
 }
 
 void Tracer::note_answer(pid_t thread) {
-    if (const auto found = stepping_.find(thread); found != stepping_.end() && found->second.held) {
+    if (const auto found = stepping_.find(thread);
+        found != stepping_.end() && found->second.held && !found->second.cut_write) {
         found->second.is_answered = true;
         ::ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);  // It stands in for the signal.
     }
@@ -110,32 +118,37 @@ void Tracer::on_signal(const StoppedThread& thread, int signal) {
     auto call = thread.call();
     if (!call) return thread.resume(signal);
     if (call->result == restart::if_handler_asks) {
-        const bool may_fail = plan_.find_notified(call->number, call->arguments) != nullptr &&
-                              (signals_of(thread.id(), "SigCgt:") & only_signal(signal)) != 0;
-        if (may_fail) return begin_step(thread, {.held = thread.signal()}, ~SignalSet{0});
+        if (plan_.find_notified(call->number, call->arguments) != nullptr && is_caught(thread.id(), signal))
+            return begin_step(thread, {.held = thread.signal()});
     } else if (is_cut_wait(*call) && is_ignored(thread.id(), signal)) {
         call->result = restart::unless_handled;
         thread.set_call(*call);
-    } else if ((raised_by_writes & only_signal(signal)) == 0 && rest_of_write(thread, *call) &&
-               is_ignored(thread.id(), signal) && continue_write(thread, *call)) {
-        return;
+    } else if ((raised_by_writes & only_signal(signal)) == 0 && rest_of_write(thread, *call)) {
+        if (is_ignored(thread.id(), signal)) return continue_write(thread, {.cut_write = call});
+        if (writes_an_output(thread.id(), *call) && is_caught(thread.id(), signal))
+            return continue_write(thread, {.held = thread.signal(), .cut_write = call});
     }
     thread.resume(signal);
 }
 
-bool Tracer::continue_write(const StoppedThread& thread, const SystemCall& call) {
-    auto rest = rest_of_write(thread, call);
-    if (!rest) return false;
+/// Unbuffered Python takes a part for the whole, as it may with a file, and would lose the rest of a print.
+bool Tracer::writes_an_output(pid_t thread, const SystemCall& call) const {
+    return Streams::is_output(proc_, thread, static_cast<int>(call.arguments[0]));
+}
+
+/// Steps through the next piece, or else ends the stop.
+void Tracer::continue_write(const StoppedThread& thread, const Stepping& stepping) {
+    auto rest = rest_of_write(thread, stepping.cut_write.value_or(SystemCall{}));
+    if (!rest) return stepping.held ? thread.deliver(*stepping.held) : thread.resume();
     rest->result = restart::always;
     thread.set_call(*rest);
-    begin_step(thread, {.cut_write = call}, 0);
-    return true;
+    begin_step(thread, stepping);
 }
 
 /// If SIGTRAP were blocked, the kernel would reset its handler to report the step.
-void Tracer::begin_step(const StoppedThread& thread, Stepping stepping, SignalSet also_blocked) {
+void Tracer::begin_step(const StoppedThread& thread, Stepping stepping) {
     stepping.blocked = thread.blocked();
-    thread.block((stepping.blocked | also_blocked) & ~only_signal(SIGTRAP));
+    thread.block((stepping.held ? ~SignalSet{0} : stepping.blocked) & ~only_signal(SIGTRAP));
     stepping_[thread.id()] = stepping;
     thread.step();
 }
@@ -149,21 +162,22 @@ Tracer::Stepping Tracer::end_step(const StoppedThread& thread) {
 void Tracer::on_signal_while_stepping(const StoppedThread& thread, int signal) {
     const Stepping& now = stepping_.at(thread.id());
     const auto call = thread.call();
-    if (const auto held = now.held) {
-        // SIGSTOP cannot be blocked, so it may withdraw the call again.
-        if (signal != SIGTRAP) return thread.step(signal);
-        if (!now.is_answered && call && call->result == restart::if_handler_asks) return thread.step();
-        end_step(thread);
-        return thread.deliver(*held);
+    // SIGSTOP cannot be blocked, so it may come while a signal is held, and withdraw the call again.
+    if (now.held && signal != SIGTRAP) return thread.step(signal);
+    const bool was_not_made = call && call->result == restart::if_handler_asks && !now.is_answered;
+    if (now.held && was_not_made) return thread.step();
+
+    Stepping ended = end_step(thread);
+    if (auto& write = ended.cut_write) {
+        // The step's own SIGTRAP comes first, so any other signal has come before the call was made.
+        const long more = signal == SIGTRAP && call ? std::max(call->result, 0L) : 0;
+        write->result += more;
+        thread.set_call(*write);
+        if (signal != SIGTRAP) return on_signal(thread, signal);
+        if (call && more > 0 && std::cmp_equal(more, call->arguments[2]))
+            return continue_write(thread, ended);
     }
-    // The step's own SIGTRAP comes first, so any other signal has come before the call was made.
-    SystemCall write = end_step(thread).cut_write;
-    const long more = signal == SIGTRAP && call ? std::max(call->result, 0L) : 0;
-    const bool is_whole = more > 0 && static_cast<std::uint64_t>(more) == call->arguments[2];
-    write.result += more;
-    thread.set_call(write);
-    if (signal != SIGTRAP) return on_signal(thread, signal);
-    if (!is_whole || !continue_write(thread, write)) thread.resume();
+    ended.held ? thread.deliver(*ended.held) : thread.resume();
 }
 
 }  // namespace agentbox::cell

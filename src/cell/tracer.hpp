@@ -24,8 +24,7 @@ public:
     /// Traces all of a thread's process, and its forks, until each calls exec.
     void trace(pid_t thread);
 
-    /// Of the process that a thread is in. `key` is a line of /proc/PID/status, such as "SigCgt:".
-    [[nodiscard]] SignalSet signals_of(pid_t thread, std::string_view key) const;
+    [[nodiscard]] bool is_caught(pid_t thread, int signal) const;
 
     void note_answer(pid_t thread);
 
@@ -38,16 +37,20 @@ private:
         SignalSet blocked = 0;  ///< What the program itself blocks.
         std::optional<siginfo_t> held{};
         bool is_answered = false;
-        SystemCall cut_write{};  ///< If no signal is held. Its result is the count so far.
+        std::optional<SystemCall> cut_write{};  ///< Its result is the count so far.
     };
 
     std::size_t trace_threads_of(pid_t process) const;
     void on_stop(const StoppedThread& thread, int status);
     void on_signal(const StoppedThread& thread, int signal);
     void on_signal_while_stepping(const StoppedThread& thread, int signal);
-    void begin_step(const StoppedThread& thread, Stepping stepping, SignalSet also_blocked);
+    void begin_step(const StoppedThread& thread, Stepping stepping);
     Stepping end_step(const StoppedThread& thread);
-    bool continue_write(const StoppedThread& thread, const SystemCall& call);
+    void continue_write(const StoppedThread& thread, const Stepping& stepping);
+    [[nodiscard]] bool writes_an_output(pid_t thread, const SystemCall& call) const;
+
+    /// `key` is a line of /proc/PID/status, such as "SigCgt:".
+    [[nodiscard]] SignalSet signals_of(pid_t thread, std::string_view key) const;
     [[nodiscard]] bool is_ignored(pid_t thread, int signal) const;
 
     const protocol::CellPlan& plan_;

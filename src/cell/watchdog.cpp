@@ -6,8 +6,6 @@
 
 #include "cell/census.hpp"
 #include "cell/open_files.hpp"
-#include "sys/file.hpp"
-#include "sys/text.hpp"
 #include "sys/tree.hpp"
 
 namespace agentbox::cell {
@@ -26,14 +24,8 @@ struct Ticks {
     std::uint64_t threads = 0;
 };
 
-/// From /proc/PID/stat. The name before the last ")" is the program's to choose.
-Ticks ticks_in(std::string_view stat) {
-    const auto fields = sys::split(stat.substr(stat.rfind(')') + 1), " ");
-    const auto number = [&](std::size_t field) {
-        constexpr std::size_t first = 3;  // As proc(5) counts them.
-        return field - first < fields.size() ? sys::leading_number(fields[field - first]).value_or(0) : 0;
-    };
-    return {number(14) + number(15), number(16) + number(17), number(20)};
+Ticks ticks_in(const ProcessStat& stat) {
+    return {stat.number(14) + stat.number(15), stat.number(16) + stat.number(17), stat.number(20)};
 }
 
 }  // namespace
@@ -90,7 +82,7 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
     std::uint64_t tasks = 0;
     std::map<std::string, std::uint64_t> own_ticks;
     for (const auto& process : processes) {
-        const Ticks ticks = ticks_in(sys::try_read_file(process + "/stat", proc_).value_or(""));
+        const Ticks ticks = ticks_in({proc_, process});
         ticks_accounted += ticks.of_reaped_children;
         tasks += ticks.threads;
         if (process == std::to_string(::getpid())) continue;

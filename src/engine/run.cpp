@@ -79,14 +79,14 @@ void Run::advance() {
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
     }
-    if (censor_ && censor_->next_pause().value_or(Clock::time_point::max()) <= Clock::now()) release_output();
+    if (next_release().value_or(Clock::time_point::max()) <= Clock::now()) release_output();
     if (is_over() && gate() != nullptr) settle_gate();
 }
 
 void Run::watch(sys::PollSet& events) {
     if (gate() != nullptr && !task_.is_step()) gate()->watch(events);
     if (is_over()) return events.wake_at(ticket_ ? deadline_ : Clock::now());
-    if (censor_) events.wake_at(censor_->next_pause());
+    events.wake_at(next_release());
     auto& channel = cell_->channel;
     const bool listens = phase_ != Phase::running || stop_reason_ || exchange_.has_room_for_output();
     const int wanted =

@@ -70,6 +70,7 @@ private:
     // In run_egress.cpp.
     void provision(const Egress& egress);
     void settle_gate();
+    [[nodiscard]] std::optional<sys::Clock::time_point> next_release() const;
     void release_output();
 
     void send_files();

@@ -46,6 +46,11 @@ void Run::settle_gate() {
     if (!ended() && deadline_ <= sys::Clock::now()) gate()->lose();
 }
 
+/// Output that could begin a match is held back. Only a caller who is watching needs it before the end.
+std::optional<sys::Clock::time_point> Run::next_release() const {
+    return censor_ && (is_streamed(false) || is_streamed(true)) ? censor_->next_pause() : std::nullopt;
+}
+
 void Run::release_output() {
     if (!censor_) return;
     Censor& censor = *censor_;

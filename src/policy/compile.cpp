@@ -27,8 +27,9 @@ std::string named_cgroup(const Limits& limits) {
     return at_place("$AGENTBOX_CGROUP", [&] { return resolve_existing(named); });
 }
 
-/// glibc reserves this much for each thread too. That costs no memory, but the kernel refuses one mapping
-/// that is larger than the machine, and under strict overcommit it counts every one.
+/// Where init does not listen, glibc reserves this much for each thread too. That costs no memory, but the
+/// kernel refuses one mapping that is larger than the machine, and under strict overcommit it counts every
+/// one.
 std::optional<std::uint64_t> stack_limit(const Limits& limits) {
     if (sys::try_read_file("/proc/sys/vm/overcommit_memory") == "2\n") return std::nullopt;
     const auto half_the_machine =

@@ -101,6 +101,7 @@ struct NotifiedCall {
         broker,   ///< Init performs it.
         decoy,    ///< It gets a socket that can reach nothing.
         signal,   ///< It has to do with signals. Init takes note, and the kernel performs it.
+        stack,    ///< It reads the limit on the stack.
         unblock,  ///< It would make a descriptor non-blocking, which the call's own outputs never are.
     };
     int number = 0;

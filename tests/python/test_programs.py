@@ -77,14 +77,25 @@ def test_the_stack_grows_within_memory(level_box):
     assert not level_box.run(RECURSES, language="c", env={"DEPTH": "700000"}).ok
 
 
-def test_a_warm_call_has_that_stack_too_and_still_starts_threads(either_box):
+def test_a_program_that_limits_its_address_space_can_still_start_threads(either_box):
     source = """
         import resource, threading, time
-        threads = [threading.Thread(target=time.sleep, args=[0.1]) for _ in range(50)]
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        threads = [threading.Thread(target=time.sleep, args=[0.1]) for _ in range(6)]
         for thread in threads: thread.start()
         print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)
     """
     assert printed(either_box, source) == "512"
+
+
+def test_so_can_each_program_that_it_starts(level_box):
+    script = "ulimit -v 500000; git init -q; seq 9 > a; git add a; for _ in 1 2 3; do git grep --threads 4 -c 5; done"
+    assert printed(level_box, script, language="bash").split() == ["a:1"] * 3
+
+
+def test_a_warm_call_has_the_large_stack_too(either_box):
+    source = "import ctypes, subprocess\nsubprocess.run('cc -O0 -shared -fPIC -o a.so a.c'.split())\nprint(ctypes.CDLL('./a.so').down(100_000))"
+    assert printed(either_box, source, files={"a.c": RECURSES}) == "100000"
 
 
 def test_address_sanitizer_passes_a_right_program_and_catches_a_wrong_one(box):
@@ -164,7 +175,7 @@ SIBLINGS = {
     ),
     "go": (
         "go",
-        'package main\nimport "os"\nfunc main() { os.Stdout.WriteString(answer) }',
+        "package main\nfunc main() { print(answer) }",
         {
             "util.go": 'package main\nvar answer = "42\\n"',
             "util_test.go": "package main\nvar answer = 0",
@@ -177,7 +188,8 @@ SIBLINGS = {
 @pytest.mark.parametrize("case", SIBLINGS)
 def test_sibling_sources_are_compiled_too(box, case):
     language, source, files = SIBLINGS[case]
-    assert printed(box, source, language=language, files=files, compile_timeout=300) == "42"
+    result = box.run(source, language=language, files=files, compile_timeout=300).check()
+    assert result.stdout + result.stderr == "42\n"
 
 
 def test_so_they_are_in_a_session(session):

@@ -322,3 +322,10 @@ def test_a_match_that_ends_inside_a_character_leaves_text():
     with agentbox.Sandbox(policy) as box, box.session() as session:
         assert session.run("'key=é'").value == "'*****\ufffd'"
         assert session.run("'x' * 65530 + ' key=a'").value.endswith("x *****'")
+
+
+def test_a_secret_that_is_printed_in_parts_is_masked(monkeypatch):
+    monkeypatch.setenv("KEY", "first-half-second-half")
+    source = "import time\nkey = open('/config/KEY').read()\nprint(key[:11], end=''); time.sleep(0.2); print(key[11:])"
+    with agentbox.Sandbox(agentbox.Policy(secrets={"KEY": {"from_env": "KEY", "file": True}})) as box:
+        assert box.run(source).stdout == "*" * 22 + "\n"

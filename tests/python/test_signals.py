@@ -105,6 +105,13 @@ def test_refusals_keep_their_errors_and_are_counted_exactly(box):
     assert [(each.target, each.count) for each in result.violations] == [("/usr/made", 3000)]
 
 
+def test_a_signal_cuts_no_print_short(either_box):
+    result = either_box.run(
+        UNDER_A_TIMER.format("print(''.join(map(str, range(100_000))), end='.' * 400_000)")
+    )
+    assert result.stdout == "".join(map(str, range(100_000))) + "." * 400_000
+
+
 def test_dash_keeps_its_redirections_while_its_children_end(any_box):
     script = "i=0; while [ $i -lt 1500 ]; do : & echo $i >> lines; i=$((i+1)); [ $((i%20)) = 0 ] && wait; done; wc -l < lines"
     result = any_box.exec(["dash", "-c", script])

@@ -50,7 +50,7 @@ inline constexpr std::string_view allowed_calls =
     "mq_unlink "
     "msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget";
 
-/// filter.cpp decides these by their arguments, as it does ioctl and the calls that make sockets.
+/// The filters decide these by their arguments, as they do ioctl and the calls that make sockets.
 inline constexpr std::string_view examined_calls = "clone clone3 fcntl prlimit64 setrlimit";
 
 /// These fail with EPERM.

@@ -6,7 +6,6 @@
 #include <array>
 #include <csignal>
 
-#include "cell/confine.hpp"
 #include "cell/template.hpp"
 #include "steps/session.hpp"
 #include "sys/check.hpp"
@@ -54,7 +53,6 @@ struct Inheritance {
         replace_descriptors(inherited.socket, inherited.output);
         // Where the hard RLIMIT_CORE is 0 a piped dump cannot be stopped, but it can be left empty.
         sys::try_write_setting(AT_FDCWD, "/proc/self/coredump_filter", "0");
-        cell::raise_stack_limit(plan.cell.limits);
         level.enter_template(kind, plan, std::move(inherited.sources));
         die_with_spawner(inherited.spawner);
         sys::close_all_except({protocol::helper_socket});

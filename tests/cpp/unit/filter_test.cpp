@@ -240,7 +240,8 @@ TEST_CASE("observing lets no call through that would otherwise be refused") {
                                      std::uint32_t action) {
             if (action != SCMP_ACT_NOTIFY) return action == allowed;
             const auto answer = under.find_notified(call.number, call.arguments)->answer;
-            return answer == Answer::proceed || answer == Answer::signal || answer == Answer::unblock;
+            return answer == Answer::proceed || answer == Answer::signal || answer == Answer::unblock ||
+                   answer == Answer::stack;
         };
         int handed_over = 0;
         for (int round = 0; round < 100'000; ++round) {

@@ -1,120 +1,28 @@
 #include "isolation/level/filter.hpp"
 
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
-#include <cstring>
-#include <memory>
-#include <set>
-#include <vector>
 
+#include "isolation/level/filter_builder.hpp"
 #include "isolation/level/syscalls.hpp"
 #include "observe/path_calls.hpp"
 #include "protocol/channel.hpp"
 #include "sys/architecture.hpp"
-#include "sys/check.hpp"
-#include "sys/file.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::isolation {
 namespace {
 
-using Action = std::uint32_t;
-using Condition = protocol::ArgumentTest;
-using Conditions = std::vector<Condition>;
+using namespace seccomp;
 using Answer = protocol::NotifiedCall::Answer;
-using Values = std::vector<std::uint32_t>;
-
-constexpr Action allow = SCMP_ACT_ALLOW;
-constexpr Action unknown = SCMP_ACT_ERRNO(ENOSYS);
-constexpr Action ignore = SCMP_ACT_ERRNO(0);
-
-/// These are worth a report. Runtimes probe for the other families that a cell lacks.
-constexpr std::array reported_families{AF_PACKET, AF_ALG, AF_VSOCK};
-
-Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
-    return {argument, Condition::Kind::equal, value, mask};
-}
-
-Condition equals(unsigned argument, std::uint64_t value) {
-    return {argument, Condition::Kind::equal, value};
-}
-
-Condition exceeds(unsigned argument, std::uint64_t value) {
-    return {argument, Condition::Kind::greater, value};
-}
-
-scmp_arg_cmp for_libseccomp(const Condition& condition) {
-    const auto [argument, kind, value, mask] = condition;
-    if (mask != Condition{}.mask) return {argument, SCMP_CMP_MASKED_EQ, mask, value};
-    if (kind == Condition::Kind::greater) return {argument, SCMP_CMP_GT, value, 0};
-    return {argument, kind == Condition::Kind::equal ? SCMP_CMP_EQ : SCMP_CMP_NE, value, 0};
-}
-
-/// The kernel reads only the low half of an int, so the high half must not decide anything.
-Condition is_int(unsigned argument, std::uint32_t value) {
-    return masked(argument, 0xFFFFFFFF, value);
-}
-
-void check_seccomp(int result, std::string_view what) {
-    errno = -result;
-    sys::check(result, "compile the seccomp filter ({})", what);
-}
-
-int number_of(std::string_view name) {
-    return ::seccomp_syscall_resolve_name(std::string{name}.c_str());
-}
-
-class Filter {
-public:
-    explicit Filter(Action otherwise) : context_{::seccomp_init(otherwise), ::seccomp_release} {
-        check_seccomp(context_ ? 0 : -ENOMEM, "start");
-        // Other ABIs, such as i386 and x32, number the calls differently.
-        check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS),
-                      "ABIs");
-    }
-
-    void search_by_halves() const {
-        check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
-    }
-
-    /// A call that has been settled whatever its arguments takes no more rules.
-    void add(Action action, std::string_view names, const Conditions& conditions = {}) {
-        std::vector<scmp_arg_cmp> tests;
-        std::ranges::transform(conditions, std::back_inserter(tests), for_libseccomp);
-        for (const auto name : sys::split(names, " ")) {
-            const int number = number_of(name);
-            if (number < 0 || settled_.contains(number)) continue;
-            check_seccomp(
-                ::seccomp_rule_add_array(context_.get(), action, number, tests.size(), tests.data()), name);
-            if (conditions.empty()) settled_.insert(number);
-        }
-    }
-
-    [[nodiscard]] std::string to_bpf() const {
-        const sys::Fd file{
-            sys::check(::memfd_create("filter", MFD_CLOEXEC), "make room for the seccomp filter")};
-        check_seccomp(::seccomp_export_bpf(context_.get(), file.get()), "export");
-        sys::check(::lseek(file.get(), 0, SEEK_SET), "read the seccomp filter");
-        return sys::read_all(file.get());
-    }
-
-private:
-    std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
-    std::set<int> settled_;
-};
 
 /// Where init observes, it gives the refusals, so that it can report them. Otherwise the filter does.
 class Denylist : public Filter {
@@ -148,34 +56,6 @@ public:
 private:
     bool observes_;
 };
-
-/// A network namespace does not confine every family (vsock), and rare protocols load kernel modules.
-void allow_usual_sockets(Filter& filter) {
-    const auto family = [](int value) { return equals(0, value); };
-    const auto only_protocols = [&](int in_family, const Values& protocols) {
-        for (const auto protocol : protocols)
-            filter.add(allow, "socket", {family(in_family), is_int(2, protocol)});
-    };
-    filter.add(allow, "socket socketpair", {family(AF_UNIX)});
-    // getaddrinfo lists the interfaces. The second is for the watchdog alone.
-    only_protocols(AF_NETLINK, {NETLINK_ROUTE, NETLINK_SOCK_DIAG});
-    for (const int internet : {AF_INET, AF_INET6}) {
-        only_protocols(internet, {IPPROTO_TCP, IPPROTO_UDP});
-        for (const int type : {SOCK_STREAM, SOCK_DGRAM}) {  // For other types, the default may be SCTP.
-            filter.add(allow, "socket", {family(internet), masked(1, 0xF, type), is_int(2, 0)});
-        }
-        for (const auto protocol : Values{IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_RAW})  // For the denylist.
-            filter.add(allow, "socket", {family(internet), masked(1, 0xF, SOCK_RAW), is_int(2, protocol)});
-        for (const auto protocol : Values{IPPROTO_ICMP, IPPROTO_ICMPV6})
-            filter.add(allow, "socket", {family(internet), masked(1, 0xF, SOCK_DGRAM), is_int(2, protocol)});
-    }
-    for (int other = 0; other <= AF_VSOCK; ++other) {
-        if (other == AF_UNIX || other == AF_INET || other == AF_INET6 || other == AF_NETLINK) continue;
-        const bool is_for_denylist = std::ranges::count(reported_families, other) > 0;
-        filter.add(is_for_denylist ? allow : SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {family(other)});
-    }
-    filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {exceeds(0, AF_VSOCK)});
-}
 
 void deny_telling_sockets(Denylist& filter) {
     filter.add(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket",
@@ -224,17 +104,6 @@ void deny_rlimits(Denylist& filter, bool has_namespaces) {
             filter.refuse_unless_on_itself(Answer::forbid, "prlimit64", 0, {resources, sets});
         }
     }
-}
-
-/// A datagram pair could still send to any address. On the host's own files, only a terminal's requests
-/// pass: others can set flags with no right to write.
-void allow_without_namespaces(Filter& filter) {
-    filter.add(allow, "socket");  // For the denylist to refuse.
-    for (const int type : {SOCK_STREAM, SOCK_SEQPACKET})
-        filter.add(allow, "socketpair", {is_int(0, AF_UNIX), masked(1, 0xF, type)});
-    filter.add(allow, "ioctl", {masked(1, 0xFF00, TCGETS & 0xFF00)});
-    filter.add(allow, "ioctl",
-               {masked(1, 0xFF00, SECCOMP_IOCTL_NOTIF_RECV & 0xFF00)});  // Init answers the program.
 }
 
 void deny_without_namespaces(Denylist& filter) {
@@ -312,57 +181,7 @@ void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
         filter.add(ignore, "setsockopt", {is_int(1, level)});
 }
 
-/// Some calls are allowed only with listed options. With another, each must fail as on a kernel that has the
-/// call and lacks the option. libseccomp has one default for all calls, so this replaces it with a short
-/// tail.
-std::string with_errors_for_options(const std::string& bpf) {
-    std::vector<sock_filter> program(bpf.size() / sizeof(sock_filter));
-    std::memcpy(program.data(), bpf.data(), bpf.size());
-    const std::size_t tail = program.size();
-    for (std::size_t at = 0; at < tail; ++at) {
-        if (program[at].code == (BPF_RET | BPF_K) && program[at].k == unknown)
-            program[at] = BPF_STMT(BPF_JMP | BPF_JA, static_cast<std::uint32_t>(tail - at - 1));
-    }
-    program.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)));
-    for (const auto& [number, error] : {std::pair<std::uint32_t, std::uint32_t>{SYS_socket, EPROTONOSUPPORT},
-                                        {SYS_socketpair, EOPNOTSUPP},
-                                        {SYS_ioctl, ENOTTY}}) {
-        program.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1));
-        program.push_back(BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(error)));
-    }
-    program.push_back(BPF_STMT(BPF_RET | BPF_K, unknown));
-    return {reinterpret_cast<const char*>(program.data()), program.size() * sizeof(sock_filter)};
-}
-
 }  // namespace
-
-std::string compile_allowlist(const protocol::CellPlan& plan) {
-    Filter filter{unknown};
-    filter.search_by_halves();
-    for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
-        filter.add(allow, names);
-    if (!plan.only_runtime) filter.add(allow, "memfd_create");
-    if (plan.process) {
-        allow_without_namespaces(filter);
-    } else {
-        filter.add(allow, "ioctl");
-        allow_usual_sockets(filter);
-    }
-    return with_errors_for_options(filter.to_bpf());
-}
-
-std::string compile_gate_filter() {
-    Filter filter{unknown};
-    filter.add(allow, gate_calls);
-    filter.add(allow, "clone", {masked(sys::clone_flags_argument, CLONE_THREAD, CLONE_THREAD)});
-    filter.add(allow, "openat", {masked(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
-    filter.add(allow, "ioctl", {is_int(1, FIONREAD)});
-    for (const int internet : {AF_INET, AF_INET6}) {
-        for (const int type : {SOCK_STREAM, SOCK_DGRAM})
-            filter.add(allow, "socket", {is_int(0, internet), masked(1, 0xF, type), is_int(2, 0)});
-    }
-    return filter.to_bpf();
-}
 
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     Denylist filter{plan.observe.enabled};
@@ -380,6 +199,7 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
         deny_filters(filter);
         observe_signals(filter);
         keep_outputs_blocking(filter);
+        filter.notify(Answer::stack, "prlimit64", {equals(0, 0), is_int(1, RLIMIT_STACK), equals(2, 0)});
     }
     if (plan.has_listener() || plan.watchdog)  // It would blind init.
         filter.add(ignore, "prctl", {is_int(0, PR_SET_DUMPABLE), equals(1, 0)});
