@@ -198,11 +198,6 @@ def program(argv, port):
             process.wait(PATIENCE)
 
 
-def reported(result):
-    """All but the C library's probe for a name cache, which each look-up makes."""
-    return [each for each in result.violations if "nscd" not in each.target]
-
-
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from servers import TAP, program_of, reported
+from servers import TAP, program_of
 from support import PATIENCE, alarms, children_of, command_line, eventually
 
 import agentbox
@@ -252,7 +252,7 @@ def test_ordinary_data_is_no_leak(world):
             ask("{URL}/?X-Amz-Credential=AKIA{"A" * 16}%2F20300101", "POST", body)
     """
     result = world.run(source, API)
-    assert (result.stdout.split(), reported(result)) == (["200"] * 4, [])
+    assert (result.stdout.split(), result.violations) == (["200"] * 4, [])
 
 
 S3 = f"""

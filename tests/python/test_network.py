@@ -14,7 +14,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from servers import ADDRESSES, PLAIN_TAP, TAP, program, program_of, reported
+from servers import ADDRESSES, PLAIN_TAP, TAP, program, program_of
 from support import (
     PUBLIC_ADDRESS,
     TEST_ADDRESS,
@@ -48,7 +48,7 @@ def test_urllib_works_with_no_settings_and_the_request_is_recorded(world, warm):
         "import urllib.request; print(urllib.request.urlopen('https://api.test/hello?a=1').read().decode())"
     )
     result = pickle.loads(pickle.dumps(world.run(source, "api.test", warm=warm)))
-    assert (said(result), reported(result), result.enforced.proxied) == (["hello"], [], True)
+    assert (said(result), result.violations, result.enforced.proxied) == (["hello"], [], True)
     [made] = result.requests
     assert (made.protocol, made.host, made.port, made.method, made.path) == (
         "https",
@@ -178,7 +178,7 @@ def test_npm_installs_from_a_read_only_registry(world):
 )
 def test_a_rule_allows(world, rule, url):
     result = world.run(f"ask({url!r})", *(rule if isinstance(rule, list) else [rule]))
-    assert (said(result), reported(result), [each.allowed for each in result.requests]) == (
+    assert (said(result), result.violations, [each.allowed for each in result.requests]) == (
         ["200"],
         [],
         [True],
@@ -335,7 +335,7 @@ def test_the_real_server_is_verified(world, host, trusts):
 
 def test_a_server_that_is_not_there_is_no_violation(world):
     result = world.run("ask('https://none.test'); ask('https://api.test:9')", "none.test", "api.test:9")
-    assert (said(result), reported(result)) == (["502", "502"], [])
+    assert (said(result), result.violations) == (["502", "502"], [])
 
 
 def test_each_cell_has_an_authority_of_its_own_that_it_cannot_change(world):
@@ -363,14 +363,14 @@ def test_requests_are_slowed_to_the_rate(world):
         network={"rate": 4},
     )
     assert said(result) == ["200"] * 8 + ["True"]
-    assert [each.target for each in reported(result)] == ["network.rate"]
+    assert [each.target for each in result.violations] == ["network.rate"]
 
 
 def test_refused_connections_that_say_nothing_are_held_to_the_rate_too(world):
     source = "for _ in range(8): socket.create_connection(('other.test', 443)).close()"
     for rate, is_slowed in (4, True), (100, False):
         result = world.run(source, API, network={"rate": rate})
-        assert ("network.rate" in [each.target for each in reported(result)]) == is_slowed
+        assert ("network.rate" in [each.target for each in result.violations]) == is_slowed
         assert [each.allowed for each in result.requests] == [False] * 8
 
 
@@ -384,7 +384,7 @@ def test_refused_connections_that_say_nothing_are_held_to_the_rate_too(world):
 def test_limits_refuse(world, key, value, statement):
     result = world.run(statement, API, "api.test", network={key: value})
     assert (said(result), world.received) == (["403"], b"")
-    assert [(each.kind, each.target) for each in reported(result)] == [("limit", f"network.{key}")]
+    assert [(each.kind, each.target) for each in result.violations] == [("limit", f"network.{key}")]
     assert f"higher network.{key}" in result.requests[0].reason
     assert said(world.run(statement, API, "api.test")) == ["200"]
 
@@ -392,7 +392,7 @@ def test_limits_refuse(world, key, value, statement):
 def test_a_reply_past_the_limit_is_withheld_and_no_more_is_asked_for(world):
     result = world.run(f"for _ in range(2): ask('{URL}', 'POST')", API, network={"download": 4})
     assert (said(result), [each.allowed for each in result.requests]) == (["502", "403"], [True, False])
-    assert (world.received.count(b"POST"), [each.target for each in reported(result)]) == (
+    assert (world.received.count(b"POST"), [each.target for each in result.violations]) == (
         1,
         ["network.download"],
     )
@@ -481,7 +481,7 @@ def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(worl
         step = session.run(source)
         assert (said(step), world.connections) == (["failed"], 1)
         # The gate's socket closes after its command line has gone, which may be during the step.
-        targets = [each.target for each in reported(step) + reported(session.close())]
+        targets = [each.target for each in step.violations + session.close().violations]
         assert targets.count("agentbox-proxy") == 1, targets
         assert said(box.run(source)) == ["200"]
     assert proxies() == []
@@ -496,8 +496,8 @@ def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world):
 
     with world.sandbox(API) as box, box.session(tools={"kill_proxy": kill_proxy}) as session:
         assert said(session.run(program_of(f"_ = ask('{URL}')"))) == ["200"]
-        assert [each.target for each in reported(session.run("kill_proxy()"))] == ["agentbox-proxy"]
-        assert reported(session.close()) == []
+        assert [each.target for each in session.run("kill_proxy()").violations] == ["agentbox-proxy"]
+        assert session.close().violations == []
 
 
 def test_a_policy_with_no_network_starts_no_proxy(box):

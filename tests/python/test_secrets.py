@@ -6,7 +6,7 @@ import pickle
 import time
 
 import pytest
-from servers import PLAIN_TAP, TAP, program_of, reported
+from servers import PLAIN_TAP, TAP, program_of
 from support import IS_EMULATED, alarms, eventually
 
 import agentbox
@@ -52,7 +52,7 @@ def test_the_server_gets_the_value_and_nothing_else_has_it(world, tmp_path):
     assert f"Authorization: Bearer {VALUE}\r\n".encode() in world.received
     assert f"Bearer {'*' * len(VALUE)}"[::-1] in result.stdout
     assert VALUE[::-1] not in result.stdout  # Backwards, or the mask on output would hide a failure.
-    assert (result.requests[0].secrets, reported(result)) == (["KEY"], [])
+    assert (result.requests[0].secrets, result.violations) == (["KEY"], [])
     everything = [
         pickle.dumps(result),
         pickle.dumps(box.policy),
@@ -87,7 +87,7 @@ def test_anywhere_else_only_the_placeholder_is_sent(world, keys, statement, seve
     result = world.run(statement, f"*:{TAP}", f"http://api.test:{PLAIN_TAP}", secrets=secret(**keys))
     assert b"agentbox-KEY-placeholder" in world.received
     assert VALUE.encode() not in world.received
-    assert ([each.severity for each in reported(result)], result.requests[0].secrets) == (severities, [])
+    assert ([each.severity for each in result.violations], result.requests[0].secrets) == (severities, [])
 
 
 def test_a_server_that_is_not_verified_gets_nothing(world):

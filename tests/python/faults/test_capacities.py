@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 import pytest
-from servers import PLAIN_TAP, TAP, reported
+from servers import PLAIN_TAP, TAP
 from support import eventually
 from test_incidents import SECRET, receiver
 
@@ -66,7 +66,7 @@ def test_connections(world):
     limits = {"open_files": 4200, "timeout": "2m", "memory": "1GiB"}
     result = world.run(source, f"http://api.test:{PLAIN_TAP}", network=network, limits=limits)
     assert result.stdout == "200\n403\n", result
-    assert [each.target for each in reported(result)] == ["network.connections"]
+    assert [each.target for each in result.violations] == ["network.connections"]
 
 
 def test_displays(box):
