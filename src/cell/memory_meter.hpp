@@ -9,6 +9,7 @@
 
 #include "cell/open_files.hpp"
 #include "protocol/plan.hpp"
+#include "sys/fd.hpp"
 #include "sys/poll_set.hpp"
 
 namespace agentbox::cell {

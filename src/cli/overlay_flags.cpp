@@ -82,7 +82,8 @@ bool OverlayFlags::settle(const Changes& changes, const Ending& ending) const {
     } else if (!changes.files.empty() && !ending.is_shown_already) {
         note("the folder is unchanged; --apply would change it");
     }
-    if (!is_delivered || ending.must_keep) keep_changes(changes);
+    const bool diff_lacks_data = diff_file_ && changes.diff().find("\nBinary files ") != std::string::npos;
+    if (!is_delivered || ending.must_keep || diff_lacks_data) keep_changes(changes);
     return is_delivered && !lacks_data;
 }
 

@@ -5,8 +5,6 @@
 #include <charconv>
 #include <utility>
 
-#include <fmt/core.h>
-
 namespace agentbox::cli {
 namespace {
 
@@ -113,7 +111,7 @@ void TerminalFilter::end_escape(char last) {
     state_ = State::text;
     const bool chooses_letters = (sequence_ == "(" || sequence_ == ")") && is_one_of(last, "0AB");
     if (chooses_letters || (sequence_.empty() && is_one_of(last, "78DEHM=>"))) {
-        passed_ += fmt::format("\x1b{}{}", sequence_, last);
+        passed_.append("\x1b").append(sequence_) += last;
         if (sequence_ == "(") remember("\x1b(B", last != 'B');
         if (last == '=' || last == '>') remember("\x1b>", last == '=');
     } else if (sequence_.empty() && last == '[') {
@@ -150,7 +148,7 @@ void TerminalFilter::end_control_sequence(char last) {
         const bool erases = last == 'J' && given.size() <= 1 && has_only(given, "012");  // 3 is the history.
         if (!places && !draws && !erases) return;
     }
-    passed_ += fmt::format("\x1b[{}{}", given, last);
+    passed_.append("\x1b[").append(given) += last;
 }
 
 void TerminalFilter::set_private_modes(std::string_view numbers, bool is_on) {
@@ -160,7 +158,7 @@ void TerminalFilter::set_private_modes(std::string_view numbers, bool is_on) {
         numbers.remove_prefix(std::min(end + 1, numbers.size()));
         const auto is_in = [&](const auto& modes) { return std::ranges::count(modes, mode) > 0; };
         if (!is_in(drawing_modes) && !(keys_ == Keys::read && is_in(input_modes))) continue;
-        const auto setting = [&](bool on) { return fmt::format("\x1b[?{}{}", mode, on ? 'h' : 'l'); };
+        const auto setting = [&](bool on) { return "\x1b[?" + std::to_string(mode) + (on ? 'h' : 'l'); };
         passed_ += setting(is_on);
         remember(setting(is_in(modes_on_by_default)), is_on != is_in(modes_on_by_default));
     }

@@ -52,7 +52,8 @@ Occupant::Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const
             task.nodes = baseline_->first_files();
             task.steps.front().start.harvest = protocol::Harvest::absorb;
         }
-        first_step_ = submit(std::move(task), std::move(job), nullptr, {.is_recorded = false}).call;
+        first_step_ = std::make_unique<Call>(
+            submit(std::move(task), std::move(job), nullptr, {.is_recorded = false}).call);
     } catch (const Error&) {
         throw_why_not_opened();
     }

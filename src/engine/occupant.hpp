@@ -26,7 +26,7 @@ public:
     Occupant(std::shared_ptr<Engine> engine, SessionOptions options, const Occupant* trunk = nullptr);
 
     /// It does nothing, and ends when the cell is built.
-    [[nodiscard]] Call& first_step() { return first_step_.value(); }
+    [[nodiscard]] Call& first_step() const { return *first_step_; }
     void finish_opening();
     void cancel();
 
@@ -85,7 +85,7 @@ private:
     std::mutex credentials_mutex_;
     std::vector<std::string> credentials_;  ///< One step's may be in another's output.
     Engine::Submitted own_;
-    std::optional<Call> first_step_;
+    std::unique_ptr<Call> first_step_;
     std::function<void()> take_over_from_trunk_;
 
     std::mutex masked_reads_mutex_;

@@ -47,11 +47,12 @@ std::string record_as_tar_member(const Changes& changes) {
 
 void mark_what_the_host_changed_since(const protocol::OverlayRecord& record, std::string_view restored,
                                       const Changes& changes, changes::Baseline& baseline) {
-    if (record.folder != changes.folder) return;  // The archive is being copied to another folder.
+    // Another folder may be the same project, moved, or may never have had the archive's files.
+    const bool is_same_folder = record.folder == changes.folder;
     const auto paths = sys::split(restored, {"\0", 1});
     const std::set<std::string_view> is_restored{paths.begin(), paths.end()};
     for (const auto& change : changes.files) {
-        if (!is_restored.contains(change.path)) continue;
+        if (!is_restored.contains(change.path) || (!is_same_folder && !change.before)) continue;
         const auto then = record.host_versions.find(change.path);
         if (then == record.host_versions.end() || then->second != host_version_of(change))
             baseline.mark_as_conflict(change);

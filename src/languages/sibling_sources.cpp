@@ -17,12 +17,28 @@ std::string kind_of_source(const std::filesystem::path& file) {
     return extension == ".cc" || extension == ".cxx" ? ".cpp" : extension;
 }
 
-/// Whether a line has these two words, and then nothing or a bracket. Comments of one line do not count.
+/// Without the comments that can be told by one line alone.
+std::vector<std::string_view> lines_of_code(std::string_view code) {
+    std::vector<std::string_view> lines;
+    for (auto line : sys::split(code, "\r\n")) {
+        line = sys::trim(line);
+        if (line.starts_with("* ") || (line.starts_with("/*") && line.find("*/") >= line.size() - 2))
+            continue;
+        lines.push_back(line.substr(0, line.find("//")));
+    }
+    return lines;
+}
+
+/// Whether a line has these two words, and then nothing or a bracket. Comments do not count, nor does what
+/// is under an #if or #ifdef, as a self-test's `main` is.
 bool declares(std::string_view code, std::string_view first, std::string_view second) {
     std::string_view previous;
-    for (const auto line : sys::split(code, "\r\n")) {
-        if (sys::trim(line).starts_with('*')) continue;
-        for (const auto word : sys::split(line.substr(0, line.find("//")), " \t(;")) {
+    int conditions = 0;
+    for (const auto line : lines_of_code(code)) {
+        if (line.starts_with("#if") && (conditions > 0 || !line.starts_with("#ifndef"))) ++conditions;
+        if (line.starts_with("#endif") && conditions > 0) --conditions;
+        if (conditions > 0) continue;
+        for (const auto word : sys::split(line, " \t(;")) {
             if (previous.ends_with(first) && word == second) return true;
             previous = word;
         }
@@ -60,10 +76,13 @@ std::vector<std::string> sibling_sources(const std::string& source_file, std::st
     if (std::ranges::none_of(files, [&](const auto& file) { return kind_of_source(file.first) == kind; }))
         return {};
     std::set<std::string_view> named;
-    add_quoted_names(source, named);
+    const auto add_names_in = [&](std::string_view code) {
+        for (const auto line : lines_of_code(code)) add_quoted_names(line, named);
+    };
+    add_names_in(source);
     for (const auto& [name, code] : files) {
         if (const auto other = kind_of_source(name); other == kind || other == ".h" || other == ".hpp")
-            add_quoted_names(code, named);
+            add_names_in(code);
     }
     std::vector<std::string> paths;
     for (const auto& [name, code] : files) {

@@ -23,7 +23,7 @@ constexpr std::string_view shared_settings =
 
 // Debian's programs fail without these. Maven's settings.xml, beside its two, is where passwords go.
 constexpr std::string_view settings_of_programs =
-    "maven/m2.conf maven/logging R/Makeconf R/Renviron R/ldpaths R/repositories";
+    "groff manpath.config maven/m2.conf maven/logging R/Makeconf R/Renviron R/ldpaths R/repositories";
 
 void add_settings(RootPlan& root) {
     for (const auto list : {shared_settings, settings_of_programs}) {

@@ -25,7 +25,8 @@ constexpr std::array<BuiltInLanguage, 8> built_in{{
      "javac -J-Xmx{heap_mib}m -J-XX:ActiveProcessorCount={threads} -J-XX:+UseSerialGC "
      "-J-XX:TieredStopAtLevel=1 "
      "-J-XX:-UsePerfData -encoding UTF-8 -d {build} {source} {siblings}",
-     "java -Xmx{heap_mib}m -XX:ActiveProcessorCount={threads} -XX:+UseSerialGC -XX:NewRatio=14 "
+     "java -Xmx{heap_mib}m -Xss{stack_mib}m -XX:ActiveProcessorCount={threads} -XX:+UseSerialGC "
+     "-XX:NewRatio=14 "
      "-XX:-UsePerfData "
      "-cp {build}:{classpath} {main_class}"},
     {"rust", "rs", ".rs", "rustc", "main.rs",

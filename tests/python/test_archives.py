@@ -138,3 +138,19 @@ def test_masked_text_is_saved_only_on_request(tmp_path):
         assert os.listdir(tmp_path) == ["empty.tar"]
         session.save(tmp_path / "saved.tar", allow_masked=True)
     assert b"image: ********" in (tmp_path / "saved.tar").read_bytes()
+
+
+def test_a_restore_in_a_moved_folder_does_not_undo_the_hosts_edits(box, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "notes").write_text("old")
+    with box.session(overlay=folder) as session:
+        session.write_file("new", "work")
+        session.save(tmp_path / "saved.tar")
+    moved = folder.rename(tmp_path / "moved")
+    (moved / "notes").write_text("the user's")
+    with box.session(overlay=moved) as session:
+        session.restore(tmp_path / "saved.tar")
+        with pytest.raises(agentbox.PolicyError, match="notes"):
+            session.changes().apply()
+        session.changes().apply(leave=["notes"])
+    assert [(moved / name).read_text() for name in ("notes", "new")] == ["the user's", "work"]

@@ -159,3 +159,11 @@ def test_closing_a_shells_terminal_keeps_its_work_and_applies_none(flags, hangup
             shell.send_signal(signal.SIGHUP)
         assert shell.wait(PATIENCE) != 0
     assert (os.listdir("repo"), (kept() / "files/f").read_text()) == (["a"], "work\n")
+
+
+def test_a_binary_file_that_the_diff_only_names_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    (tmp_path / "project").mkdir()
+    options = ["--overlay", tmp_path / "project", "--diff", tmp_path / "diff"]
+    assert command("exec", *options, "--", "sh", "-c", r"printf 'a\0b' > logo.png").returncode == 0
+    assert [each.read_bytes() for each in (tmp_path / "state").rglob("logo.png")] == [b"a\0b"]

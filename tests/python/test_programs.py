@@ -167,6 +167,8 @@ SIBLINGS = {
     "c that is included": ("c", f'#include "lib/twice.c"\n{C_MAIN}', {"lib/twice.c": TWICE}),
     "c that is data": ("c", f'char* name = "cut.c";\n{C_MAIN}{TWICE}', {"cut.c": "int cut("}),
     "c with another main": ("c", C_MAIN, {"twice.c": TWICE, "test.c": "int\nmain (void) { return 1; }"}),
+    "c named in a comment": ("c", f'// See "a.c".\n/* And "a.c". */\n{C_MAIN}', {"a.c": TWICE}),
+    "c with a self-test": ("c", C_MAIN, {"a.c": f"{TWICE}#ifdef TEST\nint main(void) {{}}\n#endif\n"}),
     "cpp": ("cpp", C_MAIN, {"twice.cc": TWICE}),
     "java": (
         "java",
@@ -202,6 +204,15 @@ def test_java_has_its_heap_and_its_classpath(box):
     source = "class Main { public static void main(String[] a) { System.out.println(new int[lib.Util.size].length); } }"
     files = {"jars/u.jar": built.files["u.jar"]}
     assert printed(box, source, language="java", files=files, env={"CLASSPATH": "jars/*"}) == "80000000"
+
+
+def test_java_recurses_deeply_and_still_overflows_its_stack(box):
+    source = """class Main {
+        static int down(int n) { return n == 0 ? 0 : down(n - 1) + 1; }
+        public static void main(String[] a) {
+            System.out.println(down(500_000));
+            try { down(-1); } catch (StackOverflowError error) { System.out.println("caught"); } } }"""
+    assert printed(box, source, language="java") == "500000\ncaught"
 
 
 def test_java_trusts_the_proxy_and_says_nothing_of_it(world):

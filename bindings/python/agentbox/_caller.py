@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from agentbox import _native, _waiting
+from agentbox._native import Call
 from agentbox._values import Data, StrPath
 from agentbox.job import JobOptions, Request, ViolationCallback
 from agentbox.result import Result
@@ -64,7 +65,7 @@ class Caller:
             raise
         return request.finish(fields)
 
-    async def _start_in_thread(self, request: Request) -> _native.Call:
+    async def _start_in_thread(self, request: Request) -> Call:
         return await _waiting.in_thread(lambda: self._native.start(request.fields, True))
 
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from agentbox import _native, _values, _waiting, changes, result
 from agentbox._caller import Caller, command
+from agentbox._native import Call
 from agentbox._native import Session as NativeSession
 from agentbox._values import Data, StrPath, path_to_bytes
 from agentbox._waiting import in_thread
@@ -163,7 +164,7 @@ class Session(Caller):
     async def aclose(self) -> Result:
         return await in_thread(self.close)
 
-    async def _start_in_thread(self, request: Request) -> _native.Call:
+    async def _start_in_thread(self, request: Request) -> Call:
         """One at a time, so that steps run in the order of their tasks."""
         import asyncio
 
