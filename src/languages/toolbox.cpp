@@ -82,7 +82,7 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, policy::RootPlan&
     const auto memory = memory_mebibytes(policy.limits);
     sizes_ = {{"{threads}", std::to_string(policy::cores_for(policy.limits, sys::usable_cores()))},
               {"{memory_mib}", std::to_string(memory)},
-              {"{stack_mib}", std::to_string(std::clamp<std::uint64_t>(memory / 4, 1, 1024))},
+              {"{stack_mib}", std::to_string(std::clamp<std::uint64_t>(memory / 16, 1, 1024))},
               {"{heap_mib}", std::to_string(memory * 7 / 10)}};
     fill_environment(policy, root);
 

@@ -210,9 +210,9 @@ def test_java_recurses_deeply_and_still_overflows_its_stack(box):
     source = """class Main {
         static int down(int n) { return n == 0 ? 0 : down(n - 1) + 1; }
         public static void main(String[] a) {
-            System.out.println(down(500_000));
+            System.out.println(down(200_000));
             try { down(-1); } catch (StackOverflowError error) { System.out.println("caught"); } } }"""
-    assert printed(box, source, language="java") == "500000\ncaught"
+    assert printed(box, source, language="java") == "200000\ncaught"
 
 
 def test_java_trusts_the_proxy_and_says_nothing_of_it(world):
