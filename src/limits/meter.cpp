@@ -104,7 +104,11 @@ Holder Counters::short_of_processes() const {
     if (!has_tenant() || guest_report()) return Holder::cell;
     const auto peak = sys::leading_number(text_in(meter_.pids_folder, "pids.peak"));
     const auto most = sys::leading_number(text_in(meter_.pids_folder, "pids.max"));
-    return !most || (peak && *peak < *most) ? Holder::tenant : Holder::cell;
+    if (!most || (peak && *peak < *most)) return Holder::tenant;
+    // Where the kernel keeps no peak, the lower of the two limits is the likelier.
+    const auto tenant = sys::parent_of(sys::parent_of(meter_.pids_folder));
+    const auto most_for_tenant = sys::leading_number(text_in(tenant, "pids.max"));
+    return most_for_tenant && *most_for_tenant < *most ? Holder::tenant : Holder::cell;
 }
 
 }  // namespace agentbox::limits
