@@ -96,10 +96,7 @@ LimitCounts Counters::limit_counts() const {
 Holder Counters::short_of_memory(const LimitCounts& before) const {
     const auto now = limit_counts();
     const bool was_in_guest = guest_report().value_or(protocol::GuestReport{}).memory_kills > 0;
-    // Under v1 a cell's count also rises at a limit above it, so its peak must have come near its own.
-    const auto most = sys::leading_number(text_in(meter_.memory_folder, "memory.limit_in_bytes"));
-    const bool came_near = !most || peak_memory().value_or(*most) > *most - (*most / 16);
-    if (was_in_guest || (came_near && now.cell_memory > before.cell_memory)) return Holder::cell;
+    if (was_in_guest || now.cell_memory > before.cell_memory) return Holder::cell;
     return now.tenant_memory > before.tenant_memory ? Holder::tenant : Holder::host;
 }
 

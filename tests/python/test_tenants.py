@@ -52,7 +52,8 @@ def test_a_violation_names_the_limit_that_was_reached(cell, tenant, named):
         tenants={"*": NONE | {"processes": 16 * tenant, "memory": f"{96 * tenant}MiB"}},
         limits={"processes": 16 * cell, "memory": f"{96 * cell}MiB", "timeout": 4 * PATIENCE},
     )
-    with agentbox.Sandbox(policy, spare_cells=0) as box:
+    with agentbox.Sandbox(policy, spare_cells=0) as box, box.session(tenant="hog") as other:
+        other.write_file("held", bytes(20 << 20))  # A cell's own limit is never above its tenant's.
         for source, key in (FORKS, "processes"), ("b'x' * (200 << 20)", "memory"):
             assert [each.target for each in box.run(source, tenant="hog").violations] == [f"{named}.{key}"]
         assert box.run("", tenant="hog").violations == []
