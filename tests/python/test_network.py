@@ -7,15 +7,19 @@ import os
 import pickle
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tarfile
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from servers import ADDRESSES, PLAIN_TAP, TAP, program, program_of
 from support import (
+    PATIENCE,
     PUBLIC_ADDRESS,
     TEST_ADDRESS,
     alarms,
@@ -421,6 +425,40 @@ def test_stop_on_ends_the_call_and_the_session(world):
     assert world.received == b""
 
 
+@pytest.mark.parametrize(
+    ("rule", "start"), [("tcp://127.0.0.1:9092", b""), ("http://127.0.0.1:9092", b"HTTP/1.0 200 OK\r\n\r\n")]
+)
+@pytest.mark.parametrize("ending", ["whole", "past the limit", "reset by the server"])
+def test_a_stream_that_is_cut_short_ends_in_an_error(world, rule, start, ending):
+    def serve():
+        with server.accept()[0] as peer, contextlib.suppress(ConnectionError):
+            peer.recv(1000)
+            peer.sendall(start + b"x")
+            has_begun.wait(PATIENCE)
+            peer.sendall(bytes(100_000))
+            if ending == "reset by the server":
+                peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    source = r"""
+import socket
+peer = socket.create_connection(("127.0.0.1", 9092))
+peer.sendall(b"GET / HTTP/1.0\r\nHost: 127.0.0.1:9092\r\n\r\n")
+print(peer.recv(1))
+while peer.recv(1 << 16): pass
+"""
+    has_begun = threading.Event()
+    network = {"download": 50_000 if ending == "past the limit" else "none"}
+    with (
+        socket.create_server(("127.0.0.1", 9092)) as server,
+        ThreadPoolExecutor() as threads,
+        world.sandbox(rule, network=network) as box,
+    ):
+        server.settimeout(PATIENCE)
+        threads.submit(serve)
+        result = box.run(source, on_stdout=lambda _: has_begun.set())
+    assert (result.ok, "ConnectionResetError" in result.stderr) == (ending == "whole", ending != "whole")
+
+
 def test_a_session_is_tightened_and_never_widened(world):
     with world.sandbox(API, "api.test", f"tcp://api.test:{PLAIN_TAP}") as box, box.session() as session:
         first = session.run(
@@ -428,7 +466,7 @@ def test_a_session_is_tightened_and_never_widened(world):
         )
         assert (said(first), [each.method for each in first.requests]) == (["200"], ["POST"])
         session.tighten([NetworkRule(f"*:{TAP}", methods=["GET"])])
-        assert session.run("raw.recv(1)").value == "b''"
+        assert session.run("raw.recv(1)").error.name == "ConnectionResetError"
         tries = program_of(
             f"ask('{URL}'); ask('{URL}', 'POST'); ask('https://api.test/hello'); ask('https://other.test:{TAP}')"
         )

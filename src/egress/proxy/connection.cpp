@@ -106,6 +106,9 @@ void Connection::relay(Handling handling) {
         pump({program_, *server_, up, hello.bytes}, {*server_, program_, down}, halt_);
     } catch (const std::exception& fault) {
         visit.end_with(fault);
+        if (!server_) return;
+        server_->cut();
+        program_.cut();
     }
 }
 

@@ -120,4 +120,9 @@ void Stream::finish() {
     ::shutdown(fd(), SHUT_WR);
 }
 
+void Stream::cut() const {
+    const sockaddr nowhere{AF_UNSPEC};
+    static_cast<void>(::connect(fd(), &nowhere, sizeof nowhere));
+}
+
 }  // namespace agentbox::egress

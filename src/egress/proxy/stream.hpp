@@ -60,6 +60,9 @@ public:
     /// Says that nothing more will be written.
     void finish();
 
+    /// Ends the connection with an error, so that the peer does not take what it has had for the whole.
+    void cut() const;
+
     void wait(short events, bool is_for_reply = false) const;
 
     /// For every wait from now on.

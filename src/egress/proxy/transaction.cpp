@@ -211,6 +211,7 @@ std::size_t Transaction::read_from_server(Visit& visit, std::span<char> buffer) 
 
 void Transaction::answer_fault(Visit& visit, unsigned status) {
     connection_.server_.reset();
+    if (has_replied_ && request_.is_old) program_.cut();  // HTTP/1.0 has no chunks to show that.
     if (has_replied_) throw Abandoned{"its reply was cut short"};
     const char* const verb = status == 502 ? "could not pass on" : "refused";
     const auto text = desk_.harmless(
