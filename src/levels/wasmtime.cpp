@@ -96,7 +96,7 @@ std::map<std::string, Language> Wasmtime::languages(const Limits& limits) const 
     if (clang_) {
         Language& row = rows["c"] = for_modules(limits);
         row.file = "main.c";
-        row.compile.push_back(*clang_);
+        row.compile.insert(row.compile.end(), {*clang_, "{siblings}"});
     }
     const auto interpreter = python_folder() / "python.cwasm";
     if (has_python_) rows["python"] = {"main.py", {}, running(interpreter, limits), {library_, interpreter}};

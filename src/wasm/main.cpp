@@ -1,6 +1,6 @@
 // agentbox-wasm: the program of a cell under isolation = "wasm".
 //
-//   agentbox-wasm compile LIBRARY SOURCE OUTPUT [CLANG]
+//   agentbox-wasm compile LIBRARY SOURCE OUTPUT [CLANG [SIBLING...]]
 //   agentbox-wasm run LIBRARY COMPILED MEMORY NAME [INPUT...]
 
 #include <spawn.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <span>
 #include <vector>
 
 #include "sys/check.hpp"
@@ -18,17 +19,12 @@
 namespace agentbox::wasm {
 namespace {
 
-std::string compile_c(const std::string& clang, const std::string& source) {
+std::string compile_c(const std::string& clang, const std::string& source,
+                      std::span<const std::string> siblings) {
     std::string module = "/tmp/main.wasm";
-    const std::vector<std::string> argv{clang,
-                                        "--target=wasm32-wasi",
-                                        "-O2",
-                                        "-Wl,-z,stack-size=8388608",
-                                        "-Wl,--stack-first",
-                                        "-o",
-                                        module,
-                                        source,
-                                        "-lm"};
+    std::vector<std::string> argv{clang, "--target=wasm32-wasi", "-O2", "-o", module, source};
+    argv.insert(argv.end(), siblings.begin(), siblings.end());
+    argv.insert(argv.end(), {"-lm", "-Wl,-z,stack-size=8388608", "-Wl,--stack-first"});
     pid_t compiler = 0;
     errno = ::posix_spawn(&compiler, clang.c_str(), nullptr, nullptr, sys::to_pointers(argv).data(), environ);
     sys::check(-errno, "start {}", clang);
@@ -59,8 +55,9 @@ void dispatch(const std::vector<std::string>& arguments) {
         const auto& name = arguments.at(5);
         run(api, arguments.at(3), std::stoll(arguments.at(4)), name, std::span{arguments}.subspan(6));
     }
-    compile(api, arguments.size() > 5 ? compile_c(arguments.at(5), arguments.at(3)) : arguments.at(3),
-            arguments.at(4));
+    auto source = arguments.at(3);
+    if (arguments.size() > 5) source = compile_c(arguments.at(5), source, std::span{arguments}.subspan(6));
+    compile(api, source, arguments.at(4));
 }
 
 }  // namespace

@@ -133,6 +133,11 @@ def test_the_oldest_modules_make_room(own_cache, count, size, left):
     assert own_cache() == sorted([first, *older[:left]])
 
 
+def test_sibling_sources_are_compiled_too(wasm):
+    source = "int answer(void);\nint main() { return answer(); }"
+    assert wasm.run(source, language="c", files={"a.c": "int answer(void) { return 42; }"}).exit_code == 42
+
+
 def test_c_is_compiled_again_when_a_header_changes(wasm):
     source = '#include "a.h"\nint main() { return N; }'
     assert [wasm.run(source, language="c", files={"a.h": f"#define N {n}"}).exit_code for n in (4, 5)] == [
