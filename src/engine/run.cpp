@@ -6,6 +6,7 @@
 
 #include "engine/grading.hpp"
 #include "engine/occupancy.hpp"
+#include "engine/realm.hpp"
 #include "engine/verdict.hpp"
 #include "protocol/layout.hpp"
 #include "sys/format.hpp"
@@ -338,7 +339,7 @@ void Run::report_limits(bool lost_a_process) {
             if (holder != Holder::cell)
                 limit = holder == Holder::tenant ? Rule::tenant_memory : Rule::host_memory;
         }
-        witness_.see(observe::limit_hit(limit));
+        witness_.see(observe::limit_hit(as_set_by(task_.realm->policy, limit)));
     }
 }
 

@@ -73,4 +73,15 @@ std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional
     return limits;
 }
 
+observe::Rule as_set_by(const Policy& policy, observe::Rule limit) {
+    using observe::Rule;
+    if (policy.tenants.size() != 1) return limit;
+    const Quota& quota = policy.tenants.begin()->second;
+    if (limit == Rule::memory && quota.memory && quota.memory == policy.limits.memory)
+        return Rule::tenant_memory;
+    if (limit == Rule::processes && quota.processes && quota.processes == policy.limits.processes)
+        return Rule::tenant_processes;
+    return limit;
+}
+
 }  // namespace agentbox::engine

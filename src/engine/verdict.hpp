@@ -23,4 +23,7 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
 std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional<protocol::Exit>& exit,
                                        bool lost_a_process, bool was_refused_a_fork);
 
+/// A cell's limit is lowered to its tenant's quota. The quota is then the one to name, and to raise.
+observe::Rule as_set_by(const Policy& policy, observe::Rule limit);
+
 }  // namespace agentbox::engine

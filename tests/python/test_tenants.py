@@ -1,5 +1,6 @@
 """Quotas. Every hog here is bounded by itself, and by its own cell's limits."""
 
+import contextlib
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -47,13 +48,15 @@ def test_a_tenants_calls_are_warm_and_within_its_quota():
 
 
 @pytest.mark.parametrize(("cell", "tenant", "named"), [(1, 4, "limits"), (4, 1, "tenants")])
-def test_a_violation_names_the_limit_that_was_reached(cell, tenant, named):
+@pytest.mark.parametrize("held", [0, 20 << 20])
+def test_a_violation_names_the_limit_that_was_reached(cell, tenant, named, held):
     policy = Policy(
         tenants={"*": NONE | {"processes": 16 * tenant, "memory": f"{96 * tenant}MiB"}},
         limits={"processes": 16 * cell, "memory": f"{96 * cell}MiB", "timeout": 4 * PATIENCE},
     )
-    with agentbox.Sandbox(policy, spare_cells=0) as box, box.session(tenant="hog") as other:
-        other.write_file("held", bytes(20 << 20))  # A cell's own limit is never above its tenant's.
+    with agentbox.Sandbox(policy, spare_cells=0) as box, contextlib.ExitStack() as others:
+        if held:
+            others.enter_context(box.session(tenant="hog")).write_file("held", bytes(held))
         for source, key in (FORKS, "processes"), ("b'x' * (200 << 20)", "memory"):
             assert [each.target for each in box.run(source, tenant="hog").violations] == [f"{named}.{key}"]
         assert box.run("", tenant="hog").violations == []
