@@ -106,4 +106,7 @@ AGENTBOX_API Proposal learn(const std::filesystem::path& log, const Policy& curr
 AGENTBOX_API std::string report(const std::filesystem::path& log, const std::vector<Policy>& declared = {},
                                 const Trust& trust = {});
 
+/// Writes such a page, whole or not at all. It replaces no file but an earlier report.
+AGENTBOX_API void save_report(std::string_view page, const std::filesystem::path& file);
+
 }  // namespace agentbox::audit

@@ -23,26 +23,25 @@ constexpr auto smallest_part = kibibytes(4);
                             sys::format("{}, so it is damaged or is no audit log; name another file", why)};
 }
 
-/// The size of the file up to its last newline.
-std::uint64_t whole_lines(int fd, std::uint64_t size) {
+/// The size of the file up to the last byte that `find_last` finds in a piece of it.
+template <class Find>
+std::uint64_t size_up_to(int fd, std::uint64_t size, Find find_last) {
     for (std::uint64_t step = 1; size > 0; step = 65'536) {
         const auto start = size - std::min(size, step);
-        const auto newline = read_at(fd, start, size - start).rfind('\n');
-        if (newline != std::string::npos) return start + newline + 1;
+        const auto last = find_last(read_at(fd, start, size - start));
+        if (last != std::string::npos) return start + last + 1;
         size = start;
     }
     return 0;
 }
 
-/// The size of the file without the zeros that a power cut can leave in place of its last bytes.
+std::uint64_t whole_lines(int fd, std::uint64_t size) {
+    return size_up_to(fd, size, [](std::string_view piece) { return piece.rfind('\n'); });
+}
+
+/// A power cut can leave zeros in place of a file's last bytes.
 std::uint64_t size_before_zeros(int fd, std::uint64_t size) {
-    for (std::uint64_t step = 1; size > 0; step = 65'536) {
-        const auto start = size - std::min(size, step);
-        const auto last = read_at(fd, start, size - start).find_last_not_of('\0');
-        if (last != std::string::npos) return start + last + 1;
-        size = start;
-    }
-    return 0;
+    return size_up_to(fd, size, [](std::string_view piece) { return piece.find_last_not_of('\0'); });
 }
 
 std::optional<Seal> seal_ending_at(int fd, std::uint64_t end) {

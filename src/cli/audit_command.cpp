@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 
-#include "cli/open_file.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/streams.hpp"
 
@@ -143,16 +142,7 @@ void AuditCommand::report() const {
     for (const auto& file : declared_) declared.push_back(Policy::load(file));
     const auto page = audit::report(log_, declared, trust_);
     if (!output_) return static_cast<void>(write_to(STDOUT_FILENO, page));
-
-    // It holds code and output, so it is as private as the log. A slip in its name must not cost a log.
-    const OpenFile file{*output_, O_RDWR | O_CREAT, 0600};
-    std::string start(page.find('>'), '\0');
-    if (file.size() > 0U && (::read(file.fd(), start.data(), start.size()) < 0 || !page.starts_with(start)))
-        throw PolicyError{
-            fmt::format("--output: {} exists and is not a report; name another file", file.name())};
-    if (file.size() && (::ftruncate(file.fd(), 0) != 0 || ::lseek(file.fd(), 0, SEEK_SET) != 0))
-        throw HostError{fmt::format("cannot replace {}", file.name())};
-    write_to(file.fd(), page);
+    audit::save_report(page, *output_);
 }
 
 std::string AuditCommand::add_statement(const std::string& name) const {
