@@ -90,8 +90,19 @@ async def test_a_session_that_ended_is_replaced():
     async with client("mcp", "--set", "observe.stop_on=high") as mcp:
         assert (await call(mcp, "run_command", command="touch kept /usr/marker; sleep 20"))[0]
         answers = [await call(mcp, "list_files") for _ in range(2)]
-    assert answers[0][0] and "no files or variables" in answers[0][1]
-    assert answers[1] == (False, "The folder is empty.")
+    assert answers[0][0] and "stopped at a violation" in answers[0][1]
+    assert answers[1] == (False, "file 0 'kept'")
+
+
+async def test_the_files_of_an_idle_session_go_to_the_next():
+    async with client("mcp", "--set", "limits.session_idle=2s") as mcp:
+        await call(
+            mcp, "run_command", command="mkdir d; echo echo kept > d/run; chmod +x d/run; ln -s d link"
+        )
+        await asyncio.sleep(3)
+        answers = [await call(mcp, "run_command", command="d/run") for _ in range(2)]
+    assert answers[0][0] and "with the files of /workspace except ['link']" in answers[0][1]
+    assert (answers[1][0], answers[1][1].strip()) == (False, "kept")
 
 
 async def test_the_snippet_confines_another_server(tmp_path):

@@ -4,6 +4,10 @@ import asyncio
 import base64
 import binascii
 import contextlib
+import io
+import tarfile
+import tempfile
+import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 from urllib.parse import quote
@@ -40,12 +44,26 @@ def _image(mime_type: str, data: bytes) -> ImageContent:
     return ImageContent(type="image", mime_type=mime_type, data=base64.b64encode(data).decode())
 
 
+def _write_archive(result: agentbox.Result, path: str) -> None:
+    """A masked file is left out, since the mask would take the place of its text."""
+    with tarfile.open(path, "w") as archive:
+        for name, mode in result.folders.items():
+            folder = tarfile.TarInfo(name)
+            folder.type, folder.mode = tarfile.DIRTYPE, mode
+            archive.addfile(folder)
+        for name in result.files.keys() - result.files_masked:
+            file = tarfile.TarInfo(name)
+            file.size, file.mode, file.mtime = len(result.files[name]), result.file_modes[name], time.time()
+            archive.addfile(file, io.BytesIO(result.files[name]))
+
+
 class Tools:
     def __init__(self, box: agentbox.Sandbox, setting: Setting) -> None:
         self._box = box
         self._setting = setting
         self._session = box.session(**setting.names)
         self._reopening = asyncio.Lock()
+        self._carried = ""
 
     async def run_code(self, code: str, language: str = "python", timeout: Timeout = None) -> CallToolResult:
         """Run code in a Linux sandbox, in /workspace. Python keeps its variables between calls, and gives
@@ -99,6 +117,25 @@ class Tools:
         content += [_image(*each) for each in images_in(result)]
         return CallToolResult(content=content, is_error=not result.ok)
 
+    async def _reopen(self) -> None:
+        """The files of a session that ended by itself exist nowhere else, so the next one gets them."""
+        session = await self._box.asession(**self._setting.names)
+        ended, self._session = self._session, session
+        try:
+            last = await ended.aclose()
+            with tempfile.NamedTemporaryFile() as archive:
+                await asyncio.to_thread(_write_archive, last, archive.name)
+                await session.arestore(archive.name)
+        except (agentbox.Error, OSError) as error:
+            self._carried = f"no files or variables ({error})"
+            return
+        lost = [*last.files_omitted, *last.files_masked]
+        if "." in lost and not last.files:
+            self._carried = "no files or variables"
+        else:
+            exceptions = f" except {lost!r:.1000}" if lost else ""
+            self._carried = f"the files of /workspace{exceptions}, and no variables or processes"
+
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[agentbox.Session]:
         session = self._session
@@ -110,8 +147,9 @@ class Tools:
                     raise
                 async with self._reopening:
                     if self._session is session:
-                        self._session = await self._box.asession(**self._setting.names)
-                raise ToolError(f"{error}. That is done: the next call has no files or variables.") from None
+                        await self._reopen()
+                reason = str(error).partition("; open another")[0]  # The rest is advice for a programmer.
+                raise ToolError(f"{reason}. The next call has a new one, with {self._carried}.") from None
         except agentbox.Error as error:
             raise ToolError(str(error)) from None
 
