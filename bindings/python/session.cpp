@@ -37,8 +37,8 @@ using ChangeFields = std::tuple<std::string, VersionFields, VersionFields, bool,
 using Names = std::vector<std::string>;
 
 /// Python only carries it from a session to apply.
-struct AppliedNames {
-    std::shared_ptr<changes::AppliedNames> names;
+struct CommonVersions {
+    std::shared_ptr<changes::CommonVersions> versions;
 };
 
 Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& files, const Names& added,
@@ -65,9 +65,10 @@ py::tuple fields_of(const Changes& changes) {
     py::list files;
     for (const auto& [path, before, after, conflict, stamp] : changes.files)
         files.append(py::make_tuple(path, version(before), version(after), conflict, stamp));
-    return py::make_tuple(py::bytes{changes.folder.native()}, files, changes.folders_added,
-                          changes.folders_deleted, changes.omitted, changes.folder_modes,
-                          changes.applied_names ? py::cast(AppliedNames{changes.applied_names}) : py::none{});
+    return py::make_tuple(
+        py::bytes{changes.folder.native()}, files, changes.folders_added, changes.folders_deleted,
+        changes.omitted, changes.folder_modes, changes.file_times,
+        changes.common_versions ? py::cast(CommonVersions{changes.common_versions}) : py::none{});
 }
 
 void bind_sessions(py::module_& module) {
@@ -79,7 +80,7 @@ void bind_sessions(py::module_& module) {
         .def("wake", wake_on_progress<PendingSession>)
         .def("cancel", &PendingSession::cancel)
         .def("session", &PendingSession::wait, released);
-    const py::class_<AppliedNames> applied_names{module, "AppliedNames"};
+    const py::class_<CommonVersions> common_versions{module, "CommonVersions"};
     py::class_<Session>(module, "Session")
         .def("start", start_job<Session>)
         .def("read_file",
@@ -143,12 +144,14 @@ void bind_sessions(py::module_& module) {
         "apply",
         [](Text folder, const std::vector<ChangeFields>& files, const Names& added, const Names& deleted,
            const std::map<std::string, std::string>& omitted,
-           const std::map<std::string, std::uint32_t>& folder_modes, const AppliedNames* applied,
+           const std::map<std::string, std::uint32_t>& folder_modes,
+           const std::map<std::string, std::int64_t>& file_times, const CommonVersions* common,
            bool git_settings, const Names& leave) {
             Changes changes = to_changes(folder, files, added, deleted);
             changes.omitted = omitted;
             changes.folder_modes = folder_modes;
-            if (applied != nullptr) changes.applied_names = applied->names;
+            changes.file_times = file_times;
+            if (common != nullptr) changes.common_versions = common->versions;
             return changes.apply({git_settings, leave});
         },
         released);

@@ -14,7 +14,7 @@
 namespace agentbox {
 
 namespace changes {
-class AppliedNames;
+class CommonVersions;
 }
 
 /// A file or link that a cell has added, modified or deleted in its overlay.
@@ -37,6 +37,9 @@ struct Change {
         if (!after) return Kind::deleted;
         return before ? Kind::modified : Kind::added;
     }
+
+    /// Whether a diff can only name it.
+    [[nodiscard]] AGENTBOX_API bool is_binary() const;
 };
 
 AGENTBOX_API std::string_view to_string(Change::Kind kind);
@@ -61,8 +64,11 @@ struct AGENTBOX_API Changes {
     std::map<std::string, std::string> omitted{};         ///< Each name with the reason.
     std::map<std::string, std::uint32_t> folder_modes{};  ///< Of those that are added, or made more private.
 
-    /// How apply() tells the session that these came from, which can then see what the host deletes later.
-    std::shared_ptr<changes::AppliedNames> applied_names{};
+    /// When each file was last written in the cell, in nanoseconds since 1970. apply() keeps their order.
+    std::map<std::string, std::int64_t> file_times{};
+
+    /// How apply() tells the session that these came from what it has written.
+    std::shared_ptr<changes::CommonVersions> common_versions{};
 
     /// In git's format, with the code's bytes as they are.
     [[nodiscard]] std::string diff() const;

@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <csignal>
 
+#include <boost/container_hash/hash.hpp>
+
+#include <agentbox/job.hpp>
+
 #include "cell/confine.hpp"
 #include "cell/input_receiver.hpp"
 #include "cell/program.hpp"
@@ -14,6 +18,7 @@
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/path.hpp"
 #include "sys/poll_set.hpp"
 #include "sys/process.hpp"
 #include "sys/tree.hpp"
@@ -65,8 +70,27 @@ bool holds_only_the_source(const protocol::Start& start) {
            });
 }
 
+/// Nothing unless the call has a source, and it is a file that is no larger than a source may be.
+std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
+    if (start.skip.empty()) return std::nullopt;
+    const sys::Fd file =
+        sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + sys::join(start.collect, start.skip),
+                              O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!file || !S_ISREG(sys::status_of(file.get()).st_mode)) return std::nullopt;
+    std::size_t hash = 0;
+    for (std::size_t size = 0; size <= bounds::source.bytes;) {
+        const auto piece = sys::read_all(file.get(), protocol::chunk_size - 1);
+        if (piece.empty()) return hash;
+        boost::hash_combine(hash, std::hash<std::string>{}(piece));
+        size += piece.size();
+    }
+    return std::nullopt;
+}
+
 /// Every other process has been killed. Their deaths are awaited before any file is touched.
-Listing harvest(const Setting& setting, const protocol::Start& start) {
+Listing harvest(const Setting& setting, protocol::Start start, std::optional<std::size_t> source_hash) {
+    // A program may well write a main.py of its own.
+    if (try_hash_source(start) != source_hash) start.skip.clear();
     if (!setting.retained.upper && holds_only_the_source(start)) return {};
     kill_all();
     return list_harvest(setting, start, {}, Others::dead);
@@ -88,10 +112,12 @@ void serve_call(Setting& setting, protocol::ChannelFromCell& host, const WorkerM
     if (!start) return kill_all();
     if (auto file = input.take_file()) program.replace_input(std::move(file));
     if (start->collect != layout::workspace) make_folders_safely(start->collect);
+    const auto source_hash = try_hash_source(*start);
     const auto ending = supervise(setting, host, program, streams, observer, *start);
     host.post(ending);
     if (!std::holds_alternative<protocol::Exit>(ending)) return;
-    for (Shipment shipment{host, harvest(setting, *start), start->most_file_bytes}; !shipment.advance();)
+    for (Shipment shipment{host, harvest(setting, *start, source_hash), start->most_file_bytes};
+         !shipment.advance();)
         host.drain();
     clear_up(setting);
     host.post(protocol::Done{});
@@ -107,7 +133,8 @@ void serve_session(Setting& setting, protocol::ChannelFromCell& host, const Duti
     host.post(exit);
     // A session that its caller did not close returns its files, which exist nowhere else.
     if (exit.ending != protocol::Exit::Ending::exited) {
-        for (Shipment shipment{host, harvest(setting, *start), start->most_file_bytes}; !shipment.advance();)
+        for (Shipment shipment{host, harvest(setting, *start, std::nullopt), start->most_file_bytes};
+             !shipment.advance();)
             host.drain();
     }
     clear_up(setting);

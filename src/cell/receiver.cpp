@@ -26,7 +26,10 @@ std::optional<protocol::Start> Receiver::accept(protocol::ToCell message) try {
     }
     finish_last();
     const auto* file = std::get_if<protocol::PutFile>(&message);
-    if (file == nullptr) return std::get<protocol::Start>(std::move(message));
+    if (file == nullptr) {
+        set_folder_modes();
+        return std::get<protocol::Start>(std::move(message));
+    }
     put(*file);
     return std::nullopt;
 } catch (const std::system_error& error) {
@@ -58,7 +61,14 @@ void Receiver::put(const protocol::PutFile& file) {
         if (node_.modified) ::fchmod(file_.get(), node_.mode & 0777U);
     } else if (node_.kind == Kind::folder || node_.kind == Kind::fresh_folder) {
         sys::make_folders_beneath(parent_.get(), name_, (node_.mode & 0777U) | S_IRWXU);
+        if (node_.modified) folder_modes_.emplace(path, node_.mode & 01777U);
     }
+}
+
+/// Last and from the inside out, since a folder's own permissions may keep files from being put in it.
+void Receiver::set_folder_modes() {
+    for (const auto& [path, mode] : std::exchange(folder_modes_, {}))
+        sys::check(::chmod(path.c_str(), mode), "set the permissions of {}", path);
 }
 
 void Receiver::finish_last() {

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -26,6 +30,7 @@ public:
 
 private:
     void put(const protocol::PutFile& file);
+    void set_folder_modes();
     void finish_last();
     void discard_last();
 
@@ -36,6 +41,7 @@ private:
     protocol::Node node_;
     sys::Fd file_;
     std::string link_target_;
+    std::map<std::string, mode_t, std::greater<>> folder_modes_;
 };
 
 /// As mkdir -p, following no link.

@@ -1,12 +1,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 #include <agentbox/changes.hpp>
 
-#include "changes/baseline.hpp"
+#include "changes/common_versions.hpp"
+#include "changes/file_times.hpp"
 #include "changes/file_writer.hpp"
+#include "changes/hidden_tracked_files.hpp"
 #include "changes/host_file.hpp"
 #include "policy/checks.hpp"
 #include "policy/wording.hpp"
@@ -21,7 +24,6 @@ namespace {
 
 using changes::FileWriter;
 using changes::HostFile;
-using changes::NameKind;
 
 /// Also what would send git elsewhere for them: a .git that is a file or a link, a commondir, and the same in
 /// submodules.
@@ -95,7 +97,8 @@ public:
         hold_back_what_may_have_moved();
         refuse_conflicts();
         write();
-        if (changes_.applied_names) tell_session(*changes_.applied_names);
+        renew_times();
+        if (changes_.common_versions) tell_session(*changes_.common_versions);
         return left_alone_;
     }
 
@@ -236,16 +239,38 @@ private:
         }
     }
 
-    void tell_session(changes::AppliedNames& applied) const {
-        const auto tell = [&](const std::string& path) {
-            if (left_alone_.contains(path) || is_left(path)) return;
-            const HostFile host{top_.get(), path};
-            const auto kind = host.is_folder() ? NameKind::folder : NameKind::file;
-            applied.set(path, host.status ? kind : NameKind::absent);
-        };
-        for (const auto& change : changes_.files) tell(change.path);
-        std::ranges::for_each(changes_.folders_added, tell);
-        std::ranges::for_each(changes_.folders_deleted, tell);
+    [[nodiscard]] bool is_applied(const std::string& path) const {
+        return !left_alone_.contains(path) && !is_left(path);
+    }
+
+    void renew_times() const {
+        auto earliest = std::numeric_limits<std::int64_t>::max();
+        for (const auto& change : changes_.files) {
+            const auto time = changes_.file_times.find(change.path);
+            if (time != changes_.file_times.end() && is_applied(change.path))
+                earliest = std::min(earliest, time->second);
+        }
+        auto times = changes_.file_times;
+        std::erase_if(times,
+                      [&](const auto& file) { return file.second < earliest || !is_applied(file.first); });
+        changes::renew_times_in_order(top_.get(), times);
+    }
+
+    void tell_session(changes::CommonVersions& common) const {
+        using changes::Fingerprint;
+        for (const auto& path : changes_.folders_deleted) {
+            if (!HostFile{top_.get(), path}.status) common.set(path, Fingerprint::of(std::nullopt));
+        }
+        for (const auto& change : changes_.files) {
+            if (is_applied(change.path)) common.set(change.path, Fingerprint::of(change.after));
+        }
+        for (const auto& [path, mode] : changes_.folder_modes) {
+            if (is_applied(path) && HostFile{top_.get(), path}.is_folder())
+                common.set(path, Fingerprint::of_folder(mode));
+        }
+        for (const auto& [path, time] : changes_.file_times) {
+            if (is_applied(path)) common.set_applied_time(path, time);
+        }
     }
 
     const Changes& changes_;

@@ -10,32 +10,23 @@
 #include <agentbox/changes.hpp>
 #include <agentbox/result.hpp>
 
+#include "changes/common_versions.hpp"
 #include "changes/hidden_tracked_files.hpp"
 #include "changes/host_file.hpp"
+#include "changes/ignored_source.hpp"
 #include "changes/original_names.hpp"
 #include "changes/tree.hpp"
 #include "protocol/hiding.hpp"
 
 namespace agentbox::changes {
 
-/// What applying a session's changes has left at each path. Any thread may use it.
-class AppliedNames {
-public:
-    void set(const std::string& path, NameKind kind);
-    [[nodiscard]] std::optional<NameKind> find(const std::string& path) const;
-    [[nodiscard]] std::shared_ptr<AppliedNames> copy() const;
-
-private:
-    mutable std::mutex mutex_;
-    std::map<std::string, NameKind> kinds_;
-};
-
 /// A host's folder as it was when an overlay was laid on it. Only its names are kept: a file has changed
 /// since if its ctime, which nobody can set, is later.
 class Baseline {
 public:
-    /// `disk` is the cell's limit.
-    Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk);
+    /// `disk` is the cell's limit. `source_pattern` is for IgnoredSource.
+    Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
+             const std::string& source_pattern);
 
     /// For a branch. What either applies from here on is, to the other, a change on the host.
     [[nodiscard]] std::shared_ptr<Baseline> branch();
@@ -43,14 +34,27 @@ public:
     /// What the cell must be given before any program runs, by whole paths.
     [[nodiscard]] std::map<std::string, Tree::Entry> first_files() const;
 
-    /// `upper` is what the cell has written.
-    [[nodiscard]] Changes compare(Tree upper);
+    /// Leaves only the program's own work in `upper`, which is all that has been written in the cell.
+    void take_out_first_files(Tree& upper) const;
 
-    /// For a change that is known by other means to be older than the host's file, or than its absence.
-    void mark_as_conflict(const Change& change);
+    [[nodiscard]] Changes compare(Tree upper);
 
     /// An overlay has one name for a whole folder that is gone. This puts its files in a step's result.
     void name_deleted_files(Result& result);
+
+    /// What both sides had at a path before either changed it.
+    [[nodiscard]] NameKind shared_kind(const std::string& path) const;
+
+    [[nodiscard]] CommonVersions& common_versions() const { return *common_; }
+    [[nodiscard]] const std::string& folder() const { return origin_->folder; }
+
+    /// One word that tells this baseline from any other.
+    [[nodiscard]] const std::string& id() const { return id_; }
+
+    /// Whether that id is its own, or that of one that it branched from.
+    [[nodiscard]] bool descends_from(const std::string& id) const {
+        return id == id_ || trunks_.contains(id);
+    }
 
 private:
     friend class Comparison;
@@ -62,19 +66,20 @@ private:
         std::int64_t moment;
         OriginalNames names;
         HiddenTrackedFiles tracked;
+        IgnoredSource source;
     };
 
     explicit Baseline(std::shared_ptr<const Origin> origin) : origin_{std::move(origin)} {}
+    static std::string new_id();
     void add_files_in(int top, const std::string& folder, std::size_t depth, Result& result);
 
     std::shared_ptr<const Origin> origin_;
-    std::shared_ptr<AppliedNames> applied_ = std::make_shared<AppliedNames>();
+    std::string id_ = new_id();
+    std::set<std::string> trunks_;
+    std::shared_ptr<CommonVersions> common_ = std::make_shared<CommonVersions>();
     std::mutex mutex_;
-    /// Path, size and hash of each version that the cell has offered. It may have been applied.
-    std::set<std::tuple<std::string, std::size_t, std::size_t>> offered_;
     /// Path, stamp and hash of each file that was found unchanged. An apply that is undone moves its ctime.
     std::set<std::tuple<std::string, std::string, std::size_t>> unchanged_;
-    std::set<std::pair<std::string, std::string>> marked_conflicts_;  ///< Path and stamp.
     std::set<std::string> named_as_deleted_;
 };
 

@@ -146,6 +146,12 @@ const char* mode_of(const Change::Version& version) {
     return changes::is_executable(version) ? "100755" : "100644";
 }
 
+bool is_text(const Version& version) {
+    constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes some 60 bytes to compare.
+    return !version || (version->data && version->data->find('\0') == std::string::npos &&
+                        std::ranges::count(*version->data, '\n') <= most_lines);
+}
+
 std::string diff_of(const std::string& path, const Version& before, const Version& after) {
     if (before && after && before->is_link != after->is_link)
         return diff_of(path, before, std::nullopt) + diff_of(path, std::nullopt, after);
@@ -161,11 +167,6 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
 
     const auto old_name = before ? spelled("a/", path) : "/dev/null";
     const auto new_name = after ? spelled("b/", path) : "/dev/null";
-    const auto is_text = [](const Version& version) {
-        constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes some 60 bytes to compare.
-        return !version || (version->data && version->data->find('\0') == std::string::npos &&
-                            std::ranges::count(*version->data, '\n') <= most_lines);
-    };
     if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
@@ -174,6 +175,10 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
 }
 
 }  // namespace
+
+bool Change::is_binary() const {
+    return !(before && after && before->data == after->data) && !(is_text(before) && is_text(after));
+}
 
 std::string Changes::diff() const {
     std::string text;

@@ -1,7 +1,5 @@
 #include "changes/hidden_tracked_files.hpp"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include <agentbox/units.hpp>
@@ -28,20 +26,6 @@ std::optional<std::string> git_folder_of(int top, const std::string& repository)
     const std::string folder =
         (std::filesystem::path{repository} / sys::trim(text.substr(key.size()))).lexically_normal();
     return HostFile{top, folder}.is_folder() ? std::optional{folder} : std::nullopt;
-}
-
-/// A cell can write only where all the folders on the way have the owner that it stands for.
-bool is_writable_in_a_cell(int top, const std::string& folder) {
-    const auto owner = sys::status_of(top);
-    const bool is_root = ::geteuid() == 0;
-    for (auto path = folder;; path = sys::parent_of(path)) {
-        const auto status = sys::try_status(path, top);
-        if (!status || status->st_uid != (is_root ? owner.st_uid : ::geteuid()) ||
-            status->st_gid != (is_root ? owner.st_gid : ::getegid()) ||
-            (path == folder && (status->st_mode & S_IRWXU) != S_IRWXU))
-            return false;
-        if (path == ".") return true;
-    }
 }
 
 }  // namespace

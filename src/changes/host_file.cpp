@@ -1,5 +1,7 @@
 #include "changes/host_file.hpp"
 
+#include <unistd.h>
+
 #include <agentbox/error.hpp>
 
 #include "policy/wording.hpp"
@@ -15,6 +17,19 @@ sys::Fd open_folder(const std::string& folder) {
     if (!top)
         throw PolicyError{sys::format("cannot open {}: {}", policy::quoted(folder), sys::error_text(errno))};
     return top;
+}
+
+bool is_writable_in_a_cell(int top, const std::string& folder) {
+    const auto owner = sys::status_of(top);
+    const bool is_root = ::geteuid() == 0;
+    for (auto path = folder;; path = sys::parent_of(path)) {
+        const auto status = sys::try_status(path, top);
+        if (!status || status->st_uid != (is_root ? owner.st_uid : ::geteuid()) ||
+            status->st_gid != (is_root ? owner.st_gid : ::getegid()) ||
+            (path == folder && (status->st_mode & S_IRWXU) != S_IRWXU))
+            return false;
+        if (path == ".") return true;
+    }
 }
 
 mode_t permissions_after(mode_t on_host, std::uint32_t in_cell) {

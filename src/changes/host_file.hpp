@@ -13,6 +13,9 @@ namespace agentbox::changes {
 
 sys::Fd open_folder(const std::string& folder);
 
+/// A cell can write only where all the folders on the way have the owner that it stands for.
+bool is_writable_in_a_cell(int top, const std::string& folder);
+
 enum class Mounts : bool { avoid, enter };
 
 /// What the host has at a path under an open folder, found without following a link.

@@ -1,5 +1,7 @@
 #include "cli/overlay_flags.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 #include <agentbox/error.hpp>
@@ -82,7 +84,8 @@ bool OverlayFlags::settle(const Changes& changes, const Ending& ending) const {
     } else if (!changes.files.empty() && !ending.is_shown_already) {
         note("the folder is unchanged; --apply would change it");
     }
-    const bool diff_lacks_data = diff_file_ && changes.diff().find("\nBinary files ") != std::string::npos;
+    const bool diff_lacks_data =
+        (diff_file_ || ending.is_interactive) && std::ranges::any_of(changes.files, &Change::is_binary);
     if (!is_delivered || ending.must_keep || diff_lacks_data) keep_changes(changes);
     return is_delivered && !lacks_data;
 }

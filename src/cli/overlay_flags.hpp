@@ -23,7 +23,8 @@ public:
     struct Ending {
         bool succeeded = false;
         bool is_shown_already = false;
-        bool must_keep = false;  ///< The work cannot simply be done again.
+        bool must_keep = false;       ///< The work cannot simply be done again.
+        bool is_interactive = false;  ///< So the diff that is shown is all that is left of the work.
     };
 
     /// Shows the diff on standard error, unless it goes to a file or is shown already. Then applies it, if

@@ -112,7 +112,8 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     bool is_delivered = true;
     if (!overlay.folder().empty()) {
         const OverlayFlags::Ending ending{.succeeded = result.ok() && !was_cut_off,
-                                          .must_keep = was_cut_off || overlay.applies()};
+                                          .must_keep = was_cut_off || overlay.applies(),
+                                          .is_interactive = true};
         is_delivered = overlay.settle(session.changes(), ending);
     }
     const Result last = session.close();

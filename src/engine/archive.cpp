@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <functional>
+
 #include <agentbox/session.hpp>
 
 #include "engine/occupant.hpp"
@@ -18,7 +21,8 @@
 namespace agentbox {
 namespace {
 
-constexpr auto largest_archive = gibibytes(16);  // Holes and hard links can make one larger than its cell.
+constexpr auto largest_archive = gibibytes(16);   // Holes and hard links can make one larger than its cell.
+constexpr auto longest_listing = mebibytes(256);  // Past this, a file may be saved twice.
 
 [[noreturn]] void fail(const char* action, const std::filesystem::path& archive, std::string_view why) {
     throw PolicyError{sys::format("cannot {} {}: {}", action, policy::quoted(archive.native()), why)};
@@ -29,6 +33,37 @@ void check_tar(const Result& result) {
         throw RunError{
             sys::format("tar {}: {}", result.summary(),
                         printable(result.err.substr(0, std::min<std::size_t>(result.err.find('\n'), 500))))};
+}
+
+using Write = std::function<void(std::string_view)>;
+
+/// `first_names` each end in a NUL, and come before all that is found in the workspace.
+Result pack(engine::Occupant& session, const std::vector<std::string>& options, std::string first_names,
+            const Write& write) {
+    Job job{.argv = {"tar", "--create", "--sparse", "--one-file-system", "--format=posix",
+                     "--quoting-style=literal"},
+            .input = std::move(first_names),
+            .env = {{"LC_ALL", "C"}},
+            .on_stdout = write};
+    job.argv.insert(job.argv.end(), options.begin(), options.end());
+    job.argv.insert(job.argv.end(), {"--no-recursion", "--null", "--files-from=-", "--recursion",
+                                     sys::format("--exclude={}*", sys::staging_prefix), "."});
+    return session.start(std::move(job), engine::Reader::library).wait();
+}
+
+Result pack_overlay(engine::Occupant& session, const Write& write) {
+    const Changes changes = session.changes();
+    const auto record = engine::record_of(changes, *session.baseline());
+    write(engine::as_tar_member(record));
+    std::string listed;
+    pack(session, {"--file=/dev/null", "--verbose"}, "", [&](std::string_view names) {
+        if (listed.size() < longest_listing.bytes) listed += names;
+    });
+    Result result = pack(session, {}, engine::names_that_tar_would_miss(changes, listed), write);
+    if (!engine::missed_only_the_hosts_files(result, record)) check_tar(result);
+    if (!engine::have_same_names(record, engine::record_of(session.changes(), *session.baseline())))
+        throw RunError{"files were added or removed while it was being saved; try again"};
+    return result;
 }
 
 std::string record_in(const std::string& staging) {
@@ -66,20 +101,17 @@ bool try_remove_staging(Session& session, const std::string& staging) try {
 void Session::save(const std::filesystem::path& archive, AllowMasked allow_masked) try {
     auto& session = occupant();
     const engine::RecordFiles records{session.engine().ceiling(), session.engine().options()};
-    if (const auto record = records.named_by(archive)) fail("save", archive, "it is " + *record);
+    if (const auto name = records.named_by(archive)) fail("save", archive, "it is " + *name);
     sys::ReplacementFile file{archive, 0600};  // It may hold private files.
-    if (session.baseline() != nullptr) sys::write_all(file.fd(), engine::record_as_tar_member(changes()));
     std::uint64_t size = 0;
     const auto write = [&](std::string_view bytes) {
         size += bytes.size();
         if (size > largest_archive.bytes) throw std::system_error{EFBIG, std::generic_category()};
         sys::write_all(file.fd(), bytes);
     };
-    Job job{.argv = {"tar", "--create", "--sparse", "--one-file-system", "--format=posix",
-                     sys::format("--exclude={}*", sys::staging_prefix), "."},
-            .on_stdout = write};
-    const Result result = session.start(std::move(job), engine::Reader::library).wait();
-    check_tar(result);
+    const Result result =
+        session.baseline() != nullptr ? pack_overlay(session, write) : pack(session, {}, "", write);
+    if (session.baseline() == nullptr) check_tar(result);
     if (result.output_masked && allow_masked == AllowMasked::no)
         throw RunError{
             "a file holds a secret or matches a data-loss rule, and would be saved with that masked. "
@@ -100,9 +132,14 @@ void Session::restore(const std::filesystem::path& archive) {
         auto* baseline = occupant().baseline();
         const auto record =
             protocol::OverlayRecord::parse(baseline != nullptr ? read_file(record_in(staging)) : "");
+        if (baseline == nullptr || record.folder.empty()) {
+            finish_restore(staging);
+            return;
+        }
+        const auto upper = [&] { return occupant().collect(layout::workspace); };
+        write_file(record_in(staging), engine::choose_what_to_restore(record, upper(), *baseline).to_bytes());
         const auto restored = finish_restore(staging);
-        if (baseline != nullptr && !record.folder.empty())
-            engine::mark_what_the_host_changed_since(record, restored, changes(), *baseline);
+        engine::note_restored_versions(record, restored, upper(), *baseline);
     } catch (const std::system_error& error) {
         clear_up();
         fail("restore", archive, error.code().message());

@@ -17,6 +17,9 @@ using protocol::Action;
 
 constexpr auto time_to_close = std::chrono::seconds{2};
 
+/// The names under which steps keep their source, for git to ignore. Each has a tag of 16 digits.
+constexpr const char* step_sources = "/[Mm]ain_????????????????*";
+
 /// Without looking at any link.
 std::string name_in_workspace(const std::string& path) {
     const auto whole = (std::filesystem::path{layout::workspace} / path / "").lexically_normal();
@@ -89,8 +92,8 @@ Engine::Submitted Occupant::open(const Occupant* trunk) {
     options_.overlay = own_job_.overlay =
         task.steps.front().cell.overlay;  // So that a branch finds it from any folder.
     if (!baseline_ && !options_.overlay.empty())
-        baseline_ =
-            std::make_shared<changes::Baseline>(options_.overlay, planner()->plan().hide, task.limits.disk);
+        baseline_ = std::make_shared<changes::Baseline>(options_.overlay, planner()->plan().hide,
+                                                        task.limits.disk, step_sources);
     if (baseline_) task.tree = last_tree_ = std::make_shared<changes::Tree>();
     if (!egress_) egress_ = realm_->egress_for(own_job_);
     task.realm = realm_;

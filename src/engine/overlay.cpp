@@ -7,15 +7,16 @@
 namespace agentbox::engine {
 
 std::function<void(Result&)> completion_for_overlay(Task& task, const std::vector<std::string>& hide) {
-    auto baseline =
-        std::make_shared<changes::Baseline>(task.steps.front().cell.overlay, hide, task.limits.disk);
+    const auto source_pattern = task.source_file.empty() ? "" : "/" + task.source_file;
+    auto baseline = std::make_shared<changes::Baseline>(task.steps.front().cell.overlay, hide,
+                                                        task.limits.disk, source_pattern);
     for (auto& [path, entry] : baseline->first_files()) {
         if (!task.files.contains(path.substr(sys::join(layout::workspace, "").size())))
             task.nodes.emplace(path, std::move(entry));
     }
     return [baseline = std::move(baseline), tree = task.tree](Result& result) {
         set_changes(result, baseline->compare(std::move(*tree)));
-        if (result.changes) result.changes->applied_names.reset();  // There is no session to tell.
+        if (result.changes) result.changes->common_versions.reset();  // There is no session to tell.
     };
 }
 

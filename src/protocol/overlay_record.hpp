@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "sys/format.hpp"
+#include "sys/path.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::protocol {
@@ -16,17 +17,35 @@ struct OverlayRecord {
     /// It starts with the staging prefix, so it is never among a workspace's files.
     static constexpr const char* member_name = ".agentbox-staging-overlay";
 
-    std::string folder{};  ///< On the host.
-    std::vector<std::string> deleted{};
+    std::string folder{};   ///< On the host.
+    std::string session{};  ///< One word.
+    std::set<std::string> deleted{};
     /// For each file that the cell had changed, one word that stands for the host's version of it.
     std::map<std::string, std::string> host_versions{};
+    std::set<std::string> own_folders{};  ///< The cell had made them, or set their permissions.
+    std::set<std::string> own_trees{};    ///< All that is at or under these is the cell's. "." is everything.
+
+    /// Set while restoring: what is not the cell's own is to stay as the host now has it.
+    bool restores_only_own = false;
+
+    [[nodiscard]] bool is_in_own_tree(const std::string& path) const {
+        auto part = sys::to_valid_utf8(path);
+        while (part != "." && !own_trees.contains(part)) part = sys::parent_of(part);
+        return own_trees.contains(part);
+    }
 
     /// Each entry is a kind, a word and a path, with a space between them and a NUL after.
     [[nodiscard]] std::string to_bytes() const {
-        std::string bytes = sys::format("folder - {}{}", folder, '\0');
-        for (const auto& path : deleted) bytes += sys::format("deleted - {}{}", path, '\0');
-        for (const auto& [path, version] : host_versions)
-            bytes += sys::format("host {} {}{}", version, path, '\0');
+        std::string bytes;
+        const auto add = [&](std::string_view kind, std::string_view word, std::string_view path) {
+            bytes += sys::format("{} {} {}{}", kind, word, path, '\0');
+        };
+        add("folder", session, folder);
+        for (const auto& path : deleted) add("deleted", "-", path);
+        for (const auto& [path, version] : host_versions) add("host", version, path);
+        for (const auto& path : own_folders) add("own-folder", "-", path);
+        for (const auto& path : own_trees) add("own-tree", "-", path);
+        if (restores_only_own) add("only-own", "-", ".");
         return bytes;
     }
 
@@ -39,10 +58,16 @@ struct OverlayRecord {
                 return word;
             };
             const auto kind = take_word();
-            const auto version = take_word();
-            if (kind == "folder") record.folder = entry;
-            if (kind == "deleted") record.deleted.emplace_back(entry);
-            if (kind == "host") record.host_versions.emplace(entry, version);
+            const auto word = take_word();
+            if (kind == "folder") {
+                record.folder = entry;
+                record.session = word;
+            }
+            if (kind == "deleted") record.deleted.emplace(entry);
+            if (kind == "host") record.host_versions.emplace(entry, word);
+            if (kind == "own-folder") record.own_folders.emplace(entry);
+            if (kind == "own-tree") record.own_trees.emplace(entry);
+            if (kind == "only-own") record.restores_only_own = true;
         }
         return record;
     }

@@ -81,8 +81,8 @@ void News::sift(Listing& listing) {
             continue;
         }
         if (is_folder(item) && old != nullptr && old->is_file()) item.node.kind = Kind::fresh_folder;
-        if (is_folder(item) && old != nullptr && old->kind == now.kind &&
-            std::get<0>(old->stamp) == item.inode)
+        if (is_folder(item) && old != nullptr &&
+            (old->kind == Kind::gone || (old->kind == now.kind && std::get<0>(old->stamp) == item.inode)))
             item.node.kind = Kind::folder;
         wanted.insert(item.path);
         insert_parents(wanted, item.path);

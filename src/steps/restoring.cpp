@@ -11,6 +11,7 @@
 #include "sys/file_transaction.hpp"
 #include "sys/path.hpp"
 #include "sys/staging.hpp"
+#include "sys/text.hpp"
 #include "sys/tree.hpp"
 
 namespace agentbox::cell::steps {
@@ -21,8 +22,12 @@ public:
     explicit Restoration(const std::string& staging)
         : staging_{sys::open_path(staging, O_PATH | O_DIRECTORY | O_NOFOLLOW)} {
         sys::check(::chmod(staging.c_str(), S_IRWXU), "open {}", staging);  // The archive set its mode.
-        const auto record = sys::read_file(sys::join(staging, protocol::OverlayRecord::member_name));
-        for (auto& path : protocol::OverlayRecord::parse(record).deleted) deleted_.insert(std::move(path));
+        record_ = protocol::OverlayRecord::parse(
+            sys::read_file(sys::join(staging, protocol::OverlayRecord::member_name)));
+        deleted_ = record_.deleted;
+        for (const auto& [path, version] : record_.host_versions) want(path);
+        for (const auto& path : record_.own_folders) want(path);
+        for (const auto& path : record_.own_trees) want(path);
     }
 
     std::string run() {
@@ -47,6 +52,17 @@ public:
     }
 
 private:
+    /// With the folders on the way to it.
+    void want(std::string path) {
+        if (deleted_.contains(path) && !sys::try_status(path, staging_.get())) return;
+        while (path != "." && wanted_.insert(path).second) path = sys::parent_of(path);
+    }
+
+    [[nodiscard]] bool is_wanted(const std::string& path) const {
+        return !record_.restores_only_own || wanted_.contains(sys::to_valid_utf8(path)) ||
+               record_.is_in_own_tree(path);
+    }
+
     void note(const std::string& path) { changed_ += path + '\0'; }
 
     void merge(const std::string& folder) {
@@ -55,7 +71,7 @@ private:
         for (const auto& name : names) {
             const auto path = sys::join(folder, name);
             const auto staged = sys::try_status(path, staging_.get());
-            if (!staged || name.starts_with(sys::staging_prefix)) continue;
+            if (!staged || name.starts_with(sys::staging_prefix) || !is_wanted(path)) continue;
             const auto old = sys::try_status(path, top_.get());
             S_ISDIR(staged->st_mode) ? merge_folder(path, *staged, old) : merge_file(path, *staged, old);
             deleted_.erase(path);
@@ -77,8 +93,10 @@ private:
         const bool is_locked = exists && (old->st_mode & S_IRWXU) != S_IRWXU;
         if (is_locked) transaction_.set_folder_mode(path, S_IRWXU);
         merge(path);
-        if (!exists || is_locked || old->st_mode != staged.st_mode)
-            transaction_.set_folder_mode(path, staged.st_mode);
+        const bool keeps_mode = exists && record_.restores_only_own && !record_.own_folders.contains(path) &&
+                                !record_.is_in_own_tree(path);
+        const mode_t mode = keeps_mode ? old->st_mode : staged.st_mode;
+        if (!exists || is_locked || old->st_mode != mode) transaction_.set_folder_mode(path, mode);
     }
 
     void merge_file(const std::string& path, const struct stat& staged,
@@ -134,6 +152,8 @@ private:
     sys::Fd top_ = sys::open_path(".", O_PATH | O_DIRECTORY);
     sys::Fd staging_;
     sys::FileTransaction transaction_{top_.get(), sys::random_staging_name()};
+    protocol::OverlayRecord record_;
+    std::set<std::string> wanted_;
     std::set<std::string> deleted_;
     std::string changed_;
 };

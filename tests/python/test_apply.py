@@ -130,7 +130,7 @@ def test_applying_merges_random_changes_on_both_sides_or_changes_nothing(box, fo
         ("echo x >> a", "rm a"),
         ("sed -i s/f/g/ a", "mv a moved"),
         ("echo x > d/new", "mv d moved"),
-        ("rm -r d", "mv p d/p; touch d/p/swap; rm d/p/swap"),
+        ("rm -r d", "rm -r d/e; mv p d/e"),
     ],
 )
 def test_what_the_host_deleted_or_moved_is_a_conflict(box, folder, cells, hosts):
@@ -150,7 +150,17 @@ def test_a_file_that_was_applied_and_then_deleted_on_the_host_stays_deleted(box,
         session.changes().apply()
         in_cell(session, "echo again > a")
         (folder / "new").unlink()
+        assert {change.path: change.conflict for change in session.changes()} == {"a": False}
+        in_cell(session, "echo more >> new")
         assert {change.path: change.conflict for change in session.changes()} == {"a": False, "new": True}
+
+
+def test_what_the_host_moved_into_a_folder_outlasts_its_deletion(box, folder):
+    with box.session(overlay=folder) as session:
+        in_cell(session, "rm -r d")
+        on_host(folder, "mv p d/p")
+        session.changes().apply()
+    assert sorted(state_of(folder)) == ["a", "b", "d", "d/p", "d/p/a"]
 
 
 def test_in_a_folder_too_large_to_list_any_change_of_the_hosts_is_a_conflict(box, tmp_path):

@@ -100,8 +100,11 @@ def test_applying_a_restored_overlay_does_not_undo_what_the_host_has_done_since(
     with box.session(overlay=repo) as session, box.session(overlay=tmp_path / "other") as other:
         for each in (session, other):
             each.restore(tmp_path / "saved.tar")
-        assert [change.path for change in session.changes() if not change.conflict] == ["cells", "new"]
-        assert (len(session.changes()), other.changes().apply()) == (6, {})
+        conflicts = {change.path: change.conflict for change in session.changes()}
+        assert conflicts == {"both": True, "cell-deleted": True, "cells": False, "new": False}
+        assert shell(session, "cat edited; test ! -e deleted") == "the user's"
+        other.changes().apply()
+    assert sorted(os.listdir(tmp_path / "other")) == ["both", "cells", "deleted", "edited", "new"]
 
 
 def test_a_session_can_go_back_to_an_archive_after_applying(box, tmp_path):
@@ -150,7 +153,5 @@ def test_a_restore_in_a_moved_folder_does_not_undo_the_hosts_edits(box, tmp_path
     (moved / "notes").write_text("the user's")
     with box.session(overlay=moved) as session:
         session.restore(tmp_path / "saved.tar")
-        with pytest.raises(agentbox.PolicyError, match="notes"):
-            session.changes().apply()
-        session.changes().apply(leave=["notes"])
+        session.changes().apply()
     assert [(moved / name).read_text() for name in ("notes", "new")] == ["the user's", "work"]

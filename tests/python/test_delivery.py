@@ -167,3 +167,19 @@ def test_a_binary_file_that_the_diff_only_names_is_kept(tmp_path, monkeypatch):
     options = ["--overlay", tmp_path / "project", "--diff", tmp_path / "diff"]
     assert command("exec", *options, "--", "sh", "-c", r"printf 'a\0b' > logo.png").returncode == 0
     assert [each.read_bytes() for each in (tmp_path / "state").rglob("logo.png")] == [b"a\0b"]
+
+
+def test_so_is_one_that_a_shell_made():
+    assert (
+        command("shell", "--overlay", "repo", stdin=None, input=r"printf 'a\0b' > logo.png").returncode == 0
+    )
+    assert (kept() / "files/logo.png").read_bytes() == b"a\0b"
+
+
+def test_a_report_that_cannot_be_written_whole_leaves_the_last():
+    run("--audit-log log", "true")
+    report = [COMMAND, "audit", "report", "log", "--output", "report.html"]
+    subprocess.run(report, check=True)
+    before = Path("report.html").read_bytes()
+    assert subprocess.run(["prlimit", "--fsize=1000", *report], check=False).returncode != 0
+    assert Path("report.html").read_bytes() == before

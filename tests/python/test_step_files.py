@@ -77,7 +77,7 @@ def test_an_unread_result_does_not_bring_back_what_the_caller_has_replaced(sessi
 
 def test_changes_come_with_the_next_step_if_a_callback_raises(session):
     with pytest.raises(ZeroDivisionError):
-        shell(session, "echo x | tee f", on_stdout=lambda _: 1 / 0)
+        shell(session, "echo x > f; echo", on_stdout=lambda _: 1 / 0)
     assert eventually(lambda: shell(session, "true").files) == {"f": b"x\n"}
 
 

@@ -45,7 +45,7 @@ class Scanner:
     def __init__(self, policy: str, python: bytes, /) -> None: ...
     def scan(self, source: bytes, language: bytes, policy: str | None, /) -> str: ...
 
-class AppliedNames: ...
+class CommonVersions: ...
 
 class Session:
     def start(self, job: dict[str, object], may_wait: bool, /) -> Call: ...
@@ -80,7 +80,8 @@ def apply(
     deleted: list[str],
     omitted: dict[str, str],
     folder_modes: dict[str, int],
-    applied: AppliedNames | None,
+    file_times: dict[str, int],
+    common: CommonVersions | None,
     git_settings: bool,
     leave: list[bytes],
     /,

@@ -46,6 +46,8 @@ class Changes:
     """Each name with the reason."""
     folder_modes: dict[str, int] = field(default_factory=dict)
     """Of the folders that are added, or made more private."""
+    file_times: dict[str, int] = field(default_factory=dict, compare=False)
+    """When each file was last written in the cell, in nanoseconds since 1970. `apply` keeps their order."""
 
     @property
     def added(self) -> list[str]:
@@ -81,14 +83,15 @@ class Changes:
             *folders,
             self.omitted,
             self.folder_modes,
-            vars(self).get("_applied_names"),
+            self.file_times,
+            vars(self).get("_common_versions"),
             bool(git_settings),
             _values.paths_to_bytes("leave", leave),
         )
 
     def __getstate__(self) -> dict[str, object]:
         """A copy cannot tell the session what it applies."""
-        return {name: value for name, value in vars(self).items() if name != "_applied_names"}
+        return {name: value for name, value in vars(self).items() if name != "_common_versions"}
 
     def __iter__(self) -> Iterator[Change]:
         return iter(self.files)
@@ -108,11 +111,11 @@ class Changes:
 
 
 def from_native(fields: tuple[Any, ...]) -> Changes:
-    folder, files, *rest, applied_names = fields
+    folder, files, *rest, common_versions = fields
     changed = [
         Change(path, before and Change.Version(*before), after and Change.Version(*after), *state)
         for path, before, after, *state in files
     ]
     changes = Changes(os.fsdecode(folder), changed, *rest)
-    vars(changes)["_applied_names"] = applied_names
+    vars(changes)["_common_versions"] = common_versions
     return changes
