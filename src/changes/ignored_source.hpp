@@ -4,6 +4,7 @@
 #include <string>
 
 #include "changes/tree.hpp"
+#include "protocol/hiding.hpp"
 
 namespace agentbox::changes {
 

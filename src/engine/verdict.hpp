@@ -2,8 +2,10 @@
 
 #include <optional>
 
+#include <agentbox/policy.hpp>
 #include <agentbox/result.hpp>
 
+#include "observe/rules.hpp"
 #include "protocol/cell_messages.hpp"
 
 namespace agentbox::engine {

@@ -122,7 +122,7 @@ void Stream::finish() {
 
 void Stream::cut() const {
     const sockaddr nowhere{AF_UNSPEC};
-    static_cast<void>(::connect(fd(), &nowhere, sizeof nowhere));
+    static_cast<void>(::connect(fd(), &nowhere, sizeof nowhere) == 0);
 }
 
 }  // namespace agentbox::egress
