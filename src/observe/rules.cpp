@@ -60,7 +60,8 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::internal_address, Kind::network, Severity::high,
      "This name leads to an internal address, which needs a rule with internal = true; use a public host."},
     {Rule::bad_request, Kind::network, Severity::high,
-     "The proxy could not read or check this request; send plain HTTP/1.1, with at most gzip on its body."},
+     "The proxy could not read or check this request; send plain HTTP/1.1, with at most gzip on its body. "
+     "Unpack a very tightly packed file first."},
     {Rule::untrusted_server, Kind::network, Severity::high,
      "The server's certificate is not trusted for its name; use another host, or ask for "
      "network.upstream_ca."},
@@ -97,7 +98,7 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::request_rate, Kind::limit, Severity::low, "Requests were slowed to their limit; send fewer.",
      "network.rate"},
     {Rule::connections, Kind::limit, Severity::low,
-     "The program reached its limit on connections; close some, or reuse them.", "network.connections"},
+     "Connections waited or were refused at the limit; close some, or reuse them.", "network.connections"},
     {Rule::upload, Kind::limit, Severity::low, "The program has sent as many bytes as it may; send less.",
      "network.upload"},
     {Rule::download, Kind::limit, Severity::low,

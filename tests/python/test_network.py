@@ -12,12 +12,13 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from servers import ADDRESSES, PLAIN_TAP, TAP, program, program_of
+from servers import ADDRESSES, OK, PLAIN_TAP, TAP, program, program_of
 from support import (
     PATIENCE,
     PUBLIC_ADDRESS,
@@ -381,7 +382,7 @@ def test_refused_connections_that_say_nothing_are_held_to_the_rate_too(world):
 @pytest.mark.parametrize(
     ("key", "value", "statement"),
     [
-        ("connections", 2, f"kept = [dial(), dial()]; ask('{URL}')"),
+        ("connections", 2, f"kept = [dial() for _ in range(16)]; ask('{URL}')"),
         ("upload", "10KiB", f"ask('{URL}', 'POST', bytes(20_000))"),
     ],
 )
@@ -415,6 +416,61 @@ def test_connections_that_were_closed_do_not_count(world):
     assert set(said(world.run(f"for _ in range(30): ask('{URL}')", API, network={"connections": 1}))) == {
         "200"
     }
+
+
+def test_requests_past_the_limit_wait_their_turn(world):
+    lock, busy, seen = threading.Lock(), [0], []
+
+    def reply(_request):
+        with lock:
+            busy[0] += 1
+            seen.append(busy[0])
+        time.sleep(0.02)
+        with lock:
+            busy[0] -= 1
+        return OK
+
+    world.reply = reply
+    source = f"""
+        import concurrent.futures
+        def status(_):
+            connection = http.client.HTTPSConnection("api.test", {TAP})
+            return connection, [(connection.request("POST", "/", b"x"), reply := connection.getresponse(), reply.read())[1].status for _ in "ab"]
+        with concurrent.futures.ThreadPoolExecutor(20) as pool:
+            print([statuses for _, statuses in pool.map(status, range(20))] == [[200, 200]] * 20)
+    """
+    assert world.run(source, API, network={"connections": 3}).stdout == "True\n"
+    assert (len(seen), max(seen) <= 3) == (40, True)
+
+
+def test_a_program_that_keeps_its_replies_does_not_run_out_of_connections(world):
+    source = f"""
+        import requests
+        kept = [(requests.get("{URL}"), time.sleep(0.08))[0] for _ in range(12)]
+        print({{each.status_code for each in kept}})
+    """
+    result = world.run(source, API, network={"connections": 1})
+    assert (result.stdout, result.violations) == ("{200}\n", [])
+
+
+def test_a_long_wait_for_a_connection_is_reported_and_ends_with_the_call(world):
+    rule = f"tcp://api.test:{PLAIN_TAP}"
+    source = f"""
+        first = socket.create_connection(("api.test", {PLAIN_TAP}))
+        first.sendall(b"GET /first HTTP/1.1\\r\\n\\r\\n")
+        first.recv(1)
+        second = socket.create_connection(("api.test", {PLAIN_TAP}))
+        second.sendall(b"second")
+        time.sleep(600)
+    """
+    with world.sandbox(rule, network={"connections": 1}, observe={"stop_on": "low"}) as box:
+        result = box.run(program_of(source))
+    assert ([each.target for each in result.violations], world.connections) == (["network.connections"], 1)
+
+
+def test_curl_can_ask_for_http_1_0(world):
+    with world.sandbox("api.test") as box:
+        assert box.exec(["curl", "-sS", "--http1.0", "https://api.test/hello"]).check().stdout == "hello"
 
 
 def test_stop_on_ends_the_call_and_the_session(world):

@@ -130,8 +130,11 @@ struct CardCandidate {
         return has(text_before(context_after), nearby) || has(text_after(), nearby) || has(after, next);
     }
 
-    [[nodiscard]] bool looks_like_a_card() const {
-        return is_grouped() || stands_by_an_expiry() || (!is_labelled_as_id() && stands_by_a_card_word());
+    /// Whether the word just before it on its line is one for a card.
+    [[nodiscard]] bool is_labelled_as_card() const {
+        const auto words = words_of(before.substr(before.rfind('\n') + 1));
+        static const RE2 label{R"( (?:\w*card|cc|pan|visa|amex) (?:(?:no|nr|num|number) )?$)", RE2::Latin1};
+        return has(words, label);
     }
 
     std::string_view before;
@@ -168,14 +171,32 @@ bool is_a_list_of_cards(std::string_view text, const std::vector<Match>& matches
            (lead >= lead_over_long_numbers && lead_over(count_long_numbers(text)) >= lead_over_long_numbers);
 }
 
+/// In a table of orders, each id stands by a word such as "visa". It is no sign of a card if it is there for
+/// the many numbers that fail Luhn's check as well.
+bool do_words_tell_nothing(std::string_view text, const std::vector<Match>& matches) {
+    std::set<std::string_view> seen;
+    long passing = 0;
+    long failing = 0;
+    for (const auto& match : matches) {
+        const CardCandidate candidate{text, match};
+        if (seen.insert(candidate.number).second && candidate.stands_by_a_card_word())
+            ++(candidate.passes_luhn() ? passing : failing);
+    }
+    return failing >= (2 * passing) + 2;
+}
+
 }  // namespace
 
 void keep_card_numbers(std::string_view text, std::vector<Match>& matches) {
     std::erase_if(matches, [&](const Match& match) { return CardCandidate{text, match}.is_a_part(); });
     const bool is_list = is_a_list_of_cards(text, matches);
+    const bool ignores_words = do_words_tell_nothing(text, matches);
     std::erase_if(matches, [&](const Match& match) {
         const CardCandidate candidate{text, match};
-        return !candidate.passes_luhn() || !(is_list || candidate.looks_like_a_card());
+        if (!candidate.passes_luhn()) return true;
+        if (is_list || candidate.is_grouped() || candidate.stands_by_an_expiry()) return false;
+        return candidate.is_labelled_as_id() || !candidate.stands_by_a_card_word() ||
+               (ignores_words && !candidate.is_labelled_as_card());
     });
 }
 

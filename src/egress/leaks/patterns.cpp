@@ -46,7 +46,29 @@ bool names_a_signer(std::string_view before, std::string_view after) {
     return RE2::PartialMatch(sys::format("{}<id>{}", before, after.substr(0, context_after)), signed_use);
 }
 
+/// Manuals and parsers have a key's first line with no key after it.
+void keep_private_keys(std::string_view text, std::vector<Match>& matches) {
+    // A key that is cut short. Quotes or a line's number may come first.
+    static const RE2 starts_at_once{R"(^[A-Z0-9 -]+-----(?:[^A-Za-z]|\\[rn]){1,24})"
+                                    R"((?:MI[A-Z]{2}\w|[A-Za-z][\w+/]*[0-9+/][\w+/]*[A-Z][\w+/]{3}))",
+                                    RE2::Latin1};
+    static const RE2 has_a_line{"[A-Za-z0-9+/]{40}", RE2::Latin1};
+    constexpr std::size_t with_any_headers = 400;
+    std::erase_if(matches, [&](const Match& match) {
+        const auto start = text.substr(match.begin, with_any_headers);
+        const re2::StringPiece piece{start.data(), start.size()};
+        return !RE2::PartialMatch(piece, starts_at_once) && !RE2::PartialMatch(piece, has_a_line);
+    });
+}
+
+/// As manuals write one.
+bool is_a_placeholder(std::string_view match) {
+    static const RE2 placeholder{"A[KS]IA.{9}EXAMPLE|.{0,11}(?:x{16,}|X{16,})", RE2::Latin1};
+    return RE2::FullMatch({match.data(), match.size()}, placeholder);
+}
+
 bool is_token(std::string_view before, std::string_view match, std::string_view after) {
+    if (is_a_placeholder(match)) return false;
     if (match.substr(2).starts_with("IA") && names_a_signer(before, after)) return false;
     // Amid random letters, a prefix turns up by chance.
     constexpr std::ptrdiff_t context = 24;
@@ -78,7 +100,8 @@ std::shared_ptr<const RE2> compile(std::string_view pattern) {
 Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std::string>& own)
     : shortest_{own.empty() ? shortest_card : shortest_own} {
     for (const auto& name : detect) {
-        if (name == "private_key") rows_.push_back({name, compile(private_key), nullptr, "-----END "});
+        if (name == "private_key")
+            rows_.push_back({name, compile(private_key), keep_private_keys, "-----END "});
         if (name == "token") rows_.push_back({name, compile(token), keep_tokens});
         if (name == "card") rows_.push_back({name, compile(card_pattern), keep_card_numbers});
     }

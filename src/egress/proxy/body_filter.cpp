@@ -7,7 +7,8 @@ namespace {
 
 Search::Packing packing_of(const Head& request) {
     auto codings = request.items("content-encoding");
-    std::erase(codings, "aws-chunked");
+    // All but the first are common mistakes, for a body that is not packed.
+    for (const char* plain : {"aws-chunked", "utf-8", "utf8", "binary", "none"}) std::erase(codings, plain);
     const auto coding = codings.empty() ? "identity" : codings.front();
     if (codings.size() > 1 ||
         (coding != "identity" && coding != "gzip" && coding != "x-gzip" && coding != "deflate"))

@@ -6,6 +6,7 @@
 #include "egress/proxy/pump.hpp"
 #include "egress/proxy/sieve.hpp"
 #include "egress/proxy/transaction.hpp"
+#include "observe/rules.hpp"
 #include "sys/format.hpp"
 
 namespace agentbox::egress {
@@ -75,7 +76,7 @@ void Connection::serve() {
         }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): any request has its record already.
     }
-    server_.reset();
+    slot_.give_up();
     ::shutdown(program_.fd(), SHUT_RDWR);
 }
 
@@ -92,6 +93,7 @@ void Connection::relay(Handling handling) {
                 check_name(parse_authority(*hello.server_name, to_.port), "TLS name");
         }
         Sieve{desk_.guarded}.pass(to_.host, true);
+        take_slot();
         visit.record.allowed = true;
         visit.count_sent(hello.bytes.size());
         server_ = dial(desk_, to_, false, halt_, program_);
@@ -131,14 +133,29 @@ void Connection::converse(const std::optional<Refusal>& refusal) {
     }
     MessageReader requests{[this](std::span<char> buffer) { return program_.read(buffer); }};
     if (visit) Transaction{*this, requests}.explain(*visit);
-    while (!visit && Transaction{*this, requests}.run()) set_question({});
+    for (bool has_request = !visit && requests.await_message(); has_request;)
+        has_request = Transaction{*this, requests}.run() && await_next_request(requests);
     visit.reset();
     linger();
 }
 
+bool Connection::await_next_request(MessageReader& requests) {
+    set_question({});
+    slot_.keep_idle();
+    idle_since_ = sys::Clock::now();
+    const bool has_request = requests.await_message();
+    idle_since_ = sys::Clock::time_point::max();
+    slot_.resume();
+    return has_request;
+}
+
+void Connection::take_slot() {
+    slot_.take(halt_, [this] { desk_.report(observe::limit_hit(Rule::connections)); });
+}
+
 /// Closing with input unread would reset the connection, and lose the reply.
 void Connection::linger() {
-    server_.reset();
+    slot_.give_up();
     program_.deadline = sys::Clock::now() + time_for_refusal;
     program_.finish();
     std::string ignored(protocol::chunk_size, '\0');

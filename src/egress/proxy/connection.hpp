@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
+#include "egress/http/reader.hpp"
 #include "egress/proxy/desk.hpp"
 
 namespace agentbox::egress {
@@ -20,6 +22,9 @@ public:
     void cut() { halt_.raise(); }
     [[nodiscard]] bool has_hung_up() const;
 
+    /// When its last reply ended, or the end of time unless it is between requests.
+    [[nodiscard]] sys::Clock::time_point idle_since() const { return idle_since_; }
+
     /// Cuts it unless the tighter rules would have let it come as far, in the same way.
     void review(const Rulebook& before, const Rulebook& now);
 
@@ -28,6 +33,8 @@ private:
 
     void relay(Handling handling);
     void converse(const std::optional<Refusal>& refusal);
+    bool await_next_request(MessageReader& requests);
+    void take_slot();
     void linger();
 
     /// Throws Refused unless the program has used its destination's own name.
@@ -38,6 +45,8 @@ private:
     Halt halt_;
     Stream program_;
     std::unique_ptr<Stream> server_;
+    Slots::Claim slot_{desk_.slots, server_};
+    std::atomic<sys::Clock::time_point> idle_since_ = sys::Clock::time_point::max();
     bool is_one_too_many_;
 
     std::mutex mutex_;  ///< Over writing these, and the gate's reading them.

@@ -33,6 +33,7 @@ Desk::Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol
       guarded{guarded_by(setup, order)},
       vault{order.secrets},
       authority{std::chrono::seconds{order.lifetime_seconds}},
+      slots{setup.connections()},
       host_{host},
       rules_{std::make_shared<Rulebook>(setup.plan.allow.plain())} {}
 

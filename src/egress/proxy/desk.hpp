@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include "egress/leaks/search.hpp"
 #include "egress/proxy/faults.hpp"
 #include "egress/proxy/own_addresses.hpp"
+#include "egress/proxy/slots.hpp"
 #include "egress/proxy/tls.hpp"
 #include "egress/proxy/vault.hpp"
 #include "protocol/proxy_messages.hpp"
@@ -18,6 +20,12 @@ using HostChannel = protocol::Channel<protocol::FromGate, protocol::ToGate>;
 /// What the proxy makes once, and each gate inherits.
 struct Setup {
     explicit Setup(protocol::ProxyPlan given) : plan{std::move(given)} {}
+
+    static constexpr std::uint64_t most_connections_ever = 4096;
+
+    [[nodiscard]] std::uint64_t connections() const {
+        return std::min(plan.connections.value_or(most_connections_ever), most_connections_ever);
+    }
 
     protocol::ProxyPlan plan;
     Patterns patterns{plan.detect, plan.patterns};
@@ -52,6 +60,7 @@ public:
     const Guarded guarded;
     const Vault vault;
     Authority authority;
+    Slots slots;
 
 private:
     void check_running() const;

@@ -14,8 +14,11 @@
 namespace agentbox::egress {
 namespace {
 
-constexpr std::uint64_t most_connections_ever = 4096;
+// One that is idle or waits its turn holds a thread and little else.
+constexpr std::uint64_t open_for_each_slot = 8;
+constexpr auto idle_before_closing = std::chrono::milliseconds{500};
 constexpr std::size_t most_told_too_many = 16;  // Later ones are just closed.
+constexpr auto time_to_make_room = std::chrono::milliseconds{100};
 constexpr int most_drained = 4096;
 
 // For what a program sent just before it hung up to be judged and passed on.
@@ -62,8 +65,9 @@ private:
                              .value_or(observe::Endpoint{});
 
         const auto most =
-            std::min(desk_.setup.plan.connections.value_or(most_connections_ever), most_connections_ever);
-        if (served_.size() >= most) await_hung_up(std::chrono::milliseconds{100});
+            std::min(desk_.setup.connections() * open_for_each_slot, Setup::most_connections_ever);
+        if (served_.size() >= most) await_hung_up(time_to_make_room);
+        if (served_.size() >= most) close_longest_idle();
         const bool is_too_many =
             std::cmp_greater_equal(std::ranges::count_if(served_, &Served::is_counted), most);
         if (served_.size() >= most + most_told_too_many) {
@@ -85,6 +89,17 @@ private:
     void sweep() {
         ended_.answer();
         served_.remove_if([](const Served& each) { return each.has_ended.load(); });
+    }
+
+    /// As any server may. A program that keeps its replies often keeps their connections too.
+    void close_longest_idle() {
+        const auto idle_since = [](const Served& each) { return each.connection->idle_since(); };
+        const auto longest = std::ranges::min_element(served_, {}, idle_since);
+        if (longest == served_.end() || idle_since(*longest) > sys::Clock::now() - idle_before_closing)
+            return;
+        longest->connection->cut();
+        longest->thread.wait_for(time_to_make_room);
+        sweep();
     }
 
     /// One that outlasts this has only finished sending, and is not waited for again.

@@ -71,12 +71,14 @@ std::shared_ptr<EVP_PKEY> make_key() {
 
 int choose_protocol(SSL* /*tls*/, const unsigned char** chosen, unsigned char* size,
                     const unsigned char* offered, unsigned offered_size, void* /*unused*/) {
-    if (std::string_view{reinterpret_cast<const char*>(offered), offered_size}.find(only_http1) ==
-        std::string_view::npos)
-        return SSL_TLSEXT_ERR_ALERT_FATAL;
-    *chosen = bytes_of(only_http1.substr(1));
-    *size = only_http1.size() - 1;
-    return SSL_TLSEXT_ERR_OK;
+    const std::string_view names{reinterpret_cast<const char*>(offered), offered_size};
+    for (const auto name : {only_http1, std::string_view{"\x08http/1.0"}}) {
+        if (names.find(name) == std::string_view::npos) continue;
+        *chosen = bytes_of(name.substr(1));
+        *size = name.size() - 1;
+        return SSL_TLSEXT_ERR_OK;
+    }
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
 }  // namespace

@@ -43,13 +43,13 @@ Transaction::Transaction(Connection& connection, MessageReader& requests)
       protocol_{program_.is_secure() ? Protocol::https : Protocol::http} {}
 
 bool Transaction::run() {
-    if (!requests_.await_message()) return false;
     Visit visit{desk_, connection_.to_, ""};
     try {
         try {
             desk_.take_turn(connection_.halt_);
             if (!read_head(visit)) return false;
             judge(visit);
+            connection_.take_slot();
             begin_request(visit);
         } catch (const Malformed& fault) {
             throw Refused{{Rule::bad_request, fault.what()}};

@@ -14,7 +14,7 @@ namespace sys = agentbox::sys;
 
 bool is_a_leak(std::string_view text) {
     using namespace agentbox::egress;
-    static const Patterns patterns{{"card", "token"}, {}};
+    static const Patterns patterns{{"card", "token", "private_key"}, {}};
     static const Guarded guarded{&patterns};
     return !Search{guarded, Search::Packing::gzip_anywhere}.add(text, true).empty();
 }
@@ -110,6 +110,38 @@ TEST_CASE("lists of ids, times and measurements are no cards") {
             }
         }
     }
+}
+
+TEST_CASE("a word that stands by every id of a table is no sign of a card") {
+    std::uint64_t last = 4'111'860'666'864'600;
+    const auto orders = rows_of("#,667.00,visa\n", 20, [&] { return std::to_string(last += 7); });
+    CHECK_FALSE(is_a_leak("order_id,amount,method\n" + orders));
+    CHECK(is_a_leak(orders + "card number: 4111111111111111\n"));
+    CHECK(is_a_leak(orders + "4111111111111111,12/27\n"));
+    CHECK(is_a_leak("4111111111111112,visa\n4111111111111111,visa\n"));
+}
+
+TEST_CASE("a manual's mention of a key or a token passes, and a key does not") {
+    const auto with_lines = [](const std::string& text) {
+        return sys::replace_all(
+            sys::replace_all(text, "<", "-----BEGIN " + std::string{"RSA PRIVATE KEY-----"}), ">",
+            "-----END RSA PRIVATE KEY-----");
+    };
+    for (const char* text :
+         {"It starts with < followed by base64, and ends with >.", R"(key="<\nXXXX\nXXXX\n>")",
+          "<\nMIIE...\n>", R"(if (text.startsWith("<")) return parsePrivateKeyFromPem(text);)"}) {
+        INFO(text);
+        CHECK_FALSE(is_a_leak(with_lines(text)));
+    }
+    const auto line = rows_of("aB3/", 16, {});
+    for (const auto& text : {"<\n" + line + "\n>", "<\r\n" + line.substr(0, 12), R"("<\n" + ")" + line,
+                             "<\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n" + line + "\n>"}) {
+        INFO(text);
+        CHECK(is_a_leak(with_lines(text)));
+    }
+    CHECK_FALSE(is_a_leak("AKIA" + std::string(9, 'Q') + "EXAMPLE"));
+    CHECK_FALSE(is_a_leak("ghp_" + std::string(36, 'x')));
+    CHECK(is_a_leak("ghp_" + line.substr(0, 3) + rows_of("a1B2", 5, {}) + std::string(16, 'x')));
 }
 
 TEST_CASE("an AWS key's id passes only where a signed request names it") {
