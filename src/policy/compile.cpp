@@ -34,7 +34,10 @@ std::optional<std::uint64_t> stack_limit(const Limits& limits) {
     if (sys::try_read_file("/proc/sys/vm/overcommit_memory") == "2\n") return std::nullopt;
     const auto half_the_machine =
         static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) / 2 * ::sysconf(_SC_PAGESIZE);
-    const auto bytes = std::min(bytes_of(limits.memory).value_or(half_the_machine), half_the_machine);
+    // With a little left over, recursion without end is a stack overflow, which languages explain, and not a
+    // kill.
+    const auto memory = bytes_of(limits.memory);
+    const auto bytes = std::min(memory ? *memory / 16 * 15 : half_the_machine, half_the_machine);
     return std::max(bytes, mebibytes(8).bytes) / mebibytes(1).bytes * mebibytes(1).bytes;
 }
 

@@ -25,9 +25,9 @@ constexpr std::array<BuiltInLanguage, 8> built_in{{
      "javac -J-Xmx{heap_mib}m -J-XX:ActiveProcessorCount={threads} -J-XX:+UseSerialGC "
      "-J-XX:TieredStopAtLevel=1 "
      "-J-XX:-UsePerfData -encoding UTF-8 -d {build} {source} {siblings}",
-     "java -Xmx{heap_mib}m -Xss{stack_mib}m -XX:ActiveProcessorCount={threads} -XX:+UseSerialGC "
-     "-XX:NewRatio=14 "
-     "-XX:-UsePerfData "
+     // The launcher takes -Xss for the main thread. The next option gives the others an ordinary stack.
+     "java -Xmx{heap_mib}m -Xss{stack_mib}m -XX:ThreadStackSize=2048 -XX:ActiveProcessorCount={threads} "
+     "-XX:+UseSerialGC -XX:NewRatio=14 -XX:-UsePerfData "
      "-cp {build}:{classpath} {main_class}"},
     {"rust", "rs", ".rs", "rustc", "main.rs",
      "rustc --edition 2021 -O -C codegen-units=1 -o {build}/main {source}", "{build}/main"},

@@ -1,5 +1,7 @@
 """Ordinary programs do in a cell what they do outside one."""
 
+import signal
+
 import pytest
 from support import alarms, at_level, attempt, command, printed, unconfined
 
@@ -77,6 +79,12 @@ def test_the_stack_grows_within_memory(level_box):
     assert not level_box.run(RECURSES, language="c", env={"DEPTH": "700000"}).ok
 
 
+def test_recursion_without_end_is_a_stack_overflow(box):
+    assert box.run(RECURSES, language="c", env={"DEPTH": "-1"}).signal == signal.SIGSEGV
+    source = "fn down(n: u64) -> u64 { if n == 0 { 0 } else { std::hint::black_box(down(n + 1)) + 1 } } fn main() { down(1); }"
+    assert "has overflowed its stack" in box.run(source, language="rust").stderr
+
+
 def test_a_program_that_limits_its_address_space_can_still_start_threads(either_box):
     source = """
         import resource, threading, time
@@ -85,7 +93,7 @@ def test_a_program_that_limits_its_address_space_can_still_start_threads(either_
         for thread in threads: thread.start()
         print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)
     """
-    assert printed(either_box, source) == "512"
+    assert printed(either_box, source) == "480"
 
 
 def test_so_can_each_program_that_it_starts(level_box):
@@ -215,6 +223,15 @@ def test_java_recurses_deeply_and_still_overflows_its_stack(box):
     assert printed(box, source, language="java") == "200000\ncaught"
 
 
+def test_several_java_threads_can_overflow_their_stacks(box):
+    source = """class Main {
+        static long down(long n) { return down(n + 1) + 1; }
+        public static void main(String[] a) {
+            for (int i = 0; i < 8; i++)
+                new Thread(() -> { try { down(0); } catch (StackOverflowError error) { System.out.print("x"); } }).start(); } }"""
+    assert printed(box, source, language="java") == "x" * 8
+
+
 def test_java_trusts_the_proxy_and_says_nothing_of_it(world):
     source = """class Main { public static void main(String[] a) throws Exception {
         System.out.write(new java.net.URL("https://api.test/hello").openStream().readAllBytes()); System.out.flush(); } }"""
@@ -254,4 +271,4 @@ print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20, socket.getaddrinfo("lo
         box.session() as session,
     ):
         for caller in box, session:
-            assert caller.run(source, input="40 2\né\n").check().stdout == f"{AS_FROM_A_FILE}512 127.0.0.1\n"
+            assert caller.run(source, input="40 2\né\n").check().stdout == f"{AS_FROM_A_FILE}480 127.0.0.1\n"
