@@ -160,3 +160,13 @@ def test_the_host_exits_cleanly_with_daemon_threads_in_calls(work):
     """
     ran = subprocess.run(python_command(host), capture_output=True, text=True, timeout=PATIENCE)
     assert (ran.returncode, ran.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("place", ["on_stdout", "on_stderr", "on_violation"])
+def test_an_async_callback_is_refused_before_the_code_runs(session, place):
+    async def callback(_):
+        raise AssertionError
+
+    with pytest.raises(agentbox.PolicyError, match=f"{place}: it is never awaited"):
+        session.exec(["touch", "ran"], **{place: callback})
+    assert session.list_files(".") == []

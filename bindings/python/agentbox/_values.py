@@ -48,8 +48,12 @@ def interpreter(python: StrPath | None) -> bytes:
 
 
 def check_callable(place: str, value: object) -> None:
+    import inspect  # It is slow to import, and most calls have no callback.
+
     if not callable(value):
         raise wrong_type(place, "a function", value)
+    if inspect.iscoroutinefunction(value):
+        raise PolicyError(f"{place}: it is never awaited; give a plain function")
 
 
 def items_of(place: str, values: object) -> Iterable[tuple[object, object]]:

@@ -226,11 +226,7 @@ def start_session(
 
 
 def _answering(place: str, function: Any) -> Callable[[bytes], tuple[bool, bytes]]:
-    import inspect
-
     _values.check_callable(place, function)
-    if inspect.iscoroutinefunction(function):
-        raise PolicyError(f"{place}: it would never be awaited; give a plain function")
 
     def answer(request: bytes) -> tuple[bool, bytes]:
         try:
