@@ -89,10 +89,11 @@ std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
 
 /// Every other process has been killed. Their deaths are awaited before any file is touched.
 Listing harvest(const Setting& setting, protocol::Start start, std::optional<std::size_t> source_hash) {
-    // A program may well write a main.py of its own.
-    if (try_hash_source(start) != source_hash) start.skip.clear();
-    if (!setting.retained.upper && holds_only_the_source(start)) return {};
+    const auto is_source_there = [&] { return try_hash_source(start) == source_hash; };
+    if (!setting.retained.upper && holds_only_the_source(start) && is_source_there()) return {};
     kill_all();
+    restore_access_to(start.collect);
+    if (!is_source_there()) start.skip.clear();  // A program may well write a main.py of its own.
     return list_harvest(setting, start, {}, Others::dead);
 }
 

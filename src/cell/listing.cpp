@@ -121,19 +121,22 @@ struct Lister {
     }
 };
 
+/// The program may have put a link in its place.
+sys::Fd try_open_place(const std::string& folder, int flags) {
+    return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
+}
+
 }  // namespace
+
+void restore_access_to(const std::string& folder) {
+    if (try_open_place(folder, O_PATH)) ::chmod(folder.c_str(), S_IRWXU);
+}
 
 Listing list_harvest(const Setting& setting, const protocol::Start& start,
                      const std::multiset<std::string>& passed_over, Others others) {
     const auto& upper = setting.retained.upper;
     const bool is_upper = upper && start.collect == setting.folder.workspace();
-    // The program may have put a link in its place, or taken its permissions away.
-    const auto open = [&](int flags) {
-        return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + start.collect,
-                                     flags | O_DIRECTORY);
-    };
-    if (others == Others::dead && open(O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
-    Listing listing{is_upper ? sys::duplicate(upper.get()) : open(O_RDONLY), {}};
+    Listing listing{is_upper ? sys::duplicate(upper.get()) : try_open_place(start.collect, O_RDONLY), {}};
     if (!listing.top) return listing;
     listing.scope = scope_of(start);
     listing.most_bytes = start.most_file_bytes;

@@ -36,6 +36,9 @@ struct Listing {
 /// back.
 enum class Others : bool { dead, alive };
 
+/// For when no other process is left. The program may have taken the folder's permissions away.
+void restore_access_to(const std::string& folder);
+
 /// Lists start.collect, or of an overlaid workspace what has been written to it. `passed_over` are whole
 /// paths.
 Listing list_harvest(const Setting& setting, const protocol::Start& start,

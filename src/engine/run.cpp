@@ -339,7 +339,7 @@ void Run::report_limits(bool lost_a_process) {
             if (holder != Holder::cell)
                 limit = holder == Holder::tenant ? Rule::tenant_memory : Rule::host_memory;
         }
-        witness_.see(observe::limit_hit(as_set_by(task_.realm->policy, limit)));
+        witness_.see(observe::limit_hit(task_.realm ? as_set_by(task_.realm->policy, limit) : limit));
     }
 }
 

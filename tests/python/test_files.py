@@ -29,8 +29,9 @@ def test_large_binary_files_and_input_pass_whole(box):
     assert result.files == {"out": data + data[::-1]}
 
 
-def test_the_source_never_comes_back(either_box):
-    assert either_box.run("open(__file__, 'a').write('#')").check().files == {}
+def test_the_source_comes_back_only_if_it_was_rewritten(either_box):
+    assert either_box.run("open(__file__, 'a').close()").check().files == {}
+    assert either_box.run("open(__file__, 'w').write('#')").check().files == {"main.py": b"#"}
     assert either_box.run("import os; os.remove(__file__)").check().files_deleted == []
 
 
