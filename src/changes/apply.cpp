@@ -7,7 +7,6 @@
 #include <agentbox/changes.hpp>
 
 #include "changes/common_versions.hpp"
-#include "changes/file_times.hpp"
 #include "changes/file_writer.hpp"
 #include "changes/hidden_tracked_files.hpp"
 #include "changes/host_file.hpp"
@@ -16,6 +15,7 @@
 #include "protocol/hiding.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/file_times.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
 
@@ -75,11 +75,15 @@ FileWriter::File file_of(const Change& change) {
 }
 
 [[noreturn]] void refuse(const std::vector<std::string>& paths) {
+    constexpr std::size_t most_named = 8;
+    std::string names;
+    for (std::size_t index = 0; index < std::min(paths.size(), most_named); ++index)
+        names += (index == 0 ? "" : ", ") + policy::quoted(paths[index]);
+    if (paths.size() > most_named) names += sys::format(" and {} more", paths.size() - most_named);
     throw PolicyError{
-        sys::format("nothing was applied: on the host, {}{} changed meanwhile, or something is in the way. "
-                    "To apply the rest, leave that out with `leave` or --leave",
-                    policy::quoted(paths.front()),
-                    paths.size() > 1 ? sys::format(" and {} more", paths.size() - 1) : "")};
+        sys::format("nothing was applied: on the host, {} changed meanwhile, or a folder around it did, or "
+                    "something is in the way. To apply the rest, leave that out with `leave` or --leave",
+                    names)};
 }
 
 class Application {
@@ -253,7 +257,7 @@ private:
         auto times = changes_.file_times;
         std::erase_if(times,
                       [&](const auto& file) { return file.second < earliest || !is_applied(file.first); });
-        changes::renew_times_in_order(top_.get(), times);
+        if (times.size() > 1) sys::renew_times_in_order(top_.get(), times);
     }
 
     void tell_session(changes::CommonVersions& common) const {

@@ -1,14 +1,15 @@
 #include "changes/baseline.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <random>
 
 #include <agentbox/job.hpp>
 
-#include "changes/file_times.hpp"
 #include "changes/host_file.hpp"
 #include "protocol/layout.hpp"
 #include "sys/file.hpp"
+#include "sys/file_times.hpp"
 #include "sys/format.hpp"
 #include "sys/path.hpp"
 #include "sys/text.hpp"
@@ -18,8 +19,8 @@ namespace changes {
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
                    const std::string& source_pattern) {
-    const auto moment = sharp_moment();
-    const sys::Fd top = open_folder(folder);
+    const auto moment = sys::sharp_moment();
+    const sys::Fd& top = first_top_ = open_folder(folder);
     protocol::Hiding hiding{hide};
     OriginalNames names{top.get(), hiding};
     // Git needs as much room again to write an index, and the program needs the rest.
@@ -38,12 +39,28 @@ std::string Baseline::new_id() {
 std::shared_ptr<Baseline> Baseline::branch() {
     std::shared_ptr<Baseline> other{new Baseline{origin_}};
     const std::lock_guard lock{mutex_};
+    if (first_top_) other->first_top_ = sys::duplicate(first_top_.get());
     other->trunks_ = trunks_;
     other->trunks_.insert(id_);
     other->common_ = common_->copy();
     other->unchanged_ = unchanged_;
     other->named_as_deleted_ = named_as_deleted_;
     return other;
+}
+
+bool Baseline::has_moved() const {
+    return first_top_ && !sys::try_status(origin_->folder);
+}
+
+bool Baseline::can_compare() {
+    const std::lock_guard lock{mutex_};
+    std::error_code gone;
+    return has_moved() || std::filesystem::is_directory(origin_->folder, gone);
+}
+
+void Baseline::close_folder() {
+    const std::lock_guard lock{mutex_};
+    first_top_.close();
 }
 
 std::map<std::string, Tree::Entry> Baseline::first_files() const {

@@ -17,6 +17,7 @@
 #include "changes/original_names.hpp"
 #include "changes/tree.hpp"
 #include "protocol/hiding.hpp"
+#include "sys/fd.hpp"
 
 namespace agentbox::changes {
 
@@ -37,7 +38,12 @@ public:
     /// Leaves only the program's own work in `upper`, which is all that has been written in the cell.
     void take_out_first_files(Tree& upper) const;
 
+    /// If the folder has been moved, this still compares with it, so that the cell's work can be rescued.
     [[nodiscard]] Changes compare(Tree upper);
+    [[nodiscard]] bool can_compare();
+
+    /// Frees a descriptor. From then on the folder is found only by its path.
+    void close_folder();
 
     /// An overlay has one name for a whole folder that is gone. This puts its files in a step's result.
     void name_deleted_files(Result& result);
@@ -71,6 +77,7 @@ private:
 
     explicit Baseline(std::shared_ptr<const Origin> origin) : origin_{std::move(origin)} {}
     static std::string new_id();
+    [[nodiscard]] bool has_moved() const;
     void add_files_in(int top, const std::string& folder, std::size_t depth, Result& result);
 
     std::shared_ptr<const Origin> origin_;
@@ -78,6 +85,7 @@ private:
     std::set<std::string> trunks_;
     std::shared_ptr<CommonVersions> common_ = std::make_shared<CommonVersions>();
     std::mutex mutex_;
+    sys::Fd first_top_;
     /// Path, stamp and hash of each file that was found unchanged. An apply that is undone moves its ctime.
     std::set<std::tuple<std::string, std::string, std::size_t>> unchanged_;
     std::set<std::string> named_as_deleted_;

@@ -19,7 +19,8 @@ public:
           origin_{*baseline.origin_},
           common_{*baseline.common_},
           upper_{std::move(upper)},
-          top_{open_folder(origin_.folder)},
+          top_{baseline.has_moved() ? sys::duplicate(baseline.first_top_.get())
+                                    : open_folder(origin_.folder)},
           found_{.folder = origin_.folder, .common_versions = baseline.common_} {}
 
     Changes take() {
@@ -29,6 +30,7 @@ public:
         found_.omitted = upper_.omitted;
         for (auto& [path, entry] : upper_.entries) compare(path, entry);
         for (const auto& path : vanished) delete_vanished(path);
+        add_needed_git_objects();
         std::ranges::sort(found_.files, {}, &Change::path);
         std::ranges::sort(found_.folders_deleted);
         return std::move(found_);
@@ -37,24 +39,27 @@ public:
 private:
     using Kind = protocol::Node::Kind;
 
+    static constexpr const char* hidden_on_host = "the host has a hidden file of that name";
     static constexpr std::uint64_t largest_read = mebibytes(4).bytes;
     static constexpr std::uint64_t most_read = mebibytes(128).bytes;
 
     void compare(const std::string& path, Tree::Entry& entry) {
         const HostFile host{top_.get(), path};
         if (host.is_in_a_mount) return omit(path, "the host has a mount there");
-        if (host.status && origin_.hiding.covers(path))
-            return omit(path, "the host has a hidden file of that name");
         if (host.status && !host.is_folder() && !host.is_file_or_link())
             return omit(path, "the host's is not a regular file");
         const auto kind = entry.node.kind;
-        if (kind == Kind::folder || kind == Kind::fresh_folder) return compare_folder(path, host, entry.node);
+        if (kind == Kind::folder || kind == Kind::fresh_folder) {
+            if (is_hidden(path, host)) return omit(path, hidden_on_host);
+            return compare_folder(path, host, entry.node);
+        }
 
         std::optional<Change::Version> after;
         if (kind != Kind::gone) after = {std::move(entry.bytes), entry.node.mode & 0777U, kind == Kind::link};
         const auto version = Fingerprint::of(after);
         const auto common = common_.find(path);
-        if (common == version) return note_time_if_rewritten(path, host, entry.node);
+        if (common == version) return compare_applied(path, host, entry.node, std::move(after));
+        if (is_hidden(path, host)) return omit(path, hidden_on_host);
         if (after ? host.is(*after) : !host.status) {
             // A file that both sides have deleted may be back on the host soon, as after `git checkout`.
             if (after || common) common_.set(path, version);
@@ -67,6 +72,41 @@ private:
         add(path, host, std::move(after));
         if (kind != Kind::gone) common_.offer(path, version);
         if (kind == Kind::file && entry.node.modified) found_.file_times[path] = *entry.node.modified;
+    }
+
+    /// What the cell itself made and applied is no secret from it, until the host changes that.
+    [[nodiscard]] bool is_hidden(const std::string& path, const HostFile& host) const {
+        if (!host.status || !origin_.hiding.covers(path)) return false;
+        const auto common = common_.find(path);
+        return !common || (host.is_folder() ? common->kind != NameKind::folder : !common->is_on_host(host));
+    }
+
+    /// For a file that is as it was when it was applied. If the host has deleted it, that stands, unless the
+    /// cell has shown that it wants the file by writing it again.
+    void compare_applied(const std::string& path, const HostFile& host, const protocol::Node& node,
+                         std::optional<Change::Version> after) {
+        if (host.status || node.kind != Kind::file) {
+            if (!is_hidden(path, host)) note_time_if_rewritten(path, host, node);
+        } else if (is_git_object(sys::parent_of(path))) {
+            removed_git_objects_.push_back({.path = path, .after = std::move(after)});
+        } else if (const auto applied = common_.applied_time(path); applied && applied != node.modified) {
+            add(path, host, std::move(after));
+        }
+    }
+
+    /// The host may have pruned objects that the cell's new commit or branch refers to.
+    void add_needed_git_objects() {
+        const auto git_folder_of = [](const std::string& path) {
+            return path.substr(0, ("/" + path).rfind("/.git/") + std::string_view{".git"}.size());
+        };
+        std::set<std::string> changed;
+        for (const auto& change : found_.files) {
+            if (("/" + change.path).find("/.git/") != std::string::npos)
+                changed.insert(git_folder_of(change.path));
+        }
+        for (auto& object : removed_git_objects_) {
+            if (changed.contains(git_folder_of(object.path))) found_.files.push_back(std::move(object));
+        }
     }
 
     /// A source that was edited and put back is no change, but is newer than what was built meanwhile.
@@ -208,6 +248,7 @@ private:
     sys::Fd top_;
     Changes found_;
     std::set<std::string> fresh_;
+    std::vector<Change> removed_git_objects_;
     std::uint64_t room_ = most_read;
 };
 

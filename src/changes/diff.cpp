@@ -97,7 +97,12 @@ std::vector<Edit> edits_between(const Lines& before, const Lines& after) {
     return edits;
 }
 
-std::string hunks(const std::vector<Edit>& edits) {
+/// The host's version of a file in conflict is not the one that the cell began with, so each hunk may undo
+/// the host's work. It is made to remove a line that no file has, and git and patch then refuse it.
+constexpr std::string_view conflict_line =
+    "-<<<<<<< agentbox: conflict; this may undo a change on the host\n";
+
+std::string hunks(const std::vector<Edit>& edits, bool is_conflict) {
     std::vector<bool> is_shown(edits.size());
     for (std::size_t at = 0; at < edits.size(); ++at) {
         if (edits[at].sign == ' ') continue;
@@ -110,7 +115,7 @@ std::string hunks(const std::vector<Edit>& edits) {
     for (std::size_t at = 0; at < edits.size();) {
         const auto [old_start, new_start] = std::pair{old_lines, new_lines};
         const bool shows = is_shown[at];
-        std::string body;
+        std::string body{is_conflict ? conflict_line : ""};
         for (; at < edits.size() && is_shown[at] == shows; ++at) {
             const auto [sign, line] = edits[at];
             old_lines += sign == '+' ? 0 : 1;
@@ -123,8 +128,8 @@ std::string hunks(const std::vector<Edit>& edits) {
             return sys::format("{},{}", start + (end > start ? 1 : 0), end - start);
         };
         if (shows)
-            text += sys::format("@@ -{} +{} @@\n{}", range(old_start, old_lines), range(new_start, new_lines),
-                                body);
+            text += sys::format("@@ -{} +{} @@\n{}", range(old_start, old_lines + (is_conflict ? 1 : 0)),
+                                range(new_start, new_lines), body);
     }
     return text;
 }
@@ -152,25 +157,30 @@ bool is_text(const Version& version) {
                         std::ranges::count(*version->data, '\n') <= most_lines);
 }
 
-std::string diff_of(const std::string& path, const Version& before, const Version& after) {
+std::string diff_of(const std::string& path, const Version& before, const Version& after, bool is_conflict) {
+    if (is_conflict && !before && after)  // As a new file, it would bring back what the host has deleted.
+        return diff_of(path, Change::Version{"", after->mode, after->is_link}, after, true);
+    if (is_conflict && !after && before && before->data == "")  // patch would delete it, whatever the hunk.
+        return diff_of(path, before, before, true);
     if (before && after && before->is_link != after->is_link)
-        return diff_of(path, before, std::nullopt) + diff_of(path, std::nullopt, after);
-    if (before && after && before->data == after->data &&
-        changes::is_executable(*before) == changes::is_executable(*after))
+        return diff_of(path, before, std::nullopt, is_conflict) + diff_of(path, std::nullopt, after, false);
+    const bool has_same_bytes = before && after && before->data == after->data;
+    if (has_same_bytes && !is_conflict && changes::is_executable(*before) == changes::is_executable(*after))
         return {};  // Git has no way to show other permissions.
     std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
     if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
     if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
     if (before && after && changes::is_executable(*before) != changes::is_executable(*after))
         text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
-    if (before && after && before->data == after->data) return text;
+    if (has_same_bytes && !is_conflict) return text;
 
     const auto old_name = before ? spelled("a/", path) : "/dev/null";
     const auto new_name = after ? spelled("b/", path) : "/dev/null";
     if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
-    const auto body = hunks(edits_between(lines_of(before), lines_of(after)));
+    auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
+    if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
     return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
 }
 
@@ -182,14 +192,15 @@ bool Change::is_binary() const {
 
 std::string Changes::diff() const {
     std::string text;
-    for (const auto& change : files) text += diff_of(change.path, change.before, change.after);
+    for (const auto& change : files)
+        text += diff_of(change.path, change.before, change.after, change.conflict);
     return text;
 }
 
 void Changes::save_diff(const std::filesystem::path& file) const try {
     sys::ReplacementFile replacement{file, 0666};
     for (const auto& change : files)
-        sys::write_all(replacement.fd(), diff_of(change.path, change.before, change.after));
+        sys::write_all(replacement.fd(), diff_of(change.path, change.before, change.after, change.conflict));
     replacement.commit();
 } catch (const std::system_error& error) {
     throw HostError{

@@ -37,6 +37,12 @@ void check_tar(const Result& result) {
 
 using Write = std::function<void(std::string_view)>;
 
+Write keep_listing_in(std::string& listed) {
+    return [&listed](std::string_view names) {
+        if (listed.size() < longest_listing.bytes) listed += names;
+    };
+}
+
 /// `first_names` each end in a NUL, and come before all that is found in the workspace.
 Result pack(engine::Occupant& session, const std::vector<std::string>& options, std::string first_names,
             const Write& write) {
@@ -56,9 +62,7 @@ Result pack_overlay(engine::Occupant& session, const Write& write) {
     const auto record = engine::record_of(changes, *session.baseline());
     write(engine::as_tar_member(record));
     std::string listed;
-    pack(session, {"--file=/dev/null", "--verbose"}, "", [&](std::string_view names) {
-        if (listed.size() < longest_listing.bytes) listed += names;
-    });
+    pack(session, {"--file=/dev/null", "--verbose"}, "", keep_listing_in(listed));
     Result result = pack(session, {}, engine::names_that_tar_would_miss(changes, listed), write);
     if (!engine::missed_only_the_hosts_files(result, record)) check_tar(result);
     if (!engine::have_same_names(record, engine::record_of(session.changes(), *session.baseline())))
@@ -70,20 +74,54 @@ std::string record_in(const std::string& staging) {
     return sys::join(staging, protocol::OverlayRecord::member_name);
 }
 
-/// The folder `staging` is made with an empty record, which an overlay's archive replaces.
-void unpack_archive(engine::Occupant& session, int archive, const std::string& staging) {
+/// Runs tar on the archive, from where that is being read.
+Result run_tar_on(engine::Occupant& session, int archive, Job job) {
     auto piece = sys::read_all(archive, protocol::chunk_size);
-    // Tar takes the end of its input for the end of the archive. Only --block-number tells which it met.
-    Job job{.argv = {"tar", "--extract", "--no-same-owner", "--preserve-permissions", "--block-number",
-                     "--directory", staging},
-            .files = {{record_in(staging), ""}},
-            .env = {{"LC_ALL", "C"}},
-            .keep_input_open = true};
     if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
+    job.env = {{"LC_ALL", "C.UTF-8"}, {"LANGUAGE", "C"}};
+    job.keep_input_open = true;
     Call call = session.start(std::move(job), engine::Reader::library);
     while (!piece.empty() && call.write(piece)) piece = sys::read_all(archive, protocol::chunk_size);
     call.close_input();
-    const Result result = call.wait();
+    return call.wait();
+}
+
+/// See members_to_pass_over(). It reads the archive twice, so nothing in a pipe is passed over.
+std::string find_members_to_pass_over(engine::Occupant& session, int archive, const std::string& staging) {
+    if (session.baseline() == nullptr || !S_ISREG(sys::status_of(archive).st_mode)) return {};
+    const auto run = [&](Job job) {
+        const bool has_worked = run_tar_on(session, archive, std::move(job)).ok();
+        sys::check(::lseek(archive, 0, SEEK_SET), "read the archive again");
+        return has_worked;
+    };
+    if (!run({.argv = {"tar", "--extract", "--no-same-owner", "--occurrence", "--directory", staging,
+                       protocol::OverlayRecord::member_name},
+              .files = {{record_in(staging), ""}}}))
+        return {};
+    const auto saved = protocol::OverlayRecord::parse(
+        session.run_errand(protocol::Action::read_file, record_in(staging), "", bounds::input));
+    const auto record =
+        engine::choose_what_to_restore(saved, session.collect(layout::workspace), *session.baseline());
+    std::string listed;
+    const bool is_listed =
+        run({.argv = {"tar", "--list", "--verbose", "--numeric-owner", "--quoting-style=c"},
+             .on_stdout = keep_listing_in(listed)});
+    return is_listed && listed.size() < longest_listing.bytes ? engine::members_to_pass_over(record, listed)
+                                                              : "";
+}
+
+/// The folder `staging` is made with an empty record, which an overlay's archive replaces.
+void unpack_archive(engine::Occupant& session, int archive, const std::string& staging) {
+    const auto passed_over = record_in(staging) + "-passed-over";
+    // Tar takes the end of its input for the end of the archive. Only --block-number tells which it met.
+    Job job{.argv = {"tar", "--extract", "--no-same-owner", "--preserve-permissions", "--block-number",
+                     "--anchored", "--no-wildcards", "--exclude-from", passed_over, "--directory", staging},
+            .files = {{record_in(staging), ""},
+                      {passed_over, find_members_to_pass_over(session, archive, staging)}}};
+    const Result result = run_tar_on(session, archive, std::move(job));
+    if (result.err.find("No space left on device") != std::string::npos ||
+        result.err.find(": Wrote only ") != std::string::npos)
+        throw RunError{"it does not fit in the cell; raise limits.disk"};
     check_tar(result);
     if (result.out.find("** Block of NULs **") == std::string::npos) throw RunError{"it is cut short"};
 }
@@ -145,8 +183,7 @@ void Session::restore(const std::filesystem::path& archive) {
         fail("restore", archive, error.code().message());
     } catch (const FileError& error) {
         clear_up();
-        fail("restore", archive,
-             "its files cannot be put in place: " + sys::error_text(error.error_number()));
+        fail("restore", archive, sys::format("its files cannot be put in place: {}", error.what()));
     } catch (const RunError& error) {
         clear_up();
         fail("restore", archive, error.what());

@@ -251,6 +251,9 @@ std::string Occupant::run_errand(Action action, const std::string& path, std::st
     const int other = result.outcome == Outcome::out_of_memory ? ENOMEM : EIO;
     const int number = result.exit_code.value_or(
         result.start_errno.value_or(result.outcome == Outcome::timeout ? ETIMEDOUT : other));
+    if (action == Action::finish_restore)  // It works on many paths, and says which one failed.
+        throw FileError{number,
+                        result.err.empty() ? sys::error_text(number) : printable(result.err.substr(0, 500))};
     throw FileError{number,
                     sys::format("{} {}: {}", name_of(action), policy::quoted(path), sys::error_text(number))};
 }
@@ -362,9 +365,10 @@ Result Occupant::close() {
     await_end();
     const std::lock_guard lock{own_mutex_};
     Result result = last_result_.value_or(Result{});
-    std::error_code gone;
-    if (baseline_ && occupancy_->returns_files() && std::filesystem::is_directory(options_.overlay, gone))
+    if (!baseline_) return result;
+    if (occupancy_->returns_files() && baseline_->can_compare())
         set_changes(result, baseline_->compare(*last_tree_));
+    baseline_->close_folder();
     return result;
 }
 

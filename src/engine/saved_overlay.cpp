@@ -4,6 +4,8 @@
 #include <numeric>
 #include <set>
 
+#include <agentbox/job.hpp>
+
 #include "audit/crypto.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
@@ -125,6 +127,41 @@ protocol::OverlayRecord choose_what_to_restore(protocol::OverlayRecord saved, ch
         if (!upper.entries.contains(path)) saved.own_trees.insert(path);
     }
     return saved;
+}
+
+std::string members_to_pass_over(const protocol::OverlayRecord& record, std::string_view listed) {
+    if (!record.restores_only_own) return {};
+    auto needed = record.own_folders;
+    needed.insert(record.own_trees.begin(), record.own_trees.end());
+    for (const auto& [path, version] : record.host_versions) needed.insert(path);
+
+    constexpr std::string_view start = R"("./)";
+    constexpr std::string_view link = R"(" link to "./)";
+    std::vector<std::string> members;
+    for (auto line : sys::split(listed, "\n")) {
+        const auto at = line.find(start);
+        if (at == std::string_view::npos || at != line.find('"')) continue;
+        line.remove_prefix(at + start.size());
+        auto name = line.substr(0, line.find('"'));
+        if (name.ends_with('/')) name.remove_suffix(1);
+        if (name.empty()) continue;
+        // A name with an escape, or with a space that tar would trim, is simply unpacked.
+        const bool is_plain =
+            name.size() <= bounds::name && name.find('\\') == std::string_view::npos && !name.ends_with(' ');
+        const auto& path = members.emplace_back(name);
+        if (!is_plain || record.is_in_own_tree(path)) needed.insert(path);
+        if (const auto target = line.rfind(link); target != std::string_view::npos && needed.contains(path)) {
+            line.remove_prefix(target + link.size());
+            needed.emplace(line.substr(0, line.size() - 1));
+        }
+    }
+    std::string names;
+    for (const auto& path : members) {
+        const auto inner = needed.lower_bound(path + '/');
+        if (!needed.contains(path) && (inner == needed.end() || !sys::is_within(*inner, path)))
+            names += "./" + path + '\n';
+    }
+    return names;
 }
 
 void note_restored_versions(const protocol::OverlayRecord& saved, std::string_view restored,

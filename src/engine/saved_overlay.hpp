@@ -30,6 +30,10 @@ std::string as_tar_member(const protocol::OverlayRecord& record);
 protocol::OverlayRecord choose_what_to_restore(protocol::OverlayRecord saved, changes::Tree upper,
                                                const changes::Baseline& baseline);
 
+/// The members of an archive that such a record does not need, a name to a line, for tar's --exclude-from.
+/// They are the host's files, which may not fit in the cell. `listed` is tar's verbose list, in C's quoting.
+std::string members_to_pass_over(const protocol::OverlayRecord& record, std::string_view listed);
+
 /// Tells the baseline which versions the restored files came from. `restored` are the paths that restoring
 /// changed, with a NUL after each.
 void note_restored_versions(const protocol::OverlayRecord& saved, std::string_view restored,

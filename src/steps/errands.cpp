@@ -85,6 +85,7 @@ void run_errand(Worker& worker) {
     try {
         perform(start);
     } catch (const std::system_error& error) {
+        if (start.action == Action::finish_restore) sys::write_all(STDERR_FILENO, error.what());
         ::_exit(error.code().value());
     }
     ::_exit(0);

@@ -1,13 +1,18 @@
 #include "steps/restoring.hpp"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <limits>
+#include <map>
 #include <set>
 
 #include "protocol/overlay_record.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/file_times.hpp"
 #include "sys/file_transaction.hpp"
 #include "sys/path.hpp"
 #include "sys/staging.hpp"
@@ -31,6 +36,7 @@ public:
     }
 
     std::string run() {
+        const bool has_other_files = sys::list_folder(".").size() > 1;
         merge("");
         // A file of the host's that is moved aside is first copied into the cell, so these are simply
         // removed, once nothing else can fail.
@@ -48,6 +54,7 @@ public:
                 note(*path);
             }
         }
+        if (has_other_files) renew_times();
         return std::move(changed_);
     }
 
@@ -64,6 +71,19 @@ private:
     }
 
     void note(const std::string& path) { changed_ += path + '\0'; }
+
+    /// With its saved time, a source that goes back would be older than what was built from the later one.
+    void renew_times() {
+        std::erase_if(saved_times_, [&](const auto& file) { return file.second < earliest_placed_; });
+        sys::renew_times_in_order(top_.get(), saved_times_);
+    }
+
+    /// Setting the time of a file of the host's would copy it into the cell.
+    [[nodiscard]] bool may_meet_the_hosts_files() const {
+        struct statfs workspace{};
+        return !record_.restores_only_own && ::fstatfs(top_.get(), &workspace) == 0 &&
+               workspace.f_type == OVERLAYFS_SUPER_MAGIC;
+    }
 
     void merge(const std::string& folder) {
         const auto names = sys::list_folder(
@@ -101,7 +121,11 @@ private:
 
     void merge_file(const std::string& path, const struct stat& staged,
                     const std::optional<struct stat>& old) {
-        if (old && is_same(path, staged, *old)) return;
+        const bool stays = old && is_same(path, staged, *old);
+        const auto time = sys::nanoseconds_of(staged.st_mtim);
+        if (S_ISREG(staged.st_mode) && !(stays && may_meet_the_hosts_files())) saved_times_[path] = time;
+        if (stays) return;
+        if (S_ISREG(staged.st_mode)) earliest_placed_ = std::min(earliest_placed_, time);
         const bool is_folder = old && S_ISDIR(old->st_mode);
         if (is_folder) remove_folder(path);
         if (old && !is_folder) {
@@ -112,13 +136,13 @@ private:
         note(path);
     }
 
-    /// It fails if the folder has a file that the archive does not delete.
+    /// It fails if the folder has a file that the archive neither deletes nor takes back.
     void remove_folder(const std::string& folder) {
         for (const auto& name : sys::list_folder(folder)) {
             const auto path = sys::join(folder, name);
             if (const auto old = sys::try_status(path); old && S_ISDIR(old->st_mode)) {
                 remove_folder(path);
-            } else if (deleted_.contains(path)) {
+            } else if (deleted_.contains(path) || record_.own_trees.contains(path)) {
                 transaction_.remove_file(path);
                 note(path);
             }
@@ -156,6 +180,8 @@ private:
     std::set<std::string> wanted_;
     std::set<std::string> deleted_;
     std::string changed_;
+    std::map<std::string, std::int64_t> saved_times_;
+    std::int64_t earliest_placed_ = std::numeric_limits<std::int64_t>::max();
 };
 
 }  // namespace

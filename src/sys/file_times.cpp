@@ -1,20 +1,20 @@
-#include "changes/file_times.hpp"
+#include "sys/file_times.hpp"
 
 #include <array>
 #include <ctime>
 #include <thread>
 
-#include "changes/host_file.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
+#include "sys/path.hpp"
 
-namespace agentbox::changes {
+namespace agentbox::sys {
 namespace {
 
 std::int64_t read_clock(clockid_t clock) {
     timespec time{};
-    sys::check(::clock_gettime(clock, &time), "read the clock");
-    return sys::nanoseconds_of(time);
+    check(::clock_gettime(clock, &time), "read the clock");
+    return nanoseconds_of(time);
 }
 
 /// Files get their times from the coarse clock. The wait is bounded, since the clock may be set back.
@@ -32,22 +32,21 @@ std::int64_t sharp_moment() {
 }
 
 void renew_times_in_order(int top, const std::map<std::string, std::int64_t>& times) {
-    if (times.size() < 2) return;
+    if (times.empty()) return;
     constexpr std::int64_t gap = 1000;  // Some tools read no finer than microseconds.
     std::map<std::int64_t, std::int64_t> renewed;
     for (const auto& [path, time] : times) renewed.emplace(time, 0);
     auto last = read_clock(CLOCK_REALTIME);
     for (auto& [old, time] : renewed) time = last += gap;
     for (const auto& [path, old] : times) {
-        const HostFile host{top, path};
+        const Fd parent = try_open_beneath(top, parent_of(path), O_PATH | O_DIRECTORY, false);
         const auto time = renewed.at(old);
         const std::array both{timespec{0, UTIME_OMIT},
                               timespec{time / std::nano::den, time % std::nano::den}};
-        // Where this is refused, the file has the time at which it was written.
-        if (host.is_file_or_link())
-            ::utimensat(host.parent.get(), host.name.c_str(), both.data(), AT_SYMLINK_NOFOLLOW);
+        // Where this is refused, the file keeps its time.
+        if (parent) ::utimensat(parent.get(), name_of(path).c_str(), both.data(), AT_SYMLINK_NOFOLLOW);
     }
     wait_for_file_clock_to_pass(last);
 }
 
-}  // namespace agentbox::changes
+}  // namespace agentbox::sys

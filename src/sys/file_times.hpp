@@ -5,7 +5,7 @@
 #include <string>
 
 // Times are in nanoseconds since 1970.
-namespace agentbox::changes {
+namespace agentbox::sys {
 
 /// The present. Every change to a file after this returns has a later time.
 std::int64_t sharp_moment();
@@ -15,4 +15,4 @@ std::int64_t sharp_moment();
 /// is.
 void renew_times_in_order(int top, const std::map<std::string, std::int64_t>& times);
 
-}  // namespace agentbox::changes
+}  // namespace agentbox::sys

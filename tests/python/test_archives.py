@@ -51,13 +51,19 @@ def test_an_archive_that_is_cut_anywhere_changes_nothing(session, tmp_path, pack
     assert session.read_file("c") == bytes(3000)
 
 
-@pytest.mark.parametrize("obstacle", ["head -c 1500K /dev/zero > filler", "rm z; mkdir z; touch z/mine"])
-def test_a_restore_that_fails_halfway_changes_nothing_and_can_be_run_again(tmp_path, obstacle):
+@pytest.mark.parametrize(
+    ("obstacle", "cause"),
+    [
+        ("head -c 1500K /dev/zero > filler", "limits.disk"),
+        ("rm z; mkdir z; touch z/mine", "z: Directory not empty"),
+    ],
+)
+def test_a_restore_that_fails_halfway_changes_nothing_and_can_be_run_again(tmp_path, obstacle, cause):
     with agentbox.Sandbox(agentbox.Policy(limits={"disk": "2M"})) as box, box.session() as session:
         saved = shell(session, f"mkdir d; echo saved | tee a d/b; head -c 900K /dev/zero > z; {DESCRIBE}")
         session.save(tmp_path / "saved.tar")
         before = shell(session, f"rm -r d; echo new work | tee a z > /dev/null; {obstacle}; {DESCRIBE}")
-        with pytest.raises(agentbox.PolicyError, match="cannot restore"):
+        with pytest.raises(agentbox.PolicyError, match=f"cannot restore.*{cause}"):
             session.restore(tmp_path / "saved.tar")
         assert shell(session, DESCRIBE) == before
         shell(session, "rm -rf filler z")
@@ -155,3 +161,58 @@ def test_a_restore_in_a_moved_folder_does_not_undo_the_hosts_edits(box, tmp_path
         session.restore(tmp_path / "saved.tar")
         session.changes().apply()
     assert [(moved / name).read_text() for name in ("notes", "new")] == ["the user's", "work"]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_hosts_files_need_no_room_in_a_restore(tmp_path, pack):
+    (repo := tmp_path / "repo").mkdir()
+    for name in ("big", "grand é", "data/big", "d/big"):
+        (repo / name).parent.mkdir(exist_ok=True)
+        (repo / name).write_bytes(b"x" * 3_000_000)
+    for name in ("a", "d/a", "q", "data/linked", "*"):
+        (repo / name).write_text("first")
+    with agentbox.Sandbox(agentbox.Policy(limits={"disk": "2M"})) as box:
+        with box.session(overlay=repo) as session:
+            shell(
+                session, r"""echo cell | tee d/a 'a ' 'q"q' 'b\ig' é "$(printf 'a\nb')"; ln data/linked z"""
+            )
+            session.save(archive := tmp_path / "saved.tar")
+            changes = session.changes()
+        archive.write_bytes(pack(archive.read_bytes()))
+        with box.session(overlay=repo) as session:
+            session.restore(archive)
+            assert (len(changes), session.changes().diff()) == (7, changes.diff())
+
+
+@pytest.mark.parametrize("has_overlay", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("", "echo bad > in; make"), ("make; sleep .02; echo newer > in", "make")],
+    ids=["source goes back", "stale output comes back"],
+)
+def test_make_builds_again_after_going_back(box, tmp_path, has_overlay, before, after):
+    (repo := tmp_path / "repo").mkdir()
+    with box.session(overlay=repo if has_overlay else None) as session:
+        shell(session, f"printf 'out: in\\n\\tcp in out\\n' > Makefile; echo good > in; {before}")
+        session.save(tmp_path / "saved.tar")
+        shell(session, f"sleep .02; {after}")
+        session.restore(tmp_path / "saved.tar")
+        assert shell(session, "make -s; cat out") == shell(session, "cat in")
+
+
+def test_an_empty_workspace_gets_the_saved_times(box, session, tmp_path):
+    shell(session, "touch -d @1000000 old")
+    session.save(tmp_path / "saved.tar")
+    with box.session() as other:
+        other.restore(tmp_path / "saved.tar")
+        assert shell(other, "stat -c %Y old") == "1000000\n"
+
+
+def test_an_overlay_goes_back_to_a_file_that_it_has_made_a_folder(box, tmp_path):
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "tool").write_text("first")
+    with box.session(overlay=repo) as session:
+        session.save(tmp_path / "saved.tar")
+        shell(session, "rm tool; mkdir tool; touch tool/main")
+        session.restore(tmp_path / "saved.tar")
+        assert (session.read_file("tool"), len(session.changes())) == (b"first", 0)

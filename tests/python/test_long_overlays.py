@@ -242,3 +242,76 @@ def test_a_branch_has_the_permissions_of_folders(box, folder):
         )
         with session.branch() as branch:
             assert in_cell(branch, describe) == modes
+
+
+@pytest.mark.parametrize("tool", ["git apply", "patch -f -p1 -i"])
+@pytest.mark.parametrize(
+    ("cells", "hosts"),
+    [
+        ("echo cell >> a", "sed -i '1i user' a"),
+        ("echo cell >> a", "rm a"),
+        (": > a", "rm a"),
+        ("rm a", "echo user >> a"),
+        ("rm a", ": > a"),
+        ("echo cell > new", "echo user > new"),
+    ],
+)
+def test_the_diff_of_a_conflict_cannot_undo_the_hosts_work(box, folder, tmp_path, cells, hosts, tool):
+    on_host(folder, "seq 30 > a")
+    with box.session(overlay=folder) as session:
+        in_cell(session, f"{cells}; echo cell >> b")
+        on_host(folder, hosts)
+        session.changes().save_diff(tmp_path / "changes.diff")
+    before = files_in(folder)
+    on_host(folder, f"if {tool} ../changes.diff; then exit 1; fi; rm -f *.orig *.rej")
+    if tool == "git apply":
+        on_host(folder, "git apply --exclude=a --exclude=new ../changes.diff")
+    assert files_in(folder) == before | {"b": "first\ncell\n"}
+
+
+def test_a_file_that_is_built_again_after_the_host_deleted_it_is_not_passed_over(box, folder):
+    with box.session(overlay=folder) as session:
+        in_cell(session, "echo built | tee again once")
+        session.changes().apply()
+        on_host(folder, "rm again once")
+        in_cell(session, "sleep .02; echo built > again")
+        assert [(change.path, change.conflict) for change in session.changes()] == [("again", True)]
+
+
+def test_a_new_branch_brings_the_objects_that_the_host_has_pruned(box, folder):
+    on_host(folder, f"git init -qb main; {COMMIT}")
+    with box.session(overlay=folder) as session:
+        in_cell(session, f"git checkout -qb one; echo cell > new; {COMMIT}")
+        session.changes().apply()
+        on_host(
+            folder, "git checkout -q main; git branch -D one; git reflog expire --expire=now --all; git prune"
+        )
+        assert len(session.changes()) == 0
+        in_cell(session, "git branch two")
+        session.changes().apply()
+    assert on_host(folder, "git fsck; git show two:new") == "cell\n"
+
+
+def test_a_hidden_name_that_the_cell_made_is_its_own_until_the_host_changes_it(folder):
+    policy = agentbox.Policy(filesystem={"hide": ["*.pem"]})
+    with agentbox.Sandbox(policy) as box, box.session(overlay=folder) as session:
+        for script in "echo 1 > test.pem", "rm a", "echo 2 > test.pem":
+            in_cell(session, script)
+            assert session.changes().apply() == {}
+        assert on_host(folder, "cat test.pem; echo secret > test.pem; test ! -e a") == "2\n"
+        in_cell(session, "echo 3 > test.pem")
+        changes = session.changes()
+        assert (list(changes.apply()), changes.diff()) == (["test.pem"], "")
+    assert (folder / "test.pem").read_text() == "secret\n"
+
+
+def test_work_can_be_saved_after_the_project_has_been_moved(box, folder, tmp_path):
+    with box.session(overlay=folder) as session:
+        in_cell(session, "echo cell >> a")
+        moved = folder.rename(tmp_path / "moved")
+        assert session.changes().modified == ["a"]
+        session.save(tmp_path / "saved.tar")
+    with box.session(overlay=moved) as session:
+        session.restore(tmp_path / "saved.tar")
+        session.changes().apply()
+    assert (moved / "a").read_text() == "first\ncell\n"
