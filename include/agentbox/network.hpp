@@ -36,7 +36,7 @@ struct Network {
     std::string upstream_proxy{};                        ///< As in "http://proxy.example.com:3128".
     std::string upstream_login_env{};          ///< The host's variable that has its "USER:PASSWORD".
     std::optional<std::uint64_t> rate = 1000;  ///< Requests a second.
-    std::optional<std::uint64_t> connections = 64;
+    std::optional<std::uint64_t> connections = 128;
     std::optional<ByteSize> upload = gibibytes(1);
     std::optional<ByteSize> download = gibibytes(10);
 

@@ -468,6 +468,43 @@ def test_a_long_wait_for_a_connection_is_reported_and_ends_with_the_call(world):
     assert ([each.target for each in result.violations], world.connections) == (["network.connections"], 1)
 
 
+def test_a_client_that_only_ends_tls_frees_its_connection(world):
+    answered = threading.Event()
+    world.reply = lambda request: OK if b"/slow" not in request or answered.wait(PATIENCE) else b""
+    source = f"""
+        slow = ssl.create_default_context().wrap_socket(socket.create_connection(("api.test", {TAP})), server_hostname="api.test")
+        slow.sendall(b"GET /slow HTTP/1.1\\r\\nHost: {API}\\r\\n\\r\\n")
+        time.sleep(0.2)
+        slow.setblocking(False)
+        try: slow.unwrap()
+        except ssl.SSLWantReadError: pass
+        ask("{URL}")
+    """
+    result = world.run(source, API, network={"connections": 1})
+    answered.set()
+    assert (said(result), result.requests[0].reason) == (["200"], "the program hung up")
+
+
+def test_tightening_cuts_the_requests_that_wait_and_raises_no_alarm(world):
+    answered = threading.Event()
+    world.reply = lambda _request: OK if answered.wait(PATIENCE) else b""
+    source = f"""
+        kept = [http.client.HTTPSConnection("api.test", {TAP}) for _ in range(24)]
+        for each in kept: each.request("GET", "/")
+    """
+    with world.sandbox(API, network={"connections": 8}) as box, box.session() as session:
+        session.run(program_of(source)).check()
+        eventually(lambda: world.received.count(b"GET") == 8)
+        session.tighten([])
+        last = session.close()
+    answered.set()
+    assert ({each.reason for each in last.requests}, alarms(last), world.connections) == (
+        {"it was cut off"},
+        [],
+        8,
+    )
+
+
 def test_curl_can_ask_for_http_1_0(world):
     with world.sandbox("api.test") as box:
         assert box.exec(["curl", "-sS", "--http1.0", "https://api.test/hello"]).check().stdout == "hello"

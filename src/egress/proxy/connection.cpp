@@ -150,7 +150,11 @@ bool Connection::await_next_request(MessageReader& requests) {
 }
 
 void Connection::take_slot() {
+    const auto before = desk_.rules();
     slot_.take(halt_, [this] { desk_.report(observe::limit_hit(Rule::connections)); });
+    // A tightening frees the slots of those that it cuts, perhaps before it has come to this one.
+    if (const auto now = desk_.rules(); now != before) review(*before, *now);
+    halt_.check();
 }
 
 /// Closing with input unread would reset the connection, and lose the reply.

@@ -41,10 +41,21 @@ void Stream::fail(const std::string& why) const {
 }
 
 void Stream::wait(short events, bool is_for_reply) const {
-    std::array<pollfd, 2> sockets{
-        {{fd(), events, 0}, {is_for_reply && program_ != nullptr ? program_->fd() : -1, POLLRDHUP, 0}}};
+    std::array<pollfd, 2> sockets{{{fd(), events, 0}, {-1, 0, 0}}};
+    if (is_for_reply && program_ != nullptr)
+        sockets[1] = {program_->fd(), program_->signs_of_hanging_up(), 0};
     if (!halt_.wait(sockets, deadline)) fail("timed out");
-    if (sockets[0].revents == 0) throw Abandoned{"the program hung up"};
+    if (sockets[0].revents == 0 && sockets[1].revents != POLLIN) throw Abandoned{"the program hung up"};
+}
+
+/// asyncio ends TLS, and then leaves the socket open until it is answered.
+short Stream::signs_of_hanging_up() const {
+    if (!tls_) return POLLRDHUP;
+    char byte = 0;
+    ::ERR_clear_error();
+    const int error = ::SSL_get_error(tls_.get(), ::SSL_peek(tls_.get(), &byte, 1));
+    if (error == SSL_ERROR_ZERO_RETURN) throw Abandoned{"the program hung up"};
+    return error == SSL_ERROR_WANT_READ ? POLLRDHUP | POLLIN : POLLRDHUP;
 }
 
 bool Stream::secure(Tls tls) {

@@ -69,6 +69,8 @@ public:
     std::optional<sys::Clock::time_point> deadline;
 
 private:
+    /// The events to poll for. Throws Abandoned if it has hung up already.
+    [[nodiscard]] short signs_of_hanging_up() const;
     [[noreturn]] void fail(const std::string& why) const;
     std::optional<std::size_t> outcome_of(long result, short usual, short& awaited) const;
 
