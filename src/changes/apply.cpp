@@ -257,7 +257,7 @@ private:
         auto times = changes_.file_times;
         std::erase_if(times,
                       [&](const auto& file) { return file.second < earliest || !is_applied(file.first); });
-        if (times.size() > 1) sys::renew_times_in_order(top_.get(), times);
+        sys::renew_times_in_order(top_.get(), times);
     }
 
     void tell_session(changes::CommonVersions& common) const {

@@ -187,7 +187,8 @@ private:
             room_ -= std::min<std::uint64_t>(room_, before.data ? before.data->size() : 0);
             change.conflict = has_changed(change, before, host) && !common_.has_offered(path, host);
         } else if (change.after) {
-            change.conflict = has_been_removed(path, NameKind::file);
+            change.conflict =
+                has_been_removed(path, NameKind::file) || (host.is_folder() && is_the_hosts_own_folder(path));
         }
         if (change.before || change.after) found_.files.push_back(std::move(change));
     }

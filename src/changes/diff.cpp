@@ -179,6 +179,9 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
     if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
+    // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
+    if (is_conflict && before && after && changes::is_executable(*before) == changes::is_executable(*after))
+        text += sys::format("index 0000000..0000000 {}\n", mode_of(*after));
     auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
     if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
     return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);

@@ -87,7 +87,8 @@ bool missed_only_the_hosts_files(const Result& tar, const protocol::OverlayRecor
     const auto is_harmless = [&](std::string_view line) {
         constexpr std::string_view start = "tar: ./";
         for (const std::string_view end :
-             {": File removed before we read it", ": Cannot stat: Stale file handle"}) {
+             {": File removed before we read it", ": Cannot stat: Stale file handle",
+              ": Cannot open: Permission denied", ": Cannot stat: Permission denied"}) {
             if (line.starts_with(start) && line.ends_with(end))
                 return is_the_hosts(line.substr(start.size(), line.size() - start.size() - end.size()));
         }

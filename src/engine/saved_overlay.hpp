@@ -15,8 +15,8 @@ protocol::OverlayRecord record_of(const Changes& changes, const changes::Baselin
 /// Whether the two agree on which files are the cell's.
 bool have_same_names(const protocol::OverlayRecord& one, const protocol::OverlayRecord& other);
 
-/// Once the host has changed its folder, an overlay may list names that it cannot open. Those are not the
-/// cell's work, and the cell cannot read them either.
+/// Once the host has changed its folder, an overlay may list names that it cannot open. The host's own
+/// files may be private, too. Those are not the cell's work, and the cell cannot read them either.
 bool missed_only_the_hosts_files(const Result& tar, const protocol::OverlayRecord& record);
 
 /// A folder that the host has removed lists as empty, though the cell's files in it can still be opened.

@@ -1,5 +1,8 @@
 #include "sys/file_times.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <thread>
@@ -23,6 +26,16 @@ void wait_for_file_clock_to_pass(std::int64_t moment) {
         std::this_thread::sleep_for(std::chrono::microseconds{250});
 }
 
+/// By how it starts: ELF, a library of objects, a Java class or WebAssembly.
+bool is_compiled(int folder, const std::string& name) {
+    const Fd file = try_open_beneath(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
+    std::array<char, 4> start{};
+    if (!file || ::pread(file.get(), start.data(), start.size(), 0) != std::ssize(start)) return false;
+    const std::string_view magic{start.data(), start.size()};
+    return magic == "\177ELF" || magic == "!<ar" || magic == "\xCA\xFE\xBA\xBE" ||
+           magic == std::string_view{"\0asm", 4};
+}
+
 }  // namespace
 
 std::int64_t sharp_moment() {
@@ -40,11 +53,14 @@ void renew_times_in_order(int top, const std::map<std::string, std::int64_t>& ti
     for (auto& [old, time] : renewed) time = last += gap;
     for (const auto& [path, old] : times) {
         const Fd parent = try_open_beneath(top, parent_of(path), O_PATH | O_DIRECTORY, false);
-        const auto time = renewed.at(old);
+        if (!parent) continue;
+        const auto time = is_compiled(parent.get(), name_of(path))
+                              ? std::clamp<std::int64_t>(old, 0, renewed.at(old))
+                              : renewed.at(old);
         const std::array both{timespec{0, UTIME_OMIT},
                               timespec{time / std::nano::den, time % std::nano::den}};
         // Where this is refused, the file keeps its time.
-        if (parent) ::utimensat(parent.get(), name_of(path).c_str(), both.data(), AT_SYMLINK_NOFOLLOW);
+        ::utimensat(parent.get(), name_of(path).c_str(), both.data(), AT_SYMLINK_NOFOLLOW);
     }
     wait_for_file_clock_to_pass(last);
 }

@@ -142,6 +142,32 @@ def test_make_finds_the_same_things_out_of_date_after_applying(box, folder, scri
     assert subprocess.run(["make", "-q", "built"], cwd=folder, check=False).returncode == is_stale
 
 
+@pytest.mark.parametrize("way", ["apply", "resume", "go back"])
+def test_a_program_is_built_again_if_the_host_has_edited_its_header(box, folder, tmp_path, way):
+    (folder / "Makefile").write_text("m: m.c v.h\n\tcc -o m m.c\n")
+    on_host(folder, "echo '#include \"v.h\"\nint main() { return V; }' > m.c; echo '#define V 1' > v.h; make")
+    edit_header = "sleep .02; echo '#define V 0' > v.h"
+    on_host(folder, edit_header if way == "go back" else "")
+    with box.session(overlay=folder) as session:
+        if way == "go back":
+            session.save(tmp_path / "saved.tar")
+            in_cell(session, "make")
+            session.restore(tmp_path / "saved.tar")
+            assert in_cell(session, "make -s; ./m; echo $?") == "0\n"
+        else:
+            in_cell(session, "echo >> m.c; make")
+            session.save(tmp_path / "saved.tar")
+            on_host(folder, edit_header)
+        changes = session.changes()
+    if way == "resume":
+        with box.session(overlay=folder) as session:
+            session.restore(tmp_path / "saved.tar")
+            changes = session.changes()
+            assert in_cell(session, "make -s; ./m; echo $?") == "0\n"
+    changes.apply()
+    assert on_host(folder, "make -s; ./m; echo $?") == "0\n"
+
+
 def test_an_applied_source_is_newer_than_what_the_host_built_meanwhile(box, folder):
     changes = box.exec(["sh", "-c", "echo cell | tee a b"], overlay=folder).changes
     on_host(folder, "sleep .02; cp a built")
@@ -157,6 +183,7 @@ def test_an_applied_source_is_newer_than_what_the_host_built_meanwhile(box, fold
         ("ls new || true", "echo user > new"),
         ("git log", "git gc -q"),
         ("", "mv d moved"),
+        ("", "chmod 0 b"),
         ("", "rm -r d"),
         ("", "rm -r d; mkdir d"),
     ],
@@ -254,6 +281,7 @@ def test_a_branch_has_the_permissions_of_folders(box, folder):
         ("rm a", "echo user >> a"),
         ("rm a", ": > a"),
         ("echo cell > new", "echo user > new"),
+        ("echo cell > new", "mkdir new; echo user > new/file"),
     ],
 )
 def test_the_diff_of_a_conflict_cannot_undo_the_hosts_work(box, folder, tmp_path, cells, hosts, tool):
