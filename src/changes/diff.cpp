@@ -181,7 +181,7 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
     // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
     if (is_conflict && before && after && changes::is_executable(*before) == changes::is_executable(*after))
-        text += sys::format("index 0000000..0000000 {}\n", mode_of(*after));
+        text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));  // To patch, zeros mean no file.
     auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
     if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
     return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
