@@ -168,7 +168,7 @@ private:
 
     /// Deleting a file leaves no trace in an overlay if its folder was made there, even once that is applied.
     void delete_vanished(const std::string& path) {
-        if (upper_.omitted.contains(".") || origin_.hiding.covers(path)) return;
+        if (upper_.omitted.contains(".")) return;
         for (auto part = path; part != "."; part = sys::parent_of(part)) {
             const auto entry = upper_.entries.find(part);
             if (upper_.omitted.contains(part) ||
@@ -177,6 +177,7 @@ private:
         }
         const HostFile host{top_.get(), path};
         if (!host.status) return common_.set(path, Fingerprint::of(std::nullopt));
+        if (is_hidden(path, host)) return;
         host.is_folder() ? delete_folder(path) : add(path, host, std::nullopt);
     }
 

@@ -323,10 +323,10 @@ def test_a_new_branch_brings_the_objects_that_the_host_has_pruned(box, folder):
 def test_a_hidden_name_that_the_cell_made_is_its_own_until_the_host_changes_it(folder):
     policy = agentbox.Policy(filesystem={"hide": ["*.pem"]})
     with agentbox.Sandbox(policy) as box, box.session(overlay=folder) as session:
-        for script in "echo 1 > test.pem", "rm a", "echo 2 > test.pem":
+        for script in "mkdir n; echo 1 | tee test.pem n/a.pem", "rm a n/a.pem", "echo 2 > test.pem":
             in_cell(session, script)
             assert session.changes().apply() == {}
-        assert on_host(folder, "cat test.pem; echo secret > test.pem; test ! -e a") == "2\n"
+        assert on_host(folder, "cat test.pem; echo secret > test.pem; test ! -e a; ls n") == "2\n"
         in_cell(session, "echo 3 > test.pem")
         changes = session.changes()
         assert (list(changes.apply()), changes.diff()) == (["test.pem"], "")
