@@ -78,12 +78,35 @@ def test_a_request_is_written_anew(world):
         ("GET", b"HTTP/1.1 100\r\n\r\nHTTP/1.1 200\r\nContent-Length: 2\r\n\r\nok", "200"),
         ("GET", b"HTTP/1.1 204 \r\n\r\n", "204"),
         ("GET", b"HTTP/1.1 20\r\n\r\n", "502"),
+        ("GET", b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nok", "502"),
+        ("GET", b"HTTP/1.1 200 OK\r\nA: b\rc\r\nContent-Length: 2\r\n\r\nok", "502"),
+        ("GET", b"\n\n", "502"),
         ("HEAD", b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n", "200"),
     ],
 )
 def test_replies_of_other_shapes(world, method, reply, expected):
     world.reply = lambda _: reply
     assert world.run(f"ask('{URL}', '{method}')", API).stdout.split() == [expected]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 200 OK\nX: a b\nContent-Length: 2\n\nok",
+        b"HTTP/1.1 200\r\nX: a b\nContent-Length: 2\n\r\nok",
+        b"HTTP/1.1 200 OK\r\nX: a\r\n\t b\r\nContent-Length: 2\r\n\r\nok",
+        b"HTTP/1.1 200 OK\r\nX : a b\r\nContent-Length: 2\r\n\r\nok",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nX: a b\r\ncontent-length:2\r\n\r\nok",
+        b"HTTP/1.1 200 OK\r\nX: a b\r\n"
+        + b"Transfer-Encoding: chunked\r\n" * 2
+        + b"\r\n2\r\nok\r\n0\r\n\r\n",
+    ],
+)
+def test_a_loosely_written_reply_with_one_meaning_passes(world, reply):
+    world.reply = lambda _: reply
+    with world.sandbox(API) as box:
+        result = box.exec(["curl", "-sS", "-w", " %{http_code} %header{x}", URL])
+    assert (result.stdout, alarms(result)) == ("ok 200 a b", [])
 
 
 def test_a_kept_connection_is_kept_to_the_server_too(world):

@@ -8,6 +8,7 @@
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
 
+#include "egress/http/loose_reply.hpp"
 #include "sys/text.hpp"
 
 namespace agentbox::egress {
@@ -32,14 +33,6 @@ void check_framing(const Head& head) {
             "its Content-Length is not one number");
     require(codings.empty() || (sys::lowercase(codings.front()) == "chunked" && !head.is_old),
             "its Transfer-Encoding is not plain chunked");
-}
-
-/// Beast demands the space before a reason phrase, which some servers leave out along with the phrase.
-std::string with_space_after_status(std::string_view head) {
-    constexpr auto end_of_status = std::string_view{"HTTP/1.1 200"}.size();
-    std::string text{head};
-    if (text.find('\r') == end_of_status) text.insert(end_of_status, " ");
-    return text;
 }
 
 template <class Text>
@@ -72,7 +65,7 @@ bool MessageReader::fill() {
 }
 
 /// Returns its size. Each byte is judged as it comes, since another protocol may never send an empty line.
-std::optional<std::size_t> MessageReader::await_head() {
+std::optional<std::size_t> MessageReader::await_head(Lines lines) {
     for (std::size_t at = 0;; ++at) {
         if (at == rest().size() && !fill()) {
             if (at == 0) return std::nullopt;
@@ -81,10 +74,13 @@ std::optional<std::size_t> MessageReader::await_head() {
         require(at < longest_head, "its head is too long");
         const auto byte = static_cast<unsigned char>(rest()[at]);
         const auto before = rest().substr(0, at);
-        require(before.ends_with('\r') == (byte == '\n'), "a line of its head does not end in CRLF");
+        const bool is_loose = lines == Lines::loose;
+        require(before.ends_with('\r') == (byte == '\n') || (is_loose && byte == '\n'),
+                "a line of its head does not end in CRLF");
         require(byte >= ' ' || byte == '\r' || byte == '\n' || byte == '\t', "it is not HTTP");
-        require(!before.ends_with('\n') || (byte != ' ' && byte != '\t'), "a line of its head is folded");
-        if (before.ends_with("\r\n\r")) return at + 1;
+        require(is_loose || !before.ends_with('\n') || (byte != ' ' && byte != '\t'),
+                "a line of its head is folded");
+        if (byte == '\n' && (before.ends_with("\n\r") || before.ends_with('\n'))) return at + 1;
     }
 }
 
@@ -109,7 +105,7 @@ Head MessageReader::parse_head(Parser& parser, std::string_view text) {
 }
 
 std::optional<Head> MessageReader::read_request() {
-    const auto size = await_head();
+    const auto size = await_head(Lines::strict);
     if (!size) return std::nullopt;
     auto& parser = parsers_->request.emplace();
     Head head = parse_head(parser, rest().substr(0, *size));
@@ -120,11 +116,11 @@ std::optional<Head> MessageReader::read_request() {
 }
 
 std::optional<Head> MessageReader::read_reply(bool has_no_body) {
-    const auto size = await_head();
+    const auto size = await_head(Lines::loose);
     if (!size) return std::nullopt;
     auto& parser = parsers_->reply.emplace();
     parser.skip(has_no_body);
-    Head head = parse_head(parser, with_space_after_status(rest().substr(0, *size)));
+    Head head = parse_head(parser, strict_reply_head(rest().substr(0, *size)));
     begin_ += *size;
     head.status = parser.get().result_int();
     head.reason = copied(parser.get().reason());

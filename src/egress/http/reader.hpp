@@ -59,8 +59,11 @@ public:
 private:
     struct Parsers;
 
+    /// Loose ones may be folded, or end in a bare line feed.
+    enum class Lines : std::uint8_t { strict, loose };
+
     bool fill();
-    std::optional<std::size_t> await_head();
+    std::optional<std::size_t> await_head(Lines lines);
     template <class Parser>
     Head parse_head(Parser& parser, std::string_view text);
     template <class Parser>

@@ -147,6 +147,7 @@ std::vector<std::string> egress_seeds() {
         "\0\2POST /a HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nabGET / HTTP/1.0\r\n\r\n"s,
         "\0\0PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;a=b\r\nab\r\n1\r\nc\r\n0\r\nT: u\r\n\r\n"s,
         "\1\3HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\nHTTP/1.0 404 No\r\n\r\nrest"s,
+        "\1\2HTTP/1.1 200\nA : b\r\n c\nContent-Length: 1\nContent-Length: 1\n\nx"s,
         "\1\1HTTP/1.1 204\r\n\r\nHTTP/1.1 200 \r\nContent-Length: 1\r\n\r\nx"s,
         "\2\1\x01\x82keysab\x89\x80keys\x80\xfe\0\x0akeys0123456789"s,
         "\3\0\x82\x7f\0\0\0\0\0\0\0\x0a"s + "0123456789\x88\0"s,
