@@ -134,8 +134,8 @@ std::vector<MountInfo> parse_mounts(std::string_view mountinfo) {
         const auto fields = split(line, " ");
         const auto dash = std::ranges::find(fields, "-");
         if (fields.size() < 6 || fields.end() - dash < 3) continue;
-        mounts.push_back(
-            {unescape(fields[3]), unescape(fields[4]), std::string{dash[1]}, std::string{fields.back()}});
+        mounts.push_back({unescape(fields[3]), unescape(fields[4]), std::string{dash[1]},
+                          std::string{fields.back()}, std::string{fields[2]}});
     }
     return mounts;
 }

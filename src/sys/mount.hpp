@@ -49,6 +49,7 @@ struct MountInfo {
     std::string point;
     std::string type;
     std::string options;  ///< The superblock's.
+    std::string device{};
 };
 
 std::vector<MountInfo> parse_mounts(std::string_view mountinfo);

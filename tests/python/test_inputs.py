@@ -153,6 +153,43 @@ def test_files_are_readable_whoever_owns_them(box, data):
 
 
 @pytest.mark.root
+def test_a_large_input_is_shown_as_it_is_at_each_call(data):
+    set_up = f"mount -t tmpfs --make-shared x {data}; cd {data}; mkdir -p a/b mounted; seq 12000 | xargs touch; chown -R 1234 ."
+    script = f"""
+        import subprocess, time
+        for change, name in [
+            ("umask 077; echo private > a/b/new", "a/b/new"),
+            ("mount -t tmpfs x mounted; echo inner > mounted/f", "mounted/f"),
+        ]:
+            time.sleep(1.1)  # A walk is used again only if the folders were at rest.
+            agentbox.exec(["true"], read="{data}:/data")
+            subprocess.run(change, shell=True, check=True, cwd="{data}")
+            print(agentbox.exec(["cat", "/data/" + name], read="{data}:/data").stdout, end="")
+    """
+    assert in_own_mounts(set_up, script) == "private\ninner"
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("sharing", ["shared", "private"])
+def test_a_later_mount_is_shown_or_named(data, sharing):
+    set_up = f"mount -t tmpfs --make-{sharing} x {data}; cd {data}; mkdir old new other; mount -t tmpfs x old"
+    script = """
+        import subprocess
+        with agentbox.Sandbox() as box:
+            subprocess.run("umount old; touch old/under; mount -t tmpfs x new; touch new/over", shell=True)
+            uses = [{"read": f"./{name}:/data", "cwd": "/data"} for name in ("old", "new", ".", "other")]
+            for use in [*uses, {"overlay": "new"}]:
+                try:
+                    print(sorted(box.exec(["find", "-type", "f", "-printf", "%f "], **use).stdout.split()))
+                except agentbox.PolicyError as error:
+                    print("make-rshared" in str(error))
+    """
+    shown = [["under"], ["over"], ["over", "under"], [], ["over"]]
+    expected = shown if sharing == "shared" else [True, True, True, [], True]
+    assert in_own_mounts(set_up, script).splitlines() == [str(each) for each in expected]
+
+
+@pytest.mark.root
 def test_a_submount_is_shown_and_is_read_only_too(data):
     set_up = (
         f"mkdir '{data}/a b'; mount -t tmpfs -o noexec,nosuid x '{data}/a b'; echo inner > '{data}/a b/f'"

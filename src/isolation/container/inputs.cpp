@@ -18,8 +18,8 @@ namespace agentbox::isolation {
 namespace {
 
 constexpr unsigned most_places = 1000;
-constexpr auto slow_survey = std::chrono::milliseconds{20};
-constexpr int survey_reuse_factor = 100;  // A slow walk takes at most this fraction of the spawner's time.
+constexpr std::size_t most_names_walked_each_time = 10'000;
+constexpr int survey_reuse_factor = 100;  // A larger survey lasts this many times as long as it took.
 
 /// A fresh tmpfs on the workbench. All that is mounted on it goes when it does.
 class Bench {
@@ -48,10 +48,11 @@ sys::Fd tree_at(const std::string& path) {
 }  // namespace
 
 template <class Open>
-auto Inputs::on_the_bench(const std::string& path, Open open) {
+auto Inputs::on_the_bench(const std::string& path, sys::Submounts submounts, Open open) {
     const Bench bench;
     places_ = 0;
     try {
+        host_mounts_.require_same_at(path, submounts);
         // The host resolved the path, so a link here was put in since.
         const auto source = sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + path, O_PATH);
         sys::check(source.get(), "open it");
@@ -68,7 +69,7 @@ auto Inputs::on_the_bench(const std::string& path, Open open) {
 
 sys::Fd Inputs::open(const std::string& path) {
     std::erase_if(surveys_, [](const auto& entry) { return entry.second.expiry < sys::Clock::now(); });
-    return on_the_bench(path, [&](int source) {
+    return on_the_bench(path, sys::Submounts::with, [&](int source) {
         sys::Fd tree = tree_for(source, path);
         sys::seal_tree(tree.get());
         return tree;
@@ -76,7 +77,7 @@ sys::Fd Inputs::open(const std::string& path) {
 }
 
 std::vector<sys::Fd> Inputs::open_layers(const std::string& path) {
-    return on_the_bench(path, [&](int source) {
+    return on_the_bench(path, sys::Submounts::without, [&](int source) {
         std::vector<sys::Fd> layers;
         if (!hidden_.empty()) layers.push_back(tree_at(mask_for(source, path)));
         sys::Fd& own = layers.emplace_back(without_submounts_if_allowed(source));
@@ -153,14 +154,14 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     return assemble(std::move(base), parts);
 }
 
-/// An old survey can only leave a new file unreadable, or a new submount unseen.
+/// One that is used again can only miss a change to a file's own owner or mode, or a mount on a file.
 const Survey& Inputs::recent_survey(int folder) {
     const auto status = sys::status_of(folder);
     auto& [survey, expiry] = surveys_[{status.st_dev, status.st_ino}];
-    if (const auto began = sys::Clock::now(); expiry < began) {
+    if (const auto began = sys::Clock::now(); expiry < began || !has_same_folders(folder, survey)) {
         survey = survey_folder(folder, true);
         const auto took = sys::Clock::now() - began;
-        expiry = took > slow_survey ? began + survey_reuse_factor * took : began;
+        expiry = survey.names > most_names_walked_each_time ? began + survey_reuse_factor * took : began;
     }
     return survey;
 }

@@ -4,8 +4,9 @@
 #include <map>
 #include <string>
 #include <utility>
-
 #include <vector>
+
+#include "isolation/container/host_mounts.hpp"
 #include "isolation/container/identity.hpp"
 #include "isolation/container/survey.hpp"
 #include "protocol/hiding.hpp"
@@ -32,7 +33,7 @@ public:
 
 private:
     template <class Open>
-    auto on_the_bench(const std::string& path, Open open);
+    auto on_the_bench(const std::string& path, sys::Submounts submounts, Open open);
 
     [[nodiscard]] std::vector<std::string> hidden_in(const std::string& path) const;
     std::string mask_for(int source, const std::string& path);
@@ -51,6 +52,7 @@ private:
     };
 
     Identity& identity_;
+    HostMounts host_mounts_;
     std::uint64_t most_copied_;
     protocol::Hiding hiding_;
     std::vector<std::string> hidden_;  ///< In the path that is being opened, as whole paths.

@@ -1,0 +1,61 @@
+#include "isolation/container/host_mounts.hpp"
+
+#include <unistd.h>
+
+#include <agentbox/error.hpp>
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <tuple>
+
+#include "isolation/container/identity.hpp"
+#include "sys/check.hpp"
+#include "sys/file.hpp"
+#include "sys/path.hpp"
+#include "sys/poll_set.hpp"
+
+namespace agentbox::isolation {
+namespace {
+
+/// Each is a point, a device, and the folder of that device.
+using MountSet = std::set<std::tuple<std::string, std::string, std::string>>;
+
+MountSet outside_workbench(const std::vector<sys::MountInfo>& mounts) {
+    MountSet set;
+    for (const auto& mount : mounts) {
+        if (!sys::is_within(mount.point, workbench)) set.emplace(mount.point, mount.device, mount.root);
+    }
+    return set;
+}
+
+}  // namespace
+
+HostMounts::HostMounts() : table_{sys::open_path("/proc/self/mountinfo", O_RDONLY)} {}
+
+void HostMounts::require_same_at(const std::string& path, sys::Submounts submounts) {
+    // The kernel tells of each change once.
+    if (sys::wait_for(table_.get(), POLLPRI, sys::Clock::duration::zero())) is_compared_ = false;
+    if (!is_compared_) compare();
+    for (const auto& point : differing_) {
+        if (sys::is_within(path, point) || (submounts == sys::Submounts::with && sys::is_within(point, path)))
+            throw PolicyError{
+                sys::format("{} was mounted or unmounted after this Sandbox was made, and this host does not "
+                            "pass that on. "
+                            "Make a new Sandbox, or run `mount --make-rshared /` before you make one",
+                            point)};
+    }
+}
+
+void HostMounts::compare() {
+    sys::check(::lseek(table_.get(), 0, SEEK_SET), "read the host's mounts");
+    const auto hosts = outside_workbench(sys::parse_mounts(sys::read_all(table_.get())));
+    MountSet differing;
+    std::ranges::set_symmetric_difference(hosts, outside_workbench(sys::current_mounts()),
+                                          std::inserter(differing, differing.end()));
+    differing_.clear();
+    for (const auto& mount : differing) differing_.push_back(std::get<0>(mount));
+    is_compared_ = true;
+}
+
+}  // namespace agentbox::isolation
