@@ -25,7 +25,8 @@ def data(tmp_path):
 
 def in_own_mounts(set_up, script):
     """Runs a Python script after a shell command, in a mount namespace that ends with it."""
-    command = [*after(set_up), sys.executable, "-c"]
+    right_to_mount = ["unshare", "--map-current-user", "--keep-caps"] if os.geteuid() else []
+    command = [*right_to_mount, *after(set_up), sys.executable, "-c"]
     script = "import agentbox\n" + textwrap.dedent(script)
     return subprocess.run([*command, script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
@@ -169,14 +170,14 @@ def test_a_large_input_is_shown_as_it_is_at_each_call(data):
     assert in_own_mounts(set_up, script) == "private\ninner"
 
 
-@pytest.mark.root
 @pytest.mark.parametrize("sharing", ["shared", "private"])
 def test_a_later_mount_is_shown_or_named(data, sharing):
     set_up = f"mount -t tmpfs --make-{sharing} x {data}; cd {data}; mkdir old new other; mount -t tmpfs x old"
     script = """
         import subprocess
         with agentbox.Sandbox() as box:
-            subprocess.run("umount old; touch old/under; mount -t tmpfs x new; touch new/over", shell=True)
+            changes = "umount old && touch old/under && mount -t tmpfs x new && touch new/over"
+            subprocess.run(changes, shell=True, check=True)
             uses = [{"read": f"./{name}:/data", "cwd": "/data"} for name in ("old", "new", ".", "other")]
             for use in [*uses, {"overlay": "new"}]:
                 try:

@@ -29,6 +29,12 @@ MountSet outside_workbench(const std::vector<sys::MountInfo>& mounts) {
     return set;
 }
 
+std::vector<std::string> points_of(const MountSet& mounts) {
+    std::vector<std::string> points;
+    for (const auto& mount : mounts) points.push_back(std::get<0>(mount));
+    return points;
+}
+
 }  // namespace
 
 HostMounts::HostMounts() : table_{sys::open_path("/proc/self/mountinfo", O_RDONLY)} {}
@@ -37,7 +43,7 @@ void HostMounts::require_same_at(const std::string& path, sys::Submounts submoun
     // The kernel tells of each change once.
     if (sys::wait_for(table_.get(), POLLPRI, sys::Clock::duration::zero())) is_compared_ = false;
     if (!is_compared_) compare();
-    for (const auto& point : differing_) {
+    for (const auto& point : differing_points_) {
         if (sys::is_within(path, point) || (submounts == sys::Submounts::with && sys::is_within(point, path)))
             throw PolicyError{
                 sys::format("{} was mounted or unmounted after this Sandbox was made, and this host does not "
@@ -47,14 +53,19 @@ void HostMounts::require_same_at(const std::string& path, sys::Submounts submoun
     }
 }
 
+bool HostMounts::may_have_later_mount_in(const std::string& folder) const {
+    return std::ranges::any_of(
+        points_, [&](const auto& point) { return point != folder && sys::is_within(point, folder); });
+}
+
 void HostMounts::compare() {
     sys::check(::lseek(table_.get(), 0, SEEK_SET), "read the host's mounts");
     const auto hosts = outside_workbench(sys::parse_mounts(sys::read_all(table_.get())));
     MountSet differing;
     std::ranges::set_symmetric_difference(hosts, outside_workbench(sys::current_mounts()),
                                           std::inserter(differing, differing.end()));
-    differing_.clear();
-    for (const auto& mount : differing) differing_.push_back(std::get<0>(mount));
+    points_ = points_of(hosts);
+    differing_points_ = points_of(differing);
     is_compared_ = true;
 }
 

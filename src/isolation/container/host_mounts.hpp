@@ -18,12 +18,16 @@ public:
     /// Throws PolicyError if the spawner would find other files at `path` than the host does.
     void require_same_at(const std::string& path, sys::Submounts submounts);
 
+    /// As of the last check. False while the host's mounts have never changed.
+    [[nodiscard]] bool may_have_later_mount_in(const std::string& folder) const;
+
 private:
     void compare();
 
     sys::Fd table_;
     bool is_compared_ = true;
-    std::vector<std::string> differing_;  ///< Mount points.
+    std::vector<std::string> points_;
+    std::vector<std::string> differing_points_;
 };
 
 }  // namespace agentbox::isolation

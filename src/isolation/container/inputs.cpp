@@ -122,6 +122,8 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     // Without root, everything is as readable as it is to the caller.
     const bool is_root = identity_.separate_user().has_value();
     Survey survey = is_root ? recent_survey(source) : Survey{};
+    // Only the mounts that a user namespace began with stay attached to a copy of the folder.
+    if (!is_root && host_mounts_.may_have_later_mount_in(path)) survey = survey_folder(source, false);
     sys::Fd tree = without_submounts_if_allowed(source);
     if (!make_readable(tree.get(), survey.all_public)) return tree_at(copy_of(source, path));
 
