@@ -41,14 +41,20 @@ def as_ordinary_user():
         yield run
 
 
-def test_the_walls_and_limits_hold(as_ordinary_user):
+SLOW_REPEATS = "(Go and ordinary:) or (test_the_process_level and plain)"
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [f"not ({SLOW_REPEATS})", pytest.param("test_the_process_level and plain", marks=pytest.mark.slowest)],
+    ids=["most", "the plain process level"],
+)
+def test_the_walls_and_limits_hold(as_ordinary_user, chosen):
     files = [
         f"tests/python/test_{name}.py"
         for name in ("boundary", "limits", "inputs", "cases", "process_level", "overlay", "interpreter")
     ]
-    ran = as_ordinary_user(
-        "-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", "not (Go and ordinary:)", *files
-    )
+    ran = as_ordinary_user("-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", chosen, *files)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "skipped" not in ran.stdout
 

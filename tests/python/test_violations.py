@@ -204,7 +204,10 @@ subprocess.run("git init -q r; cd r; touch f; git add f; git -c user.name=a -c u
 """
 
 
-@pytest.mark.parametrize("policy", [{}, READS], ids=["default", "reads"])
+# Watching reads adds to what is reported, so that run covers the other.
+@pytest.mark.parametrize(
+    "policy", [pytest.param({}, marks=pytest.mark.slowest), READS], ids=["default", "reads"]
+)
 def test_honest_programs_raise_no_alarm(policy):
     with agentbox.Sandbox(agentbox.Policy(**policy)) as box:
         assert not alarms(box.run(HONEST).check())

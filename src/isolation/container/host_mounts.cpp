@@ -47,8 +47,7 @@ void HostMounts::require_same_at(const std::string& path, sys::Submounts submoun
         if (sys::is_within(path, point) || (submounts == sys::Submounts::with && sys::is_within(point, path)))
             throw PolicyError{
                 sys::format("{} was mounted or unmounted after this Sandbox was made, and this host does not "
-                            "pass that on. "
-                            "Make a new Sandbox, or run `mount --make-rshared /` before you make one",
+                            "pass that on. Make a new Sandbox, or run `mount --make-rshared /` first",
                             point)};
     }
 }
