@@ -128,7 +128,7 @@ while len(heard) < 300:
     try: os.mkdir("d"); os.rmdir("d")
     except InterruptedError: failures += 1
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-print("failures:", failures)
+raise SystemExit(min(failures, 100))  # Not printed, since Ctrl-C makes a terminal drop its unread output.
 """
 
 
@@ -142,7 +142,7 @@ def test_a_signal_from_the_host_fails_no_call(session, terminal):
             process._call.write(b"\x03") if terminal else process.signal(signal.SIGINT)
         return process.poll()
 
-    assert "failures: 0" in eventually(has_heard_enough).stdout
+    assert eventually(has_heard_enough).exit_code == 0
 
 
 def test_a_handler_of_a_preloaded_module_counts(tmp_path):
