@@ -157,17 +157,17 @@ def test_files_are_readable_whoever_owns_them(box, data):
 def test_a_large_input_is_shown_as_it_is_at_each_call(data):
     set_up = f"mount -t tmpfs --make-shared x {data}; cd {data}; mkdir -p a/b mounted; seq 12000 | xargs touch; chown -R 1234 ."
     script = f"""
-        import subprocess, time
+        import subprocess
         for change, name in [
+            ("echo old > 7; chown 4321 7; chmod 600 7", "7"),
             ("umask 077; echo private > a/b/new", "a/b/new"),
             ("mount -t tmpfs x mounted; echo inner > mounted/f", "mounted/f"),
         ]:
-            time.sleep(1.1)  # A walk is used again only if the folders were at rest.
             agentbox.exec(["true"], read="{data}:/data")
             subprocess.run(change, shell=True, check=True, cwd="{data}")
             print(agentbox.exec(["cat", "/data/" + name], read="{data}:/data").stdout, end="")
     """
-    assert in_own_mounts(set_up, script) == "private\ninner"
+    assert in_own_mounts(set_up, script) == "old\nprivate\ninner"
 
 
 @pytest.mark.parametrize("sharing", ["shared", "private"])

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include "isolation/container/mask.hpp"
 #include "isolation/container/private_copy.hpp"
+#include "isolation/container/survey.hpp"
 #include "protocol/layout.hpp"
 #include "sys/check.hpp"
 #include "sys/file.hpp"
@@ -18,8 +19,6 @@ namespace agentbox::isolation {
 namespace {
 
 constexpr unsigned most_places = 1000;
-constexpr std::size_t most_names_walked_each_time = 10'000;
-constexpr int survey_reuse_factor = 100;  // A larger survey lasts this many times as long as it took.
 
 /// A fresh tmpfs on the workbench. All that is mounted on it goes when it does.
 class Bench {
@@ -68,7 +67,6 @@ auto Inputs::on_the_bench(const std::string& path, sys::Submounts submounts, Ope
 }
 
 sys::Fd Inputs::open(const std::string& path) {
-    std::erase_if(surveys_, [](const auto& entry) { return entry.second.expiry < sys::Clock::now(); });
     return on_the_bench(path, sys::Submounts::with, [&](int source) {
         sys::Fd tree = tree_for(source, path);
         sys::seal_tree(tree.get());
@@ -121,9 +119,9 @@ sys::Fd Inputs::tree_for(int source, const std::string& path) {
 sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     // Without root, everything is as readable as it is to the caller.
     const bool is_root = identity_.separate_user().has_value();
-    Survey survey = is_root ? recent_survey(source) : Survey{};
-    // Only the mounts that a user namespace began with stay attached to a copy of the folder.
-    if (!is_root && host_mounts_.may_have_later_mount_in(path)) survey = survey_folder(source, false);
+    // A copy of the folder keeps only the mounts that the user namespace began with, so later ones are parts.
+    const bool needs_parts = is_root || host_mounts_.may_have_later_mount_in(path);
+    Survey survey = needs_parts ? survey_folder(source, is_root) : Survey{};
     sys::Fd tree = without_submounts_if_allowed(source);
     if (!make_readable(tree.get(), survey.all_public)) return tree_at(copy_of(source, path));
 
@@ -136,7 +134,7 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     if (!base) {
         if (hides) throw PolicyError{"filesystem.hide needs an overlay, which cannot be made there"};
         base = tree_at(lower);
-        survey = survey_folder(source, is_root);
+        if (!needs_parts) survey = survey_folder(source, is_root);
         const auto cover = new_place();
         sys::create_file(cover, "", 0);
         for (const auto& name : survey.sockets_and_pipes) parts.emplace_back(name, tree_at(cover));
@@ -154,18 +152,6 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
         }
     }
     return assemble(std::move(base), parts);
-}
-
-/// One that is used again can only miss a change to a file's own owner or mode, or a mount on a file.
-const Survey& Inputs::recent_survey(int folder) {
-    const auto status = sys::status_of(folder);
-    auto& [survey, expiry] = surveys_[{status.st_dev, status.st_ino}];
-    if (const auto began = sys::Clock::now(); expiry < began || !has_same_folders(folder, survey)) {
-        survey = survey_folder(folder, true);
-        const auto took = sys::Clock::now() - began;
-        expiry = survey.names > most_names_walked_each_time ? began + survey_reuse_factor * took : began;
-    }
-    return survey;
 }
 
 /// The owner is mapped even where all is public: git trusts only a repository that is its user's own.

@@ -1,17 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "isolation/container/host_mounts.hpp"
 #include "isolation/container/identity.hpp"
-#include "isolation/container/survey.hpp"
 #include "protocol/hiding.hpp"
 #include "sys/fd.hpp"
-#include "sys/poll_set.hpp"
 
 namespace agentbox::isolation {
 
@@ -39,17 +36,11 @@ private:
     std::string mask_for(int source, const std::string& path);
     sys::Fd tree_for(int source, const std::string& path);
     sys::Fd folder_tree(int source, const std::string& path);
-    const Survey& recent_survey(int folder);
     bool make_readable(int tree, bool all_public);
     std::string copy_of(int source, const std::string& path);
     sys::Fd try_overlay(const std::string& mask, const std::string& lower);
     sys::Fd assemble(sys::Fd base, const std::vector<std::pair<std::string, sys::Fd>>& parts);
     std::string new_place();
-
-    struct RememberedSurvey {
-        Survey survey;
-        sys::Clock::time_point expiry;
-    };
 
     Identity& identity_;
     HostMounts host_mounts_;
@@ -57,7 +48,6 @@ private:
     protocol::Hiding hiding_;
     std::vector<std::string> hidden_;  ///< In the path that is being opened, as whole paths.
     unsigned places_ = 0;
-    std::map<std::pair<dev_t, ino_t>, RememberedSurvey> surveys_;
 };
 
 }  // namespace agentbox::isolation

@@ -2,9 +2,6 @@
 
 #include <agentbox/error.hpp>
 
-#include <algorithm>
-#include <chrono>
-
 #include "sys/check.hpp"
 #include "sys/file.hpp"
 #include "sys/path.hpp"
@@ -13,7 +10,6 @@ namespace agentbox::isolation {
 namespace {
 
 constexpr int deepest = 256;
-constexpr auto time_to_rest = std::chrono::seconds{1};
 
 class Surveyor {
 public:
@@ -24,9 +20,7 @@ public:
     void walk(int folder, const std::string& path, int depth) {
         if (depth > deepest)
             throw PolicyError{sys::format("it has folders nested more than {} deep", deepest)};
-        note_folder(folder, path);
         for (const auto& name : sys::list_folder(folder)) {
-            ++found.names;
             struct statx status{};
             constexpr int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
             if (::statx(folder, name.c_str(), flags, STATX_TYPE | STATX_MODE | STATX_UID, &status) != 0) {
@@ -46,14 +40,6 @@ public:
     Survey found;
 
 private:
-    void note_folder(int folder, const std::string& path) {
-        const auto changed = sys::nanoseconds_of(sys::status_of(folder).st_ctim);
-        const auto age =
-            std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds{changed};
-        found.was_at_rest = found.was_at_rest && age > time_to_rest;
-        found.folders.emplace_back(path.empty() ? "." : path, changed);
-    }
-
     /// True for a folder to walk into.
     bool sort(const struct statx& status, const std::string& path, const std::string& name) {
         const unsigned mode = status.stx_mode;
@@ -88,13 +74,6 @@ Survey survey_folder(int folder, bool check_owners) {
     Surveyor surveyor{sys::status_of(folder), check_owners};
     surveyor.walk(sys::open_at(folder, ".", O_RDONLY | O_DIRECTORY).get(), "", 1);
     return std::move(surveyor.found);
-}
-
-bool has_same_folders(int folder, const Survey& survey) {
-    return survey.was_at_rest && std::ranges::all_of(survey.folders, [&](const auto& walked) {
-               const auto status = sys::try_status(walked.first, folder);
-               return status && sys::nanoseconds_of(status->st_ctim) == walked.second;
-           });
 }
 
 }  // namespace agentbox::isolation

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace agentbox::isolation {
@@ -14,18 +12,10 @@ struct Survey {
     std::vector<std::string> parts;
     std::vector<std::string> sockets_and_pipes;
     bool all_public = true;  ///< Every user may read everything, the folder itself included.
-
-    std::size_t names = 0;
-    /// Each folder that was walked, with the time of its last change.
-    std::vector<std::pair<std::string, std::int64_t>> folders;
-    bool was_at_rest = true;  ///< Times are coarse, so a second change soon after one may leave no sign.
 };
 
 /// Walks one mount's tree, without entering the parts. With `check_owners` off, permissions are ignored.
 Survey survey_folder(int folder, bool check_owners);
-
-/// Whether no name has come or gone since the survey, and no folder has been changed or mounted on.
-bool has_same_folders(int folder, const Survey& survey);
 
 /// Whether every user may read a file, or list and enter a folder.
 bool is_public(unsigned mode);
