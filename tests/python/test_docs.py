@@ -17,7 +17,7 @@ from test_incidents import SECRET, receiver
 
 import agentbox
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
 SNIPPETS = [
     (page.name, language, text)
     for page in PAGES
@@ -134,7 +134,9 @@ def test_an_incident_has_the_keys_shown():
 
 
 def test_the_synopsis_has_every_command():
-    synopsis = (REPOSITORY / "docs/api.md").read_text().split("## Command line\n\n```")[1].split("```")[0]
+    synopsis = (
+        (REPOSITORY / "docs/reference/api.md").read_text().split("## Command line\n\n```")[1].split("```")[0]
+    )
     commands = re.findall(r"^  ([a-z]+) ", command("--help").stdout, re.MULTILINE)
     assert commands and set(commands) <= set(re.findall(r"\w+", synopsis))
 

@@ -18,7 +18,8 @@ def test_the_public_surface_is_as_recorded(part):
 
 
 def test_each_documented_type_of_record_is_recorded():
-    table = (REPOSITORY / "docs/audit.md").read_text().partition("| `type` | Has |")[2].partition("\n\n")[0]
+    page = (REPOSITORY / "docs/reference/audit.md").read_text()
+    table = page.partition("| `type` | Has |")[2].partition("\n\n")[0]
     documented = {
         name for row in re.findall(r"^\| (.*?) \|", table, re.M) for name in re.findall(r"`(\w+)`", row)
     }

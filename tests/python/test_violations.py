@@ -234,9 +234,9 @@ def test_reading_a_repository_and_a_database_in_an_input_is_no_alarm(box, tmp_pa
 
 
 def test_the_documented_tables_are_the_ones_in_force():
-    source = re.sub(r"//.*", "", (REPOSITORY / "src/observe/patterns.hpp").read_text())
+    source = re.sub(r"//.*", "", (REPOSITORY / "src/model/violations/patterns.hpp").read_text())
     in_force = {pattern for text in re.findall(r'"([^"]*)"', source) for pattern in text.split()}
-    page = (REPOSITORY / "docs/violations.md").read_text()
+    page = (REPOSITORY / "docs/reference/violations.md").read_text()
     rows = page[page.index("## Severity") : page.index("## Incidents")].splitlines()
     documented = {
         word

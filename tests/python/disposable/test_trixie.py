@@ -1,4 +1,4 @@
-"""The snippets of docs/hosts.md, with Debian 13's kernel, Docker and AppArmor. It needs in-guest --trixie."""
+"""The snippets of hosts.md, with Debian 13's kernel, Docker and AppArmor. It needs in-guest --trixie."""
 
 import os
 import shlex
