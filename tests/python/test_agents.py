@@ -196,9 +196,8 @@ def test_another_file_is_refused_and_left_alone(store, statement, words):
 def test_the_command(store):
     name = "a'; DROP TABLE agents;\x1b[2J"
     call = "run", "--set", f"provisional.store={store}", "--agent", name, "--agent-version", "1", "-c", "pass"
-    assert (
-        command("agents", "quarantine", store, name, "--by", "operator").returncode == 125
-    )  # There is no store yet.
+    ran = command("agents", "quarantine", store, name, "--by", "operator")
+    assert (ran.returncode, "does not exist" in ran.stderr) == (125, True), ran.stderr
     assert command(*call).returncode == 0
     for verb, standing, status in (
         ("quarantine", "quarantined", 126),

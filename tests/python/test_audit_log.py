@@ -135,7 +135,7 @@ def test_every_way_for_a_call_to_end_is_recorded(log):
         box.run("input", language="c")
         box.exec(["sleep", "9"], timeout=0.1)
         box.exec(["no-such-program"])
-        with pytest.raises(agentbox.PolicyError):
+        with pytest.raises(agentbox.PolicyError, match="/no/such/folder"):
             box.run("", cwd="/no/such/folder")
         dropped = box.map(["import time; time.sleep(0.1)"] + ["import time; time.sleep(50)"] * 3, parallel=1)
         next(dropped)
@@ -311,6 +311,7 @@ def test_verify_finds_tampering(log, tamper, says):
 def test_no_byte_can_change_unnoticed(log, tmp_path):
     record_calls(AuditLog(log, key=make_key(tmp_path / "key")), 1)
     whole, head = log.read_bytes(), audit.verify(log).head
+    assert audit.verify(log, head=head).ok
     chance = random.Random(9)
     for at in [*chance.sample(range(len(whole)), 300), *range(len(whole) - 250, len(whole))]:
         log.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << chance.randrange(8)]) + whole[at + 1 :])

@@ -54,7 +54,8 @@ def test_show_filters(log):
         ["--until", "2026-02-31"],
         ["--type", "call"],
     ):
-        assert command("audit", "show", log, *flags).returncode == 125
+        ran = command("audit", "show", log, *flags)
+        assert (ran.returncode, flags[1] in ran.stderr) == (125, True), ran.stderr
 
 
 @pytest.mark.parametrize("style", [[], ["--full"], ["--json"]])
@@ -172,11 +173,12 @@ def test_a_review_is_signed_by_its_own_key(log, tmp_path):
         "fine",
         "narrowed",
     )
-    assert not audit.verify(log, keys=hosts).ok
+    assert "record 3 is signed by a key that was not given" in audit.verify(log, keys=hosts).faults[0]
     assert audit.verify(log, keys=hosts, reviewer_keys=reviewers).ok
 
     record(AuditLog(log, key=reviewers), "")  # A reviewer's key does not vouch for calls.
-    assert not audit.verify(log, keys=hosts, reviewer_keys=reviewers).ok
+    faults = audit.verify(log, keys=hosts, reviewer_keys=reviewers).faults
+    assert "record 5 is signed by a key that was not given" in faults[0]
 
 
 def test_a_response_names_an_incident_that_exists(log):

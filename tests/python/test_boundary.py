@@ -110,7 +110,9 @@ def test_the_rest_of_the_host_is_absent(box, path):
 @pytest.mark.parametrize("name", ["version", "cmdline", "interrupts", "devices", "sys/kernel/random/boot_id"])
 def test_proc_hides_the_hosts_details(box, name):
     assert Path("/proc", name).read_text()
-    assert box.exec(["cat", f"/proc/{name}"]).stdout == ""
+    result = box.exec(["cat", f"/proc/{name}"])
+    assert result.stdout == ""
+    assert result.ok or "No such file" in result.stderr
 
 
 def test_the_host_has_another_name(box):
@@ -281,7 +283,8 @@ class TestStrict:
 
     def test_exec_runs_its_one_program(self, strict):
         assert strict.exec(["echo", "hi"]).stdout == "hi\n"
-        assert not strict.exec(["env", "true"]).ok
+        refused = strict.exec(["env", "true"])
+        assert (refused.exit_code, "Permission denied" in refused.stderr) == (126, True)
 
     def test_a_compiler_has_proc_and_its_program_does_not(self):
         row = {"file": "m", "compile": ["ls", "/proc/self/exe"], "run": ["ls", "/proc"]}

@@ -1,8 +1,6 @@
 """Many jobs through map: grading, compiling once, and fairness under load."""
 
 import asyncio
-import itertools
-import time
 
 import pytest
 
@@ -54,13 +52,16 @@ class TestExpected:
     def test_the_right_output_is_not_enough(self, box):
         assert box.run("print(1)", expected="1").passed is True
         assert box.run("print(1)").passed is None
-        assert box.run("print(1); exit(3)", expected="1").passed is False
-        assert box.run("print(1)\nwhile True: pass", expected="1", timeout=0.3).passed is False
-        assert box.run("not C", language="c", expected="").passed is False
+        failed = box.run("print(1); exit(3)", expected="1")
+        assert (failed.stdout, failed.exit_code, failed.passed) == ("1\n", 3, False)
+        endless = box.run("print(1)\nwhile True: pass", expected="1", timeout=0.3)
+        assert (endless.outcome, endless.passed) == ("timeout", False)
+        unbuilt = box.run("not C", language="c", expected="")
+        assert (unbuilt.outcome, unbuilt.passed) == ("compile_error", False)
 
     def test_output_that_was_cut_does_not_pass(self):
         with agentbox.Sandbox(agentbox.Policy(limits={"output": "1KiB"})) as box:
-            assert box.run("print(1, ' ' * 2000, 'wrong')", expected="1").passed is False
+            assert box.run("print(1, ' ' * 2000, 'wrong')", expected="1").check().passed is False
             assert box.run("import sys; print(1); sys.stderr.write('x' * 2000)", expected="1").passed is True
             assert box.run(
                 "import os; os.write(1, b'x' * 1024); os.write(2, b'x' * 2000)", expected="x" * 1024
@@ -122,23 +123,39 @@ class TestCompilingOnce:
 
 
 class TestUnderLoad:
-    def test_waiting_for_a_cell_is_not_timed(self):
-        async def crowd(box):
-            return await asyncio.gather(*(box.aexec(["sleep", "0.3"], timeout=1) for _ in range(8)))
+    def test_waiting_for_a_cell_is_not_timed(self, box):
+        async def wait_past_the_timeout(full):
+            with full.session():  # It has the only cell.
+                waiting = asyncio.ensure_future(full.aexec(["true"], timeout=2))
+                assert (await box.aexec(["sleep", "500"], timeout=2.5)).outcome == "timeout"
+                assert not waiting.done()
+            return await waiting
 
-        with agentbox.Sandbox(max_cells=1, spare_cells=1) as box:
-            began = time.monotonic()
-            results = asyncio.run(crowd(box))
-            assert time.monotonic() - began > 2
-        assert all(result.ok and result.usage.wall_seconds < 1 for result in results)
+        with agentbox.Sandbox(max_cells=1, spare_cells=1) as full:
+            result = asyncio.run(wait_past_the_timeout(full))
+        assert result.check().usage.wall_seconds < 2  # Less than it waited.
 
     def test_waiting_in_a_map_is_not_timed(self, box):
-        assert all(result.ok for result in box.map([Job(argv=["sleep", "0.4"], timeout=1)] * 5, parallel=1))
+        jobs = [Job(argv=["sleep", "500"], timeout=2.5), Job(argv=["true"], timeout=2)]
+        assert [result.outcome for result in box.map(jobs, parallel=1)] == ["timeout", "exited"]
 
     @pytest.mark.parametrize(("bytes_each", "least", "most"), [(0, 100, 130), (8 << 20, 9, 26)])
     def test_a_slow_job_lets_a_bounded_number_pass_it(self, box, bytes_each, least, most):
-        taken = itertools.count()
-        quick = Job(argv=["sh", "-c", f"head -c {bytes_each} /dev/zero > out"])
-        results = box.map((quick if number else Job(argv=["sleep", "4"]) for number in taken), parallel=2)
-        next(results)
-        assert least <= next(taken) <= most
+        taken = 0
+
+        def end_once_passed(_):
+            if taken >= least:
+                raise InterruptedError
+
+        def jobs():
+            nonlocal taken
+            # The first sleep gives too many the chance to pass. A slow machine then gets the time that it needs.
+            job = Job("sleep 4; while echo; do sleep 0.05; done", language="bash", on_stdout=end_once_passed)
+            while True:
+                taken += 1
+                yield job
+                job = Job(argv=["sh", "-c", f"head -c {bytes_each} /dev/zero > out"])
+
+        with pytest.raises(InterruptedError):
+            next(box.map(jobs(), parallel=2))
+        assert least <= taken <= most

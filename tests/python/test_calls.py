@@ -5,6 +5,7 @@ import contextlib
 import errno
 import itertools
 import multiprocessing
+import os
 import pickle
 import signal
 import subprocess
@@ -143,8 +144,22 @@ class TestMap:
         assert next(taken) <= 3 + 2 * 64
 
     def test_it_runs_as_many_at_once_as_it_is_told(self, box):
-        source = "import time; began = time.monotonic(); time.sleep(0.5); print(began, time.monotonic())"
-        spans = [tuple(map(float, result.stdout.split())) for result in box.map([source] * 7, parallel=3)]
+        sleeper = Sleeper()
+        source = (
+            "import os, time; began = time.monotonic(); {}; time.sleep(0.5); print(began, time.monotonic())"
+        )
+        held = source.format(f"os.system({' '.join(sleeper.argv)!r})")
+
+        def release_once_three_run():
+            eventually(lambda: len(sleeper.pids()) == 3)
+            for pid in sleeper.pids():
+                os.kill(pid, signal.SIGKILL)
+
+        with ThreadPoolExecutor(1) as thread:
+            released = thread.submit(release_once_three_run)
+            results = list(box.map([held] * 3 + [source.format("pass")] * 4, parallel=3))
+            released.result()
+        spans = [tuple(map(float, result.stdout.split())) for result in results]
         assert max(sum(began <= moment < ended for began, ended in spans) for moment, _ in spans) == 3
 
     def test_an_error_can_take_its_jobs_place(self, box):
@@ -193,9 +208,10 @@ class TestAsyncio:
     def test_waiting_in_the_queue_is_not_timed(self):
         async def main():
             async with agentbox.Sandbox(max_cells=1) as box:
-                return await asyncio.gather(*(box.aexec(["sleep", "0.3"], timeout=1) for _ in range(6)))
+                first = box.aexec(["sleep", "500"], timeout=2.5)
+                return await asyncio.gather(first, *(box.aexec(["true"], timeout=2) for _ in range(5)))
 
-        assert [result.ok for result in asyncio.run(main())] == [True] * 6
+        assert [result.outcome for result in asyncio.run(main())] == ["timeout"] + ["exited"] * 5
 
     def test_callbacks_run_in_the_loop(self, box):
         async def main():

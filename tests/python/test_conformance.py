@@ -151,7 +151,8 @@ def test_a_session(level):
 
         unread = session.spawn(["head", "-c", "20000000", "/dev/zero"])  # It must hold up no other step.
         assert session.exec(["sh", "-c", "setsid sleep 500 & sleep 500"], timeout="2s").outcome == "timeout"
-        assert "sleep" not in session.exec(["sh", "-c", "cat /proc/[0-9]*/comm"]).stdout
+        running = session.exec(["sh", "-c", "cat /proc/[0-9]*/comm"]).stdout
+        assert "sh" in running.split() and "sleep" not in running
         unread.signal(signal.SIGTERM)
         assert session.exec(["tty"], terminal=True).stdout.startswith("/dev/pts/")
 
@@ -161,7 +162,7 @@ def test_a_session(level):
             session.run("c = server.accept()[0]; c.send(c.recv(5) + b' and back'); c.close()").check()
             assert client.makefile().read() == "there and back"
     with sandbox(level) as box:
-        assert box.exec(["ls", "-A"]).stdout == ""
+        assert box.exec(["ls", "-A"]).check().stdout == ""
 
 
 @pytest.mark.parametrize("level", WITH_SESSIONS)
@@ -196,7 +197,7 @@ def test_a_secrets_file_expires(level, monkeypatch):
     secrets = {"FILE": {"from_env": "HOST_FILE", "file": True, "ttl": seconds}}
     with sandbox(level, secrets=secrets) as box, box.session() as session:
         assert session.exec(["test", "-s", "/config/FILE"]).ok
-        eventually(lambda: time.sleep(0.5) or not session.exec(["test", "-s", "/config/FILE"]).ok)
+        eventually(lambda: time.sleep(0.5) or session.exec(["test", "-s", "/config/FILE"]).exit_code == 1)
 
 
 @pytest.mark.parametrize("level", ["container", SLOW_MICROVM, "wasm"])

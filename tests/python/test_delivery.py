@@ -157,7 +157,8 @@ def test_closing_a_shells_terminal_keeps_its_work_and_applies_none(flags, hangup
         os.close(controller)
         for _ in range(hangups):
             shell.send_signal(signal.SIGHUP)
-        assert shell.wait(PATIENCE) != 0
+        # Whichever it meets first: a failed write, a hangup, or the end of input, which cancels the call.
+        assert shell.wait(PATIENCE) in (125, 128 + signal.SIGHUP, 128 + signal.SIGKILL)
     assert (os.listdir("repo"), (kept() / "files/f").read_text()) == (["a"], "work\n")
 
 
@@ -181,5 +182,5 @@ def test_a_report_that_cannot_be_written_whole_leaves_the_last():
     report = [COMMAND, "audit", "report", "log", "--output", "report.html"]
     subprocess.run(report, check=True)
     before = Path("report.html").read_bytes()
-    assert subprocess.run(["prlimit", "--fsize=1000", *report], check=False).returncode != 0
+    assert subprocess.run(["prlimit", "--fsize=1000", *report], check=False).returncode == -signal.SIGXFSZ
     assert Path("report.html").read_bytes() == before

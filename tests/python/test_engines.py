@@ -72,7 +72,8 @@ def test_emulation_satisfies_no_risk():
             agentbox.Sandbox(at_level("microvm", risk=risk))
     with agentbox.Sandbox(at_level(["microvm", "container"], risk={"tier": 1})) as box:
         assert box.run("").enforced.isolation == "container"
-    assert not agentbox.doctor(at_level("microvm", risk={"tier": 3})).ok
+    diagnosis = agentbox.doctor(at_level("microvm", risk={"tier": 3}))
+    assert (diagnosis.ok, "satisfies no risk" in str(diagnosis)) == (False, True), diagnosis
     assert "no boundary" in agentbox.check(at_level("microvm"))[0]
 
 

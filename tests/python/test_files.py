@@ -195,6 +195,6 @@ class TestSaving:
         assert not list((tmp_path / "elsewhere").iterdir())
 
     def test_it_checks_names_again(self, result, tmp_path):
-        with pytest.raises(agentbox.PolicyError):
+        with pytest.raises(agentbox.PolicyError, match=r"\.\./escaped"):
             dataclasses.replace(result, files={"../escaped": b""}).save_files(tmp_path / "out")
         assert not (tmp_path / "escaped").exists()

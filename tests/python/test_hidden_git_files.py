@@ -58,7 +58,7 @@ def test_a_repository_inside_the_folder_and_a_session_and_its_branch(hiding, tmp
     make_repository(tmp_path / "inner")
     with hiding.session(overlay=tmp_path) as session, session.branch() as branch:
         assert (session.exec(["true"]).files, len(session.changes())) == ({}, 0)
-        assert branch.exec(["git", "status", "--short"], cwd="inner").stdout == ""
+        assert branch.exec(["git", "status", "--short"], cwd="inner").check().stdout == ""
         branch.exec(["sh", "-c", "rm a; git commit -am 2"], cwd="inner").check()
         assert branch.changes().apply() == {}
     assert git(tmp_path / "inner", "git ls-tree -r --name-only HEAD") == "d/key.pem\nd/z\n"

@@ -145,7 +145,7 @@ def test_a_git_worktree_is_an_input(box, tmp_path):
     assert box.exec(["cat", "/repo/f"], read=[f"{tree}:/repo"]).stdout == "text\n"
     # Its history is in the main repository, which a .git file must not be able to bring in by naming it.
     log = ["git", "log", "--format=%s"]
-    assert not box.exec(log, read=[tree], cwd=tree).ok
+    assert "not a git repository" in box.exec(log, read=[tree], cwd=tree).stderr
     assert box.exec(log, read=[tree, main / ".git"], cwd=tree).stdout == "first\n"
 
 

@@ -129,10 +129,9 @@ def test_a_pipe_in_an_input_carries_nothing(box, data):
         )
         == "b''"
     )
-    assert (
-        printed(box, attempt("os.open('/data/pipe', os.O_WRONLY | os.O_NONBLOCK)"), read=[f"{data}:/data"])
-        != "done"
-    )
+    writing = attempt("os.open('/data/pipe', os.O_WRONLY | os.O_NONBLOCK)")
+    # Landlock refuses it. Without Landlock, the cell's pipe has no reader.
+    assert printed(box, writing, read=[f"{data}:/data"]) in ("EACCES", "ENXIO")
     assert unconfined(f"import os; print(os.read(os.open('{data}/pipe', os.O_NONBLOCK), 9))") == "b'secret'"
     os.close(host_end)
 

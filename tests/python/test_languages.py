@@ -102,7 +102,9 @@ def test_a_private_virtualenv_is_shown_without_its_project(tmp_path, flags, prel
     with agentbox.Sandbox(python=python, preload=preload) as box:
         result = box.run("import own; print(own.VALUE)")
         assert (result.stdout, result.enforced.warm) == ("42\n", True)
-        assert box.exec(["cat", *secrets]).stdout == ""
+        refused = box.exec(["cat", *secrets])
+        assert refused.stdout == ""
+        assert refused.stderr.count("No such file") == 3, refused.stderr  # The fourth is there, emptied.
 
 
 def test_a_virtualenv_may_be_named_through_its_parent(tmp_path):

@@ -136,7 +136,7 @@ def test_pip_installs_an_approved_package_into_the_workspace_and_no_other(world)
         assert alarms(session.exec([*install, "approved"]).check()) == []
         assert session.run("import approved; approved.answer").value == "42"
         refused = session.exec([*install, "other"])
-    assert not refused.ok
+    assert (refused.exit_code, "No matching distribution found for other" in refused.stderr) == (1, True)
     assert alarms(refused) == [("network", "GET /simple/other/ at api.test:443", "high")]
 
 

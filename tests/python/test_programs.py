@@ -76,7 +76,8 @@ int main(void) { printf("%d", down(atoi(getenv("DEPTH")))); }
 
 def test_the_stack_grows_within_memory(level_box):
     assert level_box.run(RECURSES, language="c", env={"DEPTH": "300000"}).stdout == "300000"
-    assert not level_box.run(RECURSES, language="c", env={"DEPTH": "700000"}).ok
+    deeper = level_box.run(RECURSES, language="c", env={"DEPTH": "700000"})
+    assert deeper.outcome == "out_of_memory" or deeper.signal == signal.SIGSEGV
 
 
 def test_recursion_without_end_is_a_stack_overflow(box):
@@ -126,7 +127,7 @@ def test_node_goes_by_a_files_extension(tmp_path, extension, kinds):
 
 def test_maven_starts_without_the_hosts_passwords(box):
     assert "Apache Maven" in box.exec(["mvn", "-v"]).check().stdout
-    assert not box.exec(["test", "-e", "/etc/maven/settings.xml"]).ok
+    assert box.exec(["test", "-e", "/etc/maven/settings.xml"]).exit_code == 1
 
 
 @pytest.mark.parametrize("port", [1, 80, 443])

@@ -126,7 +126,8 @@ def test_it_charts_and_compares_with_the_declared_policy(view, tmp_path):
         assert all(bar.size["height"] > 10 for bar in bars)
 
     before = log.read_text()
-    assert command("audit", "report", log, "--output", log).returncode == 125
+    ran = command("audit", "report", log, "--output", log)
+    assert (ran.returncode, "not a report" in ran.stderr) == (125, True), ran.stderr
     assert log.read_text() == before
 
 

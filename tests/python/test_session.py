@@ -34,7 +34,7 @@ def test_files_last_within_a_session_and_no_longer(either_box):
     with either_box.session(env={"A": "a"}) as first, either_box.session() as second:
         assert shell(first, "mkdir d; cat > d/f; echo $A$B", input="in", env={"B": "b"}).stdout == "ab\n"
         assert first.exec(["cat", "f"], cwd="d").stdout == "in"
-        assert not second.exec(["cat", "d/f"]).ok
+        assert "No such file" in second.exec(["cat", "d/f"]).stderr
     with pytest.raises(agentbox.PolicyError, match="this session is closed"):
         first.exec(["true"])
     assert first.closed
@@ -80,7 +80,7 @@ def test_a_command_is_as_it_would_be_in_a_single_call(box, session):
 def test_other_languages_leave_nothing_behind(session, language):
     assert printed(session, TIMES_SEVEN[language], language=language, input="6\n") == "42"
     assert session.run("@", language="c").outcome == "compile_error"
-    assert shell(session, "find . /var/tmp/build -mindepth 1").stdout == ""
+    assert shell(session, "find . /var/tmp/build -mindepth 1").check().stdout == ""
 
 
 @pytest.mark.guest
@@ -309,11 +309,9 @@ def test_a_step_that_is_arriving_as_its_session_ends_has_the_sessions_outcome():
 @pytest.mark.cgroups
 def test_limits_cover_the_session_as_a_whole():
     with session_under(disk="2M", processes=3) as session:
-        assert [shell(session, f"head -c 800K /dev/zero > {name}").ok for name in "abc"] == [
-            True,
-            True,
-            False,
-        ]
+        writes = [shell(session, f"head -c 800K /dev/zero > {name}") for name in "abc"]
+        assert [each.ok for each in writes] == [True, True, False]
+        assert "No space left" in writes[2].stderr
         handles = [session.spawn(["sleep", "500"]) for _ in range(3)]
         assert session.exec(["true"]).start_errno == errno.EAGAIN
         handles[0].kill()

@@ -68,7 +68,8 @@ def test_memory_is_counted_across_cells():
         other.run(hold).check()
         with box.session(tenant="hog") as one, box.session(tenant="hog") as two:
             one.run(hold).check()
-            assert not (two.run(hold).ok and one.run("len(held)").ok)
+            # The kernel chooses which of the two to kill.
+            assert two.run(hold).outcome == "out_of_memory" or one.run("len(held)").state_lost
             assert box.run("print(1)", tenant="third").ok
         assert other.run("len(held)").value == str(100 << 20)
 

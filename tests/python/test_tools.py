@@ -222,7 +222,9 @@ def test_a_call_runs_at_its_level_or_is_refused(platform):
         platform.run("", tool="risky")
     with pytest.raises(HostError, match=r"microvm(?s:.*)tier_3"):
         agentbox.Sandbox(Policy(risk={"tier": 3}))
-    assert not agentbox.doctor(Policy(risk={"tier": 3})).ok
+    diagnosis = agentbox.doctor(Policy(risk={"tier": 3}))
+    statuses = {check.name: check.status for check in diagnosis.checks}
+    assert (diagnosis.ok, statuses["container"], statuses["microvm"]) == (False, "ok", "failed")
 
 
 def test_an_empty_name_does_not_get_the_ceiling(platform):

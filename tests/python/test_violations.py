@@ -135,7 +135,7 @@ def test_the_one_send_that_is_not_observed_sends_nothing(box):
 )
 def test_reads_of_secrets_are_seen_on_request(box, statement, target, severity):
     assert alarms(run_with(swallowing(statement), READS)) == [("read", target, severity)]
-    assert not box.run(swallowing(statement)).violations
+    assert not box.run(swallowing(statement)).check().violations
 
 
 @pytest.mark.parametrize(

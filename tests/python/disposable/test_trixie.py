@@ -53,7 +53,7 @@ def programs(tmp_path_factory):
 def label_of_spawner():
     with agentbox.Sandbox() as box:
         assert box.run("print(6 * 7)").stdout == "42\n"
-        assert not box.exec(["unshare", "--user", "true"]).ok
+        assert "Operation not permitted" in box.exec(["unshare", "--user", "true"]).stderr
         [spawner] = [each for each in psutil.Process().children() if each.cmdline() == ["agentbox-spawner"]]
         return Path(f"/proc/{spawner.pid}/attr/apparmor/current").read_text()
 

@@ -173,7 +173,7 @@ def test_the_stricter_of_the_two_policies_holds(world, tmp_path):
             ]
             with box.session() as session:
                 session.tighten([])
-                assert "200" not in session.run(asking).stdout
+                assert session.run(asking).stdout.split() == ["403", "403"]
         with server.sandbox(limits={"output": 4}) as box:
             assert box.run("print(123456)").stdout == "1234"
             assert not box.run(asking).enforced.proxied

@@ -135,7 +135,7 @@ def test_the_final_answer_ends_the_step(executor):
 
 def test_tools_and_variables_outlive_a_crash(executor):
     executor.send_variables({"given": 7})
-    with pytest.raises(InterpreterError):
+    with pytest.raises(InterpreterError, match="exited with 3"):
         executor("import os; os._exit(3)")
     assert executor("final_answer(given)").output == 7
 

@@ -275,7 +275,6 @@ def test_no_process_outlives_a_killed_helper(box, generation):
         ({"timeout": 0.3}, "time.sleep(50)", "timeout", ""),
         ({"cpu_time": 0.3}, "while time.process_time() < 20: pass", "cpu_limit", ""),
         ({"memory": "64M"}, "block = b'x' * (200 << 20); time.sleep(20)", "out_of_memory", ""),
-        ({"disk": "1M"}, "open('f', 'wb').write(bytes(3 << 20))", None, ""),
         (
             {"disk": "1M"},
             "for n in 'abc': open(n, 'wb').write(bytes(600_000))\ntime.sleep(20)",
@@ -288,15 +287,33 @@ def test_no_process_outlives_a_killed_helper(box, generation):
             "signaled",
             "limits.disk",
         ),
-        ({"processes": 5}, "for _ in range(20): subprocess.Popen(['sleep', '20'])\ntime.sleep(20)", None, ""),
     ],
 )
 def test_the_limits_hold(make_box, limits, source, outcome, says):
     with make_box(limits=limits) as box:
-        result = box.run("import subprocess, tempfile, time\n" + source)
-    assert not result.ok
-    assert result.outcome == outcome or outcome is None
+        result = box.run("import tempfile, time\n" + source)
+    assert result.outcome == outcome
     assert says in result.stderr
+
+
+def test_one_file_cannot_pass_the_disk_limit(box, make_box):
+    probe = attempt("open('f', 'wb').write(bytes(3 << 20))")
+    assert printed(box, probe) == "done"
+    with make_box(limits={"disk": "1M"}) as small:
+        result = small.run(probe)
+    # The file stops at the limit, where a sample of the whole workspace may kill the cell first.
+    assert result.stdout == "EFBIG\n" or (result.outcome == "signaled" and "limits.disk" in result.stderr)
+
+
+def test_the_process_limit_holds(box, make_box):
+    probe = attempt("for _ in range(20): subprocess.Popen(['sleep', '20'])", "import subprocess, time")
+    assert printed(box, probe) == "done"
+    with make_box(limits={"processes": 5}) as few:
+        if few.run("").enforced.limits == "rlimit":  # The count is sampled, and passing it kills the cell.
+            result = few.run(probe + "time.sleep(20)")
+            assert (result.outcome, "limits.processes" in result.stderr) == ("signaled", True)
+        else:
+            assert printed(few, probe) == "EAGAIN"
 
 
 def test_only_the_runtime_is_executable_if_the_policy_says_so(make_box):
@@ -330,7 +347,7 @@ def test_verify_passes_and_names_what_this_level_leaves_open(make_box, tmp_path)
 
 
 def test_asking_for_its_own_name_or_a_terminal_is_no_alarm(either_box):
-    assert not alarms(either_box.run(swallowing("socket.getfqdn()", "import pty; pty.openpty()")))
+    assert not alarms(either_box.run(swallowing("socket.getfqdn()", "import pty; pty.openpty()")).check())
 
 
 def test_a_session(either_box, tmp_path):
@@ -343,12 +360,12 @@ def test_a_session(either_box, tmp_path):
         assert session.exec(["setsid", "--fork", "--wait", *doomed.argv], timeout=0.5).outcome == "timeout"
         assert (session.run("x").value, len(kept.pids()), doomed.pids()) == ("'text'", 1, [])
         assert printed(session, TIMES_SEVEN["c"], language="c", input="6") == "42"
-        for action in (
-            lambda: session.read_file("out/f"),
-            lambda: session.write_file("out/f", ""),
-            lambda: session.run("", files={"out/f": ""}),
+        for action, says in (
+            (lambda: session.read_file("out/f"), "Permission denied"),
+            (lambda: session.write_file("out/f", ""), "Permission denied"),
+            (lambda: session.run("", files={"out/f": ""}), "collides with .* a link"),
         ):
-            with pytest.raises(agentbox.Error):
+            with pytest.raises(agentbox.Error, match=says):
                 action()
         with session.branch() as other:
             assert other.read_file("d/f") == b"text"
