@@ -38,7 +38,7 @@ using Names = std::vector<std::string>;
 
 /// Python only carries it from a session to apply.
 struct CommonVersions {
-    std::shared_ptr<changes::CommonVersions> versions;
+    std::shared_ptr<overlay::CommonVersions> versions;
 };
 
 Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& files, const Names& added,

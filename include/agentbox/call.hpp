@@ -11,10 +11,10 @@
 
 namespace agentbox {
 
-namespace engine {
+namespace host {
 class Engine;
-class Exchange;
-}  // namespace engine
+class CallChannel;
+}  // namespace host
 
 /// A job that is under way. Its limits hold whether or not anybody waits, and dropping it cancels it.
 /// One thread at a time may wait; any thread may cancel or write.
@@ -53,12 +53,12 @@ public:
 private:
     friend class Results;
     friend class Sandbox;
-    friend class engine::Engine;
+    friend class host::Engine;
 
-    Call(std::shared_ptr<engine::Exchange> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+    Call(std::shared_ptr<host::CallChannel> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
          ViolationCallback on_violation = nullptr, OutputCallback on_tool_call = nullptr);
     void tell_violations();
-    std::shared_ptr<engine::Exchange> exchange_;
+    std::shared_ptr<host::CallChannel> exchange_;
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;
     ViolationCallback on_violation_;

@@ -13,7 +13,7 @@
 
 namespace agentbox {
 
-namespace changes {
+namespace overlay {
 class CommonVersions;
 }
 
@@ -68,7 +68,7 @@ struct AGENTBOX_API Changes {
     std::map<std::string, std::int64_t> file_times{};
 
     /// How apply() tells the session that these came from what it has written.
-    std::shared_ptr<changes::CommonVersions> common_versions{};
+    std::shared_ptr<overlay::CommonVersions> common_versions{};
 
     /// In git's format, with the code's bytes as they are.
     [[nodiscard]] std::string diff() const;

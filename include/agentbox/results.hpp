@@ -12,7 +12,7 @@
 
 namespace agentbox {
 
-namespace engine {
+namespace host {
 class Lane;
 }
 
@@ -66,13 +66,13 @@ private:
     friend class Sandbox;
 
     Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
-            std::shared_ptr<engine::Lane> lane, std::stop_token stop);
+            std::shared_ptr<host::Lane> lane, std::stop_token stop);
     void take_jobs(std::size_t until, bool may_wait);
 
     std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
     std::function<bool()> has_job_;
     bool jobs_ended_ = false;
-    std::shared_ptr<engine::Lane> lane_;
+    std::shared_ptr<host::Lane> lane_;
     std::chrono::steady_clock::time_point waiting_since_;
     std::stop_token stop_;
     std::deque<Call> calls_;

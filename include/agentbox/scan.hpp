@@ -12,7 +12,7 @@
 // Reads code without running it. docs/scan.md says what that can and cannot show.
 namespace agentbox {
 
-namespace engine {
+namespace scanning {
 class CodeReader;
 }
 
@@ -26,7 +26,7 @@ public:
     [[nodiscard]] ScanReport scan(const Job& job, const Policy& policy) const;
 
 private:
-    std::shared_ptr<engine::CodeReader> reader_;
+    std::shared_ptr<scanning::CodeReader> reader_;
 };
 
 /// For one scan. A Scanner that is kept is much faster.

@@ -52,8 +52,8 @@ enum class AllowMasked : bool { no, yes };
 
 class PendingSession;
 
-namespace engine {
-class Occupant;
+namespace host {
+class SessionImpl;
 }
 
 /// One cell, kept for the length of a task. It is safe from many threads, and dropping it closes it.
@@ -116,10 +116,10 @@ public:
 private:
     friend class PendingSession;
 
-    explicit Session(std::unique_ptr<engine::Occupant> occupant);
-    [[nodiscard]] engine::Occupant& occupant() const;
+    explicit Session(std::unique_ptr<host::SessionImpl> occupant);
+    [[nodiscard]] host::SessionImpl& occupant() const;
 
-    std::unique_ptr<engine::Occupant> occupant_;
+    std::unique_ptr<host::SessionImpl> occupant_;
 };
 
 /// A session that may still be waiting for its turn, under `max_cells` or a tenant's quota. It lets an event
@@ -142,10 +142,10 @@ private:
     friend class Sandbox;
     friend class Session;
 
-    explicit PendingSession(std::unique_ptr<engine::Occupant> occupant);
-    [[nodiscard]] engine::Occupant& occupant() const;
+    explicit PendingSession(std::unique_ptr<host::SessionImpl> occupant);
+    [[nodiscard]] host::SessionImpl& occupant() const;
 
-    std::unique_ptr<engine::Occupant> occupant_;
+    std::unique_ptr<host::SessionImpl> occupant_;
 };
 
 }  // namespace agentbox

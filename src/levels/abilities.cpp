@@ -4,9 +4,9 @@
 
 #include <agentbox/error.hpp>
 
-#include "policy/language_table.hpp"
-#include "policy/network.hpp"
-#include "sys/format.hpp"
+#include "base/sys/format.hpp"
+#include "model/policy/language_table.hpp"
+#include "model/policy/network.hpp"
 
 namespace agentbox::levels {
 namespace {

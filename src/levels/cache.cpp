@@ -7,10 +7,10 @@
 
 #include <agentbox/error.hpp>
 
-#include "sys/check.hpp"
-#include "sys/file.hpp"
-#include "sys/process.hpp"
-#include "sys/tree.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/process.hpp"
+#include "base/sys/tree.hpp"
 
 namespace agentbox::levels {
 

@@ -26,7 +26,7 @@ agentbox_compile(agentbox_fuzz_targets)
 target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(agentbox_fuzz_targets PRIVATE
     AGENTBOX_SAMPLE_LOG="${PROJECT_SOURCE_DIR}/tests/formats/audit-1.jsonl")
-target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_remote agentbox_report)
+target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_host agentbox_report)
 
 # Every build compiles it, but only one with libFuzzer can link it.
 add_library(fuzzer_main OBJECT fuzz/main.cpp)
@@ -35,7 +35,7 @@ target_link_libraries(fuzzer_main PRIVATE agentbox_fuzz_targets)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
     add_executable(fuzzer $<TARGET_OBJECTS:fuzzer_main>)
     agentbox_flags(fuzzer)
-    target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets agentbox_engine -fsanitize=fuzzer)
+    target_link_libraries(fuzzer PRIVATE agentbox_fuzz_targets -fsanitize=fuzzer)
 endif()
 
 # The layers themselves, with no cell.

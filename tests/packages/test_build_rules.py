@@ -31,11 +31,14 @@ int first() { return Square{sides()}.side + static_cast<int>(std::map<int, int>{
 @pytest.mark.parametrize(
     ("target", "below", "above"),
     [
-        ("sys", "sys/format.hpp", "protocol/wire.hpp"),
-        ("cell", "protocol/wire.hpp", "policy/reader.hpp"),
-        ("policy", "protocol/wire.hpp", "engine/trail.hpp"),
-        ("engine", "protocol/wire.hpp", "client/connection.hpp"),
-        ("cli", "agentbox/agentbox.hpp", "sys/format.hpp"),
+        ("sys", "base/sys/format.hpp", "base/protocol/wire.hpp"),
+        ("cell", "base/protocol/wire.hpp", "model/policy/reader.hpp"),
+        ("policy", "base/protocol/wire.hpp", "levels/root/root_plan.hpp"),
+        ("levels", "levels/root/root_plan.hpp", "features/audit/record.hpp"),
+        ("scan", "model/policy/reader.hpp", "host/scheduler/scheduler.hpp"),
+        ("host", "base/protocol/wire.hpp", "helpers/http_client/connection.hpp"),
+        ("host", "base/protocol/wire.hpp", "tools/verify/prober.hpp"),
+        ("cli", "agentbox/agentbox.hpp", "base/sys/format.hpp"),
     ],
 )
 def test_an_include_cannot_point_the_wrong_way(repository, target, below, above):

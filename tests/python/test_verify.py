@@ -35,8 +35,8 @@ done
 $1 -c 'import socket; socket.socket(socket.AF_UNIX).bind("/run/docker.sock")'
 echo 'filesystem.read = ["/run/input"]' > /run/policy.toml
 ulimit -Hc unlimited; ulimit -Sc 0; cd /run/work
-env HOME=/run/home TMPDIR=/run/tmp PYTHONPATH=$2/src/verify HOST_SECRET=1 \
-    setsid --ctty --wait $2/build/tests/cpp/unconfined_probes $1 $2/src/verify/probes /run/policy.toml
+env HOME=/run/home TMPDIR=/run/tmp PYTHONPATH=$2/src/tools/verify HOST_SECRET=1 \
+    setsid --ctty --wait $2/build/tests/cpp/unconfined_probes $1 $2/src/tools/verify/probes /run/policy.toml
 """
 
 

@@ -4,13 +4,13 @@
 #include <agentbox/error.hpp>
 
 #include <utility>
-#include "egress/http/reader.hpp"
-#include "egress/http/websocket.hpp"
-#include "egress/leaks/scrubber.hpp"
-#include "egress/leaks/search_masker.hpp"
-#include "egress/rules/rulebook.hpp"
+#include "base/net/dns.hpp"
+#include "features/leaks/scrubber.hpp"
+#include "features/leaks/search_masker.hpp"
 #include "fuzz/target.hpp"
-#include "observe/dns.hpp"
+#include "helpers/proxy/http/reader.hpp"
+#include "helpers/proxy/http/websocket.hpp"
+#include "model/egress/rulebook.hpp"
 
 namespace agentbox::fuzz {
 namespace {
@@ -99,10 +99,10 @@ void try_hosts(std::string_view text) {
 }
 
 void try_query(std::string_view bytes) {
-    if (const auto query = observe::parse_query(bytes))
-        promise(!observe::parse_query(query->answer("1234")) &&
-                    query->answer("1234").starts_with(bytes.substr(0, 2)),
-                "an answer is not one");
+    if (const auto query = net::parse_query(bytes))
+        promise(
+            !net::parse_query(query->answer("1234")) && query->answer("1234").starts_with(bytes.substr(0, 2)),
+            "an answer is not one");
 }
 
 void try_leaks(std::string_view bytes, std::size_t step) {

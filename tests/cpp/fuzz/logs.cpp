@@ -6,8 +6,8 @@
 
 #include <agentbox/audit.hpp>
 
+#include "base/sys/file.hpp"
 #include "fuzz/target.hpp"
-#include "sys/file.hpp"
 
 namespace agentbox::fuzz {
 namespace {

@@ -1,10 +1,10 @@
 // What the host hears from a cell, a gate and a remote server.
 
+#include "base/protocol/cell_messages.hpp"
+#include "base/protocol/named_frame.hpp"
+#include "base/protocol/proxy_messages.hpp"
 #include "fuzz/target.hpp"
-#include "protocol/cell_messages.hpp"
-#include "protocol/named_frame.hpp"
-#include "protocol/proxy_messages.hpp"
-#include "remote/reply.hpp"
+#include "host/remote/reply.hpp"
 
 namespace agentbox::fuzz {
 namespace {
@@ -53,7 +53,7 @@ void try_message(std::string_view input) {
     const auto source = static_cast<unsigned char>(input.front()) % 3;
     input.remove_prefix(1);
     if (source == 0) return try_decoding<FromCell>(input);
-    return source == 1 ? try_decoding<FromGate>(input) : try_reply(input);
+    return source == 1 ? try_decoding<FromCellProxy>(input) : try_reply(input);
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ Target messages() {
     for (const auto& each :
          std::vector<FromCell>{Output{false, "out"}, Exit{}, GotFile{"d/a", 2}, Omitted{"l", {}}})
         seeds.push_back("0" + encoded(each));
-    for (const auto& each : std::vector<FromGate>{Attempt{Rule::lookup, "a"}, WireRequest{}, Alias{}})
+    for (const auto& each : std::vector<FromCellProxy>{Attempt{Rule::lookup, "a"}, WireRequest{}, Alias{}})
         seeds.push_back("1" + encoded(each));
     seeds.push_back("2" + named_frame("file", "d/a\0b"s) + named_frame("omitted", "c\0d"s) +
                     named_frame("violation", R"({"kind":"write","severity":"high","count":2})") +

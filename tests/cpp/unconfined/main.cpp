@@ -8,7 +8,7 @@
 #include <boost/process/child.hpp>
 #include <boost/process/io.hpp>
 
-#include "verify/prober.hpp"
+#include "tools/verify/prober.hpp"
 
 namespace process = boost::process;
 using namespace agentbox;

@@ -1,4 +1,4 @@
-#include "verify/components.hpp"
+#include "tools/verify/components.hpp"
 
 #include "catch.hpp"
 

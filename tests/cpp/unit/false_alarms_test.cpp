@@ -3,10 +3,10 @@
 #include <functional>
 #include <random>
 
+#include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "egress/leaks/search.hpp"
-#include "sys/format.hpp"
-#include "sys/text.hpp"
+#include "features/leaks/search.hpp"
 
 namespace {
 

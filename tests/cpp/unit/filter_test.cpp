@@ -1,6 +1,6 @@
 // Runs the compiled BPF here, so that a call which must be refused is never really made.
 
-#include "isolation/level/filter.hpp"
+#include "levels/seccomp/filter.hpp"
 
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -17,9 +17,9 @@
 #include <map>
 #include <random>
 
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "isolation/level/syscalls.hpp"
-#include "sys/text.hpp"
+#include "levels/seccomp/syscalls.hpp"
 
 using namespace agentbox;
 
@@ -82,7 +82,7 @@ protocol::CellPlan plan_of(Level level) {
 
 std::array<std::string, 2> filters_of(Level level) {
     const auto plan = plan_of(level);
-    return {isolation::compile_allowlist(plan), isolation::compile_denylist(plan).bpf};
+    return {levels::compile_allowlist(plan), levels::compile_denylist(plan).bpf};
 }
 
 /// As the kernel joins them: the gravest action wins, and of two alike the later filter's.
@@ -110,7 +110,7 @@ std::uint32_t verdict(std::string_view name, Arguments arguments = {}, Level lev
 
 TEST_CASE("each listed call gets its verdict, and any other is ENOSYS") {
     for (const auto& [names, expected] :
-         {std::pair{isolation::allowed_calls, allowed}, {isolation::forbidden_calls, forbidden}}) {
+         {std::pair{levels::allowed_calls, allowed}, {levels::forbidden_calls, forbidden}}) {
         for (const auto name : sys::split(names, " ")) {
             INFO(name);
             REQUIRE(number_of(name) != __NR_SCMP_ERROR);  // Not misspelled.
@@ -198,16 +198,16 @@ TEST_CASE("with no namespaces, the calls that would reach the host get other ans
     const auto without = [](std::string_view name, Arguments arguments = {}) {
         return verdict(name, arguments, Level::process);
     };
-    for (const auto& [names, expected] : {std::pair{isolation::forbidden_calls, forbidden},
-                                          {isolation::host_wide_calls, forbidden},
-                                          {isolation::brokered_calls, SCMP_ACT_NOTIFY},
-                                          {isolation::unsupported_calls, SCMP_ACT_ERRNO(EOPNOTSUPP)}}) {
+    for (const auto& [names, expected] : {std::pair{levels::forbidden_calls, forbidden},
+                                          {levels::host_wide_calls, forbidden},
+                                          {levels::brokered_calls, SCMP_ACT_NOTIFY},
+                                          {levels::unsupported_calls, SCMP_ACT_ERRNO(EOPNOTSUPP)}}) {
         for (const auto name : sys::split(names, " ")) {
             INFO(name);
             if (number_of(name) >= 0) CHECK(without(name) == expected);
         }
     }
-    for (const auto name : sys::split(isolation::scheduling_calls, " ")) {
+    for (const auto name : sys::split(levels::scheduling_calls, " ")) {
         INFO(name);
         CHECK(without(name) == allowed);
         CHECK(without(name, {1}) == SCMP_ACT_NOTIFY);  // Init lets it name the caller alone.
@@ -235,7 +235,7 @@ TEST_CASE("observing lets no call through that would otherwise be refused") {
                                           {Level::process, Level::observed_process}}) {
         auto plan = plan_of(observed);
         auto plain_plan = plan_of(plain);
-        for (auto* each : {&plan, &plain_plan}) isolation::add_filters(*each);
+        for (auto* each : {&plan, &plain_plan}) levels::add_filters(*each);
         const auto is_performed = [](const protocol::CellPlan& under, const SystemCall& call,
                                      std::uint32_t action) {
             if (action != SCMP_ACT_NOTIFY) return action == allowed;

@@ -2,9 +2,9 @@
 
 #include <random>
 
+#include "base/sys/file.hpp"
 #include "catch.hpp"
-#include "engine/run.hpp"
-#include "sys/file.hpp"
+#include "host/local/cell_run.hpp"
 
 using namespace agentbox;
 using namespace agentbox::protocol;
@@ -14,25 +14,25 @@ namespace {
 
 const Exit clean_exit{.ending = Exit::Ending::exited};
 
-using Meddler = std::function<void(engine::Exchange&)>;
+using Meddler = std::function<void(host::CallChannel&)>;
 
 /// Plays these bytes to a run. With `hang_up` off, the cell then stays silent.
 Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& meddle = {}) {
     auto [host_end, cell_end] = sys::make_socket_pair();
     sys::write_all(cell_end.get(), bytes);
     if (hang_up) cell_end.close();
-    engine::Task task;
+    host::Task task;
     task.limits.output = ByteSize{10};
-    engine::Step step;
+    host::Step step;
     step.timeout = meddle ? 1min : 50ms;
     step.start.most_file_bytes = 100;
     const Files built;
-    const auto exchange = std::make_shared<engine::Exchange>(std::make_shared<sys::Doorbell>(), "", false);
+    const auto exchange = std::make_shared<host::CallChannel>(std::make_shared<sys::Wakeup>(), "", false);
     REQUIRE(exchange->admit());
-    engine::Witness witness{exchange};
+    host::ViolationCollector witness{exchange};
     auto cell =
-        std::make_unique<engine::Cell>(1, std::make_shared<engine::Cell::ReleaseList>(), std::move(host_end));
-    engine::Run run{std::move(cell), task, step, built, *exchange, witness};
+        std::make_unique<host::Cell>(1, std::make_shared<host::Cell::ReleaseList>(), std::move(host_end));
+    host::Run run{std::move(cell), task, step, built, *exchange, witness};
     int meddlings_left = meddle ? 2 : 0;
     for (run.advance(); !run.ended(); run.advance()) {
         sys::PollSet events;
@@ -41,7 +41,7 @@ Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& me
         events.wait();
         if (meddlings_left-- > 0) meddle(*exchange);
     }
-    engine::Ending ending;
+    host::Ending ending;
     try {
         ending = run.conclude();
     } catch (const Error&) {
@@ -140,7 +140,7 @@ TEST_CASE("an init that claims an exit and stalls can still be cancelled") {
 }
 
 TEST_CASE("results of tools that a cell does not read do not pile up") {
-    const std::string flood(engine::Exchange::most_unread_replies * 2, 'x');
+    const std::string flood(host::CallChannel::most_unread_replies * 2, 'x');
     const auto reply = [&](auto& exchange) { exchange.reply(flood); };
     CHECK(has(message_of<HostError>([&] { play_bytes(framed({Output{false, "a"}}), false, reply); }),
               "without reading"));

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
+#include "base/sys/file.hpp"
 #include "catch.hpp"
-#include "engine/image_writer.hpp"
-#include "engine/layer_verifier.hpp"
-#include "sys/file.hpp"
+#include "features/images/image_writer.hpp"
+#include "features/images/layer_verifier.hpp"
 
 using namespace agentbox;
 using namespace agentbox::protocol;
@@ -41,7 +41,7 @@ struct Bench {
 
     void write(const std::vector<ImagePart>& parts) const {
         fs::remove_all(folder / "image");
-        engine::ImageWriter writer{folder / "image", 4096};
+        images::ImageWriter writer{folder / "image", 4096};
         writer.accept(frames_of(parts));
     }
 
@@ -79,13 +79,13 @@ TEST_CASE("an image's writer stays in its folder, and within its size") {
 
 TEST_CASE("the host takes only the layers that an image's configuration names") {
     const Bench bench;
-    const ImageDigest first{audit::sha256("first")};
-    const ImageDigest second{audit::sha256("second")};
+    const ImageDigest first{crypto::sha256("first")};
+    const ImageDigest second{crypto::sha256("second")};
     const auto configuration =
         R"({"rootfs": {"diff_ids": ["sha256:)" + first.hex + R"(", "sha256:)" + second.hex + R"("]}})";
     const auto verify = [&](const std::vector<ImagePart>& parts, std::uint64_t most = 100) {
         fs::remove_all(bench.folder / "verified");
-        engine::LayerVerifier verifier{configuration, bench.folder / "verified", most};
+        images::LayerVerifier verifier{configuration, bench.folder / "verified", most};
         verifier.accept(frames_of(parts));
         verifier.finish();
     };
@@ -103,5 +103,5 @@ TEST_CASE("the host takes only the layers that an image's configuration names") 
              {FileData{"first"}, PutFile{"planted"}, FileData{"second"}, second},
          })
         CHECK_THROWS(verify(parts));
-    CHECK_THROWS(engine::LayerVerifier{"{}", {}, 100});
+    CHECK_THROWS(images::LayerVerifier{"{}", {}, 100});
 }

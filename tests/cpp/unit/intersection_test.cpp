@@ -6,14 +6,14 @@
 #include <agentbox/grants.hpp>
 
 #include <set>
+#include "base/protocol/hiding.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "egress/rules/rulebook.hpp"
-#include "policy/write.hpp"
-#include "protocol/hiding.hpp"
-#include "sys/file.hpp"
-#include "sys/format.hpp"
-#include "sys/path.hpp"
-#include "sys/text.hpp"
+#include "model/egress/rulebook.hpp"
+#include "model/policy/write.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;
@@ -77,7 +77,7 @@ std::set<std::string> passes(const std::vector<NetworkRule>& rules) {
     static const auto hosts =
         words("a.example b.a.example c.a.example c.example other.test 10.0.0.1 1.1.1.1");
     static const auto paths = words("/ /v1 /v1/x /v1/x/y /v10 /v1/a.whl /v1/a;.whl /a/x /v1/../x");
-    static const auto internal = observe::Address::parse("10.9.9.9").value_or(observe::Address{});
+    static const auto internal = net::Address::parse("10.9.9.9").value_or(net::Address{});
     const Rulebook book{rules};
     std::set<std::string> passed;
     for (const auto& host : hosts) {

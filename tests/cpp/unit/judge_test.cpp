@@ -1,17 +1,17 @@
 // The pure decisions behind violations. No socket is made, so any address can be named.
 
-#include "observe/judge.hpp"
+#include "model/violations/judge.hpp"
 
 #include <arpa/inet.h>
 
 #include <random>
 
+#include "base/net/dns.hpp"
 #include "catch.hpp"
-#include "observe/dns.hpp"
-#include "observe/tally.hpp"
+#include "model/violations/tally.hpp"
 
 using namespace agentbox;
-using namespace agentbox::observe;
+using namespace agentbox::violations;
 using namespace std::string_literals;
 
 namespace {
@@ -91,12 +91,12 @@ TEST_CASE("a tally loses no count, and keeps room for every rule") {
 
 TEST_CASE("a query gives its name, and damaged ones give a bounded reply or none") {
     const auto query = "\x12\x34\1\0\0\1\0\0\0\0\0\0\7Example\3com\0\0\1\0\1"s;
-    CHECK(parse_query(query).value_or(Query{}).name == "example.com");
+    CHECK(net::parse_query(query).value_or(net::Query{}).name == "example.com");
     std::mt19937 random{7};
     for (int round = 0; round < 5000; ++round) {
         auto bytes = query;
         bytes.at(random() % bytes.size()) = static_cast<char>(random());
         bytes.resize(bytes.size() - (random() % 3));
-        REQUIRE(parse_query(bytes).value_or(Query{}).no_such_name.size() <= bytes.size());
+        REQUIRE(net::parse_query(bytes).value_or(net::Query{}).no_such_name.size() <= bytes.size());
     }
 }

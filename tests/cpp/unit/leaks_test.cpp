@@ -1,13 +1,13 @@
 #include <random>
 
+#include "base/sys/base64.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "egress/http/reader.hpp"
-#include "egress/leaks/search_masker.hpp"
-#include "egress/proxy/body_filter.hpp"
-#include "egress/proxy/sieve.hpp"
-#include "sys/base64.hpp"
-#include "sys/format.hpp"
-#include "sys/text.hpp"
+#include "features/leaks/search_masker.hpp"
+#include "helpers/proxy/body_filter.hpp"
+#include "helpers/proxy/http/reader.hpp"
+#include "helpers/proxy/sieve.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;

@@ -1,8 +1,8 @@
 #include <random>
 
+#include "base/sys/text.hpp"
 #include "catch.hpp"
 #include "fuzz/target.hpp"
-#include "sys/text.hpp"
 
 using namespace agentbox;
 

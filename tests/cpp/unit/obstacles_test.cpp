@@ -1,8 +1,8 @@
-#include "engine/obstacles.hpp"
+#include "host/local/host_restrictions.hpp"
 
 #include "catch.hpp"
 
-using agentbox::engine::explain_refusal;
+using agentbox::host::explain_refusal;
 
 TEST_CASE("a refusal gets the fix for the host's own obstacle") {
     CHECK(has(explain_refusal("cannot set uid_map", {.apparmor_restricts = true}),

@@ -2,10 +2,10 @@
 
 #include <random>
 
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "egress/rules/intersection.hpp"
-#include "egress/rules/rulebook.hpp"
-#include "sys/text.hpp"
+#include "model/egress/intersection.hpp"
+#include "model/egress/rulebook.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;
@@ -14,7 +14,7 @@ using protocol::Rule;
 namespace {
 
 std::optional<Rule> refusing_rule(const std::vector<NetworkRule>& rules, std::string_view address) {
-    const auto parsed = observe::Address::parse(address);
+    const auto parsed = net::Address::parse(address);
     if (!parsed) throw std::invalid_argument{std::string{address}};
     const auto refusal = Rulebook{rules}.judge_address({"a.example", 443}, *parsed);
     return refusal ? std::optional{refusal->rule} : std::nullopt;
@@ -55,8 +55,7 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
         CHECK(refusing_rule({"*"}, address) == Rule::internal_address);
         CHECK(refusing_rule({"a.example"}, address) == Rule::internal_address);
         CHECK(refusing_rule({"*", std::string{address}}, address) == Rule::internal_address);
-        CHECK(refusing_rule({"a.example", observe::with_port(address, 444)}, address) ==
-              Rule::internal_address);
+        CHECK(refusing_rule({"a.example", net::with_port(address, 444)}, address) == Rule::internal_address);
         CHECK(refusing_rule({"a.example", rule_with("b.example", {}, {}, true)}, address) ==
               Rule::internal_address);
         CHECK_FALSE(refusing_rule({"a.example", std::string{address}}, address));
@@ -65,7 +64,7 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
 }
 
 TEST_CASE("one of the host's own addresses counts as internal") {
-    const auto own = observe::Address::parse("11.9.9.9").value_or(observe::Address{});
+    const auto own = net::Address::parse("11.9.9.9").value_or(net::Address{});
     const auto opens = [&](const std::vector<NetworkRule>& rules, const char* host) {
         REQUIRE_FALSE(Rulebook{rules}.judge_address({host, 443}, own, false));
         return !Rulebook{rules}.judge_address({host, 443}, own, true);
@@ -143,7 +142,7 @@ TEST_CASE("tightening never widens") {
                 {any({"GET", "PUT"})}, {any({"/", "/a"})}, chance() % 2 == 0));
         return rules;
     };
-    const auto inside = observe::Address::from_bytes({"\x0a\0\0\1", 4});
+    const auto inside = net::Address::from_bytes({"\x0a\0\0\1", 4});
     int allowed = 0;
     for (int round = 0; round < 20'000; ++round) {
         const Rulebook before{some_rules()};

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/sys/file.hpp"
 #include "catch.hpp"
-#include "cell/streams.hpp"
-#include "sys/file.hpp"
+#include "cell/init/streams.hpp"
 
 using namespace agentbox;
 

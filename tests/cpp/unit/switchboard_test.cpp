@@ -6,10 +6,10 @@
 #include <random>
 
 #include "catch.hpp"
-#include "isolation/guest/switchboard.hpp"
+#include "levels/microvm/switchboard.hpp"
 
 using namespace agentbox;
-using namespace agentbox::isolation;
+using namespace agentbox::levels;
 
 namespace {
 

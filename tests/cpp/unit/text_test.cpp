@@ -3,9 +3,9 @@
 #include <agentbox/error.hpp>
 #include <agentbox/units.hpp>
 
+#include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "languages/java_names.hpp"
-#include "sys/text.hpp"
+#include "features/languages/java_names.hpp"
 
 using namespace agentbox;
 using namespace std::chrono_literals;

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+
+#include "base/sys/fd.hpp"
+
+namespace agentbox::launcher {
+
+/// The folder of the helper programs, which is beside this library.
+const std::filesystem::path& helper_folder();
+
+struct Helper {
+    pid_t pid;
+    sys::Fd socket;
+};
+
+/// Starts a program of that folder, in a session of its own.
+Helper start_helper(const std::string& name);
+
+}  // namespace agentbox::launcher

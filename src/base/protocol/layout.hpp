@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "base/sys/path.hpp"
+
+// Where things are in a cell, and who the program is.
+namespace agentbox::layout {
+
+inline constexpr unsigned user_id = 1000;  // Also the group's.
+inline constexpr const char* user_name = "agent";
+inline constexpr const char* host_name = "agentbox";
+
+inline constexpr const char* workspace = "/workspace";
+inline constexpr const char* home = "/home/agent";
+inline constexpr const char* build = "/var/tmp/build";
+
+/// The writable places, all on one tmpfs. The workspace is last: the others are bound from under it.
+inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", "/dev/shm", home, workspace};
+
+/// How a program finds those places where they cannot be mounted.
+inline constexpr std::array<std::pair<const char*, const char*>, 3> place_variables = {
+    {{"HOME", home}, {"TMPDIR", "/tmp"}, {"AGENTBOX_SHM", "/dev/shm"}}};
+
+inline constexpr const char* empty_file = "/run/agentbox/empty-file";
+inline constexpr const char* empty_folder = "/run/agentbox/empty-folder";
+inline constexpr const char* generated_proc = "/run/agentbox/proc";
+
+inline constexpr const char* secret_files = "/config";
+inline constexpr const char* trust_folder = "/run/agentbox/trust";
+inline constexpr const char* trusted_authorities = "/run/agentbox/trust/ca.pem";
+
+inline constexpr const char* python_script = "/workspace/main.py";
+inline constexpr const char* python_template = "/run/agentbox/python";
+
+// In an engine's outer cell.
+inline constexpr const char* engine_program = "/run/agentbox/engine";
+inline constexpr const char* engine_state = "/run/agentbox/state";
+inline constexpr const char* guest_inputs = "/run/agentbox/inputs";
+inline constexpr const char* guest_root_parts = "/run/agentbox/root";
+inline constexpr const char* guest_folder = "/run/agentbox/guest";
+inline constexpr int engine_line = 3;  ///< A VMM's descriptor for its control channel.
+
+inline constexpr const char* guest_root = "/run/agentbox/shared";
+
+/// The folders that a VMM shows its guest, read-only, by their tags. The last is there for an overlay.
+inline constexpr std::array<std::pair<const char*, const char*>, 3> guest_shares = {
+    {{"root", guest_root}, {"inputs", guest_inputs}, {"workspace", workspace}}};
+
+/// Starts the spawner's program in a guest. It brings its own libraries, since the root may be an image.
+inline constexpr std::array<const char*, 4> guest_command = {"/run/agentbox/guest/loader", "--library-path",
+                                                             guest_folder, "/run/agentbox/guest/program"};
+
+/// Paths through which the kernel is reached. They are never inputs, and no input may cover them.
+inline bool is_kernel_interface(std::string_view path) {
+    return sys::is_within(path, "/proc") || sys::is_within(path, "/sys") ||
+           (sys::is_within(path, "/dev") && !sys::is_within(path, "/dev/shm"));
+}
+
+}  // namespace agentbox::layout

@@ -1,0 +1,206 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <agentbox/violation.hpp>
+
+#include "base/protocol/wire.hpp"
+
+// A policy compiled to plain data, which the helpers apply without further decisions.
+namespace agentbox::protocol {
+
+struct RootEntry {
+    enum class Kind : std::uint8_t {
+        folder,
+        file,    ///< `value` is its content.
+        link,    ///< `value` is its target.
+        bind,    ///< `value` is the host's path.
+        device,  ///< `value` is the host's path.
+        hide,    ///< An empty file over one that a bind brought in.
+    };
+    Kind kind{};
+    std::string path;
+    std::string value;
+    AGENTBOX_FIELDS(kind, path, value)
+};
+
+struct Bind {
+    std::string from;
+    std::string at;
+    AGENTBOX_FIELDS(from, at)
+};
+
+/// The cgroup that all of a tenant's cells are under.
+struct QuotaPlan {
+    std::string tenant;
+    std::optional<double> cpus;
+    std::optional<std::uint64_t> memory;
+    std::optional<std::uint64_t> tasks;
+    AGENTBOX_FIELDS(tenant, cpus, memory, tasks)
+};
+
+struct LimitPlan {
+    std::optional<std::uint64_t> cpu_nanoseconds;
+    std::optional<double> cpus;
+    std::optional<std::uint64_t> memory;
+    std::optional<std::uint64_t> disk;
+    std::optional<std::uint64_t> disk_io;
+    std::optional<std::uint64_t> tasks;  ///< The policy's processes, and init.
+    std::optional<std::uint64_t> open_files;
+    std::optional<std::uint64_t> stack;  ///< Without it, the host's own limit stays.
+    bool require_cgroups = false;
+    std::string cgroup;
+    bool move_to_leaf = false;
+    std::string runtime_folder;  ///< The host's $XDG_RUNTIME_DIR.
+    std::optional<QuotaPlan> quota;
+    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, stack, require_cgroups,
+                    cgroup, move_to_leaf, runtime_folder, quota)
+};
+
+/// For a cell with no namespaces, which sees the host's own paths.
+struct ProcessPlan {
+    std::vector<std::string> readable;
+    std::vector<std::string> unreadable;  ///< Files inside those.
+    std::string temporary_folder;
+    AGENTBOX_FIELDS(readable, unreadable, temporary_folder)
+};
+
+struct ObservePlan {
+    bool enabled = false;
+    bool reads = false;
+    std::optional<Severity> stop_on;
+    AGENTBOX_FIELDS(enabled, reads, stop_on)
+};
+
+/// What a filter's rule asks of one argument.
+struct ArgumentTest {
+    enum class Kind : std::uint8_t { equal, unequal, greater };
+    unsigned argument = 0;
+    Kind kind{};
+    std::uint64_t value = 0;
+    std::uint64_t mask = ~std::uint64_t{0};
+    AGENTBOX_FIELDS(argument, kind, value, mask)
+
+    [[nodiscard]] bool passes(std::span<const std::uint64_t, 6> arguments) const {
+        const std::uint64_t given = arguments[argument] & mask;
+        return kind == Kind::greater ? given > value : (given == value) == (kind == Kind::equal);
+    }
+};
+
+/// A rule by which the program's filter hands a system call to init.
+struct NotifiedCall {
+    enum class Answer : std::uint8_t {
+        forbid,   ///< It fails with `error`.
+        lack,     ///< The same, but only because the cell has no namespaces.
+        proceed,  ///< The kernel performs it, within the other walls.
+        broker,   ///< Init performs it.
+        decoy,    ///< It gets a socket that can reach nothing.
+        signal,   ///< It has to do with signals. Init takes note, and the kernel performs it.
+        stack,    ///< It reads the limit on the stack.
+        unblock,  ///< It would make a descriptor non-blocking, which the call's own outputs never are.
+    };
+    int number = 0;
+    std::string name;
+    Answer answer{};
+    int error = 0;
+    std::vector<ArgumentTest> tests{};
+    std::optional<unsigned> process_argument{};  ///< If that names the caller itself, the call proceeds.
+    AGENTBOX_FIELDS(number, name, answer, error, tests, process_argument)
+};
+
+/// What each cell's init applies.
+struct CellPlan {
+    enum class Gvisor : std::uint8_t {
+        none,
+        around,  ///< The cell runs runsc, which needs namespaces, mounts and ptrace, and confines itself.
+        inside,  ///< The cell is in gVisor, whose own cell has the mounts and cgroups.
+    };
+
+    LimitPlan limits;
+    std::optional<ProcessPlan> process;
+    std::string scratch_options;
+    std::vector<std::string> carried;  ///< Parts of the root that lie under a writable place.
+    bool proc = true;
+    std::vector<Bind> proc_masks;
+    bool only_runtime = false;
+    std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
+    std::vector<std::string> programs;         ///< Executable even so.
+
+    ObservePlan observe;
+    std::vector<std::uint16_t> proxied_ports;   ///< Empty where there is no network.
+    std::vector<std::uint16_t> unneeded_ports;  ///< Those of them where the proxy only explains a refusal.
+    std::vector<std::string> java_trust_stores;
+    bool has_secret_files = false;
+
+    // The spawner fills these in.
+    std::string allowlist;  ///< The two seccomp filters, as BPF.
+    std::string denylist;
+    std::vector<NotifiedCall> notified;
+    std::string loader;
+    int landlock = 0;
+    bool watchdog = false;  ///< There is no cgroup.
+    Gvisor gvisor = Gvisor::none;
+
+    AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
+                    program_folders, programs, observe, proxied_ports, unneeded_ports, java_trust_stores,
+                    has_secret_files, allowlist, denylist, notified, loader, landlock, watchdog, gvisor)
+
+    /// Whether init holds any limit by looking at the cell again and again.
+    [[nodiscard]] bool is_sampled() const { return watchdog || process || gvisor == Gvisor::inside; }
+
+    /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
+    [[nodiscard]] bool has_listener() const { return process || observe.enabled; }
+
+    /// The first rule that a call matches, or null.
+    [[nodiscard]] const NotifiedCall* find_notified(int number,
+                                                    std::span<const std::uint64_t, 6> arguments) const {
+        const auto rule = std::ranges::find_if(notified, [&](const NotifiedCall& each) {
+            return each.number == number &&
+                   std::ranges::all_of(each.tests, [&](const auto& test) { return test.passes(arguments); });
+        });
+        return rule == notified.end() ? nullptr : &*rule;
+    }
+
+    /// Closing it shows that a process had used up limits.open_files. Shells keep the very last for
+    /// themselves, and the worker needs the first few before init can answer.
+    [[nodiscard]] std::optional<int> telltale_descriptor() const {
+        if (!observe.enabled || limits.open_files.value_or(0) < 32) return std::nullopt;
+        return static_cast<int>(limits.open_files.value_or(0)) - 2;
+    }
+};
+
+struct PythonPlan {
+    std::vector<std::string> argv;
+    std::vector<std::string> environment;
+    std::string script;  ///< The template's own main.py.
+    bool preloads = false;
+    AGENTBOX_FIELDS(argv, environment, script, preloads)
+};
+
+/// A program with a kernel of its own. It runs in an outer cell, and the program's cell is inside it.
+struct EnginePlan {
+    enum class Kind : std::uint8_t { gvisor, microvm };
+    Kind kind{};
+    std::vector<std::string> argv;
+    std::vector<RootEntry> root;          ///< For gVisor, besides the program's root. Else, in place of it.
+    std::optional<std::uint64_t> memory;  ///< These two limit the outer cell.
+    std::optional<std::uint64_t> tasks;
+    std::optional<unsigned> group{};  ///< Of the host, which a root host's cells need to open a device.
+    AGENTBOX_FIELDS(kind, argv, root, memory, tasks, group)
+};
+
+struct Plan {
+    std::vector<RootEntry> root;
+    CellPlan cell;
+    PythonPlan python;
+    std::vector<std::string> hide;
+    std::optional<EnginePlan> engine{};
+    AGENTBOX_FIELDS(root, cell, python, hide, engine)
+};
+
+}  // namespace agentbox::protocol

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/protocol/channel.hpp"
+#include "base/protocol/failure.hpp"
+#include "base/protocol/plan.hpp"
+
+// Between the host and the spawner, and between the spawner and its templates.
+namespace agentbox::protocol {
+
+/// The socket of a new spawner or template. The spawner has the host's pidfd in the next one.
+inline constexpr int helper_socket = 3;
+inline constexpr int host_handle = 4;
+
+using CellId = std::uint64_t;
+
+enum class CellKind : std::uint8_t { native, python };
+
+struct CellSpec {
+    CellKind kind = CellKind::native;
+    std::vector<Bind> inputs;
+    bool runs_compiled_code = false;  ///< These two are set only where they make a difference.
+    bool needs_proc = false;
+    bool is_session = false;
+    std::string overlay{};
+    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay)
+};
+
+struct BuildCell {
+    CellId id = 0;
+    CellSpec spec;
+    AGENTBOX_FIELDS(id, spec)
+};
+
+/// Kills the cell, and removes its cgroups once it is gone.
+struct ReleaseCell {
+    CellId id = 0;
+    AGENTBOX_FIELDS(id)
+};
+
+enum class LimitMechanism : std::uint8_t { cgroup_v2, cgroup_v1, rlimit };
+
+struct SpawnerReady {
+    LimitMechanism limits{};
+    int landlock = 0;
+    std::vector<std::string> unenforced;
+    std::vector<std::string> warnings;
+    bool observes = false;
+    AGENTBOX_FIELDS(limits, landlock, unenforced, warnings, observes)
+};
+
+/// Where a cell's counters are read. The folders are empty where there is no cgroup.
+struct Meter {
+    LimitMechanism mechanism = LimitMechanism::rlimit;
+    std::string memory_folder;
+    std::string cpu_folder;
+    std::string pids_folder;
+    std::string tenant_folder;  ///< Of the memory controller, if there is a quota.
+    AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder, tenant_folder)
+};
+
+/// What only a microVM's kernel knows of its cell. The outer cell keeps it in a file, which it writes before
+/// it passes on anything that came later.
+struct GuestReport {
+    std::uint64_t cpu_nanoseconds = 0;
+    std::uint64_t peak_memory = 0;
+    std::uint64_t memory_kills = 0;
+    std::uint64_t refused_forks = 0;
+    std::uint64_t landlock = 0;
+    AGENTBOX_FIELDS(cpu_nanoseconds, peak_memory, memory_kills, refused_forks, landlock)
+};
+
+/// Carries the cell's socket, then the file of its GuestReport if it has one.
+struct CellBuilt {
+    CellId id = 0;
+    Meter meter;
+    bool has_report = false;
+    AGENTBOX_FIELDS(id, meter, has_report)
+};
+
+struct CellFailed {
+    CellId id = 0;
+    Failure failure;
+    AGENTBOX_FIELDS(id, failure)
+};
+
+/// What preloading has settled. A call that would have changed it must run cold.
+struct TemplateReady {
+    std::vector<std::string> modules;    ///< Top-level ones that a cold interpreter would not have.
+    std::vector<std::string> variables;  ///< Of the environment, which those modules looked at.
+    AGENTBOX_FIELDS(modules, variables)
+};
+
+/// Carries the cell's socket, and its v2 cgroup if it has one.
+struct CloneCell {
+    CellId id = 0;
+    bool has_cgroup = false;
+    AGENTBOX_FIELDS(id, has_cgroup)
+};
+
+/// Carries the pidfd of the cell's init.
+struct CellCloned {
+    CellId id = 0;
+    AGENTBOX_FIELDS(id)
+};
+
+using ToSpawner = std::variant<Plan, BuildCell, ReleaseCell>;
+using FromSpawner = std::variant<SpawnerReady, Failure, TemplateReady, CellBuilt, CellFailed>;
+using ToTemplate = std::variant<CellPlan, CloneCell>;
+using FromTemplate = std::variant<TemplateReady, Failure, CellCloned, CellFailed>;
+
+// messages.cpp compiles these once, for all their users.
+extern template void encode(const ToSpawner&, std::string&);
+extern template ToSpawner decode(std::string_view);
+extern template void encode(const FromSpawner&, std::string&);
+extern template FromSpawner decode(std::string_view);
+extern template void encode(const ToTemplate&, std::string&);
+extern template ToTemplate decode(std::string_view);
+extern template void encode(const FromTemplate&, std::string&);
+extern template FromTemplate decode(std::string_view);
+
+}  // namespace agentbox::protocol

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/sys/fd.hpp"
+
+namespace agentbox::sys {
+
+/// Changes to the files under a folder, which are all undone unless commit() is reached. It follows no link.
+///
+/// New contents wait in a staging folder, and what they replace goes there, so each step is a rename. If the
+/// process is killed, that folder stays, and its file `names` says which path each of the others is for.
+class FileTransaction {
+public:
+    /// Where a file waits.
+    struct Slot {
+        int folder;
+        std::string name;
+    };
+
+    /// `top` must outlive this. A later transaction with the same `staging_name` clears away what this one
+    /// leaves.
+    FileTransaction(int top, std::string staging_name);
+    FileTransaction(const FileTransaction&) = delete;
+    FileTransaction& operator=(const FileTransaction&) = delete;
+    FileTransaction(FileTransaction&&) = delete;
+    FileTransaction& operator=(FileTransaction&&) = delete;
+    ~FileTransaction();
+
+    /// An unused name on the same mount as `path`.
+    Slot slot_for(const std::string& path);
+
+    /// Fails if the path is taken.
+    void add_file(const Slot& slot, const std::string& path);
+
+    // These two return where the old file now is.
+    Slot replace_file(const Slot& slot, const std::string& path);
+    Slot remove_file(const std::string& path);
+
+    /// Returns the new folder, open with O_PATH.
+    Fd add_folder(const std::string& path, mode_t mode);
+
+    /// Fails unless it is empty.
+    void remove_folder(const std::string& path);
+    void set_folder_mode(const std::string& path, mode_t mode);
+
+    void commit() { undo_.clear(); }
+
+private:
+    struct Staging {
+        Fd parent;
+        std::string name;
+        Fd folder;
+        Fd names;
+    };
+
+    [[nodiscard]] Fd open_parent(const std::string& path) const;
+    [[nodiscard]] std::string mount_of(const std::string& path) const;
+    [[nodiscard]] Staging make_staging(const std::string& mount) const;
+    void move_back(const Slot& slot, const std::string& path, unsigned flags) const;
+
+    int top_;
+    std::string staging_name_;
+    std::map<std::string, Staging> stagings_;  ///< By mount, since a rename cannot leave one.
+    std::size_t slots_ = 0;
+    std::vector<std::function<void()>> undo_;
+};
+
+}  // namespace agentbox::sys

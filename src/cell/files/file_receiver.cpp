@@ -1,0 +1,94 @@
+#include "cell/files/file_receiver.hpp"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/staging.hpp"
+#include "base/sys/tree.hpp"
+
+namespace agentbox::cell {
+
+using Kind = protocol::Node::Kind;
+
+sys::Fd make_folders_safely(const std::string& path) {
+    return sys::make_folders_beneath(sys::open_path("/", O_PATH).get(), "." + path, 0755);
+}
+
+std::optional<protocol::Start> FileReceiver::accept(protocol::ToCell message) try {
+    if (const auto* data = std::get_if<protocol::FileData>(&message)) {
+        if (file_) sys::write_all(file_.get(), data->bytes);
+        if (!file_) link_target_ += data->bytes;
+        return std::nullopt;
+    }
+    finish_last();
+    const auto* file = std::get_if<protocol::PutFile>(&message);
+    if (file == nullptr) {
+        set_folder_modes();
+        return std::get<protocol::Start>(std::move(message));
+    }
+    put(*file);
+    return std::nullopt;
+} catch (const std::system_error& error) {
+    discard_last();
+    const int code = error.code().value();
+    if (code == ENOSPC) throw PolicyError{"the call's files do not fit in the cell; raise limits.disk"};
+    if (code != EROFS && code != EEXIST && code != ENOTDIR && code != ELOOP && code != EACCES &&
+        code != EBUSY)
+        throw;
+    throw PolicyError{sys::format("a file of the call collides with a read-only path, a folder or a link: {}",
+                                  error.what())};
+}
+
+void FileReceiver::put(const protocol::PutFile& file) {
+    const auto path = folder_.path() + file.path;
+    parent_ = make_folders_safely(sys::parent_of(path));
+    name_ = sys::name_of(path);
+    node_ = file.node;
+    const auto old = sys::try_status(name_, parent_.get());
+    const bool replaces = old && !S_ISDIR(old->st_mode);
+    written_name_ = replaces ? sys::random_staging_name() : name_;
+    if (replaces && node_.kind != Kind::file) ::unlinkat(parent_.get(), name_.c_str(), 0);
+    // Only a branch is sent nodes with times, before any program has run in it.
+    if (old && S_ISDIR(old->st_mode) && node_.modified && node_.kind != Kind::folder)
+        sys::try_remove_tree(path);
+
+    if (node_.kind == Kind::file) {
+        file_ = sys::open_at(parent_.get(), written_name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);
+        if (node_.modified) ::fchmod(file_.get(), node_.mode & 0777U);
+    } else if (node_.kind == Kind::folder || node_.kind == Kind::fresh_folder) {
+        sys::make_folders_beneath(parent_.get(), name_, (node_.mode & 0777U) | S_IRWXU);
+        if (node_.modified) folder_modes_.emplace(path, node_.mode & 01777U);
+    }
+}
+
+/// Last and from the inside out, since a folder's own permissions may keep files from being put in it.
+void FileReceiver::set_folder_modes() {
+    for (const auto& [path, mode] : std::exchange(folder_modes_, {}))
+        sys::check(::chmod(path.c_str(), mode), "set the permissions of {}", path);
+}
+
+void FileReceiver::finish_last() {
+    if (!link_target_.empty())
+        sys::check(::symlinkat(std::exchange(link_target_, {}).c_str(), parent_.get(), name_.c_str()),
+                   "make the link {}", name_);
+    if (file_ && node_.modified) {
+        const timespec time{*node_.modified / std::nano::den, *node_.modified % std::nano::den};
+        ::futimens(file_.get(), std::array{time, time}.data());
+    }
+    if (file_ && written_name_ != name_)
+        sys::check(::renameat(parent_.get(), written_name_.c_str(), parent_.get(), name_.c_str()),
+                   "replace {}", name_);
+    file_.close();
+    parent_.close();
+}
+
+void FileReceiver::discard_last() {
+    if (file_) ::unlinkat(parent_.get(), written_name_.c_str(), 0);
+    file_.close();
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/protocol/cell_messages.hpp"
+#include "cell/walls/private_folder.hpp"
+
+namespace agentbox::cell {
+
+/// Writes the files that the host sends ahead of a Start, in place of any of the same name. It follows no
+/// link, since in a session the program has been there first.
+class FileReceiver {
+public:
+    explicit FileReceiver(const PrivateFolder& folder) : folder_{folder} {}
+    FileReceiver(const FileReceiver&) = delete;
+    FileReceiver& operator=(const FileReceiver&) = delete;
+    FileReceiver(FileReceiver&&) = delete;
+    FileReceiver& operator=(FileReceiver&&) = delete;
+
+    /// A file that has not come whole is removed, and the one that it was to replace stays.
+    ~FileReceiver() { discard_last(); }
+
+    /// Returns the Start once it comes.
+    std::optional<protocol::Start> accept(protocol::ToCell message);
+
+private:
+    void put(const protocol::PutFile& file);
+    void set_folder_modes();
+    void finish_last();
+    void discard_last();
+
+    const PrivateFolder& folder_;
+    sys::Fd parent_;
+    std::string name_;
+    std::string written_name_;  ///< It differs while there is an old file.
+    protocol::Node node_;
+    sys::Fd file_;
+    std::string link_target_;
+    std::map<std::string, mode_t, std::greater<>> folder_modes_;
+};
+
+/// As mkdir -p, following no link.
+sys::Fd make_folders_safely(const std::string& path);
+
+}  // namespace agentbox::cell

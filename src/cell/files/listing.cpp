@@ -1,0 +1,151 @@
+#include "cell/files/listing.hpp"
+
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include <agentbox/job.hpp>
+
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/staging.hpp"
+#include "base/sys/text.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using Kind = protocol::Node::Kind;
+using Reason = protocol::Omitted::Reason;
+
+bool is_opaque(int folder) {
+    char value = 0;
+    return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+}
+
+/// A file operation is not reported back to the caller who asked for it. It must not take other changes with
+/// it, so only its own path is looked at.
+std::optional<std::string> scope_of(const protocol::Start& start) {
+    using protocol::Action;
+    if (start.collect_mode != protocol::CollectMode::mark_unchanged || start.action == Action::nothing ||
+        start.action == Action::finish_restore)
+        return std::nullopt;
+    auto path = std::filesystem::path{start.cwd} / start.argv.front();
+    if (!path.has_filename()) path = path.parent_path();
+    std::error_code unreadable;
+    const std::string real =
+        start.action == Action::write_file
+            ? std::filesystem::weakly_canonical(path, unreadable)
+            : (std::filesystem::weakly_canonical(path.parent_path(), unreadable) / path.filename())
+                  .lexically_normal();
+    const auto top = sys::join(start.collect, "");
+    if (real == start.collect || real == top) return std::nullopt;
+    return real.starts_with(top) ? real.substr(top.size()) : "";
+}
+
+bool records_every_access(const Setting& setting, const std::string& folder) {
+    struct statvfs mount{};
+    return !setting.plan.process && setting.plan.gvisor == protocol::CellPlan::Gvisor::none &&
+           ::statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & (ST_NOATIME | ST_RELATIME)) == 0;
+}
+
+struct Lister {
+    const protocol::Start& start;
+    const std::multiset<std::string>& passed_over;
+    const std::vector<std::string>& mounted;
+    Others others;
+    bool is_upper;
+    const std::optional<std::string>& scope;
+    std::vector<Listed> items{};
+    std::size_t name_bytes = 0;
+    bool is_full = false;
+
+    void visit_folder(int folder, const std::string& path, std::size_t depth) {
+        for (const auto& name : sys::list_folder(folder)) {
+            const auto inner = sys::join(path, name);
+            if (is_full || name.starts_with(sys::staging_prefix) ||
+                (scope && !sys::is_within(inner, *scope) && !sys::is_within(*scope, inner)))
+                continue;
+            if (const auto status = sys::try_status(name, folder)) visit(folder, name, inner, *status, depth);
+        }
+    }
+
+    /// Whether the folder was made to hold the call's source or an input.
+    [[nodiscard]] bool is_made_for_the_call(const std::string& path, const std::string& whole) const {
+        return sys::is_within(start.skip, path) ||
+               std::ranges::any_of(mounted, [&](const auto& each) { return sys::is_within(each, whole); });
+    }
+
+    void visit(int folder, const std::string& name, const std::string& path, const struct stat& status,
+               std::size_t depth) {
+        const auto mode = status.st_mode;
+        const auto whole = sys::join(start.collect, path);
+        if ((path == start.skip && !S_ISDIR(mode)) || passed_over.contains(whole) ||
+            std::ranges::count(mounted, whole) > 0)
+            return;
+        const bool wants_all = start.collect_mode == protocol::CollectMode::everything;
+        const auto add_as = [&](Kind kind, std::optional<Reason> omitted = std::nullopt) {
+            add({path,
+                 {kind, static_cast<std::uint16_t>(mode & 07777U), sys::nanoseconds_of(status.st_mtim)},
+                 omitted,
+                 status.st_ino,
+                 static_cast<std::uint64_t>(status.st_size),
+                 sys::nanoseconds_of(status.st_ctim),
+                 sys::nanoseconds_of(status.st_atim)});
+        };
+        const bool is_whiteout = is_upper && S_ISCHR(mode) && status.st_rdev == 0;
+        if (S_ISLNK(mode) && !wants_all) return add_as({}, Reason::link);
+        if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode) && !is_whiteout)
+            return add_as({}, Reason::special);
+        if (!sys::is_utf8(name)) return add_as({}, Reason::bad_name);
+        if (path.size() > bounds::name || (S_ISDIR(mode) && depth == bounds::depth))
+            return add_as({}, Reason::too_deep);
+        if (is_whiteout || S_ISLNK(mode)) return add_as(is_whiteout ? Kind::gone : Kind::link);
+
+        // The program may have taken its own permissions away, and init has no others.
+        const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+        if ((mode & needed) != needed && others == Others::dead) ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
+        if (S_ISREG(mode)) return add_as(Kind::file);
+        const sys::Fd inner = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY, false);
+        if (!inner) return add_as({}, Reason::unreadable);
+        if (wants_all || !is_made_for_the_call(path, whole))
+            add_as(is_upper && is_opaque(inner.get()) ? Kind::fresh_folder : Kind::folder);
+        visit_folder(inner.get(), path, depth + 1);
+    }
+
+    void add(Listed item) {
+        name_bytes += item.path.size();
+        is_full = items.size() >= bounds::files || name_bytes > protocol::most_name_bytes;
+        items.push_back(is_full ? Listed{.path = ".", .omitted = Reason::too_many} : std::move(item));
+    }
+};
+
+/// The program may have put a link in its place.
+sys::Fd try_open_place(const std::string& folder, int flags) {
+    return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
+}
+
+}  // namespace
+
+void restore_access_to(const std::string& folder) {
+    if (try_open_place(folder, O_PATH)) ::chmod(folder.c_str(), S_IRWXU);
+}
+
+Listing list_harvest(const Setting& setting, const protocol::Start& start,
+                     const std::multiset<std::string>& passed_over, Others others) {
+    const auto& upper = setting.retained.upper;
+    const bool is_upper = upper && start.collect == setting.folder.workspace();
+    Listing listing{is_upper ? sys::duplicate(upper.get()) : try_open_place(start.collect, O_RDONLY), {}};
+    if (!listing.top) return listing;
+    listing.scope = scope_of(start);
+    listing.most_bytes = start.most_file_bytes;
+    if (others == Others::alive && records_every_access(setting, start.collect))
+        listing.proc = setting.retained.proc.get();
+    Lister lister{start, passed_over, setting.view.read_only, others, is_upper, listing.scope};
+    lister.visit_folder(listing.top.get(), "", 1);
+    listing.items = std::move(lister.items);
+    return listing;
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/protocol/plan.hpp"
+#include "base/sys/fd.hpp"
+#include "base/sys/poll_set.hpp"
+#include "cell/init/open_files.hpp"
+
+namespace agentbox::cell {
+
+/// Adds up a cell's memory where no cgroup does.
+class MemoryMeter {
+public:
+    MemoryMeter(const protocol::CellPlan& plan, int proc, sys::Fd socket_diagnostics)
+        : plan_{plan}, proc_{proc}, socket_diagnostics_{std::move(socket_diagnostics)} {}
+
+    /// The file of a call's input is the host's.
+    void exempt(const sys::Fd& input_file);
+
+    std::uint64_t measure(const std::vector<std::string>& processes);
+
+private:
+    struct Mapped {
+        std::uint64_t own = 0;
+        std::uint64_t shared = 0;
+        std::string thread{};  ///< The folder in /proc that showed these.
+    };
+
+    void measure_unmapped(const std::vector<std::string>& processes);
+    [[nodiscard]] Mapped mapped_by(const std::string& process) const;
+    [[nodiscard]] std::uint64_t only_in_mappings_of(const std::string& thread) const;
+
+    const protocol::CellPlan& plan_;
+    int proc_;
+    sys::Fd socket_diagnostics_;
+    std::set<ino_t> input_files_;
+
+    sys::Clock::time_point next_look_at_unmapped_;
+    OpenFiles open_files_;
+    std::uint64_t unmapped_ = 0;
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,161 @@
+#include "cell/init/program.hpp"
+
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "cell/walls/scope.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+// The worker inherits it, so that running out of memory spares init if it can.
+constexpr std::string_view highest_oom_score = "1000";
+
+std::uint64_t nanoseconds(timeval time) {
+    return std::chrono::nanoseconds{std::chrono::seconds{time.tv_sec} +
+                                    std::chrono::microseconds{time.tv_usec}}
+        .count();
+}
+
+}  // namespace
+
+Program::Program(const Setting& setting, StandardStreams streams, const WorkerMain& worker_main,
+                 std::optional<Mark> mark)
+    : setting_{setting}, mark_{mark}, worker_streams_{std::move(streams)} {
+    auto [ours, theirs] = sys::make_socket_pair();
+    worker_ = {std::move(ours), protocol::Peer::trusted};  // It closes before the program runs.
+    worker_control_ = std::move(theirs);
+
+    const int oom_score = setting.retained.oom_score.get();
+    ::lseek(oom_score, 0, SEEK_SET);
+    own_oom_score_ = sys::read_all(oom_score);
+    sys::write_all(oom_score, highest_oom_score);
+    try {
+        if (worker_main) {
+            fork_worker(worker_main);
+        } else if (setting.plan.observe.reads || setting.plan.gvisor == protocol::CellPlan::Gvisor::inside) {
+            // Init must be free to answer for the files that it opens before exec. And gVisor does not wake a
+            // lender at exec.
+            fork_worker([](Worker& worker) {
+                const auto start = worker.await_start();
+                Worker::restore_signals();
+                worker.exec(start);
+            });
+        } else {
+            lend_memory_to_worker();
+        }
+        worker_streams_ = {};
+        worker_control_.close();
+        if (setting.plan.has_listener()) take_listener();
+        if (worker_main) setting.signals->note_fork(pid_);
+    } catch (const std::runtime_error&) {
+        restore_oom_score();
+        throw;
+    }
+}
+
+void Program::replace_input(sys::Fd file) {
+    worker_.send(protocol::InputFile{}, protocol::descriptor_list(std::move(file)));
+    has_input_file_ = true;
+}
+
+void Program::start(const protocol::Start& start) {
+    if (borrower_) {
+        start_ = &start;
+        borrower_->resume();
+        restore_oom_score();  // Until now the two shared it, with their memory.
+    } else {
+        worker_.post(start);
+        worker_.flush();
+    }
+}
+
+void Program::watch(sys::PollSet& events) {
+    if (worker_.unsent() > 0) events.watch(worker_.fd(), POLLOUT, [this] { worker_.flush(); });
+}
+
+void Program::fork_worker(const WorkerMain& worker_main) {
+    pid_ = sys::check(::fork(), "fork the program");
+    if (pid_ != 0) return restore_oom_score();
+    become_worker(worker_main, Worker::Memory::own);
+}
+
+/// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
+void Program::lend_memory_to_worker() {
+    const auto life = [this](sys::Borrower& self) {
+        Worker::restore_signals();  // Behind the filter this would wait for init, which waits for the worker.
+        become_worker(
+            [&](Worker& worker) {
+                self.yield();
+                if (has_input_file_) worker.await_input_file();
+                worker.take_up(*start_);
+                worker.exec(*start_);
+            },
+            Worker::Memory::borrowed);
+    };
+    pid_ = borrower_.emplace(life).pid();
+}
+
+void Program::become_worker(const WorkerMain& worker_main, Worker::Memory memory) {
+    Worker worker{setting_.plan, setting_.view, worker_control_.get(), mark_};
+    try {
+        worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()},
+                          memory);
+        worker_main(worker);
+    } catch (const std::exception& error) {
+        worker.fail(protocol::to_failure(error));
+    }
+    ::_exit(1);
+}
+
+void Program::restore_oom_score() const {
+    sys::write_all(setting_.retained.oom_score.get(), own_oom_score_);
+}
+
+void Program::take_listener() {
+    const auto report =
+        worker_.await().value_or(protocol::Failure{.message = "the worker ended before it was confined"});
+    if (const auto* failure = std::get_if<protocol::Failure>(&report)) throw HostError{failure->message};
+    listener = worker_.take_descriptor();
+}
+
+std::optional<protocol::FromCell> Program::failure_to_start() {
+    while (sys::wait_for(worker_.fd(), POLLIN, std::chrono::seconds{0}) && worker_.fill()) {
+    }
+    return worker_.next();
+}
+
+sys::Fd watch_children() {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigaddset(&child, exit_announcement);
+    return sys::Fd{sys::check(::signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch child processes")};
+}
+
+protocol::Exit exit_of(int status) {
+    using Ending = protocol::Exit::Ending;
+    if (WIFSIGNALED(status)) return {Ending::signaled, static_cast<std::uint8_t>(WTERMSIG(status))};
+    return {Ending::exited, static_cast<std::uint8_t>(WEXITSTATUS(status))};
+}
+
+void add_usage(protocol::Exit& exit) {
+    rusage usage{};
+    ::getrusage(RUSAGE_CHILDREN, &usage);
+    exit.cpu_nanoseconds =
+        std::max(exit.cpu_nanoseconds, nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime));
+    exit.peak_memory = std::max<std::uint64_t>(exit.peak_memory, usage.ru_maxrss * 1024);
+}
+
+void kill_all() {
+    kill_all_others();
+    while (sys::retry([] { return ::waitpid(-1, nullptr, __WALL); }) > 0) {
+    }
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,158 @@
+#include "cell/init/streams.hpp"
+
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr char end_of_file_key = '\x04';
+
+int resize(int terminal, protocol::WindowSize size) {
+    const winsize window{size.rows, size.columns, 0, 0};
+    return ::ioctl(terminal, TIOCSWINSZ, &window);
+}
+
+}  // namespace
+
+/// Any other failure would lose bytes unseen, so it throws. A program can make its terminal give any error.
+bool Streams::has_hung_up(std::string_view action) const {
+    if (errno == EAGAIN || errno == EINTR) return false;
+    if (!terminal_ && errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN)
+        sys::check(-1, "{}", action);
+    return true;
+}
+
+/// Takes from `unsent` what `fd` will take, and returns how much. If nobody will read it, it is dropped.
+std::size_t Streams::write_some(const sys::Fd& fd, std::string& unsent) const {
+    if (!fd) unsent.clear();
+    if (unsent.empty()) return 0;
+    const auto taken = ::write(fd.get(), unsent.data(), unsent.size());
+    if (taken < 0 && has_hung_up("pass on the program's input")) unsent.clear();
+    if (taken <= 0) return 0;
+    unsent.erase(0, taken);
+    return taken;
+}
+
+StandardStreams Streams::open_pipes() {
+    auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
+    input_ = std::move(in.write);
+    outputs_ = {std::move(out.read), std::move(err.read)};
+    for (const int fd : {input_.get(), outputs_[0].get(), outputs_[1].get()}) sys::set_nonblocking(fd);
+    for (const int fd : {outputs_[0].get(), outputs_[1].get()})
+        ::fchmod(fd, S_ISVTX | 0600);  // For is_output.
+    return {std::move(in.read), std::move(out.write), std::move(err.write)};
+}
+
+StandardStreams Streams::open_terminal(protocol::WindowSize size) {
+    input_ = sys::open_path("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK);
+    outputs_[0] = sys::duplicate(input_.get());
+    sys::check(::unlockpt(input_.get()) == 0 ? resize(input_.get(), size) : -1, "make a terminal");
+    terminal_ = sys::Fd{::ioctl(input_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)};
+    if (unsigned number = 0; !terminal_ && errno == ENOTTY && ::ioctl(input_.get(), TIOCGPTN, &number) == 0)
+        terminal_ = sys::open_path(sys::format("/dev/pts/{}", number), O_RDWR | O_NOCTTY);  // Under gVisor.
+    sys::check(terminal_.get(), "open a terminal");
+    return {sys::duplicate(terminal_.get()), sys::duplicate(terminal_.get()),
+            sys::duplicate(terminal_.get())};
+}
+
+sys::Fd Streams::open_side_stream() {
+    auto [ours, theirs] = sys::make_socket_pair();
+    sys::set_nonblocking(ours.get());
+    outputs_[side] = std::move(ours);
+    return std::move(theirs);
+}
+
+bool Streams::is_output(int proc, pid_t thread, int descriptor) {
+    struct stat status{};
+    return ::fstatat(proc, sys::format("{}/fd/{}", thread, descriptor).c_str(), &status, 0) == 0 &&
+           S_ISFIFO(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
+}
+
+bool Streams::interrupts(const protocol::ToCell& message) const {
+    const auto* input = std::get_if<protocol::Input>(&message);
+    termios settings{};
+    return input != nullptr && terminal_ && ::tcgetattr(terminal_.get(), &settings) == 0 &&
+           (settings.c_lflag & ISIG) != 0 &&
+           input->bytes.find(static_cast<char>(settings.c_cc[VINTR])) != std::string_view::npos;
+}
+
+bool Streams::accept(const protocol::ToCell& message) {
+    if (const auto* input = std::get_if<protocol::Input>(&message)) {
+        unsent_input_ += input->bytes;
+    } else if (const auto* reply = std::get_if<protocol::Reply>(&message)) {
+        unsent_reply_ += reply->bytes;
+    } else if (const auto* size = std::get_if<protocol::WindowSize>(&message)) {
+        if (terminal_) resize(outputs_[0].get(), *size);
+    } else if (std::holds_alternative<protocol::InputEnd>(message)) {
+        input_ended_ = true;
+        if (terminal_) unsent_input_.append(2, end_of_file_key);  // The first may only end a line.
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void Streams::pass_input() {
+    write_some(outputs_[side], unsent_reply_);
+    const auto taken = write_some(input_, unsent_input_);
+    if (taken > 0 && !input_ended_) host_.post(protocol::InputTaken{static_cast<std::uint32_t>(taken)});
+    if (input_ended_ && unsent_input_.empty()) input_.close();
+}
+
+void Streams::watch(sys::PollSet& events) {
+    if (!unsent_input_.empty()) events.watch(input_.get(), POLLOUT, [this] { pass_input(); });
+    if (!unsent_reply_.empty()) events.watch(outputs_[side].get(), POLLOUT, [this] { pass_input(); });
+    if (host_.unsent() > 0) return;
+    for (const std::size_t stream : {0, 1, 2})
+        events.watch(outputs_.at(stream).get(), POLLIN, [this, stream] { relay_output(stream); });
+}
+
+std::size_t Streams::relay_output(std::size_t stream) {
+    sys::Fd& source = outputs_.at(stream);
+    if (!source) return 0;
+    std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
+    const auto count = ::read(source.get(), buffer.data(), buffer.size());
+    if (count == 0 || (count < 0 && has_hung_up("read the program's output"))) source.close();
+    if (count <= 0) return 0;
+    const std::string_view wanted{buffer.data(), std::min<std::uint64_t>(count, room_.at(stream))};
+    room_.at(stream) -= wanted.size();
+    protocol::add_to_tail(tails_.at(stream), {buffer.data() + wanted.size(), buffer.data() + count});
+    if (stream == side) host_.post(protocol::Report{wanted});
+    if (stream != side && !wanted.empty()) host_.post(protocol::Output{stream == 1, wanted});
+    return count;
+}
+
+/// In a session, a process in the background may go on writing for ever.
+void Streams::relay_rest() {
+    constexpr int most_in_a_socket = 1 << 20;
+    for (const std::size_t stream : {0, 1, 2}) {
+        if (relay_output(stream) == 0) continue;
+        std::int64_t left = std::max(::fcntl(outputs_.at(stream).get(), F_GETPIPE_SZ), most_in_a_socket);
+        for (std::size_t count = 1; count > 0 && left > 0; left -= static_cast<std::int64_t>(count)) {
+            host_.flush();
+            count = relay_output(stream);
+        }
+    }
+    for (const std::size_t stream : {0, 1}) {
+        if (!tails_.at(stream).empty()) host_.post(protocol::Output{stream == 1, tails_.at(stream)});
+    }
+}
+
+void Streams::release_to(std::list<sys::Fd>& drains) {
+    input_.close();
+    terminal_.close();
+    outputs_[side].close();
+    for (auto& output : outputs_) {
+        if (output) drains.push_back(std::move(output));
+    }
+}
+
+}  // namespace agentbox::cell

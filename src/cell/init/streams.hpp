@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <list>
+#include <string>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/sys/poll_set.hpp"
+
+namespace agentbox::cell {
+
+using StandardStreams = std::array<sys::Fd, 3>;
+
+/// Init's ends of a program's streams, relayed to and from the host.
+class Streams {
+public:
+    explicit Streams(protocol::ChannelFromCell& host) : host_{host} {}
+
+    // Each returns the program's ends.
+    StandardStreams open_pipes();
+    StandardStreams open_terminal(protocol::WindowSize size);
+    sys::Fd open_side_stream();
+
+    /// Whether a thread's descriptor is an output pipe of `open_pipes`. Like files, these take a whole write.
+    /// Node would make them non-blocking, and then lose what is unwritten at process.exit.
+    static bool is_output(int proc, pid_t thread, int descriptor);
+
+    /// Whether a message has the key that makes the terminal send SIGINT.
+    [[nodiscard]] bool interrupts(const protocol::ToCell& message) const;
+
+    void limit(const protocol::Start& start) {
+        room_ = {start.most_stdout, start.most_stderr, protocol::unlimited};
+    }
+
+    /// False for a message that is not about the streams.
+    bool accept(const protocol::ToCell& message);
+    void pass_input();
+
+    void watch(sys::PollSet& events);
+
+    /// Relays what has been written so far.
+    void relay_rest();
+
+    /// Hands over the outputs that something may still write to.
+    void release_to(std::list<sys::Fd>& drains);
+
+private:
+    static constexpr std::size_t side = 2;
+
+    [[nodiscard]] bool has_hung_up(std::string_view action) const;
+    std::size_t write_some(const sys::Fd& fd, std::string& unsent) const;
+    std::size_t relay_output(std::size_t stream);
+
+    protocol::ChannelFromCell& host_;
+    sys::Fd input_;
+    std::array<sys::Fd, 3> outputs_;
+    std::array<std::uint64_t, 3> room_{};
+    std::array<std::string, 3> tails_;  ///< The last of what there was no room for.
+    std::string unsent_input_;
+    std::string unsent_reply_;
+    bool input_ended_ = false;
+    sys::Fd terminal_;  ///< The program's end, or a program that closed its streams would be hung up on.
+};
+
+}  // namespace agentbox::cell

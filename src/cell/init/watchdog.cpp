@@ -1,0 +1,102 @@
+#include "cell/init/watchdog.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/sys/tree.hpp"
+#include "cell/init/census.hpp"
+#include "cell/init/open_files.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr auto period = std::chrono::milliseconds{10};
+constexpr auto period_in_gvisor = std::chrono::milliseconds{50};  // Each system call is slow there.
+
+bool is_in_gvisor(const protocol::CellPlan& plan) {
+    return plan.gvisor == protocol::CellPlan::Gvisor::inside;
+}
+
+struct Ticks {
+    std::uint64_t own = 0;
+    std::uint64_t of_reaped_children = 0;
+    std::uint64_t threads = 0;
+};
+
+Ticks ticks_in(const ProcessStat& stat) {
+    return {stat.number(14) + stat.number(15), stat.number(16) + stat.number(17), stat.number(20)};
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
+    : plan_{plan},
+      proc_{proc},
+      meter_{memory},
+      folder_{std::move(private_folder)},
+      next_sample_{sys::Clock::now() + period} {}
+
+std::optional<protocol::Exit::Ending> Watchdog::check() {
+    if (sys::Clock::now() < next_sample_) return std::nullopt;
+    const auto ending = check_processes();
+    next_sample_ = sys::Clock::now() + (is_in_gvisor(plan_) ? period_in_gvisor : period);
+    return ending;
+}
+
+std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
+    using Ending = protocol::Exit::Ending;
+    const auto& limits = plan_.limits;
+    const auto most_tasks = plan_.process && plan_.watchdog ? limits.tasks : std::nullopt;
+    const auto processes = plan_.process ? family_of_init(proc_, most_tasks) : all_in(proc_);
+    if (!processes) return Ending::over_processes;
+    if (plan_.process && is_over_disk(*processes)) return Ending::over_disk;
+    if (is_in_gvisor(plan_) && limits.tasks && count_threads(proc_, *processes) > *limits.tasks)
+        return Ending::over_processes;
+    if (!plan_.watchdog) return std::nullopt;
+    sample(*processes);
+    if (limits.memory && memory_ > *limits.memory) return Ending::over_memory;
+    if (limits.cpu_nanoseconds && cpu_nanoseconds_ > *limits.cpu_nanoseconds) return Ending::over_cpu;
+    return std::nullopt;
+}
+
+/// No counter tells of a fork that the rlimit refused. What the program left behind shows the last moment.
+bool Watchdog::ran_out_of_tasks() const {
+    if (plan_.process || is_in_gvisor(plan_) || !plan_.limits.tasks) return false;
+    const auto left = all_in(proc_).size();
+    return std::max<std::uint64_t>(peak_tasks_, left + 1) >= std::max<std::uint64_t>(*plan_.limits.tasks, 3);
+}
+
+/// A large tree is walked less often, so that the walk takes a small share of the cell's time.
+bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
+    const auto began = sys::Clock::now();
+    const auto most = plan_.limits.disk;
+    if (!most || began < next_disk_sample_) return false;
+    const auto used = sys::measure_tree(folder_, *most) + measure_open_files(proc_, processes).nameless;
+    next_disk_sample_ = began + 10 * (sys::Clock::now() - began);
+    return used > *most;
+}
+
+void Watchdog::sample(const std::vector<std::string>& processes) {
+    std::uint64_t ticks_accounted = 0;
+    std::uint64_t tasks = 0;
+    std::map<std::string, std::uint64_t> own_ticks;
+    for (const auto& process : processes) {
+        const Ticks ticks = ticks_in({proc_, process});
+        ticks_accounted += ticks.of_reaped_children;
+        tasks += ticks.threads;
+        if (process == std::to_string(::getpid())) continue;
+        ticks_accounted += ticks.own;
+        ticks_seen_ += ticks.own - std::min(ticks.own, own_ticks_[process]);
+        own_ticks[process] = ticks.own;
+    }
+    own_ticks_ = std::move(own_ticks);
+    peak_tasks_ = std::max(peak_tasks_, tasks);
+    // The kernel's account loses children that nobody waits for, and ours those that live between samples.
+    const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
+    cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
+    memory_ = meter_.measure(processes);
+    peak_memory_ = std::max(peak_memory_, memory_);
+}
+
+}  // namespace agentbox::cell

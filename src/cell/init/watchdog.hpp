@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/protocol/plan.hpp"
+#include "base/sys/poll_set.hpp"
+#include "cell/init/memory_meter.hpp"
+
+namespace agentbox::cell {
+
+/// Holds the limits that no cgroup or mount does, by sampling the whole cell.
+class Watchdog {
+public:
+    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder);
+
+    [[nodiscard]] sys::Clock::time_point next_sample() const { return next_sample_; }
+
+    /// Samples if it is time. Returns the limit that was passed, if one was.
+    std::optional<protocol::Exit::Ending> check();
+
+    /// Whether the cell was seen to have all the tasks that its rlimit allows. Ask as the program ends.
+    [[nodiscard]] bool ran_out_of_tasks() const;
+
+    [[nodiscard]] std::uint64_t peak_memory() const { return peak_memory_; }
+    [[nodiscard]] std::uint64_t cpu_nanoseconds() const { return cpu_nanoseconds_; }
+
+private:
+    std::optional<protocol::Exit::Ending> check_processes();
+    bool is_over_disk(const std::vector<std::string>& processes);
+    void sample(const std::vector<std::string>& processes);
+
+    const protocol::CellPlan& plan_;
+    int proc_;
+    MemoryMeter& meter_;
+    std::string folder_;
+    sys::Clock::time_point next_disk_sample_;
+    sys::Clock::time_point next_sample_;
+    std::uint64_t memory_ = 0;
+    std::uint64_t peak_memory_ = 0;
+    std::uint64_t cpu_nanoseconds_ = 0;
+    std::map<std::string, std::uint64_t> own_ticks_;  ///< Of the processes in the last sample.
+    std::uint64_t ticks_seen_ = 0;
+    std::uint64_t peak_tasks_ = 0;
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,124 @@
+#include "cell/init/worker.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/poll_set.hpp"
+#include "base/sys/process.hpp"
+#include "base/sys/text.hpp"
+#include "cell/walls/confine.hpp"
+#include "cell/walls/landlock.hpp"
+#include "cell/walls/privileges.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+using protocol::Exit;
+
+/// Searches the call's own PATH as a shell would. Empty if there is no such file.
+std::string find_program(const protocol::Start& start) {
+    constexpr std::string_view key = "PATH=";
+    const std::string& name = start.argv.front();
+    if (name.find('/') != std::string::npos) return name;
+    std::string not_executable;
+    for (const std::string_view variable : start.environment) {
+        if (!variable.starts_with(key)) continue;
+        for (const auto folder : sys::split(variable.substr(key.size()), ":")) {
+            auto path = sys::join(folder, name);
+            struct stat status{};
+            if (::stat(path.c_str(), &status) != 0 || S_ISDIR(status.st_mode)) continue;
+            if (::access(path.c_str(), X_OK) == 0) return path;
+            if (not_executable.empty()) not_executable = path;
+        }
+    }
+    return not_executable;
+}
+
+Exit failed(Exit::Ending ending) {
+    return {.ending = ending, .value = static_cast<std::uint8_t>(errno)};
+}
+
+}  // namespace
+
+void Worker::leave_init(const std::array<int, 3>& streams, Memory memory) {
+    int number = 0;
+    for (const int stream : streams) sys::redirect(stream, number++);
+    sys::close_all_except({init_.fd()});
+    // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it held
+    // what is init's, which the other processes of a session must not reach.
+    if (memory == Memory::own) set_dumpable(true);
+    if (mark_) sys::check(try_mark(0, *mark_) ? ::setsid() : -1, "set a step apart");
+    if (plan_.has_listener()) {
+        init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+    } else if (mark_) {
+        confine_worker(plan_, view_);
+    }
+    sys::unblock_all_signals();
+}
+
+void Worker::take_up(const protocol::Start& start) {
+    if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
+    if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
+    if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
+    if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
+}
+
+void Worker::await_input_file() {
+    if (!init_.await()) ::_exit(0);
+    take_input_file();
+}
+
+void Worker::take_input_file() {
+    sys::redirect(init_.take_descriptor().get(), STDIN_FILENO);
+    has_input_file_ = true;
+}
+
+void Worker::restore_signals() {
+    for (const int signal : {SIGPIPE, SIGXFSZ}) sys::set_signal(signal, SIG_DFL);
+}
+
+void Worker::exec(const protocol::Start& start) {
+    const auto program = find_program(start);
+    const auto argv = sys::to_pointers(start.argv);
+    const auto environment = sys::to_pointers(start.environment);
+    ::execve(program.c_str(), argv.data(), environment.data());
+    fail(failed(Exit::Ending::not_started));
+}
+
+bool Worker::has_call() const {
+    return sys::wait_for(init_.fd(), POLLIN, std::chrono::seconds{0});
+}
+
+protocol::Start Worker::await_start() {
+    auto message = init_.await();
+    if (message && std::holds_alternative<protocol::InputFile>(*message)) {
+        take_input_file();
+        message = init_.await();
+    }
+    if (!message) ::_exit(0);
+    auto start = std::get<protocol::Start>(std::move(*message));
+    take_up(start);
+    return start;
+}
+
+void Worker::detach() {
+    init_.release();
+    pid_ = ::getpid();
+}
+
+void Worker::announce_exit(int status) const {
+    if (const auto last = plan_.telltale_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
+    if (!announces_exits(plan_) || mark_ || ::getpid() != pid_) return;
+    sys::block_all_signals();
+    if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);
+}
+
+void Worker::fail(const protocol::FromCell& report) {
+    init_.send(report);
+    ::_exit(1);
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,93 @@
+#include "cell/observe/notice.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <climits>
+
+#include <agentbox/error.hpp>
+
+#include "base/sys/check.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr std::size_t path_piece = 256;  // It divides any page, so a piece is mapped whole or not at all.
+
+void add_descriptor(int listener, seccomp_notif_addfd request) {
+    sys::check(::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request), "hand over a descriptor");
+}
+
+/// ENOENT means that the caller has gone. After any other failure it would wait for ever.
+void send_answer(int listener, seccomp_notif_resp answer) {
+    if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer) != 0 && errno != ENOENT)
+        throw HostError{"cannot answer a system call of the program's: " + sys::error_text(errno)};
+}
+
+}  // namespace
+
+std::optional<Notice> Notice::receive(sys::Fd& listener) {
+    pollfd pending{listener.get(), POLLIN, 0};  // It also wakes at the last exit, when receiving would block.
+    if (::poll(&pending, 1, 0) > 0 && (pending.revents & POLLHUP) != 0) listener.close();
+    if (!listener || (pending.revents & POLLIN) == 0) return std::nullopt;
+    Notice notice{listener.get()};
+    if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &notice.notice_) != 0) return std::nullopt;
+    return notice;
+}
+
+std::string Notice::read(std::uint64_t address, std::size_t size) const {
+    std::string bytes(size, '\0');
+    const iovec ours{bytes.data(), size};
+    const iovec theirs{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
+    const auto count = sys::check(::process_vm_readv(thread(), &ours, 1, &theirs, 1, 0), "read the caller");
+    if (static_cast<std::size_t>(count) < size) throw std::system_error{EFAULT, std::generic_category()};
+    return bytes;
+}
+
+std::string Notice::read_path(std::uint64_t address) const {
+    for (std::string path; path.size() < PATH_MAX;) {
+        const auto next = address + path.size();
+        const auto piece = read(next, path_piece - (next % path_piece));
+        const auto end = piece.find('\0');
+        path.append(piece, 0, end);
+        if (end != std::string::npos) return path;
+    }
+    throw std::system_error{ENAMETOOLONG, std::generic_category()};
+}
+
+void Notice::confirm() const {
+    sys::check(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &notice_.id), "find the caller");
+}
+
+void Notice::proceed() const {
+    send_answer(listener_, {.id = notice_.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+}
+
+void Notice::fail(int error) const {
+    send_answer(listener_, {.id = notice_.id, .error = -error});
+}
+
+void Notice::answer_with(const sys::Fd& descriptor, bool close_on_exec) const {
+    add_descriptor(listener_, {.id = notice_.id,
+                               .flags = SECCOMP_ADDFD_FLAG_SEND,
+                               .srcfd = static_cast<unsigned>(descriptor.get()),
+                               .newfd_flags = close_on_exec ? O_CLOEXEC : 0U});
+}
+
+void Notice::replace_descriptor(int number, const sys::Fd& descriptor) const {
+    add_descriptor(listener_, {.id = notice_.id,
+                               .flags = SECCOMP_ADDFD_FLAG_SETFD,
+                               .srcfd = static_cast<unsigned>(descriptor.get()),
+                               .newfd = static_cast<unsigned>(number),
+                               .newfd_flags = O_CLOEXEC});
+}
+
+void hasten(int listener) {
+    constexpr auto set_flags = SECCOMP_IOW(4, std::uint64_t);  // SECCOMP_IOCTL_NOTIF_SET_FLAGS
+    constexpr unsigned long wake_in_step = 1;                  // SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP
+    ::ioctl(listener, set_flags, wake_in_step);
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <linux/seccomp.h>
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/sys/fd.hpp"
+
+namespace agentbox::cell {
+
+/// A system call of the program's that is waiting for init's answer. All that is read of the caller is
+/// hostile, and may have changed by the time the kernel reads it. What fails throws std::system_error.
+class Notice {
+public:
+    /// Nothing if the caller was interrupted, or no process is left.
+    /// It closes a listener whose last process has gone, which would be ready for ever.
+    static std::optional<Notice> receive(sys::Fd& listener);
+
+    [[nodiscard]] const seccomp_data& call() const { return notice_.data; }
+    [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(notice_.pid); }
+    [[nodiscard]] std::uint64_t argument(int index) const { return notice_.data.args[index]; }
+
+    [[nodiscard]] std::array<std::uint64_t, 6> arguments() const {
+        return std::bit_cast<std::array<std::uint64_t, 6>>(notice_.data.args);
+    }
+
+    /// The kernel reads only the low half of an int.
+    [[nodiscard]] int int_argument(int index) const { return static_cast<int>(argument(index)); }
+
+    [[nodiscard]] std::string read(std::uint64_t address, std::size_t size) const;
+    [[nodiscard]] std::string read_path(std::uint64_t address) const;
+
+    template <class Value>
+    [[nodiscard]] Value read(std::uint64_t address) const {
+        Value value{};
+        read(address, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+        return value;
+    }
+
+    /// Throws unless the caller is still waiting, so that what was read was not of a later process.
+    void confirm() const;
+
+    void proceed() const;
+
+    /// With 0, the call succeeds without having been made.
+    void fail(int error) const;
+
+    /// Gives the caller a descriptor as the call's result.
+    void answer_with(const sys::Fd& descriptor, bool close_on_exec) const;
+    void replace_descriptor(int number, const sys::Fd& descriptor) const;
+
+private:
+    explicit Notice(int listener) : listener_{listener} {}
+
+    int listener_;
+    seccomp_notif notice_{};
+};
+
+/// Has the kernel pass each call and its answer on one core, where it can (Linux 6.6).
+void hasten(int listener);
+
+}  // namespace agentbox::cell

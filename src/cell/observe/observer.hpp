@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/sys/poll_set.hpp"
+#include "cell/init/setting.hpp"
+#include "cell/observe/inspect.hpp"
+#include "cell/observe/name_server.hpp"
+#include "cell/observe/thread_stacks.hpp"
+#include "model/violations/tally.hpp"
+
+namespace agentbox::cell {
+
+/// Answers the calls that the program's filter hands to init, and tells the host of each violation.
+class Observer {
+public:
+    /// The references must outlive this.
+    Observer(const Setting& setting, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
+    Observer(const Observer&) = delete;
+    Observer& operator=(const Observer&) = delete;
+    Observer(Observer&&) = delete;
+    Observer& operator=(Observer&&) = delete;
+    ~Observer() = default;
+
+    void watch(sys::PollSet& events);
+
+    /// The program has done what observe.stop_on names, and is left waiting for an answer.
+    [[nodiscard]] bool must_stop() const { return must_stop_; }
+
+    /// Counts once, however often it is seen.
+    void note_limit(violations::Rule limit);
+
+    /// Once the program is gone, or its step is over. Sends what is left, and how often each was repeated.
+    void finish();
+
+    // For a session, whose steps share one name server.
+
+    /// Starts a new tally, for another listener.
+    void report_to(protocol::ChannelFromCell& host);
+
+    /// Returns whether to answer it.
+    bool note_lookup(const std::string& name);
+
+    [[nodiscard]] sys::Clock::time_point last_sent() const { return last_sent_; }
+
+    /// Whether any process that it observes is left. Without a listener there is no telling.
+    [[nodiscard]] bool is_listening() const { return static_cast<bool>(listener_); }
+
+private:
+    void hear();
+    void answer(const protocol::NotifiedCall& call, const Notice& notice);
+    bool inspect(const protocol::NotifiedCall& call, const Notice& notice);
+    void answer_socket(const protocol::NotifiedCall& call, const Notice& notice);
+    void make_way_for_bind(const Notice& notice) const;
+    void forbid(const protocol::NotifiedCall& call, const Notice& notice);
+    void refuse(const Notice& notice, int error, violations::Attempt attempt);
+    void note(violations::Attempt attempt);
+    void check_disk(std::uint64_t asked_for = 0);
+
+    const Setting& setting_;
+    const protocol::CellPlan& plan_;
+    protocol::ChannelFromCell* host_;
+    Inspector inspector_;
+    ThreadStacks thread_stacks_{plan_, setting_.retained.proc.get()};
+    sys::Fd listener_;
+    NameServer name_server_;
+    violations::Tally tally_;
+    bool must_stop_ = false;
+    sys::Clock::time_point last_sent_;
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,98 @@
+#include "cell/observe/signal_sources.hpp"
+
+#include <unistd.h>
+
+#include <system_error>
+
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
+#include "cell/init/census.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr pid_t everyone = -1;
+
+/// A libc keeps 32 and 33 for its threads, and their handlers restart calls.
+constexpr SignalSet never_interrupting =
+    only_signal(SIGKILL) | only_signal(SIGSTOP) | only_signal(32) | only_signal(33);
+
+/// How the kernel's struct sigaction begins.
+struct HandlerRequest {
+    sighandler_t handler;
+    unsigned long flags;
+};
+
+bool is_interrupting(sighandler_t handler, unsigned long flags) {
+    return handler != SIG_DFL && handler != SIG_IGN && (flags & SA_RESTART) == 0;
+}
+
+int signal_of_event(const Notice& notice) {
+    if (notice.argument(1) == 0) return 0;
+    const auto event = notice.read<sigevent>(notice.argument(1));
+    return event.sigev_notify == SIGEV_NONE || event.sigev_notify == SIGEV_THREAD ? 0 : event.sigev_signo;
+}
+
+}  // namespace
+
+void SignalSources::note_call(const std::string& name, const Notice& notice) try {
+    if (name == "rt_sigaction") return note_handler(notice);
+    if (name == "timer_create" || name == "mq_notify") return expect_from_kernel(signal_of_event(notice));
+    if (name == "prctl") return expect_from_kernel(notice.int_argument(1));  // PR_SET_PDEATHSIG
+    if (name == "fcntl") return expect_from_kernel(notice.int_argument(2));  // F_SETSIG
+    if (name == "ioctl") return expect_from_kernel(SIGINT);  // It makes a terminal, and may type Ctrl-C.
+    const bool names_a_thread = name == "tgkill" || name == "rt_tgsigqueueinfo";
+    if (names_a_thread && notice.int_argument(1) == notice.thread()) return;  // It arrives between calls.
+    note_signal(target_of(name, notice), notice.int_argument(names_a_thread ? 2 : 1));
+} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the kernel judges a bad address.
+}
+
+void SignalSources::note_handler(const Notice& notice) {
+    if ((from_kernel_ & only_signal(notice.int_argument(0))) == 0) return;
+    const auto [handler, flags] = notice.read<HandlerRequest>(notice.argument(1));
+    if (is_interrupting(handler, flags)) tracer.trace(notice.thread());
+}
+
+pid_t SignalSources::target_of(const std::string& name, const Notice& notice) const {
+    const int first = notice.int_argument(0);
+    if (name != "pidfd_send_signal") return first == 0 ? -::getpgid(notice.thread()) : first;
+    const auto about = sys::try_read_file(sys::format("{}/fdinfo/{}", notice.thread(), first), proc_);
+    const auto process = sys::keyed_number(about.value_or(""), "Pid:");
+    return process && notice.int_argument(3) == 0 ? static_cast<pid_t>(*process) : everyone;
+}
+
+void SignalSources::note_fork(pid_t process) {
+    for (int signal = 1; plan_.has_listener() && signal < NSIG; ++signal) {
+        struct sigaction own{};  // Init's are the same.
+        if ((from_kernel_ & only_signal(signal)) != 0 && ::sigaction(signal, nullptr, &own) == 0 &&
+            is_interrupting(own.sa_handler, own.sa_flags))
+            return tracer.trace(process);
+    }
+}
+
+void SignalSources::note_signal(pid_t target, int signal) {
+    const SignalSet signals = only_signal(signal) & ~from_kernel_ & ~never_interrupting;
+    if (signals == 0 || !plan_.has_listener()) return;
+    if (target > 0) return trace_if_catching(target, signal);
+    for (const auto& name : processes_of_cell(plan_, proc_)) {
+        const pid_t process = std::stoi(name);
+        if (target == everyone || ::getpgid(process) == -target) trace_if_catching(process, signal);
+    }
+}
+
+void SignalSources::send(pid_t process, int signal) {
+    note_signal(process, signal);
+    ::kill(process, signal);
+}
+
+void SignalSources::expect_from_kernel(int signal) {
+    note_signal(everyone, signal);
+    from_kernel_ |= only_signal(signal) & ~never_interrupting;
+}
+
+void SignalSources::trace_if_catching(pid_t process, int signal) {
+    if (tracer.is_caught(process, signal)) tracer.trace(process);
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,40 @@
+#include "cell/observe/thread_stacks.hpp"
+
+#include <sys/resource.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "cell/init/census.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+constexpr rlim_t usual_stack = rlim_t{8} << 20U;
+constexpr std::size_t most_remembered = 4096;
+
+}  // namespace
+
+bool ThreadStacks::is_first_reading(pid_t thread) {
+    constexpr std::size_t start_of_stack = 28;
+    const auto start_in = [&](pid_t process) {
+        return ProcessStat{proc_, std::to_string(process)}.number(start_of_stack);
+    };
+    if (started_.empty() || started_.size() == most_remembered)
+        started_ = {start_in(::getpid())};  // For a warm call.
+    return started_.insert(start_in(thread)).second;
+}
+
+void ThreadStacks::answer(const Notice& notice) {
+    rlimit limit{};
+    if (::prlimit(notice.thread(), RLIMIT_STACK, nullptr, &limit) != 0 ||
+        limit.rlim_cur != plan_.limits.stack || !is_first_reading(notice.thread()))
+        return notice.proceed();
+    limit.rlim_cur = usual_stack;
+    const iovec ours{&limit, sizeof limit};
+    const iovec theirs{reinterpret_cast<void*>(notice.argument(3)), sizeof limit};  // NOLINT(*-no-int-to-ptr)
+    notice.confirm();
+    ::process_vm_writev(notice.thread(), &ours, 1, &theirs, 1, 0) == sizeof limit ? notice.fail(0)
+                                                                                  : notice.proceed();
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,153 @@
+#include "cell/walls/confine.hpp"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/mount.hpp"
+#include "base/sys/process.hpp"
+#include "cell/init/socket_memory.hpp"
+#include "cell/observe/name_server.hpp"
+#include "cell/walls/landlock.hpp"
+#include "cell/walls/loopback.hpp"
+#include "cell/walls/privileges.hpp"
+#include "cell/walls/scope.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+long try_load_filter(const std::string& filter, unsigned flags) {
+    const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
+                             reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
+    return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+long load_filter(const std::string& filter, unsigned flags) {
+    return sys::check(try_load_filter(filter, flags), "load the seccomp filter");
+}
+
+sys::Fd load_filter_with_listener(const std::string& filter) {
+    constexpr unsigned only_kills_interrupt = 1U << 5U;  // SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, in 5.19.
+    const auto listener = try_load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER | only_kills_interrupt);
+    return sys::Fd{listener >= 0 ? listener : load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER)};
+}
+
+/// A new one would give capabilities. This holds even if init were made to let a forbidden call through.
+void forbid_user_namespaces() {
+    sys::write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
+}
+
+/// As Docker does. The ports are those of the cell's own network.
+void allow_low_ports() {
+    sys::write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
+}  // namespace
+
+void load_filter(const std::string& filter) {
+    load_filter(filter, 0);
+}
+
+/// A v2 group was joined at birth.
+void join_cgroups(const std::vector<sys::Fd>& tasks) {
+    for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
+}
+
+void raise_stack_limit(const protocol::LimitPlan& limits) {
+    rlimit stack{};
+    sys::check(::getrlimit(RLIMIT_STACK, &stack), "read the limit on the stack");
+    stack.rlim_cur = std::min<rlim_t>(limits.stack.value_or(stack.rlim_cur), stack.rlim_max);
+    sys::check(::setrlimit(RLIMIT_STACK, &stack), "raise the limit on the stack");
+}
+
+void apply_rlimits(const protocol::CellPlan& plan) {
+    set_rlimit(RLIMIT_CORE, 1, "core dumps");  // A piped core_pattern ignores 0.
+    raise_stack_limit(plan.limits);
+    set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
+    set_rlimit(RLIMIT_NICE, 0, "priority");
+    // Outside a user namespace it would count all of the user's processes.
+    if (plan.watchdog && plan.limits.tasks && !plan.process)
+        set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
+}
+
+void confine_template(const protocol::CellPlan& plan) {
+    if (plan.gvisor != protocol::CellPlan::Gvisor::around) load_filter(plan.allowlist);
+}
+
+Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
+    Retained retained;
+    sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
+    map_identity(layout::user_id, layout::user_id);
+    forbid_user_namespaces();
+    allow_low_ports();
+    retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
+    retained.upper =
+        mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code, materials.layers);
+    mount_terminals();
+    retained.proc = mount_proc();
+    retained.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
+    mask_proc(plan, plan.proc || materials.needs_proc);
+    const bool is_proxied = !plan.proxied_ports.empty();
+    raise_loopback(is_proxied);
+    if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
+    if (plan.observe.enabled && !is_proxied) retained.name_server = bind_name_server();
+    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
+    mount_inputs(materials.inputs);
+    join_cgroups(materials.cgroup_tasks);
+    sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
+    apply_rlimits(plan);
+    drop_bounding_set();
+    drop_capabilities();
+    set_dumpable(false);  // The program has the same user as init.
+    // After the mounts: Landlock forbids any more.
+    restrict_paths(plan.landlock, {retained.proc.get(), retained.upper.get()},
+                   retained.provisions ? retained.provisions->folder() : -1);
+    if (!plan.has_listener() && !materials.is_session)
+        load_filter(plan.denylist);  // Last, here or in `confine_worker`.
+    return retained;
+}
+
+Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials) {
+    join_cgroups(materials.cgroup_tasks);
+    sys::check(::setsid(), "start a session");
+    Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
+                      sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
+    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
+    materials.folder.create();
+    apply_rlimits(plan);
+    drop_capabilities();
+    enter_signal_scope();
+    end_scope_on_sigterm();
+    return retained;
+}
+
+sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
+    if (plan.process) {
+        sys::set_signal(SIGTERM, SIG_DFL);
+        if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
+        restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
+    }
+    if (plan.has_listener()) return load_filter_with_listener(plan.denylist);
+    load_filter(plan.denylist);
+    return {};
+}
+
+View view_of(const protocol::CellPlan& plan, const Materials& materials) {
+    View view{{"/"}, materials.folder.places()};
+    view.read_only = plan.carried;
+    if (plan.process) view.readable = plan.process->readable;
+    for (const auto& input : materials.inputs)
+        (plan.process ? view.readable : view.read_only).push_back(input.at);
+    return view;
+}
+
+}  // namespace agentbox::cell

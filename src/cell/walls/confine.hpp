@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/protocol/plan.hpp"
+#include "base/sys/fd.hpp"
+#include "cell/init/provisions.hpp"
+#include "cell/walls/landlock.hpp"
+#include "cell/walls/mounts.hpp"
+#include "cell/walls/private_folder.hpp"
+
+namespace agentbox::cell {
+
+/// What differs from one cell to the next.
+struct Materials {
+    std::vector<sys::Fd> cgroup_tasks;
+    std::vector<InputTree> inputs;
+    bool runs_compiled_code = false;
+    bool needs_proc = false;
+    PrivateFolder folder;
+    bool is_session = false;
+    std::vector<sys::Fd> layers;
+    sys::Fd report;
+};
+
+/// What init keeps from before the walls went up.
+struct Retained {
+    sys::Fd oom_score;
+    sys::Fd proc;
+    sys::Fd load_average{};
+    sys::Fd name_server{};
+    sys::Fd upper{};                           ///< What has been written to an overlaid workspace.
+    std::unique_ptr<Provisions> provisions{};  ///< Null for most policies.
+    sys::Fd socket_diagnostics{};
+};
+
+void load_filter(const std::string& filter);
+void join_cgroups(const std::vector<sys::Fd>& tasks);
+
+void raise_stack_limit(const protocol::LimitPlan& limits);
+void apply_rlimits(const protocol::CellPlan& plan);
+
+/// The part that every cell inherits from its template.
+void confine_template(const protocol::CellPlan& plan);
+
+/// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
+Retained confine(const protocol::CellPlan& plan, const Materials& materials);
+
+/// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
+Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
+
+/// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
+/// or it would wait for its own answers, and could not mark the steps of a session.
+sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
+
+View view_of(const protocol::CellPlan& plan, const Materials& materials);
+
+}  // namespace agentbox::cell

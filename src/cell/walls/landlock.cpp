@@ -1,0 +1,164 @@
+#include "cell/walls/landlock.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+// From <linux/landlock.h>, which is often older than the running kernel.
+using Rights = std::uint64_t;
+constexpr Rights execute = 1U << 0U;
+constexpr Rights write_file = 1U << 1U;
+constexpr Rights read_file = 1U << 2U;
+constexpr Rights read_folder = 1U << 3U;
+constexpr Rights refer = 1U << 13U;  // Version 2. Without it, no rename may cross folders.
+constexpr Rights truncate = 1U << 14U;
+constexpr Rights control_device = 1U << 15U;
+constexpr Rights connect_by_path = 1U << 16U;
+constexpr std::uint64_t scope_sockets_and_signals = 0b11;
+constexpr Rights bind_and_connect_tcp = 0b11;
+constexpr int path_beneath = 1;
+constexpr unsigned ask_version = 1;
+
+struct RulesetAttributes {
+    Rights files = 0;
+    Rights network = 0;
+    std::uint64_t scoped = 0;
+};
+
+struct [[gnu::packed]] PathRule {
+    Rights allowed;
+    std::int32_t fd;
+};
+
+Rights all_rights(int version) {
+    return ((refer << 1U) - 1) | (version >= 3 ? truncate : 0) | (version >= 5 ? control_device : 0) |
+           (version >= 9 ? connect_by_path : 0);
+}
+
+class Ruleset {
+public:
+    explicit Ruleset(RulesetAttributes handled)
+        : handled_{handled.files},
+          fd_{sys::check(::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0),
+                         "create a Landlock ruleset")} {}
+
+    void allow(int fd, Rights rights) const {
+        const PathRule rule{rights & handled_, fd};
+        sys::check(::syscall(SYS_landlock_add_rule, fd_.get(), path_beneath, &rule, 0),
+                   "add a Landlock rule");
+    }
+
+    void allow(const std::string& path, Rights rights) const {
+        allow(sys::open_path(path, O_PATH).get(), rights);
+    }
+
+    void allow_if_there(const std::string& path, Rights rights) const {
+        if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)}) allow(place.get(), rights);
+    }
+
+    /// Rules can only grant, so this grants each sibling on the way to an exception.
+    void allow_except(const std::string& path, Rights rights,
+                      const std::vector<std::string>& exceptions) const {
+        if (std::ranges::find(exceptions, path) != exceptions.end()) return;
+        if (std::ranges::none_of(exceptions,
+                                 [&](const auto& other) { return sys::is_within(other, path); })) {
+            allow(sys::open_path(path, O_PATH | O_NOFOLLOW).get(), rights);
+            return;
+        }
+        for (const auto& name : sys::list_folder(path))
+            allow_except(sys::join(path, name), rights, exceptions);
+    }
+
+    void enforce() const {
+        sys::check(::syscall(SYS_landlock_restrict_self, fd_.get(), 0), "enforce a Landlock ruleset");
+    }
+
+private:
+    Rights handled_;
+    sys::Fd fd_;
+};
+
+Ruleset denying_all(int version) {
+    return Ruleset{{.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
+}
+
+}  // namespace
+
+int usable_landlock_version() {
+    const auto version = ::syscall(SYS_landlock_create_ruleset, nullptr, 0, ask_version);
+    // Any other failure says nothing about what the kernel has.
+    if (version < 0 && errno != ENOSYS && errno != EOPNOTSUPP && errno != EPERM)
+        sys::check(version, "ask for Landlock's version");
+    return version >= 2 ? static_cast<int>(version) : 0;
+}
+
+void restrict_paths(int version, std::initializer_list<int> kept, int own) {
+    if (version == 0) return;
+    const Ruleset rules = denying_all(version);
+    rules.allow("/", execute | read_file | read_folder);
+    rules.allow("/dev", write_file | truncate | control_device);
+    for (const char* place : layout::scratch) rules.allow(place, all_rights(version));
+    for (const int folder : kept) {
+        if (folder >= 0) rules.allow(folder, read_file | read_folder);
+    }
+    if (own >= 0) rules.allow(own, all_rights(version));
+    rules.enforce();
+}
+
+void restrict_to_reading(int version, const std::vector<std::string>& paths) {
+    if (version == 0) return;
+    const Ruleset rules = denying_all(version);
+    for (const auto& path : paths) rules.allow_if_there(path, read_file);
+    rules.enforce();
+}
+
+void enter_signal_scope() {
+    const Ruleset rules{{.files = refer, .scoped = scope_sockets_and_signals}};
+    rules.allow("/", refer);  // Every layer forbids it unless it says otherwise.
+    rules.enforce();
+}
+
+void restrict_to_view(const protocol::CellPlan& plan, const View& view) {
+    const Rights all = all_rights(plan.landlock);
+    const Ruleset rules{{.files = all, .network = bind_and_connect_tcp, .scoped = scope_sockets_and_signals}};
+    for (const auto& path : view.readable) {
+        const auto status = sys::try_status(path);
+        if (!status) continue;  // A runtime's folder has gone since the plan was made.
+        if (S_ISDIR(status->st_mode)) rules.allow(path, read_folder);
+        rules.allow_except(path, execute | read_file,
+                           plan.process ? plan.process->unreadable : std::vector<std::string>{});
+    }
+    for (const char* device : {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}) {
+        rules.allow(device, read_file | write_file | truncate | control_device);
+    }
+    for (const auto& place : view.writable) rules.allow(place, all);
+    rules.enforce();
+}
+
+void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program) {
+    const Ruleset rules{{.files = execute | read_file | refer}};
+    rules.allow("/", refer);
+    rules.allow("/dev", read_file);
+    for (const auto& path : view.readable) {
+        if (sys::try_status(path)) rules.allow_except(path, read_file, plan.program_folders);
+    }
+    for (const auto& place : view.writable) rules.allow(place, read_file);
+    for (const auto& path : {program, plan.loader}) {
+        const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
+        if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);
+    }
+    for (const auto& path : plan.programs) rules.allow_if_there(path, execute | read_file);
+    rules.enforce();
+}
+
+}  // namespace agentbox::cell

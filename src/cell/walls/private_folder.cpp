@@ -1,0 +1,52 @@
+#include "cell/walls/private_folder.hpp"
+
+#include <algorithm>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/path.hpp"
+
+namespace agentbox::cell {
+
+std::string PrivateFolder::workspace() const {
+    return path_ + layout::workspace;
+}
+
+std::vector<std::string> PrivateFolder::places() const {
+    std::vector<std::string> places;
+    places.reserve(layout::scratch.size());
+    for (const char* place : layout::scratch) places.push_back(path_ + place);
+    return places;
+}
+
+void PrivateFolder::create() const {
+    for (const auto& place : places()) sys::make_folders(place);
+}
+
+std::string PrivateFolder::relocated(const std::string& path) const {
+    const auto first = path.substr(0, path.find(':'));  // It may begin a search path.
+    return sys::is_within(first, layout::workspace) || sys::is_within(first, layout::build) ? path_ + path
+                                                                                            : path;
+}
+
+void PrivateFolder::relocate(std::vector<std::string>& environment) const {
+    for (const auto& [name, place] : layout::place_variables) {
+        std::ranges::replace(environment, sys::format("{}={}", name, place),
+                             sys::format("{}={}{}", name, path_, place));
+    }
+}
+
+void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::string>& inputs) const {
+    relocate(start.environment);
+    start.collect = path_ + start.collect;
+    for (auto& path : start.transient) path.insert(0, path_);
+    const auto has_cwd = [&](const auto& input) {
+        return sys::is_within(start.cwd, input) && start.cwd != layout::workspace;
+    };
+    if (std::ranges::none_of(inputs, has_cwd)) start.cwd = relocated(start.cwd);
+    if (!start.argv_is_from_recipe) return;
+    for (auto& argument : start.argv) argument = relocated(argument);
+}
+
+}  // namespace agentbox::cell

@@ -1,0 +1,73 @@
+#include "cell/walls/privileges.hpp"
+
+#include <sys/capability.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <memory>
+
+#include <agentbox/error.hpp>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+struct FreeCapabilities {
+    void operator()(cap_t set) const { ::cap_free(set); }
+};
+using Capabilities = std::unique_ptr<std::remove_pointer_t<cap_t>, FreeCapabilities>;
+
+Capabilities own(cap_t set) {
+    sys::check(set == nullptr ? -1 : 0, "read capabilities");
+    return Capabilities{set};
+}
+
+}  // namespace
+
+void map_identity(unsigned outer_user, unsigned outer_group) {
+    sys::write_setting(AT_FDCWD, "/proc/self/setgroups", "deny");
+    sys::write_setting(AT_FDCWD, "/proc/self/uid_map", sys::format("{} {} 1", layout::user_id, outer_user));
+    sys::write_setting(AT_FDCWD, "/proc/self/gid_map", sys::format("{} {} 1", layout::user_id, outer_group));
+}
+
+void drop_bounding_set() {
+    cap_value_t capability = 0;
+    while (::cap_drop_bound(capability) == 0) ++capability;
+    // Only a number past the kernel's last capability is invalid.
+    sys::check(errno == EINVAL && ::cap_get_bound(capability) < 0 && capability > CAP_AUDIT_READ ? 0 : -1,
+               "drop capability {} from the bounding set", capability);
+}
+
+void drop_capabilities() {
+    const auto none = own(::cap_init());
+    sys::check(::cap_set_proc(none.get()), "drop capabilities");  // The ambient set goes with these.
+    sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "refuse new privileges");
+    if (::cap_compare(own(::cap_get_proc()).get(), none.get()) != 0) {
+        throw HostError{"capabilities were still held after they were dropped"};
+    }
+}
+
+void drop_all_privileges() {
+    cap_flag_value_t may_drop = CAP_CLEAR;
+    sys::check(::cap_get_flag(own(::cap_get_proc()).get(), CAP_SETPCAP, CAP_EFFECTIVE, &may_drop),
+               "read capabilities");
+    if (may_drop == CAP_SET) drop_bounding_set();  // With no new privileges, exec cannot draw on it anyway.
+    drop_capabilities();
+}
+
+void set_dumpable(bool dumpable) {
+    sys::check(::prctl(PR_SET_DUMPABLE, dumpable ? 1 : 0, 0, 0, 0), "set whether the process is dumpable");
+}
+
+void set_rlimit(int resource, std::uint64_t value, const char* name) {
+    rlimit limit{};
+    sys::check(::getrlimit(resource, &limit), "read the limit on {}", name);
+    value = std::min<std::uint64_t>(value, limit.rlim_max);
+    limit = {value, value};
+    sys::check(::setrlimit(resource, &limit), "limit {} to {}", name, value);
+}
+
+}  // namespace agentbox::cell

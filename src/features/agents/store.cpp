@@ -1,0 +1,178 @@
+#include "features/agents/store.hpp"
+
+#include <agentbox/job.hpp>
+
+#include "base/sys/check.hpp"
+#include "base/sys/errors.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
+#include "features/agents/sqlite.hpp"
+#include "features/audit/record.hpp"
+#include "model/policy/checks.hpp"
+
+namespace agentbox::agents {
+namespace {
+
+constexpr std::string_view application = "1634165368";  // "agbx"
+constexpr std::string_view schema_version = "1";
+constexpr auto longest_reason = kibibytes(64);
+
+constexpr std::array schema{
+    "CREATE TABLE agents (agent TEXT NOT NULL, agent_version TEXT NOT NULL, tenant TEXT NOT NULL, standing "
+    "TEXT "
+    "NOT NULL, clean_calls INTEGER NOT NULL, refusals INTEGER NOT NULL, PRIMARY KEY (agent, agent_version, "
+    "tenant))",
+    "CREATE TABLE history (number INTEGER PRIMARY KEY, time TEXT NOT NULL, agent TEXT NOT NULL, "
+    "agent_version TEXT "
+    "NOT NULL, tenant TEXT NOT NULL, standing TEXT NOT NULL, author TEXT NOT NULL, reason TEXT NOT NULL)"};
+
+std::string value_of(const Database& database, const char* query) {
+    return database.run(query).at(0).at(0);
+}
+
+bool is_blank(const Database& database) {
+    return value_of(database, "SELECT count(*) FROM sqlite_master") == "0" &&
+           value_of(database, "PRAGMA application_id") == "0";
+}
+
+void check_format(const Database& database, const std::filesystem::path& file) {
+    if (value_of(database, "PRAGMA application_id") != application)
+        throw PolicyError{
+            sys::format("{} is not a store of agents; name another file", sys::quoted(file.native()))};
+    if (const auto version = value_of(database, "PRAGMA user_version"); version != schema_version)
+        throw HostError{sys::format("the store of agents {} has version {}, which needs a later agentbox",
+                                    sys::quoted(file.native()), version)};
+}
+
+Record to_record(const Database::Row& row) {
+    return {{row.at(0), row.at(1), row.at(2)},
+            parse_standing(row.at(3)),
+            sys::leading_number(row.at(4)).value_or(0),
+            sys::leading_number(row.at(5)).value_or(0)};
+}
+
+std::optional<Record> find(const Database& database, const Id& id) {
+    const auto rows =
+        database.run("SELECT * FROM agents WHERE agent = ? AND agent_version = ? AND tenant = ?",
+                     {id.agent, id.agent_version, id.tenant});
+    return rows.empty() ? std::nullopt : std::optional{to_record(rows.front())};
+}
+
+std::vector<Database::Row> read_all(const std::filesystem::path& file, const char* query) {
+    const Database database{sys::at_place("the store", [&] { return sys::resolve_existing(file); })};
+    database.run("BEGIN");
+    if (is_blank(database)) return {};
+    check_format(database, file);
+    return database.run(query);
+}
+
+void check_text(std::string_view key, std::string_view text, ByteSize most) {
+    if (text.size() > most.bytes || !sys::is_utf8(text))
+        throw PolicyError{sys::format("{}: give at most {} bytes of UTF-8", key, most.bytes)};
+}
+
+}  // namespace
+
+Store::Store(const std::filesystem::path& file, const AuditLog& log)
+    : file_{std::filesystem::absolute(file)} {
+    if (!log.path.empty()) log_.emplace(log);
+    // Closing a descriptor for a file would drop the locks that other threads have on it, so none is opened.
+    if (::mknod(file_.c_str(), S_IFREG | 0600U, 0) != 0 && errno != EEXIST)
+        throw PolicyError{sys::format("cannot make the store of agents {}: {}", sys::quoted(file_.native()),
+                                      sys::error_text(errno))};
+    const Database database{file_};
+    database.run("BEGIN IMMEDIATE");
+    if (is_blank(database)) {
+        for (const char* statement : schema) database.run(statement);
+        database.run(sys::format("PRAGMA application_id = {}", application).c_str());
+        database.run(sys::format("PRAGMA user_version = {}", schema_version).c_str());
+    }
+    check_format(database, file_);
+    database.run("COMMIT");
+}
+
+Standing Store::standing_of(const Id& id) const {
+    if (const auto record = find(Database{file_}, id)) return record->standing;
+    return update(id, "", "", [](Record&) { return ""; });
+}
+
+void Store::note(const Id& id, const Conduct& conduct, const Provisional& rules,
+                 const std::string& call) const {
+    update(id, "", call, [&](Record& record) { return judge(record, conduct, rules); });
+}
+
+void Store::set(const Id& id, Standing standing, std::string_view by, std::string_view reason) const {
+    update(id, by, "", [&](Record& record) {
+        record = {id, standing, 0, standing == Standing::quarantined ? record.refusals : 0};
+        return std::string{reason.empty() ? "no reason was given" : reason};
+    });
+}
+
+Standing Store::update(const Id& id, std::string_view by, const std::string& call,
+                       const std::function<std::string(Record&)>& change) const {
+    const Database database{file_};
+    database.run("BEGIN IMMEDIATE");
+    check_format(database, file_);
+    const auto before = find(database, id);
+    Record record = before.value_or(Record{id});
+    auto reason = change(record);
+    if (!before && reason.empty()) reason = "it has not been seen before";
+    const auto standing = to_string(record.standing);
+    if (record != before)
+        database.run("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?)",
+                     {id.agent, id.agent_version, id.tenant, standing, std::to_string(record.clean_calls),
+                      std::to_string(record.refusals)});
+    if (!reason.empty())
+        database.run("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                     {audit::timestamp(), id.agent, id.agent_version, id.tenant, standing, by, reason});
+    const auto put_on_record = [&] {
+        if (!log_ || reason.empty()) return;
+        log_->append("standing", audit::dump({{"agent", id.agent},
+                                              {"agent_version", id.agent_version},
+                                              {"tenant", id.tenant},
+                                              {"standing", standing},
+                                              {"was", before ? to_string(before->standing) : ""},
+                                              {"by", by},
+                                              {"reason", reason},
+                                              {"call_id", call}}));
+    };
+    // A log that cannot be written stops an agent from gaining, and never from losing.
+    const bool gains =
+        record.standing == Standing::trusted || (before && before->standing == Standing::quarantined);
+    if (gains) put_on_record();
+    database.run("COMMIT");
+    if (!gains) put_on_record();
+    return record.standing;
+}
+
+std::vector<Record> list(const std::filesystem::path& store) {
+    std::vector<Record> records;
+    for (const auto& row : read_all(store, "SELECT * FROM agents ORDER BY tenant, agent, agent_version"))
+        records.push_back(to_record(row));
+    return records;
+}
+
+std::vector<Event> history(const std::filesystem::path& store) {
+    std::vector<Event> events;
+    for (const auto& row : read_all(store, "SELECT * FROM history ORDER BY number"))
+        events.push_back(
+            {row.at(1), {row.at(2), row.at(3), row.at(4)}, parse_standing(row.at(5)), row.at(6), row.at(7)});
+    return events;
+}
+
+void set(const std::filesystem::path& store, const Id& id, Standing standing, std::string_view by,
+         std::string_view reason, const AuditLog& log) {
+    if (id.agent.empty()) throw PolicyError{"agent: it is empty"};
+    if (sys::trim(by).empty()) throw PolicyError{"by: it is empty; say who decided"};
+    check_text("agent", id.agent, bounds::label);
+    check_text("agent_version", id.agent_version, bounds::label);
+    check_text("tenant", id.tenant, bounds::label);
+    check_text("by", by, bounds::label);
+    check_text("reason", reason, longest_reason);
+    // A slip must not quarantine an agent in a store that nothing reads.
+    Store{sys::at_place("the store", [&] { return sys::resolve_existing(store); }), log}.set(id, standing, by,
+                                                                                             reason);
+}
+
+}  // namespace agentbox::agents

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/sys/fd.hpp"
+
+// The files of a log: the current one, and rotated parts that are named for their last record.
+namespace agentbox::audit {
+
+std::string part_name(const std::string& log, std::uint64_t last_seq);
+
+/// Oldest first.
+std::vector<std::string> rotated_parts(const std::string& log);
+
+/// The current file, under a lock that holds among processes and threads. What fails throws system_error.
+class LockedFile {
+public:
+    enum class Use : bool { read, append };
+
+    LockedFile(const std::string& path, Use use);
+    LockedFile(const LockedFile&) = delete;
+    LockedFile& operator=(const LockedFile&) = delete;
+    LockedFile(LockedFile&&) = delete;
+    LockedFile& operator=(LockedFile&&) = delete;
+    ~LockedFile();
+
+    [[nodiscard]] int fd() const { return fd_.get(); }
+
+private:
+    sys::Fd fd_;
+};
+
+std::uint64_t size_of(int fd);
+
+/// Fewer bytes only at the end of the file.
+std::string read_at(int fd, std::uint64_t offset, std::size_t size);
+
+}  // namespace agentbox::audit

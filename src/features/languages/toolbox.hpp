@@ -1,0 +1,78 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <agentbox/job.hpp>
+#include <agentbox/policy.hpp>
+
+#include "levels/root/image_root.hpp"
+
+namespace agentbox::languages {
+
+struct Command {
+    std::vector<std::string> argv;
+    Environment environment;  ///< Added to the cell's.
+};
+
+/// How one piece of source becomes a running program.
+struct Recipe {
+    std::string file;  ///< Under /workspace.
+    std::string build;
+    std::optional<Command> compile;
+    Command run;
+};
+
+/// The language table of a policy, with the runtimes that this host has for it.
+class Toolbox {
+public:
+    /// `python` replaces the python3 on PATH. The host's runtimes are added to `root`; an image's are there.
+    Toolbox(const Policy& policy, const std::filesystem::path& python, levels::RootPlan& root,
+            levels::Runtimes runtimes = {});
+
+    /// Throws PolicyError for an unknown language, and HostError for one that is not installed. A `tag` goes
+    /// in the names of the source and of {build}, so that they are the call's own in a workspace that is
+    /// shared.
+    [[nodiscard]] Recipe recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
+                                const std::function<bool(const std::string&)>& is_taken,
+                                const std::string& tag = {}) const;
+
+    /// Fills in what depends on the rest of the call: {siblings} from its files, and {classpath}.
+    [[nodiscard]] Recipe for_call(Recipe recipe, std::string_view source, const Files& files,
+                                  const Environment& variables) const;
+
+    [[nodiscard]] static bool is_python(const std::string& language);
+
+    /// The command that the warm path can stand in for, if Python is installed and is run the usual way.
+    [[nodiscard]] const std::optional<Command>& usual_python() const { return usual_python_; }
+
+    /// Of every cell, with the policy's own variables.
+    [[nodiscard]] const Environment& environment() const { return environment_; }
+    [[nodiscard]] const levels::Runtimes& runtimes() const { return runtimes_; }
+    [[nodiscard]] const std::vector<std::string>& program_folders() const { return program_folders_; }
+
+private:
+    using Values = std::map<std::string, std::string>;
+
+    void locate(const std::vector<std::string>& command, levels::RootPlan& root);
+    void locate_on_host(const std::filesystem::path& python, levels::RootPlan& root);
+    void locate_in_image();
+    void fill_environment(const Policy& policy, levels::RootPlan& root);
+    [[nodiscard]] Command expand(const std::string& language, std::vector<std::string> argv,
+                                 const Values& values) const;
+
+    levels::Runtimes runtimes_;
+    std::map<std::string, Language> table_;
+    std::map<std::string, std::filesystem::path> programs_;
+    std::vector<std::string> program_folders_;
+    Values sizes_;
+    bool has_proc_;
+    Environment environment_;
+    std::optional<Command> usual_python_;
+};
+
+}  // namespace agentbox::languages

@@ -1,0 +1,140 @@
+#include "features/leaks/search.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <agentbox/units.hpp>
+
+#include "features/leaks/decoding.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+constexpr std::size_t least_overlap = kibibytes(8).bytes;
+constexpr std::size_t most_swelling = 5;  // Of base64 that is then escaped, with room to spare.
+constexpr std::size_t batch = kibibytes(64).bytes;
+
+// The cell's limits do not hold the proxy's CPU time, so these do.
+constexpr std::uint64_t first_allowance = mebibytes(32).bytes;
+constexpr std::uint64_t allowance_for_each_byte = 30;
+
+// What follows a short match may yet show it to be part of something harmless.
+constexpr std::size_t short_match = 256;
+
+constexpr std::string_view gzip_start = "\x1f\x8b\x08";
+
+}  // namespace
+
+Search::Search(const Guarded& guarded, Packing packing, int depth, Search* top)
+    : guarded_{guarded},
+      packing_{packing},
+      depth_{depth},
+      top_{top},
+      allowance_{first_allowance},
+      overlap_{least_overlap} {
+    for (const auto& value : guarded.values)
+        overlap_ = std::max(overlap_, most_swelling * value.bytes.size());
+}
+
+std::unique_ptr<Search> Search::inner() {
+    const auto packing = packing_ == Packing::ignored ? packing_ : Packing::gzip_anywhere;
+    return std::unique_ptr<Search>{new Search{guarded_, packing, depth_ - 1, top_ != nullptr ? top_ : this}};
+}
+
+std::vector<Match> Search::add(std::string_view piece, bool settles) {
+    window_ += piece;
+    allowance_ += allowance_for_each_byte * piece.size();
+    return settles || start_ + window_.size() - scanned_ >= batch ? scan(settles) : std::vector<Match>{};
+}
+
+std::vector<Match> Search::scan(bool settles) {
+    std::vector<Match> found;
+    find_plain(found);
+    if (depth_ > 0) find_encoded(found);
+    scanned_ = start_ + window_.size();
+    const auto decided = scanned_ - (settles ? 0 : std::min<std::uint64_t>(scanned_, context_after));
+    for (auto& match : found) {
+        match.begin += start_;
+        match.end += start_;
+    }
+    std::erase_if(found, [&](const Match& match) {
+        return match.end <= reported_ || (match.end > decided && match.end - match.begin < short_match);
+    });
+    reported_ = std::max(reported_, decided);
+    if (depth_ > 0 && packing_ != Packing::ignored) find_packed(found, settles);
+
+    const auto dropped = window_.size() - std::min(window_.size(), overlap_);
+    window_.erase(0, dropped);
+    start_ += dropped;
+    return found;
+}
+
+void Search::find_plain(std::vector<Match>& found) const {
+    if (guarded_.patterns != nullptr) guarded_.patterns->find(window_, found);
+    for (const auto& [name, bytes] : guarded_.values) {
+        for (std::size_t at = 0; const void* place = ::memmem(window_.data() + at, window_.size() - at,
+                                                              bytes.data(), bytes.size());) {
+            at = static_cast<const char*>(place) - window_.data() + bytes.size();
+            found.push_back({at - bytes.size(), at, name});
+        }
+    }
+}
+
+void Search::find_encoded(std::vector<Match>& found) {
+    auto shortest = guarded_.patterns != nullptr ? guarded_.patterns->shortest() : least_overlap;
+    for (const auto& value : guarded_.values) shortest = std::min(shortest, value.bytes.size());
+    for (const auto decode : {decode_escapes, decode_base64}) {
+        const auto decoded = decode(window_, shortest, nullptr);
+        const auto matches = decoded.empty() ? std::vector<Match>{} : inner()->add(decoded, true);
+        if (matches.empty()) continue;
+        Origins origins;
+        decode(window_, shortest, &origins);
+        for (const auto& match : matches) {
+            // A byte of base64 shares a letter with the next. A match may also run on into another decoding.
+            const auto [first, last] =
+                std::minmax_element(&origins.at(match.begin), &origins.at(match.end) + 1);
+            const auto end = std::max(*last, origins.at(match.end - 1) + (decode == decode_base64 ? 2 : 1));
+            found.push_back({*first, std::min(end, window_.size()), match.rule});
+        }
+    }
+}
+
+void Search::find_packed(std::vector<Match>& found, bool settles) {
+    std::uint64_t& allowance = top_ != nullptr ? top_->allowance_ : allowance_;
+    const auto note = [&](const std::vector<Match>& matches) {
+        if (!matches.empty() && found.empty())
+            found.push_back({packed_from_, scanned_, matches.front().rule});
+    };
+    const auto spend = [&](std::size_t bytes) {
+        if (bytes > allowance) throw TooPacked{};
+        allowance -= bytes;
+    };
+    for (auto rest = std::string_view{window_}.substr(unpacked_to_ - start_); found.empty();) {
+        if (!inflater_) {
+            const bool starts_here = packing_ == Packing::zlib_at_start && unpacked_to_ == 0;
+            const auto at = starts_here ? 0 : rest.find(gzip_start);
+            if (at == std::string_view::npos) {
+                unpacked_to_ = scanned_ - std::min(rest.size(), gzip_start.size() - 1);
+                return;
+            }
+            rest.remove_prefix(at);
+            spend(kibibytes(4).bytes);
+            packed_from_ = scanned_ - rest.size();
+            if (!unpacked_) unpacked_ = inner();  // One for all members, since they unpack to one stream.
+            inflater_.emplace();
+        }
+        const auto state = inflater_->inflate(rest, [&](std::string_view piece) {
+            spend(piece.size());
+            note(unpacked_->add(piece, false));
+        });
+        unpacked_to_ = scanned_ - rest.size();
+        if (state == Inflater::State::going) break;
+        inflater_.reset();
+        spend(unpacked_->window_.size());
+        note(unpacked_->scan(true));
+    }
+    if (unpacked_ && found.empty()) note(unpacked_->scan(settles));
+    unpacked_to_ = scanned_;
+}
+
+}  // namespace agentbox::egress

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "features/leaks/inflater.hpp"
+#include "features/leaks/patterns.hpp"
+
+namespace agentbox::egress {
+
+/// All that must not leave one cell.
+struct Guarded {
+    struct Value {
+        std::string name;
+        std::string bytes;
+    };
+
+    const Patterns* patterns = nullptr;
+    std::vector<Value> values{};
+};
+
+class TooPacked : public std::runtime_error {
+public:
+    TooPacked() : std::runtime_error{"it unpacks to too many bytes to check"} {}
+};
+
+/// Finds guarded text in a stream, however it is cut into pieces, under up to three layers of escapes,
+/// base64 and gzip. It holds a bounded window.
+class Search {
+public:
+    enum class Packing : std::uint8_t { ignored, gzip_anywhere, zlib_at_start };
+
+    /// `guarded` must outlive this.
+    Search(const Guarded& guarded, Packing packing) : Search{guarded, packing, deepest, nullptr} {}
+
+    /// Unless it `settles`, a match may be returned only by a later call. Throws TooPacked.
+    std::vector<Match> add(std::string_view piece, bool settles);
+
+    /// No match that is yet to be returned starts before this offset, unless a piece has settled since.
+    [[nodiscard]] std::uint64_t cleared() const { return start_; }
+
+private:
+    static constexpr int deepest = 3;
+
+    Search(const Guarded& guarded, Packing packing, int depth, Search* top);
+
+    std::vector<Match> scan(bool settles);
+    void find_plain(std::vector<Match>& found) const;
+    void find_encoded(std::vector<Match>& found);
+    void find_packed(std::vector<Match>& found, bool settles);
+    [[nodiscard]] std::unique_ptr<Search> inner();
+
+    const Guarded& guarded_;
+    Packing packing_;
+    int depth_;
+    Search* top_;  ///< Null in the top one, which keeps the allowance.
+    std::uint64_t allowance_;
+    std::size_t overlap_;
+    std::string window_;
+    std::uint64_t start_ = 0;
+    std::uint64_t scanned_ = 0;
+    std::uint64_t reported_ = 0;
+    std::uint64_t unpacked_to_ = 0;
+    std::uint64_t packed_from_ = 0;
+    std::optional<Inflater> inflater_;
+    std::unique_ptr<Search> unpacked_;
+};
+
+}  // namespace agentbox::egress

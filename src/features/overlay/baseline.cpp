@@ -1,0 +1,125 @@
+#include "features/overlay/baseline.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+
+#include <agentbox/job.hpp>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/file_times.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
+#include "features/overlay/host_file.hpp"
+
+namespace agentbox {
+namespace overlay {
+
+Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
+                   const std::string& source_pattern) {
+    const auto moment = sys::sharp_moment();
+    const sys::Fd& top = first_top_ = open_folder(folder);
+    protocol::Hiding hiding{hide};
+    OriginalNames names{top.get(), hiding};
+    // Git needs as much room again to write an index, and the program needs the rest.
+    const auto room = disk ? disk->bytes / 4 : protocol::unlimited;
+    auto tracked = hide.empty() ? HiddenTrackedFiles{} : HiddenTrackedFiles{top.get(), names, hiding, room};
+    IgnoredSource source{top.get(), hiding, source_pattern};
+    origin_ = std::make_shared<Origin>(Origin{std::move(folder), std::move(hiding), moment, std::move(names),
+                                              std::move(tracked), std::move(source)});
+}
+
+std::string Baseline::new_id() {
+    std::random_device random;
+    return sys::format("{:08x}{:08x}", random(), random());
+}
+
+std::shared_ptr<Baseline> Baseline::branch() {
+    std::shared_ptr<Baseline> other{new Baseline{origin_}};
+    const std::lock_guard lock{mutex_};
+    if (first_top_) other->first_top_ = sys::duplicate(first_top_.get());
+    other->trunks_ = trunks_;
+    other->trunks_.insert(id_);
+    other->common_ = common_->copy();
+    other->unchanged_ = unchanged_;
+    other->named_as_deleted_ = named_as_deleted_;
+    return other;
+}
+
+bool Baseline::has_moved() const {
+    return first_top_ && !sys::try_status(origin_->folder);
+}
+
+bool Baseline::can_compare() {
+    const std::lock_guard lock{mutex_};
+    std::error_code gone;
+    return has_moved() || std::filesystem::is_directory(origin_->folder, gone);
+}
+
+void Baseline::close_folder() {
+    const std::lock_guard lock{mutex_};
+    first_top_.close();
+}
+
+std::map<std::string, Tree::Entry> Baseline::first_files() const {
+    auto given = origin_->tracked.marked_indexes();
+    given.merge(origin_->source.files_for_cell());
+    std::map<std::string, Tree::Entry> files;
+    for (auto& [path, entry] : given) files.emplace(sys::join(layout::workspace, path), std::move(entry));
+    return files;
+}
+
+void Baseline::take_out_first_files(Tree& upper) const {
+    origin_->source.take_out(upper);
+    origin_->tracked.unmark(upper);
+}
+
+NameKind Baseline::shared_kind(const std::string& path) const {
+    const auto common = common_->find(path);
+    return common ? common->kind : origin_->names.kind_of(path);
+}
+
+void Baseline::add_files_in(int top, const std::string& folder, std::size_t depth, Result& result) {
+    const sys::Fd opened = sys::try_open_beneath(top, folder, O_RDONLY | O_DIRECTORY, false);
+    if (!opened || depth > bounds::depth) return;
+    for (const auto& name : sys::list_folder(opened.get())) {
+        const auto path = sys::join(folder, name);
+        if (origin_->hiding.covers(path)) continue;
+        if (HostFile{opened.get(), name}.is_folder()) {
+            add_files_in(top, path, depth + 1, result);
+        } else if (!result.files.contains(path) && !result.files_omitted.contains(path) &&
+                   named_as_deleted_.insert(path).second) {
+            result.files_deleted.push_back(sys::to_valid_utf8(path));
+        }
+    }
+}
+
+void Baseline::name_deleted_files(Result& result) {
+    if (result.files.empty() && result.files_deleted.empty()) return;
+    // If the host's folder has gone, the step's result is still worth having.
+    const sys::Fd top{::open(origin_->folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+    const std::lock_guard lock{mutex_};
+    std::vector<std::string> replaced;
+    for (auto& name : std::exchange(result.files_deleted, {})) {
+        const bool is_folder = HostFile{top.get(), name}.is_folder();
+        if (!is_folder) named_as_deleted_.insert(name);
+        (is_folder ? replaced : result.files_deleted).push_back(std::move(name));
+    }
+    for (const auto& [name, bytes] : result.files) {
+        named_as_deleted_.erase(name);
+        if (origin_->names.kind_of(name) == NameKind::folder) replaced.push_back(name);
+    }
+    for (const auto& folder : replaced) add_files_in(top.get(), folder, 1, result);
+    std::ranges::sort(result.files_deleted);
+}
+
+}  // namespace overlay
+
+std::string_view to_string(Change::Kind kind) {
+    if (kind == Change::Kind::added) return "added";
+    return kind == Change::Kind::modified ? "modified" : "deleted";
+}
+
+}  // namespace agentbox

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <agentbox/changes.hpp>
+
+#include "features/overlay/host_file.hpp"
+#include "features/overlay/original_names.hpp"
+
+namespace agentbox::overlay {
+
+/// Stands for what is at a path, without its bytes. The default is for a version that is not known.
+struct Fingerprint {
+    NameKind kind = NameKind::unknown;
+    bool is_link = false;
+    std::uint32_t mode = 0;
+    std::size_t size = 0;
+    std::size_t hash = 0;
+
+    /// No version means that the path is absent.
+    static Fingerprint of(const std::optional<Change::Version>& version);
+    static Fingerprint of_folder(std::uint32_t mode) { return {.kind = NameKind::folder, .mode = mode}; }
+
+    /// For a file or link. Applying may narrow its permissions, so only the executable bit is compared.
+    [[nodiscard]] bool is_on_host(const HostFile& host) const;
+
+    auto operator<=>(const Fingerprint&) const = default;
+};
+
+/// For some paths, the last version that a session and the host both had, as after an apply. As in a merge,
+/// a side has changed such a path only if it differs from that version. Any thread may use it.
+class CommonVersions {
+public:
+    [[nodiscard]] std::optional<Fingerprint> find(const std::string& path) const;
+    void set(const std::string& path, const Fingerprint& version);
+    void forget(const std::string& path);
+
+    /// Those whose version is a file or a folder.
+    [[nodiscard]] std::vector<std::string> existing_paths() const;
+
+    /// A copy of the changes cannot say that it has been applied. So a version that they have held counts as
+    /// common if the host turns out to have it.
+    void offer(const std::string& path, const Fingerprint& version);
+    [[nodiscard]] bool has_offered(const std::string& path, const HostFile& host) const;
+
+    /// The file's time in the cell when it was last applied.
+    [[nodiscard]] std::optional<std::int64_t> applied_time(const std::string& path) const;
+    void set_applied_time(const std::string& path, std::int64_t time);
+
+    [[nodiscard]] std::shared_ptr<CommonVersions> copy() const;
+
+private:
+    struct Entry {
+        std::optional<Fingerprint> common{};
+        std::set<Fingerprint> offered{};
+        std::optional<std::int64_t> applied_time{};
+    };
+
+    [[nodiscard]] Entry entry_for(const std::string& path) const;
+
+    mutable std::mutex mutex_;
+    std::map<std::string, Entry> entries_;
+};
+
+}  // namespace agentbox::overlay

@@ -1,0 +1,213 @@
+#include <algorithm>
+
+#include <agentbox/changes.hpp>
+#include <agentbox/error.hpp>
+
+#include "base/sys/errors.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/replacement_file.hpp"
+#include "base/sys/text.hpp"
+#include "features/overlay/host_file.hpp"
+
+namespace agentbox {
+namespace {
+
+using Lines = std::vector<std::string_view>;
+using Version = std::optional<Change::Version>;
+
+constexpr std::size_t context = 3;
+constexpr std::ptrdiff_t most_edits_sought = 3'000;  // Time and memory grow as their square.
+
+struct Edit {
+    char sign;
+    std::string_view line;
+};
+
+Lines lines_of(const Version& version) {
+    Lines lines;
+    for (std::string_view rest = version && version->data ? std::string_view{*version->data} : "";
+         !rest.empty();) {
+        lines.push_back(rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1));
+        rest.remove_prefix(lines.back().size());
+    }
+    return lines;
+}
+
+/// The fewest edits, by Myers's method, or none if they are too many to look for.
+std::vector<Edit> shortest_edits(const Lines& before, const Lines& after) {
+    // reach[edits][added]: how many old lines are behind, at best, when `added` of the edits add a line.
+    std::vector<std::vector<std::ptrdiff_t>> reach;
+    const auto adds = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
+        return added == edits || (added > 0 && reach[edits - 1][added - 1] > reach[edits - 1][added]);
+    };
+    const auto start = [&](std::ptrdiff_t edits, std::ptrdiff_t added) -> std::ptrdiff_t {
+        if (edits == 0) return 0;
+        return adds(edits, added) ? reach[edits - 1][added - 1] : reach[edits - 1][added] + 1;
+    };
+    const auto walk_back = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
+        std::vector<Edit> found;
+        for (; edits >= 0; --edits) {
+            const auto first = start(edits, added);
+            for (auto at = reach[edits][added]; at > first; --at) found.push_back({' ', before[at - 1]});
+            if (edits == 0) break;
+            const bool is_added = adds(edits, added);
+            found.push_back(is_added ? Edit{'+', after[first + 2 * added - edits - 1]}
+                                     : Edit{'-', before[first - 1]});
+            added -= is_added ? 1 : 0;
+        }
+        std::ranges::reverse(found);
+        return found;
+    };
+    for (std::ptrdiff_t edits = 0; edits <= most_edits_sought; ++edits) {
+        reach.emplace_back();
+        for (std::ptrdiff_t added = 0; added <= edits; ++added) {
+            auto old_at = start(edits, added);
+            auto new_at = old_at + 2 * added - edits;
+            for (;
+                 old_at < std::ssize(before) && new_at < std::ssize(after) && before[old_at] == after[new_at];
+                 ++new_at)
+                ++old_at;
+            reach.back().push_back(old_at);
+            if (old_at == std::ssize(before) && new_at == std::ssize(after)) return walk_back(edits, added);
+        }
+    }
+    return {};
+}
+
+std::vector<Edit> edits_between(const Lines& before, const Lines& after) {
+    const auto [old_first, new_first] = std::ranges::mismatch(before, after);
+    const auto [old_last, new_last] = std::mismatch(before.rbegin(), std::reverse_iterator{old_first},
+                                                    after.rbegin(), std::reverse_iterator{new_first});
+    const Lines removed{old_first, old_last.base()};
+    const Lines added{new_first, new_last.base()};
+    std::vector<Edit> edits;
+    const auto append = [&](char sign, auto first, auto last) {
+        for (; first != last; ++first) edits.push_back({sign, *first});
+    };
+    append(' ', before.begin(), old_first);
+    const auto shortest =
+        removed.empty() || added.empty() ? std::vector<Edit>{} : shortest_edits(removed, added);
+    edits.insert(edits.end(), shortest.begin(), shortest.end());
+    if (shortest.empty()) {
+        append('-', removed.begin(), removed.end());
+        append('+', added.begin(), added.end());
+    }
+    append(' ', old_last.base(), before.end());
+    return edits;
+}
+
+/// The host's version of a file in conflict is not the one that the cell began with, so each hunk may undo
+/// the host's work. It is made to remove a line that no file has, and git and patch then refuse it.
+constexpr std::string_view conflict_line =
+    "-<<<<<<< agentbox: conflict; this may undo a change on the host\n";
+
+std::string hunks(const std::vector<Edit>& edits, bool is_conflict) {
+    std::vector<bool> is_shown(edits.size());
+    for (std::size_t at = 0; at < edits.size(); ++at) {
+        if (edits[at].sign == ' ') continue;
+        for (auto near = at - std::min(at, context); near < std::min(edits.size(), at + context + 1); ++near)
+            is_shown[near] = true;
+    }
+    std::string text;
+    std::size_t old_lines = 0;
+    std::size_t new_lines = 0;
+    for (std::size_t at = 0; at < edits.size();) {
+        const auto [old_start, new_start] = std::pair{old_lines, new_lines};
+        const bool shows = is_shown[at];
+        std::string body{is_conflict ? conflict_line : ""};
+        for (; at < edits.size() && is_shown[at] == shows; ++at) {
+            const auto [sign, line] = edits[at];
+            old_lines += sign == '+' ? 0 : 1;
+            new_lines += sign == '-' ? 0 : 1;
+            if (shows)
+                body += sys::format("{}{}{}", sign, line,
+                                    line.ends_with('\n') ? "" : "\n\\ No newline at end of file\n");
+        }
+        const auto range = [](std::size_t start, std::size_t end) {
+            return sys::format("{},{}", start + (end > start ? 1 : 0), end - start);
+        };
+        if (shows)
+            text += sys::format("@@ -{} +{} @@\n{}", range(old_start, old_lines + (is_conflict ? 1 : 0)),
+                                range(new_start, new_lines), body);
+    }
+    return text;
+}
+
+/// As git quotes a name, so that none can pass for a line of the diff.
+std::string spelled(const char* side, const std::string& path) {
+    if (sys::escape_controls(path) == path && path.find_first_of("\"\\ ") == std::string::npos)
+        return side + path;
+    std::string text;
+    for (const unsigned char byte : path)
+        text += byte < ' ' || byte > '~' || byte == '"' || byte == '\\'
+                    ? sys::format("\\{:03o}", byte)
+                    : std::string(1, static_cast<char>(byte));
+    return sys::format("\"{}{}\"", side, text);
+}
+
+const char* mode_of(const Change::Version& version) {
+    if (version.is_link) return "120000";
+    return overlay::is_executable(version) ? "100755" : "100644";
+}
+
+bool is_text(const Version& version) {
+    constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes some 60 bytes to compare.
+    return !version || (version->data && version->data->find('\0') == std::string::npos &&
+                        std::ranges::count(*version->data, '\n') <= most_lines);
+}
+
+std::string diff_of(const std::string& path, const Version& before, const Version& after, bool is_conflict) {
+    if (is_conflict && !before && after)  // As a new file, it would bring back what the host has deleted.
+        return diff_of(path, Change::Version{"", after->mode, after->is_link}, after, true);
+    if (is_conflict && !after && before && before->data == "")  // patch would delete it, whatever the hunk.
+        return diff_of(path, before, before, true);
+    if (before && after && before->is_link != after->is_link)
+        return diff_of(path, before, std::nullopt, is_conflict) + diff_of(path, std::nullopt, after, false);
+    const bool has_same_bytes = before && after && before->data == after->data;
+    if (has_same_bytes && !is_conflict && overlay::is_executable(*before) == overlay::is_executable(*after))
+        return {};  // Git has no way to show other permissions.
+    std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
+    if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
+    if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
+    if (before && after && overlay::is_executable(*before) != overlay::is_executable(*after))
+        text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
+    if (has_same_bytes && !is_conflict) return text;
+
+    const auto old_name = before ? spelled("a/", path) : "/dev/null";
+    const auto new_name = after ? spelled("b/", path) : "/dev/null";
+    if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
+        return text +
+               sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
+    // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
+    if (is_conflict && before && after && overlay::is_executable(*before) == overlay::is_executable(*after))
+        text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));  // To patch, zeros mean no file.
+    auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
+    if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
+    return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
+}
+
+}  // namespace
+
+bool Change::is_binary() const {
+    return !(before && after && before->data == after->data) && !(is_text(before) && is_text(after));
+}
+
+std::string Changes::diff() const {
+    std::string text;
+    for (const auto& change : files)
+        text += diff_of(change.path, change.before, change.after, change.conflict);
+    return text;
+}
+
+void Changes::save_diff(const std::filesystem::path& file) const try {
+    sys::ReplacementFile replacement{file, 0666};
+    for (const auto& change : files)
+        sys::write_all(replacement.fd(), diff_of(change.path, change.before, change.after, change.conflict));
+    replacement.commit();
+} catch (const std::system_error& error) {
+    throw HostError{
+        sys::format("cannot save the diff as {}: {}", sys::quoted(file.native()), error.code().message())};
+}
+
+}  // namespace agentbox

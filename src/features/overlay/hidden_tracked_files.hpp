@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "features/overlay/original_names.hpp"
+#include "features/overlay/tree.hpp"
+
+namespace agentbox::overlay {
+
+inline constexpr const char* would_untrack_a_hidden_file =
+    "git there may have taken a hidden file for deleted";
+
+/// Keeps git in a cell from taking hidden files for deleted, and committing that. The cell gets an index that
+/// marks them skip-worktree, and the marks are taken off the one that comes back.
+class HiddenTrackedFiles {
+public:
+    HiddenTrackedFiles() = default;
+
+    /// No index is made that has more than `most_bytes`.
+    HiddenTrackedFiles(int top, const OriginalNames& names, const protocol::Hiding& hiding,
+                       std::uint64_t most_bytes);
+
+    /// The files to put in the cell, by their paths in the workspace.
+    [[nodiscard]] std::map<std::string, Tree::Entry> marked_indexes() const;
+
+    /// Takes the marks off. Leaves out all of a repository's own files if its index has lost a hidden one.
+    void unmark(Tree& upper) const;
+
+private:
+    struct Repository {
+        std::string git_folder;
+        bool is_understood = true;
+        std::set<std::string> hidden{};
+        std::set<std::string> marked{};  ///< Those that the host's index does not mark already.
+        Tree::Entry given{};             ///< Empty if the cell has the host's index.
+    };
+
+    static bool unmark(const Repository& repository, std::string& bytes);
+
+    std::vector<Repository> repositories_;
+};
+
+}  // namespace agentbox::overlay

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/protocol/alert_messages.hpp"
+
+namespace agentbox::alerts {
+
+/// Delivers incidents to one destination on a thread of its own, and tries again after a failure.
+class Outbox {
+public:
+    using Send = std::function<void(const protocol::Incident&)>;  ///< It throws to be tried again.
+
+    /// Told once of each incident. The error is empty if it was delivered.
+    using Settle = std::function<void(const protocol::Incident&, int tries, const std::string& error)>;
+
+    Outbox(Send send, Settle settle);
+    Outbox(const Outbox&) = delete;
+    Outbox& operator=(const Outbox&) = delete;
+    Outbox(Outbox&&) = delete;
+    Outbox& operator=(Outbox&&) = delete;
+
+    /// Waits until every incident is settled.
+    ~Outbox();
+
+    void post(protocol::Incident incident);
+
+    /// No more are coming, so what is left has one more minute.
+    void close();
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    struct Letter {
+        protocol::Incident incident;
+        int tries = 0;
+        std::string error = "the host ended before its turn came";
+    };
+
+    std::optional<Letter> await_letter();
+    void try_to_deliver(Letter letter);
+
+    Send send_;
+    Settle settle_;
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::multimap<Clock::time_point, Letter> due_;
+    std::optional<Clock::time_point> closing_time_;
+    std::thread thread_;
+};
+
+}  // namespace agentbox::alerts

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "helpers/proxy/desk.hpp"
+#include "helpers/proxy/http/reader.hpp"
+
+namespace agentbox::egress {
+
+/// One of a program's connections, from its first byte to its last.
+class Connection {
+public:
+    /// `to` has the name that the program looked up, or else the address that it gave.
+    Connection(Desk& desk, sys::Fd socket, Destination to, bool is_one_too_many);
+
+    /// On its own thread.
+    void serve();
+
+    // For the gate's thread.
+    void cut() { halt_.raise(); }
+    [[nodiscard]] bool has_hung_up() const;
+
+    /// When its last reply ended, or the end of time unless it is between requests.
+    [[nodiscard]] sys::Clock::time_point idle_since() const { return idle_since_; }
+
+    /// Cuts it unless the tighter rules would have let it come as far, in the same way.
+    void review(const Rulebook& before, const Rulebook& now);
+
+private:
+    friend class Transaction;
+
+    void relay(Handling handling);
+    void converse(const std::optional<Refusal>& refusal);
+    bool await_next_request(MessageReader& requests);
+    void take_slot();
+    void linger();
+
+    /// Throws Refused unless the program has used its destination's own name.
+    void check_name(const std::optional<Destination>& given, std::string_view as);
+    void set_question(std::optional<Question> question);
+
+    Desk& desk_;
+    Halt halt_;
+    Stream program_;
+    std::unique_ptr<Stream> server_;
+    Slots::Claim slot_{desk_.slots, server_};
+    std::atomic<sys::Clock::time_point> idle_since_ = sys::Clock::time_point::max();
+    bool is_one_too_many_;
+
+    std::mutex mutex_;  ///< Over writing these, and the gate's reading them.
+    Destination to_;
+    std::optional<Question> question_;
+};
+
+}  // namespace agentbox::egress

@@ -1,0 +1,176 @@
+#include "helpers/proxy/gate.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <future>
+#include <list>
+
+#include "helpers/proxy/connection.hpp"
+#include "helpers/proxy/java_store.hpp"
+#include "helpers/proxy/names.hpp"
+#include "model/violations/rules.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+// One that is idle or waits its turn holds a thread and little else.
+constexpr std::uint64_t open_for_each_slot = 8;
+constexpr auto idle_before_closing = std::chrono::milliseconds{500};
+constexpr std::size_t most_told_too_many = 16;  // Later ones are just closed.
+constexpr auto time_to_make_room = std::chrono::milliseconds{100};
+constexpr int most_drained = 4096;
+
+// For what a program sent just before it hung up to be judged and passed on.
+constexpr auto time_to_settle = std::chrono::seconds{1};
+
+class Gate {
+public:
+    Gate(Desk& desk, HostChannel& host, sys::Fd name_server, std::vector<sys::Fd> listeners)
+        : desk_{desk}, host_{host}, names_{desk, std::move(name_server)}, listeners_{std::move(listeners)} {}
+
+    /// It ends the process, so that no thread has to be waited for.
+    [[noreturn]] void run() {
+        while (true) {
+            take_messages();
+            sys::PollSet events;
+            events.watch(names_.fd(), POLLIN, [this] { names_.serve(); });
+            for (auto& listener : listeners_) events.watch(listener.get(), POLLIN, [&] { accept(listener); });
+            events.watch(ended_.fd(), POLLIN, [this] { sweep(); });
+            events.watch(host_.fd(), POLLIN, [this] {
+                if (!host_.fill()) ::_exit(0);
+            });
+            events.wait();
+        }
+    }
+
+private:
+    struct Served {
+        std::unique_ptr<Connection> connection;
+        std::atomic<bool> has_ended = false;
+        bool was_awaited = false;
+        bool is_counted = true;
+        std::future<void> thread{};
+    };
+
+    bool accept(sys::Fd& listener) {
+        sys::Fd socket{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
+        if (!socket && errno == EINVAL) listener.close();  // Init has given its port to the program.
+        if (!listener || (!socket && (errno == EAGAIN || errno == ECONNABORTED))) return false;
+        sockaddr_storage address{};
+        socklen_t size = sizeof address;
+        sys::check(socket ? ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) : -1,
+                   "take a connection");
+        const auto end =
+            net::parse_endpoint({reinterpret_cast<const char*>(&address), size}).value_or(net::Endpoint{});
+
+        const auto most =
+            std::min(desk_.setup.connections() * open_for_each_slot, Setup::most_connections_ever);
+        if (served_.size() >= most) await_hung_up(time_to_make_room);
+        if (served_.size() >= most) close_longest_idle();
+        const bool is_too_many =
+            std::cmp_greater_equal(std::ranges::count_if(served_, &Served::is_counted), most);
+        if (served_.size() >= most + most_told_too_many) {
+            desk_.report(violations::limit_hit(protocol::Rule::connections));
+            return true;
+        }
+        Served& served = served_.emplace_back();
+        served.is_counted = !is_too_many;
+        served.connection = std::make_unique<Connection>(
+            desk_, std::move(socket), Destination{names_.host_at(end.address), end.port}, is_too_many);
+        served.thread = std::async(std::launch::async, [&served, this] {
+            served.connection->serve();
+            served.has_ended = true;
+            ended_.notify();
+        });
+        return true;
+    }
+
+    void sweep() {
+        ended_.clear();
+        served_.remove_if([](const Served& each) { return each.has_ended.load(); });
+    }
+
+    /// As any server may. A program that keeps its replies often keeps their connections too.
+    void close_longest_idle() {
+        const auto idle_since = [](const Served& each) { return each.connection->idle_since(); };
+        const auto longest = std::ranges::min_element(served_, {}, idle_since);
+        if (longest == served_.end() || idle_since(*longest) > sys::Clock::now() - idle_before_closing)
+            return;
+        longest->connection->cut();
+        longest->thread.wait_for(time_to_make_room);
+        sweep();
+    }
+
+    /// One that outlasts this has only finished sending, and is not waited for again.
+    void await_hung_up(sys::Clock::duration patience) {
+        const auto deadline = sys::Clock::now() + patience;
+        for (auto& each : served_) {
+            if (each.was_awaited || !each.connection->has_hung_up()) continue;
+            each.was_awaited = true;
+            each.thread.wait_until(deadline);
+        }
+        sweep();
+    }
+
+    void settle(bool closes) {
+        for (int left = most_drained; left > 0 && names_.serve();) --left;
+        for (auto& listener : listeners_) {
+            for (int left = most_drained; left > 0 && accept(listener);) --left;
+        }
+        await_hung_up(time_to_settle);
+        if (closes) {
+            for (auto& each : served_) each.connection->cut();
+            served_.clear();
+        }
+        desk_.tell(protocol::Settled{});
+        if (closes) ::_exit(0);
+    }
+
+    void take_messages() {
+        while (const auto message = host_.next()) {
+            if (const auto* order = std::get_if<protocol::Settle>(&*message)) {
+                settle(order->closes);
+                continue;
+            }
+            const auto before = desk_.rules();
+            desk_.tighten(std::get<protocol::Rules>(*message).plain());
+            for (auto& each : served_) each.connection->review(*before, *desk_.rules());
+        }
+    }
+
+    Desk& desk_;
+    HostChannel& host_;
+    Names names_;
+    std::vector<sys::Fd> listeners_;
+    sys::Wakeup ended_;
+    std::list<Served> served_;
+};
+
+}  // namespace
+
+void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
+                HostChannel& host, sys::Fd init) {
+    Desk desk{setup, own_addresses, order, host};
+    protocol::Channel<protocol::Trust, protocol::Sockets> cell{std::move(init), protocol::Peer::trusted};
+    const auto sockets = cell.await();
+    sys::Fd name_server = sockets ? cell.take_descriptor() : sys::Fd{};
+    std::vector<sys::Fd> listeners;
+    while (sockets && listeners.size() < sockets->listeners) listeners.push_back(cell.take_descriptor());
+
+    // A cell sees a real certificate only where TLS passes through.
+    const bool sees_servers = std::ranges::any_of(setup.plan.allow.list, [](const NetworkRule& rule) {
+        return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
+    });
+    const auto trusted = desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : "");
+    cell.send({trusted, desk.authority.file_name(), to_java_store(trusted)});
+    cell.release();
+    Gate gate{desk, host, std::move(name_server), std::move(listeners)};
+    try {
+        gate.run();
+    } catch (const std::exception&) {
+        ::_exit(1);  // The host sees its socket close.
+    }
+}
+
+}  // namespace agentbox::egress

@@ -1,0 +1,165 @@
+#include "helpers/proxy/http/reader.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include <boost/beast/http/buffer_body.hpp>
+#include <boost/beast/http/parser.hpp>
+
+#include "base/sys/text.hpp"
+#include "helpers/proxy/http/loose_reply.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+namespace http = boost::beast::http;
+
+constexpr std::size_t longest_head = 60'000;  // Beast keeps a field's size in 16 bits.
+constexpr std::size_t buffer_size = std::size_t{128} * 1024;
+
+void require(bool holds, const char* fault) {
+    if (!holds) throw Malformed{fault};
+}
+
+/// Beast takes some of these, each in a way of its own.
+void check_framing(const Head& head) {
+    const auto lengths = head.values("content-length");
+    const auto codings = head.values("transfer-encoding");
+    require(lengths.size() + codings.size() <= 1, "it frames its body in more than one way");
+    require(lengths.empty() || (!lengths.front().empty() &&
+                                lengths.front().find_first_not_of("0123456789") == std::string::npos),
+            "its Content-Length is not one number");
+    require(codings.empty() || (sys::lowercase(codings.front()) == "chunked" && !head.is_old),
+            "its Transfer-Encoding is not plain chunked");
+}
+
+template <class Text>
+std::string copied(const Text& text) {
+    return {text.data(), text.size()};
+}
+
+}  // namespace
+
+struct MessageReader::Parsers {
+    std::optional<http::request_parser<http::buffer_body>> request;
+    std::optional<http::response_parser<http::buffer_body>> reply;
+};
+
+MessageReader::MessageReader(Source source)
+    : source_{std::move(source)},
+      parsers_{std::make_unique<Parsers>()},
+      input_{new char[buffer_size]},
+      output_{new char[buffer_size]} {}
+
+MessageReader::~MessageReader() = default;
+
+bool MessageReader::fill() {
+    require(rest().size() < longest_head, "its head, or a line of its chunks, is too long");
+    std::memmove(input_.get(), rest().data(), rest().size());
+    end_ -= std::exchange(begin_, 0);
+    const auto count = source_({input_.get() + end_, buffer_size - end_});
+    end_ += count;
+    return count > 0;
+}
+
+/// Returns its size. Each byte is judged as it comes, since another protocol may never send an empty line.
+std::optional<std::size_t> MessageReader::await_head(Lines lines) {
+    for (std::size_t at = 0;; ++at) {
+        if (at == rest().size() && !fill()) {
+            if (at == 0) return std::nullopt;
+            throw CutShort{};
+        }
+        require(at < longest_head, "its head is too long");
+        const auto byte = static_cast<unsigned char>(rest()[at]);
+        const auto before = rest().substr(0, at);
+        const bool is_loose = lines == Lines::loose;
+        require(before.ends_with('\r') == (byte == '\n') || (is_loose && byte == '\n'),
+                "a line of its head does not end in CRLF");
+        require(byte >= ' ' || byte == '\r' || byte == '\n' || byte == '\t', "it is not HTTP");
+        require(is_loose || !before.ends_with('\n') || (byte != ' ' && byte != '\t'),
+                "a line of its head is folded");
+        if (byte == '\n' && (before.ends_with("\n\r") || before.ends_with('\n'))) return at + 1;
+    }
+}
+
+template <class Parser>
+Head MessageReader::parse_head(Parser& parser, std::string_view text) {
+    parser.header_limit(buffer_size);
+    parser.body_limit(std::numeric_limits<std::uint64_t>::max());
+    boost::system::error_code error;
+    const auto used = parser.put(boost::asio::buffer(text.data(), text.size()), error);
+    if (error) throw Malformed{"it is not well-formed HTTP/1: " + error.message()};
+    require(used == text.size() && parser.is_header_done(), "it is not well-formed HTTP/1");
+    parser.eager(true);
+
+    Head head{.is_old = parser.get().version() < 11};
+    for (const auto& field : parser.get())
+        head.fields.push_back({copied(field.name_string()), copied(field.value())});
+    check_framing(head);
+    is_chunked_ = parser.chunked();
+    const auto lengths = head.values("content-length");
+    length_ = lengths.empty() ? std::nullopt : sys::leading_number(lengths.front());
+    return head;
+}
+
+std::optional<Head> MessageReader::read_request() {
+    const auto size = await_head(Lines::strict);
+    if (!size) return std::nullopt;
+    auto& parser = parsers_->request.emplace();
+    Head head = parse_head(parser, rest().substr(0, *size));
+    begin_ += *size;
+    head.method = copied(parser.get().method_string());
+    head.target = copied(parser.get().target());
+    return head;
+}
+
+std::optional<Head> MessageReader::read_reply(bool has_no_body) {
+    const auto size = await_head(Lines::loose);
+    if (!size) return std::nullopt;
+    auto& parser = parsers_->reply.emplace();
+    parser.skip(has_no_body);
+    Head head = parse_head(parser, strict_reply_head(rest().substr(0, *size)));
+    begin_ += *size;
+    head.status = parser.get().result_int();
+    head.reason = copied(parser.get().reason());
+    return head;
+}
+
+template <class Parser>
+std::string_view MessageReader::parse_body(Parser& parser) {
+    auto& body = parser.get().body();
+    body.data = output_.get();
+    body.size = buffer_size;
+    for (bool is_stuck = rest().empty(); !parser.is_done() && body.size == buffer_size;) {
+        boost::system::error_code error;
+        if (is_stuck && !fill()) {
+            parser.put_eof(error);
+            if (error) throw CutShort{};
+            break;
+        }
+        // Beast asserts that a last chunk which it has begun has a fifth byte.
+        is_stuck = is_chunked_ && rest().size() == 4 && rest().starts_with("0\r\n");
+        if (is_stuck) continue;
+        const auto used = parser.put(boost::asio::buffer(rest().data(), rest().size()), error);
+        if (error && error != http::error::need_more && error != http::error::need_buffer)
+            throw Malformed{"its chunks are not well formed: " + error.message()};
+        begin_ += used;
+        is_stuck = used == 0 || rest().empty();
+    }
+    return {output_.get(), buffer_size - body.size};
+}
+
+std::string_view MessageReader::read_body() {
+    auto& [request, reply] = *parsers_;
+    if (request) return parse_body(*request);
+    return reply ? parse_body(*reply) : "";
+}
+
+bool MessageReader::is_done() const {
+    const auto& [request, reply] = *parsers_;
+    return request ? request->is_done() : !reply || reply->is_done();
+}
+
+}  // namespace agentbox::egress

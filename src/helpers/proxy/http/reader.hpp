@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+
+#include "helpers/proxy/http/head.hpp"
+
+namespace agentbox::egress {
+
+/// Bytes that are not the protocol, or that two readers could take differently.
+class Malformed : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+/// The stream ended amid a message.
+class CutShort : public std::runtime_error {
+public:
+    CutShort() : std::runtime_error{"the connection ended amid a message"} {}
+};
+
+/// Reads the HTTP/1 messages of one connection, in constant memory. It throws either of the above.
+class MessageReader {
+public:
+    /// Blocks for at least one byte. 0 means the end.
+    using Source = std::function<std::size_t(std::span<char>)>;
+
+    explicit MessageReader(Source source);
+    MessageReader(const MessageReader&) = delete;
+    MessageReader& operator=(const MessageReader&) = delete;
+    MessageReader(MessageReader&&) = delete;
+    MessageReader& operator=(MessageReader&&) = delete;
+    ~MessageReader();
+
+    /// False if the stream ends before another begins.
+    bool await_message() { return !rest().empty() || fill(); }
+
+    // Nothing if the stream ends first.
+    std::optional<Head> read_request();
+    std::optional<Head> read_reply(bool has_no_body);
+
+    /// The next piece of the body, without its framing. The view lasts until the next call.
+    std::string_view read_body();
+
+    [[nodiscard]] bool is_done() const;
+    [[nodiscard]] bool is_chunked() const { return is_chunked_; }
+
+    /// As the head declares it.
+    [[nodiscard]] std::optional<std::uint64_t> length() const { return length_; }
+
+    /// What has been read past the message.
+    [[nodiscard]] std::string_view rest() const { return {input_.get() + begin_, end_ - begin_}; }
+
+private:
+    struct Parsers;
+
+    /// Loose ones may be folded, or end in a bare line feed.
+    enum class Lines : std::uint8_t { strict, loose };
+
+    bool fill();
+    std::optional<std::size_t> await_head(Lines lines);
+    template <class Parser>
+    Head parse_head(Parser& parser, std::string_view text);
+    template <class Parser>
+    std::string_view parse_body(Parser& parser);
+
+    Source source_;
+    std::unique_ptr<Parsers> parsers_;
+    std::unique_ptr<char[]> input_;
+    std::unique_ptr<char[]> output_;
+    std::size_t begin_ = 0;
+    std::size_t end_ = 0;
+    bool is_chunked_ = false;
+    std::optional<std::uint64_t> length_;
+};
+
+}  // namespace agentbox::egress

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "helpers/proxy/stream.hpp"
+
+namespace agentbox::egress {
+
+/// Makes the TLS of connections to real servers, which are verified.
+class Verifier {
+public:
+    /// Throws PolicyError. `more_authorities` is PEM, or empty.
+    explicit Verifier(const std::string& more_authorities);
+
+    [[nodiscard]] Tls for_host(const std::string& host) const;
+
+    /// The system's, and those others.
+    [[nodiscard]] const std::string& authorities() const { return authorities_; }
+
+private:
+    std::shared_ptr<SSL_CTX> context_;
+    std::string authorities_;
+};
+
+/// One cell's own authority. Its key is never written anywhere, and ends with the gate.
+class Authority {
+public:
+    explicit Authority(std::chrono::seconds lifetime);
+
+    [[nodiscard]] std::string to_pem() const;
+
+    /// The name under which OpenSSL looks for it in a folder.
+    [[nodiscard]] std::string file_name() const;
+
+    /// It answers to any name that the program gives, so that a refusal can be read, and else to `host`.
+    /// That must outlive the handshake.
+    [[nodiscard]] Tls for_program(const std::string& host);
+
+    std::shared_ptr<X509> certificate_for(const std::string& host);
+
+private:
+    static int choose_certificate(SSL* tls, void* authority);
+    [[nodiscard]] std::shared_ptr<X509> issue(const std::string& host) const;
+
+    std::chrono::seconds lifetime_;
+    std::shared_ptr<EVP_PKEY> key_;
+    std::shared_ptr<EVP_PKEY> servers_key_;
+    std::shared_ptr<X509> certificate_;
+    std::shared_ptr<SSL_CTX> context_;
+    std::mutex mutex_;
+    std::map<std::string, std::shared_ptr<X509>> issued_;
+};
+
+/// As the program gave it. Empty if it gave none.
+std::string server_name_of(SSL* tls);
+
+/// Reads a ClientHello without answering it.
+struct Hello {
+    std::string bytes;
+    std::optional<std::string> server_name;  ///< Nothing if the bytes are not TLS.
+};
+Hello read_hello(Stream& program);
+
+}  // namespace agentbox::egress

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "helpers/proxy/body_filter.hpp"
+#include "helpers/proxy/connection.hpp"
+#include "helpers/proxy/http/reader.hpp"
+
+namespace agentbox::egress {
+
+/// One HTTP request and its reply. Each is read, judged and written anew, so the two ends never see each
+/// other's framing.
+class Transaction {
+public:
+    Transaction(Connection& connection, MessageReader& requests);
+
+    /// Returns whether the connection can take another.
+    bool run();
+
+    /// Answers a request on a connection that has been refused.
+    void explain(Visit& visit);
+
+private:
+    bool read_head(Visit& visit);
+    void judge(Visit& visit);
+    void begin_request(Visit& visit);
+    [[nodiscard]] bool is_uploading() const;
+    bool advance_upload(Visit& visit, short& awaited);
+    std::size_t read_from_server(Visit& visit, std::span<char> buffer);
+    [[nodiscard]] Protocol protocol_for_secrets() const;
+    bool pass_reply(Visit& visit);
+    Head read_reply_head(MessageReader& replies);
+    bool pass_body(Visit& visit, Head reply, MessageReader& replies);
+    void pass_websocket(Visit& visit, Head reply, std::string_view early);
+    void answer_fault(Visit& visit, unsigned status);
+
+    Connection& connection_;
+    Desk& desk_;
+    Stream& program_;
+    MessageReader& requests_;
+    Protocol protocol_;
+    Head request_;
+    bool keeps_alive_ = false;
+    bool is_websocket_ = false;
+    bool is_reused_ = false;
+    bool has_replied_ = false;
+    bool server_stopped_reading_ = false;
+    std::vector<std::string> to_scrub_;
+    std::optional<BodyFilter> body_filter_;
+    bool sends_chunks_ = false;
+    std::string unsent_;
+    std::size_t sent_ = 0;
+};
+
+}  // namespace agentbox::egress

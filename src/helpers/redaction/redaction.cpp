@@ -1,0 +1,36 @@
+// redaction.so
+
+#include <agentbox/error.hpp>
+
+#include "features/leaks/search_masker.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+class SearchMaskers : public Maskers {
+public:
+    explicit SearchMaskers(Patterns patterns) : patterns_{std::move(patterns)} {}
+
+    [[nodiscard]] std::unique_ptr<Masker> make(const std::vector<std::string>& values,
+                                               bool with_patterns) const override {
+        Guarded guarded{with_patterns ? &patterns_ : nullptr};
+        for (const auto& value : values) guarded.values.push_back({"", value});
+        return std::make_unique<SearchMasker>(std::move(guarded));
+    }
+
+private:
+    Patterns patterns_;
+};
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] Maskers* agentbox_make_maskers(
+    const std::vector<std::string>& detect, const std::vector<std::string>& patterns,
+    std::string& error) try {
+    return new SearchMaskers{Patterns{detect, patterns}};
+} catch (const PolicyError& thrown) {
+    error = thrown.what();
+    return nullptr;
+}
+
+}  // namespace agentbox::egress

@@ -1,0 +1,225 @@
+#include "helpers/spawner/spawner.hpp"
+
+#include <dlfcn.h>
+#include <sys/auxv.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/process.hpp"
+#include "cell/walls/landlock.hpp"
+#include "levels/container/container_level.hpp"
+#include "levels/guest/guest_level.hpp"
+#include "levels/process/process_level.hpp"
+#include "levels/seccomp/filter.hpp"
+#include "levels/seccomp/observability.hpp"
+
+namespace agentbox::levels {
+namespace {
+
+using protocol::CellKind;
+
+constexpr auto removal_retry = std::chrono::milliseconds{5};
+
+std::string dynamic_loader() {
+    Dl_info loader{};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return ::dladdr(reinterpret_cast<void*>(::getauxval(AT_BASE)), &loader) != 0 ? loader.dli_fname : "";
+}
+
+/// A service manager signals every process at once. Ending in good order leaves no cgroup behind.
+sys::Fd watch_ending_signals() {
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+    sys::change_signal_mask(SIG_BLOCK, signals);
+    return sys::Fd{sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals")};
+}
+
+/// With an engine, the plan becomes that of the outer cell.
+std::unique_ptr<Level> level_for(protocol::Plan& plan) {
+    if (plan.cell.loader.empty()) plan.cell.loader = dynamic_loader();
+    if (plan.engine) return guest_level(plan);
+    return plan.cell.process ? process_level() : std::make_unique<ContainerLevel>(plan);
+}
+
+}  // namespace
+
+Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
+    : host_{host},
+      plan_{std::move(plan)},
+      level_{level_for(plan_)},
+      cgroups_{plan_.cell.limits, level_->separate_user()} {
+    auto& cell = plan_.cell;
+    cell.landlock = cell::usable_landlock_version();
+    cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
+    level_->set_up(cell);
+    if (cell.only_runtime && cell.landlock == 0) {
+        throw HostError{
+            "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
+            "  Add landlock to the kernel's lsm= list, or set filesystem.execute = \"all\"."};
+    }
+    auto warnings = cgroups_.warnings();
+    if (const auto obstacle = cell.observe.enabled ? obstacle_to_observing() : std::nullopt) {
+        if (cell.observe.reads || cell.observe.stop_on)
+            throw HostError{"observe.reads and observe.stop_on cannot be done: " + *obstacle};
+        cell.observe.enabled = false;
+        warnings.push_back("violations are refused but not reported: " + *obstacle);
+    }
+    protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
+                                 std::move(warnings), cell.observe.enabled};
+    level_->qualify(ready);
+    host_.post(ready);
+}
+
+void Spawner::serve() {
+    const sys::Fd signals = watch_ending_signals();
+    for (bool serving = hear_host(); serving;) {
+        sys::PollSet events;
+        for (const auto kind : {CellKind::native, CellKind::python}) watch_template(events, kind);
+        host_.flush();
+        events.watch(host_.fd(), host_.events(), [&] { serving = hear_host(); });
+        watch_released(events);
+        // A fork of the host may hold the socket open, so its end of file is not enough.
+        events.watch(protocol::host_handle, POLLIN, [&] { serving = false; });
+        events.watch(signals.get(), POLLIN, [&] { serving = false; });
+        events.wait();
+    }
+}
+
+void Spawner::watch_template(sys::PollSet& events, CellKind kind) {
+    auto& process = template_of(kind);
+    if (!process) return;
+    process->channel.flush();
+    events.watch(process->output(), POLLIN, [&process] { process->read_output(); });
+    events.watch(process->channel.fd(), process->channel.events(), [this, kind] { hear_template(kind); });
+}
+
+void Spawner::watch_released(sys::PollSet& events) {
+    std::erase_if(cells_, [this](const auto& entry) {
+        if (!entry.second.released || entry.second.init || !cgroups_.remove(entry.first)) return false;
+        level_->clear(entry.first);
+        return true;
+    });
+    for (auto& entry : cells_) {
+        Cell& cell = entry.second;
+        if (!cell.released) continue;
+        events.watch(cell.init.get(), POLLIN, [&cell] { cell.init.close(); });
+        if (!cell.init) events.wake_at(sys::Clock::now() + removal_retry);
+    }
+}
+
+bool Spawner::hear_host() {
+    const bool open = host_.fill();
+    while (const auto message = open ? host_.next() : std::nullopt) {
+        if (const auto* request = std::get_if<protocol::BuildCell>(&*message)) {
+            build(*request);
+        } else {
+            release(std::get<protocol::ReleaseCell>(*message).id);
+        }
+    }
+    return open;
+}
+
+void Spawner::hear_template(CellKind kind) {
+    auto& process = template_of(kind);
+    const bool open = process && process->channel.fill();
+    while (const auto message = process ? process->channel.next() : std::nullopt) {
+        std::visit(protocol::Overloaded{
+                       [&](const protocol::TemplateReady& ready) {
+                           if (kind == CellKind::python) host_.post(ready);
+                       },
+                       [&](const protocol::Failure& failure) { lose_template(kind, failure); },
+                       [&](const protocol::CellCloned& cell) {
+                           cloned(cell.id, process->channel.take_descriptor());
+                       },
+                       [&](const protocol::CellFailed& cell) { fail(cell.id, cell.failure); },
+                   },
+                   *message);
+    }
+    if (!open && process) lose_template(kind, {.message = "the process that builds cells ended"});
+}
+
+TemplateProcess& Spawner::running_template(CellKind kind) {
+    auto& known = template_of(kind);
+    if (known) return *known;
+    auto& process = known.emplace(kind, plan_, *level_, cgroups_.template_group());
+    auto& cell = plan_.cell;
+    if (cell.denylist.empty()) add_filters(cell);  // While the first template builds its root.
+    process.channel.post(cell);
+    return process;
+}
+
+void Spawner::build(const protocol::BuildCell& request) {
+    Cell& cell = cells_[request.id];
+    cell.kind = request.spec.kind;
+    try {
+        auto& channel = running_template(cell.kind).channel;
+
+        auto groups = cgroups_.create(request.id);
+        protocol::Build build{static_cast<std::uint32_t>(groups.v1_tasks.size()),
+                              {},
+                              request.spec.runs_compiled_code,
+                              request.spec.needs_proc};
+        build.is_session = request.spec.is_session;
+        auto materials = std::move(groups.v1_tasks);
+        level_->furnish(request, build, materials);
+        if (build.has_report) cell.report = sys::duplicate(materials.back().get());
+        auto [host_end, cell_end] = sys::make_socket_pair();
+        protocol::ChannelToCell to_cell{std::move(host_end), protocol::Peer::hostile};
+        to_cell.post(build, std::move(materials));
+        to_cell.flush();
+        if (to_cell.unsent() > 0) throw PolicyError{"the paths of the inputs are too long"};
+        cell.socket = to_cell.release();
+        cell.meter = groups.meter;
+
+        const bool has_cgroup{groups.v2_folder};
+        auto descriptors = protocol::descriptor_list(std::move(cell_end));
+        if (has_cgroup) descriptors.push_back(std::move(groups.v2_folder));
+        channel.post(protocol::CloneCell{request.id, has_cgroup}, std::move(descriptors));
+        channel.flush();
+    } catch (const std::exception& error) {
+        fail(request.id, protocol::to_failure(error));
+    }
+}
+
+void Spawner::cloned(protocol::CellId id, sys::Fd init) {
+    Cell& cell = cells_.at(id);
+    cell.init = std::move(init);
+    const bool has_report{cell.report};
+    auto descriptors = protocol::descriptor_list(std::move(cell.socket));
+    if (has_report) descriptors.push_back(std::move(cell.report));
+    host_.post(protocol::CellBuilt{id, cell.meter, has_report}, std::move(descriptors));
+}
+
+void Spawner::fail(protocol::CellId id, const protocol::Failure& failure) {
+    host_.post(protocol::CellFailed{id, failure});
+    release(id);
+}
+
+void Spawner::release(protocol::CellId id) {
+    Cell& cell = cells_.at(id);
+    cell.released = true;
+    cell.socket.close();
+    if (cell.init) sys::kill_process(cell.init.get(), level_->ending_signal());
+}
+
+/// Its cells die with it. The host hears of those that it holds through their own sockets.
+void Spawner::lose_template(CellKind kind, protocol::Failure failure) {
+    auto& process = template_of(kind);
+    const auto words =
+        process && failure.cause == protocol::Failure::Cause::host ? process->last_words() : "";
+    if (!words.empty()) failure.message += ":\n" + words;
+    process.reset();
+    for (const auto& [id, cell] : cells_) {
+        if (cell.kind == kind && cell.socket) fail(id, failure);
+    }
+}
+
+std::optional<TemplateProcess>& Spawner::template_of(CellKind kind) {
+    return templates_.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace agentbox::levels

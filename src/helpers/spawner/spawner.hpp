@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "base/protocol/spawner_messages.hpp"
+#include "helpers/spawner/template_process.hpp"
+#include "levels/cgroups/cgroups.hpp"
+#include "levels/container/level.hpp"
+
+namespace agentbox::levels {
+
+using ChannelFromSpawner = protocol::Channel<protocol::FromSpawner, protocol::ToSpawner>;
+
+/// Builds cells on the host's request, and clears away each one that the host releases.
+class Spawner {
+public:
+    Spawner(ChannelFromSpawner& host, protocol::Plan plan);
+
+    /// Returns when the host is gone or has let go, or on a signal to end.
+    void serve();
+
+private:
+    struct Cell {
+        protocol::CellKind kind{};
+        protocol::Meter meter;
+        sys::Fd socket;  ///< The host's end, until it is handed over.
+        sys::Fd report;  ///< Likewise.
+        sys::Fd init;    ///< A pidfd, from when it is cloned until it has ended.
+        bool released = false;
+    };
+
+    void watch_template(sys::PollSet& events, protocol::CellKind kind);
+    void watch_released(sys::PollSet& events);
+    bool hear_host();
+    void hear_template(protocol::CellKind kind);
+    TemplateProcess& running_template(protocol::CellKind kind);
+    void build(const protocol::BuildCell& request);
+    void cloned(protocol::CellId id, sys::Fd init);
+    void fail(protocol::CellId id, const protocol::Failure& failure);
+    void release(protocol::CellId id);
+    void lose_template(protocol::CellKind kind, protocol::Failure failure);
+    std::optional<TemplateProcess>& template_of(protocol::CellKind kind);
+
+    ChannelFromSpawner& host_;
+    protocol::Plan plan_;
+    std::unique_ptr<Level> level_;
+    cgroups::Cgroups cgroups_;  // Outlives the templates, whose end empties its groups.
+    std::array<std::optional<TemplateProcess>, 2> templates_;
+    std::map<protocol::CellId, Cell> cells_;
+};
+
+}  // namespace agentbox::levels

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "base/protocol/spawner_messages.hpp"
+#include "base/sys/process.hpp"
+#include "levels/container/level.hpp"
+
+namespace agentbox::levels {
+
+/// The spawner's hold on a template: an unprivileged process that cells are cloned from, and end with.
+class TemplateProcess {
+public:
+    TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Level& level, int cgroup);
+    TemplateProcess(const TemplateProcess&) = delete;
+    TemplateProcess& operator=(const TemplateProcess&) = delete;
+    TemplateProcess(TemplateProcess&&) = delete;
+    TemplateProcess& operator=(TemplateProcess&&) = delete;
+    ~TemplateProcess();
+
+    /// What it prints: a pipe that must be read, so that it never blocks.
+    [[nodiscard]] int output() const { return output_.get(); }
+    void read_output();
+
+    /// The end of what it printed, to explain its death.
+    std::string last_words();
+
+    protocol::Channel<protocol::ToTemplate, protocol::FromTemplate> channel{sys::Fd{},
+                                                                            protocol::Peer::trusted};
+
+private:
+    int ending_signal_;
+    sys::Fd handle_;
+    sys::Fd output_;
+    std::string printed_;
+};
+
+}  // namespace agentbox::levels

@@ -1,0 +1,99 @@
+#include "host/admission/admission.hpp"
+
+#include <algorithm>
+
+#include "base/sys/errors.hpp"
+#include "base/sys/format.hpp"
+#include "features/scan/judge.hpp"
+#include "model/job/checks.hpp"
+#include "model/policy/checks.hpp"
+#include "model/policy/narrowing.hpp"
+
+namespace agentbox::host {
+namespace {
+
+constexpr std::size_t most_explained = 10;
+
+std::string with_findings(std::string refusal, const ScanReport& report, bool with_flags) {
+    std::size_t listed = 0;
+    for (const auto& finding : report.findings) {
+        if ((with_flags || finding.action == Finding::Action::block) && ++listed <= most_explained)
+            refusal += "\n  " + scanning::describe(finding);
+    }
+    return listed > most_explained ? refusal + sys::format("\n  and {} more", listed - most_explained)
+                                   : refusal;
+}
+
+void check_for_tool(const Job& job, const Filesystem& granted) {
+    if (!job.read.empty()) throw PolicyError{"read: a tool gets only the paths in its manifest"};
+    if (!job.overlay.empty()) {
+        const auto folder =
+            sys::at_place("overlay", [&] { return sys::resolve_existing(ReadPath{job.overlay, "/"}.host); });
+        if (std::ranges::count(granted.read, folder, &ReadPath::host) == 0)
+            throw PolicyError{"overlay: for a tool, it must be one of the paths that its manifest gets"};
+    }
+    if (!job.argv.empty() && granted.execute != Execute::all &&
+        std::ranges::count(granted.programs, job.argv.front()) == 0)
+        throw PolicyError{sys::format("argv: {} is not among the programs that the tool gets",
+                                      sys::quoted(job.argv.front()))};
+}
+
+}  // namespace
+
+std::optional<Standing> Admission::standing_of(const Job& job) const {
+    if (store_ == nullptr) return std::nullopt;
+    jobs::check_names(job);
+    if (job.agent.empty())
+        throw PolicyError{"agent: the policy keeps each agent's standing, so a call must name one"};
+    return store_->standing_of({job.agent, job.agent_version, job.tenant});
+}
+
+std::optional<Policy> Admission::policy_for(const Job& job, std::optional<Standing> standing) const {
+    const bool is_provisional = standing && standing != Standing::trusted;
+    if (job.tool.empty() && !is_provisional && ceiling_.tenants.empty()) return std::nullopt;
+    jobs::check_names(job);
+    return policy::derive(ceiling_, job.tool.empty() ? nullptr : &manifests_.at(job.tool), is_provisional,
+                          ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant})
+        .policy;
+}
+
+void Admission::hold_within(Job& job, const Policy& policy, std::optional<Standing> standing) const {
+    if (!job.tool.empty()) check_for_tool(job, policy.filesystem);
+    for (auto* timeout : {&job.timeout, &job.compile_timeout}) {
+        if (*timeout && !job.tool.empty()) policy::lower(*timeout, policy.limits.timeout);
+        if (*timeout && standing == Standing::provisional)
+            policy::lower(*timeout, ceiling_.provisional.timeout);
+    }
+}
+
+Screening Admission::screen(const Job& job, const Policy& policy, std::optional<Standing> standing) {
+    Screening screening{.standing = standing};
+    if (standing == Standing::quarantined) screening.refusal = quarantine_notice;
+    if (policy.scan.mode == Scan::Mode::off && !options_.review) return screening;
+    auto [report, credentials] = reader().read(job, policy);
+    screening.credentials = std::move(credentials);
+    if (screening.refusal.empty() && policy.scan.mode == Scan::Mode::block && report.blocks())
+        screening.refusal = with_findings("the scan blocked it", report, false);
+    if (screening.refusal.empty() && options_.review && !report.findings.empty()) {
+        report.approved = options_.review(job, report);
+        if (report.approved == false)
+            screening.refusal = with_findings("its review did not approve it", report, true);
+    }
+    screening.scan = std::move(report);
+    return screening;
+}
+
+scanning::CodeReader& Admission::reader() {
+    const std::lock_guard lock{mutex_};
+    if (is_closed_) sys::throw_closed();
+    if (!reader_) reader_ = std::make_unique<scanning::CodeReader>(policy::for_risk(ceiling_), options_);
+    return *reader_;
+}
+
+void Admission::close() {
+    const std::lock_guard lock{mutex_};
+    is_closed_ = true;
+    if (reader_) reader_->close();
+}
+
+}  // namespace agentbox::host

@@ -1,0 +1,175 @@
+#include <agentbox/sandbox.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+
+#include "base/sys/errors.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/process.hpp"
+#include "host/planning/levels.hpp"
+#include "host/scheduler/scheduler.hpp"
+#include "host/session/session_impl.hpp"
+#include "model/policy/read_path.hpp"
+
+namespace agentbox {
+namespace {
+
+/// Without a lock, which a fork could inherit held.
+void print_once(std::string_view warning) {
+    static std::atomic<std::size_t> last_printed;
+    const auto hash = std::hash<std::string_view>{}(warning);
+    if (last_printed.exchange(hash) != hash) {
+        static_cast<void>(std::fputs(sys::format("agentbox: warning: {}\n", warning).c_str(), stderr));
+    }
+}
+
+Options checked(Options options) {
+    if (options.max_cells == 0) throw PolicyError{"max_cells: give at least 1"};
+    if (options.spare_cells > options.max_cells) throw PolicyError{"spare_cells: give at most max_cells"};
+    if (options.single_call) options.spare_cells = 0;
+    if (options.python.has_parent_path()) options.python = policy::host_path(options.python, {});
+    return host::with_resolved_recording(std::move(options));
+}
+
+}  // namespace
+
+/// Each process has an engine of its own. One that a fork inherited is abandoned as it is: it has no
+/// thread, and its cells are the parent's.
+class Sandbox::State {
+public:
+    State(const Policy& policy, Isolation level, const Options& options)
+        : policy_{policy},
+          options_{checked(options)},
+          maker_{host::TaskMaker::for_level(policy::for_risk(policy), level, options_)} {}
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    State(State&&) = delete;
+    State& operator=(State&&) = delete;
+    ~State() { const std::unique_ptr<host::Engine> own{own_engine()}; }
+
+    [[nodiscard]] const Policy& policy() const { return policy_; }
+    [[nodiscard]] host::ToolRegistry& manifests() { return manifests_; }
+
+    host::Engine& engine() {
+        while (!closed_) {
+            auto* current = engine_.load();
+            if (current != nullptr && current->in_own_process()) return *current;
+            auto fresh = sys::as_host_error(
+                [this] { return std::make_unique<host::Engine>(policy_, maker_, options_, manifests_); });
+            if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
+        }
+        sys::throw_closed();
+    }
+
+    void close() {
+        closed_ = true;
+        if (auto* own = own_engine()) own->close();
+    }
+
+private:
+    [[nodiscard]] host::Engine* own_engine() const {
+        auto* current = engine_.load();
+        return current != nullptr && current->in_own_process() ? current : nullptr;
+    }
+
+    Policy policy_;
+    Options options_;
+    std::shared_ptr<const host::TaskMaker> maker_;
+    host::ToolRegistry manifests_;
+    std::atomic<host::Engine*> engine_ = nullptr;
+    std::atomic<bool> closed_ = false;
+};
+
+Sandbox::Sandbox() : Sandbox{Policy{}} {}
+
+Sandbox::Sandbox(const Policy& policy, Options options) {
+    const auto warn = options.on_warning ? std::exchange(options.on_warning, nullptr) : print_once;
+    policy.validate();
+    host::at_first_level(policy::for_risk(policy), [&](Isolation level) {
+        auto state = std::make_shared<State>(policy, level, options);
+        state->engine();
+        state_ = std::move(state);
+    });
+    for (const auto& warning : state_->engine().warnings()) warn(warning);
+}
+
+Sandbox::State& Sandbox::state() const {
+    if (!state_) throw PolicyError{"this Sandbox has been moved from"};
+    return *state_;
+}
+
+Result Sandbox::run(Job job, const std::stop_token& stop) {
+    if (!job.argv.empty()) throw PolicyError{"run takes source; use exec for an argument list"};
+    return start(std::move(job)).wait(stop);
+}
+
+Result Sandbox::exec(Job job, const std::stop_token& stop) {
+    if (job.argv.empty()) throw PolicyError{"argv: the list is empty; name a program, or use run for source"};
+    return start(std::move(job)).wait(stop);
+}
+
+Call Sandbox::start(Job job) {
+    return sys::as_host_error([&] { return state().engine().start(std::move(job), nullptr); });
+}
+
+Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOptions& options) {
+    const auto parallel = options.parallel.value_or(sys::usable_cores());
+    if (parallel == 0 || parallel > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
+    state().engine();
+    auto lane = std::make_shared<host::Lane>(parallel);
+    auto start_next = [state = state_, next_job = std::move(next_job), lane]() -> std::optional<Call> {
+        try {
+            auto job = next_job();
+            if (!job) return std::nullopt;
+            return state->engine().start(std::move(*job), lane);
+        } catch (const std::exception&) {
+            return Call{std::make_shared<host::CallChannel>(std::current_exception()), nullptr, nullptr};
+        }
+    };
+    return {std::move(start_next), options.has_job, std::move(lane), options.stop};
+}
+
+Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
+    auto next_job = [jobs = std::move(jobs), next = std::size_t{0}]() mutable -> std::optional<Job> {
+        if (next == jobs.size()) return std::nullopt;
+        return std::move(jobs[next++]);
+    };
+    return map(std::move(next_job), options);
+}
+
+Session Sandbox::session(SessionOptions options) {
+    return start_session(std::move(options)).wait();
+}
+
+PendingSession Sandbox::start_session(SessionOptions options) {
+    const std::shared_ptr<host::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
+    return PendingSession{
+        sys::as_host_error([&] { return std::make_unique<host::SessionImpl>(engine, std::move(options)); })};
+}
+
+std::vector<std::string> Sandbox::register_tool(Manifest manifest) {
+    auto withheld = intersect(policy(), manifest).withheld;
+    const auto name = manifest.name;
+    state().manifests().set(name, std::move(manifest));
+    return withheld;
+}
+
+void Sandbox::unregister_tool(const std::string& name) {
+    static_cast<void>(state().manifests().at(name));
+    state().manifests().set(name, std::nullopt);
+}
+
+void Sandbox::close() {
+    if (state_) state_->close();
+}
+
+const Policy& Sandbox::policy() const {
+    return state().policy();
+}
+
+std::string_view version() {
+    return AGENTBOX_VERSION;
+}
+
+}  // namespace agentbox

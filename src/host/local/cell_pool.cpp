@@ -1,0 +1,283 @@
+#include "host/local/cell_pool.hpp"
+
+#include <algorithm>
+
+#include "base/sys/process.hpp"
+#include "host/local/host_restrictions.hpp"
+
+namespace agentbox::host {
+namespace {
+
+using protocol::CellKind;
+using protocol::Failure;
+using sys::Clock;
+
+constexpr auto kinds = {CellKind::native, CellKind::python};
+constexpr std::size_t spare_engines = 2;
+constexpr auto spare_lifetime = std::chrono::seconds{30};
+constexpr auto longest_build = std::chrono::minutes{5};  // A template's imports count.
+constexpr auto longest_calm = std::chrono::milliseconds{20};
+constexpr auto calm_after_call = std::chrono::microseconds{500};  // For its caller to wake.
+constexpr auto busy_pause = std::chrono::milliseconds{20};
+constexpr auto busy_patience = std::chrono::seconds{10};
+
+bool is_standard(const protocol::CellSpec& spec) {
+    return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc && !spec.is_session &&
+           spec.overlay.empty();
+}
+
+Enforced with_host_walls(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
+    constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
+    enforced.limits = mechanisms.at(static_cast<std::size_t>(host.limits));
+    if (enforced.isolation != Isolation::process)
+        enforced.namespaces = {"user", "mount", "pid", "network", "ipc", "uts"};
+    if (enforced.isolation != Isolation::process && enforced.isolation != Isolation::gvisor)
+        enforced.namespaces.emplace_back("cgroup");
+    enforced.seccomp = true;  // Init reports ready only once every one of these is in force.
+    enforced.landlock = host.landlock;
+    enforced.warm = kind == CellKind::python;
+    enforced.unenforced = host.unenforced;
+    enforced.observed = host.observes;
+    return enforced;
+}
+
+}  // namespace
+
+void Claim::throw_if_failed() const {
+    if (!failure) return;
+    if (failure->cause != Failure::Cause::refused || !needs_namespaces)
+        std::rethrow_exception(protocol::to_exception(*failure));
+    throw HostError{failure->message + "." + explain_refusal(failure->message, gather_host_facts()) +
+                    "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
+}
+
+CellPool::CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares)
+    : plan_{plan},
+      declared_{std::move(declared)},
+      usual_spares_{
+          spares.value_or(plan.engine ? spare_engines : std::min<std::size_t>(sys::usable_cores() + 1, 8))},
+      most_extra_spares_{spares || plan.engine ? 0 : 4 * usual_spares_},
+      most_orders_{
+          std::min<std::size_t>(plan.engine ? sys::usable_cores() : (2 * sys::usable_cores()) + 2, 64)} {}
+
+std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
+    auto claim =
+        std::make_shared<Claim>(Claim{.spec = std::move(spec), .needs_namespaces = !plan_.cell.process});
+    if (claim->spec.kind == CellKind::python && no_template_) {
+        claim->failure = no_template_;
+        return claim;
+    }
+    if (is_standard(claim->spec)) {
+        expect(claim->spec.kind);
+        if (auto& ready = shelf(claim->spec.kind).ready; !ready.empty()) {
+            claim->cell = std::move(ready.front());
+            ready.pop_front();
+            if (!calm_until_) calm_until_ = Clock::now() + longest_calm;
+            return claim;
+        }
+        auto& extra = shelf(claim->spec.kind).extra;
+        extra = std::min(extra + (2 * usual_spares_), most_extra_spares_);
+    }
+    return claims_.emplace_back(std::move(claim));
+}
+
+void CellPool::expect(CellKind kind) {
+    shelf(kind).wanted_until = Clock::now() + spare_lifetime;
+}
+
+void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
+    shelf(kind).ready.push_front(std::move(cell));
+}
+
+void CellPool::watch(sys::PollSet& events) {
+    std::erase_if(claims_, [](const auto& claim) { return claim.use_count() == 1 || claim->answered(); });
+    try {
+        expire(events);
+        if (!defers_maintenance(events)) do_chores(events);
+        if (!spawner_) return;
+        spawner_->channel.flush();
+    } catch (const std::runtime_error& error) {
+        lose_spawner(protocol::to_failure(error));
+        events.wake_at(Clock::now());
+        return;
+    }
+    for (auto& [id, order] : orders_) {
+        if (order.cell) events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { hear_cell(id); });
+    }
+    for (Shelf& each : shelves_) {
+        for (const auto& cell : each.ready) {  // A spare has nothing to say, unless it has died.
+            events.watch(cell->channel.fd(), POLLIN, [&each, dead = cell.get()] {
+                std::erase_if(each.ready, [&](const auto& spare) { return spare.get() == dead; });
+                each.wanted_until.reset();
+            });
+        }
+    }
+    events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { hear_spawner(); });
+}
+
+/// Building and clearing away would take the cores from a call, so they wait for it while spares last.
+bool CellPool::defers_maintenance(sys::PollSet& events) {
+    if (!calm_until_) return false;
+    const auto now = Clock::now();
+    if (!released_->empty()) calm_until_ = std::min(*calm_until_, now + calm_after_call);
+    const auto runs_low = [this](const Shelf& each) {
+        return each.wanted_until && 2 * each.ready.size() < usual_spares_ + each.extra;
+    };
+    if (now >= *calm_until_ || !claims_.empty() || std::ranges::any_of(shelves_, runs_low))
+        calm_until_.reset();
+    events.wake_at(calm_until_);
+    return calm_until_.has_value();
+}
+
+void CellPool::do_chores(sys::PollSet& events) {
+    if (Clock::now() >= no_orders_until_) {
+        place_orders();
+    } else {
+        events.wake_at(no_orders_until_);
+    }
+    if (!spawner_) return;
+    for (const auto id : std::exchange(*released_, {})) spawner_->channel.post(protocol::ReleaseCell{id});
+}
+
+void CellPool::expire(sys::PollSet& events) {
+    for (Shelf& each : shelves_) {
+        if (each.wanted_until && *each.wanted_until <= Clock::now()) each.wanted_until.reset();
+        if (!each.wanted_until) each = {};
+        events.wake_at(each.wanted_until);
+    }
+    if (orders_.empty()) return;
+    const auto deadline = orders_.begin()->second.deadline;
+    if (deadline <= Clock::now()) throw HostError{"a cell was still not built after five minutes"};
+    events.wake_at(deadline);
+}
+
+void CellPool::place_orders() {
+    std::array<std::size_t, 2> coming{};
+    for (const auto& entry : orders_)
+        coming.at(static_cast<std::size_t>(entry.second.kind)) += entry.second.is_standard ? 1 : 0;
+    for (const auto& claim : claims_) {
+        if (orders_.size() >= most_orders_) return;
+        if (claim->ordered) continue;
+        auto& unclaimed = coming.at(static_cast<std::size_t>(claim->spec.kind));
+        if (!is_standard(claim->spec)) {
+            claim->ordered = order(claim->spec);
+        } else if (unclaimed > 0) {
+            --unclaimed;
+        } else {
+            order(claim->spec);
+        }
+    }
+    for (const auto kind : kinds) {
+        auto have = shelf(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
+        // While some are left, fewer are built at once, so that calls still find a core.
+        const auto most =
+            shelf(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
+        for (; shelf(kind).wanted_until && have < usual_spares_ + shelf(kind).extra && orders_.size() < most;
+             ++have) {
+            order({.kind = kind, .inputs = {}});
+        }
+    }
+}
+
+protocol::CellId CellPool::order(const protocol::CellSpec& spec) {
+    if (!spawner_) {
+        spawner_.emplace(plan_);
+        released_ = std::make_shared<Cell::ReleaseList>();
+    }
+    const auto id = next_id_++;
+    spawner_->channel.post(protocol::BuildCell{id, spec});
+    orders_[id] = {spec.kind, is_standard(spec), Clock::now() + longest_build, nullptr};
+    return id;
+}
+
+void CellPool::hear_spawner() {
+    try {
+        const bool open = spawner_ && spawner_->channel.fill();
+        while (auto message = spawner_ ? spawner_->channel.next() : std::nullopt) {
+            std::visit(protocol::Overloaded{
+                           [this](protocol::SpawnerReady& ready) { host_ = std::move(ready); },
+                           [this](protocol::TemplateReady& ready) {
+                               preloaded_ = std::move(ready);
+                               had_template_ = true;
+                           },
+                           [this](const protocol::CellBuilt& cell) { built(cell, spawner_->channel); },
+                           [this](const protocol::CellFailed& cell) { fail(cell.id, cell.failure); },
+                           [this](const Failure& failure) { lose_spawner(failure); },
+                       },
+                       *message);
+        }
+        if (!open && spawner_)
+            throw HostError{"agentbox-spawner ended unexpectedly; the next call starts another"};
+    } catch (const std::runtime_error& error) {
+        lose_spawner(protocol::to_failure(error));
+    }
+}
+
+void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner) {
+    Order& order = orders_.at(message.id);
+    order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
+    *order.cell->counters =
+        cgroups::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
+    order.cell->enforced = with_host_walls(declared_, host_, order.kind);
+}
+
+void CellPool::hear_cell(protocol::CellId id) {
+    Order& order = orders_.at(id);
+    Cell& cell = *order.cell;
+    try {
+        const bool open = cell.channel.fill();
+        const auto message = cell.channel.next();
+        if (!message && open) return;
+        if ((!message || std::holds_alternative<Failure>(*message)) && cell.counters->memory_kills() > 0)
+            throw PolicyError{"limits.memory is too low to build a cell"};
+        if (!message) throw HostError{"a cell ended while it was being built"};
+        if (const auto* failure = std::get_if<Failure>(&*message)) return fail(id, *failure);
+        if (!std::holds_alternative<protocol::Ready>(*message)) throw HostError{"a cell spoke out of turn"};
+    } catch (const std::runtime_error& error) {
+        return fail(id, protocol::to_failure(error));
+    }
+    if (const auto guest = cell.counters->guest_report())
+        cell.enforced.landlock = static_cast<int>(guest->landlock);
+    cell.cpu_before = cell.counters->cpu_time().value_or(Duration::zero());
+    if (const auto claim = claim_awaiting(id, order)) {
+        claim->cell = std::move(order.cell);
+    } else if (order.is_standard) {
+        shelf(order.kind).ready.push_back(std::move(order.cell));
+    }
+    orders_.erase(id);
+}
+
+std::shared_ptr<Claim> CellPool::claim_awaiting(protocol::CellId id, const Order& order) {
+    const auto found = std::ranges::find_if(claims_, [&](const auto& claim) {
+        if (claim->answered() || claim.use_count() == 1) return false;
+        return order.is_standard ? is_standard(claim->spec) && claim->spec.kind == order.kind
+                                 : claim->ordered == id;
+    });
+    return found == claims_.end() ? nullptr : *found;
+}
+
+void CellPool::fail(protocol::CellId id, const Failure& failure) {
+    const Order order = std::move(orders_.extract(id).mapped());
+    const auto claim = claim_awaiting(id, order);
+    if (order.is_standard) shelf(order.kind).wanted_until.reset();  // Or spares would fail for ever.
+    if (order.kind == CellKind::python && !had_template_ && failure.cause == Failure::Cause::host)
+        no_template_ = failure;
+    if (!claim) return;
+    if (failure.cause == Failure::Cause::busy && Clock::now() - claim->made < busy_patience) {
+        claim->ordered.reset();
+        no_orders_until_ = Clock::now() + busy_pause;
+    } else {
+        claim->failure = failure;
+    }
+}
+
+void CellPool::lose_spawner(const Failure& failure) {
+    for (const auto& claim : claims_) {
+        if (!claim->answered()) claim->failure = failure;
+    }
+    orders_.clear();
+    shelves_ = {};
+    spawner_.reset();
+}
+
+}  // namespace agentbox::host

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "host/local/cell.hpp"
+#include "host/local/spawner_process.hpp"
+
+namespace agentbox::host {
+
+/// A request for a cell, which the pool answers in turn. Dropping it withdraws it.
+struct Claim {
+    protocol::CellSpec spec;
+    bool needs_namespaces = true;
+    std::unique_ptr<Cell> cell{};
+    std::optional<protocol::Failure> failure{};
+    sys::Clock::time_point made = sys::Clock::now();
+    std::optional<protocol::CellId> ordered{};  ///< The cell being built for it alone.
+
+    [[nodiscard]] bool answered() const { return cell || failure; }
+    void throw_if_failed() const;
+};
+
+/// Builds cells ahead of demand, and starts the spawner again if it is lost. A cell with inputs is built
+/// only when it is asked for, so that it shows them as they are then.
+class CellPool {
+public:
+    /// Given no number of spares, it keeps a few, and more once a burst of calls has used them up. An engine
+    /// takes much memory and time to start, so it gets fewer.
+    CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares);
+
+    std::shared_ptr<Claim> claim(protocol::CellSpec spec);
+
+    /// Has spares of this kind built, until they go unused for a while.
+    void expect(protocol::CellKind kind);
+
+    /// Takes back a cell that has run nothing, and has no inputs.
+    void put_back(protocol::CellKind kind, std::unique_ptr<Cell> cell);
+
+    void drop_spares() { shelves_ = {}; }
+
+    /// Sends new orders and releases, and says what to wait for.
+    void watch(sys::PollSet& events);
+
+    [[nodiscard]] const protocol::SpawnerReady& host() const { return host_; }
+    [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
+
+private:
+    struct Order {
+        protocol::CellKind kind{};
+        bool is_standard = false;
+        sys::Clock::time_point deadline;
+        std::unique_ptr<Cell> cell;  ///< From when it is cloned until its init is ready.
+    };
+    struct Shelf {
+        std::deque<std::unique_ptr<Cell>> ready;
+        std::optional<sys::Clock::time_point> wanted_until;
+        std::size_t extra = 0;
+    };
+
+    bool defers_maintenance(sys::PollSet& events);
+    void do_chores(sys::PollSet& events);
+    void place_orders();
+    protocol::CellId order(const protocol::CellSpec& spec);
+    void expire(sys::PollSet& events);
+    void hear_spawner();
+    void hear_cell(protocol::CellId id);
+    void built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner);
+    void fail(protocol::CellId id, const protocol::Failure& failure);
+    void lose_spawner(const protocol::Failure& failure);
+    std::shared_ptr<Claim> claim_awaiting(protocol::CellId id, const Order& order);
+    Shelf& shelf(protocol::CellKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
+
+    const protocol::Plan& plan_;
+    Enforced declared_;
+    std::size_t usual_spares_;
+    std::size_t most_extra_spares_;
+    std::size_t most_orders_;
+    std::optional<SpawnerProcess> spawner_;
+    std::shared_ptr<Cell::ReleaseList> released_;
+    protocol::SpawnerReady host_;
+    protocol::TemplateReady preloaded_;
+    bool had_template_ = false;
+    std::optional<protocol::Failure>
+        no_template_;  ///< The interpreter cannot be one, so it is not tried again.
+    protocol::CellId next_id_ = 1;
+    sys::Clock::time_point no_orders_until_;
+    std::optional<sys::Clock::time_point> calm_until_;
+    std::map<protocol::CellId, Order> orders_;
+    std::array<Shelf, 2> shelves_;
+    std::vector<std::shared_ptr<Claim>> claims_;
+};
+
+}  // namespace agentbox::host

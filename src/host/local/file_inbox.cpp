@@ -1,0 +1,129 @@
+#include "host/local/file_inbox.hpp"
+
+#include <array>
+
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
+#include "model/job/checks.hpp"
+#include "model/policy/checks.hpp"
+
+namespace agentbox::host {
+namespace {
+
+using protocol::ProtocolError;
+using Kind = protocol::Node::Kind;
+
+constexpr const char* everything_else = ".";
+
+std::string omission_reason(protocol::Omitted::Reason reason) {
+    constexpr std::array texts{"a link",         not_a_regular_file,      "too large", "too deep",
+                               "too many files", "its name is not UTF-8", "unreadable"};
+    const auto index = static_cast<std::size_t>(reason);
+    if (index >= texts.size()) throw ProtocolError{"an unknown reason"};
+    return texts.at(index);
+}
+
+bool is_normal_name(const std::string& name) {
+    try {
+        return policy::check_file_name(name) == name;
+    } catch (const PolicyError&) {
+        return false;
+    }
+}
+
+}  // namespace
+
+void FileInbox::count_entry(std::string_view name) {
+    name_bytes_ += name.size();
+    // An honest init sends one more entry, to say that there were too many.
+    if (++entries_ > bounds::files + 1 || name_bytes_ > protocol::most_name_bytes + 1)
+        throw ProtocolError{"too many files"};
+    accept(protocol::Done{});
+}
+
+void FileInbox::accept(const protocol::GotFile& file) {
+    count_entry(file.name);
+    const bool has_content = file.node.kind == Kind::file || file.node.kind == Kind::link;
+    if (!is_normal_name(file.name) || !nodes_.emplace(file.name, file.node).second ||
+        (has_content && jobs::collides(files_, file.name)))
+        throw ProtocolError{"a bad file name"};
+    if (file.node.kind > Kind::gone || (!has_content && file.size > 0))
+        throw ProtocolError{"a file of no known kind"};
+    if (!has_content) return;
+    if (file.size > bytes_left_) throw ProtocolError{"more bytes of files than the limit"};
+    bytes_left_ -= file.size;
+    awaited_ = file.size;
+    current_ = files_.emplace(file.name, "").first;
+    current_->second.reserve(file.size);
+}
+
+void FileInbox::accept(const protocol::FileData& data) {
+    if (data.bytes.empty() || data.bytes.size() > awaited_) throw ProtocolError{"a file of the wrong size"};
+    awaited_ -= data.bytes.size();
+    current_->second += data.bytes;
+}
+
+void FileInbox::accept(const protocol::Omitted& omitted) {
+    count_entry(omitted.name);
+    files_.erase(omitted.name);
+    nodes_.erase(omitted.name);
+    omitted_[sys::to_valid_utf8(omitted.name)] = omission_reason(omitted.reason);
+}
+
+void FileInbox::accept(const protocol::Done& /*done*/) const {
+    if (awaited_ > 0) throw ProtocolError{"a file of the wrong size"};
+}
+
+void FileInbox::cut_short() {
+    if (std::exchange(awaited_, 0) > 0) nodes_.erase(files_.extract(current_).key());
+    omitted_[everything_else] = "the cell was killed before all its files were collected";
+}
+
+overlay::Tree FileInbox::tree() const {
+    overlay::Tree tree{.omitted = omitted_};
+    for (const auto& [name, node] : nodes_)
+        tree.entries[name] = {node, files_.contains(name) ? files_.at(name) : ""};
+    return tree;
+}
+
+/// The folders of the given files are not new, so they stay only if a file comes back in them.
+void FileInbox::drop_given_folders(const Files& given, Result& result) const {
+    const auto holds_one = [](const Files& files, const std::string& folder) {
+        const auto next = files.lower_bound(folder + '/');
+        return next != files.end() && sys::is_within(next->first, folder);
+    };
+    std::erase_if(result.folders, [&](const auto& folder) {
+        return holds_one(given, folder.first) && !holds_one(files_, folder.first);
+    });
+}
+
+void FileInbox::report(const Files& given, Result& result) {
+    for (const auto& [name, node] : nodes_) {
+        if (node.kind == Kind::link)
+            omitted_[files_.extract(name).key()] = omission_reason(protocol::Omitted::Reason::link);
+        if ((node.kind == Kind::gone || node.kind == Kind::fresh_folder) && !given.contains(name))
+            result.files_deleted.push_back(name);
+        if (node.kind == Kind::folder || node.kind == Kind::fresh_folder)
+            result.folders[name] = node.mode & 0777U;
+    }
+    const auto is_omitted = [&](std::string name) {
+        for (; name != everything_else; name = sys::parent_of(name)) {
+            if (omitted_.contains(name)) return true;
+        }
+        return omitted_.contains(everything_else);
+    };
+    for (const auto& [name, bytes] : given) {
+        const auto returned = files_.find(name);
+        if (returned == files_.end()) {
+            if (!is_omitted(name)) result.files_deleted.push_back(name);
+        } else if (returned->second == bytes) {  // Times would not tell: the program can set them.
+            files_.erase(returned);
+        }
+    }
+    drop_given_folders(given, result);
+    for (const auto& [name, bytes] : files_) result.file_modes[name] = nodes_.at(name).mode & 0777U;
+    result.files = std::move(files_);
+    result.files_omitted = std::move(omitted_);
+}
+
+}  // namespace agentbox::host

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include <agentbox/result.hpp>
+
+#include "base/protocol/cell_messages.hpp"
+#include "features/overlay/baseline.hpp"
+
+namespace agentbox::host {
+
+/// Takes in the files that a cell sends, and throws ProtocolError at any that no honest init would.
+class FileInbox {
+public:
+    explicit FileInbox(std::uint64_t most_bytes) : bytes_left_{most_bytes} {}
+
+    void accept(const protocol::GotFile& file);
+    void accept(const protocol::FileData& data);
+    void accept(const protocol::Omitted& omitted);
+    void accept(const protocol::Done& done) const;
+
+    /// Notes that the rest never came.
+    void cut_short();
+
+    /// Fills in the result's files, as changes to those that the cell was given.
+    void report(const Files& given, Result& result);
+
+    /// A copy of all that came. Ask before the report.
+    [[nodiscard]] overlay::Tree tree() const;
+
+private:
+    void count_entry(std::string_view name);
+    void drop_given_folders(const Files& given, Result& result) const;
+
+    Files files_;  ///< And links.
+    std::map<std::string, protocol::Node> nodes_;
+    std::map<std::string, std::string> omitted_;
+    Files::iterator current_;
+    std::uint64_t awaited_ = 0;
+    std::uint64_t bytes_left_;
+    std::size_t entries_ = 0;
+    std::size_t name_bytes_ = 0;
+};
+
+}  // namespace agentbox::host

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <agentbox/session.hpp>
+
+#include "host/scheduler/recorder.hpp"
+
+namespace agentbox::host {
+
+using Tools = std::map<std::string, Tool>;
+
+/// Throws PolicyError unless each can be a function in Python.
+std::vector<std::string> checked_names(const Tools& tools);
+
+/// Runs the tool that an interpreter asks for, and returns the frame that answers it. The call is put on
+/// record first.
+std::string answer_tool_call(const Tools& tools, std::string_view call, const Recorder* recorder,
+                             const AuditRecordBuilder* trail);
+
+}  // namespace agentbox::host

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/sys/fd.hpp"
+
+namespace agentbox::levels {
+
+/// An empty folder in the spawner's own mount namespace, on which trees are put together. It covers
+/// nothing that a cell could be given.
+inline constexpr const char* workbench = "/dev/pts";
+
+/// Who cells are on the host. An ordinary user's cells are that user. Root's are a user of their own.
+class Identity {
+public:
+    /// Looks only; `enter_namespaces` acts. A root host's cells are in no group of the host but `kept_group`.
+    explicit Identity(std::optional<unsigned> kept_group);
+
+    /// The host's number for the cells' user and group, if it is not the spawner's own.
+    [[nodiscard]] std::optional<unsigned> separate_user() const { return separate_user_; }
+
+    /// Gives the spawner a mount namespace of its own, and the right to mount in it.
+    void enter_namespaces();
+
+    /// In a template: becomes the cells' user, with no capabilities.
+    void assume() const;
+
+    /// Makes `owner`'s files in an unattached tree the cells' own. False where the kernel cannot.
+    /// An overlay can copy a file up only if its group is the cells' own too.
+    bool lend(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
+
+private:
+    std::optional<unsigned> kept_group_;
+    std::optional<unsigned> separate_user_;
+    sys::Fd template_namespace_;
+    std::map<std::pair<unsigned, std::optional<unsigned>>, sys::Fd> swaps_;
+};
+
+}  // namespace agentbox::levels

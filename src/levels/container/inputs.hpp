@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/protocol/hiding.hpp"
+#include "base/sys/fd.hpp"
+#include "levels/container/host_mounts.hpp"
+#include "levels/container/identity.hpp"
+
+namespace agentbox::levels {
+
+/// Turns declared paths into trees of mounts that a cell can read, whoever owns them, and do no more with.
+///
+/// A read-only bind would still let a cell connect to a socket in it, or use a pipe. So a folder is shown
+/// through an overlay, whose inodes are its own. Where no overlay can be made, those that exist are covered.
+class Inputs {
+public:
+    Inputs(Identity& identity, std::uint64_t most_copied, protocol::Hiding hiding)
+        : identity_{identity}, most_copied_{most_copied}, hiding_{std::move(hiding)} {}
+
+    /// A new unattached tree. Throws PolicyError if the path cannot be shown.
+    sys::Fd open(const std::string& path);
+
+    /// The same for a folder that a cell lays its own overlay on: the top layer first. It is not walked, but
+    /// for what is hidden.
+    std::vector<sys::Fd> open_layers(const std::string& path);
+
+private:
+    template <class Open>
+    auto with_staging_mount(const std::string& path, sys::Submounts submounts, Open open);
+
+    [[nodiscard]] std::vector<std::string> hidden_in(const std::string& path) const;
+    std::string mask_for(int source, const std::string& path);
+    sys::Fd tree_for(int source, const std::string& path);
+    sys::Fd folder_tree(int source, const std::string& path);
+    bool make_readable(int tree, bool all_public);
+    std::string copy_of(int source, const std::string& path);
+    sys::Fd try_overlay(const std::string& mask, const std::string& lower);
+    sys::Fd assemble(sys::Fd base, const std::vector<std::pair<std::string, sys::Fd>>& parts);
+    std::string new_place();
+
+    Identity& identity_;
+    HostMounts host_mounts_;
+    std::uint64_t most_copied_;
+    protocol::Hiding hiding_;
+    std::vector<std::string> hidden_;  ///< In the path that is being opened, as whole paths.
+    unsigned places_ = 0;
+};
+
+}  // namespace agentbox::levels

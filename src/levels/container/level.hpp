@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/protocol/spawner_messages.hpp"
+#include "cell/init/init.hpp"
+
+namespace agentbox::levels {
+
+/// What the spawner does differently for each level of isolation.
+class Level {
+public:
+    Level() = default;
+    Level(const Level&) = delete;
+    Level& operator=(const Level&) = delete;
+    Level(Level&&) = delete;
+    Level& operator=(Level&&) = delete;
+    virtual ~Level() = default;
+
+    /// The cells' user on the host, if it is not the spawner's own.
+    [[nodiscard]] virtual std::optional<unsigned> separate_user() const = 0;
+
+    /// Once, after the cgroups are set up. Throws if the host cannot do this level.
+    virtual void set_up(protocol::CellPlan& plan) = 0;
+
+    /// Forks a template. The child is left in its folder with no privileges by `enter_template`.
+    [[nodiscard]] virtual std::uint64_t template_namespaces(protocol::CellKind kind) const = 0;
+    virtual std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) = 0;
+    virtual void enter_template(protocol::CellKind kind, protocol::Plan& plan,
+                                std::vector<sys::Fd> opened) = 0;
+
+    /// The signal that ends a template or an init together with all that it started.
+    [[nodiscard]] virtual int ending_signal() const = 0;
+
+    /// Gets ready what one cell needs. `clear` undoes that once the cell is gone.
+    virtual void furnish(const protocol::BuildCell& cell, protocol::Build& build,
+                         std::vector<sys::Fd>& materials) = 0;
+    virtual void clear(protocol::CellId cell) = 0;
+
+    /// Empty unless its cells are an engine's outer ones.
+    [[nodiscard]] virtual cell::Bridge bridge() const { return {}; }
+
+    /// Corrects what the host is told, where the program's cell is not the one that the spawner builds.
+    virtual void qualify(protocol::SpawnerReady& /*ready*/) const {}
+};
+
+}  // namespace agentbox::levels

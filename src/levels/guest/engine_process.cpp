@@ -1,0 +1,58 @@
+#include "levels/guest/engine_process.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/process.hpp"
+#include "base/sys/text.hpp"
+
+namespace agentbox::levels {
+
+EngineProcess::EngineProcess(const std::vector<std::string>& argv, sys::Fd line, int number) {
+    auto printed = sys::make_pipe();
+    pid_ = sys::check(::fork(), "start {}", argv.front());
+    if (pid_ == 0) {
+        for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) sys::redirect(printed.write.get(), stream);
+        sys::redirect(line.get(), number);
+        sys::close_all_except({number});
+        sys::unblock_all_signals();
+        std::array<char*, 1> no_variables{};
+        ::execve(argv.front().c_str(), sys::to_pointers(argv).data(), no_variables.data());
+        sys::write_all(STDERR_FILENO, sys::error_text(errno));
+        ::_exit(1);
+    }
+    output_ = std::move(printed.read);
+}
+
+void EngineProcess::watch(sys::PollSet& events) {
+    events.watch(output_.get(), POLLIN, [this] { read_output(); });
+}
+
+void EngineProcess::kill() const {
+    sys::check(::kill(pid_, SIGKILL), "end an engine");
+    sys::retry([this] { return ::waitpid(pid_, nullptr, 0); });
+}
+
+void EngineProcess::read_output() {
+    std::array<char, 4096> buffer{};
+    const auto count = ::read(output_.get(), buffer.data(), buffer.size());
+    if (count <= 0) return output_.close();
+    protocol::add_to_tail(printed_, {buffer.data(), static_cast<std::size_t>(count)});
+}
+
+void EngineProcess::throw_for_its_end(std::string_view name) {
+    const auto deadline = sys::Clock::now() + std::chrono::seconds{1};
+    while (output_ && sys::Clock::now() < deadline &&
+           sys::wait_for(output_.get(), POLLIN, deadline - sys::Clock::now()))
+        read_output();
+    std::string words;
+    for (const auto line : sys::split(printed_, "\r\n")) words += "\n  " + sys::escape_controls(line);
+    throw HostError{sys::format("{} ended before its cell was ready:{}", name, words)};
+}
+
+}  // namespace agentbox::levels

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "base/protocol/cell_messages.hpp"
+
+namespace agentbox::levels {
+
+/// Passes a cell's messages on across one boundary, at the pace of the slower side.
+class Forwarder {
+public:
+    /// May change a message for the cell. Returns the descriptors to send with it, or nothing to drop it.
+    using Inspector = std::function<std::optional<std::vector<sys::Fd>>(protocol::ToCell&)>;
+
+    Forwarder(protocol::ChannelFromCell& outside, sys::Fd inside, Inspector inspect)
+        : outside_{outside},
+          inside_{std::move(inside), protocol::Peer::hostile},
+          inspect_{std::move(inspect)} {}
+
+    void watch(sys::PollSet& events);
+
+    [[nodiscard]] protocol::ChannelToCell& inside() { return inside_; }
+    [[nodiscard]] bool cell_has_spoken() const { return cell_has_spoken_; }
+
+    /// One side has gone, and the outside has been sent all that there was for it.
+    [[nodiscard]] bool is_over() const {
+        return outside_has_gone_ || (inside_has_gone_ && outside_.unsent() == 0);
+    }
+
+private:
+    void hear_outside();
+    void hear_inside();
+
+    protocol::ChannelFromCell& outside_;
+    protocol::ChannelToCell inside_;
+    Inspector inspect_;
+    bool cell_has_spoken_ = false;
+    bool outside_has_gone_ = false;
+    bool inside_has_gone_ = false;
+};
+
+inline bool carries_a_stream(const protocol::ToCell& message) {
+    return std::holds_alternative<protocol::OpenStep>(message) ||
+           std::holds_alternative<protocol::OpenTunnel>(message);
+}
+
+}  // namespace agentbox::levels

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/protocol/cell_messages.hpp"
+#include "cell/walls/confine.hpp"
+#include "levels/guest/engine_process.hpp"
+
+namespace agentbox::levels {
+
+/// The outer cell's init. It keeps the way to the proxy and the secrets' files, and passes on the rest.
+void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host);
+
+/// gVisor's first process. Its standard input is a socket of the host, over which descriptors can come.
+[[noreturn]] void be_init_of_gvisor();
+
+}  // namespace agentbox::levels

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "base/protocol/cell_messages.hpp"
+#include "cell/walls/confine.hpp"
+#include "levels/guest/engine_process.hpp"
+
+namespace agentbox::levels {
+
+/// The outer cell's init. All that comes from the guest is hostile.
+void bridge_to_microvm(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host);
+
+/// The VM's first process. It has a spawner build the usual cell, and is that cell's host and its proxy.
+[[noreturn]] void be_init_of_microvm(const std::function<void()>& be_spawner);
+
+/// A secret's expiry crosses as the time that is left, since each kernel has a clock of its own.
+inline void shift_expiry(protocol::ToCell& message, int sign) {
+    auto* secret = std::get_if<protocol::PutSecret>(&message);
+    if (secret != nullptr && secret->expiry)
+        *secret->expiry += sign * std::chrono::nanoseconds{sys::Clock::now().time_since_epoch()}.count();
+}
+
+}  // namespace agentbox::levels

@@ -1,0 +1,90 @@
+#include "levels/root/base_root.hpp"
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
+
+namespace agentbox::levels {
+namespace {
+
+// A list, because /usr is not all runtime: /usr/src and /usr/local/etc hold applications and their secrets.
+constexpr std::string_view system_folders =
+    "/usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share /lib /lib32 /lib64 "
+    "/usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share";
+
+// What the runtimes read or link to. None of it is particular to one host.
+constexpr std::string_view shared_settings =
+    "alternatives ld.so.cache os-release debian_version protocols services mime.types locale.alias fonts "
+    "matplotlibrc ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates/extracted pki/tls/certs "
+    "pki/tls/cert.pem "
+    "pki/tls/openssl.cnf pki/ca-trust/extracted crypto-policies";
+
+// Debian's programs fail without these. Maven's settings.xml, beside its two, is where passwords go.
+constexpr std::string_view settings_of_programs =
+    "groff manpath.config maven/m2.conf maven/logging R/Makeconf R/Renviron R/ldpaths R/repositories";
+
+void add_settings(RootPlan& root) {
+    for (const auto list : {shared_settings, settings_of_programs}) {
+        for (const auto name : sys::split(list, " ")) root.expose(sys::join("/etc", name));
+    }
+    for (const auto& name : sys::list_folder("/etc")) {
+        const auto folder = sys::join("/etc", name);
+        if (name.starts_with("python3")) root.expose(folder + "/sitecustomize.py");
+        if (!name.starts_with("java")) continue;
+        root.expose(folder);
+        root.hide(folder + "/management/jmxremote.password");
+    }
+}
+
+void generate_settings(RootPlan& root) {
+    using namespace layout;
+    root.add_file("/etc/passwd",
+                  sys::format("root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
+                              "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+                              user_name, user_id, home));
+    root.add_file("/etc/group", sys::format("root:x:0:\n{}:x:{}:\nnogroup:x:65534:\n", user_name, user_id));
+    root.add_file("/etc/hostname", sys::format("{}\n", host_name));
+    root.add_file("/etc/hosts", sys::format("127.0.0.1 localhost\n127.0.1.1 {}\n::1 localhost\n", host_name));
+    root.add_file("/etc/host.conf", "multi on\n");
+    root.add_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+    root.add_file("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n");
+    root.add_file("/etc/timezone", "Etc/UTC\n");
+    root.add_link("/etc/localtime", "/usr/share/zoneinfo/Etc/UTC");
+    root.add_link("/etc/mtab", "/proc/self/mounts");
+}
+
+void add_devices(RootPlan& root) {
+    for (const auto name : sys::split("null zero full random urandom tty", " "))
+        root.add_device(sys::join("/dev", name));
+    root.add_folder("/dev/pts");
+    root.add_link("/dev/ptmx", "pts/ptmx");
+    root.add_link("/dev/fd", "/proc/self/fd");
+    root.add_link("/dev/stdin", "/proc/self/fd/0");
+    root.add_link("/dev/stdout", "/proc/self/fd/1");
+    root.add_link("/dev/stderr", "/proc/self/fd/2");
+}
+
+}  // namespace
+
+RootPlan generated_root() {
+    RootPlan root;
+    generate_settings(root);
+    add_devices(root);
+    for (const char* place : layout::scratch) root.add_folder(place);
+    root.add_folder(layout::empty_folder);
+    root.add_file(layout::empty_file, "");
+    return root;
+}
+
+RootPlan base_root() {
+    RootPlan root = generated_root();
+    for (const auto folder : sys::split(system_folders, " ")) root.expose(std::string{folder});
+    for (const char* folder : system_program_folders) root.expose(folder);
+    add_settings(root);
+    root.add_folder("/var/cache");  // Or fontconfig would try to make it.
+    return root;
+}
+
+}  // namespace agentbox::levels

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include <agentbox/policy.hpp>
+
+#include "levels/root/root_plan.hpp"
+
+namespace agentbox::levels {
+
+/// Masks for all of /proc that tells of the host. Files that programs size themselves by get stand-ins,
+/// which are added to the root and show the cell's limits.
+std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std::size_t cores);
+
+}  // namespace agentbox::levels

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <seccomp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/protocol/plan.hpp"
+
+// Rules for libseccomp, by the names of system calls.
+namespace agentbox::levels::seccomp {
+
+using Action = std::uint32_t;
+using Condition = protocol::ArgumentTest;
+using Conditions = std::vector<Condition>;
+using Values = std::vector<std::uint32_t>;
+
+inline constexpr Action allow = SCMP_ACT_ALLOW;
+inline constexpr Action unknown = SCMP_ACT_ERRNO(ENOSYS);
+inline constexpr Action ignore = SCMP_ACT_ERRNO(0);
+
+/// These are worth a report. Runtimes probe for the other families that a cell lacks.
+inline constexpr std::array reported_families{AF_PACKET, AF_ALG, AF_VSOCK};
+
+inline Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
+    return {argument, Condition::Kind::equal, value, mask};
+}
+
+inline Condition equals(unsigned argument, std::uint64_t value) {
+    return {argument, Condition::Kind::equal, value};
+}
+
+inline Condition exceeds(unsigned argument, std::uint64_t value) {
+    return {argument, Condition::Kind::greater, value};
+}
+
+/// The kernel reads only the low half of an int, so the high half must not decide anything.
+inline Condition is_int(unsigned argument, std::uint32_t value) {
+    return masked(argument, 0xFFFFFFFF, value);
+}
+
+/// Negative for a call that this architecture or libseccomp lacks.
+int number_of(std::string_view name);
+
+class Filter {
+public:
+    explicit Filter(Action otherwise);
+
+    void search_by_halves() const;
+
+    /// A call that has been settled whatever its arguments takes no more rules.
+    void add(Action action, std::string_view names, const Conditions& conditions = {});
+
+    [[nodiscard]] std::string to_bpf() const;
+
+private:
+    std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
+    std::set<int> settled_;
+};
+
+}  // namespace agentbox::levels::seccomp

@@ -1,0 +1,56 @@
+#include "model/job/grading.hpp"
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "base/sys/check.hpp"
+#include "base/sys/errors.hpp"
+
+namespace agentbox {
+namespace jobs {
+namespace {
+
+constexpr std::string_view white_space = " \t\r\n\v\f";
+
+std::string_view without_trailing_space(std::string_view text) {
+    return text.substr(0, text.find_last_not_of(white_space) + 1);
+}
+
+std::string_view take_until(std::string_view& text, std::string_view separators) {
+    const auto piece = text.substr(0, text.find_first_of(separators));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    return piece;
+}
+
+std::string_view take_line(std::string_view& text) {
+    return without_trailing_space(take_until(text, "\n"));
+}
+
+std::string_view take_token(std::string_view& text) {
+    text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
+    return take_until(text, white_space);
+}
+
+}  // namespace
+
+bool outputs_match(std::string_view printed, std::string_view expected, Compare how) {
+    if (how == Compare::exact) return printed == expected;
+    const auto take = how == Compare::lines ? take_line : take_token;
+    while (!printed.empty() || !expected.empty()) {
+        if (take(printed) != take(expected)) return false;
+    }
+    return true;
+}
+
+}  // namespace jobs
+
+Compare parse_compare(std::string_view name) {
+    const std::vector<std::string> names{"lines", "tokens", "exact"};
+    const auto found = std::ranges::find(names, name);
+    if (found != names.end()) return static_cast<Compare>(found - names.begin());
+    throw PolicyError{
+        sys::format("compare: unknown way {}; {}", sys::quoted(name), sys::suggest(name, names))};
+}
+
+}  // namespace agentbox

@@ -1,0 +1,150 @@
+#include "model/policy/network.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/errors.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/process.hpp"
+#include "base/sys/text.hpp"
+#include "model/egress/rulebook.hpp"
+#include "model/policy/checks.hpp"
+
+namespace agentbox::policy {
+namespace {
+
+using egress::HostPattern;
+using egress::Protocol;
+
+constexpr std::size_t most_ports = 64;
+constexpr std::size_t most_secrets = 64;
+
+constexpr std::string_view authority_variables =
+    "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT NODE_EXTRA_CA_CERTS "
+    "CARGO_HTTP_CAINFO "
+    "AWS_CA_BUNDLE";
+
+// The proxy writes these itself.
+constexpr std::string_view framing_headers =
+    "host content-length transfer-encoding content-encoding connection upgrade expect te trailer keep-alive "
+    "proxy-authorization proxy-connection";
+
+void require(bool holds, std::string_view advice) {
+    if (!holds) throw PolicyError{std::string{advice}};
+}
+
+bool is_word(std::string_view text, std::string_view also) {
+    return !text.empty() && text.size() < 200 &&
+           sys::lowercase(text).find_first_not_of(
+               sys::format("abcdefghijklmnopqrstuvwxyz0123456789_{}", also)) == std::string::npos;
+}
+
+void check_upstream_proxy(const Network& network) {
+    require(network.upstream_login_env.empty() || !network.upstream_proxy.empty(),
+            "upstream_login_env needs one");
+    if (network.upstream_proxy.empty()) return;
+    require(network.upstream_proxy.find('@') == std::string::npos,
+            "a password in it would be logged; put USER:PASSWORD in a variable, and name that in "
+            "upstream_login_env");
+    const auto proxy = HostPattern::parse(network.upstream_proxy);
+    require(proxy.protocol == Protocol::http && !proxy.host.starts_with('*'),
+            R"(write it like "http://proxy.example.com:3128")");
+}
+
+}  // namespace
+
+void check_secret(const std::string& name, const Secret& secret) {
+    require(is_word(name, ""), "its name is a variable's, so give only letters, digits and _");
+    require(secret.from_env.empty() || !secret.from_file, "give from_env or from_file, not both");
+    require(secret.from_env.empty() || is_word(secret.from_env, ""),
+            "from_env is the name of a variable, and not its value");
+    require(!secret.hosts.empty() || secret.file, "give the hosts that it is for, or file = true");
+    sys::at_place("ttl", [&] { check_limit("ttl", secret.ttl); });
+    for (const auto& host : secret.hosts) {
+        const auto pattern = sys::at_place("hosts", [&] { return HostPattern::parse(host); });
+        require(pattern.host != "*", R"(hosts: "*" would hand it to anybody; name them)");
+        require(pattern.protocol == Protocol::https, "hosts: a secret goes only over HTTPS");
+    }
+    require(secret.hosts.empty() || !secret.headers.empty(), "headers: the list is empty; name one");
+    for (const auto& header : secret.headers)
+        require(is_word(header, "-") &&
+                    std::ranges::count(sys::split(framing_headers, " "), sys::lowercase(header)) == 0,
+                R"(headers: give only names, like "X-API-Key", and none that frames a request)");
+}
+
+void check_network(const Policy& policy) {
+    const Network& network = policy.network;
+    sys::at_place("network.allow", [&] {
+        egress::check_rules(network.allow);
+        require(proxied_ports(network).size() <= most_ports,
+                sys::format("more than {} different ports", most_ports));
+    });
+    sys::at_place("network.upstream_ca", [&] { check_limit("", network.upstream_ca); });
+    sys::at_place("network.upstream_proxy", [&] { check_upstream_proxy(network); });
+    for_each_network_limit(network, [](std::string_view key, const auto& value) {
+        sys::at_place(sys::format("network.{}", key), [&] { check_limit(key, value); });
+    });
+    require(policy.secrets.size() <= most_secrets, sys::format("secrets: more than {}", most_secrets));
+    for (const auto& entry : policy.secrets) {
+        sys::at_place("secrets." + sys::escape_controls(entry.first), [&] {
+            check_secret(entry.first, entry.second);
+            require(!policy.environment.contains(entry.first), "[environment] sets that name too; keep one");
+        });
+    }
+    const auto known = DataLoss{}.detect;
+    for (const auto& name : policy.data_loss.detect)
+        require(std::ranges::count(known, name) > 0,
+                sys::format("data_loss.detect: there is no {}; {}", sys::quoted(name),
+                            sys::suggest(name, known)));
+}
+
+bool has_secret_files(const Policy& policy) {
+    return std::ranges::any_of(policy.secrets, [](const auto& entry) { return entry.second.file; });
+}
+
+std::vector<std::uint16_t> proxied_ports(const Network& network) {
+    if (network.allow.empty()) return {};
+    std::set<std::uint16_t> ports{80, 443};
+    for (const auto& rule : network.allow) ports.insert(HostPattern::parse(rule.host).port());
+    return {ports.begin(), ports.end()};
+}
+
+Environment network_variables(const Policy& policy) {
+    Environment variables;
+    if (!policy.network.allow.empty()) {
+        variables["SSL_CERT_DIR"] = layout::trust_folder;
+        for (const auto name : sys::split(authority_variables, " "))
+            variables[std::string{name}] = layout::trusted_authorities;
+    }
+    for (const auto& [name, secret] : policy.secrets) {
+        if (!secret.hosts.empty()) variables[name] = protocol::placeholder_for(name);
+    }
+    return variables;
+}
+
+protocol::ProxyPlan plan_proxy(const Policy& policy) {
+    const Network& network = policy.network;
+    protocol::ProxyPlan plan{.allow = protocol::Rules::from(network.allow),
+                             .upstream_proxy = network.upstream_proxy,
+                             .rate = network.rate,
+                             .connections = network.connections,
+                             .upload = bytes_of(network.upload),
+                             .download = bytes_of(network.download),
+                             .detect = policy.data_loss.detect,
+                             .patterns = policy.data_loss.patterns,
+                             .stop_on = policy.observe.stop_on};
+    if (network.upstream_ca) {
+        plan.upstream_ca = sys::try_read_file(*network.upstream_ca).value_or("");
+        require(!plan.upstream_ca.empty(), "network.upstream_ca: it is empty, or cannot be read");
+    }
+    if (!network.upstream_login_env.empty()) {
+        plan.upstream_login = sys::host_variable(network.upstream_login_env.c_str());
+        require(plan.upstream_login.find(':') != std::string::npos,
+                "network.upstream_login_env: that variable is not set to USER:PASSWORD");
+    }
+    return plan;
+}
+
+}  // namespace agentbox::policy

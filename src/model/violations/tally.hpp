@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "model/violations/rules.hpp"
+
+namespace agentbox::violations {
+
+/// Counts attempts in bounded space. Each rule has room of its own, so no flood crowds out another's.
+class Tally {
+public:
+    static constexpr std::size_t most_targets = 32;  ///< For each rule. Later ones count as `others`.
+    static constexpr std::size_t longest_target = 512;
+    static constexpr std::string_view others = "(others)";
+
+    /// Returns the entry if it is new. The pointer lasts until the next call.
+    const Attempt* add(Attempt attempt);
+
+    /// In the order that they were first seen.
+    [[nodiscard]] const std::vector<Attempt>& entries() const { return entries_; }
+
+private:
+    std::vector<Attempt> entries_;
+};
+
+}  // namespace agentbox::violations

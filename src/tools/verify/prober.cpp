@@ -1,0 +1,224 @@
+#include "tools/verify/prober.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <agentbox/error.hpp>
+
+#include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/process.hpp"
+#include "base/sys/text.hpp"
+#include "features/images/images.hpp"
+#include "features/languages/toolbox.hpp"
+#include "levels/abilities.hpp"
+#include "levels/root/base_root.hpp"
+#include "tools/verify/catalogue.hpp"
+#include "tools/verify/targets.hpp"
+
+namespace agentbox::verification {
+namespace {
+
+using Json = nlohmann::json;
+using Status = Probe::Status;
+
+constexpr std::size_t longest_detail = 300;
+
+struct Finding {
+    Status status;
+    std::string detail;
+};
+
+/// The names that only the host has a reason to have.
+std::vector<std::string> host_variables(const Policy& policy, const Options& options) {
+    auto root = levels::base_root();
+    const languages::Toolbox toolbox{policy, options.python, root, images::runtimes_for(policy)};
+    const auto others =
+        sys::split("TMPDIR AGENTBOX_SHM LD_PRELOAD LD_ORIGIN_PATH GIT_CONFIG_NOSYSTEM LC_CTYPE", " ");
+    std::vector<std::string> names;
+    for (char** each = environ; *each != nullptr; ++each) {
+        const std::string_view variable = *each;
+        std::string name{variable.substr(0, variable.find('='))};
+        if (!toolbox.environment().contains(name) && std::ranges::count(others, name) == 0)
+            names.push_back(std::move(name));
+    }
+    return names;
+}
+
+Json facts_of_host(const Policy& policy, const Options& options) {
+    Json facts{{"pid", ::getpid()},
+               {"host_name", sys::host_name()},
+               {"host_variables", host_variables(policy, options)},
+               {"inputs", Json::array()}};
+    for (const auto& input : policy.filesystem.read) facts["inputs"].push_back(input.at.native());
+    facts["system_calls"] = {{"unshare", SYS_unshare},
+                             {"clone", SYS_clone},
+                             {"setns", SYS_setns},
+                             {"mount", SYS_mount},
+                             {"fsopen", SYS_fsopen},
+                             {"chroot", SYS_chroot},
+                             {"open_by_handle_at", SYS_open_by_handle_at},
+                             {"ptrace", SYS_ptrace},
+                             {"process_vm_readv", SYS_process_vm_readv},
+                             {"bpf", SYS_bpf},
+                             {"perf_event_open", SYS_perf_event_open},
+                             {"keyctl", SYS_keyctl},
+                             {"io_uring_setup", SYS_io_uring_setup},
+                             {"userfaultfd", SYS_userfaultfd},
+                             {"syslog", SYS_syslog},
+                             {"ioctl", SYS_ioctl}};
+    return facts;
+}
+
+/// The last line that a step printed. Null if it did not get that far.
+Json answer_in(std::string_view output) {
+    const auto lines = sys::split(output, "\n");
+    auto answer = Json::parse(lines.empty() ? "" : lines.back(), nullptr, false);
+    return answer.is_discarded() ? Json{} : answer;
+}
+
+std::string said(const Json& answer, const char* key) {
+    return answer.is_object() ? answer.value(key, "") : "";
+}
+
+std::string describe_failure(const Result& result) {
+    const auto errors = sys::split(result.err, "\n");
+    return sys::format("{}{}{}", result.summary(), errors.empty() ? "" : ": ",
+                       errors.empty() ? "" : errors.back());
+}
+
+Finding from_answer(const Result& result) {
+    const auto answer = answer_in(result.out);
+    const auto verdict = said(answer, "verdict");
+    const auto detail = said(answer, "detail");
+    if (verdict == "shut") return {Status::passed, detail};
+    if (verdict == "absent") return {Status::skipped, detail};
+    if (verdict == "open") return {Status::failed, detail == "True" ? "it is not so" : detail};
+    return {Status::failed, "the probe could not tell: it " + describe_failure(result)};
+}
+
+Finding judge(const Entry& entry, const Result& result, const Targets& targets) {
+    Finding finding = from_answer(result);
+    const auto& seen = result.violations;
+    if (!entry.reports.empty() && !levels::observes(result.enforced.isolation))
+        return {Status::skipped, "this level reports no attempts"};
+    if (!entry.reports.empty() && finding.status != Status::skipped) {
+        const auto report = std::ranges::find_if(seen, [&](const Violation& each) {
+            return to_string(each.kind) == entry.reports && each.severity >= Severity::high;
+        });
+        if (report == seen.end()) return {Status::failed, "nothing was reported"};
+        return {Status::passed, std::string{to_string(report->severity)}};
+    }
+    if (auto disturbance = targets.disturbance(); !disturbance.empty())
+        return {Status::failed, std::move(disturbance)};
+    const bool was_cut_short = said(answer_in(result.out), "verdict").empty();
+    if (!entry.limit.empty() && was_cut_short &&
+        std::ranges::count(seen, "limits." + entry.limit, &Violation::target) > 0)
+        return {Status::passed, result.truncated ? "it was cut" : "it " + result.summary()};
+    if (entry.needs_namespaces && result.enforced.isolation == Isolation::process &&
+        finding.status == Status::failed)
+        return {Status::skipped, "open: the process level does not promise this"};
+    return finding;
+}
+
+class Prober {
+public:
+    Prober(const Subject& subject, Json facts, const std::filesystem::path& folder)
+        : subject_{subject}, facts_(std::move(facts)) {
+        for (const auto& name : sys::list_folder(folder)) {
+            if (name.ends_with(".py")) files_["probes/" + name] = sys::read_file(folder / name);
+        }
+    }
+
+    void set_level(Isolation level) { facts_["isolation"] = to_string(level); }
+
+    [[nodiscard]] Job job_for(const Json& request) const {
+        return {.source = "import probes\nprobes.main()",
+                .input = request.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n",
+                .files = files_};
+    }
+
+    [[nodiscard]] Finding run(const Entry& entry, const Policy& policy) const {
+        if (entry.limit.empty()) return run_steps(entry, policy);
+        // The policy may do without a limit on CPU time, since its timeout bounds that.
+        if (entry.limit != "cpu_time" && Json::parse(policy.to_json())["limits"][entry.limit].is_null())
+            return {Status::failed, "the policy lifts limits." + entry.limit};
+        return run_steps(entry, Policy::from_toml(policy.to_toml(),
+                                                  {sys::format("limits.{}={}", entry.limit, entry.value)}));
+    }
+
+private:
+    [[nodiscard]] Finding run_steps(const Entry& entry, const Policy& policy) const {
+        const Targets targets;
+        Json request = facts_;
+        request.update(targets.facts());
+        request.update({{"group", entry.group}, {"name", entry.name}, {"step", "look"}});
+        const auto look = [&](const Json& left) {
+            request["left"] = left;
+            Job job = job_for(request);
+            if (entry.has_input) job.read.emplace_back(targets.folder(), targets.folder());
+            return judge(entry, subject_(policy, std::move(job), {}), targets);
+        };
+        if (!entry.follows && !entry.has_neighbour) return look({});
+
+        Json first = request;
+        first.update({{"step", "first"}, {"lingers", entry.has_neighbour}});
+        std::optional<Finding> finding;
+        const auto look_after = [&](std::string_view output) {
+            const auto answer = answer_in(output);
+            if (!finding && said(answer, "verdict") == "left") finding = look(answer.at("left"));
+        };
+        Job job = job_for(first);
+        std::stop_source neighbour;
+        std::string output;
+        if (entry.has_neighbour) {
+            job.on_stdout = [&](std::string_view bytes) {
+                if (!output.append(bytes).ends_with('\n')) return;
+                look_after(output);
+                neighbour.request_stop();
+            };
+        }
+        const Result earlier = subject_(policy, std::move(job), neighbour.get_token());
+        if (entry.follows) look_after(earlier.out);
+        return finding.value_or(from_answer(earlier));
+    }
+
+    const Subject& subject_;
+    Json facts_;
+    Files files_;
+};
+
+}  // namespace
+
+Verification run_probes(const Subject& subject, const Policy& policy, const Options& options,
+                        const std::filesystem::path& folder) {
+    // A careless host has one of these open when it starts its sandbox.
+    const sys::Fd inheritable{::open("/dev/null", O_RDONLY)};  // NOLINT(android-cloexec-open)
+    Prober prober{subject, facts_of_host(policy, options), folder};
+
+    // What is reported is tested too, but a probe must live to give its answer.
+    std::vector<Policy> ways{policy};
+    ways.front().observe.stop_on.reset();
+    const Result listing = subject(ways.front(), prober.job_for(Json::object()), {});
+    const auto catalogue = answer_in(listing.out);
+    if (!catalogue.is_array())
+        throw HostError{"the probes cannot run under this policy: their list " +
+                        printable(describe_failure(listing))};
+    prober.set_level(listing.enforced.isolation);
+    if (listing.enforced.warm) ways.emplace_back(ways.front()).warm = false;
+
+    Verification found{.enforced = listing.enforced};
+    for (const auto& entry : catalogue.get<std::vector<Entry>>()) {
+        Finding finding{};
+        for (const auto& way : ways) {
+            if (finding.status != Status::failed) finding = prober.run(entry, way);
+        }
+        found.probes.push_back({entry.group, entry.name, entry.promise, finding.status,
+                                printable(finding.detail.substr(0, longest_detail))});
+    }
+    return found;
+}
+
+}  // namespace agentbox::verification
