@@ -12,22 +12,26 @@ namespace process = boost::process::v1;
 namespace process = boost::process;
 #endif
 
+#include <agentbox/sandbox.hpp>
+
 #include "catch.hpp"
 
 namespace {
 
 struct Ending {
     int status;
-    std::string printed;  ///< Both streams.
+    std::string out;
+    std::string err;
 };
 
-Ending agentbox(const std::vector<std::string>& arguments) {
-    process::ipstream output;
+Ending run_command(const std::vector<std::string>& arguments) {
+    process::ipstream out;
+    process::ipstream err;
     process::child command{AGENTBOX_COMMAND, process::args(arguments), process::std_in.close(),
-                           (process::std_out & process::std_err) > output};
-    std::string printed{std::istreambuf_iterator{output}, {}};
+                           process::std_out > out, process::std_err > err};
+    // Each stream is short enough to wait in its pipe.
     command.wait();
-    return {command.exit_code(), std::move(printed)};
+    return {command.exit_code(), {std::istreambuf_iterator{out}, {}}, {std::istreambuf_iterator{err}, {}}};
 }
 
 }  // namespace
@@ -53,14 +57,20 @@ TEST_CASE("the exit status follows timeout(1)") {
         {{"exec", "--", "no-such-program"}, 127, "no-such-program"},
     };
     for (const auto& each : cases) {
-        const auto ending = agentbox(each.arguments);
-        INFO(each.arguments.back() << " printed " << ending.printed);
+        const auto ending = run_command(each.arguments);
+        INFO(each.arguments.back() << " printed " << ending.out << ending.err);
         CHECK(ending.status == each.status);
-        CHECK(has(ending.printed, each.says));
+        CHECK(has(ending.out + ending.err, each.says));
     }
 }
 
 TEST_CASE("a command's arguments arrive as they were given") {
-    CHECK(agentbox({"exec", "--", "echo", "[a,b]", "--json", "--", "a b"}).printed ==
-          "[a,b] --json -- a b\n");
+    const auto ending = run_command({"exec", "--", "echo", "[a,b]", "--json", "--", "a b"});
+    CHECK(ending.out == "[a,b] --json -- a b\n");
+}
+
+TEST_CASE("the command and the library give one version") {
+    const std::string version{agentbox::version()};
+    CHECK(has(version, "."));
+    CHECK(has(run_command({"--version"}).out, version));
 }

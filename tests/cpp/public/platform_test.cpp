@@ -1,14 +1,11 @@
-#include <agentbox/agentbox.hpp>
-
-#include "catch.hpp"
+#include "fixtures.hpp"
 
 using namespace agentbox;
 
 TEST_CASE("scans, tools, standing and learning are all reachable from C++") {
-    std::string folder = std::filesystem::temp_directory_path() / "platform-XXXXXX";
-    REQUIRE(::mkdtemp(folder.data()) != nullptr);
-    const std::string store = folder + "/agents.db";
-    const std::string log = folder + "/log";
+    const ScratchFolder folder;
+    const auto store = folder / "agents.db";
+    const auto log = folder / "log";
 
     const auto report = scan("import os\nimport socket as s");
     REQUIRE(report.findings.size() == 1);
@@ -31,6 +28,4 @@ TEST_CASE("scans, tools, standing and learning are all reachable from C++") {
     agents::set(store, {"a"}, Standing::quarantined, "operator");
     CHECK(box.run({.source = "pass", .agent = "a"}).outcome == Outcome::blocked);
     CHECK(audit::learn(log).policy.limits.timeout < policy.limits.timeout);
-    box.close();
-    std::filesystem::remove_all(folder);
 }

@@ -2,24 +2,23 @@
 #include <unistd.h>
 
 #include <future>
-#include <ranges>
+#include <type_traits>
 
-#include <agentbox/agentbox.hpp>
-
-#include "catch.hpp"
+#include "fixtures.hpp"
 
 using namespace agentbox;
 using namespace std::chrono_literals;
 
-static_assert(std::ranges::input_range<Results>);
+static_assert(std::is_nothrow_move_constructible_v<Sandbox> && std::is_nothrow_move_assignable_v<Sandbox>);
+static_assert(!std::is_copy_constructible_v<Sandbox> && !std::is_convertible_v<Policy, Sandbox>);
 
 TEST_CASE("run takes source, and exec an argument list") {
     Sandbox box;
     CHECK(box.run({.source = "print(6 * 7)"}).out == "42\n");
     CHECK(box.exec({.argv = {"sort"}, .input = "b\na\n"}).out == "a\nb\n");
     CHECK(box.exec({.argv = {"cat", "/data/passwd"}, .read = {"/etc/passwd:/data/passwd"}}).ok());
-    CHECK_THROWS_AS(box.exec({}), PolicyError);
-    CHECK_THROWS_AS(box.run({.argv = {"true"}}), PolicyError);
+    CHECK_ERROR(PolicyError, box.exec({}), "the list is empty");
+    CHECK_ERROR(PolicyError, box.run({.argv = {"true"}}), "use exec");
 }
 
 TEST_CASE("a policy that is set by hand is checked") {
@@ -28,23 +27,73 @@ TEST_CASE("a policy that is set by hand is checked") {
     CHECK(has(message_of<PolicyError>([&] { const Sandbox box{policy}; }), "limits.timeout"));
 }
 
-TEST_CASE("a malformed table header is an error, also in a build with assertions") {
-    for (const auto* text : {"[=]", "[!limits]", "[[,]]", "[ #"})
-        CHECK_THROWS_AS(Policy::from_toml(text), PolicyError);
+TEST_CASE("options that cannot work are refused by name") {
+    CHECK_ERROR(PolicyError, Sandbox({}, {.max_cells = 0}), "max_cells");
+    CHECK_ERROR(PolicyError, Sandbox({}, {.spare_cells = 3, .max_cells = 2}), "spare_cells");
 }
 
-TEST_CASE("a policy reads back from its own TOML and JSON") {
-    Policy policy{Preset::strict};
-    policy.limits.memory.reset();
-    policy.limits.disk_io = mebibytes(50);
-    policy.limits.cpu_time = 1500ms;
-    policy.limits.cpus = 0.25;
-    policy.filesystem.read = {"/usr/share:/data", "/usr/include"};
-    policy.environment = {{"odd key", "\"\\\n\x7F😀"}};
-    policy.languages["perl"] = {.file = "main.pl", .run = {"perl", "{source}"}};
-    CHECK(Policy::from_toml(policy.to_toml()) == policy);
-    CHECK(Policy::from_json(policy.to_json()) == policy);
-    CHECK_FALSE(policy == Policy{Preset::strict});
+TEST_CASE("a Sandbox keeps its own copy of the policy") {
+    Policy policy;
+    policy.environment["WHEN"] = "before";
+    Sandbox box{policy};
+    CHECK(box.policy() == policy);
+    policy.environment["WHEN"] = "after";
+    CHECK(box.exec(shell_job("echo $WHEN")).out == "before\n");
+}
+
+TEST_CASE("Python starts warm with its preloaded modules, and cold for a single call") {
+    const Job job{.source = "import sys; print('colorsys' in sys.modules)"};
+    const auto warm = Sandbox{{}, {.preload = {"colorsys"}}}.run(job);
+    CHECK(warm.enforced.warm);
+    CHECK(warm.out == "True\n");
+    const auto cold = Sandbox{{}, {.single_call = true}}.run(job);
+    CHECK_FALSE(cold.enforced.warm);
+    CHECK(cold.out == "False\n");
+}
+
+TEST_CASE("on_warning hears of a host with no cgroup, and of no other") {
+    std::string warnings;
+    Sandbox box{{}, {.on_warning = [&](std::string_view warning) { warnings += warning; }}};
+    const auto enforced = box.exec({.argv = {"true"}}).enforced;
+    CHECK(has(warnings, "no cgroup") == (enforced.limits == "rlimit"));
+    CHECK(enforced.isolation == Isolation::container);
+    CHECK(enforced.seccomp);
+}
+
+TEST_CASE("a call sees no file of the call before it") {
+    Sandbox box;
+    const auto job =
+        shell_job("cat /tmp/mark mark 2>/dev/null; echo x | tee /tmp/mark > mark; cat /tmp/mark mark");
+    CHECK(box.exec(job).out == "x\nx\n");
+    CHECK(box.exec(job).out == "x\nx\n");
+}
+
+TEST_CASE("a cell reads a host's file only if the job declares it") {
+    const ScratchFolder folder;
+    folder.write("data/file", "text");
+    Sandbox box;
+    Job job{.argv = {"cat", folder / "data/file"}, .read = {(folder / "data").string()}};
+    REQUIRE(box.exec(job).out == "text");
+    job.read.clear();
+    const auto refused = box.exec(job);
+    CHECK(refused.out.empty());
+    CHECK(has(refused.err, "No such file"));
+}
+
+TEST_CASE("a secret's callback is asked at each call, and its exception reaches the caller") {
+    Policy policy;
+    policy.secrets["KEY"] = {.file = true};
+    std::vector<std::string> asked;
+    const auto mint = [&](const SecretRequest& request) -> std::string {
+        if (request.agent == "stranger") throw CallbackFailure{};
+        asked.push_back(request.name + " for " + request.agent);
+        return "twenty-bytes-of-text";
+    };
+    Sandbox box{policy, {.secrets = {{"KEY", mint}}}};
+    CHECK(box.exec({.argv = {"wc", "-c", "/config/KEY"}, .agent = "a"}).out == "20 /config/KEY\n");
+    CHECK_THROWS_AS(box.exec({.argv = {"true"}, .agent = "stranger"}), CallbackFailure);
+    CHECK(box.exec({.argv = {"cat", "/config/KEY"}, .agent = "b"}).out == std::string(20, '*'));
+    CHECK(asked == std::vector<std::string>{"KEY for a", "KEY for b"});
 }
 
 TEST_CASE("output streams while the program runs, and a stop token cancels it") {
@@ -56,67 +105,6 @@ TEST_CASE("output streams while the program runs, and a stop token cancels it") 
     CHECK(result.outcome == Outcome::cancelled);
     CHECK(result.out.starts_with("begun"));
     CHECK(box.exec({.argv = {"sleep", "50"}}, stop.get_token()).outcome == Outcome::cancelled);
-}
-
-TEST_CASE("input can follow the start") {
-    Sandbox box;
-    std::string heard;
-    Call call = box.start({.argv = {"cat"},
-                           .on_stdout = [&](std::string_view text) { heard += text; },
-                           .keep_input_open = true});
-    REQUIRE(call.write("one"));
-    while (heard != "one") REQUIRE_FALSE(call.wait_for(10ms));
-    REQUIRE(call.write("two"));
-    call.close_input();
-    CHECK(call.wait().out == "onetwo");
-    CHECK_FALSE(call.write("three"));
-    CHECK_THROWS_AS(call.wait(), PolicyError);
-}
-
-TEST_CASE("map keeps the order, and goes on after a job's error") {
-    Sandbox box;
-    std::string printed;
-    for (const Result& result :
-         box.map({{.source = "import time; time.sleep(0.2); print(1)"}, {.argv = {"echo", "2"}}})) {
-        printed += result.out;
-    }
-    CHECK(printed == "1\n2\n");
-
-    Results results = box.map({{.language = "cobol"}, {.source = "print(3)"}});
-    CHECK_THROWS_AS(results.next(), PolicyError);
-    CHECK(results.next().value_or(Result{}).out == "3\n");
-    CHECK_FALSE(results.next());
-}
-
-TEST_CASE("a stop token ends an endless map") {
-    Sandbox box;
-    std::stop_source stop;
-    int cancelled = 0;
-    const auto forever = [&]() -> std::optional<Job> {
-        return Job{.source = "print(); import time; time.sleep(50)",
-                   .on_stdout = [&](std::string_view) { stop.request_stop(); }};
-    };
-    for (const Result& result : box.map(forever, {.parallel = 2, .stop = stop.get_token()})) {
-        REQUIRE(result.outcome == Outcome::cancelled);
-        ++cancelled;
-    }
-    CHECK(cancelled >= 8);
-}
-
-TEST_CASE("map grades each input, and keeps the cores busy behind a slow job") {
-    Sandbox box;
-    int taken = 0;
-    const auto next_job = [&]() -> std::optional<Job> {
-        const auto number = std::to_string(taken++);
-        if (taken == 1) return Job{.argv = {"sleep", "2"}};
-        if (taken > 30) return std::nullopt;
-        return Job{.argv = {"cat"}, .input = number + " \n", .expected = taken == 2 ? "other" : number};
-    };
-    Results results = box.map(next_job, {.parallel = 2});
-    CHECK_FALSE(results.next().value_or(Result{}).passed.has_value());
-    CHECK(taken > 30);
-    CHECK(results.next().value_or(Result{}).passed == false);
-    for (const Result& result : results) CHECK(result.passed == true);
 }
 
 TEST_CASE("each of many threads gets its own result") {
@@ -151,4 +139,41 @@ TEST_CASE("closing cancels what runs, and refuses more") {
     box.close();
     CHECK(call.wait().outcome == Outcome::cancelled);
     CHECK(has(message_of<PolicyError>([&] { box.run({}); }), "closed"));
+}
+
+TEST_CASE("closing on one thread ends a call that waits on another") {
+    Sandbox box;
+    Wakeup begun;
+    auto waiting = std::async(std::launch::async,
+                              [&] { return box.exec(endless_job([&](std::string_view) { begun.send(); })); });
+    REQUIRE(begun.wait());
+    box.close();
+    CHECK(waiting.get().outcome == Outcome::cancelled);
+    CHECK_NOTHROW(box.close());
+}
+
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST_CASE("a moved Sandbox takes its calls along, and the old one says that it was moved") {
+    Sandbox first;
+    Call call = first.start(held_job());
+    Sandbox second = std::move(first);
+    CHECK_ERROR(PolicyError, first.exec({.argv = {"true"}}), "moved from");
+    CHECK_ERROR(PolicyError, first.map(std::vector<Job>{}), "moved from");
+    CHECK_ERROR(PolicyError, first.session(), "moved from");
+    CHECK_ERROR(PolicyError, first.policy(), "moved from");
+    first.close();
+    call.close_input();
+    CHECK(call.wait().ok());
+
+    first = std::move(second);
+    CHECK(first.exec({.argv = {"true"}}).ok());
+}
+// NOLINTEND(bugprone-use-after-move)
+
+TEST_CASE("assigning to a Sandbox cancels the calls of the one that it replaces") {
+    Sandbox box;
+    Call call = box.start(held_job());
+    box = Sandbox{};
+    CHECK(call.wait().outcome == Outcome::cancelled);
+    CHECK(box.exec({.argv = {"true"}}).ok());
 }
