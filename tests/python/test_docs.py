@@ -18,11 +18,17 @@ from test_incidents import SECRET, receiver
 import agentbox
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
-SNIPPETS = [
-    (page.name, language, text)
-    for page in PAGES
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)
-]
+GUIDES = [page for page in PAGES if page.parent.name == "guides"]
+
+
+def examples_of(page):
+    """Each snippet's language and text, and what it prints if a `text` block comes straight after it."""
+    pattern = r"```(\w+)\n(.*?)```(?:\n\n```text\n(.*?)```)?"
+    return [match.groups() for match in re.finditer(pattern, page.read_text(), re.DOTALL)]
+
+
+EXAMPLES = [(page.name, *example) for page in PAGES if page not in GUIDES for example in examples_of(page)]
+SNIPPETS = [(page, language, text) for page, language, text, _ in EXAMPLES]
 ELSEWHERE = {
     ("integrations.md", ""): "integrations/",
     ("README.md", "scripts/run"): "test_project.py",
@@ -43,10 +49,14 @@ def snippet(page, language):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """The files that the pages speak of."""
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{COMMAND.parent}:{os.environ['PATH']}")
+
+
+@pytest.fixture
+def folder(empty_folder, tmp_path):
+    """The files that the README and the reference speak of."""
     for name, text in {
         "data/sales/a.csv": "1\n",
         "analysis.py": "open('copy', 'w').write(open('/data/sales/a.csv').read())",
@@ -61,16 +71,18 @@ def folder(tmp_path, monkeypatch):
 
 
 def run_python(_page, text):
-    subprocess.run([sys.executable, "-c", text], check=True)
+    return subprocess.check_output([sys.executable, "-c", text], text=True)
 
 
 def run_toml(_page, text):
-    with open("snippet.toml", "w") as file:
-        file.write(text.replace("~/src/mylib/src", os.path.abspath("data")))
+    """A first line such as `# policy.toml` names the file, for the snippets that follow."""
+    named = re.match(r"# (\w+\.toml)\n", text)
+    file = Path(named[1] if named else "snippet.toml")
+    file.write_text(text.replace("~/src/mylib/src", os.path.abspath("data")))
     if text.startswith("name ="):
-        assert agentbox.Manifest.load("snippet.toml").name
+        assert agentbox.Manifest.load(file).name
     else:
-        assert agentbox.Policy.load("snippet.toml") != agentbox.Policy()
+        assert agentbox.Policy.load(file) != agentbox.Policy()
 
 
 def run_cpp(_page, text):
@@ -97,20 +109,47 @@ def run_sh(page, text):
         )
         text = re.sub(r"docker://\S+", "docker-archive:image.tar", text)
         variables["AGENTBOX_CACHE"] = os.path.abspath("cache")
-    subprocess.run(["bash", "-ec", text], env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)
+    return subprocess.check_output(
+        ["bash", "-ec", text], env=os.environ | variables, stdin=subprocess.DEVNULL, text=True
+    )
+
+
+def run_example(page, language, text, shown):
+    printed = {"python": run_python, "toml": run_toml, "cpp": run_cpp, "sh": run_sh}[language](page, text)
+    if shown is not None:
+        assert printed == shown
 
 
 @pytest.mark.cgroups
 @pytest.mark.parametrize(
-    ("page", "language", "text"),
+    ("page", "language", "text", "shown"),
     [
-        pytest.param(page, language, text, id=f"{page} {language}")
-        for page, language, text in SNIPPETS
+        pytest.param(page, language, text, shown, id=f"{page} {language}")
+        for page, language, text, shown in EXAMPLES
         if not any(page == there and text.startswith(start) for there, start in ELSEWHERE)
     ],
 )
-def test_a_snippet_runs(page, language, text, folder):
-    {"python": run_python, "toml": run_toml, "cpp": run_cpp, "sh": run_sh}[language](page, text)
+def test_a_snippet_runs(page, language, text, shown, folder):
+    run_example(page, language, text, shown)
+
+
+def on_the_test_servers(text, world):
+    """The tests have no internet, so their own servers and authority stand in for it."""
+    text = text.replace("example.com", "api.test").replace("example.org", "other.test")
+    return text.replace("network={", f"network={{'upstream_ca': {str(world.ca)!r}, ")
+
+
+@pytest.mark.cgroups
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_can_be_followed_from_an_empty_folder(page, empty_folder, request):
+    examples = examples_of(page)
+    assert all(shown for language, _, shown in examples if language == "python")
+    if page.name == "network-access.md":
+        world = request.getfixturevalue("world")
+        (world.www / "index.html").write_text("hello")
+        examples = [[on_the_test_servers(part, world) for part in example] for example in examples]
+    for example in examples:
+        run_example(page.name, *example)
 
 
 def test_the_server_starts(folder):
@@ -134,9 +173,7 @@ def test_an_incident_has_the_keys_shown():
 
 
 def test_the_synopsis_has_every_command():
-    synopsis = (
-        (REPOSITORY / "docs/reference/api.md").read_text().split("## Command line\n\n```")[1].split("```")[0]
-    )
+    synopsis = (REPOSITORY / "docs/reference/cli.md").read_text().split("## Subcommands")[1].split("```")[1]
     commands = re.findall(r"^  ([a-z]+) ", command("--help").stdout, re.MULTILINE)
     assert commands and set(commands) <= set(re.findall(r"\w+", synopsis))
 
