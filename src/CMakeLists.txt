@@ -21,9 +21,10 @@ agentbox_layer(launcher base/launcher USES agentbox_protocol ${CMAKE_DL_LIBS})
 
 # model: the public values, and pure functions of them.
 
-agentbox_layer(violations model/violations OPTIONS HOT USES agentbox_protocol agentbox_net)
+agentbox_layer(schema model/schema USES agentbox_headers)
+agentbox_layer(violations model/violations OPTIONS HOT USES agentbox_schema agentbox_protocol agentbox_net)
 agentbox_layer(egress model/egress OPTIONS HOT USES agentbox_violations)
-agentbox_layer(policy model/policy OPTIONS TOGETHER "parse write explain"
+agentbox_layer(policy model/policy OPTIONS TOGETHER "parse reader" "write explain"
     USES agentbox_egress agentbox_toml nlohmann_json::nlohmann_json)
 agentbox_layer(calls model/job model/result USES agentbox_policy)
 
@@ -32,10 +33,11 @@ agentbox_layer(calls model/job model/result USES agentbox_policy)
 agentbox_layer(cell cell/walls cell/init cell/observe cell/files cell/session OPTIONS HOT
     USES agentbox_violations PkgConfig::cap PkgConfig::nl)
 
-# levels: the first three layers run in the caller's process, and the others in the spawner or a guest.
+# levels: the first two layers run in the caller's process, and the others in the spawner or a guest.
 
 agentbox_layer(root levels/root USES agentbox_policy)
-agentbox_layer(levels levels levels/gvisor/host levels/microvm/host levels/wasm/host
+agentbox_layer(levels levels
+    levels/container/host levels/process/host levels/gvisor/host levels/microvm/host levels/wasm/host levels/remote/host
     USES agentbox_root agentbox_crypto)
 agentbox_layer(cgroups levels/cgroups USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_cgroups SYSTEM PRIVATE ${systemd_INCLUDE_DIRS})
@@ -58,7 +60,7 @@ agentbox_layer(audit features/audit USES agentbox_policy agentbox_crypto)
 agentbox_layer(agents features/agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto)
-agentbox_layer(scan features/scan USES agentbox_calls agentbox_masking)
+agentbox_layer(scan features/scan USES agentbox_calls agentbox_levels agentbox_masking)
 agentbox_scripts(scan/agentbox_scan features/scan/agentbox_scan/*.py)
 agentbox_layer(images features/images USES agentbox_levels agentbox_launcher)
 
@@ -72,7 +74,7 @@ agentbox_helper(agentbox_template python/native.so helpers/python_template USES 
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
 target_link_options(agentbox_template PRIVATE
     -static-libstdc++ -static-libgcc LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
-agentbox_scripts(python helpers/python_template/*.py)
+agentbox_scripts(python helpers/python_template/*.py ../bindings/python/agentbox/_frames.py)
 
 agentbox_layer(http helpers/proxy/http OPTIONS HOT USES agentbox_sys)
 agentbox_layer(proxy helpers/proxy EXCEPT main.cpp OPTIONS HOT USES agentbox_leaks agentbox_http PkgConfig::openssl)
@@ -80,8 +82,8 @@ agentbox_helper(agentbox_proxy_program agentbox-proxy helpers/proxy/main.cpp USE
 agentbox_helper(agentbox_redaction redaction.so helpers/redaction USES agentbox_leaks)
 
 agentbox_layer(http_client helpers/http_client USES agentbox_policy PkgConfig::openssl)
-agentbox_helper(agentbox_alerts agentbox-courier helpers/alerts USES agentbox_audit agentbox_http_client)
-agentbox_helper(agentbox_remote_client agentbox-dialer helpers/remote_client USES agentbox_http_client)
+agentbox_helper(agentbox_alerts agentbox-alerts helpers/alerts USES agentbox_audit agentbox_http_client)
+agentbox_helper(agentbox_remote_client agentbox-remote helpers/remote_client USES agentbox_http_client)
 
 agentbox_helper(agentbox_wasm agentbox-wasm helpers/wasm USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_link_options(agentbox_wasm PRIVATE -static-libstdc++) # It starts sooner.
@@ -108,7 +110,7 @@ agentbox_scripts("" tools/build/minimal_root.py)
 
 # The library: the whole of each layer that defines public names, and what those use of the others.
 
-foreach(layer violations policy calls audit agents overlay scan images host report verify tools)
+foreach(layer schema policy calls audit agents overlay scan images host report verify tools)
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 agentbox_flags(agentbox)

@@ -11,9 +11,11 @@ else()
 endif()
 file(RELATIVE_PATH library_from_package ${CMAKE_INSTALL_PREFIX}/${package_dir} ${CMAKE_INSTALL_FULL_LIBDIR})
 
-pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp audit.cpp session.cpp platform.cpp preparation.cpp)
-agentbox_compile(agentbox_python TOGETHER native)
+pybind11_add_module(agentbox_python MODULE NO_EXTRAS native.cpp records.cpp audit.cpp session.cpp platform.cpp preparation.cpp)
+agentbox_compile(agentbox_python TOGETHER "native records")
 target_link_libraries(agentbox_python PRIVATE agentbox)
+# The schema is only headers, over the public types.
+target_include_directories(agentbox_python PRIVATE $<TARGET_PROPERTY:agentbox_schema,INTERFACE_INCLUDE_DIRECTORIES>)
 set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/${library_from_package})
 
 install(TARGETS agentbox_python LIBRARY DESTINATION ${package_dir} COMPONENT python)

@@ -35,7 +35,7 @@ py::tuple replay(const std::string& log, const std::string& call, const std::str
     }();
     const auto json = done.to_json();
     const auto text = done.to_text();
-    return py::make_tuple(json, text, to_tuple(std::move(done.result)));
+    return py::make_tuple(json, text, to_python(std::move(done.result)));
 }
 
 }  // namespace

@@ -5,16 +5,26 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <agentbox/agentbox.hpp>
+#include <agentbox/job_names.hpp>
 
 #include "gil.hpp"
 
 // What the parts of agentbox._native share.
 namespace agentbox {
 
-/// The library keeps it, and copies and drops it without the GIL.
-class Shared {
+/// The private members of public classes that the binding needs.
+struct detail::BindingAccess {
+    static std::optional<Call> next_call(Results& results) { return results.next_call(); }
+    static Duration look_ahead(Results& results) { return results.look_ahead(); }
+    static std::string finish_restore(Session& session, const std::string& staging) {
+        return session.finish_restore(staging);
+    }
+};
+
+/// A Python function that the library can keep, copy and drop without the GIL.
+class SharedFunction {
 public:
-    explicit Shared(py::handle function)
+    explicit SharedFunction(py::handle function)
         : function_{new py::object{py::reinterpret_borrow<py::object>(function)}, [](py::object* held) {
                         const GilHeld acquired;
                         or_wait_for_exit([held] { Py_DECREF(held->release().ptr()); });
@@ -31,7 +41,7 @@ private:
     std::shared_ptr<py::object> function_;
 };
 
-/// Tells which calls have news. The engine's thread posts to it without the GIL.
+/// Tells Python which calls have made progress. The scheduler's thread posts to it without the GIL.
 class Waker {
 public:
     Waker();
@@ -60,11 +70,14 @@ void wake_on_progress(Waited& waited, const std::shared_ptr<Waker>& waker, std::
 using AuditLogFields = std::tuple<std::string, std::string, bool, std::string>;
 
 AuditLog to_audit_log(const AuditLogFields& fields);
-py::tuple to_tuple(Result result);
+py::object to_python(Result result);
+py::object to_python(ScanReport report);
+/// `fields` has only those that were given.
 Job to_job(const py::dict& fields);
+ViolationCallback to_violation_callback(py::handle function);
 py::str text(std::string_view bytes);
-py::tuple fields_of(const Violation& violation);
-py::tuple fields_of(const Changes& changes);
+py::tuple to_tuple(const Changes& changes);
+void bind_results(py::module_& module);
 void bind_sessions(py::module_& module);
 void bind_audit(py::module_& module);
 void bind_platform(py::module_& module);

@@ -15,15 +15,11 @@ void bind_platform(py::module_& module) {
                  return Scanner{Policy::from_json(policy), {.python = python}};
              }),
              released)
-        .def(
-            "scan",
-            [](const Scanner& scanner, std::string source, std::string language, MaybeText policy) {
-                return scanner
-                    .scan({.source = std::move(source), .language = std::move(language)},
-                          policy ? Policy::from_json(*policy) : Policy{})
-                    .to_json();
-            },
-            released);
+        .def("scan", [](const Scanner& scanner, std::string source, std::string language, MaybeText policy) {
+            const Job job{.source = std::move(source), .language = std::move(language)};
+            return to_python(without_gil(
+                [&] { return scanner.scan(job, policy ? Policy::from_json(*policy) : Policy{}); }));
+        });
 
     define("load_manifest", [](Text file) { return Manifest::load(file).to_json(); });
     define("parse_manifest", [](Text toml) { return Manifest::from_toml(toml).to_json(); });

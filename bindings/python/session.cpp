@@ -7,7 +7,7 @@ namespace {
 
 /// The Python side returns whether it failed, and its JSON or its message.
 Tool to_tool(py::handle function) {
-    return [shared = Shared{function}](std::string_view arguments) {
+    return [shared = SharedFunction{function}](std::string_view arguments) {
         const GilHeld acquired;
         auto [has_failed, answer] =
             shared(py::bytes{arguments.data(), arguments.size()}).cast<std::pair<bool, std::string>>();
@@ -19,15 +19,10 @@ Tool to_tool(py::handle function) {
 PendingSession start_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
                              const py::object& on_violation) {
     const Job job = to_job(fields);
-    SessionOptions options{job.read,   job.overlay, job.env,           {},      {}, job.agent,
-                           job.tenant, job.task,    job.agent_version, job.tool};
+    SessionOptions options{.read = job.read, .overlay = job.overlay, .env = job.env};
+    detail::set_names(options, detail::names_of(job));
     for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
-    if (!on_violation.is_none()) {
-        options.on_violation = [shared = Shared{on_violation}](const Violation& violation) {
-            const GilHeld acquired;
-            shared(fields_of(violation));
-        };
-    }
+    if (!on_violation.is_none()) options.on_violation = to_violation_callback(on_violation);
     const GilReleased released;
     return box.start_session(std::move(options));
 }
@@ -56,7 +51,7 @@ Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& f
 
 }  // namespace
 
-py::tuple fields_of(const Changes& changes) {
+py::tuple to_tuple(const Changes& changes) {
     const auto version = [](const std::optional<Change::Version>& each) -> py::object {
         if (!each) return py::none{};
         return py::make_tuple(each->data ? py::object{py::bytes{*each->data}} : py::none{}, each->mode,
@@ -114,7 +109,7 @@ void bind_sessions(py::module_& module) {
             py::call_guard<GilReleased>())
         .def("forward", &Session::forward, released)
         .def("changes",
-             [](Session& session) { return fields_of(without_gil([&] { return session.changes(); })); })
+             [](Session& session) { return to_tuple(without_gil([&] { return session.changes(); })); })
         .def("start_branch", &Session::start_branch, released)
         .def(
             "save",
@@ -126,9 +121,11 @@ void bind_sessions(py::module_& module) {
             "restore", [](Session& session, Text archive) { session.restore(archive); }, released)
         .def("finish_restore",
              [](Session& session, Text staging) {
-                 return py::bytes{without_gil([&] { return session.finish_restore(staging); })};
+                 return py::bytes{
+                     without_gil([&] { return detail::BindingAccess::finish_restore(session, staging); })};
              })
-        .def("close", [](Session& session) { return to_tuple(without_gil([&] { return session.close(); })); })
+        .def("close",
+             [](Session& session) { return to_python(without_gil([&] { return session.close(); })); })
         .def("is_closed", &Session::is_closed);
 
     module.def("diff", [](const std::vector<ChangeFields>& files) {

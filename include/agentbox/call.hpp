@@ -12,7 +12,7 @@
 namespace agentbox {
 
 namespace host {
-class Engine;
+class Dispatcher;
 class CallChannel;
 }  // namespace host
 
@@ -53,12 +53,12 @@ public:
 private:
     friend class Results;
     friend class Sandbox;
-    friend class host::Engine;
+    friend class host::Dispatcher;
 
-    Call(std::shared_ptr<host::CallChannel> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+    Call(std::shared_ptr<host::CallChannel> channel, OutputCallback on_stdout, OutputCallback on_stderr,
          ViolationCallback on_violation = nullptr, OutputCallback on_tool_call = nullptr);
     void tell_violations();
-    std::shared_ptr<host::CallChannel> exchange_;
+    std::shared_ptr<host::CallChannel> channel_;
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;
     ViolationCallback on_violation_;

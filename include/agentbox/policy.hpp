@@ -15,6 +15,10 @@
 
 namespace agentbox {
 
+namespace schema {
+struct MemberCount;
+}
+
 using Environment = std::map<std::string, std::string>;
 
 enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
@@ -214,6 +218,7 @@ public:
     Remote remote;
 
 private:
+    friend struct schema::MemberCount;
     Preset preset_ = Preset::standard;
 };
 

@@ -12,8 +12,11 @@
 
 namespace agentbox {
 
+namespace detail {
+struct BindingAccess;
+}
 namespace host {
-class Lane;
+class ConcurrencyLimit;
 }
 
 /// The results of Sandbox::map, in the jobs' order. A bounded number of jobs is taken ahead of the reader,
@@ -23,13 +26,9 @@ public:
     /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
     std::optional<Result> next();
 
-    /// As next(), without waiting for the call.
-    std::optional<Call> next_call();
-
-    /// While waiting for that call: delivers the violations of later ones, and takes more jobs if it has left
-    /// the other cores with nothing to do.
-    /// Returns how long to wait before asking again.
-    Duration look_ahead();
+    /// Delivers the next job's output for at most this long. True if next() will not block. It may wait for
+    /// `next_job` too, if no job is under way.
+    bool wait_for(Duration time);
 
     class Iterator {
     public:
@@ -64,18 +63,25 @@ public:
 
 private:
     friend class Sandbox;
+    friend struct detail::BindingAccess;
 
     Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
-            std::shared_ptr<host::Lane> lane, std::stop_token stop);
+            std::shared_ptr<host::ConcurrencyLimit> limit, std::stop_token stop);
+    /// Takes the next job's call out of the queue, without waiting for it.
+    std::optional<Call> next_call();
+    /// To be called while waiting for that call. It delivers the violations of later calls, and takes more
+    /// jobs if the other cores have run out of work. Returns how long to wait before calling it again.
+    Duration look_ahead();
     void take_jobs(std::size_t until, bool may_wait);
 
     std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
     std::function<bool()> has_job_;
     bool jobs_ended_ = false;
-    std::shared_ptr<host::Lane> lane_;
+    std::shared_ptr<host::ConcurrencyLimit> limit_;
     std::chrono::steady_clock::time_point waiting_since_;
     std::stop_token stop_;
     std::deque<Call> calls_;
+    std::optional<Call> awaited_;
     Result current_;
 };
 

@@ -52,6 +52,9 @@ enum class AllowMasked : bool { no, yes };
 
 class PendingSession;
 
+namespace detail {
+struct BindingAccess;
+}
 namespace host {
 class SessionImpl;
 }
@@ -104,9 +107,6 @@ public:
     /// Unpacks one over /workspace, whole or not at all, and deletes what its overlay had deleted.
     void restore(const std::filesystem::path& archive);
 
-    /// For agentbox serve: the last step of a remote client's restore().
-    std::string finish_restore(const std::string& staging);
-
     /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps. If
     /// the session had ended by itself, the result also has its files and changes.
     Result close();
@@ -115,11 +115,14 @@ public:
 
 private:
     friend class PendingSession;
+    friend struct detail::BindingAccess;
 
-    explicit Session(std::unique_ptr<host::SessionImpl> occupant);
-    [[nodiscard]] host::SessionImpl& occupant() const;
+    explicit Session(std::unique_ptr<host::SessionImpl> impl);
+    [[nodiscard]] host::SessionImpl& impl() const;
+    /// For agentbox serve: the last part of a remote client's restore().
+    std::string finish_restore(const std::string& staging);
 
-    std::unique_ptr<host::SessionImpl> occupant_;
+    std::unique_ptr<host::SessionImpl> impl_;
 };
 
 /// A session that may still be waiting for its turn, under `max_cells` or a tenant's quota. It lets an event
@@ -142,10 +145,10 @@ private:
     friend class Sandbox;
     friend class Session;
 
-    explicit PendingSession(std::unique_ptr<host::SessionImpl> occupant);
-    [[nodiscard]] host::SessionImpl& occupant() const;
+    explicit PendingSession(std::unique_ptr<host::SessionImpl> impl);
+    [[nodiscard]] host::SessionImpl& impl() const;
 
-    std::unique_ptr<host::SessionImpl> occupant_;
+    std::unique_ptr<host::SessionImpl> impl_;
 };
 
 }  // namespace agentbox

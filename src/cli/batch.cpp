@@ -32,9 +32,10 @@ public:
     /// Returns at the end of the lines, or on a signal.
     void run(const LineSource& next_line, const MapOptions& options) {
         Results results = box_.map([&] { return next_job(next_line); }, options);
-        while (auto call = results.next_call()) {
-            if (!await(*call, results)) return;
-            settle(*call, pending_.front());
+        while (true) {
+            if (!await(results)) return;
+            if (pending_.empty()) break;
+            settle(results, pending_.front());
             pending_.pop_front();
             progress_.show();
         }
@@ -54,19 +55,16 @@ private:
         return recording_.named(parse_job(pending_.emplace_back(std::move(*line))));
     }
 
-    bool await(Call& call, Results& results) {
-        for (Duration pause = std::chrono::milliseconds{4}; caught_signal() == 0;) {
-            progress_.show();
-            if (call.wait_for(std::min<Duration>(pause, signal_check))) break;
-            pause = results.look_ahead();
-        }
+    /// False on a signal.
+    bool await(Results& results) {
+        while (caught_signal() == 0 && !results.wait_for(signal_check)) progress_.show();
         return caught_signal() == 0;
     }
 
-    void settle(Call& call, const Line& job) {
+    void settle(Results& results, const Line& job) {
         if (shares_terminal_) progress_.clear();
         try {
-            if (const auto result = result_of(call, job)) ledger_.record(job, *result);
+            if (const auto result = result_of(results, job)) ledger_.record(job, *result);
         } catch (const PolicyError& error) {
             refuse(job, error);
         } catch (const HostError& error) {
@@ -85,9 +83,9 @@ private:
     }
 
     /// A helper that was killed takes every job under way with it, so each gets a second try.
-    std::optional<Result> result_of(Call& call, const Line& job) {
+    std::optional<Result> result_of(Results& results, const Line& job) {
         try {
-            return call.wait();
+            return results.next();
         } catch (const HostError&) {
             Call again = box_.start(recording_.named(parse_job(job)));
             while (!again.wait_for(signal_check)) {

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 #include <agentbox/error.hpp>
+#include <agentbox/job_names.hpp>
 #include <agentbox/result.hpp>
 #include <nlohmann/json.hpp>
 
@@ -38,10 +39,14 @@ Duration read_time(const std::string& key, const Json& value) {
 void set_field(Job& job, const std::string& key, const Json& value) {
     const auto text = [&] { return read<std::string>(key, value, "text"); };
     const auto table = [&] { return read<Files>(key, value, "an object whose values are text"); };
-    static const std::map<std::string_view, std::string Job::*> texts{
-        {"source", &Job::source}, {"language", &Job::language}, {"input", &Job::input},
-        {"cwd", &Job::cwd},       {"agent", &Job::agent},       {"tenant", &Job::tenant},
-        {"task", &Job::task},     {"tool", &Job::tool},         {"agent_version", &Job::agent_version}};
+    static const auto texts = [] {
+        std::map<std::string_view, std::string Job::*> members{{"source", &Job::source},
+                                                               {"language", &Job::language},
+                                                               {"input", &Job::input},
+                                                               {"cwd", &Job::cwd}};
+        for (const auto& name : detail::job_names) members[name.key] = name.in_job;
+        return members;
+    }();
     if (const auto member = texts.find(key); member != texts.end()) {
         job.*member->second = text();
         if (key == "tool" && job.tool.empty()) throw PolicyError{"tool: the name is empty"};
@@ -60,10 +65,12 @@ void set_field(Job& job, const std::string& key, const Json& value) {
     } else if (key == "compile_timeout") {
         job.compile_timeout = read_time(key, value);
     } else if (key != "id") {
-        throw PolicyError{fmt::format(
-            "unknown key \"{}\"; use id, source, language, input, expected, compare, argv, files, env, cwd, "
-            "timeout, compile_timeout, agent, agent_version, tenant, task or tool",
-            printable(key.substr(0, longest_quote)))};
+        std::string known =
+            "id, source, language, input, expected, compare, argv, files, env, cwd, timeout, compile_timeout";
+        for (const auto& name : detail::job_names)
+            known += fmt::format("{} {}", name.is_tool() ? " or" : ",", name.key);
+        throw PolicyError{
+            fmt::format("unknown key \"{}\"; use {}", printable(key.substr(0, longest_quote)), known)};
     }
 }
 

@@ -6,7 +6,10 @@
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 #include <agentbox/error.hpp>
+#include <agentbox/job_names.hpp>
 #include <nlohmann/json.hpp>
+
+#include <map>
 
 #include "cli/streams.hpp"
 
@@ -92,7 +95,11 @@ bool PythonCommands::was_chosen() const {
 
 void PythonCommands::run() const {
     const Options options = recording_.to_options();
-    const Job names = recording_.named({});
+    const Job named = recording_.named({});
+    std::map<std::string, std::string> names;
+    for (const auto& name : detail::job_names) {
+        if (!name.is_tool()) names[name.key] = named.*name.in_job;
+    }
     const auto& log = options.audit_log;
     const nlohmann::json settings{
         {"command", mcp_->parsed() ? "mcp" : "serve"},
@@ -106,11 +113,7 @@ void PythonCommands::run() const {
         {"webhook",
          {{"url", options.webhook.url}, {"secret", options.webhook.secret}, {"ca", options.webhook.ca}}},
         {"syslog", !options.syslog.empty()},
-        {"names",
-         {{"agent", names.agent},
-          {"agent_version", names.agent_version},
-          {"tenant", names.tenant},
-          {"task", names.task}}},
+        {"names", names},
         {"serve",
          {{"listen", listen_},
           {"tls_cert", certificate_},

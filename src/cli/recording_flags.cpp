@@ -1,5 +1,6 @@
 #include "cli/recording_flags.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include <CLI/CLI.hpp>
@@ -35,11 +36,12 @@ void RecordingFlags::add_records_to(CLI::App& command) {
         ->type_name("PEM")
         ->needs(webhook);
     command.add_flag("--syslog", syslog_, "Send incidents to syslog");
-    command.add_option("--agent", agent_, "The agent's name, for the log and incidents")->type_name("NAME");
-    command.add_option("--tenant", tenant_, "The tenant's name")->type_name("NAME");
-    command.add_option("--task", task_, "The task's name")->type_name("NAME");
-    command.add_option("--agent-version", agent_version_, "Each version has a standing of its own")
-        ->type_name("TEXT");
+    for (const auto& name : detail::job_names) {
+        if (name.is_tool()) continue;
+        auto flag = std::string{"--"} + name.key;
+        std::ranges::replace(flag, '_', '-');
+        command.add_option(flag, names_.*name.in_names, name.help)->type_name("NAME");
+    }
 }
 
 void RecordingFlags::add_all_to(CLI::App& command) {
@@ -79,10 +81,7 @@ Sandbox RecordingFlags::open(const Policy& policy, Options options) const {
 }
 
 Job RecordingFlags::named(Job job) const {
-    if (job.agent.empty()) job.agent = agent_;
-    if (job.tenant.empty()) job.tenant = tenant_;
-    if (job.task.empty()) job.task = task_;
-    if (job.agent_version.empty()) job.agent_version = agent_version_;
+    detail::fill_in_names(job, names_);
     if (job.tool.empty() && tools_.size() > 1)
         throw PolicyError{"--tool: of several, each job of a batch must name one"};
     if (job.tool.empty() && !tools_.empty()) job.tool = tools_.front().name;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <agentbox/job_names.hpp>
 #include <agentbox/sandbox.hpp>
 
 #include "cli/policy_flags.hpp"
@@ -33,10 +34,7 @@ private:
     std::string webhook_;
     std::string webhook_ca_;
     bool syslog_ = false;
-    std::string agent_;
-    std::string tenant_;
-    std::string task_;
-    std::string agent_version_;
+    detail::JobNames names_;
     std::vector<Manifest> tools_;
     bool reviews_ = false;
 };

@@ -93,14 +93,10 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     Options options = recording.to_options();
     options.single_call = true;
     Sandbox box = recording.open(policy, std::move(options));
-    const Job names = recording.named({});
-    Session session = box.session({.overlay = overlay.folder(),
-                                   .agent = names.agent,
-                                   .tenant = names.tenant,
-                                   .task = names.task,
-                                   .agent_version = names.agent_version,
-                                   .tool = names.tool});
-    const bool has_root = session.exec({.argv = {"true"}}).enforced.isolation != Isolation::process;
+    SessionOptions session_options{.overlay = overlay.folder()};
+    detail::set_names(session_options, detail::names_of(recording.named({})));
+    Session session = box.session(std::move(session_options));
+    const bool has_root = !session.exec({.argv = {"true"}}).enforced.namespaces.empty();
     mention_kept_work(overlay.folder());
     catch_signals();
     catch_broken_pipes();

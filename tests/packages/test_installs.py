@@ -12,8 +12,8 @@ WARM_CALL = "import agentbox; result = agentbox.run('print(6*7)'); print(result.
 BASIC_LIBRARIES = {"libc", "libm", "libgcc_s", "libstdc++"}
 # These read what peers send, so they should be the system's, which gets patched. docs/hosts.md names them.
 NOT_CARRIED = {
-    "agentbox-courier": {"libssl", "libcrypto"},
-    "agentbox-dialer": {"libssl", "libcrypto"},
+    "agentbox-alerts": {"libssl", "libcrypto"},
+    "agentbox-remote": {"libssl", "libcrypto"},
     "agentbox-proxy": {"libssl", "libcrypto", "libz"},
     "redaction.so": {"libz"},
 }

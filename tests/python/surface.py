@@ -18,7 +18,7 @@ from support import REPOSITORY, command, enter_private_network
 import agentbox
 
 RECORDED = REPOSITORY / "tests/surface"
-PRIVATE_SYMBOLS = r"host::|::(tell_violations|take_jobs|state|occupant)\("
+PRIVATE_SYMBOLS = r"host::|::(tell_violations|take_jobs|next_call|look_ahead|finish_restore|state|impl)\("
 MADE_BY_THE_LIBRARY = ("Process", "Session")
 ADAPTERS = ("deepagents", "inspect_ai", "openai_agents", "ray", "smolagents", "trl", "verl")
 

@@ -3,40 +3,53 @@
 from agentbox import _native, agents, audit
 from agentbox._default import exec as exec
 from agentbox._default import run
-from agentbox.agents import Standing
-from agentbox.changes import Change, Changes
-from agentbox.diagnosis import Check, Diagnosis, doctor
-from agentbox.display import Display
-from agentbox.errors import Error, FileError, HostError, HostWarning, PolicyError, RunError
-from agentbox.findings import Finding, FindingAction, FindingCategory, ScanReport
-from agentbox.grants import Explanation, Manifest, check, explain
-from agentbox.job import Job
-from agentbox.network import NetworkRequest, NetworkRule, Secret, SecretRequest
-from agentbox.policy import (
+from agentbox._generated.job import Job
+from agentbox._generated.parts import (
+    CodeError,
+    Enforced,
+    FindingAction,
+    FindingCategory,
+    NetworkRequest,
+    Outcome,
+    Severity,
+    Usage,
+    ViolationKind,
+)
+from agentbox._generated.policy import (
     DataLoss,
     Filesystem,
     Language,
     Limits,
     Microvm,
     Network,
+    NetworkRule,
     Observe,
     Packages,
-    Policy,
     Provisional,
     Quota,
     Remote,
     Risk,
     Scan,
+    Secret,
 )
+from agentbox.agents import Standing
+from agentbox.changes import Change, Changes
+from agentbox.diagnosis import Check, Diagnosis, doctor
+from agentbox.display import Display
+from agentbox.errors import Error, FileError, HostError, HostWarning, PolicyError, RunError
+from agentbox.findings import Finding, ScanReport
+from agentbox.grants import Explanation, Manifest, check, explain
+from agentbox.policy import Policy
 from agentbox.preparation import build_image, prepare, unpack_image
 from agentbox.process import Process
 from agentbox.recording import AuditLog, Webhook
-from agentbox.result import CodeError, Enforced, Outcome, Result, Usage
+from agentbox.result import Result
 from agentbox.sandbox import Sandbox
 from agentbox.scanning import scan
+from agentbox.secrets import SecretRequest
 from agentbox.session import FileInfo, Session
 from agentbox.verification import Component, Probe, Verification, verify
-from agentbox.violation import Severity, Violation, ViolationKind
+from agentbox.violation import Violation
 
 __version__ = _native.version
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from agentbox import _native, _waiting
+from agentbox._generated.job import JobOptions, ViolationCallback
 from agentbox._native import Call
 from agentbox._values import Data, StrPath
-from agentbox.job import JobOptions, Request, ViolationCallback
+from agentbox.job import Request
 from agentbox.result import Result
 
 if TYPE_CHECKING:

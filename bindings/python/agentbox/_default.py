@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from agentbox._generated.job import JobOptions
 from agentbox._values import Data, StrPath
-from agentbox.job import JobOptions
 from agentbox.result import Result
 from agentbox.sandbox import Sandbox
 

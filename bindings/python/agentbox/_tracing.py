@@ -6,9 +6,10 @@ import sys
 from collections.abc import Mapping
 
 from agentbox import _native
+from agentbox._generated.job import JobNames
 from agentbox.result import Result
 
-_NAMES = ("language", "agent", "agent_version", "tenant", "task", "tool")
+_NAMES = ("language", *JobNames.__annotations__)
 
 
 def record_span(job: Mapping[str, object], began_ns: int, ending: Result | BaseException) -> None:

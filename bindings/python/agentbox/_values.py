@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,28 @@ from agentbox.errors import PolicyError
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
 Time = float | str | timedelta
+
+
+class TextEnum(str, enum.Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class OrderedTextEnum(TextEnum):
+    """Its members are ordered as they are declared, also when compared with text."""
+
+    def __lt__(self, other: str) -> bool:
+        order = list(type(self))
+        return order.index(self) < order.index(type(self)(other))
+
+    def __gt__(self, other: str) -> bool:
+        return type(self)(other) < self
+
+    def __le__(self, other: str) -> bool:
+        return not self > other
+
+    def __ge__(self, other: str) -> bool:
+        return not self < other
 
 
 def wrong_type(place: str, expected: str, value: object) -> PolicyError:

@@ -7,9 +7,10 @@ import os
 import select
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agentbox import _native
+from agentbox.result import Result
 
 if TYPE_CHECKING:
     import asyncio
@@ -22,7 +23,7 @@ _FIRST_PAUSE = 0.004
 _LONGEST_PAUSE = 0.25  # A signal that another thread took, or Ray's cancel, interrupts no system call.
 
 
-def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> tuple[Any, ...]:
+def wait(call: _native.Call, meanwhile: Callable[[], float] | None = None) -> Result:
     """`meanwhile` runs while the call is slow, and returns the seconds until it should again."""
     wait_for_end(call, meanwhile)
     return call.result()

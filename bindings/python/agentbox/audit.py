@@ -11,7 +11,7 @@ from agentbox import _native
 from agentbox._values import StrPath, interpreter, path_to_bytes, paths_to_bytes, to_bytes
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, log_fields
-from agentbox.result import Result, from_native
+from agentbox.result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -107,7 +107,7 @@ def replay(
     )
     found = json.loads(document)
     differences = [Difference(**each) for each in found["differences"]]
-    return Replay(from_native(result), differences, found["withheld"], text)
+    return Replay(result, differences, found["withheld"], text)
 
 
 def review_policy(log: AuditLog, policy: Policy, *, by: str, note: str = "") -> str:

@@ -2,44 +2,14 @@
 
 from __future__ import annotations
 
-import enum
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-
-class FindingCategory(str, enum.Enum):
-    NETWORK = "network"
-    PATH = "path"
-    SUBPROCESS = "subprocess"
-    INSTALL = "install"
-    OBFUSCATION = "obfuscation"
-    RESOURCE = "resource"
-    CREDENTIAL = "credential"
-    UNPARSED = "unparsed"
-
-    def __str__(self) -> str:
-        return self.value
-
-
-class FindingAction(str, enum.Enum):
-    FLAG = "flag"
-    BLOCK = "block"
-
-    def __str__(self) -> str:
-        return self.value
+from agentbox._generated.parts import FindingAction, FindingCategory, FindingFields
 
 
 @dataclass(frozen=True)
-class Finding:
-    category: FindingCategory
-    action: FindingAction
-    """What scan.mode = "block" does about it."""
-    line: int
-    reason: str
-    """One line. It may quote the code, but never a credential."""
-    hint: str
-
+class Finding(FindingFields):
     def __str__(self) -> str:
         return f"line {self.line}: {self.reason}. {self.hint}"
 
@@ -71,14 +41,3 @@ class ScanReport(list[Finding]):
     @property
     def blocks(self) -> bool:
         return any(finding.action is FindingAction.BLOCK for finding in self)
-
-
-def from_json(text: str) -> ScanReport:
-    report = json.loads(text)
-    findings = (
-        Finding(
-            **each | {"category": FindingCategory(each["category"]), "action": FindingAction(each["action"])}
-        )
-        for each in report["findings"]
-    )
-    return ScanReport(findings, report["method"], map(FindingCategory, report["rules"]), report["approved"])

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from agentbox import _native
+from agentbox._generated.policy import Limits, Rules
+from agentbox._table import plain
 from agentbox._values import StrPath, path_to_bytes, to_bytes, wrong_type
-from agentbox.network import Rules
-from agentbox.policy import Limits, Policy, plain, policy_or_default
+from agentbox.policy import Policy, policy_or_default
 
 
 @dataclass

@@ -1,92 +1,18 @@
-"""One call, as a value."""
+"""Checks a job's fields, and converts them for the library."""
 
 from __future__ import annotations
 
 import codecs
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any
 
-from agentbox import _tracing, _values, _waiting, result, violation
-from agentbox._values import Data, StrPath, Time
+from agentbox import _tracing, _values, _waiting
+from agentbox._generated.job import JOB_KINDS, OutputCallback, ViolationCallback
 from agentbox.errors import PolicyError
 from agentbox.result import Result
 from agentbox.violation import Violation
-
-OutputCallback = Callable[[str], object]
-ViolationCallback = Callable[[Violation], object]
-Compare = Literal["lines", "tokens", "exact"]
-
-
-class JobOptions(TypedDict, total=False):
-    """The keywords of run, exec and their like. Job describes each."""
-
-    language: str
-    input: Data | None
-    files: Mapping[str, Data] | None
-    env: Mapping[str, str] | None
-    timeout: Time | None
-    cwd: StrPath | None
-    read: StrPath | Sequence[StrPath] | None
-    on_stdout: OutputCallback | None
-    on_stderr: OutputCallback | None
-    compile_timeout: Time | None
-    expected: Data | None
-    compare: Compare
-    on_violation: ViolationCallback | None
-    agent: str | None
-    tenant: str | None
-    task: str | None
-    overlay: StrPath | None
-    terminal: bool | tuple[int, int] | None
-    agent_version: str | None
-    tool: str | None
-
-
-@dataclass(frozen=True)
-class Job:
-    """Source code or an argument list, and what goes with it."""
-
-    source: Data = ""
-    _: KW_ONLY
-    argv: Sequence[StrPath] | None = None
-    language: str = "python"
-    input: Data | None = None
-    """Standard input. Without it, the program reads end of file."""
-    files: Mapping[str, Data] | None = None
-    """Put under /workspace first."""
-    env: Mapping[str, str] | None = None
-    timeout: Time | None = None
-    """Replaces the policy's for this call."""
-    cwd: StrPath | None = None
-    """In the cell. By default /workspace."""
-    read: StrPath | Sequence[StrPath] | None = None
-    """Host paths to show read-only, each as PATH or PATH:AT."""
-    on_stdout: OutputCallback | None = None
-    """Gets the text as it arrives, uncut, on the thread or event loop that waits for the call."""
-    on_stderr: OutputCallback | None = None
-    compile_timeout: Time | None = None
-    """The compiler's own. By default the same as the program's."""
-    expected: Data | None = None
-    """Standard output, for Result.passed. It never enters a cell."""
-    compare: Compare = "lines"
-    """Ignore white space at the ends of lines, take any run of it for any other, or compare bytes."""
-    on_violation: ViolationCallback | None = None
-    """Gets each violation the first time that it happens, where the output callbacks run."""
-    agent: str | None = None
-    """This and the next two name the call in the audit log, in incidents and in its span."""
-    tenant: str | None = None
-    task: str | None = None
-    overlay: StrPath | None = None
-    """A folder of the host, shown as /workspace and never changed. See Result.changes."""
-    terminal: bool | tuple[int, int] | None = None
-    """In a session: all three streams are one terminal, of these rows and columns."""
-    agent_version: str | None = None
-    """Each has a standing of its own, under [provisional]."""
-    tool: str | None = None
-    """One that was registered. The call gets only what its manifest declares."""
 
 
 class Request:
@@ -97,7 +23,7 @@ class Request:
         self._streams: list[tuple[codecs.IncrementalDecoder, OutputCallback]] = []
         self.fields: dict[str, object] = {}
         for name, value in given.items():
-            if name not in Job.__dataclass_fields__:
+            if name not in JOB_KINDS:
                 raise TypeError(f"a call has no keyword {name!r}")
             if (
                 (value is not None or name in ("source", "language"))
@@ -106,12 +32,11 @@ class Request:
             ):
                 self.fields[name] = _CONVERTERS.get(name, self._decoding)(name, value)
         if (own := given.get("on_violation")) is not None or on_any_violation is not None:
-            self.fields["on_violation"] = telling(
+            self.fields["on_violation"] = _violation_callback(
                 [each for each in (own, on_any_violation) if each is not None]
             )
 
-    def finish(self, fields: tuple[Any, ...]) -> Result:
-        ended = result.from_native(fields)
+    def finish(self, ended: Result) -> Result:
         _tracing.record_span(self.fields, self._began_ns, ended)
         for decoder, callback in self._streams:
             if rest := decoder.decode(b"", final=True):  # A character that the program never finished.
@@ -133,15 +58,13 @@ class Request:
         return deliver
 
 
-def telling(callbacks: list[Any]) -> Callable[[tuple[Any, ...]], None]:
+def _violation_callback(callbacks: list[Any]) -> Callable[[Violation], None]:
     for callback in callbacks:
         _values.check_callable("on_violation", callback)
 
-    def tell(fields: tuple[Any, ...]) -> None:
+    def tell(violation: Violation) -> None:
         for callback in callbacks:
-            _refuse_coroutine(
-                "on_violation", _waiting.call_back(partial(callback, violation.from_native(fields)))
-            )
+            _refuse_coroutine("on_violation", _waiting.call_back(partial(callback, violation)))
 
     return tell
 
@@ -194,21 +117,21 @@ def window_size(place: str, size: Any) -> tuple[int, int]:
 
 
 def _tool(place: str, name: str) -> object:
-    if not (converted := _values.to_bytes(place, name)):  # It would get all of the ceiling.
+    if not (converted := _values.to_bytes(place, name)):  # An empty name would get the whole policy.
         raise PolicyError(f"{place}: the name is empty; give None for a call of no tool")
     return converted
 
 
-_CONVERTERS: dict[str, Callable[[str, Any], object]] = {
-    **dict.fromkeys(("source", "language", "input", "expected", "compare"), _values.to_bytes),
-    **dict.fromkeys(("agent", "agent_version", "tenant", "task"), _values.to_bytes),
-    **dict.fromkeys(("timeout", "compile_timeout"), _values.time_to_text),
-    "tool": _tool,
-    "argv": _argv,
-    "overlay": _overlay,
-    "terminal": window_size,
+_BY_KIND: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(("text", "data", "Compare"), _values.to_bytes),
+    "path": _values.path_to_bytes,
+    "folder": _overlay,
+    "arguments": _argv,
+    "paths": _values.paths_to_bytes,
     "files": _files,
-    "env": _variables,
-    "cwd": _values.path_to_bytes,
-    "read": _values.paths_to_bytes,
+    "variables": _variables,
+    "Duration": _values.time_to_text,
+    "Terminal": window_size,
 }
+_CONVERTERS = {name: _BY_KIND[kind] for name, kind in JOB_KINDS.items() if not kind.endswith("Callback")}
+_CONVERTERS["tool"] = _tool

@@ -7,14 +7,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
-from agentbox import _native, _values, _waiting, grants, network, recording, scanning
+from agentbox import _native, _values, _waiting, grants, recording, scanning
 from agentbox._caller import Caller
+from agentbox._generated.job import Job, JobOptions, ViolationCallback
 from agentbox._values import Data, StrPath
 from agentbox.errors import Error, HostWarning
-from agentbox.job import Job, JobOptions, Request, ViolationCallback
+from agentbox.job import Request
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, Webhook
 from agentbox.result import Result
+from agentbox.secrets import SecretCallback, minting
 from agentbox.session import Opening, Session, SessionOptions, await_opening, start_session
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class Sandbox(Caller):
         audit_log: AuditLog | StrPath | None = None,
         webhook: Webhook | None = None,
         syslog: bool | StrPath = False,
-        secrets: Mapping[str, network.SecretCallback] | None = None,
+        secrets: Mapping[str, SecretCallback] | None = None,
         review: scanning.ReviewCallback | None = None,
     ) -> None:
         policy = policy_or_default(policy)
@@ -79,7 +81,7 @@ class Sandbox(Caller):
             recording.log_fields(audit_log),
             recording.webhook_fields(webhook),
             recording.syslog_socket(syslog),
-            network.minting(secrets),
+            minting(secrets),
             scanning.reviewing(review),
         )
         self._scans = bool(policy.scan.mode != "off" or policy.risk.tier or policy.risk.may)
@@ -230,14 +232,14 @@ class _Feed:
             ):
                 request = self._requests.popleft()
                 try:
-                    fields = _waiting.wait(call, self._look_ahead)
+                    ended = _waiting.wait(call, self._look_ahead)
                 except Error as error:
                     request.fail(error)
                     if not return_exceptions:
                         raise
                     yield error
                     continue
-                yield request.finish(fields)
+                yield request.finish(ended)
         finally:
             del self._calls  # It cancels the jobs under way, although a traceback may keep this frame.
         if self._interruption:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from agentbox import _native, _values, findings
+from agentbox import _native, _values
+from agentbox._generated.job import Job
 from agentbox._values import Data, StrPath
 from agentbox.findings import ScanReport
-from agentbox.job import Job
 from agentbox.policy import Policy, policy_or_default
 
 ReviewCallback = Callable[[Job, ScanReport], bool]
@@ -27,9 +28,7 @@ def scan(
     key = interpreter, host
     # Threads that race here each make one, and keep the first. A lock could be inherited held by a fork.
     scanner = _scanners.get(key) or _scanners.setdefault(key, _native.Scanner(document or "{}", interpreter))
-    return findings.from_json(
-        scanner.scan(_values.to_bytes("source", source), _values.to_bytes("language", language), document)
-    )
+    return scanner.scan(_values.to_bytes("source", source), _values.to_bytes("language", language), document)
 
 
 def reviewing(review: ReviewCallback | None) -> Callable[..., bool] | None:
@@ -37,22 +36,11 @@ def reviewing(review: ReviewCallback | None) -> Callable[..., bool] | None:
         return None
     _values.check_callable("review", review)
 
-    def ask(report: str, source: str, argv: list[str], language: str, *names: str) -> bool:
-        agent, version, tenant, task, tool = (name or None for name in names)
-        job = Job(
-            source,
-            argv=argv or None,
-            language=language,
-            agent=agent,
-            agent_version=version,
-            tenant=tenant,
-            task=task,
-            tool=tool,
-        )
-        answer: object = review(job, findings.from_json(report))
-        if not isinstance(
-            answer, bool
-        ):  # Any other value, such as a coroutine or "no", would pass for a yes.
+    def ask(report: ScanReport, source: str, argv: list[str], language: str, names: dict[str, Any]) -> bool:
+        given = {key: name for key, name in names.items() if name}
+        answer: object = review(Job(source, argv=argv or None, language=language, **given), report)
+        # Any other value, such as a coroutine or "no", would pass for a yes.
+        if not isinstance(answer, bool):
             raise _values.wrong_type("what review returned", "True or False", answer)
         return answer
 

@@ -6,19 +6,20 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
-from agentbox import _native, _values, _waiting, changes, result
+from agentbox import _native, _values, _waiting, changes
 from agentbox._caller import Caller, command
+from agentbox._generated.job import JobNames, JobOptions, ViolationCallback
+from agentbox._generated.policy import Rules
 from agentbox._native import Call
 from agentbox._native import Session as NativeSession
 from agentbox._values import Data, StrPath, path_to_bytes
 from agentbox._waiting import in_thread
 from agentbox.changes import Changes
 from agentbox.errors import PolicyError
-from agentbox.job import JobOptions, Request, ViolationCallback
-from agentbox.network import Rules
+from agentbox.job import Request
 from agentbox.policy import Policy
 from agentbox.process import Process
 from agentbox.result import Result
@@ -32,19 +33,13 @@ FileType = Literal["file", "folder", "link", "other"]
 _FILE_TYPES: tuple[FileType, ...] = ("file", "folder", "link", "other")
 
 
-class SessionOptions(TypedDict, total=False):
+class SessionOptions(JobNames, total=False):
     read: StrPath | Sequence[StrPath] | None
     overlay: StrPath | None
     env: Mapping[str, str] | None
     tools: Mapping[str, Callable[..., object]] | None
     """Functions of the host that the session's Python can call by these names, with JSON's values."""
     on_violation: ViolationCallback | None
-    agent: str | None
-    tenant: str | None
-    task: str | None
-    agent_version: str | None
-    tool: str | None
-    """As in Job. It has nothing to do with `tools`."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +124,7 @@ class Session(Caller):
 
         If the session had ended by itself, the result also has its files and changes.
         """
-        return result.from_native(self._native.close())
+        return self._native.close()
 
     async def aread_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
         return await in_thread(lambda: self.read_file(path, max_bytes=max_bytes))

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agentbox import _native
+from agentbox._generated.parts import Enforced
 from agentbox._values import StrPath, interpreter, paths_to_bytes
 from agentbox.policy import Policy, policy_or_default
 from agentbox.recording import AuditLog, log_fields
-from agentbox.result import Enforced
 
 
 @dataclass(frozen=True)

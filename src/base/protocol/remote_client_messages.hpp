@@ -5,7 +5,7 @@
 
 #include "base/protocol/failure.hpp"
 
-// Between the host and agentbox-dialer, which carries its calls to a server.
+// Between the host and agentbox-remote, which carries its calls to a server.
 namespace agentbox::protocol {
 
 struct Server {

@@ -2,6 +2,7 @@
 
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
+#include <agentbox/job_names.hpp>
 
 #include "base/crypto/crypto.hpp"
 #include "base/sys/format.hpp"
@@ -28,10 +29,11 @@ std::string gist_of(const Json& record) {
     const auto* subject = record.contains("incident") ? "incident" : "call_id";
     add(subject, text_at(record, subject));
     if (text_at(record, "type") == "request") add("host", text_at(record, "host"));
+    add("session", text_at(record, "session"));
+    for (const auto& name : detail::job_names) add(name.key, text_at(record, name.key));
     for (const auto key : sys::split(
-             "session agent agent_version tenant task tool standing language outcome exit_code signal error "
-             "to "
-             "delivered by action note finding fix ok dropped_bytes method port path allowed status reason",
+             "standing language outcome exit_code signal error to delivered by action note finding fix "
+             "ok dropped_bytes method port path allowed status reason",
              " ")) {
         add(key, text_at(record, key));
     }

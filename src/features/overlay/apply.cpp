@@ -96,7 +96,7 @@ public:
 
     std::map<std::string, std::string> run() {
         for (const auto& pattern : options_.leave)
-            sys::at_place("leave", [&] { policy::check_pattern(pattern); });
+            sys::at_place("leave", [&] { policy::check_patterns({pattern}); });
         for (const auto& change : changes_.files) sort(change);
         hold_back_what_may_have_moved();
         refuse_conflicts();

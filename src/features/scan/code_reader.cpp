@@ -10,6 +10,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "features/scan/judge.hpp"
+#include "levels/traits.hpp"
 #include "model/job/checks.hpp"
 #include "model/policy/language_table.hpp"
 
@@ -25,7 +26,7 @@ constexpr std::size_t most_tokens = 2000;
 Policy policy_for_reading(const Policy& given) {
     Policy policy;
     policy.isolation = given.isolation;
-    std::erase_if(policy.isolation, [](Isolation level) { return level > Isolation::process; });
+    std::erase_if(policy.isolation, [](Isolation level) { return !levels::traits_of(level).runs_natively; });
     if (policy.isolation.empty()) policy.isolation = {Isolation::container};
     policy.limits.timeout = std::chrono::minutes{2};
     policy.limits.cpu_time = std::chrono::seconds{20};

@@ -7,7 +7,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
-#include "model/policy/platform.hpp"
+#include "model/policy/checks.hpp"
 #include "model/violations/judge.hpp"
 
 namespace agentbox::scanning {

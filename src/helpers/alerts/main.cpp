@@ -1,4 +1,4 @@
-// agentbox-courier: takes a Sandbox's incidents to its webhook and to syslog.
+// agentbox-alerts: takes a Sandbox's incidents to its webhook and to syslog.
 
 #include <unistd.h>
 

@@ -3,9 +3,10 @@
 Its standard input is at first a socket from init, which sends four descriptors for each step: the standard
 streams and a side stream to the host. It answers with one byte, the step's exit code.
 
-The side stream has frames of "KIND SIZE\\n" and that many bytes. The host sends cwd, env and tool, then
-source, and return or raise for each tool that is called. It gets value; name, message and traceback for an
-error; display, then a form for each MIME type; and tool. In the last two, a NUL parts the name from the rest.
+The side stream has named frames, whose codec is put in front of this source. The host sends cwd, env and
+tool, then source, and then return or raise for each tool that is called. The interpreter sends value; name,
+message and traceback for an error; display, then a form for each MIME type; and tool. In a form or tool
+frame, a NUL separates the name from the rest.
 """
 
 import sys
@@ -27,6 +28,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from agentbox._frames import encode_frame, parse_heading
 
 WORKSPACE = os.getcwd()
 sys.path.insert(0, WORKSPACE)
@@ -65,13 +68,13 @@ class SideStream:
         pieces = []
         for kind, content in frames:
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            pieces += [f"{kind} {len(data)}\n".encode(), data]
+            pieces.append(encode_frame(kind, data))
         with self.lock:
             self.socket.sendall(b"".join(pieces))
 
     def receive(self) -> "tuple[str, str]":
-        kind, size = self.reader.readline().split()
-        return kind.decode(), self.reader.read(int(size)).decode(errors="surrogateescape")
+        kind, size = parse_heading(self.reader.readline())
+        return kind, self.reader.read(size).decode(errors="surrogateescape")
 
 
 def forms_of(thing: "Any") -> "dict[str, Any]":

@@ -1,4 +1,4 @@
-// agentbox-dialer: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS
+// agentbox-remote: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS
 // and HTTP out of the host's process, and does not read what it carries.
 
 #include <unistd.h>

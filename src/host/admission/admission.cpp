@@ -45,19 +45,19 @@ std::optional<Standing> Admission::standing_of(const Job& job) const {
     jobs::check_names(job);
     if (job.agent.empty())
         throw PolicyError{"agent: the policy keeps each agent's standing, so a call must name one"};
-    return store_->standing_of({job.agent, job.agent_version, job.tenant});
+    return store_->standing_of(agent_of(detail::names_of(job)));
 }
 
 std::optional<Policy> Admission::policy_for(const Job& job, std::optional<Standing> standing) const {
     const bool is_provisional = standing && standing != Standing::trusted;
     if (job.tool.empty() && !is_provisional && ceiling_.tenants.empty()) return std::nullopt;
     jobs::check_names(job);
-    return policy::derive(ceiling_, job.tool.empty() ? nullptr : &manifests_.at(job.tool), is_provisional,
+    return policy::derive(ceiling_, job.tool.empty() ? nullptr : &tools_.at(job.tool), is_provisional,
                           ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant})
         .policy;
 }
 
-void Admission::hold_within(Job& job, const Policy& policy, std::optional<Standing> standing) const {
+void Admission::narrow_job(Job& job, const Policy& policy, std::optional<Standing> standing) const {
     if (!job.tool.empty()) check_for_tool(job, policy.filesystem);
     for (auto* timeout : {&job.timeout, &job.compile_timeout}) {
         if (*timeout && !job.tool.empty()) policy::lower(*timeout, policy.limits.timeout);
@@ -70,7 +70,7 @@ Screening Admission::screen(const Job& job, const Policy& policy, std::optional<
     Screening screening{.standing = standing};
     if (standing == Standing::quarantined) screening.refusal = quarantine_notice;
     if (policy.scan.mode == Scan::Mode::off && !options_.review) return screening;
-    auto [report, credentials] = reader().read(job, policy);
+    auto [report, credentials] = code_reader().read(job, policy);
     screening.credentials = std::move(credentials);
     if (screening.refusal.empty() && policy.scan.mode == Scan::Mode::block && report.blocks())
         screening.refusal = with_findings("the scan blocked it", report, false);
@@ -83,17 +83,18 @@ Screening Admission::screen(const Job& job, const Policy& policy, std::optional<
     return screening;
 }
 
-scanning::CodeReader& Admission::reader() {
+scanning::CodeReader& Admission::code_reader() {
     const std::lock_guard lock{mutex_};
     if (is_closed_) sys::throw_closed();
-    if (!reader_) reader_ = std::make_unique<scanning::CodeReader>(policy::for_risk(ceiling_), options_);
-    return *reader_;
+    if (!code_reader_)
+        code_reader_ = std::make_unique<scanning::CodeReader>(policy::for_risk(ceiling_), options_);
+    return *code_reader_;
 }
 
 void Admission::close() {
     const std::lock_guard lock{mutex_};
     is_closed_ = true;
-    if (reader_) reader_->close();
+    if (code_reader_) code_reader_->close();
 }
 
 }  // namespace agentbox::host

@@ -3,45 +3,60 @@
 #include <memory>
 #include <mutex>
 
+#include <agentbox/job_names.hpp>
+
 #include "features/agents/store.hpp"
 #include "features/scan/code_reader.hpp"
 #include "host/admission/tool_registry.hpp"
-#include "host/planning/task.hpp"
 
 namespace agentbox::host {
+
+/// What was found out about a job before it could run.
+struct Screening {
+    std::optional<Standing> standing{};
+    std::optional<ScanReport> scan{};
+    std::vector<std::string> credentials{};  ///< Found in its code, and to be kept out of its records.
+    std::string refusal{};                   ///< Why it is blocked, if it is.
+};
+
+/// Whose standing applies to a job with these names.
+inline agents::Id agent_of(const detail::JobNames& names) {
+    return {names.agent, names.agent_version, names.tenant};
+}
 
 /// Decides, on the caller's thread, which policy a job gets and whether its code may run at all.
 class Admission {
 public:
     /// The references must outlive it. `store` is null if the policy names none.
-    Admission(const Policy& ceiling, const Options& options, const ToolRegistry& manifests,
+    Admission(const Policy& ceiling, const Options& options, const ToolRegistry& tools,
               const agents::Store* store)
-        : ceiling_{ceiling}, options_{options}, manifests_{manifests}, store_{store} {}
+        : ceiling_{ceiling}, options_{options}, tools_{tools}, store_{store} {}
 
-    /// Nothing if the policy keeps no standing.
+    /// Empty if the policy keeps no standing.
     [[nodiscard]] std::optional<Standing> standing_of(const Job& job) const;
 
-    /// Nothing if it is the Sandbox's own.
+    /// Empty if the job gets the Sandbox's own policy.
     [[nodiscard]] std::optional<Policy> policy_for(const Job& job, std::optional<Standing> standing) const;
 
     /// Keeps a job's own inputs, timeouts and command within what its tool and standing get.
-    void hold_within(Job& job, const Policy& policy, std::optional<Standing> standing) const;
+    void narrow_job(Job& job, const Policy& policy, std::optional<Standing> standing) const;
 
+    /// Runs the scan and the review, if there are any.
     [[nodiscard]] Screening screen(const Job& job, const Policy& policy, std::optional<Standing> standing);
 
-    /// It is made at first use.
-    scanning::CodeReader& reader();
+    /// Starts the scan's own Sandbox at first use.
+    scanning::CodeReader& code_reader();
 
     void close();
 
 private:
     const Policy& ceiling_;
     const Options& options_;
-    const ToolRegistry& manifests_;
+    const ToolRegistry& tools_;
     const agents::Store* store_;
 
     std::mutex mutex_;
-    std::unique_ptr<scanning::CodeReader> reader_;
+    std::unique_ptr<scanning::CodeReader> code_reader_;
     bool is_closed_ = false;
 };
 

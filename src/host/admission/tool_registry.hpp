@@ -8,7 +8,8 @@
 
 namespace agentbox::host {
 
-/// A Sandbox's registered tools. It has no lock, which a fork could inherit held, so it only ever grows.
+/// A Sandbox's registered tools. A fork could inherit a lock that is held, so this is a list with no lock,
+/// which only grows. The newest entry for a name counts.
 class ToolRegistry {
 public:
     ToolRegistry() = default;
@@ -21,7 +22,7 @@ public:
     /// With no manifest, the name is unknown from then on.
     void set(const std::string& name, std::optional<Manifest> manifest);
 
-    /// Throws PolicyError for an unknown name. It lasts as long as this does.
+    /// Throws PolicyError for an unknown name. The manifest lasts as long as the registry.
     [[nodiscard]] const Manifest& at(const std::string& name) const;
 
 private:

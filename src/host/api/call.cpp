@@ -10,16 +10,16 @@
 namespace agentbox {
 namespace {
 
-host::CallChannel& existing(const std::shared_ptr<host::CallChannel>& exchange) {
-    if (!exchange) throw PolicyError{"this Call has been moved from"};
-    return *exchange;
+host::CallChannel& existing(const std::shared_ptr<host::CallChannel>& channel) {
+    if (!channel) throw PolicyError{"this Call has been moved from"};
+    return *channel;
 }
 
 }  // namespace
 
-Call::Call(std::shared_ptr<host::CallChannel> exchange, OutputCallback on_stdout, OutputCallback on_stderr,
+Call::Call(std::shared_ptr<host::CallChannel> channel, OutputCallback on_stdout, OutputCallback on_stderr,
            ViolationCallback on_violation, OutputCallback on_tool_call)
-    : exchange_{std::move(exchange)},
+    : channel_{std::move(channel)},
       on_stdout_{std::move(on_stdout)},
       on_stderr_{std::move(on_stderr)},
       on_violation_{std::move(on_violation)},
@@ -28,7 +28,7 @@ Call::Call(std::shared_ptr<host::CallChannel> exchange, OutputCallback on_stdout
 Call& Call::operator=(Call&& other) noexcept {
     if (this == &other) return *this;
     cancel();
-    exchange_ = std::move(other.exchange_);
+    channel_ = std::move(other.channel_);
     on_stdout_ = std::move(other.on_stdout_);
     on_stderr_ = std::move(other.on_stderr_);
     on_violation_ = std::move(other.on_violation_);
@@ -44,62 +44,62 @@ Result Call::wait(const std::stop_token& stop) {
     const std::stop_callback cancel_on_stop{stop, [this] { cancel(); }};
     while (!wait_for(Duration::max())) {
     }
-    return exchange_->take_result();
+    return channel_->take_result();
 }
 
 bool Call::wait_for(Duration time) {
     const auto deadline = sys::Clock::now() + std::min<Duration>(time, std::chrono::days{365});
     while (true) {
-        const auto news = existing(exchange_).await_news(deadline);
+        const auto progress = existing(channel_).await_progress(deadline);
         try {
-            for (const auto& [stream, bytes] : news.output) {
-                if (stream == host::CallChannel::Chunk::tool_call) {
-                    if (!news.ended) on_tool_call_(bytes);  // Nobody would hear its answer.
+            for (const auto& [stream, bytes] : progress.output) {
+                if (stream == host::OutputChunk::tool_call) {
+                    if (!progress.ended) on_tool_call_(bytes);  // Nobody would hear its answer.
                 } else {
-                    (stream == host::CallChannel::Chunk::err ? on_stderr_ : on_stdout_)(bytes);
+                    (stream == host::OutputChunk::err ? on_stderr_ : on_stdout_)(bytes);
                 }
             }
-            if (news.has_violations) tell_violations();
+            if (progress.has_violations) tell_violations();
         } catch (...) {
             cancel();
             throw;
         }
-        if (news.ended || sys::Clock::now() >= deadline) return news.ended;
+        if (progress.ended || sys::Clock::now() >= deadline) return progress.ended;
     }
 }
 
 void Call::tell_violations() {
-    for (const auto& violation : exchange_->take_violations()) on_violation_(violation);
+    for (const auto& violation : channel_->take_violations()) on_violation_(violation);
 }
 
 void Call::cancel() {
-    if (exchange_) exchange_->cancel();
+    if (channel_) channel_->cancel();
 }
 
 bool Call::write(std::string_view input) {
-    return existing(exchange_).write(input);
+    return existing(channel_).write(input);
 }
 
 bool Call::can_write() const {
-    return existing(exchange_).can_write();
+    return existing(channel_).can_write();
 }
 
 void Call::close_input() {
-    existing(exchange_).close_input();
+    existing(channel_).close_input();
 }
 
 void Call::signal(int number) {
     if (number < 1 || number > SIGRTMAX)
         throw PolicyError{"signal: there is none with the number " + std::to_string(number)};
-    existing(exchange_).send(protocol::Signal{number});
+    existing(channel_).send(protocol::Signal{number});
 }
 
 void Call::resize(Terminal size) {
-    existing(exchange_).send(protocol::WindowSize{size.rows, size.columns});
+    existing(channel_).send(protocol::WindowSize{size.rows, size.columns});
 }
 
 void Call::on_progress(std::function<void()> wake) {
-    existing(exchange_).on_progress(std::move(wake));
+    existing(channel_).on_progress(std::move(wake));
 }
 
 }  // namespace agentbox

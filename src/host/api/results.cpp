@@ -17,10 +17,10 @@ constexpr Duration look_for_violations = std::chrono::milliseconds{20};
 }  // namespace
 
 Results::Results(std::function<std::optional<Call>()> start_next, std::function<bool()> has_job,
-                 std::shared_ptr<host::Lane> lane, std::stop_token stop)
+                 std::shared_ptr<host::ConcurrencyLimit> limit, std::stop_token stop)
     : start_next_{std::move(start_next)},
       has_job_{std::move(has_job)},
-      lane_{std::move(lane)},
+      limit_{std::move(limit)},
       stop_{std::move(stop)} {}
 
 void Results::take_jobs(std::size_t until, bool may_wait) {
@@ -39,8 +39,8 @@ void Results::take_jobs(std::size_t until, bool may_wait) {
 }
 
 std::optional<Call> Results::next_call() {
-    if (!lane_) return std::nullopt;
-    take_jobs(lane_->width() * usual_jobs_per_cell, true);
+    if (!limit_) return std::nullopt;
+    take_jobs(limit_->most() * usual_jobs_per_cell, true);
     if (calls_.empty()) return std::nullopt;
     std::optional first{std::move(calls_.front())};
     calls_.pop_front();
@@ -49,7 +49,7 @@ std::optional<Call> Results::next_call() {
 }
 
 Duration Results::look_ahead() {
-    const auto most = lane_ ? lane_->width() * most_jobs_per_cell : 0;
+    const auto most = limit_ ? limit_->most() * most_jobs_per_cell : 0;
     Duration longest = bounds::time;
     for (auto& call : calls_) {
         if (!call.on_violation_) continue;
@@ -57,27 +57,44 @@ Duration Results::look_ahead() {
         longest = look_for_violations;
     }
     if (jobs_ended_ || calls_.size() >= most) return longest;
-    if (lane_->has_room()) {
+    if (limit_->has_room()) {
         std::size_t bytes = 0;
-        for (const auto& call : calls_) bytes += call.exchange_->bytes_held();
+        for (const auto& call : calls_) bytes += call.channel_->bytes_held();
         if (bytes < most_bytes_ahead.bytes)
-            take_jobs(std::min(most, calls_.size() + (lane_->width() * usual_jobs_per_cell)), false);
+            take_jobs(std::min(most, calls_.size() + (limit_->most() * usual_jobs_per_cell)), false);
     }
     return std::clamp<Duration>((sys::Clock::now() - waiting_since_) / 32, shortest_look, longest);
 }
 
-std::optional<Result> Results::next() {
-    auto call = next_call();
-    if (!call) return std::nullopt;
-    const auto ends_within = [&](Duration time) {
+bool Results::wait_for(Duration time) {
+    if (!awaited_) awaited_ = next_call();
+    if (!awaited_) return true;
+    Call& call = *awaited_;
+    const auto ends_within = [&](Duration pause) {
         const std::stop_callback cancel_all{stop_, [&] {
-                                                call->cancel();
+                                                call.cancel();
                                                 for (auto& later : calls_) later.cancel();
                                             }};
-        return call->wait_for(time);
+        return call.wait_for(pause);
     };
-    for (auto time = shortest_look; !ends_within(time);) time = look_ahead();
-    return call->wait();
+    const auto deadline = sys::Clock::now() + std::min(time, bounds::time);
+    try {
+        for (auto pause = shortest_look;; pause = look_ahead()) {
+            const Duration left = deadline - sys::Clock::now();
+            if (ends_within(std::min(pause, left))) return true;
+            if (left <= Duration::zero()) return false;
+        }
+    } catch (...) {
+        awaited_.reset();  // A callback's exception takes the place of this job's result.
+        throw;
+    }
+}
+
+std::optional<Result> Results::next() {
+    while (!wait_for(Duration::max())) {
+    }
+    auto call = std::exchange(awaited_, std::nullopt);
+    return call ? std::optional{call->wait()} : std::nullopt;
 }
 
 }  // namespace agentbox

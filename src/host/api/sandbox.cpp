@@ -7,15 +7,16 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
-#include "host/planning/levels.hpp"
-#include "host/scheduler/scheduler.hpp"
+#include "host/planning/program.hpp"
+#include "host/scheduler/dispatcher.hpp"
 #include "host/session/session_impl.hpp"
+#include "model/policy/narrowing.hpp"
 #include "model/policy/read_path.hpp"
 
 namespace agentbox {
 namespace {
 
-/// Without a lock, which a fork could inherit held.
+/// It takes no lock, since a fork could inherit one that is held.
 void print_once(std::string_view warning) {
     static std::atomic<std::size_t> last_printed;
     const auto hash = std::hash<std::string_view>{}(warning);
@@ -34,50 +35,51 @@ Options checked(Options options) {
 
 }  // namespace
 
-/// Each process has an engine of its own. One that a fork inherited is abandoned as it is: it has no
-/// thread, and its cells are the parent's.
+/// Each process has a dispatcher of its own. One that a fork inherited is abandoned as it is, since it has no
+/// thread and its cells are the parent's.
 class Sandbox::State {
 public:
     State(const Policy& policy, Isolation level, const Options& options)
         : policy_{policy},
           options_{checked(options)},
-          maker_{host::TaskMaker::for_level(policy::for_risk(policy), level, options_)} {}
+          own_backend_{host::plan_backend(policy::for_risk(policy), level, options_)} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     State(State&&) = delete;
     State& operator=(State&&) = delete;
-    ~State() { const std::unique_ptr<host::Engine> own{own_engine()}; }
+    ~State() { const std::unique_ptr<host::Dispatcher> own{own_dispatcher()}; }
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
-    [[nodiscard]] host::ToolRegistry& manifests() { return manifests_; }
+    [[nodiscard]] host::ToolRegistry& tools() { return tools_; }
 
-    host::Engine& engine() {
+    host::Dispatcher& dispatcher() {
         while (!closed_) {
-            auto* current = engine_.load();
+            auto* current = dispatcher_.load();
             if (current != nullptr && current->in_own_process()) return *current;
-            auto fresh = sys::as_host_error(
-                [this] { return std::make_unique<host::Engine>(policy_, maker_, options_, manifests_); });
-            if (engine_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
+            auto fresh = sys::as_host_error([this] {
+                return std::make_unique<host::Dispatcher>(policy_, own_backend_, options_, tools_);
+            });
+            if (dispatcher_.compare_exchange_strong(current, fresh.get())) return *fresh.release();
         }
         sys::throw_closed();
     }
 
     void close() {
         closed_ = true;
-        if (auto* own = own_engine()) own->close();
+        if (auto* own = own_dispatcher()) own->close();
     }
 
 private:
-    [[nodiscard]] host::Engine* own_engine() const {
-        auto* current = engine_.load();
+    [[nodiscard]] host::Dispatcher* own_dispatcher() const {
+        auto* current = dispatcher_.load();
         return current != nullptr && current->in_own_process() ? current : nullptr;
     }
 
     Policy policy_;
     Options options_;
-    std::shared_ptr<const host::TaskMaker> maker_;
-    host::ToolRegistry manifests_;
-    std::atomic<host::Engine*> engine_ = nullptr;
+    host::BackendStarter own_backend_;
+    host::ToolRegistry tools_;
+    std::atomic<host::Dispatcher*> dispatcher_ = nullptr;
     std::atomic<bool> closed_ = false;
 };
 
@@ -86,12 +88,12 @@ Sandbox::Sandbox() : Sandbox{Policy{}} {}
 Sandbox::Sandbox(const Policy& policy, Options options) {
     const auto warn = options.on_warning ? std::exchange(options.on_warning, nullptr) : print_once;
     policy.validate();
-    host::at_first_level(policy::for_risk(policy), [&](Isolation level) {
+    host::try_each_level(policy::for_risk(policy), [&](Isolation level) {
         auto state = std::make_shared<State>(policy, level, options);
-        state->engine();
+        state->dispatcher();
         state_ = std::move(state);
     });
-    for (const auto& warning : state_->engine().warnings()) warn(warning);
+    for (const auto& warning : state_->dispatcher().warnings()) warn(warning);
 }
 
 Sandbox::State& Sandbox::state() const {
@@ -110,24 +112,25 @@ Result Sandbox::exec(Job job, const std::stop_token& stop) {
 }
 
 Call Sandbox::start(Job job) {
-    return sys::as_host_error([&] { return state().engine().start(std::move(job), nullptr); });
+    return sys::as_host_error([&] { return state().dispatcher().start(std::move(job)); });
 }
 
 Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOptions& options) {
     const auto parallel = options.parallel.value_or(sys::usable_cores());
     if (parallel == 0 || parallel > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
-    state().engine();
-    auto lane = std::make_shared<host::Lane>(parallel);
-    auto start_next = [state = state_, next_job = std::move(next_job), lane]() -> std::optional<Call> {
+    state().dispatcher();
+    auto limit = std::make_shared<host::ConcurrencyLimit>(parallel);
+    auto start_next = [state = state_, next_job = std::move(next_job), limit,
+                       compilations = std::make_shared<host::CompilationCache>()]() -> std::optional<Call> {
         try {
             auto job = next_job();
             if (!job) return std::nullopt;
-            return state->engine().start(std::move(*job), lane);
+            return state->dispatcher().start(std::move(*job), limit, compilations.get());
         } catch (const std::exception&) {
             return Call{std::make_shared<host::CallChannel>(std::current_exception()), nullptr, nullptr};
         }
     };
-    return {std::move(start_next), options.has_job, std::move(lane), options.stop};
+    return {std::move(start_next), options.has_job, std::move(limit), options.stop};
 }
 
 Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
@@ -143,21 +146,22 @@ Session Sandbox::session(SessionOptions options) {
 }
 
 PendingSession Sandbox::start_session(SessionOptions options) {
-    const std::shared_ptr<host::Engine> engine{state_, &state().engine()};  // It keeps the helpers alive.
-    return PendingSession{
-        sys::as_host_error([&] { return std::make_unique<host::SessionImpl>(engine, std::move(options)); })};
+    const std::shared_ptr<host::Dispatcher> dispatcher{state_,
+                                                       &state().dispatcher()};  // It keeps the helpers alive.
+    return PendingSession{sys::as_host_error(
+        [&] { return std::make_unique<host::SessionImpl>(dispatcher, std::move(options)); })};
 }
 
 std::vector<std::string> Sandbox::register_tool(Manifest manifest) {
     auto withheld = intersect(policy(), manifest).withheld;
     const auto name = manifest.name;
-    state().manifests().set(name, std::move(manifest));
+    state().tools().set(name, std::move(manifest));
     return withheld;
 }
 
 void Sandbox::unregister_tool(const std::string& name) {
-    static_cast<void>(state().manifests().at(name));
-    state().manifests().set(name, std::nullopt);
+    static_cast<void>(state().tools().at(name));
+    state().tools().set(name, std::nullopt);
 }
 
 void Sandbox::close() {

@@ -1,15 +1,11 @@
 #include <agentbox/session.hpp>
 
-#include <netinet/in.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <sstream>
 
-#include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/text.hpp"
-#include "host/local/socket_owner.hpp"
 #include "host/session/session_impl.hpp"
 
 namespace agentbox {
@@ -24,31 +20,16 @@ FileInfo::Type type_of(std::uint32_t mode) {
     return S_ISLNK(mode) ? link : other;
 }
 
-std::pair<sys::Fd, std::uint16_t> listen_on_loopback(std::uint16_t port) try {
-    sys::Fd listener =
-        sys::duplicate(sys::Fd{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)}.get());
-    sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-    auto* any = reinterpret_cast<sockaddr*>(&address);
-    socklen_t size = sizeof address;
-    const int on = 1;
-    ::setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    const bool listens = ::bind(listener.get(), any, size) == 0 && ::listen(listener.get(), SOMAXCONN) == 0;
-    sys::check(listens ? ::getsockname(listener.get(), any, &size) : -1, "listen on port {}", port);
-    return {std::move(listener), ntohs(address.sin_port)};
-} catch (const std::system_error& error) {
-    throw HostError{error.what()};
-}
-
 }  // namespace
 
-Session::Session(std::unique_ptr<host::SessionImpl> occupant) : occupant_{std::move(occupant)} {}
+Session::Session(std::unique_ptr<host::SessionImpl> impl) : impl_{std::move(impl)} {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-host::SessionImpl& Session::occupant() const {
-    if (!occupant_) throw PolicyError{"this Session has been moved from"};
-    return *occupant_;
+host::SessionImpl& Session::impl() const {
+    if (!impl_) throw PolicyError{"this Session has been moved from"};
+    return *impl_;
 }
 
 Result Session::run(Job job, const std::stop_token& stop) {
@@ -62,24 +43,24 @@ Result Session::exec(Job job, const std::stop_token& stop) {
 }
 
 Call Session::start(Job job) {
-    return sys::as_host_error([&] { return occupant().start(std::move(job)); });
+    return sys::as_host_error([&] { return impl().start(std::move(job)); });
 }
 
 std::shared_ptr<Call> Session::spawn(Job job) {
-    return sys::as_host_error([&] { return occupant().spawn(std::move(job)); });
+    return sys::as_host_error([&] { return impl().spawn(std::move(job)); });
 }
 
 std::string Session::read_file(const std::string& path, ByteSize max_bytes) {
-    return occupant().run_errand(Action::read_file, path, {}, std::min(max_bytes, bounds::input));
+    return impl().run_file_operation(Action::read_file, path, {}, std::min(max_bytes, bounds::input));
 }
 
 void Session::write_file(const std::string& path, std::string bytes) {
-    occupant().run_errand(Action::write_file, path, std::move(bytes));
+    impl().run_file_operation(Action::write_file, path, std::move(bytes));
 }
 
 std::vector<FileInfo> Session::list_files(const std::string& path) {
     std::vector<FileInfo> files;
-    std::istringstream rows{occupant().run_errand(Action::list_folder, path)};
+    std::istringstream rows{impl().run_file_operation(Action::list_folder, path)};
     FileInfo file;
     for (std::int64_t time = 0; rows >> file.mode >> file.size >> time && rows.get() == ' ' &&
                                 std::getline(rows, file.name, '\0');) {
@@ -92,28 +73,20 @@ std::vector<FileInfo> Session::list_files(const std::string& path) {
 }
 
 void Session::remove(const std::string& path, Recursive recursive) {
-    occupant().run_errand(recursive == Recursive::yes ? Action::remove_tree : Action::remove, path);
+    impl().run_file_operation(recursive == Recursive::yes ? Action::remove_tree : Action::remove, path);
 }
 
 std::uint16_t Session::forward(std::uint16_t port, std::uint16_t host_port) {
     if (port == 0) throw PolicyError{"port: give from 1 to 65535"};
-    const auto* planner = occupant().planner();
-    if (planner == nullptr) throw PolicyError{R"(forward: isolation = "remote" carries no ports)"};
-    if (planner->plan().cell.process) throw PolicyError{R"(forward: isolation = "process" has no loopback)"};
-    auto [listener, chosen] = listen_on_loopback(host_port);
-    host::require_socket_owners(listener.get());
-    occupant().note("forward", {std::to_string(port), std::to_string(chosen)});
-    occupant().occupancy().forward(std::move(listener), port);
-    occupant().engine().wake();
-    return chosen;
+    return impl().forward(port, host_port);
 }
 
 void Session::tighten(const std::vector<NetworkRule>& allow) {
-    occupant().tighten(allow);
+    impl().tighten(allow);
 }
 
 Changes Session::changes() {
-    return occupant().changes();
+    return impl().changes();
 }
 
 Session Session::branch() {
@@ -121,15 +94,42 @@ Session Session::branch() {
 }
 
 PendingSession Session::start_branch() {
-    return PendingSession{occupant().branch()};
+    return PendingSession{impl().branch()};
 }
 
 Result Session::close() {
-    return occupant().close();
+    return impl().close();
 }
 
 bool Session::is_closed() const {
-    return !occupant_ || occupant_->is_closed();
+    return !impl_ || impl_->is_closed();
+}
+
+PendingSession::PendingSession(std::unique_ptr<host::SessionImpl> impl) : impl_{std::move(impl)} {}
+PendingSession::PendingSession(PendingSession&&) noexcept = default;
+PendingSession& PendingSession::operator=(PendingSession&&) noexcept = default;
+PendingSession::~PendingSession() = default;
+
+host::SessionImpl& PendingSession::impl() const {
+    if (!impl_) throw PolicyError{"this PendingSession has handed over its session, or been moved from"};
+    return *impl_;
+}
+
+Session PendingSession::wait() {
+    sys::as_host_error([this] { impl().finish_opening(); });
+    return Session{std::move(impl_)};
+}
+
+bool PendingSession::wait_for(Duration time) {
+    return impl().first_step().wait_for(time);
+}
+
+void PendingSession::cancel() {
+    if (impl_) impl_->cancel();
+}
+
+void PendingSession::on_progress(std::function<void()> wake) {
+    impl().first_step().on_progress(std::move(wake));
 }
 
 }  // namespace agentbox

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <sys/socket.h>
+
+#include "base/launcher/helper_process.hpp"
 #include "base/sys/process.hpp"
 #include "host/local/host_restrictions.hpp"
 
@@ -15,9 +18,10 @@ using sys::Clock;
 constexpr auto kinds = {CellKind::native, CellKind::python};
 constexpr std::size_t spare_engines = 2;
 constexpr auto spare_lifetime = std::chrono::seconds{30};
-constexpr auto longest_build = std::chrono::minutes{5};  // A template's imports count.
-constexpr auto longest_calm = std::chrono::milliseconds{20};
-constexpr auto calm_after_call = std::chrono::microseconds{500};  // For its caller to wake.
+constexpr auto longest_build = std::chrono::minutes{5};  // This includes a template's imports.
+constexpr auto longest_deferral = std::chrono::milliseconds{20};
+constexpr auto deferral_after_call = std::chrono::microseconds{500};  // So that its caller wakes first.
+constexpr auto time_to_clear_up = std::chrono::seconds{20};
 constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
 
@@ -26,13 +30,9 @@ bool is_standard(const protocol::CellSpec& spec) {
            spec.overlay.empty();
 }
 
-Enforced with_host_walls(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
+Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
     enforced.limits = mechanisms.at(static_cast<std::size_t>(host.limits));
-    if (enforced.isolation != Isolation::process)
-        enforced.namespaces = {"user", "mount", "pid", "network", "ipc", "uts"};
-    if (enforced.isolation != Isolation::process && enforced.isolation != Isolation::gvisor)
-        enforced.namespaces.emplace_back("cgroup");
     enforced.seccomp = true;  // Init reports ready only once every one of these is in force.
     enforced.landlock = host.landlock;
     enforced.warm = kind == CellKind::python;
@@ -43,6 +43,23 @@ Enforced with_host_walls(Enforced enforced, const protocol::SpawnerReady& host, 
 
 }  // namespace
 
+SpawnerProcess::SpawnerProcess(const protocol::Plan& plan) {
+    auto [pid, socket] = launcher::start_helper("agentbox-spawner");
+    handle_ = sys::duplicate(sys::open_process(pid).get());
+    channel = {std::move(socket), protocol::Peer::trusted};
+    channel.post(plan);
+}
+
+SpawnerProcess::~SpawnerProcess() {
+    ::shutdown(channel.fd(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
+    try {
+        if (!sys::wait_for(handle_.get(), POLLIN, time_to_clear_up)) sys::kill_process(handle_.get());
+    } catch (const std::system_error&) {
+        sys::kill_process(handle_.get());
+    }
+    sys::reap_process(handle_.get());
+}
+
 void Claim::throw_if_failed() const {
     if (!failure) return;
     if (failure->cause != Failure::Cause::refused || !needs_namespaces)
@@ -51,9 +68,11 @@ void Claim::throw_if_failed() const {
                     "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
 
-CellPool::CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares)
+CellPool::CellPool(const protocol::Plan& plan, const levels::Traits& level, Enforced planned,
+                   std::optional<std::size_t> spares)
     : plan_{plan},
-      declared_{std::move(declared)},
+      level_{level},
+      planned_{std::move(planned)},
       usual_spares_{
           spares.value_or(plan.engine ? spare_engines : std::min<std::size_t>(sys::usable_cores() + 1, 8))},
       most_extra_spares_{spares || plan.engine ? 0 : 4 * usual_spares_},
@@ -62,38 +81,38 @@ CellPool::CellPool(const protocol::Plan& plan, Enforced declared, std::optional<
 
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
     auto claim =
-        std::make_shared<Claim>(Claim{.spec = std::move(spec), .needs_namespaces = !plan_.cell.process});
+        std::make_shared<Claim>(Claim{.spec = std::move(spec), .needs_namespaces = level_.has_namespaces});
     if (claim->spec.kind == CellKind::python && no_template_) {
         claim->failure = no_template_;
         return claim;
     }
     if (is_standard(claim->spec)) {
         expect(claim->spec.kind);
-        if (auto& ready = shelf(claim->spec.kind).ready; !ready.empty()) {
+        if (auto& ready = spares_of(claim->spec.kind).ready; !ready.empty()) {
             claim->cell = std::move(ready.front());
             ready.pop_front();
-            if (!calm_until_) calm_until_ = Clock::now() + longest_calm;
+            if (!deferred_until_) deferred_until_ = Clock::now() + longest_deferral;
             return claim;
         }
-        auto& extra = shelf(claim->spec.kind).extra;
+        auto& extra = spares_of(claim->spec.kind).extra;
         extra = std::min(extra + (2 * usual_spares_), most_extra_spares_);
     }
     return claims_.emplace_back(std::move(claim));
 }
 
 void CellPool::expect(CellKind kind) {
-    shelf(kind).wanted_until = Clock::now() + spare_lifetime;
+    spares_of(kind).wanted_until = Clock::now() + spare_lifetime;
 }
 
 void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
-    shelf(kind).ready.push_front(std::move(cell));
+    spares_of(kind).ready.push_front(std::move(cell));
 }
 
 void CellPool::watch(sys::PollSet& events) {
     std::erase_if(claims_, [](const auto& claim) { return claim.use_count() == 1 || claim->answered(); });
     try {
         expire(events);
-        if (!defers_maintenance(events)) do_chores(events);
+        if (!defers_maintenance(events)) do_maintenance(events);
         if (!spawner_) return;
         spawner_->channel.flush();
     } catch (const std::runtime_error& error) {
@@ -102,9 +121,10 @@ void CellPool::watch(sys::PollSet& events) {
         return;
     }
     for (auto& [id, order] : orders_) {
-        if (order.cell) events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { hear_cell(id); });
+        if (order.cell)
+            events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { receive_from_cell(id); });
     }
-    for (Shelf& each : shelves_) {
+    for (Spares& each : spares_) {
         for (const auto& cell : each.ready) {  // A spare has nothing to say, unless it has died.
             events.watch(cell->channel.fd(), POLLIN, [&each, dead = cell.get()] {
                 std::erase_if(each.ready, [&](const auto& spare) { return spare.get() == dead; });
@@ -112,24 +132,25 @@ void CellPool::watch(sys::PollSet& events) {
             });
         }
     }
-    events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { hear_spawner(); });
+    events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { receive_from_spawner(); });
 }
 
-/// Building and clearing away would take the cores from a call, so they wait for it while spares last.
+/// Building and destroying cells would take the cores from a call that has just begun. While spares last,
+/// that work waits for the call, for a few milliseconds at most.
 bool CellPool::defers_maintenance(sys::PollSet& events) {
-    if (!calm_until_) return false;
+    if (!deferred_until_) return false;
     const auto now = Clock::now();
-    if (!released_->empty()) calm_until_ = std::min(*calm_until_, now + calm_after_call);
-    const auto runs_low = [this](const Shelf& each) {
+    if (!released_->empty()) deferred_until_ = std::min(*deferred_until_, now + deferral_after_call);
+    const auto runs_low = [this](const Spares& each) {
         return each.wanted_until && 2 * each.ready.size() < usual_spares_ + each.extra;
     };
-    if (now >= *calm_until_ || !claims_.empty() || std::ranges::any_of(shelves_, runs_low))
-        calm_until_.reset();
-    events.wake_at(calm_until_);
-    return calm_until_.has_value();
+    if (now >= *deferred_until_ || !claims_.empty() || std::ranges::any_of(spares_, runs_low))
+        deferred_until_.reset();
+    events.wake_at(deferred_until_);
+    return deferred_until_.has_value();
 }
 
-void CellPool::do_chores(sys::PollSet& events) {
+void CellPool::do_maintenance(sys::PollSet& events) {
     if (Clock::now() >= no_orders_until_) {
         place_orders();
     } else {
@@ -140,7 +161,7 @@ void CellPool::do_chores(sys::PollSet& events) {
 }
 
 void CellPool::expire(sys::PollSet& events) {
-    for (Shelf& each : shelves_) {
+    for (Spares& each : spares_) {
         if (each.wanted_until && *each.wanted_until <= Clock::now()) each.wanted_until.reset();
         if (!each.wanted_until) each = {};
         events.wake_at(each.wanted_until);
@@ -168,11 +189,12 @@ void CellPool::place_orders() {
         }
     }
     for (const auto kind : kinds) {
-        auto have = shelf(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
+        auto have = spares_of(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
         // While some are left, fewer are built at once, so that calls still find a core.
         const auto most =
-            shelf(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
-        for (; shelf(kind).wanted_until && have < usual_spares_ + shelf(kind).extra && orders_.size() < most;
+            spares_of(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
+        for (; spares_of(kind).wanted_until && have < usual_spares_ + spares_of(kind).extra &&
+               orders_.size() < most;
              ++have) {
             order({.kind = kind, .inputs = {}});
         }
@@ -190,7 +212,7 @@ protocol::CellId CellPool::order(const protocol::CellSpec& spec) {
     return id;
 }
 
-void CellPool::hear_spawner() {
+void CellPool::receive_from_spawner() {
     try {
         const bool open = spawner_ && spawner_->channel.fill();
         while (auto message = spawner_ ? spawner_->channel.next() : std::nullopt) {
@@ -218,10 +240,10 @@ void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& 
     order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
     *order.cell->counters =
         cgroups::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
-    order.cell->enforced = with_host_walls(declared_, host_, order.kind);
+    order.cell->enforced = with_host_protections(planned_, host_, order.kind);
 }
 
-void CellPool::hear_cell(protocol::CellId id) {
+void CellPool::receive_from_cell(protocol::CellId id) {
     Order& order = orders_.at(id);
     Cell& cell = *order.cell;
     try {
@@ -242,7 +264,7 @@ void CellPool::hear_cell(protocol::CellId id) {
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);
     } else if (order.is_standard) {
-        shelf(order.kind).ready.push_back(std::move(order.cell));
+        spares_of(order.kind).ready.push_back(std::move(order.cell));
     }
     orders_.erase(id);
 }
@@ -259,7 +281,8 @@ std::shared_ptr<Claim> CellPool::claim_awaiting(protocol::CellId id, const Order
 void CellPool::fail(protocol::CellId id, const Failure& failure) {
     const Order order = std::move(orders_.extract(id).mapped());
     const auto claim = claim_awaiting(id, order);
-    if (order.is_standard) shelf(order.kind).wanted_until.reset();  // Or spares would fail for ever.
+    if (order.is_standard)
+        spares_of(order.kind).wanted_until.reset();  // Otherwise it would be ordered again for ever.
     if (order.kind == CellKind::python && !had_template_ && failure.cause == Failure::Cause::host)
         no_template_ = failure;
     if (!claim) return;
@@ -276,7 +299,7 @@ void CellPool::lose_spawner(const Failure& failure) {
         if (!claim->answered()) claim->failure = failure;
     }
     orders_.clear();
-    shelves_ = {};
+    spares_ = {};
     spawner_.reset();
 }
 

@@ -6,10 +6,27 @@
 #include <memory>
 #include <optional>
 
+#include "base/sys/poll_set.hpp"
 #include "host/local/cell.hpp"
-#include "host/local/spawner_process.hpp"
+#include "levels/traits.hpp"
 
 namespace agentbox::host {
+
+/// A running agentbox-spawner. The destructor waits for it to destroy its cells.
+class SpawnerProcess {
+public:
+    explicit SpawnerProcess(const protocol::Plan& plan);
+    SpawnerProcess(const SpawnerProcess&) = delete;
+    SpawnerProcess& operator=(const SpawnerProcess&) = delete;
+    SpawnerProcess(SpawnerProcess&&) = delete;
+    SpawnerProcess& operator=(SpawnerProcess&&) = delete;
+    ~SpawnerProcess();
+
+    protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> channel{sys::Fd{}, protocol::Peer::trusted};
+
+private:
+    sys::Fd handle_;
+};
 
 /// A request for a cell, which the pool answers in turn. Dropping it withdraws it.
 struct Claim {
@@ -18,7 +35,7 @@ struct Claim {
     std::unique_ptr<Cell> cell{};
     std::optional<protocol::Failure> failure{};
     sys::Clock::time_point made = sys::Clock::now();
-    std::optional<protocol::CellId> ordered{};  ///< The cell being built for it alone.
+    std::optional<protocol::CellId> ordered{};  ///< Set if a cell is being built for this claim alone.
 
     [[nodiscard]] bool answered() const { return cell || failure; }
     void throw_if_failed() const;
@@ -28,19 +45,20 @@ struct Claim {
 /// only when it is asked for, so that it shows them as they are then.
 class CellPool {
 public:
-    /// Given no number of spares, it keeps a few, and more once a burst of calls has used them up. An engine
-    /// takes much memory and time to start, so it gets fewer.
-    CellPool(const protocol::Plan& plan, Enforced declared, std::optional<std::size_t> spares);
+    /// By default it keeps a few spares, and more once a burst of calls has used them up. A level with an
+    /// engine keeps fewer, since each takes much memory and time.
+    CellPool(const protocol::Plan& plan, const levels::Traits& level, Enforced planned,
+             std::optional<std::size_t> spares);
 
     std::shared_ptr<Claim> claim(protocol::CellSpec spec);
 
-    /// Has spares of this kind built, until they go unused for a while.
+    /// Keeps spares of this kind ready, until none has been asked for in a while.
     void expect(protocol::CellKind kind);
 
     /// Takes back a cell that has run nothing, and has no inputs.
     void put_back(protocol::CellKind kind, std::unique_ptr<Cell> cell);
 
-    void drop_spares() { shelves_ = {}; }
+    void drop_spares() { spares_ = {}; }
 
     /// Sends new orders and releases, and says what to wait for.
     void watch(sys::PollSet& events);
@@ -55,27 +73,28 @@ private:
         sys::Clock::time_point deadline;
         std::unique_ptr<Cell> cell;  ///< From when it is cloned until its init is ready.
     };
-    struct Shelf {
+    struct Spares {
         std::deque<std::unique_ptr<Cell>> ready;
         std::optional<sys::Clock::time_point> wanted_until;
         std::size_t extra = 0;
     };
 
     bool defers_maintenance(sys::PollSet& events);
-    void do_chores(sys::PollSet& events);
+    void do_maintenance(sys::PollSet& events);
     void place_orders();
     protocol::CellId order(const protocol::CellSpec& spec);
     void expire(sys::PollSet& events);
-    void hear_spawner();
-    void hear_cell(protocol::CellId id);
+    void receive_from_spawner();
+    void receive_from_cell(protocol::CellId id);
     void built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner);
     void fail(protocol::CellId id, const protocol::Failure& failure);
     void lose_spawner(const protocol::Failure& failure);
     std::shared_ptr<Claim> claim_awaiting(protocol::CellId id, const Order& order);
-    Shelf& shelf(protocol::CellKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
+    Spares& spares_of(protocol::CellKind kind) { return spares_.at(static_cast<std::size_t>(kind)); }
 
     const protocol::Plan& plan_;
-    Enforced declared_;
+    const levels::Traits& level_;
+    Enforced planned_;
     std::size_t usual_spares_;
     std::size_t most_extra_spares_;
     std::size_t most_orders_;
@@ -84,13 +103,13 @@ private:
     protocol::SpawnerReady host_;
     protocol::TemplateReady preloaded_;
     bool had_template_ = false;
-    std::optional<protocol::Failure>
-        no_template_;  ///< The interpreter cannot be one, so it is not tried again.
+    /// Why the interpreter cannot be a template. It is not tried again.
+    std::optional<protocol::Failure> no_template_;
     protocol::CellId next_id_ = 1;
     sys::Clock::time_point no_orders_until_;
-    std::optional<sys::Clock::time_point> calm_until_;
+    std::optional<sys::Clock::time_point> deferred_until_;
     std::map<protocol::CellId, Order> orders_;
-    std::array<Shelf, 2> shelves_;
+    std::array<Spares, 2> spares_;
     std::vector<std::shared_ptr<Claim>> claims_;
 };
 

@@ -8,112 +8,111 @@
 #include "host/local/file_inbox.hpp"
 #include "host/local/output_redactor.hpp"
 #include "host/local/proxy_link.hpp"
-#include "host/planning/task.hpp"
-#include "host/scheduler/call_channel.hpp"
-#include "host/scheduler/report_reader.hpp"
+#include "host/local/verdict.hpp"
+#include "host/planning/program.hpp"
 #include "host/scheduler/violation_collector.hpp"
+#include "host/session/report_reader.hpp"
 
 namespace agentbox::host {
 
-/// Supervises one step in one cell: sends its files and input, keeps its clocks, and gathers what comes
-/// back. Nothing that the cell says is trusted to be in turn, bounded or well formed.
-class Run {
+/// A file, link or folder that is put in the cell before its command starts.
+struct Upload {
+    std::string path;
+    std::string_view bytes;
+    protocol::Node node{};
+    bool has_begun = false;
+};
+
+/// The host's side of the protocol with init, for one stage: it sends the files and input, keeps the clocks,
+/// and gathers what comes back. Nothing that the cell says is trusted to be in turn, bounded or well formed.
+class CellRun {
 public:
-    /// `built` is what an earlier step compiled. The references must outlive this.
-    Run(std::unique_ptr<Cell> cell, const Task& task, const Step& step, const Files& built,
-        CallChannel& exchange, ViolationCollector& witness);
+    /// The references, and the bytes of the uploads, must outlive it. `redactor` is null if nothing is
+    /// masked.
+    CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::CheckedJob& job,
+            std::deque<Upload> uploads, std::unique_ptr<OutputRedactor> redactor, CallChannel& caller,
+            ViolationCollector& violations);
+    CellRun(const CellRun&) = delete;
+    CellRun& operator=(const CellRun&) = delete;
+    CellRun(CellRun&&) = delete;
+    CellRun& operator=(CellRun&&) = delete;
+    ~CellRun();
 
-    Run(const Run&) = delete;
-    Run& operator=(const Run&) = delete;
-    Run(Run&&) = delete;
-    Run& operator=(Run&&) = delete;
-    ~Run();
-
-    /// Acts on the clocks and on the caller's wishes, and sends what can be sent.
+    /// Acts on the clocks and on the caller's requests, and sends what can be sent.
     void advance();
     void watch(sys::PollSet& events);
-
-    [[nodiscard]] bool ended() const {
-        return is_over() && (!gate() || (ticket_ && gate()->is_settled(*ticket_)));
-    }
-
-    /// Once it has ended. Throws if there is no verdict to give.
-    Result conclude();
-
     void stop(Outcome reason);
-
-    // For a session's own run.
-    [[nodiscard]] Cell& cell() const { return *cell_; }
-    [[nodiscard]] std::optional<Outcome> stop_reason() const { return stop_reason_; }
-
-    /// Ends without waiting for init.
+    /// Ends the run without waiting for init.
     void abandon();
 
-    // For its gate.
+    [[nodiscard]] Cell& cell() const { return *cell_; }
+    [[nodiscard]] const Evidence& evidence() const { return evidence_; }
+    /// True once init has finished, and the cell's proxy has reported all that the program did.
+    [[nodiscard]] bool has_ended() const {
+        return is_over() && (proxy() == nullptr || (flush_number_ && proxy()->has_flushed(*flush_number_)));
+    }
+
+    // Once it has ended, in this order.
+
+    /// The outcome, output and usage. Throws if there is no verdict to give.
+    Result take_result(const Evidence& evidence);
+    /// A copy of all the files that came, but for those that had to be masked.
+    [[nodiscard]] overlay::Tree returned_tree() const;
+    /// Moves the files into the result, as changes to those that the cell was given.
+    void move_files_to(Result& result);
+
+    // For the cell's proxy.
     void see_refusal(const protocol::Attempt& attempt);
-    void see_request(const NetworkRequest& request) { witness_.see(request); }
+    void see_request(const NetworkRequest& request) { violations_.see(request); }
     [[nodiscard]] bool is_stopped_by(const protocol::Attempt& attempt) const;
 
 private:
     enum class Phase : std::uint8_t { sending, running, collecting, ended };
 
-    struct Upload {
-        std::string path;
-        std::string_view bytes;
-        protocol::Node node{};
-        bool begun = false;
-    };
-
     [[nodiscard]] bool is_over() const { return phase_ == Phase::ended; }
-    [[nodiscard]] ProxyLink* gate() const { return cell_->gate.get(); }
-
-    // In run_egress.cpp.
-    void provision(const Egress& egress);
-    void settle_gate();
-    [[nodiscard]] std::optional<sys::Clock::time_point> next_release() const;
-    void release_output();
+    [[nodiscard]] ProxyLink* proxy() const { return cell_->proxy.get(); }
+    [[nodiscard]] bool is_streamed(bool is_stderr) const;
+    /// A compiler's files go only to the next stage, so they are not masked.
+    [[nodiscard]] bool masks_files() const { return redactor_ && !stage_.is_compiler; }
 
     void send_files();
     void send_input();
-    void check_clocks(sys::Clock::time_point now);
     void send_controls();
-    void hear();
-    void settle_with_session();
-    void fill_in_usage();
-    void report_limits(bool lost_a_process);
+    void check_clocks(sys::Clock::time_point now);
+    void flush_proxy();
+
+    void receive();
     void expect(Phase phase) const;
     void accept(const protocol::Output& output);
-    void keep(const protocol::Output& output);
     void accept(protocol::Attempt attempt);
     void accept(const protocol::Exit& exit);
+    void keep(const protocol::Output& output);
+    [[nodiscard]] std::optional<sys::Clock::time_point> next_release() const;
+    void release_held_output();
     void end_with(const std::exception_ptr& error);
-    [[nodiscard]] bool is_streamed(bool is_stderr) const;
-    [[nodiscard]] std::optional<Duration> cpu_time() const;
 
     std::unique_ptr<Cell> cell_;
-    const Task& task_;
-    const Step& step_;
-    CallChannel& exchange_;
-    ViolationCollector& witness_;
-    Phase phase_ = Phase::sending;
+    const Stage& stage_;
+    const jobs::CheckedJob& job_;
     std::deque<Upload> uploads_;
+    std::unique_ptr<OutputRedactor> redactor_;
+    CallChannel& caller_;
+    ViolationCollector& violations_;
+
+    Phase phase_ = Phase::sending;
     std::size_t input_credit_ = protocol::input_window;
     bool input_ended_ = false;
     sys::Clock::time_point began_ = sys::Clock::now();
     std::optional<sys::Clock::time_point> deadline_;
     std::optional<sys::Clock::time_point> next_cpu_check_;
-    std::optional<Outcome> stop_reason_;
     std::size_t bytes_since_stop_ = 0;
-    std::optional<protocol::Exit> exit_;
-    bool collected_ = false;
-    FileInbox inbox_;
+    std::optional<std::uint64_t> flush_number_;
+
+    Evidence evidence_;
     std::exception_ptr error_;
     Result result_;
-    std::optional<ReportReader> report_;
-    bool was_refused_ = false;            ///< Init has said why it could not go on.
-    cgroups::LimitCounts counts_before_;  ///< Read only for a tenant.
-    std::optional<OutputRedactor> redactor_;
-    std::optional<std::uint64_t> ticket_;  ///< For its gate's last reports.
+    std::optional<ReportReader> report_;  ///< For Python in a session.
+    FileInbox inbox_;
 };
 
 }  // namespace agentbox::host

@@ -7,12 +7,12 @@
 
 namespace agentbox::host {
 
-ProxyLink::ProxyLink(sys::Fd socket, const protocol::ProxySecrets& grant)
+ProxyLink::ProxyLink(sys::Fd socket, const protocol::ProxySecrets& secrets)
     : channel_{std::move(socket), protocol::Peer::hostile} {
-    send(grant);
+    send(secrets);
 }
 
-void ProxyLink::leave(Run& run) {
+void ProxyLink::leave(CellRun& run) {
     if (!runs_.empty() && runs_.front() == &run) shut();
     runs_.remove(&run);
 }
@@ -27,20 +27,20 @@ void ProxyLink::tighten(const protocol::Rules& rules) {
     send(rules);
 }
 
-std::uint64_t ProxyLink::settle(bool closes) {
-    if (is_closing_) return asked_;
+std::uint64_t ProxyLink::flush(bool closes) {
+    if (is_closing_) return flushes_asked_;
     is_closing_ = closes;
     send(protocol::Settle{closes});
-    return ++asked_;
+    return ++flushes_asked_;
 }
 
 void ProxyLink::watch(sys::PollSet& events) {
     if (is_shut()) return;
     channel_.flush();
-    events.watch(channel_.fd(), channel_.events(), [this] { hear(); });
+    events.watch(channel_.fd(), channel_.events(), [this] { receive(); });
 }
 
-void ProxyLink::hear() try {
+void ProxyLink::receive() try {
     const protocol::Overloaded dispatch{
         [this](const protocol::Attempt& attempt) {
             runs_.back()->see_refusal(attempt);
@@ -57,19 +57,19 @@ void ProxyLink::hear() try {
             if (names_.size() < protocol::most_aliases)
                 names_[alias.address.substr(0, 64)] = alias.name.substr(0, 256);
         },
-        [this](const protocol::Settled&) { ++settled_; },
+        [this](const protocol::Settled&) { ++flushed_; },
         [](const protocol::Failure& failure) { throw HostError{sys::escape_controls(failure.message)}; },
     };
     if (is_shut()) return;
     const bool is_open = channel_.fill();
     while (auto message = channel_.next()) std::visit(dispatch, *message);
-    if (!is_open) lose();
+    if (!is_open) give_up();
 } catch (const std::runtime_error&) {
-    lose();
+    give_up();
 }
 
-void ProxyLink::lose() {
-    if (!is_shut() && !(is_closing_ && settled_ == asked_))
+void ProxyLink::give_up() {
+    if (!is_shut() && !(is_closing_ && flushed_ == flushes_asked_))
         runs_.back()->see_refusal({protocol::Rule::proxy_lost, "agentbox-proxy"});
     shut();
 }
@@ -81,7 +81,7 @@ void ProxyLink::shut() {
 
 protocol::Attempt ProxyLink::with_name(protocol::Attempt attempt) {
     if (attempt.rule != protocol::Rule::host_not_allowed) return attempt;
-    hear();  // The gate told of the alias before it told the program.
+    receive();  // The proxy reports an address to the host before it gives it to the program.
     const auto colon = attempt.target.rfind(':');
     if (const auto known = names_.find(attempt.target.substr(0, colon)); known != names_.end())
         attempt.target.replace(0, colon, known->second);

@@ -7,41 +7,42 @@
 
 namespace agentbox::host {
 
-class Run;
+class CellRun;
 
-/// The host's end of one cell's gate. It passes what the gate reports to the run that joined last, of those
-/// that have not left: a session's own, and each of its steps.
+/// The host's connection to one cell's proxy. It passes what the proxy reports to the run that joined last,
+/// of those that have not left. In a session, those are its own run and its steps.
 class ProxyLink {
 public:
-    ProxyLink(sys::Fd socket, const protocol::ProxySecrets& grant);
+    ProxyLink(sys::Fd socket, const protocol::ProxySecrets& secrets);
 
-    void join(Run& run) { runs_.push_back(&run); }
-    void leave(Run& run);
+    void join(CellRun& run) { runs_.push_back(&run); }
+    void leave(CellRun& run);
 
     void watch(sys::PollSet& events);
     void tighten(const protocol::Rules& rules);
 
-    /// Returns a ticket, which is settled once all that the cell has done so far has been reported.
-    std::uint64_t settle(bool closes);
-    [[nodiscard]] bool is_settled(std::uint64_t ticket) const { return is_shut() || settled_ >= ticket; }
+    /// Asks the proxy to report all that the cell has done so far, and with `closes` to end. Returns a number
+    /// for has_flushed.
+    std::uint64_t flush(bool closes);
+    [[nodiscard]] bool has_flushed(std::uint64_t number) const { return is_shut() || flushed_ >= number; }
 
-    /// Ends the gate, and says so unless it was closing.
-    void lose();
+    /// Ends the proxy. Unless it was closing anyway, that is reported as a violation.
+    void give_up();
 
-    /// An attempt as init saw it, with any alias turned back into its name.
+    /// The proxy gives each name an address of its own, which is all that init sees. This puts the name back.
     protocol::Attempt with_name(protocol::Attempt attempt);
 
 private:
     [[nodiscard]] bool is_shut() const { return channel_.fd() < 0; }
     void send(const protocol::ToCellProxy& message);
-    void hear();
+    void receive();
     void shut();
 
     protocol::Channel<protocol::ToCellProxy, protocol::FromCellProxy> channel_;
-    std::list<Run*> runs_;
+    std::list<CellRun*> runs_;
     std::map<std::string, std::string> names_;
-    std::uint64_t asked_ = 0;
-    std::uint64_t settled_ = 0;
+    std::uint64_t flushes_asked_ = 0;
+    std::uint64_t flushed_ = 0;
     bool is_closing_ = false;
 };
 

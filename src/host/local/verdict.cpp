@@ -8,17 +8,27 @@
 namespace agentbox::host {
 namespace {
 
+using cgroups::Holder;
+using protocol::Rule;
 using ProgramEnding = protocol::Exit::Ending;
+
+/// A cell's limit is lowered to its tenant's quota. The quota is then the one to name, and to raise.
+template <class Value>
+bool is_set_by_quota(const Policy& policy, Value Limits::* limit, Value Quota::* quota) {
+    if (policy.tenants.size() != 1) return false;
+    const Value& most = policy.tenants.begin()->second.*quota;
+    return most && most == policy.limits.*limit;
+}
 
 Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
     const auto ending = evidence.exit ? evidence.exit->ending : ProgramEnding::stopped;
     const int value = evidence.exit ? evidence.exit->value : 0;
-    // A program that races to its end after such a violation has not got away with it.
+    // A program that exits before the stop reaches it still counts as stopped.
     if (ending == ProgramEnding::violation || evidence.stop_reason == Outcome::stopped)
         return Outcome::stopped;
     if (ending == ProgramEnding::stopped && evidence.stop_reason) return *evidence.stop_reason;
     if (evidence.out_of_memory || ending == ProgramEnding::over_memory) return Outcome::out_of_memory;
-    if (!evidence.collected) throw HostError{"the cell was killed from outside before it could report"};
+    if (!evidence.has_all_files) throw HostError{"the cell was killed from outside before it could report"};
     switch (ending) {
         case ProgramEnding::exited:
             return Outcome::exited;
@@ -60,28 +70,46 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
                        evidence.exit->ending == ProgramEnding::over_disk ? "disk" : "processes");
 }
 
-std::vector<protocol::Rule> limits_hit(const Result& result, const std::optional<protocol::Exit>& exit,
-                                       bool lost_a_process, bool was_refused_a_fork) {
-    using protocol::Rule;
-    const auto ending = exit ? exit->ending : ProgramEnding::stopped;
+void add_memory_evidence(Evidence& evidence, const Cell& cell, const Limits& limits) {
+    const auto& exit = evidence.exit;
+    const bool succeeded =
+        exit && exit->ending == ProgramEnding::exited && exit->value == 0 && evidence.has_all_files;
+    const auto peak = evidence.peak_memory = cell.counters->peak_memory();
+    // Reading the count of kills takes time, so it is skipped where there cannot have been one.
+    const bool came_near =
+        !peak || cell.counters->has_tenant() || *peak > limits.memory.value_or(ByteSize{}).bytes / 2;
+    evidence.lost_a_process =
+        (!succeeded || came_near) && cell.counters->memory_kills() > cell.memory_kills_before;
+    evidence.out_of_memory = evidence.lost_a_process && !succeeded;
+}
+
+std::vector<Rule> limits_reached(const Result& result, const Evidence& evidence, const Cell& cell,
+                                 const Policy& policy, Survived survived) {
+    const cgroups::Counters& counters = *cell.counters;
+    const bool lost_a_fork = counters.refused_forks() > cell.refused_forks_before ||
+                             (counters.has_tenant() && counters.limit_counts().tenant_processes >
+                                                           cell.limit_counts_before.tenant_processes);
+    const auto ending = evidence.exit ? evidence.exit->ending : ProgramEnding::stopped;
+    const bool has_survived_ones = survived == Survived::included;
+
     std::vector<Rule> limits;
     if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
     if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
-    if (result.outcome == Outcome::out_of_memory || lost_a_process) limits.push_back(Rule::memory);
+    if (result.outcome == Outcome::out_of_memory || (evidence.lost_a_process && has_survived_ones)) {
+        const auto holder =
+            evidence.lost_a_process ? counters.short_of_memory(cell.limit_counts_before) : Holder::cell;
+        const bool is_tenants =
+            holder == Holder::tenant || is_set_by_quota(policy, &Limits::memory, &Quota::memory);
+        const Rule own = is_tenants ? Rule::tenant_memory : Rule::memory;
+        limits.push_back(holder == Holder::host ? Rule::host_memory : own);
+    }
     if (ending == ProgramEnding::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
-    if (ending == ProgramEnding::over_processes || was_refused_a_fork) limits.push_back(Rule::processes);
+    if (ending == ProgramEnding::over_processes || (lost_a_fork && has_survived_ones)) {
+        const bool is_tenants = (lost_a_fork && counters.short_of_processes() == Holder::tenant) ||
+                                is_set_by_quota(policy, &Limits::processes, &Quota::processes);
+        limits.push_back(is_tenants ? Rule::tenant_processes : Rule::processes);
+    }
     return limits;
-}
-
-violations::Rule as_set_by(const Policy& policy, violations::Rule limit) {
-    using violations::Rule;
-    if (policy.tenants.size() != 1) return limit;
-    const Quota& quota = policy.tenants.begin()->second;
-    if (limit == Rule::memory && quota.memory && quota.memory == policy.limits.memory)
-        return Rule::tenant_memory;
-    if (limit == Rule::processes && quota.processes && quota.processes == policy.limits.processes)
-        return Rule::tenant_processes;
-    return limit;
 }
 
 }  // namespace agentbox::host

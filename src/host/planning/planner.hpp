@@ -1,76 +1,76 @@
 #pragma once
 
-#include <filesystem>
-
 #include <agentbox/sandbox.hpp>
 
-#include "base/protocol/plan.hpp"
 #include "features/languages/toolbox.hpp"
-#include "host/planning/record_files.hpp"
-#include "host/planning/task_maker.hpp"
+#include "host/planning/input_checker.hpp"
+#include "host/planning/program.hpp"
 #include "levels/wasm/host/wasmtime.hpp"
 
 namespace agentbox::host {
 
-/// For the levels whose cells are on this host. It compiles the policy to a plan, once.
-class Planner final : public TaskMaker {
+/// Compiles a policy to the plan of its cells, once, and then each job to a Program. It starts nothing and
+/// never changes, so threads and forks share it. Its functions throw PolicyError or HostError.
+class Planner {
 public:
+    /// With a `tenant`, the cells are under that tenant's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
-            const std::filesystem::path& helpers, const std::optional<std::string>& tenant = {});
+            const std::optional<std::string>& tenant = {});
+    Planner(const Planner&) = delete;
+    Planner& operator=(const Planner&) = delete;
+    Planner(Planner&&) = delete;
+    Planner& operator=(Planner&&) = delete;
+    ~Planner() = default;
 
+    [[nodiscard]] const Policy& policy() const { return policy_; }
+    [[nodiscard]] const levels::Traits& level() const { return level_; }
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
-
-    /// The part of `enforced` that the plan settles.
-    [[nodiscard]] Enforced declared() const;
-
+    [[nodiscard]] const InputChecker& inputs() const { return inputs_; }
+    /// The part of Result::enforced that the plan settles.
+    [[nodiscard]] Enforced planned_protections() const;
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
 
-    /// The policy's inputs and these, as they are on the host now.
-    [[nodiscard]] std::vector<protocol::Bind> inputs_with(const std::vector<ReadPath>& more) const;
+    // Each of these takes the job's files and expected output. `preloaded` is what the warm interpreter has.
 
-    /// As it is on the host now. Empty for none.
-    [[nodiscard]] std::string checked_overlay(const std::filesystem::path& folder) const;
-
-    [[nodiscard]] Task prepare(Job& job, const protocol::TemplateReady& preloaded) const override;
+    [[nodiscard]] PlannedJob plan_call(Job& job, const protocol::TemplateReady& preloaded) const;
 
     // In session_planner.cpp.
-    [[nodiscard]] Task prepare_session(const Job& job, const protocol::TemplateReady& preloaded,
-                                       const std::vector<std::string>& tools) const override;
-    [[nodiscard]] Task prepare_step(Job& job, const Job& session,
-                                    const std::vector<std::string>& tools) const override;
-    [[nodiscard]] Task prepare_errand(Job& job, protocol::Action action, ByteSize most) const override;
+    [[nodiscard]] PlannedJob plan_session(Job& job, const protocol::TemplateReady& preloaded) const;
+    [[nodiscard]] bool runs_in_interpreter(const Job& step) const;
+    /// For source or a command. `tools` are the names of the functions that the session's Python gets.
+    [[nodiscard]] PlannedJob plan_step(Job& job, const Environment& session_env,
+                                       const std::vector<std::string>& tools) const;
+    /// For a step that init does itself. It may print `most_output`.
+    [[nodiscard]] PlannedJob plan_action(Job& job, protocol::Action action, ByteSize most_output) const;
 
 private:
-    [[nodiscard]] Task task_for(Job& job) const;
-    [[nodiscard]] std::string check_shown(const ReadPath& path, const std::string& source) const;
-    void add_step_for_command(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs) const;
-    void add_steps(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
-                   const languages::Recipe& given) const;
-    void make_warm_if_alike(Step& run, const Task& task, const Job& job,
-                            const protocol::TemplateReady& preloaded) const;
-    Planner(const Policy& policy, Isolation level, const Options& options,
-            const std::filesystem::path& helpers, levels::Runtimes runtimes);
+    using Inputs = std::vector<protocol::Bind>;
 
-    void add_steps_for_source(Task& task, const Job& job, const std::vector<protocol::Bind>& inputs,
-                              const protocol::TemplateReady& preloaded) const;
-    [[nodiscard]] Step step_for(const languages::Command& command, const Task& task, const Job& job,
-                                const std::vector<protocol::Bind>& inputs) const;
+    Planner(const Policy& policy, const levels::Traits& level, const Options& options,
+            levels::Runtimes runtimes);
+
+    [[nodiscard]] PlannedJob checked(Job& job) const;
+    [[nodiscard]] Stage stage_for(const languages::Command& command, const PlannedJob& planned,
+                                  const Job& job, const Inputs& inputs) const;
+    void plan_command(PlannedJob& planned, const Job& job, const Inputs& inputs) const;
+    void plan_source(PlannedJob& planned, const Job& job, const Inputs& inputs,
+                     const protocol::TemplateReady& preloaded) const;
+    void plan_recipe(PlannedJob& planned, const Job& job, const Inputs& inputs,
+                     const languages::Recipe& given) const;
+    void make_warm_if_alike(PlannedJob& planned, const Job& job,
+                            const protocol::TemplateReady& preloaded) const;
+    [[nodiscard]] std::vector<std::string> names_in_workspace(const Inputs& inputs) const;
     [[nodiscard]] std::vector<std::string> environment_with(const languages::Command& command,
                                                             const Environment& own) const;
 
     Policy policy_;
-    Isolation level_;
+    const levels::Traits& level_;
     std::optional<levels::Wasmtime> wasmtime_;
-    levels::RootPlan root_;  ///< Until the plan is made.
-    std::string signing_key_;
-    RecordFiles records_;
-    std::filesystem::path helpers_;
+    levels::RootPlan root_;  ///< Only until the plan is made.
     languages::Toolbox toolbox_;
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;
+    InputChecker inputs_;
 };
-
-/// Names the folders that the module may read, and looks for it in the cache.
-void complete_for_wasm(Task& task, const Job& job, const levels::Wasmtime& wasmtime);
 
 }  // namespace agentbox::host

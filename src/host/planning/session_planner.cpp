@@ -1,15 +1,14 @@
-// The part of the planner that is for sessions.
+// The part of Planner that is for sessions and their steps.
 
-#include <algorithm>
 #include <random>
 
+#include "base/launcher/helper_process.hpp"
 #include "base/protocol/named_frame.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "host/planning/planner.hpp"
-#include "levels/abilities.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -17,89 +16,85 @@ namespace {
 using protocol::Action;
 using protocol::CollectMode;
 
-/// The session as a whole has these.
-void leave_to_the_session(Task& task) {
-    task.limits.cpu_time.reset();
-    for (auto& step : task.steps) {
-        if (!step.compiles) step.start.collect_mode = CollectMode::changed;
-    }
-}
-
-std::string request_for(const Task& task, const Job& job, const std::vector<std::string>& tools) {
+std::string interpreter_request(const Job& job, const std::string& source,
+                                const std::vector<std::string>& tools) {
     std::string request = job.cwd.empty() ? "" : protocol::named_frame("cwd", job.cwd);
     for (const auto& [name, value] : job.env)
         request += protocol::named_frame("env", sys::format("{}={}", name, value));
     for (const auto& name : tools) request += protocol::named_frame("tool", name);
-    return request + protocol::named_frame("source", task.source);
+    return request + protocol::named_frame("source", source);
 }
 
 }  // namespace
 
-Task Planner::prepare_session(const Job& job, const protocol::TemplateReady& preloaded,
-                              const std::vector<std::string>& /*tools*/) const {
-    levels::check_job_for(level_, job, true);
-    Job own = job;
-    Task task = task_for(own);
+PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloaded) const {
+    level_.check_job(job, true);
+    PlannedJob planned = checked(job);
     const auto& python = toolbox_.usual_python();
-    Step& step = task.steps.emplace_back(
-        step_for(python.value_or(languages::Command{}), task, own, inputs_with(own.read)));
-    step.cell.is_session = true;
-    step.timeout = task.limits.session_lifetime;
-    step.start.action = Action::session;
-    if (!python) return task;
+    Stage& run = planned.program.run =
+        stage_for(python.value_or(languages::Command{}), planned, job, inputs_.inputs_with(job.read));
+    run.cell.is_session = true;
+    run.timeout = planned.job.limits.session_lifetime;
+    run.start.action = Action::session;
+    if (!python) return planned;
 
-    // The interpreter reads the rest of its source from init, so that it is in no file or command line.
-    step.start.kernel = sys::read_file(helpers_ / "python/kernel.py");
-    step.start.argv.back() = "-c";
-    step.start.argv.push_back(
+    // The interpreter reads its source from init, so that the source is in no file or command line.
+    for (const char* part : {"python/_frames.py", "python/kernel.py"})
+        run.start.kernel += sys::read_file(launcher::helper_folder() / part);
+    run.start.argv.back() = "-c";
+    run.start.argv.push_back(
         sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
-                    step.start.kernel.size()));
-    make_warm_if_alike(step, task, own, preloaded);
-    return task;
+                    run.start.kernel.size()));
+    make_warm_if_alike(planned, job, preloaded);
+    return planned;
 }
 
-Task Planner::prepare_step(Job& job, const Job& session, const std::vector<std::string>& tools) const {
-    if (job.terminal && plan_.cell.process) throw PolicyError{R"(terminal: isolation = "process" has none)"};
-    Task task = task_for(job);
-    if (job.argv.empty() && languages::Toolbox::is_python(job.language) && toolbox_.usual_python()) {
+bool Planner::runs_in_interpreter(const Job& step) const {
+    return step.argv.empty() && languages::Toolbox::is_python(step.language) && toolbox_.usual_python();
+}
+
+PlannedJob Planner::plan_step(Job& job, const Environment& session_env,
+                              const std::vector<std::string>& tools) const {
+    level_.refuse_if(job.terminal && !level_.has_namespaces, "terminal", "has none");
+    PlannedJob planned = checked(job);
+    planned.job.limits.cpu_time.reset();  // That limit is for the session as a whole.
+    Program& program = planned.program;
+    if (runs_in_interpreter(job)) {
         if (job.terminal) throw PolicyError{R"(terminal: the interpreter has none; use exec with "python3")"};
-        Step& step = task.steps.emplace_back(step_for({}, task, job, {}));
-        step.start.action = Action::python;
-        step.start.environment.clear();
-        task.request = request_for(task, job, tools);
-        leave_to_the_session(task);
-        return task;
-    }
-    job.env.insert(session.env.begin(), session.env.end());
-    if (job.argv.empty()) {
+        program.run = stage_for({}, planned, job, {});
+        program.run.start.action = Action::python;
+        program.run.start.environment.clear();
+        program.run.interpreter_request = interpreter_request(job, program.source, tools);
+    } else if (job.env.insert(session_env.begin(), session_env.end()); job.argv.empty()) {
+        // Steps may run at once, so each has a source file and a build folder of its own.
         std::random_device random;
-        const auto is_given = [&](const std::string& name) { return task.files.contains(name); };
-        const auto recipe = toolbox_.recipe(job.language, task.source, job.cwd.empty(), is_given,
+        const auto is_given = [&](const std::string& name) { return planned.job.files.contains(name); };
+        const auto recipe = toolbox_.recipe(job.language, program.source, job.cwd.empty(), is_given,
                                             sys::format("{:08x}{:08x}", random(), random()));
-        add_steps(task, job, {}, recipe);
-        for (auto& step : task.steps)
-            step.start.transient = {sys::join(layout::workspace, sys::split(recipe.file, "/").front()),
-                                    recipe.build};
+        plan_recipe(planned, job, {}, recipe);
+        program.run.start.transient = {sys::join(layout::workspace, sys::split(recipe.file, "/").front()),
+                                       recipe.build};
+        if (program.compile) program.compile->start.transient = program.run.start.transient;
     } else {
-        add_step_for_command(task, job, {});
+        plan_command(planned, job, {});
     }
-    if (job.terminal) task.steps.back().start.terminal = {job.terminal->rows, job.terminal->columns};
-    leave_to_the_session(task);
-    return task;
+    if (job.terminal) program.run.start.terminal = {job.terminal->rows, job.terminal->columns};
+    program.run.start.collect_mode = CollectMode::changed;
+    return planned;
 }
 
-Task Planner::prepare_errand(Job& job, Action action, ByteSize most) const {
-    Task task = task_for(job);
-    task.limits.cpu_time.reset();
-    task.limits.output = most;
-    auto& start = task.steps.emplace_back(step_for({job.argv, {}}, task, job, {})).start;
+PlannedJob Planner::plan_action(Job& job, Action action, ByteSize most_output) const {
+    PlannedJob planned = checked(job);
+    planned.job.limits.cpu_time.reset();
+    planned.job.limits.output = most_output;
+    planned.program.run = stage_for({job.argv, {}}, planned, job, {});
+    auto& start = planned.program.run.start;
     start.action = action;
     start.only_this_program = false;
     start.argv_is_from_recipe = true;  // So that /workspace means the same at every level.
-    start.collect_mode = action == Action::write_file || action >= Action::remove
-                             ? CollectMode::mark_unchanged
-                             : CollectMode::nothing;
-    return task;
+    const bool writes = action == Action::write_file || action >= Action::remove;
+    start.collect_mode = writes ? CollectMode::mark_unchanged : CollectMode::nothing;
+    return planned;
 }
 
 }  // namespace agentbox::host

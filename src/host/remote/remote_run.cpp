@@ -5,15 +5,13 @@
 #include "base/protocol/named_frame.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/text.hpp"
-#include "host/session/session_state.hpp"
-#include "model/job/grading.hpp"
 
 namespace agentbox::host {
 namespace {
 
 using protocol::named_frame;
 
-constexpr auto longest_silence = std::chrono::minutes{1};  // A server speaks every few seconds.
+constexpr auto longest_silence = std::chrono::minutes{1};  // A server sends a frame every few seconds.
 constexpr auto time_to_cancel = std::chrono::seconds{5};
 constexpr std::size_t input_window = mebibytes(1).bytes;
 constexpr std::size_t most_unsent_to_server = mebibytes(4).bytes;
@@ -27,113 +25,122 @@ std::string control_frame(const protocol::ToCell& message) {
 
 }  // namespace
 
-RemoteRun::RemoteRun(RemoteClient& dialer, const Task& task, RemoteRequest request, CallChannel& exchange,
-                     ViolationCollector& witness)
-    : url_{dialer.url},
-      task_{task},
-      exchange_{exchange},
-      witness_{witness},
-      line_{dialer.dial()},
-      request_{std::move(request.frames) + named_frame("start")},
-      unsent_{named_frame(request.action, task.is_step() ? task.occupancy->remote_name() : request.trunk)},
-      builder_{task.limits},
-      report_{builder_.result, task.limits.output.value_or(bounds::displays).bytes, [this](std::string call) {
-                  if (task_.steps.front().start.action == protocol::Action::python)
-                      exchange_.deliver(CallChannel::Chunk{CallChannel::Chunk::tool_call, std::move(call)});
+sys::Fd RemoteClient::connect() {
+    auto [ours, theirs] = sys::make_socket_pair();
+    hand_over(protocol::Dial{}, protocol::descriptor_list(std::move(theirs)));
+    return std::move(ours);
+}
+
+RemoteRun::RemoteRun(RemoteClient& client, const jobs::CheckedJob& job, RemoteRequest request,
+                     CallChannel& caller, ViolationCollector& violations)
+    : url_{client.url},
+      job_{job},
+      request_{std::move(request)},
+      caller_{caller},
+      violations_{violations},
+      socket_{client.connect()},
+      unsent_{named_frame(request_.action, request_.session)},
+      builder_{job.limits},
+      report_{builder_.result, job.limits, [this](std::string call) {
+                  if (request_.takes_tool_calls)
+                      caller_.deliver(OutputChunk{OutputChunk::tool_call, std::move(call)});
               }} {}
 
 RemoteRun::~RemoteRun() {
-    ::shutdown(line_.get(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
+    ::shutdown(socket_.get(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
 }
 
 std::optional<Result> RemoteRun::advance() try {
-    if (exchange_.cancelled() && !cancel_deadline_) {
-        if (!is_admitted_) return cancelled_result();  // It has not been given the job.
+    if (caller_.cancelled() && !cancel_deadline_) {
+        if (!is_admitted_) return cancelled_result();  // The server has not been sent the job.
         unsent_ += named_frame("cancel");
         cancel_deadline_ = sys::Clock::now() + time_to_cancel;
     }
-    if (std::exchange(has_news_, false) && hear()) return conclude();
+    if (std::exchange(is_readable_, false) && receive()) return std::move(builder_.result);
     const auto now = sys::Clock::now();
     if (cancel_deadline_ && now >= *cancel_deadline_) return cancelled_result();
-    if (now >= last_heard_ + longest_silence) throw HostError{"it has stopped answering"};
-    speak();
+    if (now >= last_received_ + longest_silence) throw HostError{"it has stopped answering"};
+    send();
     return std::nullopt;
 } catch (const HostError& error) {
     throw HostError{sys::format("the server at {}: {}", url_, error.what())};
 }
 
 void RemoteRun::watch(sys::PollSet& events) {
-    const bool hears = listens();
-    if (!hears) last_heard_ = sys::Clock::time_point::max() - longest_silence;
-    if (hears) last_heard_ = std::min(last_heard_, sys::Clock::now());
-    if (const int wanted = (hears ? POLLIN : 0) | (unsent_.empty() ? 0 : POLLOUT))
-        events.watch(line_.get(), wanted, [this, hears] { has_news_ = hears; });
-    if (hears) events.wake_at(last_heard_ + longest_silence);
+    // While the caller has no room for output, the server is not read, and its silence does not count.
+    const bool is_receiving = cancel_deadline_ || caller_.has_room_for_output();
+    if (!is_receiving) last_received_ = sys::Clock::time_point::max() - longest_silence;
+    if (is_receiving) last_received_ = std::min(last_received_, sys::Clock::now());
+    if (const int wanted = (is_receiving ? POLLIN : 0) | (unsent_.empty() ? 0 : POLLOUT))
+        events.watch(socket_.get(), wanted, [this, is_receiving] { is_readable_ = is_receiving; });
+    if (is_receiving) events.wake_at(last_received_ + longest_silence);
     events.wake_at(cancel_deadline_);
 }
 
-bool RemoteRun::hear() {
+bool RemoteRun::receive() {
     std::array<char, 4 * protocol::chunk_size> buffer;  // NOLINT(*-member-init)
-    const auto count = ::recv(line_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    const auto count = ::recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (count <= 0)
         throw HostError{is_admitted_ ? "the connection was lost, and the code may have run"
                                      : "the connection was lost before the code was sent"};
-    last_heard_ = sys::Clock::now();
-    frames_.add({buffer.data(), static_cast<std::size_t>(count)});
-    while (auto frame = frames_.next(builder_.room())) {
+    last_received_ = sys::Clock::now();
+    std::string_view bytes{buffer.data(), static_cast<std::size_t>(count)};
+    while (auto frame = builder_.take_frame(bytes)) {
         if (accept(std::move(*frame))) return true;
     }
     return false;
 }
 
-bool RemoteRun::accept(remote::Frame frame) {
-    auto& [kind, content] = frame;
-    if (kind == "policy_error" && cancel_deadline_) {  // It was cancelled before it had all the input.
+bool RemoteRun::accept(protocol::NamedFrame frame) {
+    auto& [kind, content, is_cut] = frame;
+    if (kind == "policy_error" && cancel_deadline_) {  // The cancellation cut its input short.
         builder_.result = cancelled_result();
         return true;
     }
     if (kind == "policy_error") throw PolicyError{remote::one_line(content)};
     if (kind == "host_error") throw HostError{remote::one_line(content)};
     if (kind == "ready") {
-        if (!std::exchange(is_admitted_, true)) unsent_ += std::exchange(request_, {});
+        if (!std::exchange(is_admitted_, true))
+            unsent_ += std::exchange(request_.frames, {}) + named_frame("start");
         input_credit_ = input_window;
     } else if (kind == "taken") {
         const auto taken = std::min<std::uint64_t>(sys::leading_number(content).value_or(0), input_window);
         input_credit_ = std::min(input_credit_ + taken, input_window);
     } else if (kind == "session") {
-        if (task_.is_session()) task_.occupancy->move_in(remote::one_line(content));
+        if (request_.on_session_opened) request_.on_session_opened(remote::one_line(content));
     } else if (kind == "stdout" || kind == "stderr") {
-        stream(kind == "stdout" ? CallChannel::Chunk::out : CallChannel::Chunk::err, std::move(content));
+        stream(kind == "stdout" ? OutputChunk::out : OutputChunk::err, std::move(content));
     } else if (kind == "report") {
         report_.read(content);
     } else if (kind == "violation") {
-        witness_.see(remote::read_violation(content));
+        violations_.see(remote::read_violation(content));
     } else if (kind == "request") {
-        if (++requests_ <= bounds::requests) witness_.see(remote::read_request(content));
+        if (++network_requests_ <= bounds::requests) violations_.see(remote::read_request(content));
     } else if (kind != "beat") {
         return builder_.add(std::move(frame));
     }
     return false;
 }
 
-/// A call that is being cancelled is heard whether or not its caller keeps up.
-void RemoteRun::stream(CallChannel::Chunk::Stream stream, std::string bytes) {
-    if (task_.streamed.at(stream) && (!cancel_deadline_ || exchange_.has_room_for_output()))
-        exchange_.deliver(CallChannel::Chunk{stream, std::move(bytes)});
+/// A call that is being cancelled is read even if its caller lags, so what there is no room for is dropped.
+void RemoteRun::stream(OutputChunk::Stream stream, std::string bytes) {
+    if ((stream == OutputChunk::out ? job_.streams_stdout : job_.streams_stderr) &&
+        (!cancel_deadline_ || caller_.has_room_for_output()))
+        caller_.deliver(OutputChunk{stream, std::move(bytes)});
 }
 
-void RemoteRun::speak() {
-    if (is_admitted_ &&
-        exchange_.whole_input_size() == 0) {  // The server starts the program once it has that.
-        const auto [replies, messages] = exchange_.take_controls();
+void RemoteRun::send() {
+    // The server starts the program only once it has the whole input, so signals and replies wait for that.
+    if (is_admitted_ && caller_.whole_input_size() == 0) {
+        const auto [replies, messages] = caller_.take_controls();
         if (!replies.empty() && unsent_.size() - sent_ > CallChannel::most_unread_replies)
             throw HostError{"it calls tools without reading their results"};
         unsent_ += replies;
         for (const auto& message : messages) unsent_ += control_frame(message);
     }
     while (is_admitted_ && !input_ended_ && unsent_.size() - sent_ < most_unsent_to_server) {
-        const auto piece = exchange_.take_input(std::min(input_credit_, 4 * protocol::chunk_size));
+        const auto piece = caller_.take_input(std::min(input_credit_, 4 * protocol::chunk_size));
         if (!piece.bytes.empty()) unsent_ += named_frame("input", piece.bytes);
         if (piece.is_last) unsent_ += named_frame("end");
         input_credit_ -= piece.bytes.size();
@@ -142,18 +149,12 @@ void RemoteRun::speak() {
     }
     if (unsent_.empty()) return;
     const auto rest = std::string_view{unsent_}.substr(sent_);
-    const auto count = ::send(line_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const auto count = ::send(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (count < 0 && errno != EPIPE && errno != ECONNRESET)
         throw HostError{sys::format("cannot send to the server: {}", sys::error_text(errno))};
-    sent_ += count < 0 ? rest.size() : static_cast<std::size_t>(count);  // If it has gone, hear() tells.
+    sent_ += count < 0 ? rest.size() : static_cast<std::size_t>(count);  // If it has gone, receive() tells.
     if (sent_ >= unsent_.size() / 2) unsent_.erase(0, std::exchange(sent_, 0));
-}
-
-Result RemoteRun::conclude() {
-    Result& result = builder_.result;
-    if (task_.expected) result.passed = jobs::passes(result, *task_.expected, task_.compare);
-    return std::move(result);
 }
 
 }  // namespace agentbox::host

@@ -1,54 +1,77 @@
 #pragma once
 
-#include "host/planning/task.hpp"
-#include "host/remote/remote_client.hpp"
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/launcher/resident_helper.hpp"
+#include "base/protocol/remote_client_messages.hpp"
 #include "host/remote/reply.hpp"
-#include "host/scheduler/report_reader.hpp"
 #include "host/scheduler/violation_collector.hpp"
+#include "host/session/report_reader.hpp"
+#include "model/job/checks.hpp"
 
 namespace agentbox::host {
 
-/// One call, session or step on a server, over a connection of its own. Hanging up ends it there.
+/// The helper that makes connections to one server. It keeps TLS and WebSockets out of the caller's process.
+class RemoteClient : public launcher::ResidentHelper<protocol::ToRemoteClient, protocol::FromRemoteClient> {
+public:
+    explicit RemoteClient(const protocol::Server& server)
+        : ResidentHelper{"agentbox-remote", server, "OpenSSL 3"}, url{server.url} {}
+
+    /// Returns a socket that will lead to the server, or else bring a frame that says why it does not.
+    sys::Fd connect();
+
+    const std::string url;
+};
+
+struct RemoteRequest {
+    std::string action{};
+    std::string frames{};
+    std::string session{};  ///< The server's name for the session of a step, or for the trunk of a branch.
+    bool takes_tool_calls = false;
+    std::function<void(std::string name)> on_session_opened{};
+};
+
+/// One request to a server, over a connection of its own. Hanging up ends it there.
 class RemoteRun {
 public:
     /// The references must outlive it.
-    RemoteRun(RemoteClient& dialer, const Task& task, RemoteRequest request, CallChannel& exchange,
-              ViolationCollector& witness);
+    RemoteRun(RemoteClient& client, const jobs::CheckedJob& job, RemoteRequest request, CallChannel& caller,
+              ViolationCollector& violations);
     RemoteRun(const RemoteRun&) = delete;
     RemoteRun& operator=(const RemoteRun&) = delete;
     RemoteRun(RemoteRun&&) = delete;
     RemoteRun& operator=(RemoteRun&&) = delete;
     ~RemoteRun();
 
-    /// Does all that can be done without waiting, and gives the result once there is one.
+    /// Does all that can be done without waiting, and returns the result once there is one.
     std::optional<Result> advance();
     void watch(sys::PollSet& events);
 
 private:
-    [[nodiscard]] bool listens() const { return cancel_deadline_ || exchange_.has_room_for_output(); }
-    bool hear();
-    bool accept(remote::Frame frame);
-    void stream(CallChannel::Chunk::Stream stream, std::string bytes);
-    void speak();
-    Result conclude();
+    // These two return true once the result is complete.
+    bool receive();
+    bool accept(protocol::NamedFrame frame);
+    void stream(OutputChunk::Stream stream, std::string bytes);
+    void send();
 
     std::string url_;
-    const Task& task_;
-    CallChannel& exchange_;
-    ViolationCollector& witness_;
-    sys::Fd line_;
-    std::string request_;
+    const jobs::CheckedJob& job_;
+    RemoteRequest request_;
+    CallChannel& caller_;
+    ViolationCollector& violations_;
+    sys::Fd socket_;
     std::string unsent_;
     std::size_t sent_ = 0;
-    remote::FrameReader frames_;
     remote::ResultBuilder builder_;
     ReportReader report_;
     std::size_t input_credit_ = 0;
-    std::size_t requests_ = 0;
-    bool is_admitted_ = false;
+    std::size_t network_requests_ = 0;
+    bool is_admitted_ = false;  ///< The server has room for the request, and has asked for its frames.
     bool input_ended_ = false;
-    bool has_news_ = false;
-    sys::Clock::time_point last_heard_ = sys::Clock::now();
+    bool is_readable_ = false;
+    sys::Clock::time_point last_received_ = sys::Clock::now();
     std::optional<sys::Clock::time_point> cancel_deadline_;
 };
 

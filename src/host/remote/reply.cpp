@@ -4,17 +4,18 @@
 
 #include <agentbox/error.hpp>
 
+#include "base/protocol/wire.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "features/audit/record.hpp"
 #include "model/policy/checks.hpp"
+#include "model/schema/records.hpp"
 
 namespace agentbox::remote {
 namespace {
 
 using audit::Json;
 
-constexpr std::size_t longest_heading = 40;
 constexpr std::size_t longest_line = 4096;
 constexpr ByteSize largest_json = mebibytes(4);
 constexpr ByteSize for_no_limit = gibibytes(16);
@@ -31,66 +32,57 @@ Json object_in(std::string_view text) {
     return object;
 }
 
-std::string line_at(const Json& object, std::string_view key) {
-    return one_line(audit::text_at(object, key));
-}
-
-std::vector<std::string> lines_at(const Json& object, std::string_view key) {
-    std::vector<std::string> lines;
-    for (const auto& item : audit::list_at(object, key)) lines.push_back(one_line(audit::text_of(item)));
-    return lines;
-}
-
-bool flag_at(const Json& object, std::string_view key) {
-    return audit::field(object, key) == true;
-}
-
-template <class Number>
-std::optional<Number> number_at(const Json& object, std::string_view key) {
-    const Json& value = audit::field(object, key);
-    if (value.is_null()) return std::nullopt;
-    const bool is_number = std::is_integral_v<Number> ? value.is_number_unsigned() : value.is_number();
-    if (!is_number || value < 0 ||
-        value.get<double>() > static_cast<double>(std::numeric_limits<Number>::max()))
-        refuse(sys::format("a {} that is out of range", key));
-    return value.get<Number>();
-}
-
-template <class Enum>
-Enum choice_of(const Json& value, Enum last) {
-    const auto name = audit::text_of(value);
-    for (int index = 0; index <= static_cast<int>(last); ++index) {
-        if (to_string(static_cast<Enum>(index)) == name) return static_cast<Enum>(index);
+/// Reads the parts of a Result by their rows in the schema. A null or missing value leaves the default.
+struct ReplyReader {
+    static void read(const Json& value, std::string_view /*name*/, std::string& text) {
+        text = one_line(audit::text_of(value));
     }
-    refuse(sys::format("the unknown word \"{}\"", one_line(name)));
-}
 
-Enforced read_enforced(const Json& object) {
-    return {.isolation = Isolation::remote,
-            .limits = line_at(object, "limits"),
-            .namespaces = lines_at(object, "namespaces"),
-            .seccomp = flag_at(object, "seccomp"),
-            .landlock = number_at<int>(object, "landlock").value_or(0),
-            .warm = flag_at(object, "warm"),
-            .unenforced = lines_at(object, "unenforced"),
-            .observed = flag_at(object, "observed"),
-            .proxied = flag_at(object, "proxied"),
-            .accelerator = line_at(object, "accelerator"),
-            .image = line_at(object, "image"),
-            .remote_isolation = line_at(object, "isolation")};
-}
+    static void read(const Json& value, std::string_view /*name*/, bool& flag) { flag = value == true; }
 
-ScanReport read_scan(const Json& object) {
-    ScanReport report{.method = line_at(object, "method")};
-    for (const auto& each : audit::list_at(object, "findings")) {
-        report.findings.push_back({choice_of(audit::field(each, "category"), Finding::Category::unparsed),
-                                   choice_of(audit::field(each, "action"), Finding::Action::block),
-                                   number_at<std::uint64_t>(each, "line").value_or(1),
-                                   line_at(each, "reason"), line_at(each, "hint")});
+    template <class Value>
+    static void read(const Json& value, std::string_view name, std::optional<Value>& maybe) {
+        if (schema::Described<Value> ? value.is_object() : !value.is_null())
+            read(value, name, maybe.emplace());
     }
-    for (const auto& rule : audit::list_at(object, "rules"))
-        report.rules.push_back(choice_of(rule, Finding::Category::unparsed));
-    return report;
+
+    template <class Item>
+    static void read(const Json& value, std::string_view name, std::vector<Item>& list) {
+        if (!value.is_array()) return;
+        for (const auto& item : value) read(item, name, list.emplace_back());
+    }
+
+    template <schema::Enumeration Enum>
+    static void read(const Json& value, std::string_view /*name*/, Enum& choice) {
+        const auto named = schema::value_named<Enum>(audit::text_of(value));
+        if (!named) refuse(sys::format("the unknown word \"{}\"", one_line(audit::text_of(value))));
+        choice = *named;
+    }
+
+    template <class Number>
+        requires std::is_arithmetic_v<Number>
+    static void read(const Json& value, std::string_view name, Number& number) {
+        if (value.is_null()) return;
+        const bool is_number = std::is_integral_v<Number> ? value.is_number_unsigned() : value.is_number();
+        if (!is_number || value < 0 ||
+            value.get<double>() > static_cast<double>(std::numeric_limits<Number>::max()))
+            refuse(sys::format("a {} that is out of range", name));
+        number = value.get<Number>();
+    }
+
+    template <schema::Described Record>
+    static void read(const Json& object, std::string_view /*name*/, Record& record) {
+        schema::for_each_field_in<schema::Place::remote, Record>([&](const auto& field) {
+            read(audit::field(object, field.name), field.name, record.*field.member);
+        });
+    }
+};
+
+template <class Record>
+Record read_record(std::string_view json) {
+    Record record;
+    ReplyReader::read(object_in(json), "", record);
+    return record;
 }
 
 std::string file_name(const std::string& name) try {
@@ -105,55 +97,32 @@ std::string one_line(std::string_view text) {
     return sys::escape_controls(text.substr(0, longest_line));
 }
 
-std::optional<Frame> FrameReader::next(std::uint64_t most_bytes) {
-    const auto rest = std::string_view{unread_}.substr(taken_);
-    const auto start = rest.substr(0, longest_heading);
-    if (const auto end = start.find('\n'); end != std::string_view::npos) {
-        const auto kind = start.substr(0, std::min(start.find(' '), end));
-        const auto size = sys::leading_number(start.substr(kind.size(), end - kind.size()));
-        if (!size || *size > most_bytes) refuse("more than the policy's limits allow");
-        if (rest.size() - end - 1 >= *size) {
-            taken_ += end + 1 + *size;
-            return Frame{std::string{kind}, std::string{rest.substr(end + 1, *size)}};
-        }
-    } else if (start.size() == longest_heading) {
-        refuse("a frame with no heading");
-    }
-    unread_.erase(0, std::exchange(taken_, 0));
-    return std::nullopt;
-}
-
 Violation read_violation(std::string_view json) {
-    const auto object = object_in(json);
-    return {choice_of(audit::field(object, "kind"), Violation::Kind::limit), line_at(object, "target"),
-            choice_of(audit::field(object, "severity"), Severity::critical),
-            number_at<std::uint64_t>(object, "count").value_or(1), line_at(object, "hint")};
+    return read_record<Violation>(json);
 }
 
 NetworkRequest read_request(std::string_view json) {
     if (json.size() > 8 * longest_line) refuse("a request that is too long");
-    const auto object = object_in(json);
-    return {.protocol = line_at(object, "protocol"),
-            .host = line_at(object, "host"),
-            .method = line_at(object, "method"),
-            .path = line_at(object, "path"),
-            .port = number_at<std::uint16_t>(object, "port").value_or(0),
-            .allowed = flag_at(object, "allowed"),
-            .status = number_at<std::uint16_t>(object, "status").value_or(0),
-            .reason = line_at(object, "reason"),
-            .secrets = lines_at(object, "secrets"),
-            .bytes_sent = number_at<std::uint64_t>(object, "bytes_sent").value_or(0),
-            .bytes_received = number_at<std::uint64_t>(object, "bytes_received").value_or(0),
-            .seconds = number_at<double>(object, "seconds").value_or(0)};
+    return read_record<NetworkRequest>(json);
 }
 
 ResultBuilder::ResultBuilder(const Limits& limits)
     : room_{(2 * std::min(limits.output.value_or(for_no_limit), for_no_limit).bytes) +
             std::min(limits.disk.value_or(limits.memory.value_or(for_no_limit)), for_no_limit).bytes +
-            for_names_and_notes.bytes} {}
+            for_names_and_notes.bytes},
+      frames_{[this](std::string_view /*kind*/, std::uint64_t size) {
+          if (size > room_) refuse("more than the policy's limits allow");
+          return size;
+      }} {}
 
-bool ResultBuilder::add(Frame frame) {
-    auto& [kind, content] = frame;
+std::optional<protocol::NamedFrame> ResultBuilder::take_frame(std::string_view& bytes) try {
+    return frames_.take(bytes);
+} catch (const protocol::ProtocolError& error) {
+    refuse(error.what());
+}
+
+bool ResultBuilder::add(protocol::NamedFrame frame) {
+    auto& [kind, content, is_cut] = frame;
     if (content.size() + charge_for_a_frame > room_) refuse("more than the policy's limits allow");
     room_ -= content.size() + charge_for_a_frame;
     for (const auto& [name, bytes] : {std::pair{"out", &result.out},
@@ -189,22 +158,18 @@ bool ResultBuilder::add(Frame frame) {
 
 void ResultBuilder::add_verdict(std::string_view json) {
     const auto object = object_in(json);
-    result.outcome = choice_of(audit::field(object, "outcome"), Outcome::blocked);
-    result.exit_code = number_at<int>(object, "exit_code");
-    result.signal = number_at<std::uint8_t>(object, "signal");
-    result.start_errno = number_at<int>(object, "start_errno");
+    const bool was_report_cut = result.truncated;
+    ReplyReader::read(object, "", result);
+    result.truncated = result.truncated || was_report_cut;
+    result.enforced.isolation = Isolation::remote;
+    ReplyReader::read(audit::field(audit::field(object, "enforced"), "isolation"), "",
+                      result.enforced.remote_isolation);
+    if (result.signal > std::numeric_limits<std::uint8_t>::max()) refuse("a signal that is out of range");
+    // The client adds its own count to this one.
+    if (result.requests_omitted > std::numeric_limits<std::uint32_t>::max())
+        refuse("a requests_omitted that is out of range");
     if (result.exit_code.has_value() != (result.outcome == Outcome::exited))
         refuse("an exit code that does not go with its outcome");
-    result.truncated = result.truncated || flag_at(object, "truncated");
-    result.output_masked = flag_at(object, "output_masked");
-    result.state_lost = flag_at(object, "state_lost");
-    result.requests_omitted = number_at<std::uint32_t>(object, "requests_omitted").value_or(0);
-    const Json& usage = audit::field(object, "usage");
-    result.usage = {number_at<double>(usage, "wall_seconds").value_or(0),
-                    number_at<double>(usage, "cpu_seconds").value_or(0),
-                    number_at<std::uint64_t>(usage, "peak_memory_bytes").value_or(0)};
-    result.enforced = read_enforced(audit::field(object, "enforced"));
-    if (audit::field(object, "scan").is_object()) result.scan = read_scan(audit::field(object, "scan"));
 }
 
 }  // namespace agentbox::remote

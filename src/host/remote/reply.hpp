@@ -6,40 +6,30 @@
 
 #include <agentbox/result.hpp>
 
-// What agentbox serve says to a client. A cell may have taken the server over, so nothing here trusts it.
-// Each throws HostError for what is malformed or too large.
+#include "base/protocol/named_frame.hpp"
+
+// Reads what agentbox serve says to a client. A cell may have taken the server over, so nothing here trusts
+// it. Each function throws HostError for what is malformed or too large.
 namespace agentbox::remote {
-
-struct Frame {
-    std::string kind;
-    std::string content;
-};
-
-class FrameReader {
-public:
-    void add(std::string_view bytes) { unread_ += bytes; }
-
-    /// Nothing until a whole one has come.
-    std::optional<Frame> next(std::uint64_t most_bytes);
-
-private:
-    std::string unread_;
-    std::size_t taken_ = 0;
-};
 
 Violation read_violation(std::string_view json);
 NetworkRequest read_request(std::string_view json);
 
-/// Gathers the frames that make up a result.
+/// Gathers the frames that make up a result, within the policy's limits.
 class ResultBuilder {
 public:
     explicit ResultBuilder(const Limits& limits);
+    ResultBuilder(const ResultBuilder&) = delete;
+    ResultBuilder& operator=(const ResultBuilder&) = delete;
+    ResultBuilder(ResultBuilder&&) = delete;
+    ResultBuilder& operator=(ResultBuilder&&) = delete;
+    ~ResultBuilder() = default;
 
-    /// The most that the next frame may hold.
-    [[nodiscard]] std::uint64_t room() const { return room_; }
+    /// Takes bytes off the front of `bytes` until a frame, of any kind, is complete.
+    std::optional<protocol::NamedFrame> take_frame(std::string_view& bytes);
 
-    /// True for the last.
-    bool add(Frame frame);
+    /// Returns true for the result's last frame.
+    bool add(protocol::NamedFrame frame);
 
     Result result;
 
@@ -47,6 +37,7 @@ private:
     void add_verdict(std::string_view json);
 
     std::uint64_t room_;
+    protocol::NamedFrameReader frames_;
 };
 
 /// One bounded line with no control characters.

@@ -27,21 +27,22 @@ AlertSender::AlertSender(const Options& options)
 
 void AlertSender::start() {
     hang_up();
-    launcher::Helper helper = launcher::start_helper("agentbox-courier");
-    sys::retry([&] { return ::waitpid(helper.pid, nullptr, 0); });  // It goes on in a child of its own.
+    launcher::Helper helper = launcher::start_helper("agentbox-alerts");
+    sys::retry(
+        [&] { return ::waitpid(helper.pid, nullptr, 0); });  // The helper carries on in a detached child.
     channel_ = {std::move(helper.socket), protocol::Peer::trusted};
     channel_.send(destinations_);
     const auto reply = sys::wait_for(channel_.fd(), POLLIN, time_to_start) ? channel_.await() : std::nullopt;
     if (reply && std::holds_alternative<protocol::AlertsReady>(*reply)) return;
     hang_up();
     if (reply) std::rethrow_exception(protocol::to_exception(std::get<protocol::Failure>(*reply)));
-    throw HostError{"agentbox-courier did not start. It needs OpenSSL 3; install libssl3"};
+    throw HostError{"agentbox-alerts did not start. It needs OpenSSL 3; install libssl3"};
 }
 
 void AlertSender::hand_over(const protocol::Incident& incident) {
     if (try_send(incident)) return;
     start();
-    if (!try_send(incident)) throw HostError{"agentbox-courier is not taking incidents"};
+    if (!try_send(incident)) throw HostError{"agentbox-alerts is not taking incidents"};
 }
 
 bool AlertSender::try_send(const protocol::ToAlerts& message) {

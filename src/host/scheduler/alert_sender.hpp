@@ -6,7 +6,7 @@
 
 namespace agentbox::host {
 
-/// The host's end of agentbox-courier. Destroying this does not wait: the courier finishes by itself.
+/// The host's end of agentbox-alerts. The destructor does not wait, since the helper finishes by itself.
 class AlertSender {
 public:
     /// Throws if a destination could never work.
@@ -17,7 +17,7 @@ public:
     AlertSender& operator=(AlertSender&&) = delete;
     ~AlertSender() { hang_up(); }
 
-    /// Starts another courier if this one is gone or stuck. Throws if that fails too.
+    /// Starts another helper if this one is gone or stuck. Throws if that fails too.
     void hand_over(const protocol::Incident& incident);
 
 private:

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include <agentbox/job.hpp>
-#include <agentbox/recording.hpp>
-#include <nlohmann/json_fwd.hpp>
+#include <agentbox/agents.hpp>
+#include <agentbox/job_names.hpp>
+#include <agentbox/sandbox.hpp>
 
 #include "base/crypto/crypto.hpp"
 #include "base/protocol/alert_messages.hpp"
-#include "host/planning/task.hpp"
+#include "host/admission/admission.hpp"
 #include "host/scheduler/call_channel.hpp"
 
 namespace agentbox::audit {
@@ -20,45 +20,53 @@ class BlobWriter;
 
 namespace agentbox::host {
 
-/// Words the records of one call, each as a JSON object.
+/// How a session and its steps are told apart from single calls in the audit log.
+struct RecordLabel {
+    std::string action{};      ///< Such as "session" or "read_file". Empty for source code and commands.
+    std::string session_id{};  ///< For a step.
+};
+
+/// All that goes in a call's first record.
+struct CallStart {
+    const Job& job;
+    const Files& files;  ///< They have been taken out of the job by now.
+    const Screening& screening;
+    const RecordLabel& label;
+    const std::string& policy_fields;  ///< From describe_policy_for_log.
+};
+
+/// Builds the audit records of one call, each as a JSON object.
 class AuditRecordBuilder {
 public:
-    /// `hidden` are values that none of its records may hold.
-    AuditRecordBuilder(const Job& job, AuditLog::Content content, const std::string& session = {},
-                       std::vector<std::string> hidden = {});
+    /// `hidden` are values that none of the records may hold.
+    AuditRecordBuilder(const detail::JobNames& names, AuditLog::Content content,
+                       const std::string& session_id = {}, std::vector<std::string> hidden = {});
 
-    [[nodiscard]] const std::string& call() const { return call_; }
+    [[nodiscard]] const std::string& call_id() const { return call_id_; }
 
-    /// `setting` is what all of a realm's calls share, from describe_setting.
-    [[nodiscard]] std::string start(const Job& job, const Task& task, const std::string& action,
-                                    const std::string& setting) const;
-
+    [[nodiscard]] std::string start(const CallStart& call) const;
     /// For a tool's call and for its answer. `key` says what `content` is.
     [[nodiscard]] std::string tool(const std::string& name, const char* key, std::string_view content) const;
-
     [[nodiscard]] std::string request(const NetworkRequest& request) const;
-
-    /// Input that comes after the start. Any thread may add it.
-    void add_input(std::string_view bytes);
-
-    /// The fields of its record, and the same as a message.
+    /// Returns the record, and the same incident as a message for the alert helper.
     std::pair<std::string, protocol::Incident> incident(const Violation& violation);
-
     [[nodiscard]] std::string end(const Ending& ending, const std::vector<Violation>& violations);
 
-    std::exception_ptr gap;  ///< Why one of its requests or incidents is not on record.
+    /// Notes input that comes after the start, for the end record. Any thread may call it.
+    void add_input(std::string_view bytes);
 
-    // For its agent's standing.
+    // The Recorder keeps these for each call.
+    std::exception_ptr write_error;  ///< Why one of the call's requests or incidents is not on record.
     std::optional<agents::Id> agent;
-    bool can_be_clean = false;
+    bool counts_toward_promotion = false;
     std::uint64_t refusals_noted = 0;
 
 private:
     [[nodiscard]] audit::BlobWriter blob_writer() const;
-    [[nodiscard]] nlohmann::json to_json(std::vector<Violation> violations) const;
+    [[nodiscard]] Violation masked(Violation violation) const;
 
-    std::string call_;
-    std::string names_;  ///< The fields that each of its records has.
+    std::string call_id_;
+    std::string common_fields_;  ///< A JSON object, of the fields that every record of the call has.
     AuditLog::Content content_;
     std::vector<std::string> hidden_;
     int incidents_ = 0;
@@ -69,7 +77,7 @@ private:
     std::string input_;
 };
 
-std::string describe_setting(const Policy& policy, const Policy& ceiling,
-                             const std::vector<std::string>& preload, AuditLog::Content content);
+/// The fields of a start record that are the same for all calls of one backend, as a JSON object.
+std::string describe_policy_for_log(const Policy& policy, const Policy& ceiling, const Options& options);
 
 }  // namespace agentbox::host

@@ -1,74 +1,100 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "host/local/cell_pool.hpp"
-#include "host/local/output_redactor.hpp"
-#include "host/local/proxy_process.hpp"
-#include "host/local/secrets.hpp"
-#include "host/planning/planner.hpp"
-#include "host/remote/remote_client.hpp"
-#include "host/remote/remote_planner.hpp"
-#include "host/scheduler/concurrency_limit.hpp"
+#include <agentbox/sandbox.hpp>
 
+#include "base/sys/poll_set.hpp"
+#include "host/scheduler/call_channel.hpp"
+#include "host/scheduler/violation_collector.hpp"
+#include "model/job/checks.hpp"
+
+// What the rest of the host knows of where code runs. host/local and host/remote each implement it.
 namespace agentbox::host {
 
-/// The helpers for the calls that have one policy and one tenant: a spawner with its templates, and a proxy.
-/// For a server, it is a dialer.
-class Realm {
+class CompilationCache;
+class SessionState;
+
+/// A call, session or step that has been checked and planned. The scheduler drives it to its result.
+class Execution {
 public:
-    /// `tenant` is set where the policy has a quota for it.
-    Realm(Policy policy, std::optional<std::string> tenant, std::shared_ptr<Lane> turns)
-        : policy{std::move(policy)}, tenant{std::move(tenant)}, turns{std::move(turns)} {}
+    explicit Execution(jobs::CheckedJob checked) : job{std::move(checked)} {}
+    Execution(const Execution&) = delete;
+    Execution& operator=(const Execution&) = delete;
+    Execution(Execution&&) = delete;
+    Execution& operator=(Execution&&) = delete;
+    virtual ~Execution() = default;
 
-    /// Returns once a first cell has been built and any preloading is done. If it throws, it can be tried
-    /// again. With no `maker`, it takes the first of the policy's levels that works.
-    void open(const Policy& ceiling, const Options& options,
-              const std::shared_ptr<const TaskMaker>& maker = nullptr);
+    /// A step runs in its session's cell, so it needs no cell or turn of its own.
+    [[nodiscard]] virtual bool is_step() const = 0;
 
-    // These are for one that is open.
-    [[nodiscard]] const TaskMaker& tasks() const { return *maker_; }
+    // On the caller's thread.
 
-    /// Null for a server.
-    [[nodiscard]] const Planner* planner() const { return dynamic_cast<const Planner*>(maker_.get()); }
-    [[nodiscard]] const protocol::TemplateReady& preloaded() const { return preloaded_; }
-    [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+    /// Does for a single call what must not be done for a blocked one, such as minting its secrets.
+    /// `compilations` is null outside a map. The function that it returns, if any, completes the result.
+    virtual std::function<void(Result&)> admit(const Job& /*job*/, CompilationCache* /*compilations*/) {
+        return {};
+    }
 
-    /// What the audit log says of all its calls.
-    [[nodiscard]] const std::string& setting() const { return setting_; }
+    /// These must be kept out of its records.
+    [[nodiscard]] virtual std::vector<std::string> secret_values() const { return {}; }
 
-    /// For a new call or session. Null if the policy has nothing of the kind.
-    [[nodiscard]] std::shared_ptr<const Egress> egress_for(const Job& job) const;
+    // On the scheduler's thread.
 
-    // For the engine's thread.
-    [[nodiscard]] CellPool& pool() const { return *pool_; }
-    [[nodiscard]] RemoteClient& dialer() const { return *dialer_; }
-    void watch(sys::PollSet& events);
-    void shut();
+    [[nodiscard]] virtual bool may_begin() const { return true; }
+    /// The references must outlive it.
+    virtual void begin(CallChannel& caller, ViolationCollector& violations) = 0;
+    /// Does all that can be done without waiting, and returns the result once there is one.
+    virtual std::optional<Result> advance() = 0;
+    virtual void watch(sys::PollSet& events) = 0;
+    /// Called before the caller is answered, even if it never began.
+    virtual void end(const Ending& ending) = 0;
 
-    const Policy policy;
-    const std::optional<std::string> tenant;
-    const std::shared_ptr<Lane> turns;  ///< Its tenant's, if that has a limit on concurrency.
-
-private:
-    void open_egress(const Policy& ceiling, const Options& options);
-    void open_cells(const Planner& planner, const Options& options);
-    void open_server(const RemotePlanner& planner);
-
-    std::mutex opening_;
-    std::atomic<bool> is_open_ = false;
-    bool is_shut_ = false;
-    std::shared_ptr<const TaskMaker> maker_;
-    std::optional<SecretSources> secrets_;
-    std::unique_ptr<egress::Redaction> redaction_;
-    std::unique_ptr<ProxyProcess> proxy_;
-    std::unique_ptr<CellPool> pool_;
-    std::unique_ptr<RemoteClient> dialer_;
-    std::vector<std::string> warnings_;
-    protocol::TemplateReady preloaded_;
-    std::string setting_;
+    const jobs::CheckedJob job;
 };
+
+struct PreparedSession {
+    std::shared_ptr<SessionState> state;
+    std::unique_ptr<Execution> own_call;  ///< It lasts as long as the session does.
+};
+
+/// Runs the calls that have one policy and one tenant. Its constructor shows that it works.
+class Backend {
+public:
+    Backend() = default;
+    Backend(const Backend&) = delete;
+    Backend& operator=(const Backend&) = delete;
+    Backend(Backend&&) = delete;
+    Backend& operator=(Backend&&) = delete;
+    virtual ~Backend() = default;
+
+    // On any thread. These throw PolicyError or HostError, and what they return must not outlive the backend.
+
+    /// Takes the job's files and expected output.
+    [[nodiscard]] virtual std::unique_ptr<Execution> prepare_call(Job& job) const = 0;
+    /// `job` has the session's inputs, variables and names, and its overlay's path is made absolute.
+    /// `tools` are the names of the functions that its Python gets.
+    [[nodiscard]] virtual PreparedSession prepare_session(Job& job,
+                                                          const std::vector<std::string>& tools) const = 0;
+    /// Refuses a job whose own paths would show something that this backend's policy keeps secret.
+    virtual void check_paths(const Job& job) const = 0;
+
+    /// Where it gives less than the policy asks for.
+    [[nodiscard]] virtual const std::vector<std::string>& warnings() const = 0;
+
+    // On the scheduler's thread.
+
+    virtual void watch(sys::PollSet& events) = 0;
+    /// Ends its helper processes.
+    virtual void shut() = 0;
+};
+
+/// A backend that has been planned but not started. After a fork, the child starts another from the same
+/// plan.
+using BackendStarter = std::function<std::unique_ptr<Backend>(const Policy& ceiling, const Options& options)>;
 
 }  // namespace agentbox::host

@@ -12,16 +12,16 @@ constexpr auto time_for_backlog = std::chrono::seconds{1};
 
 }  // namespace
 
-CallChannel::News CallChannel::await_news(sys::Clock::time_point deadline) {
+CallChannel::Progress CallChannel::await_progress(sys::Clock::time_point deadline) {
     require_own_process();
     std::unique_lock lock{mutex_};
     // With no time left, the kernel would still sleep for its timer's slack.
-    if (deadline > sys::Clock::now()) changed_.wait_until(lock, deadline, [this] { return has_news(); });
+    if (deadline > sys::Clock::now()) changed_.wait_until(lock, deadline, [this] { return has_progress(); });
     if (output_.is_full()) wakeup_->notify();
     drop_late_output();
     auto output = output_.take();
     const bool has_more = output_.bytes() > 0;
-    if (has_more) announce();
+    if (has_more) notify_caller();
     return {std::move(output), !violations_.empty(), ended_ && !has_more};
 }
 
@@ -55,7 +55,7 @@ void CallChannel::cancel() {
     if (!in_own_process()) return;
     const std::lock_guard lock{mutex_};
     if (std::exchange(cancelled_, true) || ended_) return;
-    if (admitted_) {
+    if (has_begun_) {
         wakeup_->notify();
     } else {
         end(cancelled_result());
@@ -120,7 +120,7 @@ void CallChannel::on_progress(std::function<void()> wake) {
     require_own_process();
     const std::lock_guard lock{mutex_};
     wake_ = std::move(wake);
-    if (has_news()) announce();
+    if (has_progress()) notify_caller();
 }
 
 std::size_t CallChannel::bytes_held() const {
@@ -134,10 +134,10 @@ void CallChannel::count_bytes(std::size_t bytes) {
     other_bytes_ = bytes;
 }
 
-bool CallChannel::admit() {
+bool CallChannel::mark_begun() {
     const std::lock_guard lock{mutex_};
-    admitted_ = !ended_;
-    return admitted_;
+    has_begun_ = !ended_;
+    return has_begun_;
 }
 
 bool CallChannel::cancelled() const {
@@ -150,17 +150,17 @@ bool CallChannel::has_room_for_output() const {
     return !output_.is_full();
 }
 
-void CallChannel::deliver(Chunk chunk) {
+void CallChannel::deliver(OutputChunk chunk) {
     const std::lock_guard lock{mutex_};
     const bool was_empty = output_.bytes() == 0;
     output_.push(std::move(chunk));
-    if (was_empty) announce();
+    if (was_empty) notify_caller();
 }
 
 void CallChannel::deliver(Violation violation) {
     const std::lock_guard lock{mutex_};
     violations_.push_back(std::move(violation));
-    announce();
+    notify_caller();
 }
 
 void CallChannel::finish(Ending ending) {
@@ -180,7 +180,7 @@ CallChannel::InputPiece CallChannel::take_input(std::size_t most) {
     input_taken_ += piece.bytes.size();
     piece.is_last = !input_open_ && input_taken_ == input_.size();
     if (piece.is_last) input_.erase(0, std::exchange(input_taken_, 0)).shrink_to_fit();
-    if (was_full && takes_input_at_once()) announce();
+    if (was_full && takes_input_at_once()) notify_caller();
     return piece;
 }
 
@@ -190,10 +190,10 @@ void CallChannel::end(Ending ending) {
     ending_ = std::move(ending);
     ended_at_ = sys::Clock::now();
     ended_ = true;
-    announce();
+    notify_caller();
 }
 
-void CallChannel::announce() {
+void CallChannel::notify_caller() {
     changed_.notify_all();
     if (wake_) wake_();
 }

@@ -21,11 +21,12 @@ namespace agentbox::host {
 
 using Ending = std::variant<Result, std::exception_ptr>;
 
-/// All that passes between a caller and the engine's thread for one call. The caller's callbacks never
-/// run on that thread, so a slow one delays no other call and no deadline.
+/// All that passes between a caller's thread and the scheduler's for one call. The caller's callbacks never
+/// run on the scheduler's thread, so a slow one delays no other call and no deadline.
 class CallChannel {
 public:
-    /// On a terminal the program waits for its reader, or Ctrl-C would leave a long backlog to scroll by.
+    /// With a terminal, output is not queued in a file. Otherwise Ctrl-C would leave a long backlog to scroll
+    /// by.
     CallChannel(std::shared_ptr<const sys::Wakeup> wakeup, std::string input, bool input_open,
                 bool has_terminal = false)
         : wakeup_{std::move(wakeup)},
@@ -34,12 +35,11 @@ public:
           is_input_whole_{!input_open && !has_terminal},
           output_{!has_terminal} {}
 
-    /// For a job that was refused before it reached the engine.
+    /// For a job that was refused before it reached the scheduler.
     explicit CallChannel(const std::exception_ptr& error) { end(error); }
 
-    using Chunk = OutputChunk;
-    struct News {
-        std::vector<Chunk> output;
+    struct Progress {
+        std::vector<OutputChunk> output;
         bool has_violations = false;
         bool ended = false;
     };
@@ -48,7 +48,7 @@ public:
     static constexpr std::size_t most_unread_replies = 16 * bounds::tool_message.bytes;
 
     // For the caller.
-    News await_news(sys::Clock::time_point deadline);
+    Progress await_progress(sys::Clock::time_point deadline);
     std::vector<Violation> take_violations();
     Result take_result();
     void cancel();
@@ -61,31 +61,31 @@ public:
     [[nodiscard]] bool has_ended() const;
     [[nodiscard]] bool in_own_process() const { return !wakeup_ || wakeup_->in_own_process(); }
 
-    /// When it ended. Only for one that has.
+    /// Only for a call that has ended.
     [[nodiscard]] sys::Clock::time_point ended_at() const { return ended_at_; }
 
-    /// Shows `look` the result, if there is one that nobody has taken.
+    /// Calls `look` with the result, if there is one that nobody has taken.
     void peek_result(const std::function<void(const Result&)>& look) const {
         const std::lock_guard lock{mutex_};
         if (const auto* result = ending_ ? std::get_if<Result>(&*ending_) : nullptr) look(*result);
     }
 
-    /// Roughly, of the job and then of its result.
+    /// Roughly, the memory that the job takes, or later its result.
     [[nodiscard]] std::size_t bytes_held() const;
 
-    // For the engine.
+    // For the dispatcher and the scheduler.
     void count_bytes(std::size_t bytes);
-    /// Before the caller has the call.
+    /// Call it before the caller has the call.
     void copy_input_to(std::function<void(std::string_view)> sink) { input_sink_ = std::move(sink); }
 
-    /// Likewise. It completes the result on the caller's thread, where it may take its time.
+    /// Likewise. `complete` finishes the result on the caller's thread, where it may take its time.
     void on_result(std::function<void(Result&)> complete) { complete_ = std::move(complete); }
 
-    /// False if it was cancelled while it waited its turn.
-    bool admit();
+    /// False if the call was cancelled while it waited its turn.
+    bool mark_begun();
     [[nodiscard]] bool cancelled() const;
     [[nodiscard]] bool has_room_for_output() const;
-    void deliver(Chunk chunk);
+    void deliver(OutputChunk chunk);
     void deliver(Violation violation);
     void finish(Ending ending);
 
@@ -106,9 +106,9 @@ public:
 
 private:
     void end(Ending ending);
-    [[nodiscard]] bool has_news() const { return ended_ || output_.bytes() > 0 || !violations_.empty(); }
+    [[nodiscard]] bool has_progress() const { return ended_ || output_.bytes() > 0 || !violations_.empty(); }
     [[nodiscard]] bool takes_input_at_once() const;
-    void announce();
+    void notify_caller();
     void drop_late_output();
     void require_own_process() const;
 
@@ -130,7 +130,7 @@ private:
     std::optional<Ending> ending_;
     sys::Clock::time_point ended_at_;
     std::size_t other_bytes_ = 0;
-    bool admitted_ = false;
+    bool has_begun_ = false;
     bool cancelled_ = false;
     bool ended_ = false;
 };

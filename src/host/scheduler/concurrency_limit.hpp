@@ -1,41 +1,25 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
-#include <memory>
-#include <string>
-#include <utility>
-
-#include "host/planning/task.hpp"
+#include <cstddef>
 
 namespace agentbox::host {
 
-/// What the calls of one `map` share. It also takes turns for a session's interpreter, and for a tenant.
-class Lane {
+/// Bounds how many calls run at once: those of one map, of one tenant, or in one session's interpreter.
+class ConcurrencyLimit {
 public:
-    explicit Lane(std::size_t width) : width_{width} {}
+    explicit ConcurrencyLimit(std::size_t most) : most_{most} {}
 
-    [[nodiscard]] std::size_t width() const { return width_; }
-    [[nodiscard]] bool has_room() const { return running_ < width_; }
+    [[nodiscard]] std::size_t most() const { return most_; }
+    [[nodiscard]] bool has_room() const { return running_ < most_; }
 
-    // For the engine's thread.
+    // For the scheduler's thread.
     void enter() { ++running_; }
     void leave() { --running_; }
 
-    /// For the map's reader. Gives a task the compilation of a recent one, if the compiler would see no
-    /// difference between them.
-    void share_compilation(Task& task);
-
 private:
-    struct Recent {
-        std::string key;
-        std::weak_ptr<Realm> realm;
-        std::shared_ptr<Compilation> compilation;
-    };
-
-    std::size_t width_;
+    std::size_t most_;
     std::atomic<std::size_t> running_ = 0;
-    std::deque<Recent> recent_;
 };
 
 }  // namespace agentbox::host

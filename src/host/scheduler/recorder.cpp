@@ -8,7 +8,6 @@
 #include "base/sys/format.hpp"
 #include "base/sys/thread.hpp"
 #include "features/audit/delivery.hpp"
-#include "host/scheduler/backend.hpp"
 #include "model/policy/checks.hpp"
 
 namespace agentbox::host {
@@ -40,60 +39,63 @@ Recorder::Recorder(const Policy& policy, const Options& options)
     : content_{options.audit_log.content}, rules_{policy.provisional} {
     if (!options.audit_log.path.empty()) log_.emplace(options.audit_log);
     if (rules_.store) store_ = std::make_unique<agents::Store>(*rules_.store, options.audit_log);
-    if (has_destination(options)) courier_.emplace(options);
+    if (has_destination(options)) alerts_.emplace(options);
     thread_ = sys::thread_without_signals([this] { work(); });
 }
 
-std::shared_ptr<AuditRecordBuilder> Recorder::begin(const Job& job, const Task& task,
-                                                    const std::string& action,
-                                                    const std::string& session) const {
-    auto hidden = task.screening.credentials;
-    if (task.egress) {  // The caller may have passed one in by another way too.
-        for (const auto& secret : task.egress->secrets.values) hidden.push_back(secret.value);
-    }
-    auto trail = std::make_shared<AuditRecordBuilder>(job, content_, session, std::move(hidden));
-    if (store_) trail->agent = {job.agent, job.agent_version, job.tenant};
-    trail->can_be_clean = action.empty() && task.screening.standing == Standing::provisional;
-    if (log_) log_->append("start", trail->start(job, task, action, task.realm->setting()));
-    return trail;
+std::shared_ptr<AuditRecordBuilder> Recorder::begin(const CallStart& call,
+                                                    std::vector<std::string> secret_values) const {
+    // The caller may also have put a secret in the job itself, so the records are masked for those too.
+    auto hidden = call.screening.credentials;
+    std::ranges::move(secret_values, std::back_inserter(hidden));
+    const auto names = detail::names_of(call.job);
+    auto records =
+        std::make_shared<AuditRecordBuilder>(names, content_, call.label.session_id, std::move(hidden));
+    if (store_) records->agent = agent_of(names);
+    records->counts_toward_promotion =
+        call.label.action.empty() && call.screening.standing == Standing::provisional;
+    if (log_) log_->append("start", records->start(call));
+    return records;
 }
 
-void Recorder::record_request(std::shared_ptr<AuditRecordBuilder> trail, NetworkRequest request) {
+void Recorder::record_request(std::shared_ptr<AuditRecordBuilder> records, NetworkRequest request) {
     if (!log_) return;
-    later([&log = *log_, trail = std::move(trail), request = std::move(request)] {
+    later([&log = *log_, records = std::move(records), request = std::move(request)] {
         try {
-            log.append("request", trail->request(request));
+            log.append("request", records->request(request));
         } catch (const HostError&) {
-            trail->gap = std::current_exception();
+            records->write_error = std::current_exception();
         }
     });
 }
 
-void Recorder::raise_incident(std::shared_ptr<AuditRecordBuilder> trail, Violation violation) {
-    later([this, trail = std::move(trail), violation = std::move(violation)] { pass_on(*trail, violation); });
+void Recorder::raise_incident(std::shared_ptr<AuditRecordBuilder> records, Violation violation) {
+    later([this, records = std::move(records), violation = std::move(violation)] {
+        pass_on(*records, violation);
+    });
 }
 
-/// No step's failure keeps another from being tried. The call's end has the violation again.
-void Recorder::pass_on(AuditRecordBuilder& trail, const Violation& violation) {
-    const auto [fields, incident] = trail.incident(violation);
+/// Each of the three is tried even if another fails. The call's end record has the violation again.
+void Recorder::pass_on(AuditRecordBuilder& records, const Violation& violation) {
+    const auto [fields, incident] = records.incident(violation);
     try {
         if (log_) log_->append("incident", fields);
     } catch (const HostError&) {  // NOLINT(bugprone-empty-catch)
     }
     try {
-        if (courier_) courier_->hand_over(incident);
+        if (alerts_) alerts_->hand_over(incident);
     } catch (const std::runtime_error& error) {
         if (log_) audit::try_record_delivery(*log_, incident, "courier", 1, error.what());
     }
     try {  // Now, and not at the call's end, which the code could put off.
-        if (trail.agent) store_->note(*trail.agent, {1, violation.severity}, rules_, trail.call());
-        ++trail.refusals_noted;
+        if (records.agent) store_->note(*records.agent, {1, violation.severity}, rules_, records.call_id());
+        ++records.refusals_noted;
     } catch (const Error&) {
-        trail.gap = std::current_exception();
+        records.write_error = std::current_exception();
     }
 }
 
-void Recorder::note_conduct(const AuditRecordBuilder& trail, const Ending& ending,
+void Recorder::note_conduct(const AuditRecordBuilder& records, const Ending& ending,
                             const std::vector<Violation>& violations) const {
     const auto* result = std::get_if<Result>(&ending);
     const auto outcome = result != nullptr ? result->outcome : Outcome::cancelled;
@@ -105,37 +107,38 @@ void Recorder::note_conduct(const AuditRecordBuilder& trail, const Ending& endin
             std::clamp<std::uint64_t>(violation.count, 1, std::numeric_limits<std::uint32_t>::max());
         conduct.worst = std::max(conduct.worst, violation.severity);
     }
-    conduct.is_clean_call = trail.can_be_clean && conduct.refusals == 0 && result != nullptr && result->ok();
-    conduct.refusals -= std::min(conduct.refusals, trail.refusals_noted);
-    if (trail.agent && (conduct.refusals > 0 || conduct.is_clean_call))
-        store_->note(*trail.agent, conduct, rules_, trail.call());
+    conduct.is_clean_call =
+        records.counts_toward_promotion && conduct.refusals == 0 && result != nullptr && result->ok();
+    conduct.refusals -= std::min(conduct.refusals, records.refusals_noted);
+    if (records.agent && (conduct.refusals > 0 || conduct.is_clean_call))
+        store_->note(*records.agent, conduct, rules_, records.call_id());
 }
 
-void Recorder::finish(std::shared_ptr<AuditRecordBuilder> trail, Ending ending,
-                      std::vector<Violation> violations, std::shared_ptr<CallChannel> exchange) {
-    if (auto* result = std::get_if<Result>(&ending)) result->call_id = trail->call();
-    if (!log_ && !store_) return exchange->finish(std::move(ending));
-    later([this, trail = std::move(trail), ending = std::move(ending), violations = std::move(violations),
-           exchange = std::move(exchange)]() mutable {
+void Recorder::finish(std::shared_ptr<AuditRecordBuilder> records, Ending ending,
+                      std::vector<Violation> violations, std::shared_ptr<CallChannel> channel) {
+    if (auto* result = std::get_if<Result>(&ending)) result->call_id = records->call_id();
+    if (!log_ && !store_) return channel->finish(std::move(ending));
+    later([this, records = std::move(records), ending = std::move(ending), violations = std::move(violations),
+           channel = std::move(channel)]() mutable {
         try {
-            if (log_) log_->append("end", trail->end(ending, violations));
-            note_conduct(*trail, ending, violations);
-            if (trail->gap) std::rethrow_exception(trail->gap);
+            if (log_) log_->append("end", records->end(ending, violations));
+            note_conduct(*records, ending, violations);
+            if (records->write_error) std::rethrow_exception(records->write_error);
         } catch (const std::exception& error) {
             ending = std::make_exception_ptr(
                 HostError{sys::format("the call ran, but its result is withheld: {}", error.what())});
         }
-        exchange->finish(std::move(ending));
+        channel->finish(std::move(ending));
     });
 }
 
-void Recorder::later(std::function<void()> chore) {
+void Recorder::later(std::function<void()> task) {
     std::unique_lock lock{mutex_};
     if (closing_) {
         lock.unlock();
-        return chore();
+        return task();
     }
-    chores_.push_back(std::move(chore));
+    tasks_.push_back(std::move(task));
     changed_.notify_one();
 }
 
@@ -143,13 +146,13 @@ void Recorder::work() {
     ::pthread_setname_np(::pthread_self(), "agentbox-audit");
     while (true) {
         std::unique_lock lock{mutex_};
-        changed_.wait(lock, [this] { return closing_ || !chores_.empty(); });
-        if (chores_.empty()) return;
-        const auto chore = std::move(chores_.front());
-        chores_.pop_front();
+        changed_.wait(lock, [this] { return closing_ || !tasks_.empty(); });
+        if (tasks_.empty()) return;
+        const auto task = std::move(tasks_.front());
+        tasks_.pop_front();
         lock.unlock();
         try {
-            chore();
+            task();
         } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): later ones may fit.
         }
     }
@@ -162,7 +165,7 @@ void Recorder::close() {
         changed_.notify_one();
     }
     if (thread_.joinable()) thread_.join();
-    courier_.reset();
+    alerts_.reset();
 }
 
 }  // namespace agentbox::host

@@ -17,11 +17,12 @@
 
 namespace agentbox::host {
 
-/// Puts calls in the audit log, hands incidents to the courier, and notes each agent's conduct. A start is
-/// written by the caller, and the rest on this one's own thread, so that a slow disk delays no deadline.
+/// Writes calls to the audit log, sends incidents to the alert helper, and updates each agent's standing. The
+/// caller's thread writes a start. The rest is done on a thread of its own, so that a slow disk delays no
+/// deadline.
 class Recorder {
 public:
-    /// Nothing if there is no log, store or place for incidents.
+    /// Null if there is no log, store or place for incidents.
     static std::unique_ptr<Recorder> for_options(const Policy& policy, const Options& options);
 
     Recorder(const Policy& policy, const Options& options);
@@ -35,46 +36,45 @@ public:
     [[nodiscard]] const agents::Store* store() const { return store_.get(); }
 
     /// Throws HostError if the start cannot be written.
-    [[nodiscard]] std::shared_ptr<AuditRecordBuilder> begin(const Job& job, const Task& task,
-                                                            const std::string& action,
-                                                            const std::string& session) const;
+    [[nodiscard]] std::shared_ptr<AuditRecordBuilder> begin(const CallStart& call,
+                                                            std::vector<std::string> secret_values) const;
 
     /// Throws HostError if it cannot be written.
     void record(std::string_view type, std::string_view fields) const {
         if (log_) log_->append(type, fields);
     }
 
-    void record_request(std::shared_ptr<AuditRecordBuilder> trail, NetworkRequest request);
-    void raise_incident(std::shared_ptr<AuditRecordBuilder> trail, Violation violation);
+    void record_request(std::shared_ptr<AuditRecordBuilder> records, NetworkRequest request);
+    void raise_incident(std::shared_ptr<AuditRecordBuilder> records, Violation violation);
 
     /// Answers the caller once the end is written, and with a HostError if it cannot be.
-    void finish(std::shared_ptr<AuditRecordBuilder> trail, Ending ending, std::vector<Violation> violations,
-                std::shared_ptr<CallChannel> exchange);
+    void finish(std::shared_ptr<AuditRecordBuilder> records, Ending ending, std::vector<Violation> violations,
+                std::shared_ptr<CallChannel> channel);
 
     /// Returns once all is written. What comes later is done by the thread that asks.
     void close();
 
 private:
-    void later(std::function<void()> chore);
+    void later(std::function<void()> task);
     void work();
-    void pass_on(AuditRecordBuilder& trail, const Violation& violation);
-    void note_conduct(const AuditRecordBuilder& trail, const Ending& ending,
+    void pass_on(AuditRecordBuilder& records, const Violation& violation);
+    void note_conduct(const AuditRecordBuilder& records, const Ending& ending,
                       const std::vector<Violation>& violations) const;
 
     std::optional<audit::Writer> log_;
     AuditLog::Content content_;
     Provisional rules_;
     std::unique_ptr<agents::Store> store_;
-    std::optional<AlertSender> courier_;
+    std::optional<AlertSender> alerts_;
 
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::deque<std::function<void()>> chores_;
+    std::deque<std::function<void()>> tasks_;
     bool closing_ = false;
     std::thread thread_;
 };
 
-/// The same options, with paths that hold from any folder. Throws PolicyError.
+/// The same options, with absolute paths. Throws PolicyError.
 Options with_resolved_recording(Options options);
 
 }  // namespace agentbox::host

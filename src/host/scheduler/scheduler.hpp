@@ -1,93 +1,92 @@
 #pragma once
 
+#include <array>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include "base/sys/wakeup.hpp"
-#include "host/admission/admission.hpp"
 #include "host/scheduler/backend_cache.hpp"
-#include "host/scheduler/recorder.hpp"
-#include "host/scheduler/scheduled_call.hpp"
 
 namespace agentbox::host {
 
-/// Either may be empty.
-ViolationCallback both(ViolationCallback first, const ViolationCallback& second);
-
-/// The one thread that supervises all of a Sandbox's calls in this process.
-class Engine {
+/// One call, session or step, from when it is submitted until its caller has been answered.
+class ScheduledCall {
 public:
-    /// Returns once a first cell has been built and any preloading is done.
-    /// The references must outlive it.
-    Engine(const Policy& policy, const std::shared_ptr<const TaskMaker>& maker, const Options& options,
-           const ToolRegistry& manifests);
-    Engine(const Engine&) = delete;
-    Engine& operator=(const Engine&) = delete;
-    Engine(Engine&&) = delete;
-    Engine& operator=(Engine&&) = delete;
-    ~Engine() { close(); }
+    /// `limit` is that of its map or its interpreter, or null.
+    ScheduledCall(std::shared_ptr<CachedBackend> backend, std::unique_ptr<Execution> execution,
+                  std::shared_ptr<CallChannel> caller, std::shared_ptr<ConcurrencyLimit> limit,
+                  ViolationCollector violations);
+    ScheduledCall(const ScheduledCall&) = delete;
+    ScheduledCall& operator=(const ScheduledCall&) = delete;
+    ScheduledCall(ScheduledCall&&) = delete;
+    ScheduledCall& operator=(ScheduledCall&&) = delete;
+    ~ScheduledCall();
 
-    [[nodiscard]] const std::vector<std::string>& warnings() const { return own_realm_->warnings(); }
-    [[nodiscard]] bool in_own_process() const { return wakeup_->in_own_process(); }
+    [[nodiscard]] CallChannel& caller() const { return *caller_; }
+    [[nodiscard]] bool is_step() const { return execution_->is_step(); }
 
-    Call start(Job job, std::shared_ptr<Lane> lane);
+    [[nodiscard]] bool may_begin() const;
+    void begin();
+    /// Does all that can be done without waiting. True once the caller has been answered.
+    bool advance();
+    void watch(sys::PollSet& events) { execution_->watch(events); }
+    /// Answers the caller.
+    void finish(Ending ending);
 
-    /// What a session adds to a call.
-    struct Extras {
-        std::string action{};   ///< For the audit log. Empty for source and commands.
-        std::string session{};  ///< Its id there.
-        bool is_recorded = true;
+private:
+    std::shared_ptr<CachedBackend> backend_;
+    std::shared_ptr<CallChannel> caller_;
+    ViolationCollector violations_;
+    std::unique_ptr<Execution> execution_;                     ///< It refers to the three above.
+    std::array<std::shared_ptr<ConcurrencyLimit>, 2> limits_;  ///< Either may be null.
+    bool has_begun_ = false;
+};
 
-        /// Answers a tool call. The trail is null where nothing is recorded.
-        std::function<std::string(std::string_view call, AuditRecordBuilder* trail)> on_tool_call{};
-    };
-    struct Submitted {
-        Call call;
-        std::shared_ptr<CallChannel> exchange;
-        std::string id;
-    };
-    Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, const Extras& extras);
+/// The one thread that supervises all of a Sandbox's calls in this process. It never waits for any one of
+/// them.
+class Scheduler {
+public:
+    /// At most `most_cells` calls and sessions are active at once. When the thread ends, it shuts the
+    /// backends and then calls `on_stopped`.
+    Scheduler(BackendCache& backends, std::size_t most_cells, std::function<void()> on_stopped);
+    Scheduler(const Scheduler&) = delete;
+    Scheduler& operator=(const Scheduler&) = delete;
+    Scheduler(Scheduler&&) = delete;
+    Scheduler& operator=(Scheduler&&) = delete;
+    ~Scheduler();
 
-    /// The one that a new call or session is for, open. It holds the job within that one's policy.
-    std::shared_ptr<Realm> realm_for(Job& job, std::optional<Standing> standing);
+    /// Notifying it has the thread look again at what it waits for.
+    [[nodiscard]] const std::shared_ptr<const sys::Wakeup>& wakeup() const { return wakeup_; }
 
-    [[nodiscard]] const Policy& ceiling() const { return ceiling_; }
-    [[nodiscard]] const Options& options() const { return options_; }
-    [[nodiscard]] Admission& admission() { return admission_; }
-    [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
+    /// Takes the calls out of the list. False, and it takes none, once it has been told to stop.
+    bool add(std::list<ScheduledCall>& calls);
+    [[nodiscard]] bool is_stopping();
 
-    /// Has the thread look again at what it waits for.
-    void wake() const { wakeup_->notify(); }
-
-    void close();
+    /// Has the thread cancel all calls, and end.
+    void request_stop();
+    void join();
 
 private:
     void loop();
-    bool turn();
-    bool admit();
-    bool admit(std::list<Activity>& waiting, std::size_t most_active);
+    bool take_turn();
+    bool begin_waiting_calls();
+    bool begin_from(std::list<ScheduledCall>& waiting, std::size_t most_active);
     void end_all(const Ending& ending);
 
-    const Policy& ceiling_;
-    const Options& options_;
-    std::unique_ptr<Recorder> recorder_;
-    Admission admission_;
-    std::size_t most_active_;
-    std::shared_ptr<Realm> own_realm_;
-    Realms other_realms_;
+    BackendCache& backends_;
+    std::size_t most_cells_;
+    std::function<void()> on_stopped_;
     std::shared_ptr<const sys::Wakeup> wakeup_ = std::make_shared<sys::Wakeup>();
 
     std::mutex mutex_;
-    std::list<Activity> arrived_;
-    bool closing_ = false;
+    std::list<ScheduledCall> arrived_;
+    bool is_stopping_ = false;
 
-    // The thread's own.
-    std::list<Activity> waiting_;
-    std::list<Activity> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.
-    std::list<Activity> active_;
+    // Only the thread uses these three.
+    std::list<ScheduledCall> waiting_;
+    std::list<ScheduledCall> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.
+    std::list<ScheduledCall> active_;
 
     std::once_flag joined_;
     std::thread thread_;

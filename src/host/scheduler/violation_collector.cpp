@@ -7,9 +7,9 @@
 namespace agentbox::host {
 
 void ViolationCollector::tell(const Violation& violation) {
-    if (tells_caller_) exchange_->deliver(violation);
+    if (tells_caller_) channel_->deliver(violation);
     if (violation.severity >= Severity::high && recorder_ != nullptr)
-        recorder_->raise_incident(trail_, violation);
+        recorder_->raise_incident(records_, violation);
 }
 
 void ViolationCollector::see(violations::Attempt attempt) {
@@ -37,7 +37,7 @@ void ViolationCollector::see(const NetworkRequest& request) {
     } else {
         ++requests_omitted_;
     }
-    if (recorder_ != nullptr) recorder_->record_request(trail_, request);
+    if (recorder_ != nullptr) recorder_->record_request(records_, request);
 }
 
 void ViolationCollector::finish(Ending ending) {
@@ -50,8 +50,8 @@ void ViolationCollector::finish(Ending ending) {
         result->requests_omitted += requests_omitted_;
         if (scan_) result->scan = std::move(scan_);
     }
-    if (recorder_ == nullptr) return exchange_->finish(std::move(ending));
-    recorder_->finish(trail_, std::move(ending), std::move(violations), exchange_);
+    if (recorder_ == nullptr) return channel_->finish(std::move(ending));
+    recorder_->finish(records_, std::move(ending), std::move(violations), channel_);
 }
 
 }  // namespace agentbox::host

@@ -10,21 +10,22 @@ namespace agentbox::host {
 class Recorder;
 class AuditRecordBuilder;
 
-/// Gathers one call's violations, and tells its caller and the record of each as it comes.
+/// Gathers one call's violations and network requests. It passes each to the caller and the recorder as it
+/// comes.
 class ViolationCollector {
 public:
-    /// The last two are null where nothing is recorded.
-    explicit ViolationCollector(std::shared_ptr<CallChannel> exchange, bool tells_caller = false,
+    /// `recorder` and `records` are null if nothing is recorded.
+    explicit ViolationCollector(std::shared_ptr<CallChannel> channel, bool tells_caller = false,
                                 Recorder* recorder = nullptr,
-                                std::shared_ptr<AuditRecordBuilder> trail = nullptr)
-        : exchange_{std::move(exchange)},
+                                std::shared_ptr<AuditRecordBuilder> records = nullptr)
+        : channel_{std::move(channel)},
           tells_caller_{tells_caller},
           recorder_{recorder},
-          trail_{std::move(trail)} {}
+          records_{std::move(records)} {}
 
     void see(violations::Attempt attempt);
 
-    /// From a server, which tells of each again with its last count.
+    /// For a server's violations. It sends each one again at the end, with its final count.
     void see(Violation violation);
 
     void see(const NetworkRequest& request);
@@ -33,16 +34,16 @@ public:
 
     void attach(std::optional<ScanReport> scan) { scan_ = std::move(scan); }
 
-    /// Answers the caller.
+    /// Adds what it has gathered to the result, and answers the caller once the end is on record.
     void finish(Ending ending);
 
 private:
     void tell(const Violation& violation);
 
-    std::shared_ptr<CallChannel> exchange_;
+    std::shared_ptr<CallChannel> channel_;
     bool tells_caller_;
     Recorder* recorder_;
-    std::shared_ptr<AuditRecordBuilder> trail_;
+    std::shared_ptr<AuditRecordBuilder> records_;
     violations::Tally tally_;
     std::vector<Violation> reported_;
     std::vector<NetworkRequest> requests_;

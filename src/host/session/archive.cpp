@@ -7,6 +7,7 @@
 
 #include <agentbox/session.hpp>
 
+#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
@@ -99,7 +100,7 @@ std::string find_members_to_pass_over(host::SessionImpl& session, int archive, c
               .files = {{record_in(staging), ""}}}))
         return {};
     const auto saved = protocol::OverlayRecord::parse(
-        session.run_errand(protocol::Action::read_file, record_in(staging), "", bounds::input));
+        session.run_file_operation(protocol::Action::read_file, record_in(staging), "", bounds::input));
     const auto record =
         host::choose_what_to_restore(saved, session.collect(layout::workspace), *session.baseline());
     std::string listed;
@@ -137,8 +138,8 @@ bool try_remove_staging(Session& session, const std::string& staging) try {
 }  // namespace
 
 void Session::save(const std::filesystem::path& archive, AllowMasked allow_masked) try {
-    auto& session = occupant();
-    const host::RecordFiles records{session.engine().ceiling(), session.engine().options()};
+    auto& session = impl();
+    const host::RecordFiles records{session.dispatcher().ceiling(), session.dispatcher().options()};
     if (const auto name = records.named_by(archive)) fail("save", archive, "it is " + *name);
     sys::ReplacementFile file{archive, 0600};  // It may hold private files.
     std::uint64_t size = 0;
@@ -165,15 +166,15 @@ void Session::restore(const std::filesystem::path& archive) {
     const auto staging = sys::random_staging_name();
     const auto clear_up = [&] { try_remove_staging(*this, staging); };
     try {
-        unpack_archive(occupant(), sys::open_path(sys::resolve_existing(archive), O_RDONLY).get(), staging);
-        auto* baseline = occupant().baseline();
+        unpack_archive(impl(), sys::open_path(sys::resolve_existing(archive), O_RDONLY).get(), staging);
+        auto* baseline = impl().baseline();
         const auto record =
             protocol::OverlayRecord::parse(baseline != nullptr ? read_file(record_in(staging)) : "");
         if (baseline == nullptr || record.folder.empty()) {
             finish_restore(staging);
             return;
         }
-        const auto upper = [&] { return occupant().collect(layout::workspace); };
+        const auto upper = [&] { return impl().collect(layout::workspace); };
         write_file(record_in(staging), host::choose_what_to_restore(record, upper(), *baseline).to_bytes());
         const auto restored = finish_restore(staging);
         host::note_restored_versions(record, restored, upper(), *baseline);
@@ -193,7 +194,7 @@ void Session::restore(const std::filesystem::path& archive) {
 }
 
 std::string Session::finish_restore(const std::string& staging) {
-    return occupant().run_errand(protocol::Action::finish_restore, staging);
+    return impl().run_file_operation(protocol::Action::finish_restore, staging);
 }
 
 }  // namespace agentbox

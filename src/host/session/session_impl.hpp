@@ -1,31 +1,32 @@
 #pragma once
 
+#include <atomic>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <set>
 
 #include <agentbox/session.hpp>
 
-#include "features/overlay/baseline.hpp"
-#include "host/scheduler/scheduler.hpp"
+#include "host/scheduler/dispatcher.hpp"
 #include "host/session/session_state.hpp"
 #include "host/session/tool_calls.hpp"
 #include "host/session/unreported_changes.hpp"
 
 namespace agentbox::host {
 
-/// Who gets a step's result. Changes that come in one of the library's own are kept for the caller's next.
+/// Who reads a step's result. Changed files in a result that the library reads are kept for the caller's
+/// next.
 enum class Reader : bool { caller, library };
 
-/// A session on its callers' threads.
+/// What is behind a Session. It turns each request into a step, on its caller's thread.
 class SessionImpl {
 public:
-    /// It is not to be used before `finish_opening`. A branch keeps its trunk's policy, and its secrets,
-    /// since its files may hold them.
-    SessionImpl(std::shared_ptr<Engine> engine, SessionOptions options, const SessionImpl* trunk = nullptr);
+    /// Submits the session, which may not be used before finish_opening(). With a `trunk`, it is a branch of
+    /// that session, and keeps its policy and its secrets, since the copied files may hold them.
+    SessionImpl(std::shared_ptr<Dispatcher> dispatcher, SessionOptions options,
+                const SessionImpl* trunk = nullptr);
 
-    /// It does nothing, and ends when the cell is built.
+    /// A step that ends when the cell has been built.
     [[nodiscard]] Call& first_step() const { return *first_step_; }
     void finish_opening();
     void cancel();
@@ -33,71 +34,66 @@ public:
     Call start(Job job, Reader reader = Reader::caller);
     std::shared_ptr<Call> spawn(Job job);
 
-    /// Runs an action on a path, and returns what it printed. Throws FileError.
-    std::string run_errand(protocol::Action action, const std::string& path, std::string input = {},
-                           ByteSize most = bounds::input);
-
-    /// Puts on record something that the caller has done to the session.
-    void note(const std::string& action, std::vector<std::string> details);
-
+    /// Returns what the operation printed. Throws FileError.
+    std::string run_file_operation(protocol::Action action, const std::string& path, std::string input = {},
+                                   ByteSize most = bounds::input);
     /// All that is in one of the writable places, or has been written to an overlay.
-    overlay::Tree collect(const std::string& place, bool stays_inside = false);
+    overlay::Tree collect(const std::string& place, bool is_for_a_branch = false);
 
+    std::uint16_t forward(std::uint16_t port, std::uint16_t host_port);
     void tighten(const std::vector<NetworkRule>& rules);
-
     Changes changes();
     std::unique_ptr<SessionImpl> branch();
     Result close();
 
-    [[nodiscard]] SessionState& occupancy() const { return *occupancy_; }
-    [[nodiscard]] const Engine& engine() const { return *engine_; }
-    [[nodiscard]] const Planner* planner() const { return realm_->planner(); }
-
-    /// Null unless it has an overlay.
-    [[nodiscard]] overlay::Baseline* baseline() const { return baseline_.get(); }
-    [[nodiscard]] bool is_closed() const { return own_.exchange->has_ended(); }
+    [[nodiscard]] const Dispatcher& dispatcher() const { return *dispatcher_; }
+    /// Null unless the session has an overlay.
+    [[nodiscard]] overlay::Baseline* baseline() const { return state_->baseline.get(); }
+    [[nodiscard]] bool is_closed() const { return own_.channel->has_ended(); }
 
 private:
-    Engine::Submitted open(const SessionImpl* trunk);
+    Submitted submit_own_call(const SessionImpl* trunk);
     [[noreturn]] void throw_why_not_opened();
-    Engine::Submitted submit(Task task, Job job, std::shared_ptr<Lane> lane, Engine::Extras extras);
-    void pass_on_changes(const std::shared_ptr<CallChannel>& step, Reader reader);
+    void check_open();
+    void fill_in_names(Job& job) const;
+    Submission prepare_code(Job job, RunCode request);
+    Submission prepare(Job job, StepRequest request, std::optional<RecordLabel> label);
+    Submitted submit(Submission step);
+    /// Runs a step of the library's own, which the audit log calls `action`.
+    Result run_step(Job job, StepRequest request, const char* action);
+    void report_changes_of(const std::shared_ptr<CallChannel>& step, Reader reader);
     void forget_changes(protocol::Action action, const std::string& path, std::string_view printed);
     void refuse_to_write_back_masks(const std::string& path, std::string_view bytes);
+    Nodes files_for_branch();
     void await_end();
-    void check_open();
-    void take_names(Job& job) const;
-    Task prepare_step(Job& job, const std::vector<std::string>& tools, bool is_background);
-    Task empty_step(Job& job) const;
 
-    std::shared_ptr<Engine> engine_;
+    std::shared_ptr<Dispatcher> dispatcher_;
     SessionOptions options_;
-    std::vector<std::string> tool_names_;
     std::shared_ptr<const Tools> tools_;
-    Job own_job_;
-    std::optional<Standing> standing_;  ///< When it was opened.
-    std::shared_ptr<Realm> realm_;
-    std::shared_ptr<overlay::Baseline> baseline_;
-    std::shared_ptr<overlay::Tree> last_tree_;  ///< Of an overlay, once the session has ended by itself.
-    std::shared_ptr<UnreportedChanges> unreported_ = std::make_shared<UnreportedChanges>();
-    std::shared_ptr<SessionState> occupancy_;
-    std::shared_ptr<const Egress> egress_;
-    std::mutex credentials_mutex_;
-    std::vector<std::string> credentials_;  ///< One step's may be in another's output.
-    Engine::Submitted own_;
+    Job own_job_;                       ///< The session's inputs, variables and names.
+    std::optional<Standing> standing_;  ///< Its agent's, when it was opened.
+    std::shared_ptr<CachedBackend> backend_;
+    std::shared_ptr<SessionState> state_;
+    Submitted own_;  ///< The call that lasts as long as the session.
     std::unique_ptr<Call> first_step_;
-    std::function<void()> take_over_from_trunk_;
+    std::function<void()> copy_from_trunk_;
+    std::shared_ptr<UnreportedChanges> unreported_ = std::make_shared<UnreportedChanges>();
+
+    std::mutex credentials_mutex_;
+    std::vector<std::string>
+        credentials_;  ///< Found in any step's code. A later step's output may have them.
 
     std::mutex masked_reads_mutex_;
     std::set<std::string> masked_reads_;  ///< Files that read_file has returned with a mask.
 
     std::mutex tightenings_mutex_;
     std::vector<std::vector<NetworkRule>> tightenings_;
-    std::atomic<bool> is_cut_off_ = false;
+    std::atomic<bool> has_lost_network_ = false;
 
-    std::recursive_mutex
-        own_mutex_;  ///< One thread at a time may wait for a call. Its callback may use the session.
+    /// One thread at a time may wait for the session's own call. That call's callback may use the session.
+    std::recursive_mutex own_mutex_;
     std::optional<Result> last_result_;
+
     std::mutex spawned_mutex_;
     std::list<std::pair<std::shared_ptr<Call>, std::shared_ptr<CallChannel>>> spawned_;
 };

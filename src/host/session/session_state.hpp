@@ -1,85 +1,106 @@
 #pragma once
 
 #include <atomic>
-#include <list>
-#include <memory>
+#include <map>
 #include <mutex>
-#include <optional>
+#include <variant>
 
-#include "base/sys/relay.hpp"
-#include "host/local/cell.hpp"
-#include "host/scheduler/call_channel.hpp"
+#include "base/protocol/cell_messages.hpp"
+#include "base/protocol/proxy_messages.hpp"
+#include "features/overlay/baseline.hpp"
+#include "host/scheduler/backend.hpp"
 #include "host/scheduler/concurrency_limit.hpp"
 
 namespace agentbox::host {
 
-class Run;
+class PortForwarder;
 
-/// A session on the engine's thread: what its own call and its steps know of each other.
+/// Files, links and folders, by their whole paths in the cell.
+using Nodes = std::map<std::string, overlay::Tree::Entry>;
+
+// What a step of a session can be asked to do.
+
+/// Runs the job's source or command.
+struct RunCode {
+    bool in_background = false;
+};
+
+/// Works on the path that is the job's one argument.
+struct FileOperation {
+    protocol::Action action;
+    ByteSize most_output;
+};
+
+/// Ends as soon as the session is open. It shows that, or puts something in the audit log.
+struct DoNothing {};
+
+/// The files are not reported later as the code's own changes.
+struct PutFiles {
+    Nodes nodes;
+};
+
+/// Fetches all that is in one of the writable places, or has been written to an overlay.
+struct CollectFiles {
+    std::string place;
+    std::shared_ptr<overlay::Tree> into;
+    bool is_for_a_branch = false;  ///< Then the files go only to another cell, and are not masked.
+};
+
+struct TightenNetwork {
+    protocol::Rules rules;
+};
+
+using StepRequest = std::variant<RunCode, FileOperation, DoNothing, PutFiles, CollectFiles, TightenNetwork>;
+
+/// As the audit log names it.
+const char* name_of(protocol::Action file_operation);
+
+/// A backend's side of one session, which its own call and its steps share. Any thread may use it.
 class SessionState {
 public:
-    SessionState(const Limits& limits, bool has_overlay) : limits_{limits}, has_overlay_{has_overlay} {}
+    SessionState() = default;
+    SessionState(const SessionState&) = delete;
+    SessionState& operator=(const SessionState&) = delete;
+    SessionState(SessionState&&) = delete;
+    SessionState& operator=(SessionState&&) = delete;
+    virtual ~SessionState() = default;
 
-    /// Any thread may add one. It takes effect at the engine's next turn.
-    void forward(sys::Fd listener, std::uint16_t port);
+    /// Takes the job's files and expected output. Throws PolicyError or HostError.
+    [[nodiscard]] virtual std::unique_ptr<Execution> prepare_step(Job& job, StepRequest request) = 0;
+    /// Whether the job's code would run in the session's one Python interpreter.
+    [[nodiscard]] virtual bool runs_in_interpreter(const Job& job) const = 0;
 
-    // For the session's own call.
-    void move_in(Run& run);
-    void move_in(std::string remote_name);
-    void advance();
-    void watch(sys::PollSet& events);
-    void move_out(const Ending& ending);
+    /// A new session with this one's policy and secrets. `job` is as for Backend::prepare_session.
+    [[nodiscard]] virtual PreparedSession prepare_branch(Job& job) = 0;
+    /// Whether a branch starts with this session's files and network rules. If not, steps must copy them.
+    [[nodiscard]] virtual bool copies_itself_to_branches() const = 0;
 
-    /// It is ending by itself, so its result will have its files.
-    void expect_files() { returns_files_ = true; }
-    [[nodiscard]] bool returns_files() const { return returns_files_; }
+    /// Throws PolicyError if the level cannot forward ports.
+    [[nodiscard]] virtual PortForwarder& ports() = 0;
 
-    // For its steps.
-    [[nodiscard]] bool is_waiting_for_a_cell() const {
-        return run_ == nullptr && remote_name().empty() && why_closed().empty();
-    }
-    std::unique_ptr<Cell> open_step();
-    void step_ended();
-
-    /// The outcome of a step that the session's end cut short. Nothing if its cell was lost.
-    [[nodiscard]] std::optional<Outcome> outcome() const;
-
-    /// For a step that init did not answer properly. Nothing less than the cell's end can be relied on then.
-    void evict();
-
-    /// For a step whose want of memory ended the cell. The session's own call may not have heard of that yet.
-    void close_for_memory();
-
-    /// A server's name for it, once that has opened it. Any thread may ask.
-    [[nodiscard]] std::string remote_name() const;
-
-    /// Empty while it is open. Any thread may ask.
-    [[nodiscard]] std::string why_closed() const;
+    [[nodiscard]] bool is_closed() const;
+    /// Throws a PolicyError that says why it closed.
     void throw_if_closed() const;
 
-    [[nodiscard]] bool went_idle() const { return went_idle_; }
+    /// True if it is ending by itself, in which case its own call returns its files.
+    [[nodiscard]] bool returns_files() const { return returns_files_; }
 
-    const std::shared_ptr<Lane> interpreter = std::make_shared<Lane>(1);
+    /// Steps in the interpreter run one at a time.
+    const std::shared_ptr<ConcurrencyLimit> interpreter = std::make_shared<ConcurrencyLimit>(1);
+
+    // For a session with an overlay. The backend sets them before the session is submitted.
+    std::shared_ptr<overlay::Baseline> baseline;
+    std::shared_ptr<overlay::Tree>
+        final_tree;  ///< Its own call fills this in, if the session ends by itself.
+
+protected:
+    void expect_files() { returns_files_ = true; }
+    /// `cause` is given if the backend knows more than `ending` says. The first cause to be given is kept.
+    void mark_closed(const Ending& ending, std::string cause = {});
 
 private:
-    void accept(int listener, std::uint16_t port);
-    [[nodiscard]] std::optional<sys::Clock::time_point> idle_deadline() const;
-    [[nodiscard]] std::string explain(const Ending& ending) const;
-
-    Limits limits_;
-    bool has_overlay_;
     std::atomic<bool> returns_files_ = false;
-    Run* run_ = nullptr;
-    std::optional<Outcome> outcome_;
-    std::size_t steps_ = 0;
-    sys::Clock::time_point last_used_;
-    bool went_idle_ = false;
-    bool was_evicted_ = false;
-    std::list<sys::Relay> tunnels_;
-
     mutable std::mutex mutex_;
-    std::list<std::pair<sys::Fd, std::uint16_t>> listeners_;
-    std::string remote_name_;
     std::string why_closed_;
 };
 

@@ -24,8 +24,7 @@ std::string checked_arguments(std::string_view text) {
 
 }  // namespace
 
-std::vector<std::string> checked_names(const Tools& tools) {
-    std::vector<std::string> names;
+Tools checked_tools(const Tools& tools) {
     for (const auto& [name, tool] : tools) {
         const bool is_plain = sys::lowercase(name).find_first_not_of(
                                   "abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
@@ -33,17 +32,17 @@ std::vector<std::string> checked_names(const Tools& tools) {
             sys::leading_number(name))
             throw PolicyError{sys::format("tools: {} needs a function, and a name of letters, digits and _",
                                           sys::quoted(name))};
-        names.push_back(name);
     }
-    return names;
+    return tools;
 }
 
 std::string answer_tool_call(const Tools& tools, std::string_view call, const Recorder* recorder,
-                             const AuditRecordBuilder* trail) {
+                             const AuditRecordBuilder* records) {
     const std::string name{call.substr(0, std::min(call.find('\0'), longest_tool_name + 1))};
     const auto arguments = call.substr(std::min(name.size() + 1, call.size()));
     const auto record = [&](const char* type, const char* key, std::string_view content) {
-        if (trail != nullptr && recorder->has_log()) recorder->record(type, trail->tool(name, key, content));
+        if (records != nullptr && recorder->has_log())
+            recorder->record(type, records->tool(name, key, content));
     };
     record("tool_call", "arguments", arguments);
     std::string answer;

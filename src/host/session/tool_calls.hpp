@@ -11,12 +11,12 @@ namespace agentbox::host {
 
 using Tools = std::map<std::string, Tool>;
 
-/// Throws PolicyError unless each can be a function in Python.
-std::vector<std::string> checked_names(const Tools& tools);
+/// Returns its argument. Throws PolicyError unless each tool can be a function in Python.
+Tools checked_tools(const Tools& tools);
 
 /// Runs the tool that an interpreter asks for, and returns the frame that answers it. The call is put on
 /// record first.
 std::string answer_tool_call(const Tools& tools, std::string_view call, const Recorder* recorder,
-                             const AuditRecordBuilder* trail);
+                             const AuditRecordBuilder* records);
 
 }  // namespace agentbox::host

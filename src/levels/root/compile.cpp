@@ -126,8 +126,8 @@ std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
     return std::max<std::size_t>(cores, 1);
 }
 
-protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
-                            const std::vector<std::string>& program_folders, const Runtimes& runtimes) {
+protocol::Plan plan_limits_and_rules(const Policy& policy, const std::vector<std::string>& program_folders,
+                                     const Runtimes& runtimes) {
     protocol::Plan plan;
     plan.hide = policy.filesystem.hide;
     auto& cell = plan.cell;
@@ -140,21 +140,11 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     if (!cell.proxied_ports.empty()) cell.java_trust_stores = java_trust_stores(program_folders, runtimes);
     if (cell.observe.enabled) cell.unneeded_ports = without_rules(cell.proxied_ports, policy.network);
     cell.has_secret_files = policy::has_secret_files(policy);
-    if (level == Isolation::process) {
-        if (!cell.proxied_ports.empty())
-            throw PolicyError{
-                R"(network.allow needs a network namespace, which isolation = "process" cannot make)"};
-        if (cell.has_secret_files)
-            throw PolicyError{R"(a secret's file needs a mount, which isolation = "process" cannot make)"};
-        // Nothing can be generated, so the user's name and the time zone are the host's.
-        for (const char* file : {"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/localtime"})
-            root.expose(file);
-        const auto named = sys::host_variable("TMPDIR");
-        cell.process = root.host_paths();
-        cell.process->temporary_folder =
-            sys::at_place("$TMPDIR", [&] { return sys::resolve_existing(named.empty() ? "/tmp" : named); });
-        return plan;
-    }
+    return plan;
+}
+
+void plan_mounts(protocol::Plan& plan, const Policy& policy, RootPlan root) {
+    auto& cell = plan.cell;
     if (cell.has_secret_files) root.add_folder(layout::secret_files);
     if (cell.has_secret_files || !cell.proxied_ports.empty()) root.add_folder(layout::trust_folder);
     cell.scratch_options = scratch_options(policy.limits);
@@ -162,7 +152,6 @@ protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root
     cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));
     plan.root = root.entries();
     cell.carried = under_scratch(plan.root);
-    return plan;
 }
 
 }  // namespace agentbox::levels

@@ -15,8 +15,11 @@ namespace agentbox::levels {
 /// limits.processes to the program.
 std::size_t cores_for(const Limits& limits, std::size_t host_cores);
 
-/// `root` already has the runtimes, and `program_folders` is the cell's PATH.
-protocol::Plan compile_plan(const Policy& policy, Isolation level, RootPlan root,
-                            const std::vector<std::string>& program_folders, const Runtimes& runtimes = {});
+/// The part of a plan that is the same at every level. `program_folders` is the cell's PATH.
+protocol::Plan plan_limits_and_rules(const Policy& policy, const std::vector<std::string>& program_folders,
+                                     const Runtimes& runtimes);
+
+/// Adds the root, the writable places and /proc, for a level with mounts of its own. `root` has the runtimes.
+void plan_mounts(protocol::Plan& plan, const Policy& policy, RootPlan root);
 
 }  // namespace agentbox::levels

@@ -2,6 +2,8 @@
 
 #include <climits>
 
+#include <agentbox/job_names.hpp>
+
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
@@ -22,44 +24,6 @@ void check_no_nul(std::string_view field, std::string_view text) {
         throw PolicyError{sys::format("{}: {} holds a NUL", field, sys::quoted(text))};
 }
 
-}  // namespace
-
-void check_names(const Job& job) {
-    for (const auto& [field, label] : {std::pair{"agent", &job.agent},
-                                       {"agent_version", &job.agent_version},
-                                       {"tenant", &job.tenant},
-                                       {"task", &job.task},
-                                       {"tool", &job.tool}}) {
-        check_size(field, label->size(), bounds::label, "give a shorter name");
-        if (!sys::is_utf8(*label)) throw PolicyError{sys::format("{}: it is not UTF-8", field)};
-    }
-}
-
-void check_job(const Job& job, const Policy& policy) {
-    if (!job.argv.empty() && !job.source.empty()) throw PolicyError{"a job has source or argv, not both"};
-    check_size("source", job.source.size(), bounds::source, "pass data in files or as input");
-    check_size("input", job.input.size(), bounds::input, "declare the file with read");
-    check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
-    check_no_nul("cwd", job.cwd);
-    check_names(job);
-    sys::at_place("timeout", [&] { policy::check_limit("timeout", job.timeout); });
-    sys::at_place("compile_timeout", [&] { policy::check_limit("timeout", job.compile_timeout); });
-    if (job.expected && policy.limits.output)
-        check_size("expected", job.expected->size(), *policy.limits.output, "raise limits.output");
-
-    std::size_t argument_bytes = 0;
-    for (const auto& argument : job.argv) {
-        check_no_nul("argv", argument);
-        argument_bytes += argument.size() + 1;
-    }
-    for (const auto& variable : job.env)
-        sys::at_place("env", [&] { policy::check_variable(variable.first, variable.second); });
-    for (const auto* environment : {&policy.environment, &job.env}) {
-        for (const auto& [name, value] : *environment) argument_bytes += name.size() + value.size() + 2;
-    }
-    check_size("argv and env", argument_bytes, bounds::arguments, "pass data in files or as input");
-}
-
 Files checked_files(Files files, const Limits& limits) {
     if (files.size() > bounds::files) {
         throw PolicyError{sys::format("files: {} is more than the most, {}; declare their folder with read",
@@ -78,6 +42,52 @@ Files checked_files(Files files, const Limits& limits) {
     }
     if (limits.disk) check_size("files", bytes, *limits.disk, "raise limits.disk, or declare them with read");
     return normal;
+}
+
+}  // namespace
+
+void check_names(const Job& job) {
+    for (const auto& name : detail::job_names) {
+        const std::string& label = job.*name.in_job;
+        check_size(name.key, label.size(), bounds::label, "give a shorter name");
+        if (!sys::is_utf8(label)) throw PolicyError{sys::format("{}: it is not UTF-8", name.key)};
+    }
+}
+
+void check_job(const Job& job, const Policy& policy) {
+    if (!job.argv.empty() && !job.source.empty()) throw PolicyError{"a job has source or argv, not both"};
+    check_size("source", job.source.size(), bounds::source, "pass data in files or as input");
+    check_size("input", job.input.size(), bounds::input, "declare the file with read");
+    check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
+    check_no_nul("cwd", job.cwd);
+    check_names(job);
+    sys::at_place("timeout", [&] { policy::check_limit(job.timeout); });
+    sys::at_place("compile_timeout", [&] { policy::check_limit(job.compile_timeout); });
+    if (job.expected && policy.limits.output)
+        check_size("expected", job.expected->size(), *policy.limits.output, "raise limits.output");
+
+    std::size_t argument_bytes = 0;
+    for (const auto& argument : job.argv) {
+        check_no_nul("argv", argument);
+        argument_bytes += argument.size() + 1;
+    }
+    for (const auto& variable : job.env)
+        sys::at_place("env", [&] { policy::check_variable(variable.first, variable.second); });
+    for (const auto* environment : {&policy.environment, &job.env}) {
+        for (const auto& [name, value] : *environment) argument_bytes += name.size() + value.size() + 2;
+    }
+    check_size("argv and env", argument_bytes, bounds::arguments, "pass data in files or as input");
+}
+
+CheckedJob take_checked(Job& job, const Policy& policy) {
+    check_job(job, policy);
+    return {.files = checked_files(std::move(job.files), policy.limits),
+            .limits = policy.limits,
+            .stop_on = policy.observe.stop_on,
+            .expected = std::move(job.expected),
+            .compare = job.compare,
+            .streams_stdout = static_cast<bool>(job.on_stdout),
+            .streams_stderr = static_cast<bool>(job.on_stderr)};
 }
 
 bool collides(const Files& files, const std::string& name) {

@@ -10,8 +10,19 @@ namespace agentbox::jobs {
 void check_names(const Job& job);
 void check_job(const Job& job, const Policy& policy);
 
-/// The same files under their normal names.
-Files checked_files(Files files, const Limits& limits);
+/// What a backend needs of a job once it has been checked, with the policy's limits for it.
+struct CheckedJob {
+    Files files{};  ///< Under their normal names.
+    Limits limits{};
+    std::optional<Severity> stop_on{};
+    std::optional<std::string> expected{};
+    Compare compare{};
+    bool streams_stdout = false;  ///< The caller has a callback for it.
+    bool streams_stderr = false;
+};
+
+/// Checks the job, and takes its files and its expected output.
+CheckedJob take_checked(Job& job, const Policy& policy);
 
 /// Whether `name` is one of the files, a folder of one, or inside one.
 bool collides(const Files& files, const std::string& name);

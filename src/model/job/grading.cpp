@@ -6,6 +6,7 @@
 
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
+#include "model/schema/enum_names.hpp"
 
 namespace agentbox {
 namespace jobs {
@@ -46,11 +47,9 @@ bool outputs_match(std::string_view printed, std::string_view expected, Compare 
 }  // namespace jobs
 
 Compare parse_compare(std::string_view name) {
-    const std::vector<std::string> names{"lines", "tokens", "exact"};
-    const auto found = std::ranges::find(names, name);
-    if (found != names.end()) return static_cast<Compare>(found - names.begin());
-    throw PolicyError{
-        sys::format("compare: unknown way {}; {}", sys::quoted(name), sys::suggest(name, names))};
+    if (const auto way = schema::value_named<Compare>(name)) return *way;
+    throw PolicyError{sys::format("compare: unknown way {}; {}", sys::quoted(name),
+                                  sys::suggest(name, schema::names_of<Compare>()))};
 }
 
 }  // namespace agentbox

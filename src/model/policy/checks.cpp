@@ -17,6 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t longest_tenant_name = 80;  // It goes in the name of a cgroup.
+constexpr std::size_t most_programs = 200;
+
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> why, Args&&... args) {
     throw PolicyError{sys::format(why, std::forward<Args>(args)...)};
@@ -39,43 +42,108 @@ void check_place(const std::string& at) {
     }
 }
 
-}  // namespace
-
-void check_limit(std::string_view /*key*/, const std::optional<Duration>& time) {
-    if (time && (*time <= Duration::zero() || *time > bounds::time)) {
-        refuse(R"({} is out of range; give more than 0 and at most 365d, or "none" for no limit)",
-               to_string(*time));
+void check_pattern(std::string_view pattern) {
+    const auto parts = sys::split(pattern, "/");
+    const bool has_a_name = std::ranges::any_of(parts, [](std::string_view part) { return part != "."; });
+    if (!has_a_name || has_nul(pattern) || pattern.starts_with('!') ||
+        pattern.find('{') != std::string_view::npos ||
+        std::ranges::count(parts, "..") + std::ranges::count(parts, "**") > 0) {
+        refuse(
+            R"({} is not a pattern; give a name for any depth, as in "*.pem", or a path from the top, as in "/config/*.key")",
+            sys::quoted(pattern));
     }
 }
 
-void check_limit(std::string_view key, const std::optional<ByteSize>& size) {
-    const auto least = key == "memory" ? mebibytes(4) : kibibytes(key.starts_with("disk") ? 4 : 0);
+void check_size_from(ByteSize least, const std::optional<ByteSize>& size) {
     if (size && *size < least) {
         refuse(
             R"({} is less than the least, {}. A bare number counts bytes: give a unit, as in "512MiB", or "none")",
             to_string(*size), to_string(least));
     }
-    if (constexpr auto most = gibibytes(1U << 20U); size && *size > most) {
+    if (constexpr auto most = gibibytes(1U << 20U); size && *size > most)
         refuse(R"({} is more than the most, {}; write "none" for no limit)", to_string(*size),
                to_string(most));
+}
+
+void check_count_from(std::uint64_t least, const std::optional<std::uint64_t>& count) {
+    constexpr std::uint64_t most = 4'000'000;  // The kernel has at most 2^22 process numbers.
+    if (count && (*count < least || *count > most))
+        refuse(R"({} is out of range; give from {} to {}, or "none")", *count, least, most);
+}
+
+std::vector<std::string> all_risk_factors() {
+    std::vector<std::string> names;
+    for (const auto& row : Risk{}.isolation) names.push_back(row.first);
+    return names;
+}
+
+void check_known(const Words& words, const Words& known) {
+    for (const auto& word : words) {
+        if (std::ranges::count(known, word) == 0)
+            throw PolicyError{
+                sys::format("there is no {}; {}", sys::quoted(word), sys::suggest(word, known))};
     }
 }
 
-void check_limit(std::string_view /*key*/, const std::optional<double>& cpus) {
+std::string comparable(std::string_view package) {
+    auto name = sys::lowercase(package);
+    std::ranges::replace_if(name, [](char letter) { return letter == '_' || letter == '.'; }, '-');
+    return name;
+}
+
+}  // namespace
+
+void check_limit(const std::optional<Duration>& time) {
+    if (time && (*time <= Duration::zero() || *time > bounds::time))
+        refuse(R"({} is out of range; give more than 0 and at most 365d, or "none" for no limit)",
+               to_string(*time));
+}
+
+void check_limit(const std::optional<ByteSize>& size) {
+    check_size_from({0}, size);
+}
+
+void check_limit(const std::optional<double>& cpus) {
     const bool in_range = !cpus || (*cpus >= 0.01 && *cpus <= 100'000);
     if (!in_range) refuse(R"({} is out of range; give from 0.01 to 100000, or "none")", cpus.value_or(0));
 }
 
-void check_limit(std::string_view key, const std::optional<std::uint64_t>& count) {
-    const std::uint64_t least = key == "open_files" ? 8 : 1;
-    constexpr std::uint64_t most = 4'000'000;  // The kernel has at most 2^22 process numbers.
-    if (count && (*count < least || *count > most)) {
-        refuse(R"({} is out of range; give from {} to {}, or "none")", *count, least, most);
-    }
+void check_limit(const std::optional<std::uint64_t>& count) {
+    check_count_from(1, count);
 }
 
-void check_limit(std::string_view /*key*/, const std::optional<fs::path>& folder) {
-    if (folder) sys::resolve_existing(*folder);
+void check_memory(const std::optional<ByteSize>& size) {
+    check_size_from(mebibytes(4), size);
+}
+
+void check_disk(const std::optional<ByteSize>& size) {
+    check_size_from(kibibytes(4), size);
+}
+
+void check_image_size(const ByteSize& size) {
+    check_disk(size);
+}
+
+void check_open_files(const std::optional<std::uint64_t>& count) {
+    check_count_from(8, count);
+}
+
+void check_exists(const std::optional<fs::path>& path) {
+    if (path) sys::resolve_existing(*path);
+}
+
+void check_image(const std::optional<fs::path>& path) {
+    if (path) check_read_path({*path, "/image"});
+}
+
+void check_read_path_count(const std::vector<ReadPath>& paths) {
+    if (paths.size() > bounds::read_paths)
+        refuse("more than {} paths; name a folder that holds them", bounds::read_paths);
+}
+
+void check_read_paths(const std::vector<ReadPath>& paths) {
+    check_read_path_count(paths);
+    for (const auto& path : paths) check_read_path(path);
 }
 
 fs::path check_read_path(const ReadPath& path) {
@@ -92,19 +160,11 @@ fs::path check_read_path(const ReadPath& path) {
     return resolved;
 }
 
-void check_pattern(std::string_view pattern) {
-    const auto parts = sys::split(pattern, "/");
-    const bool has_a_name = std::ranges::any_of(parts, [](std::string_view part) { return part != "."; });
-    if (!has_a_name || has_nul(pattern) || pattern.starts_with('!') ||
-        pattern.find('{') != std::string_view::npos ||
-        std::ranges::count(parts, "..") + std::ranges::count(parts, "**") > 0) {
-        refuse(
-            R"({} is not a pattern; give a name for any depth, as in "*.pem", or a path from the top, as in "/config/*.key")",
-            sys::quoted(pattern));
-    }
+void check_patterns(const Words& patterns) {
+    for (const auto& pattern : patterns) check_pattern(pattern);
 }
 
-void check_variable(std::string_view name, std::string_view value) {
+void check_variable(const std::string& name, const std::string& value) {
     if (name.empty() || has_nul(name) || name.find('=') != std::string_view::npos) {
         refuse(R"({} is not a variable's name: it may not be empty, or hold "=" or NUL)", sys::quoted(name));
     }
@@ -116,7 +176,7 @@ void check_variable(std::string_view name, std::string_view value) {
     }
 }
 
-void check_language(std::string_view name, const Language& language) {
+void check_language(const std::string& name, const Language& language) {
     const auto* built_in = find_built_in(name);
     if (built_in != nullptr && built_in->name != name) {
         refuse("{} is another name for {}; use that", sys::quoted(name), sys::quoted(built_in->name));
@@ -150,6 +210,72 @@ std::string check_file_name(std::string_view name) {
     }
     if (normal.empty() || name.ends_with('/') || name.ends_with("/.")) bad("does not name a file");
     return normal;
+}
+
+void check_levels(const std::vector<Isolation>& levels) {
+    if (levels.empty()) refuse(R"(the list is empty; name "container")");
+}
+
+void check_wanted_programs(const Words& programs) {
+    if (programs != Words{"*"}) check_programs(programs);
+}
+
+void check_not_off(const Scan::Mode& mode) {
+    if (mode == Scan::Mode::off) refuse(R"(give "flag" or "block")");
+}
+
+void check_detectors(const Words& kinds) {
+    check_known(kinds, DataLoss{}.detect);
+}
+
+void check_risk_factors(const Words& factors) {
+    check_known(factors, all_risk_factors());
+}
+
+void check_risk_level(const std::string& factor, const Isolation& /*level*/) {
+    check_risk_factors({factor});
+}
+
+void check_tier(const std::optional<std::uint64_t>& tier) {
+    if (tier && (*tier < 1 || *tier > 3)) throw PolicyError{"give 1, 2 or 3"};
+}
+
+void check_abilities(const Words& may) {
+    auto known = all_risk_factors();
+    std::erase_if(known, [](const std::string& name) { return name.starts_with("tier_"); });
+    check_known(may, known);
+}
+
+void check_programs(const Words& programs) {
+    if (programs.size() > most_programs) throw PolicyError{sys::format("more than {}", most_programs)};
+    for (const auto& program : programs) {
+        const bool is_name = program.find_first_of("/ ") == std::string::npos && !program.starts_with('.');
+        if (program.empty() || program.find('\0') != std::string::npos ||
+            program.find('*') != std::string::npos || !(is_name || program.starts_with('/')))
+            throw PolicyError{sys::format(
+                R"({} is not a program; give a name such as "git", or a whole path)", sys::quoted(program))};
+    }
+}
+
+void check_packages(const Words& packages) {
+    for (const auto& package : packages) {
+        if (package.empty() ||
+            comparable(package).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-@/") !=
+                std::string::npos ||
+            package.find('@', 1) != std::string::npos)
+            throw PolicyError{
+                sys::format("{} is not a package's name; give it with no version", sys::quoted(package))};
+    }
+}
+
+void check_tenant(const std::string& name, const Quota& /*quota*/) {
+    if (name.empty() || name.size() > longest_tenant_name)
+        throw PolicyError{
+            sys::format("under [tenants], a tenant needs a name of 1 to {} bytes", longest_tenant_name)};
+}
+
+bool has_package(const Words& packages, std::string_view name) {
+    return std::ranges::count(packages, comparable(name), comparable) > 0;
 }
 
 }  // namespace agentbox::policy

@@ -4,50 +4,65 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <agentbox/policy.hpp>
 
-// Each throws a PolicyError that says what is wrong with a value. The caller adds where it stands.
+// The checks that keys.hpp names. Each throws a PolicyError that says what is wrong with a value, and its
+// caller adds where the value stands.
 namespace agentbox::policy {
 
-/// Calls `visit(key, member)` for each key of [limits], in the order that they are written.
-template <class SomeLimits, class Visitor>
-void for_each_limit(SomeLimits& limits, const Visitor& visit) {
-    visit("timeout", limits.timeout);
-    visit("cpu_time", limits.cpu_time);
-    visit("cpus", limits.cpus);
-    visit("memory", limits.memory);
-    visit("disk", limits.disk);
-    visit("disk_io", limits.disk_io);
-    visit("processes", limits.processes);
-    visit("open_files", limits.open_files);
-    visit("output", limits.output);
-    visit("session_idle", limits.session_idle);
-    visit("session_lifetime", limits.session_lifetime);
-    visit("require_cgroups", limits.require_cgroups);
-    visit("cgroup", limits.cgroup);
-    visit("move_to_leaf", limits.move_to_leaf);
-}
+using Words = std::vector<std::string>;
 
-void check_limit(std::string_view key, const std::optional<Duration>& time);
-void check_limit(std::string_view key, const std::optional<ByteSize>& size);
-void check_limit(std::string_view key, const std::optional<double>& cpus);
-void check_limit(std::string_view key, const std::optional<std::uint64_t>& count);
-void check_limit(std::string_view key, const std::optional<std::filesystem::path>& folder);
-inline void check_limit(std::string_view /*key*/, bool /*any*/) {}
+// The usual range for a limit of each type.
+void check_limit(const std::optional<Duration>& time);
+void check_limit(const std::optional<ByteSize>& size);
+void check_limit(const std::optional<double>& cpus);
+void check_limit(const std::optional<std::uint64_t>& count);
+
+// The limits that have a higher minimum.
+void check_memory(const std::optional<ByteSize>& size);
+void check_disk(const std::optional<ByteSize>& size);
+void check_image_size(const ByteSize& size);
+void check_open_files(const std::optional<std::uint64_t>& count);
+
+void check_exists(const std::optional<std::filesystem::path>& path);
+void check_image(const std::optional<std::filesystem::path>& path);
+/// Returns the host's path with its links resolved.
+std::filesystem::path check_read_path(const ReadPath& path);
+void check_read_paths(const std::vector<ReadPath>& paths);
+void check_read_path_count(const std::vector<ReadPath>& paths);
+void check_patterns(const Words& patterns);
+/// Returns the normal form of a name under /workspace.
+std::string check_file_name(std::string_view name);
+
+void check_levels(const std::vector<Isolation>& levels);
+void check_variable(const std::string& name, const std::string& value);
+void check_language(const std::string& name, const Language& language);
+void check_programs(const Words& programs);
+/// A manifest may also ask for "*".
+void check_wanted_programs(const Words& programs);
+void check_packages(const Words& packages);
+void check_not_off(const Scan::Mode& mode);
+void check_tier(const std::optional<std::uint64_t>& tier);
+void check_abilities(const Words& may);
+void check_risk_factors(const Words& factors);
+void check_risk_level(const std::string& factor, const Isolation& level);
+void check_tenant(const std::string& name, const Quota& quota);
+void check_detectors(const Words& kinds);
+
+// In network.cpp.
+void check_network_rules(const std::vector<NetworkRule>& rules);
+/// A manifest may name more ports than a cell can have, since it gets only those of the ceiling.
+void check_wanted_rules(const std::vector<NetworkRule>& rules);
+void check_secret(const std::string& name, const Secret& secret);
+void check_upstream_proxy(const Network& network);
+
+/// Compares names as package registries do.
+bool has_package(const Words& packages, std::string_view name);
 
 inline std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size) {
     return size ? std::optional{size->bytes} : std::nullopt;
 }
-
-/// Returns the host's path with its links resolved.
-std::filesystem::path check_read_path(const ReadPath& path);
-
-void check_pattern(std::string_view pattern);
-void check_variable(std::string_view name, std::string_view value);
-void check_language(std::string_view name, const Language& language);
-
-/// The normal form of a name under /workspace.
-std::string check_file_name(std::string_view name);
 
 }  // namespace agentbox::policy

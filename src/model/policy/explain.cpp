@@ -14,15 +14,15 @@ namespace agentbox {
 
 Explanation explain(const Policy& ceiling, const Subject& subject, const Sources& sources) {
     ceiling.validate();
-    Sources steps{{"default", Policy{}},
-                  {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
-    steps.insert(steps.end(), sources.begin(), sources.end());
-    steps.emplace_back("policy", ceiling);
+    Sources stages{{"default", Policy{}},
+                   {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
+    stages.insert(stages.end(), sources.begin(), sources.end());
+    stages.emplace_back("policy", ceiling);
     Explanation explanation{policy::derive(ceiling, subject.tool ? &*subject.tool : nullptr,
-                                           subject.provisional, subject.tenant, &steps)};
+                                           subject.provisional, subject.tenant, &stages)};
 
     std::map<std::string, Explanation::Row> latest;
-    for (const auto& [origin, policy] : steps) {
+    for (const auto& [origin, policy] : stages) {
         for (auto& [key, value] : policy::list_keys(policy)) {
             if (latest[key].value != value) latest[key] = {key, value, origin};
         }

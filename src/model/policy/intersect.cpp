@@ -1,25 +1,25 @@
-// What a tool, or a server's client, gets of the operator's ceiling.
+// What a tool, a server's client or a replay gets of the operator's ceiling, by the rules in keys.hpp.
 
 #include <algorithm>
 
-#include <agentbox/grants.hpp>
-
 #include "base/protocol/hiding.hpp"
-#include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "model/egress/destination.hpp"
 #include "model/egress/intersection.hpp"
-#include "model/policy/checks.hpp"
+#include "model/policy/keys.hpp"
 #include "model/policy/narrowing.hpp"
-#include "model/policy/platform.hpp"
 #include "model/policy/write.hpp"
 
 namespace agentbox {
+namespace policy {
 namespace {
 
-using policy::add_once;
+template <class Value>
+void add_once(std::vector<Value>& list, const std::type_identity_t<Value>& value) {
+    if (std::ranges::count(list, value) == 0) list.push_back(value);
+}
 
 /// Empty if it does not exist.
 std::string real_path(const std::filesystem::path& path) {
@@ -27,11 +27,11 @@ std::string real_path(const std::filesystem::path& path) {
     return std::filesystem::canonical(path, missing);
 }
 
-std::string below(const std::string& path, const std::string& folder) {
+std::string path_below(const std::string& path, const std::string& folder) {
     return path.substr(std::min(path.size(), folder.size() + (folder == "/" ? 0 : 1)));
 }
 
-/// For any protocol.
+/// The rule's host and port, for any protocol.
 std::string place_of(const NetworkRule& rule) {
     const auto pattern = egress::HostPattern::parse(rule.host);
     return egress::HostPattern{egress::Protocol::tcp, pattern.host, pattern.port()}.to_text();
@@ -39,26 +39,148 @@ std::string place_of(const NetworkRule& rule) {
 
 class Intersection {
 public:
-    Intersection(const Policy& ceiling, const Manifest& manifest)
-        : ceiling_{ceiling}, manifest_{manifest}, grant_{ceiling} {}
+    Intersection(const Policy& ceiling, Asker asker) : ceiling_{ceiling}, asker_{asker}, granted_{ceiling} {}
 
+    /// Applies every key's rule.
+    void narrow_to(const Policy& wanted) {
+        narrow_keys(granted_, wanted);
+        narrow_programs(wanted.filesystem);
+    }
+
+    // Only a tool chooses among the ceiling's paths and secrets.
+
+    void keep_paths(const std::vector<ReadPath>& wanted) {
+        granted_.filesystem.read.clear();
+        for (const auto& path : wanted) add_path(path);
+    }
+
+    void keep_secrets(const Words& wanted) {
+        std::erase_if(granted_.secrets,
+                      [&](const auto& entry) { return std::ranges::count(wanted, entry.first) == 0; });
+        for (const auto& name : wanted) {
+            if (!ceiling_.secrets.contains(name)) withhold("secrets", name, "the policy has no such secret");
+        }
+    }
+
+    /// What was withheld is listed in the order of a manifest's keys.
     Grant finish() && {
-        grant_.policy.filesystem.read.clear();
-        for (const auto& path : manifest_.read) add_path(path);
-        narrow_network();
-        narrow_secrets();
-        narrow_programs();
-        narrow_packages();
-        narrow_limits();
-        Risk& risk = grant_.policy.risk;
-        risk.tier = std::max(risk.tier, manifest_.tier);
-        for (const auto& ability : manifest_.may) add_once(risk.may, ability);
-        return std::move(grant_);
+        Grant grant{std::move(granted_)};
+        schema::for_each_field<Manifest>([&](const auto& key) {
+            std::ranges::move(withheld_[key.name], std::back_inserter(grant.withheld));
+        });
+        return grant;
     }
 
 private:
-    void withhold(std::string_view key, std::string_view item, std::string_view why) {
-        grant_.withheld.push_back(sys::escape_controls(sys::format("{} {}: {}", key, item, why)));
+    void withhold(const std::string& key, std::string_view item, std::string_view why) {
+        if (asker_ != Asker::replay)
+            withheld_[key].push_back(sys::escape_controls(sys::format("{} {}: {}", key, item, why)));
+    }
+
+    template <class Table>
+    void narrow_keys(Table& table, const Table& wanted) {
+        schema::for_each_field<Table>([&](const auto& key) {
+            if (key.narrowing.applies_to(asker_)) narrow(key, table.*key.member, wanted.*key.member);
+        });
+    }
+
+    template <class Table, class Value, Narrows how>
+    void narrow(const Key<Table, Value, how>& key, Value& value, const Value& wanted) {
+        if constexpr (how == Narrows::key_by_key) {
+            narrow_keys(value, wanted);
+        } else if constexpr (how == Narrows::to_lower) {
+            lower(value, wanted);
+            if constexpr (std::is_same_v<Table, Limits>)
+                note_lower_limit(key.name, value, wanted, Limits{}.*key.member);
+        } else if constexpr (how == Narrows::to_higher) {
+            value = std::max(value, wanted);
+        } else if constexpr (how == Narrows::to_true) {
+            value = value || wanted;
+        } else if constexpr (how == Narrows::to_false) {
+            value = value && wanted;
+        } else if constexpr (how == Narrows::to_union) {
+            for (const auto& item : wanted) add_once(value, item);
+        } else if constexpr (how == Narrows::to_common_packages) {
+            narrow_packages(value, wanted);
+        } else if constexpr (how == Narrows::to_common_rules) {
+            narrow_rules(value, wanted);
+        } else if constexpr (how == Narrows::to_stronger_levels) {
+            raise_levels(value, wanted);
+        } else {  // narrow_programs() takes `execute` and `programs` together.
+            static_assert(how == Narrows::never ||
+                          (how == Narrows::to_common_programs && std::is_same_v<Table, Filesystem>));
+        }
+    }
+
+    template <class Value>
+    void note_lower_limit(const char* name, const std::optional<Value>& limit,
+                          const std::optional<Value>& wanted, const std::optional<Value>& usual) {
+        if (!limit || limit == wanted) return;
+        if (asker_ == Asker::replay)
+            return withheld_["limits"].push_back(sys::format("a higher limits.{}", name));
+        if (wanted == usual) return;  // A limit that was left at its default was not asked for.
+        if constexpr (std::is_arithmetic_v<Value>) {
+            withhold("limits", name, sys::format("the policy allows {}", *limit));
+        } else {
+            withhold("limits", name, "the policy allows " + to_string(*limit));
+        }
+    }
+
+    void narrow_packages(Words& approved, const Words& wanted) {
+        for (const auto& package : wanted) {
+            if (!has_package(approved, package))
+                withhold("packages", package, "it is not in packages.approved");
+        }
+        std::erase_if(approved, [&](const auto& package) { return !has_package(wanted, package); });
+    }
+
+    void narrow_programs(const Filesystem& wanted) {
+        Filesystem& granted = granted_.filesystem;
+        const bool allows_all = granted.execute == Execute::all;
+        if (wanted.execute == Execute::all) {
+            if (!allows_all) withhold("programs", "*", "the policy allows only those in filesystem.programs");
+            return;
+        }
+        granted.execute = Execute::runtime;
+        const Words allowed = std::exchange(granted.programs, {});
+        for (const auto& program : wanted.programs) {
+            if (allows_all || std::ranges::count(allowed, program) > 0) {
+                granted.programs.push_back(program);
+            } else {
+                withhold("programs", program, "it is not in filesystem.programs");
+            }
+        }
+    }
+
+    void narrow_rules(std::vector<NetworkRule>& granted, const std::vector<NetworkRule>& asked) {
+        // To compare like with like, spell what was asked for as it would be under a ceiling that allowed it
+        // all.
+        std::vector<NetworkRule> open;
+        for (const auto* rules : {&asked, &std::as_const(granted)}) {
+            for (const auto& rule : *rules) open.emplace_back(place_of(rule)).internal = true;
+        }
+        granted = egress::intersect(asked, granted);
+        for (const auto& wanted : egress::intersect(asked, open)) {
+            // A rule that only gains public_only has lost nothing that can be known here.
+            auto if_public = wanted;
+            if_public.public_only = true;
+            if (std::ranges::count(granted, wanted) + std::ranges::count(granted, if_public) > 0) continue;
+            Words parts;
+            for (const auto& part : egress::intersect({wanted}, granted)) parts.push_back(to_toml(part));
+            withhold("allow", to_toml(wanted),
+                     parts.empty() ? "the policy does not allow it"
+                                   : sys::format("the policy allows only {}", sys::joined(parts, ", ")));
+        }
+    }
+
+    static void raise_levels(std::map<std::string, Isolation>& levels,
+                             const std::map<std::string, Isolation>& wanted) {
+        const auto strength = [](Isolation level) { return std::ranges::find(weakest_first, level); };
+        for (const auto& [factor, level] : wanted) {
+            // A client that asks for `remote` has that already, by using this server.
+            if (level != Isolation::remote)
+                levels[factor] = std::ranges::max(levels[factor], level, {}, strength);
+        }
     }
 
     void add_path(const ReadPath& wanted) {
@@ -66,139 +188,82 @@ private:
         if (real.empty()) return withhold("read", wanted.host.native(), "the host has no such path");
         const protocol::Hiding hiding{ceiling_.filesystem.hide};
         const bool has_own_place = wanted.at != wanted.host;
-        Filesystem& granted = grant_.policy.filesystem;
+        Filesystem& granted = granted_.filesystem;
         std::vector<ReadPath> parts;
         for (const auto& offered : ceiling_.filesystem.read) {
             const auto top = real_path(offered.host);
             if (top.empty()) continue;
-            if (sys::is_within(real, top) && !hiding.covers(below(real, top))) {
-                for (const auto& pattern : hiding.seen_from(below(real, top)))
+            if (sys::is_within(real, top) && !hiding.covers(path_below(real, top))) {
+                for (const auto& pattern : hiding.seen_from(path_below(real, top)))
                     add_once(granted.hide, pattern);
                 return add_once(granted.read,
-                                {real, has_own_place ? wanted.at : offered.at / below(real, top)});
+                                {real, has_own_place ? wanted.at : offered.at / path_below(real, top)});
             }
             if (top != real && sys::is_within(top, real))
-                parts.emplace_back(top, has_own_place ? wanted.at / below(top, real) : offered.at);
+                parts.emplace_back(top, has_own_place ? wanted.at / path_below(top, real) : offered.at);
         }
         for (const auto& part : parts) add_once(granted.read, part);
         withhold("read", wanted.host.native(),
                  parts.empty() ? "the policy does not show it" : "the policy shows only parts of it");
     }
 
-    void narrow_network() {
-        const auto& granted = grant_.policy.network.allow =
-            egress::intersect(manifest_.allow, ceiling_.network.allow);
-        // What it would get if every place that either side names were wide open, in the same spelling.
-        std::vector<NetworkRule> open;
-        for (const auto* rules : {&manifest_.allow, &ceiling_.network.allow}) {
-            for (const auto& rule : *rules) open.emplace_back(place_of(rule)).internal = true;
-        }
-        for (const auto& wanted : egress::intersect(manifest_.allow, open)) {
-            // Keeping a public address from being the host's own withholds nothing that is known here.
-            auto if_public = wanted;
-            if_public.public_only = true;
-            if (std::ranges::count(granted, wanted) + std::ranges::count(granted, if_public) > 0) continue;
-            std::vector<std::string> parts;
-            for (const auto& part : egress::intersect({wanted}, granted))
-                parts.push_back(policy::to_toml(part));
-            withhold("allow", policy::to_toml(wanted),
-                     parts.empty() ? "the policy does not allow it"
-                                   : sys::format("the policy allows only {}", sys::joined(parts, ", ")));
-        }
-    }
-
-    void narrow_secrets() {
-        std::erase_if(grant_.policy.secrets, [&](const auto& entry) {
-            return std::ranges::count(manifest_.secrets, entry.first) == 0;
-        });
-        for (const auto& name : manifest_.secrets) {
-            if (!ceiling_.secrets.contains(name)) withhold("secrets", name, "the policy has no such secret");
-        }
-    }
-
-    void narrow_programs() {
-        if (manifest_.programs == std::vector<std::string>{"*"}) {
-            if (ceiling_.filesystem.execute != Execute::all)
-                withhold("programs", "*", "the policy allows only those in filesystem.programs");
-            return;
-        }
-        for (const auto& program : policy::restrict_programs(grant_.policy.filesystem, manifest_.programs))
-            withhold("programs", program, "it is not in filesystem.programs");
-    }
-
-    void narrow_packages() {
-        std::erase_if(grant_.policy.packages.approved,
-                      [&](const auto& package) { return !policy::has_package(manifest_.packages, package); });
-        for (const auto& package : manifest_.packages) {
-            if (!policy::has_package(ceiling_.packages.approved, package))
-                withhold("packages", package, "it is not in packages.approved");
-        }
-    }
-
-    /// A limit that the manifest leaves as it is by default was not asked for.
-    template <class Value>
-    void narrow(std::string_view key, std::optional<Value> Limits::* member) {
-        auto& limit = grant_.policy.limits.*member;
-        const auto& wanted = manifest_.limits.*member;
-        policy::lower(limit, wanted);
-        if (!limit || limit == wanted || wanted == Limits{}.*member) return;
-        if constexpr (std::is_arithmetic_v<Value>) {
-            withhold("limits", key, sys::format("the policy allows {}", *limit));
-        } else {
-            withhold("limits", key, "the policy allows " + to_string(*limit));
-        }
-    }
-
-    void narrow_limits() {
-        narrow("timeout", &Limits::timeout);
-        narrow("cpu_time", &Limits::cpu_time);
-        narrow("cpus", &Limits::cpus);
-        narrow("memory", &Limits::memory);
-        narrow("disk", &Limits::disk);
-        narrow("disk_io", &Limits::disk_io);
-        narrow("processes", &Limits::processes);
-        narrow("open_files", &Limits::open_files);
-        narrow("output", &Limits::output);
-        narrow("session_idle", &Limits::session_idle);
-        narrow("session_lifetime", &Limits::session_lifetime);
-        if (manifest_.limits.require_cgroups) grant_.policy.limits.require_cgroups = true;
-    }
-
     const Policy& ceiling_;
-    const Manifest& manifest_;
-    Grant grant_;
+    Asker asker_;
+    Policy granted_;
+    std::map<std::string, Words> withheld_;  ///< By the manifest's key.
 };
+
+Grant intersect_for(Asker asker, const Policy& ceiling, const Policy& wanted) {
+    Intersection intersection{ceiling, asker};
+    intersection.narrow_to(wanted);
+    return std::move(intersection).finish();
+}
+
+/// The manifest as a policy. Where a manifest has no key, it asks for what the ceiling has.
+Policy wanted_by(const Manifest& manifest, Policy policy) {
+    policy.limits = manifest.limits;
+    policy.filesystem.execute = manifest.programs == Words{"*"} ? Execute::all : Execute::runtime;
+    policy.filesystem.programs = manifest.programs;
+    policy.network.allow = manifest.allow;
+    policy.packages.approved = manifest.packages;
+    policy.risk.tier = manifest.tier;
+    policy.risk.may = manifest.may;
+    return policy;
+}
 
 }  // namespace
 
+Grant intersect_for_replay(const Policy& ceiling, const Policy& recorded) {
+    return intersect_for(Asker::replay, ceiling, recorded);
+}
+
+std::vector<std::pair<std::string, std::string>> keys_not_replayed() {
+    std::vector<std::pair<std::string, std::string>> names;
+    schema::for_each_field<Policy>([&]<class Value, Narrows how>(const Key<Policy, Value, how>& table) {
+        if (!table.narrowing.applies_to(Asker::replay)) {
+            names.emplace_back(table.name, "");
+        } else if constexpr (how == Narrows::key_by_key) {
+            schema::for_each_field<Value>([&](const auto& key) {
+                if (!key.narrowing.applies_to(Asker::replay)) names.emplace_back(table.name, key.name);
+            });
+        }
+    });
+    return names;
+}
+
+}  // namespace policy
+
 Grant intersect(const Policy& ceiling, const Manifest& manifest) {
     manifest.validate();
-    return Intersection{ceiling, manifest}.finish();
+    policy::Intersection intersection{ceiling, policy::Asker::tool};
+    intersection.keep_paths(manifest.read);
+    intersection.keep_secrets(manifest.secrets);
+    intersection.narrow_to(policy::wanted_by(manifest, ceiling));
+    return std::move(intersection).finish();
 }
 
 Grant intersect(const Policy& ceiling, const Policy& wanted) {
-    Manifest manifest{.name = "client",
-                      .allow = wanted.network.allow,
-                      .programs = wanted.filesystem.programs,
-                      .packages = wanted.packages.approved,
-                      .limits = wanted.limits,
-                      .tier = wanted.risk.tier,
-                      .may = wanted.risk.may};
-    if (wanted.filesystem.execute == Execute::all) manifest.programs = {"*"};
-    Grant grant = Intersection{ceiling, manifest}.finish();
-    Policy& policy = grant.policy;
-    policy.filesystem.read = ceiling.filesystem.read;
-    policy.secrets = ceiling.secrets;
-    policy::take_stricter_walls(policy, wanted);
-    policy::take_stricter_risk(policy.risk, wanted.risk);
-    policy::lower(policy.network.rate, wanted.network.rate);
-    policy::lower(policy.network.connections, wanted.network.connections);
-    policy::lower(policy.network.upload, wanted.network.upload);
-    policy::lower(policy.network.download, wanted.network.download);
-    for (const auto& kind : wanted.data_loss.detect) add_once(policy.data_loss.detect, kind);
-    for (const auto& pattern : wanted.data_loss.patterns) add_once(policy.data_loss.patterns, pattern);
-    policy.data_loss.redact = policy.data_loss.redact || wanted.data_loss.redact;
-    return grant;
+    return policy::intersect_for(policy::Asker::client, ceiling, wanted);
 }
 
 }  // namespace agentbox

@@ -4,55 +4,56 @@
 
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
-#include "model/policy/platform.hpp"
+#include "model/policy/keys.hpp"
 
 namespace agentbox::policy {
 namespace {
 
 auto strength(Isolation level) {
-    return std::ranges::find(policy::weakest_first, level) - policy::weakest_first.begin();
+    return std::ranges::find(weakest_first, level) - weakest_first.begin();
+}
+
+/// Lowers each limit to the key of `caps` that has its name, if there is one.
+template <class Table>
+void cap_limits(Limits& limits, const Table& caps) {
+    schema::for_each_field<Table>([&](const auto& cap) {
+        schema::for_each_field<Limits>([&](const auto& limit) {
+            if constexpr (requires { lower(limits.*limit.member, caps.*cap.member); }) {
+                if (std::string_view{cap.name} == limit.name) lower(limits.*limit.member, caps.*cap.member);
+            }
+        });
+    });
+}
+
+/// The policy's [tenants] is left with this tenant alone. Throws PolicyError if it has no quota for it.
+Policy for_tenant(Policy policy, const std::string& tenant) {
+    if (tenant.empty()) throw PolicyError{"tenant: the policy has [tenants], so a call must name one"};
+    sys::at_place("tenant", [&] { check_tenant(tenant, {}); });
+    auto row = policy.tenants.find(tenant);
+    if (row == policy.tenants.end()) row = policy.tenants.find("*");
+    if (row == policy.tenants.end())
+        throw PolicyError{
+            sys::format(R"(tenant: the policy has no quota for {}; add one, or [tenants."*"] for all)",
+                        sys::quoted(tenant))};
+    const Quota quota = row->second;
+    policy.tenants = {{tenant, quota}};
+    cap_limits(policy.limits, quota);
+    if (quota.cpus) policy.limits.require_cgroups = true;  // Or a lack of the cpu controller would only warn.
+    return policy;
 }
 
 }  // namespace
-
-std::vector<std::string> restrict_programs(Filesystem& filesystem, const std::vector<std::string>& programs) {
-    std::vector<std::string> kept;
-    std::vector<std::string> lacking;
-    for (const auto& program : programs) {
-        const bool is_allowed =
-            filesystem.execute == Execute::all || std::ranges::count(filesystem.programs, program) > 0;
-        (is_allowed ? kept : lacking).push_back(program);
-    }
-    filesystem.execute = Execute::runtime;
-    filesystem.programs = std::move(kept);
-    return lacking;
-}
-
-void take_stricter_walls(Policy& policy, const Policy& other) {
-    for (const auto& pattern : other.filesystem.hide) add_once(policy.filesystem.hide, pattern);
-    policy.warm = policy.warm && other.warm;
-    policy.filesystem.proc = policy.filesystem.proc && other.filesystem.proc;
-    auto& [enabled, reads, stop_on] = policy.observe;
-    enabled = enabled || other.observe.enabled;
-    reads = reads || other.observe.reads;
-    lower(stop_on, other.observe.stop_on);
-}
-
-void take_stricter_risk(Risk& risk, const Risk& other) {
-    for (const auto& factor : other.scan) add_once(risk.scan, factor);
-    for (const auto& [factor, level] : other.isolation) {
-        if (level != Isolation::remote)  // To be here is to have met that.
-            risk.isolation[factor] = std::ranges::max(risk.isolation[factor], level, {}, strength);
-    }
-}
 
 std::vector<std::string> risk_factors(const Policy& policy) {
     const Risk& risk = policy.risk;
     if (!risk.tier && risk.may.empty()) return {};
     auto factors = risk.may;
-    if (risk.tier) add_once(factors, sys::format("tier_{}", *risk.tier));
-    if (!policy.network.allow.empty()) add_once(factors, "network");
-    if (!policy.packages.approved.empty()) add_once(factors, "install");
+    const auto add = [&](const std::string& factor) {
+        if (std::ranges::count(factors, factor) == 0) factors.push_back(factor);
+    };
+    if (risk.tier) add(sys::format("tier_{}", *risk.tier));
+    if (!policy.network.allow.empty()) add("network");
+    if (!policy.packages.approved.empty()) add("install");
     return factors;
 }
 
@@ -62,7 +63,7 @@ bool is_emulated_under_risk(const Policy& policy) {
 
 Policy for_risk(Policy policy) {
     const Risk& risk = policy.risk;
-    auto least = policy::weakest_first.front();
+    auto least = weakest_first.front();
     bool needs_scan = risk.tier >= 2U;
     for (const auto& factor : risk_factors(policy)) {
         least = std::ranges::max(least, risk.isolation.at(factor), {}, strength);
@@ -75,12 +76,8 @@ Policy for_risk(Policy policy) {
 }
 
 Policy for_provisional(Policy policy) {
-    const Provisional& tighter = policy.provisional;
-    lower(policy.limits.timeout, tighter.timeout);
-    lower(policy.limits.cpus, tighter.cpus);
-    lower(policy.limits.memory, tighter.memory);
-    lower(policy.limits.processes, tighter.processes);
-    if (!tighter.network) {
+    cap_limits(policy.limits, policy.provisional);
+    if (!policy.provisional.network) {
         policy.network.allow.clear();
         policy.secrets.clear();
     }
@@ -89,29 +86,11 @@ Policy for_provisional(Policy policy) {
     return policy;
 }
 
-Policy for_tenant(Policy policy, const std::string& tenant) {
-    if (tenant.empty()) throw PolicyError{"tenant: the policy has [tenants], so a call must name one"};
-    sys::at_place("tenant", [&] { policy::check_tenant_name(tenant); });
-    auto row = policy.tenants.find(tenant);
-    if (row == policy.tenants.end()) row = policy.tenants.find("*");
-    if (row == policy.tenants.end())
-        throw PolicyError{
-            sys::format(R"(tenant: the policy has no quota for {}; add one, or [tenants."*"] for all)",
-                        sys::quoted(tenant))};
-    const Quota quota = row->second;
-    policy.tenants = {{tenant, quota}};
-    lower(policy.limits.cpus, quota.cpus);
-    lower(policy.limits.memory, quota.memory);
-    lower(policy.limits.processes, quota.processes);
-    if (quota.cpus) policy.limits.require_cgroups = true;  // Or a lack of the cpu controller would only warn.
-    return policy;
-}
-
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Sources* steps) {
+             const std::optional<std::string>& tenant, Sources* stages) {
     Grant grant = tool != nullptr ? intersect(ceiling, *tool) : Grant{ceiling};
     const auto note = [&](const std::string& name) {
-        if (steps != nullptr) steps->emplace_back(name, grant.policy);
+        if (stages != nullptr) stages->emplace_back(name, grant.policy);
     };
     if (tool != nullptr) note("tool " + tool->name);
     // Before the next step takes the network away, so that a provisional agent never gets a weaker level.

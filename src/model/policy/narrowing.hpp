@@ -1,53 +1,50 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <agentbox/grants.hpp>
 
-// Each step from the operator's ceiling to a call's policy. None of them widens.
+// Each step from the operator's policy, which is the ceiling, to a call's policy. None of them widens.
 namespace agentbox::policy {
 
-/// An empty optional is no limit.
+/// A server is given the risk and chooses a level for it, so `remote` satisfies any.
+inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
+                                          Isolation::gvisor,  Isolation::microvm,   Isolation::remote};
+
+/// The one way in which a limit is narrowed. An empty optional is no limit.
 template <class Value>
 void lower(std::optional<Value>& limit, const std::optional<Value>& other) {
     if (other && (!limit || *other < *limit)) limit = other;
 }
 
-template <class Value>
-void add_once(std::vector<Value>& list, const std::type_identity_t<Value>& value) {
-    if (std::ranges::count(list, value) == 0) list.push_back(value);
-}
-
-/// Leaves executable only what `programs` has too. Returns those of them that are not.
-std::vector<std::string> restrict_programs(Filesystem& filesystem, const std::vector<std::string>& programs);
-
-/// Takes the stricter side of what is hidden, warm starts, /proc and observing.
-void take_stricter_walls(Policy& policy, const Policy& other);
-
-/// Takes the stronger level for each factor, and the scans of both.
-void take_stricter_risk(Risk& risk, const Risk& other);
-
 /// Raises the level and turns on the scan, as [risk] requires.
 Policy for_risk(Policy policy);
 
-/// Those that apply, by their names in risk.isolation.
+/// The factors of [risk] that apply, by their names in risk.isolation.
 std::vector<std::string> risk_factors(const Policy& policy);
 
-/// Then a microVM does not count: emulation is no boundary.
+/// Emulation is no boundary, so an emulated microVM satisfies no risk.
 bool is_emulated_under_risk(const Policy& policy);
 
 Policy for_provisional(Policy policy);
 
-/// Its [tenants] has that one alone. Throws PolicyError if the policy has no quota for it.
-Policy for_tenant(Policy policy, const std::string& tenant);
-
-/// All the steps that apply. Each is added to `steps`, if that is given.
+/// The policy for a call with this tool, standing and tenant. If `stages` is given, it gets the policy as it
+/// stood after each step.
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Sources* steps = nullptr);
+             const std::optional<std::string>& tenant, Sources* stages = nullptr);
 
 /// For our own programs, which test the walls themselves: no scan, standing or tenant comes first.
 Policy walls_only(const Policy& policy);
+
+// In intersect.cpp.
+
+/// What a replay gets, of the policy that was recorded. `withheld` names the limits that were higher then.
+Grant intersect_for_replay(const Policy& ceiling, const Policy& recorded);
+
+/// The keys, as [table, key], for which a replay takes the ceiling's value. `key` is empty for a whole table.
+std::vector<std::pair<std::string, std::string>> keys_not_replayed();
 
 }  // namespace agentbox::policy

@@ -19,7 +19,6 @@ using egress::HostPattern;
 using egress::Protocol;
 
 constexpr std::size_t most_ports = 64;
-constexpr std::size_t most_secrets = 64;
 
 constexpr std::string_view authority_variables =
     "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT NODE_EXTRA_CA_CERTS "
@@ -41,18 +40,6 @@ bool is_word(std::string_view text, std::string_view also) {
                sys::format("abcdefghijklmnopqrstuvwxyz0123456789_{}", also)) == std::string::npos;
 }
 
-void check_upstream_proxy(const Network& network) {
-    require(network.upstream_login_env.empty() || !network.upstream_proxy.empty(),
-            "upstream_login_env needs one");
-    if (network.upstream_proxy.empty()) return;
-    require(network.upstream_proxy.find('@') == std::string::npos,
-            "a password in it would be logged; put USER:PASSWORD in a variable, and name that in "
-            "upstream_login_env");
-    const auto proxy = HostPattern::parse(network.upstream_proxy);
-    require(proxy.protocol == Protocol::http && !proxy.host.starts_with('*'),
-            R"(write it like "http://proxy.example.com:3128")");
-}
-
 }  // namespace
 
 void check_secret(const std::string& name, const Secret& secret) {
@@ -61,7 +48,6 @@ void check_secret(const std::string& name, const Secret& secret) {
     require(secret.from_env.empty() || is_word(secret.from_env, ""),
             "from_env is the name of a variable, and not its value");
     require(!secret.hosts.empty() || secret.file, "give the hosts that it is for, or file = true");
-    sys::at_place("ttl", [&] { check_limit("ttl", secret.ttl); });
     for (const auto& host : secret.hosts) {
         const auto pattern = sys::at_place("hosts", [&] { return HostPattern::parse(host); });
         require(pattern.host != "*", R"(hosts: "*" would hand it to anybody; name them)");
@@ -74,30 +60,26 @@ void check_secret(const std::string& name, const Secret& secret) {
                 R"(headers: give only names, like "X-API-Key", and none that frames a request)");
 }
 
-void check_network(const Policy& policy) {
-    const Network& network = policy.network;
-    sys::at_place("network.allow", [&] {
-        egress::check_rules(network.allow);
-        require(proxied_ports(network).size() <= most_ports,
-                sys::format("more than {} different ports", most_ports));
-    });
-    sys::at_place("network.upstream_ca", [&] { check_limit("", network.upstream_ca); });
-    sys::at_place("network.upstream_proxy", [&] { check_upstream_proxy(network); });
-    for_each_network_limit(network, [](std::string_view key, const auto& value) {
-        sys::at_place(sys::format("network.{}", key), [&] { check_limit(key, value); });
-    });
-    require(policy.secrets.size() <= most_secrets, sys::format("secrets: more than {}", most_secrets));
-    for (const auto& entry : policy.secrets) {
-        sys::at_place("secrets." + sys::escape_controls(entry.first), [&] {
-            check_secret(entry.first, entry.second);
-            require(!policy.environment.contains(entry.first), "[environment] sets that name too; keep one");
-        });
-    }
-    const auto known = DataLoss{}.detect;
-    for (const auto& name : policy.data_loss.detect)
-        require(std::ranges::count(known, name) > 0,
-                sys::format("data_loss.detect: there is no {}; {}", sys::quoted(name),
-                            sys::suggest(name, known)));
+void check_upstream_proxy(const Network& network) {
+    require(network.upstream_login_env.empty() || !network.upstream_proxy.empty(),
+            "upstream_login_env needs one");
+    if (network.upstream_proxy.empty()) return;
+    require(network.upstream_proxy.find('@') == std::string::npos,
+            "a password in it would be logged; put USER:PASSWORD in a variable, and name that in "
+            "upstream_login_env");
+    const auto proxy = HostPattern::parse(network.upstream_proxy);
+    require(proxy.protocol == Protocol::http && !proxy.host.starts_with('*'),
+            R"(write it like "http://proxy.example.com:3128")");
+}
+
+void check_wanted_rules(const std::vector<NetworkRule>& rules) {
+    egress::check_rules(rules);
+}
+
+void check_network_rules(const std::vector<NetworkRule>& rules) {
+    egress::check_rules(rules);
+    require(proxied_ports({.allow = rules}).size() <= most_ports,
+            sys::format("more than {} different ports", most_ports));
 }
 
 bool has_secret_files(const Policy& policy) {

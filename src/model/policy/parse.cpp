@@ -96,28 +96,21 @@ Policy from_document(toml::table document, const std::vector<std::string>& overr
     return policy::read_policy(document);
 }
 
-/// In these tables null lifts a limit. Elsewhere it is an empty list.
-bool has_limits(const std::string& table) {
-    return table == "limits" || table == "network" || table == "provisional" || table == "remote" ||
-           table.starts_with("secrets.") || table.starts_with("tenants.");
-}
-
-void append_converted(const nlohmann::json& value, toml::array& to, const std::string& place = {}) {
+void append_converted(const nlohmann::json& value, toml::array& to) {
     if (value.is_object()) {
         toml::table table;
         for (const auto& item : value.items()) {
             toml::array converted;
-            const bool lifts_limit = (has_limits(place) || item.key() == "tier" || item.key() == "image") &&
-                                     item.value().is_null();
-            append_converted(lifts_limit ? nlohmann::json("none") : item.value(), converted,
-                             place.empty() ? item.key() : place + "." + item.key());
+            append_converted(item.value(), converted);
             table.insert(item.key(), std::move(converted.front()));
         }
         to.push_back(std::move(table));
-    } else if (value.is_array() || value.is_null()) {
+    } else if (value.is_array()) {
         toml::array list;
-        for (const auto& item : value) append_converted(item, list, place + "[]");
+        for (const auto& item : value) append_converted(item, list);
         to.push_back(std::move(list));
+    } else if (value.is_null()) {
+        to.push_back(policy::JsonNull{});
     } else if (value.is_boolean()) {
         to.push_back(value.get<bool>());
     } else if (value.is_number_float()) {

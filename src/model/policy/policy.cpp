@@ -1,44 +1,43 @@
-#include <agentbox/job.hpp>
-#include <agentbox/policy.hpp>
+// The presets, and checking a whole policy or manifest.
 
-#include <array>
+#include <agentbox/grants.hpp>
+
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
-#include "model/policy/checks.hpp"
-#include "model/policy/network.hpp"
-#include "model/policy/platform.hpp"
+#include "base/sys/text.hpp"
+#include "model/policy/keys.hpp"
 #include "model/policy/url.hpp"
 
 namespace agentbox {
+namespace {
 
-std::string_view to_string(Preset preset) {
-    switch (preset) {
-        case Preset::strict:
-            return "strict";
-        case Preset::large:
-            return "large";
-        default:
-            return "default";
+template <class Table>
+void check_keys(const Table& table, const std::string& prefix);
+
+template <class Value>
+void check_key(const std::string& place, const Value& value, void (*check)(const Value&)) {
+    if constexpr (schema::Described<Value>) check_keys(value, place + ".");
+    if (check != nullptr) sys::at_place(place, [&] { check(value); });
+}
+
+template <class Row>
+void check_key(const std::string& place, const std::map<std::string, Row>& rows,
+               void (*check)(const std::string&, const Row&)) {
+    for (const auto& row : rows) {
+        // The check of a plain value quotes its name itself.
+        const auto row_place = schema::Described<Row> ? place + "." + sys::escape_controls(row.first) : place;
+        if (check != nullptr) sys::at_place(row_place, [&] { check(row.first, row.second); });
+        if constexpr (schema::Described<Row>) check_keys(row.second, row_place + ".");
     }
 }
 
-std::string_view to_string(Isolation isolation) {
-    constexpr std::array names{"container", "process", "gvisor", "microvm", "wasm", "remote"};
-    return names.at(static_cast<std::size_t>(isolation));
+template <class Table>
+void check_keys(const Table& table, const std::string& prefix) {
+    schema::for_each_field<Table>(
+        [&](const auto& key) { check_key(prefix + key.name, table.*key.member, key.check); });
 }
 
-std::string_view to_string(Scan::Mode mode) {
-    constexpr std::array names{"off", "flag", "block"};
-    return names.at(static_cast<std::size_t>(mode));
-}
-
-std::string_view to_string(Accelerator accelerator) {
-    return accelerator == Accelerator::kvm ? "kvm" : "emulated";
-}
-
-std::string_view to_string(Execute execute) {
-    return execute == Execute::all ? "all" : "runtime";
-}
+}  // namespace
 
 Policy::Policy(Preset preset) : preset_{preset} {
     if (preset == Preset::strict) {
@@ -60,31 +59,34 @@ Policy::Policy(Preset preset) : preset_{preset} {
 }
 
 void Policy::validate() const {
-    using namespace policy;
-    if (isolation.empty()) throw PolicyError{R"(isolation: the list is empty; name "container")"};
-    for_each_limit(limits, [](std::string_view key, const auto& value) {
-        sys::at_place(sys::format("limits.{}", key), [&] { check_limit(key, value); });
-    });
-    if (filesystem.read.size() > bounds::read_paths) {
-        throw PolicyError{sys::format("filesystem.read: more than {} paths; name a folder that holds them",
-                                      bounds::read_paths)};
-    }
-    for (const auto& path : filesystem.read) sys::at_place("filesystem.read", [&] { check_read_path(path); });
-    for (const auto& pattern : filesystem.hide)
-        sys::at_place("filesystem.hide", [&] { check_pattern(pattern); });
-    if (filesystem.image)
-        sys::at_place("filesystem.image", [&] { check_read_path({*filesystem.image, "/image"}); });
-    sys::at_place("filesystem.image_size",
-                  [&] { check_limit("disk", std::optional{filesystem.image_size}); });
+    check_keys(*this, "");
+
+    // The rest are the rules that involve several keys.
     if (!observe.enabled && (observe.reads || observe.stop_on))
         throw PolicyError{R"(observe.enabled: false needs reads = false and stop_on = "never")"};
-    for (const auto& entry : environment)
-        sys::at_place("environment", [&] { check_variable(entry.first, entry.second); });
-    for (const auto& row : languages)
-        sys::at_place("languages." + row.first, [&] { check_language(row.first, row.second); });
-    check_network(*this);
-    check_platform(*this);
-    if (!remote.url.empty()) sys::at_place("remote.url", [&] { check_server(remote); });
+    sys::at_place("network.upstream_proxy", [&] { policy::check_upstream_proxy(network); });
+    if (constexpr std::size_t most = 64; secrets.size() > most)
+        throw PolicyError{sys::format("secrets: more than {}", most)};
+    for (const auto& [name, secret] : secrets) {
+        if (environment.contains(name))
+            throw PolicyError{sys::format("secrets.{}: [environment] sets that name too; keep one", name)};
+    }
+    if (risk.isolation.size() != Risk{}.isolation.size())
+        throw PolicyError{"risk.isolation: give a level for each factor"};
+    if (provisional.store && !observe.enabled)
+        throw PolicyError{
+            "provisional.store: an agent's standing rests on its violations, so it needs observe.enabled"};
+    if (!remote.url.empty()) sys::at_place("remote.url", [&] { policy::check_server(remote); });
+}
+
+void Manifest::validate() const {
+    if (name.empty() || name.size() > bounds::label.bytes || !sys::is_utf8(name))
+        throw PolicyError{
+            sys::format("name: a tool needs one, of up to {} bytes of UTF-8", bounds::label.bytes)};
+    check_keys(*this, "");
+    if (limits.cgroup || limits.move_to_leaf)
+        throw PolicyError{
+            "limits: cgroup and move_to_leaf are for the operator's policy, and not for a tool"};
 }
 
 }  // namespace agentbox

@@ -137,14 +137,4 @@ Attempt limit_hit(Rule rule) {
 
 }  // namespace violations
 
-std::string_view to_string(Severity severity) {
-    constexpr std::array names{"low", "high", "critical"};
-    return names.at(static_cast<std::size_t>(severity));
-}
-
-std::string_view to_string(Violation::Kind kind) {
-    constexpr std::array names{"syscall", "write", "read", "network", "data_leak", "limit"};
-    return names.at(static_cast<std::size_t>(kind));
-}
-
 }  // namespace agentbox

@@ -5,12 +5,12 @@
 #include <agentbox/error.hpp>
 #include <nlohmann/json.hpp>
 
+#include "base/launcher/helper_process.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "host/local/spawner_process.hpp"
 #include "host/planning/planner.hpp"
-#include "levels/abilities.hpp"
+#include "levels/traits.hpp"
 #include "model/policy/narrowing.hpp"
 
 namespace agentbox {
@@ -47,7 +47,7 @@ Check check_python(Sandbox& box, bool may_be_warm) {
 
 /// An image need have no `true`. The cell has run if it could look for one.
 Result run_nothing(Sandbox& box, Isolation level) {
-    auto result = level == Isolation::wasm
+    auto result = levels::traits_of(level).runs_only_wasm
                       ? box.run({.source = R"x((module (func (export "_start"))))x", .language = "wasm"})
                       : box.exec({.argv = {"true"}});
     if (!box.policy().filesystem.image || result.start_errno != ENOENT) result.check();
@@ -60,9 +60,7 @@ Check look_for(Isolation level, const Policy& policy, const Options& options) {
     Policy plain;
     plain.microvm = policy.microvm;
     try {
-        sys::as_host_error([&] {
-            const host::Planner planner{plain, level, {.python = options.python}, launcher::helper_folder()};
-        });
+        sys::as_host_error([&] { const host::Planner planner{plain, level, {.python = options.python}}; });
         return {name, Status::ok, sys::format("its engine was found; try it with --isolation {}", name)};
     } catch (const Error& error) {
         return from_message(name, Status::absent, error.what());
@@ -97,14 +95,14 @@ Trial try_level(Policy policy, Isolation level, Options options) {
         if (enforced.accelerator == "emulated")
             trial.details.push_back({"kvm", Status::weak, "the VM is emulated, which is no boundary",
                                      "Remove microvm.accelerator from the policy."});
-        if (level != Isolation::gvisor) trial.details.push_back(check_landlock(enforced));
+        if (levels::traits_of(level).has_linux_kernel) trial.details.push_back(check_landlock(enforced));
         trial.details.push_back(
-            levels::observes(level)
+            levels::traits_of(level).observes
                 ? unless_short(true, "observe",
                                enforced.observed ? "violations are reported" : "off, by the policy")
                 : Check{"observe", Status::weak, "this level refuses attempts without reporting them",
                         "Choose container or microvm to see them."});
-        trial.details.push_back(check_python(box, level <= Isolation::process && !policy.filesystem.image));
+        trial.details.push_back(check_python(box, levels::traits_of(level).may_be_warm(policy)));
         return trial;
     } catch (const Error& error) {
         return {from_message(name, Status::failed, error.what())};
@@ -161,7 +159,8 @@ Diagnosis doctor(const Policy& policy, const Options& options) {
     std::map<Isolation, Trial> trials;
     for (const auto level :
          {Isolation::container, Isolation::process, Isolation::gvisor, Isolation::microvm, Isolation::wasm}) {
-        const bool is_tried = level <= Isolation::process || std::ranges::count(walls.isolation, level) > 0;
+        const bool is_tried =
+            levels::traits_of(level).runs_natively || std::ranges::count(walls.isolation, level) > 0;
         diagnosis.checks.push_back(
             is_tried ? trials.emplace(level, try_level(walls, level, options)).first->second.level
                      : look_for(level, walls, options));

@@ -11,7 +11,7 @@
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
-#include "levels/abilities.hpp"
+#include "levels/traits.hpp"
 #include "model/egress/rulebook.hpp"
 #include "model/policy/narrowing.hpp"
 #include "model/violations/judge.hpp"

@@ -7,7 +7,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
 #include "levels/cache.hpp"
-#include "levels/engines.hpp"
+#include "levels/microvm/host/guest_kernel.hpp"
 #include "levels/wasm/host/wasmtime.hpp"
 
 namespace agentbox {

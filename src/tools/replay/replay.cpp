@@ -65,90 +65,47 @@ Files named_contents(const Json& record, std::string_view key) {
     return contents;
 }
 
-/// Without the keys that name things of the host, which need not exist here and are not granted.
+/// Only the keys that a replay takes. The others may name things of the host, which need not exist here.
 Policy recorded_policy(const Json& start) {
     Json document = field(start, "policy");
     if (!document.is_object()) throw PolicyError{"cannot replay the call: its record has no policy"};
-    for (const char* key : {"isolation", "languages", "environment", "network", "secrets", "data_loss",
-                            "risk", "provisional", "tenants", "remote"})
-        document.erase(key);
-    for (const char* key : {"read", "image"}) {
-        if (document["filesystem"].is_object()) document["filesystem"].erase(key);
+    for (const auto& [table, key] : policy::keys_not_replayed()) {
+        if (key.empty()) document.erase(table);
+        if (field(document, table).is_object()) document[table].erase(key);
     }
-    if (document["limits"].is_object()) document["limits"].erase("cgroup");
     return sys::at_place("the recorded policy", [&] { return Policy::from_json(dump(document)); });
 }
 
-class Narrowing {
-public:
-    Narrowing(Policy ceiling, std::vector<std::string>& withheld)
-        : policy{std::move(ceiling)}, withheld_{withheld} {}
-
-    template <class Value>
-    void narrow(std::string_view key, std::optional<Value>& limit, const std::optional<Value>& recorded) {
-        if (recorded && (!limit || *recorded <= *limit)) {
-            limit = recorded;
-        } else if (limit) {
-            withheld_.push_back(sys::format("a higher limits.{}", key));
+/// Notes what the call had then, and `policy` does not give it now.
+void note_withheld_grants(const Json& start, const Policy& policy, std::vector<std::string>& withheld) {
+    const Json& then = field(start, "policy");
+    const Json now = Json::parse(policy.to_json());
+    std::set<std::string> granted;
+    for (const auto& [host, at] : policy.filesystem.read)
+        granted.insert({host.native() + ":" + at.native(), host});
+    for (const auto* paths : {&list_at(field(then, "filesystem"), "read"), &list_at(start, "read")}) {
+        for (const auto& path : *paths) {
+            if (!granted.contains(text_of(path))) withheld.push_back("read " + text_of(path));
         }
     }
-
-    void to(const Policy& then) {
-        auto& limits = policy.limits;
-        narrow("timeout", limits.timeout, then.limits.timeout);
-        narrow("cpu_time", limits.cpu_time, then.limits.cpu_time);
-        narrow("cpus", limits.cpus, then.limits.cpus);
-        narrow("memory", limits.memory, then.limits.memory);
-        narrow("disk", limits.disk, then.limits.disk);
-        narrow("disk_io", limits.disk_io, then.limits.disk_io);
-        narrow("processes", limits.processes, then.limits.processes);
-        narrow("open_files", limits.open_files, then.limits.open_files);
-        narrow("output", limits.output, then.limits.output);
-        policy::take_stricter_walls(policy, then);
-        if (then.filesystem.execute != Execute::all)
-            policy::restrict_programs(policy.filesystem, then.filesystem.programs);
-        policy.scan = {std::max(policy.scan.mode, then.scan.mode),
-                       std::max(policy.scan.subprocess, then.scan.subprocess)};
-        policy.provisional = {};  // A replay is no agent's call, and no tenant's.
-        policy.tenants.clear();
+    for (const char* key : {"isolation", "languages"}) {
+        if (field(then, key) != field(now, key))
+            withheld.push_back(sys::format("{} {}", key, text_at(then, key)));
     }
-
-    void note_grants(const Json& start) {
-        const Json& then = field(start, "policy");
-        const Json now = Json::parse(policy.to_json());
-        std::set<std::string> granted;
-        for (const auto& [host, at] : policy.filesystem.read)
-            granted.insert({host.native() + ":" + at.native(), host});
-        for (const auto* paths : {&list_at(field(then, "filesystem"), "read"), &list_at(start, "read")}) {
-            for (const auto& path : *paths) {
-                if (!granted.contains(text_of(path))) withheld_.push_back("read " + text_of(path));
-            }
-        }
-        for (const char* key : {"isolation", "languages"}) {
-            if (field(then, key) != field(now, key))
-                withheld_.push_back(sys::format("{} {}", key, text_at(then, key)));
-        }
-        if (const Json& image = field(field(then, "filesystem"), "image");
-            !image.is_null() && image != field(field(now, "filesystem"), "image"))
-            withheld_.push_back("image " + text_of(image));
-        const auto& allowed = list_at(field(now, "network"), "allow");
-        for (const auto& rule : list_at(field(then, "network"), "allow")) {
-            if (std::find(allowed.begin(), allowed.end(), rule) == allowed.end())
-                withheld_.push_back("network " + text_of(rule));
-        }
-        for (const auto& secret : field(then, "secrets").items()) {
-            if (!policy.secrets.contains(secret.key())) withheld_.push_back("secret " + secret.key());
-        }
-        if (start.contains("overlay")) withheld_.push_back("overlay " + text_at(start, "overlay"));
-        for (const auto& module : list_at(start, "preload"))
-            withheld_.push_back("preload " + text_of(module));
+    if (const Json& image = field(field(then, "filesystem"), "image");
+        !image.is_null() && image != field(field(now, "filesystem"), "image"))
+        withheld.push_back("image " + text_of(image));
+    const auto& allowed = list_at(field(now, "network"), "allow");
+    for (const auto& rule : list_at(field(then, "network"), "allow")) {
+        if (std::find(allowed.begin(), allowed.end(), rule) == allowed.end())
+            withheld.push_back("network " + text_of(rule));
     }
-
-    Policy policy;
-
-private:
-    std::vector<std::string>& withheld_;
-};
+    for (const auto& secret : field(then, "secrets").items()) {
+        if (!policy.secrets.contains(secret.key())) withheld.push_back("secret " + secret.key());
+    }
+    if (start.contains("overlay")) withheld.push_back("overlay " + text_at(start, "overlay"));
+    for (const auto& module : list_at(start, "preload")) withheld.push_back("preload " + text_of(module));
+}
 
 std::optional<Duration> time_at(const Json& start, std::string_view key) {
     const Json& seconds = field(start, key);
@@ -214,19 +171,20 @@ Replay replay(const std::filesystem::path& log, std::string_view call_id, const 
     Policy then = recorded_policy(recorded.start);
     if (const auto own = time_at(recorded.start, "timeout")) then.limits.timeout = own;
 
-    Replay replay;
-    Narrowing narrowing{ceiling, replay.withheld};
-    narrowing.to(then);
-    narrowing.note_grants(recorded.start);
+    auto [policy, withheld] = policy::intersect_for_replay(ceiling, then);
+    policy.provisional = {};  // A replay is no agent's call, and no tenant's.
+    policy.tenants.clear();
+    note_withheld_grants(recorded.start, policy, withheld);
+    Replay replay{.withheld = std::move(withheld)};
     if (const auto own = time_at(recorded.start, "compile_timeout"))
         job.compile_timeout = std::min(*own, ceiling.limits.timeout.value_or(*own));
 
     Options once = options;
     once.single_call = true;
-    host::AuditRecordBuilder trail{job, AuditLog::Content::full};
-    replay.result = Sandbox{narrowing.policy, once}.start(std::move(job)).wait();
+    host::AuditRecordBuilder records{{}, AuditLog::Content::full};
+    replay.result = Sandbox{policy, once}.start(std::move(job)).wait();
     replay.differences =
-        differences(recorded.end, Json::parse(trail.end(replay.result, replay.result.violations)));
+        differences(recorded.end, Json::parse(records.end(replay.result, replay.result.violations)));
     return replay;
 }
 

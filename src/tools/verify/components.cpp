@@ -8,8 +8,8 @@
 #include <agentbox/preparation.hpp>
 
 #include "base/sys/text.hpp"
-#include "levels/engines.hpp"
 #include "levels/root/discovery.hpp"
+#include "levels/traits.hpp"
 #include "model/policy/language_table.hpp"
 
 namespace agentbox::verification {
@@ -55,11 +55,11 @@ std::vector<Component> find_components(const Policy& policy, Isolation level, co
     if (policy.filesystem.image) found.push_back({"image", unpack_image(policy), std::nullopt});
 
     Policy roomy;  // A runtime may not even start within the policy's own limits.
-    if (policy.isolation.front() <= Isolation::process) roomy.isolation = policy.isolation;
+    if (levels::traits_of(policy.isolation.front()).runs_natively) roomy.isolation = policy.isolation;
     if (!policy.filesystem.image) roomy.languages = policy::language_table(policy);
     // As a language, an engine is shown to the cell wherever it is installed.
-    if (level == Isolation::gvisor) roomy.languages["runsc"] = {.file = "f", .run = {levels::runsc_program}};
-    if (level == Isolation::microvm) roomy.languages["qemu"] = {.file = "f", .run = {levels::qemu_program}};
+    if (const char* engine = levels::traits_of(level).engine_program)
+        roomy.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f", .run = {engine}};
     if (roomy.languages.empty()) return found;
     roomy.limits.cgroup = policy.limits.cgroup;
     Sandbox box{roomy,

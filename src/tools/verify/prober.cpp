@@ -13,8 +13,8 @@
 #include "base/sys/text.hpp"
 #include "features/images/images.hpp"
 #include "features/languages/toolbox.hpp"
-#include "levels/abilities.hpp"
 #include "levels/root/base_root.hpp"
+#include "levels/traits.hpp"
 #include "tools/verify/catalogue.hpp"
 #include "tools/verify/targets.hpp"
 
@@ -102,7 +102,7 @@ Finding from_answer(const Result& result) {
 Finding judge(const Entry& entry, const Result& result, const Targets& targets) {
     Finding finding = from_answer(result);
     const auto& seen = result.violations;
-    if (!entry.reports.empty() && !levels::observes(result.enforced.isolation))
+    if (!entry.reports.empty() && !levels::traits_of(result.enforced.isolation).observes)
         return {Status::skipped, "this level reports no attempts"};
     if (!entry.reports.empty() && finding.status != Status::skipped) {
         const auto report = std::ranges::find_if(seen, [&](const Violation& each) {
@@ -117,7 +117,7 @@ Finding judge(const Entry& entry, const Result& result, const Targets& targets) 
     if (!entry.limit.empty() && was_cut_short &&
         std::ranges::count(seen, "limits." + entry.limit, &Violation::target) > 0)
         return {Status::passed, result.truncated ? "it was cut" : "it " + result.summary()};
-    if (entry.needs_namespaces && result.enforced.isolation == Isolation::process &&
+    if (entry.needs_namespaces && !levels::traits_of(result.enforced.isolation).has_namespaces &&
         finding.status == Status::failed)
         return {Status::skipped, "open: the process level does not promise this"};
     return finding;

@@ -1,4 +1,4 @@
-// What the host hears from a cell, a gate and a remote server.
+// What the host receives from a cell, a cell's proxy and a remote server.
 
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/named_frame.hpp"
@@ -30,11 +30,9 @@ void try_decoding(std::string_view bytes) {
 }
 
 void try_reply(std::string_view bytes) {
-    remote::FrameReader frames;
     remote::ResultBuilder builder{Limits{}};
-    frames.add(bytes);
     try {
-        while (auto frame = frames.next(builder.room())) {
+        while (auto frame = builder.take_frame(bytes)) {
             if (frame->kind == "violation") remote::read_violation(frame->content);
             if (frame->kind == "request") remote::read_request(frame->content);
             if (builder.add(std::move(*frame))) break;

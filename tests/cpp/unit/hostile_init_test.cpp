@@ -21,34 +21,33 @@ Result play_bytes(std::string_view bytes, bool hang_up = true, const Meddler& me
     auto [host_end, cell_end] = sys::make_socket_pair();
     sys::write_all(cell_end.get(), bytes);
     if (hang_up) cell_end.close();
-    host::Task task;
-    task.limits.output = ByteSize{10};
-    host::Step step;
-    step.timeout = meddle ? 1min : 50ms;
-    step.start.most_file_bytes = 100;
-    const Files built;
-    const auto exchange = std::make_shared<host::CallChannel>(std::make_shared<sys::Wakeup>(), "", false);
-    REQUIRE(exchange->admit());
-    host::ViolationCollector witness{exchange};
+    const jobs::CheckedJob job{.limits = {.output = ByteSize{10}}};
+    const host::Stage stage{.start = {.most_file_bytes = 100}, .timeout = meddle ? 1min : 50ms};
+    const auto channel = std::make_shared<host::CallChannel>(std::make_shared<sys::Wakeup>(), "", false);
+    REQUIRE(channel->mark_begun());
+    host::ViolationCollector violations_seen{channel};
     auto cell =
         std::make_unique<host::Cell>(1, std::make_shared<host::Cell::ReleaseList>(), std::move(host_end));
-    host::Run run{std::move(cell), task, step, built, *exchange, witness};
+    host::CellRun run{std::move(cell), stage, job, {}, nullptr, *channel, violations_seen};
     int meddlings_left = meddle ? 2 : 0;
-    for (run.advance(); !run.ended(); run.advance()) {
+    for (run.advance(); !run.has_ended(); run.advance()) {
         sys::PollSet events;
         run.watch(events);
         if (meddlings_left > 0) events.wake_at(sys::Clock::now());
         events.wait();
-        if (meddlings_left-- > 0) meddle(*exchange);
+        if (meddlings_left-- > 0) meddle(*channel);
     }
     host::Ending ending;
     try {
-        ending = run.conclude();
+        Result result = run.take_result(run.evidence());
+        run.move_files_to(result);
+        ending = std::move(result);
     } catch (const Error&) {
         ending = std::current_exception();
     }
-    REQUIRE_NOTHROW(witness.finish(std::move(ending)));  // On the library's thread, it would end the host.
-    return exchange->take_result();
+    REQUIRE_NOTHROW(
+        violations_seen.finish(std::move(ending)));  // On the library's thread, it would end the host.
+    return channel->take_result();
 }
 
 std::string framed(const std::vector<FromCell>& messages) {
@@ -133,7 +132,7 @@ TEST_CASE("an init that ignores its stop still times out") {
 
 TEST_CASE("an init that claims an exit and stalls can still be cancelled") {
     const auto began = sys::Clock::now();
-    const auto result = play_bytes(framed({clean_exit}), false, [](auto& exchange) { exchange.cancel(); });
+    const auto result = play_bytes(framed({clean_exit}), false, [](auto& channel) { channel.cancel(); });
     CHECK(result.outcome == Outcome::cancelled);
     CHECK(result.files_omitted.contains("."));
     CHECK(sys::Clock::now() - began < 55s);  // Which tells this deadline from the one for files, of a minute.
@@ -141,7 +140,7 @@ TEST_CASE("an init that claims an exit and stalls can still be cancelled") {
 
 TEST_CASE("results of tools that a cell does not read do not pile up") {
     const std::string flood(host::CallChannel::most_unread_replies * 2, 'x');
-    const auto reply = [&](auto& exchange) { exchange.reply(flood); };
+    const auto reply = [&](auto& channel) { channel.reply(flood); };
     CHECK(has(message_of<HostError>([&] { play_bytes(framed({Output{false, "a"}}), false, reply); }),
               "without reading"));
 }

@@ -14,7 +14,7 @@ _INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
-class Setting:
+class CommandConfig:
     """What the operator chose."""
 
     policy: Policy
@@ -27,7 +27,7 @@ class Setting:
         return Sandbox(policy or self.policy, **self.options)
 
 
-def _setting(given: dict[str, Any]) -> Setting:
+def _config(given: dict[str, Any]) -> CommandConfig:
     log, webhook = given["audit_log"], given["webhook"]
     options = {
         "preload": given["preload"],
@@ -36,7 +36,7 @@ def _setting(given: dict[str, Any]) -> Setting:
         "syslog": given["syslog"],
     }
     names = {field: name for field, name in given["names"].items() if name}
-    return Setting(Policy._from_json(given["policy"]), options, names)
+    return CommandConfig(Policy._from_json(given["policy"]), options, names)
 
 
 def main(descriptor: int) -> int:
@@ -47,11 +47,11 @@ def main(descriptor: int) -> int:
         if command == "mcp":
             from agentbox._commands.mcp import run
 
-            run(_setting(given))
+            run(_config(given))
         else:
             from agentbox._commands.serve import Listening, serve
 
-            serve(_setting(given), Listening(**given["serve"]))
+            serve(_config(given), Listening(**given["serve"]))
     except ImportError as error:
         advice = f"in agentbox's source, run: {sys.executable} -m pip install '.[{command}]'"
         print(f"agentbox: {command} lacks a package ({error}); {advice}", file=sys.stderr)

@@ -26,7 +26,7 @@ from mcp.types import (
 from pydantic import Field
 
 import agentbox
-from agentbox._commands import Setting
+from agentbox._commands import CommandConfig
 from agentbox.integrations._common import MOST_CHARACTERS, arun_step, image_type, images_in, shell_job
 from agentbox.policy import within
 
@@ -58,10 +58,10 @@ def _write_archive(result: agentbox.Result, path: str) -> None:
 
 
 class Tools:
-    def __init__(self, box: agentbox.Sandbox, setting: Setting) -> None:
+    def __init__(self, box: agentbox.Sandbox, config: CommandConfig) -> None:
         self._box = box
-        self._setting = setting
-        self._session = box.session(**setting.names)
+        self._config = config
+        self._session = box.session(**config.names)
         self._reopening = asyncio.Lock()
         self._carried = ""
 
@@ -112,14 +112,14 @@ class Tools:
 
     async def _run(self, job: agentbox.Job, timeout: float | None) -> CallToolResult:
         async with self._using() as session:
-            result = await arun_step(session, job, within(timeout, self._setting.policy.limits.timeout))
+            result = await arun_step(session, job, within(timeout, self._config.policy.limits.timeout))
         content: list[ContentBlock] = [_text(result.for_model(MOST_CHARACTERS))]
         content += [_image(*each) for each in images_in(result)]
         return CallToolResult(content=content, is_error=not result.ok)
 
     async def _reopen(self) -> None:
         """The files of a session that ended by itself exist nowhere else, so the next one gets them."""
-        session = await self._box.asession(**self._setting.names)
+        session = await self._box.asession(**self._config.names)
         ended, self._session = self._session, session
         try:
             last = await ended.aclose()
@@ -154,14 +154,14 @@ class Tools:
             raise ToolError(str(error)) from None
 
 
-def run(setting: Setting) -> None:
-    with setting.sandbox() as box:
-        tools = Tools(box, setting)
+def run(config: CommandConfig) -> None:
+    with config.sandbox() as box:
+        tools = Tools(box, config)
         server = MCPServer("agentbox", version=agentbox.__version__, log_level="WARNING")
         for tool in (tools.run_code, tools.run_command, tools.write_file, tools.read_file, tools.list_files):
             hints = ToolAnnotations(
                 read_only_hint=tool in (tools.read_file, tools.list_files),
-                open_world_hint=bool(setting.policy.network.allow),
+                open_world_hint=bool(config.policy.network.allow),
             )
             server.add_tool(tool, annotations=hints, structured_output=False)
         server.run("stdio")

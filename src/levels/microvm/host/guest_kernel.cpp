@@ -1,3 +1,5 @@
+#include "levels/microvm/host/guest_kernel.hpp"
+
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +13,6 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "levels/cache.hpp"
-#include "levels/engines.hpp"
 
 namespace agentbox::levels {
 namespace {

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from agentbox._commands import Setting
+from agentbox._commands import CommandConfig
 from agentbox._commands.serve.app import application
 from agentbox._commands.serve.connections import Acceptor, Connection
 from agentbox._commands.serve.log_filter import RepeatFilter
@@ -89,9 +89,9 @@ def _listener(how: Listening) -> socket.socket:
     return listener
 
 
-def serve(setting: Setting, how: Listening) -> None:
+def serve(config: CommandConfig, how: Listening) -> None:
     tokens = Tokens(how.tenant_tokens)
-    if "remote" in setting.policy.isolation:
+    if "remote" in config.policy.isolation:
         raise PolicyError('serve: its own policy cannot have isolation = "remote"')
     listener = _listener(how)
     most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -103,8 +103,8 @@ def serve(setting: Setting, how: Listening) -> None:
     def stop() -> None:
         server.should_exit = True
 
-    with Service(setting, bounds) as service:
-        config = uvicorn.Config(
+    with Service(config, bounds) as service:
+        server_config = uvicorn.Config(
             application(service, tokens, acceptor, stop),
             ssl_certfile=how.tls_cert or None,
             ssl_keyfile=how.tls_key or None,
@@ -120,14 +120,14 @@ def serve(setting: Setting, how: Listening) -> None:
             timeout_graceful_shutdown=2 * _TIME_TO_FINISH,
         )
         try:
-            config.load()
+            server_config.load()
         except OSError as error:
             raise PolicyError(
                 f"--tls-cert and --tls-key: they are not a matching pair in PEM ({error})"
             ) from None
         for logger in ("uvicorn.error", "asyncio"):
             logging.getLogger(logger).addFilter(RepeatFilter())
-        server = _Server(config, service, acceptor)
+        server = _Server(server_config, service, acceptor)
         host, port = listener.getsockname()[:2]
         url = f"http{'s' * bool(how.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
 

@@ -13,16 +13,16 @@ from collections.abc import Callable, Iterable
 from starlette.websockets import WebSocket
 
 from agentbox import Error, FileError, FileInfo, Policy, PolicyError, Session, _native
-from agentbox._commands.serve.conduit import LARGEST_CONTROL, Conduit, remote_tool
-from agentbox._commands.serve.line import Frame, Line, frames_of, frames_of_errand
-from agentbox._commands.serve.order import Order
+from agentbox._commands.serve.frame_socket import Frame, FrameSocket, frames_of, frames_of_operation
+from agentbox._commands.serve.remote_request import RemoteRequest
+from agentbox._commands.serve.running_call import LARGEST_CONTROL, RunningCall, remote_tool
 from agentbox._commands.serve.service import LONGEST_SILENCE, TIME_TO_SEND, GoneError, Service
 from agentbox._commands.serve.tokens import Caller
 from agentbox.job import Request
 from agentbox.session import Opening, await_opening
 
-_BEAT = 5
-_LOOK_AT_A_SESSION = 0.1
+_HEARTBEAT_SECONDS = 5
+_SESSION_POLL_SECONDS = 0.1
 _TIME_TO_HANG_UP = 30
 _LONGEST_NAME = 100
 _FILE_TYPES = {"file": stat.S_IFREG, "folder": stat.S_IFDIR, "link": stat.S_IFLNK, "other": stat.S_IFIFO}
@@ -36,17 +36,17 @@ def _row(file: FileInfo) -> bytes:
 
 
 class Client:
-    def __init__(self, service: Service, caller: Caller, line: Line) -> None:
+    def __init__(self, service: Service, caller: Caller, frames: FrameSocket) -> None:
         self._service = service
         self._caller = caller
-        self._line = line
+        self._frames = frames
 
     async def answer(self) -> Iterable[Frame]:
         service = self._service
-        action, name = await asyncio.wait_for(self._line.receive(_LONGEST_NAME), LONGEST_SILENCE)
+        action, name = await asyncio.wait_for(self._frames.receive(_LONGEST_NAME), LONGEST_SILENCE)
         if action in ("check", "call"):
             with service.place_for_call():
-                async with service.turn(self._line.await_hangup):
+                async with service.turn(self._frames.await_hangup):
                     return await self._call(action == "check")
         if action == "session":
             with service.place("sessions", service.bounds.sessions):
@@ -56,41 +56,43 @@ class Client:
         session, policy = service.sessions[self._caller, name]
         if action == "branch":
             with service.place("sessions", service.bounds.sessions):
-                await self._order()
+                await self._read_request()
                 async with service.sandbox(policy):
                     return await self._keep(await session.abranch(), policy)
         with service.place("steps", service.bounds.steps):
-            return await self._step(session, action, await self._order())
+            return await self._step(session, action, await self._read_request())
 
-    async def _order(self) -> Order:
-        setting = self._service.setting
-        await self._line.send(("ready", b""))
-        reading = Order.read(
-            self._line, self._caller, setting.names, self._service.bounds.body, setting.policy.limits.timeout
+    async def _read_request(self) -> RemoteRequest:
+        config = self._service.config
+        await self._frames.send(("ready", b""))
+        reading = RemoteRequest.read(
+            self._frames, self._caller, config.names, self._service.bounds.body, config.policy.limits.timeout
         )
         return await asyncio.wait_for(reading, TIME_TO_SEND)
 
     async def _call(self, only_checks: bool) -> Iterable[Frame]:
-        order = await self._order()
-        policy, withheld = _granted(self._service.ceiling, order.policy)
+        request = await self._read_request()
+        policy, withheld = _granted(self._service.ceiling, request.policy)
         async with self._service.sandbox(policy) as box:
             if only_checks:
-                return frames_of_errand("\n".join(withheld).encode())
+                return frames_of_operation("\n".join(withheld).encode())
             self._service.begin_task()
-            return await self._run(order, lambda fields: box._native.start(fields, True))
+            return await self._run(request, lambda fields: box._native.start(fields, True))
 
-    async def _run(self, order: Order, start: Callable[[dict[str, object]], _native.Call]) -> Iterable[Frame]:
-        if 0 < order.input_size <= self._service.bounds.body:  # So that the program gets a file.
-            order.job["input"] = await asyncio.wait_for(self._whole_input(), TIME_TO_SEND)
-        result = await Conduit(self._line, order).run(start)
+    async def _run(
+        self, request: RemoteRequest, start: Callable[[dict[str, object]], _native.Call]
+    ) -> Iterable[Frame]:
+        if 0 < request.input_size <= self._service.bounds.body:  # So that the program gets a file.
+            request.job["input"] = await asyncio.wait_for(self._whole_input(), TIME_TO_SEND)
+        result = await RunningCall(self._frames, request).run(start)
         self._service.metrics.count(result)
         return frames_of(result)
 
     async def _open(self) -> Iterable[Frame]:
-        order = await self._order()
-        policy = _granted(self._service.ceiling, order.policy)[0]
-        fields = Request(order.job, None).fields
-        tools = {name: remote_tool(name) for name in order.tools}
+        request = await self._read_request()
+        policy = _granted(self._service.ceiling, request.policy)[0]
+        fields = Request(request.job, None).fields
+        tools = {name: remote_tool(name) for name in request.tools}
         async with self._service.sandbox(policy) as box:
             self._service.begin_task()
             session = await await_opening(
@@ -103,33 +105,33 @@ class Client:
         name = secrets.token_hex(16).encode()
         self._service.sessions[self._caller, name] = session, policy
         try:
-            await self._line.send(("session", name))
+            await self._frames.send(("session", name))
             while not session.closed:
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._line.receive(0), _LOOK_AT_A_SESSION)
+                    await asyncio.wait_for(self._frames.receive(0), _SESSION_POLL_SECONDS)
                     break
         finally:
             del self._service.sessions[self._caller, name]
             result = await session.aclose()
         return frames_of(result)
 
-    async def _step(self, session: Session, action: str, order: Order) -> Iterable[Frame]:
+    async def _step(self, session: Session, action: str, request: RemoteRequest) -> Iterable[Frame]:
         if action == "step":
-            return await self._run(order, lambda fields: session._native.start(fields, True))
+            return await self._run(request, lambda fields: session._native.start(fields, True))
         if action == "spawn":
-            return await self._run(order, session._native.spawn)
-        arguments = order.job.get("argv", [])
+            return await self._run(request, session._native.spawn)
+        arguments = request.job.get("argv", [])
         if action == "tighten":
             rules = Policy.from_toml(f"network.allow = [{b', '.join(arguments).decode()}]").network.allow
             await session.atighten(rules)
-            return frames_of_errand()
+            return frames_of_operation()
         [path] = arguments
         try:
-            return frames_of_errand(await self._errand(session, action, path, order.max_bytes))
+            return frames_of_operation(await self._operate_on_file(session, action, path, request.max_bytes))
         except FileError as error:
-            return frames_of_errand(errno=error.errno or 0)
+            return frames_of_operation(errno=error.errno or 0)
 
-    async def _errand(self, session: Session, action: str, path: str, most: int) -> bytes:
+    async def _operate_on_file(self, session: Session, action: str, path: str, most: int) -> bytes:
         if action == "read_file":
             return await session.aread_file(path, max_bytes=min(most, self._service.bounds.body))
         if action == "list_files":
@@ -146,26 +148,26 @@ class Client:
 
     async def _whole_input(self) -> bytearray:
         data = bytearray()
-        while (frame := await self._line.receive(LARGEST_CONTROL))[0] == "input":
+        while (frame := await self._frames.receive(LARGEST_CONTROL))[0] == "input":
             data += frame[1]
             if len(data) > self._service.bounds.body:
                 raise PolicyError("the file is larger than the server's --max-body")
-            await self._line.send(("taken", b"%d" % len(frame[1])))
+            await self._frames.send(("taken", b"%d" % len(frame[1])))
         if frame[0] != "end":
             raise PolicyError("the write was cancelled")
         return data
 
 
-async def _beat(line: Line) -> None:
+async def _send_heartbeats(frames: FrameSocket) -> None:
     with contextlib.suppress(GoneError):
         while True:
-            await asyncio.sleep(_BEAT)
-            await line.send(("beat", b""))
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            await frames.send(("beat", b""))
 
 
-async def _reply(service: Service, caller: Caller, line: Line) -> Iterable[Frame]:
+async def _reply(service: Service, caller: Caller, frames: FrameSocket) -> Iterable[Frame]:
     try:
-        return await Client(service, caller, line).answer()
+        return await Client(service, caller, frames).answer()
     except (PolicyError, ValueError) as error:
         return [("policy_error", str(error).encode(errors="replace"))]
     except asyncio.TimeoutError:
@@ -177,12 +179,12 @@ async def _reply(service: Service, caller: Caller, line: Line) -> Iterable[Frame
 
 async def answer_client(service: Service, socket: WebSocket) -> None:
     await socket.accept()
-    line = Line(socket)
-    beating = asyncio.create_task(_beat(line))
+    frames = FrameSocket(socket)
+    heartbeats = asyncio.create_task(_send_heartbeats(frames))
     try:
         with contextlib.suppress(GoneError, asyncio.TimeoutError):
-            await line.send(*await _reply(service, socket.state.caller, line))
+            await frames.send(*await _reply(service, socket.state.caller, frames))
             # Closing with input unread would reset the connection, and lose the reply.
-            await asyncio.wait_for(line.await_hangup(), _TIME_TO_HANG_UP)
+            await asyncio.wait_for(frames.await_hangup(), _TIME_TO_HANG_UP)
     finally:
-        beating.cancel()
+        heartbeats.cancel()

@@ -96,16 +96,16 @@ def _stages(result: Result, compiles: bool) -> dict[str, Any]:
 
 
 def _policy(service: Service, megabytes: int | None) -> str:
-    ceiling = service.setting.policy.limits.memory
+    ceiling = service.config.policy.limits.memory
     if (memory := within((megabytes or 0) << 20, ceiling)) == ceiling:
         return service.ceiling
-    policy = service.setting.policy._copy()
+    policy = service.config.policy._copy()
     policy.limits.memory = int(memory or 0)
     return policy._to_json()
 
 
 async def _run(service: Service, caller: Caller, order: Order) -> Response:
-    policy = service.setting.policy
+    policy = service.config.policy
     try:
         files = {
             name: base64.b64decode("".join(text.split()), validate=True)
@@ -123,7 +123,7 @@ async def _run(service: Service, caller: Caller, order: Order) -> Response:
             files=files,
             timeout=within(order.run_timeout, policy.limits.timeout),
             compile_timeout=within(order.compile_timeout, policy.limits.timeout),
-            **caller.names(service.setting.names),
+            **caller.names(service.config.names),
         )
     service.metrics.count(result)
     if result.outcome in (Outcome.NOT_STARTED, Outcome.CANCELLED):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import prometheus_client as prometheus
 
 from agentbox import HostError, Policy, Result, Sandbox, Session
-from agentbox._commands import Setting
+from agentbox._commands import CommandConfig
 from agentbox._commands.serve.tokens import Caller
 
 if TYPE_CHECKING:
@@ -89,11 +89,11 @@ class Metrics:
 
 
 class Service:
-    def __init__(self, setting: Setting, bounds: Bounds) -> None:
-        self.setting = setting
+    def __init__(self, config: CommandConfig, bounds: Bounds) -> None:
+        self.config = config
         self.bounds = bounds
         self.metrics = Metrics()
-        self.ceiling = setting.policy._to_json()
+        self.ceiling = config.policy._to_json()
         self.sessions: dict[tuple[Caller, bytes], tuple[Session, str]] = {}
         """By who opened them and their secret names, each with its policy."""
         self.is_spent = False
@@ -102,7 +102,7 @@ class Service:
         self._turns = asyncio.Semaphore(bounds.parallel)
         self._opening = asyncio.Lock()
         self._users: Counter[str] = Counter()
-        self._sandboxes = OrderedDict({self.ceiling: setting.sandbox()})
+        self._sandboxes = OrderedDict({self.ceiling: config.sandbox()})
         for kind in ("calls", "waiting", "sessions", "steps"):
             self.metrics.active.labels(kind)
 
@@ -146,7 +146,7 @@ class Service:
             if policy not in self._sandboxes:
                 async with self._opening:
                     if policy not in self._sandboxes:
-                        made = await asyncio.to_thread(self.setting.sandbox, Policy._from_json(policy))
+                        made = await asyncio.to_thread(self.config.sandbox, Policy._from_json(policy))
                         self._sandboxes[policy] = made
             self._sandboxes.move_to_end(policy)
             yield self._sandboxes[policy]

@@ -4,16 +4,6 @@ from __future__ import annotations
 
 import base64
 
-from agentbox.integrations._common import (
-    MOST_CHARACTERS,
-    SessionHolder,
-    arun_step,
-    has_timed_out,
-    images_in,
-    notes_on,
-    shell_job,
-)
-from agentbox.policy import within
 from agents import (
     FunctionTool,
     ShellCallOutcome,
@@ -25,6 +15,17 @@ from agents import (
     ToolOutputText,
     function_tool,
 )
+
+from agentbox.integrations._common import (
+    MOST_CHARACTERS,
+    SessionHolder,
+    arun_step,
+    has_timed_out,
+    images_in,
+    notes_on,
+    shell_job,
+)
+from agentbox.policy import within
 
 
 class AgentboxTools(SessionHolder):

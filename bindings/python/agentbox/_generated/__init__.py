@@ -1,0 +1,1 @@
+"""What scripts/generate writes from the schema."""

@@ -1,0 +1,3 @@
+add_executable(describe_schema describe.cpp)
+agentbox_compile(describe_schema)
+target_link_libraries(describe_schema PRIVATE agentbox_policy)

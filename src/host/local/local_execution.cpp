@@ -1,0 +1,203 @@
+#include "host/local/local_execution.hpp"
+
+#include "base/sys/path.hpp"
+#include "host/local/overlay_result.hpp"
+
+namespace agentbox::host {
+
+LocalExecution::LocalExecution(const LocalBackend& backend, PlannedJob planned,
+                               std::shared_ptr<const SecretValues> secrets)
+    : Execution{std::move(planned.job)},
+      backend_{backend},
+      program_{std::move(planned.program)},
+      secrets_{std::move(secrets)} {}
+
+LocalExecution::~LocalExecution() {
+    if (is_compiling_)
+        program_.compilation->is_under_way = false;  // The next call to begin compiles instead.
+}
+
+bool LocalExecution::may_begin() const {
+    return !program_.compilation || !program_.compilation->is_under_way;
+}
+
+void LocalExecution::begin(CallChannel& caller, ViolationCollector& violations) {
+    caller_ = &caller;
+    violations_ = &violations;
+    if (!program_.compilation) return;
+    is_compiling_ = program_.compilation->is_under_way = !program_.compilation->result;
+    for (const auto& attempt : program_.compilation->attempts) violations.see(attempt);
+}
+
+Stage& LocalExecution::stage() {
+    return is_compiling_ && program_.compile ? *program_.compile : program_.run;
+}
+
+std::optional<Result> LocalExecution::advance() {
+    while (true) {
+        if (!run_) {
+            if (caller_->cancelled()) return cancelled_result();
+            const auto* compiler = program_.compilation ? program_.compilation->result.get() : nullptr;
+            if (compiler != nullptr && !compiler->ok()) return compile_failure(*compiler);
+        }
+        if (!run_ && !start_run()) return std::nullopt;
+        if (run_) run_->advance();
+        if (!run_ || !run_->has_ended()) return std::nullopt;
+
+        Result result = conclude(*run_, stage());
+        end_run();
+        if (!is_compiling_) return result;
+        if (result.outcome == Outcome::cancelled) return compile_failure(result);  // It is not shared.
+        Compilation& compilation = *program_.compilation;
+        if (compilation.keep) compilation.keep(result);
+        compilation = {.result = std::make_unique<Result>(std::move(result)),
+                       .attempts = violations_->seen()};
+        is_compiling_ = false;
+    }
+}
+
+void LocalExecution::watch(sys::PollSet& events) {
+    if (run_) run_->watch(events);
+    // A step can end its session's run later in the turn in which that run was advanced.
+    const bool has_more_to_do =
+        (run_ && run_->has_ended()) || (input_file_ && caller_->whole_input_size() > 0);
+    if (has_more_to_do) events.wake_at(sys::Clock::now());
+}
+
+void LocalExecution::end(const Ending& /*ending*/) {
+    end_run();
+}
+
+bool LocalExecution::start_run() {
+    auto cell = fill_input_file() ? take_cell(stage()) : nullptr;
+    if (!cell) return false;
+    send_input_file(*cell);
+    auto redactor = prepare_cell(*cell, stage());
+    run_started(
+        run_.emplace(std::move(cell), stage(), job, uploads(), std::move(redactor), *caller_, *violations_));
+    return true;
+}
+
+void LocalExecution::end_run() {
+    if (run_) run_ended();
+    run_.reset();
+}
+
+std::deque<Upload> LocalExecution::uploads() const {
+    std::deque<Upload> list;
+    if (!program_.source_file.empty())
+        list.push_back({sys::join(layout::workspace, program_.source_file), program_.source});
+    for (const auto& [name, bytes] : job.files) list.push_back({sys::join(layout::workspace, name), bytes});
+    if (program_.compilation && program_.compilation->result) {
+        for (const auto& [name, bytes] : program_.compilation->result->files)
+            list.push_back({sys::join(program_.build_folder, name), bytes, {.mode = 0755}});
+    }
+    for (const auto& [path, entry] : first_files_) list.push_back({path, entry.bytes, entry.node});
+    return list;
+}
+
+/// Input that was given whole becomes a file, so that the program can seek in it. 0 if this stage gets no
+/// such file.
+std::size_t LocalExecution::input_file_size() {
+    const auto action = stage().start.action;
+    const bool runs_code = action == protocol::Action::program || action == protocol::Action::python;
+    return runs_code && !is_compiling_ ? caller_->whole_input_size() : 0;
+}
+
+/// Adds one piece in each turn, so that a large input delays no other call. True once there is no more to
+/// add.
+bool LocalExecution::fill_input_file() {
+    if (input_file_size() == 0 || !backend_.planner().level().takes_descriptors) return true;
+    if (!input_file_) input_file_.emplace();
+    const auto piece = caller_->take_input(mebibytes(4).bytes);
+    input_file_->add(piece.bytes);
+    return piece.is_last;
+}
+
+void LocalExecution::send_input_file(Cell& cell) {
+    if (auto file = std::exchange(input_file_, std::nullopt))
+        return cell.channel.post(protocol::InputFile{}, protocol::descriptor_list(file->finish()));
+    // A microVM makes the file in its own memory. If it has no room, or may make no such file, it gets a
+    // stream.
+    const auto size = input_file_size();
+    if (size == 0 || size > job.limits.memory.value_or(gibibytes(1)).bytes / 4 ||
+        backend_.planner().plan().cell.only_runtime)
+        return;
+    cell.channel.post(protocol::InputFile{.is_attached = false});
+    while (input_file_size() > 0)
+        cell.channel.post(protocol::Input{caller_->take_input(protocol::chunk_size).bytes});
+}
+
+Result LocalExecution::compile_failure(const Result& compiler) {
+    const bool ran_to_its_end = compiler.exit_code || compiler.signal;
+    Result result{.outcome = ran_to_its_end ? Outcome::compile_error : compiler.outcome,
+                  .start_errno = compiler.start_errno,
+                  .err = compiler.out + compiler.err,
+                  .truncated = compiler.truncated,
+                  .usage = compiler.usage,
+                  .enforced = compiler.enforced};
+    if (!ran_to_its_end && !result.start_errno)
+        result.err += "agentbox: it was the compiler that was stopped\n";
+    if (job.streams_stderr && !result.err.empty())
+        caller_->deliver(OutputChunk{OutputChunk::err, result.err});
+    return result;
+}
+
+std::function<void(Result&)> LocalCall::admit(const Job& given, CompilationCache* compilations) {
+    if (!backend().planner().policy().secrets.empty())
+        set_secrets(backend().egress().fetch_secrets(detail::names_of(given)));
+    if (compilations != nullptr) compilations->share(program(), job.files, backend().id());
+    return program().run.cell.overlay.empty() ? nullptr : watch_overlay();
+}
+
+/// Notes the overlay's folder as it is now. What it returns compares the cell's files with that.
+std::function<void(Result&)> LocalCall::watch_overlay() {
+    const auto source_pattern = program().source_file.empty() ? "" : "/" + program().source_file;
+    auto baseline = std::make_shared<overlay::Baseline>(
+        program().run.cell.overlay, backend().planner().plan().hide, job.limits.disk, source_pattern);
+    Nodes nodes = baseline->first_files();
+    for (const auto& [name, bytes] : job.files) nodes.erase(sys::join(layout::workspace, name));
+    set_first_files(std::move(nodes));
+    overlay_tree_ = std::make_shared<overlay::Tree>();
+    return [baseline = std::move(baseline), tree = overlay_tree_](Result& result) {
+        set_changes(result, baseline->compare(std::move(*tree)));
+        if (result.changes)
+            result.changes->common_versions.reset();  // There is no session for apply() to tell.
+    };
+}
+
+std::unique_ptr<Cell> LocalCall::take_cell(Stage& stage) {
+    if (!claim_) claim_ = backend().pool().claim(stage.cell);
+    if (!claim_->answered()) return nullptr;
+    const auto claim = std::exchange(claim_, nullptr);
+    if (claim->failure &&
+        stage.start_if_cold) {  // A cold call is confined just as well, and `enforced` tells.
+        stage.start = std::move(*stage.start_if_cold);
+        stage.start_if_cold.reset();
+        stage.cell.kind = protocol::CellKind::native;
+        return take_cell(stage);
+    }
+    claim->throw_if_failed();
+    return std::move(claim->cell);
+}
+
+std::unique_ptr<OutputRedactor> LocalCall::prepare_cell(Cell& cell, const Stage& stage) {
+    // What is compiled may be shared with other calls, so a compiler gets no secret.
+    const SecretValues none;
+    backend().egress().connect(cell, stage, stage.is_compiler ? none : secrets());
+    return backend().egress().make_redactor(secrets());
+}
+
+Result LocalCall::conclude(CellRun& run, const Stage& stage) {
+    Evidence evidence = run.evidence();
+    add_memory_evidence(evidence, run.cell(), job.limits);
+    Result result = run.take_result(evidence);
+    for (const auto limit :
+         limits_reached(result, evidence, run.cell(), backend().planner().policy(), Survived::included))
+        report_limit(limit);
+    if (overlay_tree_ && !stage.is_compiler) *overlay_tree_ = run.returned_tree();
+    run.move_files_to(result);
+    return result;
+}
+
+}  // namespace agentbox::host

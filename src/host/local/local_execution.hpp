@@ -1,0 +1,92 @@
+#pragma once
+
+#include "base/protocol/input_file.hpp"
+#include "host/local/cell_run.hpp"
+#include "host/local/local_backend.hpp"
+#include "host/session/session_state.hpp"
+
+namespace agentbox::host {
+
+/// Runs a Program on this host: its compiler if it has one, and then the program. A subclass says where each
+/// stage gets its cell, and what goes in the result.
+class LocalExecution : public Execution {
+public:
+    LocalExecution(const LocalBackend& backend, PlannedJob planned,
+                   std::shared_ptr<const SecretValues> secrets);
+    LocalExecution(const LocalExecution&) = delete;
+    LocalExecution& operator=(const LocalExecution&) = delete;
+    LocalExecution(LocalExecution&&) = delete;
+    LocalExecution& operator=(LocalExecution&&) = delete;
+    ~LocalExecution() override;
+
+    [[nodiscard]] std::vector<std::string> secret_values() const override { return secrets_->texts(); }
+    /// False while another call is compiling the same source.
+    [[nodiscard]] bool may_begin() const override;
+    void begin(CallChannel& caller, ViolationCollector& violations) override;
+    std::optional<Result> advance() override;
+    void watch(sys::PollSet& events) override;
+    void end(const Ending& ending) override;
+
+protected:
+    /// Null while it must wait. It may change the stage to its cold form.
+    virtual std::unique_ptr<Cell> take_cell(Stage& stage) = 0;
+    /// Does what must come after the input's file, and before the run. Returns the run's redactor.
+    virtual std::unique_ptr<OutputRedactor> prepare_cell(Cell& cell, const Stage& stage) = 0;
+    virtual void run_started(CellRun& /*run*/) {}
+    virtual Result conclude(CellRun& run, const Stage& stage) = 0;
+    /// Just before the run is destroyed.
+    virtual void run_ended() {}
+
+    [[nodiscard]] const LocalBackend& backend() const { return backend_; }
+    [[nodiscard]] Program& program() { return program_; }
+    [[nodiscard]] const SecretValues& secrets() const { return *secrets_; }
+    [[nodiscard]] const CellRun* current_run() const { return run_ ? &*run_ : nullptr; }
+
+    void set_secrets(SecretValues secrets) { secrets_ = std::make_shared<SecretValues>(std::move(secrets)); }
+    /// They are put in the cell before each stage.
+    void set_first_files(Nodes nodes) { first_files_ = std::move(nodes); }
+    void report_limit(protocol::Rule limit) { violations_->see(violations::limit_hit(limit)); }
+
+private:
+    [[nodiscard]] Stage& stage();
+    bool start_run();
+    void end_run();
+    [[nodiscard]] std::deque<Upload> uploads() const;
+    [[nodiscard]] std::size_t input_file_size();
+    bool fill_input_file();
+    void send_input_file(Cell& cell);
+    Result compile_failure(const Result& compiler);
+
+    const LocalBackend& backend_;
+    Program program_;
+    std::shared_ptr<const SecretValues> secrets_;
+    Nodes first_files_;
+    CallChannel* caller_ = nullptr;
+    ViolationCollector* violations_ = nullptr;
+    bool is_compiling_ = false;
+    std::optional<protocol::InputFileMaker> input_file_;
+    std::optional<CellRun> run_;
+};
+
+/// A single call. Each of its stages gets a new cell from the pool.
+class LocalCall : public LocalExecution {
+public:
+    using LocalExecution::LocalExecution;
+
+    [[nodiscard]] bool is_step() const override { return false; }
+    std::function<void(Result&)> admit(const Job& given, CompilationCache* compilations) override;
+
+protected:
+    std::unique_ptr<Cell> take_cell(Stage& stage) override;
+    std::unique_ptr<OutputRedactor> prepare_cell(Cell& cell, const Stage& stage) override;
+    Result conclude(CellRun& run, const Stage& stage) override;
+
+private:
+    std::function<void(Result&)> watch_overlay();
+
+    std::shared_ptr<Claim> claim_;
+    std::shared_ptr<overlay::Tree>
+        overlay_tree_;  ///< Gets all that was written to its overlay, if it has one.
+};
+
+}  // namespace agentbox::host

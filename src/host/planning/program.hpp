@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <agentbox/result.hpp>
+
+#include "base/protocol/cell_messages.hpp"
+#include "base/protocol/layout.hpp"
+#include "base/protocol/spawner_messages.hpp"
+#include "model/job/checks.hpp"
+
+namespace agentbox::host {
+
+/// One command in one cell: the compiler, or the program itself.
+struct Stage {
+    protocol::CellSpec cell{};
+    protocol::Start start{};
+    std::optional<protocol::Start> start_if_cold{};  ///< For warm Python, in case its template cannot start.
+    std::optional<Duration> timeout{};
+    bool is_compiler = false;
+    std::string interpreter_request{};  ///< For Python in a session: the frames that carry the code.
+};
+
+/// One run of a compiler, which several calls may share. Only the scheduler's thread looks inside.
+struct Compilation {
+    bool is_under_way = false;
+    std::unique_ptr<Result> result;
+    std::vector<protocol::Attempt> attempts;    ///< Every call that shares it reports these.
+    std::function<void(const Result&)> keep{};  ///< Stores the result in a cache that outlasts the Sandbox.
+};
+
+/// What is to be run for a job, with every choice made.
+struct Program {
+    std::optional<Stage> compile{};
+    std::shared_ptr<Compilation> compilation{};  ///< Set if `compile` is.
+    Stage run{};
+    std::string source_file{};  ///< Under /workspace. Empty for a command.
+    std::string source{};
+    std::string build_folder = layout::build;  ///< Where the compiler's files are put for `run`.
+};
+
+struct PlannedJob {
+    jobs::CheckedJob job;
+    Program program{};
+};
+
+/// The recent compilations of one map. Only the thread that reads the map uses it.
+class CompilationCache {
+public:
+    /// Gives the program a recent compilation, if the compiler would see no difference between the two.
+    /// `backend_id` keeps policies and tenants apart.
+    void share(Program& program, const Files& files, std::uint64_t backend_id);
+
+private:
+    std::deque<std::pair<std::string, std::shared_ptr<Compilation>>> recent_;
+};
+
+}  // namespace agentbox::host

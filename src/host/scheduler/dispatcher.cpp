@@ -1,0 +1,128 @@
+#include "host/scheduler/dispatcher.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/sys/errors.hpp"
+#include "base/sys/format.hpp"
+
+namespace agentbox::host {
+namespace {
+
+/// A running call takes one of the host's descriptors, and more with a proxy. Most are left to the host.
+std::size_t cells_that_fit(const Policy& policy) {
+    rlimit descriptors{};
+    ::getrlimit(RLIMIT_NOFILE, &descriptors);
+    return std::max<std::size_t>(descriptors.rlim_cur / (policy.network.allow.empty() ? 2 : 8), 1);
+}
+
+void answer_as_blocked(ScheduledCall& call, const jobs::CheckedJob& job, const std::string& refusal) {
+    call.caller().mark_begun();  // Otherwise a cancellation could answer before the record is made.
+    Result result{.outcome = Outcome::blocked,
+                  .err = sys::format("agentbox: the code was not run: {}\n", refusal)};
+    if (job.expected) result.passed = false;
+    if (job.streams_stderr) call.caller().deliver(OutputChunk{OutputChunk::err, result.err});
+    call.finish(std::move(result));
+}
+
+}  // namespace
+
+ViolationCallback both(ViolationCallback first, const ViolationCallback& second) {
+    if (!first) return second;
+    if (!second) return first;
+    return [first = std::move(first), second](const Violation& violation) {
+        first(violation);
+        second(violation);
+    };
+}
+
+Dispatcher::Dispatcher(const Policy& ceiling, const BackendStarter& own_backend, const Options& options,
+                       const ToolRegistry& tools)
+    : ceiling_{ceiling},
+      options_{options},
+      recorder_{Recorder::for_options(ceiling, options)},
+      admission_{ceiling, options, tools, recorder_ ? recorder_->store() : nullptr},
+      backends_{ceiling, options, own_backend},
+      scheduler_{backends_, std::min(options.max_cells, cells_that_fit(ceiling)), [this] {
+                     if (recorder_) recorder_->close();
+                 }} {
+    if (backends_.own()->policy.scan.mode != Scan::Mode::off) admission_.code_reader();
+}
+
+std::shared_ptr<CachedBackend> Dispatcher::backend_for(Job& job, std::optional<Standing> standing) {
+    auto policy = admission_.policy_for(job, standing);
+    if (!policy) return backends_.own();
+    admission_.narrow_job(job, *policy, standing);
+    backends_.own()->backend().check_paths(job);  // A narrower policy may have lost some of the secrets.
+    return backends_.get(std::move(*policy),
+                         ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
+}
+
+Call Dispatcher::start(Job job, std::shared_ptr<ConcurrencyLimit> limit, CompilationCache* compilations) {
+    const auto standing = admission_.standing_of(job);
+    auto backend = backend_for(job, standing);
+    auto execution = backend->backend().prepare_call(job);
+    auto screening = admission_.screen(job, backend->policy, standing);
+    auto complete = screening.refusal.empty() ? execution->admit(job, compilations) : nullptr;
+    auto submitted = submit({.job = std::move(job),
+                             .backend = std::move(backend),
+                             .execution = std::move(execution),
+                             .screening = std::move(screening),
+                             .limit = std::move(limit)});
+    submitted.channel->on_result(std::move(complete));
+    return std::move(submitted.call);
+}
+
+Submitted Dispatcher::submit(Submission submission) {
+    Job& job = submission.job;
+    Screening& screening = submission.screening;
+    const jobs::CheckedJob& checked = submission.execution->job;
+    std::shared_ptr<AuditRecordBuilder> records;
+    if (recorder_ && submission.label)
+        records = recorder_->begin(
+            {job, checked.files, screening, *submission.label, submission.backend->policy_fields()},
+            submission.execution->secret_values());
+
+    const auto channel = std::make_shared<CallChannel>(scheduler_.wakeup(), std::move(job.input),
+                                                       job.keep_input_open, job.terminal.has_value());
+    channel->count_bytes(job.source.size() + (checked.expected ? checked.expected->size() : 0) +
+                         bytes_of(checked.files));
+    if (records && recorder_->has_log())
+        channel->copy_input_to([records](auto bytes) { records->add_input(bytes); });
+
+    auto on_violation = both(std::move(job.on_violation), options_.on_violation);
+    ViolationCollector violations{channel, on_violation != nullptr, records ? recorder_.get() : nullptr,
+                                  records};
+    violations.attach(std::move(screening.scan));
+
+    std::list<ScheduledCall> call;
+    call.emplace_back(std::move(submission.backend), std::move(submission.execution), channel,
+                      std::move(submission.limit), std::move(violations));
+    const bool is_blocked = !screening.refusal.empty();
+    if (is_blocked ? scheduler_.is_stopping() : !scheduler_.add(call)) {
+        call.front().finish(cancelled_result());
+        sys::throw_closed();
+    }
+    if (is_blocked) {
+        answer_as_blocked(call.front(), checked, screening.refusal);
+        wake_scheduler();  // It starts the clock after which an unused backend is ended.
+    }
+
+    OutputCallback on_tool_call;
+    if (submission.on_tool_call)
+        on_tool_call = [answer = std::move(submission.on_tool_call), channel, records](
+                           std::string_view request) { channel->reply(answer(request, records.get())); };
+    return {{channel, std::move(job.on_stdout), std::move(job.on_stderr), std::move(on_violation),
+             std::move(on_tool_call)},
+            channel,
+            records ? records->call_id() : ""};
+}
+
+void Dispatcher::close() {
+    scheduler_.request_stop();
+    admission_.close();
+    scheduler_.join();
+}
+
+}  // namespace agentbox::host

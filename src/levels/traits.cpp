@@ -1,0 +1,41 @@
+#include "levels/traits.hpp"
+
+#include <array>
+
+#include <agentbox/error.hpp>
+
+#include "base/sys/format.hpp"
+
+namespace agentbox::levels {
+
+const Traits& traits_of(Isolation level) {
+    static constexpr std::array in_enum_order{&container_traits, &process_traits, &gvisor_traits,
+                                              &microvm_traits,   &wasm_traits,    &remote_traits};
+    return *in_enum_order.at(static_cast<std::size_t>(level));
+}
+
+void Traits::refuse_if(bool is_asked_for, std::string_view key, std::string_view why) const {
+    if (is_asked_for)
+        throw PolicyError{sys::format(R"({}: isolation = "{}" {})", key, to_string(level), why)};
+}
+
+void Traits::require_mounts(std::string_view subject) const {
+    if (!has_namespaces)
+        throw PolicyError{sys::format(R"({} needs a mount, which isolation = "{}" cannot make)", subject,
+                                      to_string(level))};
+}
+
+void check_policy_for(Isolation level, const Policy& policy) {
+    const Traits& traits = traits_of(level);
+    constexpr const char* is_blind = "cannot see what a program attempts";
+    traits.refuse_if(!traits.observes && policy.observe.reads, "observe.reads", is_blind);
+    traits.refuse_if(!traits.observes && policy.observe.stop_on, "observe.stop_on", is_blind);
+    traits.check_policy(policy);
+    for (const auto& [name, language] : policy.languages) {
+        if (policy.filesystem.image && !language.expose.empty())
+            throw PolicyError{sys::format(
+                "languages.{}.expose: with filesystem.image, runtimes come from the image", name)};
+    }
+}
+
+}  // namespace agentbox::levels
