@@ -95,14 +95,14 @@ struct ArgumentTest {
 /// A rule by which the program's filter hands a system call to init.
 struct NotifiedCall {
     enum class Answer : std::uint8_t {
-        forbid,   ///< It fails with `error`.
-        lack,     ///< The same, but only because the cell has no namespaces.
-        proceed,  ///< The kernel performs it, within the other walls.
-        broker,   ///< Init performs it.
-        decoy,    ///< It gets a socket that can reach nothing.
-        signal,   ///< It has to do with signals. Init takes note, and the kernel performs it.
-        stack,    ///< It reads the limit on the stack.
-        unblock,  ///< It would make a descriptor non-blocking, which the call's own outputs never are.
+        forbid,        ///< It fails with `error`.
+        unsupported,   ///< The same, but only because the cell has no namespaces.
+        proceed,       ///< The kernel performs it, within the other walls.
+        broker,        ///< Init performs it.
+        dummy_socket,  ///< It gets a socket that can reach nothing.
+        signal,        ///< It has to do with signals. Init takes note, and the kernel performs it.
+        stack,         ///< It reads the limit on the stack.
+        unblock,       ///< It would make a descriptor non-blocking, which the call's own outputs never are.
     };
     int number = 0;
     std::string name;
@@ -150,11 +150,32 @@ struct CellPlan {
                     program_folders, programs, observe, proxied_ports, unneeded_ports, java_trust_stores,
                     has_secret_files, allowlist, denylist, notified, loader, landlock, watchdog, gvisor)
 
-    /// Whether init holds any limit by looking at the cell again and again.
-    [[nodiscard]] bool is_sampled() const { return watchdog || process || gvisor == Gvisor::inside; }
+    // Code in a cell asks for the property that it depends on. Only these functions know which level has it.
 
-    /// Then the worker loads the denylist, and init answers for it. Otherwise init loads it.
-    [[nodiscard]] bool has_listener() const { return process || observe.enabled; }
+    [[nodiscard]] bool has_namespaces() const { return !process; }
+    [[nodiscard]] bool has_own_mounts() const { return has_namespaces(); }
+    [[nodiscard]] bool has_own_pids() const { return has_namespaces(); }
+    [[nodiscard]] bool has_own_network() const { return has_namespaces(); }
+    /// What a cell without its own mounts may read of the host.
+    [[nodiscard]] ProcessPlan host_paths() const { return process.value_or(ProcessPlan{}); }
+    [[nodiscard]] bool has_allowlist() const { return gvisor != Gvisor::around; }
+    /// If so, the worker loads the denylist and init answers its notifications. Otherwise init loads it.
+    [[nodiscard]] bool has_listener() const { return !has_namespaces() || observe.enabled; }
+    /// gVisor does not wake the parent of a sys::VforkChild at exec.
+    [[nodiscard]] bool supports_vfork_child() const { return gvisor != Gvisor::inside; }
+    [[nodiscard]] bool has_slow_system_calls() const { return gvisor == Gvisor::inside; }
+    /// Whether /proc shows each process's memory. If not, the kernel's total is the cell's alone.
+    [[nodiscard]] bool shows_process_memory() const { return gvisor != Gvisor::inside; }
+    /// Whether mapping a file can be relied on to update its access time.
+    [[nodiscard]] bool records_access_times() const { return has_own_mounts() && gvisor == Gvisor::none; }
+    /// Whether init enforces limits.tasks by counting. Without a user namespace, RLIMIT_NPROC would count all
+    /// of the user's processes; and the host's cgroup cannot see those in gVisor.
+    [[nodiscard]] bool samples_tasks() const {
+        return (watchdog && !has_namespaces()) || gvisor == Gvisor::inside;
+    }
+    [[nodiscard]] bool has_task_rlimit() const { return watchdog && limits.tasks && !samples_tasks(); }
+    /// Whether init enforces any limit by sampling. Without its own mounts, no tmpfs limits a cell's disk.
+    [[nodiscard]] bool is_sampled() const { return watchdog || !has_own_mounts() || samples_tasks(); }
 
     /// The first rule that a call matches, or null.
     [[nodiscard]] const NotifiedCall* find_notified(int number,
@@ -168,7 +189,7 @@ struct CellPlan {
 
     /// Closing it shows that a process had used up limits.open_files. Shells keep the very last for
     /// themselves, and the worker needs the first few before init can answer.
-    [[nodiscard]] std::optional<int> telltale_descriptor() const {
+    [[nodiscard]] std::optional<int> sentinel_descriptor() const {
         if (!observe.enabled || limits.open_files.value_or(0) < 32) return std::nullopt;
         return static_cast<int>(limits.open_files.value_or(0)) - 2;
     }

@@ -38,9 +38,9 @@ FileTransaction::FileTransaction(int top, std::string staging_name)
 
 FileTransaction::~FileTransaction() {
     bool is_undone = true;
-    for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) {
+    for (auto undo = undo_.rbegin(); undo != undo_.rend(); ++undo) {
         try {
-            (*step)();
+            (*undo)();
         } catch (const std::exception&) {
             is_undone = false;  // So a staging folder may hold the only copy of a file.
         }

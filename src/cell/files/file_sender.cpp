@@ -15,7 +15,7 @@ using Reason = protocol::Omitted::Reason;
 
 bool FileSender::advance() {
     while (host_.unsent() <= protocol::chunk_size) {
-        if (owed_ > 0) {
+        if (unsent_ > 0) {
             post_piece();
         } else if (next_ < listing_.items.size()) {
             begin(listing_.items[next_++]);
@@ -44,20 +44,20 @@ void FileSender::begin(const Listed& item) {
     bytes_left_ -= size;
     host_.post(protocol::GotFile{item.path, size, item.node});
     if (target) return host_.post(protocol::FileData{*target});
-    owed_ = size;
+    unsent_ = size;
 }
 
 /// In a session the file may shrink meanwhile. Its promised size is then made up, and it is withdrawn.
 void FileSender::post_piece() {
     std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
-    const auto wanted = std::min<std::uint64_t>(owed_, buffer.size());
+    const auto wanted = std::min<std::uint64_t>(unsent_, buffer.size());
     const auto count = has_shrunk_ ? 0 : ::read(file_.get(), buffer.data(), wanted);
     has_shrunk_ = count <= 0;
     if (has_shrunk_) buffer.fill(0);
     const std::string_view piece{buffer.data(), has_shrunk_ ? wanted : static_cast<std::size_t>(count)};
     host_.post(protocol::FileData{piece});
-    owed_ -= piece.size();
-    if (owed_ == 0 && std::exchange(has_shrunk_, false))
+    unsent_ -= piece.size();
+    if (unsent_ == 0 && std::exchange(has_shrunk_, false))
         host_.post(protocol::Omitted{listing_.items[next_ - 1].path, Reason::unreadable});
 }
 

@@ -22,7 +22,7 @@ private:
     std::uint64_t bytes_left_;
     std::size_t next_ = 0;
     sys::Fd file_;
-    std::uint64_t owed_ = 0;
+    std::uint64_t unsent_ = 0;
     bool has_shrunk_ = false;
 };
 

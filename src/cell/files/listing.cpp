@@ -6,12 +6,15 @@
 #include <algorithm>
 #include <filesystem>
 
+#include <boost/container_hash/hash.hpp>
+
 #include <agentbox/job.hpp>
 
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/staging.hpp"
 #include "base/sys/text.hpp"
+#include "cell/init/program.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -44,17 +47,17 @@ std::optional<std::string> scope_of(const protocol::Start& start) {
     return real.starts_with(top) ? real.substr(top.size()) : "";
 }
 
-bool records_every_access(const Setting& setting, const std::string& folder) {
+bool records_every_access(const CellContext& cell, const std::string& folder) {
     struct statvfs mount{};
-    return !setting.plan.process && setting.plan.gvisor == protocol::CellPlan::Gvisor::none &&
-           ::statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & (ST_NOATIME | ST_RELATIME)) == 0;
+    return cell.plan.records_access_times() && ::statvfs(folder.c_str(), &mount) == 0 &&
+           (mount.f_flag & (ST_NOATIME | ST_RELATIME)) == 0;
 }
 
 struct Lister {
     const protocol::Start& start;
-    const std::multiset<std::string>& passed_over;
+    const std::multiset<std::string>& excluded;
     const std::vector<std::string>& mounted;
-    Others others;
+    OtherProcesses others;
     bool is_upper;
     const std::optional<std::string>& scope;
     std::vector<Listed> items{};
@@ -81,7 +84,7 @@ struct Lister {
                std::size_t depth) {
         const auto mode = status.st_mode;
         const auto whole = sys::join(start.collect, path);
-        if ((path == start.skip && !S_ISDIR(mode)) || passed_over.contains(whole) ||
+        if ((path == start.skip && !S_ISDIR(mode)) || excluded.contains(whole) ||
             std::ranges::count(mounted, whole) > 0)
             return;
         const bool wants_all = start.collect_mode == protocol::CollectMode::everything;
@@ -105,7 +108,8 @@ struct Lister {
 
         // The program may have taken its own permissions away, and init has no others.
         const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
-        if ((mode & needed) != needed && others == Others::dead) ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
+        if ((mode & needed) != needed && others == OtherProcesses::dead)
+            ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
         if (S_ISREG(mode)) return add_as(Kind::file);
         const sys::Fd inner = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY, false);
         if (!inner) return add_as({}, Reason::unreadable);
@@ -126,26 +130,57 @@ sys::Fd try_open_place(const std::string& folder, int flags) {
     return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
 }
 
-}  // namespace
-
-void restore_access_to(const std::string& folder) {
-    if (try_open_place(folder, O_PATH)) ::chmod(folder.c_str(), S_IRWXU);
+bool holds_only_the_source(const protocol::Start& start) {
+    const sys::Fd folder = try_open_place(start.collect, O_RDONLY);
+    return folder && std::ranges::all_of(sys::list_folder(folder.get()), [&](const std::string& name) {
+               const auto status = name == start.skip ? sys::try_status(name, folder.get()) : std::nullopt;
+               return status && !S_ISDIR(status->st_mode);
+           });
 }
 
-Listing list_harvest(const Setting& setting, const protocol::Start& start,
-                     const std::multiset<std::string>& passed_over, Others others) {
-    const auto& upper = setting.retained.upper;
-    const bool is_upper = upper && start.collect == setting.folder.workspace();
+}  // namespace
+
+std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
+    if (start.skip.empty()) return std::nullopt;
+    const sys::Fd file =
+        sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + sys::join(start.collect, start.skip),
+                              O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!file || !S_ISREG(sys::status_of(file.get()).st_mode)) return std::nullopt;
+    std::size_t hash = 0;
+    for (std::size_t size = 0; size <= bounds::source.bytes;) {
+        const auto piece = sys::read_all(file.get(), protocol::chunk_size - 1);
+        if (piece.empty()) return hash;
+        boost::hash_combine(hash, std::hash<std::string>{}(piece));
+        size += piece.size();
+    }
+    return std::nullopt;
+}
+
+Listing list_files(const CellContext& cell, const protocol::Start& start,
+                   const std::multiset<std::string>& excluded, OtherProcesses others) {
+    const auto& upper = cell.handles.upper;
+    const bool is_upper = upper && start.collect == cell.folder.workspace();
     Listing listing{is_upper ? sys::duplicate(upper.get()) : try_open_place(start.collect, O_RDONLY), {}};
     if (!listing.top) return listing;
     listing.scope = scope_of(start);
     listing.most_bytes = start.most_file_bytes;
-    if (others == Others::alive && records_every_access(setting, start.collect))
-        listing.proc = setting.retained.proc.get();
-    Lister lister{start, passed_over, setting.view.read_only, others, is_upper, listing.scope};
+    if (others == OtherProcesses::alive && records_every_access(cell, start.collect))
+        listing.proc = cell.handles.proc.get();
+    Lister lister{start, excluded, cell.view.read_only, others, is_upper, listing.scope};
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
     return listing;
+}
+
+Listing list_final_files(const CellContext& cell, protocol::Start start,
+                         std::optional<std::size_t> source_hash) {
+    const auto is_source_there = [&] { return try_hash_source(start) == source_hash; };
+    if (!cell.handles.upper && holds_only_the_source(start) && is_source_there()) return {};
+    kill_all();
+    // The program may have taken the folder's permissions away.
+    if (try_open_place(start.collect, O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
+    if (!is_source_there()) start.skip.clear();  // A program may well write a main.py of its own.
+    return list_files(cell, start, {}, OtherProcesses::dead);
 }
 
 }  // namespace agentbox::cell

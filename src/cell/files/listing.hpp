@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cell/init/program.hpp"
+#include "cell/init/cell_context.hpp"
 
 namespace agentbox::cell {
 
@@ -34,14 +34,20 @@ struct Listing {
 
 /// Whether other processes of the cell are running. If none is, permissions that are in the way are given
 /// back.
-enum class Others : bool { dead, alive };
+enum class OtherProcesses : bool { dead, alive };
 
-/// For when no other process is left. The program may have taken the folder's permissions away.
-void restore_access_to(const std::string& folder);
-
-/// Lists start.collect, or of an overlaid workspace what has been written to it. `passed_over` are whole
+/// Lists start.collect, or of an overlaid workspace what has been written to it. `excluded` are whole
 /// paths.
-Listing list_harvest(const Setting& setting, const protocol::Start& start,
-                     const std::multiset<std::string>& passed_over, Others others);
+Listing list_files(const CellContext& cell, const protocol::Start& start,
+                   const std::multiset<std::string>& excluded, OtherProcesses others);
+
+/// Hashes the call's source file, `start.skip`. Returns nothing if there is none, or it is not a file of a
+/// size that a source may have.
+std::optional<std::size_t> try_hash_source(const protocol::Start& start);
+
+/// Lists the files of a cell whose processes have all been sent SIGKILL. Unless there is nothing to return,
+/// it first waits for them to die. The source is left out if it still has `source_hash`.
+Listing list_final_files(const CellContext& cell, protocol::Start start,
+                         std::optional<std::size_t> source_hash);
 
 }  // namespace agentbox::cell

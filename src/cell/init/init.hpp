@@ -10,26 +10,21 @@
 namespace agentbox::cell {
 
 /// What the init of an engine's outer cell does in place of running a program. It confines itself.
-using Bridge = std::function<void(const protocol::CellPlan&, Materials, protocol::ChannelFromCell&)>;
+using Bridge = std::function<void(const protocol::CellPlan&, CellResources, protocol::ChannelFromCell&)>;
 
-/// Runs a session's steps until it ends. No other process is left when it returns.
-using SessionMain = protocol::Exit (&)(Setting&, protocol::ChannelFromCell&, protocol::Start,
-                                       const WorkerMain&);
-
-/// What init does that a single native call needs none of.
-struct Duties {
-    SessionMain session_main;
+/// Where one kind of init differs from the native one. Each may be empty.
+struct InitHooks {
     WorkerMain worker_main{};
     Bridge bridge{};
 };
 
 /// The whole life of a cell's first process: confine, run one program, report, exit.
-[[noreturn]] void run_init(const protocol::CellPlan& plan, sys::Fd socket, const Duties& duties);
+[[noreturn]] void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& hooks);
 
 // Its parts, for an init that no template has cloned.
-void leave_template(int socket);
-Materials receive_materials(protocol::ChannelFromCell& host, bool has_mounts);
-[[noreturn]] void serve(const protocol::CellPlan& plan, Materials materials, Retained retained,
-                        protocol::ChannelFromCell& host, const Duties& duties);
+void reset_inherited_state(int socket);
+CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts);
+[[noreturn]] void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles handles,
+                        protocol::ChannelFromCell& host, const WorkerMain& worker_main = {});
 
 }  // namespace agentbox::cell

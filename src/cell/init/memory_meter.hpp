@@ -10,7 +10,7 @@
 #include "base/protocol/plan.hpp"
 #include "base/sys/fd.hpp"
 #include "base/sys/poll_set.hpp"
-#include "cell/init/open_files.hpp"
+#include "cell/init/processes.hpp"
 
 namespace agentbox::cell {
 
@@ -41,9 +41,12 @@ private:
     sys::Fd socket_diagnostics_;
     std::set<ino_t> input_files_;
 
-    sys::Clock::time_point next_look_at_unmapped_;
+    sys::Clock::time_point next_unmapped_sample_;
     OpenFiles open_files_;
     std::uint64_t unmapped_ = 0;
 };
+
+/// Opens the netlink socket that reports sockets' buffers. The program's filter refuses that, so do it first.
+sys::Fd open_socket_diagnostics();
 
 }  // namespace agentbox::cell

@@ -16,29 +16,23 @@ namespace {
 // The worker inherits it, so that running out of memory spares init if it can.
 constexpr std::string_view highest_oom_score = "1000";
 
-std::uint64_t nanoseconds(timeval time) {
-    return std::chrono::nanoseconds{std::chrono::seconds{time.tv_sec} +
-                                    std::chrono::microseconds{time.tv_usec}}
-        .count();
-}
-
 }  // namespace
 
-Program::Program(const Setting& setting, StandardStreams streams, const WorkerMain& worker_main,
-                 std::optional<Mark> mark)
-    : setting_{setting}, mark_{mark}, worker_streams_{std::move(streams)} {
+Program::Program(const CellContext& cell, StandardStreams streams, const WorkerMain& worker_main,
+                 std::optional<StepTag> tag)
+    : cell_{cell}, tag_{tag}, worker_streams_{std::move(streams)} {
     auto [ours, theirs] = sys::make_socket_pair();
     worker_ = {std::move(ours), protocol::Peer::trusted};  // It closes before the program runs.
     worker_control_ = std::move(theirs);
 
-    const int oom_score = setting.retained.oom_score.get();
+    const int oom_score = cell.handles.oom_score.get();
     ::lseek(oom_score, 0, SEEK_SET);
     own_oom_score_ = sys::read_all(oom_score);
     sys::write_all(oom_score, highest_oom_score);
     try {
         if (worker_main) {
             fork_worker(worker_main);
-        } else if (setting.plan.observe.reads || setting.plan.gvisor == protocol::CellPlan::Gvisor::inside) {
+        } else if (cell.plan.observe.reads || !cell.plan.supports_vfork_child()) {
             // Init must be free to answer for the files that it opens before exec. And gVisor does not wake a
             // lender at exec.
             fork_worker([](Worker& worker) {
@@ -47,12 +41,12 @@ Program::Program(const Setting& setting, StandardStreams streams, const WorkerMa
                 worker.exec(start);
             });
         } else {
-            lend_memory_to_worker();
+            vfork_worker();
         }
         worker_streams_ = {};
         worker_control_.close();
-        if (setting.plan.has_listener()) take_listener();
-        if (worker_main) setting.signals->note_fork(pid_);
+        if (cell.plan.has_listener()) take_listener();
+        if (worker_main) cell.signals->note_fork(pid_);
     } catch (const std::runtime_error&) {
         restore_oom_score();
         throw;
@@ -65,9 +59,9 @@ void Program::replace_input(sys::Fd file) {
 }
 
 void Program::start(const protocol::Start& start) {
-    if (borrower_) {
+    if (vfork_child_) {
         start_ = &start;
-        borrower_->resume();
+        vfork_child_->resume();
         restore_oom_score();  // Until now the two shared it, with their memory.
     } else {
         worker_.post(start);
@@ -86,26 +80,26 @@ void Program::fork_worker(const WorkerMain& worker_main) {
 }
 
 /// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
-void Program::lend_memory_to_worker() {
-    const auto life = [this](sys::Borrower& self) {
+void Program::vfork_worker() {
+    const auto body = [this](sys::VforkChild& self) {
         Worker::restore_signals();  // Behind the filter this would wait for init, which waits for the worker.
         become_worker(
             [&](Worker& worker) {
                 self.yield();
                 if (has_input_file_) worker.await_input_file();
-                worker.take_up(*start_);
+                worker.apply_start(*start_);
                 worker.exec(*start_);
             },
-            Worker::Memory::borrowed);
+            Worker::Memory::shared);
     };
-    pid_ = borrower_.emplace(life).pid();
+    pid_ = vfork_child_.emplace(body).pid();
 }
 
 void Program::become_worker(const WorkerMain& worker_main, Worker::Memory memory) {
-    Worker worker{setting_.plan, setting_.view, worker_control_.get(), mark_};
+    Worker worker{cell_.plan, cell_.view, worker_control_.get(), tag_};
     try {
-        worker.leave_init({worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()},
-                          memory);
+        worker.separate_from_init(
+            {worker_streams_[0].get(), worker_streams_[1].get(), worker_streams_[2].get()}, memory);
         worker_main(worker);
     } catch (const std::exception& error) {
         worker.fail(protocol::to_failure(error));
@@ -114,7 +108,7 @@ void Program::become_worker(const WorkerMain& worker_main, Worker::Memory memory
 }
 
 void Program::restore_oom_score() const {
-    sys::write_all(setting_.retained.oom_score.get(), own_oom_score_);
+    sys::write_all(cell_.handles.oom_score.get(), own_oom_score_);
 }
 
 void Program::take_listener() {
@@ -142,14 +136,6 @@ protocol::Exit exit_of(int status) {
     using Ending = protocol::Exit::Ending;
     if (WIFSIGNALED(status)) return {Ending::signaled, static_cast<std::uint8_t>(WTERMSIG(status))};
     return {Ending::exited, static_cast<std::uint8_t>(WEXITSTATUS(status))};
-}
-
-void add_usage(protocol::Exit& exit) {
-    rusage usage{};
-    ::getrusage(RUSAGE_CHILDREN, &usage);
-    exit.cpu_nanoseconds =
-        std::max(exit.cpu_nanoseconds, nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime));
-    exit.peak_memory = std::max<std::uint64_t>(exit.peak_memory, usage.ru_maxrss * 1024);
 }
 
 void kill_all() {

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "base/sys/borrower.hpp"
-#include "cell/init/setting.hpp"
+#include "base/sys/vfork_child.hpp"
+#include "cell/init/cell_context.hpp"
 #include "cell/init/streams.hpp"
 #include "cell/init/worker.hpp"
 
@@ -15,8 +15,8 @@ namespace agentbox::cell {
 class Program {
 public:
     /// The worker is made and confined now. In a session it has a mark. The setting must outlive this.
-    Program(const Setting& setting, StandardStreams streams, const WorkerMain& worker_main,
-            std::optional<Mark> mark = std::nullopt);
+    Program(const CellContext& cell, StandardStreams streams, const WorkerMain& worker_main,
+            std::optional<StepTag> tag = std::nullopt);
 
     [[nodiscard]] pid_t pid() const { return pid_; }
 
@@ -35,13 +35,13 @@ public:
 
 private:
     void fork_worker(const WorkerMain& worker_main);
-    void lend_memory_to_worker();
+    void vfork_worker();
     [[noreturn]] void become_worker(const WorkerMain& worker_main, Worker::Memory memory);
     void restore_oom_score() const;
     void take_listener();
 
-    const Setting& setting_;
-    std::optional<Mark> mark_;
+    const CellContext& cell_;
+    std::optional<StepTag> tag_;
     std::string own_oom_score_;
     StandardStreams worker_streams_;
     sys::Fd worker_control_;
@@ -50,7 +50,7 @@ private:
     protocol::ChannelToCell worker_{sys::Fd{}, protocol::Peer::trusted};
     const protocol::Start* start_ = nullptr;
     bool has_input_file_ = false;
-    std::optional<sys::Borrower> borrower_;
+    std::optional<sys::VforkChild> vfork_child_;
 };
 
 /// Readable when a child may have ended, or has announced that it will.
@@ -58,9 +58,6 @@ sys::Fd watch_children();
 
 /// From a wait status.
 protocol::Exit exit_of(int status);
-
-/// Of all the children that init has reaped.
-void add_usage(protocol::Exit& exit);
 
 /// Kills every process but init, and waits until all are gone.
 void kill_all();

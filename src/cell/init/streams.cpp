@@ -23,7 +23,7 @@ int resize(int terminal, protocol::WindowSize size) {
 }  // namespace
 
 /// Any other failure would lose bytes unseen, so it throws. A program can make its terminal give any error.
-bool Streams::has_hung_up(std::string_view action) const {
+bool Streams::is_closed_by_peer(std::string_view action) const {
     if (errno == EAGAIN || errno == EINTR) return false;
     if (!terminal_ && errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN)
         sys::check(-1, "{}", action);
@@ -35,7 +35,7 @@ std::size_t Streams::write_some(const sys::Fd& fd, std::string& unsent) const {
     if (!fd) unsent.clear();
     if (unsent.empty()) return 0;
     const auto taken = ::write(fd.get(), unsent.data(), unsent.size());
-    if (taken < 0 && has_hung_up("pass on the program's input")) unsent.clear();
+    if (taken < 0 && is_closed_by_peer("pass on the program's input")) unsent.clear();
     if (taken <= 0) return 0;
     unsent.erase(0, taken);
     return taken;
@@ -120,7 +120,7 @@ std::size_t Streams::relay_output(std::size_t stream) {
     if (!source) return 0;
     std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
     const auto count = ::read(source.get(), buffer.data(), buffer.size());
-    if (count == 0 || (count < 0 && has_hung_up("read the program's output"))) source.close();
+    if (count == 0 || (count < 0 && is_closed_by_peer("read the program's output"))) source.close();
     if (count <= 0) return 0;
     const std::string_view wanted{buffer.data(), std::min<std::uint64_t>(count, room_.at(stream))};
     room_.at(stream) -= wanted.size();
@@ -146,12 +146,12 @@ void Streams::relay_rest() {
     }
 }
 
-void Streams::release_to(std::list<sys::Fd>& drains) {
+void Streams::release_to(std::list<sys::Fd>& orphaned_outputs) {
     input_.close();
     terminal_.close();
     outputs_[side].close();
     for (auto& output : outputs_) {
-        if (output) drains.push_back(std::move(output));
+        if (output) orphaned_outputs.push_back(std::move(output));
     }
 }
 

@@ -44,12 +44,12 @@ public:
     void relay_rest();
 
     /// Hands over the outputs that something may still write to.
-    void release_to(std::list<sys::Fd>& drains);
+    void release_to(std::list<sys::Fd>& orphaned_outputs);
 
 private:
     static constexpr std::size_t side = 2;
 
-    [[nodiscard]] bool has_hung_up(std::string_view action) const;
+    [[nodiscard]] bool is_closed_by_peer(std::string_view action) const;
     std::size_t write_some(const sys::Fd& fd, std::string& unsent) const;
     std::size_t relay_output(std::size_t stream);
 

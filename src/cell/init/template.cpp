@@ -25,12 +25,12 @@ protocol::Failure explain(const std::system_error& error) {
 }
 
 void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request,
-                const protocol::CellPlan& plan, const Duties& duties) {
+                const protocol::CellPlan& plan, const InitHooks& hooks) {
     sys::Fd socket = spawner.take_descriptor();
     const sys::Fd cgroup = request.has_cgroup ? spawner.take_descriptor() : sys::Fd{};
     try {
-        auto init = sys::clone_process(plan.process ? 0 : cell_namespaces, cgroup.get());
-        if (!init) run_init(plan, std::move(socket), duties);
+        auto init = sys::clone_process(plan.has_namespaces() ? cell_namespaces : 0, cgroup.get());
+        if (!init) run_init(plan, std::move(socket), hooks);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {
         spawner.post(protocol::CellFailed{request.id, explain(error)});
@@ -40,12 +40,12 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
 
 }  // namespace
 
-void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready, const Duties& duties) {
+void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready, const InitHooks& hooks) {
     const auto first = spawner.await();
     if (!first) ::_exit(0);
     const auto& plan = std::get<protocol::CellPlan>(*first);
     confine_template(plan);
-    if (plan.process) {
+    if (!plan.has_own_pids()) {
         end_scope_on_sigterm();
         end_scope_if_a_child_is_killed();
     } else {
@@ -53,7 +53,7 @@ void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& re
     }
     spawner.send(ready);
     while (const auto request = spawner.await()) {
-        clone_cell(spawner, std::get<protocol::CloneCell>(*request), plan, duties);
+        clone_cell(spawner, std::get<protocol::CloneCell>(*request), plan, hooks);
     }
     ::_exit(0);
 }

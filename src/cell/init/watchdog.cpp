@@ -1,21 +1,23 @@
 #include "cell/init/watchdog.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/sys/tree.hpp"
-#include "cell/init/census.hpp"
-#include "cell/init/open_files.hpp"
+#include "cell/init/processes.hpp"
 
 namespace agentbox::cell {
 namespace {
 
 constexpr auto period = std::chrono::milliseconds{10};
-constexpr auto period_in_gvisor = std::chrono::milliseconds{50};  // Each system call is slow there.
+constexpr auto slow_period = std::chrono::milliseconds{50};
 
-bool is_in_gvisor(const protocol::CellPlan& plan) {
-    return plan.gvisor == protocol::CellPlan::Gvisor::inside;
+std::uint64_t nanoseconds(timeval time) {
+    return std::chrono::nanoseconds{std::chrono::seconds{time.tv_sec} +
+                                    std::chrono::microseconds{time.tv_usec}}
+        .count();
 }
 
 struct Ticks {
@@ -30,28 +32,26 @@ Ticks ticks_in(const ProcessStat& stat) {
 
 }  // namespace
 
-Watchdog::Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
-    : plan_{plan},
-      proc_{proc},
-      meter_{memory},
-      folder_{std::move(private_folder)},
-      next_sample_{sys::Clock::now() + period} {}
+void Watchdog::start() {
+    if (plan_.is_sampled()) next_sample_ = sys::Clock::now() + period;
+}
 
 std::optional<protocol::Exit::Ending> Watchdog::check() {
-    if (sys::Clock::now() < next_sample_) return std::nullopt;
+    if (!next_sample_ || sys::Clock::now() < *next_sample_) return std::nullopt;
     const auto ending = check_processes();
-    next_sample_ = sys::Clock::now() + (is_in_gvisor(plan_) ? period_in_gvisor : period);
+    next_sample_ = sys::Clock::now() + (plan_.has_slow_system_calls() ? slow_period : period);
     return ending;
 }
 
 std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     using Ending = protocol::Exit::Ending;
     const auto& limits = plan_.limits;
-    const auto most_tasks = plan_.process && plan_.watchdog ? limits.tasks : std::nullopt;
-    const auto processes = plan_.process ? family_of_init(proc_, most_tasks) : all_in(proc_);
+    const auto most_tasks = plan_.samples_tasks() ? limits.tasks : std::nullopt;
+    const auto processes =
+        plan_.has_own_pids() ? list_processes(proc_) : list_init_and_descendants(proc_, most_tasks);
     if (!processes) return Ending::over_processes;
-    if (plan_.process && is_over_disk(*processes)) return Ending::over_disk;
-    if (is_in_gvisor(plan_) && limits.tasks && count_threads(proc_, *processes) > *limits.tasks)
+    if (!plan_.has_own_mounts() && is_over_disk(*processes)) return Ending::over_disk;
+    if (plan_.has_own_pids() && most_tasks && count_threads(proc_, *processes) > *most_tasks)
         return Ending::over_processes;
     if (!plan_.watchdog) return std::nullopt;
     sample(*processes);
@@ -62,9 +62,10 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
 
 /// No counter tells of a fork that the rlimit refused. What the program left behind shows the last moment.
 bool Watchdog::ran_out_of_tasks() const {
-    if (plan_.process || is_in_gvisor(plan_) || !plan_.limits.tasks) return false;
-    const auto left = all_in(proc_).size();
-    return std::max<std::uint64_t>(peak_tasks_, left + 1) >= std::max<std::uint64_t>(*plan_.limits.tasks, 3);
+    if (!plan_.has_task_rlimit()) return false;
+    const auto left = list_processes(proc_).size();
+    return std::max<std::uint64_t>(peak_tasks_, left + 1) >=
+           std::max<std::uint64_t>(plan_.limits.tasks.value_or(0), 3);
 }
 
 /// A large tree is walked less often, so that the walk takes a small share of the cell's time.
@@ -72,7 +73,7 @@ bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
     const auto began = sys::Clock::now();
     const auto most = plan_.limits.disk;
     if (!most || began < next_disk_sample_) return false;
-    const auto used = sys::measure_tree(folder_, *most) + measure_open_files(proc_, processes).nameless;
+    const auto used = sys::measure_tree(folder_, *most) + measure_open_files(proc_, processes).deleted;
     next_disk_sample_ = began + 10 * (sys::Clock::now() - began);
     return used > *most;
 }
@@ -97,6 +98,15 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
     memory_ = meter_.measure(processes);
     peak_memory_ = std::max(peak_memory_, memory_);
+}
+
+protocol::Exit Watchdog::with_usage(protocol::Exit exit) const {
+    rusage reaped{};
+    ::getrusage(RUSAGE_CHILDREN, &reaped);
+    exit.cpu_nanoseconds =
+        std::max(cpu_nanoseconds_, nanoseconds(reaped.ru_utime) + nanoseconds(reaped.ru_stime));
+    exit.peak_memory = std::max<std::uint64_t>(peak_memory_, reaped.ru_maxrss * 1024);
+    return exit;
 }
 
 }  // namespace agentbox::cell

@@ -15,9 +15,12 @@ namespace agentbox::cell {
 /// Holds the limits that no cgroup or mount does, by sampling the whole cell.
 class Watchdog {
 public:
-    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder);
+    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
+        : plan_{plan}, proc_{proc}, meter_{memory}, folder_{std::move(private_folder)} {}
 
-    [[nodiscard]] sys::Clock::time_point next_sample() const { return next_sample_; }
+    /// Begins sampling, if the plan has a limit that needs it.
+    void start();
+    void watch(sys::PollSet& events) const { events.wake_at(next_sample_); }
 
     /// Samples if it is time. Returns the limit that was passed, if one was.
     std::optional<protocol::Exit::Ending> check();
@@ -25,8 +28,8 @@ public:
     /// Whether the cell was seen to have all the tasks that its rlimit allows. Ask as the program ends.
     [[nodiscard]] bool ran_out_of_tasks() const;
 
-    [[nodiscard]] std::uint64_t peak_memory() const { return peak_memory_; }
-    [[nodiscard]] std::uint64_t cpu_nanoseconds() const { return cpu_nanoseconds_; }
+    /// Adds the cell's CPU time and peak memory so far, from the samples and from the reaped children.
+    [[nodiscard]] protocol::Exit with_usage(protocol::Exit exit) const;
 
 private:
     std::optional<protocol::Exit::Ending> check_processes();
@@ -38,7 +41,7 @@ private:
     MemoryMeter& meter_;
     std::string folder_;
     sys::Clock::time_point next_disk_sample_;
-    sys::Clock::time_point next_sample_;
+    std::optional<sys::Clock::time_point> next_sample_;
     std::uint64_t memory_ = 0;
     std::uint64_t peak_memory_ = 0;
     std::uint64_t cpu_nanoseconds_ = 0;

@@ -43,23 +43,23 @@ Exit failed(Exit::Ending ending) {
 
 }  // namespace
 
-void Worker::leave_init(const std::array<int, 3>& streams, Memory memory) {
+void Worker::separate_from_init(const std::array<int, 3>& streams, Memory memory) {
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
     // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it held
     // what is init's, which the other processes of a session must not reach.
     if (memory == Memory::own) set_dumpable(true);
-    if (mark_) sys::check(try_mark(0, *mark_) ? ::setsid() : -1, "set a step apart");
+    if (tag_) sys::check(try_set_tag(0, *tag_) ? ::setsid() : -1, "set a step apart");
     if (plan_.has_listener()) {
         init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
-    } else if (mark_) {
+    } else if (tag_) {
         confine_worker(plan_, view_);
     }
     sys::unblock_all_signals();
 }
 
-void Worker::take_up(const protocol::Start& start) {
+void Worker::apply_start(const protocol::Start& start) {
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
     if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
@@ -100,7 +100,7 @@ protocol::Start Worker::await_start() {
     }
     if (!message) ::_exit(0);
     auto start = std::get<protocol::Start>(std::move(*message));
-    take_up(start);
+    apply_start(start);
     return start;
 }
 
@@ -110,8 +110,8 @@ void Worker::detach() {
 }
 
 void Worker::announce_exit(int status) const {
-    if (const auto last = plan_.telltale_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
-    if (!announces_exits(plan_) || mark_ || ::getpid() != pid_) return;
+    if (const auto last = plan_.sentinel_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
+    if (!announces_exits(plan_) || tag_ || ::getpid() != pid_) return;
     sys::block_all_signals();
     if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);
 }

@@ -8,7 +8,7 @@
 
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/plan.hpp"
-#include "cell/init/mark.hpp"
+#include "cell/init/processes.hpp"
 #include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell {
@@ -18,22 +18,22 @@ inline constexpr int exit_announcement = SIGUSR1;
 
 /// With no cgroup, usage comes from reaping the worker. With no namespaces, pid 1 is not init.
 inline bool announces_exits(const protocol::CellPlan& plan) {
-    return !plan.watchdog && !plan.process;
+    return !plan.watchdog && plan.has_own_pids();
 }
 
 /// The process that becomes the program.
 class Worker {
 public:
-    enum class Memory : bool { own, borrowed };
+    enum class Memory : bool { own, shared };
 
-    Worker(const protocol::CellPlan& plan, const View& view, int control, std::optional<Mark> mark)
-        : plan_{plan}, view_{view}, mark_{mark}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
+    Worker(const protocol::CellPlan& plan, const View& view, int control, std::optional<StepTag> tag)
+        : plan_{plan}, view_{view}, tag_{tag}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
 
     /// Takes the standard streams, and lets go of all else that was init's.
-    void leave_init(const std::array<int, 3>& streams, Memory memory);
+    void separate_from_init(const std::array<int, 3>& streams, Memory memory);
 
     /// Enters the call's folder and applies the last restrictions. `await_start` does this itself.
-    void take_up(const protocol::Start& start);
+    void apply_start(const protocol::Start& start);
 
     void await_input_file();
 
@@ -63,7 +63,7 @@ private:
 
     const protocol::CellPlan& plan_;
     const View& view_;
-    std::optional<Mark> mark_;
+    std::optional<StepTag> tag_;
     protocol::ChannelFromCell init_;
     pid_t pid_ = 0;
     bool has_input_file_ = false;

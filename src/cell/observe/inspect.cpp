@@ -3,21 +3,27 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/types.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "base/net/address.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/streams.hpp"
-#include "cell/observe/locate.hpp"
+#include "model/violations/judge.hpp"
 #include "model/violations/path_calls.hpp"
 
 namespace agentbox::cell {
@@ -26,39 +32,94 @@ namespace {
 using violations::Access;
 using violations::PathCall;
 
+enum class FinalLink : bool { keep, follow };
+
+constexpr int most_links = 40;  // As the kernel allows.
+constexpr std::string_view self = "/proc/self";
+
+bool names_a_place(const std::string& proc_link) {
+    return proc_link.starts_with('/') && !proc_link.ends_with(" (deleted)");
+}
+
+/// Where a thread's path leads from its descriptor `folder`, or from AT_FDCWD. Parts that do not exist are
+/// taken as they are spelled, and its own folder of /proc is given as /proc/self. Nothing for a pipe, a
+/// deleted file or the like, which is in no place.
+/// The kernel cannot do this walk for init: /proc/self would be init's, and a missing part would end it.
+std::optional<violations::Location> locate(int proc, pid_t thread, int folder, const std::string& path,
+                                           FinalLink final_link) {
+    violations::Location reached{"/", true};
+    if (!path.starts_with('/')) {
+        auto start = sys::try_read_link(proc, folder == AT_FDCWD ? sys::format("{}/cwd", thread)
+                                                                 : sys::format("{}/fd/{}", thread, folder));
+        if (!start || !names_a_place(*start)) return std::nullopt;
+        reached.path = std::move(*start);
+    }
+    std::vector<std::string> pending;
+    const auto push = [&](std::string_view more) {
+        const auto parts = sys::split(more, "/");
+        pending.insert(pending.end(), parts.rbegin(), parts.rend());
+    };
+    push(path);
+    for (int links = 0; !pending.empty();) {
+        const auto part = std::move(pending.back());
+        pending.pop_back();
+        if (part == ".") continue;
+        auto next = part == ".." ? sys::parent_of(reached.path) : sys::join(reached.path, part);
+        if (next == self || next == "/proc/thread-self") {
+            reached.path = self;
+            continue;
+        }
+        const auto target =
+            sys::is_within(next, self)
+                ? sys::try_read_link(proc, sys::format("{}{}", thread, next.substr(self.size())))
+                : sys::try_read_link(AT_FDCWD, next);
+        reached.exists = target || errno == EINVAL;
+        if (!target || (pending.empty() && final_link == FinalLink::keep)) {
+            reached.path = std::move(next);
+            continue;
+        }
+        const bool is_of_a_process = next.starts_with("/proc/") && reached.path != "/proc";
+        if (++links > most_links || (is_of_a_process && !names_a_place(*target))) return std::nullopt;
+        if (target->starts_with('/')) reached.path = "/";
+        push(*target);
+    }
+    return reached;
+}
+
 struct Use {
     Access access{};
     FinalLink final_link{};
     bool takes_empty_path = false;
 };
 
-Use use_of(const PathCall& call, const Notice& notice) {
+Use use_of(const PathCall& call, const Notification& notification) {
     using enum PathCall::Flags;
     const auto unless = [](bool keeps) { return keeps ? FinalLink::keep : FinalLink::follow; };
     if (call.flags_at == PathCall::none) return {call.access, unless(call.flags == no_follow)};
-    auto flags = notice.argument(call.flags_at);
+    auto flags = notification.argument(call.flags_at);
     if (call.flags == at)
         return {call.access, unless((flags & AT_SYMLINK_NOFOLLOW) != 0), (flags & AT_EMPTY_PATH) != 0};
-    if (call.flags == open_how) flags = notice.read<std::uint64_t>(flags);
+    if (call.flags == open_how) flags = notification.read<std::uint64_t>(flags);
     const bool must_be_new = (flags & O_CREAT) != 0 && (flags & O_EXCL) != 0;
     return {violations::access_of_open(flags), unless(must_be_new || (flags & O_NOFOLLOW) != 0)};
 }
 
-std::vector<std::string> addresses_in(const std::string& name, const Notice& notice) {
+std::vector<std::string> addresses_in(const std::string& name, const Notification& notification) {
     const auto of_message = [&](std::uint64_t at) {
-        const auto message = notice.read<msghdr>(at);
-        return read_address(notice, reinterpret_cast<std::uintptr_t>(message.msg_name),
+        const auto message = notification.read<msghdr>(at);
+        return read_address(notification, reinterpret_cast<std::uintptr_t>(message.msg_name),
                             std::min<std::size_t>(message.msg_namelen, sizeof(sockaddr_storage)));
     };
     if (name == "connect" || name == "bind")
-        return {read_address(notice, notice.argument(1), notice.argument(2))};
-    if (name == "sendto") return {read_address(notice, notice.argument(4), notice.argument(5))};
-    if (name == "sendmsg") return {of_message(notice.argument(1))};
+        return {read_address(notification, notification.argument(1), notification.argument(2))};
+    if (name == "sendto")
+        return {read_address(notification, notification.argument(4), notification.argument(5))};
+    if (name == "sendmsg") return {of_message(notification.argument(1))};
     std::vector<std::string> addresses;
-    const auto count = name == "sendmmsg" ? std::min<unsigned>(notice.int_argument(2), UIO_MAXIOV) : 0;
+    const auto count = name == "sendmmsg" ? std::min<unsigned>(notification.int_argument(2), UIO_MAXIOV) : 0;
     addresses.reserve(count);
     for (std::size_t index = 0; index < count; ++index)
-        addresses.push_back(of_message(notice.argument(1) + (index * sizeof(mmsghdr))));
+        addresses.push_back(of_message(notification.argument(1) + (index * sizeof(mmsghdr))));
     return addresses;
 }
 
@@ -73,16 +134,16 @@ bool is_of_database(std::string path) {
     return ::read(file.get(), start.data(), start.size()) > 0 && start == header;
 }
 
-bool makes_a_device(const std::string& name, const Notice& notice) {
-    const auto mode = name.starts_with("mknod") ? notice.argument(name == "mknod" ? 1 : 2) : 0;
+bool makes_a_device(const std::string& name, const Notification& notification) {
+    const auto mode = name.starts_with("mknod") ? notification.argument(name == "mknod" ? 1 : 2) : 0;
     return S_ISCHR(mode) || S_ISBLK(mode);
 }
 
 /// Its argument 0. An attribute has no call that takes a folder, and /proc may be covered.
-bool is_on_tcp(int proc, const Notice& notice) {
+bool is_on_tcp(int proc, const Notification& notification) {
     const sys::Fd before = sys::open_path(".", O_PATH);
     std::array<char, 16> name{};
-    const auto path = sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0));
+    const auto path = sys::format("{}/fd/{}", notification.thread(), notification.int_argument(0));
     if (::fchdir(proc) == 0) ::getxattr(path.c_str(), "system.sockprotoname", name.data(), name.size() - 1);
     sys::check(::fchdir(before.get()), "leave /proc");
     return std::string_view{name.data()}.starts_with("TCP");
@@ -97,42 +158,47 @@ std::string unix_path_in(std::string_view address) {
 
 }  // namespace
 
-std::vector<violations::Attempt> Inspector::inspect(const std::string& name, const Notice& notice) const {
+std::vector<violations::Attempt> Inspector::inspect(const std::string& name,
+                                                    const Notification& notification) const {
     Attempts found;
-    inspect_paths(name, notice, found);
-    for (const auto& address : addresses_in(name, notice))
-        inspect_address(address, name == "bind", notice, found);
+    inspect_paths(name, notification, found);
+    for (const auto& address : addresses_in(name, notification))
+        inspect_address(address, name == "bind", notification, found);
     if (name == "close" &&
-        ::faccessat(proc_, sys::format("{}/fd/{}", notice.thread(), notice.int_argument(0)).c_str(), F_OK,
-                    AT_SYMLINK_NOFOLLOW) == 0) {
+        ::faccessat(proc_,
+                    sys::format("{}/fd/{}", notification.thread(), notification.int_argument(0)).c_str(),
+                    F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
         found.push_back(violations::limit_hit(violations::Rule::open_files));
     }
-    if (makes_a_device(name, notice)) found.push_back({violations::Rule::forbidden_call, "mknod(device)"});
-    if (!found.empty()) notice.confirm();
+    if (makes_a_device(name, notification))
+        found.push_back({violations::Rule::forbidden_call, "mknod(device)"});
+    if (!found.empty()) notification.check_valid();
     return found;
 }
 
-bool Inspector::is_caller(pid_t process, const Notice& notice) const {
-    const auto status = sys::try_read_file(sys::format("{}/status", notice.thread()), proc_).value_or("");
-    return process == notice.thread() ||
+bool Inspector::is_caller(pid_t process, const Notification& notification) const {
+    const auto status =
+        sys::try_read_file(sys::format("{}/status", notification.thread()), proc_).value_or("");
+    return process == notification.thread() ||
            std::cmp_equal(process, sys::keyed_number(status, "Tgid:").value_or(0));
 }
 
-bool Inspector::unblocks_an_output(const Notice& notice) const {
-    return Streams::is_output(proc_, notice.thread(), notice.int_argument(0)) &&
-           notice.read<int>(notice.argument(2)) != 0;
+bool Inspector::unblocks_an_output(const Notification& notification) const {
+    return Streams::is_output(proc_, notification.thread(), notification.int_argument(0)) &&
+           notification.read<int>(notification.argument(2)) != 0;
 }
 
-void Inspector::inspect_paths(const std::string& name, const Notice& notice, Attempts& found) const {
+void Inspector::inspect_paths(const std::string& name, const Notification& notification,
+                              Attempts& found) const {
     for (const PathCall& call : violations::path_calls) {
         if (call.name != name) continue;
-        const auto [access, final_link, takes_empty_path] = use_of(call, notice);
+        const auto [access, final_link, takes_empty_path] = use_of(call, notification);
         if (access == Access::read && !plan_.observe.reads) continue;
-        const bool has_path = call.path != PathCall::none && notice.argument(call.path) != 0;
-        const auto path = has_path ? notice.read_path(notice.argument(call.path)) : "";
-        const int folder = call.folder == PathCall::none ? AT_FDCWD : notice.int_argument(call.folder);
+        const bool has_path = call.path != PathCall::none && notification.argument(call.path) != 0;
+        const auto path = has_path ? notification.read_path(notification.argument(call.path)) : "";
+        const int folder = call.folder == PathCall::none ? AT_FDCWD : notification.int_argument(call.folder);
         if (path.empty() && !takes_empty_path && (has_path || folder == AT_FDCWD)) continue;
-        auto location = locate(proc_, notice.thread(), folder, path, final_link);
+        auto location = locate(proc_, notification.thread(), folder, path, final_link);
         if (!location) continue;
         if (access == Access::update && violations::judge_path(access, *location, places_))
             location->is_of_database = is_of_database(location->path);
@@ -141,15 +207,16 @@ void Inspector::inspect_paths(const std::string& name, const Notice& notice, Att
     }
 }
 
-void Inspector::inspect_address(const std::string& address, bool binds, const Notice& notice,
+void Inspector::inspect_address(const std::string& address, bool binds, const Notification& notification,
                                 Attempts& found) const {
     const auto path = unix_path_in(address);
     if (path.empty()) {
-        const auto loopback = plan_.process ? violations::Loopback::hosts : violations::Loopback::own;
+        const auto loopback =
+            plan_.has_own_network() ? violations::Loopback::own : violations::Loopback::hosts;
         auto attempt = binds ? std::nullopt : violations::judge_address(address, loopback);
         if (!attempt) return;
         const auto port = net::parse_endpoint(address).value_or(net::Endpoint{}).port;
-        if (provisions_ != nullptr && provisions_->is_proxied(port) && is_on_tcp(proc_, notice))
+        if (egress_ != nullptr && egress_->is_proxied(port) && is_on_tcp(proc_, notification))
             return;  // The proxy judges it.
         if (!plan_.proxied_ports.empty() && attempt->rule == violations::Rule::connection)
             attempt->rule = violations::Rule::host_not_allowed;
@@ -157,28 +224,28 @@ void Inspector::inspect_address(const std::string& address, bool binds, const No
         return;
     }
     const auto location =
-        locate(proc_, notice.thread(), AT_FDCWD, path, binds ? FinalLink::keep : FinalLink::follow);
+        locate(proc_, notification.thread(), AT_FDCWD, path, binds ? FinalLink::keep : FinalLink::follow);
     if (!location) return;
     const auto rule = binds ? violations::judge_path(Access::create, *location, places_)
                             : violations::judge_socket(*location, places_);
     if (rule) found.push_back({*rule, location->path});
 }
 
-std::string read_address(const Notice& notice, std::uint64_t address, std::uint64_t size) {
+std::string read_address(const Notification& notification, std::uint64_t address, std::uint64_t size) {
     const auto length = static_cast<socklen_t>(size);
-    return address == 0 || length > sizeof(sockaddr_storage) ? "" : notice.read(address, length);
+    return address == 0 || length > sizeof(sockaddr_storage) ? "" : notification.read(address, length);
 }
 
-std::string describe_call(const std::string& name, const Notice& notice) {
+std::string describe_call(const std::string& name, const Notification& notification) {
     if (name == "clone") return "clone(CLONE_NEW*)";
     if (name == "prctl") return "seccomp";  // The older way to load a filter.
     if (name == "ioctl") {
-        const int request = notice.int_argument(1);
+        const int request = notification.int_argument(1);
         if (request == TIOCSTI) return "ioctl(TIOCSTI)";
         return request == TIOCLINUX ? "ioctl(TIOCLINUX)" : "ioctl(TIOCSETD)";
     }
     if (name != "socket") return name;
-    switch (const int family = notice.int_argument(0)) {
+    switch (const int family = notification.int_argument(0)) {
         case AF_VSOCK:
             return "socket(AF_VSOCK)";
         case AF_PACKET:
@@ -187,7 +254,7 @@ std::string describe_call(const std::string& name, const Notice& notice) {
             return "socket(AF_ALG)";
         case AF_INET:
         case AF_INET6:
-            return (notice.int_argument(1) & 0xF) == SOCK_DGRAM ? "socket(ICMP)" : "socket(SOCK_RAW)";
+            return (notification.int_argument(1) & 0xF) == SOCK_DGRAM ? "socket(ICMP)" : "socket(SOCK_RAW)";
         default:
             return sys::format("socket({})", family);
     }

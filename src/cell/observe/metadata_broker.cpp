@@ -49,9 +49,9 @@ Request decode(const seccomp_data& call) {
             {argument[2]}};
 }
 
-sys::Fd open_target(const Notice& notice, const Request& request) {
-    const auto proc = sys::format("/proc/{}/", notice.thread());
-    std::string path = request.path ? notice.read_path(*request.path) : "";
+sys::Fd open_target(const Notification& notification, const Request& request) {
+    const auto proc = sys::format("/proc/{}/", notification.thread());
+    std::string path = request.path ? notification.read_path(*request.path) : "";
     if (request.path && path.empty() && (request.flags & AT_EMPTY_PATH) == 0) refuse(ENOENT);
     if (constexpr std::string_view self = "/proc/self/"; path.starts_with(self))
         path = proc + path.substr(self.size());
@@ -67,13 +67,13 @@ sys::Fd open_target(const Notice& notice, const Request& request) {
 
 }  // namespace
 
-void perform_metadata_call(const Notice& notice, const std::string& folder) {
-    const Request request = decode(notice.call());
-    const sys::Fd target = open_target(notice, request);
+void perform_metadata_call(const Notification& notification, const std::string& folder) {
+    const Request request = decode(notification.call());
+    const sys::Fd target = open_target(notification, request);
     std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
     if (request.change == Change::times && request.values[0] != 0)
-        times = notice.read<decltype(times)>(request.values[0]);
-    notice.confirm();
+        times = notification.read<decltype(times)>(request.values[0]);
+    notification.check_valid();
 
     const auto handle = sys::format("/proc/self/fd/{}", target.get());
     const std::string place = std::filesystem::read_symlink(handle);
@@ -84,7 +84,7 @@ void perform_metadata_call(const Notice& notice, const std::string& folder) {
         sys::check(::fchownat(target.get(), "", first, second, AT_EMPTY_PATH), "chown");
     if (request.change == Change::times)
         sys::check(::utimensat(target.get(), "", times.data(), AT_EMPTY_PATH), "utimes");
-    notice.fail(0);
+    notification.fail(0);
 }
 
 }  // namespace agentbox::cell

@@ -16,15 +16,15 @@ namespace agentbox::cell {
 using violations::Rule;
 using Answer = protocol::NotifiedCall::Answer;
 
-Observer::Observer(const Setting& setting, protocol::ChannelFromCell& host, sys::Fd listener,
+Observer::Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys::Fd listener,
                    sys::Fd name_server)
-    : setting_{setting},
-      plan_{setting.plan},
+    : cell_{cell},
+      plan_{cell.plan},
       host_{&host},
-      inspector_{setting},
+      inspector_{cell},
       listener_{std::move(listener)},
       name_server_{std::move(name_server), [this](const std::string& name) { return note_lookup(name); }} {
-    if (listener_) hasten(listener_.get());
+    if (listener_) enable_sync_wakeup(listener_.get());
 }
 
 void Observer::report_to(protocol::ChannelFromCell& host) {
@@ -39,53 +39,54 @@ bool Observer::note_lookup(const std::string& name) {
 
 void Observer::watch(sys::PollSet& events) {
     name_server_.watch(events);
-    events.watch(listener_.get(), POLLIN, [this] { hear(); });
+    events.watch(listener_.get(), POLLIN, [this] { receive_call(); });
 }
 
-void Observer::hear() {
-    const auto notice = Notice::receive(listener_);
-    if (!notice) return;
-    const auto* call = plan_.find_notified(notice->call().nr, notice->arguments());
+void Observer::receive_call() {
+    const auto notification = Notification::receive(listener_);
+    if (!notification) return;
+    const auto* call = plan_.find_notified(notification->call().nr, notification->arguments());
     try {
-        call == nullptr ? notice->fail(ENOSYS) : answer(*call, *notice);
+        call == nullptr ? notification->fail(ENOSYS) : answer(*call, *notification);
     } catch (const std::system_error& error) {
-        notice->fail(error.code().value());
+        notification->fail(error.code().value());
     }
-    if (!must_stop_) setting_.signals->tracer.note_answer(notice->thread());
+    if (!must_stop_) cell_.signals->tracer.note_answer(notification->thread());
 }
 
-void Observer::answer(const protocol::NotifiedCall& call, const Notice& notice) {
+void Observer::answer(const protocol::NotifiedCall& call, const Notification& notification) {
     if (call.answer == Answer::signal) {
-        setting_.signals->note_call(call.name, notice);
-        return notice.proceed();
+        cell_.signals->note_call(call.name, notification);
+        return notification.proceed();
     }
-    if (call.answer == Answer::stack) return thread_stacks_.answer(notice);
+    if (call.answer == Answer::stack) return thread_stacks_.answer(notification);
     if (call.answer == Answer::unblock)
-        return inspector_.unblocks_an_output(notice) ? notice.fail(0) : notice.proceed();
-    if (call.process_argument && inspector_.is_caller(notice.int_argument(*call.process_argument), notice))
-        return notice.proceed();
-    if (call.answer == Answer::decoy) return answer_socket(call, notice);
-    if (call.answer == Answer::forbid) return forbid(call, notice);
-    if (call.answer == Answer::lack && call.name == "connect" &&
-        is_name_server(read_address(notice, notice.argument(1), notice.argument(2)))) {
-        notice.replace_descriptor(notice.int_argument(0), name_server_.connect());
-        return notice.fail(0);
+        return inspector_.unblocks_an_output(notification) ? notification.fail(0) : notification.proceed();
+    if (call.process_argument &&
+        inspector_.is_caller(notification.int_argument(*call.process_argument), notification))
+        return notification.proceed();
+    if (call.answer == Answer::dummy_socket) return answer_socket(call, notification);
+    if (call.answer == Answer::forbid) return forbid(call, notification);
+    if (call.answer == Answer::unsupported && call.name == "connect" &&
+        is_name_server(read_address(notification, notification.argument(1), notification.argument(2)))) {
+        notification.replace_descriptor(notification.int_argument(0), name_server_.connect());
+        return notification.fail(0);
     }
     if (call.name == "connect" || call.name.starts_with("send")) last_sent_ = sys::Clock::now();
-    const bool is_reported = plan_.observe.enabled && inspect(call, notice);
+    const bool is_reported = plan_.observe.enabled && inspect(call, notification);
     if (must_stop_) return;
-    if (call.name == "bind") make_way_for_bind(notice);
-    if (call.answer == Answer::proceed) return notice.proceed();
-    if (call.answer == Answer::broker) return perform_metadata_call(notice, setting_.folder.path());
-    if (is_reported) return notice.fail(call.error);
-    refuse(notice, call.error, {Rule::level_lacks, call.name});
+    if (call.name == "bind") free_port_for_bind(notification);
+    if (call.answer == Answer::proceed) return notification.proceed();
+    if (call.answer == Answer::broker) return perform_metadata_call(notification, cell_.folder.path());
+    if (is_reported) return notification.fail(call.error);
+    refuse(notification, call.error, {Rule::level_lacks, call.name});
 }
 
-bool Observer::inspect(const protocol::NotifiedCall& call, const Notice& notice) {
+bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& notification) {
     // A program that has filled it may now clear up.
-    check_disk(call.name == "fallocate" && notice.int_argument(1) == 0 ? notice.argument(3) : 0);
+    check_disk(call.name == "fallocate" && notification.int_argument(1) == 0 ? notification.argument(3) : 0);
     try {
-        auto attempts = inspector_.inspect(call.name, notice);
+        auto attempts = inspector_.inspect(call.name, notification);
         for (auto& attempt : attempts) note(std::move(attempt));
         return !attempts.empty();
     } catch (const std::system_error& error) {
@@ -96,34 +97,36 @@ bool Observer::inspect(const protocol::NotifiedCall& call, const Notice& notice)
 }
 
 /// With no network namespace there can be no real socket. A decoy lets the program go on to name its address.
-void Observer::answer_socket(const protocol::NotifiedCall& call, const Notice& notice) {
-    const int family = notice.int_argument(0);
-    const int type = notice.int_argument(1);
+void Observer::answer_socket(const protocol::NotifiedCall& call, const Notification& notification) {
+    const int family = notification.int_argument(0);
+    const int type = notification.int_argument(1);
     const int plain_type = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (family == AF_NETLINK) return refuse(notice, call.error, {Rule::level_lacks, "socket(AF_NETLINK)"});
+    if (family == AF_NETLINK)
+        return refuse(notification, call.error, {Rule::level_lacks, "socket(AF_NETLINK)"});
     const bool is_internet = family == AF_INET || family == AF_INET6;
     if (family != AF_UNIX && !(is_internet && (plain_type == SOCK_STREAM || plain_type == SOCK_DGRAM))) {
-        return forbid(call, notice);
+        return forbid(call, notification);
     }
-    const sys::Fd decoy{sys::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (type & SOCK_NONBLOCK), 0),
-                                   "make a decoy")};
-    notice.answer_with(decoy, (type & SOCK_CLOEXEC) != 0);
+    const sys::Fd dummy_socket{sys::check(
+        ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (type & SOCK_NONBLOCK), 0), "make a dummy socket")};
+    notification.answer_with(dummy_socket, (type & SOCK_CLOEXEC) != 0);
 }
 
-void Observer::make_way_for_bind(const Notice& notice) const {
+void Observer::free_port_for_bind(const Notification& notification) const {
     if (plan_.unneeded_ports.empty()) return;
-    const auto place = net::parse_endpoint(read_address(notice, notice.argument(1), notice.argument(2)));
-    if (place) setting_.retained.provisions->give_up_port(place->port);
+    const auto place =
+        net::parse_endpoint(read_address(notification, notification.argument(1), notification.argument(2)));
+    if (place) cell_.handles.egress->release_port(place->port);
 }
 
-void Observer::forbid(const protocol::NotifiedCall& call, const Notice& notice) {
-    const auto name = describe_call(call.name, notice);
-    refuse(notice, call.error, {violations::judge_call(name), name});
+void Observer::forbid(const protocol::NotifiedCall& call, const Notification& notification) {
+    const auto name = describe_call(call.name, notification);
+    refuse(notification, call.error, {violations::judge_call(name), name});
 }
 
-void Observer::refuse(const Notice& notice, int error, violations::Attempt attempt) {
+void Observer::refuse(const Notification& notification, int error, violations::Attempt attempt) {
     note(std::move(attempt));
-    if (!must_stop_) notice.fail(error);
+    if (!must_stop_) notification.fail(error);
 }
 
 void Observer::note(violations::Attempt attempt) {
@@ -144,7 +147,7 @@ void Observer::note_limit(Rule limit) {
 
 void Observer::check_disk(std::uint64_t asked_for) {
     struct statfs disk{};
-    if (plan_.process || !plan_.limits.disk || ::statfs(layout::workspace, &disk) != 0) return;
+    if (!plan_.has_own_mounts() || !plan_.limits.disk || ::statfs(layout::workspace, &disk) != 0) return;
     if (disk.f_bavail == 0 || disk.f_ffree == 0 || asked_for > *plan_.limits.disk) note_limit(Rule::disk);
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/protocol/cell_messages.hpp"
 #include "base/sys/poll_set.hpp"
-#include "cell/init/setting.hpp"
+#include "cell/init/cell_context.hpp"
 #include "cell/observe/inspect.hpp"
 #include "cell/observe/name_server.hpp"
 #include "cell/observe/thread_stacks.hpp"
@@ -16,7 +16,7 @@ namespace agentbox::cell {
 class Observer {
 public:
     /// The references must outlive this.
-    Observer(const Setting& setting, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
+    Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
     Observer(const Observer&) = delete;
     Observer& operator=(const Observer&) = delete;
     Observer(Observer&&) = delete;
@@ -48,21 +48,21 @@ public:
     [[nodiscard]] bool is_listening() const { return static_cast<bool>(listener_); }
 
 private:
-    void hear();
-    void answer(const protocol::NotifiedCall& call, const Notice& notice);
-    bool inspect(const protocol::NotifiedCall& call, const Notice& notice);
-    void answer_socket(const protocol::NotifiedCall& call, const Notice& notice);
-    void make_way_for_bind(const Notice& notice) const;
-    void forbid(const protocol::NotifiedCall& call, const Notice& notice);
-    void refuse(const Notice& notice, int error, violations::Attempt attempt);
+    void receive_call();
+    void answer(const protocol::NotifiedCall& call, const Notification& notification);
+    bool inspect(const protocol::NotifiedCall& call, const Notification& notification);
+    void answer_socket(const protocol::NotifiedCall& call, const Notification& notification);
+    void free_port_for_bind(const Notification& notification) const;
+    void forbid(const protocol::NotifiedCall& call, const Notification& notification);
+    void refuse(const Notification& notification, int error, violations::Attempt attempt);
     void note(violations::Attempt attempt);
     void check_disk(std::uint64_t asked_for = 0);
 
-    const Setting& setting_;
+    const CellContext& cell_;
     const protocol::CellPlan& plan_;
     protocol::ChannelFromCell* host_;
     Inspector inspector_;
-    ThreadStacks thread_stacks_{plan_, setting_.retained.proc.get()};
+    ThreadStacks thread_stacks_{plan_, cell_.handles.proc.get()};
     sys::Fd listener_;
     NameServer name_server_;
     violations::Tally tally_;

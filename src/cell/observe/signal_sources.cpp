@@ -7,7 +7,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/census.hpp"
+#include "cell/init/processes.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -28,38 +28,40 @@ bool is_interrupting(sighandler_t handler, unsigned long flags) {
     return handler != SIG_DFL && handler != SIG_IGN && (flags & SA_RESTART) == 0;
 }
 
-int signal_of_event(const Notice& notice) {
-    if (notice.argument(1) == 0) return 0;
-    const auto event = notice.read<sigevent>(notice.argument(1));
+int signal_of_event(const Notification& notification) {
+    if (notification.argument(1) == 0) return 0;
+    const auto event = notification.read<sigevent>(notification.argument(1));
     return event.sigev_notify == SIGEV_NONE || event.sigev_notify == SIGEV_THREAD ? 0 : event.sigev_signo;
 }
 
 }  // namespace
 
-void SignalSources::note_call(const std::string& name, const Notice& notice) try {
-    if (name == "rt_sigaction") return note_handler(notice);
-    if (name == "timer_create" || name == "mq_notify") return expect_from_kernel(signal_of_event(notice));
-    if (name == "prctl") return expect_from_kernel(notice.int_argument(1));  // PR_SET_PDEATHSIG
-    if (name == "fcntl") return expect_from_kernel(notice.int_argument(2));  // F_SETSIG
+void SignalSources::note_call(const std::string& name, const Notification& notification) try {
+    if (name == "rt_sigaction") return note_handler(notification);
+    if (name == "timer_create" || name == "mq_notify")
+        return expect_from_kernel(signal_of_event(notification));
+    if (name == "prctl") return expect_from_kernel(notification.int_argument(1));  // PR_SET_PDEATHSIG
+    if (name == "fcntl") return expect_from_kernel(notification.int_argument(2));  // F_SETSIG
     if (name == "ioctl") return expect_from_kernel(SIGINT);  // It makes a terminal, and may type Ctrl-C.
     const bool names_a_thread = name == "tgkill" || name == "rt_tgsigqueueinfo";
-    if (names_a_thread && notice.int_argument(1) == notice.thread()) return;  // It arrives between calls.
-    note_signal(target_of(name, notice), notice.int_argument(names_a_thread ? 2 : 1));
+    if (names_a_thread && notification.int_argument(1) == notification.thread())
+        return;  // It arrives between calls.
+    note_signal(target_of(name, notification), notification.int_argument(names_a_thread ? 2 : 1));
 } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the kernel judges a bad address.
 }
 
-void SignalSources::note_handler(const Notice& notice) {
-    if ((from_kernel_ & only_signal(notice.int_argument(0))) == 0) return;
-    const auto [handler, flags] = notice.read<HandlerRequest>(notice.argument(1));
-    if (is_interrupting(handler, flags)) tracer.trace(notice.thread());
+void SignalSources::note_handler(const Notification& notification) {
+    if ((from_kernel_ & only_signal(notification.int_argument(0))) == 0) return;
+    const auto [handler, flags] = notification.read<HandlerRequest>(notification.argument(1));
+    if (is_interrupting(handler, flags)) tracer.trace(notification.thread());
 }
 
-pid_t SignalSources::target_of(const std::string& name, const Notice& notice) const {
-    const int first = notice.int_argument(0);
-    if (name != "pidfd_send_signal") return first == 0 ? -::getpgid(notice.thread()) : first;
-    const auto about = sys::try_read_file(sys::format("{}/fdinfo/{}", notice.thread(), first), proc_);
+pid_t SignalSources::target_of(const std::string& name, const Notification& notification) const {
+    const int first = notification.int_argument(0);
+    if (name != "pidfd_send_signal") return first == 0 ? -::getpgid(notification.thread()) : first;
+    const auto about = sys::try_read_file(sys::format("{}/fdinfo/{}", notification.thread(), first), proc_);
     const auto process = sys::keyed_number(about.value_or(""), "Pid:");
-    return process && notice.int_argument(3) == 0 ? static_cast<pid_t>(*process) : everyone;
+    return process && notification.int_argument(3) == 0 ? static_cast<pid_t>(*process) : everyone;
 }
 
 void SignalSources::note_fork(pid_t process) {

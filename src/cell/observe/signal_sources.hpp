@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cell/observe/notice.hpp"
+#include "cell/observe/notification.hpp"
 #include "cell/observe/tracer.hpp"
 
 namespace agentbox::cell {
@@ -18,7 +18,7 @@ public:
     SignalSources(const protocol::CellPlan& plan, int proc) : tracer{plan, proc}, plan_{plan}, proc_{proc} {}
 
     /// Before a call that installs a handler, or sends or asks for a signal.
-    void note_call(const std::string& name, const Notice& notice);
+    void note_call(const std::string& name, const Notification& notification);
 
     /// A fork of an interpreter has the handlers that its preloaded modules installed.
     void note_fork(pid_t process);
@@ -32,10 +32,10 @@ public:
     Tracer tracer;
 
 private:
-    void note_handler(const Notice& notice);
+    void note_handler(const Notification& notification);
     void expect_from_kernel(int signal);
     void trace_if_catching(pid_t process, int signal);
-    [[nodiscard]] pid_t target_of(const std::string& name, const Notice& notice) const;
+    [[nodiscard]] pid_t target_of(const std::string& name, const Notification& notification) const;
 
     const protocol::CellPlan& plan_;
     int proc_;

@@ -93,7 +93,7 @@ void StoppedThread::deliver(const siginfo_t& signal) const {
     resume(signal.si_signo);
 }
 
-void StoppedThread::step(int signal) const {
+void StoppedThread::single_step(int signal) const {
     ::ptrace(PTRACE_SINGLESTEP, id_, nullptr, long{signal});
 }
 

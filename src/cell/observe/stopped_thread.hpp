@@ -53,7 +53,7 @@ public:
     void deliver(const siginfo_t& signal) const;
 
     /// Runs one instruction, such as a restarted call, and stops again with SIGTRAP.
-    void step(int signal = 0) const;
+    void single_step(int signal = 0) const;
 
     /// Leaves it stopped for job control, until SIGCONT.
     void await_continuation() const;

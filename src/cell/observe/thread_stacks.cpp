@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "cell/init/census.hpp"
+#include "cell/init/processes.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -24,17 +24,19 @@ bool ThreadStacks::is_first_reading(pid_t thread) {
     return started_.insert(start_in(thread)).second;
 }
 
-void ThreadStacks::answer(const Notice& notice) {
+void ThreadStacks::answer(const Notification& notification) {
     rlimit limit{};
-    if (::prlimit(notice.thread(), RLIMIT_STACK, nullptr, &limit) != 0 ||
-        limit.rlim_cur != plan_.limits.stack || !is_first_reading(notice.thread()))
-        return notice.proceed();
+    if (::prlimit(notification.thread(), RLIMIT_STACK, nullptr, &limit) != 0 ||
+        limit.rlim_cur != plan_.limits.stack || !is_first_reading(notification.thread()))
+        return notification.proceed();
     limit.rlim_cur = usual_stack;
     const iovec ours{&limit, sizeof limit};
-    const iovec theirs{reinterpret_cast<void*>(notice.argument(3)), sizeof limit};  // NOLINT(*-no-int-to-ptr)
-    notice.confirm();
-    ::process_vm_writev(notice.thread(), &ours, 1, &theirs, 1, 0) == sizeof limit ? notice.fail(0)
-                                                                                  : notice.proceed();
+    const iovec theirs{reinterpret_cast<void*>(notification.argument(3)),
+                       sizeof limit};  // NOLINT(*-no-int-to-ptr)
+    notification.check_valid();
+    ::process_vm_writev(notification.thread(), &ours, 1, &theirs, 1, 0) == sizeof limit
+        ? notification.fail(0)
+        : notification.proceed();
 }
 
 }  // namespace agentbox::cell

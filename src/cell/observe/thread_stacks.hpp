@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/protocol/plan.hpp"
-#include "cell/observe/notice.hpp"
+#include "cell/observe/notification.hpp"
 
 namespace agentbox::cell {
 
@@ -17,7 +17,7 @@ public:
     ThreadStacks(const protocol::CellPlan& plan, int proc) : plan_{plan}, proc_{proc} {}
 
     /// For a prlimit64 that only reads the caller's limit on the stack.
-    void answer(const Notice& notice);
+    void answer(const Notification& notification);
 
 private:
     bool is_first_reading(pid_t thread);

@@ -1,24 +1,67 @@
 #include "cell/observe/tracer.hpp"
 
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
+#include <cstddef>
+#include <optional>
 #include <utility>
 
+#include "base/sys/architecture.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/census.hpp"
+#include "cell/init/processes.hpp"
 #include "cell/init/streams.hpp"
-#include "cell/observe/cut_calls.hpp"
+#include "cell/observe/stopped_thread.hpp"
 
 namespace agentbox::cell {
 namespace {
 
+std::optional<SystemCall> rest_of_writev(const StoppedThread& thread, SystemCall call) {
+    auto written = static_cast<std::uint64_t>(call.result);
+    for (std::uint64_t index = 0; index < call.arguments[2] && index < UIO_MAXIOV; ++index) {
+        const auto piece = call.arguments[1] + (index * sizeof(iovec));
+        const auto start = thread.read_word(piece + offsetof(iovec, iov_base));
+        const auto size = thread.read_word(piece + offsetof(iovec, iov_len));
+        if (!start || !size) break;
+        if (written < *size)
+            return SystemCall{SYS_write, {call.arguments[0], *start + written, *size - written}};
+        written -= *size;
+    }
+    return std::nullopt;
+}
+
+/// Whether it is a wait with no timeout that has failed with EINTR, and can simply be made again.
+bool is_interrupted_wait(const SystemCall& call) {
+    if (call.result != -EINTR) return false;
+    const auto& arguments = call.arguments;
+    if (call.number == sys::epoll_wait_call || call.number == SYS_epoll_pwait)
+        return static_cast<int>(arguments[3]) <= 0;
+    if (call.number == SYS_epoll_pwait2 || call.number == SYS_semtimedop) return arguments[3] == 0;
+    return call.number == SYS_semop || (call.number == SYS_rt_sigtimedwait && arguments[2] == 0);
+}
+
+/// If it has written only a part, the call that writes the next piece.
+std::optional<SystemCall> rest_of_write(const StoppedThread& thread, const SystemCall& call) {
+    if (call.result <= 0) return std::nullopt;
+    if (call.number == SYS_writev) return rest_of_writev(thread, call);
+    const auto written = static_cast<std::uint64_t>(call.result);
+    if ((call.number != SYS_write && call.number != SYS_sendto) || written >= call.arguments[2])
+        return std::nullopt;
+    SystemCall rest = call;
+    rest.arguments[1] += written;
+    rest.arguments[2] -= written;
+    return rest;
+}
+
 constexpr int most_stops_in_a_turn = 16;
-constexpr auto settling_time = std::chrono::milliseconds{200};
+constexpr auto recheck_time = std::chrono::milliseconds{200};
 
 constexpr SignalSet ignored_by_default =
     only_signal(SIGCHLD) | only_signal(SIGCONT) | only_signal(SIGURG) | only_signal(SIGWINCH);
@@ -36,7 +79,7 @@ bool try_seize(pid_t thread) {
 }  // namespace
 
 void Tracer::trace(pid_t thread) {
-    if (trace_threads_of(thread) > 1) unsettled_[thread] = sys::Clock::now() + settling_time;
+    if (trace_threads_of(thread) > 1) recheck_until_[thread] = sys::Clock::now() + recheck_time;
 }
 
 /// Returns how many were not traced before.
@@ -44,7 +87,7 @@ std::size_t Tracer::trace_threads_of(pid_t process) const {
     std::size_t total = 0;
     for (std::size_t found = 1; found > 0; total += found) {
         found = 0;
-        for (const auto& thread : names_in(proc_, sys::format("{}/task", process)))
+        for (const auto& thread : try_list_folder(proc_, sys::format("{}/task", process)))
             found += try_seize(std::stoi(thread)) ? 1 : 0;
     }
     return total;
@@ -72,12 +115,12 @@ bool Tracer::is_ignored(pid_t thread, int signal) const {
 }
 
 void Tracer::note_answer(pid_t thread) {
-    if (const auto found = stepping_.find(thread);
-        found != stepping_.end() && found->second.held && !found->second.cut_write) {
+    if (const auto found = single_steps_.find(thread);
+        found != single_steps_.end() && found->second.held && !found->second.partial_write) {
         found->second.is_answered = true;
         ::ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);  // It stands in for the signal.
     }
-    std::erase_if(unsettled_, [this](const auto& process) {
+    std::erase_if(recheck_until_, [this](const auto& process) {
         trace_threads_of(process.first);
         return sys::Clock::now() > process.second;
     });
@@ -87,8 +130,8 @@ pid_t Tracer::reap(int& status, int flags) {
     for (int stops = 1;; ++stops) {
         const pid_t thread = ::waitpid(-1, &status, flags | __WALL);
         if (thread <= 0 || !WIFSTOPPED(status)) {
-            stepping_.erase(thread);
-            unsettled_.erase(thread);
+            single_steps_.erase(thread);
+            recheck_until_.erase(thread);
             return thread;
         }
         on_stop(StoppedThread{thread}, status);
@@ -101,14 +144,14 @@ pid_t Tracer::reap(int& status, int flags) {
 void Tracer::on_stop(const StoppedThread& thread, int status) {
     const int event = status >> 16;  // NOLINT(*-signed-bitwise): as ptrace(2) has it.
     const int signal = WSTOPSIG(status);
-    const bool is_stepping = stepping_.contains(thread.id());
+    const bool is_stepping = single_steps_.contains(thread.id());
     if (event == PTRACE_EVENT_EXEC) {  // Its handlers are gone.
-        stepping_.erase(thread.id());
+        single_steps_.erase(thread.id());
         thread.detach();
     } else if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) {
         thread.await_continuation();
     } else if (event != 0) {
-        is_stepping ? thread.step() : thread.resume();
+        is_stepping ? thread.single_step() : thread.resume();
     } else {
         is_stepping ? on_signal_while_stepping(thread, signal) : on_signal(thread, signal);
     }
@@ -119,14 +162,14 @@ void Tracer::on_signal(const StoppedThread& thread, int signal) {
     if (!call) return thread.resume(signal);
     if (call->result == restart::if_handler_asks) {
         if (plan_.find_notified(call->number, call->arguments) != nullptr && is_caught(thread.id(), signal))
-            return begin_step(thread, {.held = thread.signal()});
-    } else if (is_cut_wait(*call) && is_ignored(thread.id(), signal)) {
+            return begin_single_step(thread, {.held = thread.signal()});
+    } else if (is_interrupted_wait(*call) && is_ignored(thread.id(), signal)) {
         call->result = restart::unless_handled;
         thread.set_call(*call);
     } else if ((raised_by_writes & only_signal(signal)) == 0 && rest_of_write(thread, *call)) {
-        if (is_ignored(thread.id(), signal)) return continue_write(thread, {.cut_write = call});
+        if (is_ignored(thread.id(), signal)) return continue_write(thread, {.partial_write = call});
         if (writes_an_output(thread.id(), *call) && is_caught(thread.id(), signal))
-            return continue_write(thread, {.held = thread.signal(), .cut_write = call});
+            return continue_write(thread, {.held = thread.signal(), .partial_write = call});
     }
     thread.resume(signal);
 }
@@ -137,38 +180,38 @@ bool Tracer::writes_an_output(pid_t thread, const SystemCall& call) const {
 }
 
 /// Steps through the next piece, or else ends the stop.
-void Tracer::continue_write(const StoppedThread& thread, const Stepping& stepping) {
-    auto rest = rest_of_write(thread, stepping.cut_write.value_or(SystemCall{}));
-    if (!rest) return stepping.held ? thread.deliver(*stepping.held) : thread.resume();
+void Tracer::continue_write(const StoppedThread& thread, const SingleStep& state) {
+    auto rest = rest_of_write(thread, state.partial_write.value_or(SystemCall{}));
+    if (!rest) return state.held ? thread.deliver(*state.held) : thread.resume();
     rest->result = restart::always;
     thread.set_call(*rest);
-    begin_step(thread, stepping);
+    begin_single_step(thread, state);
 }
 
 /// If SIGTRAP were blocked, the kernel would reset its handler to report the step.
-void Tracer::begin_step(const StoppedThread& thread, Stepping stepping) {
-    stepping.blocked = thread.blocked();
-    thread.block((stepping.held ? ~SignalSet{0} : stepping.blocked) & ~only_signal(SIGTRAP));
-    stepping_[thread.id()] = stepping;
-    thread.step();
+void Tracer::begin_single_step(const StoppedThread& thread, SingleStep state) {
+    state.blocked = thread.blocked();
+    thread.block((state.held ? ~SignalSet{0} : state.blocked) & ~only_signal(SIGTRAP));
+    single_steps_[thread.id()] = state;
+    thread.single_step();
 }
 
-Tracer::Stepping Tracer::end_step(const StoppedThread& thread) {
-    const Stepping stepping = stepping_.extract(thread.id()).mapped();
-    thread.block(stepping.blocked);
-    return stepping;
+Tracer::SingleStep Tracer::end_single_step(const StoppedThread& thread) {
+    const SingleStep state = single_steps_.extract(thread.id()).mapped();
+    thread.block(state.blocked);
+    return state;
 }
 
 void Tracer::on_signal_while_stepping(const StoppedThread& thread, int signal) {
-    const Stepping& now = stepping_.at(thread.id());
+    const SingleStep& now = single_steps_.at(thread.id());
     const auto call = thread.call();
     // SIGSTOP cannot be blocked, so it may come while a signal is held, and withdraw the call again.
-    if (now.held && signal != SIGTRAP) return thread.step(signal);
+    if (now.held && signal != SIGTRAP) return thread.single_step(signal);
     const bool was_not_made = call && call->result == restart::if_handler_asks && !now.is_answered;
-    if (now.held && was_not_made) return thread.step();
+    if (now.held && was_not_made) return thread.single_step();
 
-    Stepping ended = end_step(thread);
-    if (auto& write = ended.cut_write) {
+    SingleStep ended = end_single_step(thread);
+    if (auto& write = ended.partial_write) {
         // The step's own SIGTRAP comes first, so any other signal has come before the call was made.
         const long more = signal == SIGTRAP && call ? std::max(call->result, 0L) : 0;
         write->result += more;

@@ -33,20 +33,20 @@ public:
 
 private:
     /// A thread that is being stepped through one call.
-    struct Stepping {
+    struct SingleStep {
         SignalSet blocked = 0;  ///< What the program itself blocks.
         std::optional<siginfo_t> held{};
         bool is_answered = false;
-        std::optional<SystemCall> cut_write{};  ///< Its result is the count so far.
+        std::optional<SystemCall> partial_write{};  ///< Its result is the count so far.
     };
 
     std::size_t trace_threads_of(pid_t process) const;
     void on_stop(const StoppedThread& thread, int status);
     void on_signal(const StoppedThread& thread, int signal);
     void on_signal_while_stepping(const StoppedThread& thread, int signal);
-    void begin_step(const StoppedThread& thread, Stepping stepping);
-    Stepping end_step(const StoppedThread& thread);
-    void continue_write(const StoppedThread& thread, const Stepping& stepping);
+    void begin_single_step(const StoppedThread& thread, SingleStep state);
+    SingleStep end_single_step(const StoppedThread& thread);
+    void continue_write(const StoppedThread& thread, const SingleStep& state);
     [[nodiscard]] bool writes_an_output(pid_t thread, const SystemCall& call) const;
 
     /// `key` is a line of /proc/PID/status, such as "SigCgt:".
@@ -55,10 +55,10 @@ private:
 
     const protocol::CellPlan& plan_;
     int proc_;
-    std::map<pid_t, Stepping> stepping_;
+    std::map<pid_t, SingleStep> single_steps_;
 
     /// Processes that may have been starting a thread as tracing began, and until when to look for it.
-    std::map<pid_t, sys::Clock::time_point> unsettled_;
+    std::map<pid_t, sys::Clock::time_point> recheck_until_;
 };
 
 }  // namespace agentbox::cell

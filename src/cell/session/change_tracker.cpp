@@ -1,18 +1,88 @@
 #include "cell/session/change_tracker.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
 #include <set>
+#include <string>
+
+#include <boost/container_hash/hash.hpp>
 
 #include <agentbox/job.hpp>
 
+#include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
-#include "cell/session/file_contents.hpp"
+#include "base/sys/text.hpp"
+#include "cell/init/processes.hpp"
 
 namespace agentbox::cell::session {
 namespace {
 
 using Kind = protocol::Node::Kind;
 using Reason = protocol::Omitted::Reason;
+
+/// The files that the cell's processes have mapped as shared.
+class SharedMappings {
+public:
+    /// `proc` is the cell's own.
+    explicit SharedMappings(int proc);
+
+    /// An overlay gives a file two inodes, and a hard link two names, so either is enough.
+    [[nodiscard]] bool may_include(const std::string& name, std::uint64_t inode) const {
+        return !is_complete_ || names_.contains(name) || inodes_.contains(inode);
+    }
+
+private:
+    bool is_complete_ = true;
+    std::set<std::string> names_;
+    std::set<std::uint64_t> inodes_;
+};
+
+/// It leaves the access time alone, and does not read holes. Nothing if the file cannot be read.
+std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
+    constexpr int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
+    sys::Fd file = sys::try_open_beneath(top, path, flags | O_NOATIME, false);
+    if (!file) file = sys::try_open_beneath(top, path, flags, false);
+    if (!file) return std::nullopt;
+    const auto status = sys::status_of(file.get());
+    if (!S_ISREG(status.st_mode)) return std::nullopt;
+
+    constexpr off_t block = 65'536;
+    std::array<char, block> buffer;  // NOLINT(*-member-init)
+    const bool has_holes = status.st_blocks * 512 < status.st_size;
+    std::size_t hash = 0;
+    for (off_t offset = 0; offset < status.st_size; offset += block) {
+        const off_t data = has_holes ? ::lseek(file.get(), offset, SEEK_DATA) : offset;
+        if (data < 0 && errno == ENXIO) break;
+        offset = std::max(offset, data - (data % block));
+        const auto count = ::pread(file.get(), buffer.data(), buffer.size(), offset);
+        if (count < 0) return std::nullopt;
+        const std::string_view bytes{buffer.data(), static_cast<std::size_t>(count)};
+        // Reading a hole through a mapping fills it, so zeros must hash as a hole does.
+        if (bytes.empty() || (bytes[0] == '\0' && bytes.starts_with(bytes.substr(1)))) continue;
+        boost::hash_combine(hash, offset);
+        boost::hash_combine(hash, std::hash<std::string_view>{}(bytes));
+    }
+    return hash;
+}
+
+SharedMappings::SharedMappings(int proc) {
+    for (const auto& process : list_processes(proc)) {
+        if (process == "1") continue;  // Init.
+        const auto maps = sys::try_read_file(process + "/maps", proc);
+        if (!maps && sys::try_status(process, proc)) is_complete_ = false;
+        if (!maps) continue;
+        for (const auto line : sys::split(*maps, "\n")) {
+            if (line.substr(line.find(' ') + 1).substr(0, 4).ends_with('p')) continue;
+            const auto fields = sys::split(line, " ");  // Addresses, rights, offset, device, inode, path.
+            if (fields.size() > 4) inodes_.insert(sys::leading_number(fields[4]).value_or(0));
+            names_.insert(sys::name_of(line));
+        }
+    }
+}
 
 constexpr auto coarsest_clock = std::chrono::milliseconds{20};
 
@@ -28,12 +98,12 @@ void insert_parents(std::set<std::string>& folders, const std::string& path) {
 }  // namespace
 
 /// Finds the state of each item of one listing.
-class ChangeTracker::Examiner {
+class ChangeTracker::StateReader {
 public:
-    explicit Examiner(const Listing& listing) : listing_{listing} {}
+    explicit StateReader(const Listing& listing) : listing_{listing} {}
 
-    Seen examine(const Listed& item, const Seen* old) {
-        Seen now{
+    FileState state_of(const Listed& item, const FileState* old) {
+        FileState now{
             item.node.kind, item.omitted.has_value(), {item.inode, item.size, item.changed}, item.accessed};
         if (is_folder(item)) now.stamp = {item.inode, item.node.mode, 0};
         if (item.node.kind == Kind::gone) now.stamp = {};  // Whiteouts share an inode, whose time moves.
@@ -44,7 +114,7 @@ public:
             return *old;
         // Mappings are looked for first, so that one which ends meanwhile has written all that it will.
         now.may_change_unseen =
-            std::max(item.changed, item.accessed) > lately_.count() || may_be_mapped(item);
+            std::max(item.changed, item.accessed) > recent_.count() || may_be_mapped(item);
         const auto [known, is_new] = hashes_.try_emplace({item.inode, item.size, item.changed});
         if (is_new) known->second = try_hash_file(listing_.top.get(), item.path);
         now.hash = known->second;
@@ -59,20 +129,21 @@ private:
     }
 
     const Listing& listing_;
-    std::chrono::nanoseconds lately_ = listing_.began.time_since_epoch() - coarsest_clock;
+    std::chrono::nanoseconds recent_ = listing_.began.time_since_epoch() - coarsest_clock;
     std::optional<SharedMappings> mappings_;
-    std::map<decltype(Seen::stamp), std::optional<std::size_t>> hashes_;  ///< So hard links are read once.
+    std::map<decltype(FileState::stamp), std::optional<std::size_t>>
+        hashes_;  ///< So hard links are read once.
 };
 
-void ChangeTracker::sift(Listing& listing) {
-    Examiner examiner{listing};
-    auto before = std::exchange(seen_, {});
+void ChangeTracker::keep_only_changes(Listing& listing) {
+    StateReader reader{listing};
+    auto before = std::exchange(states_, {});
     std::set<std::string> wanted;
     std::set<std::string> unlisted;
     for (Listed& item : listing.items) {
         const auto found = before.extract(item.path);
-        const Seen* old = found ? &found.mapped() : nullptr;
-        const Seen& now = seen_.emplace(item.path, examiner.examine(item, old)).first->second;
+        const FileState* old = found ? &found.mapped() : nullptr;
+        const FileState& now = states_.emplace(item.path, reader.state_of(item, old)).first->second;
         const bool is_same =
             old != nullptr && old->kind == now.kind && old->stamp == now.stamp && old->hash == now.hash;
         if (item.path == "." || item.omitted == Reason::unreadable) unlisted.insert(item.path);
@@ -98,7 +169,7 @@ void ChangeTracker::sift(Listing& listing) {
     };
     for (const auto& [path, old] : before) {
         if (!was_looked_for(path) || (old.is_file() && listing.items.size() >= bounds::files)) {
-            seen_.emplace(path, old);  // A later step will tell.
+            states_.emplace(path, old);  // A later step will tell.
         } else if (old.is_file()) {
             listing.items.push_back({path, {Kind::gone}});
         }

@@ -17,10 +17,10 @@ class ChangeTracker {
 public:
     /// Leaves only what has changed since the last time, and the folders around it. Adds the files that have
     /// gone.
-    void sift(Listing& listing);
+    void keep_only_changes(Listing& listing);
 
 private:
-    struct Seen {
+    struct FileState {
         protocol::Node::Kind kind{};
         bool is_omitted = false;
         std::tuple<std::uint64_t, std::uint64_t, std::int64_t> stamp{};
@@ -31,9 +31,9 @@ private:
         [[nodiscard]] bool is_file() const { return !is_omitted && kind == protocol::Node::Kind::file; }
     };
 
-    class Examiner;
+    class StateReader;
 
-    std::map<std::string, Seen> seen_;
+    std::map<std::string, FileState> states_;
 };
 
 }  // namespace agentbox::cell::session

@@ -31,77 +31,74 @@ sys::Fd try_connect_to_loopback(std::uint16_t port) {
     return try_connect(AF_INET6, sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback});
 }
 
-class Session {
+/// A call with no program of its own. Its event loop also serves its steps and tunnels.
+class Session final : public Supervisor {
 public:
-    Session(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
-            const WorkerMain& warm_python)
-        : plan_{setting.plan}, host_{host}, household_{setting, host, std::move(start), warm_python} {}
-
-    protocol::Exit run() {
-        const auto began = sys::Clock::now();
-        for (take_messages(); !ending_;) turn();
-        const Ending ending = *ending_;
-        end_steps(ending == Ending::exited ? Ending::stopped : ending);
-        for (auto& step : steps_) {
-            step.advance();
-            step.stay_on_the_line();  // The host must hear why the session ended before a step is cut off.
-        }
-        household_.finish();
-        auto exit = household_.usage();
-        exit.ending = ending;
-        exit.wall_nanoseconds = std::chrono::nanoseconds{sys::Clock::now() - began}.count();
-        return exit;
-    }
+    Session(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& warm_python)
+        : Supervisor{cell, host}, host_channel_{host}, context_{cell, host, start(), warm_python} {}
 
 private:
-    void turn() {
-        sys::PollSet events;
-        household_.watch(events);
+    void prepare() override {}
+    void launch() override { cell().watchdog->start(); }
+
+    void watch_program(sys::PollSet& events) override {
+        context_.watch(events);
         for (auto& step : steps_) step.watch(events);
         for (auto& tunnel : tunnels_) tunnel.watch(events);
-        host_.flush();
-        events.watch(host_.fd(), host_.events(), [this] {
-            if (!host_.fill()) throw HostError{"the host has let go of the cell"};
-            take_messages();
-        });
-        const bool is_sampled = plan_.is_sampled();
-        if (is_sampled) events.wake_at(household_.watchdog.next_sample());
-        events.wait();
+    }
 
-        if (household_.must_stop()) ending_ = Ending::violation;
-        if (const auto limit = is_sampled ? household_.watchdog.check() : std::nullopt) {
-            end_steps(*limit);
-            if (*limit == Ending::over_cpu || *limit == Ending::over_disk)
-                ending_ = limit;  // Killing frees neither.
+    bool accept(const protocol::ToCell& message) override {
+        if (std::holds_alternative<protocol::OpenStep>(message)) {
+            steps_.emplace_back(context_, host_channel_.take_descriptor());
+        } else if (const auto* tunnel = std::get_if<protocol::OpenTunnel>(&message)) {
+            sys::Fd outer = host_channel_.take_descriptor();
+            if (auto inner = try_connect_to_loopback(tunnel->port))
+                tunnels_.emplace_back(std::move(outer), std::move(inner));
+        } else {
+            ending_ = std::holds_alternative<protocol::InputEnd>(message) ? Ending::exited : Ending::stopped;
         }
-        if (ending_) return;
+        return true;
+    }
+
+    std::optional<protocol::Exit> poll_exit() override {
+        if (is_stopping()) ending_ = Ending::stopped;
+        if (context_.must_stop()) ending_ = Ending::violation;
+        if (const auto limit = cell().watchdog->check()) {
+            end_steps(*limit);
+            // Killing frees memory and processes, so the session survives those limits, but not these.
+            if (*limit == Ending::over_cpu || *limit == Ending::over_disk) ending_ = limit;
+        }
+        if (ending_) return protocol::Exit{*ending_};
         steps_.remove_if([](Step& step) { return !step.advance(); });
         tunnels_.remove_if([](const sys::Relay& tunnel) { return tunnel.is_over(); });
+        return std::nullopt;
     }
 
     void end_steps(Ending ending) {
-        household_.kill_everyone();
+        context_.kill_everyone();
         for (auto& step : steps_) step.end_as(ending);
     }
 
-    void take_messages() {
-        while (const auto message = host_.next()) {
-            if (std::holds_alternative<protocol::OpenStep>(*message)) {
-                steps_.emplace_back(household_, host_.take_descriptor());
-            } else if (const auto* tunnel = std::get_if<protocol::OpenTunnel>(&*message)) {
-                sys::Fd outer = host_.take_descriptor();
-                if (auto inner = try_connect_to_loopback(tunnel->port))
-                    tunnels_.emplace_back(std::move(outer), std::move(inner));
-            } else {
-                ending_ =
-                    std::holds_alternative<protocol::InputEnd>(*message) ? Ending::exited : Ending::stopped;
-            }
+    protocol::FromCell clean_up(protocol::Exit exit) override {
+        end_steps(exit.ending == Ending::exited ? Ending::stopped : exit.ending);
+        for (auto& step : steps_) {
+            step.advance();
+            step.keep_socket_open();  // The host must learn why the session ended before a step's socket
+                                      // closes.
         }
+        context_.finish();
+        steps_.clear();  // This removes any file that had arrived only in part.
+        tunnels_.clear();
+        return cell().watchdog->with_usage(exit);
     }
 
-    const protocol::CellPlan& plan_;
-    protocol::ChannelFromCell& host_;
-    SessionContext household_;
+    /// A session that its caller did not close returns its files, which exist nowhere else.
+    Listing files_to_return() override {
+        return ending_ == Ending::exited ? Listing{} : list_final_files(cell(), start(), std::nullopt);
+    }
+
+    protocol::ChannelFromCell& host_channel_;
+    SessionContext context_;
     std::list<Step> steps_;
     std::list<sys::Relay> tunnels_;
     std::optional<Ending> ending_;
@@ -109,12 +106,10 @@ private:
 
 }  // namespace
 
-protocol::Exit serve(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
-                     const WorkerMain& warm_python) try {
-    return Session{setting, host, std::move(start), warm_python}.run();
-} catch (...) {
-    kill_all();
-    throw;
+void serve(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& warm_python) {
+    Session session{cell, host, warm_python};
+    host.send(protocol::Ready{});
+    session.run();
 }
 
 }  // namespace agentbox::cell::session

@@ -4,8 +4,8 @@
 
 namespace agentbox::cell::session {
 
-/// A `SessionMain`.
-protocol::Exit serve(Setting& setting, protocol::ChannelFromCell& host, protocol::Start start,
-                     const WorkerMain& warm_python);
+/// Runs a session's steps until it ends, and then kills all that they left running. `warm_python` is empty
+/// unless init is a fork of an interpreter.
+void serve(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& warm_python);
 
 }  // namespace agentbox::cell::session

@@ -12,160 +12,113 @@ namespace {
 using protocol::CollectMode;
 using protocol::Exit;
 
-constexpr auto sweep_pause = std::chrono::milliseconds{2};
+constexpr auto kill_pause = std::chrono::milliseconds{2};
 constexpr auto interrupt_pause = std::chrono::milliseconds{500};
 constexpr int most_interrupts = 3;
 
 }  // namespace
 
-template <class Action>
-void Step::or_fail(Action action) {
+void Step::prepare() {
+    transient_ = start().transient;
+    session_.transient.insert(transient_.begin(), transient_.end());
+    if (start().collect_mode == CollectMode::files) make_folders_safely(start().collect);
+}
+
+void Step::launch() {
+    cpu_before_ = cell().watchdog->with_usage({}).cpu_nanoseconds;
+    if (start().action == protocol::Action::nothing) return finish({});
+
+    tag_ = session_.tags.next();
+    const auto& terminal = start().terminal;
+    auto ends = terminal ? streams().open_terminal(*terminal) : streams().open_pipes();
+    if (auto file = take_input_file()) ends[0] = std::move(file);
     try {
-        action();
-    } catch (const std::exception& error) {
-        if (family_ && !family_->status) ::kill(family_->program.pid(), SIGKILL);
-        let_go();
-        host_.post(protocol::to_failure(error));
-        phase_ = Phase::done;
-    }
-}
-
-void Step::watch(sys::PollSet& events) {
-    if (!host_has_gone_) events.watch(host_.fd(), host_.events(), [this] { or_fail([this] { hear(); }); });
-    if (phase_ == Phase::stopping) events.wake_at(sys::Clock::now() + sweep_pause);
-    if (phase_ == Phase::shipping && host_.unsent() == 0) events.wake_at(sys::Clock::now());
-    if (phase_ != Phase::running && phase_ != Phase::stopping) return;
-    if (is_python() && !interpreter_code_ && !interpreter_hung_up_)
-        events.watch(household_.interpreter_events(), POLLIN, [this] { hear_interpreter(); });
-    streams_.watch(events);
-}
-
-void Step::hear() {
-    host_has_gone_ = !host_.fill();
-    while (auto message = host_.next()) {
-        if (phase_ == Phase::receiving) {
-            if (input_.accept(*message, host_)) continue;
-            if (auto start = receiver_.accept(std::move(*message))) begin(std::move(*start));
-        } else if (const auto* signal = std::get_if<protocol::Signal>(&*message)) {
-            if (family_ && !family_->status)
-                household_.setting.signals->send(family_->program.pid(), signal->number);
-        } else if (std::holds_alternative<protocol::Stop>(*message)) {
-            stop();
-        } else {
-            if (streams_.interrupts(*message)) household_.setting.signals->note_signal(-1, SIGINT);
-            streams_.accept(*message);
-        }
-    }
-    if (phase_ == Phase::running) streams_.pass_input();
-    if (host_has_gone_) stop();
-}
-
-void Step::begin(protocol::Start start) {
-    const Setting& setting = household_.setting;
-    if (setting.plan.process) setting.folder.relocate(start, setting.view.readable);
-    start_ = std::move(start);
-    household_.transient.insert(start_.transient.begin(), start_.transient.end());
-    if (start_.collect_mode == CollectMode::files) make_folders_safely(start_.collect);
-    phase_ = Phase::running;
-    began_ = sys::Clock::now();
-    cpu_before_ = household_.usage().cpu_nanoseconds;
-    if (start_.action == protocol::Action::nothing) return finish({});
-
-    mark_ = household_.marks.next();
-    auto ends = start_.terminal ? streams_.open_terminal(*start_.terminal) : streams_.open_pipes();
-    if (auto file = input_.take_file()) ends[0] = std::move(file);
-    streams_.limit(start_);
-    try {
-        family_ = is_python() ? household_.engage_interpreter(host_, std::move(ends),
-                                                              streams_.open_side_stream(), mark_)
-                              : household_.start_family(host_, start_, std::move(ends), mark_);
+        tree_ = is_python() ? session_.run_in_interpreter(channel, std::move(ends),
+                                                          streams().open_side_stream(), tag_)
+                            : session_.start_tree(channel, start(), std::move(ends), tag_);
     } catch (const std::system_error& error) {
         if (error.code() != std::errc::resource_unavailable_try_again) throw;
-        finish({Exit::Ending::not_started, EAGAIN});  // The session has all the processes that it may.
+        finish({Exit::Ending::not_started, EAGAIN});  // The session is at its limit of processes.
     }
 }
 
-void Step::stop() {
-    if (phase_ == Phase::running) phase_ = Phase::stopping;
-    if (phase_ == Phase::receiving) phase_ = Phase::done;
+void Step::watch_program(sys::PollSet& events) {
+    if (is_stopping()) events.wake_at(sys::Clock::now() + kill_pause);
+    if (is_python() && !interpreter_code_ && !interpreter_hung_up_)
+        events.watch(session_.interpreter_events(), POLLIN, [this] { read_interpreter(); });
 }
 
-void Step::hear_interpreter() {
+void Step::read_interpreter() {
     std::uint8_t code = 0;
-    const auto count = ::read(household_.interpreter_events(), &code, 1);
+    const auto count = ::read(session_.interpreter_events(), &code, 1);
     if (count == 1) interpreter_code_ = code;
     interpreter_hung_up_ = count == 0 || (count < 0 && errno != EAGAIN);
 }
 
-/// The interpreter is interrupted, and killed only if that does not bring it back.
-bool Step::has_stopped() {
-    const Setting& setting = household_.setting;
-    const bool is_spared = is_python() && !family_->status;
-    const pid_t worker = family_->program.pid();
+std::optional<Exit> Step::poll_exit() {
+    if (is_stopping()) return try_stop() ? std::optional{Exit{Exit::Ending::stopped}} : std::nullopt;
+    if (interpreter_code_) return Exit{Exit::Ending::exited, *interpreter_code_};
+    const auto status = tree_->status;
+    return status ? std::optional{exit_of(*status)} : std::nullopt;
+}
+
+/// Kills the step's processes, and returns whether all have gone. The interpreter holds the session's state,
+/// so it is interrupted instead, and killed only if it does not respond.
+bool Step::try_stop() {
+    const bool is_spared = is_python() && !tree_->status;
+    const pid_t worker = tree_->program.pid();
     if (is_spared && !interpreter_code_ && sys::Clock::now() >= next_interrupt_) {
-        setting.signals->send(worker, ++interrupts_ > most_interrupts ? SIGKILL : SIGINT);
+        cell().signals->send(worker, ++interrupts_ > most_interrupts ? SIGKILL : SIGINT);
         next_interrupt_ = sys::Clock::now() + interrupt_pause;
     }
-    if (kill_marked(setting.plan, setting.retained.proc.get(), mark_, is_spared ? worker : 0)) return false;
-    if (is_python()) return interpreter_code_ || family_->status;
-    return family_->status &&
-           !family_->observer.is_listening();  // A sweep can miss one that forks and exits.
+    if (kill_tagged(cell().plan, cell().handles.proc.get(), tag_, is_spared ? worker : 0)) return false;
+    if (is_python()) return interpreter_code_ || tree_->status;
+    // One pass over /proc can miss a process that forks and exits, but the listener stays open for it.
+    return tree_->status && !tree_->observer.is_listening();
 }
 
-bool Step::advance() {
-    or_fail([this] {
-        if (phase_ == Phase::stopping && has_stopped()) finish({Exit::Ending::stopped});
-        if (phase_ == Phase::running && interpreter_code_) finish({Exit::Ending::exited, *interpreter_code_});
-        if (phase_ == Phase::running && family_->status) finish(exit_of(*family_->status));
-        if (phase_ == Phase::shipping && (host_has_gone_ || !shipment_ || shipment_->advance())) {
-            host_.post(protocol::Done{});
-            phase_ = Phase::done;
-        }
-    });
-    host_.flush();
-    return phase_ != Phase::done || host_.unsent() > 0;
-}
-
-void Step::end_as(Exit::Ending ending) {
-    if (phase_ == Phase::running || phase_ == Phase::stopping) or_fail([&] { finish({ending}); });
-}
-
-void Step::finish(Exit exit) {
-    const auto failure = family_ && family_->status ? family_->program.failure_to_start() : std::nullopt;
-    if (const auto* error = failure ? std::get_if<protocol::Failure>(&*failure) : nullptr)
-        throw HostError{error->message};
-    if (failure) exit = std::get<Exit>(*failure);
-    const Exit usage = household_.usage();
-    exit.wall_nanoseconds = std::chrono::nanoseconds{sys::Clock::now() - began_}.count();
-    exit.cpu_nanoseconds = usage.cpu_nanoseconds - cpu_before_;
-    exit.peak_memory = usage.peak_memory;
-    exit.state_lost = is_python() && household_.take_lost_state();
-    streams_.relay_rest();
-    const bool is_build = start_.collect_mode == CollectMode::files;
-    // What a compiler made must stay until it is sent. The step that runs it removes it.
-    if (is_build && exit.ending == Exit::Ending::exited && exit.value == 0) {
-        household_.transient.erase(start_.collect);
-        std::erase(start_.transient, start_.collect);
+protocol::FromCell Step::clean_up(Exit exit) {
+    if (const auto failure = tree_ && tree_->status ? tree_->program.failure_to_start() : std::nullopt) {
+        if (const auto* error = std::get_if<protocol::Failure>(&*failure)) throw HostError{error->message};
+        exit.ending = std::get<Exit>(*failure).ending;
+        exit.value = std::get<Exit>(*failure).value;
     }
-    let_go();
-    host_.post(exit);
-    shipment_.emplace(host_, harvest(), start_.most_file_bytes);
-    phase_ = Phase::shipping;
+    exit = cell().watchdog->with_usage(exit);
+    exit.cpu_nanoseconds -= cpu_before_;
+    exit.state_lost = is_python() && session_.take_lost_state();
+    streams().relay_rest();
+
+    // A compiler's output must stay until it is sent. The step that runs it removes it.
+    const bool is_build = start().collect_mode == CollectMode::files;
+    if (is_build && exit.ending == Exit::Ending::exited && exit.value == 0) {
+        session_.transient.erase(start().collect);
+        std::erase(transient_, start().collect);
+    }
+    release();
+    return exit;
 }
 
-Listing Step::harvest() {
-    if (start_.collect_mode == CollectMode::nothing) return {};
-    auto listing = list_harvest(household_.setting, start_, household_.transient, Others::alive);
-    if (start_.collect_mode == CollectMode::changed || start_.collect_mode == CollectMode::mark_unchanged)
-        household_.news.sift(listing);
-    return start_.collect_mode == CollectMode::mark_unchanged ? Listing{} : std::move(listing);
+Listing Step::files_to_return() {
+    const auto mode = start().collect_mode;
+    if (mode == CollectMode::nothing) return {};
+    auto listing = list_files(cell(), start(), session_.transient, OtherProcesses::alive);
+    if (mode == CollectMode::changed || mode == CollectMode::mark_unchanged)
+        session_.changes.keep_only_changes(listing);
+    return mode == CollectMode::mark_unchanged ? Listing{} : std::move(listing);
 }
 
-void Step::let_go() {
-    if (const auto family = std::exchange(family_, nullptr)) household_.adopt(*family);
-    streams_.release_to(household_.drains);
-    for (const auto& path : std::exchange(start_.transient, {})) {
-        household_.transient.erase(path);
+bool Step::try_abandon() {
+    if (const pid_t worker = signal_target()) ::kill(worker, SIGKILL);
+    release();
+    return true;
+}
+
+/// Hands what outlives the step to the session, and removes its transient files.
+void Step::release() {
+    if (const auto tree = std::exchange(tree_, nullptr)) session_.reassign_to_session(*tree);
+    streams().release_to(session_.orphaned_outputs);
+    for (const auto& path : std::exchange(transient_, {})) {
+        session_.transient.erase(path);
         if (::unlink(path.c_str()) != 0) sys::try_remove_tree(path);  // Nothing else has its random name.
     }
 }

@@ -3,68 +3,53 @@
 #include <memory>
 #include <optional>
 
-#include "cell/files/file_receiver.hpp"
-#include "cell/files/file_sender.hpp"
-#include "cell/init/input_receiver.hpp"
+#include "cell/init/supervisor.hpp"
 #include "cell/session/context.hpp"
 
 namespace agentbox::cell::session {
 
-/// One step of a session, on a socket of its own. Nothing here waits for the host.
-class Step {
+/// A base of Step, so that the channel is made before the Supervisor that refers to it.
+struct StepSocket {
+    protocol::ChannelFromCell channel;
+};
+
+/// One step of a session, on a socket of its own. What it leaves running stays, unless the step is stopped.
+class Step final : private StepSocket, public Supervisor {
 public:
-    Step(SessionContext& household, sys::Fd socket)
-        : household_{household}, host_{std::move(socket), protocol::Peer::trusted} {}
-    Step(const Step&) = delete;
-    Step& operator=(const Step&) = delete;
-    Step(Step&&) = delete;
-    Step& operator=(Step&&) = delete;
-    ~Step() = default;
+    Step(SessionContext& session, sys::Fd socket)
+        : StepSocket{{std::move(socket), protocol::Peer::trusted}},
+          Supervisor{session.cell, channel},
+          session_{session} {}
 
-    void watch(sys::PollSet& events);
-
-    /// Does what the last events call for. False once nothing is left to do.
-    bool advance();
-
-    /// For when every process of the session has been killed.
-    void end_as(protocol::Exit::Ending ending);
-
-    /// Leaves its socket open for as long as init lives.
-    void stay_on_the_line() { host_.release().release(); }
+    /// Leaves the socket open for as long as init lives.
+    void keep_socket_open() { channel.release().release(); }
 
 private:
-    enum class Phase : std::uint8_t { receiving, running, stopping, shipping, done };
+    void prepare() override;
+    void launch() override;
+    void watch_program(sys::PollSet& events) override;
+    [[nodiscard]] pid_t signal_target() const override {
+        return tree_ && !tree_->status ? tree_->program.pid() : 0;
+    }
+    std::optional<protocol::Exit> poll_exit() override;
+    protocol::FromCell clean_up(protocol::Exit exit) override;
+    Listing files_to_return() override;
+    bool try_abandon() override;
 
-    template <class Action>
-    void or_fail(Action action);
+    [[nodiscard]] bool is_python() const { return start().action == protocol::Action::python; }
+    void read_interpreter();
+    bool try_stop();
+    void release();
 
-    void hear();
-    void begin(protocol::Start start);
-    void stop();
-    void hear_interpreter();
-    [[nodiscard]] bool is_python() const { return start_.action == protocol::Action::python; }
-    bool has_stopped();
-    void finish(protocol::Exit exit);
-    Listing harvest();
-    void let_go();
-
-    SessionContext& household_;
-    protocol::ChannelFromCell host_;
-    bool host_has_gone_ = false;
-    Phase phase_ = Phase::receiving;
-    FileReceiver receiver_{household_.setting.folder};
-    protocol::Start start_;
-    InputReceiver input_{*household_.setting.memory};
-    Streams streams_{host_};
-    Mark mark_{};
-    std::shared_ptr<ProcessTree> family_;
+    SessionContext& session_;
+    std::vector<std::string> transient_;  ///< Paths to remove when the step ends.
+    StepTag tag_{};
+    std::shared_ptr<ProcessTree> tree_;
     std::optional<std::uint8_t> interpreter_code_;
     bool interpreter_hung_up_ = false;
-    sys::Clock::time_point began_;
     sys::Clock::time_point next_interrupt_;
     int interrupts_ = 0;
     std::uint64_t cpu_before_ = 0;
-    std::optional<FileSender> shipment_;
 };
 
 }  // namespace agentbox::cell::session

@@ -15,7 +15,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"
 #include "base/sys/process.hpp"
-#include "cell/init/socket_memory.hpp"
+#include "cell/init/memory_meter.hpp"
 #include "cell/observe/name_server.hpp"
 #include "cell/walls/landlock.hpp"
 #include "cell/walls/loopback.hpp"
@@ -74,64 +74,61 @@ void apply_rlimits(const protocol::CellPlan& plan) {
     raise_stack_limit(plan.limits);
     set_rlimit(RLIMIT_RTPRIO, 0, "real-time priority");
     set_rlimit(RLIMIT_NICE, 0, "priority");
-    // Outside a user namespace it would count all of the user's processes.
-    if (plan.watchdog && plan.limits.tasks && !plan.process)
-        set_rlimit(RLIMIT_NPROC, *plan.limits.tasks, "processes");
+    if (plan.has_task_rlimit()) set_rlimit(RLIMIT_NPROC, plan.limits.tasks.value_or(0), "processes");
 }
 
 void confine_template(const protocol::CellPlan& plan) {
-    if (plan.gvisor != protocol::CellPlan::Gvisor::around) load_filter(plan.allowlist);
+    if (plan.has_allowlist()) load_filter(plan.allowlist);
 }
 
-Retained confine(const protocol::CellPlan& plan, const Materials& materials) {
-    Retained retained;
+InitHandles confine(const protocol::CellPlan& plan, const CellResources& resources) {
+    InitHandles handles;
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
     map_identity(layout::user_id, layout::user_id);
     forbid_user_namespaces();
     allow_low_ports();
-    retained.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
-    retained.upper =
-        mount_scratch(plan, !plan.only_runtime || materials.runs_compiled_code, materials.layers);
+    handles.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
+    handles.upper = mount_scratch(plan, !plan.only_runtime || resources.runs_compiled_code, resources.layers);
     mount_terminals();
-    retained.proc = mount_proc();
-    retained.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
-    mask_proc(plan, plan.proc || materials.needs_proc);
+    handles.proc = mount_proc();
+    handles.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
+    mask_proc(plan, plan.proc || resources.needs_proc);
     const bool is_proxied = !plan.proxied_ports.empty();
     raise_loopback(is_proxied);
-    if (Provisions::are_in(plan)) retained.provisions = std::make_unique<Provisions>(plan);
-    if (plan.observe.enabled && !is_proxied) retained.name_server = bind_name_server();
-    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
-    mount_inputs(materials.inputs);
-    join_cgroups(materials.cgroup_tasks);
+    if (EgressSetup::is_needed_by(plan)) handles.egress = std::make_unique<EgressSetup>(plan);
+    if (plan.observe.enabled && !is_proxied) handles.name_server = bind_name_server();
+    if (plan.watchdog) handles.socket_diagnostics = open_socket_diagnostics();
+    mount_inputs(resources.inputs);
+    join_cgroups(resources.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
     drop_bounding_set();
     drop_capabilities();
     set_dumpable(false);  // The program has the same user as init.
     // After the mounts: Landlock forbids any more.
-    restrict_paths(plan.landlock, {retained.proc.get(), retained.upper.get()},
-                   retained.provisions ? retained.provisions->folder() : -1);
-    if (!plan.has_listener() && !materials.is_session)
+    restrict_paths(plan.landlock, {handles.proc.get(), handles.upper.get()},
+                   handles.egress ? handles.egress->folder() : -1);
+    if (!plan.has_listener() && !resources.is_session)
         load_filter(plan.denylist);  // Last, here or in `confine_worker`.
-    return retained;
+    return handles;
 }
 
-Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials) {
-    join_cgroups(materials.cgroup_tasks);
+InitHandles confine_without_namespaces(const protocol::CellPlan& plan, const CellResources& resources) {
+    join_cgroups(resources.cgroup_tasks);
     sys::check(::setsid(), "start a session");
-    Retained retained{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
-                      sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
-    if (plan.watchdog) retained.socket_diagnostics = open_socket_diagnostics();
-    materials.folder.create();
+    InitHandles handles{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
+                        sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
+    if (plan.watchdog) handles.socket_diagnostics = open_socket_diagnostics();
+    resources.folder.create();
     apply_rlimits(plan);
     drop_capabilities();
     enter_signal_scope();
     end_scope_on_sigterm();
-    return retained;
+    return handles;
 }
 
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
-    if (plan.process) {
+    if (!plan.has_namespaces()) {
         sys::set_signal(SIGTERM, SIG_DFL);
         if (plan.limits.disk) set_rlimit(RLIMIT_FSIZE, *plan.limits.disk, "file size");
         restrict_to_view(plan, view);  // Its own scope, so it cannot signal or trace init.
@@ -141,12 +138,12 @@ sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
     return {};
 }
 
-View view_of(const protocol::CellPlan& plan, const Materials& materials) {
-    View view{{"/"}, materials.folder.places()};
+View view_of(const protocol::CellPlan& plan, const CellResources& resources) {
+    View view{{"/"}, resources.folder.places()};
     view.read_only = plan.carried;
-    if (plan.process) view.readable = plan.process->readable;
-    for (const auto& input : materials.inputs)
-        (plan.process ? view.readable : view.read_only).push_back(input.at);
+    if (!plan.has_own_mounts()) view.readable = plan.host_paths().readable;
+    for (const auto& input : resources.inputs)
+        (plan.has_own_mounts() ? view.read_only : view.readable).push_back(input.at);
     return view;
 }
 

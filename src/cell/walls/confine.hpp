@@ -5,7 +5,7 @@
 
 #include "base/protocol/plan.hpp"
 #include "base/sys/fd.hpp"
-#include "cell/init/provisions.hpp"
+#include "cell/init/egress_setup.hpp"
 #include "cell/walls/landlock.hpp"
 #include "cell/walls/mounts.hpp"
 #include "cell/walls/private_folder.hpp"
@@ -13,7 +13,7 @@
 namespace agentbox::cell {
 
 /// What differs from one cell to the next.
-struct Materials {
+struct CellResources {
     std::vector<sys::Fd> cgroup_tasks;
     std::vector<InputTree> inputs;
     bool runs_compiled_code = false;
@@ -25,13 +25,13 @@ struct Materials {
 };
 
 /// What init keeps from before the walls went up.
-struct Retained {
+struct InitHandles {
     sys::Fd oom_score;
     sys::Fd proc;
     sys::Fd load_average{};
     sys::Fd name_server{};
-    sys::Fd upper{};                           ///< What has been written to an overlaid workspace.
-    std::unique_ptr<Provisions> provisions{};  ///< Null for most policies.
+    sys::Fd upper{};                        ///< What has been written to an overlaid workspace.
+    std::unique_ptr<EgressSetup> egress{};  ///< Null for most policies.
     sys::Fd socket_diagnostics{};
 };
 
@@ -45,15 +45,15 @@ void apply_rlimits(const protocol::CellPlan& plan);
 void confine_template(const protocol::CellPlan& plan);
 
 /// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
-Retained confine(const protocol::CellPlan& plan, const Materials& materials);
+InitHandles confine(const protocol::CellPlan& plan, const CellResources& resources);
 
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
-Retained confine_without_namespaces(const protocol::CellPlan& plan, const Materials& materials);
+InitHandles confine_without_namespaces(const protocol::CellPlan& plan, const CellResources& resources);
 
 /// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
 /// or it would wait for its own answers, and could not mark the steps of a session.
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
 
-View view_of(const protocol::CellPlan& plan, const Materials& materials);
+View view_of(const protocol::CellPlan& plan, const CellResources& resources);
 
 }  // namespace agentbox::cell

@@ -130,13 +130,13 @@ void enter_signal_scope() {
 
 void restrict_to_view(const protocol::CellPlan& plan, const View& view) {
     const Rights all = all_rights(plan.landlock);
+    const auto unreadable = plan.host_paths().unreadable;
     const Ruleset rules{{.files = all, .network = bind_and_connect_tcp, .scoped = scope_sockets_and_signals}};
     for (const auto& path : view.readable) {
         const auto status = sys::try_status(path);
         if (!status) continue;  // A runtime's folder has gone since the plan was made.
         if (S_ISDIR(status->st_mode)) rules.allow(path, read_folder);
-        rules.allow_except(path, execute | read_file,
-                           plan.process ? plan.process->unreadable : std::vector<std::string>{});
+        rules.allow_except(path, execute | read_file, unreadable);
     }
     for (const char* device : {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}) {
         rules.allow(device, read_file | write_file | truncate | control_device);

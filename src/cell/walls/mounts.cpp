@@ -16,9 +16,9 @@ namespace agentbox::cell {
 namespace {
 
 /// A file, folder or link that is taken up before its place is covered, to be put back afterwards.
-class Lifted {
+class SavedEntry {
 public:
-    explicit Lifted(std::string path) : path_{std::move(path)} {
+    explicit SavedEntry(std::string path) : path_{std::move(path)} {
         const sys::Fd original = sys::open_path(path_, O_PATH | O_NOFOLLOW);
         if (S_ISLNK(sys::status_of(original.get()).st_mode)) {
             link_target_ = std::filesystem::read_symlink(path_);
@@ -27,7 +27,7 @@ public:
         }
     }
 
-    void put_back() const {
+    void restore() const {
         if (tree_) {
             sys::make_mount_point_for(tree_.get(), path_);
             sys::attach_tree(tree_.get(), path_);
@@ -44,7 +44,7 @@ private:
 
 /// Replaces a read-only folder with a writable one that has the same entries.
 void reopen_for_writing(const std::string& folder) {
-    std::vector<Lifted> entries;
+    std::vector<SavedEntry> entries;
     for (const auto& name : sys::list_folder(folder)) entries.emplace_back(sys::join(folder, name));
     if (folder == "/") {
         // A mount on top of the root would not be seen, so the root itself is exchanged.
@@ -53,7 +53,7 @@ void reopen_for_writing(const std::string& folder) {
     } else {
         sys::mount_new("tmpfs", folder, MS_NOSUID | MS_NODEV, "mode=755");
     }
-    for (const auto& entry : entries) entry.put_back();
+    for (const auto& entry : entries) entry.restore();
 }
 
 std::string nearest_existing(std::string path) {
@@ -88,7 +88,7 @@ sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vec
 }  // namespace
 
 sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std::vector<sys::Fd>& layers) {
-    const std::vector<Lifted> carried(plan.carried.begin(), plan.carried.end());
+    const std::vector<SavedEntry> carried(plan.carried.begin(), plan.carried.end());
     // Access times tell a session which files may have been mapped, and so changed without a trace.
     const unsigned long flags = MS_NOSUID | MS_NODEV | MS_STRICTATIME | (executable ? 0 : MS_NOEXEC);
     sys::mount_new("tmpfs", layout::workspace, flags, plan.scratch_options);
@@ -104,7 +104,7 @@ sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std
             upper = mount_overlay(folder, flags, layers);
         sys::bind(folder, place);
     }
-    for (const auto& entry : carried) entry.put_back();
+    for (const auto& entry : carried) entry.restore();
     return upper;
 }
 

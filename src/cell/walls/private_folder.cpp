@@ -6,6 +6,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
+#include "base/sys/tree.hpp"
 
 namespace agentbox::cell {
 
@@ -24,6 +25,10 @@ void PrivateFolder::create() const {
     for (const auto& place : places()) sys::make_folders(place);
 }
 
+void PrivateFolder::remove() const {
+    if (!path_.empty()) sys::try_remove_tree(path_);
+}
+
 std::string PrivateFolder::relocated(const std::string& path) const {
     const auto first = path.substr(0, path.find(':'));  // It may begin a search path.
     return sys::is_within(first, layout::workspace) || sys::is_within(first, layout::build) ? path_ + path
@@ -38,6 +43,7 @@ void PrivateFolder::relocate(std::vector<std::string>& environment) const {
 }
 
 void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::string>& inputs) const {
+    if (path_.empty()) return;
     relocate(start.environment);
     start.collect = path_ + start.collect;
     for (auto& path : start.transient) path.insert(0, path_);

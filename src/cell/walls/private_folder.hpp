@@ -19,6 +19,7 @@ public:
     [[nodiscard]] std::vector<std::string> places() const;
 
     void create() const;
+    void remove() const;
 
     [[nodiscard]] std::string relocated(const std::string& path) const;
 

@@ -1,5 +1,8 @@
 // The native half of the Python template. template.py loads it, and has the hooks that it calls.
 
+#include <link.h>
+#include <poll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,16 +14,89 @@
 #include "base/sys/check.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/template.hpp"
-#include "cell/session/session.hpp"
+#include "cell/init/worker.hpp"
 #include "helpers/python_template/api.hpp"
-#include "helpers/python_template/helpers.hpp"
 
 namespace agentbox::languages {
 namespace {
 
+const cell::Worker* running_call = nullptr;  // NOLINT(*-avoid-non-const-global-variables)
+
+void flush_and_announce(int status, void* /*unused*/) {
+    static_cast<void>(std::fflush(nullptr));
+    if (running_call != nullptr) running_call->announce_exit(status);
+}
+
+/// A handler that is added while destructors run comes after all of them, when only stdio is left.
+[[gnu::destructor]] void announce_exit_last() {
+    ::on_exit(flush_and_announce, nullptr);
+}
+
+int argument(PyObject* arguments, long index) {
+    return static_cast<int>(PyLong_AsLong(PyTuple_GetItem(arguments, index)));
+}
+
+/// The kernel hands out the lowest free descriptor, so a few tell.
+PyObject* has_descriptors_from(PyObject* /*self*/, PyObject* arguments) {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    std::array<pollfd, 256> descriptors{};
+    std::size_t count = 0;
+    for (int fd = argument(arguments, 0);
+         static_cast<rlim_t>(fd) < std::min<rlim_t>(limit.rlim_cur, descriptors.size()); ++fd) {
+        descriptors.at(count++).fd = fd;
+    }
+    ::poll(descriptors.data(), count, 0);
+    const auto is_open = [](const pollfd& each) { return each.revents != POLLNVAL; };
+    return PyLong_FromLong(std::count_if(descriptors.begin(), descriptors.begin() + count, is_open));
+}
+
+PyObject* libraries_ever_loaded(PyObject* /*self*/, PyObject* /*arguments*/) {
+    const auto count = [](dl_phdr_info* first, std::size_t, void*) {
+        return static_cast<int>(first->dlpi_adds);
+    };
+    return PyLong_FromLong(::dl_iterate_phdr(count, nullptr));
+}
+
+PyObject* exit_process(PyObject* /*self*/, PyObject* arguments) {
+    const int status = argument(arguments, 0);
+    if (argument(arguments, 1) != 0) std::exit(status);  // NOLINT(concurrency-mt-unsafe)
+    flush_and_announce(status, nullptr);
+    ::_exit(status);
+}
+
+PyObject* call_in_turn(PyObject* parts, PyObject* arguments) {
+    PyObject* name = PyTuple_GetItem(arguments, 0);
+    if (name == nullptr) return nullptr;
+    if (PyDict_GetItem(PyTuple_GetItem(parts, 0), name) != nullptr) {
+        PyObject* result = PyObject_CallObject(PyTuple_GetItem(parts, 1), arguments);
+        if (result != &_Py_NoneStruct) return result;
+        Py_DecRef(result);
+    }
+    return PyObject_CallObject(PyTuple_GetItem(parts, 2), arguments);
+}
+
+PyObject* chain(PyObject* /*self*/, PyObject* parts) {
+    static PyMethodDef method{"chained", call_in_turn, py_takes_tuple, nullptr};
+    return PyCFunction_NewEx(&method, parts, nullptr);
+}
+
+/// Gives template.py the functions that it cannot write itself, as attributes of `hooks`.
+void add_native_functions(PyObject* hooks) {
+    static std::array<PyMethodDef, 4> methods{{
+        {"has_descriptors_from", has_descriptors_from, py_takes_tuple, nullptr},
+        {"libraries_ever_loaded", libraries_ever_loaded, py_takes_tuple, nullptr},
+        {"exit_process", exit_process, py_takes_tuple, nullptr},
+        {"chain", chain, py_takes_tuple, nullptr},
+    }};
+    for (auto& method : methods) {
+        PyObject_SetAttrString(hooks, method.name, PyCFunction_NewEx(&method, nullptr, nullptr));
+    }
+}
+
 /// A fork copies each page that it writes to. With the gaps in the heap used up, what it allocates lies
 /// together on a few pages.
-void fill_gaps() {
+void fill_heap_gaps() {
     constexpr std::size_t fresh_run = 8192;
     constexpr std::size_t largest_pooled = 512;
     for (std::size_t size = 16; size <= largest_pooled; size += 16) {
@@ -97,7 +173,7 @@ void forget_file(PyObject* globals) {
     const bool interrupted = type == PyExc_KeyboardInterrupt;
 
     flush_streams();
-    if (is_traced()) try_call(hooks, "withdraw");
+    if (is_traced()) try_call(hooks, "unregister_at_exit");
     if (exits) note_exit_code(hooks, PyObject_GetAttrString(value, "code"));
     if (forgets_file_first) forget_file(globals);
     PyErr_Restore(type, value, traceback);
@@ -114,16 +190,16 @@ void forget_file(PyObject* globals) {
 }
 
 /// Takes the page faults that any call would, while no caller is waiting.
-void rehearse(PyObject* hooks) {
+void warm_up(PyObject* hooks) {
     std::string source = "def f(x):\n    return str([x * 7, 'a'])\nprint(f(6 * 7)[:0], end='', file=out)\n";
     FILE* script = ::fmemopen(source.data(), source.size(), "rb");
-    PyObject* globals = checked(PyObject_CallMethod(hooks, "trial_globals", nullptr));
+    PyObject* globals = checked(PyObject_CallMethod(hooks, "warm_up_globals", nullptr));
     if (script != nullptr) PyRun_FileExFlags(script, "main.py", py_file_input, globals, globals, 1, nullptr);
     PyErr_Clear();
     flush_streams();
     is_traced();
     note_exit_code(hooks, PyObject_GetAttrString(hooks, "exit_code"));
-    try_call(hooks, "rehearse_exit");
+    try_call(hooks, "warm_up_exit");
 }
 
 void run_call(PyObject* hooks, cell::Worker& worker) {
@@ -131,7 +207,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     checked(PyObject_CallMethod(hooks, "reseed", nullptr));
     const bool forgets_file_first =
         PyObject_IsTrue(checked(PyObject_GetAttrString(hooks, "forgets_file_first"))) != 0;
-    if (!worker.has_call()) rehearse(hooks);
+    if (!worker.has_call()) warm_up(hooks);
     const auto start = worker.await_start();
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));
@@ -144,7 +220,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
                                                              : std::fopen(path.c_str(), "rbe");
     sys::check(script == nullptr ? -1 : 0, "open {}", path);
     worker.detach();
-    announce_exit_to(worker);
+    running_call = &worker;  // However this process exits, the worker now announces it last of all.
     run_script(hooks, script, path, forgets_file_first);
 }
 
@@ -152,14 +228,13 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
     protocol::live_and_exit(spawner, [&] {
         Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
-        add_helpers(hooks);
+        add_native_functions(hooks);
         if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
         const protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
-        fill_gaps();
+        fill_heap_gaps();
         PyOS_BeforeFork();  // Once: this process runs no more Python.
         cell::serve_cells(spawner, ready,
-                          {.session_main = cell::session::serve,
-                           .worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
+                          {.worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
     });
 }
 

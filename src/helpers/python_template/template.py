@@ -40,7 +40,7 @@ HARMLESS_CALLBACK_MODULES = frozenset({"weakref", "_weakrefset", "importlib._boo
 class Hooks:
     """What native.cpp calls, in the order of this class."""
 
-    # helpers.cpp supplies these.
+    # native.cpp supplies these.
     has_descriptors_from: "Callable[[int], int]"
     libraries_ever_loaded: "Callable[[], int]"
     exit_process: "Callable[[object, bool], None]"
@@ -56,7 +56,7 @@ class Hooks:
         self.forgets_file_first = False
         # native.cpp sets and calls these as the program ends, when a tracer would see any Python of ours.
         self.exit_code: object = NotImplemented
-        self.withdraw = types.MethodType(atexit.unregister, self.at_exit)
+        self.unregister_at_exit = types.MethodType(atexit.unregister, self.at_exit)
         self.frozen_objects = 0
         self.may_exit_early = False
         # Made now, since a new file would rule out an early exit.
@@ -79,7 +79,7 @@ class Hooks:
         sys.modules["__main__"] = main
         self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
         atexit.register(self.at_exit)
-        self.stock_modules()
+        self.cache_modules()
         self.plain_libraries = self.libraries_ever_loaded()
         for name in PRELOAD:
             if fault := self.preload(name):
@@ -94,16 +94,16 @@ class Hooks:
         self.frozen_objects = gc.get_freeze_count()
         return b""
 
-    def stock_modules(self) -> None:
-        path = f"{os.path.dirname(NATIVE)}/stock.py"
+    def cache_modules(self) -> None:
+        path = f"{os.path.dirname(NATIVE)}/module_cache.py"
         names = {"__builtins__": OWN_BUILTINS}
         with open(path, "rb") as source:
             exec(compile(source.read(), path, "exec"), names)
-        stock = eval("Stock()", names)
+        cache = eval("ModuleCache()", names)
         # Every import of a module that is not in sys.modules goes through this function.
         importer = vars(sys.modules["_frozen_importlib"])
-        importer["_find_and_load"] = self.chain(stock.bundles, stock.take, importer["_find_and_load"])
-        stock.fill()
+        importer["_find_and_load"] = self.chain(cache.bundles, cache.take, importer["_find_and_load"])
+        cache.fill()
 
     def preload(self, name: str) -> str | None:
         variables_read = self.variables_read
@@ -142,10 +142,10 @@ class Hooks:
         if torch := sys.modules.get("torch"):
             torch.seed()
 
-    def trial_globals(self) -> dict[str, object]:
+    def warm_up_globals(self) -> dict[str, object]:
         return {"out": sys.__stdout__}
 
-    def rehearse_exit(self) -> None:
+    def warm_up_exit(self) -> None:
         has_finalizers(gc.get_objects())
         self.has_nothing_to_tear_down()
         self.may_have_native_handlers()
@@ -233,10 +233,10 @@ def has_finalizers(objects: list[object]) -> bool:
         for kind in set(map(type, objects))
         if hasattr(kind, "__del__") or issubclass(kind, _weakref.ref) or kind in PROXIES
     }
-    return bool(kinds) and any(acts_at_death(each) for each in objects if type(each) in kinds)
+    return bool(kinds) and any(has_visible_finalizer(each) for each in objects if type(each) in kinds)
 
 
-def acts_at_death(thing: object) -> bool:
+def has_visible_finalizer(thing: object) -> bool:
     kind = type(thing)
     if kind is _io.StringIO or kind is _io.BytesIO:
         return False
@@ -256,7 +256,7 @@ PROXIES = (_weakref.ProxyType, _weakref.CallableProxyType)
 FILES = (_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper)
 
 
-def hand_over() -> None:
+def enter_native_code() -> None:
     native = ctypes.PyDLL(NATIVE)
     serve = native.agentbox_serve
     serve.argtypes = [ctypes.py_object] * 4
@@ -264,4 +264,4 @@ def hand_over() -> None:
     raise RuntimeError("the template did not take over")
 
 
-hand_over()
+enter_native_code()

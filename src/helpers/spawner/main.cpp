@@ -43,8 +43,8 @@ void run() {
 int main(int argc, char** argv) {
     try {
         const std::string_view guest = argc > 1 ? argv[1] : "";
-        if (guest == "gvisor") levels::be_init_of_gvisor();
-        if (guest == "microvm") levels::be_init_of_microvm(run);
+        if (guest == "gvisor") levels::run_gvisor_init();
+        if (guest == "microvm") levels::run_microvm_init(run);
         run();
     } catch (const std::exception& error) {
         static_cast<void>(

@@ -14,7 +14,6 @@
 #include "levels/guest/guest_level.hpp"
 #include "levels/process/process_level.hpp"
 #include "levels/seccomp/filter.hpp"
-#include "levels/seccomp/observability.hpp"
 
 namespace agentbox::levels {
 namespace {
@@ -70,17 +69,17 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     }
     protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
                                  std::move(warnings), cell.observe.enabled};
-    level_->qualify(ready);
+    level_->amend_ready(ready);
     host_.post(ready);
 }
 
 void Spawner::serve() {
     const sys::Fd signals = watch_ending_signals();
-    for (bool serving = hear_host(); serving;) {
+    for (bool serving = read_host(); serving;) {
         sys::PollSet events;
         for (const auto kind : {CellKind::native, CellKind::python}) watch_template(events, kind);
         host_.flush();
-        events.watch(host_.fd(), host_.events(), [&] { serving = hear_host(); });
+        events.watch(host_.fd(), host_.events(), [&] { serving = read_host(); });
         watch_released(events);
         // A fork of the host may hold the socket open, so its end of file is not enough.
         events.watch(protocol::host_handle, POLLIN, [&] { serving = false; });
@@ -94,13 +93,13 @@ void Spawner::watch_template(sys::PollSet& events, CellKind kind) {
     if (!process) return;
     process->channel.flush();
     events.watch(process->output(), POLLIN, [&process] { process->read_output(); });
-    events.watch(process->channel.fd(), process->channel.events(), [this, kind] { hear_template(kind); });
+    events.watch(process->channel.fd(), process->channel.events(), [this, kind] { read_template(kind); });
 }
 
 void Spawner::watch_released(sys::PollSet& events) {
     std::erase_if(cells_, [this](const auto& entry) {
         if (!entry.second.released || entry.second.init || !cgroups_.remove(entry.first)) return false;
-        level_->clear(entry.first);
+        level_->clean_up_cell(entry.first);
         return true;
     });
     for (auto& entry : cells_) {
@@ -111,7 +110,7 @@ void Spawner::watch_released(sys::PollSet& events) {
     }
 }
 
-bool Spawner::hear_host() {
+bool Spawner::read_host() {
     const bool open = host_.fill();
     while (const auto message = open ? host_.next() : std::nullopt) {
         if (const auto* request = std::get_if<protocol::BuildCell>(&*message)) {
@@ -123,7 +122,7 @@ bool Spawner::hear_host() {
     return open;
 }
 
-void Spawner::hear_template(CellKind kind) {
+void Spawner::read_template(CellKind kind) {
     auto& process = template_of(kind);
     const bool open = process && process->channel.fill();
     while (const auto message = process ? process->channel.next() : std::nullopt) {
@@ -164,12 +163,12 @@ void Spawner::build(const protocol::BuildCell& request) {
                               request.spec.runs_compiled_code,
                               request.spec.needs_proc};
         build.is_session = request.spec.is_session;
-        auto materials = std::move(groups.v1_tasks);
-        level_->furnish(request, build, materials);
-        if (build.has_report) cell.report = sys::duplicate(materials.back().get());
+        auto attachments = std::move(groups.v1_tasks);
+        level_->prepare_cell(request, build, attachments);
+        if (build.has_report) cell.report = sys::duplicate(attachments.back().get());
         auto [host_end, cell_end] = sys::make_socket_pair();
         protocol::ChannelToCell to_cell{std::move(host_end), protocol::Peer::hostile};
-        to_cell.post(build, std::move(materials));
+        to_cell.post(build, std::move(attachments));
         to_cell.flush();
         if (to_cell.unsent() > 0) throw PolicyError{"the paths of the inputs are too long"};
         cell.socket = to_cell.release();
@@ -210,7 +209,7 @@ void Spawner::release(protocol::CellId id) {
 void Spawner::lose_template(CellKind kind, protocol::Failure failure) {
     auto& process = template_of(kind);
     const auto words =
-        process && failure.cause == protocol::Failure::Cause::host ? process->last_words() : "";
+        process && failure.cause == protocol::Failure::Cause::host ? process->final_output() : "";
     if (!words.empty()) failure.message += ":\n" + words;
     process.reset();
     for (const auto& [id, cell] : cells_) {

@@ -34,8 +34,8 @@ private:
 
     void watch_template(sys::PollSet& events, protocol::CellKind kind);
     void watch_released(sys::PollSet& events);
-    bool hear_host();
-    void hear_template(protocol::CellKind kind);
+    bool read_host();
+    void read_template(protocol::CellKind kind);
     TemplateProcess& running_template(protocol::CellKind kind);
     void build(const protocol::BuildCell& request);
     void cloned(protocol::CellId id, sys::Fd init);

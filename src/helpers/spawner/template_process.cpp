@@ -10,7 +10,6 @@
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/template.hpp"
-#include "cell/session/session.hpp"
 
 namespace agentbox::levels {
 namespace {
@@ -39,7 +38,7 @@ void replace_descriptors(int socket, int output) {
     ::_exit(1);
 }
 
-struct Inheritance {
+struct InheritedDescriptors {
     std::vector<sys::Fd> sources;
     int socket;
     int output;
@@ -47,7 +46,7 @@ struct Inheritance {
 };
 
 [[noreturn]] void become_template(protocol::CellKind kind, protocol::Plan plan, Level& level,
-                                  Inheritance inherited) {
+                                  InheritedDescriptors inherited) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
     protocol::live_and_exit(spawner, [&] {
         replace_descriptors(inherited.socket, inherited.output);
@@ -57,7 +56,7 @@ struct Inheritance {
         die_with_spawner(inherited.spawner);
         sys::close_all_except({protocol::helper_socket});
         if (kind == protocol::CellKind::python) exec_python(plan.python);
-        cell::serve_cells(spawner, {}, {.session_main = cell::session::serve, .bridge = level.bridge()});
+        cell::serve_cells(spawner, {}, {.bridge = level.bridge()});
     });
 }
 
@@ -69,7 +68,8 @@ TemplateProcess::TemplateProcess(protocol::CellKind kind, const protocol::Plan& 
     auto [ours, theirs] = sys::make_socket_pair();
     auto printed = sys::make_pipe();
     const sys::Fd spawner = sys::open_process(::getpid());
-    Inheritance inherited{level.open_for_template(plan), theirs.get(), printed.write.get(), spawner.get()};
+    InheritedDescriptors inherited{level.open_for_template(plan), theirs.get(), printed.write.get(),
+                                   spawner.get()};
     auto child = sys::clone_process(level.template_namespaces(kind), cgroup);
     if (!child) become_template(kind, plan, level, std::move(inherited));
     handle_ = std::move(child->handle);
@@ -97,7 +97,7 @@ void TemplateProcess::read_output() {
     }
 }
 
-std::string TemplateProcess::last_words() {
+std::string TemplateProcess::final_output() {
     read_output();
     return std::string{sys::trim(printed_)};
 }

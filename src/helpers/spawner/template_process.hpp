@@ -23,7 +23,7 @@ public:
     void read_output();
 
     /// The end of what it printed, to explain its death.
-    std::string last_words();
+    std::string final_output();
 
     protocol::Channel<protocol::ToTemplate, protocol::FromTemplate> channel{sys::Fd{},
                                                                             protocol::Peer::trusted};

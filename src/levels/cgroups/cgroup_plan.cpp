@@ -24,9 +24,9 @@ bool lists(std::string_view names, std::string_view name) {
 
 }  // namespace
 
-std::vector<Setting> v2_settings(std::string_view controller, const protocol::LimitPlan& limits,
-                                 const std::vector<std::string>& disks) {
-    std::vector<Setting> settings;
+std::vector<ControlFileValue> v2_settings(std::string_view controller, const protocol::LimitPlan& limits,
+                                          const std::vector<std::string>& disks) {
+    std::vector<ControlFileValue> settings;
     if (controller == "memory" && limits.memory) {
         settings = {{"memory.max", std::to_string(*limits.memory)}, {"memory.swap.max", "0", ENOENT}};
     } else if (controller == "pids" && limits.tasks) {
@@ -40,9 +40,9 @@ std::vector<Setting> v2_settings(std::string_view controller, const protocol::Li
     return settings;
 }
 
-std::vector<Setting> v1_settings(std::string_view controller, const protocol::LimitPlan& limits,
-                                 const std::vector<std::string>& disks) {
-    std::vector<Setting> settings;
+std::vector<ControlFileValue> v1_settings(std::string_view controller, const protocol::LimitPlan& limits,
+                                          const std::vector<std::string>& disks) {
+    std::vector<ControlFileValue> settings;
     if (controller == "memory" && limits.memory) {
         const auto bytes = std::to_string(*limits.memory);
         settings = {{"memory.limit_in_bytes", bytes},

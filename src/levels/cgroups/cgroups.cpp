@@ -24,9 +24,9 @@ constexpr std::string_view remedies =
     "\n  Docker:     docker run --security-opt writable-cgroups=true, and set limits.move_to_leaf"
     "\n  Elsewhere:  name an empty, delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
 
-constexpr std::size_t most_vacant = 64;
+constexpr std::size_t most_unused = 64;
 
-void apply(const Setting& setting, int group) {
+void apply(const ControlFileValue& setting, int group) {
     const bool held =
         sys::try_write_setting(group, setting.file, setting.value) || errno == setting.harmless_error;
     sys::check(held ? 0 : -1, "set the cgroup's {} to \"{}\"", setting.file, setting.value);
@@ -102,7 +102,7 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
     std::string parent = delegation.folder;
     const auto disks = disks_to_throttle(limits);
     std::vector<std::string> controllers;
-    std::vector<Setting> settings;
+    std::vector<ControlFileValue> settings;
     for (const std::string controller : {"memory", "pids", "cpu", "io"}) {
         const bool essential = controller == "memory" || controller == "pids";
         if (!essential && !(controller == "cpu" ? limits.cpus.has_value() : limits.disk_io.has_value()))
@@ -134,7 +134,7 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
         sys::write_setting(group, "cgroup.subtree_control", "+" + controller);
     sys::check(::mkdirat(group, "templates", 0755), "make a cgroup for templates");
     template_group_ = sys::open_at(group, "templates", O_RDONLY | O_DIRECTORY);
-    let_cloner_in(group);
+    allow_cloning_into(group);
     copy_service_limits(delegation, group);
     mechanism_ = LimitMechanism::cgroup_v2;
 }
@@ -215,7 +215,7 @@ void Cgroups::report_gaps(const protocol::LimitPlan& limits, const std::string& 
 }
 
 /// The kernel checks the cloner's right to the new group, and to the ancestor that it shares with its own.
-void Cgroups::let_cloner_in(int group) const {
+void Cgroups::allow_cloning_into(int group) const {
     if (cloner_) sys::check(::fchownat(group, "cgroup.procs", *cloner_, *cloner_, 0), "hand over a cgroup");
 }
 
@@ -228,15 +228,16 @@ const Cgroups::Hierarchy* Cgroups::find(std::string_view controller) const {
 }
 
 CellGroups Cgroups::create(protocol::CellId cell) {
-    SideGroups& side = taken_[cell] = vacant_.empty() ? SideGroups{std::to_string(cell)} : vacant_.back();
-    if (!vacant_.empty()) vacant_.pop_back();
-    const bool takes_over = std::exchange(side.are_made, false);
+    ReusableGroups& reusable = in_use_[cell] =
+        unused_.empty() ? ReusableGroups{std::to_string(cell)} : unused_.back();
+    if (!unused_.empty()) unused_.pop_back();
+    const bool reuses = std::exchange(reusable.are_made, false);
     CellGroups groups;
     groups.meter.mechanism = mechanism_;
     for (const auto& hierarchy : hierarchies_) {
         const bool has_memory = &hierarchy == find("memory");
-        const auto name = has_memory ? std::to_string(cell) : side.name;
-        if (has_memory || !takes_over) {
+        const auto name = has_memory ? std::to_string(cell) : reusable.name;
+        if (has_memory || !reuses) {
             sys::check(::mkdirat(hierarchy.group.fd(), name.c_str(), 0755), "make a cgroup in {}",
                        hierarchy.group.path());
         }
@@ -247,7 +248,7 @@ CellGroups Cgroups::create(protocol::CellId cell) {
             groups.meter.tenant_folder = sys::parent_of(hierarchy.group.path());
         if (&hierarchy == find("pids")) groups.meter.pids_folder = sys::join(hierarchy.group.path(), name);
         if (mechanism_ == LimitMechanism::cgroup_v2) {
-            let_cloner_in(folder.get());
+            allow_cloning_into(folder.get());
             groups.meter.cpu_folder = groups.meter.memory_folder;
             groups.v2_folder = std::move(folder);
         } else {
@@ -256,30 +257,30 @@ CellGroups Cgroups::create(protocol::CellId cell) {
             groups.v1_tasks.push_back(sys::open_at(folder.get(), "tasks", O_WRONLY));
         }
     }
-    side.are_made = true;
+    reusable.are_made = true;
     return groups;
 }
 
 bool Cgroups::remove(protocol::CellId cell) {
-    const auto side = taken_.find(cell);
-    if (side == taken_.end()) return true;
+    const auto reusable = in_use_.find(cell);
+    if (reusable == in_use_.end()) return true;
     // Init joins it first, so once it is empty the others are.
     if (const auto* memory = find("memory");
         memory != nullptr && !try_remove(memory->group, std::to_string(cell)))
         return false;
-    if (side->second.are_made && vacant_.size() < most_vacant) {
-        vacant_.push_back(side->second);
-    } else if (!remove(side->second)) {
+    if (reusable->second.are_made && unused_.size() < most_unused) {
+        unused_.push_back(reusable->second);
+    } else if (!remove(reusable->second)) {
         return false;
     }
-    taken_.erase(side);
-    if (taken_.empty()) std::erase_if(vacant_, [this](const SideGroups& each) { return remove(each); });
+    in_use_.erase(reusable);
+    if (in_use_.empty()) std::erase_if(unused_, [this](const ReusableGroups& each) { return remove(each); });
     return true;
 }
 
-bool Cgroups::remove(const SideGroups& side) const {
+bool Cgroups::remove(const ReusableGroups& reusable) const {
     return std::ranges::count_if(hierarchies_, [&](const Hierarchy& each) {
-               return &each != find("memory") && !try_remove(each.group, side.name);
+               return &each != find("memory") && !try_remove(each.group, reusable.name);
            }) == 0;
 }
 

@@ -41,23 +41,23 @@ private:
     struct Hierarchy {
         OwnedGroup group;
         std::vector<std::string> controllers;
-        std::vector<Setting> settings;
+        std::vector<ControlFileValue> settings;
     };
 
     /// Under v1, the groups of a cell other than its memory group. They keep nothing of it once it is gone,
     /// and cost more to make and remove than to set again, so a later cell takes them over.
-    struct SideGroups {
+    struct ReusableGroups {
         std::string name;
         bool are_made = false;
     };
 
-    [[nodiscard]] bool remove(const SideGroups& side) const;
+    [[nodiscard]] bool remove(const ReusableGroups& reusable) const;
     void use_v2(const Delegation& delegation, const protocol::LimitPlan& limits);
     void use_v1(const protocol::LimitPlan& limits);
     [[nodiscard]] const OwnedGroup& tenant_group(const std::string& parent, const protocol::QuotaPlan& quota);
     void report_gaps(const protocol::LimitPlan& limits, const std::string& why_none);
     void copy_service_limits(const Delegation& delegation, int group);
-    void let_cloner_in(int group) const;
+    void allow_cloning_into(int group) const;
     [[nodiscard]] const Hierarchy* find(std::string_view controller) const;
 
     std::optional<unsigned> cloner_;
@@ -65,8 +65,8 @@ private:
     std::map<std::string, OwnedGroup> tenant_groups_;  ///< By parent. They outlive what is in them.
     std::vector<Hierarchy> hierarchies_;
     sys::Fd template_group_;
-    std::map<protocol::CellId, SideGroups> taken_;
-    std::vector<SideGroups> vacant_;
+    std::map<protocol::CellId, ReusableGroups> in_use_;
+    std::vector<ReusableGroups> unused_;
     std::vector<std::string> unenforced_;
     std::vector<std::string> warnings_;
 };

@@ -4,7 +4,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
+#include <optional>
+#include <random>
+#include <string>
 #include <thread>
+
+#include <systemd/sd-bus.h>
 
 #include <agentbox/error.hpp>
 
@@ -12,18 +18,84 @@
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/poll_set.hpp"
+#include "base/sys/shared_library.hpp"
 #include "base/sys/text.hpp"
 #include "levels/cgroups/cgroup_plan.hpp"
-#include "levels/cgroups/systemd_scope.hpp"
 
 namespace agentbox::cgroups {
 namespace {
+
+#define SYSTEMD(function) systemd.find<decltype(function)>(#function)
+
+/// A D-Bus address may hold any byte as %xx.
+std::string bus_address(std::string_view socket) {
+    std::string address = "unix:path=";
+    for (const char byte : socket) address += sys::format("%{:02x}", static_cast<unsigned char>(byte));
+    return address;
+}
+
+/// A user's manager has slices of its own, beneath its service.
+std::string slice_of(const std::string& group) {
+    const bool is_root = ::geteuid() == 0;
+    std::string slice = is_root ? "system.slice" : "app.slice";
+    bool is_users = false;
+    for (const auto unit : sys::split(group, "/")) {
+        is_users = is_users || unit.starts_with("user@");
+        if (unit.ends_with(".slice") && is_users != is_root) slice = unit;
+    }
+    return slice;
+}
+
+void start_scope(const std::string& socket, const std::string& name, const std::string& slice) {
+    const sys::SharedLibrary systemd{"libsystemd.so.0"};  // It is unloaded before any cell is forked.
+    if (!systemd) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
+    const auto check = [&](int result) {
+        errno = -result;
+        sys::check(result, "reach systemd at {}", socket);
+    };
+    sd_bus* made = nullptr;
+    check(SYSTEMD(sd_bus_new)(&made));
+    const std::unique_ptr<sd_bus, sd_bus* (*)(sd_bus*)> bus{made, SYSTEMD(sd_bus_flush_close_unref)};
+    check(SYSTEMD(sd_bus_set_address)(bus.get(), bus_address(socket).c_str()));
+    check(SYSTEMD(sd_bus_start)(bus.get()));
+
+    // Process 0 is the sender, whatever pid namespace it is in.
+    sd_bus_error error{};
+    const int result =
+        SYSTEMD(sd_bus_call_method)(bus.get(), "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+                                    "org.freedesktop.systemd1.Manager", "StartTransientUnit", &error, nullptr,
+                                    "ssa(sv)a(sa(sv))", name.c_str(), "fail", 5,  //
+                                    "Description", "s", "agentbox cells",         //
+                                    "Slice", "s", slice.c_str(),                  //
+                                    "PIDs", "au", 1, 0U,                          //
+                                    "Delegate", "b", 1,                           //
+                                    "CollectMode", "s", "inactive-or-failed", 0);
+    const std::string reason = error.message == nullptr ? sys::error_text(-result) : error.message;
+    SYSTEMD(sd_bus_error_free)(&error);
+    if (result < 0) throw HostError{"systemd refused a scope: " + reason};
+}
+
+/// Asks systemd to move this process to a new scope that is delegated to it: the system's for root, and
+/// otherwise the user's, found under `runtime_folder`. The move happens soon after this returns, and the
+/// scope goes when its last process does. Returns the scope's name, or nothing if systemd is not running.
+/// It goes in the same slice as `group`, where this process is now, if that slice is the same manager's.
+std::optional<std::string> request_scope(const std::string& runtime_folder, const std::string& group) {
+    if (!sys::try_status("/run/systemd/system")) return std::nullopt;
+    // The manager's own socket needs no session bus, which servers often lack.
+    auto folder = runtime_folder.empty() ? sys::format("/run/user/{}", ::geteuid()) : runtime_folder;
+    if (::geteuid() == 0) folder = "/run";
+    const auto socket = folder + "/systemd/private";
+    if (!sys::try_status(socket)) throw HostError{"this user's systemd is not running"};
+    auto name = sys::format("agentbox-{}-{:08x}.scope", ::getpid(), std::random_device{}());
+    start_scope(socket, name, slice_of(group));
+    return name;
+}
 
 constexpr const char* leaf = "agentbox-host";
 constexpr auto longest_move = std::chrono::seconds{20};
 
 /// A group can give controllers to its children only once its own processes are in one of them.
-Delegation vacate(const std::string& group, std::initializer_list<pid_t> processes) {
+Delegation move_into_leaf(const std::string& group, std::initializer_list<pid_t> processes) {
     const auto folder = sys::join(group, leaf);
     if (::mkdir(folder.c_str(), 0755) != 0 && errno != EEXIST) sys::check(-1, "make a cgroup in {}", group);
     for (const pid_t pid : processes)
@@ -38,7 +110,7 @@ Delegation move_host_to_leaf(const std::string& group) {
         if (member == std::to_string(::getpid()) || member == std::to_string(::getppid())) continue;
         throw HostError{sys::format("process {} is in {} too", member, group)};
     }
-    return vacate(group, {::getppid(), ::getpid()});
+    return move_into_leaf(group, {::getppid(), ::getpid()});
 }
 
 /// A file such as memory.max has one number, and cpu.max a share. "max" is no limit.
@@ -72,7 +144,7 @@ Delegation await_scope(const std::string& name, const std::string& service) {
     for (const auto deadline = sys::Clock::now() + longest_move; sys::Clock::now() < deadline;) {
         const auto group = own_group("").value_or("");
         if (sys::name_of(group) == name)
-            return {vacate(group, {::getpid()}).folder, true, limits_left_behind(service, group)};
+            return {move_into_leaf(group, {::getpid()}).folder, true, limits_left_behind(service, group)};
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
     throw HostError{"systemd did not start the scope " + name};

@@ -40,13 +40,13 @@ sys::Fd try_lock(const std::string& path) {
     return folder;
 }
 
-void sweep(const std::string& parent) {
+void remove_abandoned(const std::string& parent) {
     for (const auto& name : sys::list_folder(parent)) {
         if (!name.starts_with(prefix) && !name.starts_with(shared_prefix)) continue;
         const auto path = sys::join(parent, name);
         const auto abandoned = try_lock(path);
         if (!abandoned || !is_at(abandoned.get(), path)) continue;
-        if (name.starts_with(shared_prefix)) sweep(path);
+        if (name.starts_with(shared_prefix)) remove_abandoned(path);
         remove_with_children(abandoned.get(), path);
     }
 }
@@ -54,7 +54,7 @@ void sweep(const std::string& parent) {
 }  // namespace
 
 OwnedGroup::OwnedGroup(const std::string& parent) {
-    sweep(parent);
+    remove_abandoned(parent);
     for (int attempts = 10; attempts > 0; --attempts) {  // Another's sweep can take it before it is locked.
         path_ = sys::format("{}/{}{}-{:08x}", parent, prefix, ::getpid(), std::random_device{}());
         sys::check(::mkdir(path_.c_str(), 0755), "make a cgroup in {}", parent);
@@ -66,7 +66,7 @@ OwnedGroup::OwnedGroup(const std::string& parent) {
 
 OwnedGroup::OwnedGroup(const std::string& parent, const std::string& shared_name)
     : path_{sys::format("{}/{}{}", parent, shared_prefix, shared_name)}, is_shared_{true} {
-    sweep(parent);
+    remove_abandoned(parent);
     for (int attempts = 100; attempts > 0; --attempts) {
         if (::mkdir(path_.c_str(), 0755) != 0 && errno != EEXIST)
             sys::check(-1, "make a cgroup in {}", parent);

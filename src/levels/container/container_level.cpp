@@ -4,15 +4,78 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <vector>
+
+#include <agentbox/error.hpp>
 
 #include "base/protocol/layout.hpp"
+#include "base/protocol/plan.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/mount.hpp"
+#include "base/sys/path.hpp"
 #include "cell/walls/mounts.hpp"
-#include "levels/container/root.hpp"
+#include "levels/container/folder_scan.hpp"
+#include "levels/container/identity.hpp"
 
 namespace agentbox::levels {
 namespace {
+
+using Kind = protocol::RootEntry::Kind;
+
+/// A copy of each bind and device of the plan, in order, sealed and not yet attached. The spawner makes
+/// them, since it can still see under a private home folder.
+std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& entries, Identity& identity) {
+    std::vector<sys::Fd> sources;
+    for (const auto& entry : entries) {
+        if (entry.kind != Kind::bind && entry.kind != Kind::device) continue;
+        sys::Fd tree = sys::copy_tree(sys::open_path(entry.value, O_PATH).get());
+        const auto status = sys::status_of(tree.get());
+        if (entry.kind == Kind::bind && identity.separate_user() && !is_public(status.st_mode) &&
+            !identity.try_idmap(tree.get(), status.st_uid)) {
+            throw HostError{
+                sys::format("cells cannot read the runtime at {0}, and its file system has no idmapped "
+                            "mounts.\n  Run: chmod -R o+rX {0}",
+                            entry.value)};
+        }
+        sys::seal_tree(tree.get(), entry.kind == Kind::device ? sys::Devices::allow : sys::Devices::refuse);
+        sources.push_back(std::move(tree));
+    }
+    return sources;
+}
+
+/// In new mount and pid namespaces: builds the read-only root, and pivots into it.
+void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector<sys::Fd> sources,
+                    std::optional<unsigned> owner) {
+    const std::string root = staging_mount_point;
+    sys::mount_new("tmpfs", root, MS_NOSUID | MS_NODEV, "mode=755");
+    // The kernel mounts a new /proc only while an unmasked one is in view, so this precedes the pivot.
+    sys::make_folders(root + "/proc");
+    sys::mount_proc(root + "/proc");
+    sys::enter_root(sys::open_path(root, O_PATH).get());
+
+    // From here on, no link can lead to the host's files.
+    auto source = sources.begin();
+    std::string last_folder;
+    for (const auto& [kind, path, value] : entries) {
+        auto folder = kind == Kind::folder ? path : sys::parent_of(path);
+        if (folder != last_folder) sys::make_folders(last_folder = std::move(folder));
+        if (kind == Kind::file) sys::create_file(path, value);
+        if (kind == Kind::link) sys::check(::symlink(value.c_str(), path.c_str()), "make the link {}", path);
+        if (kind == Kind::hide) {
+            const sys::Fd cover = sys::copy_tree(sys::open_path(layout::empty_file, O_PATH).get());
+            sys::seal_tree(cover.get());
+            sys::attach_tree(cover.get(), path);
+        }
+        if (kind == Kind::bind || kind == Kind::device) {
+            sys::make_mount_point_for(source->get(), path);
+            sys::attach_tree((source++)->get(), path);
+        }
+    }
+    // As on a host that is not root. Careful programs distrust all that is under a stranger's folder.
+    if (owner) sys::check(::chown("/", *owner, *owner), "give the root to the cells' user");
+    sys::make_read_only("/");
+}
 
 void rename_host() {
     const std::string_view name = layout::host_name;
@@ -52,20 +115,20 @@ void ContainerLevel::enter_template(protocol::CellKind kind, protocol::Plan& pla
     enter_new_root(plan.root, std::move(opened), identity_.separate_user());
     if (is_python && plan.python.preloads) mount_scratch_for_preload(plan);
     rename_host();
-    identity_.assume();
+    identity_.become_cell_user();
     sys::check(::chdir(layout::workspace), "enter {}", layout::workspace);
 }
 
-void ContainerLevel::furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                             std::vector<sys::Fd>& materials) {
+void ContainerLevel::prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                                  std::vector<sys::Fd>& attachments) {
     for (const auto& input : cell.spec.inputs) {
         build.inputs.push_back(input.at);
-        materials.push_back(inputs_.open(input.from));
+        attachments.push_back(inputs_.open(input.from));
     }
     if (cell.spec.overlay.empty()) return;
     for (auto& layer : inputs_.open_layers(cell.spec.overlay)) {
         ++build.layers;
-        materials.push_back(std::move(layer));
+        attachments.push_back(std::move(layer));
     }
 }
 

@@ -18,9 +18,9 @@ public:
     std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) override;
     void enter_template(protocol::CellKind kind, protocol::Plan& plan, std::vector<sys::Fd> opened) override;
     [[nodiscard]] int ending_signal() const override { return SIGKILL; }
-    void furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                 std::vector<sys::Fd>& materials) override;
-    void clear(protocol::CellId /*cell*/) override {}  // Its mounts went with it.
+    void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                      std::vector<sys::Fd>& attachments) override;
+    void clean_up_cell(protocol::CellId /*cell*/) override {}  // Its mounts went with it.
 
 private:
     Identity identity_;

@@ -21,10 +21,11 @@ namespace {
 /// Each is a point, a device, and the folder of that device.
 using MountSet = std::set<std::tuple<std::string, std::string, std::string>>;
 
-MountSet outside_workbench(const std::vector<sys::MountInfo>& mounts) {
+MountSet outside_staging_mount(const std::vector<sys::MountInfo>& mounts) {
     MountSet set;
     for (const auto& mount : mounts) {
-        if (!sys::is_within(mount.point, workbench)) set.emplace(mount.point, mount.device, mount.root);
+        if (!sys::is_within(mount.point, staging_mount_point))
+            set.emplace(mount.point, mount.device, mount.root);
     }
     return set;
 }
@@ -59,9 +60,9 @@ bool HostMounts::may_have_later_mount_in(const std::string& folder) const {
 
 void HostMounts::compare() {
     sys::check(::lseek(table_.get(), 0, SEEK_SET), "read the host's mounts");
-    const auto hosts = outside_workbench(sys::parse_mounts(sys::read_all(table_.get())));
+    const auto hosts = outside_staging_mount(sys::parse_mounts(sys::read_all(table_.get())));
     MountSet differing;
-    std::ranges::set_symmetric_difference(hosts, outside_workbench(sys::current_mounts()),
+    std::ranges::set_symmetric_difference(hosts, outside_staging_mount(sys::current_mounts()),
                                           std::inserter(differing, differing.end()));
     points_ = points_of(hosts);
     differing_points_ = points_of(differing);

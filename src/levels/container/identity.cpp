@@ -113,10 +113,10 @@ void Identity::enter_namespaces() {
         cell::map_identity(user, group);
     }
     sys::check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "detach from the host's mounts");
-    sys::mount_new("tmpfs", workbench, MS_NOSUID | MS_NODEV, "mode=755");
+    sys::mount_new("tmpfs", staging_mount_point, MS_NOSUID | MS_NODEV, "mode=755");
 }
 
-void Identity::assume() const {
+void Identity::become_cell_user() const {
     if (separate_user_) {
         constexpr unsigned id = layout::user_id;
         sys::check(::setgroups(kept_group_ ? 1 : 0, kept_group_ ? &*kept_group_ : nullptr),
@@ -130,9 +130,9 @@ void Identity::assume() const {
     cell::set_dumpable(true);  // Changing user cleared it, and a cell must write its own uid_map.
 }
 
-bool Identity::lend(int tree, unsigned owner, std::optional<unsigned> group) {
+bool Identity::try_idmap(int tree, unsigned owner, std::optional<unsigned> group) {
     if (!separate_user_ || owner == *separate_user_) return false;
-    sys::Fd& swap = swaps_[{owner, group}];
+    sys::Fd& swap = idmaps_[{owner, group}];
     const auto groups = group ? swap_map(*group, *separate_user_) : sys::format("0 0 {}", all_ids);
     if (!swap) swap = make_user_namespace(swap_map(owner, *separate_user_), groups);
     return swap && sys::try_map_owners(tree, swap.get());

@@ -9,7 +9,7 @@ namespace agentbox::levels {
 
 /// An empty folder in the spawner's own mount namespace, on which trees are put together. It covers
 /// nothing that a cell could be given.
-inline constexpr const char* workbench = "/dev/pts";
+inline constexpr const char* staging_mount_point = "/dev/pts";
 
 /// Who cells are on the host. An ordinary user's cells are that user. Root's are a user of their own.
 class Identity {
@@ -24,17 +24,17 @@ public:
     void enter_namespaces();
 
     /// In a template: becomes the cells' user, with no capabilities.
-    void assume() const;
+    void become_cell_user() const;
 
     /// Makes `owner`'s files in an unattached tree the cells' own. False where the kernel cannot.
     /// An overlay can copy a file up only if its group is the cells' own too.
-    bool lend(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
+    bool try_idmap(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
 
 private:
     std::optional<unsigned> kept_group_;
     std::optional<unsigned> separate_user_;
     sys::Fd template_namespace_;
-    std::map<std::pair<unsigned, std::optional<unsigned>>, sys::Fd> swaps_;
+    std::map<std::pair<unsigned, std::optional<unsigned>>, sys::Fd> idmaps_;
 };
 
 }  // namespace agentbox::levels

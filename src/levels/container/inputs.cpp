@@ -1,34 +1,79 @@
 #include "levels/container/inputs.hpp"
 
+#include <sys/sendfile.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdint>
+#include <filesystem>
+#include <string>
 
 #include <agentbox/error.hpp>
 
-#include <algorithm>
-#include <filesystem>
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"
 #include "base/sys/path.hpp"
+#include "levels/container/folder_scan.hpp"
 #include "levels/container/mask.hpp"
-#include "levels/container/private_copy.hpp"
-#include "levels/container/survey.hpp"
 
 namespace agentbox::levels {
 namespace {
 
+constexpr std::uint64_t least_charge = 1024;  // An empty file takes memory too.
+
+/// Copies the open file or folder `from` to the new path `to`, readable by every user. Only folders, regular
+/// files and links are copied. Throws PolicyError past `room` bytes.
+///
+/// `from` was opened with O_PATH, so no device or pipe was touched, and its kind cannot change.
+void copy_for_everyone(int from, const std::string& to, std::uint64_t& room) {
+    const auto status = sys::status_of(from);
+    const std::uint64_t size = S_ISREG(status.st_mode) ? status.st_size : 0;
+    if (std::max(size, least_charge) > room) {
+        throw PolicyError{
+            "only its owner may read it, its file system has no idmapped mounts, and it is larger than "
+            "limits.disk, so it cannot be copied. Make it readable with chmod -R o+rX, or raise limits.disk"};
+    }
+    room -= std::max(size, least_charge);
+
+    const auto reopened = [&] { return sys::open_path(sys::format("/proc/self/fd/{}", from), O_RDONLY); };
+    if (S_ISDIR(status.st_mode)) {
+        sys::make_folders(to);
+        for (const auto& name : sys::list_folder(reopened().get())) {
+            const auto child = sys::try_open_beneath(from, name, O_PATH | O_NOFOLLOW);
+            if (child) copy_for_everyone(child.get(), sys::join(to, name), room);
+        }
+    } else if (S_ISLNK(status.st_mode)) {
+        std::array<char, PATH_MAX + 1> target{};
+        sys::check(::readlinkat(from, "", target.data(), PATH_MAX), "read a link");
+        sys::check(::symlink(target.data(), to.c_str()), "copy a link");
+    } else if (S_ISREG(status.st_mode)) {
+        const auto source = reopened();
+        const auto file =
+            sys::open_path(to, O_WRONLY | O_CREAT | O_EXCL, (status.st_mode & S_IXUSR) != 0 ? 0755 : 0644);
+        for (auto left = size; left > 0;) {
+            const auto count = sys::check(::sendfile(file.get(), source.get(), nullptr, left), "copy a file");
+            left = count == 0 ? 0 : left - count;
+        }
+        const std::array times{status.st_atim, status.st_mtim};
+        ::futimens(file.get(), times.data());
+    }
+}
+
 constexpr unsigned most_places = 1000;
 
 /// A fresh tmpfs on the workbench. All that is mounted on it goes when it does.
-class Bench {
+class StagingMount {
 public:
-    Bench() { sys::mount_new("tmpfs", workbench, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
-    Bench(const Bench&) = delete;
-    Bench& operator=(const Bench&) = delete;
-    Bench(Bench&&) = delete;
-    Bench& operator=(Bench&&) = delete;
-    ~Bench() { ::umount2(workbench, MNT_DETACH); }
+    StagingMount() { sys::mount_new("tmpfs", staging_mount_point, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
+    StagingMount(const StagingMount&) = delete;
+    StagingMount& operator=(const StagingMount&) = delete;
+    StagingMount(StagingMount&&) = delete;
+    StagingMount& operator=(StagingMount&&) = delete;
+    ~StagingMount() { ::umount2(staging_mount_point, MNT_DETACH); }
 };
 
 /// Mounts that a user namespace inherits cannot be taken apart.
@@ -48,7 +93,7 @@ sys::Fd tree_at(const std::string& path) {
 
 template <class Open>
 auto Inputs::with_staging_mount(const std::string& path, sys::Submounts submounts, Open open) {
-    const Bench bench;
+    const StagingMount staging;
     places_ = 0;
     try {
         host_mounts_.require_same_at(path, submounts);
@@ -81,7 +126,7 @@ std::vector<sys::Fd> Inputs::open_layers(const std::string& path) {
         sys::Fd& own = layers.emplace_back(without_submounts_if_allowed(source));
         const auto status = sys::status_of(source);
         if (const auto user = identity_.separate_user();
-            user && !identity_.lend(own.get(), status.st_uid, status.st_gid)) {
+            user && !identity_.try_idmap(own.get(), status.st_uid, status.st_gid)) {
             const auto copy = copy_of(source, path);
             for (const auto& entry : std::filesystem::recursive_directory_iterator{copy})
                 sys::check(::lchown(entry.path().c_str(), *user, *user), "give its copy to the cell");
@@ -121,9 +166,9 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     const bool is_root = identity_.separate_user().has_value();
     // A copy of the folder keeps only the mounts that the user namespace began with, so later ones are parts.
     const bool needs_parts = is_root || host_mounts_.may_have_later_mount_in(path);
-    Survey survey = needs_parts ? survey_folder(source, is_root) : Survey{};
+    FolderScan scan = needs_parts ? scan_folder(source, is_root) : FolderScan{};
     sys::Fd tree = without_submounts_if_allowed(source);
-    if (!make_readable(tree.get(), survey.all_public)) return tree_at(copy_of(source, path));
+    if (!make_readable(tree.get(), scan.all_public)) return tree_at(copy_of(source, path));
 
     const auto lower = new_place();
     sys::make_folders(lower);
@@ -134,12 +179,12 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     if (!base) {
         if (hides) throw PolicyError{"filesystem.hide needs an overlay, which cannot be made there"};
         base = tree_at(lower);
-        if (!needs_parts) survey = survey_folder(source, is_root);
+        if (!needs_parts) scan = scan_folder(source, is_root);
         const auto cover = new_place();
         sys::create_file(cover, "", 0);
-        for (const auto& name : survey.sockets_and_pipes) parts.emplace_back(name, tree_at(cover));
+        for (const auto& name : scan.sockets_and_pipes) parts.emplace_back(name, tree_at(cover));
     }
-    for (const auto& name : survey.parts) {
+    for (const auto& name : scan.parts) {
         const auto part_path = sys::join(path, name);
         if (std::ranges::any_of(hidden_, [&](const auto& each) { return sys::is_within(part_path, each); }))
             continue;
@@ -156,12 +201,13 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
 
 /// The owner is mapped even where all is public: git trusts only a repository that is its user's own.
 bool Inputs::make_readable(int tree, bool all_public) {
-    return !identity_.separate_user() || identity_.lend(tree, sys::status_of(tree).st_uid) || all_public;
+    return !identity_.separate_user() || identity_.try_idmap(tree, sys::status_of(tree).st_uid) || all_public;
 }
 
 std::string Inputs::copy_of(int source, const std::string& path) {
     auto place = new_place();
-    copy_for_everyone(source, place, most_copied_);
+    auto room = most_copied_;
+    copy_for_everyone(source, place, room);
     for (const auto& name : hidden_in(path)) std::filesystem::remove_all(sys::join(place, name));
     return place;
 }
@@ -195,7 +241,7 @@ std::string Inputs::new_place() {
     if (++places_ > most_places) {
         throw PolicyError{"too much in it is a mount, or private to another owner than its folder's"};
     }
-    return sys::format("{}/{}", workbench, places_);
+    return sys::format("{}/{}", staging_mount_point, places_);
 }
 
 }  // namespace agentbox::levels

@@ -36,15 +36,15 @@ public:
     [[nodiscard]] virtual int ending_signal() const = 0;
 
     /// Gets ready what one cell needs. `clear` undoes that once the cell is gone.
-    virtual void furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                         std::vector<sys::Fd>& materials) = 0;
-    virtual void clear(protocol::CellId cell) = 0;
+    virtual void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                              std::vector<sys::Fd>& attachments) = 0;
+    virtual void clean_up_cell(protocol::CellId cell) = 0;
 
     /// Empty unless its cells are an engine's outer ones.
     [[nodiscard]] virtual cell::Bridge bridge() const { return {}; }
 
     /// Corrects what the host is told, where the program's cell is not the one that the spawner builds.
-    virtual void qualify(protocol::SpawnerReady& /*ready*/) const {}
+    virtual void amend_ready(protocol::SpawnerReady& /*ready*/) const {}
 };
 
 }  // namespace agentbox::levels

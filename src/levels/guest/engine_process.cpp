@@ -13,12 +13,12 @@
 
 namespace agentbox::levels {
 
-EngineProcess::EngineProcess(const std::vector<std::string>& argv, sys::Fd line, int number) {
+EngineProcess::EngineProcess(const std::vector<std::string>& argv, sys::Fd socket, int number) {
     auto printed = sys::make_pipe();
     pid_ = sys::check(::fork(), "start {}", argv.front());
     if (pid_ == 0) {
         for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) sys::redirect(printed.write.get(), stream);
-        sys::redirect(line.get(), number);
+        sys::redirect(socket.get(), number);
         sys::close_all_except({number});
         sys::unblock_all_signals();
         std::array<char*, 1> no_variables{};
@@ -45,7 +45,7 @@ void EngineProcess::read_output() {
     protocol::add_to_tail(printed_, {buffer.data(), static_cast<std::size_t>(count)});
 }
 
-void EngineProcess::throw_for_its_end(std::string_view name) {
+void EngineProcess::throw_early_exit(std::string_view name) {
     const auto deadline = sys::Clock::now() + std::chrono::seconds{1};
     while (output_ && sys::Clock::now() < deadline &&
            sys::wait_for(output_.get(), POLLIN, deadline - sys::Clock::now()))

@@ -12,17 +12,17 @@
 namespace agentbox::levels {
 
 /// What the init of an outer cell works from.
-struct Nesting {
+struct BridgePlan {
     const protocol::CellPlan& outer;
     const protocol::Plan& inner;
-    const std::vector<std::string>& engine;
+    const std::vector<std::string>& engine_argv;
 };
 
 /// runsc or a VMM, as a child of its cell's init.
 class EngineProcess {
 public:
     /// `line` becomes its descriptor `number`.
-    EngineProcess(const std::vector<std::string>& argv, sys::Fd line, int number);
+    EngineProcess(const std::vector<std::string>& argv, sys::Fd socket, int number);
 
     void watch(sys::PollSet& events);
 
@@ -30,7 +30,7 @@ public:
     void kill() const;
 
     /// For one that ended before its cell was ready. The error has the last that it printed.
-    [[noreturn]] void throw_for_its_end(std::string_view name);
+    [[noreturn]] void throw_early_exit(std::string_view name);
 
 private:
     void read_output();

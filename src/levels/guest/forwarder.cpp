@@ -9,26 +9,26 @@ constexpr std::size_t most_unsent = 4 * protocol::chunk_size;
 
 void Forwarder::watch(sys::PollSet& events) {
     const auto watch_side = [&](protocol::FrameSocket& side, const protocol::FrameSocket& other,
-                                void (Forwarder::*hear)()) {
+                                void (Forwarder::*read)()) {
         if (side.unsent() > 0) events.watch(side.fd(), POLLOUT, [&side] { side.flush(); });
-        if (other.unsent() < most_unsent) events.watch(side.fd(), POLLIN, [this, hear] { (this->*hear)(); });
+        if (other.unsent() < most_unsent) events.watch(side.fd(), POLLIN, [this, read] { (this->*read)(); });
     };
-    watch_side(outside_, inside_, &Forwarder::hear_outside);
-    if (!inside_has_gone_) watch_side(inside_, outside_, &Forwarder::hear_inside);
+    watch_side(outside_, inside_, &Forwarder::read_outside);
+    if (!inside_has_gone_) watch_side(inside_, outside_, &Forwarder::read_inside);
 }
 
-void Forwarder::hear_outside() {
+void Forwarder::read_outside() {
     outside_has_gone_ = !outside_.fill();
     while (auto message = outside_.next()) {
-        if (auto descriptors = inspect_(*message)) inside_.post(*message, std::move(*descriptors));
+        if (auto descriptors = intercept_(*message)) inside_.post(*message, std::move(*descriptors));
     }
     inside_.flush();
 }
 
-void Forwarder::hear_inside() {
+void Forwarder::read_inside() {
     inside_has_gone_ = !inside_.fill();
     while (const auto message = inside_.next()) {
-        cell_has_spoken_ = true;
+        cell_has_replied_ = true;
         outside_.post(*message);
     }
     outside_.flush();

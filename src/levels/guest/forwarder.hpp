@@ -12,17 +12,17 @@ namespace agentbox::levels {
 class Forwarder {
 public:
     /// May change a message for the cell. Returns the descriptors to send with it, or nothing to drop it.
-    using Inspector = std::function<std::optional<std::vector<sys::Fd>>(protocol::ToCell&)>;
+    using Interceptor = std::function<std::optional<std::vector<sys::Fd>>(protocol::ToCell&)>;
 
-    Forwarder(protocol::ChannelFromCell& outside, sys::Fd inside, Inspector inspect)
+    Forwarder(protocol::ChannelFromCell& outside, sys::Fd inside, Interceptor intercept)
         : outside_{outside},
           inside_{std::move(inside), protocol::Peer::hostile},
-          inspect_{std::move(inspect)} {}
+          intercept_{std::move(intercept)} {}
 
     void watch(sys::PollSet& events);
 
     [[nodiscard]] protocol::ChannelToCell& inside() { return inside_; }
-    [[nodiscard]] bool cell_has_spoken() const { return cell_has_spoken_; }
+    [[nodiscard]] bool cell_has_replied() const { return cell_has_replied_; }
 
     /// One side has gone, and the outside has been sent all that there was for it.
     [[nodiscard]] bool is_over() const {
@@ -30,13 +30,13 @@ public:
     }
 
 private:
-    void hear_outside();
-    void hear_inside();
+    void read_outside();
+    void read_inside();
 
     protocol::ChannelFromCell& outside_;
     protocol::ChannelToCell inside_;
-    Inspector inspect_;
-    bool cell_has_spoken_ = false;
+    Interceptor intercept_;
+    bool cell_has_replied_ = false;
     bool outside_has_gone_ = false;
     bool inside_has_gone_ = false;
 };

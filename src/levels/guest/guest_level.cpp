@@ -98,21 +98,21 @@ public:
         ContainerLevel::set_up(outer);
     }
 
-    void furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                 std::vector<sys::Fd>& materials) override {
-        ContainerLevel::furnish(cell, build, materials);
+    void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                      std::vector<sys::Fd>& attachments) override {
+        ContainerLevel::prepare_cell(cell, build, attachments);
         build.has_report = is_microvm();
-        if (build.has_report) materials.push_back(make_report_file());
+        if (build.has_report) attachments.push_back(make_report_file());
     }
 
     [[nodiscard]] cell::Bridge bridge() const override {
-        return [this](const CellPlan& outer, cell::Materials materials, protocol::ChannelFromCell& host) {
+        return [this](const CellPlan& outer, cell::CellResources resources, protocol::ChannelFromCell& host) {
             (is_microvm() ? bridge_to_microvm : bridge_to_gvisor)({outer, inner_, engine_.argv},
-                                                                  std::move(materials), host);
+                                                                  std::move(resources), host);
         };
     }
 
-    void qualify(protocol::SpawnerReady& ready) const override {
+    void amend_ready(protocol::SpawnerReady& ready) const override {
         ready.landlock = 0;  // A microVM reports its own.
         ready.observes = inner_.cell.observe.enabled;
         if (!is_microvm()) return;

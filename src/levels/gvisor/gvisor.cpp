@@ -1,16 +1,68 @@
 #include "levels/gvisor/gvisor.hpp"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/protocol/layout.hpp"
+#include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/mount.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/init.hpp"
-#include "cell/session/session.hpp"
+#include "cell/walls/confine.hpp"
+#include "cell/walls/loopback.hpp"
+#include "cell/walls/privileges.hpp"
 #include "levels/guest/forwarder.hpp"
-#include "levels/gvisor/gvisor_walls.hpp"
+
+namespace agentbox::cell {
+namespace {
+
+InitHandles confine_around_gvisor(const protocol::CellPlan& plan, const CellResources& resources) {
+    InitHandles handles;
+    sys::check(::setsid(), "start a session");
+    map_identity(layout::user_id, layout::user_id);
+    mount_scratch(plan, true);
+    sys::mount_proc("/proc");  // runsc writes its maps there.
+    sys::mount_new("tmpfs", layout::engine_state, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700,size=4m");
+    raise_loopback(!plan.proxied_ports.empty());
+    if (EgressSetup::is_needed_by(plan)) handles.egress = std::make_unique<EgressSetup>(plan);
+    mount_inputs(resources.inputs);
+    join_cgroups(resources.cgroup_tasks);
+    apply_rlimits(plan);
+    drop_bounding_set();
+    drop_capabilities();
+    set_dumpable(false);
+    return handles;
+}
+
+/// It starts as the root of a kernel that has nothing else, and to which the outer cell's files are root's.
+InitHandles confine_in_gvisor(const protocol::CellPlan& plan, const CellResources& resources) {
+    InitHandles handles{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
+                        sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
+    for (const char* device : {"/dev/fuse", "/dev/net/tun"}) ::unlink(device);
+    const sys::Fd own = sys::open_path("/proc/self", O_RDONLY | O_DIRECTORY);
+    // The program owns the settings in the first /proc, and older releases cannot remount it.
+    sys::mount_new(plan.proc || resources.needs_proc ? "proc" : "tmpfs", "/proc", MS_RDONLY);
+    if (plan.proxied_ports.empty()) try_adding_address_of_host_name();
+    sys::check(::unshare(CLONE_NEWUSER), "create a user namespace");
+    if (::faccessat(own.get(), "setgroups", F_OK, 0) == 0)  // Older releases have none, and need none.
+        sys::write_setting(own.get(), "setgroups", "deny");
+    for (const char* map : {"uid_map", "gid_map"})
+        sys::write_setting(own.get(), map, sys::format("{} 0 1", layout::user_id));
+    set_rlimit(RLIMIT_CORE, 0, "core dumps");
+    raise_stack_limit(plan.limits);
+    drop_bounding_set();
+    drop_capabilities();
+    set_dumpable(false);
+    load_filter(plan.allowlist);
+    if (!resources.is_session) load_filter(plan.denylist);
+    return handles;
+}
+
+}  // namespace
+}  // namespace agentbox::cell
 
 namespace agentbox::levels {
 namespace {
@@ -66,14 +118,15 @@ void write_bundle(const Setup& setup) {
 
 }  // namespace
 
-void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host) {
-    const auto provisions = cell::confine_around_gvisor(nesting.outer, materials).provisions;
-    Setup setup{nesting.inner.cell, {}, materials.needs_proc, materials.is_session};
-    for (const auto& input : std::exchange(materials, {}).inputs) setup.inputs.push_back(input.at);
+void bridge_to_gvisor(const BridgePlan& plan, cell::CellResources resources,
+                      protocol::ChannelFromCell& host) {
+    const auto egress = cell::confine_around_gvisor(plan.outer, resources).egress;
+    Setup setup{plan.inner.cell, {}, resources.needs_proc, resources.is_session};
+    for (const auto& input : std::exchange(resources, {}).inputs) setup.inputs.push_back(input.at);
     write_bundle(setup);
 
     auto [ours, theirs] = sys::make_socket_pair();
-    EngineProcess runsc{nesting.engine, std::move(theirs), STDIN_FILENO};
+    EngineProcess runsc{plan.engine_argv, std::move(theirs), STDIN_FILENO};
     protocol::Channel<Setup, Setup> first{std::move(ours), protocol::Peer::hostile};
     first.send(setup);
 
@@ -82,9 +135,9 @@ void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protoco
             if (carries_a_stream(message) || std::holds_alternative<protocol::InputFile>(message))
                 return protocol::descriptor_list(host.take_descriptor());
             if (const auto* secret = std::get_if<protocol::PutSecret>(&message)) {
-                provisions->put(*secret);
+                egress->put_secret(*secret);
             } else if (std::holds_alternative<protocol::ConnectProxy>(message)) {
-                provisions->join(host.take_descriptor());
+                egress->connect_proxy(host.take_descriptor());
             } else {
                 return Descriptors{};
             }
@@ -94,25 +147,24 @@ void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protoco
         sys::PollSet events;
         runsc.watch(events);
         forwarder.watch(events);
-        if (provisions) provisions->watch(events);
+        if (egress) egress->watch(events);
         events.wait();
     }
-    if (!forwarder.cell_has_spoken()) runsc.throw_for_its_end("runsc");
+    if (!forwarder.cell_has_replied()) runsc.throw_early_exit("runsc");
 }
 
-void be_init_of_gvisor() {
+void run_gvisor_init() {
     if (::getpid() != 1) throw HostError{"it is not the first process of a guest"};
     protocol::Channel<Setup, Setup> first{sys::duplicate(STDIN_FILENO), protocol::Peer::trusted};
     const auto setup = first.await();  // Nothing follows it until the cell is ready.
     if (!setup) ::_exit(0);
     protocol::ChannelFromCell host{first.release(), protocol::Peer::trusted};
     protocol::live_and_exit(host, [&] {
-        cell::leave_template(host.fd());
-        cell::Materials materials{.needs_proc = setup->needs_proc, .is_session = setup->is_session};
-        for (const auto& place : setup->inputs) materials.inputs.push_back({place, {}});
-        auto retained = cell::confine_in_gvisor(setup->plan, materials);
-        cell::serve(setup->plan, std::move(materials), std::move(retained), host,
-                    {.session_main = cell::session::serve});
+        cell::reset_inherited_state(host.fd());
+        cell::CellResources resources{.needs_proc = setup->needs_proc, .is_session = setup->is_session};
+        for (const auto& place : setup->inputs) resources.inputs.push_back({place, {}});
+        auto handles = cell::confine_in_gvisor(setup->plan, resources);
+        cell::serve(setup->plan, std::move(resources), std::move(handles), host);
     });
 }
 

@@ -7,9 +7,9 @@
 namespace agentbox::levels {
 
 /// The outer cell's init. It keeps the way to the proxy and the secrets' files, and passes on the rest.
-void bridge_to_gvisor(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host);
+void bridge_to_gvisor(const BridgePlan& plan, cell::CellResources resources, protocol::ChannelFromCell& host);
 
 /// gVisor's first process. Its standard input is a socket of the host, over which descriptors can come.
-[[noreturn]] void be_init_of_gvisor();
+[[noreturn]] void run_gvisor_init();
 
 }  // namespace agentbox::levels

@@ -81,7 +81,7 @@ void add_entropy(const std::string& bytes) {
     sys::check(::ioctl(random.get(), RNDRESEEDCRNG), "use the new entropy");
 }
 
-void set_clock(const line::Time& time) {
+void set_clock(const vm::Time& time) {
     const timespec now{time.nanoseconds / std::nano::den, time.nanoseconds % std::nano::den};
     sys::check(::clock_settime(CLOCK_REALTIME, &now), "set the clock");
 }
@@ -96,7 +96,7 @@ void adapt_to_guest(protocol::Plan& plan) {
     std::erase_if(plan.cell.proc_masks, [](const protocol::Bind& mask) { return !sys::try_status(mask.at); });
 }
 
-sys::Fd start_spawner(const std::function<void()>& be_spawner) {
+sys::Fd start_spawner(const std::function<void()>& run_spawner) {
     auto [ours, theirs] = sys::make_socket_pair();
     if (sys::check(::fork(), "start the spawner") != 0) return std::move(ours);
     const int socket = sys::duplicate(theirs.get(), protocol::host_handle + 1).release();
@@ -107,7 +107,7 @@ sys::Fd start_spawner(const std::function<void()>& be_spawner) {
     constexpr unsigned id = layout::user_id;  // The outer cell's files are that user's.
     sys::check(::setgroups(0, nullptr) | ::setresgid(id, id, id) | ::setresuid(id, id, id), "become a user");
     cell::set_dumpable(true);
-    be_spawner();
+    run_spawner();
     ::_exit(0);
 }
 

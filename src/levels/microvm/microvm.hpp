@@ -9,10 +9,11 @@
 namespace agentbox::levels {
 
 /// The outer cell's init. All that comes from the guest is hostile.
-void bridge_to_microvm(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host);
+void bridge_to_microvm(const BridgePlan& plan, cell::CellResources resources,
+                       protocol::ChannelFromCell& host);
 
 /// The VM's first process. It has a spawner build the usual cell, and is that cell's host and its proxy.
-[[noreturn]] void be_init_of_microvm(const std::function<void()>& be_spawner);
+[[noreturn]] void run_microvm_init(const std::function<void()>& run_spawner);
 
 /// A secret's expiry crosses as the time that is left, since each kernel has a clock of its own.
 inline void shift_expiry(protocol::ToCell& message, int sign) {

@@ -5,20 +5,63 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <list>
+#include <string>
+#include <vector>
 
 #include "base/net/address.hpp"
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
+#include "base/sys/fd.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"
+#include "levels/guest/engine_process.hpp"
 #include "levels/guest/forwarder.hpp"
 #include "levels/microvm/microvm.hpp"
-#include "levels/microvm/switchboard.hpp"
-#include "levels/microvm/vm_start.hpp"
+#include "levels/microvm/multiplexer.hpp"
 
 namespace agentbox::levels {
 namespace {
+
+struct StartedVm {
+    EngineProcess vmm;
+    sys::Fd socket;
+};
+
+/// For each VM but the last, which has what is left of the host's time for building a cell.
+constexpr std::array boot_timeouts = {std::chrono::seconds{30}, std::chrono::seconds{60}};
+
+StartedVm launch(const std::vector<std::string>& argv) {
+    auto [ours, theirs] = sys::make_socket_pair();
+    return {EngineProcess{argv, std::move(theirs), layout::engine_line}, std::move(ours)};
+}
+
+/// It has not stalled if it speaks or ends, or if its host goes. Nothing is read from either.
+bool stalls(StartedVm& vm, int host, sys::Clock::duration time) {
+    bool is_silent = true;
+    const auto on_activity = [&] { is_silent = false; };
+    for (const auto deadline = sys::Clock::now() + time; is_silent && sys::Clock::now() < deadline;) {
+        sys::PollSet events;
+        vm.vmm.watch(events);
+        events.watch(vm.socket.get(), POLLIN, on_activity);
+        events.watch(host, POLLRDHUP, on_activity);
+        events.wake_at(deadline);
+        events.wait();
+    }
+    return is_silent;
+}
+
+/// Replaces a VM that stalls as it boots. An emulated kernel measures its timer against the host's clock, and
+/// if the host pauses it just then, it turns the timer off and waits for ever.
+StartedVm start_vm(const std::vector<std::string>& argv, int host) {
+    for (const auto time : boot_timeouts) {
+        auto vm = launch(argv);
+        if (!stalls(vm, host, time)) return vm;
+        vm.vmm.kill();
+    }
+    return launch(argv);
+}
 
 constexpr std::size_t most_lookups = 64;
 
@@ -33,15 +76,15 @@ sys::Fd try_connect(const net::Endpoint& to, int type) {
     return began ? std::move(socket) : sys::Fd{};
 }
 
-line::Setup move_inputs_aside(const protocol::Plan& inner, cell::Materials& materials) {
-    line::Setup setup{inner,
-                      {.inputs = {},
-                       .runs_compiled_code = materials.runs_compiled_code,
-                       .needs_proc = std::exchange(materials.needs_proc, false),
-                       .is_session = std::exchange(materials.is_session, false),
-                       .overlay = materials.layers.empty() ? "" : layout::workspace},
-                      std::string(64, '\0')};
-    for (auto& input : materials.inputs) {
+vm::Setup move_inputs_aside(const protocol::Plan& inner, cell::CellResources& resources) {
+    vm::Setup setup{inner,
+                    {.inputs = {},
+                     .runs_compiled_code = resources.runs_compiled_code,
+                     .needs_proc = std::exchange(resources.needs_proc, false),
+                     .is_session = std::exchange(resources.is_session, false),
+                     .overlay = resources.layers.empty() ? "" : layout::workspace},
+                    std::string(64, '\0')};
+    for (auto& input : resources.inputs) {
         const auto place = sys::join(layout::guest_inputs, std::to_string(setup.spec.inputs.size()));
         setup.spec.inputs.push_back({place, std::exchange(input.at, place)});
     }
@@ -50,7 +93,7 @@ line::Setup move_inputs_aside(const protocol::Plan& inner, cell::Materials& mate
 }
 
 /// The VMM needs its /proc, where a guest could read the VMM's own memory.
-void set_root_apart() {
+void mount_guest_root() {
     sys::attach_tree(sys::copy_tree(sys::open_path("/", O_PATH).get()).get(), layout::guest_root);
     // Two empty folders, since a guest would take one that it sees twice to have moved.
     sys::bind(layout::engine_state, sys::join(layout::guest_root, "dev"));
@@ -59,27 +102,27 @@ void set_root_apart() {
 
 class Bridge {
 public:
-    Bridge(protocol::ChannelFromCell& host, sys::Fd to_guest, sys::Fd report, cell::Provisions* provisions)
+    Bridge(protocol::ChannelFromCell& host, sys::Fd to_guest, sys::Fd report, cell::EgressSetup* egress)
         : host_{host},
-          line_{std::move(to_guest), protocol::Peer::hostile},
+          channel_{std::move(to_guest), protocol::Peer::hostile},
           report_{std::move(report)},
-          provisions_{provisions} {}
+          egress_{egress} {}
 
-    void run(const line::Setup& setup, EngineProcess& vmm) {
-        line_.post(setup);
+    void run(const vm::Setup& setup, EngineProcess& vmm) {
+        channel_.post(setup);
         auto [ours, theirs] = sys::make_socket_pair();
-        board_.attach(0, std::move(theirs));
+        multiplexer_.attach(0, std::move(theirs));
         Forwarder forwarder{host_, std::move(ours),
-                            [this](protocol::ToCell& message) { return inspect(message); }};
+                            [this](protocol::ToCell& message) { return intercept(message); }};
         while (!forwarder.is_over()) {
             sys::PollSet events;
             vmm.watch(events);
             watch_lookups(events);
-            board_.watch(events);
+            multiplexer_.watch(events);
             forwarder.watch(events);
             events.wait();
         }
-        if (!forwarder.cell_has_spoken()) vmm.throw_for_its_end("the microVM");
+        if (!forwarder.cell_has_replied()) vmm.throw_early_exit("the microVM");
     }
 
 private:
@@ -89,45 +132,45 @@ private:
     };
 
     /// What a message's descriptor stands for goes ahead of it on the line.
-    std::vector<sys::Fd> inspect(protocol::ToCell& message) {
+    std::vector<sys::Fd> intercept(protocol::ToCell& message) {
         shift_expiry(message, -1);
         if (std::holds_alternative<protocol::ConnectProxy>(message)) {
-            line_.post(provisions_->join(host_.take_descriptor()));
+            channel_.post(egress_->connect_proxy(host_.take_descriptor()));
             send_time();  // The gate's certificates are new, and a spare's clock may have drifted.
         }
         if (carries_a_stream(message)) {
-            line_.post(line::Open{last_stream_ += 2, {}});
-            board_.attach(last_stream_, host_.take_descriptor());
+            channel_.post(vm::Open{last_stream_ += 2, {}});
+            multiplexer_.attach(last_stream_, host_.take_descriptor());
         }
         return {};
     }
 
     void send_time() {
-        line_.post(line::Time{
-            std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count()});
+        channel_.post(
+            vm::Time{std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count()});
     }
 
-    void hear(const line::Message& message) {
+    void on_message(const vm::Message& message) {
         std::visit(protocol::Overloaded{
                        [this](const protocol::GuestReport& report) {
                            sys::check(::pwrite(report_.get(), &report, sizeof report, 0),
                                       "keep a guest's report");
                        },
-                       [](const line::Booted&) {},
-                       [this](const line::Time&) { send_time(); },
-                       [this](const line::Open& open) {
+                       [](const vm::Booted&) {},
+                       [this](const vm::Time&) { send_time(); },
+                       [this](const vm::Open& open) {
                            const auto to = net::parse_endpoint(open.address);
                            if (!to || open.stream % 2 == 0)
                                throw protocol::ProtocolError{"a stream that is not its own"};
-                           board_.attach(open.stream, try_connect(*to, SOCK_STREAM));
+                           multiplexer_.attach(open.stream, try_connect(*to, SOCK_STREAM));
                        },
-                       [this](const line::Datagram& query) { look_up(query); },
+                       [this](const vm::Datagram& query) { look_up(query); },
                        [](const auto&) { throw protocol::ProtocolError{"a message out of turn"}; },
                    },
                    message);
     }
 
-    void look_up(const line::Datagram& query) {
+    void look_up(const vm::Datagram& query) {
         const auto server = net::Address::parse("127.0.0.1").value_or(net::Address{});
         const auto& lookup = lookups_.emplace_back(
             Lookup{query.client.substr(0, sizeof(sockaddr_in6)), try_connect({server, 53}, SOCK_DGRAM)});
@@ -144,30 +187,31 @@ private:
                 const auto size = ::recv(std::exchange(lookup.socket, {}).get(), answer.data(), answer.size(),
                                          MSG_DONTWAIT);
                 if (size > 0)
-                    line_.post(
-                        line::Datagram{lookup.client, {answer.data(), static_cast<std::size_t>(size)}});
+                    channel_.post(
+                        vm::Datagram{lookup.client, {answer.data(), static_cast<std::size_t>(size)}});
             });
         }
     }
 
     protocol::ChannelFromCell& host_;
-    line::Channel line_;
+    vm::Channel channel_;
     sys::Fd report_;
-    cell::Provisions* provisions_;
-    Switchboard board_{line_, [this](const line::Message& message) { hear(message); }};
-    line::StreamId last_stream_ = 0;
+    cell::EgressSetup* egress_;
+    Multiplexer multiplexer_{channel_, [this](const vm::Message& message) { on_message(message); }};
+    vm::StreamId last_stream_ = 0;
     std::list<Lookup> lookups_;
 };
 
 }  // namespace
 
-void bridge_to_microvm(const Nesting& nesting, cell::Materials materials, protocol::ChannelFromCell& host) {
-    const auto setup = move_inputs_aside(nesting.inner, materials);
-    set_root_apart();
-    const auto provisions = cell::confine(nesting.outer, materials).provisions;
-    sys::Fd report = std::exchange(materials, {}).report;
-    auto [vmm, to_guest] = start_vm(nesting.engine, host.fd());
-    Bridge{host, std::move(to_guest), std::move(report), provisions.get()}.run(setup, vmm);
+void bridge_to_microvm(const BridgePlan& plan, cell::CellResources resources,
+                       protocol::ChannelFromCell& host) {
+    const auto setup = move_inputs_aside(plan.inner, resources);
+    mount_guest_root();
+    const auto egress = cell::confine(plan.outer, resources).egress;
+    sys::Fd report = std::exchange(resources, {}).report;
+    auto [vmm, to_guest] = start_vm(plan.engine_argv, host.fd());
+    Bridge{host, std::move(to_guest), std::move(report), egress.get()}.run(setup, vmm);
 }
 
 }  // namespace agentbox::levels

@@ -2,26 +2,71 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <deque>
+#include <string>
+#include <utility>
 
 #include "base/sys/check.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
 #include "levels/cgroups/meter.hpp"
 #include "levels/guest/forwarder.hpp"
 #include "levels/microvm/boot.hpp"
 #include "levels/microvm/microvm.hpp"
-#include "levels/microvm/switchboard.hpp"
-#include "levels/microvm/thrash_guard.hpp"
+#include "levels/microvm/multiplexer.hpp"
 
 namespace agentbox::levels {
 namespace {
 
 using Descriptors = std::vector<sys::Fd>;
 
+/// In a VM a cell is charged for its runtime's files. Near its limit the kernel would drop and fetch them for
+/// ever, and never call that out of memory.
+class ThrashGuard {
+public:
+    /// Of a v2 cgroup with a limit.
+    explicit ThrashGuard(std::string group);
+
+    /// Has the kernel kill, if that has been happening since the last check.
+    void check();
+
+private:
+    std::string group_;
+    std::uint64_t limit_;
+    std::uint64_t refetched_ = 0;
+};
+
+constexpr std::uint64_t least_for_files = std::uint64_t{8} << 20U;
+constexpr std::uint64_t most_refetched_pages = 256;
+
+std::string read_group_file(const std::string& group, const char* name) {
+    return sys::try_read_file(sys::join(group, name)).value_or("");
+}
+
+ThrashGuard::ThrashGuard(std::string group)
+    : group_{std::move(group)},
+      limit_{sys::leading_number(read_group_file(group_, "memory.max")).value_or(0)} {}
+
+void ThrashGuard::check() {
+    const auto statistics = read_group_file(group_, "memory.stat");
+    const auto figure = [&](const char* key) { return sys::keyed_number(statistics, key).value_or(0); };
+    const auto refetched = figure("workingset_refault_file");
+    const bool thrashes = refetched - std::exchange(refetched_, refetched) > most_refetched_pages;
+    const auto held = figure("anon") + figure("shmem");
+    if (!thrashes || held + figure("kernel") + std::min(least_for_files, limit_ / 4) < limit_) return;
+    // A limit below what cannot be dropped makes the kernel choose, kill and count as it always does.
+    for (const auto limit : {held - (held / 16), limit_})
+        sys::try_write_setting(AT_FDCWD, sys::join(group_, "memory.max"), std::to_string(limit));
+}
+
 constexpr auto report_period = std::chrono::milliseconds{250};
 
 /// A sockaddr, as a system call fills one in.
-struct Place {
+struct SocketAddress {
     sockaddr_storage storage{};
     socklen_t size = sizeof storage;
 
@@ -31,29 +76,29 @@ struct Place {
 
 class Guest {
 public:
-    Guest(sys::Fd port, const std::function<void()>& be_spawner)
-        : spawner_{start_spawner(be_spawner), protocol::Peer::trusted},
-          line_{std::move(port), protocol::Peer::trusted} {}
+    Guest(sys::Fd port, const std::function<void()>& run_spawner)
+        : spawner_{start_spawner(run_spawner), protocol::Peer::trusted},
+          channel_{std::move(port), protocol::Peer::trusted} {}
 
     void run() {
         auto [ours, theirs] = sys::make_socket_pair();
         host_ = {std::move(ours), protocol::Peer::trusted};
-        board_.attach(0, std::move(theirs));
+        multiplexer_.attach(0, std::move(theirs));
         try {
             forwarder_.emplace(host_, build_cell(),
-                               [this](protocol::ToCell& message) { return inspect(message); });
+                               [this](protocol::ToCell& message) { return intercept(message); });
         } catch (const std::exception& error) {
             host_.send(protocol::to_failure(error));
         }
-        while (true) turn();  // Its host ends it.
+        while (true) poll_once();  // Its host ends it.
     }
 
 private:
     sys::Fd build_cell() {
-        line_.send(line::Booted{});
-        auto setup = std::get<line::Setup>(line_.await().value_or(line::Time{}));
-        line_.send(line::Time{});
-        set_clock(std::get<line::Time>(line_.await().value_or(line::End{})));
+        channel_.send(vm::Booted{});
+        auto setup = std::get<vm::Setup>(channel_.await().value_or(vm::Time{}));
+        channel_.send(vm::Time{});
+        set_clock(std::get<vm::Time>(channel_.await().value_or(vm::End{})));
         add_entropy(setup.entropy);
         adapt_to_guest(setup.plan);
         spawner_.post(setup.plan);
@@ -77,7 +122,7 @@ private:
         throw HostError{"the microVM's spawner ended"};
     }
 
-    void turn() {
+    void poll_once() {
         if (forwarder_ && forwarder_->is_over()) forwarder_.reset();
         if (!forwarder_) host_.release();
         if (sys::Clock::now() >= next_report_) {
@@ -90,39 +135,39 @@ private:
         for (auto& socket : sockets_) {
             if (&socket == &sockets_.front()) {
                 events.watch(socket.get(), POLLIN, [this] { pass_query(); });
-            } else if (board_.has_room()) {
+            } else if (multiplexer_.has_room()) {
                 events.watch(socket.get(), POLLIN, [this, &socket] { pass_connections(socket); });
             }
         }
-        board_.watch(events);
+        multiplexer_.watch(events);
         if (forwarder_) forwarder_->watch(events);
         events.wait();
     }
 
     void report() {
-        line_.post(protocol::GuestReport{
+        channel_.post(protocol::GuestReport{
             static_cast<std::uint64_t>(counters_.cpu_time().value_or(std::chrono::nanoseconds{}).count()),
             counters_.peak_memory().value_or(0), counters_.memory_kills(), counters_.refused_forks(),
             landlock_});
     }
 
-    void hear(const line::Message& message) {
-        if (const auto* time = std::get_if<line::Time>(&message)) set_clock(*time);
+    void on_message(const vm::Message& message) {
+        if (const auto* time = std::get_if<vm::Time>(&message)) set_clock(*time);
         if (const auto* trust = std::get_if<protocol::Trust>(&message)) trust_ = *trust;
-        if (const auto* open = std::get_if<line::Open>(&message)) {
+        if (const auto* open = std::get_if<vm::Open>(&message)) {
             auto [ours, theirs] = sys::make_socket_pair();
-            board_.attach(open->stream, std::move(ours));
+            multiplexer_.attach(open->stream, std::move(ours));
             opened_.push_back(std::move(theirs));
         }
-        if (const auto* answer = std::get_if<line::Datagram>(&message))
+        if (const auto* answer = std::get_if<vm::Datagram>(&message))
             ::sendto(sockets_.front().get(), answer->bytes.data(), answer->bytes.size(), MSG_DONTWAIT,
                      reinterpret_cast<const sockaddr*>(answer->client.data()), answer->client.size());
     }
 
-    std::optional<Descriptors> inspect(protocol::ToCell& message) {
+    std::optional<Descriptors> intercept(protocol::ToCell& message) {
         shift_expiry(message, 1);
         if (std::holds_alternative<protocol::ConnectProxy>(message)) {
-            stand_in_for_gate();
+            act_as_proxy();
             return std::nullopt;
         }
         if (!carries_a_stream(message)) return Descriptors{};
@@ -131,7 +176,7 @@ private:
         return descriptors;
     }
 
-    void stand_in_for_gate() {
+    void act_as_proxy() {
         auto [ours, theirs] = sys::make_socket_pair();
         if (forwarder_)
             forwarder_->inside().send(protocol::ConnectProxy{}, protocol::descriptor_list(std::move(theirs)));
@@ -143,32 +188,32 @@ private:
 
     void pass_query() {
         std::array<char, 512> query{};
-        Place client;
+        SocketAddress client;
         const auto size = ::recvfrom(sockets_.front().get(), query.data(), query.size(), MSG_DONTWAIT,
                                      client.address(), &client.size);
         if (size > 0)
-            line_.post(line::Datagram{client.bytes(), {query.data(), static_cast<std::size_t>(size)}});
+            channel_.post(vm::Datagram{client.bytes(), {query.data(), static_cast<std::size_t>(size)}});
     }
 
     void pass_connections(sys::Fd& listener) {
-        while (board_.has_room()) {
+        while (multiplexer_.has_room()) {
             sys::Fd connection{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)};
             if (!connection && errno == EINVAL) return listener.close();  // Init has given up its port.
-            Place asked_for;
+            SocketAddress asked_for;
             if (!connection || ::getsockname(connection.get(), asked_for.address(), &asked_for.size) != 0)
                 return;
             sys::set_no_delay(connection.get());
-            line_.post(line::Open{last_stream_ += 2, asked_for.bytes()});
-            board_.attach(last_stream_, std::move(connection));
+            channel_.post(vm::Open{last_stream_ += 2, asked_for.bytes()});
+            multiplexer_.attach(last_stream_, std::move(connection));
         }
     }
 
     protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> spawner_;
-    line::Channel line_;
-    Switchboard board_{line_, [this](const line::Message& message) { hear(message); },
-                       [this](line::StreamId id) {
-                           if (id % 2 == 0) report();  // What was read may end a call or a step.
-                       }};
+    vm::Channel channel_;
+    Multiplexer multiplexer_{channel_, [this](const vm::Message& message) { on_message(message); },
+                             [this](vm::StreamId id) {
+                                 if (id % 2 == 0) report();  // What was read may end a call or a step.
+                             }};
     protocol::ChannelFromCell host_{sys::Fd{}, protocol::Peer::trusted};
     std::optional<Forwarder> forwarder_;
     cgroups::Counters counters_;
@@ -177,15 +222,14 @@ private:
     sys::Clock::time_point next_report_;
     std::deque<sys::Fd> opened_;
     protocol::Trust trust_;
-    Descriptors sockets_;  ///< The name server's, then the listeners.
-    line::StreamId last_stream_ =
-        (line::StreamId{1} << 32U) + 1;  // Above the steps', so they are heard first.
+    Descriptors sockets_;                                      ///< The name server's, then the listeners.
+    vm::StreamId last_stream_ = (vm::StreamId{1} << 32U) + 1;  // Above the steps', so they are heard first.
 };
 
 }  // namespace
 
-void be_init_of_microvm(const std::function<void()>& be_spawner) {
-    Guest{finish_booting(), be_spawner}.run();
+void run_microvm_init(const std::function<void()>& run_spawner) {
+    Guest{finish_booting(), run_spawner}.run();
     ::_exit(1);
 }
 

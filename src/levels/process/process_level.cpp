@@ -21,7 +21,7 @@ constexpr std::string_view prefix = "agentbox-cells-";
 constexpr int first_landlock_with_scopes = 6;
 
 /// A folder is locked while its spawner lives, so one of ours that can be locked was left by a killed one.
-void sweep(const std::string& parent) {
+void remove_abandoned(const std::string& parent) {
     for (const auto& name : sys::list_folder(parent)) {
         if (!name.starts_with(prefix)) continue;
         const auto path = sys::join(parent, name);
@@ -61,8 +61,8 @@ public:
             throw HostError{
                 "isolation = \"process\" needs /proc, and a kernel built with CONFIG_PROC_CHILDREN"};
         }
-        const std::string parent = plan.process ? plan.process->temporary_folder : "";
-        sweep(parent);
+        const std::string parent = plan.host_paths().temporary_folder;
+        remove_abandoned(parent);
         folder_ = sys::format("{}/{}XXXXXX", parent, prefix);
         if (::mkdtemp(folder_.data()) == nullptr) {
             throw HostError{sys::format("cannot make a folder in {}: {}.\n  Set $TMPDIR to a writable one.",
@@ -91,13 +91,13 @@ public:
 
     [[nodiscard]] int ending_signal() const override { return SIGTERM; }
 
-    void furnish(const protocol::BuildCell& cell, protocol::Build& build,
-                 std::vector<sys::Fd>& /*materials*/) override {
+    void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                      std::vector<sys::Fd>& /*attachments*/) override {
         build.folder = folder_of(cell.id);
         for (const auto& input : cell.spec.inputs) build.inputs.push_back(input.from);
     }
 
-    void clear(protocol::CellId cell) override { sys::try_remove_tree(folder_of(cell)); }
+    void clean_up_cell(protocol::CellId cell) override { sys::try_remove_tree(folder_of(cell)); }
 
 private:
     [[nodiscard]] std::string folder_of(protocol::CellId cell) const {

@@ -85,11 +85,11 @@ std::string with_errors_for_options(const std::string& bpf) {
 
 std::string compile_allowlist(const protocol::CellPlan& plan) {
     Filter filter{unknown};
-    filter.search_by_halves();
+    filter.use_binary_search();
     for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
         filter.add(allow, names);
     if (!plan.only_runtime) filter.add(allow, "memfd_create");
-    if (plan.process) {
+    if (!plan.has_namespaces()) {
         allow_without_namespaces(filter);
     } else {
         filter.add(allow, "ioctl");
@@ -100,7 +100,7 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
 
 std::string compile_gate_filter() {
     Filter filter{unknown};
-    filter.add(allow, gate_calls);
+    filter.add(allow, proxy_calls);
     filter.add(allow, "clone", {masked(sys::clone_flags_argument, CLONE_THREAD, CLONE_THREAD)});
     filter.add(allow, "openat", {masked(2, O_ACCMODE | O_CREAT | O_TRUNC, O_RDONLY)});
     filter.add(allow, "ioctl", {is_int(1, FIONREAD)});

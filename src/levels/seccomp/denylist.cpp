@@ -57,7 +57,7 @@ private:
     bool observes_;
 };
 
-void deny_telling_sockets(Denylist& filter) {
+void deny_suspicious_sockets(Denylist& filter) {
     filter.add(SCMP_ACT_ERRNO(EPROTONOSUPPORT), "socket",
                {is_int(0, AF_NETLINK), is_int(2, NETLINK_SOCK_DIAG)});
     for (const int family : reported_families)
@@ -109,13 +109,13 @@ void deny_rlimits(Denylist& filter, bool has_namespaces) {
 void deny_without_namespaces(Denylist& filter) {
     filter.notify(Answer::broker, brokered_calls);
     filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), unsupported_calls);
-    filter.refuse(Answer::lack, host_wide_calls);
-    filter.refuse(Answer::decoy, "socket");
+    filter.refuse(Answer::unsupported, host_wide_calls);
+    filter.refuse(Answer::dummy_socket, "socket");
 
     static_assert(PRIO_PROCESS == 0);
-    filter.refuse_unless_on_itself(Answer::lack, scheduling_calls, 0);
-    filter.refuse_unless_on_itself(Answer::lack, "setpriority", 1, {equals(0, PRIO_PROCESS)});
-    filter.refuse(Answer::lack, "setpriority", {exceeds(0, PRIO_PROCESS)});
+    filter.refuse_unless_on_itself(Answer::unsupported, scheduling_calls, 0);
+    filter.refuse_unless_on_itself(Answer::unsupported, "setpriority", 1, {equals(0, PRIO_PROCESS)});
+    filter.refuse(Answer::unsupported, "setpriority", {exceeds(0, PRIO_PROCESS)});
 }
 
 /// A later filter's refusal would outrank this one and hide the attempt, and a listener of the program's own
@@ -175,9 +175,9 @@ void observe_addresses(Denylist& filter) {
 void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
     observe_paths(filter, plan.observe.reads);
     observe_addresses(filter);
-    if (const auto last = plan.telltale_descriptor())
+    if (const auto last = plan.sentinel_descriptor())
         filter.notify(Answer::proceed, "close", {is_int(0, *last)});
-    if (!plan.process) return filter.notify(Answer::proceed, "fallocate");
+    if (plan.has_namespaces()) return filter.notify(Answer::proceed, "fallocate");
     for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})  // A decoy has no such options.
         filter.add(ignore, "setsockopt", {is_int(1, level)});
 }
@@ -190,11 +190,11 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     filter.add(ignore, ignored_calls);
     deny_namespaces(filter);
     deny_requests(filter);
-    deny_rlimits(filter, !plan.process);
-    if (plan.process) {
+    deny_rlimits(filter, plan.has_own_pids());
+    if (!plan.has_namespaces()) {
         deny_without_namespaces(filter);
     } else {
-        deny_telling_sockets(filter);
+        deny_suspicious_sockets(filter);
     }
     if (plan.has_listener()) {
         deny_filters(filter);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/protocol/plan.hpp"
@@ -26,5 +27,8 @@ std::string compile_gate_filter();
 
 /// Compiles both into the plan.
 void add_filters(protocol::CellPlan& plan);
+
+/// Why init could not observe a program on this host, and on further lines what to do. Nothing if it can.
+std::optional<std::string> obstacle_to_observing();
 
 }  // namespace agentbox::levels

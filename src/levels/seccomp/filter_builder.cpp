@@ -36,7 +36,7 @@ Filter::Filter(Action otherwise) : context_{::seccomp_init(otherwise), ::seccomp
     check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "ABIs");
 }
 
-void Filter::search_by_halves() const {
+void Filter::use_binary_search() const {
     check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
 }
 
@@ -45,10 +45,10 @@ void Filter::add(Action action, std::string_view names, const Conditions& condit
     std::ranges::transform(conditions, std::back_inserter(tests), for_libseccomp);
     for (const auto name : sys::split(names, " ")) {
         const int number = number_of(name);
-        if (number < 0 || settled_.contains(number)) continue;
+        if (number < 0 || unconditional_.contains(number)) continue;
         check_seccomp(::seccomp_rule_add_array(context_.get(), action, number, tests.size(), tests.data()),
                       name);
-        if (conditions.empty()) settled_.insert(number);
+        if (conditions.empty()) unconditional_.insert(number);
     }
 }
 

@@ -52,7 +52,7 @@ class Filter {
 public:
     explicit Filter(Action otherwise);
 
-    void search_by_halves() const;
+    void use_binary_search() const;
 
     /// A call that has been settled whatever its arguments takes no more rules.
     void add(Action action, std::string_view names, const Conditions& conditions = {});
@@ -61,7 +61,7 @@ public:
 
 private:
     std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
-    std::set<int> settled_;
+    std::set<int> unconditional_;
 };
 
 }  // namespace agentbox::levels::seccomp

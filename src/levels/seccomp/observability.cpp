@@ -1,5 +1,3 @@
-#include "levels/seccomp/observability.hpp"
-
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -12,6 +10,7 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
+#include "levels/seccomp/filter.hpp"
 
 namespace agentbox::levels {
 namespace {

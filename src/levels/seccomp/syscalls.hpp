@@ -90,7 +90,7 @@ inline constexpr std::string_view host_wide_calls =
 inline constexpr std::string_view scheduling_calls = "sched_setaffinity sched_setparam sched_setscheduler";
 
 /// What a gate of the proxy may call whatever the arguments.
-inline constexpr std::string_view gate_calls =
+inline constexpr std::string_view proxy_calls =
     "read write readv writev pread64 lseek close fcntl fstat newfstatat statx stat access faccessat "
     "poll ppoll eventfd2 accept4 connect shutdown getsockname getpeername getsockopt setsockopt "
     "recvfrom recvmsg sendto sendmsg sendmmsg mmap munmap mremap mprotect madvise brk "

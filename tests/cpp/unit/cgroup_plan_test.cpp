@@ -3,15 +3,16 @@
 #include "catch.hpp"
 
 using namespace agentbox;
-using cgroups::Setting;
+using cgroups::ControlFileValue;
 
 TEST_CASE("limits become the values of cgroup files") {
     const protocol::LimitPlan plan{.cpus = 0.5, .memory = 1024, .disk_io = 4096, .tasks = 11};
-    CHECK(cgroups::v2_settings("memory", plan, {}).at(0) == Setting{"memory.max", "1024"});
+    CHECK(cgroups::v2_settings("memory", plan, {}).at(0) == ControlFileValue{"memory.max", "1024"});
     CHECK(cgroups::v2_settings("memory", plan, {}).at(1).value == "0");
-    CHECK(cgroups::v2_settings("cpu", plan, {}).at(0) == Setting{"cpu.max", "50000 100000"});
-    CHECK(cgroups::v2_settings("io", plan, {"8:0", "8:16"}).at(1) == Setting{"io.max", "8:16 rbps=4096"});
-    CHECK(cgroups::v1_settings("pids", plan, {}).at(0) == Setting{"pids.max", "11"});
+    CHECK(cgroups::v2_settings("cpu", plan, {}).at(0) == ControlFileValue{"cpu.max", "50000 100000"});
+    CHECK(cgroups::v2_settings("io", plan, {"8:0", "8:16"}).at(1) ==
+          ControlFileValue{"io.max", "8:16 rbps=4096"});
+    CHECK(cgroups::v1_settings("pids", plan, {}).at(0) == ControlFileValue{"pids.max", "11"});
     CHECK(cgroups::v1_settings("blkio", plan, {"8:0"}).at(0).value == "8:0 4096");
     CHECK(cgroups::v1_settings("memory", {}, {}).empty());
 }

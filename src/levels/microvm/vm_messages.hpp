@@ -9,7 +9,7 @@
 
 // The one channel between a microVM and its outer cell. Stream 0 is the cell's own socket. Each step and
 // tunnel gets an even number from the outside, and each connection to the proxy an odd one from the guest.
-namespace agentbox::levels::line {
+namespace agentbox::levels::vm {
 
 using StreamId = std::uint64_t;
 
@@ -66,4 +66,4 @@ using Message = std::variant<Setup, Time, Open, Data, Taken, End, Datagram, prot
                              protocol::GuestReport, Booted>;
 using Channel = protocol::Channel<Message, Message>;
 
-}  // namespace agentbox::levels::line
+}  // namespace agentbox::levels::vm

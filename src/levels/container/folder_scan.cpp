@@ -1,4 +1,4 @@
-#include "levels/container/survey.hpp"
+#include "levels/container/folder_scan.hpp"
 
 #include <agentbox/error.hpp>
 
@@ -11,9 +11,10 @@ namespace {
 
 constexpr int deepest = 256;
 
-class Surveyor {
+class FolderScanner {
 public:
-    Surveyor(const struct stat& top, bool check_owners) : owner_{top.st_uid}, check_owners_{check_owners} {
+    FolderScanner(const struct stat& top, bool check_owners)
+        : owner_{top.st_uid}, check_owners_{check_owners} {
         found.all_public = is_public(top.st_mode);
     }
 
@@ -27,7 +28,7 @@ public:
                 fail_on_shortage("examine a file");
                 continue;
             }
-            if (!sort(status, path, name)) continue;
+            if (!classify(status, path, name)) continue;
             const auto child = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY);
             if (child) {
                 walk(child.get(), sys::join(path, name), depth + 1);
@@ -37,11 +38,11 @@ public:
         }
     }
 
-    Survey found;
+    FolderScan found;
 
 private:
     /// True for a folder to walk into.
-    bool sort(const struct statx& status, const std::string& path, const std::string& name) {
+    bool classify(const struct statx& status, const std::string& path, const std::string& name) {
         const unsigned mode = status.stx_mode;
         if (S_ISSOCK(mode) || S_ISFIFO(mode)) found.sockets_and_pipes.push_back(sys::join(path, name));
         if (!S_ISDIR(mode) && !S_ISREG(mode)) return false;
@@ -70,10 +71,10 @@ bool is_public(unsigned mode) {
     return (mode & needed) == needed;
 }
 
-Survey survey_folder(int folder, bool check_owners) {
-    Surveyor surveyor{sys::status_of(folder), check_owners};
-    surveyor.walk(sys::open_at(folder, ".", O_RDONLY | O_DIRECTORY).get(), "", 1);
-    return std::move(surveyor.found);
+FolderScan scan_folder(int folder, bool check_owners) {
+    FolderScanner scanner{sys::status_of(folder), check_owners};
+    scanner.walk(sys::open_at(folder, ".", O_RDONLY | O_DIRECTORY).get(), "", 1);
+    return std::move(scanner.found);
 }
 
 }  // namespace agentbox::levels

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "catch.hpp"
-#include "levels/microvm/switchboard.hpp"
+#include "levels/microvm/multiplexer.hpp"
 
 using namespace agentbox;
 using namespace agentbox::levels;
@@ -16,11 +16,11 @@ namespace {
 struct Ends {
     Ends() : Ends{sys::make_socket_pair()} {}
     explicit Ends(std::pair<sys::Fd, sys::Fd> pair)
-        : host_line{std::move(pair.first), protocol::Peer::hostile},
-          guest_line{std::move(pair.second), protocol::Peer::trusted} {}
+        : host_channel{std::move(pair.first), protocol::Peer::hostile},
+          guest_channel{std::move(pair.second), protocol::Peer::trusted} {}
 
     /// The sockets that a program on each side would hold.
-    std::pair<sys::Fd, sys::Fd> open(line::StreamId id) {
+    std::pair<sys::Fd, sys::Fd> open(vm::StreamId id) {
         auto [outside, for_host] = sys::make_socket_pair();
         auto [inside, for_guest] = sys::make_socket_pair();
         host.attach(id, std::move(for_host));
@@ -38,10 +38,10 @@ struct Ends {
         }
     }
 
-    line::Channel host_line;
-    line::Channel guest_line;
-    Switchboard host{host_line, [](const line::Message&) {}};
-    Switchboard guest{guest_line, [](const line::Message&) {}};
+    vm::Channel host_channel;
+    vm::Channel guest_channel;
+    Multiplexer host{host_channel, [](const vm::Message&) {}};
+    Multiplexer guest{guest_channel, [](const vm::Message&) {}};
 };
 
 ssize_t send_some(const sys::Fd& socket, std::string_view bytes) {
@@ -52,7 +52,7 @@ ssize_t send_some(const sys::Fd& socket, std::string_view bytes) {
 
 TEST_CASE("a stream arrives whole and ends, while another is never read") {
     std::mt19937 random{9};
-    std::string sent(5 * Switchboard::window, '\0');
+    std::string sent(5 * Multiplexer::window, '\0');
     for (char& byte : sent) byte = static_cast<char>(random());
     Ends ends;
     const auto [stuck_outside, stuck_inside] = ends.open(2);
@@ -72,7 +72,7 @@ TEST_CASE("a stream arrives whole and ends, while another is never read") {
     }
     CHECK(count == 0);
     CHECK((received == sent));
-    CHECK(stuck > Switchboard::window);
+    CHECK(stuck > Multiplexer::window);
     CHECK(send_some(stuck_inside, "x") < 0);
 }
 
@@ -89,7 +89,7 @@ TEST_CASE("a guest cannot make its host hold more than a window") {
     Ends ends;
     const auto sockets = ends.open(2);
     const std::string chunk(protocol::chunk_size, 'x');
-    for (int count = 0; count < 100; ++count) ends.guest_line.post(line::Data{2, chunk});
+    for (int count = 0; count < 100; ++count) ends.guest_channel.post(vm::Data{2, chunk});
     CHECK_THROWS_AS(ends.turn(1000), protocol::ProtocolError);
     CHECK_THROWS_AS(ends.host.attach(2, sys::make_socket_pair().first), protocol::ProtocolError);
 }

@@ -14,28 +14,28 @@ namespace agentbox::cell {
 
 /// What a cell gets for one task from a policy with a network or secrets: its way to the proxy, the authority
 /// that it trusts, and its secrets' files.
-class Provisions {
+class EgressSetup {
 public:
-    static bool are_in(const protocol::CellPlan& plan) {
+    static bool is_needed_by(const protocol::CellPlan& plan) {
         return plan.has_secret_files || !plan.proxied_ports.empty();
     }
 
     /// It mounts and binds, so it needs capabilities.
-    explicit Provisions(const protocol::CellPlan& plan);
+    explicit EgressSetup(const protocol::CellPlan& plan);
 
     /// Init's own, writable view of what the program sees read-only.
     [[nodiscard]] int folder() const { return folder_.get(); }
 
     /// Gives the gate the cell's listeners. It keeps no copy of those that rules need, so they close if it
     /// dies.
-    protocol::Trust join(sys::Fd gate);
+    protocol::Trust connect_proxy(sys::Fd proxy);
 
     [[nodiscard]] bool is_proxied(std::uint16_t port) const { return ports_.contains(port); }
 
     /// Lets the program have a port on which the proxy listens, unless a rule needs it.
-    void give_up_port(std::uint16_t port);
+    void release_port(std::uint16_t port);
 
-    void put(const protocol::PutSecret& secret);
+    void put_secret(const protocol::PutSecret& secret);
 
     /// Removes the secrets that have expired.
     void watch(sys::PollSet& events);

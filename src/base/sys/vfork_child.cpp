@@ -1,4 +1,4 @@
-#include "base/sys/borrower.hpp"
+#include "base/sys/vfork_child.hpp"
 
 #include <linux/futex.h>
 #include <sched.h>
@@ -11,10 +11,11 @@
 
 namespace agentbox::sys {
 
-Borrower::Borrower(std::function<void(Borrower&)> life) : life_{std::move(life)} {  // NOLINT(*-member-init)
+VforkChild::VforkChild(std::function<void(VforkChild&)> body)
+    : body_{std::move(body)} {  // NOLINT(*-member-init)
     const auto begin = [](void* self) {
-        auto& borrower = *static_cast<Borrower*>(self);
-        borrower.life_(borrower);
+        auto& vfork_child = *static_cast<VforkChild*>(self);
+        vfork_child.body_(vfork_child);
         return 1;
     };
     pid_ = check(::clone(begin, stack_.data() + stack_.size(), CLONE_VM | CLONE_CHILD_CLEARTID | SIGCHLD,
@@ -23,19 +24,19 @@ Borrower::Borrower(std::function<void(Borrower&)> life) : life_{std::move(life)}
     wait_while(child);
 }
 
-Borrower::~Borrower() {
+VforkChild::~VforkChild() {
     if (turn_ == gone) return;
     ::kill(pid_, SIGKILL);
     wait_while(parent);
 }
 
-void Borrower::pass_turn(Turn from, Turn to) {
+void VforkChild::pass_turn(Turn from, Turn to) {
     if (!turn_.compare_exchange_strong(from, to)) return;
     ::syscall(SYS_futex, &turn_, FUTEX_WAKE, 1);
     wait_while(to);
 }
 
-void Borrower::wait_while(Turn turn) {
+void VforkChild::wait_while(Turn turn) {
     while (turn_ == turn) ::syscall(SYS_futex, &turn_, FUTEX_WAIT, turn, nullptr);
 }
 

@@ -10,17 +10,17 @@ namespace agentbox::sys {
 
 /// A child that runs in this process's memory until it calls exec, as after vfork, but can hand the turn
 /// back first. The two never run at once, so they can share the heap. The caller must have one thread.
-class Borrower {
+class VforkChild {
 public:
     /// Returns once the child has yielded, called exec or ended.
-    explicit Borrower(std::function<void(Borrower&)> life);
-    Borrower(const Borrower&) = delete;
-    Borrower& operator=(const Borrower&) = delete;
-    Borrower(Borrower&&) = delete;
-    Borrower& operator=(Borrower&&) = delete;
+    explicit VforkChild(std::function<void(VforkChild&)> body);
+    VforkChild(const VforkChild&) = delete;
+    VforkChild& operator=(const VforkChild&) = delete;
+    VforkChild(VforkChild&&) = delete;
+    VforkChild& operator=(VforkChild&&) = delete;
 
     /// Kills a child that is still waiting.
-    ~Borrower();
+    ~VforkChild();
 
     [[nodiscard]] pid_t pid() const { return pid_; }
 
@@ -36,7 +36,7 @@ private:
     void pass_turn(Turn from, Turn to);
     void wait_while(Turn turn);
 
-    std::function<void(Borrower&)> life_;
+    std::function<void(VforkChild&)> body_;
     std::atomic<Turn> turn_ = child;  ///< The kernel clears it when the child lets go of the memory.
     pid_t pid_ = 0;
     alignas(16) std::array<char, std::size_t{256} * 1024> stack_;

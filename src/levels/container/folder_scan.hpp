@@ -7,7 +7,7 @@
 namespace agentbox::levels {
 
 /// What in an input folder needs a mount of its own. Paths are relative to it, and parents come first.
-struct Survey {
+struct FolderScan {
     /// Submounts, and what a cell could not read as the owner of the folder around it.
     std::vector<std::string> parts;
     std::vector<std::string> sockets_and_pipes;
@@ -15,7 +15,7 @@ struct Survey {
 };
 
 /// Walks one mount's tree, without entering the parts. With `check_owners` off, permissions are ignored.
-Survey survey_folder(int folder, bool check_owners);
+FolderScan scan_folder(int folder, bool check_owners);
 
 /// Whether every user may read a file, or list and enter a folder.
 bool is_public(unsigned mode);

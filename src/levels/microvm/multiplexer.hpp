@@ -3,24 +3,24 @@
 #include <functional>
 #include <map>
 
-#include "levels/microvm/line.hpp"
+#include "levels/microvm/vm_messages.hpp"
 
 namespace agentbox::levels {
 
 /// Carries many stream sockets over one line. Each has a window, so one that is not read holds up no other.
-class Switchboard {
+class Multiplexer {
 public:
     static constexpr std::size_t window = 4 * protocol::chunk_size;
     static constexpr std::size_t most_streams = 4096;
 
     /// `on_other` gets each message that is not a stream's traffic. `before_sending` is called between the
     /// reading of a stream and the sending of what was read.
-    Switchboard(line::Channel& channel, std::function<void(const line::Message&)> on_other,
-                std::function<void(line::StreamId)> before_sending = {})
-        : line_{channel}, on_other_{std::move(on_other)}, before_sending_{std::move(before_sending)} {}
+    Multiplexer(vm::Channel& channel, std::function<void(const vm::Message&)> on_other,
+                std::function<void(vm::StreamId)> before_sending = {})
+        : channel_{channel}, on_other_{std::move(on_other)}, before_sending_{std::move(before_sending)} {}
 
     /// With no socket, the stream is refused.
-    void attach(line::StreamId id, sys::Fd socket);
+    void attach(vm::StreamId id, sys::Fd socket);
     void watch(sys::PollSet& events);
 
     [[nodiscard]] bool has_room() const { return streams_.size() < most_streams; }
@@ -33,18 +33,18 @@ private:
         std::size_t taken = 0;  ///< Of which the other side has not been told.
         bool is_reading = true;
         bool is_writing = true;
-        bool has_all = false;  ///< The other side will send no more.
+        bool peer_has_ended = false;  ///< The other side will send no more.
     };
 
-    void hear();
-    void accept(const line::Message& message);
-    void read(line::StreamId id, Stream& stream);
-    void write(line::StreamId id, Stream& stream);
+    void read_channel();
+    void accept(const vm::Message& message);
+    void read(vm::StreamId id, Stream& stream);
+    void write(vm::StreamId id, Stream& stream);
 
-    line::Channel& line_;
-    std::function<void(const line::Message&)> on_other_;
-    std::function<void(line::StreamId)> before_sending_;
-    std::map<line::StreamId, Stream, std::greater<>>
+    vm::Channel& channel_;
+    std::function<void(const vm::Message&)> on_other_;
+    std::function<void(vm::StreamId)> before_sending_;
+    std::map<vm::StreamId, Stream, std::greater<>>
         streams_;  // A connection is heard before the exit that follows it.
     bool is_open_ = true;
 };

@@ -1,6 +1,6 @@
 """Common modules of the standard library, executed once in the template and kept out of sight.
 
-Importing `typing` takes longer than all the rest of a call. A program that imports a stocked module
+Importing `typing` takes longer than all the rest of a call. A program that imports a cached module
 gets it at once, with the modules that it would have brought in, wherever a real import would have
 found the same files. Until then, nothing of them is in sys.modules.
 """
@@ -11,13 +11,13 @@ import sys
 from os import listdir  # The program may replace the one in os.
 
 # Each follows those that it imports, so that they share one copy.
-STOCKED = """
+CACHED = """
     math itertools operator keyword reprlib types warnings copyreg collections collections.abc functools
     enum re contextlib typing
 """
 
 
-class Stock:
+class ModuleCache:
     def __init__(self) -> None:
         self.bundles: dict[str, dict[str, object]] = {}
         """For each name, all that importing it adds to sys.modules."""
@@ -27,7 +27,7 @@ class Stock:
         self.importers = self.current_importers()
 
     def fill(self) -> None:
-        for name in STOCKED.split():
+        for name in CACHED.split():
             before = set(sys.modules)
             try:
                 if name in before or self.may_be_shadowed({name}):
@@ -46,7 +46,7 @@ class Stock:
                 vars(modules[parent]).pop(child, None)
 
     def take(self, name: str, _importer: object) -> object:
-        """Called for a stocked module that is not in sys.modules. None lets the real import go on."""
+        """Called for a cached module that is not in sys.modules. None lets the real import go on."""
         bundle = self.bundles[name]
         try:
             if name in sys.modules or not self.import_would_give(bundle):

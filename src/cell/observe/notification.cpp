@@ -1,4 +1,4 @@
-#include "cell/observe/notice.hpp"
+#include "cell/observe/notification.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -28,16 +28,16 @@ void send_answer(int listener, seccomp_notif_resp answer) {
 
 }  // namespace
 
-std::optional<Notice> Notice::receive(sys::Fd& listener) {
+std::optional<Notification> Notification::receive(sys::Fd& listener) {
     pollfd pending{listener.get(), POLLIN, 0};  // It also wakes at the last exit, when receiving would block.
     if (::poll(&pending, 1, 0) > 0 && (pending.revents & POLLHUP) != 0) listener.close();
     if (!listener || (pending.revents & POLLIN) == 0) return std::nullopt;
-    Notice notice{listener.get()};
-    if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &notice.notice_) != 0) return std::nullopt;
-    return notice;
+    Notification notification{listener.get()};
+    if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &notification.request_) != 0) return std::nullopt;
+    return notification;
 }
 
-std::string Notice::read(std::uint64_t address, std::size_t size) const {
+std::string Notification::read(std::uint64_t address, std::size_t size) const {
     std::string bytes(size, '\0');
     const iovec ours{bytes.data(), size};
     const iovec theirs{reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
@@ -46,7 +46,7 @@ std::string Notice::read(std::uint64_t address, std::size_t size) const {
     return bytes;
 }
 
-std::string Notice::read_path(std::uint64_t address) const {
+std::string Notification::read_path(std::uint64_t address) const {
     for (std::string path; path.size() < PATH_MAX;) {
         const auto next = address + path.size();
         const auto piece = read(next, path_piece - (next % path_piece));
@@ -57,37 +57,37 @@ std::string Notice::read_path(std::uint64_t address) const {
     throw std::system_error{ENAMETOOLONG, std::generic_category()};
 }
 
-void Notice::confirm() const {
-    sys::check(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &notice_.id), "find the caller");
+void Notification::check_valid() const {
+    sys::check(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &request_.id), "find the caller");
 }
 
-void Notice::proceed() const {
-    send_answer(listener_, {.id = notice_.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+void Notification::proceed() const {
+    send_answer(listener_, {.id = request_.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
 }
 
-void Notice::fail(int error) const {
-    send_answer(listener_, {.id = notice_.id, .error = -error});
+void Notification::fail(int error) const {
+    send_answer(listener_, {.id = request_.id, .error = -error});
 }
 
-void Notice::answer_with(const sys::Fd& descriptor, bool close_on_exec) const {
-    add_descriptor(listener_, {.id = notice_.id,
+void Notification::answer_with(const sys::Fd& descriptor, bool close_on_exec) const {
+    add_descriptor(listener_, {.id = request_.id,
                                .flags = SECCOMP_ADDFD_FLAG_SEND,
                                .srcfd = static_cast<unsigned>(descriptor.get()),
                                .newfd_flags = close_on_exec ? O_CLOEXEC : 0U});
 }
 
-void Notice::replace_descriptor(int number, const sys::Fd& descriptor) const {
-    add_descriptor(listener_, {.id = notice_.id,
+void Notification::replace_descriptor(int number, const sys::Fd& descriptor) const {
+    add_descriptor(listener_, {.id = request_.id,
                                .flags = SECCOMP_ADDFD_FLAG_SETFD,
                                .srcfd = static_cast<unsigned>(descriptor.get()),
                                .newfd = static_cast<unsigned>(number),
                                .newfd_flags = O_CLOEXEC});
 }
 
-void hasten(int listener) {
+void enable_sync_wakeup(int listener) {
     constexpr auto set_flags = SECCOMP_IOW(4, std::uint64_t);  // SECCOMP_IOCTL_NOTIF_SET_FLAGS
-    constexpr unsigned long wake_in_step = 1;                  // SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP
-    ::ioctl(listener, set_flags, wake_in_step);
+    constexpr unsigned long sync_wake_up = 1;                  // SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP
+    ::ioctl(listener, set_flags, sync_wake_up);
 }
 
 }  // namespace agentbox::cell

@@ -14,18 +14,18 @@ namespace agentbox::cell {
 
 /// A system call of the program's that is waiting for init's answer. All that is read of the caller is
 /// hostile, and may have changed by the time the kernel reads it. What fails throws std::system_error.
-class Notice {
+class Notification {
 public:
     /// Nothing if the caller was interrupted, or no process is left.
     /// It closes a listener whose last process has gone, which would be ready for ever.
-    static std::optional<Notice> receive(sys::Fd& listener);
+    static std::optional<Notification> receive(sys::Fd& listener);
 
-    [[nodiscard]] const seccomp_data& call() const { return notice_.data; }
-    [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(notice_.pid); }
-    [[nodiscard]] std::uint64_t argument(int index) const { return notice_.data.args[index]; }
+    [[nodiscard]] const seccomp_data& call() const { return request_.data; }
+    [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(request_.pid); }
+    [[nodiscard]] std::uint64_t argument(int index) const { return request_.data.args[index]; }
 
     [[nodiscard]] std::array<std::uint64_t, 6> arguments() const {
-        return std::bit_cast<std::array<std::uint64_t, 6>>(notice_.data.args);
+        return std::bit_cast<std::array<std::uint64_t, 6>>(request_.data.args);
     }
 
     /// The kernel reads only the low half of an int.
@@ -42,7 +42,7 @@ public:
     }
 
     /// Throws unless the caller is still waiting, so that what was read was not of a later process.
-    void confirm() const;
+    void check_valid() const;
 
     void proceed() const;
 
@@ -54,13 +54,13 @@ public:
     void replace_descriptor(int number, const sys::Fd& descriptor) const;
 
 private:
-    explicit Notice(int listener) : listener_{listener} {}
+    explicit Notification(int listener) : listener_{listener} {}
 
     int listener_;
-    seccomp_notif notice_{};
+    seccomp_notif request_{};
 };
 
 /// Has the kernel pass each call and its answer on one core, where it can (Linux 6.6).
-void hasten(int listener);
+void enable_sync_wakeup(int listener);
 
 }  // namespace agentbox::cell

@@ -1,4 +1,4 @@
-#include "cell/init/provisions.hpp"
+#include "cell/init/egress_setup.hpp"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -37,29 +37,29 @@ sys::Fd try_bind_all_addresses(std::uint16_t port, Reuse reuse) {
     return is_bound ? std::move(socket) : sys::Fd{};
 }
 
-void show(const std::string& part, const std::string& at) {
+void mount_read_only(const std::string& part, const std::string& at) {
     sys::bind(sys::join(layout::trust_folder, part), at);
     sys::seal_tree(sys::open_path(at, O_PATH).get());
 }
 
 }  // namespace
 
-Provisions::Provisions(const protocol::CellPlan& plan)
+EgressSetup::EgressSetup(const protocol::CellPlan& plan)
     : ports_{plan.proxied_ports.begin(), plan.proxied_ports.end()} {
     sys::mount_new("tmpfs", layout::trust_folder, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=755,size=8m");
     folder_ = sys::open_path(layout::trust_folder, O_PATH);
     for (const char* part : {"trust", "secrets"}) sys::make_folders_beneath(folder(), part, 0755);
-    if (plan.has_secret_files) show("secrets", layout::secret_files);
+    if (plan.has_secret_files) mount_read_only("secrets", layout::secret_files);
     if (!plan.proxied_ports.empty()) {
         sys::open_at(folder(), authorities, O_WRONLY | O_CREAT, 0644);
-        if (::access(system_authorities, F_OK) == 0) show(authorities, system_authorities);
+        if (::access(system_authorities, F_OK) == 0) mount_read_only(authorities, system_authorities);
         sys::open_at(folder(), java_authorities, O_WRONLY | O_CREAT, 0644);
         for (const auto& store : plan.java_trust_stores) {
-            if (::access(store.c_str(), F_OK) == 0) show(java_authorities, store);
+            if (::access(store.c_str(), F_OK) == 0) mount_read_only(java_authorities, store);
         }
         sockets_.push_back(bind_name_server());
     }
-    show("trust", layout::trust_folder);  // Last: it covers the writable mount.
+    mount_read_only("trust", layout::trust_folder);  // Last: it covers the writable mount.
     for (const auto port : ports_) {
         // Its connections inherit the option, so they do not keep a server from a port that is given up.
         const int socket = sockets_.emplace_back(try_bind_all_addresses(port, Reuse::yes)).get();
@@ -70,7 +70,7 @@ Provisions::Provisions(const protocol::CellPlan& plan)
 }
 
 /// A listener that is shut down still holds its port, until the gate has closed it too.
-void Provisions::give_up_port(std::uint16_t port) {
+void EgressSetup::release_port(std::uint16_t port) {
     const auto listener = unneeded_listeners_.find(port);
     if (listener == unneeded_listeners_.end()) return;
     ::shutdown(listener->second.get(), SHUT_RDWR);
@@ -81,8 +81,8 @@ void Provisions::give_up_port(std::uint16_t port) {
         std::this_thread::sleep_for(std::chrono::milliseconds{1});
 }
 
-protocol::Trust Provisions::join(sys::Fd gate) {
-    protocol::Channel<protocol::Sockets, protocol::Trust> channel{std::move(gate), protocol::Peer::trusted};
+protocol::Trust EgressSetup::connect_proxy(sys::Fd proxy) {
+    protocol::Channel<protocol::Sockets, protocol::Trust> channel{std::move(proxy), protocol::Peer::trusted};
     const auto listeners = static_cast<std::uint32_t>(sockets_.size() - 1);
     channel.send({listeners}, std::exchange(sockets_, {}));
     const auto trust = channel.await();
@@ -96,7 +96,7 @@ protocol::Trust Provisions::join(sys::Fd gate) {
     return *trust;
 }
 
-void Provisions::put(const protocol::PutSecret& secret) {
+void EgressSetup::put_secret(const protocol::PutSecret& secret) {
     const sys::Clock::time_point expiry{std::chrono::nanoseconds{secret.expiry.value_or(0)}};
     if (secret.expiry && expiry <= sys::Clock::now()) return;
     const auto path = sys::join("secrets", secret.name);
@@ -105,7 +105,7 @@ void Provisions::put(const protocol::PutSecret& secret) {
     if (secret.expiry) expiries_.emplace(expiry, std::pair{path, std::move(file)});
 }
 
-void Provisions::watch(sys::PollSet& events) {
+void EgressSetup::watch(sys::PollSet& events) {
     for (; !expiries_.empty() && expiries_.begin()->first <= sys::Clock::now();
          expiries_.erase(expiries_.begin())) {
         const auto& [path, file] = expiries_.begin()->second;

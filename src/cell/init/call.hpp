@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cell/init/program.hpp"
+
+namespace agentbox::cell {
+
+/// Runs the one program of a cell that is not a session, kills all that it started, and returns its files.
+void serve_call(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& worker_main);
+
+}  // namespace agentbox::cell

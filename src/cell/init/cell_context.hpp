@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "cell/init/memory_meter.hpp"
+#include "cell/init/watchdog.hpp"
+#include "cell/observe/signal_sources.hpp"
+#include "cell/walls/confine.hpp"
+
+namespace agentbox::cell {
+
+/// What init has once its walls are up.
+struct CellContext {
+    const protocol::CellPlan& plan;
+    View view;
+    InitHandles handles;
+    PrivateFolder folder;
+    std::unique_ptr<SignalSources> signals = std::make_unique<SignalSources>(plan, handles.proc.get());
+    std::unique_ptr<MemoryMeter> memory =
+        std::make_unique<MemoryMeter>(plan, handles.proc.get(), std::move(handles.socket_diagnostics));
+    std::unique_ptr<Watchdog> watchdog =
+        std::make_unique<Watchdog>(plan, handles.proc.get(), *memory, folder.path());
+};
+
+}  // namespace agentbox::cell

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <optional>
+
+#include "base/protocol/input_file.hpp"
+#include "cell/files/file_receiver.hpp"
+#include "cell/files/file_sender.hpp"
+#include "cell/init/cell_context.hpp"
+#include "cell/init/streams.hpp"
+
+namespace agentbox::cell {
+
+/// Init's side of the protocol in cell_messages.hpp, on one socket: it receives the files and the Start,
+/// relays streams and signals while the program runs, and then sends the Exit and the files.
+///
+/// A single call, a session and each step of a session have one each. They differ only in the private virtual
+/// functions, which say how the program is started, how its end is noticed, and what is killed and returned.
+class Supervisor {
+public:
+    Supervisor(const CellContext& cell, protocol::ChannelFromCell& host) : cell_{cell}, host_{host} {}
+    Supervisor(const Supervisor&) = delete;
+    Supervisor& operator=(const Supervisor&) = delete;
+    Supervisor(Supervisor&&) = delete;
+    Supervisor& operator=(Supervisor&&) = delete;
+    virtual ~Supervisor() = default;
+
+    /// The event loop, for the supervisor of a whole cell. However it ends, every other process is killed.
+    void run();
+
+    // A step shares its session's loop, which calls these. None of them waits for the host.
+
+    void watch(sys::PollSet& events);
+    /// Acts on the last events. Returns false once all has been sent.
+    bool advance();
+    /// Reports the end of a program whose processes have been killed already.
+    void end_as(protocol::Exit::Ending ending);
+
+protected:
+    [[nodiscard]] const CellContext& cell() const { return cell_; }
+    [[nodiscard]] const protocol::Start& start() const { return start_; }
+    [[nodiscard]] Streams& streams() { return streams_; }
+    [[nodiscard]] bool is_stopping() const { return phase_ == Phase::stopping; }
+    /// The program's stdin, if the host sent it whole. Otherwise it is empty, and input is a stream.
+    sys::Fd take_input_file() { return input_maker_ ? input_maker_->finish() : std::move(input_file_); }
+    void finish(protocol::Exit exit);
+
+private:
+    enum class Phase : std::uint8_t { receiving, running, stopping, sending, done };
+
+    /// Called after the Start, before the program's clock runs.
+    virtual void prepare() = 0;
+    virtual void launch() = 0;
+    virtual void watch_program(sys::PollSet& events) = 0;
+    /// Handles a message other than Signal and Stop. Returns false if it is not expected.
+    virtual bool accept(const protocol::ToCell& message);
+    /// The process that the host's signals go to, or 0.
+    [[nodiscard]] virtual pid_t signal_target() const { return 0; }
+    /// Called after each turn of the loop. Returns the program's exit once it has ended, or has been stopped.
+    virtual std::optional<protocol::Exit> poll_exit() = 0;
+    /// Kills what must not outlive the program, and posts its last output and violations. Returns the
+    /// completed Exit, or a Failure.
+    virtual protocol::FromCell clean_up(protocol::Exit exit) = 0;
+    virtual Listing files_to_return() = 0;
+    /// Called after an error. Returns whether the cell can go on without this program.
+    virtual bool try_abandon() { return false; }
+
+    template <class Action>
+    void or_fail(Action action);
+    [[nodiscard]] bool is_running() const { return phase_ == Phase::running || phase_ == Phase::stopping; }
+    void read_host();
+    void receive(protocol::ToCell message);
+    void stop();
+    void advance_phase();
+
+    const CellContext& cell_;
+    protocol::ChannelFromCell& host_;
+    Phase phase_ = Phase::receiving;
+    bool host_has_gone_ = false;
+    FileReceiver receiver_{cell_.folder};
+    sys::Fd input_file_;
+    std::optional<protocol::InputFileMaker> input_maker_;
+    protocol::Start start_;
+    sys::Clock::time_point began_;
+    Streams streams_{host_};
+    std::optional<FileSender> sender_;
+};
+
+}  // namespace agentbox::cell
