@@ -19,14 +19,14 @@ constexpr auto v4_prefix = "\0\0\0\0\0\0\0\0\0\0\xff\xff"sv;
 // From IANA's registries of special-purpose addresses. All of IPv6 outside 2000::/3 is special too.
 constexpr std::string_view special_ranges =
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 "
-    "192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 "
-    "2001::/23 2001:db8::/32 2002::/16 3fff::/20";
+    "192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 2001::/23 "
+    "2001:db8::/32 2002::/16 3fff::/20";
 
 // Where clouds hand out a machine's credentials.
 constexpr std::string_view metadata_ranges =
     "169.254.169.0/24 169.254.170.0/24 169.254.0.23 169.254.10.10 169.254.42.42 100.100.100.200 "
-    "168.63.129.16 "
-    "192.0.0.192 fd00:ec2::/64 fd20:ce::254 fd00:42::42 fd00:a9fe:a9fe::1 fd00:c1::a9fe:a9fe fe80::a9fe:a9fe";
+    "168.63.129.16 192.0.0.192 fd00:ec2::/64 fd20:ce::254 fd00:42::42 fd00:a9fe:a9fe::1 fd00:c1::a9fe:a9fe "
+    "fe80::a9fe:a9fe";
 constexpr std::string_view metadata_names =
     "metadata metadata.google.internal metadata.goog metadata.tencentyun.com instance-data "
     "instance-data.ec2.internal";

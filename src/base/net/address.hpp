@@ -15,7 +15,7 @@ public:
     /// Only four decimal numbers, or IPv6 with no zone.
     static std::optional<Address> parse(std::string_view text);
 
-    /// From the 4 or 16 bytes that travel.
+    /// From 4 or 16 bytes in network order.
     static Address from_bytes(std::string_view bytes);
 
     [[nodiscard]] bool is_v4() const;
@@ -36,11 +36,11 @@ struct Endpoint {
     std::uint16_t port = 0;
 };
 
-/// From the bytes of a sockaddr. Nothing unless it is of the internet's families.
+/// Parses the bytes of a sockaddr. Returns nothing unless it is IPv4 or IPv6.
 std::optional<Endpoint> parse_endpoint(std::string_view socket_address);
 std::string to_socket_address(const Endpoint& endpoint);
 
-/// With brackets around IPv6.
+/// "host:port", with brackets around an IPv6 address.
 std::string with_port(std::string_view host, std::uint16_t port);
 
 /// The IPv4 addresses that an IPv6 one leads to, through a translator or a tunnel.
@@ -48,7 +48,7 @@ std::vector<Address> carried_by(const Address& address);
 
 enum class Reach : std::uint8_t { everywhere, internal, metadata };
 
-/// An IPv6 address that carries an IPv4 one is never less guarded than that.
+/// An IPv6 address that embeds an IPv4 one is at least as restricted as that.
 Reach reach_of(const Address& address);
 
 bool is_loopback(const Address& address);

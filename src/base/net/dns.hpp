@@ -11,13 +11,13 @@ struct Query {
     std::string name;  ///< In lower case, with no final dot.
     bool wants_ipv4 = false;
     bool wants_ipv6 = false;
-    std::string no_such_name;  ///< The reply that says so.
+    std::string no_such_name;  ///< The NXDOMAIN reply to this query.
 
     /// The reply that gives the name these four bytes, and records of no other kind.
     [[nodiscard]] std::string answer(std::string_view ipv4) const;
 };
 
-/// One look-up asks for both kinds of address, and should count once.
+/// Pairs the A and AAAA queries of one look-up, so that it counts once.
 class QueryPairs {
 public:
     bool is_second_half(const Query& query) {

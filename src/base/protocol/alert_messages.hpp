@@ -6,10 +6,10 @@
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
 
-// Between the host and the courier, which delivers incidents.
+// Between the host and the alert helper, which delivers incidents.
 namespace agentbox::protocol {
 
-/// Each is empty if it is not wanted.
+/// Where incidents go. A destination that is not wanted is empty.
 struct Destinations {
     std::string url;
     std::string secret;

@@ -7,7 +7,7 @@
 
 namespace agentbox::protocol {
 
-/// Why an attempt is a violation. observe/rules.cpp gives each its kind, severity and hint.
+/// Why an attempt is a violation. model/violations gives each rule its kind, severity and hint.
 enum class Rule : std::uint8_t {
     feature_probe,
     level_lacks,

@@ -12,34 +12,57 @@
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
 
-// Between the host and a cell's init:
+// clang-format off
+// The messages between the host and a cell's init, in order. cell::Supervisor is init's side.
+// `?` is optional, `*` repeats, and `|` is a choice.
 //
-//   host:  Build (InputFile Input*)? ConnectProxy? PutSecret* (PutFile FileData*)* Start
-//          (Input | InputEnd | Reply | Signal | WindowSize)* Stop?
+// A call, on the cell's socket. The spawner sends Build, and the host sends the rest once it has Ready.
 //
-//   init:  Ready (Output | Report | InputTaken | Attempt)* Exit (GotFile FileData* | Omitted)* Done
+//   to init:    Build  input  egress  files  Start  controls
+//   from init:  Ready  events  Exit  results  Done
 //
-// A session is such a call, which lasts until its InputEnd. Each OpenStep in it brings a socket on which one
-// step is held in the same way, without the Build and the Ready.
+// A session, on the cell's socket. InputEnd closes it, and then there are no results.
+//
+//   to init:    Build  egress  files  Start  (OpenStep | OpenTunnel)*  InputEnd?  Stop?
+//   from init:  Ready  Attempt*  Exit  results  Done
+//
+// A step of a session, on the socket that its OpenStep carried.
+//
+//   to init:    input  files  Start  controls
+//   from init:  events  Exit  results  Done
+//
+// Their parts:
+//
+//   input    = (InputFile Input*)?
+//   egress   = ConnectProxy?  PutSecret*
+//   files    = (PutFile FileData*)*
+//   controls = (Input | InputEnd | Reply | Signal | WindowSize | Stop)*
+//   events   = (Output | Report | InputTaken | Attempt)*
+//   results  = (GotFile FileData* | Omitted)*
+//
+// Init may send Failure in place of any message, and sends nothing after it.
+// An Omitted that follows a GotFile of the same name withdraws that file.
+// Only a Python step has Reply and Report.
+// clang-format on
 namespace agentbox::protocol {
 
-/// Input that the host may send ahead of InputTaken. It keeps a Stop from queueing behind input.
+/// How much input the host may send ahead of InputTaken. This keeps a Stop from queueing behind input.
 inline constexpr std::size_t input_window = 8 * chunk_size;
 
-/// The names of the files that come back, together.
+/// The limit on the total length of the returned files' names.
 inline constexpr std::size_t most_name_bytes = std::size_t{32} * 1024 * 1024;
 
 inline constexpr std::uint64_t unlimited = ~std::uint64_t{0};
 
-/// Of a stream that was cut, the very end is kept too.
+/// Keeps the last bytes of a stream that was truncated.
 inline void add_to_tail(std::string& tail, std::string_view bytes) {
     constexpr std::size_t longest = 4096;
     tail += bytes.substr(bytes.size() - std::min(bytes.size(), longest));
     tail.erase(0, tail.size() - std::min(tail.size(), longest));
 }
 
-/// Sent by the spawner, so that a template never sees it. It carries the task file of each v1 cgroup,
-/// then, for a container, a tree of mounts for each input and each layer.
+/// Sent by the spawner straight to init, so that a template never sees it. It carries the task file of each
+/// v1 cgroup, then, for a container, a tree of mounts for each input and each layer.
 struct Build {
     std::uint32_t cgroups = 0;
     std::vector<std::string> inputs;
@@ -47,12 +70,12 @@ struct Build {
     bool needs_proc = false;
     std::string folder{};  ///< For a cell with no mounts of its own.
     bool is_session = false;
-    std::uint32_t layers = 0;  ///< Under an overlaid workspace, the top one first.
-    bool has_report = false;   ///< Then the file of a GuestReport comes last.
+    std::uint32_t layers = 0;  ///< The lower layers of an overlaid workspace, the top one first.
+    bool has_report = false;   ///< If set, the last descriptor is the file of a GuestReport.
     AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers, has_report)
 };
 
-/// What has a name in a tree. A link's content is its target.
+/// The kind and metadata of a file, link or folder. A link's content is its target.
 struct Node {
     enum class Kind : std::uint8_t {
         file,
@@ -73,7 +96,7 @@ struct PutFile {
     AGENTBOX_FIELDS(path, node)
 };
 
-/// It carries the socket on which init meets its gate.
+/// Carries the socket on which init talks to the cell's proxy.
 struct ConnectProxy {
     AGENTBOX_FIELDS()
 };
@@ -93,8 +116,8 @@ struct WindowSize {
 
 enum class Action : std::uint8_t {
     program,
-    session,  ///< The rest of the Start is for its interpreter.
-    python,   ///< This and the rest are steps of a session.
+    session,  ///< The rest of the Start says how to run the session's interpreter.
+    python,   ///< This and those below are steps of a session.
     nothing,
     read_file,
     write_file,
@@ -109,7 +132,7 @@ enum class CollectMode : std::uint8_t {
     files,
     everything,      ///< Nodes of every kind. Of an overlay, only those that the cell has touched.
     changed,         ///< The files that have changed or gone since the last step.
-    mark_unchanged,  ///< Nothing, and what has changed is not reported by a later step either.
+    mark_unchanged,  ///< Nothing, and no later step reports what has changed so far.
     nothing,
 };
 
@@ -123,12 +146,12 @@ struct Start {
     std::vector<std::string> environment;
     std::string cwd;
     bool only_this_program = false;
-    std::uint64_t most_stdout = unlimited;  ///< Init drops the rest, but for its tail.
+    std::uint64_t most_stdout = unlimited;  ///< Init drops any more output, except for its tail.
     std::uint64_t most_stderr = unlimited;
     std::string collect;  ///< The folder whose files come back.
-    std::string skip;     ///< A name in it that does not.
+    std::string skip;     ///< A name in that folder that does not: the call's source.
     std::uint64_t most_file_bytes = unlimited;
-    bool argv_is_from_recipe = false;  ///< So it may name the writable places.
+    bool argv_is_from_recipe = false;  ///< If so, paths in argv are moved to the private folder.
     Action action = Action::program;
     CollectMode collect_mode = CollectMode::files;
     std::optional<WindowSize> terminal{};
@@ -138,11 +161,12 @@ struct Start {
                     most_file_bytes, argv_is_from_recipe, action, collect_mode, terminal, transient, kernel)
 };
 
+/// Carries the step's socket.
 struct OpenStep {
     AGENTBOX_FIELDS()
 };
 
-/// It carries a socket, which init joins to this port of the cell's loopback.
+/// Carries a socket, which init connects to this port of the cell's loopback.
 struct OpenTunnel {
     std::uint16_t port = 0;
     AGENTBOX_FIELDS(port)
@@ -153,7 +177,7 @@ struct Signal {
     AGENTBOX_FIELDS(number)
 };
 
-/// A step's side stream, to the interpreter and from it. languages/python/kernel.py has its format.
+/// Reply goes to a session's interpreter, and Report comes from it. kernel.py defines their format.
 struct Reply {
     std::string_view bytes;
     AGENTBOX_FIELDS(bytes)
@@ -169,10 +193,11 @@ struct Input {
     AGENTBOX_FIELDS(bytes)
 };
 
-/// It comes before the Start, with a sealed file of the whole input, which becomes the program's stdin.
+/// Carries a sealed file of the whole input, which becomes the program's stdin.
 struct InputFile {
-    bool is_attached =
-        true;  ///< No descriptor reaches a microVM. There Input follows, and init makes the file.
+    /// False for a microVM, which no descriptor can reach. Then Input messages follow, and init makes the
+    /// file.
+    bool is_attached = true;
     AGENTBOX_FIELDS(is_attached)
 };
 
@@ -199,7 +224,7 @@ struct InputTaken {
     AGENTBOX_FIELDS(bytes)
 };
 
-/// No process of the cell but init is left, unless it ends a step.
+/// How the program ended. Except after a step, all of the cell's other processes have been killed.
 struct Exit {
     enum class Ending : std::uint8_t {
         exited,       ///< `value` is the exit code.
@@ -208,7 +233,7 @@ struct Exit {
         bad_cwd,      ///< `value` is errno.
         stopped,      ///< By the host's Stop.
         violation,    ///< By observe.stop_on.
-        over_memory,  ///< This and the rest are the watchdog's.
+        over_memory,  ///< This and those below come from the watchdog.
         over_cpu,
         over_disk,
         over_processes,
@@ -216,7 +241,7 @@ struct Exit {
     Ending ending{};
     std::uint8_t value = 0;
     std::uint64_t wall_nanoseconds = 0;
-    std::uint64_t cpu_nanoseconds = 0;  ///< These two count only where a cgroup cannot tell.
+    std::uint64_t cpu_nanoseconds = 0;  ///< The host uses these two only where it has no cgroup.
     std::uint64_t peak_memory = 0;
     bool state_lost = false;
     AGENTBOX_FIELDS(ending, value, wall_nanoseconds, cpu_nanoseconds, peak_memory, state_lost)

@@ -50,8 +50,8 @@ ssize_t send_some(int socket, std::string_view bytes, const std::vector<sys::Fd>
         return sys::retry([&] { return ::sendmsg(socket, &header, flags | more); });
     };
     const auto count = send_with(unobserved_send);
-    return count < 0 && errno == EINVAL ? send_with(0)
-                                        : count;  // gVisor refuses that flag, and nothing observes there.
+    // gVisor refuses that flag, but needs none, since nothing is observed there.
+    return count < 0 && errno == EINVAL ? send_with(0) : count;
 }
 
 void adopt_descriptors(msghdr& header, std::vector<sys::Fd>& descriptors) {
@@ -107,7 +107,7 @@ void FrameSocket::drain() {
     for (flush(); unsent_ > 0; flush()) sys::wait_for(fd(), POLLOUT);
 }
 
-/// The buffer starts small, since most cells say little, and doubles when a read fills it.
+/// The buffer starts small, since most cells send little, and doubles when a read fills it.
 void FrameSocket::make_room() {
     const bool was_full = received_ == incoming_.size();
     if (consumed_ > 0) std::memmove(incoming_.data(), incoming_.data() + consumed_, received_ - consumed_);

@@ -20,8 +20,9 @@ enum class Peer : bool { hostile, trusted };
 /// Streams and files travel in pieces of at most this size.
 inline constexpr std::size_t chunk_size = std::size_t{64} * 1024;
 
-/// MSG_PROBE. A Unix socket ignores it and UDP sends nothing under it, so a cell's filter need not hand such
-/// a sendmsg to init. That lets a worker send init the very listener on which it would have to answer.
+/// MSG_PROBE. A Unix socket ignores this flag and UDP sends nothing with it, so a cell's filter need not
+/// notify init of such a sendmsg. A worker relies on that to send init the listener, without which init could
+/// not answer.
 inline constexpr int unobserved_send = 0x10;
 
 /// Length-prefixed frames on a stream socket, or a non-blocking port. Only `drain` and `await_frame` block.
@@ -35,11 +36,12 @@ public:
     /// What to poll for.
     [[nodiscard]] int events() const { return POLLIN | (unsent_ > 0 ? POLLOUT : 0); }
 
-    /// Sends what the socket will take. If the peer is gone the rest is dropped, and `fill` tells.
+    /// Sends as much as the socket will take. If the peer is gone the rest is dropped, and `fill` returns
+    /// false.
     void flush();
     void drain();
 
-    /// Reads what has come. False at the end of the stream.
+    /// Reads what has arrived. Returns false at the end of the stream.
     bool fill();
 
     /// Descriptors arrive with their frame or before it, and are taken in order.
@@ -81,7 +83,7 @@ private:
     std::vector<sys::Fd> descriptors_;
 };
 
-/// One end of a conversation. A string_view in a received message lasts until the next `fill`.
+/// One end of a socket with typed messages. A string_view in a received message lasts until the next `fill`.
 template <class Sent, class Received>
 class Channel : public FrameSocket {
 public:
@@ -99,7 +101,7 @@ public:
 
     std::optional<Received> next() { return decoded(next_frame()); }
 
-    /// Blocks for a message. Nothing at the end of the stream.
+    /// Blocks for a message. Returns nothing at the end of the stream.
     std::optional<Received> await() { return decoded(await_frame()); }
 
 private:

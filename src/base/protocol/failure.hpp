@@ -18,8 +18,8 @@ struct Failure {
     enum class Cause : std::uint8_t {
         host,
         request,
-        refused,  ///< The kernel forbade a step, so a setting of the host is the likely cause.
-        busy,     ///< It may pass: the kernel frees namespaces late.
+        refused,  ///< The kernel forbade an operation, probably because of the host's configuration.
+        busy,     ///< A retry may work, since the kernel frees namespaces late.
     };
     Cause cause = Cause::host;
     std::string message;
@@ -30,12 +30,13 @@ inline Failure to_failure(const std::exception& error) {
     if (dynamic_cast<const PolicyError*>(&error) != nullptr) return {Failure::Cause::request, error.what()};
     const auto* system = dynamic_cast<const std::system_error*>(&error);
     const int code = system == nullptr ? 0 : system->code().value();
-    const bool refused = code == EPERM || code == EACCES || code == ENOSPC;  // The last is for namespaces.
+    // ENOSPC is what the kernel says when namespaces are limited.
+    const bool refused = code == EPERM || code == EACCES || code == ENOSPC;
     return {refused ? Failure::Cause::refused : Failure::Cause::host, error.what()};
 }
 
-/// Runs the rest of a forked process's life. Nothing may unwind out of it, or the child would carry on with
-/// its parent's work.
+/// Runs `life` in a forked process, sends any error to the parent, and exits. No exception may escape, or the
+/// child would carry on with its parent's work.
 template <class Parent, class Life>
 [[noreturn]] void live_and_exit(Parent& parent, Life life) {
     try {

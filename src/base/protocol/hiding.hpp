@@ -11,13 +11,13 @@ class Hiding {
 public:
     explicit Hiding(const std::vector<std::string>& patterns);
 
-    /// Whether it, or a folder that it is in, is hidden.
+    /// Whether the path, or a folder that it is in, is hidden.
     [[nodiscard]] bool covers(const std::string& path) const;
 
-    /// Whether anything inside this folder could be.
+    /// Whether anything inside this folder could be hidden.
     [[nodiscard]] bool reaches_into(const std::string& folder) const;
 
-    /// The patterns that hide the same when this folder is shown by itself, besides those given.
+    /// The extra patterns that are needed to hide the same files when this folder is shown by itself.
     [[nodiscard]] std::vector<std::string> seen_from(const std::string& folder) const;
 
 private:

@@ -16,7 +16,7 @@ namespace agentbox::protocol {
 /// Later layers may replace much of what earlier ones have, so they can be this many times the tree's size.
 inline constexpr std::uint64_t layers_to_tree_ratio = 4;
 
-/// In a folder of an image's verified parts, its layers are named 0, 1 and so on, and its configuration this.
+/// In the folder of a verified image, the configuration has this name, and the layers are 0, 1 and so on.
 inline constexpr const char* image_configuration_name = "configuration";
 
 struct HardLink {

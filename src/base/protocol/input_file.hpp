@@ -6,8 +6,8 @@
 
 namespace agentbox::protocol {
 
-/// Makes the file that an InputFile carries. It is in the maker's memory, and counts against no limit of the
-/// cell's, so the program must not be able to change it.
+/// Makes the file that an InputFile carries. The file is charged to its maker's memory and to no limit of the
+/// cell's, so it is sealed against the program.
 class InputFileMaker {
 public:
     InputFileMaker();

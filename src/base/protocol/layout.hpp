@@ -20,7 +20,7 @@ inline constexpr const char* build = "/var/tmp/build";
 /// The writable places, all on one tmpfs. The workspace is last: the others are bound from under it.
 inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", "/dev/shm", home, workspace};
 
-/// How a program finds those places where they cannot be mounted.
+/// The variables that point a program to those places when they cannot be mounted.
 inline constexpr std::array<std::pair<const char*, const char*>, 3> place_variables = {
     {{"HOME", home}, {"TMPDIR", "/tmp"}, {"AGENTBOX_SHM", "/dev/shm"}}};
 
@@ -45,7 +45,7 @@ inline constexpr int engine_line = 3;  ///< A VMM's descriptor for its control c
 
 inline constexpr const char* guest_root = "/run/agentbox/shared";
 
-/// The folders that a VMM shows its guest, read-only, by their tags. The last is there for an overlay.
+/// The folders that a VMM shares with its guest, read-only, by their tags. The last is for an overlay.
 inline constexpr std::array<std::pair<const char*, const char*>, 3> guest_shares = {
     {{"root", guest_root}, {"inputs", guest_inputs}, {"workspace", workspace}}};
 

@@ -18,14 +18,15 @@ struct OverlayRecord {
     static constexpr const char* member_name = ".agentbox-staging-overlay";
 
     std::string folder{};   ///< On the host.
-    std::string session{};  ///< One word.
+    std::string session{};  ///< An id with no spaces.
     std::set<std::string> deleted{};
     /// For each file that the cell had changed, one word that stands for the host's version of it.
     std::map<std::string, std::string> host_versions{};
-    std::set<std::string> own_folders{};  ///< The cell had made them, or set their permissions.
-    std::set<std::string> own_trees{};    ///< All that is at or under these is the cell's. "." is everything.
+    /// Folders that the cell had made, or whose permissions it had set.
+    std::set<std::string> own_folders{};
+    std::set<std::string> own_trees{};  ///< Paths that are wholly the cell's. "." is everything.
 
-    /// Set while restoring: what is not the cell's own is to stay as the host now has it.
+    /// Set while restoring: paths that are not the cell's own stay as the host now has them.
     bool restores_only_own = false;
 
     [[nodiscard]] bool is_in_own_tree(const std::string& path) const {

@@ -21,7 +21,7 @@ struct RootEntry {
         link,    ///< `value` is its target.
         bind,    ///< `value` is the host's path.
         device,  ///< `value` is the host's path.
-        hide,    ///< An empty file over one that a bind brought in.
+        hide,    ///< Covers a file inside a bind with an empty one.
     };
     Kind kind{};
     std::string path;
@@ -52,7 +52,7 @@ struct LimitPlan {
     std::optional<std::uint64_t> disk_io;
     std::optional<std::uint64_t> tasks;  ///< The policy's processes, and init.
     std::optional<std::uint64_t> open_files;
-    std::optional<std::uint64_t> stack;  ///< Without it, the host's own limit stays.
+    std::optional<std::uint64_t> stack;  ///< If unset, the host's own limit stays.
     bool require_cgroups = false;
     std::string cgroup;
     bool move_to_leaf = false;
@@ -65,7 +65,7 @@ struct LimitPlan {
 /// For a cell with no namespaces, which sees the host's own paths.
 struct ProcessPlan {
     std::vector<std::string> readable;
-    std::vector<std::string> unreadable;  ///< Files inside those.
+    std::vector<std::string> unreadable;  ///< Exceptions to `readable`.
     std::string temporary_folder;
     AGENTBOX_FIELDS(readable, unreadable, temporary_folder)
 };
@@ -77,7 +77,7 @@ struct ObservePlan {
     AGENTBOX_FIELDS(enabled, reads, stop_on)
 };
 
-/// What a filter's rule asks of one argument.
+/// A seccomp rule's condition on one argument.
 struct ArgumentTest {
     enum class Kind : std::uint8_t { equal, unequal, greater };
     unsigned argument = 0;
@@ -95,12 +95,12 @@ struct ArgumentTest {
 /// A rule by which the program's filter hands a system call to init.
 struct NotifiedCall {
     enum class Answer : std::uint8_t {
-        forbid,        ///< It fails with `error`.
-        unsupported,   ///< The same, but only because the cell has no namespaces.
+        forbid,        ///< The call fails with `error`.
+        unsupported,   ///< Likewise, but only because the cell has no namespaces.
         proceed,       ///< The kernel performs it, within the other walls.
         broker,        ///< Init performs it.
-        dummy_socket,  ///< It gets a socket that can reach nothing.
-        signal,        ///< It has to do with signals. Init takes note, and the kernel performs it.
+        dummy_socket,  ///< It returns a socket that can reach nothing.
+        signal,        ///< It may cause a signal. Init notes that, and the kernel performs it.
         stack,         ///< It reads the limit on the stack.
         unblock,       ///< It would make a descriptor non-blocking, which the call's own outputs never are.
     };
@@ -109,7 +109,8 @@ struct NotifiedCall {
     Answer answer{};
     int error = 0;
     std::vector<ArgumentTest> tests{};
-    std::optional<unsigned> process_argument{};  ///< If that names the caller itself, the call proceeds.
+    /// If this argument is the caller's own pid, the call proceeds.
+    std::optional<unsigned> process_argument{};
     AGENTBOX_FIELDS(number, name, answer, error, tests, process_argument)
 };
 
@@ -129,11 +130,12 @@ struct CellPlan {
     std::vector<Bind> proc_masks;
     bool only_runtime = false;
     std::vector<std::string> program_folders;  ///< Unreadable under `only_runtime`.
-    std::vector<std::string> programs;         ///< Executable even so.
+    std::vector<std::string> programs;         ///< Executable even under `only_runtime`.
 
     ObservePlan observe;
-    std::vector<std::uint16_t> proxied_ports;   ///< Empty where there is no network.
-    std::vector<std::uint16_t> unneeded_ports;  ///< Those of them where the proxy only explains a refusal.
+    std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
+    /// Proxied ports that no rule needs, where the proxy only explains its refusal.
+    std::vector<std::uint16_t> unneeded_ports;
     std::vector<std::string> java_trust_stores;
     bool has_secret_files = false;
 
@@ -143,7 +145,7 @@ struct CellPlan {
     std::vector<NotifiedCall> notified;
     std::string loader;
     int landlock = 0;
-    bool watchdog = false;  ///< There is no cgroup.
+    bool watchdog = false;  ///< There is no cgroup, so init samples memory and CPU time.
     Gvisor gvisor = Gvisor::none;
 
     AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
@@ -187,8 +189,9 @@ struct CellPlan {
         return rule == notified.end() ? nullptr : &*rule;
     }
 
-    /// Closing it shows that a process had used up limits.open_files. Shells keep the very last for
-    /// themselves, and the worker needs the first few before init can answer.
+    /// A descriptor so high that a process which closes it must have used up limits.open_files. It is not the
+    /// last, which shells keep for themselves. A low limit has none, since the worker needs the first few
+    /// descriptors before init can answer.
     [[nodiscard]] std::optional<int> sentinel_descriptor() const {
         if (!observe.enabled || limits.open_files.value_or(0) < 32) return std::nullopt;
         return static_cast<int>(limits.open_files.value_or(0)) - 2;
@@ -208,10 +211,12 @@ struct EnginePlan {
     enum class Kind : std::uint8_t { gvisor, microvm };
     Kind kind{};
     std::vector<std::string> argv;
-    std::vector<RootEntry> root;          ///< For gVisor, besides the program's root. Else, in place of it.
+    /// Added to the program's root for gVisor. It replaces that root for a VM.
+    std::vector<RootEntry> root;
     std::optional<std::uint64_t> memory;  ///< These two limit the outer cell.
     std::optional<std::uint64_t> tasks;
-    std::optional<unsigned> group{};  ///< Of the host, which a root host's cells need to open a device.
+    /// A group of the host that a root host's cells need, to open a device.
+    std::optional<unsigned> group{};
     AGENTBOX_FIELDS(kind, argv, root, memory, tasks, group)
 };
 

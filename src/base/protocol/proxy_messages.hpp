@@ -11,8 +11,8 @@
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
 
-// The proxy forks a gate for each cell. A gate has one socket to the host, and one on which it meets the
-// cell's init before any program runs.
+// agentbox-proxy forks a proxy for each cell. The cell's proxy has one socket to the host, and one to the
+// cell's init, which is used only before any program runs.
 namespace agentbox::protocol {
 
 struct WireRule : NetworkRule {
@@ -61,12 +61,13 @@ inline std::string placeholder_for(const std::string& secret) {
     return "agentbox-" + secret + "-placeholder";
 }
 
-/// Carries the gate's two sockets.
+/// Carries the two sockets of the cell's proxy.
 struct StartCellProxy {
     AGENTBOX_FIELDS()
 };
 
-/// A gate's first message. It does not pass through the proxy, whose memory later gates inherit.
+/// The first message to a cell's proxy. It bypasses agentbox-proxy, whose memory later cells' proxies
+/// inherit.
 struct ProxySecrets {
     std::vector<SecretValue> secrets;
     std::uint64_t lifetime_seconds = 0;
@@ -77,7 +78,7 @@ struct ProxyReady {
     AGENTBOX_FIELDS()
 };
 
-/// Asks for all that the cell's programs have done so far.
+/// Asks the cell's proxy to report all that the programs have done so far, and then send Settled.
 struct Settle {
     bool closes = false;
     AGENTBOX_FIELDS(closes)
@@ -107,11 +108,11 @@ struct Sockets {
     AGENTBOX_FIELDS(listeners)
 };
 
-/// To init.
+/// To init: the certificate authority that the cell must trust.
 struct Trust {
     std::string certificates;
     std::string file_name;
-    std::string java_store;  ///< The same certificates.
+    std::string java_store;  ///< The same certificates, as a Java key store.
     AGENTBOX_FIELDS(certificates, file_name, java_store)
 };
 

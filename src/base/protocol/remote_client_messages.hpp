@@ -5,7 +5,7 @@
 
 #include "base/protocol/failure.hpp"
 
-// Between the host and agentbox-remote, which carries its calls to a server.
+// Between the host and the remote client, which carries its calls to a server.
 namespace agentbox::protocol {
 
 struct Server {
@@ -15,7 +15,7 @@ struct Server {
     AGENTBOX_FIELDS(url, token, ca)
 };
 
-/// With a socket, which is then joined to a new connection.
+/// Carries a socket, which the remote client relays to a new connection.
 struct Dial {
     AGENTBOX_FIELDS()
 };

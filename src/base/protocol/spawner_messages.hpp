@@ -12,7 +12,7 @@
 // Between the host and the spawner, and between the spawner and its templates.
 namespace agentbox::protocol {
 
-/// The socket of a new spawner or template. The spawner has the host's pidfd in the next one.
+/// The descriptor of a new spawner's or template's socket. The spawner also gets the host's pidfd.
 inline constexpr int helper_socket = 3;
 inline constexpr int host_handle = 4;
 
@@ -63,8 +63,8 @@ struct Meter {
     AGENTBOX_FIELDS(mechanism, memory_folder, cpu_folder, pids_folder, tenant_folder)
 };
 
-/// What only a microVM's kernel knows of its cell. The outer cell keeps it in a file, which it writes before
-/// it passes on anything that came later.
+/// The counters that only a microVM's kernel has. The outer cell writes them to a file for the host before it
+/// forwards any later message.
 struct GuestReport {
     std::uint64_t cpu_nanoseconds = 0;
     std::uint64_t peak_memory = 0;
@@ -88,10 +88,10 @@ struct CellFailed {
     AGENTBOX_FIELDS(id, failure)
 };
 
-/// What preloading has settled. A call that would have changed it must run cold.
+/// What preloading depended on. A call that would change any of it must run cold.
 struct TemplateReady {
     std::vector<std::string> modules;    ///< Top-level ones that a cold interpreter would not have.
-    std::vector<std::string> variables;  ///< Of the environment, which those modules looked at.
+    std::vector<std::string> variables;  ///< Environment variables that those modules read.
     AGENTBOX_FIELDS(modules, variables)
 };
 

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-// What depends on the processor. A port starts here, with cell/stopped_thread.cpp, and with the names in the
+// What depends on the processor. A port also needs cell/observe/stopped_thread.cpp and the names in the
 // seccomp allowlist.
 #if !(defined(__x86_64__) || defined(__aarch64__)) || defined(__ILP32__)
 #error "agentbox supports x86-64 and aarch64"

@@ -8,7 +8,7 @@
 
 namespace agentbox::sys {
 
-/// The action may name a cell's file, so its control characters are spelled out.
+/// Throws std::system_error. The action may name a cell's file, so its control characters are escaped.
 [[noreturn]] void throw_failure(int error, std::string_view action);
 
 /// Passes on a system call's result, or throws "cannot <action>: <reason>".

@@ -71,7 +71,7 @@ void close_all_except(std::vector<int> kept) {
         close_between(first, fd - 1);
         first = fd + 1;
     }
-    close_between(first, INT_MAX);  // gVisor takes a larger one for negative.
+    close_between(first, INT_MAX);  // gVisor reads a larger number as negative.
 }
 
 }  // namespace agentbox::sys

@@ -16,7 +16,7 @@
 namespace agentbox::sys {
 namespace {
 
-/// For gVisor, which has no openat2. It gives each mount a device number of its own.
+/// Stands in for openat2 under gVisor, which lacks it. There each mount has a device number of its own.
 Fd walk_beneath(int folder, const std::string& path, int flags, bool cross_mounts) {
     const auto refused = [](int error) {
         errno = error;
@@ -61,7 +61,8 @@ std::optional<std::string> try_resolve_in_root(const std::string& root, const st
     while (true) {
         const Fd found{::syscall(SYS_openat2, top.get(), path.c_str(), &how, sizeof how)};
         if (found) return try_read_link(AT_FDCWD, sys::format("/proc/self/fd/{}", found.get()));
-        if (errno != EAGAIN) return std::nullopt;  // That is for any mount or rename on the host meanwhile.
+        // EAGAIN means that the host mounted or renamed something meanwhile.
+        if (errno != EAGAIN) return std::nullopt;
     }
 }
 

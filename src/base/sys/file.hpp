@@ -44,10 +44,10 @@ void create_file(const std::string& path, std::string_view bytes, mode_t mode = 
 /// As mkdir -p.
 void make_folders(const std::string& path);
 
-/// The same under an open folder, following no link. Returns the last, open with O_PATH.
+/// As mkdir -p under an open folder, following no link. Returns the last folder, open with O_PATH.
 Fd make_folders_beneath(int root, const std::string& path, mode_t mode = 0777);
 
-/// Sets errno if there is none.
+/// Returns the link's target. On failure errno is set.
 std::optional<std::string> try_read_link(int folder, const std::string& path);
 
 struct stat status_of(int fd);

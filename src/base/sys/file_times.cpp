@@ -26,7 +26,7 @@ void wait_for_file_clock_to_pass(std::int64_t moment) {
         std::this_thread::sleep_for(std::chrono::microseconds{250});
 }
 
-/// By how it starts: ELF, a library of objects, a Java class or WebAssembly.
+/// Recognizes ELF, an archive of objects, a Java class and WebAssembly by their first bytes.
 bool is_compiled(int folder, const std::string& name) {
     const Fd file = try_open_beneath(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
     std::array<char, 4> start{};

@@ -7,12 +7,13 @@
 // Times are in nanoseconds since 1970.
 namespace agentbox::sys {
 
-/// The present. Every change to a file after this returns has a later time.
+/// Returns the current time, and waits until any further change to a file will get a later one.
 std::int64_t sharp_moment();
 
-/// Gives files under `top` the present as their time of modification, in the order of the times given. So
-/// they are newer than all that was built from their old contents, and what was out of date among them still
-/// is. A compiled file gets the time given, so that it never passes for newer than a source that it lacks.
+/// Sets the modification times of files under `top` to now, keeping the order of the times given. So they are
+/// newer than all that was built from their old contents, and any that was out of date among them still is. A
+/// compiled file gets the time given instead, so that it never looks newer than a source that it was not
+/// built from.
 void renew_times_in_order(int top, const std::map<std::string, std::int64_t>& times);
 
 }  // namespace agentbox::sys

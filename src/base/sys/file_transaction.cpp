@@ -32,7 +32,7 @@ int rename_to_unused(int from_folder, const std::string& from, int to_folder, co
 
 FileTransaction::FileTransaction(int top, std::string staging_name)
     : top_{top}, staging_name_{std::move(staging_name)} {
-    // What a killed attempt left goes, even if nothing needs staging now.
+    // Remove what a killed attempt left, even if nothing needs staging now.
     if (try_status(staging_name_, top_)) stagings_.emplace(".", make_staging("."));
 }
 
@@ -42,7 +42,7 @@ FileTransaction::~FileTransaction() {
         try {
             (*undo)();
         } catch (const std::exception&) {
-            is_undone = false;  // So a staging folder may hold the only copy of a file.
+            is_undone = false;  // Keep the staging folders: one may hold a file's only copy.
         }
     }
     for (const auto& [mount, staging] : stagings_) {
@@ -120,7 +120,7 @@ FileTransaction::Slot FileTransaction::replace_file(const Slot& slot, const std:
     const auto name = name_of(path);
     if (::renameat2(slot.folder, slot.name.c_str(), parent.get(), name.c_str(), RENAME_EXCHANGE) == 0) {
         const auto old = try_status(slot.name, slot.folder);
-        if (old && S_ISDIR(old->st_mode)) {  // It has just been put there, and is not to be replaced.
+        if (old && S_ISDIR(old->st_mode)) {  // A folder has just appeared there, and must stay.
             undo_.emplace_back([this, slot, path] {
                 check(::renameat2(slot.folder, slot.name.c_str(), open_parent(path).get(),
                                   name_of(path).c_str(), RENAME_EXCHANGE),

@@ -13,11 +13,11 @@ namespace agentbox::sys {
 
 /// Changes to the files under a folder, which are all undone unless commit() is reached. It follows no link.
 ///
-/// New contents wait in a staging folder, and what they replace goes there, so each step is a rename. If the
-/// process is killed, that folder stays, and its file `names` says which path each of the others is for.
+/// New contents wait in a staging folder, and what they replace goes there, so each change is a rename. If
+/// the process is killed, that folder stays, and its file `names` says which path each of the others is for.
 class FileTransaction {
 public:
-    /// Where a file waits.
+    /// A name in a staging folder.
     struct Slot {
         int folder;
         std::string name;

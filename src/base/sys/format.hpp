@@ -10,7 +10,7 @@ namespace agentbox::sys {
 
 std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
 
-/// fmt's function of this name. Only format.cpp compiles fmt's own code, which takes seconds.
+/// As fmt::format. Only format.cpp compiles fmt's own code, which takes seconds.
 template <class... Args>
 std::string format(fmt::format_string<Args...> pattern, Args&&... args) {
     return format_erased(pattern, fmt::make_format_args(args...));

@@ -26,7 +26,7 @@ void attach_tree(int tree, int at);
 
 enum class Devices : bool { refuse, allow };
 
-/// Makes a mount and those under it read-only, nosuid and deaf to later mounts. Locked flags are kept.
+/// Makes a mount and those under it read-only, nosuid and private. Locked flags are kept.
 void seal_tree(int tree, Devices devices = Devices::refuse);
 
 /// Makes one mount read-only, and leaves those under it alone.
@@ -38,7 +38,7 @@ bool try_map_owners(int tree, int user_namespace);
 /// The flags of the mount that a path is on. MS_RDONLY and MS_NOEXEC test them.
 unsigned long mount_flags(const std::string& path);
 
-/// Makes the mount at `folder` the root, and lets go of the old one.
+/// Makes the mount at `folder` the root, and detaches the old one.
 void enter_root(int folder);
 
 /// Makes an empty file or folder on which `tree` can be attached.

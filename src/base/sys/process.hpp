@@ -39,7 +39,7 @@ std::size_t usable_cores();
 /// The null-terminated array that exec wants. It points into `strings`.
 std::vector<char*> to_pointers(const std::vector<std::string>& strings);
 
-/// To SIG_DFL or SIG_IGN.
+/// `disposition` is SIG_DFL or SIG_IGN.
 void set_signal(int signal, sighandler_t disposition);
 
 void change_signal_mask(int how, const sigset_t& signals);

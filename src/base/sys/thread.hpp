@@ -8,7 +8,7 @@
 
 namespace agentbox::sys {
 
-/// The host's signals must go to its own threads.
+/// Starts a thread with all signals blocked, since the host's signals must go to its own threads.
 template <class Body>
 std::thread thread_without_signals(Body body) {
     sigset_t before;

@@ -15,7 +15,7 @@ namespace {
 constexpr int deepest = 200;
 constexpr std::uint64_t least_charge = 1024;
 
-/// Gives the owner's permissions back first. The handle pins the folder, so no link can be swapped in.
+/// Opens a folder, restoring its owner's permissions first. The handle pins it, so no link can be swapped in.
 Fd open_folder(int parent, const std::string& name) {
     const Fd handle{::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
     if (!handle) return {};

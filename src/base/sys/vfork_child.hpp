@@ -8,8 +8,8 @@
 
 namespace agentbox::sys {
 
-/// A child that runs in this process's memory until it calls exec, as after vfork, but can hand the turn
-/// back first. The two never run at once, so they can share the heap. The caller must have one thread.
+/// A child that shares this process's memory until it calls exec, as after vfork, but can let its parent run
+/// before then. The two never run at once, so they can share the heap. The caller must have one thread.
 class VforkChild {
 public:
     /// Returns once the child has yielded, called exec or ended.
@@ -24,10 +24,10 @@ public:
 
     [[nodiscard]] pid_t pid() const { return pid_; }
 
-    /// In the parent. Returns as the constructor does.
+    /// In the parent: runs the child until it yields, calls exec or ends.
     void resume() { pass_turn(parent, child); }
 
-    /// In the child.
+    /// In the child: runs the parent until it calls `resume`.
     void yield() { pass_turn(child, parent); }
 
 private:
@@ -37,7 +37,7 @@ private:
     void wait_while(Turn turn);
 
     std::function<void(VforkChild&)> body_;
-    std::atomic<Turn> turn_ = child;  ///< The kernel clears it when the child lets go of the memory.
+    std::atomic<Turn> turn_ = child;  ///< The kernel clears it when the child calls exec or ends.
     pid_t pid_ = 0;
     alignas(16) std::array<char, std::size_t{256} * 1024> stack_;
 };

@@ -20,7 +20,7 @@ public:
         ::eventfd_read(fd(), &ignored);
     }
 
-    /// In a fork the thread is gone, and any lock that it held stays held.
+    /// False in a fork, where the thread to wake is gone, and any lock that it held stays held.
     [[nodiscard]] bool in_own_process() const { return ::getpid() == process_; }
 
 private:

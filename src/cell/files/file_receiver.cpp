@@ -52,7 +52,7 @@ void FileReceiver::put(const protocol::PutFile& file) {
     const bool replaces = old && !S_ISDIR(old->st_mode);
     written_name_ = replaces ? sys::random_staging_name() : name_;
     if (replaces && node_.kind != Kind::file) ::unlinkat(parent_.get(), name_.c_str(), 0);
-    // Only a branch is sent nodes with times, before any program has run in it.
+    // Nodes have times only when a session is being branched, before any program has run in the new one.
     if (old && S_ISDIR(old->st_mode) && node_.modified && node_.kind != Kind::folder)
         sys::try_remove_tree(path);
 
@@ -65,7 +65,7 @@ void FileReceiver::put(const protocol::PutFile& file) {
     }
 }
 
-/// Last and from the inside out, since a folder's own permissions may keep files from being put in it.
+/// Runs last, and innermost first, since a folder's own permissions may keep files from being put in it.
 void FileReceiver::set_folder_modes() {
     for (const auto& [path, mode] : std::exchange(folder_modes_, {}))
         sys::check(::chmod(path.c_str(), mode), "set the permissions of {}", path);

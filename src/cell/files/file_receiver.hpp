@@ -12,8 +12,8 @@
 
 namespace agentbox::cell {
 
-/// Writes the files that the host sends ahead of a Start, in place of any of the same name. It follows no
-/// link, since in a session the program has been there first.
+/// Writes the files that the host sends ahead of a Start, replacing any of the same name. It follows no link,
+/// since in a session an earlier step may have planted one.
 class FileReceiver {
 public:
     explicit FileReceiver(const PrivateFolder& folder) : folder_{folder} {}
@@ -22,7 +22,7 @@ public:
     FileReceiver(FileReceiver&&) = delete;
     FileReceiver& operator=(FileReceiver&&) = delete;
 
-    /// A file that has not come whole is removed, and the one that it was to replace stays.
+    /// Removes a file that arrived only in part. The one that it was to replace stays.
     ~FileReceiver() { discard_last(); }
 
     /// Returns the Start once it comes.
@@ -37,7 +37,7 @@ private:
     const PrivateFolder& folder_;
     sys::Fd parent_;
     std::string name_;
-    std::string written_name_;  ///< It differs while there is an old file.
+    std::string written_name_;  ///< A staging name while an old file is being replaced.
     protocol::Node node_;
     sys::Fd file_;
     std::string link_target_;

@@ -38,8 +38,8 @@ void FileSender::begin(const Listed& item) {
     const auto target = is_link ? sys::try_read_link(file_.get(), "") : std::nullopt;
     if (!file_ || (is_link ? !target : !S_ISREG(sys::status_of(file_.get()).st_mode)))
         return omit(Reason::unreadable);
-    const std::uint64_t size =
-        target ? target->size() : sys::status_of(file_.get()).st_size;  // Holes and hard links count in full.
+    // Holes and hard links count in full.
+    const std::uint64_t size = target ? target->size() : sys::status_of(file_.get()).st_size;
     if (size > bytes_left_) return omit(Reason::too_large);
     bytes_left_ -= size;
     host_.post(protocol::GotFile{item.path, size, item.node});
@@ -47,7 +47,8 @@ void FileSender::begin(const Listed& item) {
     unsent_ = size;
 }
 
-/// In a session the file may shrink meanwhile. Its promised size is then made up, and it is withdrawn.
+/// In a session the file may shrink meanwhile. It is then padded to the promised size, and reported as
+/// omitted.
 void FileSender::post_piece() {
     std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
     const auto wanted = std::min<std::uint64_t>(unsent_, buffer.size());

@@ -10,7 +10,7 @@ public:
     FileSender(protocol::ChannelFromCell& host, Listing listing, std::uint64_t most_bytes)
         : host_{host}, listing_{std::move(listing)}, bytes_left_{most_bytes} {}
 
-    /// Posts until the host has enough to go on with. True once all is posted.
+    /// Posts until about a chunk is waiting to be sent. Returns true once all is posted.
     bool advance();
 
 private:

@@ -27,8 +27,8 @@ bool is_opaque(int folder) {
     return ::fgetxattr(folder, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
 }
 
-/// A file operation is not reported back to the caller who asked for it. It must not take other changes with
-/// it, so only its own path is looked at.
+/// The only path that a file operation's listing may look at. Its own change is marked as seen, since the
+/// caller asked for it, but other changes must stay to be reported by a later step.
 std::optional<std::string> scope_of(const protocol::Start& start) {
     using protocol::Action;
     if (start.collect_mode != protocol::CollectMode::mark_unchanged || start.action == Action::nothing ||
@@ -106,7 +106,7 @@ struct Lister {
             return add_as({}, Reason::too_deep);
         if (is_whiteout || S_ISLNK(mode)) return add_as(is_whiteout ? Kind::gone : Kind::link);
 
-        // The program may have taken its own permissions away, and init has no others.
+        // The program may have removed its own permissions, and init runs as the same user.
         const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
         if ((mode & needed) != needed && others == OtherProcesses::dead)
             ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
@@ -125,7 +125,7 @@ struct Lister {
     }
 };
 
-/// The program may have put a link in its place.
+/// Follows no link, since the program may have put one in the folder's place.
 sys::Fd try_open_place(const std::string& folder, int flags) {
     return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
 }

@@ -29,14 +29,14 @@ struct Listing {
     std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
     std::optional<std::string> scope{};  ///< If set, only this path was looked at, or nothing if it is empty.
     std::uint64_t most_bytes = 0;        ///< A larger file is never sent.
-    int proc = -1;  ///< The cell's own, if its mounts also record every access to a file.
+    int proc = -1;  ///< The cell's own /proc, if access times are reliable. Otherwise -1.
 };
 
-/// Whether other processes of the cell are running. If none is, permissions that are in the way are given
-/// back.
+/// Whether other processes of the cell are running. If none is, permissions that block the listing are
+/// restored.
 enum class OtherProcesses : bool { dead, alive };
 
-/// Lists start.collect, or of an overlaid workspace what has been written to it. `excluded` are whole
+/// Lists start.collect, or, for an overlaid workspace, what has been written to it. `excluded` are absolute
 /// paths.
 Listing list_files(const CellContext& cell, const protocol::Start& start,
                    const std::multiset<std::string>& excluded, OtherProcesses others);

@@ -18,7 +18,8 @@ using protocol::Exit;
 
 constexpr auto warm_up_delay = std::chrono::milliseconds{1};
 
-/// Forking the worker has made init's pages shared again. This takes them back while no caller is waiting.
+/// Forking the worker made init's pages copy-on-write. This takes those page faults while no caller is
+/// waiting.
 void warm_up() {
     auto [one, other] = sys::make_socket_pair();
     protocol::ChannelToCell sender{std::move(one), protocol::Peer::trusted};

@@ -9,7 +9,7 @@
 
 namespace agentbox::cell {
 
-/// What init has once its walls are up.
+/// The state that init shares among its parts, once it is confined.
 struct CellContext {
     const protocol::CellPlan& plan;
     View view;

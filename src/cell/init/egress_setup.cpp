@@ -61,7 +61,7 @@ EgressSetup::EgressSetup(const protocol::CellPlan& plan)
     }
     mount_read_only("trust", layout::trust_folder);  // Last: it covers the writable mount.
     for (const auto port : ports_) {
-        // Its connections inherit the option, so they do not keep a server from a port that is given up.
+        // Connections inherit SO_REUSEADDR, so they do not keep a server from binding a released port.
         const int socket = sockets_.emplace_back(try_bind_all_addresses(port, Reuse::yes)).get();
         sys::check(socket < 0 ? -1 : ::listen(socket, SOMAXCONN), "listen on the cell's port {}", port);
         if (std::ranges::count(plan.unneeded_ports, port) > 0)
@@ -69,7 +69,7 @@ EgressSetup::EgressSetup(const protocol::CellPlan& plan)
     }
 }
 
-/// A listener that is shut down still holds its port, until the gate has closed it too.
+/// A listener that is shut down still holds its port, so this waits until the cell's proxy has closed it too.
 void EgressSetup::release_port(std::uint16_t port) {
     const auto listener = unneeded_listeners_.find(port);
     if (listener == unneeded_listeners_.end()) return;
@@ -90,7 +90,7 @@ protocol::Trust EgressSetup::connect_proxy(sys::Fd proxy) {
         throw HostError{"agentbox-proxy ended before the program could start; the next call starts another"};
     sys::write_all(sys::open_at(folder(), authorities, O_WRONLY).get(), trust->certificates);
     sys::write_all(sys::open_at(folder(), java_authorities, O_WRONLY).get(), trust->java_store);
-    // A preloaded module has read the file before there was one, but looks in the folder each time.
+    // A preloaded module read ca.pem while it was empty, but searches the folder for each connection.
     sys::check(::symlinkat("ca.pem", folder(), sys::join("trust", trust->file_name).c_str()),
                "name the cell's authority");
     return *trust;
@@ -109,7 +109,7 @@ void EgressSetup::watch(sys::PollSet& events) {
     for (; !expiries_.empty() && expiries_.begin()->first <= sys::Clock::now();
          expiries_.erase(expiries_.begin())) {
         const auto& [path, file] = expiries_.begin()->second;
-        // Emptied too, for a program that holds it open.
+        // Truncate it too, in case a program holds it open.
         sys::check(::ftruncate(file.get(), 0) == 0 ? ::unlinkat(folder(), path.c_str(), 0) : -1,
                    "remove a secret that has expired");
     }

@@ -12,8 +12,8 @@
 
 namespace agentbox::cell {
 
-/// What a cell gets for one task from a policy with a network or secrets: its way to the proxy, the authority
-/// that it trusts, and its secrets' files.
+/// What a policy with a network or secrets adds to a cell: the sockets for the cell's proxy, the certificate
+/// authority to trust, and the secrets' files.
 class EgressSetup {
 public:
     static bool is_needed_by(const protocol::CellPlan& plan) {
@@ -26,8 +26,8 @@ public:
     /// Init's own, writable view of what the program sees read-only.
     [[nodiscard]] int folder() const { return folder_.get(); }
 
-    /// Gives the gate the cell's listeners. It keeps no copy of those that rules need, so they close if it
-    /// dies.
+    /// Gives the listeners to the cell's proxy, and installs its authority. Init keeps no copy of the
+    /// listeners that rules need, so they close if the proxy dies.
     protocol::Trust connect_proxy(sys::Fd proxy);
 
     [[nodiscard]] bool is_proxied(std::uint16_t port) const { return ports_.contains(port); }

@@ -9,7 +9,7 @@
 
 namespace agentbox::cell {
 
-/// What the init of an engine's outer cell does in place of running a program. It confines itself.
+/// What the init of an engine's outer cell does in place of running a program. It must confine itself.
 using Bridge = std::function<void(const protocol::CellPlan&, CellResources, protocol::ChannelFromCell&)>;
 
 /// Where one kind of init differs from the native one. Each may be empty.
@@ -21,7 +21,7 @@ struct InitHooks {
 /// The whole life of a cell's first process: confine, run one program, report, exit.
 [[noreturn]] void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& hooks);
 
-// Its parts, for an init that no template has cloned.
+// The parts of run_init, for an init that is not cloned from a template.
 void reset_inherited_state(int socket);
 CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts);
 [[noreturn]] void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles handles,

@@ -68,7 +68,7 @@ Value attribute_of(nlmsghdr& reply, int type) {
     return value;
 }
 
-/// Data is charged to its sender, until that closes. Then only the receiver's queue shows it.
+/// Data is charged to its sender until that closes, and afterwards shows only in the receiver's queue.
 std::uint64_t memory_of_unix_sockets(const sys::Fd& diagnostics, const std::set<ino_t>& held,
                                      bool only_held) {
     const unix_diag_req request{.sdiag_family = AF_UNIX,
@@ -85,13 +85,13 @@ std::uint64_t memory_of_unix_sockets(const sys::Fd& diagnostics, const std::set<
     return is_known ? sent + left_behind : held.size() * usual_socket_buffer;
 }
 
-/// Of `held` alone, for a cell in the host's network, which has only Unix sockets.
+/// Counts only `held`. It is for a cell in the host's network, which has only Unix sockets.
 std::uint64_t memory_of_own_sockets(const sys::Fd& diagnostics, const std::set<ino_t>& held) {
     return held.empty() ? 0 : memory_of_unix_sockets(diagnostics, held, true);
 }
 
-/// The bytes in the buffers of all sockets of this network namespace, even those that no process holds.
-/// `held` are those that the cell's processes do. If the kernel cannot tell, each of them counts as full.
+/// The bytes in the buffers of all sockets of this network namespace, even those that no process holds. If
+/// the kernel cannot list them, each socket in `held` counts as full.
 std::uint64_t memory_of_all_sockets(const sys::Fd& diagnostics, const std::set<ino_t>& held) {
     std::uint64_t bytes = 0;
     bool is_known = true;
@@ -111,7 +111,7 @@ std::uint64_t memory_of_all_sockets(const sys::Fd& diagnostics, const std::set<i
     return is_known ? bytes : std::max(bytes, held.size() * usual_socket_buffer);
 }
 
-/// Its /proc has no figures for each process, but its memory is the cell's alone.
+/// For gVisor, whose /proc has no figures for each process, but whose memory is the cell's alone.
 std::uint64_t memory_of_whole_kernel() {
     struct sysinfo kernel{};
     return ::sysinfo(&kernel) == 0 ? (kernel.totalram - kernel.freeram) * kernel.mem_unit : 0;
@@ -160,7 +160,8 @@ std::uint64_t MemoryMeter::measure(const std::vector<std::string>& processes) {
     return bytes;
 }
 
-/// With many descriptors it looks less often, so that looking takes a small share of the cell's time.
+/// Measures pipes, sockets and memfds. With many descriptors it does so less often, to take only a small
+/// share of the cell's time.
 void MemoryMeter::measure_unmapped(const std::vector<std::string>& processes) {
     const auto began = sys::Clock::now();
     if (began < next_unmapped_sample_) return;
@@ -172,10 +173,10 @@ void MemoryMeter::measure_unmapped(const std::vector<std::string>& processes) {
     next_unmapped_sample_ = began + (10 * (sys::Clock::now() - began));
 }
 
-/// Pages that forks share count once. A process can refuse that figure, and then they count in full.
+/// Pages that forks share count once. If a process denies access to that figure, they count in full.
 MemoryMeter::Mapped MemoryMeter::mapped_by(const std::string& process) const {
-    for (const auto& name :
-         try_list_folder(proc_, process + "/task")) {  // The first may have exited, and shows nothing.
+    // The first thread may have exited, and then shows nothing.
+    for (const auto& name : try_list_folder(proc_, process + "/task")) {
         const auto thread = sys::format("{}/task/{}/", process, name);
         const auto rollup = sys::try_read_file(thread + "smaps_rollup", proc_).value_or("");
         if (const auto own = sum_of(rollup, {"Pss_Anon:", "SwapPss:"}))
@@ -193,7 +194,7 @@ std::uint64_t MemoryMeter::only_in_mappings_of(const std::string& thread) const 
     bool counts = false;
     for (const auto line : sys::split(maps, "\n")) {
         if (counts) bytes += sum_of(line, {"Pss:"});
-        if (line.find('-') >= line.find(' ')) continue;  // It does not begin a mapping.
+        if (line.find('-') >= line.find(' ')) continue;  // Not a mapping's first line.
         const auto fields = sys::split(line, " ");       // Addresses, rights, offset, device, inode and name.
         counts = false;
         if (fields.size() < 6 || !fields[1].ends_with('s')) continue;

@@ -20,7 +20,7 @@ public:
     MemoryMeter(const protocol::CellPlan& plan, int proc, sys::Fd socket_diagnostics)
         : plan_{plan}, proc_{proc}, socket_diagnostics_{std::move(socket_diagnostics)} {}
 
-    /// The file of a call's input is the host's.
+    /// Leaves out a call's input file, which is charged to the host.
     void exempt(const sys::Fd& input_file);
 
     std::uint64_t measure(const std::vector<std::string>& processes);

@@ -14,7 +14,7 @@
 namespace agentbox::cell {
 namespace {
 
-/// It opens the end that the program has, so the other end sees no new reader or writer.
+/// Reopens the same end as the program has, so the other end sees no new reader or writer.
 std::uint64_t unread_in_pipe(int proc, const std::string& link) {
     const sys::Fd place{::openat(proc, link.c_str(), O_PATH | O_CLOEXEC)};
     const auto access = sys::try_status(link, proc);
@@ -29,7 +29,7 @@ std::uint64_t unread_in_pipe(int proc, const std::string& link) {
                                    std::max(::fcntl(pipe.get(), F_GETPIPE_SZ), 0));
 }
 
-/// The first thread may have exited, and then shows none.
+/// Tries each thread, since the first may have exited, and then shows no descriptors.
 std::vector<std::string> descriptors_of(int proc, const std::string& process) {
     for (const auto& thread : try_list_folder(proc, process + "/task")) {
         const auto folder = sys::format("{}/task/{}/fd/", process, thread);
@@ -42,7 +42,7 @@ std::vector<std::string> descriptors_of(int proc, const std::string& process) {
 
 }  // namespace
 
-/// The name before the last ")" is the program's to choose.
+/// Parses from the last ")", since the program chooses the name before it.
 ProcessStat::ProcessStat(int proc, const std::string& process) {
     const auto text = sys::try_read_file(process + "/stat", proc).value_or("");
     for (const auto field : sys::split(std::string_view{text}.substr(text.rfind(')') + 1), " "))

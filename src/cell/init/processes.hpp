@@ -12,15 +12,15 @@
 
 #include "base/protocol/plan.hpp"
 
-// Finds a cell's processes in an open /proc, by their names there. They may come and go meanwhile.
+// Finds a cell's processes in an open /proc. Each is known by its name there, and may end at any moment.
 namespace agentbox::cell {
 
-/// /proc/PID/stat.
+/// The numbers in /proc/PID/stat.
 class ProcessStat {
 public:
     ProcessStat(int proc, const std::string& process);
 
-    /// As proc(5) counts the fields, from 3. It is 0 if the process has gone.
+    /// `field` is numbered as in proc(5), from 3. Returns 0 if the process has gone.
     [[nodiscard]] std::uint64_t number(std::size_t field) const;
 
 private:
@@ -30,14 +30,14 @@ private:
 /// Empty if the folder has gone.
 std::vector<std::string> try_list_folder(int proc, const std::string& folder);
 
-/// Where /proc is the cell's own.
+/// Every process in /proc. It is for a cell with its own pids.
 std::vector<std::string> list_processes(int proc);
 
-/// This process and its descendants. Nothing, as soon as they are seen to have more than `most_threads`.
+/// Returns nothing as soon as they are seen to have more than `most_threads`.
 std::optional<std::vector<std::string>> list_init_and_descendants(int proc,
                                                                   std::optional<std::uint64_t> most_threads);
 
-/// With init, at any level.
+/// Uses whichever of the above fits the plan. Init is included.
 std::vector<std::string> processes_of_cell(const protocol::CellPlan& plan, int proc);
 
 std::uint64_t count_threads(int proc, const std::vector<std::string>& processes);
@@ -45,14 +45,14 @@ std::uint64_t count_threads(int proc, const std::vector<std::string>& processes)
 /// What a cell holds only through descriptors, each counted once, in bytes.
 struct OpenFiles {
     std::uint64_t deleted = 0;                    ///< Files on a disk that have been deleted.
-    std::uint64_t pipes = 0;                      ///< What is unread in them.
-    std::map<ino_t, std::uint64_t> memory_files;  ///< Those of memfd_create.
+    std::uint64_t pipes = 0;                      ///< Unread bytes in pipes.
+    std::map<ino_t, std::uint64_t> memory_files;  ///< Files from memfd_create.
     std::set<ino_t> sockets;
 };
 
 OpenFiles measure_open_files(int proc, const std::vector<std::string>& processes);
 
-/// What the processes of one step of a session inherit and are known by: the value of RLIMIT_RSS, which the
+/// Identifies the processes of one step of a session, which inherit it. It is stored as RLIMIT_RSS, which the
 /// kernel does not use and the filter keeps a program from changing.
 enum class StepTag : std::uint64_t {};
 
@@ -62,7 +62,7 @@ inline bool try_set_tag(pid_t process, StepTag tag) {
     return ::prlimit(process, RLIMIT_RSS, &value, nullptr) == 0;
 }
 
-/// Init can only lower a mark, so they count down.
+/// Tags count down, because init can lower a process's hard limit but not raise it.
 class StepTagCounter {
 public:
     StepTagCounter();
@@ -72,7 +72,7 @@ private:
     std::uint64_t last_;
 };
 
-/// Kills each process that has the mark, but for `spared`. Returns whether it found one alive.
+/// Kills each process that has the tag, except `spared`. Returns whether it found one alive.
 bool kill_tagged(const protocol::CellPlan& plan, int proc, StepTag tag, pid_t spared);
 
 }  // namespace agentbox::cell

@@ -13,7 +13,7 @@
 namespace agentbox::cell {
 namespace {
 
-// The worker inherits it, so that running out of memory spares init if it can.
+// The worker inherits this score, so that the kernel kills it before init when memory runs out.
 constexpr std::string_view highest_oom_score = "1000";
 
 }  // namespace
@@ -33,8 +33,8 @@ Program::Program(const CellContext& cell, StandardStreams streams, const WorkerM
         if (worker_main) {
             fork_worker(worker_main);
         } else if (cell.plan.observe.reads || !cell.plan.supports_vfork_child()) {
-            // Init must be free to answer for the files that it opens before exec. And gVisor does not wake a
-            // lender at exec.
+            // With observe.reads, init must be running to answer for the files that the worker opens before
+            // exec.
             fork_worker([](Worker& worker) {
                 const auto start = worker.await_start();
                 Worker::restore_signals();
@@ -62,7 +62,7 @@ void Program::start(const protocol::Start& start) {
     if (vfork_child_) {
         start_ = &start;
         vfork_child_->resume();
-        restore_oom_score();  // Until now the two shared it, with their memory.
+        restore_oom_score();  // While they shared memory, they shared the score too.
     } else {
         worker_.post(start);
         worker_.flush();
@@ -79,10 +79,12 @@ void Program::fork_worker(const WorkerMain& worker_main) {
     become_worker(worker_main, Worker::Memory::own);
 }
 
-/// A worker that borrows init's memory has none to copy now, nor to free when it calls exec.
+/// A worker that shares init's memory has none to copy now, nor to free when it calls exec.
 void Program::vfork_worker() {
     const auto body = [this](sys::VforkChild& self) {
-        Worker::restore_signals();  // Behind the filter this would wait for init, which waits for the worker.
+        // This must come before the filter, under which it would wait for init while init waits for the
+        // worker.
+        Worker::restore_signals();
         become_worker(
             [&](Worker& worker) {
                 self.yield();

@@ -11,27 +11,27 @@
 
 namespace agentbox::cell {
 
-/// Init's hold on one worker.
+/// Init's handle on one worker: the process that becomes a program.
 class Program {
 public:
-    /// The worker is made and confined now. In a session it has a mark. The setting must outlive this.
+    /// Makes and confines the worker. In a session it has a tag. `cell` must outlive this.
     Program(const CellContext& cell, StandardStreams streams, const WorkerMain& worker_main,
             std::optional<StepTag> tag = std::nullopt);
 
     [[nodiscard]] pid_t pid() const { return pid_; }
 
-    /// Before the start, in place of the pipe that it was made with.
+    /// Makes a file the program's stdin, in place of the pipe. Call it before `start`.
     void replace_input(sys::Fd file);
 
     void start(const protocol::Start& start);
 
-    /// Sends the rest of a long start, which a worker that is waiting for init's answer cannot take.
+    /// Sends the rest of a long Start. A blocking send could deadlock with a worker that is waiting for init.
     void watch(sys::PollSet& events);
 
-    /// Why the worker never became the program, if so. Ask once it has ended.
+    /// Why the program did not start, if it did not. Ask once the worker has ended.
     std::optional<protocol::FromCell> failure_to_start();
 
-    sys::Fd listener;  ///< Of the worker's own filter, if it has one.
+    sys::Fd listener;  ///< The seccomp listener of the worker's filter, if it has one.
 
 private:
     void fork_worker(const WorkerMain& worker_main);
@@ -53,10 +53,10 @@ private:
     std::optional<sys::VforkChild> vfork_child_;
 };
 
-/// Readable when a child may have ended, or has announced that it will.
+/// Returns a signalfd that is readable when a child may have ended, or has announced its exit.
 sys::Fd watch_children();
 
-/// From a wait status.
+/// Converts a status from waitpid.
 protocol::Exit exit_of(int status);
 
 /// Kills every process but init, and waits until all are gone.

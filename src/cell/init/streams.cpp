@@ -22,7 +22,8 @@ int resize(int terminal, protocol::WindowSize size) {
 
 }  // namespace
 
-/// Any other failure would lose bytes unseen, so it throws. A program can make its terminal give any error.
+/// Classifies errno after a failed read or write. An unexpected error would lose bytes unseen, so it throws,
+/// except on a terminal, which a program can make give any error.
 bool Streams::is_closed_by_peer(std::string_view action) const {
     if (errno == EAGAIN || errno == EINTR) return false;
     if (!terminal_ && errno != EPIPE && errno != ECONNRESET && errno != ENOTCONN)
@@ -30,7 +31,8 @@ bool Streams::is_closed_by_peer(std::string_view action) const {
     return true;
 }
 
-/// Takes from `unsent` what `fd` will take, and returns how much. If nobody will read it, it is dropped.
+/// Writes and removes as much of `unsent` as `fd` takes, and returns the count. With no reader, all is
+/// dropped.
 std::size_t Streams::write_some(const sys::Fd& fd, std::string& unsent) const {
     if (!fd) unsent.clear();
     if (unsent.empty()) return 0;
@@ -130,7 +132,7 @@ std::size_t Streams::relay_output(std::size_t stream) {
     return count;
 }
 
-/// In a session, a process in the background may go on writing for ever.
+/// Reads only about a buffer's worth, since in a session a background process may keep writing for ever.
 void Streams::relay_rest() {
     constexpr int most_in_a_socket = 1 << 20;
     for (const std::size_t stream : {0, 1, 2}) {

@@ -23,8 +23,9 @@ public:
     StandardStreams open_terminal(protocol::WindowSize size);
     sys::Fd open_side_stream();
 
-    /// Whether a thread's descriptor is an output pipe of `open_pipes`. Like files, these take a whole write.
-    /// Node would make them non-blocking, and then lose what is unwritten at process.exit.
+    /// Whether a thread's descriptor is an output pipe from `open_pipes`. Those stay blocking, so that like
+    /// files they take a whole write. Node would make them non-blocking, and lose what is unwritten at
+    /// process.exit.
     static bool is_output(int proc, pid_t thread, int descriptor);
 
     /// Whether a message has the key that makes the terminal send SIGINT.
@@ -34,7 +35,7 @@ public:
         room_ = {start.most_stdout, start.most_stderr, protocol::unlimited};
     }
 
-    /// False for a message that is not about the streams.
+    /// Returns false for a message that is not about the streams.
     bool accept(const protocol::ToCell& message);
     void pass_input();
 
@@ -43,7 +44,7 @@ public:
     /// Relays what has been written so far.
     void relay_rest();
 
-    /// Hands over the outputs that something may still write to.
+    /// Closes the inputs, and hands over the outputs, which something may still write to.
     void release_to(std::list<sys::Fd>& orphaned_outputs);
 
 private:
@@ -57,11 +58,12 @@ private:
     sys::Fd input_;
     std::array<sys::Fd, 3> outputs_;
     std::array<std::uint64_t, 3> room_{};
-    std::array<std::string, 3> tails_;  ///< The last of what there was no room for.
+    std::array<std::string, 3> tails_;  ///< The last bytes past each limit.
     std::string unsent_input_;
     std::string unsent_reply_;
     bool input_ended_ = false;
-    sys::Fd terminal_;  ///< The program's end, or a program that closed its streams would be hung up on.
+    /// The program's end. Holding it spares a hangup to a program that closes its streams.
+    sys::Fd terminal_;
 };
 
 }  // namespace agentbox::cell

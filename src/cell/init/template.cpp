@@ -49,7 +49,7 @@ void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& re
         end_scope_on_sigterm();
         end_scope_if_a_child_is_killed();
     } else {
-        sys::set_signal(SIGCHLD, SIG_IGN);  // The kernel then reaps.
+        sys::set_signal(SIGCHLD, SIG_IGN);  // The kernel then reaps each init.
     }
     spawner.send(ready);
     while (const auto request = spawner.await()) {

@@ -60,7 +60,7 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     return std::nullopt;
 }
 
-/// No counter tells of a fork that the rlimit refused. What the program left behind shows the last moment.
+/// Nothing counts the forks that the rlimit refuses, so this goes by the peak, and by the processes left now.
 bool Watchdog::ran_out_of_tasks() const {
     if (!plan_.has_task_rlimit()) return false;
     const auto left = list_processes(proc_).size();
@@ -93,7 +93,8 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
     }
     own_ticks_ = std::move(own_ticks);
     peak_tasks_ = std::max(peak_tasks_, tasks);
-    // The kernel's account loses children that nobody waits for, and ours those that live between samples.
+    // The kernel's total misses children that nobody waits for, and ours misses those that live between
+    // samples.
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
     memory_ = meter_.measure(processes);

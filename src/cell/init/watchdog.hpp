@@ -12,7 +12,7 @@
 
 namespace agentbox::cell {
 
-/// Holds the limits that no cgroup or mount does, by sampling the whole cell.
+/// Enforces the limits that no cgroup or mount does, by sampling the whole cell.
 class Watchdog {
 public:
     Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
@@ -22,7 +22,7 @@ public:
     void start();
     void watch(sys::PollSet& events) const { events.wake_at(next_sample_); }
 
-    /// Samples if it is time. Returns the limit that was passed, if one was.
+    /// Takes a sample if one is due. Returns the limit that was exceeded, if any.
     std::optional<protocol::Exit::Ending> check();
 
     /// Whether the cell was seen to have all the tasks that its rlimit allows. Ask as the program ends.
@@ -45,7 +45,7 @@ private:
     std::uint64_t memory_ = 0;
     std::uint64_t peak_memory_ = 0;
     std::uint64_t cpu_nanoseconds_ = 0;
-    std::map<std::string, std::uint64_t> own_ticks_;  ///< Of the processes in the last sample.
+    std::map<std::string, std::uint64_t> own_ticks_;  ///< Each process's CPU time at the last sample.
     std::uint64_t ticks_seen_ = 0;
     std::uint64_t peak_tasks_ = 0;
 };

@@ -47,8 +47,8 @@ void Worker::separate_from_init(const std::array<int, 3>& streams, Memory memory
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
-    // As exec would, or its memory and /proc files would be closed to init and to itself. Until now it held
-    // what is init's, which the other processes of a session must not reach.
+    // Become dumpable, as exec would, so that init and the program can read its memory and /proc files. It
+    // had to wait for the lines above: a session's other processes must not reach init's descriptors.
     if (memory == Memory::own) set_dumpable(true);
     if (tag_) sys::check(try_set_tag(0, *tag_) ? ::setsid() : -1, "set a step apart");
     if (plan_.has_listener()) {

@@ -13,10 +13,10 @@
 
 namespace agentbox::cell {
 
-/// Carries an exit code from the worker to init.
+/// The signal that carries an exit code from the worker to init. See Worker::announce_exit.
 inline constexpr int exit_announcement = SIGUSR1;
 
-/// With no cgroup, usage comes from reaping the worker. With no namespaces, pid 1 is not init.
+/// Not without a cgroup, since usage then comes from reaping the worker; nor where pid 1 is not init.
 inline bool announces_exits(const protocol::CellPlan& plan) {
     return !plan.watchdog && plan.has_own_pids();
 }
@@ -29,7 +29,7 @@ public:
     Worker(const protocol::CellPlan& plan, const View& view, int control, std::optional<StepTag> tag)
         : plan_{plan}, view_{view}, tag_{tag}, init_{sys::Fd{control}, protocol::Peer::trusted} {}
 
-    /// Takes the standard streams, and lets go of all else that was init's.
+    /// Installs the standard streams, closes init's other descriptors, and confines this process.
     void separate_from_init(const std::array<int, 3>& streams, Memory memory);
 
     /// Enters the call's folder and applies the last restrictions. `await_start` does this itself.
@@ -37,7 +37,7 @@ public:
 
     void await_input_file();
 
-    /// For a program that is started by exec, since the Python template ignores some.
+    /// Resets the signals that the Python template ignores, which exec would leave ignored.
     static void restore_signals();
 
     [[noreturn]] void exec(const protocol::Start& start);
@@ -52,8 +52,8 @@ public:
     /// Leaves the program only the three standard descriptors.
     void detach();
 
-    /// The kernel tells a parent of an exit only after it has freed the memory. This tells init first, and
-    /// waits to be killed. If it returns, exit as usual.
+    /// Sends init the exit code and waits to be killed, since the kernel would tell init only after freeing
+    /// the memory. If it returns, exit as usual.
     void announce_exit(int status) const;
 
     [[noreturn]] void fail(const protocol::FromCell& report);
@@ -69,7 +69,7 @@ private:
     bool has_input_file_ = false;
 };
 
-/// Runs a call in a worker that was forked ahead of it, and does not return. With none, the call is an exec.
+/// Runs a call in a worker that was forked ahead of it, and does not return. If empty, the worker calls exec.
 using WorkerMain = std::function<void(Worker&)>;
 
 }  // namespace agentbox::cell

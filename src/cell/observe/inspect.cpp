@@ -41,10 +41,10 @@ bool names_a_place(const std::string& proc_link) {
     return proc_link.starts_with('/') && !proc_link.ends_with(" (deleted)");
 }
 
-/// Where a thread's path leads from its descriptor `folder`, or from AT_FDCWD. Parts that do not exist are
-/// taken as they are spelled, and its own folder of /proc is given as /proc/self. Nothing for a pipe, a
-/// deleted file or the like, which is in no place.
-/// The kernel cannot do this walk for init: /proc/self would be init's, and a missing part would end it.
+/// Resolves a thread's path from its descriptor `folder`, or from AT_FDCWD. Parts that do not exist are kept
+/// as spelled, and the thread's own folder of /proc is given as /proc/self. Returns nothing for a pipe, a
+/// deleted file or anything else with no path. The kernel cannot do this walk for init: /proc/self would be
+/// init's, and a missing part would end it.
 std::optional<violations::Location> locate(int proc, pid_t thread, int folder, const std::string& path,
                                            FinalLink final_link) {
     violations::Location reached{"/", true};
@@ -123,7 +123,7 @@ std::vector<std::string> addresses_in(const std::string& name, const Notificatio
     return addresses;
 }
 
-/// An SQLite file, or the journal of one.
+/// Whether it is an SQLite file, or the journal of one.
 bool is_of_database(std::string path) {
     constexpr std::string_view header = "SQLite format 3";
     if (path.ends_with("-wal") || path.ends_with("-shm")) path.resize(path.rfind('-'));
@@ -139,7 +139,8 @@ bool makes_a_device(const std::string& name, const Notification& notification) {
     return S_ISCHR(mode) || S_ISBLK(mode);
 }
 
-/// Its argument 0. An attribute has no call that takes a folder, and /proc may be covered.
+/// Whether argument 0 is a TCP socket. It changes folder because getxattr has no *at form, and the path /proc
+/// may be covered.
 bool is_on_tcp(int proc, const Notification& notification) {
     const sys::Fd before = sys::open_path(".", O_PATH);
     std::array<char, 16> name{};
@@ -149,7 +150,7 @@ bool is_on_tcp(int proc, const Notification& notification) {
     return std::string_view{name.data()}.starts_with("TCP");
 }
 
-/// Empty for an abstract address, or another family's.
+/// Returns a Unix socket's path. It is empty for an abstract address, or one of another family.
 std::string unix_path_in(std::string_view address) {
     sa_family_t family = AF_UNSPEC;
     address.remove_prefix(address.copy(reinterpret_cast<char*>(&family), sizeof family));

@@ -10,7 +10,8 @@
 
 namespace agentbox::cell {
 
-/// Reads what a system call is aimed at. It throws std::system_error if the caller's memory cannot be read.
+/// Reads the paths and addresses that a system call names. It throws std::system_error if the caller's memory
+/// cannot be read.
 class Inspector {
 public:
     explicit Inspector(const CellContext& cell)
@@ -19,14 +20,14 @@ public:
           proc_{cell.handles.proc.get()},
           egress_{cell.handles.egress.get()} {}
 
-    /// The paths and addresses in a call that are out of bounds.
+    /// Returns the violations in a call.
     [[nodiscard]] std::vector<violations::Attempt> inspect(const std::string& name,
                                                            const Notification& notification) const;
 
     /// Whether `process` is the calling thread or its process, whose ids cannot be reused while it waits.
     [[nodiscard]] bool is_caller(pid_t process, const Notification& notification) const;
 
-    /// For ioctl(FIONBIO).
+    /// Whether an ioctl(FIONBIO) would make one of the call's outputs non-blocking.
     [[nodiscard]] bool unblocks_an_output(const Notification& notification) const;
 
 private:

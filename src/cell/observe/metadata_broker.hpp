@@ -6,9 +6,9 @@
 
 namespace agentbox::cell {
 
-/// Landlock does not cover chmod, chown or utimes, so a process-level cell's filter hands them to init. This
-/// answers one: it opens the target itself, and acts only if that is under `folder`. The program's own call
-/// never goes on, so it gains nothing by changing the path meanwhile. A refusal is a std::system_error.
+/// Performs chmod, chown or utimes for a cell with no mounts of its own, since Landlock does not cover them.
+/// It opens the target itself, and acts only if that is under `folder`. The program's own call never runs, so
+/// changing the path meanwhile gains nothing. A refusal is a std::system_error.
 void perform_metadata_call(const Notification& notification, const std::string& folder);
 
 }  // namespace agentbox::cell

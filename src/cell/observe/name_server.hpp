@@ -23,12 +23,12 @@ public:
     NameServer(sys::Fd socket, std::function<bool(const std::string&)> on_lookup)
         : socket_{std::move(socket)}, on_lookup_{std::move(on_lookup)} {}
 
-    /// A socket that leads here and nowhere else, for a cell with no loopback of its own.
+    /// Returns a socket that reaches only this server, for a cell with no loopback of its own.
     sys::Fd connect();
 
     void watch(sys::PollSet& events);
 
-    /// Takes the queries that nobody waited to have answered.
+    /// Handles the queries that are still waiting, whose senders may have gone.
     void drain();
 
 private:

@@ -29,7 +29,8 @@ void send_answer(int listener, seccomp_notif_resp answer) {
 }  // namespace
 
 std::optional<Notification> Notification::receive(sys::Fd& listener) {
-    pollfd pending{listener.get(), POLLIN, 0};  // It also wakes at the last exit, when receiving would block.
+    // The listener also wakes when its last process exits, and receiving would then block.
+    pollfd pending{listener.get(), POLLIN, 0};
     if (::poll(&pending, 1, 0) > 0 && (pending.revents & POLLHUP) != 0) listener.close();
     if (!listener || (pending.revents & POLLIN) == 0) return std::nullopt;
     Notification notification{listener.get()};

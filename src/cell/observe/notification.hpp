@@ -12,12 +12,13 @@
 
 namespace agentbox::cell {
 
-/// A system call of the program's that is waiting for init's answer. All that is read of the caller is
-/// hostile, and may have changed by the time the kernel reads it. What fails throws std::system_error.
+/// A seccomp notification: a system call of the program's that is waiting for init's answer. All that is read
+/// from the caller is hostile, and may have changed by the time the kernel reads it. Failures throw
+/// std::system_error.
 class Notification {
 public:
-    /// Nothing if the caller was interrupted, or no process is left.
-    /// It closes a listener whose last process has gone, which would be ready for ever.
+    /// Returns nothing if the caller was interrupted, or no process is left. In the second case it closes the
+    /// listener, which would otherwise poll as ready for ever.
     static std::optional<Notification> receive(sys::Fd& listener);
 
     [[nodiscard]] const seccomp_data& call() const { return request_.data; }
@@ -41,7 +42,8 @@ public:
         return value;
     }
 
-    /// Throws unless the caller is still waiting, so that what was read was not of a later process.
+    /// Throws unless the caller is still waiting. That proves that what was read came from it, and not from a
+    /// later process with its pid.
     void check_valid() const;
 
     void proceed() const;
@@ -60,7 +62,7 @@ private:
     seccomp_notif request_{};
 };
 
-/// Has the kernel pass each call and its answer on one core, where it can (Linux 6.6).
+/// Speeds up notifications by keeping each call and its answer on one core, where the kernel can (Linux 6.6).
 void enable_sync_wakeup(int listener);
 
 }  // namespace agentbox::cell

@@ -83,7 +83,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
 }
 
 bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& notification) {
-    // A program that has filled it may now clear up.
+    // Check the disk before the call runs, since a program that has filled it may be about to delete files.
     check_disk(call.name == "fallocate" && notification.int_argument(1) == 0 ? notification.argument(3) : 0);
     try {
         auto attempts = inspector_.inspect(call.name, notification);
@@ -96,7 +96,8 @@ bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& n
     }
 }
 
-/// With no network namespace there can be no real socket. A decoy lets the program go on to name its address.
+/// With no network namespace there can be no real socket. A dummy lets the program go on to name its address,
+/// which can then be reported.
 void Observer::answer_socket(const protocol::NotifiedCall& call, const Notification& notification) {
     const int family = notification.int_argument(0);
     const int type = notification.int_argument(1);
@@ -136,7 +137,7 @@ void Observer::note(violations::Attempt attempt) {
     if (stop_on && violations::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
     if (const auto* first = tally_.add(std::move(attempt))) {
         host_->post(*first);
-        host_->flush();  // Before the program goes on, and perhaps runs init out of memory.
+        host_->flush();  // Now, since the program may go on to run init out of memory.
     }
 }
 

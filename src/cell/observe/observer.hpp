@@ -28,23 +28,24 @@ public:
     /// The program has done what observe.stop_on names, and is left waiting for an answer.
     [[nodiscard]] bool must_stop() const { return must_stop_; }
 
-    /// Counts once, however often it is seen.
+    /// Reports that a limit was hit, once however often it is called.
     void note_limit(violations::Rule limit);
 
-    /// Once the program is gone, or its step is over. Sends what is left, and how often each was repeated.
+    /// Sends the last violations and the repeat counts. Call it once the program is gone, or its step is
+    /// over.
     void finish();
 
     // For a session, whose steps share one name server.
 
-    /// Starts a new tally, for another listener.
+    /// Starts a new tally, and reports on another socket.
     void report_to(protocol::ChannelFromCell& host);
 
-    /// Returns whether to answer it.
+    /// Returns whether to answer the look-up.
     bool note_lookup(const std::string& name);
 
     [[nodiscard]] sys::Clock::time_point last_sent() const { return last_sent_; }
 
-    /// Whether any process that it observes is left. Without a listener there is no telling.
+    /// Whether any process that it observes is left. It is always false if the plan has no listener.
     [[nodiscard]] bool is_listening() const { return static_cast<bool>(listener_); }
 
 private:

@@ -7,7 +7,7 @@
 
 namespace agentbox::cell {
 
-/// Has a process traced from the moment when a signal could interrupt its calls.
+/// Decides when to trace a process: from the moment when a signal could interrupt its calls.
 ///
 /// Python, Node, Rust and test frameworks all have handlers for SIGINT or a crash, which seldom run. Tracing
 /// would slow those programs, and some act differently under what they take for a debugger. So a handler is
@@ -17,16 +17,16 @@ class SignalSources {
 public:
     SignalSources(const protocol::CellPlan& plan, int proc) : tracer{plan, proc}, plan_{plan}, proc_{proc} {}
 
-    /// Before a call that installs a handler, or sends or asks for a signal.
+    /// Call before a system call that installs a handler, or sends or asks for a signal.
     void note_call(const std::string& name, const Notification& notification);
 
     /// A fork of an interpreter has the handlers that its preloaded modules installed.
     void note_fork(pid_t process);
 
-    /// Before init sends a signal. `target` is as for kill, but for 0.
+    /// Call before init sends a signal. `target` is as for kill, but may not be 0.
     void note_signal(pid_t target, int signal);
 
-    /// Sends one, as kill does.
+    /// Notes a signal, and sends it.
     void send(pid_t process, int signal);
 
     Tracer tracer;
@@ -40,7 +40,7 @@ private:
     const protocol::CellPlan& plan_;
     int proc_;
 
-    /// A program can ask for more.
+    /// The signals that the kernel may send with no warning. A program can add to them, as with timer_create.
     SignalSet from_kernel_ = only_signal(SIGALRM) | only_signal(SIGVTALRM) | only_signal(SIGPROF) |
                              only_signal(SIGCHLD) | only_signal(SIGIO) | only_signal(SIGURG) |
                              only_signal(SIGXCPU) | only_signal(SIGHUP) | only_signal(SIGCONT) |

@@ -25,7 +25,7 @@ std::optional<user_regs_struct> registers_of(pid_t thread) {
 
 std::optional<SystemCall> StoppedThread::call() const {
     const auto found = registers_of(id_);
-    // A call leaves its return address in rcx. Elsewhere, a restart or a handler has begun.
+    // A system call leaves its return address in rcx. If rip differs, a restart or a handler has begun.
     if (!found || static_cast<int>(found->orig_rax) < 0 || found->rip != found->rcx) return std::nullopt;
     return SystemCall{static_cast<int>(found->orig_rax),
                       {found->rdi, found->rsi, found->rdx, found->r10, found->r8, found->r9},
@@ -36,7 +36,7 @@ void StoppedThread::set_call(const SystemCall& call) const {
     auto registers = registers_of(id_);
     if (!registers) return;
     auto& all = *registers;
-    all.rip = all.rcx;  // This calls off a restart that the kernel has begun.
+    all.rip = all.rcx;  // This cancels a restart that the kernel has begun.
     all.orig_rax = call.number;
     all.rax = call.result;
     std::tie(all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9) = std::tuple_cat(call.arguments);
@@ -46,7 +46,7 @@ void StoppedThread::set_call(const SystemCall& call) const {
 
 #else
 
-/// Before the stop, aarch64 steps back to a call that may be restarted, and forgets any other.
+/// Before the stop, aarch64 rewinds to a call that may be restarted, and forgets any other.
 std::optional<SystemCall> StoppedThread::call() const {
     constexpr std::uint32_t call_instruction = 0xD4000001;  // svc #0
     const auto found = registers_of(id_);

@@ -36,7 +36,7 @@ public:
 
     [[nodiscard]] pid_t id() const { return id_; }
 
-    /// The call that it is returning from, if any. On aarch64, only one that may be restarted.
+    /// The system call that it is returning from, if any. On aarch64, only one that may be restarted.
     [[nodiscard]] std::optional<SystemCall> call() const;
     void set_call(const SystemCall& call) const;
 

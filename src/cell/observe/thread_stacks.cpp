@@ -19,8 +19,8 @@ bool ThreadStacks::is_first_reading(pid_t thread) {
     const auto start_in = [&](pid_t process) {
         return ProcessStat{proc_, std::to_string(process)}.number(start_of_stack);
     };
-    if (started_.empty() || started_.size() == most_remembered)
-        started_ = {start_in(::getpid())};  // For a warm call.
+    // A warm call has init's stack address, and its glibc has started already.
+    if (started_.empty() || started_.size() == most_remembered) started_ = {start_in(::getpid())};
     return started_.insert(start_in(thread)).second;
 }
 
@@ -31,8 +31,8 @@ void ThreadStacks::answer(const Notification& notification) {
         return notification.proceed();
     limit.rlim_cur = usual_stack;
     const iovec ours{&limit, sizeof limit};
-    const iovec theirs{reinterpret_cast<void*>(notification.argument(3)),
-                       sizeof limit};  // NOLINT(*-no-int-to-ptr)
+    // NOLINTNEXTLINE(*-no-int-to-ptr)
+    const iovec theirs{reinterpret_cast<void*>(notification.argument(3)), sizeof limit};
     notification.check_valid();
     ::process_vm_writev(notification.thread(), &ours, 1, &theirs, 1, 0) == sizeof limit
         ? notification.fail(0)

@@ -16,7 +16,7 @@ class ThreadStacks {
 public:
     ThreadStacks(const protocol::CellPlan& plan, int proc) : plan_{plan}, proc_{proc} {}
 
-    /// For a prlimit64 that only reads the caller's limit on the stack.
+    /// Answers a prlimit64 that only reads the caller's limit on the stack.
     void answer(const Notification& notification);
 
 private:
@@ -25,7 +25,8 @@ private:
     const protocol::CellPlan& plan_;
     int proc_;
 
-    /// Where the stacks of started programs begin. That is new at each exec, and the same in a fork.
+    /// The stack addresses of the programs seen so far. An address is new at each exec, and the same in a
+    /// fork.
     std::set<std::uint64_t> started_;
 };
 

@@ -37,7 +37,9 @@ std::optional<SystemCall> rest_of_writev(const StoppedThread& thread, SystemCall
     return std::nullopt;
 }
 
-/// Whether it is a wait with no timeout that has failed with EINTR, and can simply be made again.
+/// The kernel drops an ignored signal, such as the usual SIGCHLD, unless its target is traced. Then the
+/// signal ends a wait, or cuts a write short, and init must resume the call. This recognizes a wait with no
+/// timeout that has failed with EINTR, and can simply be made again.
 bool is_interrupted_wait(const SystemCall& call) {
     if (call.result != -EINTR) return false;
     const auto& arguments = call.arguments;
@@ -47,7 +49,7 @@ bool is_interrupted_wait(const SystemCall& call) {
     return call.number == SYS_semop || (call.number == SYS_rt_sigtimedwait && arguments[2] == 0);
 }
 
-/// If it has written only a part, the call that writes the next piece.
+/// For a write that was cut short, returns the call that writes the next piece.
 std::optional<SystemCall> rest_of_write(const StoppedThread& thread, const SystemCall& call) {
     if (call.result <= 0) return std::nullopt;
     if (call.number == SYS_writev) return rest_of_writev(thread, call);
@@ -174,12 +176,13 @@ void Tracer::on_signal(const StoppedThread& thread, int signal) {
     thread.resume(signal);
 }
 
-/// Unbuffered Python takes a part for the whole, as it may with a file, and would lose the rest of a print.
+/// Writes to the call's outputs are always finished: unbuffered Python ignores a short count, as it safely
+/// can with a file, and would lose the rest of a print.
 bool Tracer::writes_an_output(pid_t thread, const SystemCall& call) const {
     return Streams::is_output(proc_, thread, static_cast<int>(call.arguments[0]));
 }
 
-/// Steps through the next piece, or else ends the stop.
+/// Single-steps through the write of the next piece, or ends the stop if all is written.
 void Tracer::continue_write(const StoppedThread& thread, const SingleStep& state) {
     auto rest = rest_of_write(thread, state.partial_write.value_or(SystemCall{}));
     if (!rest) return state.held ? thread.deliver(*state.held) : thread.resume();
@@ -188,7 +191,7 @@ void Tracer::continue_write(const StoppedThread& thread, const SingleStep& state
     begin_single_step(thread, state);
 }
 
-/// If SIGTRAP were blocked, the kernel would reset its handler to report the step.
+/// SIGTRAP is unblocked meanwhile, or the kernel would reset its handler to report the single step.
 void Tracer::begin_single_step(const StoppedThread& thread, SingleStep state) {
     state.blocked = thread.blocked();
     thread.block((state.held ? ~SignalSet{0} : state.blocked) & ~only_signal(SIGTRAP));
@@ -212,7 +215,7 @@ void Tracer::on_signal_while_stepping(const StoppedThread& thread, int signal) {
 
     SingleStep ended = end_single_step(thread);
     if (auto& write = ended.partial_write) {
-        // The step's own SIGTRAP comes first, so any other signal has come before the call was made.
+        // The single step's SIGTRAP comes first, so any other signal came before the call was made.
         const long more = signal == SIGTRAP && call ? std::max(call->result, 0L) : 0;
         write->result += more;
         thread.set_call(*write);

@@ -28,11 +28,11 @@ public:
 
     void note_answer(pid_t thread);
 
-    /// As waitpid for any child, but it deals with the stops of traced threads, and returns only an end.
+    /// As waitpid for any child, but it handles the stops of traced threads itself, and returns only deaths.
     pid_t reap(int& status, int flags);
 
 private:
-    /// A thread that is being stepped through one call.
+    /// The state of a thread that is being single-stepped through one system call.
     struct SingleStep {
         SignalSet blocked = 0;  ///< What the program itself blocks.
         std::optional<siginfo_t> held{};
@@ -57,7 +57,8 @@ private:
     int proc_;
     std::map<pid_t, SingleStep> single_steps_;
 
-    /// Processes that may have been starting a thread as tracing began, and until when to look for it.
+    /// Processes that may have been starting a thread as tracing began, and until when to look for that
+    /// thread.
     std::map<pid_t, sys::Clock::time_point> recheck_until_;
 };
 

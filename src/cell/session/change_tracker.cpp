@@ -27,10 +27,11 @@ using Reason = protocol::Omitted::Reason;
 /// The files that the cell's processes have mapped as shared.
 class SharedMappings {
 public:
-    /// `proc` is the cell's own.
+    /// `proc` is the cell's own /proc.
     explicit SharedMappings(int proc);
 
-    /// An overlay gives a file two inodes, and a hard link two names, so either is enough.
+    /// A match of either is enough, since an overlay gives a file two inodes, and a hard link gives it two
+    /// names.
     [[nodiscard]] bool may_include(const std::string& name, std::uint64_t inode) const {
         return !is_complete_ || names_.contains(name) || inodes_.contains(inode);
     }
@@ -41,7 +42,7 @@ private:
     std::set<std::uint64_t> inodes_;
 };
 
-/// It leaves the access time alone, and does not read holes. Nothing if the file cannot be read.
+/// Hashes a file without changing its access time or reading its holes. Returns nothing if it cannot be read.
 std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
     constexpr int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
     sys::Fd file = sys::try_open_beneath(top, path, flags | O_NOATIME, false);
@@ -112,7 +113,8 @@ public:
         if (old != nullptr && !old->may_change_unseen && old->stamp == now.stamp &&
             old->accessed == now.accessed)
             return *old;
-        // Mappings are looked for first, so that one which ends meanwhile has written all that it will.
+        // Look for mappings before hashing, so that one which ends meanwhile has already written all that it
+        // will.
         now.may_change_unseen =
             std::max(item.changed, item.accessed) > recent_.count() || may_be_mapped(item);
         const auto [known, is_new] = hashes_.try_emplace({item.inode, item.size, item.changed});
@@ -131,8 +133,8 @@ private:
     const Listing& listing_;
     std::chrono::nanoseconds recent_ = listing_.began.time_since_epoch() - coarsest_clock;
     std::optional<SharedMappings> mappings_;
-    std::map<decltype(FileState::stamp), std::optional<std::size_t>>
-        hashes_;  ///< So hard links are read once.
+    /// A cache, so that hard links to one file are read once.
+    std::map<decltype(FileState::stamp), std::optional<std::size_t>> hashes_;
 };
 
 void ChangeTracker::keep_only_changes(Listing& listing) {
@@ -169,7 +171,7 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
     };
     for (const auto& [path, old] : before) {
         if (!was_looked_for(path) || (old.is_file() && listing.items.size() >= bounds::files)) {
-            states_.emplace(path, old);  // A later step will tell.
+            states_.emplace(path, old);  // A later step will report it.
         } else if (old.is_file()) {
             listing.items.push_back({path, {Kind::gone}});
         }

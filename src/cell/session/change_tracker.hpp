@@ -11,11 +11,11 @@ namespace agentbox::cell::session {
 
 /// Remembers a session's workspace from one step to the next.
 ///
-/// A write through a mapping moves none of a file's times, and nor may one within a tick of the clock. So
-/// each file's contents are hashed, and hashed again whenever they could have changed in such a way.
+/// A write through a mapping changes none of a file's times, and a write within one tick of the clock may not
+/// either. So each file is hashed, and hashed again whenever it could have changed in one of those ways.
 class ChangeTracker {
 public:
-    /// Leaves only what has changed since the last time, and the folders around it. Adds the files that have
+    /// Keeps only what has changed since the last call, with its parent folders, and adds the files that have
     /// gone.
     void keep_only_changes(Listing& listing);
 

@@ -69,7 +69,7 @@ void SessionContext::reap(int flags) {
     }
 }
 
-/// A query does not say who sent it, so it is put down to the last family that was seen to send anything.
+/// A DNS query does not say who sent it, so it is attributed to the tree that last sent anything.
 bool SessionContext::note_lookup(const std::string& name) {
     const auto sender =
         std::ranges::max_element(trees_, {}, [](const auto& tree) { return tree->observer.last_sent(); });

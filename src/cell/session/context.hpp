@@ -11,7 +11,7 @@
 
 namespace agentbox::cell::session {
 
-/// A worker of a session, with all that it starts. It is observed until the last of them has gone.
+/// A worker of a session, with all its descendants. It is observed until the last of them has gone.
 struct ProcessTree {
     ProcessTree(const CellContext& cell, protocol::ChannelFromCell& host, StandardStreams streams,
                 const WorkerMain& worker_main, StepTag tag);
@@ -21,10 +21,10 @@ struct ProcessTree {
     std::optional<int> status{};  ///< The worker's, once it has been reaped.
 };
 
-/// What the steps of a session share, and what outlasts them.
+/// The state that a session's steps share, and the processes that outlive them.
 class SessionContext {
 public:
-    /// `start` is the session's own. `warm_python` is empty unless init is a fork of an interpreter.
+    /// `start` is the session's own, and must outlive this. `warm_python` is as for `serve`.
     SessionContext(CellContext& cell, protocol::ChannelFromCell& host, const protocol::Start& start,
                    WorkerMain warm_python);
 
@@ -33,7 +33,7 @@ public:
     std::shared_ptr<ProcessTree> start_tree(protocol::ChannelFromCell& step, const protocol::Start& start,
                                             StandardStreams streams, StepTag tag);
 
-    /// Has the interpreter take up a step on these streams. It is started if need be.
+    /// Gives the interpreter a step's streams, starting it first if need be.
     std::shared_ptr<ProcessTree> run_in_interpreter(protocol::ChannelFromCell& step, StandardStreams streams,
                                                     sys::Fd side, StepTag tag);
 
@@ -43,7 +43,7 @@ public:
     /// Whether an interpreter has ended since this was last asked.
     bool take_lost_state();
 
-    /// A family's later violations are the session's own.
+    /// Reports a tree's later violations on the session's socket, since its step has ended.
     void reassign_to_session(ProcessTree& tree);
 
     void kill_everyone();
@@ -53,9 +53,9 @@ public:
     const CellContext& cell;
     StepTagCounter tags;
     ChangeTracker changes;
-    std::multiset<std::string> transient;  ///< Of the steps under way.
-    std::list<sys::Fd>
-        orphaned_outputs;  ///< Outputs of finished steps, so that writing to one does not fail.
+    std::multiset<std::string> transient;  ///< The running steps' temporary paths, which no listing shows.
+    /// Outputs of finished steps. They are read and discarded, so that writing to one does not fail.
+    std::list<sys::Fd> orphaned_outputs;
 
 private:
     void reap(int flags);

@@ -44,8 +44,8 @@ public:
     std::string run() {
         const bool has_other_files = sys::list_folder(".").size() > 1;
         merge("");
-        // A file of the host's that is moved aside is first copied into the cell, so these are simply
-        // removed, once nothing else can fail.
+        // Deletions are not part of the transaction, since moving a host's file aside would copy it into the
+        // cell. So they come last, once nothing else can fail.
         transaction_.commit();
         for (auto path = deleted_.rbegin(); path != deleted_.rend(); ++path) {
             const sys::Fd parent =
@@ -65,7 +65,7 @@ public:
     }
 
 private:
-    /// With the folders on the way to it.
+    /// Selects a path, and its parent folders, to be restored.
     void want(std::string path) {
         if (deleted_.contains(path) && !sys::try_status(path, staging_.get())) return;
         while (path != "." && wanted_.insert(path).second) path = sys::parent_of(path);
@@ -78,7 +78,8 @@ private:
 
     void note(const std::string& path) { changed_ += path + '\0'; }
 
-    /// With its saved time, a source that goes back would be older than what was built from the later one.
+    /// With its saved time, a restored source would look older than what was built from the version that it
+    /// replaces.
     void renew_times() {
         std::erase_if(saved_times_, [&](const auto& file) { return file.second < earliest_placed_; });
         sys::renew_times_in_order(top_.get(), saved_times_);
@@ -142,7 +143,7 @@ private:
         note(path);
     }
 
-    /// It fails if the folder has a file that the archive neither deletes nor takes back.
+    /// Fails if the folder has a file that the archive neither deletes nor replaces.
     void remove_folder(const std::string& folder) {
         for (const auto& name : sys::list_folder(folder)) {
             const auto path = sys::join(folder, name);
@@ -160,7 +161,7 @@ private:
         return sys::list_folder(sys::open_at(staging_.get(), staged, O_RDONLY | O_DIRECTORY).get()).empty();
     }
 
-    /// A file that is left as it is takes no room in an overlay.
+    /// An identical file is left alone, since then it takes no room in an overlay.
     [[nodiscard]] bool is_same(const std::string& path, const struct stat& staged,
                                const struct stat& old) const {
         if (staged.st_mode != old.st_mode || staged.st_size != old.st_size || staged.st_nlink > 1)

@@ -13,7 +13,7 @@ namespace {
 
 using Ending = protocol::Exit::Ending;
 
-/// On loopback a refusal comes at once. Otherwise the connection may still be under way.
+/// On loopback a refusal comes at once, so a connection that is still in progress counts as made.
 template <class Address>
 sys::Fd try_connect(int family, const Address& address) {
     sys::Fd socket{::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};

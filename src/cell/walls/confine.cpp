@@ -41,12 +41,13 @@ sys::Fd load_filter_with_listener(const std::string& filter) {
     return sys::Fd{listener >= 0 ? listener : load_filter(filter, SECCOMP_FILTER_FLAG_NEW_LISTENER)};
 }
 
-/// A new one would give capabilities. This holds even if init were made to let a forbidden call through.
+/// A new user namespace would give capabilities. This holds even if init were made to let a forbidden call
+/// through.
 void forbid_user_namespaces() {
     sys::write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
 }
 
-/// As Docker does. The ports are those of the cell's own network.
+/// Lets the program bind ports below 1024 in the cell's own network, as Docker does.
 void allow_low_ports() {
     sys::write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
@@ -57,7 +58,7 @@ void load_filter(const std::string& filter) {
     load_filter(filter, 0);
 }
 
-/// A v2 group was joined at birth.
+/// Joins the v1 groups. Under v2, init was cloned into its group.
 void join_cgroups(const std::vector<sys::Fd>& tasks) {
     for (const auto& file : tasks) sys::check(::write(file.get(), "0", 1), "join a cgroup");
 }
@@ -108,8 +109,8 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     // After the mounts: Landlock forbids any more.
     restrict_paths(plan.landlock, {handles.proc.get(), handles.upper.get()},
                    handles.egress ? handles.egress->folder() : -1);
-    if (!plan.has_listener() && !resources.is_session)
-        load_filter(plan.denylist);  // Last, here or in `confine_worker`.
+    // The denylist comes last, here or in `confine_worker`.
+    if (!plan.has_listener() && !resources.is_session) load_filter(plan.denylist);
     return handles;
 }
 

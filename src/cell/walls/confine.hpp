@@ -12,7 +12,7 @@
 
 namespace agentbox::cell {
 
-/// What differs from one cell to the next.
+/// What the spawner gives one cell, from its Build message.
 struct CellResources {
     std::vector<sys::Fd> cgroup_tasks;
     std::vector<InputTree> inputs;
@@ -24,13 +24,13 @@ struct CellResources {
     sys::Fd report;
 };
 
-/// What init keeps from before the walls went up.
+/// What init opens before it is confined, and keeps.
 struct InitHandles {
     sys::Fd oom_score;
     sys::Fd proc;
     sys::Fd load_average{};
     sys::Fd name_server{};
-    sys::Fd upper{};                        ///< What has been written to an overlaid workspace.
+    sys::Fd upper{};                        ///< The upper layer of an overlaid workspace.
     std::unique_ptr<EgressSetup> egress{};  ///< Null for most policies.
     sys::Fd socket_diagnostics{};
 };
@@ -41,17 +41,17 @@ void join_cgroups(const std::vector<sys::Fd>& tasks);
 void raise_stack_limit(const protocol::LimitPlan& limits);
 void apply_rlimits(const protocol::CellPlan& plan);
 
-/// The part that every cell inherits from its template.
+/// Loads the filter that every cell inherits from its template.
 void confine_template(const protocol::CellPlan& plan);
 
-/// Turns the first process of new namespaces into a cell's init. It throws if any step fails.
+/// Turns the first process of new namespaces into a cell's init. It throws if any part fails.
 InitHandles confine(const protocol::CellPlan& plan, const CellResources& resources);
 
 /// The same with no namespaces. Init stays outside the walls that `confine_worker` raises, and guards them.
 InitHandles confine_without_namespaces(const protocol::CellPlan& plan, const CellResources& resources);
 
-/// Raises the last walls, and returns the listener if the plan has one. Init must stay outside that filter,
-/// or it would wait for its own answers, and could not mark the steps of a session.
+/// Raises the last walls, and returns the seccomp listener if the plan has one. Init must stay outside that
+/// filter, or it would wait for its own answers, and could not tag the steps of a session.
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
 
 View view_of(const protocol::CellPlan& plan, const CellResources& resources);

@@ -66,7 +66,7 @@ public:
         if (const sys::Fd place{::open(path.c_str(), O_PATH | O_CLOEXEC)}) allow(place.get(), rights);
     }
 
-    /// Rules can only grant, so this grants each sibling on the way to an exception.
+    /// Rules can only allow, so this allows each sibling on the way to an exception.
     void allow_except(const std::string& path, Rights rights,
                       const std::vector<std::string>& exceptions) const {
         if (std::ranges::find(exceptions, path) != exceptions.end()) return;
@@ -124,7 +124,7 @@ void restrict_to_reading(int version, const std::vector<std::string>& paths) {
 
 void enter_signal_scope() {
     const Ruleset rules{{.files = refer, .scoped = scope_sockets_and_signals}};
-    rules.allow("/", refer);  // Every layer forbids it unless it says otherwise.
+    rules.allow("/", refer);  // Any ruleset forbids renames across folders by default.
     rules.enforce();
 }
 

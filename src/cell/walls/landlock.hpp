@@ -8,15 +8,14 @@
 
 namespace agentbox::cell {
 
-/// What a program may reach, by the paths that it has for them.
+/// The paths that a program may read and write, as it names them.
 using View = violations::Places;
 
 /// The kernel's Landlock version, or 0 if it has none that we can use.
 int usable_landlock_version();
 
-/// Allows reading under the root, and writing only to the writable places and to devices.
-/// `kept` are open folders, or -1, that stay readable although they are not under the root. `own` is
-/// another such, which stays writable too.
+/// Allows reading under the root, and writing only to the writable places and to devices. `kept` are open
+/// folders outside the root that stay readable, and `own` is one that stays writable too. Any may be -1.
 void restrict_paths(int version, std::initializer_list<int> kept, int own);
 
 /// Allows reading under these paths, and nothing else.
@@ -29,7 +28,8 @@ void restrict_execution(const protocol::CellPlan& plan, const View& view, const 
 /// From here on, this process and its descendants can signal and trace only each other.
 void enter_signal_scope();
 
-/// With no root of its own: allows reading the view's paths, and writing only to its places and to devices.
+/// For a cell with no root of its own: allows reading the view's paths, and writing only to its writable
+/// places and to devices.
 void restrict_to_view(const protocol::CellPlan& plan, const View& view);
 
 }  // namespace agentbox::cell

@@ -71,7 +71,7 @@ void raise_loopback(bool takes_all_addresses) {
     check_netlink(add_address_of_host_name(socket.get()));
     if (!takes_all_addresses) return;
     check_netlink(route_all_to_loopback(socket.get(), AF_INET));
-    route_all_to_loopback(socket.get(), AF_INET6);  // The kernel may have none.
+    route_all_to_loopback(socket.get(), AF_INET6);  // The kernel may lack IPv6.
 }
 
 }  // namespace agentbox::cell

@@ -15,7 +15,7 @@
 namespace agentbox::cell {
 namespace {
 
-/// A file, folder or link that is taken up before its place is covered, to be put back afterwards.
+/// A file, folder or link that is saved before a mount covers it, and restored on top afterwards.
 class SavedEntry {
 public:
     explicit SavedEntry(std::string path) : path_{std::move(path)} {
@@ -61,7 +61,7 @@ std::string nearest_existing(std::string path) {
     return path;
 }
 
-/// Its parts lie in the top of the scratch, which the workspace then covers.
+/// The overlay's layers are in the top folder of the tmpfs, which the workspace then covers.
 sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vector<sys::Fd>& layers) {
     const auto part = [](const std::string& name) {
         auto folder = sys::join(layout::workspace, name);

@@ -8,8 +8,8 @@
 
 namespace agentbox::cell {
 
-/// Puts one new tmpfs on all the writable places, and the parts of the root that it covers back on top.
-/// Given layers, the workspace is an overlay on them, and the folder that takes its writes is returned open.
+/// Mounts one new tmpfs on all the writable places, and restores the parts of the root that it covers. Given
+/// layers, the workspace is an overlay on them, and its upper layer is returned open.
 sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable,
                       const std::vector<sys::Fd>& layers = {});
 
@@ -18,7 +18,7 @@ void mount_terminals();
 /// Covers the template's /proc with the cell's own, and returns it open.
 sys::Fd mount_proc();
 
-/// Covers what it shows of the host, or all of it.
+/// Covers the parts of /proc that show the host, or all of it unless it is `visible`.
 void mask_proc(const protocol::CellPlan& plan, bool visible);
 
 struct InputTree {

@@ -7,8 +7,8 @@
 
 namespace agentbox::cell {
 
-/// Where a cell with no mounts of its own has its writable places. With an empty path, as in a container,
-/// they are where the host says, and nothing is relocated.
+/// The host folder in which a cell with no mounts of its own has its writable places. For any other cell the
+/// path is empty, and nothing is relocated or removed.
 class PrivateFolder {
 public:
     PrivateFolder() = default;

@@ -54,7 +54,8 @@ void drop_all_privileges() {
     cap_flag_value_t may_drop = CAP_CLEAR;
     sys::check(::cap_get_flag(own(::cap_get_proc()).get(), CAP_SETPCAP, CAP_EFFECTIVE, &may_drop),
                "read capabilities");
-    if (may_drop == CAP_SET) drop_bounding_set();  // With no new privileges, exec cannot draw on it anyway.
+    // If the bounding set must stay, no_new_privs still keeps exec from using it.
+    if (may_drop == CAP_SET) drop_bounding_set();
     drop_capabilities();
 }
 

@@ -6,7 +6,7 @@
 
 namespace agentbox::cell {
 
-/// In a new user namespace, makes the cell's user stand for the given one outside it.
+/// In a new user namespace, maps the cell's user and group to the given ones outside it.
 void map_identity(unsigned outer_user, unsigned outer_group);
 
 /// Empties the bounding set, which takes a capability: call it before drop_capabilities.
@@ -15,7 +15,7 @@ void drop_bounding_set();
 /// Gives up every capability and the means to gain one, and checks that they are gone.
 void drop_capabilities();
 
-/// Both of those, for a process that may hold any capabilities or none.
+/// Does both of the above, in a process that may hold any capabilities or none.
 void drop_all_privileges();
 
 /// A process that is not dumpable cannot be traced, nor its /proc files opened, by others of its user.

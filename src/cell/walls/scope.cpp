@@ -20,8 +20,8 @@ volatile std::sig_atomic_t checked_process = 0;  // NOLINT(*-avoid-non-const-glo
 [[noreturn]] void end_scope(int /*signal*/) {
     if (::getpid() == checked_process) {
         ::kill(-1, SIGKILL);
-        while (::waitpid(-1, nullptr, __WALL) > 0 ||
-               errno == EINTR) {  // The host's pid 1 may never reap them.
+        // Reap them here, since the host's pid 1 may never do so.
+        while (::waitpid(-1, nullptr, __WALL) > 0 || errno == EINTR) {
         }
     }
     ::_exit(0);

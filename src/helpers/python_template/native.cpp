@@ -36,7 +36,8 @@ int argument(PyObject* arguments, long index) {
     return static_cast<int>(PyLong_AsLong(PyTuple_GetItem(arguments, index)));
 }
 
-/// The kernel hands out the lowest free descriptor, so a few tell.
+/// Counts open descriptors from a number up. The kernel hands out the lowest free one, so checking a few is
+/// enough.
 PyObject* has_descriptors_from(PyObject* /*self*/, PyObject* arguments) {
     rlimit limit{};
     ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -81,7 +82,7 @@ PyObject* chain(PyObject* /*self*/, PyObject* parts) {
     return PyCFunction_NewEx(&method, parts, nullptr);
 }
 
-/// Gives template.py the functions that it cannot write itself, as attributes of `hooks`.
+/// Gives template.py the functions that cannot be written in Python, as attributes of `hooks`.
 void add_native_functions(PyObject* hooks) {
     static std::array<PyMethodDef, 4> methods{{
         {"has_descriptors_from", has_descriptors_from, py_takes_tuple, nullptr},
@@ -160,7 +161,7 @@ void forget_file(PyObject* globals) {
 [[noreturn]] void run_script(PyObject* hooks, FILE* script, const std::string& path,
                              bool forgets_file_first) {
     PyObject* globals = PyModule_GetDict(PyImport_AddModule("__main__"));
-    PyObject_GC_UnTrack(globals);  // This thaws it, so that a teardown collects it.
+    PyObject_GC_UnTrack(globals);  // Undoes gc.freeze for it, so that a teardown collects it.
     PyObject_GC_Track(globals);
     const bool raised =
         PyRun_FileExFlags(script, path.c_str(), py_file_input, globals, globals, 1, nullptr) == nullptr;

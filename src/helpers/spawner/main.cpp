@@ -1,5 +1,4 @@
-// agentbox-spawner: the private child of a Sandbox, and the first process of a guest. See
-// docs/architecture.md.
+// agentbox-spawner: the private child of a Sandbox that builds its cells. It is also a guest's first process.
 
 #include <sys/resource.h>
 #include <sys/stat.h>

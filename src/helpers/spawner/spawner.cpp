@@ -28,7 +28,7 @@ std::string dynamic_loader() {
     return ::dladdr(reinterpret_cast<void*>(::getauxval(AT_BASE)), &loader) != 0 ? loader.dli_fname : "";
 }
 
-/// A service manager signals every process at once. Ending in good order leaves no cgroup behind.
+/// A service manager signals every process at once. Catching that lets the spawner remove its cgroups.
 sys::Fd watch_ending_signals() {
     sigset_t signals;
     sigemptyset(&signals);
@@ -205,7 +205,8 @@ void Spawner::release(protocol::CellId id) {
     if (cell.init) sys::kill_process(cell.init.get(), level_->ending_signal());
 }
 
-/// Its cells die with it. The host hears of those that it holds through their own sockets.
+/// A template's cells die with it. Those that were handed over already tell the host by closing their
+/// sockets.
 void Spawner::lose_template(CellKind kind, protocol::Failure failure) {
     auto& process = template_of(kind);
     const auto words =

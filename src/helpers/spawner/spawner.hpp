@@ -19,7 +19,7 @@ class Spawner {
 public:
     Spawner(ChannelFromSpawner& host, protocol::Plan plan);
 
-    /// Returns when the host is gone or has let go, or on a signal to end.
+    /// Returns when the host has died or closed its socket, or on a signal to end.
     void serve();
 
 private:
@@ -27,7 +27,7 @@ private:
         protocol::CellKind kind{};
         protocol::Meter meter;
         sys::Fd socket;  ///< The host's end, until it is handed over.
-        sys::Fd report;  ///< Likewise.
+        sys::Fd report;  ///< The file of a GuestReport, until it is handed over.
         sys::Fd init;    ///< A pidfd, from when it is cloned until it has ended.
         bool released = false;
     };

@@ -17,8 +17,8 @@ namespace {
 constexpr std::size_t output_kept = 4096;
 
 void die_with_spawner(int spawner) {
-    sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0),
-               "follow the spawner");  // Changing user resets it.
+    // Changing user resets this, so it comes afterwards.
+    sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "follow the spawner");
     if (sys::wait_for(spawner, POLLIN, std::chrono::seconds{0})) ::_exit(0);
 }
 
@@ -81,8 +81,8 @@ TemplateProcess::TemplateProcess(protocol::CellKind kind, const protocol::Plan& 
 TemplateProcess::~TemplateProcess() {
     sys::kill_process(handle_.get(), ending_signal_);
     pollfd ended{handle_.get(), POLLIN, 0};
-    if (::poll(&ended, 1, 1000) <= 0)
-        sys::kill_process(handle_.get());  // It is still importing, and has no cells.
+    // If it does not end, it is still importing modules, and has no cells.
+    if (::poll(&ended, 1, 1000) <= 0) sys::kill_process(handle_.get());
     sys::reap_process(handle_.get());
 }
 

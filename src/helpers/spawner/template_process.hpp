@@ -8,7 +8,7 @@
 
 namespace agentbox::levels {
 
-/// The spawner's hold on a template: an unprivileged process that cells are cloned from, and end with.
+/// The spawner's handle on a template: an unprivileged process that cells are cloned from, and die with.
 class TemplateProcess {
 public:
     TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Level& level, int cgroup);
@@ -18,7 +18,7 @@ public:
     TemplateProcess& operator=(TemplateProcess&&) = delete;
     ~TemplateProcess();
 
-    /// What it prints: a pipe that must be read, so that it never blocks.
+    /// The pipe of its stdout and stderr. It must be read, so that the template never blocks.
     [[nodiscard]] int output() const { return output_.get(); }
     void read_output();
 

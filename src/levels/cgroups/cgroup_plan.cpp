@@ -53,7 +53,7 @@ std::vector<ControlFileValue> v1_settings(std::string_view controller, const pro
     } else if (controller == "pids" && limits.tasks) {
         settings = {{"pids.max", std::to_string(*limits.tasks)}};
     } else if (controller == "cpu" && limits.cpus) {
-        // It is invalid only where an ancestor's quota is lower, and then that one holds.
+        // EINVAL means that an ancestor's quota is lower, and then that one applies.
         settings = {{"cpu.cfs_quota_us", std::to_string(quota(*limits.cpus)), EINVAL}};
     } else if (controller == "blkio" && limits.disk_io) {
         for (const auto& disk : disks) {

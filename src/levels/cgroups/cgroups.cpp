@@ -19,8 +19,7 @@ using protocol::LimitMechanism;
 
 constexpr std::string_view remedies =
     "\n  systemd:    sudo loginctl enable-linger $USER, so that this user's systemd runs; and for "
-    "limits.cpus and"
-    " limits.disk_io, Delegate=cpu io memory pids in user@.service"
+    "limits.cpus and limits.disk_io, Delegate=cpu io memory pids in user@.service"
     "\n  Docker:     docker run --security-opt writable-cgroups=true, and set limits.move_to_leaf"
     "\n  Elsewhere:  name an empty, delegated cgroup v2 group in limits.cgroup or $AGENTBOX_CGROUP";
 
@@ -87,8 +86,7 @@ Cgroups::Cgroups(const protocol::LimitPlan& limits, std::optional<unsigned> clon
         if (limits.quota) {
             throw HostError{
                 sys::format("a tenant's quota needs a cgroup: {}.\n  Name a delegated cgroup v2 group in "
-                            "limits.cgroup or "
-                            "$AGENTBOX_CGROUP, or set limits.move_to_leaf.",
+                            "limits.cgroup or $AGENTBOX_CGROUP, or set limits.move_to_leaf.",
                             error.what())};
         }
         why_none = error.what();
@@ -139,8 +137,8 @@ void Cgroups::use_v2(const Delegation& delegation, const protocol::LimitPlan& li
     mechanism_ = LimitMechanism::cgroup_v2;
 }
 
-/// The cells together get the same limits. They are still not counted with the service, so the result says
-/// so.
+/// Gives the cells, together, the limits of the host's service. They are still not counted with the service,
+/// so the result says so.
 void Cgroups::copy_service_limits(const Delegation& delegation, int group) {
     std::vector<std::string> files;
     for (const auto& [file, value] : delegation.limits_left_behind) {
@@ -264,7 +262,7 @@ CellGroups Cgroups::create(protocol::CellId cell) {
 bool Cgroups::remove(protocol::CellId cell) {
     const auto reusable = in_use_.find(cell);
     if (reusable == in_use_.end()) return true;
-    // Init joins it first, so once it is empty the others are.
+    // Init joins the memory group first, so once that is empty the others are.
     if (const auto* memory = find("memory");
         memory != nullptr && !try_remove(memory->group, std::to_string(cell)))
         return false;

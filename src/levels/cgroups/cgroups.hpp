@@ -18,7 +18,7 @@ struct CellGroups {
     protocol::Meter meter;
 };
 
-/// The best means that this host has of holding the limits: cgroup v2, else v1, else none.
+/// Makes cells' cgroups with the best mechanism that this host has: cgroup v2, else v1, else none.
 class Cgroups {
 public:
     /// `cloner` is the host's user that will clone cells, if it is not this process's own.
@@ -34,7 +34,7 @@ public:
 
     [[nodiscard]] CellGroups create(protocol::CellId cell);
 
-    /// False while a process is still in them.
+    /// Returns false while a process is still in the cell's groups.
     [[nodiscard]] bool remove(protocol::CellId cell);
 
 private:
@@ -44,8 +44,8 @@ private:
         std::vector<ControlFileValue> settings;
     };
 
-    /// Under v1, the groups of a cell other than its memory group. They keep nothing of it once it is gone,
-    /// and cost more to make and remove than to set again, so a later cell takes them over.
+    /// Under v1, a cell's groups other than its memory group. They keep none of its state, and cost more to
+    /// make and remove than to configure again, so a later cell reuses them.
     struct ReusableGroups {
         std::string name;
         bool are_made = false;

@@ -104,7 +104,8 @@ Delegation move_into_leaf(const std::string& group, std::initializer_list<pid_t>
 }
 
 Delegation move_host_to_leaf(const std::string& group) {
-    if (sys::name_of(group) == leaf) return {sys::parent_of(group)};  // An earlier Sandbox has.
+    // An earlier Sandbox may have moved the host already.
+    if (sys::name_of(group) == leaf) return {sys::parent_of(group)};
     const auto members = sys::try_read_file(group + "/cgroup.procs").value_or("");
     for (const auto member : sys::split(members, "\n")) {
         if (member == std::to_string(::getpid()) || member == std::to_string(::getppid())) continue;

@@ -19,12 +19,12 @@ struct Delegation {
     std::string folder;
     bool may_enable_controllers = true;
 
-    /// Limits on the host's own service, which a scope is outside of. The tightest of each, by its file.
+    /// The tightest limits on the host's own service, by file. A new systemd scope is outside them.
     std::map<std::string, std::string> limits_left_behind{};
 };
 
-/// A v2 group with no process of its own, under which cells can be made. Nothing if the host has no v2
-/// controllers. It may move this process, and it moves the host only if the plan says so.
+/// Returns a v2 group with no process of its own, under which cells can be made, or nothing if the host has
+/// no v2 controllers. It may move this process, but moves the host only if the plan says so.
 std::optional<Delegation> obtain_v2_group(const protocol::LimitPlan& limits);
 
 }  // namespace agentbox::cgroups

@@ -24,7 +24,7 @@ class Counters {
 public:
     Counters() = default;
 
-    /// With the file of a GuestReport, that stands in for what the outer cell's groups cannot tell.
+    /// `report` is the file of a GuestReport, which supplies what the outer cell's groups cannot count.
     explicit Counters(const protocol::Meter& meter, sys::Fd report = {});
 
     [[nodiscard]] std::optional<protocol::GuestReport> guest_report() const;
@@ -40,16 +40,16 @@ public:
     [[nodiscard]] bool has_tenant() const { return !meter_.tenant_folder.empty(); }
     [[nodiscard]] LimitCounts limit_counts() const;
 
-    // After a kill for memory, or a refused fork.
+    // Whose limit caused a kill for memory, or a refused fork.
     [[nodiscard]] Holder short_of_memory(const LimitCounts& before) const;
     [[nodiscard]] Holder short_of_processes() const;
 
-    /// For a cell whose counters are read at each of many steps.
+    /// Keeps every file open, for a session, whose counters are read at each step.
     void hold_all() { events_.hold(); }
 
 private:
-    /// Opening one takes longer than reading it, so it is opened early while the host has descriptors to
-    /// spare.
+    /// A counter's file. Opening it takes longer than reading it, so it is opened early if the host has
+    /// descriptors to spare.
     struct File {
         std::string path;
         sys::Fd held;

@@ -55,7 +55,8 @@ void remove_abandoned(const std::string& parent) {
 
 OwnedGroup::OwnedGroup(const std::string& parent) {
     remove_abandoned(parent);
-    for (int attempts = 10; attempts > 0; --attempts) {  // Another's sweep can take it before it is locked.
+    // Another process may remove it as abandoned before it is locked.
+    for (int attempts = 10; attempts > 0; --attempts) {
         path_ = sys::format("{}/{}{}-{:08x}", parent, prefix, ::getpid(), std::random_device{}());
         sys::check(::mkdir(path_.c_str(), 0755), "make a cgroup in {}", parent);
         folder_ = try_lock(path_);
@@ -77,7 +78,7 @@ OwnedGroup::OwnedGroup(const std::string& parent, const std::string& shared_name
 }
 
 OwnedGroup::~OwnedGroup() {
-    // A change of lock that fails drops the old one, so of two that let go at once, the second succeeds.
+    // A failed flock drops the old lock, so if two release it at once, the second succeeds.
     if (is_shared_ && folder_) {
         if (::flock(fd(), LOCK_EX | LOCK_NB) == 0) ::rmdir(path_.c_str());
         return;

@@ -12,7 +12,7 @@ class OwnedGroup {
 public:
     explicit OwnedGroup(const std::string& parent);
 
-    /// One for a tenant, which others may have too. The last to let go of it removes it.
+    /// A tenant's group, which other processes may share. The last to release it removes it.
     OwnedGroup(const std::string& parent, const std::string& shared_name);
     OwnedGroup(OwnedGroup&&) noexcept = default;
     OwnedGroup& operator=(OwnedGroup&&) = delete;

@@ -23,7 +23,7 @@ namespace {
 
 using Kind = protocol::RootEntry::Kind;
 
-/// A copy of each bind and device of the plan, in order, sealed and not yet attached. The spawner makes
+/// Returns a read-only, unattached copy of each bind and device of the plan, in order. The spawner makes
 /// them, since it can still see under a private home folder.
 std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& entries, Identity& identity) {
     std::vector<sys::Fd> sources;
@@ -72,7 +72,8 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
             sys::attach_tree((source++)->get(), path);
         }
     }
-    // As on a host that is not root. Careful programs distrust all that is under a stranger's folder.
+    // The root is the cells' user's, as on a host that is not root. Careful programs distrust everything
+    // under another user's folder.
     if (owner) sys::check(::chown("/", *owner, *owner), "give the root to the cells' user");
     sys::make_read_only("/");
 }
@@ -97,7 +98,8 @@ ContainerLevel::ContainerLevel(const protocol::Plan& plan)
     : identity_{plan.engine ? plan.engine->group : std::nullopt},
       inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited), protocol::Hiding{plan.hide}} {}
 
-/// Its pid namespace contains its cells, so they all end with it. Only Python's runs code that is not ours.
+/// A template's pid namespace contains its cells, so they all die with it. Python's template gets more
+/// namespaces, since only it runs code that is not ours.
 std::uint64_t ContainerLevel::template_namespaces(protocol::CellKind kind) const {
     return CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUTS |
            (kind == protocol::CellKind::python ? CLONE_NEWNET | CLONE_NEWIPC : 0);

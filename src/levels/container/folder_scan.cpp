@@ -41,7 +41,7 @@ public:
     FolderScan found;
 
 private:
-    /// True for a folder to walk into.
+    /// Records an entry. Returns true for a folder to walk into.
     bool classify(const struct statx& status, const std::string& path, const std::string& name) {
         const unsigned mode = status.stx_mode;
         if (S_ISSOCK(mode) || S_ISFIFO(mode)) found.sockets_and_pipes.push_back(sys::join(path, name));

@@ -20,7 +20,7 @@ FolderScan scan_folder(int folder, bool check_owners);
 /// Whether every user may read a file, or list and enter a folder.
 bool is_public(unsigned mode);
 
-/// Throws if `errno` is a passing shortage, which is no reason to do without something.
+/// Throws if `errno` is a temporary shortage, which must not be mistaken for a missing file or feature.
 void fail_on_shortage(std::string_view action);
 
 }  // namespace agentbox::levels

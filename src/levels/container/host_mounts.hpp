@@ -18,7 +18,7 @@ public:
     /// Throws PolicyError if the spawner would find other files at `path` than the host does.
     void require_same_at(const std::string& path, sys::Submounts submounts);
 
-    /// As of the last check. False while the host's mounts have never changed.
+    /// Goes by the last check. It is false while the host's mounts have never changed.
     [[nodiscard]] bool may_have_later_mount_in(const std::string& folder) const;
 
 private:

@@ -96,8 +96,8 @@ Identity::Identity(std::optional<unsigned> kept_group) : kept_group_{kept_group}
 
 void Identity::enter_namespaces() {
     if (separate_user_) {
-        if (::unshare(CLONE_NEWNS) !=
-            0) {  // Root in a container may not mount, but may in a namespace of its own.
+        // Root in a container may not mount, except in a user namespace of its own.
+        if (::unshare(CLONE_NEWNS) != 0) {
             const auto own =
                 make_user_namespace(same_ids("/proc/self/uid_map"), same_ids("/proc/self/gid_map"));
             sys::check(own ? ::setns(own.get(), CLONE_NEWUSER) : -1, "enter a user namespace");

@@ -7,14 +7,15 @@
 
 namespace agentbox::levels {
 
-/// An empty folder in the spawner's own mount namespace, on which trees are put together. It covers
+/// An empty folder in the spawner's own mount namespace, on which trees of mounts are assembled. It covers
 /// nothing that a cell could be given.
 inline constexpr const char* staging_mount_point = "/dev/pts";
 
 /// Who cells are on the host. An ordinary user's cells are that user. Root's are a user of their own.
 class Identity {
 public:
-    /// Looks only; `enter_namespaces` acts. A root host's cells are in no group of the host but `kept_group`.
+    /// Chooses the user, but changes nothing. A root host's cells are in no group of the host but
+    /// `kept_group`.
     explicit Identity(std::optional<unsigned> kept_group);
 
     /// The host's number for the cells' user and group, if it is not the spawner's own.
@@ -26,8 +27,8 @@ public:
     /// In a template: becomes the cells' user, with no capabilities.
     void become_cell_user() const;
 
-    /// Makes `owner`'s files in an unattached tree the cells' own. False where the kernel cannot.
-    /// An overlay can copy a file up only if its group is the cells' own too.
+    /// Idmaps an unattached tree so that `owner`'s files are the cells' own. Returns false where the kernel
+    /// cannot. An overlay can copy a file up only if its group is mapped too.
     bool try_idmap(int tree, unsigned owner, std::optional<unsigned> group = std::nullopt);
 
 private:

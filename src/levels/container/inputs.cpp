@@ -65,7 +65,7 @@ void copy_for_everyone(int from, const std::string& to, std::uint64_t& room) {
 
 constexpr unsigned most_places = 1000;
 
-/// A fresh tmpfs on the workbench. All that is mounted on it goes when it does.
+/// A fresh tmpfs on which one input is assembled. All that is mounted on it is detached with it.
 class StagingMount {
 public:
     StagingMount() { sys::mount_new("tmpfs", staging_mount_point, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
@@ -164,7 +164,8 @@ sys::Fd Inputs::tree_for(int source, const std::string& path) {
 sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     // Without root, everything is as readable as it is to the caller.
     const bool is_root = identity_.separate_user().has_value();
-    // A copy of the folder keeps only the mounts that the user namespace began with, so later ones are parts.
+    // A copy of the folder keeps only the mounts that the user namespace began with, so later ones are
+    // attached separately.
     const bool needs_parts = is_root || host_mounts_.may_have_later_mount_in(path);
     FolderScan scan = needs_parts ? scan_folder(source, is_root) : FolderScan{};
     sys::Fd tree = without_submounts_if_allowed(source);

@@ -15,7 +15,8 @@ namespace agentbox::levels {
 /// Turns declared paths into trees of mounts that a cell can read, whoever owns them, and do no more with.
 ///
 /// A read-only bind would still let a cell connect to a socket in it, or use a pipe. So a folder is shown
-/// through an overlay, whose inodes are its own. Where no overlay can be made, those that exist are covered.
+/// through an overlay, whose inodes are its own. Where no overlay can be made, existing sockets and pipes are
+/// covered.
 class Inputs {
 public:
     Inputs(Identity& identity, std::uint64_t most_copied, protocol::Hiding hiding)
@@ -24,8 +25,8 @@ public:
     /// A new unattached tree. Throws PolicyError if the path cannot be shown.
     sys::Fd open(const std::string& path);
 
-    /// The same for a folder that a cell lays its own overlay on: the top layer first. It is not walked, but
-    /// for what is hidden.
+    /// Returns the lower layers for a cell's overlay of a folder, the top one first. The folder is walked
+    /// only to find hidden paths.
     std::vector<sys::Fd> open_layers(const std::string& path);
 
 private:
@@ -46,7 +47,7 @@ private:
     HostMounts host_mounts_;
     std::uint64_t most_copied_;
     protocol::Hiding hiding_;
-    std::vector<std::string> hidden_;  ///< In the path that is being opened, as whole paths.
+    std::vector<std::string> hidden_;  ///< Absolute paths to hide in the input that is being opened.
     unsigned places_ = 0;
 };
 

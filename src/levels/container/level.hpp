@@ -23,10 +23,11 @@ public:
     /// The cells' user on the host, if it is not the spawner's own.
     [[nodiscard]] virtual std::optional<unsigned> separate_user() const = 0;
 
-    /// Once, after the cgroups are set up. Throws if the host cannot do this level.
+    /// Called once, after the cgroups are set up. Throws if the host cannot provide this level.
     virtual void set_up(protocol::CellPlan& plan) = 0;
 
-    /// Forks a template. The child is left in its folder with no privileges by `enter_template`.
+    /// These three start a template: its namespaces, what to open before the fork, and what the child does.
+    /// `enter_template` leaves it in its workspace with no privileges.
     [[nodiscard]] virtual std::uint64_t template_namespaces(protocol::CellKind kind) const = 0;
     virtual std::vector<sys::Fd> open_for_template(const protocol::Plan& plan) = 0;
     virtual void enter_template(protocol::CellKind kind, protocol::Plan& plan,
@@ -35,7 +36,7 @@ public:
     /// The signal that ends a template or an init together with all that it started.
     [[nodiscard]] virtual int ending_signal() const = 0;
 
-    /// Gets ready what one cell needs. `clear` undoes that once the cell is gone.
+    /// Adds what one cell needs to its Build message. `clean_up_cell` undoes that once the cell is gone.
     virtual void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
                               std::vector<sys::Fd>& attachments) = 0;
     virtual void clean_up_cell(protocol::CellId cell) = 0;

@@ -52,7 +52,7 @@ void walk(int parent, const std::string& name, const std::string& path, const pr
     }
 }
 
-/// An overlay shows a folder as its top layer has it.
+/// Copies a folder's mode to the mask, since an overlay shows the mode and owner of its top layer.
 void mirror(const std::string& place, int folder, const std::string& path, std::optional<unsigned> owner) {
     const auto copy = sys::join(place, path);
     if (path != ".") {

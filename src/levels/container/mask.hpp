@@ -8,10 +8,10 @@
 
 namespace agentbox::levels {
 
-/// The paths in an open folder that are hidden, without what is inside them. It follows no link.
+/// Returns the hidden paths in an open folder, without their contents. It follows no link.
 std::vector<std::string> find_hidden(int folder, const protocol::Hiding& hiding);
 
-/// Makes the folder `place` a layer that takes those paths away when it lies on `folder` in an overlay.
+/// Makes `place` an overlay layer of whiteouts, which removes the hidden paths when it is above `folder`.
 void make_mask(const std::string& place, int folder, const std::vector<std::string>& hidden,
                std::optional<unsigned> owner);
 

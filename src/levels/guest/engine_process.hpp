@@ -11,7 +11,7 @@
 
 namespace agentbox::levels {
 
-/// What the init of an outer cell works from.
+/// What the init of an outer cell needs to start its engine, and the program's cell inside that.
 struct BridgePlan {
     const protocol::CellPlan& outer;
     const protocol::Plan& inner;
@@ -21,7 +21,7 @@ struct BridgePlan {
 /// runsc or a VMM, as a child of its cell's init.
 class EngineProcess {
 public:
-    /// `line` becomes its descriptor `number`.
+    /// `socket` becomes the engine's descriptor `number`.
     EngineProcess(const std::vector<std::string>& argv, sys::Fd socket, int number);
 
     void watch(sys::PollSet& events);
@@ -29,7 +29,7 @@ public:
     /// Returns when it has gone, and its memory is free.
     void kill() const;
 
-    /// For one that ended before its cell was ready. The error has the last that it printed.
+    /// Throws for an engine that ended before its cell was ready, with the end of its output.
     [[noreturn]] void throw_early_exit(std::string_view name);
 
 private:

@@ -8,7 +8,7 @@
 
 namespace agentbox::levels {
 
-/// Passes a cell's messages on across one boundary, at the pace of the slower side.
+/// Forwards a cell's messages across one boundary, at the pace of the slower side.
 class Forwarder {
 public:
     /// May change a message for the cell. Returns the descriptors to send with it, or nothing to drop it.

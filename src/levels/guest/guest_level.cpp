@@ -46,7 +46,8 @@ void wrap_for_gvisor(protocol::Plan& outer, protocol::Plan& inner, const Entries
     inner.root.clear();
 }
 
-/// What the program's root takes from the host is set apart, so that none of it can stand in for the VMM's.
+/// The program's binds from the host go in a folder of their own, so that none can replace a file of the
+/// VMM's.
 void wrap_for_microvm(protocol::Plan& outer, protocol::Plan& inner, Entries own) {
     outer.root = std::move(own);
     for (const char* folder :

@@ -19,6 +19,7 @@
 namespace agentbox::cell {
 namespace {
 
+/// Under gVisor, `confine` has two halves. This is the outer cell's, which has all the mounts.
 InitHandles confine_around_gvisor(const protocol::CellPlan& plan, const CellResources& resources) {
     InitHandles handles;
     sys::check(::setsid(), "start a session");
@@ -37,7 +38,8 @@ InitHandles confine_around_gvisor(const protocol::CellPlan& plan, const CellReso
     return handles;
 }
 
-/// It starts as the root of a kernel that has nothing else, and to which the outer cell's files are root's.
+/// The inner half. Init starts as gVisor's root and only process, and the outer cell's files appear as
+/// root's.
 InitHandles confine_in_gvisor(const protocol::CellPlan& plan, const CellResources& resources) {
     InitHandles handles{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
                         sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
@@ -78,7 +80,8 @@ struct Setup {
     AGENTBOX_FIELDS(plan, inputs, needs_proc, is_session)
 };
 
-/// The root is cached as if nothing else changed it. A place with a mount of its own is not.
+/// gVisor caches the root as if nothing else changed it, so each place that can change gets a mount of its
+/// own.
 Json mounts_for(const Setup& setup) {
     Json mounts = Json::array();
     const auto bind = [&](const std::string& place, const char* access) {

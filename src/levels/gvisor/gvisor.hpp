@@ -6,7 +6,7 @@
 
 namespace agentbox::levels {
 
-/// The outer cell's init. It keeps the way to the proxy and the secrets' files, and passes on the rest.
+/// The outer cell's init. It handles ConnectProxy and PutSecret itself, and forwards the other messages.
 void bridge_to_gvisor(const BridgePlan& plan, cell::CellResources resources, protocol::ChannelFromCell& host);
 
 /// gVisor's first process. Its standard input is a socket of the host, over which descriptors can come.

@@ -57,7 +57,8 @@ sys::Fd finish_booting() {
     sys::mount_new("cgroup2", cgroups, 0);
     sys::mount_new("devtmpfs", "/dev", 0);
     sys::make_folders("/dev/pts");
-    for (const auto& [tag, folder] : layout::guest_shares) {  // Unlike the root's, their files may change.
+    // These are mounted apart from the root because, unlike its files, theirs may change.
+    for (const auto& [tag, folder] : layout::guest_shares) {
         if (folder == std::string_view{layout::guest_root}) continue;
         sys::check(::mount(tag, folder, "9p", MS_RDONLY, "trans=virtio,msize=512000,cache=mmap"),
                    "mount the {}", tag);

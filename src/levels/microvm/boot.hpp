@@ -7,7 +7,7 @@
 // What a microVM's first process does before there is a cell.
 namespace agentbox::levels {
 
-/// Mounts the kernel's file systems and the inputs, and returns the line to the outer cell.
+/// Mounts the kernel's file systems and the inputs, and returns the port to the outer cell.
 sys::Fd finish_booting();
 
 void add_entropy(const std::string& bytes);

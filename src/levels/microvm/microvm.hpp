@@ -15,7 +15,7 @@ void bridge_to_microvm(const BridgePlan& plan, cell::CellResources resources,
 /// The VM's first process. It has a spawner build the usual cell, and is that cell's host and its proxy.
 [[noreturn]] void run_microvm_init(const std::function<void()>& run_spawner);
 
-/// A secret's expiry crosses as the time that is left, since each kernel has a clock of its own.
+/// Converts a secret's expiry to the time left (-1), or back (+1), since each kernel has its own clock.
 inline void shift_expiry(protocol::ToCell& message, int sign) {
     auto* secret = std::get_if<protocol::PutSecret>(&message);
     if (secret != nullptr && secret->expiry)

@@ -29,7 +29,8 @@ struct StartedVm {
     sys::Fd socket;
 };
 
-/// For each VM but the last, which has what is left of the host's time for building a cell.
+/// How long each VM may take to boot. One more is then tried, with the rest of the host's time for building a
+/// cell.
 constexpr std::array boot_timeouts = {std::chrono::seconds{30}, std::chrono::seconds{60}};
 
 StartedVm launch(const std::vector<std::string>& argv) {
@@ -37,7 +38,8 @@ StartedVm launch(const std::vector<std::string>& argv) {
     return {EngineProcess{argv, std::move(theirs), layout::engine_line}, std::move(ours)};
 }
 
-/// It has not stalled if it speaks or ends, or if its host goes. Nothing is read from either.
+/// Whether `time` passes with no message from the VM, and with neither it nor the host gone. It reads
+/// nothing.
 bool stalls(StartedVm& vm, int host, sys::Clock::duration time) {
     bool is_silent = true;
     const auto on_activity = [&] { is_silent = false; };
@@ -52,8 +54,8 @@ bool stalls(StartedVm& vm, int host, sys::Clock::duration time) {
     return is_silent;
 }
 
-/// Replaces a VM that stalls as it boots. An emulated kernel measures its timer against the host's clock, and
-/// if the host pauses it just then, it turns the timer off and waits for ever.
+/// Starts a VM, and replaces it if it stalls as it boots. An emulated kernel measures its timer against the
+/// host's clock, and if the host pauses it just then, it turns the timer off and waits for ever.
 StartedVm start_vm(const std::vector<std::string>& argv, int host) {
     for (const auto time : boot_timeouts) {
         auto vm = launch(argv);
@@ -65,7 +67,7 @@ StartedVm start_vm(const std::vector<std::string>& argv, int host) {
 
 constexpr std::size_t most_lookups = 64;
 
-/// The outer cell has only its loopback, on which nothing but the gate listens.
+/// The outer cell has only its loopback, on which nothing but the cell's proxy listens.
 sys::Fd try_connect(const net::Endpoint& to, int type) {
     const auto address = net::to_socket_address(to);
     sys::Fd socket{::socket(to.address.is_v4() ? AF_INET : AF_INET6, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
@@ -92,10 +94,11 @@ vm::Setup move_inputs_aside(const protocol::Plan& inner, cell::CellResources& re
     return setup;
 }
 
-/// The VMM needs its /proc, where a guest could read the VMM's own memory.
+/// Makes the root that the guest sees. It hides /proc, which the VMM needs, but where a guest could read the
+/// VMM's memory.
 void mount_guest_root() {
     sys::attach_tree(sys::copy_tree(sys::open_path("/", O_PATH).get()).get(), layout::guest_root);
-    // Two empty folders, since a guest would take one that it sees twice to have moved.
+    // Two different empty folders, since a guest that saw one twice would take it to have moved.
     sys::bind(layout::engine_state, sys::join(layout::guest_root, "dev"));
     sys::bind(layout::empty_folder, sys::join(layout::guest_root, "proc"));
 }
@@ -131,12 +134,13 @@ private:
         sys::Fd socket;
     };
 
-    /// What a message's descriptor stands for goes ahead of it on the line.
+    /// No descriptor can reach the guest, so the stream or authority that one stands for is sent ahead of its
+    /// message.
     std::vector<sys::Fd> intercept(protocol::ToCell& message) {
         shift_expiry(message, -1);
         if (std::holds_alternative<protocol::ConnectProxy>(message)) {
             channel_.post(egress_->connect_proxy(host_.take_descriptor()));
-            send_time();  // The gate's certificates are new, and a spare's clock may have drifted.
+            send_time();  // The proxy's certificates are new, and a spare VM's clock may have drifted.
         }
         if (carries_a_stream(message)) {
             channel_.post(vm::Open{last_stream_ += 2, {}});
@@ -178,7 +182,7 @@ private:
         if (lookups_.size() > most_lookups) lookups_.pop_front();
     }
 
-    /// These handlers run before the line's, which may drop a look-up.
+    /// These handlers must run before the channel's, which may drop a look-up.
     void watch_lookups(sys::PollSet& events) {
         lookups_.remove_if([](const Lookup& lookup) { return !lookup.socket; });
         for (auto& lookup : lookups_) {

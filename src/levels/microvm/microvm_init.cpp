@@ -24,14 +24,14 @@ namespace {
 
 using Descriptors = std::vector<sys::Fd>;
 
-/// In a VM a cell is charged for its runtime's files. Near its limit the kernel would drop and fetch them for
-/// ever, and never call that out of memory.
+/// Turns thrashing into an out-of-memory kill. In a VM a cell is charged for its runtime's cached files, and
+/// near its limit the kernel would drop and refetch them for ever.
 class ThrashGuard {
 public:
-    /// Of a v2 cgroup with a limit.
+    /// `group` is a v2 cgroup with a memory limit.
     explicit ThrashGuard(std::string group);
 
-    /// Has the kernel kill, if that has been happening since the last check.
+    /// Has the kernel kill a process if the cell has been thrashing since the last check.
     void check();
 
 private:
@@ -212,7 +212,7 @@ private:
     vm::Channel channel_;
     Multiplexer multiplexer_{channel_, [this](const vm::Message& message) { on_message(message); },
                              [this](vm::StreamId id) {
-                                 if (id % 2 == 0) report();  // What was read may end a call or a step.
+                                 if (id % 2 == 0) report();  // This data may end a call or a step.
                              }};
     protocol::ChannelFromCell host_{sys::Fd{}, protocol::Peer::trusted};
     std::optional<Forwarder> forwarder_;
@@ -222,8 +222,9 @@ private:
     sys::Clock::time_point next_report_;
     std::deque<sys::Fd> opened_;
     protocol::Trust trust_;
-    Descriptors sockets_;                                      ///< The name server's, then the listeners.
-    vm::StreamId last_stream_ = (vm::StreamId{1} << 32U) + 1;  // Above the steps', so they are heard first.
+    Descriptors sockets_;  ///< The name server's, then the listeners.
+    // Connections are numbered above steps, so that they are read first.
+    vm::StreamId last_stream_ = (vm::StreamId{1} << 32U) + 1;
 };
 
 }  // namespace

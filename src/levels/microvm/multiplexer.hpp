@@ -7,7 +7,8 @@
 
 namespace agentbox::levels {
 
-/// Carries many stream sockets over one line. Each has a window, so one that is not read holds up no other.
+/// Carries many stream sockets over one channel. Each has a window, so one that is not read holds up no
+/// other.
 class Multiplexer {
 public:
     static constexpr std::size_t window = 4 * protocol::chunk_size;
@@ -30,7 +31,7 @@ private:
         sys::Fd socket;
         std::string unwritten{};
         std::size_t credit = window;
-        std::size_t taken = 0;  ///< Of which the other side has not been told.
+        std::size_t taken = 0;  ///< Bytes written to the socket and not yet acknowledged.
         bool is_reading = true;
         bool is_writing = true;
         bool peer_has_ended = false;  ///< The other side will send no more.
@@ -44,8 +45,8 @@ private:
     vm::Channel& channel_;
     std::function<void(const vm::Message&)> on_other_;
     std::function<void(vm::StreamId)> before_sending_;
-    std::map<vm::StreamId, Stream, std::greater<>>
-        streams_;  // A connection is heard before the exit that follows it.
+    // Highest first, so that a connection is forwarded before the exit that follows it.
+    std::map<vm::StreamId, Stream, std::greater<>> streams_;
     bool is_open_ = true;
 };
 

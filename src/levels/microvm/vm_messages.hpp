@@ -13,7 +13,7 @@ namespace agentbox::levels::vm {
 
 using StreamId = std::uint64_t;
 
-/// A guest's first word.
+/// A guest's first message.
 struct Booted {
     AGENTBOX_FIELDS()
 };
@@ -25,7 +25,7 @@ struct Setup {
     AGENTBOX_FIELDS(plan, spec, entropy)
 };
 
-/// A guest asks with an empty one.
+/// The host's clock. A guest asks for it by sending an empty one.
 struct Time {
     std::int64_t nanoseconds = 0;
     AGENTBOX_FIELDS(nanoseconds)
@@ -55,7 +55,7 @@ struct End {
     AGENTBOX_FIELDS(stream, of_reading)
 };
 
-/// To the name server, or its answer.
+/// A query to the name server, or its answer.
 struct Datagram {
     std::string client;
     std::string_view bytes;

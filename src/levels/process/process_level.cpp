@@ -27,7 +27,7 @@ void remove_abandoned(const std::string& parent) {
         const auto path = sys::join(parent, name);
         const sys::Fd folder{::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
         if (!folder || sys::status_of(folder.get()).st_uid != ::geteuid()) continue;
-        // A new one is empty until it is locked.
+        // An empty folder may be new, and not yet locked.
         if (!sys::list_folder(folder.get()).empty() && ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0)
             sys::try_remove_tree(path);
     }

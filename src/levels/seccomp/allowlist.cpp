@@ -28,7 +28,7 @@ void allow_usual_sockets(Filter& filter) {
             filter.add(allow, "socket", {family(in_family), is_int(2, protocol)});
     };
     filter.add(allow, "socket socketpair", {family(AF_UNIX)});
-    // getaddrinfo lists the interfaces. The second is for the watchdog alone.
+    // getaddrinfo needs NETLINK_ROUTE to list the interfaces. NETLINK_SOCK_DIAG is only for init's watchdog.
     only_protocols(AF_NETLINK, {NETLINK_ROUTE, NETLINK_SOCK_DIAG});
     for (const int internet : {AF_INET, AF_INET6}) {
         only_protocols(internet, {IPPROTO_TCP, IPPROTO_UDP});
@@ -48,15 +48,15 @@ void allow_usual_sockets(Filter& filter) {
     filter.add(SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {exceeds(0, AF_VSOCK)});
 }
 
-/// A datagram pair could still send to any address. On the host's own files, only a terminal's requests
-/// pass: others can set flags with no right to write.
+/// No datagram socket pairs, which could still send to any address. Only a terminal's ioctls, since others
+/// can set flags on the host's files with no right to write.
 void allow_without_namespaces(Filter& filter) {
     filter.add(allow, "socket");  // For the denylist to refuse.
     for (const int type : {SOCK_STREAM, SOCK_SEQPACKET})
         filter.add(allow, "socketpair", {is_int(0, AF_UNIX), masked(1, 0xF, type)});
     filter.add(allow, "ioctl", {masked(1, 0xFF00, TCGETS & 0xFF00)});
-    filter.add(allow, "ioctl",
-               {masked(1, 0xFF00, SECCOMP_IOCTL_NOTIF_RECV & 0xFF00)});  // Init answers the program.
+    // Init needs these to answer the program's notifications.
+    filter.add(allow, "ioctl", {masked(1, 0xFF00, SECCOMP_IOCTL_NOTIF_RECV & 0xFF00)});
 }
 
 /// Some calls are allowed only with listed options. With another, each must fail as on a kernel that has the

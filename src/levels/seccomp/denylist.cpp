@@ -24,7 +24,7 @@ namespace {
 using namespace seccomp;
 using Answer = protocol::NotifiedCall::Answer;
 
-/// Where init observes, it gives the refusals, so that it can report them. Otherwise the filter does.
+/// Where init observes, init refuses the calls, so that it can report them. Otherwise the filter does.
 class Denylist : public Filter {
 public:
     explicit Denylist(bool observes) : Filter{allow}, observes_{observes} {}
@@ -89,8 +89,8 @@ void deny_requests(Denylist& filter) {
         filter.add(SCMP_ACT_ERRNO(EINVAL), "fcntl", {is_int(1, command)});
 }
 
-/// A program may not set init's limits. Nor its core size: 0 would turn piped dumps back on. Nor
-/// the limit on resident memory, which marks the processes of a session's step.
+/// A program may not set init's limits. Nor its own core size, since 0 would turn piped dumps back on. Nor
+/// RLIMIT_RSS, which holds the tag of a session's step.
 void deny_rlimits(Denylist& filter, bool has_namespaces) {
     static_assert(RLIMIT_CORE == 4 && RLIMIT_RSS == 5 && RLIM_NLIMITS <= 16);
     const Condition sets = exceeds(2, 0);
@@ -134,7 +134,8 @@ void observe_signals(Denylist& filter) {
     filter.notify(Answer::signal, "rt_sigaction", {exceeds(1, 0)});
     filter.notify(Answer::signal, "kill tkill pidfd_send_signal", {exceeds(1, 0)});
     filter.notify(Answer::signal, "tgkill rt_tgsigqueueinfo", {unless_urgent(2)});
-    filter.notify(Answer::signal, "rt_sigqueueinfo", {exceeds(0, 1)});  // A warm call tells init of its exit.
+    // Except to pid 1: that announces an exit.
+    filter.notify(Answer::signal, "rt_sigqueueinfo", {exceeds(0, 1)});
     filter.notify(Answer::signal, "timer_create mq_notify");
     filter.notify(Answer::signal, "prctl", {is_int(0, PR_SET_PDEATHSIG)});
     filter.notify(Answer::signal, "fcntl", {is_int(1, F_SETSIG)});
@@ -151,8 +152,8 @@ void observe_paths(Denylist& filter, bool reads) {
     using Flags = violations::PathCall::Flags;
     for (const auto& call : violations::path_calls) {
         if (call.access == violations::Access::read && !reads) continue;
-        if (call.access == violations::Access::read &&
-            call.flags == Flags::at) {  // With the flag it is fstat.
+        // With AT_EMPTY_PATH such a call is fstat, and names no path.
+        if (call.access == violations::Access::read && call.flags == Flags::at) {
             filter.notify(Answer::proceed, call.name, {masked(call.flags_at, AT_EMPTY_PATH, 0)});
         } else if (call.flags == Flags::open && !reads) {
             std::uint64_t earlier = 0;  // So that no two rules overlap.
@@ -178,7 +179,8 @@ void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
     if (const auto last = plan.sentinel_descriptor())
         filter.notify(Answer::proceed, "close", {is_int(0, *last)});
     if (plan.has_namespaces()) return filter.notify(Answer::proceed, "fallocate");
-    for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})  // A decoy has no such options.
+    // A dummy socket has no such options, and the program must get as far as naming its address.
+    for (const auto level : Values{IPPROTO_IP, IPPROTO_TCP, IPPROTO_IPV6})
         filter.add(ignore, "setsockopt", {is_int(1, level)});
 }
 
@@ -202,7 +204,8 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
         keep_outputs_blocking(filter);
         filter.notify(Answer::stack, "prlimit64", {equals(0, 0), is_int(1, RLIMIT_STACK), equals(2, 0)});
     }
-    if (plan.has_listener() || plan.watchdog)  // It would blind init.
+    // Init could not read the memory or /proc files of a process that is not dumpable.
+    if (plan.has_listener() || plan.watchdog)
         filter.add(ignore, "prctl", {is_int(0, PR_SET_DUMPABLE), equals(1, 0)});
     if (plan.observe.enabled) observe_program(filter, plan);
     return {filter.to_bpf(), std::move(filter.notified)};

@@ -9,8 +9,8 @@
 // loaded once, by the template, and each cell adds the short one.
 namespace agentbox::levels {
 
-/// The calls that we know. Under `only_runtime` it has no memfd_create, whose files Landlock would let a
-/// program execute.
+/// Allows the calls that we know. Under `only_runtime` it leaves out memfd_create, whose files Landlock would
+/// let a program execute.
 std::string compile_allowlist(const protocol::CellPlan& plan);
 
 struct CompiledDenylist {
@@ -18,17 +18,17 @@ struct CompiledDenylist {
     std::vector<protocol::NotifiedCall> notified;
 };
 
-/// Those of them that a program may not make, which include the calls that build a cell, and those that init
-/// must see first.
+/// Refuses the allowed calls that a program may not make, such as those that build a cell, and notifies init
+/// of those that it must see first.
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan);
 
-/// For a gate of the proxy: threads, reading files, and sockets that go out to the internet.
+/// For a cell's proxy: threads, reading files, and sockets that go out to the internet.
 std::string compile_gate_filter();
 
-/// Compiles both into the plan.
+/// Compiles the allowlist and the denylist into the plan.
 void add_filters(protocol::CellPlan& plan);
 
-/// Why init could not observe a program on this host, and on further lines what to do. Nothing if it can.
+/// Returns why init cannot observe programs on this host, with a remedy on further lines. Nothing if it can.
 std::optional<std::string> obstacle_to_observing();
 
 }  // namespace agentbox::levels

@@ -25,7 +25,8 @@ inline constexpr Action allow = SCMP_ACT_ALLOW;
 inline constexpr Action unknown = SCMP_ACT_ERRNO(ENOSYS);
 inline constexpr Action ignore = SCMP_ACT_ERRNO(0);
 
-/// These are worth a report. Runtimes probe for the other families that a cell lacks.
+/// Socket families that are worth a report. The others that a cell lacks are not, since runtimes probe for
+/// them.
 inline constexpr std::array reported_families{AF_PACKET, AF_ALG, AF_VSOCK};
 
 inline Condition masked(unsigned argument, std::uint64_t mask, std::uint64_t value) {
@@ -54,7 +55,7 @@ public:
 
     void use_binary_search() const;
 
-    /// A call that has been settled whatever its arguments takes no more rules.
+    /// A call that already has an unconditional rule takes no more.
     void add(Action action, std::string_view names, const Conditions& conditions = {});
 
     [[nodiscard]] std::string to_bpf() const;

@@ -1,4 +1,4 @@
-// The line to a microVM, with both its ends in this process.
+// The channel to a microVM, with both its ends in this process.
 
 #include <sys/socket.h>
 
