@@ -17,11 +17,14 @@ endif()
 foreach(package Boost fmt tomlplusplus nlohmann_json CLI11)
     find_package(${package} CONFIG QUIET)
 endforeach()
+find_path(dtl_INCLUDE_DIR dtl/dtl.hpp)
+set(dtl_FOUND ${dtl_INCLUDE_DIR})
 
 set(missing "")
 foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
              openssl:libssl-dev Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev
-             CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev sqlite:libsqlite3-dev archive:libarchive-dev)
+             CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev sqlite:libsqlite3-dev archive:libarchive-dev
+             dtl:libdtl-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)
@@ -44,3 +47,12 @@ add_library(agentbox_toml INTERFACE)
 target_include_directories(agentbox_toml SYSTEM INTERFACE
     $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(agentbox_toml INTERFACE TOML_ENABLE_FORMATTERS=0)
+
+# dtl 1.20 marks a setter const, which Clang 19 rejects even though we never call it. So a mended copy is used.
+set(dtl_copy ${PROJECT_BINARY_DIR}/third_party)
+file(COPY ${dtl_INCLUDE_DIR}/dtl DESTINATION ${dtl_copy} PATTERN Diff.hpp EXCLUDE)
+file(READ ${dtl_INCLUDE_DIR}/dtl/Diff.hpp dtl_text)
+string(REPLACE "enableTrivial () const" "enableTrivial ()" dtl_text "${dtl_text}")
+file(CONFIGURE OUTPUT ${dtl_copy}/dtl/Diff.hpp CONTENT "@dtl_text@" @ONLY)
+add_library(agentbox_dtl INTERFACE)
+target_include_directories(agentbox_dtl SYSTEM INTERFACE ${dtl_copy})

@@ -59,8 +59,8 @@ agentbox_layer(leaks features/leaks OPTIONS HOT
 agentbox_layer(audit features/audit USES agentbox_policy agentbox_crypto)
 agentbox_layer(agents features/agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
-agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto)
 agentbox_layer(scan features/scan USES agentbox_calls agentbox_levels agentbox_masking)
+agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto agentbox_dtl)
 agentbox_scripts(scan/agentbox_scan features/scan/agentbox_scan/*.py)
 agentbox_layer(images features/images USES agentbox_levels agentbox_launcher)
 

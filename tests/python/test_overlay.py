@@ -292,6 +292,17 @@ def test_the_command_applies_only_a_success_and_can_leave_names(tmp_path):
     assert run("touch a b c", "--leave", "a", "--leave", "c")[1] == ["b"]
 
 
+@pytest.mark.parametrize("lines", [15_000, 20_000, 25_000])
+def test_a_diff_with_too_many_edits_to_search_for_still_applies(box, tmp_path, lines):
+    def text(seed, count):
+        return "".join(random.Random(seed).choices([f"{n}\n" for n in range(50)], k=count))
+
+    (tmp_path / "f").write_text(text(1, 20_000))
+    changes = box.exec(["sh", "-c", "cat > f"], input=text(2, lines), overlay=tmp_path).changes
+    subprocess.run(["patch", "-p1", "--fuzz=0"], input=changes.diff().encode(), cwd=tmp_path, check=True)
+    assert (tmp_path / "f").read_text() == text(2, lines)
+
+
 def test_git_reads_a_diff_that_names_a_binary_file(box, tmp_path):
     (tmp_path / "a").write_bytes(b"\0")
     (tmp_path / "b").write_text("old\n")

@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include <boost/range/iterator_range_core.hpp>
+#include <dtl/dtl.hpp>
+
 #include <agentbox/changes.hpp>
 #include <agentbox/error.hpp>
 
@@ -17,7 +20,6 @@ using Lines = std::vector<std::string_view>;
 using Version = std::optional<Change::Version>;
 
 constexpr std::size_t context = 3;
-constexpr std::ptrdiff_t most_edits_sought = 3'000;  // Time and memory grow as their square.
 
 struct Edit {
     char sign;
@@ -34,65 +36,37 @@ Lines lines_of(const Version& version) {
     return lines;
 }
 
-/// The fewest edits, by Myers's method, or none if they are too many to look for.
-std::vector<Edit> shortest_edits(const Lines& before, const Lines& after) {
-    // reach[edits][added]: how many old lines are behind, at best, when `added` of the edits add a line.
-    std::vector<std::vector<std::ptrdiff_t>> reach;
-    const auto adds = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
-        return added == edits || (added > 0 && reach[edits - 1][added - 1] > reach[edits - 1][added]);
-    };
-    const auto start = [&](std::ptrdiff_t edits, std::ptrdiff_t added) -> std::ptrdiff_t {
-        if (edits == 0) return 0;
-        return adds(edits, added) ? reach[edits - 1][added - 1] : reach[edits - 1][added] + 1;
-    };
-    const auto walk_back = [&](std::ptrdiff_t edits, std::ptrdiff_t added) {
-        std::vector<Edit> found;
-        for (; edits >= 0; --edits) {
-            const auto first = start(edits, added);
-            for (auto at = reach[edits][added]; at > first; --at) found.push_back({' ', before[at - 1]});
-            if (edits == 0) break;
-            const bool is_added = adds(edits, added);
-            found.push_back(is_added ? Edit{'+', after[first + 2 * added - edits - 1]}
-                                     : Edit{'-', before[first - 1]});
-            added -= is_added ? 1 : 0;
-        }
-        std::ranges::reverse(found);
-        return found;
-    };
-    for (std::ptrdiff_t edits = 0; edits <= most_edits_sought; ++edits) {
-        reach.emplace_back();
-        for (std::ptrdiff_t added = 0; added <= edits; ++added) {
-            auto old_at = start(edits, added);
-            auto new_at = old_at + 2 * added - edits;
-            for (;
-                 old_at < std::ssize(before) && new_at < std::ssize(after) && before[old_at] == after[new_at];
-                 ++new_at)
-                ++old_at;
-            reach.back().push_back(old_at);
-            if (old_at == std::ssize(before) && new_at == std::ssize(after)) return walk_back(edits, added);
-        }
-    }
-    return {};
+using LineRange = boost::iterator_range<Lines::const_iterator>;
+
+/// The lines that both versions share, in order.
+Lines common_lines(LineRange before, LineRange after) {
+    if (before.empty() || after.empty()) return {};
+    dtl::Diff<std::string_view, LineRange> diff{before, after};
+    // Untrusted code wrote the file, and the search is quadratic. This stops it after about 3,000 edits.
+    diff.onUnserious();
+    diff.compose();
+    return diff.getLcsVec();
 }
 
 std::vector<Edit> edits_between(const Lines& before, const Lines& after) {
-    const auto [old_first, new_first] = std::ranges::mismatch(before, after);
-    const auto [old_last, new_last] = std::mismatch(before.rbegin(), std::reverse_iterator{old_first},
-                                                    after.rbegin(), std::reverse_iterator{new_first});
-    const Lines removed{old_first, old_last.base()};
-    const Lines added{new_first, new_last.base()};
+    // The equal start and end are not searched, so they stay unchanged even if the search stops early.
+    auto [old_at, new_at] = std::ranges::mismatch(before, after);
+    const auto [old_last, new_last] = std::mismatch(before.rbegin(), std::reverse_iterator{old_at},
+                                                    after.rbegin(), std::reverse_iterator{new_at});
+    const Lines common = common_lines({old_at, old_last.base()}, {new_at, new_last.base()});
     std::vector<Edit> edits;
     const auto append = [&](char sign, auto first, auto last) {
         for (; first != last; ++first) edits.push_back({sign, *first});
+        return last;
     };
-    append(' ', before.begin(), old_first);
-    const auto shortest =
-        removed.empty() || added.empty() ? std::vector<Edit>{} : shortest_edits(removed, added);
-    edits.insert(edits.end(), shortest.begin(), shortest.end());
-    if (shortest.empty()) {
-        append('-', removed.begin(), removed.end());
-        append('+', added.begin(), added.end());
+    append(' ', before.begin(), old_at);
+    for (const auto line : common) {
+        old_at = append('-', old_at, std::find(old_at, before.end(), line)) + 1;
+        new_at = append('+', new_at, std::find(new_at, after.end(), line)) + 1;
+        edits.push_back({' ', line});
     }
+    append('-', old_at, old_last.base());
+    append('+', new_at, new_last.base());
     append(' ', old_last.base(), before.end());
     return edits;
 }
@@ -152,7 +126,7 @@ const char* mode_of(const Change::Version& version) {
 }
 
 bool is_text(const Version& version) {
-    constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes some 60 bytes to compare.
+    constexpr std::ptrdiff_t most_lines = 1'000'000;  // Each takes about 150 bytes to compare.
     return !version || (version->data && version->data->find('\0') == std::string::npos &&
                         std::ranges::count(*version->data, '\n') <= most_lines);
 }
