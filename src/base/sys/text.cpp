@@ -1,7 +1,13 @@
 #include "base/sys/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
+#include <cstring>
+
+#include <boost/locale/encoding_utf.hpp>
+
+#include <agentbox/error.hpp>
 
 #include "base/sys/format.hpp"
 
@@ -37,32 +43,17 @@ Sequence first_sequence(std::string_view bytes) {
     return {length, true};
 }
 
-void append_utf8(std::string& text, std::uint32_t code) {
-    if (code < 0x80) {
-        text += static_cast<char>(code);
-        return;
-    }
-    unsigned tail = 1 + static_cast<unsigned>(code >= 0x800) + static_cast<unsigned>(code >= 0x10000);
-    text += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-    while (tail-- > 0) text += static_cast<char>(0x80U | ((code >> (6 * tail)) & 0x3FU));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-    const auto unit = [&](std::size_t at) -> std::uint32_t {
-        const std::uint32_t first = static_cast<unsigned char>(bytes[at]);
-        const std::uint32_t second = static_cast<unsigned char>(bytes[at + 1]);
-        return big_endian ? (first << 8U) | second : (second << 8U) | first;
-    };
-    std::string text;
-    for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-        std::uint32_t code = unit(at);
-        if (code >> 10U == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10U == 0x37) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
-        }
-        append_utf8(text, code);
-    }
-    return text;
+/// `bytes` starts with a byte order mark.
+std::string from_utf16(std::string_view bytes) try {
+    namespace conv = boost::locale::conv;
+    if (bytes.size() % 2 != 0) throw conv::conversion_error{};
+    std::u16string units(bytes.size() / 2, 0);
+    std::memcpy(units.data(), bytes.data(), bytes.size());
+    if (units.front() != u'\uFEFF')
+        std::ranges::for_each(units, [](char16_t& unit) { unit = std::rotl<std::uint16_t>(unit, 8); });
+    return conv::utf_to_utf<char>(units, conv::stop);
+} catch (const boost::locale::conv::conversion_error&) {
+    throw PolicyError{"the text starts as UTF-16, but is cut short or mixes encodings; save it as UTF-8"};
 }
 
 }  // namespace
@@ -145,9 +136,7 @@ std::string to_valid_utf8(std::string_view bytes) {
 }
 
 std::string plain_text(std::string_view bytes) {
-    if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-        return replace_all(from_utf16(bytes.substr(2), bytes[0] == '\xFE'), "\r\n", "\n");
-    }
+    if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return plain_text(from_utf16(bytes));
     if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
     return replace_all(bytes, "\r\n", "\n");
 }

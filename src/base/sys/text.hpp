@@ -27,7 +27,8 @@ bool is_utf8(std::string_view bytes);
 /// Puts U+FFFD in place of each ill-formed sequence, as Python's "replace" does.
 std::string to_valid_utf8(std::string_view bytes);
 
-/// Text as editors save it, made plain: no byte order mark, UTF-8 for marked UTF-16, and LF for CRLF.
+/// Returns a text file's contents as UTF-8, with no byte order mark and with LF for CRLF. It is read as
+/// UTF-16 only if its byte order mark says so, and then throws PolicyError if it is not valid.
 std::string plain_text(std::string_view bytes);
 
 /// One line with control characters spelled out.

@@ -1,10 +1,11 @@
 #include "features/leaks/decoding.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
-#include <algorithm>
-#include "base/sys/text.hpp"
+#include <boost/locale/encoding_utf.hpp>
+
 #include "model/egress/percent.hpp"
 
 namespace agentbox::egress {
@@ -81,12 +82,10 @@ Escape read_backslash(std::string_view text) {
     if (const auto byte = letter == 'x' ? hex_at(text, 2) : std::nullopt)
         return {std::string(1, static_cast<char>(*byte)), 4};
     if (const auto unit = letter == 'u' ? hex_at(text, 4) : std::nullopt) {
-        std::string utf16{'\xFF', '\xFE', static_cast<char>(*unit), static_cast<char>(*unit >> 8U)};
-        const auto low = (*unit >> 10U) == 0x36 && text.substr(6).starts_with("\\u")
-                             ? hex_at(text.substr(6), 4)
-                             : std::nullopt;
-        if (low) utf16 += {static_cast<char>(*low), static_cast<char>(*low >> 8U)};
-        return {sys::plain_text(utf16), low ? 12U : 6U};
+        std::u16string units{static_cast<char16_t>(*unit)};
+        const auto next = text.substr(6).starts_with("\\u") ? hex_at(text.substr(6), 4).value_or(0) : 0;
+        if (*unit >> 10U == 0x36 && next >> 10U == 0x37) units += static_cast<char16_t>(next);  // Surrogates.
+        return {boost::locale::conv::utf_to_utf<char>(units), 6 * units.size()};
     }
     const auto control = std::string_view{"nrt"}.find(letter);
     return {std::string(1, control == std::string_view::npos ? letter : "\n\r\t"[control]),

@@ -63,6 +63,8 @@ TEST_CASE("text is read as editors save it") {
     CHECK(sys::plain_text("\xEF\xBB\xBFx\r\ny\r") == "x\ny\r");
     CHECK(sys::plain_text("\xFF\xFE\xE9\0\r\0\n\0\xAC\x20\x3D\xD8\x00\xDE"sv) == "é\n€😀");
     CHECK(sys::plain_text("\xFE\xFF\0x"sv) == "x");
+    CHECK_THROWS_AS(sys::plain_text("\xFF\xFEx\0y"sv), PolicyError);
+    CHECK_THROWS_AS(sys::plain_text("\xFF\xFE\x3D\xD8x\0"sv), PolicyError);
 }
 
 TEST_CASE("Java's file and main class come from its code, not its comments or strings") {
