@@ -20,7 +20,7 @@ class Credentials {
 public:
     explicit Credentials(std::string& value)
         : value_{value}, is_basic_{sys::lowercase(value).starts_with(basic)} {
-        text_ = is_basic_ ? sys::from_base64(std::string{sys::trim(value.substr(basic.size()))}) : value;
+        text_ = is_basic_ ? sys::from_base64(sys::trim(value.substr(basic.size()))) : value;
     }
 
     [[nodiscard]] bool has(const std::string& part) const { return text_.find(part) != std::string::npos; }

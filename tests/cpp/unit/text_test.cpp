@@ -3,6 +3,7 @@
 #include <agentbox/error.hpp>
 #include <agentbox/units.hpp>
 
+#include "base/sys/base64.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"
 #include "features/languages/java_names.hpp"
@@ -65,6 +66,18 @@ TEST_CASE("text is read as editors save it") {
     CHECK(sys::plain_text("\xFE\xFF\0x"sv) == "x");
     CHECK_THROWS_AS(sys::plain_text("\xFF\xFEx\0y"sv), PolicyError);
     CHECK_THROWS_AS(sys::plain_text("\xFF\xFE\x3D\xD8x\0"sv), PolicyError);
+}
+
+TEST_CASE("base64 is written with padding, and read with or without it") {
+    for (const auto& [bytes, text] : {std::pair<std::string, std::string>{"", ""},
+                                      {"f", "Zg=="},
+                                      {"fo", "Zm8="},
+                                      {"foo", "Zm9v"},
+                                      {"\xFB\xFF\xFE\xFF", "+//+/w=="}}) {
+        CHECK(sys::to_base64(bytes) == text);
+        CHECK(sys::from_base64(text) == bytes);
+        CHECK(sys::from_base64(text.substr(0, text.find('=')) + " Zm9v") == bytes);
+    }
 }
 
 TEST_CASE("Java's file and main class come from its code, not its comments or strings") {
