@@ -4,12 +4,12 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(seccomp QUIET IMPORTED_TARGET libseccomp>=2.5)
     pkg_check_modules(cap QUIET IMPORTED_TARGET libcap)
     pkg_check_modules(nl QUIET IMPORTED_TARGET libnl-3.0)
-    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only helpers link these three.
+    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only helpers link these four.
     pkg_check_modules(re2 QUIET IMPORTED_TARGET re2)
     pkg_check_modules(zlib QUIET IMPORTED_TARGET zlib)
+    pkg_check_modules(archive QUIET IMPORTED_TARGET libarchive)
     pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
     pkg_check_modules(sqlite QUIET sqlite3) # Likewise: it is loaded for a store of agents.
-    pkg_check_modules(archive QUIET libarchive) # Likewise, for an image.
 endif()
 if(re2_FOUND) # It asks for an older standard than ours.
     set_target_properties(PkgConfig::re2 PROPERTIES INTERFACE_COMPILE_OPTIONS "")

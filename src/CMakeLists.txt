@@ -81,8 +81,15 @@ agentbox_layer(proxy helpers/proxy EXCEPT main.cpp OPTIONS HOT USES agentbox_lea
 agentbox_helper(agentbox_proxy_program agentbox-proxy helpers/proxy/main.cpp USES agentbox_proxy agentbox_seccomp)
 agentbox_helper(agentbox_redaction redaction.so helpers/redaction USES agentbox_leaks)
 
+# base/crypto again, calling libcrypto directly. As an object file, it takes the place of the layer's own code.
+add_library(agentbox_linked_crypto OBJECT base/crypto/crypto.cpp)
+agentbox_compile(agentbox_linked_crypto)
+target_compile_definitions(agentbox_linked_crypto PRIVATE AGENTBOX_LINKS_LIBCRYPTO)
+target_link_libraries(agentbox_linked_crypto PUBLIC agentbox_crypto PkgConfig::openssl)
+
 agentbox_layer(http_client helpers/http_client USES agentbox_policy PkgConfig::openssl)
-agentbox_helper(agentbox_alerts agentbox-alerts helpers/alerts USES agentbox_audit agentbox_http_client)
+agentbox_helper(agentbox_alerts agentbox-alerts helpers/alerts
+    USES agentbox_audit agentbox_linked_crypto agentbox_http_client)
 agentbox_helper(agentbox_remote_client agentbox-remote helpers/remote_client USES agentbox_http_client)
 
 agentbox_helper(agentbox_wasm agentbox-wasm helpers/wasm USES agentbox_protocol ${CMAKE_DL_LIBS})
@@ -90,8 +97,7 @@ target_link_options(agentbox_wasm PRIVATE -static-libstdc++) # It starts sooner.
 agentbox_scripts("" helpers/wasm/wasi_python.py)
 
 agentbox_helper(agentbox_unpack agentbox-unpack helpers/unpack
-    USES agentbox_protocol agentbox_crypto nlohmann_json::nlohmann_json)
-target_include_directories(agentbox_unpack SYSTEM PRIVATE ${archive_INCLUDE_DIRS})
+    USES agentbox_protocol agentbox_linked_crypto PkgConfig::archive nlohmann_json::nlohmann_json)
 
 # host: in the caller's process.
 

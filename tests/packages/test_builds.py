@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slowest
 
 ARM_PACKAGES = ["libseccomp2", "libseccomp-dev", "libcap2", "libcap-dev", "libnl-3-200", "libnl-3-dev"]
 ARM_PACKAGES += ["libssl3", "libssl-dev", "libre2-9", "libre2-dev", "zlib1g", "zlib1g-dev", "libsqlite3-dev"]
-ARM_PACKAGES += ["libarchive-dev"]
+ARM_PACKAGES += ["libarchive13", "libarchive-dev"]
 
 
 def test_add_subdirectory(shell, repository, tmp_path):

@@ -9,12 +9,14 @@ import sys
 import pytest
 
 WARM_CALL = "import agentbox; result = agentbox.run('print(6*7)'); print(result.stdout, result.enforced.warm)"
+LIBRARY_IN_LDD = r"(\S+?)\.so\S* => (\S+)"
 BASIC_LIBRARIES = {"libc", "libm", "libgcc_s", "libstdc++"}
 # These read what peers send, so they should be the system's, which gets patched. docs/hosts.md names them.
 NOT_CARRIED = {
     "agentbox-alerts": {"libssl", "libcrypto"},
     "agentbox-remote": {"libssl", "libcrypto"},
     "agentbox-proxy": {"libssl", "libcrypto", "libz"},
+    "agentbox-unpack": {"libarchive", "libcrypto"},
     "redaction.so": {"libz"},
 }
 
@@ -59,7 +61,16 @@ def is_program(path):
 def further_libraries(shell, programs, is_carried):
     further = {}
     for program in programs:
-        for name, path in re.findall(r"(\S+?)\.so\S* => (\S+)", shell("ldd", program)):
+        found = dict(re.findall(LIBRARY_IN_LDD, shell("ldd", program)))
+        # What libarchive links in turn is the distribution's choice.
+        indirect = (
+            dict(re.findall(LIBRARY_IN_LDD, shell("ldd", found["libarchive"])))
+            if "libarchive" in found
+            else {}
+        )
+        for name, path in found.items():
+            if name in indirect and name != "libcrypto":
+                continue
             if name not in BASIC_LIBRARIES and not is_carried(name, path):
                 further.setdefault(program.name, set()).add(name)
     return further

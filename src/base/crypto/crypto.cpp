@@ -21,7 +21,10 @@ constexpr std::size_t key_size = 32;
 constexpr std::size_t signature_size = 64;
 constexpr std::size_t largest_key_file = 65'536;
 
-/// It is never unloaded or cleaned up, since a record may be written while the host exits.
+#ifdef AGENTBOX_LINKS_LIBCRYPTO
+#define CRYPTO(function) ::function
+#else
+/// libcrypto is never unloaded or cleaned up, since a record may be written while the host exits.
 const sys::SharedLibrary& libcrypto() {
     static const auto* const library = [] {
         auto loaded = std::make_unique<sys::SharedLibrary>("libcrypto.so.3");
@@ -33,6 +36,7 @@ const sys::SharedLibrary& libcrypto() {
 }
 
 #define CRYPTO(function) libcrypto().find<decltype(function)>(#function)
+#endif
 
 void check(bool succeeded, std::string_view action) {
     if (!succeeded) throw HostError{sys::format("OpenSSL could not {}", action)};

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-// From OpenSSL's libcrypto, which is loaded at first use. Hashes, public keys and signatures are in hex.
+// Hashes and signatures, from OpenSSL's libcrypto. Helpers link it. The library loads it at first use, so
+// that a plain call does not need it. Hashes, public keys and signatures are in hex.
 namespace agentbox::crypto {
 
 class Sha256 {

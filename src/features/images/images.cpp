@@ -89,6 +89,10 @@ private:
                 .on_stdout = take_output};
         job.read.emplace_back(input, source_in_cell);
         const Result result = box_.exec(std::move(job));
+        if (result.exit_code == 127)  // The dynamic loader's status for a missing library.
+            throw HostError{sys::format(
+                "an image needs libarchive and OpenSSL: {}\n  Run: sudo apt-get install libarchive13 libssl3",
+                printable(sys::trim(result.err)))};
         if (result.exit_code == 2) throw HostError{sys::replace_all(printable(result.err), "\\x0a", "\n")};
         if (!result.ok())
             throw PolicyError{result.exit_code == 1 ? printable(result.err)

@@ -8,19 +8,10 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/shared_library.hpp"
 #include "base/sys/text.hpp"
-
-#define LIBARCHIVE(name) library().find<decltype(::archive_##name)>("archive_" #name)
 
 namespace agentbox::unpack {
 namespace {
-
-const sys::SharedLibrary& library() {
-    static const sys::SharedLibrary loaded{"libarchive.so.13"};
-    if (!loaded) throw HostError{"an image needs libarchive.\n  Run: sudo apt-get install libarchive13"};
-    return loaded;
-}
 
 std::string text_or_empty(const char* text) {
     return text == nullptr ? "" : text;
@@ -29,17 +20,17 @@ std::string text_or_empty(const char* text) {
 }  // namespace
 
 Archive::Archive(Format format)
-    : buffer_(protocol::chunk_size, '\0'), archive_{LIBARCHIVE(read_new)(), LIBARCHIVE(read_free)} {
+    : buffer_(protocol::chunk_size, '\0'), archive_{::archive_read_new(), ::archive_read_free} {
     for (auto* support :
-         {LIBARCHIVE(read_support_filter_gzip), LIBARCHIVE(read_support_filter_zstd),
-          LIBARCHIVE(read_support_filter_xz), LIBARCHIVE(read_support_filter_bzip2),
-          LIBARCHIVE(read_support_format_empty),
-          format == Format::tar ? LIBARCHIVE(read_support_format_tar) : LIBARCHIVE(read_support_format_raw)})
+         {::archive_read_support_filter_gzip, ::archive_read_support_filter_zstd,
+          ::archive_read_support_filter_xz, ::archive_read_support_filter_bzip2,
+          ::archive_read_support_format_empty,
+          format == Format::tar ? ::archive_read_support_format_tar : ::archive_read_support_format_raw})
         support(archive_.get());
 }
 
 Archive::Archive(const std::string& file) : Archive{Format::tar} {
-    check(LIBARCHIVE(read_open_filename)(archive_.get(), file.c_str(), protocol::chunk_size));
+    check(::archive_read_open_filename(archive_.get(), file.c_str(), protocol::chunk_size));
 }
 
 Archive::Archive(Stream source, Format format) : Archive{format} {
@@ -55,31 +46,30 @@ Archive::Archive(Stream source, Format format) : Archive{format} {
             return ARCHIVE_FATAL;
         }
     };
-    check(LIBARCHIVE(read_open)(archive_.get(), this, nullptr, read_source, nullptr));
+    check(::archive_read_open(archive_.get(), this, nullptr, read_source, nullptr));
 }
 
 void Archive::check(long status) const {
     if (source_error_) std::rethrow_exception(source_error_);
     if (status < 0)
         throw PolicyError{"an archive is damaged, or is no tar file: " +
-                          text_or_empty(LIBARCHIVE(error_string)(archive_.get()))};
+                          text_or_empty(::archive_error_string(archive_.get()))};
 }
 
 std::optional<Member> Archive::next() {
     archive_entry* entry = nullptr;
-    const int status = LIBARCHIVE(read_next_header)(archive_.get(), &entry);
+    const int status = ::archive_read_next_header(archive_.get(), &entry);
     if (status == ARCHIVE_EOF) return std::nullopt;
     check(status == ARCHIVE_WARN ? 0
                                  : status);  // It warns of a name in another encoding, and keeps the bytes.
-    const auto mode = LIBARCHIVE(entry_mode)(entry);
-    Member member{text_or_empty(LIBARCHIVE(entry_pathname)(entry)), Member::Kind::other,
-                  text_or_empty(LIBARCHIVE(entry_hardlink)(entry)), mode & 0777U,
-                  LIBARCHIVE(entry_mtime)(entry)};
+    const auto mode = ::archive_entry_mode(entry);
+    Member member{text_or_empty(::archive_entry_pathname(entry)), Member::Kind::other,
+                  text_or_empty(::archive_entry_hardlink(entry)), mode & 0777U, ::archive_entry_mtime(entry)};
     if (!member.target.empty()) {
         member.kind = Member::Kind::hard_link;
     } else if (S_ISLNK(mode)) {
         member.kind = Member::Kind::link;
-        member.target = text_or_empty(LIBARCHIVE(entry_symlink)(entry));
+        member.target = text_or_empty(::archive_entry_symlink(entry));
     } else if (S_ISDIR(mode) || S_ISREG(mode)) {
         member.kind = S_ISDIR(mode) ? Member::Kind::folder : Member::Kind::file;
     }
@@ -87,8 +77,7 @@ std::optional<Member> Archive::next() {
 }
 
 std::string_view Archive::read() {
-    static auto* const read_data = LIBARCHIVE(read_data);
-    const auto count = read_data(archive_.get(), buffer_.data(), buffer_.size());
+    const auto count = ::archive_read_data(archive_.get(), buffer_.data(), buffer_.size());
     check(count);
     return {buffer_.data(), static_cast<std::size_t>(count)};
 }

@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 
-// Reading with libarchive, which is loaded at first use.
 namespace agentbox::unpack {
 
 /// Returns the next piece, which lasts until the next call. An empty one is the end.
