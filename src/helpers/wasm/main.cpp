@@ -3,17 +3,28 @@
 //   agentbox-wasm compile LIBRARY SOURCE OUTPUT [CLANG [SIBLING...]]
 //   agentbox-wasm run LIBRARY COMPILED MEMORY NAME [INPUT...]
 
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "base/sys/check.hpp"
+#define BOOST_PROCESS_USE_STD_FS  // So that Boost.Filesystem need not be linked.
+#if __has_include(<boost/process/v1/child.hpp>)
+#include <boost/process/v1/args.hpp>
+#include <boost/process/v1/child.hpp>
+#include <boost/process/v1/exe.hpp>
+namespace process = boost::process::v1;
+#else
+#include <boost/process/args.hpp>
+#include <boost/process/child.hpp>
+#include <boost/process/exe.hpp>
+namespace process = boost::process;
+#endif
+
 #include "base/sys/file.hpp"
-#include "base/sys/process.hpp"
 #include "helpers/wasm/run.hpp"
 
 namespace agentbox::wasm {
@@ -22,14 +33,12 @@ namespace {
 std::string compile_c(const std::string& clang, const std::string& source,
                       std::span<const std::string> siblings) {
     std::string module = "/tmp/main.wasm";
-    std::vector<std::string> argv{clang, "--target=wasm32-wasi", "-O2", "-o", module, source};
+    std::vector<std::string> argv{"--target=wasm32-wasi", "-O2", "-o", module, source};
     argv.insert(argv.end(), siblings.begin(), siblings.end());
     argv.insert(argv.end(), {"-lm", "-Wl,-z,stack-size=8388608", "-Wl,--stack-first"});
-    pid_t compiler = 0;
-    errno = ::posix_spawn(&compiler, clang.c_str(), nullptr, nullptr, sys::to_pointers(argv).data(), environ);
-    sys::check(-errno, "start {}", clang);
-    int status = 0;
-    if (sys::retry([&] { return ::waitpid(compiler, &status, 0); }) < 0 || status != 0) ::_exit(1);
+    process::child compiler{process::exe = clang, process::args = argv};
+    compiler.wait();
+    if (compiler.exit_code() != 0) ::_exit(1);
     return module;
 }
 
