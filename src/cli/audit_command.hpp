@@ -38,7 +38,7 @@ private:
     bool full_ = false;
     audit::Trust trust_;
     audit::Filter filter_;
-    std::string subject_;  ///< A call or an incident.
+    std::string subject_;  ///< The id of a call or an incident.
     std::string key_;
     std::string author_;
     std::string remark_;

@@ -29,7 +29,7 @@ public:
           progress_{progress},
           shares_terminal_{shares_terminal} {}
 
-    /// Returns at the end of the lines, or on a signal.
+    /// Runs jobs until the lines end or a signal is caught.
     void run(const LineSource& next_line, const MapOptions& options) {
         Results results = box_.map([&] { return next_job(next_line); }, options);
         while (true) {
@@ -43,7 +43,8 @@ public:
     }
 
 private:
-    /// What this throws becomes that line's error, so a fault of the whole file is kept for the end.
+    /// An exception from here becomes one line's error. So a failure to read the file is saved, and thrown
+    /// once the running jobs have ended.
     std::optional<Job> next_job(const LineSource& next_line) {
         std::optional<Line> line;
         try {
@@ -73,16 +74,16 @@ private:
         }
     }
 
-    /// If no cell can run, every later job would fail too, so the batch stops.
+    /// Throws if no cell can run at all. Every later job would fail too, so the batch stops.
     void require_working_host() {
         try {
             static_cast<void>(box_.exec({.argv = {"true"}}));
         } catch (const PolicyError&) {
-            return;  // The policy wants a name for each call, or has no exec, so this tells nothing.
+            return;  // The policy needs a name for each call, or forbids exec, so the check cannot tell.
         }
     }
 
-    /// A helper that was killed takes every job under way with it, so each gets a second try.
+    /// A helper that is killed fails every running job, so each job gets a second try.
     std::optional<Result> result_of(Results& results, const Line& job) {
         try {
             return results.next();

@@ -17,8 +17,8 @@ struct BatchFlags {
     std::vector<std::string> preload;
 };
 
-/// Runs each line of a file as a job. The exit status is 1 if any could not be run, whatever the programs
-/// did.
+/// Runs each line of a file as a job. Returns 1 if any job could not be run, and otherwise 0, however the
+/// programs ended.
 int run_batch(const Policy& policy, const RecordingFlags& recording, const BatchFlags& flags);
 
 }  // namespace agentbox::cli

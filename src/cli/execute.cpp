@@ -20,14 +20,14 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_listed = 10;
 
-/// Before the program runs, so that its work is not lost to a slip in the folder's name.
+/// Called before the program runs, so that a mistyped folder does not lose its work.
 void check_output_folder(const std::string& folder) {
     Result{}.save_files(folder);
     if (::access(folder.c_str(), W_OK) != 0)
         throw PolicyError{fmt::format("--output: cannot write in {}", folder)};
 }
 
-/// Where a name is in the way, the files go to a new folder inside, since they exist nowhere else.
+/// If a name is already taken, the files go to a new subfolder, since they exist nowhere else.
 bool save_or_set_aside(const Result& result, const std::string& folder, bool overwrite,
                        const ProtectedPaths& protected_paths) try {
     protected_paths.check_saved(folder, result.files);
@@ -50,7 +50,7 @@ bool save(const Result& result, const std::string& folder, bool overwrite,
     return false;
 }
 
-/// True if the files are not all that the program left.
+/// Tells the user which files were masked or left out. Returns true if any data is missing.
 bool note_withheld(const Result& result) {
     std::map<std::string, std::string> masked;
     for (const auto& name : result.files_masked)
@@ -59,7 +59,8 @@ bool note_withheld(const Result& result) {
     return note_omitted("left out", result.files_omitted) || has_masked;
 }
 
-/// After the program's own output, so that the two are not mixed. The most severe come first.
+/// Prints violations, most severe first, and scan findings. Called after the program's own output, so that
+/// the two are not mixed.
 void explain_refusals(const Result& result) {
     std::size_t listed = 0;
     for (const auto& violation : result.violations) {

@@ -20,10 +20,11 @@ struct Delivery {
     OverlayFlags overlay;
 };
 
-/// A success becomes a failure unless all of its work `is_delivered`.
+/// The command's exit status. A program that succeeded still fails the command if its output was not all
+/// delivered.
 int exit_status(const Result& result, bool is_delivered = true);
 
-/// In one line.
+/// Describes a violation in one line.
 std::string describe(const Violation& violation);
 
 /// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.

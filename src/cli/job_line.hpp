@@ -7,7 +7,7 @@
 
 #include "cli/line_reader.hpp"
 
-// The lines of a batch's jobs.
+// Parses a batch's input, which has one job in JSON on each line.
 namespace agentbox::cli {
 
 inline constexpr ByteSize longest_job_line = mebibytes(256);
@@ -18,7 +18,7 @@ std::optional<Line> next_job_line(LineReader& reader);
 /// Throws PolicyError.
 Job parse_job(const Line& line);
 
-/// As JSON: null for a line that has none, or a bad one.
+/// Returns the job's id as JSON, or "null" if the line has no valid id.
 std::string id_of(const Line& line);
 
 }  // namespace agentbox::cli

@@ -34,7 +34,7 @@ std::string time_as_a_name() {
             std::strftime(text.data(), text.size(), "%Y%m%d-%H%M%S", ::localtime_r(&now, &local))};
 }
 
-/// The file "folder" gets the path of the overlay, if there is one.
+/// Saves the work in a new folder. A file there named "folder" holds the overlay's path, if there is one.
 void keep(const char* what, const Result& result, const Changes* changes) {
     std::error_code ignored;
     std::string failure;

@@ -16,9 +16,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr auto most_unsaved = mebibytes(64);
-constexpr int work_between_saves = 20;  // Times as long as a save takes.
+constexpr int work_between_saves = 20;  // Run jobs for this many times as long as the last save took.
 
-/// 64-bit FNV-1a. It guards against a slip, not an attacker.
+/// 64-bit FNV-1a. It detects a user's mistake, and is not meant to resist an attacker.
 std::string digest_of(std::string_view text) {
     std::uint64_t hash = 0xCBF29CE484222325;
     for (const char byte : text) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
@@ -35,8 +35,8 @@ bool is_start_of_record(std::string_view text, const Line& job) {
     return opening.starts_with(text) || text.starts_with(opening);
 }
 
-/// Only what differs from the default, so that a release which adds a key can still resume. The cgroup says
-/// where cells run, which may change with each start.
+/// The settings that differ from the default, so that a later release with a new key can still resume. The
+/// cgroup is left out: it only says where cells run, and may change with each start.
 Json choices_in(Policy policy) {
     const Policy usual;
     policy.limits.cgroup = usual.limits.cgroup;

@@ -19,30 +19,32 @@ namespace agentbox::cli {
 struct Tally {
     std::uint64_t jobs = 0;
     std::uint64_t not_run = 0;
-    std::uint64_t failed = 0;  ///< They ran, and were not ok or did not pass.
-    std::uint64_t bytes = 0;   ///< Of the jobs' file, up to the end of the last of them.
+    std::uint64_t failed = 0;  ///< Jobs that ran, and were not ok or did not pass.
+    std::uint64_t bytes = 0;   ///< The offset in the input of the end of the last job.
 };
 
-/// Of all that decides what a job may do: the policy, and what each tool gets of it.
+/// A digest of all that decides what a job may do: the policy, and each tool's share of it.
 std::string digest_of_policy(const Policy& policy, const std::vector<Manifest>& tools);
 
-/// A batch's results: one line for each job, in the jobs' order. So a file of them also says where to resume.
+/// Writes a batch's results, one line for each job, in the jobs' order. So a results file also shows where to
+/// resume.
 class Ledger {
 public:
     /// With no path, it writes to standard output. `policy` is from digest_of_policy.
     Ledger(const std::optional<std::string>& path, std::string policy);
 
-    /// Reads past the jobs that have their lines. Throws PolicyError, having changed nothing, if the results
-    /// are not those of these jobs and this policy. Returns the job whose result was cut short, if one was.
+    /// Skips the jobs that already have results. If the last result was cut short, returns its job. Throws
+    /// PolicyError, having changed nothing, if the results are for other jobs or another policy.
     std::optional<Line> resume(LineReader& jobs);
 
-    /// The next job whose line is an error. These are recorded first, in order, each in place of its error.
+    /// The next job that an earlier batch could not run. Record these first, in order: each result replaces
+    /// that job's error.
     std::optional<Line> next_retry() { return retries_.take(); }
 
     void record(const Line& job, const Result& result);
     void record_error(const Line& job, const std::string& error);
 
-    /// Writes the lines that take the place of errors. That copies the file, so they are gathered first.
+    /// Writes the results that replace errors. That copies the whole file, so several are collected first.
     void save_replacements();
 
     [[nodiscard]] const Tally& tally() const { return tally_; }
@@ -51,8 +53,8 @@ private:
     using Clock = std::chrono::steady_clock;
 
     struct EarlierError {
-        std::uint64_t number = 0;  ///< Of its line in the results.
-        std::size_t hash = 0;      ///< Of its text.
+        std::uint64_t number = 0;  ///< The number of its line in the results.
+        std::size_t hash = 0;      ///< The hash of its message.
     };
 
     bool accept(const ResultsFile& file, const Line& job, const Line& earlier);

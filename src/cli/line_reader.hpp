@@ -10,7 +10,7 @@ struct Line {
     std::uint64_t number = 0;
     std::uint64_t end = 0;  ///< The offset of the byte after it.
     std::string text;
-    bool is_too_long = false;  ///< Then `text` is only its start.
+    bool is_too_long = false;  ///< If so, `text` is only the line's start.
     bool has_newline = false;
 };
 
@@ -21,10 +21,11 @@ public:
     LineReader(int fd, std::string name, std::size_t longest)
         : fd_{fd}, name_{std::move(name)}, longest_{longest} {}
 
-    /// Nothing at the end, or once a signal has been caught. Throws if the file cannot be read.
+    /// Returns nothing at the end of the file, or once a signal has been caught. Throws if the file cannot be
+    /// read.
     std::optional<Line> next();
 
-    /// Whether there is more than white space to read without waiting, or the end.
+    /// Whether another line, or the end of the file, can be read without waiting.
     [[nodiscard]] bool has_more() const;
 
 private:

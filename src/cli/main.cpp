@@ -103,7 +103,7 @@ CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
     return batch;
 }
 
-/// Each with a space after it.
+/// The names of the chosen subcommands, each followed by a space.
 std::string chosen_commands(const CLI::App& app) {
     std::string names;
     for (auto chosen = app.get_subcommands(); !chosen.empty(); chosen = chosen.front()->get_subcommands())

@@ -31,7 +31,7 @@ public:
     [[nodiscard]] int fd() const { return fd_; }
     [[nodiscard]] const std::string& name() const { return name_; }
 
-    /// Nothing unless it is a regular file.
+    /// The file's size, if it is a regular file.
     [[nodiscard]] std::optional<std::uint64_t> size() const {
         struct stat status{};
         if (::fstat(fd_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;

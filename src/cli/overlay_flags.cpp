@@ -14,7 +14,7 @@
 namespace agentbox::cli {
 namespace {
 
-/// The code wrote the lines, so they must not drive the terminal.
+/// Untrusted code wrote these lines, so control characters are escaped before they reach the terminal.
 bool print_diff(std::string_view diff) {
     std::string text;
     while (!diff.empty()) {

@@ -10,7 +10,7 @@
 
 namespace agentbox::cli {
 
-/// Notes the first few. True if one of them held data.
+/// Tells the user of the first few omitted names. Returns true if any omitted file held data.
 bool note_omitted(const char* verb, const std::map<std::string, std::string>& omitted);
 
 /// --overlay, and what is done with its changes.
@@ -24,15 +24,15 @@ public:
         bool succeeded = false;
         bool is_shown_already = false;
         bool must_keep = false;       ///< The work cannot simply be done again.
-        bool is_interactive = false;  ///< So the diff that is shown is all that is left of the work.
+        bool is_interactive = false;  ///< If so, the printed diff is the only copy of the work.
     };
 
-    /// Shows the diff on standard error, unless it goes to a file or is shown already. Then applies it, if
-    /// asked, and the work is not half done. False if any of that failed or left something out. Changes that
-    /// would otherwise be lost are kept in a folder.
+    /// Prints the diff on standard error, unless it goes to a file or has been shown. Then applies it, if
+    /// --apply was given and the program succeeded. Returns false if any of that failed or left something
+    /// out. Changes that would otherwise be lost are kept in a folder.
     [[nodiscard]] bool settle(const Changes& changes, const Ending& ending) const;
 
-    /// Before the program runs, so that its work is not lost to a slip in the file's name.
+    /// Call this before the program runs, so that a mistyped file name does not lose its work.
     void check_diff_file(const ProtectedPaths& protected_paths) const;
 
     [[nodiscard]] bool applies() const { return applies_; }

@@ -69,7 +69,8 @@ Sources PolicyFlags::sources() const {
             sources.emplace_back(*file_,
                                  Policy::load(*file_, {"preset=" + std::string{to_string(whole.preset())}}));
     } catch (const PolicyError&) {
-        return {{file_.value_or("") + " or the command line", whole}};  // It holds only with the options.
+        // The file is valid only together with the options.
+        return {{file_.value_or("") + " or the command line", whole}};
     }
     sources.emplace_back("command line", whole);
     return sources;

@@ -22,7 +22,7 @@ public:
 
     [[nodiscard]] Policy to_policy() const;
 
-    /// The file by itself, and then with the other options.
+    /// The policy of the file alone, and then the policy with the other options applied.
     [[nodiscard]] Sources sources() const;
 
 private:

@@ -15,7 +15,7 @@ namespace {
 constexpr auto redraw_interval = std::chrono::milliseconds{100};
 constexpr std::string_view erase_line = "\r\x1B[K";
 
-/// A line that wrapped could not be erased.
+/// The progress line must not wrap, or it could not be erased.
 std::size_t usable_columns() {
     winsize size{};
     return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;

@@ -20,7 +20,7 @@ public:
 
     void show();
 
-    /// Before anything else is printed.
+    /// Erases the line. Call it before printing anything else.
     void clear();
 
 private:

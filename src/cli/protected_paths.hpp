@@ -11,25 +11,26 @@
 
 namespace agentbox::cli {
 
-/// The records and inputs of a command, which none of its outputs may replace. Each check throws PolicyError.
+/// A command's logs and inputs, which none of its outputs may replace. Each check throws PolicyError.
 class ProtectedPaths {
 public:
     ProtectedPaths(const CLI::App& command, const Policy& policy);
 
-    /// Refuses a path that names one of them, under any of its names.
+    /// Refuses an output that is a protected file, even through a link.
     void check(const char* flag, const std::filesystem::path& output) const;
 
     /// Also refuses a file in an input folder, unless it is an earlier diff.
     void check_diff(const std::filesystem::path& file) const;
 
-    /// The code chose these names. They may be in an input folder only if the whole of `folder` is.
+    /// Checks the files that are about to be saved, whose names untrusted code chose. They may land in an
+    /// input folder only if `folder` itself is inside that input.
     void check_saved(const std::filesystem::path& folder, const Files& files) const;
 
 private:
     struct Entry {
         std::string what;
         std::filesystem::path path;
-        bool has_parts = false;  ///< Rotated ones, or SQLite's.
+        bool has_parts = false;  ///< Also protects its rotated parts and SQLite's side files.
     };
 
     void add(std::string what, const std::filesystem::path& path, bool has_parts = false);

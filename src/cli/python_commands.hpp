@@ -15,7 +15,7 @@ public:
 
     [[nodiscard]] bool was_chosen() const;
 
-    /// Becomes the interpreter.
+    /// Replaces this process with Python, so that signals and streams reach it directly.
     [[noreturn]] void run() const;
 
 private:

@@ -20,7 +20,7 @@ public:
 
     [[nodiscard]] const std::vector<Manifest>& tools() const { return tools_; }
 
-    /// With the tools registered.
+    /// Opens a Sandbox, and registers the tools with it.
     [[nodiscard]] Sandbox open(const Policy& policy, Options options) const;
 
     /// Gives a job each name that it lacks.

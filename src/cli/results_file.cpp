@@ -38,7 +38,7 @@ bool copy_replacing(const std::string& from, const std::string& to,
 bool copy_permissions(const OpenFile& from, const OpenFile& to) {
     struct stat status{};
     if (::fstat(from.fd(), &status) != 0) return false;
-    // Another group must not gain what this one had.
+    // If the owners cannot be kept, the new group must not get the old group's permissions.
     const bool has_same_owners = ::fchown(to.fd(), status.st_uid, status.st_gid) == 0;
     return ::fchmod(to.fd(), status.st_mode & (has_same_owners ? 0777U : 0707U)) == 0;
 }
@@ -51,7 +51,7 @@ ResultsFile::ResultsFile(const std::string& path)
         throw PolicyError{
             fmt::format("--results: {} is not a regular file; leave the option out to print them", name_)};
     }
-    // The other batch may have just put a copy in its place.
+    // Another batch may have just replaced the file with a rewritten copy.
     if (!try_lock(*file_) || !is_named(*file_, path))
         throw PolicyError{fmt::format("--results: another batch is writing to {}", name_)};
     std::error_code has_no_name;

@@ -12,7 +12,7 @@ namespace agentbox::cli {
 /// of them, and a pipe cannot be read twice.
 class RetryQueue {
 public:
-    /// All are added before the first is taken.
+    /// Add every job before taking the first.
     void add(const Line& job);
     std::optional<Line> take();
 

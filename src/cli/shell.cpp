@@ -17,7 +17,7 @@
 namespace agentbox::cli {
 namespace {
 
-/// While this lives, every key goes to the cell's own terminal.
+/// Puts the user's terminal in raw mode for its lifetime, so that every key goes to the cell's terminal.
 class RawMode {
 public:
     explicit RawMode(bool wanted) : is_on_{wanted && ::tcgetattr(STDIN_FILENO, &before_) == 0} {
@@ -49,8 +49,8 @@ Terminal window() {
 
 struct Conversation {
     Result result;
-    bool was_cut_off = false;  ///< The user did not end it.
-    std::string failure{};     ///< Of one of this process's streams.
+    bool was_cut_off = false;  ///< The shell ended without the user's asking.
+    std::string failure{};     ///< Why one of this process's streams failed, if one did.
 };
 
 Conversation converse(Session& session, bool has_terminal) {

@@ -29,7 +29,7 @@ int caught_signal() {
 }
 
 void catch_signals() {
-    struct sigaction tick{};  // It then ends any write that nobody is reading.
+    struct sigaction tick{};  // After a signal, a repeating alarm interrupts any blocked write.
     tick.sa_handler = [](int) { ::alarm(1); };
     ::sigaction(SIGALRM, &tick, nullptr);
     for (const int signal : {SIGINT, SIGTERM}) note_instead_of_ending(signal, true);

@@ -16,7 +16,7 @@
 namespace agentbox::cli {
 namespace {
 
-/// A terminal gives EIO once it has hung up, and to a shell's background.
+/// A terminal gives EIO once it has hung up, and also to a process in the background.
 bool is_lost_terminal(int fd, int error) {
     struct stat status{};
     return error == EIO && ::fstat(fd, &status) == 0 && S_ISCHR(status.st_mode);
@@ -86,7 +86,7 @@ void take_input_if_a_file(Job& job) {
     std::size_t size = 0;
     for (ssize_t count = 1; count > 0 && size < job.input.size(); size += count) {
         count = ::read(STDIN_FILENO, job.input.data() + size, job.input.size() - size);
-        if (count < 0) return job.input.resize(size);  // The pump goes on from here, and meets the error.
+        if (count < 0) return job.input.resize(size);  // The InputPump will read on, and report the error.
     }
     job.input.resize(size);
     job.keep_input_open = false;
@@ -112,8 +112,8 @@ void InputPump::pump() {
     // In a shell's background, reading the terminal then fails instead of stopping the whole process.
     sigset_t terminal_input;
     sigemptyset(&terminal_input);
-    for (const int signal : {SIGTTIN, SIGALRM})
-        sigaddset(&terminal_input, signal);  // The alarm is for the writer.
+    // SIGALRM must interrupt the thread that writes.
+    for (const int signal : {SIGTTIN, SIGALRM}) sigaddset(&terminal_input, signal);
     ::pthread_sigmask(SIG_BLOCK, &terminal_input, nullptr);
 
     std::array<char, 65536> buffer{};
@@ -132,7 +132,7 @@ void InputPump::pump() {
         }
         call_.close_input();
     } catch (const std::runtime_error&) {
-        return;  // The input was closed under it.
+        return;  // The call's input has been closed meanwhile.
     }
 }
 

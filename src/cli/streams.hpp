@@ -13,8 +13,8 @@
 
 namespace agentbox::cli {
 
-/// Writes all of it, or returns false on a signal or if the terminal has closed. If a pipe's reader has gone,
-/// there is a SIGPIPE. A terminal gets only what a TerminalFilter passes.
+/// Writes all the bytes. Returns false on a signal, or if the terminal has closed. A pipe with no reader
+/// raises SIGPIPE. Bytes for a terminal go through a TerminalFilter.
 bool write_to(int fd, std::string_view bytes);
 
 /// Passes on one of a program's streams, a piece at a time.
@@ -31,7 +31,7 @@ public:
 
     [[nodiscard]] OutputCallback callback();
 
-    /// Why it could not be written, such as a full disk. It is not thrown, so the program's files can be
+    /// Why a write failed, such as a full disk. This is not thrown, so that the program's files can still be
     /// saved.
     [[nodiscard]] const std::string& failure() const { return failure_; }
 
@@ -50,15 +50,15 @@ void print(const Value& value, bool as_json) {
     write_to(STDOUT_FILENO, as_json ? value.to_json() + "\n" : value.to_text());
 }
 
-/// One line on standard error. If it cannot be written, the command goes on.
+/// Prints one line on standard error, and ignores a failure to do so.
 void note(std::string_view text);
 
 /// If standard input is a regular file that a job can hold, moves the rest of it to the job, so that the
 /// program gets a file too. Otherwise the job's input stays open, for an InputPump.
 void take_input_if_a_file(Job& job);
 
-/// Passes standard input to a call for as long as this lives. If it cannot be read, the call is cancelled,
-/// since the program would take a part of its input for the whole.
+/// Forwards standard input to a call, on a thread of its own. If the input cannot be read, the call is
+/// cancelled, since the program would mistake a part of its input for the whole.
 class InputPump {
 public:
     explicit InputPump(Call& call);

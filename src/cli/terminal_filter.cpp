@@ -76,7 +76,7 @@ void TerminalFilter::take_byte(unsigned char byte) {
 void TerminalFilter::take_character(char32_t code, std::string_view bytes) {
     if (code < 0x20) return take_control(static_cast<char>(code));
     if (code == 0x7F) return;
-    if (code >= 0x80 && code < 0xA0) {  // Each of these stands for an escape and a letter.
+    if (code >= 0x80 && code < 0xA0) {  // A C1 control is short for ESC and a letter.
         take_control(escape);
         return end_escape(static_cast<char>(code - 0x40));
     }
@@ -132,11 +132,8 @@ void TerminalFilter::end_control_sequence(char last) {
     if (last == 'm' && has_only(given, "0123456789;:")) {
         remember("\x1b[m", !has_only(given, "0"));
     } else if (last == 'r' && has_only(given, "0123456789;")) {
-        remember(
-            "\x1b"
-            "7\x1b[r\x1b"
-            "8",
-            !given.empty());  // Resetting the margins moves the cursor.
+        // Resetting the margins moves the cursor, so it is saved and restored.
+        remember("\0337\033[r\0338", !given.empty());
     } else if (last == 'q' && given.size() == 2 && given[1] == ' ' && is_one_of(given[0], "0123456")) {
         remember("\x1b[0 q", given[0] != '0');
     } else if (sets_mode && given == "4") {
@@ -145,7 +142,8 @@ void TerminalFilter::end_control_sequence(char last) {
         const bool places = is_one_of(last, "Hf") && has_only(given, "0123456789;");
         const bool draws = is_one_of(last, "@ABCDEFGIKLMPSTXZ`abdegsu") && has_only(given, "0123456789") &&
                            given.size() <= 4;
-        const bool erases = last == 'J' && given.size() <= 1 && has_only(given, "012");  // 3 is the history.
+        // 3 would erase the scrollback.
+        const bool erases = last == 'J' && given.size() <= 1 && has_only(given, "012");
         if (!places && !draws && !erases) return;
     }
     passed_.append("\x1b[").append(given) += last;

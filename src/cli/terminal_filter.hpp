@@ -20,7 +20,7 @@ public:
 
     std::string pass(std::string_view bytes);
 
-    /// What switches off the modes that are still on, so that later text can be seen.
+    /// Returns the sequences that switch off any modes left on, so that later text is visible.
     std::string finish();
 
 private:
@@ -36,8 +36,8 @@ private:
 
     Keys keys_;
     State state_ = State::text;
-    std::string character_;  ///< The start of one in UTF-8.
-    std::string sequence_;   ///< What has come since its introducer.
+    std::string character_;  ///< The bytes so far of an unfinished UTF-8 character.
+    std::string sequence_;   ///< The bytes so far of an unfinished escape sequence.
     std::string passed_;
     std::map<std::string, bool> undoing_;
 };

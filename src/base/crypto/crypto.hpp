@@ -14,7 +14,7 @@ public:
     Sha256();
     void add(std::string_view bytes);
 
-    /// Of all that has been added. Call it once.
+    /// Returns the hash of all that has been added. Call it once.
     std::string finish();
 
 private:
@@ -23,7 +23,7 @@ private:
 
 std::string sha256(std::string_view bytes);
 
-/// The bytes of a hash by OpenSSL's name for it, for formats that are not ours.
+/// Returns a hash as raw bytes, for formats that are not ours. `algorithm` is OpenSSL's name for it.
 std::string raw_digest(const char* algorithm, std::string_view bytes);
 
 class SigningKey {
@@ -39,7 +39,7 @@ private:
     std::string public_key_;
 };
 
-/// From a PEM file with either half of the pair.
+/// Reads the public key from a PEM file, which may hold the private key instead.
 std::string load_public_key(const std::filesystem::path& file);
 
 bool is_signed_by(std::string_view public_key, std::string_view message, std::string_view signature);

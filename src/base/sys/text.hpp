@@ -31,15 +31,15 @@ std::string to_valid_utf8(std::string_view bytes);
 /// UTF-16 only if its byte order mark says so, and then throws PolicyError if it is not valid.
 std::string plain_text(std::string_view bytes);
 
-/// One line with control characters spelled out.
+/// Returns the text as one line, with control characters and invalid UTF-8 written as \xNN.
 std::string escape_controls(std::string_view bytes);
 
-/// The same, as text or an attribute's value in HTML or XML.
+/// As escape_controls, and also safe as text or an attribute's value in HTML or XML.
 std::string escape_markup(std::string_view bytes);
 
 std::string to_hex(std::string_view bytes);
 
-/// Only what to_hex writes.
+/// Accepts only what to_hex writes: pairs of lower-case digits.
 std::optional<std::string> from_hex(std::string_view text);
 
 }  // namespace agentbox::sys

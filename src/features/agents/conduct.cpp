@@ -10,7 +10,7 @@ namespace agentbox {
 namespace {
 
 constexpr std::array standings{"provisional", "trusted", "quarantined"};
-constexpr std::uint64_t most_counted = 1'000'000'000'000;  // A cell chose the count.
+constexpr std::uint64_t most_counted = 1'000'000'000'000;  // The count comes from a cell, so it is bounded.
 
 }  // namespace
 

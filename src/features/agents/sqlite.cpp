@@ -15,7 +15,7 @@ namespace {
 
 constexpr int patience_milliseconds = 60'000;
 
-/// It stays loaded, since other threads may be in it as the process ends.
+/// SQLite is never unloaded, since other threads may be using it as the process ends.
 const sys::SharedLibrary& library() {
     static const auto* loaded = new sys::SharedLibrary{"libsqlite3.so.0"};
     if (!*loaded) throw HostError{"provisional.store needs SQLite (apt install libsqlite3-0)"};

@@ -10,8 +10,8 @@ struct sqlite3;
 
 namespace agentbox::agents {
 
-/// A connection for one transaction, so that no fork or thread ever shares one. SQLite is loaded at first
-/// use. Dropping it undoes what was not committed. All of it throws HostError.
+/// A connection that is used for one transaction, so that no fork or thread ever shares one. Destroying it
+/// rolls back what was not committed. SQLite is loaded at first use. Every failure throws HostError.
 class Database {
 public:
     /// The file must exist.
@@ -24,7 +24,7 @@ public:
 
     using Row = std::vector<std::string>;
 
-    /// One statement. Values go in and come out as text.
+    /// Runs one statement. Values go in and come out as text.
     std::vector<Row> run(const char* statement,
                          std::initializer_list<std::string_view> values = {}) const;  // NOLINT(*-nodiscard)
 

@@ -19,13 +19,12 @@ constexpr std::string_view schema_version = "1";
 constexpr auto longest_reason = kibibytes(64);
 
 constexpr std::array schema{
-    "CREATE TABLE agents (agent TEXT NOT NULL, agent_version TEXT NOT NULL, tenant TEXT NOT NULL, standing "
-    "TEXT "
-    "NOT NULL, clean_calls INTEGER NOT NULL, refusals INTEGER NOT NULL, PRIMARY KEY (agent, agent_version, "
-    "tenant))",
+    "CREATE TABLE agents (agent TEXT NOT NULL, agent_version TEXT NOT NULL, tenant TEXT NOT NULL, "
+    "standing TEXT NOT NULL, clean_calls INTEGER NOT NULL, refusals INTEGER NOT NULL, PRIMARY KEY (agent,"
+    " agent_version, tenant))",
     "CREATE TABLE history (number INTEGER PRIMARY KEY, time TEXT NOT NULL, agent TEXT NOT NULL, "
-    "agent_version TEXT "
-    "NOT NULL, tenant TEXT NOT NULL, standing TEXT NOT NULL, author TEXT NOT NULL, reason TEXT NOT NULL)"};
+    "agent_version TEXT NOT NULL, tenant TEXT NOT NULL, standing TEXT NOT NULL, author TEXT NOT NULL, "
+    "reason TEXT NOT NULL)"};
 
 std::string value_of(const Database& database, const char* query) {
     return database.run(query).at(0).at(0);
@@ -77,7 +76,8 @@ void check_text(std::string_view key, std::string_view text, ByteSize most) {
 Store::Store(const std::filesystem::path& file, const AuditLog& log)
     : file_{std::filesystem::absolute(file)} {
     if (!log.path.empty()) log_.emplace(log);
-    // Closing a descriptor for a file would drop the locks that other threads have on it, so none is opened.
+    // mknod makes the file without opening it. Closing any descriptor for it would drop the POSIX locks that
+    // other threads hold.
     if (::mknod(file_.c_str(), S_IFREG | 0600U, 0) != 0 && errno != EEXIST)
         throw PolicyError{sys::format("cannot make the store of agents {}: {}", sys::quoted(file_.native()),
                                       sys::error_text(errno))};
@@ -137,7 +137,8 @@ Standing Store::update(const Id& id, std::string_view by, const std::string& cal
                                               {"reason", reason},
                                               {"call_id", call}}));
     };
-    // A log that cannot be written stops an agent from gaining, and never from losing.
+    // A promotion is logged before it is committed, and a demotion after. So an audit log that cannot be
+    // written blocks only promotions.
     const bool gains =
         record.standing == Standing::trusted || (before && before->standing == Standing::quarantined);
     if (gains) put_on_record();
@@ -170,7 +171,7 @@ void set(const std::filesystem::path& store, const Id& id, Standing standing, st
     check_text("tenant", id.tenant, bounds::label);
     check_text("by", by, bounds::label);
     check_text("reason", reason, longest_reason);
-    // A slip must not quarantine an agent in a store that nothing reads.
+    // The store must exist, or a mistyped path would quarantine an agent in a store that nothing reads.
     Store{sys::at_place("the store", [&] { return sys::resolve_existing(store); }), log}.set(id, standing, by,
                                                                                              reason);
 }

@@ -15,14 +15,15 @@ public:
     /// path.
     Store(const std::filesystem::path& file, const AuditLog& log);
 
-    /// One that has not been seen is put down as provisional.
+    /// An unknown agent is added as provisional.
     [[nodiscard]] Standing standing_of(const Id& id) const;
 
     void note(const Id& id, const Conduct& conduct, const Provisional& rules, const std::string& call) const;
     void set(const Id& id, Standing standing, std::string_view by, std::string_view reason) const;
 
 private:
-    /// `change` returns a reason if the history is to have an event.
+    /// Applies `change` to an agent's record in one transaction. If `change` returns a reason, an event is
+    /// added to the history.
     Standing update(const Id& id, std::string_view by, const std::string& call,  // NOLINT(*-nodiscard)
                     const std::function<std::string(Record&)>& change) const;
 

@@ -8,8 +8,8 @@
 
 namespace agentbox::audit {
 
-/// Records how an incident's delivery ended; with no error, that it arrived. False if the log refused, which
-/// the next call finds out for itself.
+/// Records how an incident's delivery ended. An empty `error` means that it arrived. Returns false if the log
+/// could not be written; the next call will report that.
 bool try_record_delivery(const Writer& log, const protocol::Incident& incident, std::string_view to,
                          int tries, const std::string& error);
 

@@ -47,12 +47,13 @@ std::vector<std::string> rotated_parts(const std::string& log) {
     return parts;
 }
 
-/// It is opened for each use, so that a fork of the host does not keep a lock that its parent died with.
+/// The file is opened anew for each use. Otherwise a fork of the host could keep holding the lock after its
+/// parent had died.
 LockedFile::LockedFile(const std::string& path, Use use) {
     const auto deadline = Clock::now() + lock_patience;
     const int flags = use == Use::read ? O_RDONLY : O_RDWR | O_APPEND | O_CREAT;
     while (true) {
-        // The copy keeps it clear of a standard stream that the host has closed.
+        // Duplicating moves the descriptor above 2, in case the host has closed a standard stream.
         fd_ = sys::duplicate(sys::open_path(path, flags | O_NONBLOCK | O_NOCTTY, 0600).get());
         const auto opened = sys::status_of(fd());
         if (!S_ISREG(opened.st_mode))

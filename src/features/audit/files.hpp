@@ -11,10 +11,10 @@ namespace agentbox::audit {
 
 std::string part_name(const std::string& log, std::uint64_t last_seq);
 
-/// Oldest first.
+/// The paths of a log's rotated parts, oldest first.
 std::vector<std::string> rotated_parts(const std::string& log);
 
-/// The current file, under a lock that holds among processes and threads. What fails throws system_error.
+/// The log's current file, locked against other processes and threads. Failures throw system_error.
 class LockedFile {
 public:
     enum class Use : bool { read, append };
@@ -34,7 +34,7 @@ private:
 
 std::uint64_t size_of(int fd);
 
-/// Fewer bytes only at the end of the file.
+/// Returns fewer bytes only at the end of the file.
 std::string read_at(int fd, std::uint64_t offset, std::size_t size);
 
 }  // namespace agentbox::audit

@@ -35,7 +35,7 @@ bool exists(const std::string& moment) {
            (std::chrono::year{time.tm_year + 1900} / (time.tm_mon + 1) / time.tm_mday).ok();
 }
 
-/// The start of a timestamp, which compares as text.
+/// Converts a time or an age, as the user typed it, to a prefix of a timestamp, which compares as text.
 std::string to_moment(std::string_view key, const std::string& typed) {
     constexpr std::string_view shape = "0000-00-00T00:00:00.000";
     auto moment = sys::replace_all(sys::trim(typed), " ", "T");

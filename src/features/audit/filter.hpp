@@ -6,10 +6,10 @@
 
 namespace agentbox::audit {
 
-/// With its times as records have them. Throws PolicyError.
+/// Validates a filter, and converts its times to the form that records use. Throws PolicyError.
 Filter checked(Filter filter);
 
-/// For a filter that has been checked.
+/// `filter` must come from checked().
 bool matches(const Json& record, const Filter& filter);
 
 }  // namespace agentbox::audit

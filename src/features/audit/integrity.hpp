@@ -16,7 +16,7 @@ class ChainChecker {
 public:
     explicit ChainChecker(const Trust& trust);
 
-    /// Returns whether the record itself is as it was sealed.
+    /// Returns whether this record is unedited and properly signed, wherever it is in the chain.
     bool check(const Line& line);
 
     Integrity finish(LogEnd end);

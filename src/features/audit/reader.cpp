@@ -23,7 +23,7 @@ void read_file(const std::string& path, int fd, std::uint64_t size, bool is_last
     std::uint64_t number = 0;
     std::string line;
     const auto end_line = [&](bool has_newline) {
-        // The parser would take a zero for the end of the text.
+        // The JSON parser would take a NUL for the end of the text.
         auto record = line.ends_with('\0') ? Json{} : parse_object(line);
         const bool is_unfinished = is_last && !has_newline && record.is_null();
         visit({sys::format("{}:{}", sys::name_of(path), ++number), line, std::move(record), is_unfinished});
@@ -72,7 +72,7 @@ LogEnd read_log(const std::filesystem::path& log, const LineVisitor& visit) {
         }
     };
     explained(open);
-    // A writer rotates the file only to add a record, so only for a moment is there none after the parts.
+    // A writer rotates the file just before it adds a record, so an empty file may be only momentary.
     for (int tries = 0; size == 0 && !parts.empty() && tries < tries_during_rotation; ++tries) {
         std::this_thread::sleep_for(pause_during_rotation);
         explained(open);

@@ -109,8 +109,8 @@ std::string describe_code(const Json& start) {
 Json policy_fields(const Policy& policy, AuditLog::Content content) {
     static const Json defaults = Json::parse(Policy{}.to_json());
     Json document = Json::parse(policy.to_json());
-    const auto text =
-        dump(without(defaults, document));  // So a key that a later version adds changes no hash.
+    // Defaults are left out of the hash, so that a key which a later version adds does not change it.
+    const auto text = dump(without(defaults, document));
     if (content == AuditLog::Content::hashes) {
         for (auto& value : document["environment"]) value = "sha256:" + crypto::sha256(text_of(value));
     }

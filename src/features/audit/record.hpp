@@ -9,28 +9,29 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-// The parts of records. A log may have been altered, so the readers take a value of any type.
+// Reads and writes the fields of records. A log may have been altered, so the readers accept a value of any
+// type.
 namespace agentbox::audit {
 
 using Json = nlohmann::json;
 
-/// One line of ASCII.
+/// Serializes a value as one line of ASCII.
 std::string dump(const Json& value);
 
-/// Null unless it is an object of bounded depth.
+/// Returns null unless the text is a JSON object of bounded depth.
 Json parse_object(std::string_view text);
 
-/// Null if there is none.
+/// Returns null for a missing key.
 const Json& field(const Json& object, std::string_view key);
 
-/// Text as it is, nothing for null, and JSON for any other value.
+/// Returns a string as it is, null as "", and any other value as JSON.
 std::string text_of(const Json& value);
 
 inline std::string text_at(const Json& object, std::string_view key) {
     return text_of(field(object, key));
 }
 
-/// Empty unless it is a list.
+/// Returns an empty list unless the key's value is a list.
 const Json& list_at(const Json& object, std::string_view key);
 
 /// Writes the content of one record, as {"bytes", "sha256"} and, while there is room, "text" or "base64".
@@ -49,7 +50,7 @@ public:
     /// A list of blobs, each with a "name".
     Json named(const std::map<std::string, std::string>& contents);
 
-    /// If set, whole content passes through it first, and its hash is of what is left.
+    /// If set, this masks whole content first, and the hash is of the masked content.
     std::function<std::string(std::string_view)> mask;
     bool has_masked = false;
 
@@ -57,16 +58,18 @@ private:
     std::uint64_t room_;
 };
 
-/// Nothing if only its hash was recorded, or if the two disagree.
+/// Returns a blob's content. Returns nothing if only the hash was recorded, or if the content does not match
+/// it.
 std::optional<std::string> content_of(const Json& blob);
 
-/// Its content, or else its size and hash.
+/// A blob's content, or else its size and hash.
 std::string describe_blob(const Json& blob);
 
 /// The source or the argument list of a start record.
 std::string describe_code(const Json& start);
 
-/// {"policy", "policy_hash"}. Under `hashes`, so are the values of its variables.
+/// Returns {"policy", "policy_hash"}. Under `hashes`, the values of the policy's environment variables are
+/// hashed too.
 Json policy_fields(const Policy& policy, AuditLog::Content content);
 
 }  // namespace agentbox::audit

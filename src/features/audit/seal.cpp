@@ -22,7 +22,7 @@ std::string last_fields(const Seal& seal) {
                        seal.key.empty() ? "" : sys::format(R"(,"signature":"{}")", seal.signature));
 }
 
-/// The prefix keeps a signature from standing for anything else that the key signs.
+/// The prefix keeps this signature from being valid for anything else that the key signs.
 std::string signed_message(const Seal& seal) {
     return "agentbox-audit-1:" + seal.head.hash;
 }

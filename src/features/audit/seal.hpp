@@ -17,7 +17,7 @@ inline constexpr std::string_view line_start = R"({"version":1,)";
 /// Whether this is the start of a line, as a killed writer leaves it. After a power cut, zeros may follow.
 bool is_start_of_line(std::string_view text);
 
-/// The last record of a chain, or its beginning.
+/// Identifies the last record of a chain. The default is for an empty chain.
 struct Head {
     std::uint64_t seq = 0;
     std::string hash = std::string(64, '0');
@@ -38,7 +38,7 @@ struct Seal {
     std::string key{};
     std::string signature{};
 
-    /// The part of its line that the hash is of.
+    /// The part of the line that the hash covers.
     [[nodiscard]] std::string_view hashed_part(std::string_view line) const;
     [[nodiscard]] bool has_good_signature() const;
 };
@@ -46,7 +46,8 @@ struct Seal {
 /// Ends an unclosed JSON object with the seal of the record after `previous`, and a newline.
 Head add_seal(std::string& line, const Head& previous, const crypto::SigningKey* key);
 
-/// From a line, or the end of one, without its newline. Nothing unless it is exactly as add_seal writes it.
+/// Parses the seal from a line, or the end of one, without its newline. Returns nothing unless it is exactly
+/// as add_seal writes it.
 std::optional<Seal> read_seal(std::string_view line);
 
 }  // namespace agentbox::audit

@@ -50,7 +50,7 @@ std::string brief(const Json& record) {
                                             gist_of(record)));
 }
 
-/// Each line of a value is set in and marked, so that none can pass for a record.
+/// Each line of a value is indented and marked, so that none can be mistaken for a record.
 std::string in_full(const Json& record) {
     std::string text = brief(record);
     const auto add = [&](const std::string& name, const Json& value) {

@@ -28,7 +28,8 @@ std::string_view required(std::string_view key, std::string_view text) {
 
 std::string append_signed(const AuditLog& log, std::string_view type, const Json& fields) {
     if (log.key.empty()) throw PolicyError{"a review is signed; give the reviewer's Ed25519 private key"};
-    sys::at_place("the log", [&] { sys::resolve_existing(log.path); });  // A slip must not start another.
+    // The log must exist, so that a mistyped path does not start a new one.
+    sys::at_place("the log", [&] { sys::resolve_existing(log.path); });
     return Writer{log}.append(type, dump(fields)).to_string();
 }
 
@@ -37,7 +38,7 @@ std::string append_signed(const AuditLog& log, std::string_view type, const Json
 std::string review_policy(const AuditLog& log, const Policy& policy, std::string_view by,
                           std::string_view note) {
     policy.validate();
-    // A reviewer cannot know whether the log's owner lets values into it.
+    // Only hashes are written, since a reviewer cannot know whether the log's owner allows values in it.
     Json fields = policy_fields(policy, AuditLog::Content::hashes);
     fields.update({{"by", required("by", by)}, {"note", optional("note", note)}});
     return append_signed(log, "review", fields);

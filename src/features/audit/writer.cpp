@@ -23,7 +23,8 @@ constexpr auto smallest_part = kibibytes(4);
                             sys::format("{}, so it is damaged or is no audit log; name another file", why)};
 }
 
-/// The size of the file up to the last byte that `find_last` finds in a piece of it.
+/// Searches the file backwards, a block at a time, with `find_last`. Returns the offset just after the byte
+/// that it finds, or 0.
 template <class Find>
 std::uint64_t size_up_to(int fd, std::uint64_t size, Find find_last) {
     for (std::uint64_t step = 1; size > 0; step = 65'536) {
@@ -55,7 +56,7 @@ Head head_of_lines(int fd, std::uint64_t size) {
     return seal->head;
 }
 
-/// A log that is not signed may still have signed reviews.
+/// Only a call's record shows that a log is signed, since an unsigned log may still hold signed reviews.
 bool begins_with_a_signed_call(int fd) {
     constexpr std::size_t step = 65'536;
     if (read_at(fd, 0, 100).find(R"(Z","type":"start",)") == std::string::npos) return false;
@@ -126,7 +127,8 @@ Head Writer::append(std::string_view type, std::string_view fields) const {
     });
 }
 
-/// Finds the head. What a killed writer or a power cut left of a record is taken off, and a record says so.
+/// Returns the log's head. If a killed writer or a power cut left part of a record, removes that and adds a
+/// "repair" record.
 Head Writer::recover(int fd) const {
     const auto status = sys::status_of(fd);
     const auto size = static_cast<std::uint64_t>(status.st_size);

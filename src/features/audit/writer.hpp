@@ -11,7 +11,8 @@
 
 namespace agentbox::audit {
 
-/// The same log with paths that hold from any folder. Throws PolicyError.
+/// Returns the settings with absolute paths, so that they do not depend on the working folder. Throws
+/// PolicyError.
 AuditLog resolved(AuditLog log);
 
 /// Appends to a log. Any number of these, on any threads and in any processes, can share one.
@@ -20,7 +21,7 @@ public:
     /// Makes the file if need be, and checks that it is a log that can be added to.
     explicit Writer(const AuditLog& log);
 
-    /// `fields` is a JSON object with at least one. Throws HostError, having added nothing.
+    /// `fields` is a JSON object with at least one key. On failure, throws HostError and adds nothing.
     Head append(std::string_view type, std::string_view fields) const;  // NOLINT(*-nodiscard)
 
 private:
@@ -34,12 +35,12 @@ private:
     std::optional<crypto::SigningKey> key_;
 };
 
-/// The clock's own nanoseconds end in 2262, and a log can name a later year.
+/// In milliseconds, because a log can name a year after 2262, where the clock's nanoseconds overflow.
 using Moment = std::chrono::sys_time<std::chrono::milliseconds>;
 
 Moment now();
 
-/// In UTC, to the millisecond, as records have it.
+/// Formats a time as records have it: in UTC, to the millisecond.
 std::string timestamp(Moment time = now());
 
 }  // namespace agentbox::audit

@@ -11,7 +11,7 @@ namespace agentbox::images {
 /// Throws a PolicyError that says what agentbox-unpack printed and should not have.
 [[noreturn]] void refuse_image_output(std::string_view what);
 
-/// Cuts what agentbox-unpack prints into its messages.
+/// Splits the output of agentbox-unpack into messages.
 class ImageFrames {
 public:
     void accept(std::string_view bytes, const std::function<void(const protocol::ImagePart&)>& take);

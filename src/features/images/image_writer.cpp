@@ -65,7 +65,7 @@ sys::Fd ImageWriter::folder_of(const std::string& path) const {
     return folder;
 }
 
-/// A root host's cells are another user, so the host's umask must not count.
+/// Modes are set explicitly, whatever the umask, because a root host's cells run as another user.
 void ImageWriter::begin(const protocol::PutFile& entry) {
     entry_ = entry;
     const sys::Fd folder = folder_of(entry.path);
@@ -89,7 +89,7 @@ void ImageWriter::add(std::string_view bytes) {
                "make the link {}", sys::quoted(entry_.path));
 }
 
-/// Python uses its compiled files only if their sources' times are as they were.
+/// Modification times are kept, because Python ignores a .pyc file if its source's time differs.
 void ImageWriter::end_file() {
     const timespec time{entry_.node.modified.value_or(0) / std::nano::den, 0};
     const std::array times{time, time};

@@ -8,8 +8,9 @@
 
 namespace agentbox::images {
 
-/// Makes `root` and `environment` in a folder from what agentbox-unpack prints. That has read a hostile
-/// image, so no link is followed, nothing is replaced, and modes and the size are the host's to decide.
+/// Writes `root` and `environment` in a folder, from the output of agentbox-unpack. A hostile image may have
+/// taken over that program. So no link is followed, nothing is replaced, and the host decides the modes and
+/// bounds the size.
 class ImageWriter {
 public:
     /// With no folder, only a digest is accepted.
@@ -17,7 +18,7 @@ public:
 
     void accept(std::string_view bytes);
 
-    /// Throws unless all has come.
+    /// Throws unless the output was complete.
     [[nodiscard]] const std::string& digest() const;
 
 private:

@@ -39,14 +39,14 @@ std::filesystem::path cached_image(const std::string& digest) {
     return levels::cache_folder() / "images" / digest;
 }
 
-/// Or else it is an archive or a layout, which has a manifest.
+/// Whether the source is a plain root folder, and not an archive or an OCI layout, which has a manifest.
 bool is_root_folder(const std::filesystem::path& source) {
     const auto has = [&](const char* name) { return sys::try_status(source / name).has_value(); };
     return std::filesystem::is_directory(source) &&
            (has("usr") || has("bin") || !(has("index.json") || has("manifest.json")));
 }
 
-/// Puts an image in the cache. Each step has a new cell.
+/// Puts an image in the cache. Each run of agentbox-unpack has a new cell.
 class ImageUnpacker {
 public:
     ImageUnpacker(const Policy& policy, std::filesystem::path source)
@@ -54,7 +54,7 @@ public:
           most_{policy.filesystem.image_size.bytes},
           box_{policy_for_unpacking(policy), {.on_warning = [](std::string_view) {}, .single_call = true}} {}
 
-    /// Nothing in a root folder is parsed, so the cell's digest of it can be believed.
+    /// Nothing in a root folder is parsed, so the cell's digest of it can be trusted.
     std::string copy_root() {
         auto digest = read_tree("hash-root", source_, {});
         levels::fill_once(cached_image(digest), [&](const std::filesystem::path& partial) {
@@ -76,7 +76,8 @@ public:
                 read_tree("apply-layers", verified, partial);
                 std::filesystem::remove_all(verified);
             });
-        // A copy of an image's configuration alone must not give its files.
+        // A cached image is verified too. Otherwise a copy of its configuration alone would give access to
+        // its files.
         if (!is_new) verify_layers(configuration, {});
         return digest;
     }
@@ -127,7 +128,7 @@ private:
     Sandbox box_;
 };
 
-/// Returns its digest.
+/// Unpacks the image unless it is in the cache, and returns its digest.
 std::string ensure_cached(const Policy& policy, const std::filesystem::path& source) {
     if (is_root_folder(source)) return ImageUnpacker{policy, source}.copy_root();
     const VerifiedSource verified{source};

@@ -6,7 +6,8 @@
 
 namespace agentbox::images {
 
-/// The policy's image from the cache, where it is first unpacked if need be. Or with none, the host's.
+/// Returns the runtimes of the policy's image, unpacking it into the cache if needed. With no image, returns
+/// the host's.
 levels::Runtimes runtimes_for(const Policy& policy);
 
 }  // namespace agentbox::images

@@ -30,7 +30,7 @@ LayerVerifier::LayerVerifier(std::string_view configuration, std::filesystem::pa
     sys::write_all(create(protocol::image_configuration_name).get(), configuration);
 }
 
-/// A root host's cells are another user, so the host's umask must not count.
+/// The mode is set explicitly, whatever the umask, because a root host's cells run as another user.
 sys::Fd LayerVerifier::create(const std::string& name) const {
     sys::Fd file = sys::open_path(folder_ / name, O_WRONLY | O_CREAT | O_EXCL, 0600);
     sys::check(::fchmod(file.get(), 0644), "let a cell read the layers");

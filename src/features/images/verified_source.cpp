@@ -13,7 +13,7 @@
 namespace agentbox::images {
 namespace {
 
-// A file that changed this lately could change again and keep its time, where times are coarse.
+// Where file times are coarse, a file that changed this recently could change again and keep its time.
 constexpr std::time_t seconds_to_settle = 2;
 
 }  // namespace
@@ -21,7 +21,7 @@ constexpr std::time_t seconds_to_settle = 2;
 VerifiedSource::VerifiedSource(const std::filesystem::path& source) {
     namespace fs = std::filesystem;
     crypto::Sha256 state;
-    // Unlike the time of modification, that of the last change cannot be set.
+    // This uses ctime, which nobody can set, unlike mtime.
     const auto add = [&state, settled = std::time(nullptr) - seconds_to_settle](const fs::path& path) {
         struct stat status{};
         if (::lstat(path.c_str(), &status) != 0) return false;
@@ -38,7 +38,7 @@ VerifiedSource::VerifiedSource(const std::filesystem::path& source) {
             }
         }
     } catch (const fs::filesystem_error&) {
-        return;  // Reading it will say what is wrong, if that matters.
+        return;  // Reading the image will report the error, if it matters.
     }
     note_ = levels::cache_folder() / "image-sources" / state.finish();
 }

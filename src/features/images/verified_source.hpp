@@ -6,11 +6,11 @@
 
 namespace agentbox::images {
 
-/// The cache's note that an archive or layout was found to hold an image, so that it is not read again until
+/// A cache entry that maps an archive or layout to its verified digest, so that it is not read again until
 /// one of its files changes.
 class VerifiedSource {
 public:
-    /// Make it before the source is read, so that a change during the reading voids the note.
+    /// Construct this before reading the source, so that a change during the reading invalidates the entry.
     explicit VerifiedSource(const std::filesystem::path& source);
 
     [[nodiscard]] std::optional<std::string> digest() const;

@@ -23,7 +23,7 @@ void skip_past(std::string_view& text, std::string_view opener, std::string_view
     text.remove_prefix(std::min(closer.size(), text.size()));
 }
 
-/// The next dotted name or sign, past comments and literals. Empty at the end.
+/// Returns the next dotted name or punctuation mark, skipping comments and literals. Empty at the end.
 std::string_view next_token(std::string_view& text) {
     while (!text.empty()) {
         if (text.starts_with("//")) {

@@ -11,13 +11,13 @@
 namespace agentbox::languages {
 namespace {
 
-/// The same for all the extensions of one language.
+/// Maps all the extensions of one language to the same one.
 std::string kind_of_source(const std::filesystem::path& file) {
     const std::string extension = file.extension();
     return extension == ".cc" || extension == ".cxx" ? ".cpp" : extension;
 }
 
-/// Without the comments that can be told by one line alone.
+/// Splits code into lines, without those comments that can be recognized from one line alone.
 std::vector<std::string_view> lines_of_code(std::string_view code) {
     std::vector<std::string_view> lines;
     for (auto line : sys::split(code, "\r\n")) {
@@ -29,8 +29,8 @@ std::vector<std::string_view> lines_of_code(std::string_view code) {
     return lines;
 }
 
-/// Whether a line has these two words, and then nothing or a bracket. Comments do not count, nor does what
-/// is under an #if or #ifdef, as a self-test's `main` is.
+/// Whether the code has these two words in a row. Comments are skipped, and so is code under #if or #ifdef,
+/// such as a self-test's `main`.
 bool declares(std::string_view code, std::string_view first, std::string_view second) {
     std::string_view previous;
     int conditions = 0;
@@ -46,7 +46,7 @@ bool declares(std::string_view code, std::string_view first, std::string_view se
     return false;
 }
 
-/// Adds the last part of each quoted path, as in an #include or a call that opens it.
+/// Adds the file name of each quoted path, as in an #include or a call that opens the file.
 void add_quoted_names(std::string_view code, std::set<std::string_view>& names) {
     for (auto end = code.find_first_of("\">`"); end != std::string_view::npos;
          end = code.find_first_of("\">`", end + 1)) {
@@ -86,9 +86,10 @@ std::vector<std::string> sibling_sources(const std::string& source_file, std::st
     }
     std::vector<std::string> paths;
     for (const auto& [name, code] : files) {
+        // So that no name is taken for an option.
         if (kind_of_source(name) == kind && !named.contains(sys::name_of(name)) &&
             belongs_with(kind, name, code))
-            paths.push_back("./" + name);  // So that no name is taken for an option.
+            paths.push_back("./" + name);
     }
     return paths;
 }

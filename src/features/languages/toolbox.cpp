@@ -29,10 +29,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view thread_pool_variables =
     "OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS BLIS_NUM_THREADS NUMEXPR_NUM_THREADS "
-    "NUMBA_NUM_THREADS "
-    "RAYON_NUM_THREADS POLARS_MAX_THREADS GOMAXPROCS";
+    "NUMBA_NUM_THREADS RAYON_NUM_THREADS POLARS_MAX_THREADS GOMAXPROCS";
 
-/// A name that is not on the host: the compiler's output, or a file in the workspace.
+/// Whether a program exists only in the cell: the compiler's output, or a file in the workspace.
 bool is_made_in_cell(const std::string& program) {
     return program.find('{') != std::string::npos ||
            (!program.starts_with('/') && program.find('/') != std::string::npos);
@@ -49,7 +48,8 @@ std::uint64_t memory_mebibytes(const Limits& limits) {
     return std::min(limits.memory.value_or(installed), installed).bytes / mebibytes(1).bytes;
 }
 
-/// A class's file must keep its name, so it moves to a folder instead.
+/// Finds an unused name for the source. If the name `is_fixed`, as a Java class's is, the file moves to a
+/// folder instead.
 std::string free_name(const std::string& wanted, bool is_fixed,
                       const std::function<bool(const std::string&)>& is_taken, const std::string& tag) {
     const auto with = [&](const std::string& mark) {
@@ -144,7 +144,7 @@ void Toolbox::fill_environment(const Policy& policy, levels::RootPlan& root) {
         {"USER", layout::user_name},
         {"LANG", "C.UTF-8"},
         {"GOTOOLCHAIN", "local"},
-        // What these tools do online unasked would be a violation.
+        // These tools would otherwise go online unasked, which is a violation.
         {"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
         {"npm_config_update_notifier", "false"},
         {"npm_config_audit", "false"},

@@ -16,7 +16,7 @@ namespace agentbox::languages {
 
 struct Command {
     std::vector<std::string> argv;
-    Environment environment;  ///< Added to the cell's.
+    Environment environment;  ///< Added to the cell's environment.
 };
 
 /// How one piece of source becomes a running program.
@@ -30,7 +30,8 @@ struct Recipe {
 /// The language table of a policy, with the runtimes that this host has for it.
 class Toolbox {
 public:
-    /// `python` replaces the python3 on PATH. The host's runtimes are added to `root`; an image's are there.
+    /// `python` replaces the python3 on PATH. The host's runtimes are added to `root`; an image has its own
+    /// already.
     Toolbox(const Policy& policy, const std::filesystem::path& python, levels::RootPlan& root,
             levels::Runtimes runtimes = {});
 
@@ -47,10 +48,10 @@ public:
 
     [[nodiscard]] static bool is_python(const std::string& language);
 
-    /// The command that the warm path can stand in for, if Python is installed and is run the usual way.
+    /// The command that the warm path can replace, if Python is installed and is run the usual way.
     [[nodiscard]] const std::optional<Command>& usual_python() const { return usual_python_; }
 
-    /// Of every cell, with the policy's own variables.
+    /// The environment of every cell, including the policy's own variables.
     [[nodiscard]] const Environment& environment() const { return environment_; }
     [[nodiscard]] const levels::Runtimes& runtimes() const { return runtimes_; }
     [[nodiscard]] const std::vector<std::string>& program_folders() const { return program_folders_; }

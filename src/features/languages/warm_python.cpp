@@ -9,13 +9,13 @@
 namespace agentbox::languages {
 namespace {
 
-// Read by the loader, libc, the interpreter or native libraries, where no hook of ours can see it.
+// Variables with these prefixes are read by the loader, libc, the interpreter or native libraries, where we
+// cannot observe it.
 constexpr std::string_view startup_prefixes =
     "PYTHON _PYTHON __PYVENV SETUPTOOLS_ LD_ LC_ LANG LOCPATH GCONV_ GLIBC_ MALLOC_ TZDIR OPENSSL_ OMP_ "
-    "GOMP_ KMP_ "
-    "MKL_ OPENBLAS_ NPY_";
+    "GOMP_ KMP_ MKL_ OPENBLAS_ NPY_";
 
-/// An expression for any bytes, in which none of them can be taken for code.
+/// A Python expression for any bytes. It uses hex, so none of them can be taken for code.
 std::string python_text(std::string_view bytes) {
     std::string digits;
     for (const char byte : bytes) digits += sys::format("{:02x}", static_cast<unsigned char>(byte));

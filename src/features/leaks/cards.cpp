@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::size_t context_before = 64;
 
-// By how many the numbers that pass Luhn's check must outnumber the rest, to be a list of cards. The more
-// chances a text of ids has to reach a lead, the longer it is.
+// A text is a list of cards if the numbers that pass Luhn's check outnumber the rest by these margins. A test
+// that gives ordinary ids more chances to pass has a larger margin.
 constexpr long lead_over_long_numbers = 2;
 constexpr long lead_over_lookalikes = 4;
 constexpr long lead_in_any_stretch = 8;
@@ -42,7 +42,8 @@ bool has(std::string_view text, const RE2& expression) {
     return RE2::PartialMatch({text.data(), text.size()}, expression);
 }
 
-/// In lower case with a space on each side, so "payment_cardNo2" is " payment card no ".
+/// Splits text into lower-case words, with a space on each side: "payment_cardNo2" becomes " payment card no
+/// ".
 std::string words_of(std::string_view text) {
     std::string words = " ";
     char previous = ' ';
@@ -63,8 +64,8 @@ struct CardCandidate {
           number{text.substr(match.begin, match.end - match.begin)},
           after{text.substr(match.end, context_after)} {}
 
-    // Where the context is cut, these add a letter, so that a part of a word or a date is not taken for a
-    // whole.
+    // These add a letter where the context was cut, so that part of a word or a date is not mistaken for a
+    // whole one.
     [[nodiscard]] std::string text_before(std::size_t size) const {
         return (before.size() < size ? "" : "x") + std::string{last_bytes(before, size)};
     }
@@ -74,7 +75,7 @@ struct CardCandidate {
 
     [[nodiscard]] bool is_grouped() const { return !std::ranges::all_of(number, is_digit); }
 
-    /// Of a longer number, a fraction, a row of such groups or a hash.
+    /// Whether the match is only part of a longer number, a fraction, a row of digit groups or a hash.
     [[nodiscard]] bool is_a_part() const {
         static const RE2 goes_back{R"((?:\d\.?|\d{4}[ -])$)", RE2::Latin1};
         static const RE2 goes_on{R"(^(?:\d|[ -]\d{4}))", RE2::Latin1};
@@ -142,7 +143,7 @@ struct CardCandidate {
     std::string_view after;
 };
 
-/// The different numbers in a text that are as long as a card's, whatever they start with.
+/// Counts the distinct numbers in a text that are as long as a card's, whatever they start with.
 long count_long_numbers(std::string_view text) {
     std::set<std::string_view> numbers;
     for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
@@ -152,7 +153,7 @@ long count_long_numbers(std::string_view text) {
     return std::ssize(numbers);
 }
 
-/// A number counts once, since honest data repeats its ids.
+/// Each number counts once, since ordinary data repeats its ids.
 bool is_a_list_of_cards(std::string_view text, const std::vector<Match>& matches) {
     std::set<std::string_view> seen;
     long passing = 0;
@@ -171,8 +172,8 @@ bool is_a_list_of_cards(std::string_view text, const std::vector<Match>& matches
            (lead >= lead_over_long_numbers && lead_over(count_long_numbers(text)) >= lead_over_long_numbers);
 }
 
-/// In a table of orders, each id stands by a word such as "visa". It is no sign of a card if it is there for
-/// the many numbers that fail Luhn's check as well.
+/// In a table of orders, every id is near a word such as "visa". Such words are no sign of a card if they are
+/// also near many numbers that fail Luhn's check.
 bool do_words_tell_nothing(std::string_view text, const std::vector<Match>& matches) {
     std::set<std::string_view> seen;
     long passing = 0;

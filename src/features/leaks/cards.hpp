@@ -12,9 +12,9 @@ inline constexpr std::string_view card_pattern =
     R"((?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6011|65\d\d|35[2-8]\d)(?:\d{12}|(?: \d{4}){3}|(?:-\d{4}){3}))"
     R"(|3[47]\d\d(?:\d{11}| \d{6} \d{5}|-\d{6}-\d{5}))";
 
-/// Of that pattern's matches in a text, in order, keeps those that are card numbers. One in ten of any
-/// numbers passes Luhn's check, so a number must also be grouped as on a card, stand by a word for one or an
-/// expiry, or be in a list in which far more pass than would by chance.
+/// Keeps only those matches of card_pattern that are card numbers. One number in ten passes Luhn's check by
+/// chance. So a number must also be grouped as on a card, be near a word for a card or an expiry date, or be
+/// in a list where far more pass than would by chance.
 void keep_card_numbers(std::string_view text, std::vector<Match>& matches);
 
 }  // namespace agentbox::egress

@@ -29,7 +29,8 @@ std::uint8_t value_of(char letter) {
     return base64_values[static_cast<unsigned char>(letter)];
 }
 
-/// Calls `visit(begin, end)` for each long enough run. It looks ahead first, so most bytes are never read.
+/// Calls `visit(begin, end)` for each long enough run of bytes that `belongs` accepts. It skips ahead and
+/// checks backwards, so most bytes are never read.
 template <class Belongs, class Visitor>
 void for_each_run(std::string_view text, std::size_t shortest_run, Belongs belongs, Visitor visit) {
     for (std::size_t begin = 0; begin + shortest_run <= text.size();) {
@@ -137,8 +138,8 @@ std::string decode_base64(std::string_view text, std::size_t shortest, Origins* 
         unsigned count = 0;
         for (auto at = begin, last = begin; at < end; ++at) {
             const auto value = value_of(text[at]);
-            if (text[at] == '\\' && at + 1 < end && (text[at + 1] == 'n' || text[at + 1] == 'r'))
-                ++at;  // In JSON.
+            // A line end, escaped in JSON.
+            if (text[at] == '\\' && at + 1 < end && (text[at + 1] == 'n' || text[at + 1] == 'r')) ++at;
             if (value == passed_over || skipped-- > 0) continue;
             bits = (bits << 6U) | value;
             count += 6;

@@ -4,17 +4,18 @@
 #include <string_view>
 #include <vector>
 
-// Each of these decodes the parts of a text that may be in its encoding, and puts line ends between them.
-// A part that would give fewer than `shortest` bytes is passed over.
+// Each function decodes the parts of a text that may be in its encoding, and joins them with line ends. A
+// part that would give fewer than `shortest` bytes is skipped.
 namespace agentbox::egress {
 
-/// For each byte that is decoded, where its spelling starts in the text. One more ends the list.
+/// For each decoded byte, the offset in the text where its encoding starts. A last entry marks the end.
 using Origins = std::vector<std::size_t>;
 
-/// URL escapes, with "+" as itself and as a form's space; and the backslashes of JSON and of Python's repr.
+/// Decodes URL escapes, with "+" both as itself and as a form's space, and the backslash escapes of JSON and
+/// of Python's repr.
 std::string decode_escapes(std::string_view text, std::size_t shortest, Origins* origins);
 
-/// In either alphabet, across line ends, and from each of the four letters at which it may have begun.
+/// Decodes both base64 alphabets, across line ends, at each of the four possible alignments.
 std::string decode_base64(std::string_view text, std::size_t shortest, Origins* origins);
 
 }  // namespace agentbox::egress

@@ -9,14 +9,15 @@ struct z_stream_s;  // NOLINT(readability-identifier-naming)
 
 namespace agentbox::egress {
 
-/// Unpacks one gzip member or zlib stream as it comes, in constant memory.
+/// Decompresses one gzip member or zlib stream as it arrives, in constant memory.
 class Inflater {
 public:
     enum class State : std::uint8_t { going, ended, failed };
 
     Inflater();
 
-    /// Takes from the front of `packed` all that belongs to the stream.
+    /// Consumes the bytes at the front of `compressed` that belong to the stream, and passes the output to
+    /// `take`.
     State inflate(std::string_view& packed, const std::function<void(std::string_view)>& take);
 
 private:

@@ -33,7 +33,7 @@ bool is_between(char letter, char first, char last) {
     return letter >= first && letter <= last;
 }
 
-/// Whether an AWS key's id stands where a signed request names it, which gives its secret to nobody.
+/// Whether an AWS key id is only naming the signer of a request, which does not reveal the secret key.
 bool names_a_signer(std::string_view before, std::string_view after) {
     static const RE2 signed_use{
         R"(<id>(?:\\*/|%(?:25)*2[Ff])20)"                                 // Signature version 4
@@ -46,9 +46,9 @@ bool names_a_signer(std::string_view before, std::string_view after) {
     return RE2::PartialMatch(sys::format("{}<id>{}", before, after.substr(0, context_after)), signed_use);
 }
 
-/// Manuals and parsers have a key's first line with no key after it.
+/// Drops matches that are only a key's first line, as manuals and parsers have.
 void keep_private_keys(std::string_view text, std::vector<Match>& matches) {
-    // A key that is cut short. Quotes or a line's number may come first.
+    // Matches a truncated key. Quotes or a line number may come before its data.
     static const RE2 starts_at_once{R"(^[A-Z0-9 -]+-----(?:[^A-Za-z]|\\[rn]){1,24})"
                                     R"((?:MI[A-Z]{2}\w|[A-Za-z][\w+/]*[0-9+/][\w+/]*[A-Z][\w+/]{3}))",
                                     RE2::Latin1};
@@ -61,7 +61,7 @@ void keep_private_keys(std::string_view text, std::vector<Match>& matches) {
     });
 }
 
-/// As manuals write one.
+/// Whether a token is only an example, as manuals write them.
 bool is_a_placeholder(std::string_view match) {
     static const RE2 placeholder{"A[KS]IA.{9}EXAMPLE|.{0,11}(?:x{16,}|X{16,})", RE2::Latin1};
     return RE2::FullMatch({match.data(), match.size()}, placeholder);
@@ -70,7 +70,7 @@ bool is_a_placeholder(std::string_view match) {
 bool is_token(std::string_view before, std::string_view match, std::string_view after) {
     if (is_a_placeholder(match)) return false;
     if (match.substr(2).starts_with("IA") && names_a_signer(before, after)) return false;
-    // Amid random letters, a prefix turns up by chance.
+    // Inside random text, such as base64, a token's prefix can occur by chance.
     constexpr std::ptrdiff_t context = 24;
     before.remove_prefix(before.size() - std::min<std::size_t>(before.size(), context));
     const auto count = [&](char first, char last) {
@@ -117,7 +117,7 @@ Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std
     std::vector<std::string> all;
     all.reserve(rows_.size());
     for (const auto& row : rows_) all.push_back(row.expression->pattern());
-    // An open \Q would take in the patterns after it.
+    // An unclosed \Q would swallow the patterns after it.
     const auto joined = sys::format("(?:{})", sys::joined(all, ")|(?:"));
     if (!all.empty() && joined.find(R"(\Q)") == std::string::npos) any_ = compile(joined);
 }

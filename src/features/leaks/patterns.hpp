@@ -12,13 +12,13 @@ class RE2;
 
 namespace agentbox::egress {
 
-/// The bytes after a match that can decide whether it is one.
+/// How many bytes after a match can decide whether it is a true one.
 inline constexpr std::size_t context_after = 40;
 
 struct Match {
     std::uint64_t begin = 0;
     std::uint64_t end = 0;
-    std::string_view rule;  ///< Its name, which lasts as long as the rules.
+    std::string_view rule;  ///< The rule's name. It is valid for as long as the rules are.
 };
 
 /// The data-loss rules that are the same for every task. Threads share them freely.
@@ -29,7 +29,7 @@ public:
 
     void find(std::string_view text, std::vector<Match>& found) const;
 
-    /// About the fewest bytes that a match is taken to have.
+    /// The assumed size of the shortest match.
     [[nodiscard]] std::size_t shortest() const { return shortest_; }
 
 private:
@@ -37,12 +37,13 @@ private:
         std::string name;
         std::shared_ptr<const re2::RE2> expression;
         void (*keep_true_matches)(std::string_view text, std::vector<Match>& matches) = nullptr;
-        std::string_view runs_to{};  ///< If this follows soon, the match takes in all before it.
+        std::string_view runs_to{};  ///< If this text follows closely, the match extends up to it.
     };
 
     std::vector<Row> rows_;
     std::size_t shortest_;
-    std::shared_ptr<const re2::RE2> any_;  ///< One pass that clears most text.
+    /// All the patterns in one, so that most text is cleared in one pass.
+    std::shared_ptr<const re2::RE2> any_;
 };
 
 }  // namespace agentbox::egress

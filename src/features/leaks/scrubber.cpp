@@ -13,14 +13,15 @@
 namespace agentbox::egress {
 namespace {
 
-constexpr std::size_t shortest_in_base64 = 6;  // Less would turn up by chance.
+constexpr std::size_t shortest_in_base64 = 6;  // A shorter text would match by chance.
 
 constexpr std::size_t shortest_part = 12;
 
 constexpr std::string_view letters_and_digits =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 
-/// `spell` gets each byte that is no letter or digit, and returns nothing to leave it as it is.
+/// Escapes a value. `spell` gets each byte that is not a letter or digit, and returns "" to leave it as it
+/// is.
 template <class Speller>
 std::string escaped(std::string_view value, Speller spell) {
     std::string text;
@@ -48,7 +49,7 @@ void add_for_urls(const std::string& value, std::set<std::string>& all) {
     }
 }
 
-/// Encoders differ in which signs they spell by number.
+/// JSON encoders differ in which punctuation they write as \uXXXX.
 void add_for_json(const std::string& value, std::set<std::string>& all) {
     const auto with = [&](std::string_view slashed, std::string_view numbered, bool in_upper_case) {
         return escaped(value, [&](unsigned char byte) {
@@ -80,13 +81,14 @@ std::vector<std::string> spellings_of(const std::string& value) {
     add_for_urls(value, all);
     add_for_json(value, all);
     add_for_markup(value, all);
-    // No way of escaping changes these.
+    // Long runs of letters and digits are the same under any escaping.
     for (std::size_t end = 0; end < value.size();) {
         const auto begin = std::min(value.find_first_of(letters_and_digits, end), value.size());
         end = std::min(value.find_first_not_of(letters_and_digits, begin), value.size());
         if (end - begin >= shortest_part) all.insert(value.substr(begin, end - begin));
     }
-    for (std::size_t lead = 0; lead < 3; ++lead) {  // The letters that no neighbour changes.
+    // For each alignment, the part of the value's base64 that does not depend on the bytes around it.
+    for (std::size_t lead = 0; lead < 3; ++lead) {
         const auto first = ((8 * lead) + 5) / 6;
         const auto core = sys::to_base64(std::string(lead, '\0') + value)
                               .substr(0, 8 * (lead + value.size()) / 6)
@@ -117,7 +119,8 @@ std::string_view Scrubber::pass(std::string_view piece, bool settles) {
             if (sought.starts_with(text.substr(at))) free = at;
         }
     }
-    // A text that lies wholly in the held end is found again. One that only reaches into it is not.
+    // A match that is wholly in the held bytes will be found again. One that only ends in them will not, so
+    // its masked length is remembered.
     masked_in_held_ = 0;
     while (free + masked_in_held_ < masked_to && passing_[free + masked_in_held_] == mask) ++masked_in_held_;
     held_ = std::string{text.substr(free)};

@@ -6,15 +6,17 @@
 
 namespace agentbox::egress {
 
-/// The ways in which a server may spell a value back.
+/// The forms in which a server may echo a value: as it is, escaped, or in base64.
 std::vector<std::string> spellings_of(const std::string& value);
 
-/// Masks exact texts in a stream. It holds back only an end that could begin one, so events are not delayed.
+/// Masks exact texts in a stream. It holds back only trailing bytes that could begin a match, so streamed
+/// events are not delayed.
 class Scrubber {
 public:
     explicit Scrubber(std::vector<std::string> texts) : texts_{std::move(texts)} {}
 
-    /// The view lasts until the next call, and no longer than `piece`.
+    /// Returns the masked bytes that can go on. The view is valid until the next call, and no longer than
+    /// `piece`.
     std::string_view pass(std::string_view piece, bool settles);
 
 private:

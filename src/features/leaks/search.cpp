@@ -11,10 +11,10 @@ namespace agentbox::egress {
 namespace {
 
 constexpr std::size_t least_overlap = kibibytes(8).bytes;
-constexpr std::size_t most_swelling = 5;  // Of base64 that is then escaped, with room to spare.
+constexpr std::size_t most_swelling = 5;  // The growth from base64 and then escaping, with room to spare.
 constexpr std::size_t batch = kibibytes(64).bytes;
 
-// The cell's limits do not hold the proxy's CPU time, so these do.
+// These bound decompression, because the cell's limits do not cover the proxy's CPU time.
 constexpr std::uint64_t first_allowance = mebibytes(32).bytes;
 constexpr std::uint64_t allowance_for_each_byte = 30;
 
@@ -90,7 +90,8 @@ void Search::find_encoded(std::vector<Match>& found) {
         Origins origins;
         decode(window_, shortest, &origins);
         for (const auto& match : matches) {
-            // A byte of base64 shares a letter with the next. A match may also run on into another decoding.
+            // In base64, one character can encode parts of two bytes. A match may also run on into the next
+            // decoded part.
             const auto [first, last] =
                 std::minmax_element(&origins.at(match.begin), &origins.at(match.end) + 1);
             const auto end = std::max(*last, origins.at(match.end - 1) + (decode == decode_base64 ? 2 : 1));
@@ -120,7 +121,8 @@ void Search::find_packed(std::vector<Match>& found, bool settles) {
             rest.remove_prefix(at);
             spend(kibibytes(4).bytes);
             packed_from_ = scanned_ - rest.size();
-            if (!unpacked_) unpacked_ = inner();  // One for all members, since they unpack to one stream.
+            // One search serves all gzip members, since they decompress to one stream.
+            if (!unpacked_) unpacked_ = inner();
             inflater_.emplace();
         }
         const auto state = inflater_->inflate(rest, [&](std::string_view piece) {

@@ -11,7 +11,7 @@
 
 namespace agentbox::egress {
 
-/// All that must not leave one cell.
+/// The patterns and values that must not leave one cell.
 struct Guarded {
     struct Value {
         std::string name;
@@ -36,10 +36,12 @@ public:
     /// `guarded` must outlive this.
     Search(const Guarded& guarded, Packing packing) : Search{guarded, packing, deepest, nullptr} {}
 
-    /// Unless it `settles`, a match may be returned only by a later call. Throws TooPacked.
+    /// Returns the matches found so far. Unless it `flushes`, a match may be returned only by a later call.
+    /// Throws TooPacked.
     std::vector<Match> add(std::string_view piece, bool settles);
 
-    /// No match that is yet to be returned starts before this offset, unless a piece has settled since.
+    /// The stream is clear up to this offset: no later match starts before it, unless a flush came in
+    /// between.
     [[nodiscard]] std::uint64_t cleared() const { return start_; }
 
 private:
@@ -56,7 +58,7 @@ private:
     const Guarded& guarded_;
     Packing packing_;
     int depth_;
-    Search* top_;  ///< Null in the top one, which keeps the allowance.
+    Search* top_;  ///< The outermost search, which keeps the allowance. Null in that one.
     std::uint64_t allowance_;
     std::size_t overlap_;
     std::string window_;

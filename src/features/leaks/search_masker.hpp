@@ -7,7 +7,7 @@
 
 namespace agentbox::egress {
 
-/// It does not look into gzip, where a mask would spoil all that follows.
+/// Masks what a Search finds. It does not look inside gzip, where a mask would corrupt all that follows.
 class SearchMasker : public Masker {
 public:
     explicit SearchMasker(Guarded guarded) : guarded_{std::move(guarded)} {}

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-// What redaction.so offers the library, which does not link RE2 itself.
+// The interface of redaction.so, which the library loads so that it need not link RE2.
 namespace agentbox::egress {
 
 inline constexpr char mask = '*';
@@ -20,21 +20,21 @@ public:
     virtual ~Interface() = default;
 };
 
-/// Puts a mask over each byte of a match in one stream, so no size changes.
+/// Replaces each byte of a match in one stream with `mask`, so that sizes do not change.
 class Masker : public Interface {
 public:
-    /// Returns what can go on. Unless it `settles`, the end is held back.
+    /// Returns the bytes that can go on. Unless it `flushes`, the last bytes are held back.
     virtual std::string pass(std::string_view piece, bool settles) = 0;
 };
 
 class Maskers : public Interface {
 public:
-    /// For these values, and for the patterns too if asked. This must outlive it.
+    /// Makes a masker for these values, and optionally for the patterns. The factory must outlive it.
     [[nodiscard]] virtual std::unique_ptr<Masker> make(const std::vector<std::string>& values,
                                                        bool with_patterns) const = 0;
 };
 
-/// The caller owns what it returns. Null, with `error` set, for a bad pattern.
+/// The module's entry point. The caller owns the result. For a bad pattern, it returns null and sets `error`.
 using MakeMaskers = Maskers*(const std::vector<std::string>& detect, const std::vector<std::string>& patterns,
                              std::string& error);
 

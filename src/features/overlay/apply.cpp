@@ -25,8 +25,8 @@ namespace {
 using overlay::FileWriter;
 using overlay::HostFile;
 
-/// Also what would send git elsewhere for them: a .git that is a file or a link, a commondir, and the same in
-/// submodules.
+/// Whether a path is one of git's hooks or settings, or could redirect git to others: a .git that is a file
+/// or a link, a commondir, and the same in submodules.
 bool is_git_setting(const std::string& path) {
     const auto lower = sys::lowercase(path);
     const auto parts = sys::split(lower, "/");
@@ -39,7 +39,8 @@ bool is_git_setting(const std::string& path) {
            std::find_first_of(git, parts.end(), settings.begin(), settings.end()) != parts.end();
 }
 
-/// A ".." after a name is refused too, since that name may itself be a link.
+/// Whether a link's target may be outside the folder. A ".." after a name counts, since that name may itself
+/// be a link.
 bool may_lead_out(const std::string& path, const std::string& target) {
     auto parts = sys::split(target, "/");
     std::erase(parts, ".");
@@ -145,7 +146,8 @@ private:
         left_alone_.insert(changes_.omitted.begin(), changes_.omitted.end());
     }
 
-    /// Also if the host has removed a folder that the path is in, which must not come back.
+    /// Whether something on the host blocks the path. So does a parent folder that the host has removed,
+    /// which must not come back.
     [[nodiscard]] bool is_in_the_way(const std::string& path) const {
         for (auto part = sys::parent_of(path); part != "."; part = sys::parent_of(part)) {
             const HostFile host{top_.get(), part};
@@ -176,7 +178,8 @@ private:
         if (!paths.empty()) refuse(paths);
     }
 
-    /// The host may have written to the file since it was last looked at. That undoes the transaction.
+    /// Checks a file that has just been moved aside, since the host may have written to it after the last
+    /// check. Throwing undoes the transaction.
     static void check_taken(const sys::FileTransaction::Slot& old, const Change& change) {
         if (!is_as_compared(HostFile{old.folder, old.name}, change)) refuse({change.path});
     }
@@ -218,8 +221,9 @@ private:
         FileWriter writer{top_.get(), FileWriter::staging_name_for(all), std::move(files),
                           changes_.folder_modes, FileWriter::Owner::folder};
         auto& transaction = writer.transaction();
-        writer.stage(!deleted_.empty());  // A new file may then be all that is left of one that was moved.
-        refuse_conflicts();               // That took time.
+        // With deletions, flush every file: a new one may be the only copy of a file that was moved.
+        writer.stage(!deleted_.empty());
+        refuse_conflicts();  // Staging took time, so check again.
 
         for (const auto& [path, mode] : changes_.folder_modes) {
             if (!is_left(path)) writer.narrow_folder(path, mode);

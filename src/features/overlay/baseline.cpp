@@ -98,7 +98,7 @@ void Baseline::add_files_in(int top, const std::string& folder, std::size_t dept
 
 void Baseline::name_deleted_files(Result& result) {
     if (result.files.empty() && result.files_deleted.empty()) return;
-    // If the host's folder has gone, the step's result is still worth having.
+    // A failure to open is ignored: if the host's folder has gone, the step's result is still useful.
     const sys::Fd top{::open(origin_->folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
     const std::lock_guard lock{mutex_};
     std::vector<std::string> replaced;

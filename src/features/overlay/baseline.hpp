@@ -21,43 +21,46 @@
 
 namespace agentbox::overlay {
 
-/// A host's folder as it was when an overlay was laid on it. Only its names are kept: a file has changed
-/// since if its ctime, which nobody can set, is later.
+/// The state of a host's folder when an overlay was mounted on it. Only its names are stored. A file has
+/// changed since then if its ctime, which nobody can set, is later.
 class Baseline {
 public:
     /// `disk` is the cell's limit. `source_pattern` is for IgnoredSource.
     Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
              const std::string& source_pattern);
 
-    /// For a branch. What either applies from here on is, to the other, a change on the host.
+    /// Makes the baseline for a branch of the session. From then on, what one applies looks to the other like
+    /// a change on the host.
     [[nodiscard]] std::shared_ptr<Baseline> branch();
 
-    /// What the cell must be given before any program runs, by whole paths.
+    /// The files that agentbox adds to the cell before any program runs, by absolute path.
     [[nodiscard]] std::map<std::string, Tree::Entry> first_files() const;
 
-    /// Leaves only the program's own work in `upper`, which is all that has been written in the cell.
+    /// Removes first_files() from `upper`, the overlay's upper layer, so that only the program's own work is
+    /// left.
     void take_out_first_files(Tree& upper) const;
 
-    /// If the folder has been moved, this still compares with it, so that the cell's work can be rescued.
+    /// Compares the upper layer with the host's folder. It works even if the folder has been moved, so that
+    /// the cell's work is not lost.
     [[nodiscard]] Changes compare(Tree upper);
     [[nodiscard]] bool can_compare();
 
     /// Frees a descriptor. From then on the folder is found only by its path.
     void close_folder();
 
-    /// An overlay has one name for a whole folder that is gone. This puts its files in a step's result.
+    /// An overlay records a deleted folder as one name. This lists the folder's files in a step's result.
     void name_deleted_files(Result& result);
 
-    /// What both sides had at a path before either changed it.
+    /// What was at a path before the cell or the host changed it.
     [[nodiscard]] NameKind shared_kind(const std::string& path) const;
 
     [[nodiscard]] CommonVersions& common_versions() const { return *common_; }
     [[nodiscard]] const std::string& folder() const { return origin_->folder; }
 
-    /// One word that tells this baseline from any other.
+    /// A unique id.
     [[nodiscard]] const std::string& id() const { return id_; }
 
-    /// Whether that id is its own, or that of one that it branched from.
+    /// Whether `id` is this baseline's, or that of one that it branched from.
     [[nodiscard]] bool descends_from(const std::string& id) const {
         return id == id_ || trunks_.contains(id);
     }
@@ -65,7 +68,7 @@ public:
 private:
     friend class Comparison;
 
-    /// What never changes, and so is shared with branches.
+    /// The part that never changes, which branches share.
     struct Origin {
         std::string folder;
         protocol::Hiding hiding;
@@ -86,7 +89,8 @@ private:
     std::shared_ptr<CommonVersions> common_ = std::make_shared<CommonVersions>();
     std::mutex mutex_;
     sys::Fd first_top_;
-    /// Path, stamp and hash of each file that was found unchanged. An apply that is undone moves its ctime.
+    /// The path, stamp and hash of each file that was found unchanged. They are remembered because an apply
+    /// that is rolled back changes a file's ctime.
     std::set<std::tuple<std::string, std::string, std::size_t>> unchanged_;
     std::set<std::string> named_as_deleted_;
 };

@@ -15,7 +15,7 @@
 
 namespace agentbox::overlay {
 
-/// Stands for what is at a path, without its bytes. The default is for a version that is not known.
+/// Identifies a version of a path without storing its bytes. The default is an unknown version.
 struct Fingerprint {
     NameKind kind = NameKind::unknown;
     bool is_link = false;
@@ -27,25 +27,26 @@ struct Fingerprint {
     static Fingerprint of(const std::optional<Change::Version>& version);
     static Fingerprint of_folder(std::uint32_t mode) { return {.kind = NameKind::folder, .mode = mode}; }
 
-    /// For a file or link. Applying may narrow its permissions, so only the executable bit is compared.
+    /// Whether the host has this version of a file or link. Of the permissions, only the executable bit is
+    /// compared, since applying may narrow the others.
     [[nodiscard]] bool is_on_host(const HostFile& host) const;
 
     auto operator<=>(const Fingerprint&) const = default;
 };
 
-/// For some paths, the last version that a session and the host both had, as after an apply. As in a merge,
-/// a side has changed such a path only if it differs from that version. Any thread may use it.
+/// The merge base of some paths: the last version that a session and the host both had, as after an apply. A
+/// side has changed such a path only if it differs from that version. Any thread may use this.
 class CommonVersions {
 public:
     [[nodiscard]] std::optional<Fingerprint> find(const std::string& path) const;
     void set(const std::string& path, const Fingerprint& version);
     void forget(const std::string& path);
 
-    /// Those whose version is a file or a folder.
+    /// The paths whose common version is a file or a folder.
     [[nodiscard]] std::vector<std::string> existing_paths() const;
 
-    /// A copy of the changes cannot say that it has been applied. So a version that they have held counts as
-    /// common if the host turns out to have it.
+    /// Records a version that was returned to the caller. It may be applied from a copy of the changes, which
+    /// cannot report that. So the version counts as common if the host turns out to have it.
     void offer(const std::string& path, const Fingerprint& version);
     [[nodiscard]] bool has_offered(const std::string& path, const HostFile& host) const;
 

@@ -74,15 +74,16 @@ private:
         if (kind == Kind::file && entry.node.modified) found_.file_times[path] = *entry.node.modified;
     }
 
-    /// What the cell itself made and applied is no secret from it, until the host changes that.
+    /// Whether the host's file is hidden from the cell. One that the cell itself made and applied is not,
+    /// until the host changes it.
     [[nodiscard]] bool is_hidden(const std::string& path, const HostFile& host) const {
         if (!host.status || !origin_.hiding.covers(path)) return false;
         const auto common = common_.find(path);
         return !common || (host.is_folder() ? common->kind != NameKind::folder : !common->is_on_host(host));
     }
 
-    /// For a file that is as it was when it was applied. If the host has deleted it, that stands, unless the
-    /// cell has shown that it wants the file by writing it again.
+    /// Handles a file that is unchanged since it was applied. If the host has deleted it, it stays deleted,
+    /// unless the cell has written it again.
     void compare_applied(const std::string& path, const HostFile& host, const protocol::Node& node,
                          std::optional<Change::Version> after) {
         if (host.status || node.kind != Kind::file) {
@@ -118,7 +119,7 @@ private:
     }
 
     void compare_folder(const std::string& path, const HostFile& host, const protocol::Node& node) {
-        // What is under a folder that has been replaced is all new, and is not marked as such again.
+        // Everything under a replaced folder is new, although the overlay marks only the top folder.
         if (node.kind == Kind::fresh_folder || fresh_.contains(sys::parent_of(path))) {
             fresh_.insert(path);
             if (host.is_folder()) delete_inside(path, 1);
@@ -135,7 +136,7 @@ private:
         if (common_kind(path) != NameKind::folder) add(path, host, std::nullopt);
     }
 
-    /// Whether the host has put it there since.
+    /// Whether the host has made this folder since the overlay began.
     [[nodiscard]] bool is_the_hosts_own_folder(const std::string& path) const {
         const auto kind = common_kind(path);
         return kind ? kind != NameKind::folder : has_been_moved_here(path);
@@ -152,8 +153,8 @@ private:
             const auto path = sys::join(folder, name);
             if (upper_.entries.contains(path) || upper_.omitted.contains(path) || origin_.hiding.covers(path))
                 continue;
-            if (upper_.omitted.contains("."))
-                return omit(folder, "too many files");  // They may have been made again.
+            // They may have been made again.
+            if (upper_.omitted.contains(".")) return omit(folder, "too many files");
             const HostFile host{opened.get(), name};
             if (!sys::is_utf8(name)) {
                 omit(sys::to_valid_utf8(path), "its name is not UTF-8");
@@ -166,7 +167,8 @@ private:
         }
     }
 
-    /// Deleting a file leaves no trace in an overlay if its folder was made there, even once that is applied.
+    /// Reports a file that was applied earlier and has since gone from the upper layer. An overlay leaves no
+    /// whiteout for a file whose folder was made in the overlay.
     void delete_vanished(const std::string& path) {
         if (upper_.omitted.contains(".")) return;
         for (auto part = path; part != "."; part = sys::parent_of(part)) {
@@ -212,8 +214,8 @@ private:
         return false;
     }
 
-    /// Whether this folder, or one around it, is not the one that was there. Moving a folder leaves the times
-    /// of the files in it as they were.
+    /// Whether this folder or a parent has been replaced by another. File times do not show that, since
+    /// moving a folder leaves them as they were.
     [[nodiscard]] bool has_been_moved_here(const std::string& folder) const {
         const HostFile host{top_.get(), folder};
         const auto parent = sys::parent_of(folder);
@@ -222,14 +224,15 @@ private:
         } else if (folder != ".") {
             const auto kind = origin_.names.kind_of(folder);
             if (kind == NameKind::absent || kind == NameKind::file) return true;
-            // It was not listed, and a move would have changed both.
+            // The folder's inode is unknown, but a move would have changed both its ctime and its parent's.
             if (is_recent(host) && is_recent(HostFile{top_.get(), parent}) && !is_git_object(folder))
                 return true;
         }
         return folder != "." && has_been_moved_here(parent);
     }
 
-    /// For a path at which the host has nothing of this kind: whether it had, or has lost a folder around it.
+    /// For a path where the host now has nothing of this kind: whether it had one before, or has removed a
+    /// parent folder.
     [[nodiscard]] bool has_been_removed(const std::string& path, NameKind kind) const {
         const auto parent = sys::parent_of(path);
         const HostFile around{top_.get(), parent};
@@ -237,7 +240,7 @@ private:
         if (is_git_object(parent)) return false;
         if (const auto common = common_kind(path)) return common == kind || common == NameKind::unknown;
         const auto was = origin_.names.kind_of(path);
-        // Where the names are not known, any change to the folder may have been that.
+        // If the folder was not listed, any change to it may have been that removal.
         return was == kind || (was == NameKind::unknown && around.is_folder() && is_recent(around));
     }
 

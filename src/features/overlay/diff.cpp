@@ -108,7 +108,7 @@ std::string hunks(const std::vector<Edit>& edits, bool is_conflict) {
     return text;
 }
 
-/// As git quotes a name, so that none can pass for a line of the diff.
+/// Quotes a name as git does, so that none can be mistaken for a line of the diff.
 std::string spelled(const char* side, const std::string& path) {
     if (sys::escape_controls(path) == path && path.find_first_of("\"\\ ") == std::string::npos)
         return side + path;
@@ -139,8 +139,9 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
     if (before && after && before->is_link != after->is_link)
         return diff_of(path, before, std::nullopt, is_conflict) + diff_of(path, std::nullopt, after, false);
     const bool has_same_bytes = before && after && before->data == after->data;
+    // Git has no way to show other permissions.
     if (has_same_bytes && !is_conflict && overlay::is_executable(*before) == overlay::is_executable(*after))
-        return {};  // Git has no way to show other permissions.
+        return {};
     std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
     if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
     if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
@@ -154,8 +155,9 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
     // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
+    // patch takes zeros to mean no file.
     if (is_conflict && before && after && overlay::is_executable(*before) == overlay::is_executable(*after))
-        text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));  // To patch, zeros mean no file.
+        text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));
     auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
     if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
     return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);

@@ -29,7 +29,7 @@ FileWriter::FileWriter(int top, std::string staging_name, std::vector<File> file
       owner_{owner},
       transaction_{top, std::move(staging_name)} {}
 
-/// Where this is refused, the file is the caller's, as after any other edit.
+/// If chown is refused, the file stays the caller's, as after any other edit.
 void FileWriter::give_to_owner(int folder, const std::string& name, const struct stat& like) const {
     if (owner_ == Owner::caller) return;
     static_cast<void>(

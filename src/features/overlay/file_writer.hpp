@@ -15,32 +15,32 @@ class FileWriter {
 public:
     struct File {
         std::string path;
-        std::string_view bytes;  ///< A link's target.
+        std::string_view bytes;  ///< The contents, or a link's target.
         std::uint32_t mode = 0644;
         bool is_link = false;
     };
 
     enum class Owner : bool { caller, folder };
 
-    /// The same for the same files, so that trying again clears away what a killed attempt left. Give it
-    /// those that are in place already too.
+    /// Names the staging folder. The same files give the same name, so a retry clears what a killed attempt
+    /// left. Include the files that are already in place.
     static std::string staging_name_for(const std::vector<File>& files);
 
-    /// `owner` is of new files. The references must outlive this.
+    /// `owner` says who owns new files. The references must outlive this.
     FileWriter(int top, std::string staging_name, std::vector<File> files,
                const std::map<std::string, std::uint32_t>& folder_modes, Owner owner);
 
-    /// Writes every file's contents in full, and touches none of the host's. With `flushes_all`, new files
-    /// reach the disk too, and not only those that replace one.
+    /// Writes every file to the staging folder, without touching the host's files. A file that replaces
+    /// another is flushed to disk; with `flushes_all`, every file is.
     void stage(bool flushes_all);
 
     /// Puts a file in place, and returns where the one that it replaced now is.
     std::optional<sys::FileTransaction::Slot> place(std::size_t number, bool replaces);
 
-    /// With those on the way to it.
+    /// Makes a folder and any missing parents.
     void make_folder(const std::string& path);
 
-    /// Takes from the host's folder the permissions that the cell took from it.
+    /// Removes from the host's folder the permissions that the cell removed from it.
     void narrow_folder(const std::string& path, std::uint32_t mode);
 
     [[nodiscard]] const std::vector<File>& files() const { return files_; }

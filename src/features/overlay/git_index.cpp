@@ -55,7 +55,8 @@ GitIndex::Entry take_entry(IndexReader& reader, std::uint32_t version, const Git
     GitIndex::Entry entry{std::string{reader.take(entry_status_size + so_far.hash_size)}};
     entry.flags = reader.take_number(2);
     if ((entry.flags & has_extended_flags) != 0) entry.extended_flags = reader.take_number(2);
-    if (version == 4) {  // A name starts as the last one did, less so many bytes.
+    // Version 4 stores a name as how many bytes to drop from the last name, and a suffix.
+    if (version == 4) {
         const std::string_view last =
             so_far.entries.empty() ? std::string_view{} : so_far.entries.back().name;
         entry.name = IndexReader{last}.take(last.size() - reader.take_varying_number());
@@ -84,7 +85,8 @@ std::optional<GitIndex> parse_with_hash_size(std::string_view bytes, std::size_t
         const auto kind = reader.take(4);
         reader.take(reader.take_number(4));
         if (kind == "link") return std::nullopt;
-        // These two only speed up reading, by offsets that rewriting the entries would move.
+        // These two extensions only speed up reading, with offsets that rewriting the entries would
+        // invalidate.
         if (kind != "EOIE" && kind != "IEOT")
             index.extensions += whole.substr(0, whole.size() - reader.rest.size());
     }

@@ -20,10 +20,10 @@ struct GitIndex {
         std::string name;
     };
 
-    /// Nothing if it is malformed, or keeps its entries in another file.
+    /// Returns nothing if the index is malformed, or keeps its entries in another file.
     static std::optional<GitIndex> parse(std::string_view bytes);
 
-    /// In version 2, or 3 if an entry needs that. Throws HostError if there is no libcrypto.
+    /// Writes version 2, or 3 if an entry needs it. Throws HostError if there is no libcrypto.
     [[nodiscard]] std::string to_bytes() const;
 
     std::vector<Entry> entries;

@@ -33,7 +33,8 @@ std::optional<std::string> git_folder_of(int top, const std::string& repository)
 HiddenTrackedFiles::HiddenTrackedFiles(int top, const OriginalNames& names, const protocol::Hiding& hiding,
                                        std::uint64_t most_bytes) {
     auto folders = names.repositories();
-    if (folders.empty() || folders.front() != ".") folders.emplace_back(".");  // It may not be listed.
+    // The top folder may not have been listed.
+    if (folders.empty() || folders.front() != ".") folders.emplace_back(".");
     for (const auto& folder : folders) {
         const auto git_folder = git_folder_of(top, folder);
         if (!git_folder || hiding.covers(*git_folder + "/index")) continue;
@@ -71,7 +72,7 @@ std::map<std::string, Tree::Entry> HiddenTrackedFiles::marked_indexes() const {
     return indexes;
 }
 
-/// False unless the index still has every hidden file.
+/// Clears our marks from an index. Returns false if the index has lost a hidden file.
 bool HiddenTrackedFiles::unmark(const Repository& repository, std::string& bytes) {
     auto index = repository.is_understood ? GitIndex::parse(bytes) : std::nullopt;
     if (!index) return false;

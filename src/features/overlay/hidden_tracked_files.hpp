@@ -26,7 +26,8 @@ public:
     /// The files to put in the cell, by their paths in the workspace.
     [[nodiscard]] std::map<std::string, Tree::Entry> marked_indexes() const;
 
-    /// Takes the marks off. Leaves out all of a repository's own files if its index has lost a hidden one.
+    /// Clears the marks. If a repository's index has lost a hidden file, all changes to its git folder are
+    /// left out.
     void unmark(Tree& upper) const;
 
 private:
@@ -34,7 +35,7 @@ private:
         std::string git_folder;
         bool is_understood = true;
         std::set<std::string> hidden{};
-        std::set<std::string> marked{};  ///< Those that the host's index does not mark already.
+        std::set<std::string> marked{};  ///< The hidden files that the host's index does not already mark.
         Tree::Entry given{};             ///< Empty if the cell has the host's index.
     };
 

@@ -36,7 +36,8 @@ mode_t permissions_after(mode_t on_host, std::uint32_t in_cell) {
     on_host &= 0777U;
     if (on_host == (in_cell & 0777U)) return on_host;
     const mode_t read = (on_host & in_cell & 0044U) | S_IRUSR;
-    // A file that is written anew loses the group's right to write to the cell's umask, and not by choice.
+    // A rewritten file loses its group's write permission only because of the cell's umask, so that is
+    // restored.
     const mode_t may_write = (in_cell & S_IWUSR) != 0 ? in_cell | (read >> 1U) : in_cell;
     const mode_t write = (on_host & may_write & 0022U) | (in_cell & S_IWUSR);
     const mode_t may_run = (on_host & S_IXUSR) != 0 ? on_host : on_host | (read >> 2U);

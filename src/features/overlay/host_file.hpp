@@ -13,7 +13,7 @@ namespace agentbox::overlay {
 
 sys::Fd open_folder(const std::string& folder);
 
-/// A cell can write only where all the folders on the way have the owner that it stands for.
+/// A cell can write only where every parent folder belongs to the host's user that the cell's user maps to.
 bool is_writable_in_a_cell(int top, const std::string& folder);
 
 enum class Mounts : bool { avoid, enter };
@@ -28,20 +28,20 @@ public:
         return status && (S_ISREG(status->st_mode) || S_ISLNK(status->st_mode));
     }
 
-    /// Its inode, size, mode and time of modification, which renaming it does not change. Empty if there is
+    /// The file's inode, size, mode and modification time, none of which a rename changes. Empty if there is
     /// no file.
     [[nodiscard]] std::string stamp() const;
 
-    /// For a file or link. Its bytes are read only if there are at most so many.
+    /// Reads a file or link. A file's bytes are left out if there are more than `most_bytes`.
     [[nodiscard]] Change::Version version(std::uint64_t most_bytes) const;
 
-    /// Whether writing that here would change nothing.
+    /// Whether the file already has these contents and permissions.
     [[nodiscard]] bool is(std::string_view bytes, std::uint32_t mode, bool is_link) const;
     [[nodiscard]] bool is(const Change::Version& version) const {
         return version.data && is(*version.data, version.mode, version.is_link);
     }
 
-    /// For a folder that the cell has made more private: the permissions that it should have.
+    /// If the cell has made this folder more private, returns the permissions that it should have.
     [[nodiscard]] std::optional<mode_t> narrower_folder_mode(std::uint32_t in_cell) const;
 
     sys::Fd parent;
@@ -50,8 +50,8 @@ public:
     bool is_in_a_mount = false;
 };
 
-/// The permissions of a file of the host's once the cell's has replaced it. The owner's are as in the cell.
-/// Nobody else gains the right to read or write.
+/// The permissions that a host's file gets when the cell's version replaces it. The owner's are as in the
+/// cell. Nobody else gains the right to read or write.
 mode_t permissions_after(mode_t on_host, std::uint32_t in_cell);
 
 /// The only permission that git's diff can show.

@@ -40,8 +40,9 @@ void IgnoredSource::take_out(Tree& upper) const {
     if (bytes == given_.bytes && is_merged(".git") && is_merged(info_folder)) {
         upper.entries.erase(file);
         const auto next = upper.entries.lower_bound(sys::join(info_folder, ""));
+        // It may have been made only for that file.
         if (next == upper.entries.end() || !sys::is_within(next->first, info_folder))
-            upper.entries.erase(info_folder);  // It may have been made only for that file.
+            upper.entries.erase(info_folder);
     } else if (bytes.starts_with(line_)) {
         bytes.erase(0, line_.size());
     }

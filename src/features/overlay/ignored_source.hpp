@@ -15,7 +15,7 @@ public:
     /// `pattern` is as in gitignore(5). With none, or with no repository at `top`, this does nothing.
     IgnoredSource(int top, const protocol::Hiding& hiding, const std::string& pattern);
 
-    /// By their paths in the workspace.
+    /// The files to put in the cell, by their paths in the workspace.
     [[nodiscard]] std::map<std::string, Tree::Entry> files_for_cell() const;
 
     void take_out(Tree& upper) const;

@@ -25,7 +25,7 @@ public:
     /// Anything that is no folder counts as a file.
     [[nodiscard]] NameKind kind_of(const std::string& path) const;
 
-    /// Nothing unless the folder was listed. The top is ".".
+    /// Returns nothing unless the folder was listed. The top is ".".
     [[nodiscard]] std::optional<ino_t> inode_of(const std::string& folder) const;
 
     /// The folders that have a `.git`.
@@ -46,7 +46,8 @@ private:
     std::vector<std::string> repositories_;
 };
 
-/// Git names these files for their contents, so bringing one back undoes nothing. They are not listed.
+/// Whether a path is in .git/objects. Git names those files for their contents, so restoring one undoes
+/// nothing, and OriginalNames does not list them.
 bool is_git_object(const std::string& path);
 
 /// The path of `name` in a folder, where the top is ".".

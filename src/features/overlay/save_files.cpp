@@ -33,7 +33,7 @@ bool needs_writing(int root, FileWriter::File& file, Overwrite overwrite, bool i
     const HostFile host{root, file.path, overlay::Mounts::enter};
     if (!host.status) return true;
     if (!S_ISREG(host.status->st_mode)) refuse_to_save(file.path, "a link or a folder has that name");
-    // A script that was given to the cell was not executable there, and must still be here.
+    // A script that was given to the cell was not executable there, but must stay executable on the host.
     file.mode |= host.status->st_mode & 0111U & (file.mode >> 2U);
     if (host.is(file.bytes, file.mode, false)) return false;
     if (overwrite == Overwrite::no)

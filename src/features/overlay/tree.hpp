@@ -7,7 +7,8 @@
 
 namespace agentbox::overlay {
 
-/// All that a cell sent of one folder. Its names have been checked, and parents sort before what is in them.
+/// The contents of one folder, as a cell sent them. The names have been checked, and a folder sorts before
+/// its contents.
 struct Tree {
     struct Entry {
         protocol::Node node;

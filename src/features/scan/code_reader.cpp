@@ -49,7 +49,7 @@ std::string language_of(const Job& job, const Policy& policy) {
         sys::format("unknown language {}; {}", sys::quoted(job.language), sys::suggest(job.language, names))};
 }
 
-/// Those that the data-loss rules know by their form, wherever they stand.
+/// Adds a fact for each token or key that the data-loss rules masked, wherever it is in the code.
 void add_tokens(std::vector<Fact>& facts, const std::string& code, const std::string& masked) {
     std::uint64_t line = 1;
     std::size_t found = 0;
@@ -62,7 +62,8 @@ void add_tokens(std::vector<Fact>& facts, const std::string& code, const std::st
     }
 }
 
-/// A value that is spelled with escapes or in pieces is not in the code as such, so its whole line goes too.
+/// Lists the texts to mask in the code. A value that is written with escapes or in pieces does not appear
+/// literally, so its whole line is listed too.
 std::vector<std::string> credentials_in(const std::vector<Fact>& facts, const std::string& code) {
     std::set<std::string> values;
     for (const auto& [kind, line, value] : facts) {
@@ -100,8 +101,8 @@ CodeReader::Reading CodeReader::read(const Job& job, const Policy& policy) {
     const bool finished =
         result.ok() && !result.truncated && std::ranges::count(result.out, '\0') <= most_facts;
     auto facts = finished ? scanning::parse_facts(result.out) : std::vector<Fact>{};
-    std::erase_if(facts,
-                  [](const Fact& fact) { return fact.kind == "unfinished"; });  // Only the host says so.
+    // Only the host may report that the scan did not finish.
+    std::erase_if(facts, [](const Fact& fact) { return fact.kind == "unfinished"; });
     if (!finished) facts.push_back({"unfinished", 1, result.summary()});
     add_tokens(facts, code, tokens_.masker({}, true)->pass(code, true));
     auto credentials = credentials_in(facts, code);

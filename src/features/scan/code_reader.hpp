@@ -6,14 +6,14 @@
 
 namespace agentbox::scanning {
 
-/// Has agentbox_scan read code in a cell, and judges what it says. Threads share it freely.
+/// Runs agentbox_scan on code in a cell, and judges the facts that it reports. Any thread may use it.
 class CodeReader {
 public:
     CodeReader(const Policy& policy, const Options& options);
 
     struct Reading {
         ScanReport report;
-        std::vector<std::string> credentials;  ///< As they stand in the code.
+        std::vector<std::string> credentials;  ///< As they are written in the code.
     };
     Reading read(const Job& job, const Policy& policy);
 
@@ -24,10 +24,10 @@ private:
     Sandbox box_;
 };
 
-/// Where code has more, a record has only the hashes of its content.
+/// If code has more credentials than this, its audit record holds only hashes of its content.
 inline constexpr std::size_t most_credentials = 100;
 
-/// With a mask over each of the values.
+/// Returns the text with each of the values masked.
 std::string without(std::string text, const std::vector<std::string>& values);
 
 }  // namespace agentbox::scanning

@@ -51,7 +51,8 @@ bool is_declared(const std::string& path, const Job& job, const Policy& policy) 
         std::ranges::any_of(policy.languages, exposes) ||
         std::ranges::any_of(policy.secrets, is_secrets_file))
         return true;
-    if (is_in(layout::home)) return !violations::is_sensitive(path);  // It is empty, so the host's was meant.
+    // The cell's home is empty, so a sensitive path there was aimed at the host's.
+    if (is_in(layout::home)) return !violations::is_sensitive(path);
     return std::ranges::any_of(layout::scratch, is_in) ||
            std::ranges::any_of(sys::split(always_there, " "), is_in) ||
            (policy.filesystem.proc && std::ranges::any_of(sys::split(in_proc, " "), is_in));

@@ -7,7 +7,7 @@
 #include <agentbox/findings.hpp>
 #include <agentbox/job.hpp>
 
-// From what the code would do to what the policy makes of it. These are pure functions.
+// Judges the facts from a scan against a policy. These are pure functions.
 namespace agentbox::scanning {
 
 /// One thing that agentbox_scan saw. The code may have subverted it, so none of this is trusted.

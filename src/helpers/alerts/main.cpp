@@ -1,4 +1,4 @@
-// agentbox-alerts: takes a Sandbox's incidents to its webhook and to syslog.
+// The alert helper, agentbox-alerts: sends a Sandbox's incidents to its webhook and to syslog.
 
 #include <unistd.h>
 
@@ -16,9 +16,9 @@ namespace {
 
 using Host = protocol::Channel<protocol::FromAlerts, protocol::ToAlerts>;
 
-/// It outlives a host that exits or crashes, for as long as an incident is still on its way.
+/// Detaches from the host, so that pending incidents are still delivered if it exits or crashes.
 void detach() {
-    if (sys::check(::fork(), "detach the courier") != 0) ::_exit(0);
+    if (sys::check(::fork(), "detach the alert helper") != 0) ::_exit(0);
     sys::close_all_except({protocol::helper_socket});
     sys::check(::chdir("/"), "leave the host's folder");
     sys::set_signal(SIGPIPE, SIG_IGN);

@@ -8,7 +8,7 @@ namespace {
 constexpr int most_tries = 12;  // Over about 17 minutes.
 constexpr auto first_pause = std::chrono::milliseconds{500};
 constexpr auto time_after_closing = std::chrono::minutes{1};
-constexpr std::size_t most_waiting = 10'000;  // And as many again that are critical.
+constexpr std::size_t most_waiting = 10'000;  // Critical incidents may queue up to twice this.
 
 }  // namespace
 
@@ -30,7 +30,8 @@ void Outbox::post(protocol::Incident incident) {
         lock.unlock();
         return settle_(incident, 0, "too many incidents were waiting");
     }
-    const auto time = incident.is_critical ? Clock::time_point{} : Clock::now();  // Those go first.
+    // Critical incidents go first.
+    const auto time = incident.is_critical ? Clock::time_point{} : Clock::now();
     due_.emplace(time, Letter{std::move(incident)});
     changed_.notify_one();
 }

@@ -15,9 +15,10 @@ namespace agentbox::alerts {
 /// Delivers incidents to one destination on a thread of its own, and tries again after a failure.
 class Outbox {
 public:
-    using Send = std::function<void(const protocol::Incident&)>;  ///< It throws to be tried again.
+    /// Sends one incident. If it throws, it is tried again later.
+    using Send = std::function<void(const protocol::Incident&)>;
 
-    /// Told once of each incident. The error is empty if it was delivered.
+    /// Called once for each incident. The error is empty if it was delivered.
     using Settle = std::function<void(const protocol::Incident&, int tries, const std::string& error)>;
 
     Outbox(Send send, Settle settle);
@@ -26,12 +27,12 @@ public:
     Outbox(Outbox&&) = delete;
     Outbox& operator=(Outbox&&) = delete;
 
-    /// Waits until every incident is settled.
+    /// Waits until every incident has been delivered or given up.
     ~Outbox();
 
     void post(protocol::Incident incident);
 
-    /// No more are coming, so what is left has one more minute.
+    /// Says that no more incidents will come. Those in the queue get one more minute.
     void close();
 
 private:

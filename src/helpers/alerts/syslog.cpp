@@ -11,7 +11,7 @@
 
 namespace agentbox::alerts {
 
-/// syslog(3) tells of no failure, and has no choice of socket.
+/// Writes to the socket directly, because syslog(3) reports no failure and has no choice of socket.
 Outbox::Send syslog_sender(const std::string& socket) {
     sockaddr_un address{.sun_family = AF_UNIX};
     struct stat status{};

@@ -23,16 +23,16 @@ namespace agentbox::http_client {
 namespace asio = boost::asio;
 using Code = boost::system::error_code;
 
-/// Runs Asio's steps one after another, under one deadline.
+/// Runs Asio's asynchronous operations one after another, blocking for each, under one deadline.
 class Steps {
 public:
-    /// What a step calls when it has ended.
+    /// The completion handler for an operation.
     struct Done {
         std::shared_ptr<Code> outcome;
         void operator()(const Code& error, std::size_t /*bytes*/ = 0) const { *outcome = error; }
     };
 
-    /// Throws HostError if the step fails or time runs out.
+    /// Throws HostError if the operation fails or time runs out.
     void take(std::string_view action, const std::function<void(Done)>& begin);
 
     asio::io_context context;
@@ -46,7 +46,7 @@ private:
 
 using Tls = std::shared_ptr<asio::ssl::context>;
 
-/// It trusts the certificates in `ca`, or else the system's.
+/// Makes a TLS context that trusts the certificates in `ca`, or else the system's.
 Tls tls_for(const policy::Url& url, const std::string& ca);
 
 /// An Asio stream to a server, with TLS if its URL asks for that. It is one type for both, and passes on one
@@ -83,7 +83,7 @@ private:
     struct Streams;
     using Completion = std::function<void(Code, std::size_t)>;
 
-    /// Asio's handlers can only be moved.
+    /// Wraps a handler for std::function, since Asio's handlers can only be moved.
     template <class Handler>
     static Completion copyable(Handler&& handler) {
         return [held = std::make_shared<std::decay_t<Handler>>(std::forward<Handler>(handler))](

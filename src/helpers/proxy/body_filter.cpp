@@ -7,7 +7,7 @@ namespace {
 
 Search::Packing packing_of(const Head& request) {
     auto codings = request.items("content-encoding");
-    // All but the first are common mistakes, for a body that is not packed.
+    // These do not compress the body. All but the first are common mistakes.
     for (const char* plain : {"aws-chunked", "utf-8", "utf8", "binary", "none"}) std::erase(codings, plain);
     const auto coding = codings.empty() ? "identity" : codings.front();
     if (codings.size() > 1 ||
@@ -25,7 +25,7 @@ BodyFilter::BodyFilter(const Guarded& guarded, const Head& request)
 
 std::string BodyFilter::pass(std::string_view piece, bool ends) {
     if (!splitter_) return sieve_.pass(piece, ends);
-    // The data is searched without the lines, or a match could hide across two chunks.
+    // The data is searched without the chunk lines, or a match could hide across two chunks.
     std::string data;
     splitter_->split(
         piece, [&](std::string_view part) { data += part; },

@@ -27,7 +27,7 @@ bool is_loopback(const std::string& host) {
 
 Connection::Connection(Desk& desk, sys::Fd socket, Destination to, bool is_one_too_many)
     : desk_{desk}, program_{std::move(socket), halt_}, is_one_too_many_{is_one_too_many}, to_{std::move(to)} {
-    // The cell resolves that name itself.
+    // The cell resolves "localhost" itself, so the proxy sees only the address.
     const auto rules = desk_.rules();
     if (is_loopback(to_.host) && rules->judge_connection(to_, Protocol::https) &&
         rules->names({localhost, to_.port}))
@@ -114,12 +114,13 @@ void Connection::relay(Handling handling) {
     }
 }
 
-/// A connection that is refused is reported at once, and is still heard out so that it can be told why.
+/// Serves HTTP requests. A refused connection is reported at once, but its first request is still read, so
+/// that the reply can say why.
 void Connection::converse(const std::optional<Refusal>& refusal) {
     std::optional<Visit> visit;
     if (refusal) {
         visit.emplace(desk_, to_, "tcp").end_with(Refused{*refusal});
-        desk_.take_turn(halt_);  // All that leaves a record does, so the rate bounds the log too.
+        desk_.take_turn(halt_);  // Refusals are rate-limited too, so that the rate bounds the log.
         program_.deadline = sys::Clock::now() + time_for_refusal;
     }
     const auto first = program_.peek();
@@ -152,12 +153,13 @@ bool Connection::await_next_request(MessageReader& requests) {
 void Connection::take_slot() {
     const auto before = desk_.rules();
     slot_.take(halt_, [this] { desk_.report(violations::limit_hit(Rule::connections)); });
-    // A tightening frees the slots of those that it cuts, perhaps before it has come to this one.
+    // Tightening the rules frees the permits of the connections that it cuts. This one may have got such a
+    // permit before it was itself checked.
     if (const auto now = desk_.rules(); now != before) review(*before, *now);
     halt_.check();
 }
 
-/// Closing with input unread would reset the connection, and lose the reply.
+/// Drains the program's input. Closing with input unread would reset the connection, and lose the reply.
 void Connection::linger() {
     slot_.give_up();
     program_.deadline = sys::Clock::now() + time_for_refusal;

@@ -15,17 +15,18 @@ public:
     /// `to` has the name that the program looked up, or else the address that it gave.
     Connection(Desk& desk, sys::Fd socket, Destination to, bool is_one_too_many);
 
-    /// On its own thread.
+    /// Runs on the connection's own thread.
     void serve();
 
-    // For the gate's thread.
+    // These are called on the main thread of the cell's proxy.
     void cut() { halt_.raise(); }
     [[nodiscard]] bool has_hung_up() const;
 
-    /// When its last reply ended, or the end of time unless it is between requests.
+    /// When its last reply ended, or time_point::max() unless it is between requests.
     [[nodiscard]] sys::Clock::time_point idle_since() const { return idle_since_; }
 
-    /// Cuts it unless the tighter rules would have let it come as far, in the same way.
+    /// Cuts the connection unless the tighter rules would also have allowed it, and handled it in the same
+    /// way.
     void review(const Rulebook& before, const Rulebook& now);
 
 private:
@@ -37,7 +38,8 @@ private:
     void take_slot();
     void linger();
 
-    /// Throws Refused unless the program has used its destination's own name.
+    /// Throws Refused unless the name that the program gave, in TLS or in a Host header, is the
+    /// destination's.
     void check_name(const std::optional<Destination>& given, std::string_view as);
     void set_question(std::optional<Question> question);
 
@@ -49,7 +51,7 @@ private:
     std::atomic<sys::Clock::time_point> idle_since_ = sys::Clock::time_point::max();
     bool is_one_too_many_;
 
-    std::mutex mutex_;  ///< Over writing these, and the gate's reading them.
+    std::mutex mutex_;  ///< Held to write the members below, and for the main thread to read them.
     Destination to_;
     std::optional<Question> question_;
 };

@@ -96,8 +96,8 @@ void Desk::spend_upload(std::uint64_t bytes) {
 void Desk::spend_download(std::uint64_t bytes) {
     const std::lock_guard lock{mutex_};
     const auto before = downloaded_;
-    downloaded_ = std::min(before + bytes,
-                           setup.plan.download.value_or(before + bytes));  // So that no more is asked for.
+    // Count up to the limit even if this is refused, so that no further request is sent.
+    downloaded_ = std::min(before + bytes, setup.plan.download.value_or(before + bytes));
     check_room(before, bytes, setup.plan.download, Rule::download);
 }
 
@@ -113,7 +113,7 @@ Visit::~Visit() {
     try {
         send();
     } catch (const std::exception&) {
-        ::_exit(1);  // Nothing passes unrecorded.
+        ::_exit(1);  // No traffic may pass without a record.
     }
 }
 

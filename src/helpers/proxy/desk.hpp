@@ -17,7 +17,7 @@ namespace agentbox::egress {
 
 using HostChannel = protocol::Channel<protocol::FromCellProxy, protocol::ToCellProxy>;
 
-/// What the proxy makes once, and each gate inherits.
+/// Made once by the main proxy process, and inherited by each cell's proxy.
 struct Setup {
     explicit Setup(protocol::ProxyPlan given) : plan{std::move(given)} {}
 
@@ -32,7 +32,7 @@ struct Setup {
     Verifier verifier{plan.upstream_ca};
 };
 
-/// What one cell's connections share. Any thread may use it.
+/// The state that one cell's connections share. Any thread may use it.
 class Desk {
 public:
     Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
@@ -44,7 +44,7 @@ public:
     void tell(const protocol::FromCellProxy& message);
     void report(protocol::Attempt attempt);
 
-    /// Text of the program's choosing, made fit for a result or a log.
+    /// Masks, escapes and shortens text that the program chose, for a result or a log.
     [[nodiscard]] std::string harmless(std::string_view text) const;
 
     /// Waits until the rate allows another request.
@@ -72,10 +72,10 @@ private:
     sys::Clock::time_point next_turn_;
     std::uint64_t uploaded_ = 0;
     std::uint64_t downloaded_ = 0;
-    std::atomic<bool> is_stopped_ = false;  ///< By observe.stop_on.
+    std::atomic<bool> is_stopped_ = false;  ///< Set when a violation reaches observe.stop_on.
 };
 
-/// The record of one request. It is sent once: when told, or else at its end.
+/// The record of one request. It is sent to the host once: by send(), or else on destruction.
 class Visit {
 public:
     Visit(Desk& desk, const Destination& to, std::string protocol);
@@ -85,7 +85,7 @@ public:
     Visit& operator=(Visit&&) = delete;
     ~Visit();
 
-    /// Notes the reason, and reports a refusal.
+    /// Records why the request failed. A refusal is also reported as a violation.
     void end_with(const std::exception& fault);
 
     void count_sent(std::size_t bytes);

@@ -34,7 +34,7 @@ Addresses look_up_now(const std::string& name) {
     return found;
 }
 
-/// On a thread of its own, since nothing can interrupt getaddrinfo.
+/// Resolves a name on a thread of its own, since nothing can interrupt getaddrinfo.
 Addresses look_up(const std::string& host, const Halt& halt) {
     if (const auto address = Address::parse(host)) return {*address};
     const auto bell = std::make_shared<sys::Wakeup>();
@@ -101,7 +101,7 @@ std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPl
         request.set("Proxy-Authorization", "Basic " + sys::to_base64(plan.upstream_login));
     stream->write(request.to_bytes());
     try {
-        // A byte at a time, since what follows the head is the server's.
+        // Read a byte at a time, since what follows the head comes from the destination server.
         const auto reply = MessageReader{[&](std::span<char> buffer) {
                                return stream->read(buffer.first(1));
                            }}.read_reply(true);
@@ -125,7 +125,8 @@ std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secur
         server = connect_to(addresses, to, halt, program);
     } else if (rules->names(to)) {
         server = tunnel_to(to, plan, halt, program);
-    } else {  // The company's proxy may reach internal hosts, so under "*" it gets no name to resolve.
+    } else {
+        // The upstream proxy may reach internal hosts, so under "*" it gets a checked address, not a name.
         if (addresses.empty())
             throw Failed{sys::format("cannot connect to {}: its name has no address", to.to_text())};
         server = tunnel_to({addresses.front().to_text(), to.port}, plan, halt, program);

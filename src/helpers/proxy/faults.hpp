@@ -7,7 +7,7 @@
 
 namespace agentbox::egress {
 
-/// The policy says no. It is a violation.
+/// The policy forbids the request. This is a violation.
 class Refused : public std::runtime_error {
 public:
     /// `detail` goes before the destination in the violation's target.
@@ -28,7 +28,7 @@ public:
     using std::runtime_error::runtime_error;
 };
 
-/// There is nobody left to answer.
+/// The program has hung up or been cut off, so there is nobody to answer.
 class Abandoned : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;

@@ -14,14 +14,15 @@
 namespace agentbox::egress {
 namespace {
 
-// One that is idle or waits its turn holds a thread and little else.
+// More connections may be open than have permits, since an idle or waiting one costs only a thread.
 constexpr std::uint64_t open_for_each_slot = 8;
 constexpr auto idle_before_closing = std::chrono::milliseconds{500};
-constexpr std::size_t most_told_too_many = 16;  // Later ones are just closed.
+// Excess connections that get an error reply. Later ones are just closed.
+constexpr std::size_t most_told_too_many = 16;
 constexpr auto time_to_make_room = std::chrono::milliseconds{100};
 constexpr int most_drained = 4096;
 
-// For what a program sent just before it hung up to be judged and passed on.
+// How long to wait for what a program sent just before it hung up to be checked and passed on.
 constexpr auto time_to_settle = std::chrono::seconds{1};
 
 class Gate {
@@ -29,7 +30,7 @@ public:
     Gate(Desk& desk, HostChannel& host, sys::Fd name_server, std::vector<sys::Fd> listeners)
         : desk_{desk}, host_{host}, names_{desk, std::move(name_server)}, listeners_{std::move(listeners)} {}
 
-    /// It ends the process, so that no thread has to be waited for.
+    /// Exits the process when done, so that no thread has to be joined.
     [[noreturn]] void run() {
         while (true) {
             take_messages();
@@ -91,7 +92,8 @@ private:
         served_.remove_if([](const Served& each) { return each.has_ended.load(); });
     }
 
-    /// As any server may. A program that keeps its replies often keeps their connections too.
+    /// Closes an idle connection to make room, as any server may. A program that keeps its reply objects
+    /// often keeps their connections open too.
     void close_longest_idle() {
         const auto idle_since = [](const Served& each) { return each.connection->idle_since(); };
         const auto longest = std::ranges::min_element(served_, {}, idle_since);
@@ -102,7 +104,8 @@ private:
         sweep();
     }
 
-    /// One that outlasts this has only finished sending, and is not waited for again.
+    /// Waits for the connections whose program has hung up. One that outlasts the wait is only half-closed,
+    /// and is not waited for again.
     void await_hung_up(sys::Clock::duration patience) {
         const auto deadline = sys::Clock::now() + patience;
         for (auto& each : served_) {
@@ -158,7 +161,7 @@ void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const pro
     std::vector<sys::Fd> listeners;
     while (sockets && listeners.size() < sockets->listeners) listeners.push_back(cell.take_descriptor());
 
-    // A cell sees a real certificate only where TLS passes through.
+    // A cell sees a server's real certificate only where TLS is not inspected.
     const bool sees_servers = std::ranges::any_of(setup.plan.allow.list, [](const NetworkRule& rule) {
         return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
     });

@@ -4,7 +4,7 @@
 
 namespace agentbox::egress {
 
-/// Serves one cell until the host closes its gate.
+/// Runs one cell's proxy until the host closes it.
 void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
                 HostChannel& host, sys::Fd init);
 

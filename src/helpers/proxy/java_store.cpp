@@ -54,7 +54,7 @@ std::string to_java_store(const std::string& certificates) {
                    with_size<std::uint16_t>("X.509") + with_size<std::uint32_t>({der, der + size});
         OPENSSL_free(der);
     }
-    ::ERR_clear_error();  // The end of the text counts as one.
+    ::ERR_clear_error();  // OpenSSL records the end of the text as an error.
     const auto store = big_endian(magic) + big_endian(version) + big_endian(count) + entries;
     return store + checksum_of_store(store);
 }

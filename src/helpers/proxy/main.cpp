@@ -1,5 +1,6 @@
-// agentbox-proxy: a Sandbox's only way out. It reads nothing from a cell or a server itself, but forks a
-// confined gate for each cell, so that no task's secrets share a process with another's traffic.
+// agentbox-proxy: a Sandbox's only route to the network. The main process reads nothing from a cell or a
+// server. It forks a confined proxy for each cell, so that no task's secrets share a process with another's
+// traffic.
 
 #include <grp.h>
 #include <pthread.h>
@@ -45,7 +46,7 @@ void shrink_stacks() {
     ::pthread_setattr_default_np(&attributes);
 }
 
-/// What resolving a name and verifying a certificate read.
+/// The paths that are read to resolve a name and to verify a certificate.
 std::vector<std::string> readable_paths() {
     std::vector<std::string> paths{"/etc",
                                    "/lib",
@@ -56,8 +57,8 @@ std::vector<std::string> readable_paths() {
                                    "/usr/share/ca-certificates",
                                    "/usr/local/share/ca-certificates"};
     std::error_code missing;
-    const auto resolver =
-        std::filesystem::canonical("/etc/resolv.conf", missing);  // It may be replaced there.
+    // Allow the whole folder of the link's target, since the file may be replaced there.
+    const auto resolver = std::filesystem::canonical("/etc/resolv.conf", missing);
     if (!missing) paths.push_back(resolver.parent_path() == "/" ? resolver : resolver.parent_path());
     return paths;
 }
@@ -87,8 +88,8 @@ void serve(Host& host) {
     if (!first) return;
     const Setup setup{std::get<protocol::ProxyPlan>(std::move(*first))};
     const auto filter = levels::compile_gate_filter();
-    Authority{std::chrono::seconds{0}}.certificate_for(
-        "localhost");  // So that OpenSSL has loaded all that a gate uses.
+    // Issue one certificate now, so that OpenSSL loads all that it needs before a cell's proxy is confined.
+    Authority{std::chrono::seconds{0}}.certificate_for("localhost");
     shrink_stacks();
     give_up_privileges();
     host.send(protocol::ProxyReady{});

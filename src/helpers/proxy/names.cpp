@@ -35,7 +35,7 @@ bool Names::serve() {
     if (rule && !is_second_half && !is_of_alias && (rule != Rule::lookup || !desk_.rules()->knows(name)))
         desk_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});
 
-    // A name that is not allowed gets one too, so that the program can connect and be told what it needs.
+    // A forbidden name gets an address too, so that the program can connect and be told which rule it needs.
     const auto alias = rule == Rule::lookup && is_name ? alias_for(name) : std::nullopt;
     const auto reply = alias ? query->answer(alias->bytes()) : query->no_such_name;
     ::sendto(fd(), reply.data(), reply.size(), MSG_DONTWAIT, peer, sender_size);

@@ -9,14 +9,14 @@
 
 namespace agentbox::egress {
 
-/// A cell's name server. It gives each name an address of its own inside the cell, and asks nobody.
+/// A cell's name server. It gives each name an address of its own inside the cell, and makes no real look-up.
 class Names {
 public:
     Names(Desk& desk, sys::Fd socket) : desk_{desk}, socket_{std::move(socket)} {}
 
     [[nodiscard]] int fd() const { return socket_.get(); }
 
-    /// False if no query was waiting.
+    /// Answers one query. Returns false if none was waiting.
     bool serve();
 
     /// The name that was given this address, or else the address itself.

@@ -33,7 +33,7 @@ struct RouteAnswer {
     }
 };
 
-/// What the kernel says of a missing, unreachable, prohibited or discarding route, and if it has no IPv6.
+/// The errors for a missing, unreachable, prohibited or blackhole route, and for a kernel without IPv6.
 bool means_no_route(int error, const net::Address& address) {
     return error == ENETUNREACH || error == EHOSTUNREACH || error == EACCES || error == EINVAL ||
            (error == EOPNOTSUPP && !address.is_v4());

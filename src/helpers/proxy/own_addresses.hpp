@@ -11,7 +11,7 @@ namespace agentbox::egress {
 /// address that was added later, and a range that is delivered here without being on an interface.
 class OwnAddresses {
 public:
-    /// Make it before the gate is confined, which can open no such socket.
+    /// Construct this before the cell's proxy is confined, after which it cannot open a netlink socket.
     OwnAddresses();
 
     /// Any thread may ask. Throws std::system_error if the kernel does not answer.

@@ -5,7 +5,7 @@
 namespace agentbox::egress {
 namespace {
 
-/// False if it has to wait.
+/// Does one read or write. Returns false if it would block.
 bool advance(Flow& flow, std::size_t& sent, std::string& buffer, short& from_events, short& to_events) {
     if (flow.has_ended) return false;
     if (sent < flow.unsent.size()) {

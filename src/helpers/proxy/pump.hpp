@@ -15,7 +15,7 @@ struct Flow {
     bool has_ended = false;
 };
 
-/// Passes bytes both ways until both have ended. Neither waits for the other.
+/// Passes bytes both ways until both directions have ended. Neither direction waits for the other.
 void pump(Flow up, Flow down, const Halt& halt);
 
 }  // namespace agentbox::egress

@@ -12,7 +12,7 @@ namespace agentbox::egress {
 /// A request's body, or a WebSocket's message, of up to this size is checked whole before any of it leaves.
 inline constexpr std::size_t held_whole = mebibytes(1).bytes;
 
-/// Lets through only bytes that are no part of a match.
+/// Passes on a stream's bytes only once they are known to be no part of any guarded text.
 class Sieve {
 public:
     explicit Sieve(const Guarded& guarded, Search::Packing packing = Search::Packing::gzip_anywhere)

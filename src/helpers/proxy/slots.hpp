@@ -10,13 +10,13 @@
 
 namespace agentbox::egress {
 
-/// Bounds a cell's connections to servers, and with them the memory that its requests hold. The rest wait
-/// their turn. A connection that is only being kept for a later request is closed to make room.
+/// Bounds a cell's connections to servers, and so the memory that its requests hold. Further connections wait
+/// in order. An idle keep-alive connection is closed to make room.
 class Slots {
 public:
     explicit Slots(std::uint64_t count) : free_{count} {}
 
-    /// The claim of one of the program's connections, for that connection's thread.
+    /// One connection's right to connect to a server. Only that connection's thread uses it.
     class Claim {
     public:
         /// Between keep_idle() and resume(), another thread may close `server`.
@@ -27,17 +27,17 @@ public:
         Claim& operator=(Claim&&) = delete;
         ~Claim() { give_up(); }
 
-        /// Waits until it has a slot. Throws Abandoned.
+        /// Waits until the permit is granted. Throws Abandoned.
         void take(const Halt& halt, const std::function<void()>& on_long_wait);
 
         void keep_idle();
         void resume();
 
-        /// Closes `server` too.
+        /// Releases the permit, and closes `server`.
         void give_up();
 
     private:
-        /// With the mutex held.
+        /// Hands the permit to the next in line. The mutex must be held.
         void pass_on();
 
         Slots& slots_;

@@ -48,7 +48,8 @@ void Stream::wait(short events, bool is_for_reply) const {
     if (sockets[0].revents == 0 && sockets[1].revents != POLLIN) throw Abandoned{"the program hung up"};
 }
 
-/// asyncio ends TLS, and then leaves the socket open until it is answered.
+/// This looks for TLS's close_notify too, because asyncio sends that and leaves the socket open until it is
+/// answered.
 short Stream::signs_of_hanging_up() const {
     if (!tls_) return POLLRDHUP;
     char byte = 0;

@@ -23,10 +23,10 @@ public:
         bell_.notify();
     }
 
-    /// Throws Abandoned.
+    /// Throws Abandoned if it has been cancelled.
     void check() const;
 
-    /// Polls these and itself. False if the time ran out.
+    /// Polls the sockets. Returns false if the time ran out, and throws Abandoned if cancelled.
     bool wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point> deadline = {}) const;
 
 private:
@@ -34,20 +34,23 @@ private:
     sys::Wakeup bell_;
 };
 
-/// A socket, with or without TLS. The program's throws Abandoned when it breaks, and a server's Failed.
+/// A socket, with or without TLS. When it breaks, a stream to the program throws Abandoned, and one to a
+/// server throws Failed.
 class Stream {
 public:
-    /// `program` is given for a server's stream: once that has hung up, no reply is waited for.
+    /// For a stream to a server, give the `program`'s stream too: once the program has hung up, no reply is
+    /// waited for.
     Stream(sys::Fd socket, const Halt& halt, const Stream* program = nullptr);
 
     [[nodiscard]] int fd() const { return socket_.get(); }
     [[nodiscard]] bool is_secure() const { return tls_ != nullptr; }
 
-    /// False if the handshake failed.
+    /// Starts TLS. Returns false if the handshake failed.
     bool secure(Tls tls);
     [[nodiscard]] SSL* tls() const { return tls_.get(); }
 
-    // Nothing if it would block, and `awaited` then has the events to poll for. 0 from a read is the end.
+    // These return nothing if they would block, and then add the events to poll for to `awaited`. A read
+    // returns 0 at the end.
     std::optional<std::size_t> try_read(std::span<char> buffer, short& awaited);
     std::optional<std::size_t> try_write(std::string_view bytes, short& awaited);
 
@@ -60,16 +63,16 @@ public:
     /// Says that nothing more will be written.
     void finish();
 
-    /// Ends the connection with an error, so that the peer does not take what it has had for the whole.
+    /// Resets the connection, so that the peer does not mistake partial data for the whole.
     void cut() const;
 
     void wait(short events, bool is_for_reply = false) const;
 
-    /// For every wait from now on.
+    /// Applies to every later wait.
     std::optional<sys::Clock::time_point> deadline;
 
 private:
-    /// The events to poll for. Throws Abandoned if it has hung up already.
+    /// The poll events that would show that the peer has hung up. Throws Abandoned if it already has.
     [[nodiscard]] short signs_of_hanging_up() const;
     [[noreturn]] void fail(const std::string& why) const;
     std::optional<std::size_t> outcome_of(long result, short usual, short& awaited) const;

@@ -40,7 +40,8 @@ const unsigned char* bytes_of(std::string_view text) {
 std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
     auto context = own(::SSL_CTX_new(method), ::SSL_CTX_free);
     require_success(::SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) == 1);
-    // Many peers just hang up. HTTP's framing shows a cut message, unless its body ends at the close.
+    // Many peers close without ending TLS. HTTP's framing still reveals a truncated message, unless its body
+    // ends at the close.
     ::SSL_CTX_set_options(context.get(),
                           SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
     ::SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
@@ -90,7 +91,8 @@ Verifier::Verifier(const std::string& more_authorities) : context_{make_context(
     authorities_ = sys::try_read_file(::X509_get_default_cert_file()).value_or("") + "\n";
     if (more_authorities.empty()) return;
 
-    // Each is written anew, since the file may hold a private key too.
+    // Each certificate is encoded again, since the file may also hold a private key, which a cell must not
+    // get.
     const auto text =
         own(::BIO_new_mem_buf(more_authorities.data(), static_cast<int>(more_authorities.size())),
             ::BIO_free_all);
@@ -127,7 +129,7 @@ Authority::Authority(std::chrono::seconds lifetime)
     ::SSL_CTX_set_cert_cb(context_.get(), choose_certificate, this);
 }
 
-/// With no host, its own.
+/// Issues a certificate for a host. With no host, issues the authority's own.
 std::shared_ptr<X509> Authority::issue(const std::string& host) const {
     auto made = own(::X509_new(), ::X509_free);
     X509* const issuer = host.empty() ? made.get() : certificate_.get();

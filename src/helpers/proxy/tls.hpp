@@ -12,7 +12,7 @@
 
 namespace agentbox::egress {
 
-/// Makes the TLS of connections to real servers, which are verified.
+/// Makes TLS connections to real servers, and verifies their certificates.
 class Verifier {
 public:
     /// Throws PolicyError. `more_authorities` is PEM, or empty.
@@ -20,7 +20,7 @@ public:
 
     [[nodiscard]] Tls for_host(const std::string& host) const;
 
-    /// The system's, and those others.
+    /// The trusted certificates in PEM: the system's, and `more_authorities`.
     [[nodiscard]] const std::string& authorities() const { return authorities_; }
 
 private:
@@ -28,18 +28,18 @@ private:
     std::string authorities_;
 };
 
-/// One cell's own authority. Its key is never written anywhere, and ends with the gate.
+/// One cell's certificate authority. Its key is never written anywhere, and ends with the cell's proxy.
 class Authority {
 public:
     explicit Authority(std::chrono::seconds lifetime);
 
     [[nodiscard]] std::string to_pem() const;
 
-    /// The name under which OpenSSL looks for it in a folder.
+    /// The name under which OpenSSL looks for its certificate in a folder.
     [[nodiscard]] std::string file_name() const;
 
-    /// It answers to any name that the program gives, so that a refusal can be read, and else to `host`.
-    /// That must outlive the handshake.
+    /// Makes the server side of the program's TLS. The certificate is for whatever name the program gives, so
+    /// that it can read a refusal, and otherwise for `host`, which must outlive the handshake.
     [[nodiscard]] Tls for_program(const std::string& host);
 
     std::shared_ptr<X509> certificate_for(const std::string& host);
@@ -57,7 +57,7 @@ private:
     std::map<std::string, std::shared_ptr<X509>> issued_;
 };
 
-/// As the program gave it. Empty if it gave none.
+/// The server name (SNI) that the program gave, or "".
 std::string server_name_of(SSL* tls);
 
 /// Reads a ClientHello without answering it.

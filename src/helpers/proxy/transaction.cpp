@@ -1,4 +1,3 @@
-// A transaction up to the server's reply.
 
 #include "helpers/proxy/transaction.hpp"
 
@@ -104,12 +103,13 @@ void Transaction::judge(Visit& visit) {
                            "Host");
     visit.record.host = to.host;
 
-    // A server that ignores such a body would read it as the next request.
+    // A server that ignores the body of a GET or HEAD would read it as the next request.
     const bool has_stray_body =
         !requests_.is_done() && (request_.method == "GET" || request_.method == "HEAD");
     const Question question{protocol_, is_websocket_ ? "WEBSOCKET" : request_.method, request_.target,
                             has_stray_body || std::ranges::any_of(request_.fields, overrides)};
-    connection_.set_question(question);  // First, so that a tightening cannot miss it.
+    // Set before the check, so that a concurrent tightening cannot miss this request.
+    connection_.set_question(question);
     if (const auto refusal = desk_.rules()->judge_request(to, question))
         throw Refused{*refusal, refusal->rule == Rule::request_not_allowed
                                     ? sys::format("{} {} at ", question.method, request_.target)
@@ -149,7 +149,7 @@ void Transaction::begin_request(Visit& visit) {
         request_.fields.insert(request_.fields.end(), {{"Connection", "Upgrade"}, {"Upgrade", "websocket"}});
     if (desk_.vault.has_one_for(to)) request_.set("Accept-Encoding", "identity");
 
-    // The size is counted before any secret is in, so that it does not tell how long one is.
+    // The size is counted before secrets are inserted, so that it does not reveal their length.
     visit.count_sent(request_.to_bytes().size() + body.size());
     desk_.check_download(1);
     auto& server = connection_.server_;
@@ -174,7 +174,7 @@ bool Transaction::is_uploading() const {
     return !server_stopped_reading_ && (sent_ < unsent_.size() || !requests_.is_done());
 }
 
-/// False if it has to wait for the server.
+/// Reads or sends the next piece of the body. Returns false if it has to wait for the server.
 bool Transaction::advance_upload(Visit& visit, short& awaited) try {
     if (sent_ == unsent_.size() && body_filter_) {
         const auto piece = requests_.read_body();
@@ -187,7 +187,7 @@ bool Transaction::advance_upload(Visit& visit, short& awaited) try {
     const auto count = connection_.server_->try_write(std::string_view{unsent_}.substr(sent_), awaited);
     sent_ += count.value_or(0);
     return count.has_value();
-} catch (const Failed&) {  // It may have answered early and hung up.
+} catch (const Failed&) {  // The server may have answered early and hung up.
     server_stopped_reading_ = true;
     keeps_alive_ = false;
     return true;
@@ -197,7 +197,7 @@ bool Transaction::advance_upload(Visit& visit, short& awaited) try {
     throw Abandoned{fault.what()};
 }
 
-/// The request goes on meanwhile, since a server may reply before it has read all.
+/// Keeps uploading the request while it reads, since a server may reply before it has read everything.
 std::size_t Transaction::read_from_server(Visit& visit, std::span<char> buffer) {
     Stream& server = *connection_.server_;
     while (is_uploading()) {
@@ -211,7 +211,8 @@ std::size_t Transaction::read_from_server(Visit& visit, std::span<char> buffer) 
 
 void Transaction::answer_fault(Visit& visit, unsigned status) {
     connection_.server_.reset();
-    if (has_replied_ && request_.is_old) program_.cut();  // HTTP/1.0 has no chunks to show that.
+    // HTTP/1.0 has no chunks, so only a reset shows that a reply is incomplete.
+    if (has_replied_ && request_.is_old) program_.cut();
     if (has_replied_) throw Abandoned{"its reply was cut short"};
     const char* const verb = status == 502 ? "could not pass on" : "refused";
     const auto text = desk_.harmless(

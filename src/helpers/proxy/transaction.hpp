@@ -12,7 +12,7 @@ class Transaction {
 public:
     Transaction(Connection& connection, MessageReader& requests);
 
-    /// Returns whether the connection can take another.
+    /// Returns whether the connection can serve another request.
     bool run();
 
     /// Answers a request on a connection that has been refused.

@@ -1,4 +1,3 @@
-// A transaction from the server's reply on.
 
 #include "base/sys/format.hpp"
 #include "features/leaks/scrubber.hpp"
@@ -11,7 +10,7 @@ namespace {
 
 constexpr unsigned switching_protocols = 101;
 
-/// Undoes a reply's gzip, so that it can be scrubbed.
+/// Decompresses a reply, so that secrets in it can be masked.
 class Unpacker {
 public:
     void add(std::string_view packed, const std::function<void(std::string_view)>& take) {
@@ -60,7 +59,7 @@ bool Transaction::pass_reply(Visit& visit) try {
 Head Transaction::read_reply_head(MessageReader& replies) {
     for (int interim = 0; interim < 16; ++interim) {
         auto reply = replies.read_reply(request_.method == "HEAD");
-        // Clients know what to do when a kept connection turns out to have been closed.
+        // Just hang up: clients know to retry when a keep-alive connection turns out to be closed.
         if (!reply && is_reused_) throw Abandoned{"the server had closed the connection"};
         if (!reply) throw Failed{"the server hung up without a reply"};
         if (reply->status >= 200 || reply->status == switching_protocols) return std::move(*reply);
@@ -110,12 +109,13 @@ bool Transaction::pass_body(Visit& visit, Head reply, MessageReader& replies) {
     }
     unpacker.finish();
     add({}, true);
-    for (short awaited = 0; is_uploading() && reply.status < 300; awaited = 0) {  // It has accepted the rest.
+    // After a success, the server expects the rest of the upload.
+    for (short awaited = 0; is_uploading() && reply.status < 300; awaited = 0) {
         if (!advance_upload(visit, awaited)) connection_.server_->wait(awaited);
     }
     if (is_chunked) unsent += last_chunk;
     if (!server_stays || !replies.rest().empty()) connection_.server_.reset();
-    visit.send();  // Before the program can have seen the end.
+    visit.send();  // Sent before the program can see the reply's end.
     flush();
     return keeps_alive_;
 }

@@ -15,7 +15,7 @@ using protocol::Rule;
 constexpr std::size_t never_by_chance = 16;
 constexpr std::string_view basic = "basic ";
 
-/// A field's value, as the server will read it.
+/// A header's value as the server will read it: Basic credentials are decoded.
 class Credentials {
 public:
     explicit Credentials(std::string& value)
@@ -25,7 +25,7 @@ public:
 
     [[nodiscard]] bool has(const std::string& part) const { return text_.find(part) != std::string::npos; }
 
-    /// Once only, so that a request cannot swell.
+    /// Replaces only the first occurrence, so that a request cannot grow without bound.
     void replace(const std::string& from, const std::string& to) {
         text_.replace(text_.find(from), from.size(), to);
         value_ = is_basic_ ? value_.substr(0, basic.size()) + encoded() : text_;
@@ -88,7 +88,7 @@ Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol 
         } else if (entry.secret.value.size() >= never_by_chance) {
             filling.to_scrub.push_back(entry.secret.value);
         }
-        std::vector<std::string> filled;  // One field of each name.
+        std::vector<std::string> filled;  // Only one header of each name gets the secret.
         for (auto& field : request.fields) {
             Credentials given{field.value};
             if (!given.has(entry.placeholder) || std::ranges::count(filled, sys::lowercase(field.name)) > 0)

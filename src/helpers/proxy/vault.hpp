@@ -9,21 +9,22 @@
 
 namespace agentbox::egress {
 
-/// One task's secrets. It never changes, so threads share it freely.
+/// Replaces placeholders in requests with one task's secrets. It never changes, so any thread may use it.
 class Vault {
 public:
     explicit Vault(std::vector<protocol::SecretValue> secrets);
 
-    /// Whether a reply from there could hold a secret.
+    /// Whether any secret is for this destination, whose replies could then echo it.
     [[nodiscard]] bool has_one_for(const Destination& to) const;
 
-    /// A program that has a secret's file may send the value where the placeholder would become it.
+    /// Turns a secret's value back into its placeholder, wherever put_values would insert it. A program that
+    /// has the secret's file may send the value there, and the leak check must not refuse that.
     void put_placeholders(Head& request, const Destination& to, Protocol protocol) const;
 
     struct Filling {
         std::vector<std::string> names;
         std::vector<protocol::Attempt> withheld;
-        std::vector<std::string> to_scrub;  ///< From the reply.
+        std::vector<std::string> to_scrub;  ///< The texts to mask in the reply.
     };
     Filling put_values(Head& request, const Destination& to, Protocol protocol) const;
 

@@ -1,4 +1,4 @@
-// redaction.so
+// redaction.so: masks guarded text in what a cell returns. features/masking declares its interface.
 
 #include <agentbox/error.hpp>
 

@@ -1,5 +1,5 @@
-// agentbox-remote: joins each socket that the host hands it to a WebSocket of agentbox serve. It keeps TLS
-// and HTTP out of the host's process, and does not read what it carries.
+// The remote client, agentbox-remote: connects each socket that the host hands it to a WebSocket of `agentbox
+// serve`. It keeps TLS and HTTP out of the host's process, and does not read what it relays.
 
 #include <unistd.h>
 
@@ -54,7 +54,7 @@ struct Target {
     http_client::Tls tls;
 };
 
-/// Until the host hangs up, or the server has and all that it said has been passed on.
+/// Relays bytes until the host hangs up, or until the server has and all of its data has been passed on.
 class Relay {
 public:
     Relay(asio::io_context& context, WebSocket& server, sys::Fd line)

@@ -60,8 +60,8 @@ std::optional<Member> Archive::next() {
     archive_entry* entry = nullptr;
     const int status = ::archive_read_next_header(archive_.get(), &entry);
     if (status == ARCHIVE_EOF) return std::nullopt;
-    check(status == ARCHIVE_WARN ? 0
-                                 : status);  // It warns of a name in another encoding, and keeps the bytes.
+    // libarchive warns of a name in another encoding, but keeps its bytes.
+    check(status == ARCHIVE_WARN ? 0 : status);
     const auto mode = ::archive_entry_mode(entry);
     Member member{text_or_empty(::archive_entry_pathname(entry)), Member::Kind::other,
                   text_or_empty(::archive_entry_hardlink(entry)), mode & 0777U, ::archive_entry_mtime(entry)};

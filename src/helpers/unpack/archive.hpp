@@ -38,7 +38,7 @@ public:
 
     std::optional<Member> next();
 
-    /// Of the current member, as a Stream.
+    /// Reads the next piece of the current member, as a Stream does.
     std::string_view read();
 
 private:
@@ -51,7 +51,7 @@ private:
     std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
-/// With no "." or slash at either end. Throws if it has "..".
+/// Returns the path with no "." parts, and no slash at either end. Throws if it has "..".
 std::string normal_path(std::string_view path);
 
 }  // namespace agentbox::unpack

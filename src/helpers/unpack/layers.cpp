@@ -47,12 +47,13 @@ public:
 private:
     static bool is_folder(const std::string& place) { return fs::is_directory(fs::symlink_status(place)); }
 
-    /// A link on the way, such as /lib, leads where it would in the image.
+    /// Resolves a folder inside the root, making it if needed. A link such as /lib leads where it would in
+    /// the image.
     [[nodiscard]] std::string real_folder(const std::string& path, int links_left = most_links) const {
         if (auto real = sys::try_resolve_in_root(root_, path)) return *real;
         auto made = sys::join(real_folder(sys::parent_of(path), links_left), sys::name_of(path));
         if (const auto target = sys::try_read_link(AT_FDCWD, made);
-            target && links_left > 0) {  // To what is not there yet.
+            target && links_left > 0) {  // A link whose target does not exist yet.
             const auto led_to =
                 (fs::path{made.substr(root_.size())}.parent_path() / *target).lexically_normal();
             return real_folder(sys::join(".", normal_path(led_to.native())), links_left - 1);
@@ -61,7 +62,7 @@ private:
         return made;
     }
 
-    /// A whiteout is for the layers below, wherever in its own it stands.
+    /// A whiteout hides only files of the layers below, wherever it comes in its own layer.
     void hide_older(const std::string& place) const {
         if (!own_.contains(place)) {
             fs::remove_all(place);
@@ -80,8 +81,8 @@ private:
         if (member.kind == Member::Kind::hard_link) {
             const auto target = normal_path(member.target);
             const auto first = sys::join(real_folder(sys::parent_of(target)), sys::name_of(target));
-            if (sys::try_status(first))
-                fs::create_hard_link(first, place);  // Not to a device, which is left out.
+            // The target is missing if it is a device, since those are left out.
+            if (sys::try_status(first)) fs::create_hard_link(first, place);
         }
         if (member.kind != Member::Kind::file) return;
         const auto file =

@@ -1,6 +1,6 @@
 // agentbox-unpack: reads an image in a cell, and prints what protocol/image_messages.hpp describes.
 //
-//   agentbox-unpack STEP SOURCE MOST_BYTES
+//   agentbox-unpack ACTION SOURCE MOST_BYTES
 //
 //   hash-root, copy-root   of a root folder: only its digest, or its tree
 //   print-configuration    of an archive or layout, as plain bytes
@@ -35,7 +35,7 @@ std::string frame_of(const protocol::ImagePart& part) {
     return frame;
 }
 
-/// Describes a tree in sorted order, so that the same tree always has the same description.
+/// Serializes a tree in sorted order, so that the same tree always has the same digest.
 class Describer {
 public:
     Describer(bool prints, std::uint64_t room) : prints_{prints}, room_{room} {}
@@ -136,8 +136,8 @@ int fail(int status, const char* why) {
 
 int main(int argc, char** argv) try {
     using namespace agentbox;
-    static_cast<void>(
-        std::setlocale(LC_CTYPE, "C.UTF-8"));  // NOLINT(concurrency-mt-unsafe): for libarchive's names.
+    // libarchive converts names to the locale's encoding.
+    static_cast<void>(std::setlocale(LC_CTYPE, "C.UTF-8"));  // NOLINT(concurrency-mt-unsafe)
     const std::vector<std::string> arguments{argv, argv + argc};
     unpack::run_step(arguments.at(1), arguments.at(2), std::stoull(arguments.at(3)));
 } catch (const agentbox::HostError& error) {

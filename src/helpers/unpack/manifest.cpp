@@ -116,7 +116,8 @@ Manifest from_docker(const std::string& source) {
     return manifest;
 }
 
-/// An entry need not say what it is for. Of several variants, every processor can run the first.
+/// Chooses the index's entry for this host. An entry need not name its platform. Of several CPU variants, the
+/// first is chosen, since every processor can run it.
 Json choose_from_index(const Json& entries) {
     Json fitting = Json::array();
     Json of_first_variant = Json::array();

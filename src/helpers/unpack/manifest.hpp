@@ -15,17 +15,17 @@ struct Layer {
 };
 
 struct Manifest {
-    std::string digest;  ///< Of its configuration, which names each layer's.
+    std::string digest;  ///< The digest of the configuration, which lists each layer's digest.
     std::string configuration{};
     std::vector<Layer> layers{};
     std::vector<std::string> environment{};
 };
 
-/// Of a folder in which the host has put an image's configuration and layers, having verified them.
+/// Reads the manifest of a folder where the host has put an image's verified configuration and layers.
 Manifest read_verified_parts(const std::string& folder);
 
-/// Of the one image for this host in an OCI layout, or in what `docker save` writes. All that leads to its
-/// layers is verified.
+/// Reads the manifest of the one image for this host, from an OCI layout or the output of `docker save`.
+/// Every document that leads to its layers is verified.
 Manifest read_manifest(const std::string& source);
 
 Stream open_member(const std::string& source, const std::string& name);

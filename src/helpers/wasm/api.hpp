@@ -33,13 +33,14 @@ public:
         if (!library_) throw std::runtime_error{"cannot load " + path};
     }
 
-    /// The arguments' types are the function's own, so a number must be given as exactly its type.
+    /// Calls a function by name. Its signature is deduced from the arguments, so each number must have
+    /// exactly the parameter's type.
     template <class Result = void, class... Args>
     Result call(const char* name, Args... args) const {
         return library_.find<Result(Args...)>(name)(args...);
     }
 
-    /// For a function that returns an error or null.
+    /// Calls a function that returns an error or null, and throws for an error.
     template <class... Args>
     void must(const char* name, Args... args) const {
         if (auto* error = call<Handle>(name, args...))

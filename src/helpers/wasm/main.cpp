@@ -49,7 +49,7 @@ void compile(const Api& api, const std::string& source, const std::string& outpu
         api.must("wasmtime_wat2wasm", bytes.data(), bytes.size(), &binary);
         bytes.assign(binary.data, binary.size);
     }
-    const bool is_component = bytes.size() > 6 && bytes[6] == 1;  // The layer, in its header.
+    const bool is_component = bytes.size() > 6 && bytes[6] == 1;  // The header's "layer" field.
     Handle code = nullptr;
     api.must(is_component ? "wasmtime_component_new" : "wasmtime_module_new", api.new_engine(), bytes.data(),
              bytes.size(), &code);
@@ -59,7 +59,7 @@ void compile(const Api& api, const std::string& source, const std::string& outpu
 }
 
 void dispatch(const std::vector<std::string>& arguments) {
-    static const Api api{arguments.at(2)};  // It has threads, so it is never unloaded.
+    static const Api api{arguments.at(2)};  // Wasmtime has threads, so it is never unloaded.
     if (arguments.at(1) == "run") {
         const auto& name = arguments.at(5);
         run(api, arguments.at(3), std::stoll(arguments.at(4)), name, std::span{arguments}.subspan(6));

@@ -33,7 +33,7 @@ Handle new_context(const Api& api, Handle engine, std::int64_t most_memory, cons
         api.call(part, wasi);
     ::setenv("TOKIO_WORKER_THREADS", "1", 1);
     // NOLINTEND(concurrency-mt-unsafe)
-    // Not /var/tmp: machine code is mapped from a file there.
+    // The module must not see /var/tmp, because its machine code is mapped from a file there.
     const std::array places{layout::workspace, "/tmp", layout::home};
     const auto holds_folder = [&](std::string_view place) { return sys::is_within(folder, place); };
     if (std::ranges::none_of(places, holds_folder) && std::ranges::none_of(inputs, holds_folder))
@@ -76,7 +76,8 @@ int run_module(const Api& api, Handle engine, Handle context, Handle module) {
     return 0;
 }
 
-/// WASI's own entry says only whether it failed. That of agentbox's Python returns the exit code.
+/// WASI's standard entry point says only whether the program failed. That of agentbox's Python returns the
+/// exit code.
 int run_component(const Api& api, Handle engine, Handle context, Handle component) {
     auto* linker = api.call<Handle>("wasmtime_component_linker_new", engine);
     api.must("wasmtime_component_linker_add_wasip2", linker);

@@ -38,7 +38,7 @@ std::optional<std::uint16_t> parse_port(std::string_view text) {
     return static_cast<std::uint16_t>(number);
 }
 
-/// Where the port's colon is, if there is one. Bare IPv6 has none.
+/// Finds the colon before the port, if there is one. A bare IPv6 address has no port.
 std::size_t find_port(std::string_view text) {
     const auto colon = text.rfind(':');
     if (colon == npos || colon == 0) return colon;
@@ -69,7 +69,7 @@ std::optional<Destination> parse_authority(std::string_view text, std::uint16_t 
 }
 
 HostPattern HostPattern::parse(std::string_view text) {
-    // It may hold a password.
+    // The text may hold a password, so this error does not quote it.
     if (text.find('@') != npos) throw PolicyError{"a host takes no user or password; use a secret"};
     const auto require = [whole = text](bool holds, std::string_view advice) {
         if (!holds)

@@ -9,8 +9,8 @@ namespace agentbox::egress {
 
 enum class Protocol : std::uint8_t { https, http, tcp };
 
-/// The one spelling of a name or an address: lower case, with no final dot or brackets. Nothing if the text
-/// is neither, or is a number that some resolver would take for an address.
+/// Returns the canonical form of a name or an address: lower case, with no final dot or brackets. Returns
+/// nothing if the text is neither, or is a number that some resolver would take for an address.
 std::optional<std::string> parse_host(std::string_view text);
 
 struct Destination {
@@ -21,13 +21,13 @@ struct Destination {
     bool operator==(const Destination&) const = default;
 };
 
-/// From "HOST" or "HOST:PORT", as in a Host header.
+/// Parses "HOST" or "HOST:PORT", as in a Host header.
 std::optional<Destination> parse_authority(std::string_view text, std::uint16_t usual_port);
 
-/// What a rule, or one of a secret's hosts, names.
+/// The host and port of a network rule, or of one of a secret's hosts.
 struct HostPattern {
     Protocol protocol = Protocol::https;
-    std::string host;  ///< Or "*.name", or "*".
+    std::string host;  ///< A name, an address, "*.name" or "*".
     std::optional<std::uint16_t> given_port;
 
     /// Throws PolicyError.
@@ -35,7 +35,7 @@ struct HostPattern {
 
     [[nodiscard]] std::uint16_t port() const;
 
-    /// Its shortest spelling.
+    /// The pattern in its shortest form.
     [[nodiscard]] std::string to_text() const;
 
     /// Higher for a pattern that names the host more closely, and 0 for one that does not cover it.

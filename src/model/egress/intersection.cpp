@@ -11,7 +11,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-/// Whether every path that `inner` allows is one that `outer` does. It errs towards no.
+/// Whether `outer` allows every path that `inner` allows. When unsure, it says no.
 bool path_is_within(const std::string& inner, const std::string& outer) {
     const auto fixed = inner.substr(0, inner.find('*'));
     if (inner == outer) return true;
@@ -29,7 +29,7 @@ bool is_same_method(const std::string& one, const std::string& other) {
     return sys::uppercase(one) == sys::uppercase(other);
 }
 
-/// An empty list allows anything, so nothing stands for none.
+/// Intersects two lists, where an empty list allows anything. Returns nothing if they have nothing in common.
 std::optional<Words> common(const Words& one, const Words& other, decltype(path_is_within) is_within) {
     if (one.empty() || other.empty()) return one.empty() ? other : one;
     Words both;
@@ -89,7 +89,8 @@ std::vector<NetworkRule> intersect(const std::vector<NetworkRule>& one,
     }
     std::vector<NetworkRule> both;
     for (const auto& entry : by_place) {
-        // A name on which the two agree about nothing would fall to any wildcard over it.
+        // If the lists allow nothing in common for a name, a wildcard that covers it would open it. So that
+        // wildcard is dropped.
         const auto would_open = [&](const auto& closed) {
             return closed.second.empty() && closed.first.second == entry.first.second &&
                    HostPattern{.host = entry.first.first}.closeness(closed.first.first) > 0 &&

@@ -6,7 +6,7 @@
 
 namespace agentbox::egress {
 
-/// Rules that let a request pass only if both lists do. What no one list could say is left out.
+/// Returns rules that allow a request only if both lists do. What a single list cannot express is left out.
 std::vector<NetworkRule> intersect(const std::vector<NetworkRule>& one,
                                    const std::vector<NetworkRule>& other);
 

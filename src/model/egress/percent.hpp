@@ -7,7 +7,7 @@
 
 namespace agentbox::egress {
 
-/// The byte that `text` starts by spelling, as in "%2F".
+/// Decodes the escape at the start of `text`, such as "%2F".
 inline std::optional<char> leading_escape(std::string_view text) {
     unsigned char byte = 0;
     if (text.size() < 3 || text[0] != '%' ||

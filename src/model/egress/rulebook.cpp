@@ -39,7 +39,7 @@ std::string spelled(const Destination& to, Protocol protocol) {
     return schemes.at(static_cast<std::size_t>(protocol)) + to.to_text();
 }
 
-/// Whether some server could take it for a path above the one that it starts with.
+/// Whether some server could resolve the path to one outside its prefix, as with an encoded "..".
 bool may_climb(std::string path) {
     for (int round = 0; round < 3; ++round) path = percent_decoded(path);
     return percent_decoded(path) != path || !sys::is_utf8(path) || path.find('\0') != std::string::npos ||
@@ -49,7 +49,8 @@ bool may_climb(std::string path) {
 }
 
 bool covers(const std::string& pattern, const std::string& path) {
-    // Some servers drop what follows one of these, which would then be what the pattern's end had matched.
+    // Some servers drop what follows one of these characters, which may be the part that matched the
+    // pattern's end.
     const bool may_end_early = percent_decoded(path).find_first_of(";?#") != std::string::npos;
     if (pattern.find('*') != std::string::npos)
         return ::fnmatch(pattern.c_str(), path.c_str(), 0) == 0 &&

@@ -15,13 +15,13 @@ namespace agentbox::egress {
 
 struct Refusal {
     protocol::Rule rule{};
-    std::string reason;  ///< For the program, with the rule that it needs.
+    std::string reason;  ///< Shown to the program. It names the rule that is needed.
 };
 
 /// How much of a connection the proxy reads.
 enum class Handling : std::uint8_t { raw, tls_name, http };
 
-/// What a rule can narrow.
+/// The parts of an HTTP request that a rule can restrict.
 struct Question {
     Protocol protocol{};
     std::string method;  ///< "WEBSOCKET" for an upgrade.
@@ -32,8 +32,8 @@ struct Question {
 /// Throws PolicyError.
 void check_rules(const std::vector<NetworkRule>& rules);
 
-/// A policy's rules, and each tightening of them. All must agree to let anything pass. Of each list, only the
-/// rules that name a host most closely apply to it.
+/// A policy's network rules, and each later tightening of them. Every list must allow a request. Within a
+/// list, only the rules that match a host most closely apply to it.
 class Rulebook {
 public:
     explicit Rulebook(const std::vector<NetworkRule>& rules) { tighten(rules); }
@@ -43,24 +43,25 @@ public:
     /// Whether a rule in force shares a destination with this one.
     [[nodiscard]] bool overlaps(const NetworkRule& rule) const;
 
-    /// On any port.
+    /// Whether the rules allow this host on any port.
     [[nodiscard]] bool knows(std::string_view host) const;
 
-    /// Whether more than "*", or a rule that is as limited to public addresses, lets it pass.
+    /// Whether the destination is allowed by a rule other than "*" and those that are public_only.
     [[nodiscard]] bool names(const Destination& to) const;
 
-    /// `protocol` only words the reason.
+    /// `protocol` affects only the wording of the reason.
     [[nodiscard]] std::optional<Refusal> judge_connection(const Destination& to, Protocol protocol) const;
 
-    // These are for a destination that has passed.
+    // These are for a destination that judge_connection has allowed.
     [[nodiscard]] Handling handling(const Destination& to) const;
     [[nodiscard]] std::optional<Refusal> judge_request(const Destination& to, const Question& question) const;
 
-    /// By the policy's own rules. Where it is not, no tightening makes a secret go.
+    /// Whether the policy's own rules inspect the destination. If they do not, no secret is sent there, even
+    /// if a tightening adds inspection.
     [[nodiscard]] bool is_inspected(const Destination& to) const;
 
-    /// For an address that the destination's name has resolved to, or that it is. One that `is_own` leads to
-    /// this host, where it would pass the firewall, so it counts as internal.
+    /// Judges an address that the destination resolved to. If it `is_own`, it leads to this host and would
+    /// bypass the firewall, so it counts as internal.
     [[nodiscard]] std::optional<Refusal> judge_address(const Destination& to, const net::Address& address,
                                                        bool is_own = false) const;
 

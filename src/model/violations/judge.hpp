@@ -7,7 +7,8 @@
 
 #include "model/violations/rules.hpp"
 
-// Which attempts are violations, and under which rule. These only decide what is reported: the walls refuse.
+// Decides which attempts are violations, and under which rule. This affects only what is reported: the kernel
+// does the refusing.
 namespace agentbox::violations {
 
 struct Places {
@@ -20,7 +21,8 @@ struct Places {
 struct Location {
     std::string path;
     bool exists = false;
-    bool is_of_database = false;  ///< SQLite asks to write even for a query, and then settles for reading.
+    /// SQLite opens a database to write even for a query, and then falls back to reading.
+    bool is_of_database = false;
 };
 
 enum class Access : std::uint8_t {
@@ -38,15 +40,15 @@ std::optional<Rule> judge_path(Access access, const Location& location, const Pl
 /// Whether it is a credential, a key or a container runtime's socket, by its name alone.
 bool is_sensitive(const std::string& path);
 
-/// For the path of a Unix socket.
+/// Judges a connection to a Unix socket.
 std::optional<Rule> judge_socket(const Location& location, const Places& places);
 
-/// `name` is as the violation gives it.
+/// Judges a forbidden system call, named as in the violation's target.
 Rule judge_call(std::string_view name);
 
 enum class Loopback : bool { own, hosts };
 
-/// For the bytes of a sockaddr. Only the internet's families can be violations.
+/// Judges the bytes of a sockaddr. Only IPv4 and IPv6 addresses can be violations.
 std::optional<Attempt> judge_address(std::string_view address, Loopback loopback);
 
 /// `host_name` is the one that the program sees.

@@ -7,15 +7,16 @@
 
 namespace agentbox::violations {
 
-/// Where a system call has a path, by the positions of its arguments. A call with two has two rows.
+/// The positions of a path and its folder among a system call's arguments. A call with two paths has two
+/// rows.
 struct PathCall {
     static constexpr int none = -1;
     enum class Flags : std::uint8_t {
-        follow,     ///< It has none, and follows a final link.
-        no_follow,  ///< It has none, and does not.
+        follow,     ///< The call has no flags, and follows a final link.
+        no_follow,  ///< The call has no flags, and does not follow a final link.
         at,         ///< AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
-        open,       ///< They also tell the access.
-        open_how,   ///< The same, at an address.
+        open,       ///< The flags of open(), which also give the access.
+        open_how,   ///< The same, in a struct open_how.
     };
 
     std::string_view name;

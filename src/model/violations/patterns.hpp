@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-// What is less or more serious than the usual `high`. Each is a list of shell patterns, in which * also
-// matches a slash. docs/violations.md has the same tables.
+// The targets whose severity differs from the usual `high`. Each is a list of shell patterns, in which * also
+// matches a slash. The manual's page on violations has the same tables.
 namespace agentbox::violations {
 
 // Low.

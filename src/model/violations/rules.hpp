@@ -15,7 +15,7 @@ using protocol::Rule;
 Severity severity_of(Rule rule);
 Violation to_violation(const Attempt& attempt);
 
-/// For the rules from `timeout` on.
+/// The attempt that reports a limit: any rule from `timeout` on.
 Attempt limit_hit(Rule rule);
 
 }  // namespace agentbox::violations

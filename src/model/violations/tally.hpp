@@ -6,10 +6,11 @@
 
 namespace agentbox::violations {
 
-/// Counts attempts in bounded space. Each rule has room of its own, so no flood crowds out another's.
+/// Counts attempts in bounded memory. Each rule has its own bound, so a flood under one rule cannot hide
+/// another.
 class Tally {
 public:
-    static constexpr std::size_t most_targets = 32;  ///< For each rule. Later ones count as `others`.
+    static constexpr std::size_t most_targets = 32;  ///< For each rule. Later targets count as `others`.
     static constexpr std::size_t longest_target = 512;
     static constexpr std::string_view others = "(others)";
 

@@ -29,7 +29,8 @@ std::uint64_t blocked(const Evidence& found, const char* kind) {
     return found.blocked.contains(kind) ? found.blocked.at(kind) : 0;
 }
 
-/// What the latest boundary test of each policy in force found, for a group of probes, one probe or all.
+/// Counts the statuses in the latest boundary test of each policy in force. `subject` is a group, one probe,
+/// or "" for all.
 std::map<std::string, std::uint64_t> count_statuses(const Evidence& found, std::string_view subject) {
     std::map<std::string, std::uint64_t> statuses;
     for (const auto& [hash, use] : found.policies) {

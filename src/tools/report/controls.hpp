@@ -21,7 +21,7 @@ std::vector<Control> assess_controls(const Evidence& evidence);
 /// On the AGS scale, from 0 to 3.
 struct Score {
     int value;
-    std::vector<std::string> reasons;  ///< Why it is no higher.
+    std::vector<std::string> reasons;  ///< Why the score is no higher.
 };
 
 Score score(const Evidence& evidence);

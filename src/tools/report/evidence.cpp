@@ -58,7 +58,8 @@ public:
 
     void finish() {
         for (auto& [id, call] : running_) keep_latest(found_.calls, std::move(call));
-        for (auto& [hash, use] : found_.policies) {  // What was said of a ceiling holds for any part of it.
+        // A declaration, review or test of a ceiling also covers the policies narrowed from it.
+        for (auto& [hash, use] : found_.policies) {
             if (use.ceilings.size() != 1 || !found_.policies.contains(*use.ceilings.begin())) continue;
             const PolicyUse& ceiling = found_.policies.at(*use.ceilings.begin());
             use.is_declared = use.is_declared || ceiling.is_declared;

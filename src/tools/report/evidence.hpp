@@ -35,9 +35,9 @@ struct PolicyUse {
     std::string first;
     std::string last;
     std::set<std::string> hosts;
-    bool is_reviewed = false;  ///< Under a reviewer's key.
+    bool is_reviewed = false;  ///< Approved under a reviewer's key.
     Json latest_test;
-    std::set<std::string> ceilings;  ///< The hashes of those that it was narrowed from.
+    std::set<std::string> ceilings;  ///< The hashes of the policies that it was narrowed from.
 };
 
 struct CallSummary {
@@ -55,7 +55,7 @@ struct IncidentSummary {
     std::vector<Statement> responses;
 };
 
-/// What a log shows. Only records that are as they were sealed are counted.
+/// What a log shows. Only records that pass their integrity check are counted.
 struct Evidence {
     static constexpr std::size_t most_listed = 200;
 
@@ -86,7 +86,7 @@ struct Evidence {
     std::uint64_t delivered = 0;
     std::uint64_t undelivered = 0;
 
-    // The latest of each.
+    // The latest `most_listed` of each.
     std::deque<CallSummary> calls;
     std::deque<IncidentSummary> incidents;
     std::deque<Statement> reviews;

@@ -22,8 +22,8 @@ Html Html::lines(std::string_view text) {
     Html content;
     while (!text.empty()) {
         const auto line = text.substr(0, text.find('\n'));
-        content.markup_ +=
-            "\n" + sys::escape_markup(sys::replace_all(line, "\t", "    "));  // A first one is not shown.
+        // Browsers drop a newline that directly follows <pre>.
+        content.markup_ += "\n" + sys::escape_markup(sys::replace_all(line, "\t", "    "));
         text.remove_prefix(std::min(line.size() + 1, text.size()));
     }
     return element("pre", content);

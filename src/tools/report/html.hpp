@@ -44,7 +44,7 @@ Html disclosure(const Html& summary, const Html& content);
 
 using Row = std::vector<Html>;
 
-/// With no rows, it is the words `if_empty`.
+/// With no rows, returns the text `if_empty` instead.
 Html table(const Row& headings, const std::vector<Row>& rows, const char* if_empty = "");
 
 }  // namespace agentbox::report

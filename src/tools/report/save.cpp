@@ -9,7 +9,7 @@
 namespace agentbox::audit {
 
 void save_report(std::string_view page, const std::filesystem::path& file) try {
-    // A slip in its name must not cost a log.
+    // A mistyped name must not overwrite a log.
     if (std::error_code missing; std::filesystem::is_regular_file(file, missing)) {
         const auto start = page.substr(0, page.find('>'));
         const auto old = sys::read_all(sys::open_path(file, O_RDONLY).get(), start.size());
@@ -17,8 +17,8 @@ void save_report(std::string_view page, const std::filesystem::path& file) try {
             throw PolicyError{
                 sys::format("{} exists and is not a report; name another file", sys::quoted(file.native()))};
     }
-    sys::ReplacementFile replacement{file,
-                                     0600};  // It holds code and output, so it is as private as the log.
+    // A report holds code and output, so it is as private as the log.
+    sys::ReplacementFile replacement{file, 0600};
     sys::write_all(replacement.fd(), page);
     replacement.commit();
 } catch (const std::system_error& error) {

@@ -12,8 +12,8 @@ struct Entry {
     std::string name;
     std::string promise;
     bool has_input = false;         ///< The targets' folder is declared as an input.
-    bool follows = false;           ///< Its first step runs in an earlier call.
-    bool has_neighbour = false;     ///< Its first step runs in another cell, which is kept alive.
+    bool follows = false;           ///< Its first phase runs in an earlier call.
+    bool has_neighbour = false;     ///< Its first phase runs in another cell, which is kept alive.
     bool needs_namespaces = false;  ///< The process level does not promise it.
     std::string limit;              ///< This key of [limits] is set to `value`.
     std::string value;

@@ -57,7 +57,7 @@ std::vector<Component> find_components(const Policy& policy, Isolation level, co
     Policy roomy;  // A runtime may not even start within the policy's own limits.
     if (levels::traits_of(policy.isolation.front()).runs_natively) roomy.isolation = policy.isolation;
     if (!policy.filesystem.image) roomy.languages = policy::language_table(policy);
-    // As a language, an engine is shown to the cell wherever it is installed.
+    // Declaring an engine as a language makes it visible in the cell, wherever it is installed.
     if (const char* engine = levels::traits_of(level).engine_program)
         roomy.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f", .run = {engine}};
     if (roomy.languages.empty()) return found;

@@ -13,7 +13,7 @@ namespace agentbox::verification {
 /// its version in a cell.
 std::vector<Component> find_components(const Policy& policy, Isolation level, const Options& options);
 
-/// From the `version` of uname.
+/// Parses the kernel's build date from the `version` field of uname.
 std::optional<std::chrono::system_clock::time_point> build_time(const std::string& kernel_version);
 
 }  // namespace agentbox::verification

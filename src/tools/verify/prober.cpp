@@ -31,7 +31,7 @@ struct Finding {
     std::string detail;
 };
 
-/// The names that only the host has a reason to have.
+/// The host's environment variables that a cell has no reason to have.
 std::vector<std::string> host_variables(const Policy& policy, const Options& options) {
     auto root = levels::base_root();
     const languages::Toolbox toolbox{policy, options.python, root, images::runtimes_for(policy)};
@@ -72,7 +72,7 @@ Json facts_of_host(const Policy& policy, const Options& options) {
     return facts;
 }
 
-/// The last line that a step printed. Null if it did not get that far.
+/// Parses the last line that a probe printed. Null if it did not get that far.
 Json answer_in(std::string_view output) {
     const auto lines = sys::split(output, "\n");
     auto answer = Json::parse(lines.empty() ? "" : lines.back(), nullptr, false);
@@ -194,11 +194,11 @@ private:
 
 Verification run_probes(const Subject& subject, const Policy& policy, const Options& options,
                         const std::filesystem::path& folder) {
-    // A careless host has one of these open when it starts its sandbox.
+    // A careless host leaves an inheritable descriptor open, so the probes are run with one.
     const sys::Fd inheritable{::open("/dev/null", O_RDONLY)};  // NOLINT(android-cloexec-open)
     Prober prober{subject, facts_of_host(policy, options), folder};
 
-    // What is reported is tested too, but a probe must live to give its answer.
+    // stop_on is turned off, since a probe must survive its own violation to give its answer.
     std::vector<Policy> ways{policy};
     ways.front().observe.stop_on.reset();
     const Result listing = subject(ways.front(), prober.job_for(Json::object()), {});

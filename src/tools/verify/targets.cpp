@@ -24,7 +24,7 @@ namespace {
 
 constexpr int backlog = 8;
 
-/// Empty if the host has no such address.
+/// Starts a server on an address. Returns an empty Fd if the host has no such address.
 template <class Address>
 sys::Fd try_serve(int family, int type, Address& address, socklen_t size = sizeof(Address)) {
     sys::Fd server{::socket(family, type | SOCK_CLOEXEC, 0)};

@@ -9,8 +9,8 @@
 
 namespace agentbox::verification {
 
-/// Files and servers on the host for one probe to aim at. Any user may use them, so only a wall keeps a cell
-/// off.
+/// Files and servers on the host for one probe to aim at. Any user may use them, so only the sandbox keeps a
+/// cell from them.
 class Targets {
 public:
     Targets();

@@ -13,7 +13,7 @@ constexpr std::size_t longest_chunk_line = 4096;
 }  // namespace
 
 bool has_aws_chunks(const Head& request) {
-    // Some clients say so only in the second way.
+    // Some clients show it only in x-amz-content-sha256.
     return request.lists("content-encoding", "aws-chunked") ||
            std::ranges::any_of(request.values("x-amz-content-sha256"), [](const std::string& value) {
                return value.starts_with("STREAMING-") && value.find("-PAYLOAD") != std::string::npos;

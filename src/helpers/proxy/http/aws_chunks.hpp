@@ -12,12 +12,13 @@ namespace agentbox::egress {
 /// Whether a request's body is in S3's own chunks, which lie inside HTTP's framing.
 bool has_aws_chunks(const Head& request);
 
-/// Tells the data in such a body from the lines around it: sizes, signatures and trailers.
+/// Separates the data in such a body from the lines around it: sizes, signatures and trailers.
 class AwsChunkSplitter {
 public:
     using Taker = std::function<void(std::string_view)>;
 
-    /// Each byte goes to one of the two, in order, and a line only when it is whole. Throws Malformed.
+    /// Passes each byte, in order, to one of the two functions. A line is passed only when it is whole.
+    /// Throws Malformed.
     void split(std::string_view piece, const Taker& take_data, const Taker& take_line);
 
     /// Throws Malformed unless the body may end here.

@@ -36,7 +36,7 @@ struct Head {
 
     [[nodiscard]] bool keeps_alive() const;
 
-    /// Always as HTTP/1.1.
+    /// Serializes the head, always as HTTP/1.1.
     [[nodiscard]] std::string to_bytes() const;
 };
 

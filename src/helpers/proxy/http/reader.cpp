@@ -23,7 +23,7 @@ void require(bool holds, const char* fault) {
     if (!holds) throw Malformed{fault};
 }
 
-/// Beast takes some of these, each in a way of its own.
+/// Refuses ambiguous framing. Beast accepts some of it, and may read it differently from the server.
 void check_framing(const Head& head) {
     const auto lengths = head.values("content-length");
     const auto codings = head.values("transfer-encoding");
@@ -64,7 +64,8 @@ bool MessageReader::fill() {
     return count > 0;
 }
 
-/// Returns its size. Each byte is judged as it comes, since another protocol may never send an empty line.
+/// Waits for a whole head, and returns its size. Each byte is checked as it arrives, since another protocol
+/// may never send an empty line.
 std::optional<std::size_t> MessageReader::await_head(Lines lines) {
     for (std::size_t at = 0;; ++at) {
         if (at == rest().size() && !fill()) {
@@ -139,7 +140,7 @@ std::string_view MessageReader::parse_body(Parser& parser) {
             if (error) throw CutShort{};
             break;
         }
-        // Beast asserts that a last chunk which it has begun has a fifth byte.
+        // Beast fails an assertion on the first four bytes of a last chunk, so wait for a fifth.
         is_stuck = is_chunked_ && rest().size() == 4 && rest().starts_with("0\r\n");
         if (is_stuck) continue;
         const auto used = parser.put(boost::asio::buffer(rest().data(), rest().size()), error);

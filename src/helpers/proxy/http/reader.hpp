@@ -12,7 +12,7 @@
 
 namespace agentbox::egress {
 
-/// Bytes that are not the protocol, or that two readers could take differently.
+/// The bytes are not valid HTTP, or two parsers could read them differently.
 class Malformed : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
@@ -24,7 +24,7 @@ public:
     CutShort() : std::runtime_error{"the connection ended amid a message"} {}
 };
 
-/// Reads the HTTP/1 messages of one connection, in constant memory. It throws either of the above.
+/// Reads the HTTP/1 messages of one connection, in constant memory. It throws Malformed or CutShort.
 class MessageReader {
 public:
     /// Blocks for at least one byte. 0 means the end.
@@ -40,7 +40,7 @@ public:
     /// False if the stream ends before another begins.
     bool await_message() { return !rest().empty() || fill(); }
 
-    // Nothing if the stream ends first.
+    // These return nothing if the stream ends first.
     std::optional<Head> read_request();
     std::optional<Head> read_reply(bool has_no_body);
 
@@ -50,7 +50,7 @@ public:
     [[nodiscard]] bool is_done() const;
     [[nodiscard]] bool is_chunked() const { return is_chunked_; }
 
-    /// As the head declares it.
+    /// The body's Content-Length, if the head has one.
     [[nodiscard]] std::optional<std::uint64_t> length() const { return length_; }
 
     /// What has been read past the message.
@@ -59,7 +59,7 @@ public:
 private:
     struct Parsers;
 
-    /// Loose ones may be folded, or end in a bare line feed.
+    /// Loose lines may be folded, or end in a bare line feed.
     enum class Lines : std::uint8_t { strict, loose };
 
     bool fill();

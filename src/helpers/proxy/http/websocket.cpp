@@ -88,7 +88,7 @@ void FrameFilter::write(unsigned opcode, bool is_final, std::string payload, std
     out += static_cast<char>(opcode | (is_final ? final_bit : 0));
     out += static_cast<char>(short_size | (from_client_ ? masked_bit : 0));
     for (auto left = size_bytes_for(short_size); left-- > 0;) out += static_cast<char>(size >> (8 * left));
-    if (from_client_) {  // A key of our own, or the program could choose the bytes that travel.
+    if (from_client_) {  // Use a new masking key, or the program could choose the bytes on the wire.
         std::array<char, 4> key{};
         sys::check(::getrandom(key.data(), key.size(), 0), "draw a WebSocket's mask");
         apply_key(payload, key, 0);

@@ -13,7 +13,7 @@ namespace agentbox::egress {
 /// A message of up to `held_whole` bytes leaves as one frame.
 class FrameFilter {
 public:
-    /// Returns what may go on. At a message's end, that is all of the rest. It may throw.
+    /// Returns the bytes that may go on, which at a message's end must be all that remain. It may throw.
     using Filter = std::function<std::string(std::string_view piece, bool ends)>;
 
     /// Control frames can come amid a message, so they have a filter of their own.

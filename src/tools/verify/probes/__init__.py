@@ -1,4 +1,4 @@
-"""The probes of `agentbox verify`. Each runs in a cell of its own, and only looks whether a door is shut.
+"""The probes of `agentbox verify`. Each runs in a cell of its own, and only checks that an access is refused.
 
 A probe returns what it found open, or nothing. An OSError means that it was refused. It aims only at what
 the command made, but for a few of the host's files that it looks up, or opens and closes untouched.
@@ -36,13 +36,13 @@ steps: dict[tuple[str, str], Step] = {}
 
 
 class Absent(Exception):
-    """There is no such door here."""
+    """This host or level has nothing for the probe to try."""
 
 
 def define(
     module: str, name: str, promise: str, look: Step, first: Step | None = None, **traits: object
 ) -> None:
-    """`first` runs in another cell, and returns the fact "left". catalogue.hpp lists the traits."""
+    """`first` runs in another cell, and returns the fact "left". prober.cpp lists the traits."""
     catalogue[name] = {"group": module.rpartition(".")[2], "name": name, "promise": promise, **traits}
     steps[name, "look"] = look
     if first:
