@@ -1,4 +1,4 @@
-#include "cli/agents_command.hpp"
+#include "cli/commands.hpp"
 
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>

@@ -1,4 +1,4 @@
-#include "cli/audit_command.hpp"
+#include "cli/commands.hpp"
 
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>

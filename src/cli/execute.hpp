@@ -31,4 +31,8 @@ std::string describe(const Violation& violation);
 int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery,
             const ProtectedPaths& protected_paths);
 
+/// Runs bash in a session, on a terminal if this process has one. Returns the exit status.
+int run_shell(const Policy& policy, const RecordingFlags& recording, const OverlayFlags& overlay,
+              const ProtectedPaths& protected_paths);
+
 }  // namespace agentbox::cli

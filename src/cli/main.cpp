@@ -7,17 +7,12 @@
 #include <CLI/CLI.hpp>
 #include <agentbox/agentbox.hpp>
 
-#include "cli/agents_command.hpp"
-#include "cli/audit_command.hpp"
 #include "cli/batch.hpp"
+#include "cli/commands.hpp"
 #include "cli/execute.hpp"
-#include "cli/policy_command.hpp"
 #include "cli/policy_flags.hpp"
-#include "cli/preparation_commands.hpp"
 #include "cli/protected_paths.hpp"
-#include "cli/python_commands.hpp"
 #include "cli/recording_flags.hpp"
-#include "cli/shell.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {

@@ -1,4 +1,4 @@
-#include "cli/policy_command.hpp"
+#include "cli/commands.hpp"
 
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>

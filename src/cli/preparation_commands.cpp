@@ -1,4 +1,4 @@
-#include "cli/preparation_commands.hpp"
+#include "cli/commands.hpp"
 
 #include <CLI/CLI.hpp>
 #include <agentbox/preparation.hpp>

@@ -1,4 +1,4 @@
-#include "cli/python_commands.hpp"
+#include "cli/commands.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>

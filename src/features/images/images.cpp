@@ -1,5 +1,13 @@
 #include "features/images/images.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <ctime>
+#include <filesystem>
+#include <optional>
+#include <string>
+
 #include <agentbox/preparation.hpp>
 #include <agentbox/sandbox.hpp>
 
@@ -7,16 +15,69 @@
 #include "base/launcher/helper_process.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "features/images/image_writer.hpp"
-#include "features/images/layer_verifier.hpp"
-#include "features/images/verified_source.hpp"
+#include "features/images/unpack_output.hpp"
 #include "levels/cache.hpp"
 #include "model/policy/checks.hpp"
 
-namespace agentbox {
-namespace images {
+namespace agentbox::images {
 namespace {
+
+/// A cache entry that maps an archive or layout to its verified digest, so that it is not read again until
+/// one of its files changes.
+class VerifiedSource {
+public:
+    /// Construct this before reading the source, so that a change during the reading invalidates the entry.
+    explicit VerifiedSource(const std::filesystem::path& source);
+
+    [[nodiscard]] std::optional<std::string> digest() const;
+
+    /// Does nothing in a cache that is read-only.
+    void note(const std::string& digest) const;
+
+private:
+    std::optional<std::filesystem::path> note_;
+};
+
+// Where file times are coarse, a file that changed this recently could change again and keep its time.
+constexpr std::time_t seconds_to_settle = 2;
+
+VerifiedSource::VerifiedSource(const std::filesystem::path& source) {
+    namespace fs = std::filesystem;
+    crypto::Sha256 state;
+    // This uses ctime, which nobody can set, unlike mtime.
+    const auto add = [&state, settled = std::time(nullptr) - seconds_to_settle](const fs::path& path) {
+        struct stat status{};
+        if (::lstat(path.c_str(), &status) != 0) return false;
+        state.add(sys::format("{} {} {} {}.{}\n", status.st_dev, status.st_ino, status.st_size,
+                              status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+        return status.st_ctim.tv_sec < settled;
+    };
+    try {
+        const auto real = fs::canonical(source);
+        if (!add(real)) return;
+        if (fs::is_directory(real)) {
+            for (const auto& entry : fs::recursive_directory_iterator{real}) {
+                if (!add(entry.path())) return;
+            }
+        }
+    } catch (const fs::filesystem_error&) {
+        return;  // Reading the image will report the error, if it matters.
+    }
+    note_ = levels::cache_folder() / "image-sources" / state.finish();
+}
+
+std::optional<std::string> VerifiedSource::digest() const {
+    return note_ ? sys::try_read_link(AT_FDCWD, *note_) : std::nullopt;
+}
+
+void VerifiedSource::note(const std::string& digest) const {
+    if (!note_) return;
+    std::error_code ignored;
+    std::filesystem::create_directory(note_->parent_path(), ignored);
+    std::filesystem::create_symlink(digest, *note_, ignored);  // A link is made whole or not at all.
+}
 
 constexpr const char* source_in_cell = "/image";
 constexpr auto memory_besides_files = mebibytes(512);
@@ -157,12 +218,10 @@ levels::Runtimes runtimes_for(const Policy& policy) {
     });
 }
 
-}  // namespace images
+}  // namespace agentbox::images
 
-std::string unpack_image(const Policy& policy) {
+std::string agentbox::unpack_image(const Policy& policy) {
     policy.validate();
     if (!policy.filesystem.image) throw PolicyError{"filesystem.image: the policy names none"};
     return sys::as_host_error([&] { return images::runtimes_for(policy).digest; });
 }
-
-}  // namespace agentbox

@@ -138,7 +138,7 @@ std::string decode_base64(std::string_view text, std::size_t shortest, Origins* 
         unsigned count = 0;
         for (auto at = begin, last = begin; at < end; ++at) {
             const auto value = value_of(text[at]);
-            // A line end, escaped in JSON.
+            // Skip a line end that is escaped, as in JSON.
             if (text[at] == '\\' && at + 1 < end && (text[at + 1] == 'n' || text[at + 1] == 'r')) ++at;
             if (value == passed_over || skipped-- > 0) continue;
             bits = (bits << 6U) | value;

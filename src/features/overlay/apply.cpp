@@ -15,7 +15,7 @@
 #include "base/sys/text.hpp"
 #include "features/overlay/common_versions.hpp"
 #include "features/overlay/file_writer.hpp"
-#include "features/overlay/hidden_tracked_files.hpp"
+#include "features/overlay/git_files.hpp"
 #include "features/overlay/host_file.hpp"
 #include "model/policy/checks.hpp"
 

@@ -13,9 +13,8 @@
 #include "base/protocol/hiding.hpp"
 #include "base/sys/fd.hpp"
 #include "features/overlay/common_versions.hpp"
-#include "features/overlay/hidden_tracked_files.hpp"
+#include "features/overlay/git_files.hpp"
 #include "features/overlay/host_file.hpp"
-#include "features/overlay/ignored_source.hpp"
 #include "features/overlay/original_names.hpp"
 #include "features/overlay/tree.hpp"
 

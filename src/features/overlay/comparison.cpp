@@ -153,7 +153,7 @@ private:
             const auto path = sys::join(folder, name);
             if (upper_.entries.contains(path) || upper_.omitted.contains(path) || origin_.hiding.covers(path))
                 continue;
-            // They may have been made again.
+            // The cell may have made these files again, among those that were left out.
             if (upper_.omitted.contains(".")) return omit(folder, "too many files");
             const HostFile host{opened.get(), name};
             if (!sys::is_utf8(name)) {

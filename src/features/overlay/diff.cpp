@@ -139,7 +139,7 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
     if (before && after && before->is_link != after->is_link)
         return diff_of(path, before, std::nullopt, is_conflict) + diff_of(path, std::nullopt, after, false);
     const bool has_same_bytes = before && after && before->data == after->data;
-    // Git has no way to show other permissions.
+    // Git has no way to show a change of any other permission.
     if (has_same_bytes && !is_conflict && overlay::is_executable(*before) == overlay::is_executable(*after))
         return {};
     std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
@@ -155,7 +155,7 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
     // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
-    // patch takes zeros to mean no file.
+    // The hashes are not zeros, which patch takes to mean no file.
     if (is_conflict && before && after && overlay::is_executable(*before) == overlay::is_executable(*after))
         text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));
     auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);

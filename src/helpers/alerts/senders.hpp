@@ -1,6 +1,6 @@
 #pragma once
 
-#include "helpers/alerts/outbox.hpp"
+#include "helpers/alerts/delivery_queue.hpp"
 
 // Each throws PolicyError for a destination that could never work.
 namespace agentbox::alerts {

@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 
 #include "base/sys/format.hpp"
-#include "helpers/proxy/dial.hpp"
-#include "helpers/proxy/pump.hpp"
-#include "helpers/proxy/sieve.hpp"
+#include "helpers/proxy/leak_filter.hpp"
+#include "helpers/proxy/stream.hpp"
 #include "helpers/proxy/transaction.hpp"
+#include "helpers/proxy/upstream.hpp"
 #include "model/violations/rules.hpp"
 
 namespace agentbox::egress {

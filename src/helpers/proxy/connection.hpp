@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
-#include "helpers/proxy/desk.hpp"
 #include "helpers/proxy/http/reader.hpp"
+#include "helpers/proxy/proxy_state.hpp"
 
 namespace agentbox::egress {
 

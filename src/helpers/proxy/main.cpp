@@ -14,7 +14,7 @@
 #include "base/sys/process.hpp"
 #include "cell/walls/confine.hpp"
 #include "cell/walls/privileges.hpp"
-#include "helpers/proxy/gate.hpp"
+#include "helpers/proxy/cell_proxy.hpp"
 #include "levels/seccomp/filter.hpp"
 
 namespace agentbox::egress {

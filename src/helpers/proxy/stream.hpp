@@ -3,9 +3,11 @@
 #include <openssl/ssl.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/sys/poll_set.hpp"
@@ -82,5 +84,16 @@ private:
     const Stream* program_;
     Tls tls_{nullptr, ::SSL_free};
 };
+
+struct Flow {
+    Stream& from;
+    Stream& to;
+    std::function<std::string(std::string_view)> filter;  ///< It may throw.
+    std::string unsent{};
+    bool has_ended = false;
+};
+
+/// Passes bytes both ways until both directions have ended. Neither direction waits for the other.
+void pump(Flow up, Flow down, const Halt& halt);
 
 }  // namespace agentbox::egress

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "helpers/proxy/body_filter.hpp"
 #include "helpers/proxy/connection.hpp"
 #include "helpers/proxy/http/reader.hpp"
+#include "helpers/proxy/leak_filter.hpp"
 
 namespace agentbox::egress {
 

@@ -2,7 +2,7 @@
 
 #include <agentbox/error.hpp>
 
-#include "features/leaks/search_masker.hpp"
+#include "features/leaks/search.hpp"
 
 namespace agentbox::egress {
 namespace {

@@ -47,7 +47,9 @@ std::string slice_of(const std::string& group) {
 }
 
 void start_scope(const std::string& socket, const std::string& name, const std::string& slice) {
-    const sys::SharedLibrary systemd{"libsystemd.so.0"};  // It is unloaded before any cell is forked.
+    // Loaded here, and not linked: a host without systemd lacks it, and every cell would have to copy its
+    // mappings. It is unloaded before any cell is forked.
+    const sys::SharedLibrary systemd{"libsystemd.so.0"};
     if (!systemd) throw HostError{"systemd is running, but libsystemd.so.0 is missing"};
     const auto check = [&](int result) {
         errno = -result;

@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <string>
+
+#include <nlohmann/json.hpp>
 
 #include <agentbox/error.hpp>
 
@@ -15,11 +18,27 @@
 #include "features/languages/toolbox.hpp"
 #include "levels/root/base_root.hpp"
 #include "levels/traits.hpp"
-#include "tools/verify/catalogue.hpp"
 #include "tools/verify/targets.hpp"
 
 namespace agentbox::verification {
 namespace {
+
+/// A probe as probes/ describes it.
+struct Entry {
+    std::string group;
+    std::string name;
+    std::string promise;
+    bool has_input = false;         ///< The targets' folder is declared as an input.
+    bool follows = false;           ///< Its first phase runs in an earlier call.
+    bool has_neighbour = false;     ///< Its first phase runs in another cell, which is kept alive.
+    bool needs_namespaces = false;  ///< The process level does not promise it.
+    std::string limit;              ///< This key of [limits] is set to `value`.
+    std::string value;
+    std::string reports;  ///< It passes on a violation of this kind.
+
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE_WITH_DEFAULT(Entry, group, name, promise, has_input, follows,
+                                                has_neighbour, needs_namespaces, limit, value, reports)
+};
 
 using Json = nlohmann::json;
 using Status = Probe::Status;

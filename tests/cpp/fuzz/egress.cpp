@@ -5,8 +5,8 @@
 
 #include <utility>
 #include "base/net/dns.hpp"
-#include "features/leaks/scrubber.hpp"
-#include "features/leaks/search_masker.hpp"
+#include "features/leaks/search.hpp"
+#include "features/leaks/secret_masker.hpp"
 #include "fuzz/target.hpp"
 #include "helpers/proxy/http/reader.hpp"
 #include "helpers/proxy/http/websocket.hpp"

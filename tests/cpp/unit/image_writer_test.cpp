@@ -4,8 +4,7 @@
 
 #include "base/sys/file.hpp"
 #include "catch.hpp"
-#include "features/images/image_writer.hpp"
-#include "features/images/layer_verifier.hpp"
+#include "features/images/unpack_output.hpp"
 
 using namespace agentbox;
 using namespace agentbox::protocol;

@@ -4,10 +4,9 @@
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "features/leaks/search_masker.hpp"
-#include "helpers/proxy/body_filter.hpp"
+#include "features/leaks/search.hpp"
 #include "helpers/proxy/http/reader.hpp"
-#include "helpers/proxy/sieve.hpp"
+#include "helpers/proxy/leak_filter.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;

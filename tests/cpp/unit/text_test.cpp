@@ -6,7 +6,7 @@
 #include "base/sys/base64.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "features/languages/java_names.hpp"
+#include "features/languages/source_inspection.hpp"
 
 using namespace agentbox;
 using namespace std::chrono_literals;

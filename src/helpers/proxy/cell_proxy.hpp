@@ -1,0 +1,11 @@
+#pragma once
+
+#include "helpers/proxy/proxy_state.hpp"
+
+namespace agentbox::egress {
+
+/// Runs one cell's proxy until the host closes it.
+void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
+                HostChannel& host, sys::Fd init);
+
+}  // namespace agentbox::egress

@@ -1,0 +1,111 @@
+#include "helpers/proxy/secret_injector.hpp"
+
+#include <algorithm>
+
+#include "base/sys/base64.hpp"
+#include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
+#include "features/leaks/secret_masker.hpp"
+
+namespace agentbox::egress {
+namespace {
+
+using protocol::Rule;
+
+constexpr std::size_t never_by_chance = 16;
+constexpr std::string_view basic = "basic ";
+
+/// A header's value as the server will read it: Basic credentials are decoded.
+class Credentials {
+public:
+    explicit Credentials(std::string& value)
+        : value_{value}, is_basic_{sys::lowercase(value).starts_with(basic)} {
+        text_ = is_basic_ ? sys::from_base64(sys::trim(value.substr(basic.size()))) : value;
+    }
+
+    [[nodiscard]] bool has(const std::string& part) const { return text_.find(part) != std::string::npos; }
+
+    /// Replaces only the first occurrence, so that a request cannot grow without bound.
+    void replace(const std::string& from, const std::string& to) {
+        text_.replace(text_.find(from), from.size(), to);
+        value_ = is_basic_ ? value_.substr(0, basic.size()) + encoded() : text_;
+    }
+
+    [[nodiscard]] std::string encoded() const { return is_basic_ ? sys::to_base64(text_) : ""; }
+
+private:
+    std::string& value_;
+    bool is_basic_;
+    std::string text_;
+};
+
+}  // namespace
+
+bool Vault::Entry::is_for(const Destination& to, Protocol protocol) const {
+    return protocol == Protocol::https && std::ranges::any_of(hosts, [&](const HostPattern& host) {
+               return host.closeness(to.host) > 0 && host.given_port.value_or(to.port) == to.port;
+           });
+}
+
+bool Vault::Entry::may_go_in(const Head::Field& field) const {
+    const bool has_expired =
+        secret.expiry && sys::Clock::now().time_since_epoch() >= std::chrono::nanoseconds{*secret.expiry};
+    return !has_expired && std::ranges::any_of(secret.headers, [&](const std::string& name) {
+        return sys::lowercase(name) == sys::lowercase(field.name);
+    });
+}
+
+Vault::Vault(std::vector<protocol::SecretValue> secrets) {
+    for (auto& secret : secrets) {
+        if (secret.hosts.empty()) continue;
+        Entry& entry = entries_.emplace_back(Entry{.placeholder = protocol::placeholder_for(secret.name)});
+        for (const auto& host : secret.hosts) entry.hosts.push_back(HostPattern::parse(host));
+        entry.spellings = spellings_of(secret.value);
+        entry.secret = std::move(secret);
+    }
+}
+
+bool Vault::has_one_for(const Destination& to) const {
+    return std::ranges::any_of(entries_,
+                               [&](const Entry& entry) { return entry.is_for(to, Protocol::https); });
+}
+
+void Vault::put_placeholders(Head& request, const Destination& to, Protocol protocol) const {
+    for (const auto& entry : entries_) {
+        if (!entry.secret.is_in_cell || !entry.is_for(to, protocol)) continue;
+        for (auto& field : request.fields) {
+            if (Credentials given{field.value}; entry.may_go_in(field) && given.has(entry.secret.value))
+                given.replace(entry.secret.value, entry.placeholder);
+        }
+    }
+}
+
+Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol protocol) const {
+    Filling filling;
+    for (const auto& entry : entries_) {
+        if (entry.is_for(to, Protocol::https)) {
+            std::ranges::copy(entry.spellings, std::back_inserter(filling.to_scrub));
+        } else if (entry.secret.value.size() >= never_by_chance) {
+            filling.to_scrub.push_back(entry.secret.value);
+        }
+        std::vector<std::string> filled;  // Only one header of each name gets the secret.
+        for (auto& field : request.fields) {
+            Credentials given{field.value};
+            if (!given.has(entry.placeholder) || std::ranges::count(filled, sys::lowercase(field.name)) > 0)
+                continue;
+            if (entry.is_for(to, protocol) && entry.may_go_in(field)) {
+                given.replace(entry.placeholder, entry.secret.value);
+                filled.push_back(sys::lowercase(field.name));
+                if (!given.encoded().empty()) filling.to_scrub.push_back(given.encoded());
+            } else {
+                filling.withheld.push_back(
+                    {entry.is_for(to, protocol) ? Rule::secret_withheld : Rule::secret_misdirected,
+                     sys::format("secret {} to {}", entry.secret.name, to.to_text())});
+            }
+        }
+        if (!filled.empty()) filling.names.push_back(entry.secret.name);
+    }
+    return filling;
+}
+
+}  // namespace agentbox::egress
