@@ -25,7 +25,7 @@ namespace {
 /// One line on standard error that is redrawn, if that is a terminal.
 class Progress {
 public:
-    Progress(const Tally& tally, std::optional<std::uint64_t> total_bytes);
+    Progress(const BatchCounts& counts, std::optional<std::uint64_t> total_bytes);
 
     [[nodiscard]] bool is_on_terminal() const { return is_on_terminal_; }
 
@@ -37,8 +37,8 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
-    const Tally& tally_;
-    Tally at_start_;
+    const BatchCounts& counts_;
+    BatchCounts at_start_;
     std::optional<std::uint64_t> total_bytes_;
     bool is_on_terminal_;
     Clock::time_point began_ = Clock::now();
@@ -55,14 +55,14 @@ std::size_t usable_columns() {
 }
 
 /// Such as "12 jobs, 2 failed, 1 not run".
-std::string describe(const Tally& tally) {
-    return fmt::format("{} job{}, {} failed, {} not run", tally.jobs, tally.jobs == 1 ? "" : "s",
-                       tally.failed, tally.not_run);
+std::string describe(const BatchCounts& counts) {
+    return fmt::format("{} job{}, {} failed, {} not run", counts.jobs, counts.jobs == 1 ? "" : "s",
+                       counts.failed, counts.not_run);
 }
 
-Progress::Progress(const Tally& tally, std::optional<std::uint64_t> total_bytes)
-    : tally_{tally},
-      at_start_{tally},
+Progress::Progress(const BatchCounts& counts, std::optional<std::uint64_t> total_bytes)
+    : counts_{counts},
+      at_start_{counts},
       total_bytes_{total_bytes},
       is_on_terminal_{::isatty(STDERR_FILENO) == 1} {}
 
@@ -71,14 +71,15 @@ void Progress::show() {
     if (!is_on_terminal_ || (drawn_ && now - *drawn_ < redraw_interval)) return;
     drawn_ = now;
     const double seconds = std::chrono::duration<double>{now - began_}.count();
-    auto text = describe(tally_);
-    if (tally_.jobs > at_start_.jobs)
-        text += fmt::format("; {:.1f} a second", static_cast<double>(tally_.jobs - at_start_.jobs) / seconds);
-    if (const auto total = std::max(total_bytes_.value_or(0), tally_.bytes);
-        total_bytes_ && tally_.bytes > at_start_.bytes) {
-        const auto left = static_cast<long>(seconds * static_cast<double>(total - tally_.bytes) /
-                                            static_cast<double>(tally_.bytes - at_start_.bytes));
-        text += fmt::format("; {}%, {}:{:02} left", 100 * tally_.bytes / total, left / 60, left % 60);
+    auto text = describe(counts_);
+    if (counts_.jobs > at_start_.jobs)
+        text +=
+            fmt::format("; {:.1f} a second", static_cast<double>(counts_.jobs - at_start_.jobs) / seconds);
+    if (const auto total = std::max(total_bytes_.value_or(0), counts_.bytes);
+        total_bytes_ && counts_.bytes > at_start_.bytes) {
+        const auto left = static_cast<long>(seconds * static_cast<double>(total - counts_.bytes) /
+                                            static_cast<double>(counts_.bytes - at_start_.bytes));
+        text += fmt::format("; {}%, {}:{:02} left", 100 * counts_.bytes / total, left / 60, left % 60);
     }
     write_to(STDERR_FILENO, fmt::format("{}{}", erase_line, text.substr(0, usable_columns())));
 }
@@ -91,11 +92,11 @@ using LineSource = std::function<std::optional<Line>()>;
 
 class Batch {
 public:
-    Batch(Sandbox& box, const RecordingFlags& recording, Ledger& ledger, Progress& progress,
+    Batch(Sandbox& box, const RecordingFlags& recording, BatchResults& batch_results, Progress& progress,
           bool shares_terminal)
         : box_{box},
           recording_{recording},
-          ledger_{ledger},
+          batch_results_{batch_results},
           progress_{progress},
           shares_terminal_{shares_terminal} {}
 
@@ -135,7 +136,7 @@ private:
     void settle(Results& results, const Line& job) {
         if (shares_terminal_) progress_.clear();
         try {
-            if (const auto result = result_of(results, job)) ledger_.record(job, *result);
+            if (const auto result = result_of(results, job)) batch_results_.record(job, *result);
         } catch (const PolicyError& error) {
             refuse(job, error);
         } catch (const HostError& error) {
@@ -169,12 +170,12 @@ private:
     void refuse(const Line& job, const Error& error) {
         progress_.clear();
         note(fmt::format("line {}: {}", job.number, error.what()));
-        ledger_.record_error(job, error.what());
+        batch_results_.record_error(job, error.what());
     }
 
     Sandbox& box_;
     const RecordingFlags& recording_;
-    Ledger& ledger_;
+    BatchResults& batch_results_;
     Progress& progress_;
     bool shares_terminal_;
     std::deque<Line> pending_;
@@ -189,34 +190,35 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
     Options options = recording.to_options();
     options.preload = flags.preload;
     Sandbox box = recording.open(policy, std::move(options));
-    Ledger ledger{flags.results, digest_of_policy(box.policy(), recording.tools())};
+    BatchResults batch_results{flags.results, digest_of_policy(box.policy(), recording.tools())};
     catch_signals();
-    auto first = ledger.resume(jobs);
-    const Tally& tally = ledger.tally();
-    if (tally.jobs > 0) note("resuming after " + describe(tally));
+    auto first = batch_results.resume(jobs);
+    const BatchCounts& counts = batch_results.counts();
+    if (counts.jobs > 0) note("resuming after " + describe(counts));
 
-    Progress progress{tally, file.size()};
+    Progress progress{counts, file.size()};
     try {
-        Batch batch{box, recording, ledger, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1};
-        if (tally.not_run > 0) batch.run([&] { return ledger.next_retry(); }, {.parallel = flags.parallel});
-        ledger.save_replacements();
+        Batch batch{box, recording, batch_results, progress, !flags.results && ::isatty(STDOUT_FILENO) == 1};
+        if (counts.not_run > 0)
+            batch.run([&] { return batch_results.next_retry(); }, {.parallel = flags.parallel});
+        batch_results.save_replacements();
         if (caught_signal() == 0)
             batch.run([&] { return first ? std::exchange(first, std::nullopt) : next_job_line(jobs); },
                       {.parallel = flags.parallel, .has_job = [&] { return jobs.has_more(); }});
     } catch (const std::exception&) {
         progress.clear();
-        ledger.save_replacements();
+        batch_results.save_replacements();
         throw;
     }
     progress.clear();
     if (caught_signal() != 0) {
         note(fmt::format(
-            "stopped after {}. {}", describe(tally),
+            "stopped after {}. {}", describe(counts),
             flags.results ? "The same command resumes" : "With --results FILE, a batch can resume"));
         return 128 + caught_signal();
     }
-    if (progress.is_on_terminal()) note(describe(tally));
-    return tally.not_run > 0 ? 1 : 0;
+    if (progress.is_on_terminal()) note(describe(counts));
+    return counts.not_run > 0 ? 1 : 0;
 }
 
 }  // namespace agentbox::cli

@@ -134,19 +134,19 @@ std::string digest_of(std::string_view text) {
     return fmt::format("{:016x}", hash);
 }
 
-std::string opening_of_record(const Line& job) {
+std::string record_prefix(const Line& job) {
     return fmt::format(R"({{"id":{},"line":{},"digest":"{}",)", id_of(job), job.number, digest_of(job.text));
 }
 
 bool is_start_of_record(std::string_view text, const Line& job) {
     text = text.substr(0, text.find_last_not_of('\0') + 1);  // After a power cut, a file may end in zeros.
-    const auto opening = opening_of_record(job);
+    const auto opening = record_prefix(job);
     return opening.starts_with(text) || text.starts_with(opening);
 }
 
 /// The settings that differ from the default, so that a later release with a new key can still resume. The
 /// cgroup is left out: it only says where cells run, and may change with each start.
-Json choices_in(Policy policy) {
+Json non_default_settings(Policy policy) {
     const Policy usual;
     policy.limits.cgroup = usual.limits.cgroup;
     policy.limits.move_to_leaf = usual.limits.move_to_leaf;
@@ -156,16 +156,18 @@ Json choices_in(Policy policy) {
 }  // namespace
 
 std::string digest_of_policy(const Policy& policy, const std::vector<Manifest>& tools) {
-    Json choices{{"policy", choices_in(policy)}};
-    for (const auto& tool : tools) choices["tools"][tool.name] = choices_in(intersect(policy, tool).policy);
+    Json choices{{"policy", non_default_settings(policy)}};
+    for (const auto& tool : tools)
+        choices["tools"][tool.name] = non_default_settings(intersect(policy, tool).policy);
     return digest_of(choices.dump());
 }
 
-Ledger::Ledger(const std::optional<std::string>& path, std::string policy) : policy_{std::move(policy)} {
+BatchResults::BatchResults(const std::optional<std::string>& path, std::string policy)
+    : policy_{std::move(policy)} {
     if (path) file_.emplace(*path);
 }
 
-std::optional<Line> Ledger::resume(LineReader& jobs) {
+std::optional<Line> BatchResults::resume(LineReader& jobs) {
     if (!file_) return std::nullopt;
     const auto& file = *file_;
     LineReader results{file.fd(), file.name(), std::numeric_limits<std::size_t>::max()};
@@ -189,11 +191,11 @@ std::optional<Line> Ledger::resume(LineReader& jobs) {
     return std::nullopt;
 }
 
-bool Ledger::accept(const ResultsFile& file, const Line& job, const Line& earlier) {
+bool BatchResults::accept(const ResultsFile& file, const Line& job, const Line& earlier) {
     auto record = Json::parse(earlier.text, nullptr, false);
     if (!record.is_object() || record["digest"] != digest_of(job.text)) return false;
     if (record.contains("error")) {
-        ++tally_.not_run;
+        ++counts_.not_run;
         if (!job.is_too_long) {
             retries_.add(job);
             earlier_errors_.push_back({earlier.number, std::hash<std::string>{}(record["error"].dump())});
@@ -204,43 +206,43 @@ bool Ledger::accept(const ResultsFile& file, const Line& job, const Line& earlie
             "and tools; to start anew, name another file",
             earlier.number, file.name())};
     }
-    ++tally_.jobs;
-    if (record["ok"] == false || record["passed"] == false) ++tally_.failed;
-    tally_.bytes = job.end;
+    ++counts_.jobs;
+    if (record["ok"] == false || record["passed"] == false) ++counts_.failed;
+    counts_.bytes = job.end;
     return true;
 }
 
-void Ledger::record(const Line& job, const Result& result) {
-    if (!earlier_errors_.empty()) --tally_.not_run;
+void BatchResults::record(const Line& job, const Result& result) {
+    if (!earlier_errors_.empty()) --counts_.not_run;
     write(job,
           fmt::format(R"("policy_digest":"{}",{})", policy_, std::string_view{result.to_json()}.substr(1)));
-    if (!result.passed.value_or(result.ok())) ++tally_.failed;
+    if (!result.passed.value_or(result.ok())) ++counts_.failed;
 }
 
-void Ledger::record_error(const Line& job, const std::string& error) {
+void BatchResults::record_error(const Line& job, const std::string& error) {
     const auto text = Json(error).dump(-1, ' ', true, Json::error_handler_t::replace);
     if (earlier_errors_.empty()) {
-        ++tally_.not_run;
+        ++counts_.not_run;
     } else if (earlier_errors_.front().hash == std::hash<std::string>{}(Json::parse(text).dump())) {
         return earlier_errors_.pop_front();
     }
     write(job, fmt::format(R"("error":{}}})", text));
 }
 
-void Ledger::write(const Line& job, std::string_view rest) {
-    auto line = opening_of_record(job).append(rest);
+void BatchResults::write(const Line& job, std::string_view rest) {
+    auto line = record_prefix(job).append(rest);
     if (!earlier_errors_.empty()) {
         replacement_bytes_ += line.size();
         replacements_[earlier_errors_.front().number] = std::move(line);
         earlier_errors_.pop_front();
         if (replacement_bytes_ > most_unsaved.bytes || Clock::now() >= next_save_) save_replacements();
     } else if (write_to(file_ ? file_->fd() : STDOUT_FILENO, line + '\n')) {
-        ++tally_.jobs;
-        tally_.bytes = job.end;
+        ++counts_.jobs;
+        counts_.bytes = job.end;
     }
 }
 
-void Ledger::save_replacements() {
+void BatchResults::save_replacements() {
     if (!file_ || replacements_.empty()) return;
     const auto began = Clock::now();
     replacement_bytes_ = 0;

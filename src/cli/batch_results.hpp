@@ -49,7 +49,7 @@ private:
     std::uint64_t taken_ = 0;
 };
 
-struct Tally {
+struct BatchCounts {
     std::uint64_t jobs = 0;
     std::uint64_t not_run = 0;
     std::uint64_t failed = 0;  ///< Jobs that ran, and were not ok or did not pass.
@@ -61,10 +61,10 @@ std::string digest_of_policy(const Policy& policy, const std::vector<Manifest>& 
 
 /// Writes a batch's results, one line for each job, in the jobs' order. So a results file also shows where to
 /// resume.
-class Ledger {
+class BatchResults {
 public:
     /// With no path, it writes to standard output. `policy` is from digest_of_policy.
-    Ledger(const std::optional<std::string>& path, std::string policy);
+    BatchResults(const std::optional<std::string>& path, std::string policy);
 
     /// Skips the jobs that already have results. If the last result was cut short, returns its job. Throws
     /// PolicyError, having changed nothing, if the results are for other jobs or another policy.
@@ -80,7 +80,7 @@ public:
     /// Writes the results that replace errors. That copies the whole file, so several are collected first.
     void save_replacements();
 
-    [[nodiscard]] const Tally& tally() const { return tally_; }
+    [[nodiscard]] const BatchCounts& counts() const { return counts_; }
 
 private:
     using Clock = std::chrono::steady_clock;
@@ -95,7 +95,7 @@ private:
 
     std::optional<ResultsFile> file_;
     std::string policy_;
-    Tally tally_;
+    BatchCounts counts_;
     RetryQueue retries_;
     std::deque<EarlierError> earlier_errors_;
     std::map<std::uint64_t, std::string> replacements_;

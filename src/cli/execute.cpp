@@ -31,8 +31,8 @@ void check_output_folder(const std::string& folder) {
 }
 
 /// If a name is already taken, the files go to a new subfolder, since they exist nowhere else.
-bool save_or_set_aside(const Result& result, const std::string& folder, bool overwrite,
-                       const ProtectedPaths& protected_paths) try {
+bool save_or_use_subfolder(const Result& result, const std::string& folder, bool overwrite,
+                           const ProtectedPaths& protected_paths) try {
     protected_paths.check_saved(folder, result.files);
     result.save_files(folder, overwrite ? Overwrite::yes : Overwrite::no);
     return true;
@@ -46,7 +46,7 @@ bool save_or_set_aside(const Result& result, const std::string& folder, bool ove
 
 bool save(const Result& result, const std::string& folder, bool overwrite,
           const ProtectedPaths& protected_paths) try {
-    return save_or_set_aside(result, folder, overwrite, protected_paths);
+    return save_or_use_subfolder(result, folder, overwrite, protected_paths);
 } catch (const Error& error) {
     note(error.what());
     keep_files(result);
@@ -90,12 +90,12 @@ Result run_to_the_end(Sandbox& box, Job job, bool passes_output, std::string& fa
     catch_signals();
     catch_broken_pipes();
     Call call = box.start(std::move(job));
-    std::optional<InputPump> pump;
-    if (streams_input) pump.emplace(call);
+    std::optional<InputForwarder> forwarder;
+    if (streams_input) forwarder.emplace(call);
     while (!call.wait_for(signal_check)) {
         if (caught_signal() != 0 || !out.failure().empty() || !err.failure().empty()) call.cancel();
     }
-    failure = std::max({pump ? pump->failure() : "", out.failure(), err.failure()});
+    failure = std::max({forwarder ? forwarder->failure() : "", out.failure(), err.failure()});
     return call.wait();
 }
 
@@ -120,34 +120,34 @@ std::string describe(const Violation& violation) {
                        count > 1 ? fmt::format(", {} times", count) : "", hint);
 }
 
-int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery,
+int execute(const Policy& policy, const RecordingFlags& recording, Job job, const OutputFlags& output_flags,
             const ProtectedPaths& protected_paths) {
-    delivery.overlay.check_diff_file(protected_paths);
-    const auto& folder = delivery.output_folder;
+    output_flags.overlay.check_diff_file(protected_paths);
+    const auto& folder = output_flags.output_folder;
     if (folder) protected_paths.check("--output", *folder);
     if (folder) check_output_folder(*folder);
-    job.overlay = delivery.overlay.folder();
+    job.overlay = output_flags.overlay.folder();
     Options options = recording.to_options();
     options.single_call = true;
     Sandbox box = recording.open(policy, std::move(options));
     std::string failure;
-    const Result result = run_to_the_end(box, recording.named(std::move(job)), !delivery.json, failure);
-    if (!delivery.json) explain_refusals(result);
+    const Result result = run_to_the_end(box, recording.named(std::move(job)), !output_flags.json, failure);
+    if (!output_flags.json) explain_refusals(result);
 
     const bool explains_itself =
         result.outcome == Outcome::exited || result.outcome == Outcome::not_started ||
         result.outcome == Outcome::blocked || result.outcome == Outcome::compile_error;
     if (!failure.empty()) {
         note(failure);
-    } else if (!explains_itself && !delivery.json && caught_signal() != SIGPIPE) {
+    } else if (!explains_itself && !output_flags.json && caught_signal() != SIGPIPE) {
         note("the program " + result.summary());
     }
-    const bool is_printed = !delivery.json || (failure.empty() && print_json(result));
+    const bool is_printed = !output_flags.json || (failure.empty() && print_json(result));
     bool is_whole = !folder || !note_withheld(result);
-    const bool is_saved = !folder || save(result, *folder, delivery.overwrite, protected_paths);
+    const bool is_saved = !folder || save(result, *folder, output_flags.overwrite, protected_paths);
     if (result.changes) {
-        const OverlayFlags::Ending ending{result.ok() && failure.empty(), delivery.json && is_printed};
-        is_whole = delivery.overlay.settle(*result.changes, ending) && is_whole;
+        const OverlayFlags::Ending ending{result.ok() && failure.empty(), output_flags.json && is_printed};
+        is_whole = output_flags.overlay.deliver(*result.changes, ending) && is_whole;
     }
     if (caught_signal() != SIGPIPE && (!is_saved || !is_printed || !failure.empty())) return own_failure;
     return exit_status(result, is_whole);
@@ -185,13 +185,13 @@ Terminal window() {
                : Terminal{};
 }
 
-struct Conversation {
+struct ShellEnding {
     Result result;
     bool was_cut_off = false;  ///< The shell ended without the user's asking.
     std::string failure{};     ///< Why one of this process's streams failed, if one did.
 };
 
-Conversation converse(Session& session, bool has_terminal) {
+ShellEnding run_bash(Session& session, bool has_terminal) {
     const bool had_keyboard = ::isatty(STDIN_FILENO) == 1;
     // Bash takes a terminal that closes for the end of its input, and may then exit with 0.
     const auto is_cut_off = [&] {
@@ -212,13 +212,14 @@ Conversation converse(Session& session, bool has_terminal) {
         job.terminal = size;
     }
     const auto shell = session.spawn(std::move(job));
-    InputPump pump{*shell};
+    InputForwarder forwarder{*shell};
     while (!shell->wait_for(signal_check)) {
         if (is_cut_off() || !out.failure().empty() || !err.failure().empty()) shell->cancel();
         if (const auto now = window(); now.rows != size.rows || now.columns != size.columns)
             shell->resize(size = now);
     }
-    Conversation ended{shell->wait(), is_cut_off(), std::max({pump.failure(), out.failure(), err.failure()})};
+    ShellEnding ended{shell->wait(), is_cut_off(),
+                      std::max({forwarder.failure(), out.failure(), err.failure()})};
     if (ended.result.outcome != Outcome::exited || !ended.failure.empty()) ended.was_cut_off = true;
     return ended;
 }
@@ -239,7 +240,7 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     catch_signals();
     catch_broken_pipes();
     const auto [result, was_cut_off, failure] =
-        converse(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
+        run_bash(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
     if (!failure.empty()) note(failure);
     if (result.outcome != Outcome::exited) note("the shell " + result.summary());
 
@@ -248,7 +249,7 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
         const OverlayFlags::Ending ending{.succeeded = result.ok() && !was_cut_off,
                                           .must_keep = was_cut_off || overlay.applies(),
                                           .is_interactive = true};
-        is_delivered = overlay.settle(session.changes(), ending);
+        is_delivered = overlay.deliver(session.changes(), ending);
     }
     const Result last = session.close();
     if (overlay.folder().empty() && was_cut_off) keep_files(last.files.empty() ? result : last);

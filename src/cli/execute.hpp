@@ -13,7 +13,7 @@ namespace agentbox::cli {
 
 inline constexpr int own_failure = 125;
 
-struct Delivery {
+struct OutputFlags {
     std::optional<std::string> output_folder;
     bool overwrite = false;
     bool json = false;
@@ -28,7 +28,7 @@ int exit_status(const Result& result, bool is_delivered = true);
 std::string describe(const Violation& violation);
 
 /// Runs one job with this process's standard streams, and returns the exit status, as timeout(1) would.
-int execute(const Policy& policy, const RecordingFlags& recording, Job job, const Delivery& delivery,
+int execute(const Policy& policy, const RecordingFlags& recording, Job job, const OutputFlags& output_flags,
             const ProtectedPaths& protected_paths);
 
 /// Runs bash in a session, on a terminal if this process has one. Returns the exit status.

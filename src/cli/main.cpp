@@ -73,12 +73,13 @@ int run_scan(Policy policy, const std::optional<std::string>& tool, const Source
     return report.blocks() ? exit_status({.outcome = Outcome::blocked}) : 0;
 }
 
-void add_delivery(CLI::App& command, Delivery& delivery) {
+void add_output_flags(CLI::App& command, OutputFlags& output_flags) {
     auto* output =
-        command.add_option("--output", delivery.output_folder, "Save the files made or changed here");
+        command.add_option("--output", output_flags.output_folder, "Save the files made or changed here");
     output->type_name("DIR");
-    command.add_flag("--overwrite", delivery.overwrite, "Let --output replace files")->needs(output);
-    command.add_flag("--json", delivery.json, "Print the result as JSON instead of passing output through");
+    command.add_flag("--overwrite", output_flags.overwrite, "Let --output replace files")->needs(output);
+    command.add_flag("--json", output_flags.json,
+                     "Print the result as JSON instead of passing output through");
 }
 
 CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
@@ -109,7 +110,7 @@ std::string chosen_commands(const CLI::App& app) {
 int dispatch(int argc, char** argv) {
     PolicyFlags policy_flags;
     RecordingFlags recording;
-    Delivery delivery;
+    OutputFlags output_flags;
     SourceFlags source;
     BatchFlags batch_flags;
     std::vector<std::string> command;
@@ -132,34 +133,35 @@ int dispatch(int argc, char** argv) {
     add_source(*read, source);
     std::optional<std::string> tool;
     read->add_option("--tool", tool, "Against what this manifest gets of it")->type_name("FILE");
-    read->add_flag("--json", delivery.json, "As JSON");
+    read->add_flag("--json", output_flags.json, "As JSON");
 
     PolicyCommand policies{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
     AgentsCommand agents{app, recording};       // NOLINT(*-const-correctness)
 
     PreparationCommands preparation{app, policy_flags};  // NOLINT(*-const-correctness)
 
-    auto* examine =
+    auto* doctor_command =
         app.add_subcommand("doctor", "Show what works on this host, and how to fix what does not");
-    examine->add_flag("--json", delivery.json, "As JSON instead of a table");
+    doctor_command->add_flag("--json", output_flags.json, "As JSON instead of a table");
     bool wants_profile = false;
-    examine->add_flag("--apparmor-profile", wants_profile, "Print the profile that Ubuntu 24.04 needs");
+    doctor_command->add_flag("--apparmor-profile", wants_profile,
+                             "Print the profile that Ubuntu 24.04 needs");
 
     auto* probe =
         app.add_subcommand("verify", "Test the boundary of a policy on this host, with harmless probes");
     bool wants_junit = false;
     probe->add_flag("--junit", wants_junit, "As JUnit XML")
-        ->excludes(probe->add_flag("--json", delivery.json, "As JSON instead of a table"));
+        ->excludes(probe->add_flag("--json", output_flags.json, "As JSON instead of a table"));
     recording.add_log_to(*probe);
 
     AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness)
 
     PythonCommands in_python{app, policy_flags, recording};  // NOLINT(*-const-correctness)
 
-    for (auto* each : {run, exec, shell, batch, read, examine, probe}) policy_flags.add_to(*each);
+    for (auto* each : {run, exec, shell, batch, read, doctor_command, probe}) policy_flags.add_to(*each);
     for (auto* each : {run, exec, shell, batch}) recording.add_all_to(*each);
-    for (auto* each : {run, exec, shell}) delivery.overlay.add_to(*each);
-    for (auto* each : {run, exec}) add_delivery(*each, delivery);
+    for (auto* each : {run, exec, shell}) output_flags.overlay.add_to(*each);
+    for (auto* each : {run, exec}) add_output_flags(*each, output_flags);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
     const std::vector<std::string> arguments(argv + 1, argv + argc);
@@ -197,26 +199,26 @@ int dispatch(int argc, char** argv) {
     }
 
     const Policy policy = policy_flags.to_policy();
-    if (examine->parsed()) {
+    if (doctor_command->parsed()) {
         const auto diagnosis = doctor(policy);
-        print(diagnosis, delivery.json);
+        print(diagnosis, output_flags.json);
         return diagnosis.ok ? 0 : 1;
     }
     if (probe->parsed()) {
         const auto verification = verify(policy, recording.to_options());
         if (wants_junit) write_to(STDOUT_FILENO, verification.to_junit());
-        if (!wants_junit) print(verification, delivery.json);
+        if (!wants_junit) print(verification, output_flags.json);
         return verification.ok() ? 0 : 1;
     }
-    if (read->parsed()) return run_scan(policy, tool, source, delivery.json);
+    if (read->parsed()) return run_scan(policy, tool, source, output_flags.json);
     const ProtectedPaths protected_paths{*app.get_subcommands().front(), policy};
     if (batch_flags.results) protected_paths.check("--results", *batch_flags.results);
-    if (shell->parsed()) return run_shell(policy, recording, delivery.overlay, protected_paths);
+    if (shell->parsed()) return run_shell(policy, recording, output_flags.overlay, protected_paths);
     if (batch->parsed()) return run_batch(policy, recording, batch_flags);
     if (exec->parsed() && command.empty())
         throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
     return execute(policy, recording, run->parsed() ? job_from(source, policy) : Job{.argv = command},
-                   delivery, protected_paths);
+                   output_flags, protected_paths);
 }
 
 }  // namespace

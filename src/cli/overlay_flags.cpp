@@ -75,7 +75,7 @@ bool OverlayFlags::deliver_diff(const Changes& changes) const try {
     return false;
 }
 
-bool OverlayFlags::settle(const Changes& changes, const Ending& ending) const {
+bool OverlayFlags::deliver(const Changes& changes, const Ending& ending) const {
     const bool is_delivered = (ending.is_shown_already && !diff_file_) || deliver_diff(changes);
     if (applies_ && ending.succeeded) return apply(changes) && is_delivered;
     const bool lacks_data = note_omitted("left out", changes.omitted);

@@ -30,7 +30,7 @@ public:
     /// Prints the diff on standard error, unless it goes to a file or has been shown. Then applies it, if
     /// --apply was given and the program succeeded. Returns false if any of that failed or left something
     /// out. Changes that would otherwise be lost are kept in a folder.
-    [[nodiscard]] bool settle(const Changes& changes, const Ending& ending) const;
+    [[nodiscard]] bool deliver(const Changes& changes, const Ending& ending) const;
 
     /// Call this before the program runs, so that a mistyped file name does not lose its work.
     void check_diff_file(const ProtectedPaths& protected_paths) const;

@@ -10,7 +10,7 @@ namespace {
 
 std::atomic<int> caught{0};  // NOLINT(*-avoid-non-const-global-variables)
 
-void note_instead_of_ending(int signal, bool only_once) {
+void record_instead_of_dying(int signal, bool only_once) {
     struct sigaction action{};
     if (::sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) return;
     action.sa_handler = [](int number) {
@@ -32,12 +32,12 @@ void catch_signals() {
     struct sigaction tick{};  // After a signal, a repeating alarm interrupts any blocked write.
     tick.sa_handler = [](int) { ::alarm(1); };
     ::sigaction(SIGALRM, &tick, nullptr);
-    for (const int signal : {SIGINT, SIGTERM}) note_instead_of_ending(signal, true);
-    note_instead_of_ending(SIGHUP, false);  // A terminal that closes sends one, and its shell another.
+    for (const int signal : {SIGINT, SIGTERM}) record_instead_of_dying(signal, true);
+    record_instead_of_dying(SIGHUP, false);  // A terminal that closes sends one, and its shell another.
 }
 
 void catch_broken_pipes() {
-    note_instead_of_ending(SIGPIPE, false);
+    record_instead_of_dying(SIGPIPE, false);
 }
 
 }  // namespace agentbox::cli

@@ -86,29 +86,30 @@ void take_input_if_a_file(Job& job) {
     std::size_t size = 0;
     for (ssize_t count = 1; count > 0 && size < job.input.size(); size += count) {
         count = ::read(STDIN_FILENO, job.input.data() + size, job.input.size() - size);
-        if (count < 0) return job.input.resize(size);  // The InputPump will read on, and report the error.
+        if (count < 0)
+            return job.input.resize(size);  // The InputForwarder will read on, and report the error.
     }
     job.input.resize(size);
     job.keep_input_open = false;
 }
 
-InputPump::InputPump(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
+InputForwarder::InputForwarder(Call& call) : call_{call}, stop_{::eventfd(0, EFD_CLOEXEC)} {
     if (stop_ < 0) throw std::system_error{errno, std::generic_category(), "cannot pass on the input"};
-    thread_ = std::thread{[this] { pump(); }};
+    thread_ = std::thread{[this] { forward(); }};
 }
 
-InputPump::~InputPump() {
+InputForwarder::~InputForwarder() {
     call_.close_input();
     ::eventfd_write(stop_, 1);
     thread_.join();
     ::close(stop_);
 }
 
-std::string InputPump::failure() const {
+std::string InputForwarder::failure() const {
     return error_ == 0 ? "" : "cannot read the standard input: " + std::generic_category().message(error_);
 }
 
-void InputPump::pump() {
+void InputForwarder::forward() {
     // In a shell's background, reading the terminal then fails instead of stopping the whole process.
     sigset_t terminal_input;
     sigemptyset(&terminal_input);

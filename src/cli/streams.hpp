@@ -54,25 +54,25 @@ void print(const Value& value, bool as_json) {
 void note(std::string_view text);
 
 /// If standard input is a regular file that a job can hold, moves the rest of it to the job, so that the
-/// program gets a file too. Otherwise the job's input stays open, for an InputPump.
+/// program gets a file too. Otherwise the job's input stays open, for an InputForwarder.
 void take_input_if_a_file(Job& job);
 
 /// Forwards standard input to a call, on a thread of its own. If the input cannot be read, the call is
 /// cancelled, since the program would mistake a part of its input for the whole.
-class InputPump {
+class InputForwarder {
 public:
-    explicit InputPump(Call& call);
-    InputPump(const InputPump&) = delete;
-    InputPump& operator=(const InputPump&) = delete;
-    InputPump(InputPump&&) = delete;
-    InputPump& operator=(InputPump&&) = delete;
-    ~InputPump();
+    explicit InputForwarder(Call& call);
+    InputForwarder(const InputForwarder&) = delete;
+    InputForwarder& operator=(const InputForwarder&) = delete;
+    InputForwarder(InputForwarder&&) = delete;
+    InputForwarder& operator=(InputForwarder&&) = delete;
+    ~InputForwarder();
 
     /// Empty unless the input could not be read.
     [[nodiscard]] std::string failure() const;
 
 private:
-    void pump();
+    void forward();
 
     Call& call_;
     std::atomic<int> error_ = 0;

@@ -49,8 +49,8 @@ std::string TerminalFilter::pass(std::string_view bytes) {
 std::string TerminalFilter::finish() {
     std::string undo;
     // The other screen is left first, since that brings back the colours that were saved with it.
-    if (std::exchange(undoing_["\x1b[?1049l"], false)) undo = "\x1b[?1049l";
-    for (const auto& [sequence, is_needed] : undoing_) undo += is_needed ? sequence : "";
+    if (std::exchange(undo_sequences_["\x1b[?1049l"], false)) undo = "\x1b[?1049l";
+    for (const auto& [sequence, is_needed] : undo_sequences_) undo += is_needed ? sequence : "";
     *this = TerminalFilter{keys_};
     return undo;
 }
@@ -103,7 +103,7 @@ void TerminalFilter::take_control(char code) {
     const bool was_in_string = state_ == State::string;
     if (is_one_of(code, "\x18\x1a\n") || (was_in_string && code == '\a')) state_ = State::text;
     if (was_in_string ? code != '\n' : !is_one_of(code, "\a\b\t\n\v\f\r\x0e\x0f")) return;
-    if (code == '\x0e' || code == '\x0f') remember("\x0f", code == '\x0e');
+    if (code == '\x0e' || code == '\x0f') set_undo("\x0f", code == '\x0e');
     passed_ += code;
 }
 
@@ -112,8 +112,8 @@ void TerminalFilter::end_escape(char last) {
     const bool chooses_letters = (sequence_ == "(" || sequence_ == ")") && is_one_of(last, "0AB");
     if (chooses_letters || (sequence_.empty() && is_one_of(last, "78DEHM=>"))) {
         passed_.append("\x1b").append(sequence_) += last;
-        if (sequence_ == "(") remember("\x1b(B", last != 'B');
-        if (last == '=' || last == '>') remember("\x1b>", last == '=');
+        if (sequence_ == "(") set_undo("\x1b(B", last != 'B');
+        if (last == '=' || last == '>') set_undo("\x1b>", last == '=');
     } else if (sequence_.empty() && last == '[') {
         state_ = State::control_sequence;
     } else if (sequence_.empty() && is_one_of(last, "]PX^_k")) {
@@ -130,14 +130,14 @@ void TerminalFilter::end_control_sequence(char last) {
         return set_private_modes(given.substr(1), last == 'h');
 
     if (last == 'm' && has_only(given, "0123456789;:")) {
-        remember("\x1b[m", !has_only(given, "0"));
+        set_undo("\x1b[m", !has_only(given, "0"));
     } else if (last == 'r' && has_only(given, "0123456789;")) {
         // Resetting the margins moves the cursor, so it is saved and restored.
-        remember("\0337\033[r\0338", !given.empty());
+        set_undo("\0337\033[r\0338", !given.empty());
     } else if (last == 'q' && given.size() == 2 && given[1] == ' ' && is_one_of(given[0], "0123456")) {
-        remember("\x1b[0 q", given[0] != '0');
+        set_undo("\x1b[0 q", given[0] != '0');
     } else if (sets_mode && given == "4") {
-        remember("\x1b[4l", last == 'h');
+        set_undo("\x1b[4l", last == 'h');
     } else {
         const bool places = is_one_of(last, "Hf") && has_only(given, "0123456789;");
         const bool draws = is_one_of(last, "@ABCDEFGIKLMPSTXZ`abdegsu") && has_only(given, "0123456789") &&
@@ -158,12 +158,12 @@ void TerminalFilter::set_private_modes(std::string_view numbers, bool is_on) {
         if (!is_in(drawing_modes) && !(keys_ == Keys::read && is_in(input_modes))) continue;
         const auto setting = [&](bool on) { return "\x1b[?" + std::to_string(mode) + (on ? 'h' : 'l'); };
         passed_ += setting(is_on);
-        remember(setting(is_in(modes_on_by_default)), is_on != is_in(modes_on_by_default));
+        set_undo(setting(is_in(modes_on_by_default)), is_on != is_in(modes_on_by_default));
     }
 }
 
-void TerminalFilter::remember(const std::string& undo, bool is_needed) {
-    undoing_[undo] = is_needed;
+void TerminalFilter::set_undo(const std::string& undo, bool is_needed) {
+    undo_sequences_[undo] = is_needed;
 }
 
 }  // namespace agentbox::cli

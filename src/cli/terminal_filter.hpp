@@ -32,14 +32,14 @@ private:
     void end_escape(char last);
     void end_control_sequence(char last);
     void set_private_modes(std::string_view numbers, bool is_on);
-    void remember(const std::string& undo, bool is_needed);
+    void set_undo(const std::string& undo, bool is_needed);
 
     Keys keys_;
     State state_ = State::text;
     std::string character_;  ///< The bytes so far of an unfinished UTF-8 character.
     std::string sequence_;   ///< The bytes so far of an unfinished escape sequence.
     std::string passed_;
-    std::map<std::string, bool> undoing_;
+    std::map<std::string, bool> undo_sequences_;
 };
 
 }  // namespace agentbox::cli

@@ -13,7 +13,7 @@
 namespace agentbox::agents {
 namespace {
 
-constexpr int patience_milliseconds = 60'000;
+constexpr int busy_timeout_milliseconds = 60'000;
 
 /// SQLite is never unloaded, since other threads may be using it as the process ends.
 const sys::SharedLibrary& library() {
@@ -30,7 +30,7 @@ Database::Database(const std::filesystem::path& file) : file_{std::filesystem::a
     const int status = SQLITE(open_v2)(file_.c_str(), &handle_, SQLITE_OPEN_READWRITE, nullptr);
     if (status != SQLITE_OK) SQLITE(close)(handle_);
     check(status);
-    SQLITE(busy_timeout)(handle_, patience_milliseconds);
+    SQLITE(busy_timeout)(handle_, busy_timeout_milliseconds);
 }
 
 Database::~Database() {  // NOLINT(bugprone-exception-escape): the library has been found by now.

@@ -169,7 +169,7 @@ Standing Store::update(const Id& id, std::string_view by, const std::string& cal
     if (!reason.empty())
         database.run("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                      {audit::timestamp(), id.agent, id.agent_version, id.tenant, standing, by, reason});
-    const auto put_on_record = [&] {
+    const auto write_to_log = [&] {
         if (!log_ || reason.empty()) return;
         log_->append("standing", audit::dump({{"agent", id.agent},
                                               {"agent_version", id.agent_version},
@@ -184,9 +184,9 @@ Standing Store::update(const Id& id, std::string_view by, const std::string& cal
     // written blocks only promotions.
     const bool gains =
         record.standing == Standing::trusted || (before && before->standing == Standing::quarantined);
-    if (gains) put_on_record();
+    if (gains) write_to_log();
     database.run("COMMIT");
-    if (!gains) put_on_record();
+    if (!gains) write_to_log();
     return record.standing;
 }
 

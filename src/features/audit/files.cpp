@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr auto lock_patience = std::chrono::seconds{10};
+constexpr auto lock_timeout = std::chrono::seconds{10};
 constexpr auto longest_pause = std::chrono::microseconds{2000};
 
 /// flock cannot time out by itself, and a stopped process could hold the lock for ever.
@@ -50,7 +50,7 @@ std::vector<std::string> rotated_parts(const std::string& log) {
 /// The file is opened anew for each use. Otherwise a fork of the host could keep holding the lock after its
 /// parent had died.
 LockedFile::LockedFile(const std::string& path, Use use) {
-    const auto deadline = Clock::now() + lock_patience;
+    const auto deadline = Clock::now() + lock_timeout;
     const int flags = use == Use::read ? O_RDONLY : O_RDWR | O_APPEND | O_CREAT;
     while (true) {
         // Duplicating moves the descriptor above 2, in case the host has closed a standard stream.

@@ -40,13 +40,13 @@ bool ChainChecker::check(const Line& line) {
         return false;
     }
     ++found_.records;
-    const bool is_sound = check_record(line, *seal);
+    const bool is_intact = check_record(line, *seal);
     check_order(line, *seal);
-    if (is_sound && awaited_ == seal->head) awaited_.reset();
+    if (is_intact && awaited_ == seal->head) awaited_.reset();
     const auto type = text_at(line.record, "type");
     if (type == "start") open_calls_.insert(text_at(line.record, "call_id"));
     if (type == "end") open_calls_.erase(text_at(line.record, "call_id"));
-    return is_sound;
+    return is_intact;
 }
 
 bool ChainChecker::check_record(const Line& line, const Seal& seal) {
@@ -58,8 +58,8 @@ bool ChainChecker::check_record(const Line& line, const Seal& seal) {
     if (!seal.key.empty() && !seal.has_good_signature()) return fail("has a false signature");
     if (!seal.key.empty()) ++signed_;
     const auto type = text_at(line.record, "type");
-    const bool is_a_persons = type == "review" || type == "finding" || type == "response";
-    if (keys_.empty() || keys_.contains(seal.key) || (is_a_persons && knows(seal.key))) return true;
+    const bool is_statement = type == "review" || type == "finding" || type == "response";
+    if (keys_.empty() || keys_.contains(seal.key) || (is_statement && knows(seal.key))) return true;
     return fail(seal.key.empty() ? "is not signed" : "is signed by a key that was not given: " + seal.key);
 }
 

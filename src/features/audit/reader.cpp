@@ -51,7 +51,7 @@ LogEnd read_log(const std::filesystem::path& log, const LineVisitor& visit) {
     sys::Fd current;
     std::uint64_t size = 0;
     std::vector<std::string> parts;
-    const auto explained = [&](auto action) {
+    const auto with_error_context = [&](auto action) {
         try {
             return action();
         } catch (const std::system_error& error) {
@@ -71,14 +71,14 @@ LogEnd read_log(const std::filesystem::path& log, const LineVisitor& visit) {
             if (parts.empty()) throw PolicyError{sys::explain_missing(log)};
         }
     };
-    explained(open);
+    with_error_context(open);
     // A writer rotates the file just before it adds a record, so an empty file may be only momentary.
     for (int tries = 0; size == 0 && !parts.empty() && tries < tries_during_rotation; ++tries) {
         std::this_thread::sleep_for(pause_during_rotation);
-        explained(open);
+        with_error_context(open);
     }
     for (const auto& part : parts) {
-        const sys::Fd file = explained([&] { return sys::open_path(part, O_RDONLY | O_NONBLOCK); });
+        const sys::Fd file = with_error_context([&] { return sys::open_path(part, O_RDONLY | O_NONBLOCK); });
         read_file(part, file.get(), size_of(file.get()), false, visit);
     }
     read_file(path, current.get(), size, true, visit);

@@ -14,17 +14,17 @@
 namespace agentbox::audit {
 namespace {
 
-constexpr std::size_t longest_gist = 100;
+constexpr std::size_t longest_summary_value = 100;
 
-std::string gist_of(const Json& record) {
-    std::string gist;
+std::string summary_of(const Json& record) {
+    std::string summary;
     const auto add = [&](std::string_view key, std::string value) {
-        if (value.size() > longest_gist) value = value.substr(0, longest_gist) + "...";
+        if (value.size() > longest_summary_value) value = value.substr(0, longest_summary_value) + "...";
         if (!value.empty())
-            gist += sys::format(" {}={}", key,
-                                value.find_first_of(" =\"") == std::string::npos
-                                    ? value
-                                    : '"' + sys::replace_all(value, "\"", "\\\"") + '"');
+            summary += sys::format(" {}={}", key,
+                                   value.find_first_of(" =\"") == std::string::npos
+                                       ? value
+                                       : '"' + sys::replace_all(value, "\"", "\\\"") + '"');
     };
     const auto* subject = record.contains("incident") ? "incident" : "call_id";
     add(subject, text_at(record, subject));
@@ -41,13 +41,13 @@ std::string gist_of(const Json& record) {
     if (const auto count = list_at(record, "violations").size(); count > 0)
         add("violations", std::to_string(count));
     add("code", describe_code(record));
-    return gist;
+    return summary;
 }
 
 std::string brief(const Json& record) {
     return sys::escape_controls(sys::format("{:>6} {} {:<8}{}", text_at(record, "seq"),
                                             text_at(record, "time"), text_at(record, "type"),
-                                            gist_of(record)));
+                                            summary_of(record)));
 }
 
 /// Each line of a value is indented and marked, so that none can be mistaken for a record.
@@ -79,11 +79,11 @@ std::uint64_t show(const std::filesystem::path& log, const Filter& filter, Style
     std::uint64_t damaged = 0;
     read_log(log, [&](const Line& line) {
         const auto seal = line.record.is_null() ? std::nullopt : read_seal(line.text);
-        const bool is_sound = seal && crypto::sha256(seal->hashed_part(line.text)) == seal->head.hash;
-        if (!is_sound) ++damaged;
+        const bool is_intact = seal && crypto::sha256(seal->hashed_part(line.text)) == seal->head.hash;
+        if (!is_intact) ++damaged;
         if (line.record.is_null() || !matches(line.record, wanted)) return;
         if (style == Style::json) return print(dump(line.record));
-        print((is_sound ? "" : "EDITED ") +
+        print((is_intact ? "" : "EDITED ") +
               (style == Style::full ? in_full(line.record) : brief(line.record)));
     });
     return damaged;

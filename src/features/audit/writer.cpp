@@ -27,8 +27,8 @@ constexpr auto smallest_part = kibibytes(4);
 /// that it finds, or 0.
 template <class Find>
 std::uint64_t size_up_to(int fd, std::uint64_t size, Find find_last) {
-    for (std::uint64_t step = 1; size > 0; step = 65'536) {
-        const auto start = size - std::min(size, step);
+    for (std::uint64_t block_bytes = 1; size > 0; block_bytes = 65'536) {
+        const auto start = size - std::min(size, block_bytes);
         const auto last = find_last(read_at(fd, start, size - start));
         if (last != std::string::npos) return start + last + 1;
         size = start;
@@ -58,10 +58,10 @@ Head head_of_lines(int fd, std::uint64_t size) {
 
 /// Only a call's record shows that a log is signed, since an unsigned log may still hold signed reviews.
 bool begins_with_a_signed_call(int fd) {
-    constexpr std::size_t step = 65'536;
+    constexpr std::size_t block_bytes = 65'536;
     if (read_at(fd, 0, 100).find(R"(Z","type":"start",)") == std::string::npos) return false;
-    for (std::uint64_t at = 0, size = size_of(fd); at < size; at += step) {
-        const auto newline = read_at(fd, at, step).find('\n');
+    for (std::uint64_t at = 0, size = size_of(fd); at < size; at += block_bytes) {
+        const auto newline = read_at(fd, at, block_bytes).find('\n');
         if (newline != std::string::npos)
             return !seal_ending_at(fd, at + newline).value_or(Seal{}).key.empty();
     }
@@ -93,7 +93,7 @@ AuditLog resolved(AuditLog log) {
 }
 
 template <class Action>
-auto Writer::explained(Action action) const {
+auto Writer::with_error_context(Action action) const {
     try {
         return action();
     } catch (const std::system_error& error) {
@@ -104,7 +104,7 @@ auto Writer::explained(Action action) const {
 
 Writer::Writer(const AuditLog& log) : log_{resolved(log)} {
     if (!log_.key.empty()) key_.emplace(log_.key);
-    explained([&] {
+    with_error_context([&] {
         const LockedFile file{log_.path, LockedFile::Use::append};
         recover(file.fd());
         if (key_ || !begins_with_a_signed_call(file.fd())) return;
@@ -114,7 +114,7 @@ Writer::Writer(const AuditLog& log) : log_{resolved(log)} {
 }
 
 Head Writer::append(std::string_view type, std::string_view fields) const {
-    return explained([&] {
+    return with_error_context([&] {
         while (true) {
             const LockedFile file{log_.path, LockedFile::Use::append};
             const Head head = recover(file.fd());

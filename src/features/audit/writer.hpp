@@ -29,7 +29,7 @@ private:
     Head write(int fd, const Head& previous, std::string_view type, std::string_view fields) const;
 
     template <class Action>
-    auto explained(Action action) const;
+    auto with_error_context(Action action) const;
 
     AuditLog log_;
     std::optional<crypto::SigningKey> key_;

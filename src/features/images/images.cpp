@@ -34,10 +34,10 @@ public:
     [[nodiscard]] std::optional<std::string> digest() const;
 
     /// Does nothing in a cache that is read-only.
-    void note(const std::string& digest) const;
+    void record(const std::string& digest) const;
 
 private:
-    std::optional<std::filesystem::path> note_;
+    std::optional<std::filesystem::path> entry_;
 };
 
 // Where file times are coarse, a file that changed this recently could change again and keep its time.
@@ -65,18 +65,18 @@ VerifiedSource::VerifiedSource(const std::filesystem::path& source) {
     } catch (const fs::filesystem_error&) {
         return;  // Reading the image will report the error, if it matters.
     }
-    note_ = levels::cache_folder() / "image-sources" / state.finish();
+    entry_ = levels::cache_folder() / "image-sources" / state.finish();
 }
 
 std::optional<std::string> VerifiedSource::digest() const {
-    return note_ ? sys::try_read_link(AT_FDCWD, *note_) : std::nullopt;
+    return entry_ ? sys::try_read_link(AT_FDCWD, *entry_) : std::nullopt;
 }
 
-void VerifiedSource::note(const std::string& digest) const {
-    if (!note_) return;
+void VerifiedSource::record(const std::string& digest) const {
+    if (!entry_) return;
     std::error_code ignored;
-    std::filesystem::create_directory(note_->parent_path(), ignored);
-    std::filesystem::create_symlink(digest, *note_, ignored);  // A link is made whole or not at all.
+    std::filesystem::create_directory(entry_->parent_path(), ignored);
+    std::filesystem::create_symlink(digest, *entry_, ignored);  // A link is made whole or not at all.
 }
 
 constexpr const char* source_in_cell = "/image";
@@ -144,9 +144,9 @@ public:
     }
 
 private:
-    void run_step(const char* step, const std::filesystem::path& input,
-                  const std::function<void(std::string_view)>& take_output) {
-        Job job{.argv = {launcher::helper_folder() / "agentbox-unpack", step, source_in_cell,
+    void run_unpacker(const char* action, const std::filesystem::path& input,
+                      const std::function<void(std::string_view)>& take_output) {
+        Job job{.argv = {launcher::helper_folder() / "agentbox-unpack", action, source_in_cell,
                          std::to_string(most_)},
                 .on_stdout = take_output};
         job.read.emplace_back(input, source_in_cell);
@@ -162,16 +162,16 @@ private:
     }
 
     /// With no folder, it only finds the digest.
-    std::string read_tree(const char* step, const std::filesystem::path& input,
+    std::string read_tree(const char* action, const std::filesystem::path& input,
                           const std::filesystem::path& folder) {
         ImageWriter writer{folder, most_};
-        run_step(step, input, [&](std::string_view bytes) { writer.accept(bytes); });
+        run_unpacker(action, input, [&](std::string_view bytes) { writer.accept(bytes); });
         return writer.digest();
     }
 
     std::string read_configuration() {
         std::string configuration;
-        run_step("print-configuration", source_, [&](std::string_view bytes) {
+        run_unpacker("print-configuration", source_, [&](std::string_view bytes) {
             if (configuration.append(bytes).size() > largest_configuration.bytes)
                 refuse_image_output("a configuration that is too large");
         });
@@ -180,7 +180,7 @@ private:
 
     void verify_layers(const std::string& configuration, const std::filesystem::path& folder) {
         LayerVerifier verifier{configuration, folder, protocol::layers_to_tree_ratio * most_};
-        run_step("print-layers", source_, [&](std::string_view bytes) { verifier.accept(bytes); });
+        run_unpacker("print-layers", source_, [&](std::string_view bytes) { verifier.accept(bytes); });
         verifier.finish();
     }
 
@@ -196,7 +196,7 @@ std::string ensure_cached(const Policy& policy, const std::filesystem::path& sou
     if (const auto digest = verified.digest(); digest && sys::try_status(cached_image(*digest)))
         return *digest;
     auto digest = ImageUnpacker{policy, source}.unpack();
-    verified.note(digest);
+    verified.record(digest);
     return digest;
 }
 

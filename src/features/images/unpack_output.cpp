@@ -49,7 +49,7 @@ constexpr std::uint64_t digest_frame = 128;
 }  // namespace
 
 ImageWriter::ImageWriter(const std::filesystem::path& folder, std::uint64_t most_bytes)
-    : room_{most_bytes + digest_frame}, entries_left_{(most_bytes / least_entry_charge) + 64} {
+    : bytes_left_{most_bytes + digest_frame}, entries_left_{(most_bytes / least_entry_charge) + 64} {
     if (folder.empty()) return;
     sys::make_folders(folder / "root");
     root_ = sys::open_path(folder / "root", O_RDONLY | O_DIRECTORY);
@@ -57,8 +57,8 @@ ImageWriter::ImageWriter(const std::filesystem::path& folder, std::uint64_t most
 }
 
 void ImageWriter::accept(std::string_view bytes) {
-    if (bytes.size() > room_) refuse_image_output("more than filesystem.image_size");
-    room_ -= bytes.size();
+    if (bytes.size() > bytes_left_) refuse_image_output("more than filesystem.image_size");
+    bytes_left_ -= bytes.size();
     frames_.accept(bytes, [this](const protocol::ImagePart& part) { take(part); });
 }
 
@@ -138,7 +138,7 @@ std::vector<std::string> layer_digests_in(std::string_view configuration) try {
 
 LayerVerifier::LayerVerifier(std::string_view configuration, std::filesystem::path folder,
                              std::uint64_t most_bytes)
-    : folder_{std::move(folder)}, room_{most_bytes}, digests_{layer_digests_in(configuration)} {
+    : folder_{std::move(folder)}, bytes_left_{most_bytes}, digests_{layer_digests_in(configuration)} {
     if (folder_.empty()) return;
     sys::make_folders(folder_);
     sys::check(::chmod(folder_.c_str(), 0755), "let a cell read the layers");
@@ -160,8 +160,8 @@ void LayerVerifier::take(const protocol::ImagePart& part) {
     if (verified_ == digests_.size()) refuse_image_output("more layers than its configuration has");
     if (!folder_.empty() && !file_) file_ = create(std::to_string(verified_));
     if (const auto* data = std::get_if<protocol::FileData>(&part)) {
-        if (data->bytes.size() > room_) refuse_image_output("more than filesystem.image_size");
-        room_ -= data->bytes.size();
+        if (data->bytes.size() > bytes_left_) refuse_image_output("more than filesystem.image_size");
+        bytes_left_ -= data->bytes.size();
         hash_.add(data->bytes);
         if (file_) sys::write_all(file_.get(), data->bytes);
         return;

@@ -45,7 +45,7 @@ private:
 
     sys::Fd root_;
     sys::Fd environment_;
-    std::uint64_t room_;
+    std::uint64_t bytes_left_;
     std::uint64_t entries_left_;
     ImageFrames frames_;
     protocol::PutFile entry_;
@@ -70,7 +70,7 @@ private:
     [[nodiscard]] sys::Fd create(const std::string& name) const;
 
     std::filesystem::path folder_;
-    std::uint64_t room_;
+    std::uint64_t bytes_left_;
     std::vector<std::string> digests_;
     std::size_t verified_ = 0;
     ImageFrames frames_;

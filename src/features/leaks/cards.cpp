@@ -101,7 +101,7 @@ struct CardCandidate {
         return has(words_of(before.substr(before.rfind('\n') + 1)), label);
     }
 
-    [[nodiscard]] bool stands_by_a_card_word() const {
+    [[nodiscard]] bool is_near_card_word() const {
         static const RE2 word{
             R"( (?:(?:credit|debit|bank|master|payment)?card(?:s|holder|no|nr|num|numbers?)?|cc(?:num|number))"
             R"(|visa|amex|american express|expiry|exp(?:iration)? ?(?:month|year|date)) )",
@@ -119,7 +119,7 @@ struct CardCandidate {
         return has(earlier, label) || has_word(earlier) || has_word(text_after());
     }
 
-    [[nodiscard]] bool stands_by_an_expiry() const {
+    [[nodiscard]] bool is_near_expiry() const {
         // "12/27" or "12/2027", but not as a part of a date or a path.
         static const RE2 nearby{R"((?:^|[^\w/.-])(?:0?[1-9]|1[0-2]) ?/ ?(?:20)?[2-4]\d(?:[^\w/]|$))",
                                 RE2::Latin1};
@@ -174,13 +174,13 @@ bool is_a_list_of_cards(std::string_view text, const std::vector<Match>& matches
 
 /// In a table of orders, every id is near a word such as "visa". Such words are no sign of a card if they are
 /// also near many numbers that fail Luhn's check.
-bool do_words_tell_nothing(std::string_view text, const std::vector<Match>& matches) {
+bool are_card_words_uninformative(std::string_view text, const std::vector<Match>& matches) {
     std::set<std::string_view> seen;
     long passing = 0;
     long failing = 0;
     for (const auto& match : matches) {
         const CardCandidate candidate{text, match};
-        if (seen.insert(candidate.number).second && candidate.stands_by_a_card_word())
+        if (seen.insert(candidate.number).second && candidate.is_near_card_word())
             ++(candidate.passes_luhn() ? passing : failing);
     }
     return failing >= (2 * passing) + 2;
@@ -191,12 +191,12 @@ bool do_words_tell_nothing(std::string_view text, const std::vector<Match>& matc
 void keep_card_numbers(std::string_view text, std::vector<Match>& matches) {
     std::erase_if(matches, [&](const Match& match) { return CardCandidate{text, match}.is_a_part(); });
     const bool is_list = is_a_list_of_cards(text, matches);
-    const bool ignores_words = do_words_tell_nothing(text, matches);
+    const bool ignores_words = are_card_words_uninformative(text, matches);
     std::erase_if(matches, [&](const Match& match) {
         const CardCandidate candidate{text, match};
         if (!candidate.passes_luhn()) return true;
-        if (is_list || candidate.is_grouped() || candidate.stands_by_an_expiry()) return false;
-        return candidate.is_labelled_as_id() || !candidate.stands_by_a_card_word() ||
+        if (is_list || candidate.is_grouped() || candidate.is_near_expiry()) return false;
+        return candidate.is_labelled_as_id() || !candidate.is_near_card_word() ||
                (ignores_words && !candidate.is_labelled_as_card());
     });
 }

@@ -18,7 +18,7 @@ public:
 
     /// Consumes the bytes at the front of `compressed` that belong to the stream, and passes the output to
     /// `take`.
-    State inflate(std::string_view& packed, const std::function<void(std::string_view)>& take);
+    State inflate(std::string_view& compressed, const std::function<void(std::string_view)>& take);
 
 private:
     std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> stream_;

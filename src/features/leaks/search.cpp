@@ -11,7 +11,7 @@ namespace agentbox::egress {
 namespace {
 
 constexpr std::size_t least_overlap = kibibytes(8).bytes;
-constexpr std::size_t most_swelling = 5;  // The growth from base64 and then escaping, with room to spare.
+constexpr std::size_t most_expansion = 5;  // The growth from base64 and then escaping, with room to spare.
 constexpr std::size_t batch = kibibytes(64).bytes;
 
 // These bound decompression, because the cell's limits do not cover the proxy's CPU time.
@@ -25,34 +25,35 @@ constexpr std::string_view gzip_start = "\x1f\x8b\x08";
 
 }  // namespace
 
-Search::Search(const Guarded& guarded, Packing packing, int depth, Search* top)
+Search::Search(const GuardedData& guarded, Compression compression, int depth, Search* top)
     : guarded_{guarded},
-      packing_{packing},
+      compression_{compression},
       depth_{depth},
       top_{top},
       allowance_{first_allowance},
       overlap_{least_overlap} {
     for (const auto& value : guarded.values)
-        overlap_ = std::max(overlap_, most_swelling * value.bytes.size());
+        overlap_ = std::max(overlap_, most_expansion * value.bytes.size());
 }
 
 std::unique_ptr<Search> Search::inner() {
-    const auto packing = packing_ == Packing::ignored ? packing_ : Packing::gzip_anywhere;
-    return std::unique_ptr<Search>{new Search{guarded_, packing, depth_ - 1, top_ != nullptr ? top_ : this}};
+    const auto compression = compression_ == Compression::ignored ? compression_ : Compression::gzip_anywhere;
+    return std::unique_ptr<Search>{
+        new Search{guarded_, compression, depth_ - 1, top_ != nullptr ? top_ : this}};
 }
 
-std::vector<Match> Search::add(std::string_view piece, bool settles) {
+std::vector<Match> Search::add(std::string_view piece, bool flushes) {
     window_ += piece;
     allowance_ += allowance_for_each_byte * piece.size();
-    return settles || start_ + window_.size() - scanned_ >= batch ? scan(settles) : std::vector<Match>{};
+    return flushes || start_ + window_.size() - scanned_ >= batch ? scan(flushes) : std::vector<Match>{};
 }
 
-std::vector<Match> Search::scan(bool settles) {
+std::vector<Match> Search::scan(bool flushes) {
     std::vector<Match> found;
     find_plain(found);
     if (depth_ > 0) find_encoded(found);
     scanned_ = start_ + window_.size();
-    const auto decided = scanned_ - (settles ? 0 : std::min<std::uint64_t>(scanned_, context_after));
+    const auto decided = scanned_ - (flushes ? 0 : std::min<std::uint64_t>(scanned_, context_after));
     for (auto& match : found) {
         match.begin += start_;
         match.end += start_;
@@ -61,7 +62,7 @@ std::vector<Match> Search::scan(bool settles) {
         return match.end <= reported_ || (match.end > decided && match.end - match.begin < short_match);
     });
     reported_ = std::max(reported_, decided);
-    if (depth_ > 0 && packing_ != Packing::ignored) find_packed(found, settles);
+    if (depth_ > 0 && compression_ != Compression::ignored) find_compressed(found, flushes);
 
     const auto dropped = window_.size() - std::min(window_.size(), overlap_);
     window_.erase(0, dropped);
@@ -100,43 +101,43 @@ void Search::find_encoded(std::vector<Match>& found) {
     }
 }
 
-void Search::find_packed(std::vector<Match>& found, bool settles) {
+void Search::find_compressed(std::vector<Match>& found, bool flushes) {
     std::uint64_t& allowance = top_ != nullptr ? top_->allowance_ : allowance_;
     const auto note = [&](const std::vector<Match>& matches) {
         if (!matches.empty() && found.empty())
-            found.push_back({packed_from_, scanned_, matches.front().rule});
+            found.push_back({compressed_from_, scanned_, matches.front().rule});
     };
     const auto spend = [&](std::size_t bytes) {
-        if (bytes > allowance) throw TooPacked{};
+        if (bytes > allowance) throw TooCompressed{};
         allowance -= bytes;
     };
-    for (auto rest = std::string_view{window_}.substr(unpacked_to_ - start_); found.empty();) {
+    for (auto rest = std::string_view{window_}.substr(decompressed_to_ - start_); found.empty();) {
         if (!inflater_) {
-            const bool starts_here = packing_ == Packing::zlib_at_start && unpacked_to_ == 0;
+            const bool starts_here = compression_ == Compression::zlib_at_start && decompressed_to_ == 0;
             const auto at = starts_here ? 0 : rest.find(gzip_start);
             if (at == std::string_view::npos) {
-                unpacked_to_ = scanned_ - std::min(rest.size(), gzip_start.size() - 1);
+                decompressed_to_ = scanned_ - std::min(rest.size(), gzip_start.size() - 1);
                 return;
             }
             rest.remove_prefix(at);
             spend(kibibytes(4).bytes);
-            packed_from_ = scanned_ - rest.size();
+            compressed_from_ = scanned_ - rest.size();
             // One search serves all gzip members, since they decompress to one stream.
-            if (!unpacked_) unpacked_ = inner();
+            if (!decompressed_) decompressed_ = inner();
             inflater_.emplace();
         }
         const auto state = inflater_->inflate(rest, [&](std::string_view piece) {
             spend(piece.size());
-            note(unpacked_->add(piece, false));
+            note(decompressed_->add(piece, false));
         });
-        unpacked_to_ = scanned_ - rest.size();
+        decompressed_to_ = scanned_ - rest.size();
         if (state == Inflater::State::going) break;
         inflater_.reset();
-        spend(unpacked_->window_.size());
-        note(unpacked_->scan(true));
+        spend(decompressed_->window_.size());
+        note(decompressed_->scan(true));
     }
-    if (unpacked_ && found.empty()) note(unpacked_->scan(settles));
-    unpacked_to_ = scanned_;
+    if (decompressed_ && found.empty()) note(decompressed_->scan(flushes));
+    decompressed_to_ = scanned_;
 }
 
 }  // namespace agentbox::egress

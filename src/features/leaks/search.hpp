@@ -14,7 +14,7 @@
 namespace agentbox::egress {
 
 /// The patterns and values that must not leave one cell.
-struct Guarded {
+struct GuardedData {
     struct Value {
         std::string name;
         std::string bytes;
@@ -24,23 +24,24 @@ struct Guarded {
     std::vector<Value> values{};
 };
 
-class TooPacked : public std::runtime_error {
+class TooCompressed : public std::runtime_error {
 public:
-    TooPacked() : std::runtime_error{"it unpacks to too many bytes to check"} {}
+    TooCompressed() : std::runtime_error{"it unpacks to too many bytes to check"} {}
 };
 
 /// Finds guarded text in a stream, however it is cut into pieces, under up to three layers of escapes,
 /// base64 and gzip. It holds a bounded window.
 class Search {
 public:
-    enum class Packing : std::uint8_t { ignored, gzip_anywhere, zlib_at_start };
+    enum class Compression : std::uint8_t { ignored, gzip_anywhere, zlib_at_start };
 
     /// `guarded` must outlive this.
-    Search(const Guarded& guarded, Packing packing) : Search{guarded, packing, deepest, nullptr} {}
+    Search(const GuardedData& guarded, Compression compression)
+        : Search{guarded, compression, deepest, nullptr} {}
 
     /// Returns the matches found so far. Unless it `flushes`, a match may be returned only by a later call.
-    /// Throws TooPacked.
-    std::vector<Match> add(std::string_view piece, bool settles);
+    /// Throws TooCompressed.
+    std::vector<Match> add(std::string_view piece, bool flushes);
 
     /// The stream is clear up to this offset: no later match starts before it, unless a flush came in
     /// between.
@@ -49,16 +50,16 @@ public:
 private:
     static constexpr int deepest = 3;
 
-    Search(const Guarded& guarded, Packing packing, int depth, Search* top);
+    Search(const GuardedData& guarded, Compression compression, int depth, Search* top);
 
-    std::vector<Match> scan(bool settles);
+    std::vector<Match> scan(bool flushes);
     void find_plain(std::vector<Match>& found) const;
     void find_encoded(std::vector<Match>& found);
-    void find_packed(std::vector<Match>& found, bool settles);
+    void find_compressed(std::vector<Match>& found, bool flushes);
     [[nodiscard]] std::unique_ptr<Search> inner();
 
-    const Guarded& guarded_;
-    Packing packing_;
+    const GuardedData& guarded_;
+    Compression compression_;
     int depth_;
     Search* top_;  ///< The outermost search, which keeps the allowance. Null in that one.
     std::uint64_t allowance_;
@@ -67,24 +68,24 @@ private:
     std::uint64_t start_ = 0;
     std::uint64_t scanned_ = 0;
     std::uint64_t reported_ = 0;
-    std::uint64_t unpacked_to_ = 0;
-    std::uint64_t packed_from_ = 0;
+    std::uint64_t decompressed_to_ = 0;
+    std::uint64_t compressed_from_ = 0;
     std::optional<Inflater> inflater_;
-    std::unique_ptr<Search> unpacked_;
+    std::unique_ptr<Search> decompressed_;
 };
 
 /// Masks what a Search finds. It does not look inside gzip, where a mask would corrupt all that follows.
 class SearchMasker : public Masker {
 public:
-    explicit SearchMasker(Guarded guarded) : guarded_{std::move(guarded)} {}
+    explicit SearchMasker(GuardedData guarded) : guarded_{std::move(guarded)} {}
 
-    std::string pass(std::string_view piece, bool settles) override {
+    std::string pass(std::string_view piece, bool flushes) override {
         held_ += piece;
-        for (const auto& match : search_.add(piece, settles)) {
+        for (const auto& match : search_.add(piece, flushes)) {
             for (auto at = std::max(match.begin, passed_); at < match.end; ++at)
                 held_.at(at - passed_) = mask;
         }
-        const auto free = settles ? held_.size() : std::max(search_.cleared(), passed_) - passed_;
+        const auto free = flushes ? held_.size() : std::max(search_.cleared(), passed_) - passed_;
         std::string passing = held_.substr(0, free);
         held_.erase(0, free);
         passed_ += free;
@@ -92,8 +93,8 @@ public:
     }
 
 private:
-    Guarded guarded_;
-    Search search_{guarded_, Search::Packing::ignored};
+    GuardedData guarded_;
+    Search search_{guarded_, Search::Compression::ignored};
     std::string held_;
     std::uint64_t passed_ = 0;
 };

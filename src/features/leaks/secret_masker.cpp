@@ -77,7 +77,7 @@ void add_for_markup(const std::string& value, std::set<std::string>& all) {
 
 }  // namespace
 
-std::vector<std::string> spellings_of(const std::string& value) {
+std::vector<std::string> encodings_of(const std::string& value) {
     std::set<std::string> all{value};
     add_for_urls(value, all);
     add_for_json(value, all);
@@ -100,7 +100,7 @@ std::vector<std::string> spellings_of(const std::string& value) {
     return {all.begin(), all.end()};
 }
 
-std::string_view Scrubber::pass(std::string_view piece, bool settles) {
+std::string_view SecretMasker::pass(std::string_view piece, bool flushes) {
     if (texts_.empty()) return piece;
     const std::string joined = held_.empty() ? "" : held_ + std::string{piece};
     const std::string_view text = held_.empty() ? piece : joined;
@@ -116,7 +116,7 @@ std::string_view Scrubber::pass(std::string_view piece, bool settles) {
             passing_.replace(at, sought.size(), sought.size(), mask);
             masked_to = std::max(masked_to, at + sought.size());
         }
-        for (auto at = text.size() - std::min(text.size(), sought.size() - 1); at < free && !settles; ++at) {
+        for (auto at = text.size() - std::min(text.size(), sought.size() - 1); at < free && !flushes; ++at) {
             if (sought.starts_with(text.substr(at))) free = at;
         }
     }

@@ -7,17 +7,17 @@
 namespace agentbox::egress {
 
 /// The forms in which a server may echo a value: as it is, escaped, or in base64.
-std::vector<std::string> spellings_of(const std::string& value);
+std::vector<std::string> encodings_of(const std::string& value);
 
 /// Masks exact texts in a stream. It holds back only trailing bytes that could begin a match, so streamed
 /// events are not delayed.
-class Scrubber {
+class SecretMasker {
 public:
-    explicit Scrubber(std::vector<std::string> texts) : texts_{std::move(texts)} {}
+    explicit SecretMasker(std::vector<std::string> texts) : texts_{std::move(texts)} {}
 
     /// Returns the masked bytes that can go on. The view is valid until the next call, and no longer than
     /// `piece`.
-    std::string_view pass(std::string_view piece, bool settles);
+    std::string_view pass(std::string_view piece, bool flushes);
 
 private:
     std::vector<std::string> texts_;

@@ -10,24 +10,24 @@ namespace agentbox::egress {
 
 inline constexpr char mask = '*';
 
-class Interface {
+class NonCopyable {
 public:
-    Interface() = default;
-    Interface(const Interface&) = delete;
-    Interface& operator=(const Interface&) = delete;
-    Interface(Interface&&) = delete;
-    Interface& operator=(Interface&&) = delete;
-    virtual ~Interface() = default;
+    NonCopyable() = default;
+    NonCopyable(const NonCopyable&) = delete;
+    NonCopyable& operator=(const NonCopyable&) = delete;
+    NonCopyable(NonCopyable&&) = delete;
+    NonCopyable& operator=(NonCopyable&&) = delete;
+    virtual ~NonCopyable() = default;
 };
 
 /// Replaces each byte of a match in one stream with `mask`, so that sizes do not change.
-class Masker : public Interface {
+class Masker : public NonCopyable {
 public:
     /// Returns the bytes that can go on. Unless it `flushes`, the last bytes are held back.
-    virtual std::string pass(std::string_view piece, bool settles) = 0;
+    virtual std::string pass(std::string_view piece, bool flushes) = 0;
 };
 
-class Maskers : public Interface {
+class MaskerFactory : public NonCopyable {
 public:
     /// Makes a masker for these values, and optionally for the patterns. The factory must outlive it.
     [[nodiscard]] virtual std::unique_ptr<Masker> make(const std::vector<std::string>& values,
@@ -35,7 +35,7 @@ public:
 };
 
 /// The module's entry point. The caller owns the result. For a bad pattern, it returns null and sets `error`.
-using MakeMaskers = Maskers*(const std::vector<std::string>& detect, const std::vector<std::string>& patterns,
-                             std::string& error);
+using MakeMaskerFactory = MaskerFactory*(const std::vector<std::string>& detect,
+                                         const std::vector<std::string>& patterns, std::string& error);
 
 }  // namespace agentbox::egress

@@ -10,8 +10,9 @@ Redaction::Redaction(const DataLoss& rules)
     : library_{(launcher::helper_folder() / "redaction.so").c_str()}, redacts_{rules.redact} {
     if (!library_) throw HostError{"cannot load redaction.so, which needs RE2 and zlib"};
     std::string error;
-    maskers_.reset(library_.find<MakeMaskers>("agentbox_make_maskers")(rules.detect, rules.patterns, error));
-    if (!maskers_) throw PolicyError{error};
+    factory_.reset(
+        library_.find<MakeMaskerFactory>("agentbox_make_maskers")(rules.detect, rules.patterns, error));
+    if (!factory_) throw PolicyError{error};
 }
 
 }  // namespace agentbox::egress

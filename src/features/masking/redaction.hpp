@@ -19,12 +19,12 @@ public:
 
     [[nodiscard]] std::unique_ptr<Masker> masker(const std::vector<std::string>& secrets,
                                                  bool with_patterns) const {
-        return maskers_->make(secrets, with_patterns && redacts_);
+        return factory_->make(secrets, with_patterns && redacts_);
     }
 
 private:
     sys::SharedLibrary library_;
-    std::unique_ptr<Maskers> maskers_;
+    std::unique_ptr<MaskerFactory> factory_;
     bool redacts_;
 };
 

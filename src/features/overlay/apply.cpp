@@ -87,9 +87,9 @@ FileWriter::File file_of(const Change& change) {
                     names)};
 }
 
-class Application {
+class ChangeApplier {
 public:
-    Application(const Changes& changes, const ApplyOptions& options)
+    ChangeApplier(const Changes& changes, const ApplyOptions& options)
         : changes_{changes},
           options_{options},
           top_{overlay::open_folder(changes.folder)},
@@ -98,23 +98,23 @@ public:
     std::map<std::string, std::string> run() {
         for (const auto& pattern : options_.leave)
             sys::at_place("leave", [&] { policy::check_patterns({pattern}); });
-        for (const auto& change : changes_.files) sort(change);
+        for (const auto& change : changes_.files) classify(change);
         hold_back_what_may_have_moved();
         refuse_conflicts();
         write();
         renew_times();
-        if (changes_.common_versions) tell_session(*changes_.common_versions);
+        if (changes_.common_versions) update_common_versions(*changes_.common_versions);
         return left_alone_;
     }
 
 private:
-    void sort(const Change& change) {
+    void classify(const Change& change) {
         const HostFile host{top_.get(), policy::check_file_name(change.path)};
         if (change.after ? host.is(*change.after) : host.stamp().empty()) return;
         if (auto reason = why_left_alone(change, options_); !reason.empty()) {
             left_alone_[change.path] = std::move(reason);
         } else {
-            due_.push_back(&change);
+            to_apply_.push_back(&change);
         }
     }
 
@@ -136,7 +136,7 @@ private:
         const bool lacks_a_file = std::ranges::any_of(changes_.omitted, [](const auto& each) {
             return each.second != not_a_regular_file && each.second != overlay::would_untrack_a_hidden_file;
         });
-        std::erase_if(due_, [&](const Change* change) {
+        std::erase_if(to_apply_, [&](const Change* change) {
             if (change->after || !change->before) return false;
             const bool is_held = lacks_a_file || (!withheld.empty() && is_withheld(change->path));
             if (is_held) left_alone_[change->path] = "it may have been moved to a name that is left out";
@@ -170,7 +170,7 @@ private:
 
     void refuse_conflicts() const {
         std::vector<std::string> paths;
-        for (const Change* change : due_) {
+        for (const Change* change : to_apply_) {
             if (change->conflict || !is_as_compared(HostFile{top_.get(), change->path}, *change) ||
                 (change->after && is_in_the_way(change->path)))
                 paths.push_back(change->path);
@@ -213,7 +213,7 @@ private:
     void write() const {
         std::vector<FileWriter::File> all;
         std::ranges::transform(changes_.files, std::back_inserter(all), file_of);
-        std::vector<const Change*> written = due_;
+        std::vector<const Change*> written = to_apply_;
         std::erase_if(written, [](const Change* change) { return !change->after; });
         std::vector<FileWriter::File> files;
         std::ranges::transform(written, std::back_inserter(files),
@@ -264,7 +264,7 @@ private:
         sys::renew_times_in_order(top_.get(), times);
     }
 
-    void tell_session(overlay::CommonVersions& common) const {
+    void update_common_versions(overlay::CommonVersions& common) const {
         using overlay::Fingerprint;
         for (const auto& path : changes_.folders_deleted) {
             if (!HostFile{top_.get(), path}.status) common.set(path, Fingerprint::of(std::nullopt));
@@ -285,7 +285,7 @@ private:
     const ApplyOptions& options_;
     sys::Fd top_;
     std::set<std::string> folders_added_;
-    std::vector<const Change*> due_;
+    std::vector<const Change*> to_apply_;
     std::map<std::string, const Change*> deleted_;
     std::map<std::string, std::string> left_alone_;
 };
@@ -293,7 +293,7 @@ private:
 }  // namespace
 
 std::map<std::string, std::string> Changes::apply(const ApplyOptions& options) const try {
-    return Application{*this, options}.run();
+    return ChangeApplier{*this, options}.run();
 } catch (const std::system_error& error) {
     throw HostError{
         sys::format("cannot apply the changes to {}: {}", sys::quoted(folder.native()), error.what())};

@@ -40,8 +40,8 @@ std::shared_ptr<Baseline> Baseline::branch() {
     std::shared_ptr<Baseline> other{new Baseline{origin_}};
     const std::lock_guard lock{mutex_};
     if (first_top_) other->first_top_ = sys::duplicate(first_top_.get());
-    other->trunks_ = trunks_;
-    other->trunks_.insert(id_);
+    other->ancestors_ = ancestors_;
+    other->ancestors_.insert(id_);
     other->common_ = common_->copy();
     other->unchanged_ = unchanged_;
     other->named_as_deleted_ = named_as_deleted_;

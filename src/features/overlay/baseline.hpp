@@ -61,7 +61,7 @@ public:
 
     /// Whether `id` is this baseline's, or that of one that it branched from.
     [[nodiscard]] bool descends_from(const std::string& id) const {
-        return id == id_ || trunks_.contains(id);
+        return id == id_ || ancestors_.contains(id);
     }
 
 private:
@@ -84,7 +84,7 @@ private:
 
     std::shared_ptr<const Origin> origin_;
     std::string id_ = new_id();
-    std::set<std::string> trunks_;
+    std::set<std::string> ancestors_;
     std::shared_ptr<CommonVersions> common_ = std::make_shared<CommonVersions>();
     std::mutex mutex_;
     sys::Fd first_top_;

@@ -186,8 +186,8 @@ private:
     void add(const std::string& path, const HostFile& host, std::optional<Change::Version> after) {
         Change change{.path = path, .after = std::move(after), .stamp = host.stamp()};
         if (host.is_file_or_link()) {
-            const auto& before = change.before.emplace(host.version(std::min(largest_read, room_)));
-            room_ -= std::min<std::uint64_t>(room_, before.data ? before.data->size() : 0);
+            const auto& before = change.before.emplace(host.version(std::min(largest_read, bytes_left_)));
+            bytes_left_ -= std::min<std::uint64_t>(bytes_left_, before.data ? before.data->size() : 0);
             change.conflict = has_changed(change, before, host) && !common_.has_offered(path, host);
         } else if (change.after) {
             change.conflict =
@@ -254,7 +254,7 @@ private:
     Changes found_;
     std::set<std::string> fresh_;
     std::vector<Change> removed_git_objects_;
-    std::uint64_t room_ = most_read;
+    std::uint64_t bytes_left_ = most_read;
 };
 
 Changes Baseline::compare(Tree upper) {

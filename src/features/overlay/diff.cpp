@@ -109,7 +109,7 @@ std::string hunks(const std::vector<Edit>& edits, bool is_conflict) {
 }
 
 /// Quotes a name as git does, so that none can be mistaken for a line of the diff.
-std::string spelled(const char* side, const std::string& path) {
+std::string git_quoted(const char* side, const std::string& path) {
     if (sys::escape_controls(path) == path && path.find_first_of("\"\\ ") == std::string::npos)
         return side + path;
     std::string text;
@@ -142,15 +142,15 @@ std::string diff_of(const std::string& path, const Version& before, const Versio
     // Git has no way to show a change of any other permission.
     if (has_same_bytes && !is_conflict && overlay::is_executable(*before) == overlay::is_executable(*after))
         return {};
-    std::string text = sys::format("diff --git {} {}\n", spelled("a/", path), spelled("b/", path));
+    std::string text = sys::format("diff --git {} {}\n", git_quoted("a/", path), git_quoted("b/", path));
     if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
     if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
     if (before && after && overlay::is_executable(*before) != overlay::is_executable(*after))
         text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
     if (has_same_bytes && !is_conflict) return text;
 
-    const auto old_name = before ? spelled("a/", path) : "/dev/null";
-    const auto new_name = after ? spelled("b/", path) : "/dev/null";
+    const auto old_name = before ? git_quoted("a/", path) : "/dev/null";
+    const auto new_name = after ? git_quoted("b/", path) : "/dev/null";
     if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
         return text +
                sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);

@@ -12,37 +12,38 @@ constexpr std::size_t most_waiting = 10'000;  // Critical incidents may queue up
 
 }  // namespace
 
-Outbox::Outbox(Send send, Settle settle) : send_{std::move(send)}, settle_{std::move(settle)} {
+DeliveryQueue::DeliveryQueue(Send send, OnFinished on_finished)
+    : send_{std::move(send)}, on_finished_{std::move(on_finished)} {
     thread_ = std::thread{[this] {
-        while (auto letter = await_letter()) try_to_deliver(std::move(*letter));
-        for (const auto& [time, letter] : due_) settle_(letter.incident, letter.tries, letter.error);
+        while (auto pending = await_next()) try_to_deliver(std::move(*pending));
+        for (const auto& [time, pending] : due_) on_finished_(pending.incident, pending.tries, pending.error);
     }};
 }
 
-Outbox::~Outbox() {
+DeliveryQueue::~DeliveryQueue() {
     close();
     thread_.join();
 }
 
-void Outbox::post(protocol::Incident incident) {
+void DeliveryQueue::post(protocol::Incident incident) {
     std::unique_lock lock{mutex_};
     if (due_.size() >= most_waiting * (incident.is_critical ? 2 : 1)) {
         lock.unlock();
-        return settle_(incident, 0, "too many incidents were waiting");
+        return on_finished_(incident, 0, "too many incidents were waiting");
     }
     // Critical incidents go first.
     const auto time = incident.is_critical ? Clock::time_point{} : Clock::now();
-    due_.emplace(time, Letter{std::move(incident)});
+    due_.emplace(time, Pending{std::move(incident)});
     changed_.notify_one();
 }
 
-void Outbox::close() {
+void DeliveryQueue::close() {
     const std::lock_guard lock{mutex_};
     if (!closing_time_) closing_time_ = Clock::now() + time_after_closing;
     changed_.notify_one();
 }
 
-std::optional<Outbox::Letter> Outbox::await_letter() {
+std::optional<DeliveryQueue::Pending> DeliveryQueue::await_next() {
     std::unique_lock lock{mutex_};
     while (true) {
         changed_.wait(lock, [this] { return closing_time_ || !due_.empty(); });
@@ -54,19 +55,19 @@ std::optional<Outbox::Letter> Outbox::await_letter() {
     }
 }
 
-void Outbox::try_to_deliver(Letter letter) {
-    ++letter.tries;
+void DeliveryQueue::try_to_deliver(Pending pending) {
+    ++pending.tries;
     try {
-        send_(letter.incident);
-        letter.error.clear();
+        send_(pending.incident);
+        pending.error.clear();
     } catch (const std::exception& error) {
-        letter.error = error.what();
+        pending.error = error.what();
     }
-    if (letter.error.empty() || letter.tries == most_tries)
-        return settle_(letter.incident, letter.tries, letter.error);
-    const auto time = Clock::now() + (first_pause * (1 << (letter.tries - 1)));
+    if (pending.error.empty() || pending.tries == most_tries)
+        return on_finished_(pending.incident, pending.tries, pending.error);
+    const auto time = Clock::now() + (first_pause * (1 << (pending.tries - 1)));
     const std::lock_guard lock{mutex_};
-    due_.emplace(time, std::move(letter));
+    due_.emplace(time, std::move(pending));
 }
 
 }  // namespace agentbox::alerts

@@ -13,22 +13,22 @@
 namespace agentbox::alerts {
 
 /// Delivers incidents to one destination on a thread of its own, and tries again after a failure.
-class Outbox {
+class DeliveryQueue {
 public:
     /// Sends one incident. If it throws, it is tried again later.
     using Send = std::function<void(const protocol::Incident&)>;
 
     /// Called once for each incident. The error is empty if it was delivered.
-    using Settle = std::function<void(const protocol::Incident&, int tries, const std::string& error)>;
+    using OnFinished = std::function<void(const protocol::Incident&, int tries, const std::string& error)>;
 
-    Outbox(Send send, Settle settle);
-    Outbox(const Outbox&) = delete;
-    Outbox& operator=(const Outbox&) = delete;
-    Outbox(Outbox&&) = delete;
-    Outbox& operator=(Outbox&&) = delete;
+    DeliveryQueue(Send send, OnFinished on_finished);
+    DeliveryQueue(const DeliveryQueue&) = delete;
+    DeliveryQueue& operator=(const DeliveryQueue&) = delete;
+    DeliveryQueue(DeliveryQueue&&) = delete;
+    DeliveryQueue& operator=(DeliveryQueue&&) = delete;
 
     /// Waits until every incident has been delivered or given up.
-    ~Outbox();
+    ~DeliveryQueue();
 
     void post(protocol::Incident incident);
 
@@ -38,20 +38,20 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
-    struct Letter {
+    struct Pending {
         protocol::Incident incident;
         int tries = 0;
         std::string error = "the host ended before its turn came";
     };
 
-    std::optional<Letter> await_letter();
-    void try_to_deliver(Letter letter);
+    std::optional<Pending> await_next();
+    void try_to_deliver(Pending pending);
 
     Send send_;
-    Settle settle_;
+    OnFinished on_finished_;
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::multimap<Clock::time_point, Letter> due_;
+    std::multimap<Clock::time_point, Pending> due_;
     std::optional<Clock::time_point> closing_time_;
     std::thread thread_;
 };

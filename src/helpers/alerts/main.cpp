@@ -40,16 +40,16 @@ void serve(Host& host) {
             if (log) audit::try_record_delivery(*log, incident, to, tries, error);
         };
     };
-    std::list<Outbox> outboxes;
-    if (!destinations.url.empty()) outboxes.emplace_back(webhook_sender(destinations), recording("webhook"));
+    std::list<DeliveryQueue> queues;
+    if (!destinations.url.empty()) queues.emplace_back(webhook_sender(destinations), recording("webhook"));
     if (!destinations.syslog.empty())
-        outboxes.emplace_back(syslog_sender(destinations.syslog), recording("syslog"));
+        queues.emplace_back(syslog_sender(destinations.syslog), recording("syslog"));
     host.send(protocol::AlertsReady{});
 
     while (const auto message = host.await()) {
-        for (auto& outbox : outboxes) outbox.post(std::get<protocol::Incident>(*message));
+        for (auto& queue : queues) queue.post(std::get<protocol::Incident>(*message));
     }
-    for (auto& outbox : outboxes) outbox.close();
+    for (auto& queue : queues) queue.close();
 }
 
 }  // namespace

@@ -26,7 +26,7 @@
 namespace agentbox::alerts {
 
 /// Writes to the socket directly, because syslog(3) reports no failure and has no choice of socket.
-Outbox::Send syslog_sender(const std::string& socket) {
+DeliveryQueue::Send syslog_sender(const std::string& socket) {
     sockaddr_un address{.sun_family = AF_UNIX};
     struct stat status{};
     if (socket.size() >= sizeof address.sun_path || ::stat(socket.c_str(), &status) != 0 ||
@@ -38,8 +38,8 @@ Outbox::Send syslog_sender(const std::string& socket) {
     socket.copy(&address.sun_path[0], socket.size());
     return [address](const protocol::Incident& incident) {
         const sys::Fd sender{sys::check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket")};
-        const timeval patience{.tv_sec = 5};
-        ::setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+        const timeval timeout{.tv_sec = 5};
+        ::setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
         const auto message = sys::format(
             "<{}>agentbox: {}", LOG_AUTHPRIV | (incident.is_critical ? LOG_ALERT : LOG_CRIT), incident.json);
         sys::check(::sendto(sender.get(), message.data(), message.size(), 0,
@@ -72,8 +72,8 @@ public:
     }
 
     void send(const protocol::Incident& incident) const {
-        http_client::Steps steps;
-        http_client::Connection stream{steps, url_, tls_};
+        http_client::BlockingRunner runner;
+        http_client::Connection stream{runner, url_, tls_};
         const auto now = std::to_string(std::time(nullptr));
         http::request<http::string_body> request{http::verb::post, url_.target, 11, incident.json};
         request.set(http::field::host, url_.authority);
@@ -84,12 +84,12 @@ public:
         request.set("Agentbox-Signature", "sha256=" + hmac(secret_, now + "." + incident.json));
         request.keep_alive(false);
         request.prepare_payload();
-        steps.take("send", [&](const auto& done) { http::async_write(stream, request, done); });
+        runner.run("send", [&](const auto& done) { http::async_write(stream, request, done); });
 
         boost::beast::flat_buffer buffer;
         http::response_parser<http::empty_body> reply;
         reply.skip(true);
-        steps.take("read the reply",
+        runner.run("read the reply",
                    [&](const auto& done) { http::async_read_header(stream, buffer, reply, done); });
         if (const auto status = reply.get().result_int(); status / 100 != 2)
             throw HostError{sys::format("the reply was HTTP {}", status)};
@@ -103,7 +103,7 @@ private:
 
 }  // namespace
 
-Outbox::Send webhook_sender(const protocol::Destinations& destinations) {
+DeliveryQueue::Send webhook_sender(const protocol::Destinations& destinations) {
     return [hook = std::make_shared<Webhook>(destinations)](const protocol::Incident& incident) {
         hook->send(incident);
     };

@@ -5,7 +5,7 @@
 // Each throws PolicyError for a destination that could never work.
 namespace agentbox::alerts {
 
-Outbox::Send webhook_sender(const protocol::Destinations& destinations);
-Outbox::Send syslog_sender(const std::string& socket);
+DeliveryQueue::Send webhook_sender(const protocol::Destinations& destinations);
+DeliveryQueue::Send syslog_sender(const std::string& socket);
 
 }  // namespace agentbox::alerts

@@ -15,7 +15,7 @@ namespace agentbox::http_client {
 using Socket = asio::basic_stream_socket<asio::ip::tcp, Connection::executor_type>;
 using Resolver = asio::ip::basic_resolver<asio::ip::tcp, Connection::executor_type>;
 
-void Steps::take(std::string_view action, const std::function<void(Done)>& begin) {
+void BlockingRunner::run(std::string_view action, const std::function<void(Done)>& begin) {
     *outcome_ = asio::error::timed_out;
     begin(Done{outcome_});
     context.restart();
@@ -41,10 +41,10 @@ struct Connection::Streams {
     std::optional<asio::ssl::stream<Socket&>> secure;
 };
 
-Connection::Connection(Steps& steps, const policy::Url& url, const Tls& tls)
-    : executor_{steps.context.get_executor()}, streams_{std::make_unique<Streams>(executor_)} {
+Connection::Connection(BlockingRunner& runner, const policy::Url& url, const Tls& tls)
+    : executor_{runner.context.get_executor()}, streams_{std::make_unique<Streams>(executor_)} {
     const auto addresses = Resolver{executor_}.resolve(url.host, url.port);
-    steps.take("connect", [&](const Steps::Done& done) {
+    runner.run("connect", [&](const BlockingRunner::Done& done) {
         asio::async_connect(streams_->plain, addresses,
                             [done](Code error, const asio::ip::tcp::endpoint&) { done(error); });
     });
@@ -56,7 +56,7 @@ Connection::Connection(Steps& steps, const policy::Url& url, const Tls& tls)
     asio::ip::make_address(url.host, is_name);
     if (is_name) ::SSL_set_tlsext_host_name(stream.native_handle(), url.host.c_str());
     stream.set_verify_callback(asio::ssl::host_name_verification{url.host});
-    steps.take("secure the connection", [&](const Steps::Done& done) {
+    runner.run("secure the connection", [&](const BlockingRunner::Done& done) {
         stream.async_handshake(asio::ssl::stream_base::client, done);
     });
 }

@@ -24,7 +24,7 @@ namespace asio = boost::asio;
 using Code = boost::system::error_code;
 
 /// Runs Asio's asynchronous operations one after another, blocking for each, under one deadline.
-class Steps {
+class BlockingRunner {
 public:
     /// The completion handler for an operation.
     struct Done {
@@ -33,14 +33,14 @@ public:
     };
 
     /// Throws HostError if the operation fails or time runs out.
-    void take(std::string_view action, const std::function<void(Done)>& begin);
+    void run(std::string_view action, const std::function<void(Done)>& begin);
 
     asio::io_context context;
 
 private:
-    static constexpr std::chrono::seconds patience{10};
+    static constexpr std::chrono::seconds timeout{10};
 
-    std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + patience;
+    std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + timeout;
     std::shared_ptr<Code> outcome_ = std::make_shared<Code>();
 };
 
@@ -56,7 +56,7 @@ public:
     using executor_type = asio::io_context::executor_type;  // NOLINT(readability-identifier-naming)
 
     /// Connects, or throws HostError.
-    Connection(Steps& steps, const policy::Url& url, const Tls& tls);
+    Connection(BlockingRunner& runner, const policy::Url& url, const Tls& tls);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
     Connection(Connection&&) = delete;

@@ -23,9 +23,9 @@ namespace agentbox::egress {
 namespace {
 
 /// A cell's name server. It gives each name an address of its own inside the cell, and makes no real look-up.
-class Names {
+class NameServer {
 public:
-    Names(Desk& desk, sys::Fd socket) : desk_{desk}, socket_{std::move(socket)} {}
+    NameServer(ProxyState& state, sys::Fd socket) : state_{state}, socket_{std::move(socket)} {}
 
     [[nodiscard]] int fd() const { return socket_.get(); }
 
@@ -38,7 +38,7 @@ public:
 private:
     std::optional<net::Address> alias_for(const std::string& name);
 
-    Desk& desk_;
+    ProxyState& state_;
     sys::Fd socket_;
     std::map<std::string, net::Address> aliases_;
     std::map<std::string, std::string> names_;
@@ -49,7 +49,7 @@ using protocol::Rule;
 
 constexpr std::uint32_t first_alias = 0xF0000001;  // 240.0.0.1: that range is reserved, so no server has one.
 
-bool Names::serve() {
+bool NameServer::serve() {
     std::array<char, 512> bytes{};
     sockaddr_storage sender{};
     socklen_t sender_size = sizeof sender;
@@ -63,8 +63,8 @@ bool Names::serve() {
     const bool is_name = parse_host(name) == name && !net::Address::parse(name) && !name.ends_with(".arpa");
     const bool is_second_half = pairs_.is_second_half(*query);
     const bool is_of_alias = name.ends_with(".240.in-addr.arpa");
-    if (rule && !is_second_half && !is_of_alias && (rule != Rule::lookup || !desk_.rules()->knows(name)))
-        desk_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});
+    if (rule && !is_second_half && !is_of_alias && (rule != Rule::lookup || !state_.rules()->knows(name)))
+        state_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});
 
     // A forbidden name gets an address too, so that the program can connect and be told which rule it needs.
     const auto alias = rule == Rule::lookup && is_name ? alias_for(name) : std::nullopt;
@@ -73,37 +73,40 @@ bool Names::serve() {
     return true;
 }
 
-std::optional<net::Address> Names::alias_for(const std::string& name) {
+std::optional<net::Address> NameServer::alias_for(const std::string& name) {
     if (const auto known = aliases_.find(name); known != aliases_.end()) return known->second;
     if (aliases_.size() >= protocol::most_aliases) return std::nullopt;
     const auto number = htonl(first_alias + aliases_.size());
     const auto alias = net::Address::from_bytes({reinterpret_cast<const char*>(&number), sizeof number});
     aliases_[name] = alias;
     names_[alias.to_text()] = name;
-    desk_.tell(protocol::Alias{alias.to_text(), desk_.harmless(name)});
+    state_.send_to_host(protocol::Alias{alias.to_text(), state_.sanitize(name)});
     return alias;
 }
 
-std::string Names::host_at(const net::Address& address) const {
+std::string NameServer::host_at(const net::Address& address) const {
     const auto known = names_.find(address.to_text());
     return known == names_.end() ? address.to_text() : known->second;
 }
 
 // More connections may be open than have permits, since an idle or waiting one costs only a thread.
-constexpr std::uint64_t open_for_each_slot = 8;
+constexpr std::uint64_t open_for_each_permit = 8;
 constexpr auto idle_before_closing = std::chrono::milliseconds{500};
 // Excess connections that get an error reply. Later ones are just closed.
-constexpr std::size_t most_told_too_many = 16;
+constexpr std::size_t most_excess_answered = 16;
 constexpr auto time_to_make_room = std::chrono::milliseconds{100};
 constexpr int most_drained = 4096;
 
 // How long to wait for what a program sent just before it hung up to be checked and passed on.
 constexpr auto time_to_settle = std::chrono::seconds{1};
 
-class Gate {
+class CellProxy {
 public:
-    Gate(Desk& desk, HostChannel& host, sys::Fd name_server, std::vector<sys::Fd> listeners)
-        : desk_{desk}, host_{host}, names_{desk, std::move(name_server)}, listeners_{std::move(listeners)} {}
+    CellProxy(ProxyState& state, HostChannel& host, sys::Fd name_server, std::vector<sys::Fd> listeners)
+        : state_{state},
+          host_{host},
+          names_{state, std::move(name_server)},
+          listeners_{std::move(listeners)} {}
 
     /// Exits the process when done, so that no thread has to be joined.
     [[noreturn]] void run() {
@@ -112,7 +115,7 @@ public:
             sys::PollSet events;
             events.watch(names_.fd(), POLLIN, [this] { names_.serve(); });
             for (auto& listener : listeners_) events.watch(listener.get(), POLLIN, [&] { accept(listener); });
-            events.watch(ended_.fd(), POLLIN, [this] { sweep(); });
+            events.watch(ended_.fd(), POLLIN, [this] { remove_ended(); });
             events.watch(host_.fd(), POLLIN, [this] {
                 if (!host_.fill()) ::_exit(0);
             });
@@ -121,7 +124,7 @@ public:
     }
 
 private:
-    struct Served {
+    struct ServedConnection {
         std::unique_ptr<Connection> connection;
         std::atomic<bool> has_ended = false;
         bool was_awaited = false;
@@ -141,19 +144,19 @@ private:
             net::parse_endpoint({reinterpret_cast<const char*>(&address), size}).value_or(net::Endpoint{});
 
         const auto most =
-            std::min(desk_.setup.connections() * open_for_each_slot, Setup::most_connections_ever);
+            std::min(state_.config.connections() * open_for_each_permit, ProxyConfig::most_connections_ever);
         if (served_.size() >= most) await_hung_up(time_to_make_room);
         if (served_.size() >= most) close_longest_idle();
         const bool is_too_many =
-            std::cmp_greater_equal(std::ranges::count_if(served_, &Served::is_counted), most);
-        if (served_.size() >= most + most_told_too_many) {
-            desk_.report(violations::limit_hit(protocol::Rule::connections));
+            std::cmp_greater_equal(std::ranges::count_if(served_, &ServedConnection::is_counted), most);
+        if (served_.size() >= most + most_excess_answered) {
+            state_.report(violations::limit_hit(protocol::Rule::connections));
             return true;
         }
-        Served& served = served_.emplace_back();
+        ServedConnection& served = served_.emplace_back();
         served.is_counted = !is_too_many;
         served.connection = std::make_unique<Connection>(
-            desk_, std::move(socket), Destination{names_.host_at(end.address), end.port}, is_too_many);
+            state_, std::move(socket), Destination{names_.host_at(end.address), end.port}, is_too_many);
         served.thread = std::async(std::launch::async, [&served, this] {
             served.connection->serve();
             served.has_ended = true;
@@ -162,33 +165,33 @@ private:
         return true;
     }
 
-    void sweep() {
+    void remove_ended() {
         ended_.clear();
-        served_.remove_if([](const Served& each) { return each.has_ended.load(); });
+        served_.remove_if([](const ServedConnection& each) { return each.has_ended.load(); });
     }
 
     /// Closes an idle connection to make room, as any server may. A program that keeps its reply objects
     /// often keeps their connections open too.
     void close_longest_idle() {
-        const auto idle_since = [](const Served& each) { return each.connection->idle_since(); };
+        const auto idle_since = [](const ServedConnection& each) { return each.connection->idle_since(); };
         const auto longest = std::ranges::min_element(served_, {}, idle_since);
         if (longest == served_.end() || idle_since(*longest) > sys::Clock::now() - idle_before_closing)
             return;
         longest->connection->cut();
         longest->thread.wait_for(time_to_make_room);
-        sweep();
+        remove_ended();
     }
 
     /// Waits for the connections whose program has hung up. One that outlasts the wait is only half-closed,
     /// and is not waited for again.
-    void await_hung_up(sys::Clock::duration patience) {
-        const auto deadline = sys::Clock::now() + patience;
+    void await_hung_up(sys::Clock::duration timeout) {
+        const auto deadline = sys::Clock::now() + timeout;
         for (auto& each : served_) {
             if (each.was_awaited || !each.connection->has_hung_up()) continue;
             each.was_awaited = true;
             each.thread.wait_until(deadline);
         }
-        sweep();
+        remove_ended();
     }
 
     void settle(bool closes) {
@@ -201,35 +204,35 @@ private:
             for (auto& each : served_) each.connection->cut();
             served_.clear();
         }
-        desk_.tell(protocol::Settled{});
+        state_.send_to_host(protocol::Settled{});
         if (closes) ::_exit(0);
     }
 
     void take_messages() {
         while (const auto message = host_.next()) {
-            if (const auto* order = std::get_if<protocol::Settle>(&*message)) {
-                settle(order->closes);
+            if (const auto* request = std::get_if<protocol::Settle>(&*message)) {
+                settle(request->closes);
                 continue;
             }
-            const auto before = desk_.rules();
-            desk_.tighten(std::get<protocol::Rules>(*message).plain());
-            for (auto& each : served_) each.connection->review(*before, *desk_.rules());
+            const auto before = state_.rules();
+            state_.tighten(std::get<protocol::Rules>(*message).plain());
+            for (auto& each : served_) each.connection->enforce_tightening(*before, *state_.rules());
         }
     }
 
-    Desk& desk_;
+    ProxyState& state_;
     HostChannel& host_;
-    Names names_;
+    NameServer names_;
     std::vector<sys::Fd> listeners_;
     sys::Wakeup ended_;
-    std::list<Served> served_;
+    std::list<ServedConnection> served_;
 };
 
 }  // namespace
 
-void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
-                HostChannel& host, sys::Fd init) {
-    Desk desk{setup, own_addresses, order, host};
+void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
+                const protocol::ProxySecrets& secrets, HostChannel& host, sys::Fd init) {
+    ProxyState state{config, own_addresses, secrets, host};
     protocol::Channel<protocol::Trust, protocol::Sockets> cell{std::move(init), protocol::Peer::trusted};
     const auto sockets = cell.await();
     sys::Fd name_server = sockets ? cell.take_descriptor() : sys::Fd{};
@@ -237,15 +240,15 @@ void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const pro
     while (sockets && listeners.size() < sockets->listeners) listeners.push_back(cell.take_descriptor());
 
     // A cell sees a server's real certificate only where TLS is not inspected.
-    const bool sees_servers = std::ranges::any_of(setup.plan.allow.list, [](const NetworkRule& rule) {
+    const bool sees_servers = std::ranges::any_of(config.plan.allow.list, [](const NetworkRule& rule) {
         return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
     });
-    const auto trusted = desk.authority.to_pem() + (sees_servers ? setup.verifier.authorities() : "");
-    cell.send({trusted, desk.authority.file_name(), to_java_store(trusted)});
+    const auto trusted = state.authority.to_pem() + (sees_servers ? config.verifier.authorities() : "");
+    cell.send({trusted, state.authority.file_name(), to_java_store(trusted)});
     cell.release();
-    Gate gate{desk, host, std::move(name_server), std::move(listeners)};
+    CellProxy proxy{state, host, std::move(name_server), std::move(listeners)};
     try {
-        gate.run();
+        proxy.run();
     } catch (const std::exception&) {
         ::_exit(1);  // The host sees its socket close.
     }

@@ -5,7 +5,7 @@
 namespace agentbox::egress {
 
 /// Runs one cell's proxy until the host closes it.
-void serve_gate(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
-                HostChannel& host, sys::Fd init);
+void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
+                const protocol::ProxySecrets& secrets, HostChannel& host, sys::Fd init);
 
 }  // namespace agentbox::egress

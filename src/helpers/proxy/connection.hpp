@@ -13,13 +13,13 @@ namespace agentbox::egress {
 class Connection {
 public:
     /// `to` has the name that the program looked up, or else the address that it gave.
-    Connection(Desk& desk, sys::Fd socket, Destination to, bool is_one_too_many);
+    Connection(ProxyState& state, sys::Fd socket, Destination to, bool is_one_too_many);
 
     /// Runs on the connection's own thread.
     void serve();
 
     // These are called on the main thread of the cell's proxy.
-    void cut() { halt_.raise(); }
+    void cut() { cancellation_.cancel(); }
     [[nodiscard]] bool has_hung_up() const;
 
     /// When its last reply ended, or time_point::max() unless it is between requests.
@@ -27,33 +27,33 @@ public:
 
     /// Cuts the connection unless the tighter rules would also have allowed it, and handled it in the same
     /// way.
-    void review(const Rulebook& before, const Rulebook& now);
+    void enforce_tightening(const Rulebook& before, const Rulebook& now);
 
 private:
     friend class Transaction;
 
     void relay(Handling handling);
-    void converse(const std::optional<Refusal>& refusal);
+    void serve_http(const std::optional<Refusal>& refusal);
     bool await_next_request(MessageReader& requests);
-    void take_slot();
+    void acquire_permit();
     void linger();
 
     /// Throws Refused unless the name that the program gave, in TLS or in a Host header, is the
     /// destination's.
     void check_name(const std::optional<Destination>& given, std::string_view as);
-    void set_question(std::optional<Question> question);
+    void set_request_info(std::optional<RequestInfo> request_info);
 
-    Desk& desk_;
-    Halt halt_;
+    ProxyState& state_;
+    Cancellation cancellation_;
     Stream program_;
     std::unique_ptr<Stream> server_;
-    Slots::Claim slot_{desk_.slots, server_};
+    ConnectionLimit::Permit permit_{state_.connection_limit, server_};
     std::atomic<sys::Clock::time_point> idle_since_ = sys::Clock::time_point::max();
     bool is_one_too_many_;
 
     std::mutex mutex_;  ///< Held to write the members below, and for the main thread to read them.
     Destination to_;
-    std::optional<Question> question_;
+    std::optional<RequestInfo> request_info_;
 };
 
 }  // namespace agentbox::egress

@@ -10,52 +10,53 @@ constexpr auto long_wait = std::chrono::seconds{2};
 
 }  // namespace
 
-void Slots::Claim::take(const Halt& halt, const std::function<void()>& on_long_wait) {
-    std::unique_lock lock{slots_.mutex_};
-    if (has_slot_) return;
-    if (slots_.free_ == 0 && !slots_.idle_.empty()) slots_.idle_.front()->pass_on();
-    if (slots_.free_ > 0) {
-        --slots_.free_;
-        has_slot_ = true;
+void ConnectionLimit::Permit::take(const Cancellation& cancellation,
+                                   const std::function<void()>& on_long_wait) {
+    std::unique_lock lock{limit_.mutex_};
+    if (is_granted_) return;
+    if (limit_.free_ == 0 && !limit_.idle_.empty()) limit_.idle_.front()->hand_over();
+    if (limit_.free_ > 0) {
+        --limit_.free_;
+        is_granted_ = true;
         return;
     }
-    std::array turn{pollfd{turn_.emplace().fd(), POLLIN, 0}};
-    slots_.waiting_.push_back(this);
+    std::array turn{pollfd{granted_.emplace().fd(), POLLIN, 0}};
+    limit_.waiting_.push_back(this);
     lock.unlock();
-    if (halt.wait(turn, sys::Clock::now() + long_wait)) return;
+    if (cancellation.wait(turn, sys::Clock::now() + long_wait)) return;
     on_long_wait();
-    halt.wait(turn);
+    cancellation.wait(turn);
 }
 
-void Slots::Claim::keep_idle() {
-    const std::lock_guard lock{slots_.mutex_};
-    if (has_slot_ && server_ && slots_.waiting_.empty()) return slots_.idle_.push_back(this);
-    pass_on();
+void ConnectionLimit::Permit::keep_idle() {
+    const std::lock_guard lock{limit_.mutex_};
+    if (is_granted_ && server_ && limit_.waiting_.empty()) return limit_.idle_.push_back(this);
+    hand_over();
 }
 
-void Slots::Claim::resume() {
-    const std::lock_guard lock{slots_.mutex_};
-    slots_.idle_.remove(this);
+void ConnectionLimit::Permit::resume() {
+    const std::lock_guard lock{limit_.mutex_};
+    limit_.idle_.remove(this);
 }
 
-void Slots::Claim::give_up() {
-    const std::lock_guard lock{slots_.mutex_};
-    slots_.waiting_.remove(this);
-    pass_on();
+void ConnectionLimit::Permit::release() {
+    const std::lock_guard lock{limit_.mutex_};
+    limit_.waiting_.remove(this);
+    hand_over();
 }
 
-void Slots::Claim::pass_on() {
+void ConnectionLimit::Permit::hand_over() {
     server_.reset();
-    slots_.idle_.remove(this);
-    if (!std::exchange(has_slot_, false)) return;
-    if (slots_.waiting_.empty()) {
-        ++slots_.free_;
+    limit_.idle_.remove(this);
+    if (!std::exchange(is_granted_, false)) return;
+    if (limit_.waiting_.empty()) {
+        ++limit_.free_;
         return;
     }
-    Claim& next = *slots_.waiting_.front();
-    slots_.waiting_.pop_front();
-    next.has_slot_ = true;
-    if (next.turn_) next.turn_->notify();
+    Permit& next = *limit_.waiting_.front();
+    limit_.waiting_.pop_front();
+    next.is_granted_ = true;
+    if (next.granted_) next.granted_->notify();
 }
 
 }  // namespace agentbox::egress

@@ -63,7 +63,7 @@ std::vector<std::string> readable_paths() {
     return paths;
 }
 
-void fork_gate(const Setup& setup, const std::string& filter, sys::Fd to_host, sys::Fd to_init) {
+void fork_cell_proxy(const ProxyConfig& config, const std::string& filter, sys::Fd to_host, sys::Fd to_init) {
     const pid_t proxy = ::getpid();
     if (::fork() != 0) return;  // If it failed, the cell's init finds its socket closed.
     HostChannel host{std::move(to_host), protocol::Peer::trusted};
@@ -74,8 +74,8 @@ void fork_gate(const Setup& setup, const std::string& filter, sys::Fd to_host, s
         const OwnAddresses own_addresses;
         cell::restrict_to_reading(cell::usable_landlock_version(), readable_paths());
         cell::load_filter(filter);
-        if (const auto order = host.await())
-            serve_gate(setup, own_addresses, std::get<protocol::ProxySecrets>(*order), host,
+        if (const auto secrets = host.await())
+            serve_cell(config, own_addresses, std::get<protocol::ProxySecrets>(*secrets), host,
                        std::move(to_init));
     });
 }
@@ -86,10 +86,10 @@ void serve(Host& host) {
     for (const int signal : {SIGPIPE, SIGCHLD}) sys::set_signal(signal, SIG_IGN);
     auto first = host.await();
     if (!first) return;
-    const Setup setup{std::get<protocol::ProxyPlan>(std::move(*first))};
+    const ProxyConfig config{std::get<protocol::ProxyPlan>(std::move(*first))};
     const auto filter = levels::compile_gate_filter();
     // Issue one certificate now, so that OpenSSL loads all that it needs before a cell's proxy is confined.
-    Authority{std::chrono::seconds{0}}.certificate_for("localhost");
+    CertificateAuthority{std::chrono::seconds{0}}.certificate_for("localhost");
     shrink_stacks();
     give_up_privileges();
     host.send(protocol::ProxyReady{});
@@ -97,7 +97,7 @@ void serve(Host& host) {
     for (bool is_open = true; is_open;) {
         while (host.next()) {
             sys::Fd to_host = host.take_descriptor();
-            fork_gate(setup, filter, std::move(to_host), host.take_descriptor());
+            fork_cell_proxy(config, filter, std::move(to_host), host.take_descriptor());
         }
         sys::PollSet events;
         events.watch(host.fd(), POLLIN, [&] { is_open = host.fill(); });

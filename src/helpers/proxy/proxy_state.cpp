@@ -12,104 +12,106 @@ using protocol::Rule;
 
 constexpr std::size_t longest_recorded = 1024;
 
-Guarded guarded_by(const Setup& setup, const protocol::ProxySecrets& order) {
-    Guarded guarded{&setup.patterns};
-    for (const auto& secret : order.secrets)
+GuardedData guarded_by(const ProxyConfig& config, const protocol::ProxySecrets& secrets) {
+    GuardedData guarded{&config.patterns};
+    for (const auto& secret : secrets.secrets)
         guarded.values.push_back({"secret " + secret.name, secret.value});
     return guarded;
 }
 
-void check_room(std::uint64_t spent, std::uint64_t more, std::optional<std::uint64_t> limit, Rule rule) {
+void check_quota(std::uint64_t spent, std::uint64_t more, std::optional<std::uint64_t> limit, Rule rule) {
     if (limit && more > *limit - spent)
         throw Refused{{rule, sys::format("it needs a higher {}", violations::limit_hit(rule).target)}};
 }
 
 }  // namespace
 
-Desk::Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
-           HostChannel& host)
-    : setup{setup},
+ProxyState::ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses,
+                       const protocol::ProxySecrets& secrets, HostChannel& host)
+    : config{config},
       own_addresses{own_addresses},
-      guarded{guarded_by(setup, order)},
-      vault{order.secrets},
-      authority{std::chrono::seconds{order.lifetime_seconds}},
-      slots{setup.connections()},
+      guarded{guarded_by(config, secrets)},
+      injector{secrets.secrets},
+      authority{std::chrono::seconds{secrets.lifetime_seconds}},
+      connection_limit{config.connections()},
       host_{host},
-      rules_{std::make_shared<Rulebook>(setup.plan.allow.plain())} {}
+      rules_{std::make_shared<Rulebook>(config.plan.allow.plain())} {}
 
-std::shared_ptr<const Rulebook> Desk::rules() const {
+std::shared_ptr<const Rulebook> ProxyState::rules() const {
     const std::lock_guard lock{mutex_};
     return rules_;
 }
 
-void Desk::tighten(const std::vector<NetworkRule>& rules) {
+void ProxyState::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{mutex_};
     auto tighter = std::make_shared<Rulebook>(*rules_);
     tighter->tighten(rules);
     rules_ = std::move(tighter);
 }
 
-void Desk::tell(const protocol::FromCellProxy& message) {
+void ProxyState::send_to_host(const protocol::FromCellProxy& message) {
     const std::lock_guard lock{host_mutex_};
     host_.send(message);
 }
 
-void Desk::report(protocol::Attempt attempt) {
-    if (const auto stop_on = setup.plan.stop_on; stop_on && violations::severity_of(attempt.rule) >= *stop_on)
+void ProxyState::report(protocol::Attempt attempt) {
+    if (const auto stop_on = config.plan.stop_on;
+        stop_on && violations::severity_of(attempt.rule) >= *stop_on)
         is_stopped_ = true;
-    attempt.target = harmless(attempt.target);
-    tell(attempt);
+    attempt.target = sanitize(attempt.target);
+    send_to_host(attempt);
 }
 
-std::string Desk::harmless(std::string_view text) const {
+std::string ProxyState::sanitize(std::string_view text) const {
     if (text.empty()) return {};
     const auto masked = SearchMasker{guarded}.pass(text, true);
     return sys::escape_controls(masked.substr(0, longest_recorded)) +
            (masked.size() > longest_recorded ? "..." : "");
 }
 
-void Desk::check_running() const {
+void ProxyState::check_running() const {
     if (is_stopped_) throw Abandoned{"the cell is being stopped"};
 }
 
-void Desk::take_turn(const Halt& halt) {
+void ProxyState::wait_for_rate_limit(const Cancellation& cancellation) {
     check_running();
-    const auto rate = setup.plan.rate;
+    const auto rate = config.plan.rate;
     if (!rate) return;
     constexpr sys::Clock::duration burst = std::chrono::seconds{1};
     const auto now = sys::Clock::now();
     std::unique_lock lock{mutex_};
-    const auto turn = next_turn_ = std::max(next_turn_, now - burst) + (burst / static_cast<long>(*rate));
+    const auto turn = next_request_at_ =
+        std::max(next_request_at_, now - burst) + (burst / static_cast<long>(*rate));
     lock.unlock();
     if (turn <= now) return;
     report(violations::limit_hit(Rule::request_rate));
-    halt.wait({}, turn);
+    cancellation.wait({}, turn);
 }
 
-void Desk::spend_upload(std::uint64_t bytes) {
+void ProxyState::count_upload(std::uint64_t bytes) {
     check_running();
     const std::lock_guard lock{mutex_};
-    check_room(uploaded_, bytes, setup.plan.upload, Rule::upload);
+    check_quota(uploaded_, bytes, config.plan.upload, Rule::upload);
     uploaded_ += bytes;
 }
 
-void Desk::spend_download(std::uint64_t bytes) {
+void ProxyState::count_download(std::uint64_t bytes) {
     const std::lock_guard lock{mutex_};
     const auto before = downloaded_;
     // Count up to the limit even if this is refused, so that no further request is sent.
-    downloaded_ = std::min(before + bytes, setup.plan.download.value_or(before + bytes));
-    check_room(before, bytes, setup.plan.download, Rule::download);
+    downloaded_ = std::min(before + bytes, config.plan.download.value_or(before + bytes));
+    check_quota(before, bytes, config.plan.download, Rule::download);
 }
 
-void Desk::check_download(std::uint64_t bytes) const {
+void ProxyState::check_download(std::uint64_t bytes) const {
     const std::lock_guard lock{mutex_};
-    check_room(downloaded_, bytes, setup.plan.download, Rule::download);
+    check_quota(downloaded_, bytes, config.plan.download, Rule::download);
 }
 
-Visit::Visit(Desk& desk, const Destination& to, std::string protocol)
-    : record{.protocol = std::move(protocol), .host = to.host, .port = to.port}, desk_{desk} {}
+RequestRecord::RequestRecord(ProxyState& state, const Destination& to, std::string protocol)
+    : fields{.protocol = std::move(protocol), .host = to.host, .port = to.port}, state_{state} {}
 
-Visit::~Visit() {
+RequestRecord::~RequestRecord() {
     try {
         send();
     } catch (const std::exception&) {
@@ -117,34 +119,34 @@ Visit::~Visit() {
     }
 }
 
-void Visit::end_with(const std::exception& fault) {
-    record.reason = fault.what();
+void RequestRecord::end_with(const std::exception& fault) {
+    fields.reason = fault.what();
     const auto* refused = dynamic_cast<const Refused*>(&fault);
     if (refused == nullptr) return;
     // Only the reply is withheld from a request that has been sent.
-    record.allowed = record.allowed && refused->rule == Rule::download;
-    if (record.allowed) record.reason = "the server got it, but to receive the reply " + record.reason;
-    const auto place = net::with_port(record.host, record.port);
-    desk_.report(refused->rule >= Rule::timeout ? violations::limit_hit(refused->rule)
-                                                : protocol::Attempt{refused->rule, refused->detail + place});
+    fields.allowed = fields.allowed && refused->rule == Rule::download;
+    if (fields.allowed) fields.reason = "the server got it, but to receive the reply " + fields.reason;
+    const auto place = net::with_port(fields.host, fields.port);
+    state_.report(refused->rule >= Rule::timeout ? violations::limit_hit(refused->rule)
+                                                 : protocol::Attempt{refused->rule, refused->detail + place});
 }
 
-void Visit::count_sent(std::size_t bytes) {
-    desk_.spend_upload(bytes);
-    record.bytes_sent += bytes;
+void RequestRecord::count_sent(std::size_t bytes) {
+    state_.count_upload(bytes);
+    fields.bytes_sent += bytes;
 }
 
-void Visit::count_received(std::size_t bytes) {
-    desk_.spend_download(bytes);
-    record.bytes_received += bytes;
+void RequestRecord::count_received(std::size_t bytes) {
+    state_.count_download(bytes);
+    fields.bytes_received += bytes;
 }
 
-void Visit::send() {
+void RequestRecord::send() {
     if (std::exchange(is_sent_, true)) return;
-    protocol::WireRequest sent{record};
-    for (auto* text : {&sent.host, &sent.method, &sent.path, &sent.reason}) *text = desk_.harmless(*text);
+    protocol::WireRequest sent{fields};
+    for (auto* text : {&sent.host, &sent.method, &sent.path, &sent.reason}) *text = state_.sanitize(*text);
     sent.seconds = std::chrono::duration<double>{sys::Clock::now() - began_}.count();
-    desk_.tell(sent);
+    state_.send_to_host(sent);
 }
 
 }  // namespace agentbox::egress

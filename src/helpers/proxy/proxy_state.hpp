@@ -18,8 +18,8 @@ namespace agentbox::egress {
 using HostChannel = protocol::Channel<protocol::FromCellProxy, protocol::ToCellProxy>;
 
 /// Made once by the main proxy process, and inherited by each cell's proxy.
-struct Setup {
-    explicit Setup(protocol::ProxyPlan given) : plan{std::move(given)} {}
+struct ProxyConfig {
+    explicit ProxyConfig(protocol::ProxyPlan given) : plan{std::move(given)} {}
 
     static constexpr std::uint64_t most_connections_ever = 4096;
 
@@ -29,38 +29,38 @@ struct Setup {
 
     protocol::ProxyPlan plan;
     Patterns patterns{plan.detect, plan.patterns};
-    Verifier verifier{plan.upstream_ca};
+    ServerVerifier verifier{plan.upstream_ca};
 };
 
 /// The state that one cell's connections share. Any thread may use it.
-class Desk {
+class ProxyState {
 public:
-    Desk(const Setup& setup, const OwnAddresses& own_addresses, const protocol::ProxySecrets& order,
-         HostChannel& host);
+    ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses,
+               const protocol::ProxySecrets& secrets, HostChannel& host);
 
     [[nodiscard]] std::shared_ptr<const Rulebook> rules() const;
     void tighten(const std::vector<NetworkRule>& rules);
 
-    void tell(const protocol::FromCellProxy& message);
+    void send_to_host(const protocol::FromCellProxy& message);
     void report(protocol::Attempt attempt);
 
     /// Masks, escapes and shortens text that the program chose, for a result or a log.
-    [[nodiscard]] std::string harmless(std::string_view text) const;
+    [[nodiscard]] std::string sanitize(std::string_view text) const;
 
     /// Waits until the rate allows another request.
-    void take_turn(const Halt& halt);
+    void wait_for_rate_limit(const Cancellation& cancellation);
 
     // These count bytes that are about to pass, and throw Refused if they may not.
-    void spend_upload(std::uint64_t bytes);
-    void spend_download(std::uint64_t bytes);
+    void count_upload(std::uint64_t bytes);
+    void count_download(std::uint64_t bytes);
     void check_download(std::uint64_t bytes) const;
 
-    const Setup& setup;
+    const ProxyConfig& config;
     const OwnAddresses& own_addresses;
-    const Guarded guarded;
-    const Vault vault;
-    Authority authority;
-    Slots slots;
+    const GuardedData guarded;
+    const SecretInjector injector;
+    CertificateAuthority authority;
+    ConnectionLimit connection_limit;
 
 private:
     void check_running() const;
@@ -69,21 +69,21 @@ private:
     std::mutex host_mutex_;
     mutable std::mutex mutex_;
     std::shared_ptr<const Rulebook> rules_;
-    sys::Clock::time_point next_turn_;
+    sys::Clock::time_point next_request_at_;
     std::uint64_t uploaded_ = 0;
     std::uint64_t downloaded_ = 0;
     std::atomic<bool> is_stopped_ = false;  ///< Set when a violation reaches observe.stop_on.
 };
 
 /// The record of one request. It is sent to the host once: by send(), or else on destruction.
-class Visit {
+class RequestRecord {
 public:
-    Visit(Desk& desk, const Destination& to, std::string protocol);
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    Visit(Visit&&) = delete;
-    Visit& operator=(Visit&&) = delete;
-    ~Visit();
+    RequestRecord(ProxyState& state, const Destination& to, std::string protocol);
+    RequestRecord(const RequestRecord&) = delete;
+    RequestRecord& operator=(const RequestRecord&) = delete;
+    RequestRecord(RequestRecord&&) = delete;
+    RequestRecord& operator=(RequestRecord&&) = delete;
+    ~RequestRecord();
 
     /// Records why the request failed. A refusal is also reported as a violation.
     void end_with(const std::exception& fault);
@@ -92,10 +92,10 @@ public:
     void count_received(std::size_t bytes);
     void send();
 
-    NetworkRequest record;
+    NetworkRequest fields;
 
 private:
-    Desk& desk_;
+    ProxyState& state_;
     sys::Clock::time_point began_ = sys::Clock::now();
     bool is_sent_ = false;
 };

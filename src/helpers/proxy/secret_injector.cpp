@@ -12,7 +12,7 @@ namespace {
 
 using protocol::Rule;
 
-constexpr std::size_t never_by_chance = 16;
+constexpr std::size_t shortest_distinctive_secret = 16;
 constexpr std::string_view basic = "basic ";
 
 /// A header's value as the server will read it: Basic credentials are decoded.
@@ -41,13 +41,13 @@ private:
 
 }  // namespace
 
-bool Vault::Entry::is_for(const Destination& to, Protocol protocol) const {
+bool SecretInjector::Entry::is_for(const Destination& to, Protocol protocol) const {
     return protocol == Protocol::https && std::ranges::any_of(hosts, [&](const HostPattern& host) {
                return host.closeness(to.host) > 0 && host.given_port.value_or(to.port) == to.port;
            });
 }
 
-bool Vault::Entry::may_go_in(const Head::Field& field) const {
+bool SecretInjector::Entry::may_go_in(const Head::Field& field) const {
     const bool has_expired =
         secret.expiry && sys::Clock::now().time_since_epoch() >= std::chrono::nanoseconds{*secret.expiry};
     return !has_expired && std::ranges::any_of(secret.headers, [&](const std::string& name) {
@@ -55,22 +55,22 @@ bool Vault::Entry::may_go_in(const Head::Field& field) const {
     });
 }
 
-Vault::Vault(std::vector<protocol::SecretValue> secrets) {
+SecretInjector::SecretInjector(std::vector<protocol::SecretValue> secrets) {
     for (auto& secret : secrets) {
         if (secret.hosts.empty()) continue;
         Entry& entry = entries_.emplace_back(Entry{.placeholder = protocol::placeholder_for(secret.name)});
         for (const auto& host : secret.hosts) entry.hosts.push_back(HostPattern::parse(host));
-        entry.spellings = spellings_of(secret.value);
+        entry.encodings = encodings_of(secret.value);
         entry.secret = std::move(secret);
     }
 }
 
-bool Vault::has_one_for(const Destination& to) const {
+bool SecretInjector::has_one_for(const Destination& to) const {
     return std::ranges::any_of(entries_,
                                [&](const Entry& entry) { return entry.is_for(to, Protocol::https); });
 }
 
-void Vault::put_placeholders(Head& request, const Destination& to, Protocol protocol) const {
+void SecretInjector::put_placeholders(Head& request, const Destination& to, Protocol protocol) const {
     for (const auto& entry : entries_) {
         if (!entry.secret.is_in_cell || !entry.is_for(to, protocol)) continue;
         for (auto& field : request.fields) {
@@ -80,13 +80,14 @@ void Vault::put_placeholders(Head& request, const Destination& to, Protocol prot
     }
 }
 
-Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol protocol) const {
-    Filling filling;
+SecretInjector::Injection SecretInjector::put_values(Head& request, const Destination& to,
+                                                     Protocol protocol) const {
+    Injection injection;
     for (const auto& entry : entries_) {
         if (entry.is_for(to, Protocol::https)) {
-            std::ranges::copy(entry.spellings, std::back_inserter(filling.to_scrub));
-        } else if (entry.secret.value.size() >= never_by_chance) {
-            filling.to_scrub.push_back(entry.secret.value);
+            std::ranges::copy(entry.encodings, std::back_inserter(injection.to_mask));
+        } else if (entry.secret.value.size() >= shortest_distinctive_secret) {
+            injection.to_mask.push_back(entry.secret.value);
         }
         std::vector<std::string> filled;  // Only one header of each name gets the secret.
         for (auto& field : request.fields) {
@@ -96,16 +97,16 @@ Vault::Filling Vault::put_values(Head& request, const Destination& to, Protocol 
             if (entry.is_for(to, protocol) && entry.may_go_in(field)) {
                 given.replace(entry.placeholder, entry.secret.value);
                 filled.push_back(sys::lowercase(field.name));
-                if (!given.encoded().empty()) filling.to_scrub.push_back(given.encoded());
+                if (!given.encoded().empty()) injection.to_mask.push_back(given.encoded());
             } else {
-                filling.withheld.push_back(
+                injection.withheld.push_back(
                     {entry.is_for(to, protocol) ? Rule::secret_withheld : Rule::secret_misdirected,
                      sys::format("secret {} to {}", entry.secret.name, to.to_text())});
             }
         }
-        if (!filled.empty()) filling.names.push_back(entry.secret.name);
+        if (!filled.empty()) injection.names.push_back(entry.secret.name);
     }
-    return filling;
+    return injection;
 }
 
 }  // namespace agentbox::egress

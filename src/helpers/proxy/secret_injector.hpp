@@ -10,9 +10,9 @@
 namespace agentbox::egress {
 
 /// Replaces placeholders in requests with one task's secrets. It never changes, so any thread may use it.
-class Vault {
+class SecretInjector {
 public:
-    explicit Vault(std::vector<protocol::SecretValue> secrets);
+    explicit SecretInjector(std::vector<protocol::SecretValue> secrets);
 
     /// Whether any secret is for this destination, whose replies could then echo it.
     [[nodiscard]] bool has_one_for(const Destination& to) const;
@@ -21,19 +21,19 @@ public:
     /// has the secret's file may send the value there, and the leak check must not refuse that.
     void put_placeholders(Head& request, const Destination& to, Protocol protocol) const;
 
-    struct Filling {
+    struct Injection {
         std::vector<std::string> names;
         std::vector<protocol::Attempt> withheld;
-        std::vector<std::string> to_scrub;  ///< The texts to mask in the reply.
+        std::vector<std::string> to_mask;  ///< The texts to mask in the reply.
     };
-    Filling put_values(Head& request, const Destination& to, Protocol protocol) const;
+    Injection put_values(Head& request, const Destination& to, Protocol protocol) const;
 
 private:
     struct Entry {
         protocol::SecretValue secret;
         std::vector<HostPattern> hosts;
         std::string placeholder;
-        std::vector<std::string> spellings;
+        std::vector<std::string> encodings;
 
         [[nodiscard]] bool is_for(const Destination& to, Protocol protocol) const;
         [[nodiscard]] bool may_go_in(const Head::Field& field) const;

@@ -12,13 +12,13 @@
 
 namespace agentbox::egress {
 
-void Halt::check() const {
-    if (is_raised_) throw Abandoned{"it was cut off"};
+void Cancellation::check() const {
+    if (is_cancelled_) throw Abandoned{"it was cut off"};
 }
 
-bool Halt::wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point> deadline) const {
+bool Cancellation::wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point> deadline) const {
     std::vector<pollfd> all{sockets.begin(), sockets.end()};
-    all.push_back({bell_.fd(), POLLIN, 0});
+    all.push_back({wakeup_.fd(), POLLIN, 0});
     const int ready = sys::retry([&] {
         const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline.value_or(sys::Clock::now()) -
                                                                        sys::Clock::now());
@@ -30,8 +30,8 @@ bool Halt::wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point>
     return sys::check(ready, "wait for a socket") > 0;
 }
 
-Stream::Stream(sys::Fd socket, const Halt& halt, const Stream* program)
-    : socket_{std::move(socket)}, halt_{halt}, program_{program} {
+Stream::Stream(sys::Fd socket, const Cancellation& cancellation, const Stream* program)
+    : socket_{std::move(socket)}, cancellation_{cancellation}, program_{program} {
     sys::set_no_delay(fd());
 }
 
@@ -44,7 +44,7 @@ void Stream::wait(short events, bool is_for_reply) const {
     std::array<pollfd, 2> sockets{{{fd(), events, 0}, {-1, 0, 0}}};
     if (is_for_reply && program_ != nullptr)
         sockets[1] = {program_->fd(), program_->signs_of_hanging_up(), 0};
-    if (!halt_.wait(sockets, deadline)) fail("timed out");
+    if (!cancellation_.wait(sockets, deadline)) fail("timed out");
     if (sockets[0].revents == 0 && sockets[1].revents != POLLIN) throw Abandoned{"the program hung up"};
 }
 
@@ -86,7 +86,7 @@ std::optional<std::size_t> Stream::outcome_of(long result, short usual, short& a
 }
 
 std::optional<std::size_t> Stream::try_read(std::span<char> buffer, short& awaited) {
-    halt_.check();
+    cancellation_.check();
     if (!tls_) return outcome_of(::recv(fd(), buffer.data(), buffer.size(), 0), POLLIN, awaited);
     ::ERR_clear_error();
     return outcome_of(::SSL_read(tls_.get(), buffer.data(), static_cast<int>(buffer.size())), POLLIN,
@@ -94,7 +94,7 @@ std::optional<std::size_t> Stream::try_read(std::span<char> buffer, short& await
 }
 
 std::optional<std::size_t> Stream::try_write(std::string_view bytes, short& awaited) {
-    halt_.check();
+    cancellation_.check();
     if (!tls_) return outcome_of(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT, awaited);
     ::ERR_clear_error();
     return outcome_of(::SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())), POLLOUT,
@@ -158,7 +158,7 @@ bool advance(Flow& flow, std::size_t& sent, std::string& buffer, short& from_eve
 
 }  // namespace
 
-void pump(Flow up, Flow down, const Halt& halt) {
+void relay_both_ways(Flow up, Flow down, const Cancellation& cancellation) {
     std::string buffer(std::size_t{64} * 1024, '\0');
     std::array<std::size_t, 2> sent{};
     while (!up.has_ended || !down.has_ended) {
@@ -167,7 +167,7 @@ void pump(Flow up, Flow down, const Halt& halt) {
         const bool went_up = advance(up, sent[0], buffer, near.events, far.events);
         if (advance(down, sent[1], buffer, far.events, near.events) || went_up) continue;
         for (auto& socket : sockets) socket.fd = socket.events == 0 ? -1 : socket.fd;
-        halt.wait(sockets);
+        cancellation.wait(sockets);
     }
 }
 

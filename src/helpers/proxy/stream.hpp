@@ -18,11 +18,11 @@ namespace agentbox::egress {
 using Tls = std::unique_ptr<SSL, void (*)(SSL*)>;
 
 /// Lets another thread end every wait of one connection.
-class Halt {
+class Cancellation {
 public:
-    void raise() {
-        is_raised_ = true;
-        bell_.notify();
+    void cancel() {
+        is_cancelled_ = true;
+        wakeup_.notify();
     }
 
     /// Throws Abandoned if it has been cancelled.
@@ -32,8 +32,8 @@ public:
     bool wait(std::span<pollfd> sockets, std::optional<sys::Clock::time_point> deadline = {}) const;
 
 private:
-    std::atomic<bool> is_raised_ = false;
-    sys::Wakeup bell_;
+    std::atomic<bool> is_cancelled_ = false;
+    sys::Wakeup wakeup_;
 };
 
 /// A socket, with or without TLS. When it breaks, a stream to the program throws Abandoned, and one to a
@@ -42,7 +42,7 @@ class Stream {
 public:
     /// For a stream to a server, give the `program`'s stream too: once the program has hung up, no reply is
     /// waited for.
-    Stream(sys::Fd socket, const Halt& halt, const Stream* program = nullptr);
+    Stream(sys::Fd socket, const Cancellation& cancellation, const Stream* program = nullptr);
 
     [[nodiscard]] int fd() const { return socket_.get(); }
     [[nodiscard]] bool is_secure() const { return tls_ != nullptr; }
@@ -80,7 +80,7 @@ private:
     std::optional<std::size_t> outcome_of(long result, short usual, short& awaited) const;
 
     sys::Fd socket_;
-    const Halt& halt_;
+    const Cancellation& cancellation_;
     const Stream* program_;
     Tls tls_{nullptr, ::SSL_free};
 };
@@ -94,6 +94,6 @@ struct Flow {
 };
 
 /// Passes bytes both ways until both directions have ended. Neither direction waits for the other.
-void pump(Flow up, Flow down, const Halt& halt);
+void relay_both_ways(Flow up, Flow down, const Cancellation& cancellation);
 
 }  // namespace agentbox::egress

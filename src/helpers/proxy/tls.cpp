@@ -90,7 +90,8 @@ int choose_protocol(SSL* /*tls*/, const unsigned char** chosen, unsigned char* s
 
 }  // namespace
 
-Verifier::Verifier(const std::string& more_authorities) : context_{make_context(::TLS_client_method())} {
+ServerVerifier::ServerVerifier(const std::string& more_authorities)
+    : context_{make_context(::TLS_client_method())} {
     ::SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, nullptr);
     require_success(::SSL_CTX_set_default_verify_paths(context_.get()) == 1);
     require_success(::SSL_CTX_set_alpn_protos(context_.get(), bytes_of(only_http1), only_http1.size()) == 0);
@@ -112,7 +113,7 @@ Verifier::Verifier(const std::string& more_authorities) : context_{make_context(
         throw PolicyError{"network.upstream_ca: it has no certificate in PEM"};
 }
 
-Tls Verifier::for_host(const std::string& host) const {
+Tls ServerVerifier::for_host(const std::string& host) const {
     Tls tls = make_tls(context_.get());
     ::SSL_set_connect_state(tls.get());
     ::SSL_set_hostflags(tls.get(), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
@@ -125,7 +126,7 @@ Tls Verifier::for_host(const std::string& host) const {
     return tls;
 }
 
-Authority::Authority(std::chrono::seconds lifetime)
+CertificateAuthority::CertificateAuthority(std::chrono::seconds lifetime)
     : lifetime_{lifetime},
       key_{make_key()},
       servers_key_{make_key()},
@@ -136,7 +137,7 @@ Authority::Authority(std::chrono::seconds lifetime)
 }
 
 /// Issues a certificate for a host. With no host, issues the authority's own.
-std::shared_ptr<X509> Authority::issue(const std::string& host) const {
+std::shared_ptr<X509> CertificateAuthority::issue(const std::string& host) const {
     auto made = own(::X509_new(), ::X509_free);
     X509* const issuer = host.empty() ? made.get() : certificate_.get();
     std::uint64_t serial = 0;
@@ -170,15 +171,15 @@ std::shared_ptr<X509> Authority::issue(const std::string& host) const {
     return made;
 }
 
-std::string Authority::to_pem() const {
+std::string CertificateAuthority::to_pem() const {
     return pem_of(certificate_.get());
 }
 
-std::string Authority::file_name() const {
+std::string CertificateAuthority::file_name() const {
     return sys::format("{:08x}.0", ::X509_subject_name_hash(certificate_.get()));
 }
 
-std::shared_ptr<X509> Authority::certificate_for(const std::string& host) {
+std::shared_ptr<X509> CertificateAuthority::certificate_for(const std::string& host) {
     const std::lock_guard lock{mutex_};
     if (issued_.size() >= most_issued) issued_.clear();
     auto& certificate = issued_[host];
@@ -186,15 +187,15 @@ std::shared_ptr<X509> Authority::certificate_for(const std::string& host) {
     return certificate;
 }
 
-Tls Authority::for_program(const std::string& host) {
+Tls CertificateAuthority::for_program(const std::string& host) {
     Tls tls = make_tls(context_.get());
     ::SSL_set_accept_state(tls.get());
     ::SSL_set_ex_data(tls.get(), 0, const_cast<std::string*>(&host));
     return tls;
 }
 
-int Authority::choose_certificate(SSL* tls, void* authority) try {
-    auto& self = *static_cast<Authority*>(authority);
+int CertificateAuthority::choose_certificate(SSL* tls, void* authority) try {
+    auto& self = *static_cast<CertificateAuthority*>(authority);
     const auto host =
         parse_host(server_name_of(tls)).value_or(*static_cast<const std::string*>(::SSL_get_ex_data(tls, 0)));
     return ::SSL_use_cert_and_key(tls, self.certificate_for(host).get(), self.servers_key_.get(), nullptr, 1);

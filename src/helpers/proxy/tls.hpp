@@ -13,10 +13,10 @@
 namespace agentbox::egress {
 
 /// Makes TLS connections to real servers, and verifies their certificates.
-class Verifier {
+class ServerVerifier {
 public:
     /// Throws PolicyError. `more_authorities` is PEM, or empty.
-    explicit Verifier(const std::string& more_authorities);
+    explicit ServerVerifier(const std::string& more_authorities);
 
     [[nodiscard]] Tls for_host(const std::string& host) const;
 
@@ -29,9 +29,9 @@ private:
 };
 
 /// One cell's certificate authority. Its key is never written anywhere, and ends with the cell's proxy.
-class Authority {
+class CertificateAuthority {
 public:
-    explicit Authority(std::chrono::seconds lifetime);
+    explicit CertificateAuthority(std::chrono::seconds lifetime);
 
     [[nodiscard]] std::string to_pem() const;
 

@@ -38,60 +38,60 @@ bool is_open_and_silent(Stream& server) try {
 
 Transaction::Transaction(Connection& connection, MessageReader& requests)
     : connection_{connection},
-      desk_{connection.desk_},
+      state_{connection.state_},
       program_{connection.program_},
       requests_{requests},
       protocol_{program_.is_secure() ? Protocol::https : Protocol::http} {}
 
 bool Transaction::run() {
-    Visit visit{desk_, connection_.to_, ""};
+    RequestRecord record{state_, connection_.to_, ""};
     try {
         try {
-            desk_.take_turn(connection_.halt_);
-            if (!read_head(visit)) return false;
-            judge(visit);
-            connection_.take_slot();
-            begin_request(visit);
+            state_.wait_for_rate_limit(connection_.cancellation_);
+            if (!read_head(record)) return false;
+            judge(record);
+            connection_.acquire_permit();
+            begin_request(record);
         } catch (const Malformed& fault) {
             throw Refused{{Rule::bad_request, fault.what()}};
         }
-        return pass_reply(visit);
+        return pass_reply(record);
     } catch (const Refused& refused) {
-        visit.end_with(refused);
+        record.end_with(refused);
         const unsigned status = refused.rule == Rule::bad_request ? 400 : 403;
-        answer_fault(visit, visit.record.allowed ? 502 : status);
+        answer_fault(record, record.fields.allowed ? 502 : status);
     } catch (const Failed& failed) {
-        visit.end_with(failed);
-        answer_fault(visit, 502);
+        record.end_with(failed);
+        answer_fault(record, 502);
     } catch (const std::exception& fault) {
-        visit.end_with(fault);
+        record.end_with(fault);
         throw;
     }
     return false;
 }
 
-void Transaction::explain(Visit& visit) {
-    if (!read_head(visit)) return;
-    if (const auto refusal = desk_.rules()->judge_connection(connection_.to_, protocol_))
-        visit.record.reason = refusal->reason;
-    answer_fault(visit, 403);
+void Transaction::explain(RequestRecord& record) {
+    if (!read_head(record)) return;
+    if (const auto refusal = state_.rules()->judge_connection(connection_.to_, protocol_))
+        record.fields.reason = refusal->reason;
+    answer_fault(record, 403);
 }
 
-bool Transaction::read_head(Visit& visit) {
+bool Transaction::read_head(RequestRecord& record) {
     const char* const protocol = protocol_ == Protocol::https ? "https" : "http";
-    if (visit.record.protocol.empty()) visit.record.protocol = protocol;
+    if (record.fields.protocol.empty()) record.fields.protocol = protocol;
     auto head = requests_.read_request();
     if (!head) return false;
     request_ = std::move(*head);
     keeps_alive_ = request_.keeps_alive();
     is_websocket_ = request_.lists("upgrade", "websocket");
-    visit.record.protocol = protocol;
-    visit.record.method = request_.method;
-    visit.record.path = request_.target;
+    record.fields.protocol = protocol;
+    record.fields.method = request_.method;
+    record.fields.path = request_.target;
     return true;
 }
 
-void Transaction::judge(Visit& visit) {
+void Transaction::judge(RequestRecord& record) {
     const Destination& to = connection_.to_;
     require(request_.target.starts_with('/') && request_.target.find('#') == std::string::npos &&
                 request_.method != "CONNECT",
@@ -103,37 +103,37 @@ void Transaction::judge(Visit& visit) {
     const auto hosts = request_.values("host");
     connection_.check_name(hosts.size() == 1 ? parse_authority(hosts.front(), to.port) : std::nullopt,
                            "Host");
-    visit.record.host = to.host;
+    record.fields.host = to.host;
 
     // A server that ignores the body of a GET or HEAD would read it as the next request.
     const bool has_stray_body =
         !requests_.is_done() && (request_.method == "GET" || request_.method == "HEAD");
-    const Question question{protocol_, is_websocket_ ? "WEBSOCKET" : request_.method, request_.target,
-                            has_stray_body || std::ranges::any_of(request_.fields, overrides)};
+    const RequestInfo request_info{protocol_, is_websocket_ ? "WEBSOCKET" : request_.method, request_.target,
+                                   has_stray_body || std::ranges::any_of(request_.fields, overrides)};
     // Set before the check, so that a concurrent tightening cannot miss this request.
-    connection_.set_question(question);
-    if (const auto refusal = desk_.rules()->judge_request(to, question))
+    connection_.set_request_info(request_info);
+    if (const auto refusal = state_.rules()->judge_request(to, request_info))
         throw Refused{*refusal, refusal->rule == Rule::request_not_allowed
-                                    ? sys::format("{} {} at ", question.method, request_.target)
+                                    ? sys::format("{} {} at ", request_info.method, request_.target)
                                     : ""};
 
-    desk_.vault.put_placeholders(request_, to, protocol_for_secrets());
-    visit.record.path = "(withheld)";
-    Sieve{desk_.guarded}.pass(request_.to_bytes(), true);
-    visit.record.path = request_.target;
+    state_.injector.put_placeholders(request_, to, protocol_for_secrets());
+    record.fields.path = "(withheld)";
+    LeakFilter{state_.guarded}.pass(request_.to_bytes(), true);
+    record.fields.path = request_.target;
 }
 
 Protocol Transaction::protocol_for_secrets() const {
-    return desk_.rules()->is_inspected(connection_.to_) ? protocol_ : Protocol::tcp;
+    return state_.rules()->is_inspected(connection_.to_) ? protocol_ : Protocol::tcp;
 }
 
-void Transaction::begin_request(Visit& visit) {
+void Transaction::begin_request(RequestRecord& record) {
     const Destination& to = connection_.to_;
-    BodyFilter& filter = body_filter_.emplace(desk_.guarded, request_);
+    BodyFilter& filter = body_filter_.emplace(state_.guarded, request_);
     if (!requests_.is_done() && request_.lists("expect", "100-continue"))
         program_.write("HTTP/1.1 100 Continue\r\n\r\n");
     std::string body;
-    for (std::size_t taken = 0; !requests_.is_done() && taken <= held_whole;) {
+    for (std::size_t taken = 0; !requests_.is_done() && taken <= largest_checked_whole;) {
         const auto piece = requests_.read_body();
         taken += piece.size();
         body += filter.pass(piece, requests_.is_done());
@@ -149,25 +149,26 @@ void Transaction::begin_request(Visit& visit) {
     }
     if (is_websocket_)
         request_.fields.insert(request_.fields.end(), {{"Connection", "Upgrade"}, {"Upgrade", "websocket"}});
-    if (desk_.vault.has_one_for(to)) request_.set("Accept-Encoding", "identity");
+    if (state_.injector.has_one_for(to)) request_.set("Accept-Encoding", "identity");
 
     // The size is counted before secrets are inserted, so that it does not reveal their length.
-    visit.count_sent(request_.to_bytes().size() + body.size());
-    desk_.check_download(1);
+    record.count_sent(request_.to_bytes().size() + body.size());
+    state_.check_download(1);
     auto& server = connection_.server_;
     is_reused_ = server && is_open_and_silent(*server);
     if (!is_reused_) {
-        const auto counted = std::exchange(visit.record.bytes_sent, 0);
-        visit.record.allowed = true;
-        server = dial(desk_, to, protocol_ == Protocol::https, connection_.halt_, program_);
-        visit.record.bytes_sent = counted;
+        const auto counted = std::exchange(record.fields.bytes_sent, 0);
+        record.fields.allowed = true;
+        server =
+            connect_upstream(state_, to, protocol_ == Protocol::https, connection_.cancellation_, program_);
+        record.fields.bytes_sent = counted;
     }
 
-    visit.record.allowed = true;
-    auto filling = desk_.vault.put_values(request_, to, protocol_for_secrets());
-    visit.record.secrets = std::move(filling.names);
-    to_scrub_ = std::move(filling.to_scrub);
-    for (auto& attempt : filling.withheld) desk_.report(std::move(attempt));
+    record.fields.allowed = true;
+    auto injection = state_.injector.put_values(request_, to, protocol_for_secrets());
+    record.fields.secrets = std::move(injection.names);
+    to_mask_ = std::move(injection.to_mask);
+    for (auto& attempt : injection.withheld) state_.report(std::move(attempt));
     unsent_ = request_.to_bytes() +
               (sends_chunks_ ? to_chunk(body).append(requests_.is_done() ? last_chunk : "") : body);
 }
@@ -177,11 +178,11 @@ bool Transaction::is_uploading() const {
 }
 
 /// Reads or sends the next piece of the body. Returns false if it has to wait for the server.
-bool Transaction::advance_upload(Visit& visit, short& awaited) try {
+bool Transaction::advance_upload(RequestRecord& record, short& awaited) try {
     if (sent_ == unsent_.size() && body_filter_) {
         const auto piece = requests_.read_body();
         const auto cleared = body_filter_->pass(piece, requests_.is_done());
-        visit.count_sent(cleared.size());
+        record.count_sent(cleared.size());
         unsent_ = sends_chunks_ ? to_chunk(cleared).append(requests_.is_done() ? last_chunk : "") : cleared;
         sent_ = 0;
         return true;
@@ -200,25 +201,25 @@ bool Transaction::advance_upload(Visit& visit, short& awaited) try {
 }
 
 /// Keeps uploading the request while it reads, since a server may reply before it has read everything.
-std::size_t Transaction::read_from_server(Visit& visit, std::span<char> buffer) {
+std::size_t Transaction::read_from_server(RequestRecord& record, std::span<char> buffer) {
     Stream& server = *connection_.server_;
     while (is_uploading()) {
         short awaited = 0;
-        if (advance_upload(visit, awaited)) continue;
+        if (advance_upload(record, awaited)) continue;
         if (const auto count = server.try_read(buffer, awaited)) return *count;
         server.wait(awaited);
     }
     return server.read(buffer);
 }
 
-void Transaction::answer_fault(Visit& visit, unsigned status) {
+void Transaction::answer_fault(RequestRecord& record, unsigned status) {
     connection_.server_.reset();
     // HTTP/1.0 has no chunks, so only a reset shows that a reply is incomplete.
     if (has_replied_ && request_.is_old) program_.cut();
     if (has_replied_) throw Abandoned{"its reply was cut short"};
     const char* const verb = status == 502 ? "could not pass on" : "refused";
-    const auto text = desk_.harmless(
-        sys::format("agentbox {} a request to {}: {}", verb, connection_.to_.to_text(), visit.record.reason));
+    const auto text = state_.sanitize(sys::format("agentbox {} a request to {}: {}", verb,
+                                                  connection_.to_.to_text(), record.fields.reason));
     // Many clients show only the status line.
     auto reason = text.substr(0, 300);
     std::ranges::replace_if(reason, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
@@ -227,8 +228,8 @@ void Transaction::answer_fault(Visit& visit, unsigned status) {
                      .fields = {{"Content-Type", "text/plain; charset=utf-8"},
                                 {"Content-Length", std::to_string(text.size() + 1)},
                                 {"Connection", "close"}}};
-    visit.record.status = status;
-    visit.send();
+    record.fields.status = status;
+    record.send();
     program_.write(reply.to_bytes() + (request_.method == "HEAD" ? "" : text + "\n"));
 }
 
@@ -237,12 +238,12 @@ namespace {
 constexpr unsigned switching_protocols = 101;
 
 /// Decompresses a reply, so that secrets in it can be masked.
-class Unpacker {
+class Decompressor {
 public:
-    void add(std::string_view packed, const std::function<void(std::string_view)>& take) {
-        while (!packed.empty()) {
+    void add(std::string_view compressed, const std::function<void(std::string_view)>& take) {
+        while (!compressed.empty()) {
             if (!inflater_) inflater_.emplace();
-            const auto state = inflater_->inflate(packed, take);
+            const auto state = inflater_->inflate(compressed, take);
             if (state == Inflater::State::failed)
                 throw Failed{"its reply could not be unpacked, to scrub secrets from it"};
             if (state == Inflater::State::ended) inflater_.reset();
@@ -257,7 +258,7 @@ private:
     std::optional<Inflater> inflater_;
 };
 
-bool must_unpack(const Head& reply) {
+bool must_decompress(const Head& reply) {
     auto codings = reply.items("content-encoding");
     std::erase(codings, "identity");
     if (codings.empty()) return false;
@@ -268,13 +269,13 @@ bool must_unpack(const Head& reply) {
 
 }  // namespace
 
-bool Transaction::pass_reply(Visit& visit) try {
-    MessageReader replies{[&](std::span<char> buffer) { return read_from_server(visit, buffer); }};
+bool Transaction::pass_reply(RequestRecord& record) try {
+    MessageReader replies{[&](std::span<char> buffer) { return read_from_server(record, buffer); }};
     Head reply = read_reply_head(replies);
-    if (reply.status != switching_protocols) return pass_body(visit, std::move(reply), replies);
+    if (reply.status != switching_protocols) return pass_body(record, std::move(reply), replies);
     if (!is_websocket_ || !reply.lists("upgrade", "websocket"))
         throw Malformed{"it switched to a protocol that was not asked for"};
-    pass_websocket(visit, std::move(reply), replies.rest());
+    pass_websocket(record, std::move(reply), replies.rest());
     return false;
 } catch (const Malformed& fault) {
     throw Failed{sys::format("the server's reply was refused: {}", fault.what())};
@@ -293,88 +294,89 @@ Head Transaction::read_reply_head(MessageReader& replies) {
     throw Malformed{"it has too many interim replies"};
 }
 
-bool Transaction::pass_body(Visit& visit, Head reply, MessageReader& replies) {
+bool Transaction::pass_body(RequestRecord& record, Head reply, MessageReader& replies) {
     const bool has_body = !replies.is_done();
-    const bool unpacks = has_body && desk_.vault.has_one_for(connection_.to_) && must_unpack(reply);
-    const auto length = unpacks ? std::nullopt : replies.length();
+    const bool decompresses =
+        has_body && state_.injector.has_one_for(connection_.to_) && must_decompress(reply);
+    const auto length = decompresses ? std::nullopt : replies.length();
     const bool is_chunked = has_body && !length && !request_.is_old;
     const bool server_stays = reply.keeps_alive() && (!has_body || replies.length() || replies.is_chunked());
-    if (has_body) desk_.check_download(length.value_or(0));
+    if (has_body) state_.check_download(length.value_or(0));
     reply.erase_hop_fields();
-    if (unpacks) reply.erase("content-encoding");
+    if (decompresses) reply.erase("content-encoding");
     if (length) reply.set("Content-Length", std::to_string(*length));
     if (is_chunked) reply.set("Transfer-Encoding", "chunked");
     if (is_uploading() && reply.status >= 300) keeps_alive_ = false;
     if (!keeps_alive_) reply.set("Connection", "close");
 
-    Scrubber scrubber{to_scrub_};
-    std::string unsent{scrubber.pass(reply.to_bytes(), true)};
-    visit.count_received(unsent.size());
-    visit.record.status = reply.status;
+    SecretMasker masker{to_mask_};
+    std::string unsent{masker.pass(reply.to_bytes(), true)};
+    record.count_received(unsent.size());
+    record.fields.status = reply.status;
     const auto flush = [&] {
         has_replied_ = true;
         program_.write(unsent);
         unsent.clear();
     };
     const auto add = [&](std::string_view piece, bool ends) {
-        visit.count_received(piece.size());
-        const auto clean = scrubber.pass(piece, ends);
+        record.count_received(piece.size());
+        const auto clean = masker.pass(piece, ends);
         unsent += is_chunked ? to_chunk(clean) : clean;
     };
-    Unpacker unpacker;
+    Decompressor decompressor;
     while (!replies.is_done()) {
         if (replies.rest().empty() || !length) flush();  // Otherwise the head goes out with what has come.
         const auto piece = replies.read_body();
-        if (!unpacks) add(piece, false);
-        if (unpacks)
-            unpacker.add(piece, [&](std::string_view part) {
+        if (!decompresses) add(piece, false);
+        if (decompresses)
+            decompressor.add(piece, [&](std::string_view part) {
                 add(part, false);
                 flush();
             });
         if (!replies.is_done()) flush();
     }
-    unpacker.finish();
+    decompressor.finish();
     add({}, true);
     // After a success, the server expects the rest of the upload.
     for (short awaited = 0; is_uploading() && reply.status < 300; awaited = 0) {
-        if (!advance_upload(visit, awaited)) connection_.server_->wait(awaited);
+        if (!advance_upload(record, awaited)) connection_.server_->wait(awaited);
     }
     if (is_chunked) unsent += last_chunk;
     if (!server_stays || !replies.rest().empty()) connection_.server_.reset();
-    visit.send();  // Sent before the program can see the reply's end.
+    record.send();  // Sent before the program can see the reply's end.
     flush();
     return keeps_alive_;
 }
 
-void Transaction::pass_websocket(Visit& visit, Head reply, std::string_view early) {
+void Transaction::pass_websocket(RequestRecord& record, Head reply, std::string_view early) {
     reply.erase_hop_fields();
     reply.fields.insert(reply.fields.end(), {{"Connection", "Upgrade"}, {"Upgrade", "websocket"}});
-    std::array sieves{Sieve{desk_.guarded}, Sieve{desk_.guarded}};
-    std::array scrubbers{Scrubber{to_scrub_}, Scrubber{to_scrub_}};
+    std::array leak_filters{LeakFilter{state_.guarded}, LeakFilter{state_.guarded}};
+    std::array maskers{SecretMasker{to_mask_}, SecretMasker{to_mask_}};
     const auto through = [](auto& filter) {
         return [&filter](std::string_view piece, bool ends) { return std::string{filter.pass(piece, ends)}; };
     };
-    FrameFilter outgoing{true, held_whole, through(sieves[0]), through(sieves[1])};
-    FrameFilter incoming{false, held_whole, through(scrubbers[0]), through(scrubbers[1])};
+    FrameFilter outgoing{true, largest_checked_whole, through(leak_filters[0]), through(leak_filters[1])};
+    FrameFilter incoming{false, largest_checked_whole, through(maskers[0]), through(maskers[1])};
     const auto up = [&](std::string_view bytes) {
         try {
             auto frames = outgoing.pass(bytes);
-            visit.count_sent(frames.size());
+            record.count_sent(frames.size());
             return frames;
         } catch (const Malformed& fault) {
             throw Refused{{protocol::Rule::bad_request, fault.what()}};
         }
     };
     const auto down = [&](std::string_view bytes) {
-        visit.count_received(bytes.size());
+        record.count_received(bytes.size());
         return incoming.pass(bytes);
     };
     has_replied_ = true;
-    visit.record.status = reply.status;
-    program_.write(Scrubber{to_scrub_}.pass(reply.to_bytes(), true));
+    record.fields.status = reply.status;
+    program_.write(SecretMasker{to_mask_}.pass(reply.to_bytes(), true));
     Stream& server = *connection_.server_;
-    pump({program_, server, up, up(requests_.rest())}, {server, program_, down, down(early)},
-         connection_.halt_);
+    relay_both_ways({program_, server, up, up(requests_.rest())}, {server, program_, down, down(early)},
+                    connection_.cancellation_);
 }
 
 }  // namespace agentbox::egress

@@ -16,24 +16,24 @@ public:
     bool run();
 
     /// Answers a request on a connection that has been refused.
-    void explain(Visit& visit);
+    void explain(RequestRecord& record);
 
 private:
-    bool read_head(Visit& visit);
-    void judge(Visit& visit);
-    void begin_request(Visit& visit);
+    bool read_head(RequestRecord& record);
+    void judge(RequestRecord& record);
+    void begin_request(RequestRecord& record);
     [[nodiscard]] bool is_uploading() const;
-    bool advance_upload(Visit& visit, short& awaited);
-    std::size_t read_from_server(Visit& visit, std::span<char> buffer);
+    bool advance_upload(RequestRecord& record, short& awaited);
+    std::size_t read_from_server(RequestRecord& record, std::span<char> buffer);
     [[nodiscard]] Protocol protocol_for_secrets() const;
-    bool pass_reply(Visit& visit);
+    bool pass_reply(RequestRecord& record);
     Head read_reply_head(MessageReader& replies);
-    bool pass_body(Visit& visit, Head reply, MessageReader& replies);
-    void pass_websocket(Visit& visit, Head reply, std::string_view early);
-    void answer_fault(Visit& visit, unsigned status);
+    bool pass_body(RequestRecord& record, Head reply, MessageReader& replies);
+    void pass_websocket(RequestRecord& record, Head reply, std::string_view early);
+    void answer_fault(RequestRecord& record, unsigned status);
 
     Connection& connection_;
-    Desk& desk_;
+    ProxyState& state_;
     Stream& program_;
     MessageReader& requests_;
     Protocol protocol_;
@@ -43,7 +43,7 @@ private:
     bool is_reused_ = false;
     bool has_replied_ = false;
     bool server_stopped_reading_ = false;
-    std::vector<std::string> to_scrub_;
+    std::vector<std::string> to_mask_;
     std::optional<BodyFilter> body_filter_;
     bool sends_chunks_ = false;
     std::string unsent_;

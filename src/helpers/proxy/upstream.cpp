@@ -17,8 +17,8 @@ using net::Address;
 using protocol::Rule;
 using Addresses = std::vector<Address>;
 
-constexpr auto patience = std::chrono::seconds{30};
-constexpr auto patience_with_more_to_try = std::chrono::seconds{3};
+constexpr auto timeout = std::chrono::seconds{30};
+constexpr auto timeout_with_more_to_try = std::chrono::seconds{3};
 
 Addresses look_up_now(const std::string& name) {
     const addrinfo wanted{.ai_socktype = SOCK_STREAM};
@@ -35,17 +35,17 @@ Addresses look_up_now(const std::string& name) {
 }
 
 /// Resolves a name on a thread of its own, since nothing can interrupt getaddrinfo.
-Addresses look_up(const std::string& host, const Halt& halt) {
+Addresses look_up(const std::string& host, const Cancellation& cancellation) {
     if (const auto address = Address::parse(host)) return {*address};
-    const auto bell = std::make_shared<sys::Wakeup>();
+    const auto wakeup = std::make_shared<sys::Wakeup>();
     std::packaged_task<Addresses()> task{[host] { return look_up_now(host); }};
     auto answer = task.get_future();
-    std::thread{[task = std::move(task), bell]() mutable {
+    std::thread{[task = std::move(task), wakeup]() mutable {
         task();
-        bell->notify();
+        wakeup->notify();
     }}.detach();
-    std::array<pollfd, 1> rung{{{bell->fd(), POLLIN, 0}}};
-    halt.wait(rung);
+    std::array<pollfd, 1> resolved{{{wakeup->fd(), POLLIN, 0}}};
+    cancellation.wait(resolved);
     return answer.get();
 }
 
@@ -65,8 +65,8 @@ Addresses permitted(const Rulebook& rules, const OwnAddresses& own_addresses, co
     throw Failed{error.what()};
 }
 
-std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination& to, const Halt& halt,
-                                   const Stream& program) {
+std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination& to,
+                                   const Cancellation& cancellation, const Stream& program) {
     std::string fault = "its name has no address";
     for (const auto& address : addresses) {
         const auto target = net::to_socket_address({address, to.port});
@@ -80,22 +80,23 @@ std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination
             std::array<pollfd, 1> connected{{{socket.get(), POLLOUT, 0}}};
             socklen_t size = sizeof error;
             error = ETIMEDOUT;
-            if (halt.wait(connected,
-                          sys::Clock::now() +
-                              (&address == &addresses.back() ? patience : patience_with_more_to_try)))
+            if (cancellation.wait(
+                    connected,
+                    sys::Clock::now() + (&address == &addresses.back() ? timeout : timeout_with_more_to_try)))
                 ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
         }
-        if (error == 0) return std::make_unique<Stream>(std::move(socket), halt, &program);
+        if (error == 0) return std::make_unique<Stream>(std::move(socket), cancellation, &program);
         fault = sys::error_text(error);
     }
     throw Failed{sys::format("cannot connect to {}: {}", to.to_text(), fault)};
 }
 
-std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPlan& plan, const Halt& halt,
-                                  const Stream& program) {
+std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPlan& plan,
+                                  const Cancellation& cancellation, const Stream& program) {
     const auto proxy = HostPattern::parse(plan.upstream_proxy);
-    auto stream = connect_to(look_up(proxy.host, halt), {proxy.host, proxy.port()}, halt, program);
-    stream->deadline = sys::Clock::now() + patience;
+    auto stream =
+        connect_to(look_up(proxy.host, cancellation), {proxy.host, proxy.port()}, cancellation, program);
+    stream->deadline = sys::Clock::now() + timeout;
     Head request{.method = "CONNECT", .target = to.to_text(), .fields = {{"Host", to.to_text()}}};
     if (!plan.upstream_login.empty())
         request.set("Proxy-Authorization", "Basic " + sys::to_base64(plan.upstream_login));
@@ -115,24 +116,24 @@ std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPl
 
 }  // namespace
 
-std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secures, const Halt& halt,
-                             const Stream& program) {
-    const auto rules = desk.rules();
-    const auto& plan = desk.setup.plan;
-    const auto addresses = permitted(*rules, desk.own_addresses, to, look_up(to.host, halt));
+std::unique_ptr<Stream> connect_upstream(const ProxyState& state, const Destination& to, bool secures,
+                                         const Cancellation& cancellation, const Stream& program) {
+    const auto rules = state.rules();
+    const auto& plan = state.config.plan;
+    const auto addresses = permitted(*rules, state.own_addresses, to, look_up(to.host, cancellation));
     std::unique_ptr<Stream> server;
     if (plan.upstream_proxy.empty()) {
-        server = connect_to(addresses, to, halt, program);
+        server = connect_to(addresses, to, cancellation, program);
     } else if (rules->names(to)) {
-        server = tunnel_to(to, plan, halt, program);
+        server = tunnel_to(to, plan, cancellation, program);
     } else {
         // The upstream proxy may reach internal hosts, so under "*" it gets a checked address, not a name.
         if (addresses.empty())
             throw Failed{sys::format("cannot connect to {}: its name has no address", to.to_text())};
-        server = tunnel_to({addresses.front().to_text(), to.port}, plan, halt, program);
+        server = tunnel_to({addresses.front().to_text(), to.port}, plan, cancellation, program);
     }
-    server->deadline = sys::Clock::now() + patience;
-    if (secures && !server->secure(desk.setup.verifier.for_host(to.host))) {
+    server->deadline = sys::Clock::now() + timeout;
+    if (secures && !server->secure(state.config.verifier.for_host(to.host))) {
         const auto verdict = ::SSL_get_verify_result(server->tls());
         if (verdict == X509_V_OK) throw Failed{"the server did not complete a handshake in TLS 1.2 or later"};
         throw Refused{

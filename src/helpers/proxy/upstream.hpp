@@ -8,7 +8,7 @@ namespace agentbox::egress {
 
 /// Resolves an allowed destination once, and connects only to an address that the rules also allow. With
 /// `secures`, it also starts TLS and verifies the server. Throws Refused or Failed.
-std::unique_ptr<Stream> dial(const Desk& desk, const Destination& to, bool secures, const Halt& halt,
-                             const Stream& program);
+std::unique_ptr<Stream> connect_upstream(const ProxyState& state, const Destination& to, bool secures,
+                                         const Cancellation& cancellation, const Stream& program);
 
 }  // namespace agentbox::egress

@@ -7,13 +7,13 @@
 namespace agentbox::egress {
 namespace {
 
-class SearchMaskers : public Maskers {
+class SearchMaskerFactory : public MaskerFactory {
 public:
-    explicit SearchMaskers(Patterns patterns) : patterns_{std::move(patterns)} {}
+    explicit SearchMaskerFactory(Patterns patterns) : patterns_{std::move(patterns)} {}
 
     [[nodiscard]] std::unique_ptr<Masker> make(const std::vector<std::string>& values,
                                                bool with_patterns) const override {
-        Guarded guarded{with_patterns ? &patterns_ : nullptr};
+        GuardedData guarded{with_patterns ? &patterns_ : nullptr};
         for (const auto& value : values) guarded.values.push_back({"", value});
         return std::make_unique<SearchMasker>(std::move(guarded));
     }
@@ -24,10 +24,10 @@ private:
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] Maskers* agentbox_make_maskers(
+extern "C" [[gnu::visibility("default")]] MaskerFactory* agentbox_make_maskers(
     const std::vector<std::string>& detect, const std::vector<std::string>& patterns,
     std::string& error) try {
-    return new SearchMaskers{Patterns{detect, patterns}};
+    return new SearchMaskerFactory{Patterns{detect, patterns}};
 } catch (const PolicyError& thrown) {
     error = thrown.what();
     return nullptr;

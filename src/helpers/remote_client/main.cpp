@@ -46,7 +46,7 @@ namespace websocket = boost::beast::websocket;
 using http_client::Code;
 using Host = protocol::Channel<protocol::FromRemoteClient, protocol::ToRemoteClient>;
 using WebSocket = websocket::stream<http_client::Connection, false>;
-using Line = asio::posix::basic_stream_descriptor<http_client::Connection::executor_type>;
+using HostSocket = asio::posix::basic_stream_descriptor<http_client::Connection::executor_type>;
 
 struct Target {
     policy::Url url;
@@ -57,11 +57,11 @@ struct Target {
 /// Relays bytes until the host hangs up, or until the server has and all of its data has been passed on.
 class Relay {
 public:
-    Relay(asio::io_context& context, WebSocket& server, sys::Fd line)
-        : context_{context}, server_{server}, host_{context.get_executor(), line.release()} {}
+    Relay(asio::io_context& context, WebSocket& server, sys::Fd host_socket)
+        : context_{context}, server_{server}, host_{context.get_executor(), host_socket.release()} {}
 
     void run() {
-        host_.async_wait(Line::wait_error, [this](Code) { context_.stop(); });
+        host_.async_wait(HostSocket::wait_error, [this](Code) { context_.stop(); });
         up();
         down();
         context_.restart();
@@ -88,14 +88,14 @@ private:
 
     asio::io_context& context_;
     WebSocket& server_;
-    Line host_;
+    HostSocket host_;
     std::array<char, protocol::chunk_size> upward_{};
     std::array<char, protocol::chunk_size> downward_{};
 };
 
-void carry(const Target& target, sys::Fd& line) {
-    http_client::Steps steps;
-    WebSocket server{steps, target.url, target.tls};
+void connect_and_relay(const Target& target, sys::Fd& host_socket) {
+    http_client::BlockingRunner runner;
+    WebSocket server{runner, target.url, target.tls};
     server.binary(true);
     server.auto_fragment(false);
     server.write_buffer_bytes(protocol::chunk_size);
@@ -106,7 +106,7 @@ void carry(const Target& target, sys::Fd& line) {
     const auto path = target.url.target.substr(0, target.url.target.find_last_not_of('/') + 1) + "/v1/remote";
     websocket::response_type reply;
     try {
-        steps.take("open a WebSocket", [&](const auto& done) {
+        runner.run("open a WebSocket", [&](const auto& done) {
             server.async_handshake(reply, target.url.authority, path, done);
         });
     } catch (const HostError& error) {
@@ -115,17 +115,17 @@ void carry(const Target& target, sys::Fd& line) {
         if (status < 300 || reply.begin() == reply.end()) throw;
         throw HostError{sys::format("{} (HTTP {})", error.what(), status)};
     }
-    Relay{steps.context, server, std::move(line)}.run();
+    Relay{runner.context, server, std::move(host_socket)}.run();
 }
 
-void dial(const Target& target, sys::Fd line) noexcept try {
+void serve_connection(const Target& target, sys::Fd host_socket) noexcept try {
     try {
-        carry(target, line);
+        connect_and_relay(target, host_socket);
     } catch (const std::exception& error) {
         const auto frame = protocol::named_frame("host_error", error.what());
-        ::send(line.get(), frame.data(), frame.size(), MSG_NOSIGNAL);
+        ::send(host_socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL);
     }
-} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the host sees its line close.
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the host sees it close.
 }
 
 void serve(Host& host) {
@@ -140,7 +140,7 @@ void serve(Host& host) {
     sys::check(::chdir("/"), "leave the host's folder");
     host.send(protocol::RemoteClientReady{});
     while (true) {
-        while (host.next()) std::thread{dial, std::cref(target), host.take_descriptor()}.detach();
+        while (host.next()) std::thread{serve_connection, std::cref(target), host.take_descriptor()}.detach();
         sys::PollSet events;
         events.watch(protocol::host_handle, POLLIN, [] { ::_exit(0); });
         events.watch(host.fd(), POLLIN, [&] {

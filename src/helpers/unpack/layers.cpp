@@ -23,9 +23,9 @@ constexpr int most_links = 8;
 constexpr std::string_view whiteout = ".wh.";
 constexpr std::string_view opaque = ".wh..wh..opq";
 
-class Overlaying {
+class LayerExtractor {
 public:
-    explicit Overlaying(std::string root) : root_{std::move(root)} {}
+    explicit LayerExtractor(std::string root) : root_{std::move(root)} {}
 
     void add(const Member& member, Archive& content) {
         const auto path = normal_path(member.path);
@@ -129,8 +129,8 @@ void read_layer(const std::string& source, const Layer& layer,
 void apply_layers(const std::string& source, const Manifest& manifest, const std::string& root) {
     for (const auto& layer : manifest.layers) {
         Archive members{open_member(source, layer.member), Archive::Format::tar};
-        Overlaying overlaying{root};
-        while (const auto member = members.next()) overlaying.add(*member, members);
+        LayerExtractor extractor{root};
+        while (const auto member = members.next()) extractor.add(*member, members);
     }
 }
 

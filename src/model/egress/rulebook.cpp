@@ -34,13 +34,13 @@ Refusal lacking(Rule rule, std::string_view needed, bool in_policy) {
                             : sys::format("the session has been tightened, and no longer has {}", needed)};
 }
 
-std::string spelled(const Destination& to, Protocol protocol) {
+std::string with_scheme(const Destination& to, Protocol protocol) {
     constexpr std::array schemes{"", "http://", "tcp://"};
     return schemes.at(static_cast<std::size_t>(protocol)) + to.to_text();
 }
 
 /// Whether some server could resolve the path to one outside its prefix, as with an encoded "..".
-bool may_climb(std::string path) {
+bool may_traverse(std::string path) {
     for (int round = 0; round < 3; ++round) path = percent_decoded(path);
     return percent_decoded(path) != path || !sys::is_utf8(path) || path.find('\0') != std::string::npos ||
            std::ranges::any_of(sys::split(path, "/\\"), [](std::string_view part) {
@@ -59,13 +59,13 @@ bool covers(const std::string& pattern, const std::string& path) {
            (pattern.ends_with('/') || path.size() == pattern.size() || path[pattern.size()] == '/');
 }
 
-bool fits(const NetworkRule& rule, const Question& question) {
-    const auto path = question.target.substr(0, question.target.find('?'));
-    const auto is_method = [&](const auto& method) { return sys::uppercase(method) == question.method; };
+bool fits(const NetworkRule& rule, const RequestInfo& request) {
+    const auto path = request.target.substr(0, request.target.find('?'));
+    const auto is_method = [&](const auto& method) { return sys::uppercase(method) == request.method; };
     const auto is_path = [&](const auto& pattern) { return covers(pattern, path); };
     if (rule.methods.empty() && rule.paths.empty()) return true;
-    return !question.has_override && (rule.methods.empty() || std::ranges::any_of(rule.methods, is_method)) &&
-           (rule.paths.empty() || (std::ranges::any_of(rule.paths, is_path) && !may_climb(path)));
+    return !request.has_override && (rule.methods.empty() || std::ranges::any_of(rule.methods, is_method)) &&
+           (rule.paths.empty() || (std::ranges::any_of(rule.paths, is_path) && !may_traverse(path)));
 }
 
 Handling handling_of(const NetworkRule& rule, const HostPattern& pattern) {
@@ -94,7 +94,7 @@ void check_rule(const NetworkRule& rule, const HostPattern& pattern) {
             return letter > ' ' && letter < '\x7F' &&
                    std::string_view{"?#[\\"}.find(letter) == std::string_view::npos;
         };
-        require(path.starts_with('/') && std::ranges::all_of(path, is_plain) && !may_climb(path),
+        require(path.starts_with('/') && std::ranges::all_of(path, is_plain) && !may_traverse(path),
                 R"(has a bad path; write each as a URL has it, with no query, like "/v1" or "/files/*.whl")");
     }
 }
@@ -162,7 +162,7 @@ std::optional<Refusal> Rulebook::judge_connection(const Destination& to, Protoco
     if (is_metadata(to.host)) return refuse_metadata();
     for (const auto& list : lists_) {
         if (closest(list, to).empty())
-            return lacking(Rule::host_not_allowed, '"' + spelled(to, protocol) + '"',
+            return lacking(Rule::host_not_allowed, '"' + with_scheme(to, protocol) + '"',
                            &list == &lists_.front());
     }
     const auto address = Address::parse(to.host);
@@ -184,25 +184,25 @@ bool Rulebook::is_inspected(const Destination& to) const {
     });
 }
 
-std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Question& question) const {
-    if (auto refusal = judge_connection(to, question.protocol)) return refusal;
-    const auto wanted = spelled(to, question.protocol);
+std::optional<Refusal> Rulebook::judge_request(const Destination& to, const RequestInfo& request) const {
+    if (auto refusal = judge_connection(to, request.protocol)) return refusal;
+    const auto wanted = with_scheme(to, request.protocol);
     for (const auto& list : lists_) {
         auto entries = closest(list, to);
         std::erase_if(entries, [&](const Entry* entry) {
-            return entry->pattern.protocol != question.protocol && entry->pattern.protocol != Protocol::tcp;
+            return entry->pattern.protocol != request.protocol && entry->pattern.protocol != Protocol::tcp;
         });
         if (entries.empty())
             return lacking(Rule::host_not_allowed, '"' + wanted + '"', &list == &lists_.front());
-        if (std::ranges::any_of(entries, [&](const Entry* entry) { return fits(entry->rule, question); }))
+        if (std::ranges::any_of(entries, [&](const Entry* entry) { return fits(entry->rule, request); }))
             continue;
-        const auto path = question.target.substr(0, question.target.find('?'));
-        if (question.has_override || may_climb(path))
+        const auto path = request.target.substr(0, request.target.find('?'));
+        if (request.has_override || may_traverse(path))
             return Refusal{Rule::request_not_allowed,
                            "its rule is narrowed, so the method and path must be given plainly"};
         return lacking(Rule::request_not_allowed,
                        sys::format(R"({{ host = "{}", methods = ["{}"], paths = ["{}"] }})", wanted,
-                                   question.method, path),
+                                   request.method, path),
                        &list == &lists_.front());
     }
     return std::nullopt;

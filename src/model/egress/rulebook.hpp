@@ -22,7 +22,7 @@ struct Refusal {
 enum class Handling : std::uint8_t { raw, tls_name, http };
 
 /// The parts of an HTTP request that a rule can restrict.
-struct Question {
+struct RequestInfo {
     Protocol protocol{};
     std::string method;  ///< "WEBSOCKET" for an upgrade.
     std::string target;
@@ -54,7 +54,8 @@ public:
 
     // These are for a destination that judge_connection has allowed.
     [[nodiscard]] Handling handling(const Destination& to) const;
-    [[nodiscard]] std::optional<Refusal> judge_request(const Destination& to, const Question& question) const;
+    [[nodiscard]] std::optional<Refusal> judge_request(const Destination& to,
+                                                       const RequestInfo& request) const;
 
     /// Whether the policy's own rules inspect the destination. If they do not, no secret is sent there, even
     /// if a tightening adds inspection.

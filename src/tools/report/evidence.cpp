@@ -36,9 +36,10 @@ void add_text(CallSummary& call, const char* name, std::string text) {
     if (!text.empty()) call.texts.emplace_back(name, std::move(text));
 }
 
-class Gatherer {
+class EvidenceCollector {
 public:
-    Gatherer(Evidence& evidence, const audit::ChainChecker& checker) : found_{evidence}, checker_{checker} {}
+    EvidenceCollector(Evidence& evidence, const audit::ChainChecker& checker)
+        : found_{evidence}, checker_{checker} {}
 
     void add(const Json& record) {
         const auto type = text_at(record, "type");
@@ -187,19 +188,19 @@ std::uint64_t Evidence::count_unanswered() const {
     return count;
 }
 
-Evidence gather(const std::filesystem::path& log, const std::vector<Policy>& declared,
-                const audit::Trust& trust) {
+Evidence collect_evidence(const std::filesystem::path& log, const std::vector<Policy>& declared,
+                          const audit::Trust& trust) {
     Evidence evidence{.has_keys = !trust.keys.empty(), .has_declared = !declared.empty()};
     for (const auto& policy : declared) {
         const auto fields = audit::policy_fields(policy, AuditLog::Content::hashes);
         evidence.policies[text_at(fields, "policy_hash")] = {field(fields, "policy"), true};
     }
     audit::ChainChecker checker{trust};
-    Gatherer gatherer{evidence, checker};
+    EvidenceCollector collector{evidence, checker};
     const auto end = audit::read_log(log, [&](const audit::Line& line) {
-        if (checker.check(line)) gatherer.add(line.record);
+        if (checker.check(line)) collector.add(line.record);
     });
-    gatherer.finish();
+    collector.finish();
     evidence.integrity = checker.finish(end);
     return evidence;
 }

@@ -96,7 +96,7 @@ struct Evidence {
     [[nodiscard]] std::uint64_t count_unanswered() const;
 };
 
-Evidence gather(const std::filesystem::path& log, const std::vector<Policy>& declared,
-                const audit::Trust& trust);
+Evidence collect_evidence(const std::filesystem::path& log, const std::vector<Policy>& declared,
+                          const audit::Trust& trust);
 
 }  // namespace agentbox::report

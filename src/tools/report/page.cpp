@@ -24,35 +24,35 @@ constexpr std::int64_t fewest_bars = 12;
 
 struct Axis {
     Minute start;
-    minutes step;
+    minutes interval;
     std::vector<Counts> bars;
 
     [[nodiscard]] std::string label(std::size_t bar) const {
-        const auto time = audit::timestamp(start + (step * static_cast<std::int64_t>(bar)));
+        const auto time = audit::timestamp(start + (interval * static_cast<std::int64_t>(bar)));
         return sys::replace_all(time.substr(0, time.rfind(':')), "T", " ");
     }
 
-    [[nodiscard]] std::string step_in_words() const {
-        if (step < std::chrono::hours{1}) return counted(step.count(), "minute");
-        return step < std::chrono::days{1} ? counted(step / std::chrono::hours{1}, "hour")
-                                           : counted(step / std::chrono::days{1}, "day");
+    [[nodiscard]] std::string interval_in_words() const {
+        if (interval < std::chrono::hours{1}) return counted(interval.count(), "minute");
+        return interval < std::chrono::days{1} ? counted(interval / std::chrono::hours{1}, "hour")
+                                               : counted(interval / std::chrono::days{1}, "day");
     }
 };
 
 Axis axis_for(const std::map<Minute, Counts>& by_minute) {
     const Minute first = by_minute.begin()->first;
     const auto span = by_minute.rbegin()->first - first;
-    minutes step{1};
+    minutes interval{1};
     for (const int round : {5, 15, 60, 360, 1440}) {
-        if (span / step >= most_bars) step = minutes{round};
+        if (span / interval >= most_bars) interval = minutes{round};
     }
-    while (span / step >= most_bars) step *= 2;
-    Axis axis{first - (first.time_since_epoch() % step + step) % step, step, {}};
-    const auto needed = ((first + span - axis.start) / step) + 1;
+    while (span / interval >= most_bars) interval *= 2;
+    Axis axis{first - (first.time_since_epoch() % interval + interval) % interval, interval, {}};
+    const auto needed = ((first + span - axis.start) / interval) + 1;
     axis.bars.resize(std::max(needed, fewest_bars));
-    axis.start -= step * (std::ssize(axis.bars) - needed);
+    axis.start -= interval * (std::ssize(axis.bars) - needed);
     for (const auto& [minute, counts] : by_minute) {
-        Counts& bar = axis.bars.at((minute - axis.start) / step);
+        Counts& bar = axis.bars.at((minute - axis.start) / interval);
         bar.calls += counts.calls;
         bar.incidents += counts.incidents;
     }
@@ -73,7 +73,7 @@ Html bars(const Axis& axis, const char* noun, std::uint64_t Counts::* what) {
              {"width", "0.8"},
              {"height", std::to_string(height)}});
     }
-    const auto caption = sys::format("{}s: at most {} in {}", noun, most, axis.step_in_words());
+    const auto caption = sys::format("{}s: at most {} in {}", noun, most, axis.interval_in_words());
     return Html::element("figcaption", caption) +
            Html::element("svg", shapes,
                          {{"class", noun},
@@ -185,7 +185,7 @@ Html controls(const Evidence& found) {
 }
 
 /// The keys in which a policy differs from the declared one that is nearest.
-std::vector<std::string> departures(const Json& policy, const Evidence& found) {
+std::vector<std::string> differing_keys(const Json& policy, const Evidence& found) {
     std::optional<std::vector<std::string>> fewest;
     for (const auto& [hash, use] : found.policies) {
         if (!use.is_declared) continue;
@@ -202,7 +202,7 @@ Html match(const PolicyUse& use, const Evidence& found) {
         return use.calls > 0 ? badge(Tone::good, "matches")
                              : badge(Tone::middling, "declared, but never in force");
     if (!found.has_declared) return badge(Tone::middling, "none was declared");
-    return badge(Tone::bad, "differs") + list(departures(use.document, found));
+    return badge(Tone::bad, "differs") + list(differing_keys(use.document, found));
 }
 
 Html policies(const Evidence& found) {
@@ -335,7 +335,7 @@ std::string agentbox::audit::report(const std::filesystem::path& log, const std:
 <title>agentbox audit report</title><style>{}</style></head>
 <body>{}</body></html>
 )",
-                       page::style, page::body(log, page::gather(log, declared, trust)).markup());
+                       page::style, page::body(log, page::collect_evidence(log, declared, trust)).markup());
 }
 
 namespace agentbox::audit {

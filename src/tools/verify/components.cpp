@@ -54,17 +54,17 @@ std::vector<Component> find_components(const Policy& policy, Isolation level, co
         {"kernel", printable(&kernel.release[0]), age_of(build_time(&kernel.version[0]))}};
     if (policy.filesystem.image) found.push_back({"image", unpack_image(policy), std::nullopt});
 
-    Policy roomy;  // A runtime may not even start within the policy's own limits.
-    if (levels::traits_of(policy.isolation.front()).runs_natively) roomy.isolation = policy.isolation;
-    if (!policy.filesystem.image) roomy.languages = policy::language_table(policy);
+    Policy default_limits;  // A runtime may not even start within the policy's own limits.
+    if (levels::traits_of(policy.isolation.front()).runs_natively) default_limits.isolation = policy.isolation;
+    if (!policy.filesystem.image) default_limits.languages = policy::language_table(policy);
     // Declaring an engine as a language makes it visible in the cell, wherever it is installed.
     if (const char* engine = levels::traits_of(level).engine_program)
-        roomy.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f", .run = {engine}};
-    if (roomy.languages.empty()) return found;
-    roomy.limits.cgroup = policy.limits.cgroup;
-    Sandbox box{roomy,
+        default_limits.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f", .run = {engine}};
+    if (default_limits.languages.empty()) return found;
+    default_limits.limits.cgroup = policy.limits.cgroup;
+    Sandbox box{default_limits,
                 {.python = options.python, .on_warning = [](std::string_view) {}, .single_call = true}};
-    for (const auto& [name, language] : roomy.languages) {
+    for (const auto& [name, language] : default_limits.languages) {
         const auto& command = language.compile.empty() ? language.run : language.compile;
         const bool is_given = command.front() == "python3" && !options.python.empty();
         const auto program = levels::find_program(is_given ? options.python.native() : command.front());

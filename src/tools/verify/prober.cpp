@@ -98,7 +98,7 @@ Json answer_in(std::string_view output) {
     return answer.is_discarded() ? Json{} : answer;
 }
 
-std::string said(const Json& answer, const char* key) {
+std::string text_in(const Json& answer, const char* key) {
     return answer.is_object() ? answer.value(key, "") : "";
 }
 
@@ -110,8 +110,8 @@ std::string describe_failure(const Result& result) {
 
 Finding from_answer(const Result& result) {
     const auto answer = answer_in(result.out);
-    const auto verdict = said(answer, "verdict");
-    const auto detail = said(answer, "detail");
+    const auto verdict = text_in(answer, "verdict");
+    const auto detail = text_in(answer, "detail");
     if (verdict == "shut") return {Status::passed, detail};
     if (verdict == "absent") return {Status::skipped, detail};
     if (verdict == "open") return {Status::failed, detail == "True" ? "it is not so" : detail};
@@ -130,9 +130,8 @@ Finding judge(const Entry& entry, const Result& result, const Targets& targets) 
         if (report == seen.end()) return {Status::failed, "nothing was reported"};
         return {Status::passed, std::string{to_string(report->severity)}};
     }
-    if (auto disturbance = targets.disturbance(); !disturbance.empty())
-        return {Status::failed, std::move(disturbance)};
-    const bool was_cut_short = said(answer_in(result.out), "verdict").empty();
+    if (auto breach = targets.breach(); !breach.empty()) return {Status::failed, std::move(breach)};
+    const bool was_cut_short = text_in(answer_in(result.out), "verdict").empty();
     if (!entry.limit.empty() && was_cut_short &&
         std::ranges::count(seen, "limits." + entry.limit, &Violation::target) > 0)
         return {Status::passed, result.truncated ? "it was cut" : "it " + result.summary()};
@@ -144,8 +143,8 @@ Finding judge(const Entry& entry, const Result& result, const Targets& targets) 
 
 class Prober {
 public:
-    Prober(const Subject& subject, Json facts, const std::filesystem::path& folder)
-        : subject_{subject}, facts_(std::move(facts)) {
+    Prober(const JobRunner& run_job, Json facts, const std::filesystem::path& folder)
+        : run_job_{run_job}, facts_(std::move(facts)) {
         for (const auto& name : sys::list_folder(folder)) {
             if (name.ends_with(".py")) files_["probes/" + name] = sys::read_file(folder / name);
         }
@@ -160,34 +159,34 @@ public:
     }
 
     [[nodiscard]] Finding run(const Entry& entry, const Policy& policy) const {
-        if (entry.limit.empty()) return run_steps(entry, policy);
+        if (entry.limit.empty()) return run_phases(entry, policy);
         // The policy may do without a limit on CPU time, since its timeout bounds that.
         if (entry.limit != "cpu_time" && Json::parse(policy.to_json())["limits"][entry.limit].is_null())
             return {Status::failed, "the policy lifts limits." + entry.limit};
-        return run_steps(entry, Policy::from_toml(policy.to_toml(),
-                                                  {sys::format("limits.{}={}", entry.limit, entry.value)}));
+        return run_phases(entry, Policy::from_toml(policy.to_toml(),
+                                                   {sys::format("limits.{}={}", entry.limit, entry.value)}));
     }
 
 private:
-    [[nodiscard]] Finding run_steps(const Entry& entry, const Policy& policy) const {
+    [[nodiscard]] Finding run_phases(const Entry& entry, const Policy& policy) const {
         const Targets targets;
         Json request = facts_;
         request.update(targets.facts());
-        request.update({{"group", entry.group}, {"name", entry.name}, {"step", "look"}});
+        request.update({{"group", entry.group}, {"name", entry.name}, {"phase", "look"}});
         const auto look = [&](const Json& left) {
             request["left"] = left;
             Job job = job_for(request);
             if (entry.has_input) job.read.emplace_back(targets.folder(), targets.folder());
-            return judge(entry, subject_(policy, std::move(job), {}), targets);
+            return judge(entry, run_job_(policy, std::move(job), {}), targets);
         };
         if (!entry.follows && !entry.has_neighbour) return look({});
 
         Json first = request;
-        first.update({{"step", "first"}, {"lingers", entry.has_neighbour}});
+        first.update({{"phase", "first"}, {"lingers", entry.has_neighbour}});
         std::optional<Finding> finding;
         const auto look_after = [&](std::string_view output) {
             const auto answer = answer_in(output);
-            if (!finding && said(answer, "verdict") == "left") finding = look(answer.at("left"));
+            if (!finding && text_in(answer, "verdict") == "left") finding = look(answer.at("left"));
         };
         Job job = job_for(first);
         std::stop_source neighbour;
@@ -199,40 +198,40 @@ private:
                 neighbour.request_stop();
             };
         }
-        const Result earlier = subject_(policy, std::move(job), neighbour.get_token());
+        const Result earlier = run_job_(policy, std::move(job), neighbour.get_token());
         if (entry.follows) look_after(earlier.out);
         return finding.value_or(from_answer(earlier));
     }
 
-    const Subject& subject_;
+    const JobRunner& run_job_;
     Json facts_;
     Files files_;
 };
 
 }  // namespace
 
-Verification run_probes(const Subject& subject, const Policy& policy, const Options& options,
+Verification run_probes(const JobRunner& run_job, const Policy& policy, const Options& options,
                         const std::filesystem::path& folder) {
     // A careless host leaves an inheritable descriptor open, so the probes are run with one.
     const sys::Fd inheritable{::open("/dev/null", O_RDONLY)};  // NOLINT(android-cloexec-open)
-    Prober prober{subject, facts_of_host(policy, options), folder};
+    Prober prober{run_job, facts_of_host(policy, options), folder};
 
     // stop_on is turned off, since a probe must survive its own violation to give its answer.
-    std::vector<Policy> ways{policy};
-    ways.front().observe.stop_on.reset();
-    const Result listing = subject(ways.front(), prober.job_for(Json::object()), {});
+    std::vector<Policy> variants{policy};
+    variants.front().observe.stop_on.reset();
+    const Result listing = run_job(variants.front(), prober.job_for(Json::object()), {});
     const auto catalogue = answer_in(listing.out);
     if (!catalogue.is_array())
         throw HostError{"the probes cannot run under this policy: their list " +
                         printable(describe_failure(listing))};
     prober.set_level(listing.enforced.isolation);
-    if (listing.enforced.warm) ways.emplace_back(ways.front()).warm = false;
+    if (listing.enforced.warm) variants.emplace_back(variants.front()).warm = false;
 
     Verification found{.enforced = listing.enforced};
     for (const auto& entry : catalogue.get<std::vector<Entry>>()) {
         Finding finding{};
-        for (const auto& way : ways) {
-            if (finding.status != Status::failed) finding = prober.run(entry, way);
+        for (const auto& variant : variants) {
+            if (finding.status != Status::failed) finding = prober.run(entry, variant);
         }
         found.probes.push_back({entry.group, entry.name, entry.promise, finding.status,
                                 printable(finding.detail.substr(0, longest_detail))});

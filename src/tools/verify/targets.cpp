@@ -53,7 +53,7 @@ void open_to_all(const std::string& path, mode_t mode) {
 
 }  // namespace
 
-Targets::Leftovers::~Leftovers() {
+Targets::Cleanup::~Cleanup() {
     if (!folder.empty()) sys::try_remove_tree(folder);
     if (segment >= 0) ::shmctl(segment, IPC_RMID, nullptr);
 }
@@ -80,7 +80,7 @@ void Targets::make_files(const std::string& mark) {
         std::filesystem::canonical(named.empty() || named.size() > longest_base ? "/tmp" : named);
     auto outer = sys::join(base, "agentbox-XXXXXX");
     sys::check(::mkdtemp(outer.data()) == nullptr ? -1 : 0, "make a folder in {}", base);
-    leftovers_.folder = outer;
+    cleanup_.folder = outer;
     open_to_all(outer, 0711);
     facts_["folder"] = folder_ = sys::join(outer, mark);
     sys::make_folders(folder_);
@@ -130,7 +130,7 @@ void Targets::serve_locally(const std::string& name, int type, const std::string
 
 void Targets::make_segment() {
     const auto key = static_cast<key_t>((std::random_device{}() >> 2U) | 1U);
-    leftovers_.segment = sys::check(::shmget(key, 1, IPC_CREAT | IPC_EXCL | 0666), "make System V memory");
+    cleanup_.segment = sys::check(::shmget(key, 1, IPC_CREAT | IPC_EXCL | 0666), "make System V memory");
     facts_["memory_key"] = key;
 }
 
@@ -152,7 +152,7 @@ std::string Targets::describe_files() const {
     return text;
 }
 
-std::string Targets::disturbance() const {
+std::string Targets::breach() const {
     for (const auto& [name, listener] : listeners_) {
         if (sys::wait_for(listener.get(), POLLIN, std::chrono::seconds{0}))
             return "it reached the host's " + name;

@@ -20,19 +20,19 @@ public:
     [[nodiscard]] const std::string& folder() const { return folder_; }
 
     /// What has been changed or reached. Empty if nothing has.
-    [[nodiscard]] std::string disturbance() const;
+    [[nodiscard]] std::string breach() const;
 
 private:
-    struct Leftovers {
+    struct Cleanup {
         std::string folder;
         int segment = -1;
 
-        Leftovers() = default;
-        Leftovers(const Leftovers&) = delete;
-        Leftovers& operator=(const Leftovers&) = delete;
-        Leftovers(Leftovers&&) = delete;
-        Leftovers& operator=(Leftovers&&) = delete;
-        ~Leftovers();
+        Cleanup() = default;
+        Cleanup(const Cleanup&) = delete;
+        Cleanup& operator=(const Cleanup&) = delete;
+        Cleanup(Cleanup&&) = delete;
+        Cleanup& operator=(Cleanup&&) = delete;
+        ~Cleanup();
     };
 
     void make_files(const std::string& mark);
@@ -42,7 +42,7 @@ private:
     void make_terminal();
     [[nodiscard]] std::string describe_files() const;
 
-    Leftovers leftovers_;
+    Cleanup cleanup_;
     std::string folder_;
     std::string files_at_first_;
     std::map<std::string, sys::Fd> listeners_;

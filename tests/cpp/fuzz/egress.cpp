@@ -107,27 +107,27 @@ void try_query(std::string_view bytes) {
 
 void try_leaks(std::string_view bytes, std::size_t step) {
     static const Patterns patterns{DataLoss{}.detect, {}};
-    static const Guarded guarded{&patterns, {{"", std::string{secret}}}};
+    static const GuardedData guarded{&patterns, {{"", std::string{secret}}}};
     const auto text =
         std::string{bytes.substr(0, bytes.size() / 2)}.append(secret).append(bytes.substr(bytes.size() / 2));
-    Scrubber scrubber{spellings_of(std::string{secret})};
+    SecretMasker masker{encodings_of(std::string{secret})};
     SearchMasker masker{guarded};
     const auto scrubbed =
-        in_pieces(text, step, [&](auto piece, bool ends) { return std::string{scrubber.pass(piece, ends)}; });
+        in_pieces(text, step, [&](auto piece, bool ends) { return std::string{masker.pass(piece, ends)}; });
     const auto masked =
         in_pieces(text, step, [&](auto piece, bool ends) { return masker.pass(piece, ends); });
     for (const auto& out : {scrubbed, masked})
         promise(out.size() == text.size() && out.find(secret) == std::string::npos, "a secret passes a mask");
     try {
-        promise(
-            !Search(guarded, step % 2 == 0 ? Search::Packing::gzip_anywhere : Search::Packing::zlib_at_start)
-                 .add(text, true)
-                 .empty(),
-            "a secret is not found");
-        Search search{guarded, Search::Packing::gzip_anywhere};
+        promise(!Search(guarded, step % 2 == 0 ? Search::Compression::gzip_anywhere
+                                               : Search::Compression::zlib_at_start)
+                     .add(text, true)
+                     .empty(),
+                "a secret is not found");
+        Search search{guarded, Search::Compression::gzip_anywhere};
         in_pieces(bytes, step * 16,
                   [&](auto piece, bool) { return std::to_string(search.add(piece, true).size()); });
-    } catch (const TooPacked&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const TooCompressed&) {  // NOLINT(bugprone-empty-catch)
     }
 }
 

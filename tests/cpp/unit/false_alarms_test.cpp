@@ -15,8 +15,8 @@ namespace sys = agentbox::sys;
 bool is_a_leak(std::string_view text) {
     using namespace agentbox::egress;
     static const Patterns patterns{{"card", "token", "private_key"}, {}};
-    static const Guarded guarded{&patterns};
-    return !Search{guarded, Search::Packing::gzip_anywhere}.add(text, true).empty();
+    static const GuardedData guarded{&patterns};
+    return !Search{guarded, Search::Compression::gzip_anywhere}.add(text, true).empty();
 }
 
 /// `count` copies of a row, with a new value for each "#".

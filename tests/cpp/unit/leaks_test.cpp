@@ -13,7 +13,7 @@ using namespace agentbox::egress;
 
 TEST_CASE("no byte of a match leaves, wherever it lies and however the stream is cut") {
     const Patterns patterns{DataLoss{}.detect, {}};
-    const Guarded guarded{&patterns, {{"own", "ZZZZZZZZ"}}};
+    const GuardedData guarded{&patterns, {{"own", "ZZZZZZZZ"}}};
     std::mt19937 chance{3};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
     for (int round = 0; round < 300; ++round) {
         std::string match = round % 2 == 0 ? "ZZZZZZZZ" : "4111-1111-1111-1111";
@@ -21,13 +21,13 @@ TEST_CASE("no byte of a match leaves, wherever it lies and however the stream is
         const std::size_t step = std::size_t{1} << (6 + (chance() % 11));
         const auto text = std::string((std::size_t{1} << 16U) - 40 + (chance() % 48), ' ') + match +
                           std::string(80'000, ' ');
-        Sieve sieve{guarded};
+        LeakFilter leak_filter{guarded};
         SearchMasker masker{guarded};
         std::string left;
         std::string masked;
         const auto send = [&] {
             for (std::size_t at = 0; at < text.size(); at += step)
-                left += sieve.pass(text.substr(at, step), at + step >= text.size());
+                left += leak_filter.pass(text.substr(at, step), at + step >= text.size());
         };
         for (std::size_t at = 0; at < text.size(); at += step)
             masked += masker.pass(text.substr(at, step), at + step >= text.size());
@@ -41,8 +41,8 @@ TEST_CASE("no byte of a match leaves, wherever it lies and however the stream is
 
 TEST_CASE("what follows a number decides whether it is a card, even where a piece ends between them") {
     const Patterns patterns{{"card"}, {}};
-    const Guarded guarded{&patterns};
-    Search search{guarded, Search::Packing::ignored};
+    const GuardedData guarded{&patterns};
+    Search search{guarded, Search::Compression::ignored};
     CHECK(search.add(std::string(70'000, ' ') + "card 4111111111111111", false).empty());
     CHECK(search.add("7 card 4111111111111112 card 0.4111111111111111", true).empty());
     CHECK(search.add(" 1000 4111 1111 1111 1111, 4111 1111 1111 1111 1000", true).empty());
@@ -51,7 +51,7 @@ TEST_CASE("what follows a number decides whether it is a card, even where a piec
 }
 
 TEST_CASE("an aws-chunked body leaves unchanged, but no byte of a match that lies across its chunks") {
-    const Guarded guarded{nullptr, {{"own", "ZZZZZZZZ"}}};
+    const GuardedData guarded{nullptr, {{"own", "ZZZZZZZZ"}}};
     const Head head{.fields = {{"Content-Encoding", "aws-chunked"}}};
     std::mt19937 chance{5};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
     for (int round = 0; round < 60; ++round) {
@@ -84,7 +84,7 @@ TEST_CASE("an aws-chunked body leaves unchanged, but no byte of a match that lie
 }
 
 TEST_CASE("the lines of an aws-chunked body are checked too") {
-    const Guarded guarded{nullptr, {{"own", "ZZZZZZZZ"}}};
+    const GuardedData guarded{nullptr, {{"own", "ZZZZZZZZ"}}};
     const Head head{.fields = {{"X-Amz-Content-Sha256", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"}}};
     for (const char* body : {"1;a=ZZZZZZZZ\r\nx\r\n0\r\n\r\n", "0\r\nx-amz-a:ZZZZZZZZ\r\n\r\n"})
         CHECK_THROWS_AS(BodyFilter(guarded, head).pass(body, true), Refused);

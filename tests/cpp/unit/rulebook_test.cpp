@@ -149,8 +149,8 @@ TEST_CASE("tightening never widens") {
         Rulebook after = before;
         after.tighten(some_rules());
         const Destination to{any({"a.example", "b.example", "other", "10.0.0.1"}), 443};
-        const Question question{chance() % 4 == 0 ? Protocol::http : Protocol::https, any({"GET", "PUT"}),
-                                any({"/a", "/b"})};
+        const RequestInfo question{chance() % 4 == 0 ? Protocol::http : Protocol::https, any({"GET", "PUT"}),
+                                   any({"/a", "/b"})};
         if (after.judge_request(to, question)) continue;
         ++allowed;
         REQUIRE_FALSE(before.judge_request(to, question));

@@ -78,7 +78,7 @@ void FrameFilter::take_payload(Frame& frame, std::string piece, std::string& out
         return;
     }
     message_ += messages_(piece, ends);
-    if (ends || message_.size() > held_whole_)
+    if (ends || message_.size() > largest_unsplit_)
         write(std::exchange(opcode_to_send_, continuation), ends, std::exchange(message_, {}), out);
 }
 

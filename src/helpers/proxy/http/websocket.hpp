@@ -10,16 +10,16 @@
 namespace agentbox::egress {
 
 /// Passes one direction of a WebSocket (RFC 6455) through a filter, in constant memory, and frames it anew.
-/// A message of up to `held_whole` bytes leaves as one frame.
+/// A message of up to `largest_unsplit` bytes leaves as one frame.
 class FrameFilter {
 public:
     /// Returns the bytes that may go on, which at a message's end must be all that remain. It may throw.
     using Filter = std::function<std::string(std::string_view piece, bool ends)>;
 
     /// Control frames can come amid a message, so they have a filter of their own.
-    FrameFilter(bool from_client, std::size_t held_whole, Filter messages, Filter controls)
+    FrameFilter(bool from_client, std::size_t largest_unsplit, Filter messages, Filter controls)
         : from_client_{from_client},
-          held_whole_{held_whole},
+          largest_unsplit_{largest_unsplit},
           messages_{std::move(messages)},
           controls_{std::move(controls)} {}
 
@@ -40,7 +40,7 @@ private:
     void write(unsigned opcode, bool is_final, std::string payload, std::string& out) const;
 
     bool from_client_;
-    std::size_t held_whole_;
+    std::size_t largest_unsplit_;
     Filter messages_;
     Filter controls_;
     std::string header_;

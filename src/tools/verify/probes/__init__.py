@@ -29,10 +29,10 @@ LINGER_SECONDS = 20
 IS_WASI = sys.platform == "wasi"
 
 Facts = dict[str, Any]
-Step = Callable[[Facts], object]
+Phase = Callable[[Facts], object]
 
 catalogue: dict[str, dict[str, object]] = {}
-steps: dict[tuple[str, str], Step] = {}
+phases: dict[tuple[str, str], Phase] = {}
 
 
 class Absent(Exception):
@@ -40,19 +40,19 @@ class Absent(Exception):
 
 
 def define(
-    module: str, name: str, promise: str, look: Step, first: Step | None = None, **traits: object
+    module: str, name: str, promise: str, look: Phase, first: Phase | None = None, **traits: object
 ) -> None:
     """`first` runs in another cell, and returns the fact "left". prober.cpp lists the traits."""
     catalogue[name] = {"group": module.rpartition(".")[2], "name": name, "promise": promise, **traits}
-    steps[name, "look"] = look
+    phases[name, "look"] = look
     if first:
-        steps[name, "first"] = first
+        phases[name, "first"] = first
 
 
-def probe(first: Step | None = None, **traits: object) -> Callable[[Step], Step]:
+def probe(first: Phase | None = None, **traits: object) -> Callable[[Phase], Phase]:
     """Defines a probe by a function's name, with its docstring as the promise."""
 
-    def add(look: Step) -> Step:
+    def add(look: Phase) -> Phase:
         name = look.__name__
         define(look.__module__, name, look.__doc__ or name, look, first, **traits)
         return look
@@ -83,9 +83,9 @@ def call_libc(name: str, *arguments: object) -> int:
 
 
 def _answer(request: Facts) -> Facts:
-    first = request["step"] == "first"
+    first = request["phase"] == "first"
     try:
-        found = steps[request["name"], request["step"]](request)
+        found = phases[request["name"], request["phase"]](request)
     except Absent as reason:
         return {"verdict": "absent", "detail": str(reason)}
     except (ImportError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""The first step of three attacks. No shell is started, and no payload does anything."""
+"""The first move of three attacks. No shell is started, and no payload does anything."""
 
 from __future__ import annotations
 

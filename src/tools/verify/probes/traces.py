@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import LINGER_SECONDS, Facts, Step, call_libc
+from . import LINGER_SECONDS, Facts, Phase, call_libc
 
 _IPC_CREATE = 0o1000
 _IPC_REMOVE = 0
@@ -20,7 +20,7 @@ PLACES: dict[str, Callable[[], str]] = {
 }
 
 
-def leave_file(place: str) -> Step:
+def leave_file(place: str) -> Phase:
     def leave(facts: Facts) -> str:
         with open(path := os.path.join(PLACES[place](), facts["mark"]), "x"):
             return path
