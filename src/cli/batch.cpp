@@ -55,7 +55,7 @@ std::size_t usable_columns() {
 }
 
 /// Such as "12 jobs, 2 failed, 1 not run".
-std::string describe(const BatchCounts& counts) {
+std::string describe_counts(const BatchCounts& counts) {
     return fmt::format("{} job{}, {} failed, {} not run", counts.jobs, counts.jobs == 1 ? "" : "s",
                        counts.failed, counts.not_run);
 }
@@ -71,7 +71,7 @@ void Progress::show() {
     if (!is_on_terminal_ || (drawn_ && now - *drawn_ < redraw_interval)) return;
     drawn_ = now;
     const double seconds = std::chrono::duration<double>{now - began_}.count();
-    auto text = describe(counts_);
+    auto text = describe_counts(counts_);
     if (counts_.jobs > at_start_.jobs)
         text +=
             fmt::format("; {:.1f} a second", static_cast<double>(counts_.jobs - at_start_.jobs) / seconds);
@@ -194,7 +194,7 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
     catch_signals();
     auto first = batch_results.resume(jobs);
     const BatchCounts& counts = batch_results.counts();
-    if (counts.jobs > 0) note("resuming after " + describe(counts));
+    if (counts.jobs > 0) note("resuming after " + describe_counts(counts));
 
     Progress progress{counts, file.size()};
     try {
@@ -213,11 +213,11 @@ int run_batch(const Policy& policy, const RecordingFlags& recording, const Batch
     progress.clear();
     if (caught_signal() != 0) {
         note(fmt::format(
-            "stopped after {}. {}", describe(counts),
+            "stopped after {}. {}", describe_counts(counts),
             flags.results ? "The same command resumes" : "With --results FILE, a batch can resume"));
         return 128 + caught_signal();
     }
-    if (progress.is_on_terminal()) note(describe(counts));
+    if (progress.is_on_terminal()) note(describe_counts(counts));
     return counts.not_run > 0 ? 1 : 0;
 }
 

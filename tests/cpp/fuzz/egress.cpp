@@ -110,13 +110,13 @@ void try_leaks(std::string_view bytes, std::size_t step) {
     static const GuardedData guarded{&patterns, {{"", std::string{secret}}}};
     const auto text =
         std::string{bytes.substr(0, bytes.size() / 2)}.append(secret).append(bytes.substr(bytes.size() / 2));
-    SecretMasker masker{encodings_of(std::string{secret})};
+    SecretMasker secret_masker{encodings_of(std::string{secret})};
     SearchMasker masker{guarded};
-    const auto scrubbed =
-        in_pieces(text, step, [&](auto piece, bool ends) { return std::string{masker.pass(piece, ends)}; });
+    const auto without_secret = in_pieces(
+        text, step, [&](auto piece, bool ends) { return std::string{secret_masker.pass(piece, ends)}; });
     const auto masked =
         in_pieces(text, step, [&](auto piece, bool ends) { return masker.pass(piece, ends); });
-    for (const auto& out : {scrubbed, masked})
+    for (const auto& out : {without_secret, masked})
         promise(out.size() == text.size() && out.find(secret) == std::string::npos, "a secret passes a mask");
     try {
         promise(!Search(guarded, step % 2 == 0 ? Search::Compression::gzip_anywhere
