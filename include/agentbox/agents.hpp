@@ -19,7 +19,7 @@ AGENTBOX_API std::string_view to_string(Standing standing);
 /// Throws PolicyError for any other name.
 AGENTBOX_API Standing parse_standing(std::string_view name);
 
-// Reads and changes the store that provisional.store names. docs/platforms.md gives the rules.
+// Reads and changes the store that provisional.store names. docs/reference/platforms.md gives the rules.
 namespace agents {
 
 /// Each version has a standing of its own, with each tenant.

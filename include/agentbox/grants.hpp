@@ -11,7 +11,7 @@
 #include <agentbox/export.hpp>
 #include <agentbox/policy.hpp>
 
-// From declarations to the policy that a call gets. docs/platforms.md describes them.
+// From declarations to the policy that a call gets. docs/reference/platforms.md describes them.
 namespace agentbox {
 
 /// What a tool needs.

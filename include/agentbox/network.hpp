@@ -9,7 +9,7 @@
 
 #include <agentbox/units.hpp>
 
-// Network access, secrets and data-loss rules. docs/network.md describes each key.
+// Network access, secrets and data-loss rules. docs/reference/policy-keys.md describes each key.
 namespace agentbox {
 
 struct NetworkRule {

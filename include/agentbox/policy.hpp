@@ -176,7 +176,7 @@ struct Quota {
     bool operator==(const Quota&) const = default;
 };
 
-/// What code may use. docs/policy.md describes each key.
+/// What code may use. docs/reference/policy-keys.md describes each key.
 class AGENTBOX_API Policy {
 public:
     Policy() = default;

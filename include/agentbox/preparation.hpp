@@ -9,7 +9,8 @@
 #include <agentbox/export.hpp>
 #include <agentbox/policy.hpp>
 
-// What is made once, ahead of any call. docs/isolation.md says where it is kept. `python` is as in Options.
+// What is made once, ahead of any call. docs/reference/isolation.md says where it is kept. `python` is as in
+// Options.
 namespace agentbox {
 
 using ProgressCallback = std::function<void(std::string_view line)>;

@@ -6,7 +6,8 @@
 
 #include <agentbox/units.hpp>
 
-// Where calls and incidents are put on record. docs/audit.md and docs/violations.md give the formats.
+// Where calls and incidents are put on record. docs/reference/audit.md and docs/reference/violations.md give
+// the formats.
 namespace agentbox {
 
 struct AuditLog {

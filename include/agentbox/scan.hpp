@@ -9,7 +9,7 @@
 #include <agentbox/policy.hpp>
 #include <agentbox/sandbox.hpp>
 
-// Reads code without running it. docs/scan.md says what that can and cannot show.
+// Reads code without running it. docs/reference/scan.md says what that can and cannot show.
 namespace agentbox {
 
 namespace scanning {

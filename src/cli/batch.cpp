@@ -106,7 +106,7 @@ public:
         while (true) {
             if (!await(results)) return;
             if (pending_.empty()) break;
-            settle(results, pending_.front());
+            record_result(results, pending_.front());
             pending_.pop_front();
             progress_.show();
         }
@@ -133,7 +133,7 @@ private:
         return caught_signal() == 0;
     }
 
-    void settle(Results& results, const Line& job) {
+    void record_result(Results& results, const Line& job) {
         if (shares_terminal_) progress_.clear();
         try {
             if (const auto result = result_of(results, job)) batch_results_.record(job, *result);

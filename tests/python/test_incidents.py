@@ -22,7 +22,7 @@ WRITES = swallowing("open('/usr/probe', 'w')", "open('/usr/__pycache__/harmless.
 
 
 @contextlib.contextmanager
-def receiver(statuses=(), tls=None, gate=None):
+def receiver(statuses=(), tls=None, may_answer=None):
     """A webhook that gives these statuses first, and then 200."""
     statuses = list(statuses)
 
@@ -30,8 +30,8 @@ def receiver(statuses=(), tls=None, gate=None):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             server.requests.append((self.path, self.headers, body))
-            if gate:
-                gate.wait(PATIENCE)
+            if may_answer:
+                may_answer.wait(PATIENCE)
             self.send_response(statuses.pop(0) if statuses else 200)
             self.end_headers()
 
@@ -104,12 +104,12 @@ def test_it_is_retried_after_the_command_has_exited(tmp_path):
 
 
 def test_a_webhook_that_hangs_holds_up_no_call(tmp_path):
-    gate = threading.Event()
-    with receiver(gate=gate) as hook:
+    may_answer = threading.Event()
+    with receiver(may_answer=may_answer) as hook:
         with agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET)) as box:
             assert all(box.run(WRITES).ok for _ in range(5))
         assert len(eventually(lambda: hook.requests)) == 1  # All of that happened during the first request.
-        gate.set()
+        may_answer.set()
         eventually(lambda: len(hook.requests) == 5)
 
 

@@ -143,13 +143,13 @@ def test_large_transfers_take_constant_memory(world):
             session.run(program_of(f"_ = ask('{URL}', 'PUT', (bytes({MIB}) for _ in range(64)))")).stdout
             == "200\n"
         )
-        [gate] = [
+        [cell_proxy] = [
             pid
             for child in children_of(os.getpid())
             if command_line(child) == ["agentbox-proxy"]
             for pid in children_of(child)
         ]
-        peak = int(Path(f"/proc/{gate}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        peak = int(Path(f"/proc/{cell_proxy}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     assert peak < 32 * MIB
     assert world.received.count(0) == 64 * MIB
 

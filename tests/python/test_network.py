@@ -599,19 +599,19 @@ def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(worl
     with world.sandbox(API) as box, box.session() as session:
         assert said(session.run(source)) == ["200"]
         [proxy] = proxies()
-        [gate] = children_of(proxy)
+        [cell_proxy] = children_of(proxy)
         status = dict(
             line.split(":\t")
-            for line in Path(f"/proc/{gate}/status").read_text().splitlines()
+            for line in Path(f"/proc/{cell_proxy}/status").read_text().splitlines()
             if ":\t" in line
         )
         assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapEff"], 16)) == ("2", "1", 0)
         assert not status["Uid"].startswith("0")
         os.kill(proxy, signal.SIGKILL)
-        eventually(lambda: not command_line(gate))
+        eventually(lambda: not command_line(cell_proxy))
         step = session.run(source)
         assert (said(step), world.connections) == (["failed"], 1)
-        # The gate's socket closes after its command line has gone, which may be during the step.
+        # Its socket closes after its command line has gone, which may be during the step.
         targets = [each.target for each in step.violations + session.close().violations]
         assert targets.count("agentbox-proxy") == 1, targets
         assert said(box.run(source)) == ["200"]
@@ -621,9 +621,9 @@ def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(worl
 def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world):
     def kill_proxy():
         [proxy] = proxies()
-        [gate] = children_of(proxy)
+        [cell_proxy] = children_of(proxy)
         os.kill(proxy, signal.SIGKILL)
-        eventually(lambda: not command_line(gate))
+        eventually(lambda: not command_line(cell_proxy))
 
     with world.sandbox(API) as box, box.session(tools={"kill_proxy": kill_proxy}) as session:
         assert said(session.run(program_of(f"_ = ask('{URL}')"))) == ["200"]

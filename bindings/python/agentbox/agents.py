@@ -1,4 +1,4 @@
-"""Reads and changes the store that provisional.store names. docs/platforms.md gives the rules."""
+"""Reads and changes the store that provisional.store names. docs/reference/platforms.md gives the rules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads and adds to an audit log, as `agentbox audit` does. docs/audit.md describes each function."""
+"""Reads and adds to an audit log, as `agentbox audit` does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a scan saw. docs/scan.md describes each category."""
+"""What a scan saw. docs/reference/scan.md describes each category."""
 
 from __future__ import annotations
 

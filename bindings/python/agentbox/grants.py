@@ -1,4 +1,4 @@
-"""From declarations to the policy that a call gets. docs/platforms.md describes them."""
+"""From declarations to the policy that a call gets. docs/reference/platforms.md describes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where calls and incidents are put on record. docs/audit.md and docs/violations.md give the formats."""
+"""Where calls and incidents are put on record."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One cell, kept for the length of a task. docs/sessions.md describes it."""
+"""One cell, kept for the length of a task. docs/reference/sessions.md describes it."""
 
 from __future__ import annotations
 

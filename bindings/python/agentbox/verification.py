@@ -1,4 +1,4 @@
-"""The boundary test. docs/verify.md describes its probes."""
+"""The boundary test. docs/reference/verify.md describes its probes."""
 
 from __future__ import annotations
 

@@ -112,27 +112,27 @@ std::string with_port(std::string_view host, std::uint16_t port) {
                                                     : sys::format("[{}]:{}", host, port);
 }
 
-std::vector<Address> carried_by(const Address& address) {
+std::vector<Address> embedded_ipv4(const Address& address) {
     const auto bytes = address.bytes();
     if (address.is_v4()) return {};
-    std::vector<Address> carried;
+    std::vector<Address> embedded;
     const bool is_isatap = bytes.substr(9, 3) == "\0\x5e\xfe"sv;
     if (is_isatap || address.is_in("::/96 ::ffff:0:0:0/96 64:ff9b::/32"))
-        carried.push_back(Address::from_bytes(bytes.substr(12)));
-    if (address.is_in("2002::/16")) carried.push_back(Address::from_bytes(bytes.substr(2, 4)));
+        embedded.push_back(Address::from_bytes(bytes.substr(12)));
+    if (address.is_in("2002::/16")) embedded.push_back(Address::from_bytes(bytes.substr(2, 4)));
     if (address.is_in("2001::/32")) {  // Teredo inverts it.
         std::string client{bytes.substr(12)};
         for (char& byte : client) byte = static_cast<char>(~byte);
-        carried.push_back(Address::from_bytes(client));
+        embedded.push_back(Address::from_bytes(client));
     }
-    return carried;
+    return embedded;
 }
 
 Reach reach_of(const Address& address) {
     if (address.is_in(metadata_ranges)) return Reach::metadata;
     const bool is_routed = address.is_v4() || address.is_in("2000::/3") || address.is_in(translated);
     auto reach = is_routed && !address.is_in(special_ranges) ? Reach::everywhere : Reach::internal;
-    for (const auto& carried : carried_by(address)) reach = std::max(reach, reach_of(carried));
+    for (const auto& embedded : embedded_ipv4(address)) reach = std::max(reach, reach_of(embedded));
     return reach;
 }
 

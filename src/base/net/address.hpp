@@ -44,7 +44,7 @@ std::string to_socket_address(const Endpoint& endpoint);
 std::string with_port(std::string_view host, std::uint16_t port);
 
 /// The IPv4 addresses that an IPv6 one leads to, through a translator or a tunnel.
-std::vector<Address> carried_by(const Address& address);
+std::vector<Address> embedded_ipv4(const Address& address);
 
 enum class Reach : std::uint8_t { everywhere, internal, metadata };
 

@@ -151,14 +151,15 @@ struct Start {
     std::string collect;  ///< The folder whose files come back.
     std::string skip;     ///< A name in that folder that does not: the call's source.
     std::uint64_t most_file_bytes = unlimited;
-    bool argv_is_from_recipe = false;  ///< If so, paths in argv are moved to the private folder.
+    bool argv_has_places = false;  ///< If so, paths in argv are moved to the private folder.
     Action action = Action::program;
     CollectMode collect_mode = CollectMode::files;
     std::optional<WindowSize> terminal{};
     std::vector<std::string> transient{};  ///< Paths that are removed after a step.
-    std::string kernel{};                  ///< The source of a session's interpreter.
+    std::string interpreter_source{};      ///< For a session.
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
-                    most_file_bytes, argv_is_from_recipe, action, collect_mode, terminal, transient, kernel)
+                    most_file_bytes, argv_has_places, action, collect_mode, terminal, transient,
+                    interpreter_source)
 };
 
 /// Carries the step's socket.

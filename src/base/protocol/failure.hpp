@@ -38,7 +38,7 @@ inline Failure to_failure(const std::exception& error) {
 /// Runs `life` in a forked process, sends any error to the parent, and exits. No exception may escape, or the
 /// child would carry on with its parent's work.
 template <class Parent, class Life>
-[[noreturn]] void live_and_exit(Parent& parent, Life life) {
+[[noreturn]] void run_and_exit(Parent& parent, Life life) {
     try {
         try {
             life();

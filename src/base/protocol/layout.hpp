@@ -41,7 +41,7 @@ inline constexpr const char* engine_state = "/run/agentbox/state";
 inline constexpr const char* guest_inputs = "/run/agentbox/inputs";
 inline constexpr const char* guest_root_parts = "/run/agentbox/root";
 inline constexpr const char* guest_folder = "/run/agentbox/guest";
-inline constexpr int engine_line = 3;  ///< A VMM's descriptor for its control channel.
+inline constexpr int engine_channel = 3;  ///< A VMM's descriptor for its control channel.
 
 inline constexpr const char* guest_root = "/run/agentbox/shared";
 

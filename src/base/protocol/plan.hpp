@@ -125,7 +125,7 @@ struct CellPlan {
     LimitPlan limits;
     std::optional<ProcessPlan> process;
     std::string scratch_options;
-    std::vector<std::string> carried;  ///< Parts of the root that lie under a writable place.
+    std::vector<std::string> under_scratch;  ///< Parts of the root that lie under a writable place.
     bool proc = true;
     std::vector<Bind> proc_masks;
     bool only_runtime = false;
@@ -148,7 +148,7 @@ struct CellPlan {
     bool watchdog = false;  ///< There is no cgroup, so init samples memory and CPU time.
     Gvisor gvisor = Gvisor::none;
 
-    AGENTBOX_FIELDS(limits, process, scratch_options, carried, proc, proc_masks, only_runtime,
+    AGENTBOX_FIELDS(limits, process, scratch_options, under_scratch, proc, proc_masks, only_runtime,
                     program_folders, programs, observe, proxied_ports, unneeded_ports, java_trust_stores,
                     has_secret_files, allowlist, denylist, notified, loader, landlock, watchdog, gvisor)
 

@@ -78,13 +78,13 @@ struct ProxyReady {
     AGENTBOX_FIELDS()
 };
 
-/// Asks the cell's proxy to report all that the programs have done so far, and then send Settled.
-struct Settle {
+/// Asks the cell's proxy to report all that the programs have done so far, and then send ReportsFlushed.
+struct FlushReports {
     bool closes = false;
     AGENTBOX_FIELDS(closes)
 };
 
-struct Settled {
+struct ReportsFlushed {
     AGENTBOX_FIELDS()
 };
 
@@ -118,7 +118,7 @@ struct Trust {
 
 using ToProxy = std::variant<ProxyPlan, StartCellProxy>;
 using FromProxy = std::variant<ProxyReady, Failure>;
-using ToCellProxy = std::variant<ProxySecrets, Rules, Settle>;
-using FromCellProxy = std::variant<Attempt, WireRequest, Alias, Settled, Failure>;
+using ToCellProxy = std::variant<ProxySecrets, Rules, FlushReports>;
+using FromCellProxy = std::variant<Attempt, WireRequest, Alias, ReportsFlushed, Failure>;
 
 }  // namespace agentbox::protocol

@@ -16,7 +16,7 @@ struct Server {
 };
 
 /// Carries a socket, which the remote client relays to a new connection.
-struct Dial {
+struct OpenConnection {
     AGENTBOX_FIELDS()
 };
 
@@ -24,7 +24,7 @@ struct RemoteClientReady {
     AGENTBOX_FIELDS()
 };
 
-using ToRemoteClient = std::variant<Server, Dial>;
+using ToRemoteClient = std::variant<Server, OpenConnection>;
 using FromRemoteClient = std::variant<RemoteClientReady, Failure>;
 
 }  // namespace agentbox::protocol

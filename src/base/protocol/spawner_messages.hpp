@@ -54,7 +54,7 @@ struct SpawnerReady {
 };
 
 /// Where a cell's counters are read. The folders are empty where there is no cgroup.
-struct Meter {
+struct CounterPaths {
     LimitMechanism mechanism = LimitMechanism::rlimit;
     std::string memory_folder;
     std::string cpu_folder;
@@ -77,7 +77,7 @@ struct GuestReport {
 /// Carries the cell's socket, then the file of its GuestReport if it has one.
 struct CellBuilt {
     CellId id = 0;
-    Meter meter;
+    CounterPaths meter;
     bool has_report = false;
     AGENTBOX_FIELDS(id, meter, has_report)
 };

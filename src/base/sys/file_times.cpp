@@ -38,7 +38,7 @@ bool is_compiled(int folder, const std::string& name) {
 
 }  // namespace
 
-std::int64_t sharp_moment() {
+std::int64_t file_time_barrier() {
     const auto moment = read_clock(CLOCK_REALTIME);
     wait_for_file_clock_to_pass(moment);
     return moment;

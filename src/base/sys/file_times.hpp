@@ -8,7 +8,7 @@
 namespace agentbox::sys {
 
 /// Returns the current time, and waits until any further change to a file will get a later one.
-std::int64_t sharp_moment();
+std::int64_t file_time_barrier();
 
 /// Sets the modification times of files under `top` to now, keeping the order of the times given. So they are
 /// newer than all that was built from their old contents, and any that was out of date among them still is. A

@@ -50,7 +50,7 @@ void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles 
 
 void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& hooks) {
     protocol::ChannelFromCell host{std::move(socket), protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] {
+    protocol::run_and_exit(host, [&] {
         reset_inherited_state(host.fd());
         CellResources resources = receive_resources(host, plan.has_own_mounts());
         if (hooks.bridge) return hooks.bridge(plan, std::move(resources), host);

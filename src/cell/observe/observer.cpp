@@ -29,7 +29,7 @@ Observer::Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys
 
 void Observer::report_to(protocol::ChannelFromCell& host) {
     host_ = &host;
-    tally_ = {};
+    attempts_ = {};
 }
 
 bool Observer::note_lookup(const std::string& name) {
@@ -135,14 +135,14 @@ void Observer::note(violations::Attempt attempt) {
     if (attempt.rule == Rule::service_probe && violations::is_name_cache(attempt.target)) return;
     const auto stop_on = plan_.observe.stop_on;
     if (stop_on && violations::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
-    if (const auto* first = tally_.add(std::move(attempt))) {
+    if (const auto* first = attempts_.add(std::move(attempt))) {
         host_->post(*first);
         host_->flush();  // Now, since the program may go on to run init out of memory.
     }
 }
 
 void Observer::note_limit(Rule limit) {
-    if (std::ranges::count(tally_.entries(), limit, &violations::Attempt::rule) == 0)
+    if (std::ranges::count(attempts_.entries(), limit, &violations::Attempt::rule) == 0)
         note(violations::limit_hit(limit));
 }
 
@@ -155,7 +155,7 @@ void Observer::check_disk(std::uint64_t asked_for) {
 void Observer::finish() {
     name_server_.drain();
     check_disk();
-    for (const auto& [rule, target, count] : tally_.entries()) {
+    for (const auto& [rule, target, count] : attempts_.entries()) {
         if (count > 1) host_->post(violations::Attempt{rule, target, count - 1});
     }
 }

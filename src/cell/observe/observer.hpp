@@ -8,7 +8,7 @@
 #include "cell/observe/inspect.hpp"
 #include "cell/observe/name_server.hpp"
 #include "cell/observe/thread_stacks.hpp"
-#include "model/violations/tally.hpp"
+#include "model/violations/attempt_counter.hpp"
 
 namespace agentbox::cell {
 
@@ -66,7 +66,7 @@ private:
     ThreadStacks thread_stacks_{plan_, cell_.handles.proc.get()};
     sys::Fd listener_;
     NameServer name_server_;
-    violations::Tally tally_;
+    violations::AttemptCounter attempts_;
     bool must_stop_ = false;
     sys::Clock::time_point last_sent_;
 };

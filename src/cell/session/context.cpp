@@ -99,7 +99,7 @@ std::shared_ptr<ProcessTree> SessionContext::run_in_interpreter(protocol::Channe
     } else {
         auto [ours, theirs] = sys::make_socket_pair();
         auto start = start_;
-        sys::write_all(ours.get(), std::exchange(start.kernel, {}));
+        sys::write_all(ours.get(), std::exchange(start.interpreter_source, {}));
         sys::set_nonblocking(ours.get());
         to_interpreter_ = {std::move(ours), protocol::Peer::hostile};
         interpreter_ = start_tree(

@@ -141,7 +141,7 @@ sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
 
 View view_of(const protocol::CellPlan& plan, const CellResources& resources) {
     View view{{"/"}, resources.folder.places()};
-    view.read_only = plan.carried;
+    view.read_only = plan.under_scratch;
     if (!plan.has_own_mounts()) view.readable = plan.host_paths().readable;
     for (const auto& input : resources.inputs)
         (plan.has_own_mounts() ? view.read_only : view.readable).push_back(input.at);

@@ -88,7 +88,7 @@ sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vec
 }  // namespace
 
 sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std::vector<sys::Fd>& layers) {
-    const std::vector<SavedEntry> carried(plan.carried.begin(), plan.carried.end());
+    const std::vector<SavedEntry> under_scratch(plan.under_scratch.begin(), plan.under_scratch.end());
     // Access times tell a session which files may have been mapped, and so changed without a trace.
     const unsigned long flags = MS_NOSUID | MS_NODEV | MS_STRICTATIME | (executable ? 0 : MS_NOEXEC);
     sys::mount_new("tmpfs", layout::workspace, flags, plan.scratch_options);
@@ -104,7 +104,7 @@ sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std
             upper = mount_overlay(folder, flags, layers);
         sys::bind(folder, place);
     }
-    for (const auto& entry : carried) entry.restore();
+    for (const auto& entry : under_scratch) entry.restore();
     return upper;
 }
 

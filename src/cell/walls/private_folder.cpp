@@ -51,7 +51,7 @@ void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::stri
         return sys::is_within(start.cwd, input) && start.cwd != layout::workspace;
     };
     if (std::ranges::none_of(inputs, has_cwd)) start.cwd = relocated(start.cwd);
-    if (!start.argv_is_from_recipe) return;
+    if (!start.argv_has_places) return;
     for (auto& argument : start.argv) argument = relocated(argument);
 }
 

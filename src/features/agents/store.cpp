@@ -33,21 +33,21 @@ Standing parse_standing(std::string_view name) {
                                   sys::suggest(name, {standings.begin(), standings.end()}))};
 }
 
-std::string agents::judge(Record& record, const Conduct& conduct, const Provisional& rules) {
+std::string agents::judge(Record& record, const CallOutcome& outcome, const Provisional& rules) {
     const auto become = [&](Standing standing, std::string reason) {
         record.standing = standing;
         return reason;
     };
-    record.refusals = std::min(record.refusals + std::min(conduct.refusals, most_counted), most_counted);
-    if (conduct.refusals > 0) record.clean_calls = 0;
+    record.refusals = std::min(record.refusals + std::min(outcome.refusals, most_counted), most_counted);
+    if (outcome.refusals > 0) record.clean_calls = 0;
     if (record.standing == Standing::quarantined) return {};
-    if (conduct.worst == Severity::critical) return become(Standing::quarantined, "a critical violation");
+    if (outcome.worst == Severity::critical) return become(Standing::quarantined, "a critical violation");
     if (rules.budget && record.refusals >= *rules.budget)
         return become(Standing::quarantined,
                       sys::format("its budget of {} refused attempts is spent", *rules.budget));
     if (record.standing == Standing::trusted)
-        return conduct.worst == Severity::high ? become(Standing::provisional, "a high violation") : "";
-    if (!conduct.is_clean_call || ++record.clean_calls < rules.promote_after.value_or(most_counted))
+        return outcome.worst == Severity::high ? become(Standing::provisional, "a high violation") : "";
+    if (!outcome.is_clean_call || ++record.clean_calls < rules.promote_after.value_or(most_counted))
         return {};
     return become(Standing::trusted, sys::format("{} clean calls in a row", record.clean_calls));
 }
@@ -140,9 +140,9 @@ Standing Store::standing_of(const Id& id) const {
     return update(id, "", "", [](Record&) { return ""; });
 }
 
-void Store::note(const Id& id, const Conduct& conduct, const Provisional& rules,
+void Store::note(const Id& id, const CallOutcome& outcome, const Provisional& rules,
                  const std::string& call) const {
-    update(id, "", call, [&](Record& record) { return judge(record, conduct, rules); });
+    update(id, "", call, [&](Record& record) { return judge(record, outcome, rules); });
 }
 
 void Store::set(const Id& id, Standing standing, std::string_view by, std::string_view reason) const {

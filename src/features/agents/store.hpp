@@ -11,14 +11,14 @@
 namespace agentbox::agents {
 
 /// What an agent has just done.
-struct Conduct {
+struct CallOutcome {
     std::uint64_t refusals = 0;      ///< Violations above `low`, and code that was blocked.
     Severity worst = Severity::low;  ///< The highest severity among those violations.
     bool is_clean_call = false;
 };
 
 /// Updates an agent's counts and standing. Returns the reason if the standing has changed.
-std::string judge(Record& record, const Conduct& conduct, const Provisional& rules);
+std::string judge(Record& record, const CallOutcome& outcome, const Provisional& rules);
 
 /// The standing of agents. Any number of these, on any threads and in any processes, can share one file.
 class Store {
@@ -30,7 +30,8 @@ public:
     /// An unknown agent is added as provisional.
     [[nodiscard]] Standing standing_of(const Id& id) const;
 
-    void note(const Id& id, const Conduct& conduct, const Provisional& rules, const std::string& call) const;
+    void note(const Id& id, const CallOutcome& outcome, const Provisional& rules,
+              const std::string& call) const;
     void set(const Id& id, Standing standing, std::string_view by, std::string_view reason) const;
 
 private:

@@ -6,7 +6,7 @@
 
 #include <agentbox/changes.hpp>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
@@ -50,7 +50,7 @@ bool may_lead_out(const std::string& path, const std::string& target) {
 }
 
 std::string why_left_alone(const Change& change, const ApplyOptions& options) {
-    if (protocol::Hiding{options.leave}.covers(change.path)) return left_on_request;
+    if (protocol::HidePatterns{options.leave}.covers(change.path)) return left_on_request;
     const bool makes_link = change.after && change.after->is_link;
     const bool is_link_in_git =
         makes_link && ("/" + sys::lowercase(change.path)).find("/.git/") != std::string::npos;
@@ -207,7 +207,7 @@ private:
     }
 
     [[nodiscard]] bool is_left(const std::string& path) const {
-        return protocol::Hiding{options_.leave}.covers(policy::check_file_name(path));
+        return protocol::HidePatterns{options_.leave}.covers(policy::check_file_name(path));
     }
 
     void write() const {

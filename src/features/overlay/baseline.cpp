@@ -19,9 +19,9 @@ namespace overlay {
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
                    const std::string& source_pattern) {
-    const auto moment = sys::sharp_moment();
+    const auto moment = sys::file_time_barrier();
     const sys::Fd& top = first_top_ = open_folder(folder);
-    protocol::Hiding hiding{hide};
+    protocol::HidePatterns hiding{hide};
     OriginalNames names{top.get(), hiding};
     // Git needs as much room again to write an index, and the program needs the rest.
     const auto room = disk ? disk->bytes / 4 : protocol::unlimited;

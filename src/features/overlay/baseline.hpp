@@ -10,7 +10,7 @@
 #include <agentbox/changes.hpp>
 #include <agentbox/result.hpp>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/fd.hpp"
 #include "features/overlay/common_versions.hpp"
 #include "features/overlay/git_files.hpp"
@@ -70,7 +70,7 @@ private:
     /// The part that never changes, which branches share.
     struct Origin {
         std::string folder;
-        protocol::Hiding hiding;
+        protocol::HidePatterns hiding;
         std::int64_t moment;
         OriginalNames names;
         HiddenTrackedFiles tracked;

@@ -171,8 +171,8 @@ std::optional<std::string> git_folder_of(int top, const std::string& repository)
 
 }  // namespace
 
-HiddenTrackedFiles::HiddenTrackedFiles(int top, const OriginalNames& names, const protocol::Hiding& hiding,
-                                       std::uint64_t most_bytes) {
+HiddenTrackedFiles::HiddenTrackedFiles(int top, const OriginalNames& names,
+                                       const protocol::HidePatterns& hiding, std::uint64_t most_bytes) {
     auto folders = names.repositories();
     // The top folder may not have been listed.
     if (folders.empty() || folders.front() != ".") folders.emplace_back(".");
@@ -252,7 +252,7 @@ constexpr const char* exclude_file = ".git/info/exclude";
 
 }  // namespace
 
-IgnoredSource::IgnoredSource(int top, const protocol::Hiding& hiding, const std::string& pattern) {
+IgnoredSource::IgnoredSource(int top, const protocol::HidePatterns& hiding, const std::string& pattern) {
     if (pattern.empty() || hiding.covers(exclude_file)) return;
     const char* nearest = HostFile{top, info_folder}.status ? info_folder : ".git";
     if (!HostFile{top, nearest}.is_folder() || !is_writable_in_a_cell(top, nearest)) return;

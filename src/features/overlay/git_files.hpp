@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "features/overlay/original_names.hpp"
 #include "features/overlay/tree.hpp"
 
@@ -21,7 +21,7 @@ public:
     HiddenTrackedFiles() = default;
 
     /// No index is made that has more than `most_bytes`.
-    HiddenTrackedFiles(int top, const OriginalNames& names, const protocol::Hiding& hiding,
+    HiddenTrackedFiles(int top, const OriginalNames& names, const protocol::HidePatterns& hiding,
                        std::uint64_t most_bytes);
 
     /// The files to put in the cell, by their paths in the workspace.
@@ -50,7 +50,7 @@ private:
 class IgnoredSource {
 public:
     /// `pattern` is as in gitignore(5). With none, or with no repository at `top`, this does nothing.
-    IgnoredSource(int top, const protocol::Hiding& hiding, const std::string& pattern);
+    IgnoredSource(int top, const protocol::HidePatterns& hiding, const std::string& pattern);
 
     /// The files to put in the cell, by their paths in the workspace.
     [[nodiscard]] std::map<std::string, Tree::Entry> files_for_cell() const;

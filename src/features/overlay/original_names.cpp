@@ -24,7 +24,7 @@ std::string path_in(const std::string& folder, const std::string& name) {
     return folder == "." ? name : sys::join(folder, name);
 }
 
-OriginalNames::OriginalNames(int top, const protocol::Hiding& hiding) {
+OriginalNames::OriginalNames(int top, const protocol::HidePatterns& hiding) {
     std::size_t room = most_original_names;
     for (std::deque<std::string> waiting{"."}; !waiting.empty(); waiting.pop_front()) {
         const std::string& path = waiting.front();
@@ -88,7 +88,7 @@ std::optional<ino_t> OriginalNames::inode_of(const std::string& folder) const {
     return found == folders_.end() ? std::nullopt : std::optional{found->second.inode};
 }
 
-bool OriginalNames::has_any(const protocol::Hiding& hiding) const {
+bool OriginalNames::has_any(const protocol::HidePatterns& hiding) const {
     return std::ranges::any_of(folders_, [&](const auto& folder) {
         return std::ranges::any_of(folder.second.names, [&](const auto& name) {
             return hiding.covers(path_in(folder.first, name.first));

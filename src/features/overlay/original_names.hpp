@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 
 namespace agentbox::overlay {
 
@@ -20,7 +20,7 @@ enum class NameKind : std::uint8_t { absent, file, folder, unknown };
 /// The nearest folders are listed first, up to a bound, so that a huge tree costs no more than a large one.
 class OriginalNames {
 public:
-    OriginalNames(int top, const protocol::Hiding& hiding);
+    OriginalNames(int top, const protocol::HidePatterns& hiding);
 
     /// Anything that is no folder counts as a file.
     [[nodiscard]] NameKind kind_of(const std::string& path) const;
@@ -32,7 +32,7 @@ public:
     [[nodiscard]] const std::vector<std::string>& repositories() const { return repositories_; }
 
     /// Whether a pattern matches any name that was listed.
-    [[nodiscard]] bool has_any(const protocol::Hiding& hiding) const;
+    [[nodiscard]] bool has_any(const protocol::HidePatterns& hiding) const;
 
 private:
     struct Folder {

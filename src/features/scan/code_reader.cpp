@@ -50,12 +50,12 @@ std::string language_of(const Job& job, const Policy& policy) {
 }
 
 /// Adds a fact for each token or key that the data-loss rules masked, wherever it is in the code.
-void add_tokens(std::vector<Fact>& facts, const std::string& code, const std::string& masked) {
+void add_tokens(std::vector<Fact>& facts, const std::string& code, const std::string& with_masks) {
     std::uint64_t line = 1;
     std::size_t found = 0;
     for (std::size_t at = 0; at < code.size() && found < most_tokens;) {
         auto end = at;
-        while (end < code.size() && code[end] != masked[end]) ++end;
+        while (end < code.size() && code[end] != with_masks[end]) ++end;
         if (end > at) facts.push_back({"credential", line, code.substr(at, end - at)});
         found += end > at ? 1 : 0;
         for (end = std::max(end, at + 1); at < end; ++at) line += code[at] == '\n' ? 1 : 0;
@@ -107,12 +107,12 @@ CodeReader::Reading CodeReader::read(const Job& job, const Policy& policy) {
     add_tokens(facts, code, tokens_.masker({}, true)->pass(code, true));
     auto credentials = credentials_in(facts, code);
     for (auto& fact : facts) {
-        if (fact.kind != "allocation") fact.detail = without(std::move(fact.detail), credentials);
+        if (fact.kind != "allocation") fact.detail = masked(std::move(fact.detail), credentials);
     }
     return {scanning::judge(facts, language, job, policy), std::move(credentials)};
 }
 
-std::string without(std::string text, const std::vector<std::string>& values) {
+std::string masked(std::string text, const std::vector<std::string>& values) {
     if (values.empty()) return text;
     const std::string whole = text;  // One value may overlap another.
     for (const auto& value : values) {

@@ -28,6 +28,6 @@ private:
 inline constexpr std::size_t most_credentials = 100;
 
 /// Returns the text with each of the values masked.
-std::string without(std::string text, const std::vector<std::string>& values);
+std::string masked(std::string text, const std::vector<std::string>& values);
 
 }  // namespace agentbox::scanning

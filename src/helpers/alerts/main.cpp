@@ -58,5 +58,5 @@ void serve(Host& host) {
 int main() {
     using namespace agentbox;
     alerts::Host host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] { alerts::serve(host); });
+    protocol::run_and_exit(host, [&] { alerts::serve(host); });
 }

@@ -204,13 +204,13 @@ private:
             for (auto& each : served_) each.connection->cut();
             served_.clear();
         }
-        state_.send_to_host(protocol::Settled{});
+        state_.send_to_host(protocol::ReportsFlushed{});
         if (closes) ::_exit(0);
     }
 
     void take_messages() {
         while (const auto message = host_.next()) {
-            if (const auto* request = std::get_if<protocol::Settle>(&*message)) {
+            if (const auto* request = std::get_if<protocol::FlushReports>(&*message)) {
                 settle(request->closes);
                 continue;
             }

@@ -41,7 +41,7 @@ bool Connection::has_hung_up() const {
     return sys::wait_for(program_.fd(), POLLRDHUP, sys::Clock::duration::zero());
 }
 
-void Connection::enforce_tightening(const Rulebook& before, const Rulebook& now) {
+void Connection::enforce_tightening(const RuleSet& before, const RuleSet& now) {
     const std::lock_guard lock{mutex_};
     if ((request_info_ ? now.judge_request(to_, *request_info_)
                        : now.judge_connection(to_, Protocol::https)) ||

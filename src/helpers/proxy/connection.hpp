@@ -27,7 +27,7 @@ public:
 
     /// Cuts the connection unless the tighter rules would also have allowed it, and handled it in the same
     /// way.
-    void enforce_tightening(const Rulebook& before, const Rulebook& now);
+    void enforce_tightening(const RuleSet& before, const RuleSet& now);
 
 private:
     friend class Transaction;

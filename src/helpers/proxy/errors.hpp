@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 
 namespace agentbox::egress {
 

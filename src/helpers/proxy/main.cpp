@@ -67,7 +67,7 @@ void fork_cell_proxy(const ProxyConfig& config, const std::string& filter, sys::
     const pid_t proxy = ::getpid();
     if (::fork() != 0) return;  // If it failed, the cell's init finds its socket closed.
     HostChannel host{std::move(to_host), protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] {
+    protocol::run_and_exit(host, [&] {
         sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "die with the proxy");
         if (::getppid() != proxy) return;
         sys::close_all_except({host.fd(), to_init.get()});
@@ -87,7 +87,7 @@ void serve(Host& host) {
     auto first = host.await();
     if (!first) return;
     const ProxyConfig config{std::get<protocol::ProxyPlan>(std::move(*first))};
-    const auto filter = levels::compile_gate_filter();
+    const auto filter = levels::compile_proxy_filter();
     // Issue one certificate now, so that OpenSSL loads all that it needs before a cell's proxy is confined.
     CertificateAuthority{std::chrono::seconds{0}}.certificate_for("localhost");
     shrink_stacks();
@@ -112,5 +112,5 @@ void serve(Host& host) {
 int main() {
     using namespace agentbox;
     egress::Host host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] { egress::serve(host); });
+    protocol::run_and_exit(host, [&] { egress::serve(host); });
 }

@@ -47,8 +47,8 @@ OwnAddresses::OwnAddresses()
 
 bool OwnAddresses::contains(const net::Address& address) const {
     return is_routed_here(address) ||
-           std::ranges::any_of(net::carried_by(address),
-                               [this](const auto& carried) { return is_routed_here(carried); });
+           std::ranges::any_of(net::embedded_ipv4(address),
+                               [this](const auto& embedded) { return is_routed_here(embedded); });
 }
 
 bool OwnAddresses::is_routed_here(const net::Address& address) const {

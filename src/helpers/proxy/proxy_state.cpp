@@ -35,16 +35,16 @@ ProxyState::ProxyState(const ProxyConfig& config, const OwnAddresses& own_addres
       authority{std::chrono::seconds{secrets.lifetime_seconds}},
       connection_limit{config.connections()},
       host_{host},
-      rules_{std::make_shared<Rulebook>(config.plan.allow.plain())} {}
+      rules_{std::make_shared<RuleSet>(config.plan.allow.plain())} {}
 
-std::shared_ptr<const Rulebook> ProxyState::rules() const {
+std::shared_ptr<const RuleSet> ProxyState::rules() const {
     const std::lock_guard lock{mutex_};
     return rules_;
 }
 
 void ProxyState::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{mutex_};
-    auto tighter = std::make_shared<Rulebook>(*rules_);
+    auto tighter = std::make_shared<RuleSet>(*rules_);
     tighter->tighten(rules);
     rules_ = std::move(tighter);
 }

@@ -38,7 +38,7 @@ public:
     ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses,
                const protocol::ProxySecrets& secrets, HostChannel& host);
 
-    [[nodiscard]] std::shared_ptr<const Rulebook> rules() const;
+    [[nodiscard]] std::shared_ptr<const RuleSet> rules() const;
     void tighten(const std::vector<NetworkRule>& rules);
 
     void send_to_host(const protocol::FromCellProxy& message);
@@ -68,7 +68,7 @@ private:
     HostChannel& host_;
     std::mutex host_mutex_;
     mutable std::mutex mutex_;
-    std::shared_ptr<const Rulebook> rules_;
+    std::shared_ptr<const RuleSet> rules_;
     sys::Clock::time_point next_request_at_;
     std::uint64_t uploaded_ = 0;
     std::uint64_t downloaded_ = 0;

@@ -49,7 +49,7 @@ Addresses look_up(const std::string& host, const Cancellation& cancellation) {
     return answer.get();
 }
 
-Addresses permitted(const Rulebook& rules, const OwnAddresses& own_addresses, const Destination& to,
+Addresses permitted(const RuleSet& rules, const OwnAddresses& own_addresses, const Destination& to,
                     const Addresses& addresses) try {
     Addresses kept;
     std::optional<Refusal> refusal;

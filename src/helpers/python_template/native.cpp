@@ -227,7 +227,7 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
 
 [[noreturn]] void serve(PyObject* hooks) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::live_and_exit(spawner, [&] {
+    protocol::run_and_exit(spawner, [&] {
         Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
         add_native_functions(hooks);
         if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};

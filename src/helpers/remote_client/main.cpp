@@ -156,5 +156,5 @@ void serve(Host& host) {
 int main() {
     using namespace agentbox;
     remote_client::Host host{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] { remote_client::serve(host); });
+    protocol::run_and_exit(host, [&] { remote_client::serve(host); });
 }

@@ -25,7 +25,7 @@ public:
 private:
     struct Cell {
         protocol::CellKind kind{};
-        protocol::Meter meter;
+        protocol::CounterPaths meter;
         sys::Fd socket;  ///< The host's end, until it is handed over.
         sys::Fd report;  ///< The file of a GuestReport, until it is handed over.
         sys::Fd init;    ///< A pidfd, from when it is cloned until it has ended.

@@ -48,7 +48,7 @@ struct InheritedDescriptors {
 [[noreturn]] void become_template(protocol::CellKind kind, protocol::Plan plan, Level& level,
                                   InheritedDescriptors inherited) {
     cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::live_and_exit(spawner, [&] {
+    protocol::run_and_exit(spawner, [&] {
         replace_descriptors(inherited.socket, inherited.output);
         // Where the hard RLIMIT_CORE is 0 a piped dump cannot be stopped, but it can be left empty.
         sys::try_write_setting(AT_FDCWD, "/proc/self/coredump_filter", "0");

@@ -45,7 +45,7 @@ public:
 
     void attach(CellRun& run) {
         run_ = &run;
-        run.cell().counters->hold_all();
+        run.cell().counters->keep_files_open();
         last_used_ = sys::Clock::now();
     }
     void detach() { run_ = nullptr; }

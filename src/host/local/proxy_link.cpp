@@ -30,7 +30,7 @@ void ProxyLink::tighten(const protocol::Rules& rules) {
 std::uint64_t ProxyLink::flush(bool closes) {
     if (is_closing_) return flushes_asked_;
     is_closing_ = closes;
-    send(protocol::Settle{closes});
+    send(protocol::FlushReports{closes});
     return ++flushes_asked_;
 }
 
@@ -57,7 +57,7 @@ void ProxyLink::receive() try {
             if (names_.size() < protocol::most_aliases)
                 names_[alias.address.substr(0, 64)] = alias.name.substr(0, 256);
         },
-        [this](const protocol::Settled&) { ++flushed_; },
+        [this](const protocol::ReportsFlushed&) { ++flushed_; },
         [](const protocol::Failure& failure) { throw HostError{sys::escape_controls(failure.message)}; },
     };
     if (is_shut()) return;

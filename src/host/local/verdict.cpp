@@ -8,7 +8,7 @@
 namespace agentbox::host {
 namespace {
 
-using cgroups::Holder;
+using cgroups::LimitOwner;
 using protocol::Rule;
 using ProgramEnding = protocol::Exit::Ending;
 
@@ -96,16 +96,16 @@ std::vector<Rule> limits_reached(const Result& result, const Evidence& evidence,
     if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
     if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
     if (result.outcome == Outcome::out_of_memory || (evidence.lost_a_process && has_survived_ones)) {
-        const auto holder =
-            evidence.lost_a_process ? counters.short_of_memory(cell.limit_counts_before) : Holder::cell;
+        const auto holder = evidence.lost_a_process ? counters.memory_limit_owner(cell.limit_counts_before)
+                                                    : LimitOwner::cell;
         const bool is_tenants =
-            holder == Holder::tenant || is_set_by_quota(policy, &Limits::memory, &Quota::memory);
+            holder == LimitOwner::tenant || is_set_by_quota(policy, &Limits::memory, &Quota::memory);
         const Rule own = is_tenants ? Rule::tenant_memory : Rule::memory;
-        limits.push_back(holder == Holder::host ? Rule::host_memory : own);
+        limits.push_back(holder == LimitOwner::host ? Rule::host_memory : own);
     }
     if (ending == ProgramEnding::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
     if (ending == ProgramEnding::over_processes || (lost_a_fork && has_survived_ones)) {
-        const bool is_tenants = (lost_a_fork && counters.short_of_processes() == Holder::tenant) ||
+        const bool is_tenants = (lost_a_fork && counters.process_limit_owner() == LimitOwner::tenant) ||
                                 is_set_by_quota(policy, &Limits::processes, &Quota::processes);
         limits.push_back(is_tenants ? Rule::tenant_processes : Rule::processes);
     }

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/protocol/layout.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/path.hpp"
@@ -23,7 +23,7 @@ void InputChecker::check_may_be_shown(const ReadPath& path, const std::string& s
     if (!signing_key_.empty() && sys::is_within(signing_key_, source))
         throw PolicyError{
             sys::format("{} would show the audit log's key to the code; keep the key elsewhere", name)};
-    if (const auto record = records_.shown_by(source, protocol::Hiding{plan_.hide}))
+    if (const auto record = records_.shown_by(source, protocol::HidePatterns{plan_.hide}))
         throw PolicyError{sys::format(
             "{} would show {} to the code; keep that elsewhere, or in a folder that filesystem.hide names",
             name, *record)};
@@ -38,7 +38,8 @@ void InputChecker::check_may_be_shown(const ReadPath& path, const std::string& s
         throw PolicyError{
             sys::format("{} is for the policy's secrets; show {} elsewhere", layout::secret_files, name)};
     if (!plan_.hide.empty()) level_.require_mounts("filesystem.hide");
-    if (protocol::Hiding{plan_.hide}.covers(sys::name_of(source)) && !std::filesystem::is_directory(source))
+    if (protocol::HidePatterns{plan_.hide}.covers(sys::name_of(source)) &&
+        !std::filesystem::is_directory(source))
         throw PolicyError{sys::format("{} is declared, and also hidden by filesystem.hide", name)};
 }
 

@@ -121,8 +121,8 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
                     ? std::optional{levels::Wasmtime{options.python, launcher::helper_folder()}}
                     : std::nullopt},
       root_{runtimes.root()},
-      toolbox_{as_level_has_it(policy, level, wasmtime_), options.python, root_, std::move(runtimes)},
-      usual_environment_{assignments(toolbox_.environment())},
+      languages_{as_level_has_it(policy, level, wasmtime_), options.python, root_, std::move(runtimes)},
+      usual_environment_{assignments(languages_.environment())},
       inputs_{policy_, options, level, plan_} {
     const bool may_be_warm = level.may_be_warm(policy);
     if (!may_be_warm && !options.preload.empty())
@@ -130,7 +130,7 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
     // For a single call, a template would only be one more interpreter to start.
     const bool wants_warm = policy.warm && may_be_warm && !options.single_call;
     if (!level.observes) policy_.observe.enabled = false;
-    const auto& python = toolbox_.usual_python();
+    const auto& python = languages_.usual_python();
     const bool preloads = wants_warm && !options.preload.empty();
     if (preloads && !python)
         throw PolicyError{"preload: it needs Python, found on this host and run as python -u -B main.py"};
@@ -138,7 +138,7 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
     const auto& helpers = launcher::helper_folder();
     if (wants_warm && python && level.has_namespaces)
         root_.add_bind(layout::python_template, helpers / "python");
-    plan_ = levels::plan_limits_and_rules(policy_, toolbox_.program_folders(), toolbox_.runtimes());
+    plan_ = levels::plan_limits_and_rules(policy_, languages_.program_folders(), languages_.runtimes());
     level.complete_plan(plan_, policy_, std::exchange(root_, {}), helpers);
     if (const auto& image = policy.filesystem.image)
         sys::at_place("filesystem.image",
@@ -150,7 +150,7 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
 }
 
 Enforced Planner::planned_protections() const {
-    Enforced enforced{.isolation = level_.level, .image = toolbox_.runtimes().digest};
+    Enforced enforced{.isolation = level_.level, .image = languages_.runtimes().digest};
     if (level_.has_namespaces) enforced.namespaces = {"user", "mount", "pid", "network", "ipc", "uts"};
     if (level_.has_namespaces && level_.has_linux_kernel) enforced.namespaces.emplace_back("cgroup");
     if (level_.level == Isolation::microvm) enforced.accelerator = to_string(policy_.microvm.accelerator);
@@ -171,7 +171,7 @@ std::vector<std::string> Planner::names_in_workspace(const Inputs& inputs) const
 std::vector<std::string> Planner::environment_with(const languages::Command& command,
                                                    const Environment& own) const {
     if (command.environment.empty() && own.empty()) return usual_environment_;
-    Environment shared = toolbox_.environment();
+    Environment shared = languages_.environment();
     shared.insert(command.environment.begin(), command.environment.end());
     Environment added;
     for (const auto& [name, value] : own) (shared.contains(name) ? shared : added)[name] = value;
@@ -205,7 +205,7 @@ Stage Planner::stage_for(const languages::Command& command, const PlannedJob& pl
                 .collect = layout::workspace,
                 .skip = planned.program.source_file,
                 .most_file_bytes = limits.disk.value_or(limits.memory.value_or(most_file_bytes_ever)).bytes,
-                .argv_is_from_recipe = job.argv.empty(),
+                .argv_has_places = job.argv.empty(),
                 .collect_mode =
                     job.overlay.empty() ? protocol::CollectMode::files : protocol::CollectMode::everything,
             },
@@ -229,7 +229,8 @@ PlannedJob Planner::plan_call(Job& job, const protocol::TemplateReady& preloaded
 }
 
 void Planner::plan_command(PlannedJob& planned, const Job& job, const Inputs& inputs) const {
-    const auto& python = toolbox_.usual_python();  // The command may be that Python, and need its variables.
+    const auto& python =
+        languages_.usual_python();  // The command may be that Python, and need its variables.
     planned.program.run =
         stage_for({job.argv, python ? python->environment : Environment{}}, planned, job, inputs);
 }
@@ -245,33 +246,34 @@ void Planner::plan_source(PlannedJob& planned, const Job& job, const Inputs& inp
         return (!overlay.empty() && sys::try_status(sys::join(overlay, sys::split(name, "/").front()))) ||
                jobs::collides(planned.job.files, name) || std::ranges::any_of(mounted, overlaps);
     };
-    const auto recipe = toolbox_.recipe(job.language, planned.program.source,
-                                        working_folder_of(job) == layout::workspace, is_taken);
-    plan_recipe(planned, job, inputs, recipe);
-    if (!recipe.compile && recipe.run.argv == plan_.python.argv) make_warm_if_alike(planned, job, preloaded);
+    const auto commands = languages_.commands(job.language, planned.program.source,
+                                              working_folder_of(job) == layout::workspace, is_taken);
+    plan_commands(planned, job, inputs, commands);
+    if (!commands.compile && commands.run.argv == plan_.python.argv)
+        make_warm_if_alike(planned, job, preloaded);
 }
 
-void Planner::plan_recipe(PlannedJob& planned, const Job& job, const Inputs& inputs,
-                          const languages::Recipe& given) const {
+void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& inputs,
+                            const languages::RunCommands& given) const {
     Program& program = planned.program;
-    const auto recipe = toolbox_.for_call(given, program.source, planned.job.files, job.env);
-    program.source_file = recipe.file;
-    program.build_folder = recipe.build;
-    if (recipe.run.argv.front().starts_with(layout::build)) level_.check_can_run_compiled_code(plan_);
-    if (recipe.compile) {
-        Stage& compile = program.compile.emplace(stage_for(*recipe.compile, planned, job, inputs));
+    const auto commands = languages_.for_call(given, program.source, planned.job.files, job.env);
+    program.source_file = commands.file;
+    program.build_folder = commands.build;
+    if (commands.run.argv.front().starts_with(layout::build)) level_.check_can_run_compiled_code(plan_);
+    if (commands.compile) {
+        Stage& compile = program.compile.emplace(stage_for(*commands.compile, planned, job, inputs));
         program.compilation = std::make_shared<Compilation>();
         compile.is_compiler = true;
         if (job.compile_timeout) compile.timeout = job.compile_timeout;
         compile.cell.needs_proc = !plan_.cell.proc;  // Compilers find their parts through /proc.
         compile.start.cwd = layout::workspace;
         compile.start.only_this_program = false;  // A compiler is a chain of programs.
-        compile.start.collect = recipe.build;
+        compile.start.collect = commands.build;
         compile.start.collect_mode = protocol::CollectMode::files;
         compile.start.skip.clear();
     }
-    program.run = stage_for(recipe.run, planned, job, inputs);
-    program.run.cell.runs_compiled_code = recipe.compile && plan_.cell.only_runtime;
+    program.run = stage_for(commands.run, planned, job, inputs);
+    program.run.cell.runs_compiled_code = commands.compile && plan_.cell.only_runtime;
 }
 
 /// Has the program run in a fork of the template, if that would behave just as a new interpreter does.
@@ -283,10 +285,10 @@ void Planner::make_warm_if_alike(PlannedJob& planned, const Job& job,
         std::ranges::copy(sys::list_folder(run.cell.overlay), std::back_inserter(present));
     const auto shadows = [&](const std::string& name) { return languages::shadows_module(name, preloaded); };
     const auto changes_startup = [&](const auto& variable) {
-        return toolbox_.environment().contains(variable.first) ||
+        return languages_.environment().contains(variable.first) ||
                languages::matters_at_startup(variable.first, preloaded);
     };
-    const bool can_be_warm = has_warm_path() && !imports_from(run.cell.inputs, toolbox_.environment()) &&
+    const bool can_be_warm = has_warm_path() && !imports_from(run.cell.inputs, languages_.environment()) &&
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(present, shadows) &&
                              std::ranges::none_of(planned.job.files, shadows, &Files::value_type::first);

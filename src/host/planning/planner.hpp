@@ -2,7 +2,7 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include "features/languages/toolbox.hpp"
+#include "features/languages/language_runtimes.hpp"
 #include "host/planning/input_checker.hpp"
 #include "host/planning/program.hpp"
 #include "levels/wasm/host/wasmtime.hpp"
@@ -55,8 +55,8 @@ private:
     void plan_command(PlannedJob& planned, const Job& job, const Inputs& inputs) const;
     void plan_source(PlannedJob& planned, const Job& job, const Inputs& inputs,
                      const protocol::TemplateReady& preloaded) const;
-    void plan_recipe(PlannedJob& planned, const Job& job, const Inputs& inputs,
-                     const languages::Recipe& given) const;
+    void plan_commands(PlannedJob& planned, const Job& job, const Inputs& inputs,
+                       const languages::RunCommands& given) const;
     void make_warm_if_alike(PlannedJob& planned, const Job& job,
                             const protocol::TemplateReady& preloaded) const;
     [[nodiscard]] std::vector<std::string> names_in_workspace(const Inputs& inputs) const;
@@ -67,7 +67,7 @@ private:
     const levels::Traits& level_;
     std::optional<levels::Wasmtime> wasmtime_;
     levels::RootPlan root_;  ///< Only until the plan is made.
-    languages::Toolbox toolbox_;
+    languages::LanguageRuntimes languages_;
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;
     InputChecker inputs_;

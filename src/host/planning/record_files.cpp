@@ -34,7 +34,7 @@ RecordFiles::RecordFiles(const Policy& policy, const Options& options) {
 }
 
 std::optional<std::string> RecordFiles::shown_by(const std::filesystem::path& source,
-                                                 const protocol::Hiding& hiding) const {
+                                                 const protocol::HidePatterns& hiding) const {
     for (const auto& [what, path] : records_) {
         for (auto folder = path; folder.has_relative_path();) {
             folder = folder.parent_path();

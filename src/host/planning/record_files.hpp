@@ -7,7 +7,7 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 
 namespace agentbox::host {
 
@@ -21,7 +21,7 @@ public:
 
     /// What to call the record that a cell would see in this real path, if there is one.
     [[nodiscard]] std::optional<std::string> shown_by(const std::filesystem::path& source,
-                                                      const protocol::Hiding& hiding) const;
+                                                      const protocol::HidePatterns& hiding) const;
 
     /// What to call the record that this path names, if it names one.
     [[nodiscard]] std::optional<std::string> named_by(const std::filesystem::path& path) const;

@@ -30,7 +30,7 @@ std::string interpreter_request(const Job& job, const std::string& source,
 PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloaded) const {
     level_.check_job(job, true);
     PlannedJob planned = checked(job);
-    const auto& python = toolbox_.usual_python();
+    const auto& python = languages_.usual_python();
     Stage& run = planned.program.run =
         stage_for(python.value_or(languages::Command{}), planned, job, inputs_.inputs_with(job.read));
     run.cell.is_session = true;
@@ -40,17 +40,18 @@ PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloa
 
     // The interpreter reads its source from init, so that the source is in no file or command line.
     for (const char* part : {"python/_frames.py", "python/kernel.py"})
-        run.start.kernel += sys::read_file(launcher::helper_folder() / part);
+        run.start.interpreter_source += sys::read_file(launcher::helper_folder() / part);
     run.start.argv.back() = "-c";
     run.start.argv.push_back(
         sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
-                    run.start.kernel.size()));
+                    run.start.interpreter_source.size()));
     make_warm_if_alike(planned, job, preloaded);
     return planned;
 }
 
 bool Planner::runs_in_interpreter(const Job& step) const {
-    return step.argv.empty() && languages::Toolbox::is_python(step.language) && toolbox_.usual_python();
+    return step.argv.empty() && languages::LanguageRuntimes::is_python(step.language) &&
+           languages_.usual_python();
 }
 
 PlannedJob Planner::plan_step(Job& job, const Environment& session_env,
@@ -69,11 +70,11 @@ PlannedJob Planner::plan_step(Job& job, const Environment& session_env,
         // Steps may run at once, so each has a source file and a build folder of its own.
         std::random_device random;
         const auto is_given = [&](const std::string& name) { return planned.job.files.contains(name); };
-        const auto recipe = toolbox_.recipe(job.language, program.source, job.cwd.empty(), is_given,
-                                            sys::format("{:08x}{:08x}", random(), random()));
-        plan_recipe(planned, job, {}, recipe);
-        program.run.start.transient = {sys::join(layout::workspace, sys::split(recipe.file, "/").front()),
-                                       recipe.build};
+        const auto commands = languages_.commands(job.language, program.source, job.cwd.empty(), is_given,
+                                                  sys::format("{:08x}{:08x}", random(), random()));
+        plan_commands(planned, job, {}, commands);
+        program.run.start.transient = {sys::join(layout::workspace, sys::split(commands.file, "/").front()),
+                                       commands.build};
         if (program.compile) program.compile->start.transient = program.run.start.transient;
     } else {
         plan_command(planned, job, {});
@@ -91,7 +92,7 @@ PlannedJob Planner::plan_action(Job& job, Action action, ByteSize most_output) c
     auto& start = planned.program.run.start;
     start.action = action;
     start.only_this_program = false;
-    start.argv_is_from_recipe = true;  // So that /workspace means the same at every level.
+    start.argv_has_places = true;  // So that /workspace means the same at every level.
     const bool writes = action == Action::write_file || action >= Action::remove;
     start.collect_mode = writes ? CollectMode::mark_unchanged : CollectMode::nothing;
     return planned;

@@ -7,7 +7,7 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
-#include "features/languages/toolbox.hpp"
+#include "features/languages/language_runtimes.hpp"
 #include "host/remote/remote_run.hpp"
 #include "host/session/session_state.hpp"
 #include "levels/traits.hpp"
@@ -163,7 +163,7 @@ public:
 
     [[nodiscard]] std::unique_ptr<Execution> prepare_step(Job& job, StepRequest request) override;
     [[nodiscard]] bool runs_in_interpreter(const Job& job) const override {
-        return job.argv.empty() && languages::Toolbox::is_python(job.language);
+        return job.argv.empty() && languages::LanguageRuntimes::is_python(job.language);
     }
     [[nodiscard]] PreparedSession prepare_branch(Job& job) override {
         return backend_.prepare_session_by(job, {}, name());

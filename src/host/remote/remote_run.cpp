@@ -27,7 +27,7 @@ std::string control_frame(const protocol::ToCell& message) {
 
 sys::Fd RemoteClient::connect() {
     auto [ours, theirs] = sys::make_socket_pair();
-    hand_over(protocol::Dial{}, protocol::descriptor_list(std::move(theirs)));
+    hand_over(protocol::OpenConnection{}, protocol::descriptor_list(std::move(theirs)));
     return std::move(ours);
 }
 

@@ -114,13 +114,13 @@ audit::BlobWriter AuditRecordBuilder::blob_writer() const {
     audit::BlobWriter writer{content_};
     if (!hidden_.empty())
         writer.mask = [this](std::string_view bytes) {
-            return scanning::without(std::string{bytes}, hidden_);
+            return scanning::masked(std::string{bytes}, hidden_);
         };
     return writer;
 }
 
 Violation AuditRecordBuilder::masked(Violation violation) const {
-    violation.target = scanning::without(std::move(violation.target), hidden_);
+    violation.target = scanning::masked(std::move(violation.target), hidden_);
     return violation;
 }
 
@@ -145,7 +145,7 @@ std::string AuditRecordBuilder::tool(const std::string& name, const char* key,
 std::string AuditRecordBuilder::request(const NetworkRequest& request) const {
     Json fields = RecordJson::write(request);
     for (const char* key : {"host", "path", "reason"})
-        fields[key] = scanning::without(audit::text_at(fields, key), hidden_);
+        fields[key] = scanning::masked(audit::text_at(fields, key), hidden_);
     if (content_ == AuditLog::Content::hashes) {
         fields["path"] = "sha256:" + crypto::sha256(request.path);
         fields.erase("reason");  // It may quote the path.

@@ -85,6 +85,7 @@ void Recorder::pass_on(AuditRecordBuilder& records, const Violation& violation) 
     try {
         if (alerts_) alerts_->hand_over(incident);
     } catch (const std::runtime_error& error) {
+        // The log's format has always called the alert helper "courier".
         if (log_) audit::try_record_delivery(*log_, incident, "courier", 1, error.what());
     }
     try {  // Now, and not at the call's end, which the code could put off.
@@ -95,23 +96,23 @@ void Recorder::pass_on(AuditRecordBuilder& records, const Violation& violation) 
     }
 }
 
-void Recorder::note_conduct(const AuditRecordBuilder& records, const Ending& ending,
+void Recorder::note_outcome(const AuditRecordBuilder& records, const Ending& ending,
                             const std::vector<Violation>& violations) const {
     const auto* result = std::get_if<Result>(&ending);
     const auto outcome = result != nullptr ? result->outcome : Outcome::cancelled;
     const bool was_flagged = result != nullptr && result->scan && !result->scan->findings.empty();
-    agents::Conduct conduct{.refusals = outcome == Outcome::blocked && was_flagged ? 1U : 0U};
+    agents::CallOutcome outcome_for_agent{.refusals = outcome == Outcome::blocked && was_flagged ? 1U : 0U};
     for (const auto& violation : violations) {
         if (violation.severity == Severity::low) continue;
-        conduct.refusals +=
+        outcome_for_agent.refusals +=
             std::clamp<std::uint64_t>(violation.count, 1, std::numeric_limits<std::uint32_t>::max());
-        conduct.worst = std::max(conduct.worst, violation.severity);
+        outcome_for_agent.worst = std::max(outcome_for_agent.worst, violation.severity);
     }
-    conduct.is_clean_call =
-        records.counts_toward_promotion && conduct.refusals == 0 && result != nullptr && result->ok();
-    conduct.refusals -= std::min(conduct.refusals, records.refusals_noted);
-    if (records.agent && (conduct.refusals > 0 || conduct.is_clean_call))
-        store_->note(*records.agent, conduct, rules_, records.call_id());
+    outcome_for_agent.is_clean_call = records.counts_toward_promotion && outcome_for_agent.refusals == 0 &&
+                                      result != nullptr && result->ok();
+    outcome_for_agent.refusals -= std::min(outcome_for_agent.refusals, records.refusals_noted);
+    if (records.agent && (outcome_for_agent.refusals > 0 || outcome_for_agent.is_clean_call))
+        store_->note(*records.agent, outcome_for_agent, rules_, records.call_id());
 }
 
 void Recorder::finish(std::shared_ptr<AuditRecordBuilder> records, Ending ending,
@@ -122,7 +123,7 @@ void Recorder::finish(std::shared_ptr<AuditRecordBuilder> records, Ending ending
            channel = std::move(channel)]() mutable {
         try {
             if (log_) log_->append("end", records->end(ending, violations));
-            note_conduct(*records, ending, violations);
+            note_outcome(*records, ending, violations);
             if (records->write_error) std::rethrow_exception(records->write_error);
         } catch (const std::exception& error) {
             ending = std::make_exception_ptr(

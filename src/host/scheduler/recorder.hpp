@@ -58,7 +58,7 @@ private:
     void later(std::function<void()> task);
     void work();
     void pass_on(AuditRecordBuilder& records, const Violation& violation);
-    void note_conduct(const AuditRecordBuilder& records, const Ending& ending,
+    void note_outcome(const AuditRecordBuilder& records, const Ending& ending,
                       const std::vector<Violation>& violations) const;
 
     std::optional<audit::Writer> log_;

@@ -14,7 +14,7 @@ void ViolationCollector::tell(const Violation& violation) {
 
 void ViolationCollector::see(violations::Attempt attempt) {
     violations::severity_of(attempt.rule);  // It throws for an unknown rule, which must not reach the tally.
-    if (const auto* first = tally_.add(std::move(attempt))) tell(violations::to_violation(*first));
+    if (const auto* first = attempts_.add(std::move(attempt))) tell(violations::to_violation(*first));
 }
 
 void ViolationCollector::see(Violation violation) {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "host/scheduler/call_channel.hpp"
-#include "model/violations/tally.hpp"
+#include "model/violations/attempt_counter.hpp"
 
 namespace agentbox::host {
 
@@ -30,7 +30,7 @@ public:
 
     void see(const NetworkRequest& request);
 
-    [[nodiscard]] const std::vector<violations::Attempt>& seen() const { return tally_.entries(); }
+    [[nodiscard]] const std::vector<violations::Attempt>& seen() const { return attempts_.entries(); }
 
     void attach(std::optional<ScanReport> scan) { scan_ = std::move(scan); }
 
@@ -44,7 +44,7 @@ private:
     bool tells_caller_;
     Recorder* recorder_;
     std::shared_ptr<AuditRecordBuilder> records_;
-    violations::Tally tally_;
+    violations::AttemptCounter attempts_;
     std::vector<Violation> reported_;
     std::vector<NetworkRequest> requests_;
     std::uint64_t requests_omitted_ = 0;

@@ -9,7 +9,7 @@
 #include "base/sys/text.hpp"
 #include "host/local/overlay_result.hpp"
 #include "host/session/port_forwarder.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 #include "model/policy/write.hpp"
 
 namespace agentbox::host {
@@ -262,7 +262,7 @@ std::uint16_t SessionImpl::forward(std::uint16_t port, std::uint16_t host_port) 
 
 void SessionImpl::tighten(const std::vector<NetworkRule>& rules) {
     const std::lock_guard lock{tightenings_mutex_};
-    egress::Rulebook in_force{backend_->policy.network.allow};
+    egress::RuleSet in_force{backend_->policy.network.allow};
     for (const auto& earlier : tightenings_) in_force.tighten(earlier);
     Job job;
     sys::at_place("tighten", [&] {

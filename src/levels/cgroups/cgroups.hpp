@@ -15,7 +15,7 @@ namespace agentbox::cgroups {
 struct CellGroups {
     sys::Fd v2_folder;              ///< Init is cloned into it.
     std::vector<sys::Fd> v1_tasks;  ///< Init writes itself into each.
-    protocol::Meter meter;
+    protocol::CounterPaths meter;
 };
 
 /// Makes cells' cgroups with the best mechanism that this host has: cgroup v2, else v1, else none.

@@ -36,7 +36,7 @@ std::string Counters::File::read() const {
     return {buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0};
 }
 
-Counters::Counters(const protocol::Meter& meter, sys::Fd report)
+Counters::Counters(const protocol::CounterPaths& meter, sys::Fd report)
     : meter_{meter},
       report_{std::move(report)},
       is_v2_{meter.mechanism == protocol::LimitMechanism::cgroup_v2},
@@ -93,22 +93,22 @@ LimitCounts Counters::limit_counts() const {
                    : 0};
 }
 
-Holder Counters::short_of_memory(const LimitCounts& before) const {
+LimitOwner Counters::memory_limit_owner(const LimitCounts& before) const {
     const auto now = limit_counts();
     const bool was_in_guest = guest_report().value_or(protocol::GuestReport{}).memory_kills > 0;
-    if (was_in_guest || now.cell_memory > before.cell_memory) return Holder::cell;
-    return now.tenant_memory > before.tenant_memory ? Holder::tenant : Holder::host;
+    if (was_in_guest || now.cell_memory > before.cell_memory) return LimitOwner::cell;
+    return now.tenant_memory > before.tenant_memory ? LimitOwner::tenant : LimitOwner::host;
 }
 
-Holder Counters::short_of_processes() const {
-    if (!has_tenant() || guest_report()) return Holder::cell;
+LimitOwner Counters::process_limit_owner() const {
+    if (!has_tenant() || guest_report()) return LimitOwner::cell;
     const auto peak = sys::leading_number(text_in(meter_.pids_folder, "pids.peak"));
     const auto most = sys::leading_number(text_in(meter_.pids_folder, "pids.max"));
-    if (!most || (peak && *peak < *most)) return Holder::tenant;
+    if (!most || (peak && *peak < *most)) return LimitOwner::tenant;
     // Where the kernel keeps no peak, the lower of the two limits is the likelier.
     const auto tenant = sys::parent_of(sys::parent_of(meter_.pids_folder));
     const auto most_for_tenant = sys::leading_number(text_in(tenant, "pids.max"));
-    return most_for_tenant && *most_for_tenant < *most ? Holder::tenant : Holder::cell;
+    return most_for_tenant && *most_for_tenant < *most ? LimitOwner::tenant : LimitOwner::cell;
 }
 
 }  // namespace agentbox::cgroups

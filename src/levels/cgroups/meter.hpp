@@ -10,7 +10,7 @@
 namespace agentbox::cgroups {
 
 /// Whose limit was reached.
-enum class Holder : std::uint8_t { cell, tenant, host };
+enum class LimitOwner : std::uint8_t { cell, tenant, host };
 
 /// How often the kernel has met each limit. A tenant's counts are shared by all its cells.
 struct LimitCounts {
@@ -25,7 +25,7 @@ public:
     Counters() = default;
 
     /// `report` is the file of a GuestReport, which supplies what the outer cell's groups cannot count.
-    explicit Counters(const protocol::Meter& meter, sys::Fd report = {});
+    explicit Counters(const protocol::CounterPaths& meter, sys::Fd report = {});
 
     [[nodiscard]] std::optional<protocol::GuestReport> guest_report() const;
 
@@ -41,11 +41,11 @@ public:
     [[nodiscard]] LimitCounts limit_counts() const;
 
     // Whose limit caused a kill for memory, or a refused fork.
-    [[nodiscard]] Holder short_of_memory(const LimitCounts& before) const;
-    [[nodiscard]] Holder short_of_processes() const;
+    [[nodiscard]] LimitOwner memory_limit_owner(const LimitCounts& before) const;
+    [[nodiscard]] LimitOwner process_limit_owner() const;
 
     /// Keeps every file open, for a session, whose counters are read at each step.
-    void hold_all() { events_.hold(); }
+    void keep_files_open() { events_.hold(); }
 
 private:
     /// A counter's file. Opening it takes longer than reading it, so it is opened early if the host has
@@ -60,7 +60,7 @@ private:
 
     [[nodiscard]] std::uint64_t times_memory_was_full(const std::string& folder) const;
 
-    protocol::Meter meter_;
+    protocol::CounterPaths meter_;
     sys::Fd report_;
     bool is_v2_ = false;
     File cpu_;

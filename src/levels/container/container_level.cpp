@@ -96,7 +96,8 @@ void mount_scratch_for_preload(const protocol::Plan& plan) {
 
 ContainerLevel::ContainerLevel(const protocol::Plan& plan)
     : identity_{plan.engine ? plan.engine->group : std::nullopt},
-      inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited), protocol::Hiding{plan.hide}} {}
+      inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
+              protocol::HidePatterns{plan.hide}} {}
 
 /// A template's pid namespace contains its cells, so they all die with it. Python's template gets more
 /// namespaces, since only it runs code that is not ours.

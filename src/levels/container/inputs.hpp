@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/fd.hpp"
 #include "levels/container/host_mounts.hpp"
 #include "levels/container/identity.hpp"
@@ -19,7 +19,7 @@ namespace agentbox::levels {
 /// covered.
 class Inputs {
 public:
-    Inputs(Identity& identity, std::uint64_t most_copied, protocol::Hiding hiding)
+    Inputs(Identity& identity, std::uint64_t most_copied, protocol::HidePatterns hiding)
         : identity_{identity}, most_copied_{most_copied}, hiding_{std::move(hiding)} {}
 
     /// A new unattached tree. Throws PolicyError if the path cannot be shown.
@@ -46,7 +46,7 @@ private:
     Identity& identity_;
     HostMounts host_mounts_;
     std::uint64_t most_copied_;
-    protocol::Hiding hiding_;
+    protocol::HidePatterns hiding_;
     std::vector<std::string> hidden_;  ///< Absolute paths to hide in the input that is being opened.
     unsigned places_ = 0;
 };

@@ -23,7 +23,7 @@ const dirent* next_entry(DIR* entries, const std::string& name) {
     return entry;
 }
 
-void walk(int parent, const std::string& name, const std::string& path, const protocol::Hiding& hiding,
+void walk(int parent, const std::string& name, const std::string& path, const protocol::HidePatterns& hiding,
           int depth, std::vector<std::string>& found) {
     if (!hiding.reaches_into(path)) return;
     if (depth > deepest_search)
@@ -68,7 +68,7 @@ void mirror(const std::string& place, int folder, const std::string& path, std::
 
 }  // namespace
 
-std::vector<std::string> find_hidden(int folder, const protocol::Hiding& hiding) {
+std::vector<std::string> find_hidden(int folder, const protocol::HidePatterns& hiding) {
     std::vector<std::string> found;
     walk(folder, ".", "", hiding, 0, found);
     return found;

@@ -162,7 +162,7 @@ void run_gvisor_init() {
     const auto setup = first.await();  // Nothing follows it until the cell is ready.
     if (!setup) ::_exit(0);
     protocol::ChannelFromCell host{first.release(), protocol::Peer::trusted};
-    protocol::live_and_exit(host, [&] {
+    protocol::run_and_exit(host, [&] {
         cell::reset_inherited_state(host.fd());
         cell::CellResources resources{.needs_proc = setup->needs_proc, .is_session = setup->is_session};
         for (const auto& place : setup->inputs) resources.inputs.push_back({place, {}});

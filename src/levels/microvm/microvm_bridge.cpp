@@ -35,7 +35,7 @@ constexpr std::array boot_timeouts = {std::chrono::seconds{30}, std::chrono::sec
 
 StartedVm launch(const std::vector<std::string>& argv) {
     auto [ours, theirs] = sys::make_socket_pair();
-    return {EngineProcess{argv, std::move(theirs), layout::engine_line}, std::move(ours)};
+    return {EngineProcess{argv, std::move(theirs), layout::engine_channel}, std::move(ours)};
 }
 
 /// Whether `time` passes with no message from the VM, and with neither it nor the host gone. It reads

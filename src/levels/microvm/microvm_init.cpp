@@ -114,7 +114,7 @@ private:
             }
             if (const auto* built = std::get_if<protocol::CellBuilt>(&*message)) {
                 counters_ = cgroups::Counters{built->meter};
-                counters_.hold_all();
+                counters_.keep_files_open();
                 thrash_guard_.emplace(built->meter.memory_folder);
                 return spawner_.take_descriptor();
             }

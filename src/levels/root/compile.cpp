@@ -64,7 +64,7 @@ std::string scratch_options(const Limits& limits) {
     return sys::format("mode=755,size={},nr_inodes={}", limits.disk->bytes, (limits.disk->bytes / 1024) + 64);
 }
 
-std::vector<std::string> under_scratch(const std::vector<protocol::RootEntry>& entries) {
+std::vector<std::string> tops_under_scratch(const std::vector<protocol::RootEntry>& entries) {
     std::set<std::string> tops;
     for (const auto& entry : entries) {
         for (const std::string_view place : layout::scratch) {
@@ -151,7 +151,7 @@ void plan_mounts(protocol::Plan& plan, const Policy& policy, RootPlan root) {
     cell.proc = policy.filesystem.proc;
     cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));
     plan.root = root.entries();
-    cell.carried = under_scratch(plan.root);
+    cell.under_scratch = tops_under_scratch(plan.root);
 }
 
 }  // namespace agentbox::levels

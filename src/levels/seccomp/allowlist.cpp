@@ -98,7 +98,7 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
     return with_errors_for_options(filter.to_bpf());
 }
 
-std::string compile_gate_filter() {
+std::string compile_proxy_filter() {
     Filter filter{unknown};
     filter.add(allow, proxy_calls);
     filter.add(allow, "clone", {masked(sys::clone_flags_argument, CLONE_THREAD, CLONE_THREAD)});

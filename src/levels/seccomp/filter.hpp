@@ -23,7 +23,7 @@ struct CompiledDenylist {
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan);
 
 /// For a cell's proxy: threads, reading files, and sockets that go out to the internet.
-std::string compile_gate_filter();
+std::string compile_proxy_filter();
 
 /// Compiles the allowlist and the denylist into the plan.
 void add_filters(protocol::CellPlan& plan);

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/sys/text.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 
 namespace agentbox::egress {
 namespace {
@@ -43,8 +43,8 @@ std::optional<Words> common(const Words& one, const Words& other, decltype(path_
     return both.empty() ? std::nullopt : std::optional{both};
 }
 
-std::optional<NetworkRule> common(const Destination& place, const Rulebook::Entry& one,
-                                  const Rulebook::Entry& other) {
+std::optional<NetworkRule> common(const Destination& place, const RuleSet::Entry& one,
+                                  const RuleSet::Entry& other) {
     const auto protocol =
         one.pattern.protocol == Protocol::tcp ? other.pattern.protocol : one.pattern.protocol;
     const auto methods = common(one.rule.methods, other.rule.methods, is_same_method);
@@ -53,7 +53,7 @@ std::optional<NetworkRule> common(const Destination& place, const Rulebook::Entr
         return std::nullopt;
     // A rule that names an internal address opens it, and "*" does not.
     if (is_internal_address(place.host) && one.pattern.host != other.pattern.host) return std::nullopt;
-    const auto reads = [](const Rulebook::Entry& each) {
+    const auto reads = [](const RuleSet::Entry& each) {
         return each.pattern.protocol != Protocol::tcp && each.rule.inspect;
     };
     NetworkRule rule{HostPattern{protocol, place.host, place.port}.to_text()};
@@ -71,15 +71,15 @@ std::optional<NetworkRule> common(const Destination& place, const Rulebook::Entr
 
 std::vector<NetworkRule> intersect(const std::vector<NetworkRule>& one,
                                    const std::vector<NetworkRule>& other) {
-    const auto first = Rulebook::parsed(one);
-    const auto second = Rulebook::parsed(other);
+    const auto first = RuleSet::parsed(one);
+    const auto second = RuleSet::parsed(other);
     std::map<std::pair<std::string, std::uint16_t>, std::vector<NetworkRule>> by_place;
     for (const auto* list : {&first, &second}) {
         for (const auto& entry : *list) {
             const Destination place{entry.pattern.host, entry.pattern.port()};
             if (by_place.contains({place.host, place.port})) continue;
-            for (const auto* own : Rulebook::closest(first, place)) {
-                for (const auto* theirs : Rulebook::closest(second, place)) {
+            for (const auto* own : RuleSet::closest(first, place)) {
+                for (const auto* theirs : RuleSet::closest(second, place)) {
                     auto& rules = by_place[{place.host, place.port}];
                     const auto rule = common(place, *own, *theirs);
                     if (rule && std::ranges::count(rules, *rule) == 0) rules.push_back(*rule);

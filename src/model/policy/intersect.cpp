@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
@@ -186,7 +186,7 @@ private:
     void add_path(const ReadPath& wanted) {
         const auto real = real_path(wanted.host);
         if (real.empty()) return withhold("read", wanted.host.native(), "the host has no such path");
-        const protocol::Hiding hiding{ceiling_.filesystem.hide};
+        const protocol::HidePatterns hiding{ceiling_.filesystem.hide};
         const bool has_own_place = wanted.at != wanted.host;
         Filesystem& granted = granted_.filesystem;
         std::vector<ReadPath> parts;

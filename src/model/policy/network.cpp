@@ -9,7 +9,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 #include "model/policy/checks.hpp"
 
 namespace agentbox::policy {

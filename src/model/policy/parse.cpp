@@ -39,6 +39,7 @@ std::string_view line_at(std::string_view text, std::size_t number) {
 }
 
 std::string advice_for_line(std::string_view line) {
+    if (line.find('\0') != std::string_view::npos) return "; save it as UTF-8";
     if (line.find("“") != std::string_view::npos || line.find("‘") != std::string_view::npos) {
         return "; use straight quotes";
     }

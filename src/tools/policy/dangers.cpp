@@ -5,14 +5,14 @@
 #include <agentbox/error.hpp>
 #include <agentbox/grants.hpp>
 
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "levels/traits.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 #include "model/policy/narrowing.hpp"
 #include "model/violations/judge.hpp"
 
@@ -31,7 +31,7 @@ bool holds_a_home(const std::string& path) {
            (!own.empty() && sys::is_within(own, path));
 }
 
-void add_contents(Lines& dangers, const std::string& folder, const protocol::Hiding& hiding) {
+void add_contents(Lines& dangers, const std::string& folder, const protocol::HidePatterns& hiding) {
     std::string socket;
     std::string secret;
     std::size_t seen = 0;
@@ -56,7 +56,7 @@ void add_contents(Lines& dangers, const std::string& folder, const protocol::Hid
 }
 
 void add_network(Lines& warnings, const Policy& policy) {
-    const auto rules = egress::Rulebook::parsed(policy.network.allow);
+    const auto rules = egress::RuleSet::parsed(policy.network.allow);
     for (const auto& entry : rules) {
         const auto warn = [&](std::string_view why) {
             warnings.push_back(sys::format("network.allow {}: {}", sys::quoted(entry.rule.host), why));
@@ -72,7 +72,7 @@ void add_network(Lines& warnings, const Policy& policy) {
         if (secret.file) warnings.push_back(sys::format("secrets.{}: code can read its value", name));
         for (const auto& host : secret.hosts) {
             const auto wanted = egress::HostPattern::parse(host);
-            const auto reaches = [&](const egress::Rulebook::Entry& entry) {
+            const auto reaches = [&](const egress::RuleSet::Entry& entry) {
                 return entry.pattern.closeness(wanted.host) + wanted.closeness(entry.pattern.host) > 0;
             };
             if (std::ranges::none_of(rules, reaches))
@@ -111,7 +111,7 @@ Lines policy::dangers_of(const fs::path& path, const Lines& hide) {
         if (sys::is_within(place, real)) return {"it is a folder of the host's own settings or state"};
     }
     Lines dangers;
-    if (fs::is_directory(real, error)) add_contents(dangers, real, protocol::Hiding{hide});
+    if (fs::is_directory(real, error)) add_contents(dangers, real, protocol::HidePatterns{hide});
     return dangers;
 }
 

@@ -13,7 +13,7 @@
 #include "base/sys/text.hpp"
 #include "features/audit/filter.hpp"
 #include "features/audit/integrity.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/language_table.hpp"
 #include "model/policy/narrowing.hpp"
@@ -152,8 +152,8 @@ private:
         for (const auto& rule : rules)
             list.emplace_back(rule.is_object() ? text_at(rule, "host") : text_of(rule)).internal =
                 field(rule, "internal") == true;
-        const auto parsed = egress::Rulebook::parsed(list);
-        return std::ranges::any_of(egress::Rulebook::closest(parsed, to),
+        const auto parsed = egress::RuleSet::parsed(list);
+        return std::ranges::any_of(egress::RuleSet::closest(parsed, to),
                                    [](const auto* entry) { return entry->rule.internal; });
     }
 

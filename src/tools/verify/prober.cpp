@@ -15,7 +15,7 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "features/images/images.hpp"
-#include "features/languages/toolbox.hpp"
+#include "features/languages/language_runtimes.hpp"
 #include "levels/root/base_root.hpp"
 #include "levels/traits.hpp"
 #include "tools/verify/targets.hpp"
@@ -53,14 +53,15 @@ struct Finding {
 /// The host's environment variables that a cell has no reason to have.
 std::vector<std::string> host_variables(const Policy& policy, const Options& options) {
     auto root = levels::base_root();
-    const languages::Toolbox toolbox{policy, options.python, root, images::runtimes_for(policy)};
+    const languages::LanguageRuntimes language_runtimes{policy, options.python, root,
+                                                        images::runtimes_for(policy)};
     const auto others =
         sys::split("TMPDIR AGENTBOX_SHM LD_PRELOAD LD_ORIGIN_PATH GIT_CONFIG_NOSYSTEM LC_CTYPE", " ");
     std::vector<std::string> names;
     for (char** each = environ; *each != nullptr; ++each) {
         const std::string_view variable = *each;
         std::string name{variable.substr(0, variable.find('='))};
-        if (!toolbox.environment().contains(name) && std::ranges::count(others, name) == 0)
+        if (!language_runtimes.environment().contains(name) && std::ranges::count(others, name) == 0)
             names.push_back(std::move(name));
     }
     return names;

@@ -10,7 +10,7 @@
 #include "fuzz/target.hpp"
 #include "helpers/proxy/http/reader.hpp"
 #include "helpers/proxy/http/websocket.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 
 namespace agentbox::fuzz {
 namespace {
@@ -87,13 +87,13 @@ void try_hosts(std::string_view text) {
     try {
         check_rules({rule});
         const auto pattern = HostPattern::parse(text);
-        promise(Rulebook{{rule}}.knows(pattern.host), "a rule does not cover its own host");
+        promise(RuleSet{{rule}}.knows(pattern.host), "a rule does not cover its own host");
     } catch (const PolicyError&) {  // NOLINT(bugprone-empty-catch)
     }
     rule.host = "a";
     rule.paths = {"/a/"};
     const auto path = text.substr(0, text.find('?'));
-    if (!Rulebook{{rule}}.judge_request({"a", 443}, {Protocol::https, "GET", std::string{text}}))
+    if (!RuleSet{{rule}}.judge_request({"a", 443}, {Protocol::https, "GET", std::string{text}}))
         promise(path.starts_with("/a/") && path.find("/../") == std::string_view::npos,
                 "a path leaves its rule");
 }

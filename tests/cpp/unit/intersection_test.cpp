@@ -6,13 +6,13 @@
 #include <agentbox/grants.hpp>
 
 #include <set>
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 #include "model/policy/write.hpp"
 
 using namespace agentbox;
@@ -78,7 +78,7 @@ std::set<std::string> passes(const std::vector<NetworkRule>& rules) {
         words("a.example b.a.example c.a.example c.example other.test 10.0.0.1 1.1.1.1");
     static const auto paths = words("/ /v1 /v1/x /v1/x/y /v10 /v1/a.whl /v1/a;.whl /a/x /v1/../x");
     static const auto internal = net::Address::parse("10.9.9.9").value_or(net::Address{});
-    const Rulebook book{rules};
+    const RuleSet book{rules};
     std::set<std::string> passed;
     for (const auto& host : hosts) {
         for (const std::uint16_t port : {80, 443}) {
@@ -127,7 +127,7 @@ std::set<std::string> shown(const std::vector<ReadPath>& inputs, const Words& hi
     for (const auto& input : inputs) {
         const std::string top = fs::canonical(input.host);
         for (const auto& file : files) {
-            if (sys::is_within(file, top) && !protocol::Hiding{hide}.covers(file.substr(top.size())))
+            if (sys::is_within(file, top) && !protocol::HidePatterns{hide}.covers(file.substr(top.size())))
                 seen.insert(file);
         }
     }

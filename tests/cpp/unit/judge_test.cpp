@@ -8,7 +8,7 @@
 
 #include "base/net/dns.hpp"
 #include "catch.hpp"
-#include "model/violations/tally.hpp"
+#include "model/violations/attempt_counter.hpp"
 
 using namespace agentbox;
 using namespace agentbox::violations;
@@ -77,16 +77,16 @@ TEST_CASE("a read counts only for a secret that is not there") {
     CHECK_FALSE(on_path(Access::read, "/no/such/file"));
 }
 
-TEST_CASE("a tally loses no count, and keeps room for every rule") {
+TEST_CASE("a counter loses no count, and keeps room for every rule") {
     std::mt19937 random{6};
-    Tally tally;
-    for (int each = 0; each < 5000; ++each) tally.add({Rule::cache_write, std::to_string(random() % 1000)});
-    REQUIRE(tally.add({Rule::escape_call, "mount"}) != nullptr);
-    CHECK(tally.add({Rule::escape_call, "mount"}) == nullptr);
+    AttemptCounter counter;
+    for (int each = 0; each < 5000; ++each) counter.add({Rule::cache_write, std::to_string(random() % 1000)});
+    REQUIRE(counter.add({Rule::escape_call, "mount"}) != nullptr);
+    CHECK(counter.add({Rule::escape_call, "mount"}) == nullptr);
     std::uint64_t total = 0;
-    for (const auto& entry : tally.entries()) total += entry.count;
+    for (const auto& entry : counter.entries()) total += entry.count;
     CHECK(total == 5002);
-    CHECK(tally.entries().size() == Tally::most_targets + 2);
+    CHECK(counter.entries().size() == AttemptCounter::most_targets + 2);
 }
 
 TEST_CASE("a query gives its name, and damaged ones give a bounded reply or none") {

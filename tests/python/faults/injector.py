@@ -207,7 +207,7 @@ class Run:
                 libc.ptrace(SET_REGISTERS, pid, None, registers)
 
     def look_at(self, probe):
-        """At the program, and at its init and the proxy's gate."""
+        """At the program, and at its init and its cell's proxy."""
         own = self.names[probe]
         started = self.last_before_exec.get(own) or (
             0 if self.fault else self.calls.index((own, "getpgrp", 1))
@@ -219,7 +219,7 @@ class Run:
         for pid, parent in parent_of.items():
             with contextlib.suppress(OSError):
                 if parent != pid and Path(f"/proc/{parent}/comm").read_text() == "agentbox-proxy\n":
-                    seen.setdefault("gate", pid)
+                    seen.setdefault("cell_proxy", pid)
         self.walls = {"descriptors": sorted(os.listdir(f"/proc/{probe}/fd"))}
         for role, pid in seen.items():
             with contextlib.suppress(OSError, TypeError):
@@ -231,8 +231,12 @@ def difference(whole, run):
     def unlike(one, other):
         return sorted(set(one) ^ set(other)) if isinstance(one, list) and other else [one, other]
 
-    has_gate = "gate: Name" in run.walls  # One that has died lets nothing through.
-    wanted = {name: wall for name, wall in whole.walls.items() if has_gate or not name.startswith("gate")}
+    has_cell_proxy = "cell_proxy: Name" in run.walls  # One that has died lets nothing through.
+    wanted = {
+        name: wall
+        for name, wall in whole.walls.items()
+        if has_cell_proxy or not name.startswith("cell_proxy")
+    }
     return {
         name: unlike(wall, run.walls.get(name))
         for name, wall in wanted.items()

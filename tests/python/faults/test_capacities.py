@@ -89,15 +89,15 @@ def test_a_hosts_file_in_a_diff(box, tmp_path):
 @pytest.mark.slowest
 def test_incidents_that_wait(tmp_path):
     source = "import os\nfor number in range(32):\n try: os.mkdir(f'/usr/{number}')\n except OSError: pass"
-    gate, log = threading.Event(), tmp_path / "log"
+    may_answer, log = threading.Event(), tmp_path / "log"
     with (
-        receiver(gate=gate) as hook,
+        receiver(may_answer=may_answer) as hook,
         agentbox.Sandbox(webhook=agentbox.Webhook(hook.url, SECRET), audit_log=log) as box,
     ):
         for _ in range(320):
             box.run(source)
         eventually(lambda: audit.show(log, type="delivery"))
-        gate.set()
+        may_answer.set()
         eventually(lambda: len(hook.requests) >= 5000)
         eventually(lambda: log.read_text().count('"type":"delivery"') == 320 * 32 or time.sleep(1))
     endings = Counter(each["error"] for each in audit.show(log, type="delivery"))

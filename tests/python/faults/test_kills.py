@@ -23,7 +23,7 @@ GENERATIONS = {
     "template": ("agentbox-spawner", 1),
     "init": ("agentbox-spawner", 2),
     "proxy": ("agentbox-proxy", 0),
-    "gate": ("agentbox-proxy", 1),
+    "cell_proxy": ("agentbox-proxy", 1),
 }
 
 
@@ -58,7 +58,7 @@ def request(box, mark):
 @pytest.mark.parametrize("role", GENERATIONS)
 def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(role, kills, world):
     others, seen, spawners = set(psutil.Process().children()), set(), set()
-    is_proxied, stop = role in ("proxy", "gate"), threading.Event()
+    is_proxied, stop = role in ("proxy", "cell_proxy"), threading.Event()
     kinds = [python, native, violation, timeout, *[request] * is_proxied]
     network = {"allow": f"api.test:{TAP}", "upstream_ca": world.ca} if is_proxied else {}
 

@@ -1,1 +1,1 @@
-"""Adapters for other frameworks, each of which needs its own extra. docs/integrations.md describes them."""
+"""Adapters for other frameworks, each of which needs its own extra."""

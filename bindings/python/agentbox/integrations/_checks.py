@@ -1,4 +1,4 @@
-"""From a model's answer and a dataset's tests to jobs. docs/training.md gives the forms."""
+"""From a model's answer and a dataset's tests to jobs. docs/reference/training.md gives the forms."""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ std::vector<std::string> command_for(const std::string& program, bool is_emulate
         "-chardev socket,id=line,fd={} -device virtio-serial-device,max_ports=2 -device "
         "virtserialport,chardev=line",
         is_emulated ? "tcg,tb-size=128 -cpu max" : "kvm -cpu host,-sgx,-vmx,-svm", cores, mebibytes, kernel,
-        initrd, layout::engine_line);
+        initrd, layout::engine_channel);
     for (const auto& [tag, folder] : layout::guest_shares) {
         options += sys::format(
             " -fsdev local,id={0},path={1},security_model=none,readonly=on,multidevs=remap"

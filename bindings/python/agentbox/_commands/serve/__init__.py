@@ -1,4 +1,4 @@
-"""`agentbox serve`: listening. docs/serve.md describes it."""
+"""`agentbox serve`: listening. docs/reference/serve.md describes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Named frames over a WebSocket, whose messages are only pieces of one stream. docs/serve.md lists them."""
+"""Named frames over a WebSocket, whose messages are only pieces of one stream."""
 
 from __future__ import annotations
 

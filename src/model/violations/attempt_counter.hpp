@@ -8,7 +8,7 @@ namespace agentbox::violations {
 
 /// Counts attempts in bounded memory. Each rule has its own bound, so a flood under one rule cannot hide
 /// another.
-class Tally {
+class AttemptCounter {
 public:
     static constexpr std::size_t most_targets = 32;  ///< For each rule. Later targets count as `others`.
     static constexpr std::size_t longest_target = 512;

@@ -20,7 +20,7 @@ struct Command {
 };
 
 /// How one piece of source becomes a running program.
-struct Recipe {
+struct RunCommands {
     std::string file;  ///< Under /workspace.
     std::string build;
     std::optional<Command> compile;
@@ -28,23 +28,24 @@ struct Recipe {
 };
 
 /// The language table of a policy, with the runtimes that this host has for it.
-class Toolbox {
+class LanguageRuntimes {
 public:
     /// `python` replaces the python3 on PATH. The host's runtimes are added to `root`; an image has its own
     /// already.
-    Toolbox(const Policy& policy, const std::filesystem::path& python, levels::RootPlan& root,
-            levels::Runtimes runtimes = {});
+    LanguageRuntimes(const Policy& policy, const std::filesystem::path& python, levels::RootPlan& root,
+                     levels::Runtimes runtimes = {});
 
     /// Throws PolicyError for an unknown language, and HostError for one that is not installed. A `tag` goes
     /// in the names of the source and of {build}, so that they are the call's own in a workspace that is
     /// shared.
-    [[nodiscard]] Recipe recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
-                                const std::function<bool(const std::string&)>& is_taken,
-                                const std::string& tag = {}) const;
+    [[nodiscard]] RunCommands commands(const std::string& language, std::string_view source,
+                                       bool runs_in_workspace,
+                                       const std::function<bool(const std::string&)>& is_taken,
+                                       const std::string& tag = {}) const;
 
     /// Fills in what depends on the rest of the call: {siblings} from its files, and {classpath}.
-    [[nodiscard]] Recipe for_call(Recipe recipe, std::string_view source, const Files& files,
-                                  const Environment& variables) const;
+    [[nodiscard]] RunCommands for_call(RunCommands commands, std::string_view source, const Files& files,
+                                       const Environment& variables) const;
 
     [[nodiscard]] static bool is_python(const std::string& language);
 

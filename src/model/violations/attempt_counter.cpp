@@ -1,11 +1,11 @@
-#include "model/violations/tally.hpp"
+#include "model/violations/attempt_counter.hpp"
 
 #include <algorithm>
 #include <limits>
 
 namespace agentbox::violations {
 
-const Attempt* Tally::add(Attempt attempt) {
+const Attempt* AttemptCounter::add(Attempt attempt) {
     constexpr std::string_view gap = "...";
     std::string& target = attempt.target;
     if (target.size() > longest_target)  // Both ends of a path matter.

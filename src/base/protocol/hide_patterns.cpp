@@ -1,4 +1,4 @@
-#include "base/protocol/hiding.hpp"
+#include "base/protocol/hide_patterns.hpp"
 
 #include <fnmatch.h>
 
@@ -20,7 +20,7 @@ bool start_alike(const std::vector<std::string>& pattern, const std::vector<std:
 
 }  // namespace
 
-Hiding::Hiding(const std::vector<std::string>& patterns) {
+HidePatterns::HidePatterns(const std::vector<std::string>& patterns) {
     for (const auto& pattern : patterns) {
         auto parts = sys::split(pattern, "/");
         if (parts.size() == 1 && !pattern.starts_with('/')) {
@@ -32,7 +32,7 @@ Hiding::Hiding(const std::vector<std::string>& patterns) {
     }
 }
 
-bool Hiding::covers(const std::string& path) const {
+bool HidePatterns::covers(const std::string& path) const {
     const auto parts = sys::split(path, "/");
     const auto is_named = [&](std::string_view part) {
         return std::ranges::any_of(names_, [&](const auto& name) { return fits(name, part); });
@@ -43,7 +43,7 @@ bool Hiding::covers(const std::string& path) const {
     return std::ranges::any_of(parts, is_named) || std::ranges::any_of(paths_, leads_here);
 }
 
-bool Hiding::reaches_into(const std::string& folder) const {
+bool HidePatterns::reaches_into(const std::string& folder) const {
     const auto parts = sys::split(folder, "/");
     const auto leads_in = [&](const auto& pattern) {
         return pattern.size() > parts.size() && start_alike(pattern, parts);
@@ -51,7 +51,7 @@ bool Hiding::reaches_into(const std::string& folder) const {
     return !names_.empty() || std::ranges::any_of(paths_, leads_in);
 }
 
-std::vector<std::string> Hiding::seen_from(const std::string& folder) const {
+std::vector<std::string> HidePatterns::seen_from(const std::string& folder) const {
     const auto parts = sys::split(folder, "/");
     std::vector<std::string> patterns;
     for (const auto& pattern : paths_) {

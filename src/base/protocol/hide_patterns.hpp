@@ -7,9 +7,9 @@ namespace agentbox::protocol {
 
 /// The patterns of filesystem.hide. One with no slash is for a name at any depth, and any other for a path
 /// from the top of the folder that is shown. The paths here are relative to that top.
-class Hiding {
+class HidePatterns {
 public:
-    explicit Hiding(const std::vector<std::string>& patterns);
+    explicit HidePatterns(const std::vector<std::string>& patterns);
 
     /// Whether the path, or a folder that it is in, is hidden.
     [[nodiscard]] bool covers(const std::string& path) const;

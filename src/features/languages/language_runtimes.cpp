@@ -1,4 +1,4 @@
-#include "features/languages/toolbox.hpp"
+#include "features/languages/language_runtimes.hpp"
 
 #include <unistd.h>
 
@@ -71,8 +71,8 @@ fs::path chosen_python(const fs::path& python) {
 
 }  // namespace
 
-Toolbox::Toolbox(const Policy& policy, const fs::path& python, levels::RootPlan& root,
-                 levels::Runtimes runtimes)
+LanguageRuntimes::LanguageRuntimes(const Policy& policy, const fs::path& python, levels::RootPlan& root,
+                                   levels::Runtimes runtimes)
     : runtimes_{std::move(runtimes)},
       table_{policy::language_table(policy)},
       has_proc_{policy.filesystem.proc} {
@@ -92,7 +92,7 @@ Toolbox::Toolbox(const Policy& policy, const fs::path& python, levels::RootPlan&
         usual_python_ = expand("python", row.run, {{"{source}", row.file}});
 }
 
-void Toolbox::locate_on_host(const fs::path& python, levels::RootPlan& root) {
+void LanguageRuntimes::locate_on_host(const fs::path& python, levels::RootPlan& root) {
     if (!python.empty()) programs_["python3"] = chosen_python(python);
     locate(table_.at("python").run, root);  // First, so that its folder leads PATH.
     for (const auto& [name, language] : table_) {
@@ -104,7 +104,7 @@ void Toolbox::locate_on_host(const fs::path& python, levels::RootPlan& root) {
                             levels::system_program_folders.end());
 }
 
-void Toolbox::locate_in_image() {
+void LanguageRuntimes::locate_in_image() {
     if (const auto path = runtimes_.environment.find("PATH"); path != runtimes_.environment.end()) {
         for (const auto folder : sys::split(path->second, ":")) {
             if (folder.starts_with('/')) program_folders_.emplace_back(folder);
@@ -121,7 +121,7 @@ void Toolbox::locate_in_image() {
     }
 }
 
-void Toolbox::locate(const std::vector<std::string>& command, levels::RootPlan& root) {
+void LanguageRuntimes::locate(const std::vector<std::string>& command, levels::RootPlan& root) {
     if (command.empty() || is_made_in_cell(command.front())) return;
     const auto known = programs_.find(command.front());
     const auto program = known != programs_.end() ? known->second : levels::find_program(command.front());
@@ -136,7 +136,7 @@ void Toolbox::locate(const std::vector<std::string>& command, levels::RootPlan& 
     }
 }
 
-void Toolbox::fill_environment(const Policy& policy, levels::RootPlan& root) {
+void LanguageRuntimes::fill_environment(const Policy& policy, levels::RootPlan& root) {
     environment_ = {
         {"PATH", sys::joined(program_folders_, ":")},
         {"HOME", layout::home},
@@ -165,8 +165,8 @@ void Toolbox::fill_environment(const Policy& policy, levels::RootPlan& root) {
     for (const auto& [name, value] : policy.environment) environment_[name] = value;
 }
 
-Command Toolbox::expand(const std::string& language, std::vector<std::string> argv,
-                        const Values& values) const {
+Command LanguageRuntimes::expand(const std::string& language, std::vector<std::string> argv,
+                                 const Values& values) const {
     Command command;
     if (!is_made_in_cell(argv.front())) {
         const auto program = programs_.find(argv.front());
@@ -192,14 +192,15 @@ Command Toolbox::expand(const std::string& language, std::vector<std::string> ar
     return command;
 }
 
-bool Toolbox::is_python(const std::string& language) {
+bool LanguageRuntimes::is_python(const std::string& language) {
     const auto* built_in = policy::find_built_in(language);
     return built_in != nullptr && built_in->name == "python";
 }
 
-Recipe Toolbox::recipe(const std::string& language, std::string_view source, bool runs_in_workspace,
-                       const std::function<bool(const std::string&)>& is_taken,
-                       const std::string& tag) const {
+RunCommands LanguageRuntimes::commands(const std::string& language, std::string_view source,
+                                       bool runs_in_workspace,
+                                       const std::function<bool(const std::string&)>& is_taken,
+                                       const std::string& tag) const {
     const auto* built_in = policy::find_built_in(language);
     const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
     if (row == table_.end() && language == "wasm")
@@ -221,29 +222,29 @@ Recipe Toolbox::recipe(const std::string& language, std::string_view source, boo
     fs::path file = substitute(how.file, values);
     if (const auto kind = sys::lowercase(language); kind == "mjs" || kind == "cjs")
         file.replace_extension(kind);
-    Recipe recipe;
-    recipe.file = free_name(policy::check_file_name(file.native()), named_by_class, is_taken, tag);
-    values["{build}"] = recipe.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
-    values["{source}"] = recipe.file;
-    if (!how.compile.empty()) recipe.compile = expand(name, how.compile, values);
-    if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, recipe.file);
-    recipe.run = expand(name, how.run, values);
-    return recipe;
+    RunCommands commands;
+    commands.file = free_name(policy::check_file_name(file.native()), named_by_class, is_taken, tag);
+    values["{build}"] = commands.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
+    values["{source}"] = commands.file;
+    if (!how.compile.empty()) commands.compile = expand(name, how.compile, values);
+    if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, commands.file);
+    commands.run = expand(name, how.run, values);
+    return commands;
 }
 
-Recipe Toolbox::for_call(Recipe recipe, std::string_view source, const Files& files,
-                         const Environment& variables) const {
-    if (!recipe.compile) return recipe;
-    auto& compile = recipe.compile->argv;
+RunCommands LanguageRuntimes::for_call(RunCommands commands, std::string_view source, const Files& files,
+                                       const Environment& variables) const {
+    if (!commands.compile) return commands;
+    auto& compile = commands.compile->argv;
     if (const auto place = std::ranges::find(compile, "{siblings}"); place != compile.end()) {
-        const auto siblings = sibling_sources(recipe.file, source, files);
+        const auto siblings = sibling_sources(commands.file, source, files);
         compile.insert(compile.erase(place), siblings.begin(), siblings.end());
     }
     Environment all = variables;
     all.insert(environment_.begin(), environment_.end());
     const auto& classpath = all.try_emplace("CLASSPATH", ".").first->second;
-    for (auto& argument : recipe.run.argv) argument = substitute(argument, {{"{classpath}", classpath}});
-    return recipe;
+    for (auto& argument : commands.run.argv) argument = substitute(argument, {{"{classpath}", classpath}});
+    return commands;
 }
 
 }  // namespace agentbox::languages

@@ -5,7 +5,7 @@
 #include "base/sys/text.hpp"
 #include "catch.hpp"
 #include "model/egress/intersection.hpp"
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;
@@ -16,7 +16,7 @@ namespace {
 std::optional<Rule> refusing_rule(const std::vector<NetworkRule>& rules, std::string_view address) {
     const auto parsed = net::Address::parse(address);
     if (!parsed) throw std::invalid_argument{std::string{address}};
-    const auto refusal = Rulebook{rules}.judge_address({"a.example", 443}, *parsed);
+    const auto refusal = RuleSet{rules}.judge_address({"a.example", 443}, *parsed);
     return refusal ? std::optional{refusal->rule} : std::nullopt;
 }
 
@@ -66,8 +66,8 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
 TEST_CASE("one of the host's own addresses counts as internal") {
     const auto own = net::Address::parse("11.9.9.9").value_or(net::Address{});
     const auto opens = [&](const std::vector<NetworkRule>& rules, const char* host) {
-        REQUIRE_FALSE(Rulebook{rules}.judge_address({host, 443}, own, false));
-        return !Rulebook{rules}.judge_address({host, 443}, own, true);
+        REQUIRE_FALSE(RuleSet{rules}.judge_address({host, 443}, own, false));
+        return !RuleSet{rules}.judge_address({host, 443}, own, true);
     };
     CHECK_FALSE(opens({"*"}, "11.9.9.9"));
     for (const char* rule : {"*", "*.example", "a.example"}) CHECK_FALSE(opens({rule}, "a.example"));
@@ -92,10 +92,10 @@ TEST_CASE("a metadata service is refused whatever the policy says") {
         INFO(address);
         const std::vector<NetworkRule> rules{rule_with("a.example", {}, {}, true), std::string{address}};
         CHECK(refusing_rule(rules, address) == Rule::metadata_service);
-        CHECK(Rulebook{rules}.judge_connection({parse_host(address).value_or(""), 443}, Protocol::https));
+        CHECK(RuleSet{rules}.judge_connection({parse_host(address).value_or(""), 443}, Protocol::https));
         CHECK_THROWS(check_rules(rules));
     }
-    CHECK(Rulebook{{"*"}}.judge_connection({"metadata.google.internal", 443}, Protocol::https));
+    CHECK(RuleSet{{"*"}}.judge_connection({"metadata.google.internal", 443}, Protocol::https));
 }
 
 TEST_CASE("a host has one spelling, and a number in disguise has none") {
@@ -111,7 +111,7 @@ TEST_CASE("a host has one spelling, and a number in disguise has none") {
 }
 
 TEST_CASE("the rules that name a host most closely are the ones that apply") {
-    const Rulebook rules{
+    const RuleSet rules{
         {"*", rule_with("*.example", {"GET"}, {}), rule_with("a.example", {}, {"/v1", "/f/*.whl"})}};
     const auto allows = [&](const char* host, const char* method, const char* target) {
         return !rules.judge_request({host, 443}, {Protocol::https, method, target});
@@ -145,8 +145,8 @@ TEST_CASE("tightening never widens") {
     const auto inside = net::Address::from_bytes({"\x0a\0\0\1", 4});
     int allowed = 0;
     for (int round = 0; round < 20'000; ++round) {
-        const Rulebook before{some_rules()};
-        Rulebook after = before;
+        const RuleSet before{some_rules()};
+        RuleSet after = before;
         after.tighten(some_rules());
         const Destination to{any({"a.example", "b.example", "other", "10.0.0.1"}), 443};
         const RequestInfo question{chance() % 4 == 0 ? Protocol::http : Protocol::https, any({"GET", "PUT"}),

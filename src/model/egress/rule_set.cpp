@@ -1,4 +1,4 @@
-#include "model/egress/rulebook.hpp"
+#include "model/egress/rule_set.hpp"
 
 #include <fnmatch.h>
 
@@ -115,13 +115,13 @@ void check_rules(const std::vector<NetworkRule>& rules) {
     }
 }
 
-Rulebook::List Rulebook::parsed(const std::vector<NetworkRule>& rules) {
+RuleSet::List RuleSet::parsed(const std::vector<NetworkRule>& rules) {
     List list;
     for (const auto& rule : rules) list.push_back({rule, HostPattern::parse(rule.host)});
     return list;
 }
 
-std::vector<const Rulebook::Entry*> Rulebook::closest(const List& list, const Destination& to) {
+std::vector<const RuleSet::Entry*> RuleSet::closest(const List& list, const Destination& to) {
     std::vector<const Entry*> found;
     std::size_t best = 1;
     for (const auto& entry : list) {
@@ -133,7 +133,7 @@ std::vector<const Rulebook::Entry*> Rulebook::closest(const List& list, const De
     return found;
 }
 
-bool Rulebook::overlaps(const NetworkRule& rule) const {
+bool RuleSet::overlaps(const NetworkRule& rule) const {
     const auto other = HostPattern::parse(rule.host);
     return std::ranges::all_of(lists_, [&](const List& list) {
         return std::ranges::any_of(list, [&](const Entry& entry) {
@@ -143,14 +143,14 @@ bool Rulebook::overlaps(const NetworkRule& rule) const {
     });
 }
 
-bool Rulebook::knows(std::string_view host) const {
+bool RuleSet::knows(std::string_view host) const {
     return std::ranges::all_of(lists_, [&](const List& list) {
         return std::ranges::any_of(list,
                                    [&](const Entry& entry) { return entry.pattern.closeness(host) > 0; });
     });
 }
 
-bool Rulebook::names(const Destination& to) const {
+bool RuleSet::names(const Destination& to) const {
     return std::ranges::all_of(lists_, [&](const List& list) {
         return std::ranges::any_of(closest(list, to), [](const Entry* entry) {
             return entry->pattern.host != "*" && !entry->rule.public_only;
@@ -158,7 +158,7 @@ bool Rulebook::names(const Destination& to) const {
     });
 }
 
-std::optional<Refusal> Rulebook::judge_connection(const Destination& to, Protocol protocol) const {
+std::optional<Refusal> RuleSet::judge_connection(const Destination& to, Protocol protocol) const {
     if (is_metadata(to.host)) return refuse_metadata();
     for (const auto& list : lists_) {
         if (closest(list, to).empty())
@@ -169,7 +169,7 @@ std::optional<Refusal> Rulebook::judge_connection(const Destination& to, Protoco
     return address ? judge_address(to, *address) : std::nullopt;
 }
 
-Handling Rulebook::handling(const Destination& to) const {
+Handling RuleSet::handling(const Destination& to) const {
     auto handling = Handling::raw;
     for (const auto& list : lists_) {
         for (const auto* entry : closest(list, to))
@@ -178,13 +178,13 @@ Handling Rulebook::handling(const Destination& to) const {
     return handling;
 }
 
-bool Rulebook::is_inspected(const Destination& to) const {
+bool RuleSet::is_inspected(const Destination& to) const {
     return std::ranges::all_of(closest(lists_.front(), to), [](const Entry* entry) {
         return handling_of(entry->rule, entry->pattern) == Handling::http;
     });
 }
 
-std::optional<Refusal> Rulebook::judge_request(const Destination& to, const RequestInfo& request) const {
+std::optional<Refusal> RuleSet::judge_request(const Destination& to, const RequestInfo& request) const {
     if (auto refusal = judge_connection(to, request.protocol)) return refusal;
     const auto wanted = with_scheme(to, request.protocol);
     for (const auto& list : lists_) {
@@ -208,8 +208,8 @@ std::optional<Refusal> Rulebook::judge_request(const Destination& to, const Requ
     return std::nullopt;
 }
 
-std::optional<Refusal> Rulebook::judge_address(const Destination& to, const Address& address,
-                                               bool is_own) const {
+std::optional<Refusal> RuleSet::judge_address(const Destination& to, const Address& address,
+                                              bool is_own) const {
     const auto reach = reach_of(address);
     if (reach == Reach::metadata) return refuse_metadata();
     if (reach == Reach::everywhere && !is_own) return std::nullopt;

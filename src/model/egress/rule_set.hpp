@@ -34,9 +34,9 @@ void check_rules(const std::vector<NetworkRule>& rules);
 
 /// A policy's network rules, and each later tightening of them. Every list must allow a request. Within a
 /// list, only the rules that match a host most closely apply to it.
-class Rulebook {
+class RuleSet {
 public:
-    explicit Rulebook(const std::vector<NetworkRule>& rules) { tighten(rules); }
+    explicit RuleSet(const std::vector<NetworkRule>& rules) { tighten(rules); }
 
     void tighten(const std::vector<NetworkRule>& rules) { lists_.push_back(parsed(rules)); }
 
