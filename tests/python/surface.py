@@ -82,12 +82,18 @@ def described(name, value):
     if isinstance(value, enum.EnumMeta):
         yield from (f"{name}.{each.name} = {each.value}" for each in value)
     elif inspect.isclass(value):
-        yield f"class {name}({', '.join(each.__name__ for each in value.__bases__ if not each.__name__.startswith('_'))})"
+        bases = [
+            each.__name__
+            for each in value.__bases__
+            if not is_ours(each) or each.__name__ in agentbox.__all__
+        ]
+        yield f"class {name}({', '.join(each for each in bases if each != 'object')})"
         members = {
             key: each for kind in value.__mro__[::-1] if is_ours(kind) for key, each in vars(kind).items()
         }
         fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        for key in {*members, *fields, *getattr(value, "__annotations__", ())}:
+        annotated = [key for kind in value.__mro__ if is_ours(kind) for key in inspect.get_annotations(kind)]
+        for key in {*members, *fields, *annotated}:
             if not key.startswith("_") or key in ("__init__", "__call__", "__enter__", "__aenter__"):
                 member = getattr(value, key, None)
                 if key == "__init__" and (
