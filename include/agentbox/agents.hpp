@@ -22,7 +22,7 @@ AGENTBOX_API Standing parse_standing(std::string_view name);
 // Reads and changes the store that provisional.store names. docs/reference/platforms.md gives the rules.
 namespace agents {
 
-/// Each version has a standing of its own, with each tenant.
+/// Identifies an agent. Standing is kept separately for each version and tenant.
 struct Id {
     std::string agent{};
     std::string agent_version{};
@@ -34,8 +34,8 @@ struct Id {
 struct Record {
     Id id{};
     Standing standing = Standing::provisional;
-    std::uint64_t clean_calls = 0;  ///< In a row, while provisional.
-    std::uint64_t refusals = 0;     ///< What it has spent of its budget.
+    std::uint64_t clean_calls = 0;  ///< Consecutive clean calls while provisional.
+    std::uint64_t refusals = 0;     ///< Refused attempts, counted against provisional.budget.
 
     bool operator==(const Record&) const = default;
 };
@@ -43,8 +43,8 @@ struct Record {
 struct Event {
     std::string time{};  ///< In UTC.
     Id id{};
-    Standing standing = Standing::provisional;  ///< From then on.
-    std::string by{};                           ///< Empty where the rules did it.
+    Standing standing = Standing::provisional;  ///< The new standing.
+    std::string by{};                           ///< Who made the change. Empty if it was automatic.
     std::string reason{};
 };
 
@@ -53,8 +53,8 @@ AGENTBOX_API std::vector<Record> list(const std::filesystem::path& store);
 /// Every change of standing, oldest first.
 AGENTBOX_API std::vector<Event> history(const std::filesystem::path& store);
 
-/// A person's decision, which holds for an agent that has not been seen yet too. Unless it is a quarantine,
-/// it refills the agent's budget. The store's history has it, and so does `log` if one is given.
+/// Sets an agent's standing by hand, even if the agent has not been seen yet. Any standing but `quarantined`
+/// refills its budget. The change goes in the store's history, and in `log` if one is given.
 AGENTBOX_API void set(const std::filesystem::path& store, const Id& id, Standing standing,
                       std::string_view by, std::string_view reason = {}, const AuditLog& log = {});
 

@@ -14,15 +14,16 @@
 #include <agentbox/result.hpp>
 #include <agentbox/sandbox.hpp>
 
-// Reads and adds to an audit log. Each takes in the log's rotated parts too.
+// Functions that read and append to an audit log. A log includes its rotated files.
 namespace agentbox::audit {
 
-/// What is known about a log from outside it. A head is "NUMBER:HASH".
+/// Facts from outside a log to verify it against. A head is a record's "NUMBER:HASH".
 struct Trust {
     std::vector<std::filesystem::path> keys{};  ///< If any, every record must be signed by one of them.
-    std::vector<std::filesystem::path> reviewer_keys{};  ///< Also good for reviews, findings and responses.
-    std::string head{};                                  ///< An earlier head, which the log must still hold.
-    std::string after{};                                 ///< The head of the parts that have been taken away.
+    /// Also accepted for reviews, findings and responses.
+    std::vector<std::filesystem::path> reviewer_keys{};
+    std::string head{};   ///< An earlier head, which the log must still hold.
+    std::string after{};  ///< The head of rotated files that were removed.
 };
 
 struct AGENTBOX_API Integrity {
@@ -38,15 +39,15 @@ struct AGENTBOX_API Integrity {
 
 AGENTBOX_API Integrity verify(const std::filesystem::path& log, const Trust& trust = {});
 
-/// A record must meet all that are set.
+/// Selects the records that match every field that is set.
 struct Filter {
-    std::string call_id{};  ///< Its first characters are enough.
+    std::string call_id{};  ///< A prefix is enough.
     std::string agent{};
     std::string tenant{};
     std::string task{};
     std::string type{};
     std::string outcome{};
-    std::string severity{};  ///< This or worse.
+    std::string severity{};  ///< The minimum severity.
     std::string since{};     ///< In UTC, as "2030-01-31" or "2030-01-31T09:30"; or how long ago, as "2h".
     std::string until{};
 };
@@ -67,17 +68,17 @@ struct AGENTBOX_API Replay {
 
     Result result{};
     std::vector<Difference> differences{};
-    std::vector<std::string> withheld{};  ///< What the call had then, and `ceiling` does not give it now.
+    std::vector<std::string> withheld{};  ///< Grants of the recorded call that `ceiling` does not allow.
 
     [[nodiscard]] std::string to_text() const;
     [[nodiscard]] std::string to_json() const;
 };
 
-/// Runs a recorded call again under `ceiling`, which the log can only narrow. With no `call_id`, the last.
+/// Runs a recorded call again, by default the last. The recorded policy can only narrow `ceiling`.
 AGENTBOX_API Replay replay(const std::filesystem::path& log, std::string_view call_id = {},
                            const Policy& ceiling = {}, const Options& options = {});
 
-// Each of these three adds a record, and returns the new head. The first two need the log's `key`.
+// The next three functions append a record and return the new head. The first two need the log's `key`.
 
 AGENTBOX_API std::string review_policy(const AuditLog& log, const Policy& policy, std::string_view by,
                                        std::string_view note = {});
@@ -85,28 +86,28 @@ AGENTBOX_API std::string review_policy(const AuditLog& log, const Policy& policy
 AGENTBOX_API std::string record_finding(const AuditLog& log, std::string_view finding, std::string_view by,
                                         std::string_view fix = {});
 
-/// `incident` may be a call's id, for all of its incidents.
+/// `incident` may be a call's id, to respond to all of that call's incidents.
 AGENTBOX_API std::string respond(const AuditLog& log, std::string_view incident, std::string_view by,
                                  std::string_view action);
 
 struct AGENTBOX_API Proposal {
     Policy policy{};
-    std::string diff{};                ///< From the current policy. Empty if there is no change.
+    std::string diff{};                ///< Against the current policy. Empty if there is no change.
     std::vector<std::string> notes{};  ///< What was left out, and what the log cannot show.
 
     [[nodiscard]] std::string to_json() const;
 };
 
-/// The smallest policy that fits the calls whose starts meet `filter`. What the log cannot show stays as it
-/// is in `current`. It changes nothing.
+/// Proposes the smallest policy that fits the calls whose start records match `filter`. Keys that the log
+/// says nothing about keep their values from `current`. Nothing is written.
 AGENTBOX_API Proposal learn(const std::filesystem::path& log, const Policy& current = {},
                             const Filter& filter = {});
 
-/// One HTML page that needs nothing else.
+/// Returns a report on the log as one self-contained HTML page.
 AGENTBOX_API std::string report(const std::filesystem::path& log, const std::vector<Policy>& declared = {},
                                 const Trust& trust = {});
 
-/// Writes such a page, whole or not at all. It replaces no file but an earlier report.
+/// Writes a page from report() atomically. An existing file is replaced only if it is an earlier report.
 AGENTBOX_API void save_report(std::string_view page, const std::filesystem::path& file);
 
 }  // namespace agentbox::audit

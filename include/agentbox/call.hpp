@@ -16,8 +16,8 @@ class Dispatcher;
 class CallChannel;
 }  // namespace host
 
-/// A job that is under way. Its limits hold whether or not anybody waits, and dropping it cancels it.
-/// One thread at a time may wait; any thread may cancel or write.
+/// A running job. Its limits are enforced even while nobody waits, and destroying the Call cancels it. One
+/// thread at a time may wait; any thread may cancel or write.
 class AGENTBOX_API Call {
 public:
     Call(Call&&) noexcept = default;
@@ -26,19 +26,20 @@ public:
     Call& operator=(const Call&) = delete;
     ~Call();
 
-    /// Delivers output and violations to the callbacks until the call ends, and hands over the result, once.
+    /// Delivers output and violations to the callbacks until the call ends. Returns the result, only once.
     Result wait(const std::stop_token& stop = {});
 
-    /// Delivers output for at most this long. True if the call has ended, so that wait() will not block.
+    /// Delivers output for at most `time`. Returns true if the call has ended, so wait() will not block.
     bool wait_for(Duration time);
 
     /// Kills the program. The outcome is `cancelled` unless it had already ended.
     void cancel();
 
-    /// For a job with keep_input_open. Blocks while the program is not reading; false once it has ended.
+    /// Writes to the standard input of a job with keep_input_open. Blocks while the program is not reading.
+    /// Returns false once the program has ended.
     bool write(std::string_view input);
 
-    /// Whether write() would return at once. on_progress tells when that becomes so.
+    /// Whether write() would return without blocking. on_progress reports when this becomes true.
     [[nodiscard]] bool can_write() const;
     void close_input();
 

@@ -22,23 +22,23 @@ struct Change {
     enum class Kind : std::uint8_t { added, modified, deleted };
 
     struct Version {
-        std::optional<std::string> data{};  ///< A link's target. A large file of the host's is not read.
+        std::optional<std::string> data{};  ///< The content, or a link's target. Empty for a large host file.
         std::uint32_t mode = 0644;
         bool is_link = false;
     };
 
-    std::string path{};  ///< The code chose it.
+    std::string path{};  ///< Untrusted: chosen by the code.
     std::optional<Version> before{};
     std::optional<Version> after{};
-    bool conflict = false;  ///< The host has changed, moved or deleted it since the cell was made.
-    std::string stamp{};    ///< Tells whether it changes again.
+    bool conflict = false;  ///< The host has changed, moved or deleted the file since the cell was made.
+    std::string stamp{};    ///< The host file's state, so that apply() can detect a later change.
 
     [[nodiscard]] Kind kind() const {
         if (!after) return Kind::deleted;
         return before ? Kind::modified : Kind::added;
     }
 
-    /// Whether a diff can only name it.
+    /// Whether the content is binary, so that a diff shows only the file's name.
     [[nodiscard]] AGENTBOX_API bool is_binary() const;
 };
 
@@ -52,32 +52,34 @@ inline constexpr const char* left_on_request = "it was to be left";
 
 struct ApplyOptions {
     bool git_settings = false;         ///< Also write hooks and settings, which git would run on the host.
-    std::vector<std::string> leave{};  ///< Patterns, as in filesystem.hide, for changes that are not wanted.
+    std::vector<std::string> leave{};  ///< Changes to skip, as patterns like those of filesystem.hide.
 };
 
-/// How an overlay differs from the host's folder. It is a plain value, which outlives the cell.
+/// How an overlay differs from the host's folder. A plain value that outlives the cell.
 struct AGENTBOX_API Changes {
     std::filesystem::path folder{};
     std::vector<Change> files{};
     std::vector<std::string> folders_added{};
     std::vector<std::string> folders_deleted{};
-    std::map<std::string, std::string> omitted{};         ///< Each name with the reason.
-    std::map<std::string, std::uint32_t> folder_modes{};  ///< Of those that are added, or made more private.
+    /// Changes that could not be returned: each name with the reason.
+    std::map<std::string, std::string> omitted{};
+    /// The permissions of folders that were added or made more private.
+    std::map<std::string, std::uint32_t> folder_modes{};
 
     /// When each file was last written in the cell, in nanoseconds since 1970. apply() keeps their order.
     std::map<std::string, std::int64_t> file_times{};
 
-    /// How apply() tells the session that these came from what it has written.
+    /// Shared with the originating session, so that apply() can tell it which versions were written.
     std::shared_ptr<overlay::CommonVersions> common_versions{};
 
-    /// In git's format, with the code's bytes as they are.
+    /// Returns a diff in git's format. The code's bytes are not escaped.
     [[nodiscard]] std::string diff() const;
 
-    /// Writes that to a file, whole or not at all.
+    /// Writes diff() to a file atomically.
     void save_diff(const std::filesystem::path& file) const;
 
-    /// Writes them to the host's folder, all or none, and returns the names that it left alone, each with the
-    /// reason. If one of the files has changed meanwhile, it throws PolicyError. It can be run again.
+    /// Writes the changes to the host's folder, all or none. Returns the names that were skipped, each with
+    /// the reason. Throws PolicyError if one of the host's files has changed meanwhile. Safe to call again.
     std::map<std::string, std::string> apply(const ApplyOptions& options = {}) const;  // NOLINT(*-nodiscard)
 };
 

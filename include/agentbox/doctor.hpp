@@ -14,7 +14,7 @@ namespace agentbox {
 struct Check {
     enum class Status : std::uint8_t {
         ok,
-        weak,    ///< Calls run, with less than the best.
+        weak,    ///< Calls run, but with weaker protection or reporting.
         failed,  ///< Calls at this level do not run.
         absent,  ///< The policy does not ask for this level, and its engine is not ready.
     };
@@ -22,7 +22,7 @@ struct Check {
     std::string name{};
     Status status = Status::ok;
     std::string detail{};
-    std::string fix{};  ///< Empty if it is ok.
+    std::string fix{};  ///< Empty if the status is `ok`.
 };
 
 AGENTBOX_API std::string_view to_string(Check::Status status);
@@ -36,7 +36,7 @@ struct AGENTBOX_API Diagnosis {
     [[nodiscard]] std::string to_json() const;
 };
 
-/// Builds a real cell at each level under a policy, and runs a program in each. It throws only PolicyError.
+/// Builds a real cell at each level under a policy, and runs a program in each. Throws only PolicyError.
 AGENTBOX_API Diagnosis doctor(const Policy& policy = {}, const Options& options = {});
 
 /// An AppArmor profile that lets this installation's helper, and no other program, use user namespaces.

@@ -7,7 +7,7 @@
 
 namespace agentbox {
 
-/// The base of all that agentbox throws. What the code in a cell does is never an error: see Result.
+/// The base class of agentbox's exceptions. A failure of the code in a cell is reported in Result instead.
 class AGENTBOX_API Error : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;

@@ -25,9 +25,9 @@ struct Finding {
     enum class Action : std::uint8_t { flag, block };
 
     Category category = Category::unparsed;
-    Action action = Action::flag;  ///< What scan.mode = "block" does about it.
+    Action action = Action::flag;  ///< What happens under scan.mode = "block".
     std::uint64_t line = 1;
-    std::string reason{};  ///< One line. It may quote the code, but never a credential.
+    std::string reason{};  ///< One line. May quote the code, but never a credential.
     std::string hint{};
 
     bool operator==(const Finding&) const = default;
@@ -37,10 +37,10 @@ AGENTBOX_API std::string_view to_string(Finding::Category category);
 AGENTBOX_API std::string_view to_string(Finding::Action action);
 
 struct AGENTBOX_API ScanReport {
-    std::vector<Finding> findings{};         ///< In the order of their lines.
+    std::vector<Finding> findings{};         ///< Sorted by line.
     std::string method{};                    ///< How the code was read: "parser", "tokens" or "text".
-    std::vector<Finding::Category> rules{};  ///< Those that the method can apply.
-    std::optional<bool> approved{};          ///< What the review said, if there was one.
+    std::vector<Finding::Category> rules{};  ///< The categories that `method` can detect.
+    std::optional<bool> approved{};          ///< The answer of Options::review, if it was asked.
 
     [[nodiscard]] bool blocks() const;
     [[nodiscard]] std::string to_text() const;

@@ -11,19 +11,20 @@
 #include <agentbox/export.hpp>
 #include <agentbox/policy.hpp>
 
-// From declarations to the policy that a call gets. docs/reference/platforms.md describes them.
+// Derives a call's policy from the operator's policy (the ceiling) and a tool's manifest. See
+// docs/reference/platforms.md.
 namespace agentbox {
 
 /// What a tool needs.
 struct AGENTBOX_API Manifest {
     std::string name{};
-    std::vector<ReadPath> read{};  ///< With no place of its own, a path appears where the ceiling shows it.
+    std::vector<ReadPath> read{};  ///< A path with no ":AT" appears where the ceiling shows it.
     std::vector<NetworkRule> allow{};
     std::vector<std::string> secrets{};
     std::vector<std::string> programs{};  ///< Besides the language's runtime. "*" asks for all.
     std::vector<std::string> packages{};
     Limits limits{};
-    std::optional<std::uint64_t> tier{};  ///< These two are as in Risk, and add to the ceiling's.
+    std::optional<std::uint64_t> tier{};  ///< `tier` and `may` are as in Risk, and add to the ceiling's.
     std::vector<std::string> may{};
 
     static Manifest load(const std::filesystem::path& file);
@@ -43,14 +44,14 @@ struct Grant {
     std::vector<std::string> withheld{};  ///< A line for each thing that was asked for and not given in full.
 };
 
-/// What both the ceiling and the manifest allow. It looks at the host only to resolve paths.
+/// Returns what both the ceiling and the manifest allow. Reads the host only to resolve paths.
 AGENTBOX_API Grant intersect(const Policy& ceiling, const Manifest& manifest);
 
-/// What a server's ceiling gives a client that asks for `wanted`. Levels, inputs, runtimes, variables and
-/// secrets are the ceiling's alone.
+/// Returns what a server's ceiling grants a client that asks for `wanted`. Levels, inputs, runtimes,
+/// variables and secrets come only from the ceiling.
 AGENTBOX_API Grant intersect(const Policy& ceiling, const Policy& wanted);
 
-/// Whom a call is for.
+/// The tool, standing and tenant that a call is made for.
 struct Subject {
     std::optional<Manifest> tool{};
     bool provisional = false;
@@ -71,14 +72,14 @@ struct AGENTBOX_API Explanation {
     [[nodiscard]] std::string to_json() const;
 };
 
-/// A policy as it stood after each of its sources, such as a file and then flags, with the source's name.
+/// Each source of a policy (such as a file, then flags): its name, and the policy after applying it.
 using Sources = std::vector<std::pair<std::string, Policy>>;
 
 /// The policy that the subject's calls get, and where each part of it comes from.
 AGENTBOX_API Explanation explain(const Policy& ceiling, const Subject& subject = {},
                                  const Sources& sources = {});
 
-/// A line for each grant that is dangerous, or that cannot work. It looks into the folders that are shown.
+/// Returns a line for each grant that is dangerous or cannot work. Also inspects the input folders.
 AGENTBOX_API std::vector<std::string> check(const Policy& policy);
 
 }  // namespace agentbox

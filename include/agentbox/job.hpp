@@ -17,13 +17,13 @@ namespace agentbox {
 /// Names relative to /workspace, and the bytes of each file.
 using Files = std::map<std::string, std::string>;
 
-/// Gets a stream's bytes as they arrive, uncut, on the thread that waits for the call.
+/// Receives a stream's bytes as they arrive, untruncated, on the thread that waits for the call.
 using OutputCallback = std::function<void(std::string_view)>;
 
 /// How standard output is compared with what a job expects.
 enum class Compare : std::uint8_t {
     lines,   ///< Ignores white space at the ends of lines, and blank lines at the end.
-    tokens,  ///< Takes any run of white space for any other.
+    tokens,  ///< Treats all runs of white space as equal.
     exact,
 };
 
@@ -43,44 +43,46 @@ struct Job {
     std::string input{};
     Files files{};
     Environment env{};
-    std::optional<Duration> timeout{};  ///< Replaces the policy's for this call.
-    std::string cwd{};                  ///< In the cell. By default /workspace.
-    std::vector<ReadPath> read{};       ///< Added to the policy's for this call.
+    std::optional<Duration> timeout{};  ///< Replaces limits.timeout for this call.
+    std::string cwd{};                  ///< A path in the cell. By default /workspace.
+    std::vector<ReadPath> read{};       ///< Added to filesystem.read for this call.
     OutputCallback on_stdout{};
     OutputCallback on_stderr{};
     bool keep_input_open = false;               ///< More input follows, through Call::write.
-    std::optional<Duration> compile_timeout{};  ///< The compiler's own. By default the same as the program's.
-    std::optional<std::string> expected{};  ///< Standard output, for Result::passed. It never enters a cell.
+    std::optional<Duration> compile_timeout{};  ///< By default, the same as the program's timeout.
+    /// The expected standard output, for Result::passed. Never sent to a cell.
+    std::optional<std::string> expected{};
     Compare compare = Compare::lines;
 
     ViolationCallback on_violation{};
-    std::string agent{};  ///< These three name the call in the audit log and in incidents.
+    std::string agent{};  ///< `agent`, `tenant` and `task` label the call in the audit log and in incidents.
     std::string tenant{};
     std::string task{};
 
     std::filesystem::path overlay{};     ///< A folder of the host, shown as /workspace. See Result::changes.
     std::optional<Terminal> terminal{};  ///< In a session: all three streams are one terminal.
 
-    std::string agent_version{};  ///< Each has a standing of its own. See Provisional.
-    std::string tool{};           ///< One that was registered. The call gets only what its manifest declares.
+    std::string agent_version{};  ///< Each version has its own standing. See Provisional.
+    std::string tool{};           ///< A registered tool. The call gets only what its manifest declares.
 };
 
-/// A request past one of these is refused with a PolicyError.
+/// Fixed upper bounds. A request that exceeds one is refused with a PolicyError.
 namespace bounds {
 inline constexpr ByteSize source = mebibytes(16);
 inline constexpr ByteSize input = gibibytes(1);
 inline constexpr ByteSize arguments = mebibytes(2);  ///< argv and the environment together.
 inline constexpr ByteSize policy = mebibytes(1);
 inline constexpr Duration time = std::chrono::days{365};
-inline constexpr std::size_t files = 100'000;  ///< In, and also out.
-inline constexpr std::size_t depth = 64;       ///< Parts of a file's name.
-inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's name.
+inline constexpr std::size_t files = 100'000;  ///< Files sent to a cell, and files returned.
+inline constexpr std::size_t depth = 64;       ///< Components of a file's path.
+inline constexpr std::size_t name = 4'000;     ///< Bytes of a file's path.
 inline constexpr std::size_t read_paths = 200;
-inline constexpr ByteSize label = {256};                ///< Each of a job's names.
-inline constexpr ByteSize displays = mebibytes(32);     ///< Of one step, together. The rest are dropped.
+inline constexpr ByteSize label = {256};  ///< Each of a job's agent, tenant, task and similar names.
+inline constexpr ByteSize displays = mebibytes(32);     ///< The total for one step. The rest are dropped.
 inline constexpr ByteSize tool_message = mebibytes(1);  ///< A tool's arguments, and its result.
 inline constexpr std::size_t tool_calls = 10'000;       ///< In one step.
-inline constexpr std::size_t requests = 10'000;  ///< In one result. The last tenth is kept for refusals.
+/// Network requests in one result. The last tenth is reserved for refusals.
+inline constexpr std::size_t requests = 10'000;
 }  // namespace bounds
 
 }  // namespace agentbox

@@ -7,8 +7,8 @@
 #include <agentbox/job.hpp>
 #include <agentbox/session.hpp>
 
-// The names that a job or session is given. The library, the command and the bindings all read this one list.
-// It is not part of the API.
+// The names that label a job or session. The library, the command and the bindings share this list. Not part
+// of the public API.
 namespace agentbox::detail {
 
 struct JobNames {
@@ -54,7 +54,7 @@ inline JobNames names_of(const Job& job) {
     return names;
 }
 
-/// Gives the job each of the names that it lacks.
+/// Copies `names` into those of the job's names that are empty.
 inline void fill_in_names(Job& job, const JobNames& names) {
     for (const auto& name : job_names) {
         if ((job.*name.in_job).empty()) job.*name.in_job = names.*name.in_names;

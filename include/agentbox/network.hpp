@@ -17,14 +17,14 @@ struct NetworkRule {
     NetworkRule(std::string host) : host{std::move(host)} {}  // NOLINT(*-explicit-*)
     NetworkRule(const char* host) : host{host} {}             // NOLINT(*-explicit-*)
 
-    /// A name, "*.name", "*" or an address; then any ":PORT". With "http://" or "tcp://" before it, it is for
-    /// that protocol in place of HTTPS.
+    /// A name, "*.name", "*" or an address, with an optional ":PORT". The protocol is HTTPS unless the prefix
+    /// "http://" or "tcp://" is given.
     std::string host;
-    std::vector<std::string> methods;  ///< If empty, any.
-    std::vector<std::string> paths;    ///< Likewise.
-    bool internal = false;             ///< The name may lead to a private address, or the host's own.
-    bool inspect = true;               ///< With false, TLS passes through unread.
-    bool public_only = false;  ///< As under "*", no internal address passes, nor one of the host's own.
+    std::vector<std::string> methods;  ///< Empty allows any method.
+    std::vector<std::string> paths;    ///< Empty allows any path.
+    bool internal = false;             ///< The name may resolve to a private address, or the host's own.
+    bool inspect = true;               ///< If false, TLS passes through undecrypted.
+    bool public_only = false;          ///< Refuses internal addresses and the host's own, as "*" does.
 
     bool operator==(const NetworkRule&) const = default;
 };
@@ -34,7 +34,8 @@ struct Network {
     std::vector<NetworkRule> allow{};                    ///< If empty, there is no network.
     std::optional<std::filesystem::path> upstream_ca{};  ///< Trusted beside the system's authorities.
     std::string upstream_proxy{};                        ///< As in "http://proxy.example.com:3128".
-    std::string upstream_login_env{};          ///< The host's variable that has its "USER:PASSWORD".
+    /// The host's environment variable that holds the upstream proxy's "USER:PASSWORD".
+    std::string upstream_login_env{};
     std::optional<std::uint64_t> rate = 1000;  ///< Requests a second.
     std::optional<std::uint64_t> connections = 128;
     std::optional<ByteSize> upload = gibibytes(1);
@@ -43,7 +44,8 @@ struct Network {
     bool operator==(const Network&) const = default;
 };
 
-/// Says where a value comes from, and never holds it. With neither source, Options::secrets mints it.
+/// Says where a secret's value comes from, and never holds the value. If neither `from_env` nor `from_file`
+/// is set, a callback in Options::secrets supplies it.
 struct Secret {
     std::string from_env{};
     std::optional<std::filesystem::path> from_file{};
@@ -63,7 +65,7 @@ struct SecretRequest {
     std::string task{};
 };
 
-/// Mints a value for one call or session, on the thread that starts it.
+/// Returns a secret's value for one call or session. Runs on the thread that starts that call or session.
 using SecretCallback = std::function<std::string(const SecretRequest&)>;
 
 struct DataLoss {
@@ -77,14 +79,15 @@ struct DataLoss {
 /// One HTTP request, or one connection that was not read as HTTP.
 struct NetworkRequest {
     std::string protocol{};  ///< "https", "http", "tls" or "tcp".
-    std::string host{};      ///< The code chose these three. Each is one line, with data-loss matches masked.
+    /// The code chose `host`, `method` and `path`. Each is one line, with data-loss matches masked.
+    std::string host{};
     std::string method{};
     std::string path{};
     std::uint16_t port = 0;
     bool allowed = false;
-    std::uint16_t status = 0;            ///< Of the reply that the code got, or 0 for none.
-    std::string reason{};                ///< Why it was refused or failed.
-    std::vector<std::string> secrets{};  ///< The names of those that were put in.
+    std::uint16_t status = 0;            ///< The HTTP status that the code received, or 0 for none.
+    std::string reason{};                ///< Why the request was refused or failed.
+    std::vector<std::string> secrets{};  ///< The names of the secrets that the proxy inserted.
     std::uint64_t bytes_sent = 0;
     std::uint64_t bytes_received = 0;
     double seconds = 0;

@@ -25,7 +25,8 @@ enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is 
 
 enum class Isolation : std::uint8_t { container, process, gvisor, microvm, wasm, remote };
 
-enum class Accelerator : std::uint8_t { kvm, emulated };  // Emulation is for tests: it is no boundary.
+// Emulation is only for tests: it is not a security boundary.
+enum class Accelerator : std::uint8_t { kvm, emulated };
 
 /// What may be executed in a cell: any program in its view, or only the one that the call starts.
 enum class Execute : std::uint8_t { all, runtime };
@@ -42,13 +43,13 @@ struct Limits {
     std::optional<double> cpus = 2;
     std::optional<ByteSize> memory = mebibytes(512);
     std::optional<ByteSize> disk = mebibytes(100);
-    std::optional<ByteSize> disk_io{};  ///< Read from the host's disks, each second.
+    std::optional<ByteSize> disk_io{};  ///< Bytes per second read from the host's disks.
     std::optional<std::uint64_t> processes = 64;
     std::optional<std::uint64_t> open_files = 256;
     std::optional<ByteSize> output = mebibytes(1);
     bool require_cgroups = false;
     std::optional<std::filesystem::path> cgroup{};  ///< If empty, $AGENTBOX_CGROUP.
-    bool move_to_leaf = false;  ///< Lets a host that is alone in its cgroup be moved to a child of it.
+    bool move_to_leaf = false;  ///< Lets the host process move to a child cgroup, if alone in its own.
     std::optional<Duration> session_idle = std::chrono::minutes{30};
     std::optional<Duration> session_lifetime = std::chrono::hours{12};
 
@@ -74,12 +75,12 @@ struct Filesystem {
     bool proc = true;
     Execute execute = Execute::all;
     std::vector<std::string> hide{};  ///< Patterns for what is left out of inputs and overlays.
-    std::vector<std::string>
-        programs{};  ///< Also executable under Execute::runtime: names on PATH, or paths.
+    /// Programs also allowed under Execute::runtime: names on PATH, or paths.
+    std::vector<std::string> programs{};
 
     /// A root folder, an OCI layout or an archive of an image, in place of the host's runtimes.
     std::optional<std::filesystem::path> image{};
-    ByteSize image_size = gibibytes(4);  ///< The most that it may take, unpacked.
+    ByteSize image_size = gibibytes(4);  ///< The limit on the image's unpacked size.
 
     bool operator==(const Filesystem&) const = default;
 };
@@ -93,15 +94,15 @@ struct Microvm {
 /// The `agentbox serve` that runs the calls of Isolation::remote.
 struct Remote {
     std::string url{};                          ///< As in "https://sandbox.example.com:8443".
-    std::string token_env = "AGENTBOX_TOKEN";   ///< The host's variable that has its token.
+    std::string token_env = "AGENTBOX_TOKEN";   ///< The host's environment variable with the token.
     std::optional<std::filesystem::path> ca{};  ///< Trusted in place of the system's authorities.
-    bool insecure = false;                      ///< Allows http:// to another address than loopback.
+    bool insecure = false;                      ///< Allows http:// to addresses other than loopback.
 
     bool operator==(const Remote&) const = default;
 };
 
 struct Observe {
-    bool enabled = true;                ///< Without it, only limits are reported.
+    bool enabled = true;                ///< If false, only limit violations are reported.
     bool reads = false;                 ///< Also report attempts to read sensitive paths.
     std::optional<Severity> stop_on{};  ///< Kill the cell at the first violation of this severity or worse.
 
@@ -123,7 +124,7 @@ struct Scan {
     enum class Mode : std::uint8_t { off, flag, block };
 
     Mode mode = Mode::off;
-    Mode subprocess = Mode::flag;  ///< Or `block`.
+    Mode subprocess = Mode::flag;  ///< `flag` or `block`.
 
     bool operator==(const Scan&) const = default;
 };
@@ -136,13 +137,14 @@ struct Packages {
     bool operator==(const Packages&) const = default;
 };
 
-/// It applies once `tier` or `may` is set.
+/// Raises the isolation level and turns on the scan. Applies only if `tier` or `may` is set.
 struct Risk {
     std::optional<std::uint64_t> tier{};  ///< From 1 to 3.
-    std::vector<std::string> may{};       ///< Of read, write, network, install and outside_input.
+    std::vector<std::string> may{};       ///< Any of read, write, network, install and outside_input.
 
-    /// The factors that need a scan, besides tiers 2 and 3, and the least level for each factor.
+    /// The factors that require a scan, besides tiers 2 and 3.
     std::vector<std::string> scan{"network", "install", "outside_input"};
+    /// The minimum level for each factor.
     std::map<std::string, Isolation> isolation{
         {"tier_1", Isolation::process},    {"tier_2", Isolation::container},
         {"tier_3", Isolation::microvm},    {"read", Isolation::process},
@@ -152,12 +154,13 @@ struct Risk {
     bool operator==(const Risk&) const = default;
 };
 
-/// What holds for an agent until it is trusted. It applies once `store` is set.
+/// Restrictions on an agent until it is trusted. They apply only if `store` is set.
 struct Provisional {
     std::optional<std::filesystem::path> store{};
-    std::optional<std::uint64_t> promote_after = 20;  ///< Clean calls in a row. If empty, only by a person.
-    std::optional<std::uint64_t> budget = 100;        ///< Refused attempts, for a trusted agent too.
-    bool network = false;                             ///< It keeps the policy's network and secrets.
+    /// Consecutive clean calls that make an agent trusted. If empty, only a person can promote it.
+    std::optional<std::uint64_t> promote_after = 20;
+    std::optional<std::uint64_t> budget = 100;  ///< Refused attempts allowed, even for a trusted agent.
+    bool network = false;                       ///< Whether the agent keeps the policy's network and secrets.
     std::optional<Duration> timeout = std::chrono::seconds{30};
     std::optional<double> cpus = 1;
     std::optional<ByteSize> memory = mebibytes(256);
@@ -166,7 +169,7 @@ struct Provisional {
     bool operator==(const Provisional&) const = default;
 };
 
-/// For all of one tenant's cells together. An empty optional lifts a limit.
+/// Limits on all of one tenant's cells together. An empty optional lifts a limit.
 struct Quota {
     std::optional<double> cpus = 2;
     std::optional<ByteSize> memory = gibibytes(2);
@@ -182,7 +185,7 @@ public:
     Policy() = default;
     explicit Policy(Preset preset);
 
-    /// Each of `overrides` is "TABLE.KEY=VALUE", and acts as if the file had said so.
+    /// Each of `overrides` is "TABLE.KEY=VALUE", and acts as if it were in the file.
     static Policy load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
     static Policy from_toml(std::string_view text, const std::vector<std::string>& overrides = {});
     static Policy from_json(std::string_view text);
@@ -213,7 +216,7 @@ public:
     Scan scan;
     Risk risk;
     Provisional provisional;
-    std::map<std::string, Quota> tenants;  ///< By name, with "*" for each of the rest.
+    std::map<std::string, Quota> tenants;  ///< By tenant name. "*" applies to each unlisted tenant.
     Microvm microvm;
     Remote remote;
 
@@ -222,7 +225,7 @@ private:
     Preset preset_ = Preset::standard;
 };
 
-/// The language whose source files have this one's extension, if any does.
+/// Returns the language that uses this file's extension, if any.
 AGENTBOX_API std::optional<std::string> language_of(const std::filesystem::path& file, const Policy& policy);
 
 }  // namespace agentbox

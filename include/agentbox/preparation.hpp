@@ -9,8 +9,8 @@
 #include <agentbox/export.hpp>
 #include <agentbox/policy.hpp>
 
-// What is made once, ahead of any call. docs/reference/isolation.md says where it is kept. `python` is as in
-// Options.
+// One-time setup, done before any call. docs/reference/isolation.md says where the results are cached.
+// `python` is as in Options.
 namespace agentbox {
 
 using ProgressCallback = std::function<void(std::string_view line)>;
@@ -22,8 +22,8 @@ AGENTBOX_API void prepare(Isolation level, const ProgressCallback& on_progress =
 /// Verifies and unpacks the policy's filesystem.image, as its first Sandbox would. Returns its digest.
 AGENTBOX_API std::string unpack_image(const Policy& policy);
 
-/// Makes the new `folder` a root with this host's "python" or "javascript", those of its Python packages with
-/// what they require, and no other program.
+/// Creates `folder` as a minimal root. It holds this host's `runtime` ("python" or "javascript"), the named
+/// Python `packages` with their dependencies, and no other program.
 AGENTBOX_API void build_image(const std::filesystem::path& folder, const std::string& runtime,
                               const std::vector<std::string>& packages = {},
                               const std::filesystem::path& python = {});

@@ -6,7 +6,7 @@
 
 #include <agentbox/units.hpp>
 
-// Where calls and incidents are put on record. docs/reference/audit.md and docs/reference/violations.md give
+// Destinations for audit records and incidents. docs/reference/audit.md and docs/reference/violations.md give
 // the formats.
 namespace agentbox {
 

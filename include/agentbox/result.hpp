@@ -38,7 +38,7 @@ struct Usage {
     std::uint64_t peak_memory_bytes = 0;
 };
 
-/// The layers that were really in force.
+/// The protections that were actually in force.
 struct Enforced {
     Isolation isolation = Isolation::container;
     std::string limits{};  ///< "cgroup-v2", "cgroup-v1" or "rlimit".
@@ -46,12 +46,12 @@ struct Enforced {
     bool seccomp = false;
     int landlock = 0;                       ///< The kernel's Landlock version, or 0 if it was not used.
     bool warm = false;                      ///< The program was a fork of a running interpreter.
-    std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not hold.
+    std::vector<std::string> unenforced{};  ///< Keys of [limits] that this host could not enforce.
     bool observed = false;                  ///< Violations of every kind were reported, and not only limits.
-    bool proxied = false;                   ///< The cell had a way out, through the proxy.
+    bool proxied = false;                   ///< The cell had network access through the proxy.
     std::string accelerator{};              ///< Of a microVM: "kvm" or "emulated".
     std::string image{};                    ///< The digest of filesystem.image.
-    std::string remote_isolation{};         ///< The server's level. All the rest is then its word too.
+    std::string remote_isolation{};  ///< The server's level. If set, the server reported all these fields.
 };
 
 enum class Overwrite : bool { no, yes };
@@ -63,7 +63,7 @@ struct CodeError {
     std::string traceback{};
 };
 
-/// One thing to show, in each of its forms: a MIME type, and the bytes. The code chose them all.
+/// One rich output, such as a plot: its bytes for each MIME type. Untrusted: the code chose both.
 using Display = std::map<std::string, std::string>;
 
 /// What happened in a call.
@@ -80,9 +80,9 @@ struct AGENTBOX_API Result {
     std::map<std::string, std::string> files_omitted{};  ///< Each name with the reason.
     Usage usage{};
     Enforced enforced{};
-    std::optional<bool> passed{};         ///< Set if the job has `expected`: it is ok(), and printed that.
+    std::optional<bool> passed{};  ///< Set if the job has `expected`. True if ok() and the output matches.
     std::vector<Violation> violations{};  ///< The most severe first.
-    std::string call_id{};  ///< Its name in the audit log and in incidents. Empty if there are none.
+    std::string call_id{};  ///< The call's id in the audit log and incidents. Empty if neither is in use.
 
     std::string out_tail{};  ///< The last 4 KiB of what was cut from each stream.
     std::string err_tail{};
@@ -93,19 +93,20 @@ struct AGENTBOX_API Result {
     std::optional<std::string> value{};  ///< The repr of the last expression, unless that is None.
     std::optional<CodeError> error{};
     std::vector<Display> displays{};
-    bool state_lost =
-        false;  ///< The interpreter has ended, in this step or since the last, and its variables with it.
+    /// The interpreter ended during this step or since the last one, so its variables are gone.
+    bool state_lost = false;
 
-    std::vector<NetworkRequest> requests{};  ///< Allowed or not, in the order that they ended.
-    std::uint64_t requests_omitted = 0;      ///< Those past bounds::requests, which only the audit log has.
+    std::vector<NetworkRequest> requests{};  ///< Allowed and refused, in the order that they ended.
+    std::uint64_t requests_omitted = 0;  ///< The count past bounds::requests. Only the audit log has those.
 
     std::optional<ScanReport> scan{};  ///< If the code was scanned.
 
     std::map<std::string, std::uint32_t> file_modes{};  ///< The permissions of each of `files`.
-    std::map<std::string, std::uint32_t>
-        folders{};                            ///< Those that are new or hold `files`, with permissions.
-    std::vector<std::string> files_masked{};  ///< Those of `files` in which guarded text has become `*`.
-    bool output_masked = false;  ///< The same has happened in a stream, the value, the error or a display.
+    /// The folders that are new or hold `files`, with their permissions.
+    std::map<std::string, std::uint32_t> folders{};
+    /// Names in `files` where secrets or matches were masked with `*`.
+    std::vector<std::string> files_masked{};
+    bool output_masked = false;  ///< Text was masked in a stream, the value, the error or a display.
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 
@@ -122,14 +123,14 @@ struct AGENTBOX_API Result {
     /// Throws RunError unless ok().
     void check() const;
 
-    /// Writes `files` and `folders` under `folder`, all or none. It makes that if need be, and follows no
-    /// link inside it. It throws PolicyError if a name is in the way.
+    /// Writes `files` and `folders` under `folder`, all or none. Creates `folder` if needed, and follows no
+    /// link inside it. Throws PolicyError if an existing name is in the way.
     void save_files(const std::filesystem::path& folder, Overwrite overwrite = Overwrite::no) const;
 
     [[nodiscard]] std::string to_json() const;
 };
 
-/// A cell's bytes as one harmless line for a terminal or log: control characters are spelled out.
+/// Escapes control characters, so that a cell's bytes are safe as one line in a terminal or log.
 AGENTBOX_API std::string printable(std::string_view bytes);
 
 }  // namespace agentbox

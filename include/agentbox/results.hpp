@@ -19,15 +19,16 @@ namespace host {
 class ConcurrencyLimit;
 }
 
-/// The results of Sandbox::map, in the jobs' order. A bounded number of jobs is taken ahead of the reader,
-/// and dropping this cancels them.
+/// The results of Sandbox::map, in the jobs' order. A bounded number of jobs is started ahead of the reader.
+/// Destroying the Results cancels them.
 class AGENTBOX_API Results {
 public:
-    /// Nothing at the end. It throws a job's error in that job's place, and may then be called again.
+    /// Returns the next result, or nothing at the end. If that job failed, throws its error; next() may then
+    /// be called again.
     std::optional<Result> next();
 
-    /// Delivers the next job's output for at most this long. True if next() will not block. It may wait for
-    /// `next_job` too, if no job is under way.
+    /// Delivers the next job's output for at most `time`. Returns true if next() will not block. If no job is
+    /// running, it may also block in the map's `next_job`.
     bool wait_for(Duration time);
 
     class Iterator {
@@ -69,12 +70,12 @@ private:
             std::shared_ptr<host::ConcurrencyLimit> limit, std::stop_token stop);
     /// Takes the next job's call out of the queue, without waiting for it.
     std::optional<Call> next_call();
-    /// To be called while waiting for that call. It delivers the violations of later calls, and takes more
-    /// jobs if the other cores have run out of work. Returns how long to wait before calling it again.
+    /// Call this while waiting for the call from next_call(). Delivers the violations of later calls, and
+    /// starts more jobs if other cores are idle. Returns how long to wait before calling it again.
     Duration look_ahead();
     void take_jobs(std::size_t until, bool may_wait);
 
-    std::function<std::optional<Call>()> start_next_;  ///< It keeps the Sandbox's helpers alive.
+    std::function<std::optional<Call>()> start_next_;  ///< Also keeps the Sandbox's helpers alive.
     std::function<bool()> has_job_;
     bool jobs_ended_ = false;
     std::shared_ptr<host::ConcurrencyLimit> limit_;

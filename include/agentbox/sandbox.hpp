@@ -22,7 +22,7 @@
 
 namespace agentbox {
 
-/// Says whether code that the scan has flagged may run, on the thread that starts the call.
+/// Returns whether code that the scan has flagged may run. Runs on the thread that starts the call.
 using ReviewCallback = std::function<bool(const Job&, const ScanReport&)>;
 
 /// How a Sandbox works, as opposed to what its code may use.
@@ -36,14 +36,14 @@ struct Options {
     /// Cells of each kind kept ready. By default a few, and more after a burst of calls.
     std::optional<std::size_t> spare_cells{};
 
-    /// Calls that run at once. Others wait their turn, with their clocks stopped.
+    /// The most calls that run at once. Others queue, and that time does not count toward their timeouts.
     std::size_t max_cells = 512;
 
-    /// Told, during construction, where the host holds less than the policy asks. By default, each
-    /// warning goes to standard error once.
+    /// Called during construction for each part of the policy that the host cannot fully enforce. By default,
+    /// each warning goes to standard error once.
     std::function<void(std::string_view)> on_warning{};
 
-    /// For every call, after the job's own. Calls on several threads use it at once.
+    /// Called for every call's violations, after Job::on_violation. May run on several threads at once.
     ViolationCallback on_violation{};
 
     /// A call that cannot be recorded is refused.
@@ -53,13 +53,13 @@ struct Options {
     Webhook webhook{};
     std::filesystem::path syslog{};
 
-    /// Only one call is coming, so nothing is built ahead and Python starts cold.
+    /// Set this if only one call will be made. Nothing is then built ahead, and Python starts cold.
     bool single_call = false;
 
-    /// For each of the policy's secrets that has no from_env or from_file.
+    /// A callback for each of the policy's secrets that has no from_env or from_file.
     std::map<std::string, SecretCallback> secrets{};
 
-    /// Without one, flagged code runs.
+    /// If this is empty, flagged code runs.
     ReviewCallback review{};
 };
 
@@ -67,15 +67,15 @@ struct MapOptions {
     std::optional<std::size_t> parallel{};  ///< By default, the number of cores.
     std::stop_token stop{};                 ///< Cancels the calls under way, and starts no more.
 
-    /// For jobs that arrive over time: whether the next can be had without waiting. While it cannot, the
-    /// results of earlier ones are given first.
+    /// For jobs that arrive over time: returns whether `next_job` would return without blocking. While it is
+    /// false, the results of earlier jobs are delivered first.
     std::function<bool()> has_job{};
 };
 
-/// Runs calls under one policy, each in a new cell. It is safe from many threads, and after fork().
+/// Runs calls under one policy, each in a new cell. Thread-safe, and still usable after fork().
 class AGENTBOX_API Sandbox {
 public:
-    /// Builds a first cell, so a host that cannot do so gives a HostError here.
+    /// Builds a first cell, and throws HostError if this host cannot.
     Sandbox();
     explicit Sandbox(const Policy& policy, Options options = {});
     Sandbox(Sandbox&&) noexcept = default;
@@ -90,7 +90,7 @@ public:
     /// Runs job.argv, with no shell.
     Result exec(Job job, const std::stop_token& stop = {});
 
-    /// Begins a job of either kind. It waits only for a scan, a review, or helpers that a new policy needs.
+    /// Starts job.source or job.argv. Blocks only for a scan, a review, or helpers that a new policy needs.
     [[nodiscard]] Call start(Job job);
 
     /// Runs jobs in parallel. `next_job` returns nothing at the end. Jobs close together that differ only in
@@ -98,14 +98,14 @@ public:
     [[nodiscard]] Results map(std::function<std::optional<Job>()> next_job, const MapOptions& options = {});
     [[nodiscard]] Results map(std::vector<Job> jobs, const MapOptions& options = {});
 
-    /// Returns once its cell is built. It counts as one of `max_cells` until it is closed.
+    /// Opens a session, and returns once its cell is built. It counts toward `max_cells` until closed.
     [[nodiscard]] Session session(SessionOptions options = {});
     [[nodiscard]] PendingSession start_session(SessionOptions options = {});
 
-    /// Lets calls name the tool, and replaces any of that name. Returns what the policy withholds from it.
+    /// Registers a tool for Job::tool, replacing any of the same name. Returns what the policy withholds.
     std::vector<std::string> register_tool(Manifest manifest);
 
-    /// Its calls and sessions that are under way go on.
+    /// Removes a tool. Its running calls and open sessions continue.
     void unregister_tool(const std::string& name);
 
     /// Cancels the calls under way and ends the helper processes. Later calls throw PolicyError.

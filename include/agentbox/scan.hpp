@@ -16,10 +16,10 @@ namespace scanning {
 class CodeReader;
 }
 
-/// Parses each piece of code in a new cell. It is safe from many threads.
+/// Parses each piece of code in a new cell. Thread-safe.
 class AGENTBOX_API Scanner {
 public:
-    /// Of these it takes only what says how cells are built here: isolation, the cgroup, and the interpreter.
+    /// Uses only the settings that say how to build cells: the isolation, the cgroup and the interpreter.
     explicit Scanner(const Policy& policy = {}, const Options& options = {});
 
     /// Judges a job's source or argument list against `policy`, whatever its scan.mode.
@@ -29,7 +29,7 @@ private:
     std::shared_ptr<scanning::CodeReader> reader_;
 };
 
-/// For one scan. A Scanner that is kept is much faster.
+/// Scans once. For repeated scans, reusing a Scanner is much faster.
 AGENTBOX_API ScanReport scan(std::string source, std::string language = "python", const Policy& policy = {});
 
 }  // namespace agentbox

@@ -19,9 +19,9 @@
 
 namespace agentbox {
 
-/// A function of the host that the code can call. It gets `{"args": [...], "kwargs": {...}}` and returns
-/// JSON, on the thread that waits for the step. The code chose the arguments, and is told the message of a
-/// std::runtime_error. Any other exception cancels the step.
+/// A host function that the code can call. It receives `{"args": [...], "kwargs": {...}}` and returns JSON,
+/// on the thread that waits for the step. The arguments are untrusted. If it throws std::runtime_error, the
+/// code receives the message. Any other exception cancels the step.
 using Tool = std::function<std::string(std::string_view arguments)>;
 
 struct SessionOptions {
@@ -29,12 +29,13 @@ struct SessionOptions {
     std::filesystem::path overlay{};
     Environment env{};
     std::map<std::string, Tool> tools{};
-    ViolationCallback on_violation{};  ///< For every step. Those of the background are told as a step starts.
+    /// Called for every step. Violations of background processes are delivered when a step starts.
+    ViolationCallback on_violation{};
     std::string agent{};
     std::string tenant{};
     std::string task{};
     std::string agent_version{};
-    std::string tool{};  ///< As in Job. It has nothing to do with `tools`.
+    std::string tool{};  ///< As Job::tool. Unrelated to `tools`.
 };
 
 struct FileInfo {
@@ -59,7 +60,7 @@ namespace host {
 class SessionImpl;
 }
 
-/// One cell, kept for the length of a task. It is safe from many threads, and dropping it closes it.
+/// One cell, kept for the length of a task. Thread-safe. The destructor closes the session.
 class AGENTBOX_API Session {
 public:
     Session(Session&&) noexcept;
@@ -72,39 +73,40 @@ public:
     Result run(Job job, const std::stop_token& stop = {});
     Result exec(Job job, const std::stop_token& stop = {});
 
-    /// Begins a step of either kind and returns at once.
+    /// Starts job.source or job.argv as a step, and returns at once.
     [[nodiscard]] Call start(Job job);
 
-    /// The same for the background: its input stays open, and it has no timeout unless the job gives one. The
-    /// session keeps it until it ends.
+    /// Like start(), but for a background process: its input stays open, and it has no timeout unless the job
+    /// sets one. The session keeps the Call alive until the process ends.
     std::shared_ptr<Call> spawn(Job job);
 
-    // These take any path in the cell's view, from /workspace if it is relative. They throw FileError.
-    // A file that is larger than `max_bytes` is EFBIG.
+    // The file functions take any path that the cell can see, relative to /workspace, and throw FileError.
+    // Reading a file larger than `max_bytes` fails with EFBIG.
     [[nodiscard]] std::string read_file(const std::string& path, ByteSize max_bytes = bounds::input);
     void write_file(const std::string& path, std::string bytes);
     [[nodiscard]] std::vector<FileInfo> list_files(const std::string& path = ".");
     void remove(const std::string& path, Recursive recursive = Recursive::no);
 
-    /// Has a port of the host's loopback lead to one of the cell's, and returns it. For 0, a free one is
-    /// chosen. Only this process's user can connect.
+    /// Forwards `host_port` on the host's loopback to `port` in the cell, and returns the host's port. If
+    /// `host_port` is 0, a free one is chosen. Only this process's user can connect.
     std::uint16_t forward(std::uint16_t port, std::uint16_t host_port = 0);
 
-    /// From now on a request must pass these rules too, and open connections that do not are cut. With none,
-    /// the network is off. It can never widen.
+    /// Narrows network access: requests must now also match `allow`, and open connections that do not are
+    /// closed. An empty list turns the network off. Access can never be widened.
     void tighten(const std::vector<NetworkRule>& allow);
 
-    /// For a session with an overlay, also after it has ended by itself.
+    /// Returns how the overlay differs from the host's folder. Also works after the session ends by itself.
     [[nodiscard]] Changes changes();
 
     /// A new session with the same options and files. Processes and variables are not carried over.
     [[nodiscard]] Session branch();
     [[nodiscard]] PendingSession start_branch();
 
-    /// Writes /workspace as a tar archive, whole or not at all. By default it refuses to save masked text.
+    /// Writes /workspace as a tar archive, atomically. By default, refuses if text would be masked.
     void save(const std::filesystem::path& archive, AllowMasked allow_masked = AllowMasked::no);
 
-    /// Unpacks one over /workspace, whole or not at all, and deletes what its overlay had deleted.
+    /// Unpacks a tar archive over /workspace, all or nothing. Also deletes the files that the saved session
+    /// had deleted from its overlay.
     void restore(const std::filesystem::path& archive);
 
     /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps. If
@@ -125,8 +127,8 @@ private:
     std::unique_ptr<host::SessionImpl> impl_;
 };
 
-/// A session that may still be waiting for its turn, under `max_cells` or a tenant's quota. It lets an event
-/// loop wait with no thread. Its members are as Call's, and dropping it gives up the turn.
+/// A session that may still be queued under `max_cells` or a tenant's quota. Lets an event loop wait without
+/// a thread. The members work like Call's, and the destructor leaves the queue.
 class AGENTBOX_API PendingSession {
 public:
     PendingSession(PendingSession&&) noexcept;
@@ -135,7 +137,7 @@ public:
     PendingSession& operator=(const PendingSession&) = delete;
     ~PendingSession();
 
-    /// Hands over the session, once. After wait_for has returned true, it only copies a branch's files.
+    /// Returns the session, only once. After wait_for returns true, blocks only to copy a branch's files.
     Session wait();
     bool wait_for(Duration time);
     void cancel();

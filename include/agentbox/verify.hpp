@@ -16,8 +16,8 @@ namespace agentbox {
 struct Probe {
     enum class Status : std::uint8_t {
         passed,
-        failed,   ///< The door is open, or the probe could not tell.
-        skipped,  ///< This host has no such door.
+        failed,   ///< The forbidden action succeeded, or the probe could not tell.
+        skipped,  ///< The probe does not apply to this host.
     };
 
     std::string group{};
@@ -33,7 +33,7 @@ AGENTBOX_API std::string_view to_string(Probe::Status status);
 struct Component {
     std::string name{};
     std::string version{};
-    std::optional<std::int64_t> age_days{};  ///< Since it was built, where that can be told.
+    std::optional<std::int64_t> age_days{};  ///< Days since it was built, if known.
 };
 
 struct AGENTBOX_API Verification {

@@ -9,7 +9,7 @@
 
 namespace agentbox {
 
-/// Honest programs raise nothing above `low`. The other two are incidents.
+/// Benign programs cause nothing above `low`. A `high` or `critical` violation is an incident.
 enum class Severity : std::uint8_t { low, high, critical };
 
 /// Something that the code tried and the policy refused.
@@ -17,7 +17,7 @@ struct Violation {
     enum class Kind : std::uint8_t { syscall, write, read, network, data_leak, limit };
 
     Kind kind = Kind::syscall;
-    std::string target{};  ///< The code chose it. It is one line of UTF-8, with no control characters.
+    std::string target{};  ///< Chosen by the code. One line of UTF-8, with no control characters.
     Severity severity = Severity::low;
     std::uint64_t count = 1;
     std::string hint{};  ///< What to do instead. None of it comes from the code.
