@@ -11,12 +11,12 @@
 
 namespace agentbox::host {
 
-/// What was found out about a job before it could run.
+/// The results of the checks made on a job before it runs.
 struct Screening {
     std::optional<Standing> standing{};
     std::optional<ScanReport> scan{};
-    std::vector<std::string> credentials{};  ///< Found in its code, and to be kept out of its records.
-    std::string refusal{};                   ///< Why it is blocked, if it is.
+    std::vector<std::string> credentials{};  ///< Found in the job's code. Kept out of the audit log.
+    std::string refusal{};                   ///< Why the job is blocked. Empty if it may run.
 };
 
 /// Whose standing applies to a job with these names.

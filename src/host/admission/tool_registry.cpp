@@ -21,7 +21,7 @@ const Manifest& ToolRegistry::at(const std::string& name) const {
     if (const Node* known = find(name); known != nullptr) {
         if (const auto& manifest = known->manifest) return *manifest;
     }
-    // The name may be the model's own, and the error may go back to it, so no other tool is named.
+    // A model may have chosen the name and may see the error, so the error lists no other tools.
     throw PolicyError{sys::format("tool: {} is not registered, so it gets nothing", sys::quoted(name))};
 }
 

@@ -8,8 +8,8 @@
 
 namespace agentbox::host {
 
-/// A Sandbox's registered tools. A fork could inherit a lock that is held, so this is a list with no lock,
-/// which only grows. The newest entry for a name counts.
+/// A Sandbox's registered tools, as a lock-free, append-only list, because a fork could inherit a held lock.
+/// The newest entry for a name wins.
 class ToolRegistry {
 public:
     ToolRegistry() = default;
@@ -19,7 +19,7 @@ public:
     ToolRegistry& operator=(ToolRegistry&&) = delete;
     ~ToolRegistry();
 
-    /// With no manifest, the name is unknown from then on.
+    /// An empty `manifest` unregisters the name.
     void set(const std::string& name, std::optional<Manifest> manifest);
 
     /// Throws PolicyError for an unknown name. The manifest lasts as long as the registry.

@@ -54,7 +54,7 @@ bool Call::wait_for(Duration time) {
         try {
             for (const auto& [stream, bytes] : progress.output) {
                 if (stream == host::OutputChunk::tool_call) {
-                    if (!progress.ended) on_tool_call_(bytes);  // Nobody would hear its answer.
+                    if (!progress.ended) on_tool_call_(bytes);  // An ended call cannot receive the answer.
                 } else {
                     (stream == host::OutputChunk::err ? on_stderr_ : on_stdout_)(bytes);
                 }

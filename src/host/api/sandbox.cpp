@@ -16,7 +16,7 @@
 namespace agentbox {
 namespace {
 
-/// It takes no lock, since a fork could inherit one that is held.
+/// Skips a repeat of the last warning. Lock-free, because a fork could inherit a held lock.
 void print_once(std::string_view warning) {
     static std::atomic<std::size_t> last_printed;
     const auto hash = std::hash<std::string_view>{}(warning);
@@ -35,8 +35,8 @@ Options checked(Options options) {
 
 }  // namespace
 
-/// Each process has a dispatcher of its own. One that a fork inherited is abandoned as it is, since it has no
-/// thread and its cells are the parent's.
+/// Each process has its own dispatcher. A fork leaks the one that it inherits, which has no thread there and
+/// whose cells belong to the parent.
 class Sandbox::State {
 public:
     State(const Policy& policy, Isolation level, const Options& options)
@@ -146,8 +146,8 @@ Session Sandbox::session(SessionOptions options) {
 }
 
 PendingSession Sandbox::start_session(SessionOptions options) {
-    const std::shared_ptr<host::Dispatcher> dispatcher{state_,
-                                                       &state().dispatcher()};  // It keeps the helpers alive.
+    // Shares ownership of the state, which keeps the helpers alive.
+    const std::shared_ptr<host::Dispatcher> dispatcher{state_, &state().dispatcher()};
     return PendingSession{sys::as_host_error(
         [&] { return std::make_unique<host::SessionImpl>(dispatcher, std::move(options)); })};
 }

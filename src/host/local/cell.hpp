@@ -42,7 +42,7 @@ public:
 
     [[nodiscard]] bool is_for_step() const { return !released_; }
 
-    /// Since this call or step began. Empty if no cgroup counts it.
+    /// CPU time since this call or step began. Empty if no cgroup counts it.
     [[nodiscard]] std::optional<Duration> cpu_time() const {
         const auto total = counters->cpu_time();
         return total ? std::optional{*total - cpu_before} : std::nullopt;

@@ -20,8 +20,8 @@ constexpr std::size_t spare_engines = 2;
 constexpr auto spare_lifetime = std::chrono::seconds{30};
 constexpr auto longest_build = std::chrono::minutes{5};  // This includes a template's imports.
 constexpr auto longest_deferral = std::chrono::milliseconds{20};
-constexpr auto deferral_after_call = std::chrono::microseconds{500};  // So that its caller wakes first.
-constexpr auto time_to_clear_up = std::chrono::seconds{20};
+constexpr auto deferral_after_call = std::chrono::microseconds{500};  // Lets the call's caller wake first.
+constexpr auto spawner_exit_timeout = std::chrono::seconds{20};
 constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
 
@@ -33,7 +33,7 @@ bool is_standard(const protocol::CellSpec& spec) {
 Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
     enforced.limits = mechanisms.at(static_cast<std::size_t>(host.limits));
-    enforced.seccomp = true;  // Init reports ready only once every one of these is in force.
+    enforced.seccomp = true;  // Init reports ready only once all these protections are in force.
     enforced.landlock = host.landlock;
     enforced.warm = kind == CellKind::python;
     enforced.unenforced = host.unenforced;
@@ -53,7 +53,7 @@ SpawnerProcess::SpawnerProcess(const protocol::Plan& plan) {
 SpawnerProcess::~SpawnerProcess() {
     ::shutdown(channel.fd(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
     try {
-        if (!sys::wait_for(handle_.get(), POLLIN, time_to_clear_up)) sys::kill_process(handle_.get());
+        if (!sys::wait_for(handle_.get(), POLLIN, spawner_exit_timeout)) sys::kill_process(handle_.get());
     } catch (const std::system_error&) {
         sys::kill_process(handle_.get());
     }
@@ -125,7 +125,7 @@ void CellPool::watch(sys::PollSet& events) {
             events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { receive_from_cell(id); });
     }
     for (Spares& each : spares_) {
-        for (const auto& cell : each.ready) {  // A spare has nothing to say, unless it has died.
+        for (const auto& cell : each.ready) {  // A spare's socket becomes readable only if it dies.
             events.watch(cell->channel.fd(), POLLIN, [&each, dead = cell.get()] {
                 std::erase_if(each.ready, [&](const auto& spare) { return spare.get() == dead; });
                 each.wanted_until.reset();
@@ -135,8 +135,8 @@ void CellPool::watch(sys::PollSet& events) {
     events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { receive_from_spawner(); });
 }
 
-/// Building and destroying cells would take the cores from a call that has just begun. While spares last,
-/// that work waits for the call, for a few milliseconds at most.
+/// Building and destroying cells would take CPU from a call that has just begun. While there are enough
+/// spares, that work is deferred until the call ends, for a few milliseconds at most.
 bool CellPool::defers_maintenance(sys::PollSet& events) {
     if (!deferred_until_) return false;
     const auto now = Clock::now();
@@ -190,7 +190,7 @@ void CellPool::place_orders() {
     }
     for (const auto kind : kinds) {
         auto have = spares_of(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
-        // While some are left, fewer are built at once, so that calls still find a core.
+        // While spares remain, build fewer at once, so that calls still find a free core.
         const auto most =
             spares_of(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
         for (; spares_of(kind).wanted_until && have < usual_spares_ + spares_of(kind).extra &&
@@ -281,8 +281,8 @@ std::shared_ptr<Claim> CellPool::claim_awaiting(protocol::CellId id, const Order
 void CellPool::fail(protocol::CellId id, const Failure& failure) {
     const Order order = std::move(orders_.extract(id).mapped());
     const auto claim = claim_awaiting(id, order);
-    if (order.is_standard)
-        spares_of(order.kind).wanted_until.reset();  // Otherwise it would be ordered again for ever.
+    // Stop wanting spares of this kind, or the failing order would be repeated for ever.
+    if (order.is_standard) spares_of(order.kind).wanted_until.reset();
     if (order.kind == CellKind::python && !had_template_ && failure.cause == Failure::Cause::host)
         no_template_ = failure;
     if (!claim) return;

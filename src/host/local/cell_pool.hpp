@@ -28,7 +28,7 @@ private:
     sys::Fd handle_;
 };
 
-/// A request for a cell, which the pool answers in turn. Dropping it withdraws it.
+/// A request for a cell. The pool answers claims in order. Destroying a claim withdraws it.
 struct Claim {
     protocol::CellSpec spec;
     bool needs_namespaces = true;
@@ -45,8 +45,8 @@ struct Claim {
 /// only when it is asked for, so that it shows them as they are then.
 class CellPool {
 public:
-    /// By default it keeps a few spares, and more once a burst of calls has used them up. A level with an
-    /// engine keeps fewer, since each takes much memory and time.
+    /// By default the pool keeps a few spares, and more once a burst of calls has used them up. It keeps
+    /// fewer at a level with an engine, where each cell takes much memory and time.
     CellPool(const protocol::Plan& plan, const levels::Traits& level, Enforced planned,
              std::optional<std::size_t> spares);
 
@@ -60,7 +60,7 @@ public:
 
     void drop_spares() { spares_ = {}; }
 
-    /// Sends new orders and releases, and says what to wait for.
+    /// Sends new orders and releases to the spawner, and adds what the pool waits for to `events`.
     void watch(sys::PollSet& events);
 
     [[nodiscard]] const protocol::SpawnerReady& host() const { return host_; }
@@ -103,7 +103,7 @@ private:
     protocol::SpawnerReady host_;
     protocol::TemplateReady preloaded_;
     bool had_template_ = false;
-    /// Why the interpreter cannot be a template. It is not tried again.
+    /// Why the Python template failed to start. Once this is set, the template is not tried again.
     std::optional<protocol::Failure> no_template_;
     protocol::CellId next_id_ = 1;
     sys::Clock::time_point no_orders_until_;

@@ -14,14 +14,14 @@ using protocol::ProtocolError;
 using sys::Clock;
 
 constexpr auto stop_grace = std::chrono::seconds{1};
-constexpr auto step_stop_grace = std::chrono::seconds{5};  // So that an interpreter can survive it.
+constexpr auto step_stop_grace = std::chrono::seconds{5};  // Gives an interpreter time to survive the stop.
 constexpr auto shortest_cpu_check = std::chrono::milliseconds{5};
 constexpr auto time_to_flush = std::chrono::seconds{10};
 constexpr std::size_t most_unsent = 4 * protocol::chunk_size;
-constexpr std::size_t most_output_after_stop = mebibytes(8).bytes;  // More than its pipes can hold.
+constexpr std::size_t most_output_after_stop = mebibytes(8).bytes;  // More than a cell's pipes can hold.
 constexpr std::size_t longest_failure = 1000;
 
-/// Far more than moving files takes, so that only a cell that has stalled runs out of it.
+/// Allows far longer than a transfer takes, so that only a stalled cell misses the deadline.
 Clock::time_point transfer_deadline(std::uint64_t bytes) {
     return Clock::now() + std::chrono::minutes{1} + std::chrono::seconds{bytes / mebibytes(4).bytes};
 }
@@ -49,7 +49,7 @@ CellRun::CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::Che
             caller_.deliver(OutputChunk{OutputChunk::tool_call, std::move(call)});
         });
     }
-    // A file operation makes no requests, so those that come meanwhile are not reported as its own.
+    // A file operation makes no network requests, so it does not join the proxy and get others' reports.
     if (proxy() != nullptr && stage.start.action <= protocol::Action::python) proxy()->join(*this);
 }
 
@@ -64,13 +64,13 @@ void CellRun::advance() {
         if (phase_ == Phase::sending) send_files();
         if (phase_ == Phase::running) send_input();
         if (phase_ == Phase::running && !stage_.is_compiler) send_controls();
-        if (phase_ == Phase::collecting) caller_.take_controls();  // Nothing is left to read them.
+        if (phase_ == Phase::collecting) caller_.take_controls();  // Discard them: the program has ended.
         if (!is_over()) cell_->channel.flush();
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
     }
     if (is_over() && proxy() != nullptr) flush_proxy();
-    // The last release comes before the evidence is read, since it may reach the limit on output and stop the
+    // Release the last output before the evidence is read, since it may hit the output limit and stop the
     // run.
     if (has_ended() || next_release().value_or(Clock::time_point::max()) <= Clock::now())
         release_held_output();
@@ -158,8 +158,8 @@ void CellRun::check_clocks(Clock::time_point now) {
 }
 
 void CellRun::stop(Outcome reason) {
-    if (phase_ == Phase::collecting &&
-        reason == Outcome::cancelled)  // A hostile init may only claim to have ended.
+    // A hostile init may falsely report that the program ended, so cancelling still sets a deadline.
+    if (phase_ == Phase::collecting && reason == Outcome::cancelled)
         deadline_ = std::min(deadline_.value_or(Clock::time_point::max()), Clock::now() + step_stop_grace);
     if (evidence_.stop_reason || phase_ >= Phase::collecting) return;
     evidence_.stop_reason = reason;
@@ -233,7 +233,7 @@ void CellRun::accept(const protocol::Output& output) {
 
 void CellRun::keep(const protocol::Output& output) {
     if (output.bytes.empty()) return;
-    // A step that is being stopped is read even if its caller lags, so what there is no room for is dropped.
+    // A step that is being stopped is read even if its caller lags, so output that does not fit is dropped.
     if (is_streamed(output.is_stderr) &&
         (!evidence_.stop_reason || !cell_->is_for_step() || caller_.has_room_for_output()))
         caller_.deliver(
@@ -262,8 +262,8 @@ void CellRun::see_refusal(const protocol::Attempt& attempt) {
     violations_.see(attempt);
     if (!is_stopped_by(attempt)) return;
     if (phase_ < Phase::collecting) return stop(Outcome::stopped);
-    if (!evidence_.stop_reason)
-        evidence_.stop_reason = Outcome::stopped;  // The proxy's report came after the exit.
+    // The proxy's report may arrive after the program has exited.
+    if (!evidence_.stop_reason) evidence_.stop_reason = Outcome::stopped;
 }
 
 void CellRun::accept(const protocol::Exit& exit) {
@@ -293,7 +293,8 @@ void CellRun::flush_proxy() {
     if (!has_ended() && deadline_ <= Clock::now()) proxy()->give_up();
 }
 
-/// Output that could begin a match is held back. Only a caller with a callback needs it before the end.
+/// When to release output that was held back as the possible start of a match. Only a caller with an output
+/// callback needs it before the end.
 std::optional<Clock::time_point> CellRun::next_release() const {
     return redactor_ && (is_streamed(false) || is_streamed(true)) ? redactor_->next_pause() : std::nullopt;
 }

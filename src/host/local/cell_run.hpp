@@ -23,12 +23,11 @@ struct Upload {
     bool has_begun = false;
 };
 
-/// The host's side of the protocol with init, for one stage: it sends the files and input, keeps the clocks,
-/// and gathers what comes back. Nothing that the cell says is trusted to be in turn, bounded or well formed.
+/// The host's side of the protocol with init, for one stage. Sends the files and input, enforces the time
+/// limits, and collects the results. The cell's messages may be out of order, oversized or malformed.
 class CellRun {
 public:
-    /// The references, and the bytes of the uploads, must outlive it. `redactor` is null if nothing is
-    /// masked.
+    /// The references and the uploads' bytes must outlive the run. `redactor` is null if nothing is masked.
     CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::CheckedJob& job,
             std::deque<Upload> uploads, std::unique_ptr<OutputRedactor> redactor, CallChannel& caller,
             ViolationCollector& violations);
@@ -38,7 +37,7 @@ public:
     CellRun& operator=(CellRun&&) = delete;
     ~CellRun();
 
-    /// Acts on the clocks and on the caller's requests, and sends what can be sent.
+    /// Checks the deadlines, handles the caller's requests, and sends what it can without blocking.
     void advance();
     void watch(sys::PollSet& events);
     void stop(Outcome reason);
@@ -52,11 +51,11 @@ public:
         return is_over() && (proxy() == nullptr || (flush_number_ && proxy()->has_flushed(*flush_number_)));
     }
 
-    // Once it has ended, in this order.
+    // Call these in this order, after the run has ended.
 
     /// The outcome, output and usage. Throws if there is no verdict to give.
     Result take_result(const Evidence& evidence);
-    /// A copy of all the files that came, but for those that had to be masked.
+    /// A copy of all the returned files, except those that had to be masked.
     [[nodiscard]] overlay::Tree returned_tree() const;
     /// Moves the files into the result, as changes to those that the cell was given.
     void move_files_to(Result& result);

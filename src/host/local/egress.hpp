@@ -30,8 +30,7 @@ public:
     /// Throws PolicyError unless each secret has exactly one source, and each stored one can be read.
     Egress(const Policy& policy, const Policy& ceiling, const Options& options);
 
-    /// Reads or mints each value anew. Throws what a callback throws, or a PolicyError that has no value in
-    /// it.
+    /// Fetches each value afresh. Throws what a callback throws, or a PolicyError that reveals no value.
     [[nodiscard]] SecretValues fetch_secrets(const detail::JobNames& names) const;
 
     // For the scheduler's thread.

@@ -86,7 +86,7 @@ overlay::Tree FileInbox::tree() const {
     return tree;
 }
 
-/// The folders of the given files are not new, so they stay only if a file comes back in them.
+/// The folders of the job's own files are not new, so keep only those that hold a returned file.
 void FileInbox::drop_given_folders(const Files& given, Result& result) const {
     const auto holds_one = [](const Files& files, const std::string& folder) {
         const auto next = files.lower_bound(folder + '/');
@@ -116,7 +116,7 @@ void FileInbox::report(const Files& given, Result& result) {
         const auto returned = files_.find(name);
         if (returned == files_.end()) {
             if (!is_omitted(name)) result.files_deleted.push_back(name);
-        } else if (returned->second == bytes) {  // Times would not tell: the program can set them.
+        } else if (returned->second == bytes) {  // Not by time: the program can set file times.
             files_.erase(returned);
         }
     }

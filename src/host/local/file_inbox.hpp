@@ -11,7 +11,7 @@
 
 namespace agentbox::host {
 
-/// Takes in the files that a cell sends, and throws ProtocolError at any that no honest init would.
+/// Receives the files that a cell sends. Throws ProtocolError for anything an honest init would not send.
 class FileInbox {
 public:
     explicit FileInbox(std::uint64_t most_bytes) : bytes_left_{most_bytes} {}
@@ -21,20 +21,20 @@ public:
     void accept(const protocol::Omitted& omitted);
     void accept(const protocol::Done& done) const;
 
-    /// Notes that the rest never came.
+    /// Records that the transfer ended early.
     void cut_short();
 
     /// Fills in the result's files, as changes to those that the cell was given.
     void report(const Files& given, Result& result);
 
-    /// A copy of all that came. Ask before the report.
+    /// A copy of everything received. Call it before report().
     [[nodiscard]] overlay::Tree tree() const;
 
 private:
     void count_entry(std::string_view name);
     void drop_given_folders(const Files& given, Result& result) const;
 
-    Files files_;  ///< And links.
+    Files files_;  ///< Includes links.
     std::map<std::string, protocol::Node> nodes_;
     std::map<std::string, std::string> omitted_;
     Files::iterator current_;

@@ -26,7 +26,7 @@ bool has_masked_proc() {
     });
 }
 
-/// By the marks that Docker, Podman, systemd-nspawn, LXC and Kubernetes leave.
+/// Looks for the markers that Docker, Podman, systemd-nspawn, LXC and Kubernetes leave.
 bool is_in_container() {
     return sys::try_status("/.dockerenv") || sys::try_status("/run/.containerenv") ||
            sys::try_status("/run/systemd/container") ||
@@ -59,8 +59,9 @@ constexpr std::string_view apparmor_restriction =
     "\n  agentbox doctor --apparmor-profile | sudo tee /etc/apparmor.d/agentbox"
     "\n  sudo apparmor_parser --replace /etc/apparmor.d/agentbox";
 
-// There, a container with apparmor=unconfined is restricted like any process with no profile. Only the host
-// can load one, and the helper's path in the container means nothing to it, so this one is given by name.
+// AppArmor restricts a container with apparmor=unconfined like any process with no profile. Only the
+// container's host can load a profile, and it cannot match the helper's path inside the container, so this
+// profile is applied by name.
 constexpr std::string_view apparmor_restriction_in_container =
     "\n  AppArmor restricts user namespaces on this container's host, as Ubuntu does from 24.04. On that "
     "host, run:"

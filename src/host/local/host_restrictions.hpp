@@ -10,7 +10,7 @@ struct HostFacts {
     bool user_namespaces_off = false;
     bool unprivileged_clone_off = false;
     bool apparmor_restricts = false;
-    std::string apparmor_profile{};  ///< That this process is under.
+    std::string apparmor_profile{};  ///< The profile that confines this process.
     bool has_seccomp_filter = false;
     bool proc_is_masked = false;
     bool is_in_container = false;

@@ -7,7 +7,7 @@
 
 namespace agentbox::host {
 
-/// For every level whose cells are on this host. It compiles the policy now.
+/// Plans a backend for any level whose cells are on this host. Compiles the policy immediately.
 BackendStarter plan_local_backend(const Policy& policy, Isolation level, const Options& options,
                                   const std::optional<std::string>& tenant);
 
@@ -29,7 +29,7 @@ public:
     /// Also makes the job's overlay absolute.
     [[nodiscard]] PlannedJob plan_session(Job& job) const;
 
-    /// No other backend of this process has had it.
+    /// Unique among all the backends that this process has had.
     [[nodiscard]] std::uint64_t id() const { return id_; }
     [[nodiscard]] const Planner& planner() const { return *planner_; }
     [[nodiscard]] const Egress& egress() const { return egress_; }

@@ -13,8 +13,8 @@ LocalExecution::LocalExecution(const LocalBackend& backend, PlannedJob planned,
       secrets_{std::move(secrets)} {}
 
 LocalExecution::~LocalExecution() {
-    if (is_compiling_)
-        program_.compilation->is_under_way = false;  // The next call to begin compiles instead.
+    // If the compilation is unfinished, the next call that shares it compiles instead.
+    if (is_compiling_) program_.compilation->is_under_way = false;
 }
 
 bool LocalExecution::may_begin() const {
@@ -47,7 +47,8 @@ std::optional<Result> LocalExecution::advance() {
         Result result = conclude(*run_, stage());
         end_run();
         if (!is_compiling_) return result;
-        if (result.outcome == Outcome::cancelled) return compile_failure(result);  // It is not shared.
+        // Other calls do not share this result.
+        if (result.outcome == Outcome::cancelled) return compile_failure(result);
         Compilation& compilation = *program_.compilation;
         if (compilation.keep) compilation.keep(result);
         compilation = {.result = std::make_unique<Result>(std::move(result)),
@@ -58,7 +59,7 @@ std::optional<Result> LocalExecution::advance() {
 
 void LocalExecution::watch(sys::PollSet& events) {
     if (run_) run_->watch(events);
-    // A step can end its session's run later in the turn in which that run was advanced.
+    // A step can end its session's run after the scheduler has advanced that run in the same iteration.
     const bool has_more_to_do =
         (run_ && run_->has_ended()) || (input_file_ && caller_->whole_input_size() > 0);
     if (has_more_to_do) events.wake_at(sys::Clock::now());
@@ -96,16 +97,15 @@ std::deque<Upload> LocalExecution::uploads() const {
     return list;
 }
 
-/// Input that was given whole becomes a file, so that the program can seek in it. 0 if this stage gets no
-/// such file.
+/// The size of this stage's input file, or 0 for none. Input that was given whole becomes a file, so that the
+/// program can seek in it.
 std::size_t LocalExecution::input_file_size() {
     const auto action = stage().start.action;
     const bool runs_code = action == protocol::Action::program || action == protocol::Action::python;
     return runs_code && !is_compiling_ ? caller_->whole_input_size() : 0;
 }
 
-/// Adds one piece in each turn, so that a large input delays no other call. True once there is no more to
-/// add.
+/// Adds one piece per scheduler iteration, so that a large input delays no other call. True when done.
 bool LocalExecution::fill_input_file() {
     if (input_file_size() == 0 || !backend_.planner().level().takes_descriptors) return true;
     if (!input_file_) input_file_.emplace();
@@ -150,7 +150,7 @@ std::function<void(Result&)> LocalCall::admit(const Job& given, CompilationCache
     return program().run.cell.overlay.empty() ? nullptr : watch_overlay();
 }
 
-/// Notes the overlay's folder as it is now. What it returns compares the cell's files with that.
+/// Records the overlay folder's current state. The returned function compares the cell's files with it.
 std::function<void(Result&)> LocalCall::watch_overlay() {
     const auto source_pattern = program().source_file.empty() ? "" : "/" + program().source_file;
     auto baseline = std::make_shared<overlay::Baseline>(
@@ -161,8 +161,8 @@ std::function<void(Result&)> LocalCall::watch_overlay() {
     overlay_tree_ = std::make_shared<overlay::Tree>();
     return [baseline = std::move(baseline), tree = overlay_tree_](Result& result) {
         set_changes(result, baseline->compare(std::move(*tree)));
-        if (result.changes)
-            result.changes->common_versions.reset();  // There is no session for apply() to tell.
+        // A single call has no session for apply() to notify.
+        if (result.changes) result.changes->common_versions.reset();
     };
 }
 
@@ -170,8 +170,8 @@ std::unique_ptr<Cell> LocalCall::take_cell(Stage& stage) {
     if (!claim_) claim_ = backend().pool().claim(stage.cell);
     if (!claim_->answered()) return nullptr;
     const auto claim = std::exchange(claim_, nullptr);
-    if (claim->failure &&
-        stage.start_if_cold) {  // A cold call is confined just as well, and `enforced` tells.
+    // Fall back to a cold start, which is confined just as well. Result::enforced reports it.
+    if (claim->failure && stage.start_if_cold) {
         stage.start = std::move(*stage.start_if_cold);
         stage.start_if_cold.reset();
         stage.cell.kind = protocol::CellKind::native;

@@ -28,9 +28,9 @@ public:
     void end(const Ending& ending) override;
 
 protected:
-    /// Null while it must wait. It may change the stage to its cold form.
+    /// Returns null while no cell is ready. May change the stage to its cold form.
     virtual std::unique_ptr<Cell> take_cell(Stage& stage) = 0;
-    /// Does what must come after the input's file, and before the run. Returns the run's redactor.
+    /// Called after the input file is sent and before the run starts. Returns the run's redactor.
     virtual std::unique_ptr<OutputRedactor> prepare_cell(Cell& cell, const Stage& stage) = 0;
     virtual void run_started(CellRun& /*run*/) {}
     virtual Result conclude(CellRun& run, const Stage& stage) = 0;
@@ -43,7 +43,7 @@ protected:
     [[nodiscard]] const CellRun* current_run() const { return run_ ? &*run_ : nullptr; }
 
     void set_secrets(SecretValues secrets) { secrets_ = std::make_shared<SecretValues>(std::move(secrets)); }
-    /// They are put in the cell before each stage.
+    /// Sets the files that are put in the cell before each stage.
     void set_first_files(Nodes nodes) { first_files_ = std::move(nodes); }
     void report_limit(protocol::Rule limit) { violations_->see(violations::limit_hit(limit)); }
 
@@ -85,8 +85,8 @@ private:
     std::function<void(Result&)> watch_overlay();
 
     std::shared_ptr<Claim> claim_;
-    std::shared_ptr<overlay::Tree>
-        overlay_tree_;  ///< Gets all that was written to its overlay, if it has one.
+    /// Receives everything written to the call's overlay, if it has one.
+    std::shared_ptr<overlay::Tree> overlay_tree_;
 };
 
 }  // namespace agentbox::host

@@ -11,7 +11,7 @@ namespace {
 
 using ExitEnding = protocol::Exit::Ending;
 
-/// The names under which steps keep their source, for git to ignore. Each has a tag of 16 digits.
+/// Matches the source files of steps, for git to ignore. Each name has a tag of 16 hex digits.
 constexpr const char* step_sources = "/[Mm]ain_????????????????*";
 
 class LocalSession final : public SessionState, public std::enable_shared_from_this<LocalSession> {
@@ -109,13 +109,13 @@ public:
         return run_->evidence().stop_reason.value_or(outcome_.value_or(Outcome::cancelled));
     }
 
-    /// For when init did not stop a step. Only destroying the cell is then sure to stop it.
+    /// Destroys the cell. If init has failed to stop a step, nothing else is sure to stop it.
     void abandon() {
         was_abandoned_ = true;
         if (run_ != nullptr) run_->abandon();
     }
 
-    /// For when a step's want of memory ended the cell. The session's own call may not have seen that yet.
+    /// Called when a step ran out of memory and ended the cell. The session's own call may not know yet.
     void close_for_memory() {
         outcome_ = Outcome::out_of_memory;
         mark_closed(Result{}, "it ran out of memory");
@@ -134,7 +134,7 @@ private:
     std::shared_ptr<const SecretValues> secrets_;
     PortForwarder ports_;
 
-    CellRun* run_ = nullptr;  ///< Of the session's own call, while that has its cell.
+    CellRun* run_ = nullptr;  ///< The run of the session's own call, while that has its cell.
     std::optional<Outcome> outcome_;
     std::size_t steps_ = 0;
     sys::Clock::time_point last_used_;
@@ -212,7 +212,7 @@ public:
 
     void watch(sys::PollSet& events) override {
         LocalExecution::watch(events);
-        // The session may have opened or closed later in this turn, after this step was advanced.
+        // The session may have opened or closed since the scheduler last advanced this step.
         if (current_run() == nullptr && !session_->is_opening()) events.wake_at(sys::Clock::now());
     }
 
@@ -233,13 +233,13 @@ private:
     void run_started(CellRun& /*run*/) override { session_->step_started(); }
     void run_ended() override { session_->step_ended(); }
 
-    /// A step can be cut short by the end of its session, and can also bring that end about.
+    /// A step can be cut short by the end of its session, and can also end the session.
     Evidence evidence_for(const CellRun& run) {
         Evidence evidence = run.evidence();
         if (!evidence.exit && !evidence.never_started && evidence.stop_reason) session_->abandon();
         const bool was_cut_short = !evidence.has_all_files && session_->is_closed();
-        if (was_cut_short)
-            evidence.exit.reset();  // Its program may have ended, but not all its files have come.
+        // The program may have exited, but some of its files never arrived.
+        if (was_cut_short) evidence.exit.reset();
         const bool was_stopped = evidence.exit && evidence.exit->ending == ExitEnding::stopped;
         if ((was_cut_short || was_stopped) && !evidence.stop_reason)
             evidence.stop_reason = session_->outcome();

@@ -19,7 +19,8 @@ OutputRedactor::OutputRedactor(const egress::Redaction& redaction, std::vector<s
       streams_{redaction.masker(secrets_, true), redaction.masker(secrets_, true)} {}
 
 std::string OutputRedactor::pass_output(bool is_stderr, std::string_view bytes, bool settles) {
-    // Steady output must not wait for ever either, but a flood is not cut at random.
+    // A trickle of output must not postpone the release for ever. A large chunk does postpone it, so that a
+    // flood is not split at an arbitrary point.
     if (!next_pause_ || bytes.size() > 1024) next_pause_ = sys::Clock::now() + pause;
     if (settles) next_pause_.reset();
     auto passing = streams_.at(is_stderr ? 1 : 0)->pass(bytes, settles);

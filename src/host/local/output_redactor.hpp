@@ -12,19 +12,19 @@
 
 namespace agentbox::host {
 
-/// Masks secrets, and matches if the policy redacts, in all that comes back from one run. It works a piece at
-/// a time, so a large file delays no other call.
+/// Masks secrets, and data-loss matches if the policy redacts, in everything that one run returns. Works a
+/// chunk at a time, so a large file delays no other call.
 class OutputRedactor {
 public:
     OutputRedactor(const egress::Redaction& redaction, std::vector<std::string> secrets);
 
-    /// What can go on now of one output stream.
+    /// Returns the masked bytes of one stream that can be released now. With `settles`, none are held back.
     std::string pass_output(bool is_stderr, std::string_view bytes, bool settles);
 
-    /// When the ends that are held back should go on, if no more comes first.
+    /// When to release the held-back bytes, if no more output comes first.
     [[nodiscard]] std::optional<sys::Clock::time_point> next_pause() const { return next_pause_; }
 
-    /// Takes one of the messages in which files come, and passes it on masked.
+    /// Masks one message of a file transfer, and passes it to `inbox`.
     template <class Part>
     void pass_file(const Part& part, FileInbox& inbox) {
         end_file(inbox);
@@ -33,10 +33,10 @@ public:
     }
     void pass_file(const protocol::FileData& data, FileInbox& inbox) { pass_bytes(data.bytes, false, inbox); }
 
-    /// Applying a masked file would spoil the host's own, so it is left out.
+    /// Removes masked files from `tree`, since applying one would corrupt the host's copy.
     void withhold_masked(overlay::Tree& tree) const;
 
-    /// All of a result but its streams and its files' bytes. `given` are the files that the cell was given.
+    /// Masks all of a result except its streams and file contents. `given` are the files sent to the cell.
     void finish(Result& result, const Files& given) const;
 
     [[nodiscard]] std::string masked(std::string_view text, bool with_patterns = true) const;
@@ -49,7 +49,7 @@ private:
     const egress::Redaction& redaction_;
     std::vector<std::string> secrets_;
     std::array<std::unique_ptr<egress::Masker>, 2> streams_;
-    std::array<std::string, 2> unmasked_output_;  ///< What those hold back.
+    std::array<std::string, 2> unmasked_output_;  ///< The bytes that `streams_` hold back.
     bool has_masked_output_ = false;
     std::optional<sys::Clock::time_point> next_pause_;
     std::unique_ptr<egress::Masker> file_;

@@ -6,8 +6,8 @@
 
 namespace agentbox::host {
 
-// The two differ: an overlay's upper layer also has files that were only opened for writing, and has one name
-// for a whole folder that is gone.
+// The returned files differ from the changes: an overlay's upper layer also has files that were only opened
+// for writing, and has one entry for a whole deleted folder.
 void set_changes(Result& result, Changes changes) {
     Files files;
     std::set<std::string> folders{changes.folders_added.begin(), changes.folders_added.end()};
@@ -24,7 +24,7 @@ void set_changes(Result& result, Changes changes) {
     result.files = std::move(files);
     std::erase_if(result.file_modes, [&](const auto& file) { return !result.files.contains(file.first); });
     std::erase_if(result.folders, [&](const auto& folder) { return !folders.contains(folder.first); });
-    result.files_masked.clear();  // The changes leave those out.
+    result.files_masked.clear();  // The changes leave masked files out.
     result.files_omitted.insert(changes.omitted.begin(), changes.omitted.end());
     result.changes = std::move(changes);
 }

@@ -9,8 +9,8 @@ namespace agentbox::host {
 
 class CellRun;
 
-/// The host's connection to one cell's proxy. It passes what the proxy reports to the run that joined last,
-/// of those that have not left. In a session, those are its own run and its steps.
+/// The host's connection to one cell's proxy. The proxy's reports go to the most recently joined run that has
+/// not left. In a session, the runs are the session's own and those of its steps.
 class ProxyLink {
 public:
     ProxyLink(sys::Fd socket, const protocol::ProxySecrets& secrets);
@@ -29,7 +29,8 @@ public:
     /// Ends the proxy. Unless it was closing anyway, that is reported as a violation.
     void give_up();
 
-    /// The proxy gives each name an address of its own, which is all that init sees. This puts the name back.
+    /// Replaces the attempt's address with its host name. The proxy gives each name a unique address, and
+    /// init sees only that address.
     protocol::Attempt with_name(protocol::Attempt attempt);
 
 private:

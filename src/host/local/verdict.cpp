@@ -12,7 +12,8 @@ using cgroups::LimitOwner;
 using protocol::Rule;
 using ProgramEnding = protocol::Exit::Ending;
 
-/// A cell's limit is lowered to its tenant's quota. The quota is then the one to name, and to raise.
+/// Whether the cell's limit was lowered to its tenant's quota. If so, the report names the quota, since that
+/// is the setting to raise.
 template <class Value>
 bool is_set_by_quota(const Policy& policy, Value Limits::* limit, Value Quota::* quota) {
     if (policy.tenants.size() != 1) return false;
@@ -76,10 +77,10 @@ void add_memory_evidence(Evidence& evidence, const Cell& cell, const Limits& lim
         exit && exit->ending == ProgramEnding::exited && exit->value == 0 && evidence.has_all_files;
     const auto peak = evidence.peak_memory = cell.counters->peak_memory();
     // Reading the count of kills takes time, so it is skipped where there cannot have been one.
-    const bool came_near =
+    const bool was_near_limit =
         !peak || cell.counters->has_tenant() || *peak > limits.memory.value_or(ByteSize{}).bytes / 2;
     evidence.lost_a_process =
-        (!succeeded || came_near) && cell.counters->memory_kills() > cell.memory_kills_before;
+        (!succeeded || was_near_limit) && cell.counters->memory_kills() > cell.memory_kills_before;
     evidence.out_of_memory = evidence.lost_a_process && !succeeded;
 }
 

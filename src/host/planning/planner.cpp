@@ -28,8 +28,8 @@ levels::Runtimes checked_runtimes(const Policy& policy, Isolation level) {
 }
 
 /// The policy with the languages and variables that the level adds.
-Policy as_level_has_it(Policy policy, const levels::Traits& level,
-                       const std::optional<levels::Wasmtime>& wasmtime) {
+Policy with_level_additions(Policy policy, const levels::Traits& level,
+                            const std::optional<levels::Wasmtime>& wasmtime) {
     if (wasmtime) policy.languages = wasmtime->languages(policy.limits);
     policy.environment.merge(level.variables(launcher::helper_folder()));
     return policy;
@@ -42,7 +42,8 @@ std::string working_folder_of(const Job& job) {
     return folder;
 }
 
-/// The template has no inputs, so it would have missed a sitecustomize.py in one.
+/// Whether PYTHONPATH may reach the workspace or an input. The template sees neither, so it would miss a
+/// sitecustomize.py there.
 bool imports_from(const std::vector<protocol::Bind>& inputs, const Environment& environment) {
     const auto path = environment.find("PYTHONPATH");
     if (path == environment.end()) return false;
@@ -121,7 +122,7 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
                     ? std::optional{levels::Wasmtime{options.python, launcher::helper_folder()}}
                     : std::nullopt},
       root_{runtimes.root()},
-      languages_{as_level_has_it(policy, level, wasmtime_), options.python, root_, std::move(runtimes)},
+      languages_{with_level_additions(policy, level, wasmtime_), options.python, root_, std::move(runtimes)},
       usual_environment_{assignments(languages_.environment())},
       inputs_{policy_, options, level, plan_} {
     const bool may_be_warm = level.may_be_warm(policy);
@@ -167,7 +168,7 @@ std::vector<std::string> Planner::names_in_workspace(const Inputs& inputs) const
     return names;
 }
 
-/// In the order that a warm call ends up with: the template's variables, then the call's new ones.
+/// The environment, ordered as in a warm call: the template's variables, then the call's new ones.
 std::vector<std::string> Planner::environment_with(const languages::Command& command,
                                                    const Environment& own) const {
     if (command.environment.empty() && own.empty()) return usual_environment_;
@@ -229,8 +230,8 @@ PlannedJob Planner::plan_call(Job& job, const protocol::TemplateReady& preloaded
 }
 
 void Planner::plan_command(PlannedJob& planned, const Job& job, const Inputs& inputs) const {
-    const auto& python =
-        languages_.usual_python();  // The command may be that Python, and need its variables.
+    // The command may be the usual Python, and then needs its variables.
+    const auto& python = languages_.usual_python();
     planned.program.run =
         stage_for({job.argv, python ? python->environment : Environment{}}, planned, job, inputs);
 }
@@ -250,7 +251,7 @@ void Planner::plan_source(PlannedJob& planned, const Job& job, const Inputs& inp
                                               working_folder_of(job) == layout::workspace, is_taken);
     plan_commands(planned, job, inputs, commands);
     if (!commands.compile && commands.run.argv == plan_.python.argv)
-        make_warm_if_alike(planned, job, preloaded);
+        make_warm_if_equivalent(planned, job, preloaded);
 }
 
 void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& inputs,
@@ -276,9 +277,9 @@ void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& i
     program.run.cell.runs_compiled_code = commands.compile && plan_.cell.only_runtime;
 }
 
-/// Has the program run in a fork of the template, if that would behave just as a new interpreter does.
-void Planner::make_warm_if_alike(PlannedJob& planned, const Job& job,
-                                 const protocol::TemplateReady& preloaded) const {
+/// Makes the program run in a fork of the template, if that would behave exactly like a new interpreter.
+void Planner::make_warm_if_equivalent(PlannedJob& planned, const Job& job,
+                                      const protocol::TemplateReady& preloaded) const {
     Stage& run = planned.program.run;
     auto present = names_in_workspace(run.cell.inputs);
     if (!run.cell.overlay.empty())
@@ -298,8 +299,8 @@ void Planner::make_warm_if_alike(PlannedJob& planned, const Job& job,
     auto whole_environment = std::exchange(run.start.environment, {});
     run.start_if_cold.emplace(run.start).environment = std::move(whole_environment);
     Environment own;  // The template has the rest.
-    // With no mounts, the writable places have other paths in each cell, so init must be given these to
-    // rewrite.
+    // Without mounts, the writable folders have different paths in each cell, so init must get these
+    // variables to rewrite them.
     for (const auto& [name, place] : layout::place_variables) {
         if (!level_.has_namespaces && !policy_.environment.contains(name)) own[name] = place;
     }

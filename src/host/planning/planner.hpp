@@ -9,8 +9,8 @@
 
 namespace agentbox::host {
 
-/// Compiles a policy to the plan of its cells, once, and then each job to a Program. It starts nothing and
-/// never changes, so threads and forks share it. Its functions throw PolicyError or HostError.
+/// Compiles a policy to a cell plan once, and then each job to a Program. A Planner starts no process and is
+/// immutable, so threads and forks share it. Its functions throw PolicyError or HostError.
 class Planner {
 public:
     /// With a `tenant`, the cells are under that tenant's quota.
@@ -30,7 +30,8 @@ public:
     [[nodiscard]] Enforced planned_protections() const;
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
 
-    // Each of these takes the job's files and expected output. `preloaded` is what the warm interpreter has.
+    // The plan_ functions move the files and expected output out of the job. `preloaded` describes the warm
+    // interpreter.
 
     [[nodiscard]] PlannedJob plan_call(Job& job, const protocol::TemplateReady& preloaded) const;
 
@@ -40,7 +41,7 @@ public:
     /// For source or a command. `tools` are the names of the functions that the session's Python gets.
     [[nodiscard]] PlannedJob plan_step(Job& job, const Environment& session_env,
                                        const std::vector<std::string>& tools) const;
-    /// For a step that init does itself. It may print `most_output`.
+    /// Plans a step that init performs itself, with at most `most_output` of output.
     [[nodiscard]] PlannedJob plan_action(Job& job, protocol::Action action, ByteSize most_output) const;
 
 private:
@@ -57,8 +58,8 @@ private:
                      const protocol::TemplateReady& preloaded) const;
     void plan_commands(PlannedJob& planned, const Job& job, const Inputs& inputs,
                        const languages::RunCommands& given) const;
-    void make_warm_if_alike(PlannedJob& planned, const Job& job,
-                            const protocol::TemplateReady& preloaded) const;
+    void make_warm_if_equivalent(PlannedJob& planned, const Job& job,
+                                 const protocol::TemplateReady& preloaded) const;
     [[nodiscard]] std::vector<std::string> names_in_workspace(const Inputs& inputs) const;
     [[nodiscard]] std::vector<std::string> environment_with(const languages::Command& command,
                                                             const Environment& own) const;

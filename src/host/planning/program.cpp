@@ -8,7 +8,7 @@ void CompilationCache::share(Program& program, const Files& files, std::uint64_t
     constexpr std::size_t most_kept = 8;
     if (!program.compile) return;
 
-    std::string key;  // All that the compiler gets.
+    std::string key;  // Covers every input of the compiler.
     protocol::Writer writer{key};
     writer.put(backend_id);
     writer.put(program.compile->cell);

@@ -3,7 +3,7 @@
 namespace agentbox::host {
 namespace {
 
-/// Also through a bind mount or a hard link.
+/// Also true for the same file reached through a bind mount or a hard link.
 bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other) {
     std::error_code missing;
     return one == other || std::filesystem::equivalent(one, other, missing);

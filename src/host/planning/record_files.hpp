@@ -19,11 +19,11 @@ class RecordFiles {
 public:
     RecordFiles(const Policy& policy, const Options& options);
 
-    /// What to call the record that a cell would see in this real path, if there is one.
+    /// Describes the record file, if any, that a cell would see under the real path `source`.
     [[nodiscard]] std::optional<std::string> shown_by(const std::filesystem::path& source,
                                                       const protocol::HidePatterns& hiding) const;
 
-    /// What to call the record that this path names, if it names one.
+    /// Describes the record file, if any, that `path` names.
     [[nodiscard]] std::optional<std::string> named_by(const std::filesystem::path& path) const;
 
 private:

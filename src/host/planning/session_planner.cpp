@@ -45,7 +45,7 @@ PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloa
     run.start.argv.push_back(
         sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
                     run.start.interpreter_source.size()));
-    make_warm_if_alike(planned, job, preloaded);
+    make_warm_if_equivalent(planned, job, preloaded);
     return planned;
 }
 

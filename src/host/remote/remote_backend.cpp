@@ -21,7 +21,7 @@ using protocol::named_frame;
 /// The parts of a policy that are the server's to enforce.
 std::string policy_frame(Policy policy) {
     policy.isolation = {Isolation::remote};
-    policy.environment.clear();  // It goes with each job, and so never reaches the server's warm interpreter.
+    policy.environment.clear();  // Sent with each job, so it never reaches the server's warm interpreter.
     policy.limits.cgroup.reset();
     policy.provisional = {};
     policy.remote = {};
@@ -86,11 +86,11 @@ public:
                                                   const std::vector<std::string>& tools) const override {
         return prepare_session_by(job, tools, std::nullopt);
     }
-    /// With the server's name for a `trunk`, the session is a branch of that one.
+    /// If `trunk` is given, the new session is a branch of the server's session of that name.
     [[nodiscard]] PreparedSession prepare_session_by(Job job, const std::vector<std::string>& tools,
                                                      std::optional<std::string> trunk) const;
 
-    /// prepare_call refuses every path of this host.
+    /// Nothing to check: prepare_call refuses every path of this host.
     void check_paths(const Job& /*job*/) const override {}
     [[nodiscard]] const std::vector<std::string>& warnings() const override { return warnings_; }
     void watch(sys::PollSet& events) override { client_->watch(events); }
@@ -211,7 +211,7 @@ private:
     std::shared_ptr<RemoteSession> session_;
 };
 
-/// Waits for the session to open. With no action, that is all that it does.
+/// A step that first waits for the session to open. A step with no action only waits.
 class RemoteStep final : public RemoteCall {
 public:
     RemoteStep(RemoteClient& client, jobs::CheckedJob checked, RemoteRequest step,
@@ -232,7 +232,7 @@ public:
 
     void watch(sys::PollSet& events) override {
         RemoteCall::watch(events);
-        // The session may have opened or closed later in this turn, after this step was advanced.
+        // The session may have opened or closed since the scheduler last advanced this step.
         if (!is_sent() && !session_->is_opening()) events.wake_at(sys::Clock::now());
     }
 
@@ -257,8 +257,8 @@ PreparedSession RemoteBackend::prepare_session_by(Job job, const std::vector<std
             std::make_unique<RemoteSessionCall>(client(), std::move(checked), std::move(request), session)};
 }
 
-/// Has the server build a first cell under the policy. It prints a line for each thing that its ceiling
-/// withholds.
+/// Asks the server to build a first cell under the policy. The server prints a line for each thing that its
+/// ceiling withholds.
 void RemoteBackend::ask_what_is_withheld() {
     const auto channel = std::make_shared<CallChannel>(std::make_shared<sys::Wakeup>(), "", false);
     ViolationCollector violations{channel};

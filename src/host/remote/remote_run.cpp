@@ -123,7 +123,7 @@ bool RemoteRun::accept(protocol::NamedFrame frame) {
     return false;
 }
 
-/// A call that is being cancelled is read even if its caller lags, so what there is no room for is dropped.
+/// A call that is being cancelled is read even if its caller lags, so output that does not fit is dropped.
 void RemoteRun::stream(OutputChunk::Stream stream, std::string bytes) {
     if ((stream == OutputChunk::out ? job_.streams_stdout : job_.streams_stderr) &&
         (!cancel_deadline_ || caller_.has_room_for_output()))
@@ -153,7 +153,7 @@ void RemoteRun::send() {
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (count < 0 && errno != EPIPE && errno != ECONNRESET)
         throw HostError{sys::format("cannot send to the server: {}", sys::error_text(errno))};
-    sent_ += count < 0 ? rest.size() : static_cast<std::size_t>(count);  // If it has gone, receive() tells.
+    sent_ += count < 0 ? rest.size() : static_cast<std::size_t>(count);  // receive() reports a lost server.
     if (sent_ >= unsent_.size() / 2) unsent_.erase(0, std::exchange(sent_, 0));
 }
 

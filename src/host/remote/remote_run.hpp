@@ -19,7 +19,7 @@ public:
     explicit RemoteClient(const protocol::Server& server)
         : ResidentHelper{"agentbox-remote", server, "OpenSSL 3"}, url{server.url} {}
 
-    /// Returns a socket that will lead to the server, or else bring a frame that says why it does not.
+    /// Returns a socket that is relayed to the server. If connecting fails, a frame on it says why.
     sys::Fd connect();
 
     const std::string url;
@@ -33,7 +33,7 @@ struct RemoteRequest {
     std::function<void(std::string name)> on_session_opened{};
 };
 
-/// One request to a server, over a connection of its own. Hanging up ends it there.
+/// One request to a server, over its own connection. Closing the connection ends the request on the server.
 class RemoteRun {
 public:
     /// The references must outlive it.

@@ -8,8 +8,8 @@
 
 #include "base/protocol/named_frame.hpp"
 
-// Reads what agentbox serve says to a client. A cell may have taken the server over, so nothing here trusts
-// it. Each function throws HostError for what is malformed or too large.
+// Parses the replies of agentbox serve. They are untrusted, since a cell may have compromised the server.
+// Each function throws HostError for input that is malformed or too large.
 namespace agentbox::remote {
 
 Violation read_violation(std::string_view json);

@@ -28,8 +28,8 @@ AlertSender::AlertSender(const Options& options)
 void AlertSender::start() {
     hang_up();
     launcher::Helper helper = launcher::start_helper("agentbox-alerts");
-    sys::retry(
-        [&] { return ::waitpid(helper.pid, nullptr, 0); });  // The helper carries on in a detached child.
+    // The helper carries on in a detached child, so this wait is short.
+    sys::retry([&] { return ::waitpid(helper.pid, nullptr, 0); });
     channel_ = {std::move(helper.socket), protocol::Peer::trusted};
     channel_.send(destinations_);
     const auto reply = sys::wait_for(channel_.fd(), POLLIN, time_to_start) ? channel_.await() : std::nullopt;

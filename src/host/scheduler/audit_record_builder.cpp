@@ -88,7 +88,7 @@ Json fields_of(const Ending& ending, audit::BlobWriter& blob) try {
     return {{"outcome", "error"}, {"error", error.what()}};
 }
 
-/// One JSON object with the fields of two.
+/// Merges the fields of two serialized JSON objects.
 std::string merged(const std::string& object, const std::string& other) {
     return object.substr(0, object.size() - 1) + "," + other.substr(1);
 }

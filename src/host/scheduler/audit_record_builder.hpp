@@ -29,7 +29,7 @@ struct RecordLabel {
 /// All that goes in a call's first record.
 struct CallStart {
     const Job& job;
-    const Files& files;  ///< They have been taken out of the job by now.
+    const Files& files;  ///< Already moved out of `job`.
     const Screening& screening;
     const RecordLabel& label;
     const std::string& policy_fields;  ///< From describe_policy_for_log.
@@ -56,7 +56,7 @@ public:
     void add_input(std::string_view bytes);
 
     // The Recorder keeps these for each call.
-    std::exception_ptr write_error;  ///< Why one of the call's requests or incidents is not on record.
+    std::exception_ptr write_error;  ///< Set if recording one of the call's requests or incidents failed.
     std::optional<agents::Id> agent;
     bool counts_toward_promotion = false;
     std::uint64_t refusals_noted = 0;

@@ -13,7 +13,7 @@
 #include "host/scheduler/violation_collector.hpp"
 #include "model/job/checks.hpp"
 
-// What the rest of the host knows of where code runs. host/local and host/remote each implement it.
+// The interface between the scheduler and where code runs. host/local and host/remote implement it.
 namespace agentbox::host {
 
 class CompilationCache;
@@ -34,13 +34,13 @@ public:
 
     // On the caller's thread.
 
-    /// Does for a single call what must not be done for a blocked one, such as minting its secrets.
-    /// `compilations` is null outside a map. The function that it returns, if any, completes the result.
+    /// Does the preparation that a blocked call must skip, such as fetching secrets. Only for single calls.
+    /// `compilations` is null outside a map. The returned function, if any, completes the result.
     virtual std::function<void(Result&)> admit(const Job& /*job*/, CompilationCache* /*compilations*/) {
         return {};
     }
 
-    /// These must be kept out of its records.
+    /// Values to keep out of the call's audit records.
     [[nodiscard]] virtual std::vector<std::string> secret_values() const { return {}; }
 
     // On the scheduler's thread.
@@ -51,7 +51,7 @@ public:
     /// Does all that can be done without waiting, and returns the result once there is one.
     virtual std::optional<Result> advance() = 0;
     virtual void watch(sys::PollSet& events) = 0;
-    /// Called before the caller is answered, even if it never began.
+    /// Called before the caller is answered, even if begin() never was.
     virtual void end(const Ending& ending) = 0;
 
     const jobs::CheckedJob job;
@@ -59,10 +59,10 @@ public:
 
 struct PreparedSession {
     std::shared_ptr<SessionState> state;
-    std::unique_ptr<Execution> own_call;  ///< It lasts as long as the session does.
+    std::unique_ptr<Execution> own_call;  ///< The call that lasts as long as the session.
 };
 
-/// Runs the calls that have one policy and one tenant. Its constructor shows that it works.
+/// Runs the calls that have one policy and one tenant. Construction fails if the backend cannot work.
 class Backend {
 public:
     Backend() = default;
@@ -74,7 +74,7 @@ public:
 
     // On any thread. These throw PolicyError or HostError, and what they return must not outlive the backend.
 
-    /// Takes the job's files and expected output.
+    /// Moves the files and expected output out of the job.
     [[nodiscard]] virtual std::unique_ptr<Execution> prepare_call(Job& job) const = 0;
     /// `job` has the session's inputs, variables and names, and its overlay's path is made absolute.
     /// `tools` are the names of the functions that its Python gets.
@@ -83,7 +83,7 @@ public:
     /// Refuses a job whose own paths would show something that this backend's policy keeps secret.
     virtual void check_paths(const Job& job) const = 0;
 
-    /// Where it gives less than the policy asks for.
+    /// The parts of the policy that this backend cannot fully provide.
     [[nodiscard]] virtual const std::vector<std::string>& warnings() const = 0;
 
     // On the scheduler's thread.

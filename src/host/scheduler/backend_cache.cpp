@@ -74,7 +74,7 @@ BackendCache::BackendCache(const Policy& ceiling, const Options& options, const 
 
 std::shared_ptr<CachedBackend> BackendCache::get(Policy policy, const std::optional<std::string>& tenant) {
     auto found = find_or_add(std::move(policy), tenant);
-    sys::as_host_error([&] { found->start(ceiling_, options_); });  // It is slow, so the cache is not locked.
+    sys::as_host_error([&] { found->start(ceiling_, options_); });  // Slow, so done outside the lock.
     return found;
 }
 

@@ -17,18 +17,18 @@ BackendStarter plan_backend(const Policy& policy, Isolation level, const Options
 /// Calls `attempt` for each of the policy's levels in turn, until it throws no HostError.
 void try_each_level(const Policy& policy, const std::function<void(Isolation)>& attempt);
 
-/// One backend, with the policy and tenant that it is for. Each call that uses it holds it.
+/// One backend, with its policy and tenant. Each call that uses the backend shares ownership of this.
 class CachedBackend {
 public:
     CachedBackend(Policy policy, std::optional<std::string> tenant,
                   std::shared_ptr<ConcurrencyLimit> tenant_limit)
         : policy{std::move(policy)}, tenant{std::move(tenant)}, tenant_limit{std::move(tenant_limit)} {}
 
-    /// Starts the backend, unless that has been done. If it throws, it can be tried again. With no `starter`,
-    /// it takes the first of the policy's levels that works.
+    /// Starts the backend unless it is running. May be retried after it throws. With no `starter`, uses the
+    /// first of the policy's levels that works.
     void start(const Policy& ceiling, const Options& options, const BackendStarter& starter = {});
 
-    // Once it has started.
+    // Valid only after start().
     [[nodiscard]] const Backend& backend() const { return *backend_; }
     /// The fields that the audit log has in the start record of each of its calls.
     [[nodiscard]] const std::string& policy_fields() const { return policy_fields_; }
@@ -38,7 +38,7 @@ public:
     void shut();
 
     const Policy policy;
-    const std::optional<std::string> tenant;  ///< Set where the policy has a quota for it.
+    const std::optional<std::string> tenant;  ///< Set only if the policy has a quota for the tenant.
     const std::shared_ptr<ConcurrencyLimit> tenant_limit;
 
 private:

@@ -25,8 +25,7 @@ using Ending = std::variant<Result, std::exception_ptr>;
 /// run on the scheduler's thread, so a slow one delays no other call and no deadline.
 class CallChannel {
 public:
-    /// With a terminal, output is not queued in a file. Otherwise Ctrl-C would leave a long backlog to scroll
-    /// by.
+    /// With a terminal, output is never queued in a file, or Ctrl-C would leave a long backlog to scroll by.
     CallChannel(std::shared_ptr<const sys::Wakeup> wakeup, std::string input, bool input_open,
                 bool has_terminal = false)
         : wakeup_{std::move(wakeup)},
@@ -75,10 +74,11 @@ public:
 
     // For the dispatcher and the scheduler.
     void count_bytes(std::size_t bytes);
-    /// Call it before the caller has the call.
+    /// Sets a sink for the input that is written later. Set it before the caller gets the Call.
     void copy_input_to(std::function<void(std::string_view)> sink) { input_sink_ = std::move(sink); }
 
-    /// Likewise. `complete` finishes the result on the caller's thread, where it may take its time.
+    /// `complete` finishes the result on the caller's thread, so it may be slow. Set it before the caller
+    /// gets the Call.
     void on_result(std::function<void(Result&)> complete) { complete_ = std::move(complete); }
 
     /// False if the call was cancelled while it waited its turn.

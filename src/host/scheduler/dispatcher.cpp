@@ -10,7 +10,7 @@
 namespace agentbox::host {
 namespace {
 
-/// A running call takes one of the host's descriptors, and more with a proxy. Most are left to the host.
+/// A running call takes one file descriptor, and more with a proxy. Leave most to the host process.
 std::size_t cells_that_fit(const Policy& policy) {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
@@ -106,7 +106,7 @@ Submitted Dispatcher::submit(Submission submission) {
     }
     if (is_blocked) {
         answer_as_blocked(call.front(), checked, screening.refusal);
-        wake_scheduler();  // It starts the clock after which an unused backend is ended.
+        wake_scheduler();  // The scheduler starts the idle timer of an unused backend.
     }
 
     OutputCallback on_tool_call;

@@ -17,7 +17,7 @@ struct Submission {
     std::shared_ptr<CachedBackend> backend;
     std::unique_ptr<Execution> execution;
     Screening screening{};
-    std::optional<RecordLabel> label = RecordLabel{};  ///< With none, it is left out of the audit log.
+    std::optional<RecordLabel> label = RecordLabel{};  ///< If empty, the call is not in the audit log.
     std::shared_ptr<ConcurrencyLimit> limit{};
     /// Returns the frame that answers a tool call of the interpreter. The builder is null if nothing is
     /// recorded.
@@ -30,8 +30,8 @@ struct Submitted {
     std::string id;  ///< In the audit log.
 };
 
-/// A Sandbox in one process. On the caller's thread it admits each job, has a backend prepare it, records its
-/// start, and hands it to the scheduler.
+/// A Sandbox's state in one process. On the caller's thread, the dispatcher admits each job, has a backend
+/// prepare it, records its start, and hands it to the scheduler.
 class Dispatcher {
 public:
     /// Returns once a first cell has been built and any preloading is done. The references must outlive it.

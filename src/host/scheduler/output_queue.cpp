@@ -12,7 +12,7 @@
 namespace agentbox::host {
 namespace {
 
-/// It comes before each chunk in the file.
+/// The header before each chunk in the file.
 struct ChunkHead {
     std::uint32_t stream = 0;
     std::uint32_t size = 0;
@@ -25,7 +25,7 @@ void read_exactly(int file, void* to, std::size_t size, std::uint64_t offset) {
 
 }  // namespace
 
-/// Joining neighbours lets a callback that is slow for each call catch up.
+/// Merges adjacent chunks of a stream, so that a callback with a high cost per call can catch up.
 void OutputQueue::Batch::add(OutputChunk chunk) {
     bytes += chunk.bytes.size() + sizeof chunk;
     if (chunks.empty() || chunk.stream == OutputChunk::tool_call || chunks.back().stream != chunk.stream) {

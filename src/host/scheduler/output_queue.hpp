@@ -16,18 +16,17 @@ struct OutputChunk {
     std::string bytes;
 };
 
-/// A call's output on its way to the caller's callbacks. What a slow caller has yet to take goes to a
-/// nameless temporary file, so the program need not wait, and its verdict does not depend on the caller's
-/// speed.
+/// A call's output on its way to the caller's callbacks. A slow caller's backlog spills to an unnamed
+/// temporary file, so the program need not wait, and its outcome does not depend on the caller's speed.
 class OutputQueue {
 public:
     static constexpr ByteSize most_in_memory = mebibytes(1);
     static constexpr ByteSize most_in_file = mebibytes(256);
 
-    /// Without a file, it is full as soon as its memory is.
+    /// Without a file, the queue is full at `most_in_memory`.
     explicit OutputQueue(bool may_use_file = false) : may_use_file_{may_use_file} {}
 
-    /// It takes a chunk even when it is full.
+    /// Accepts the chunk even if the queue is full.
     void push(OutputChunk chunk);
 
     /// The oldest chunks, of about `most_in_memory` together.

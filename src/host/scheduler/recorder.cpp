@@ -71,12 +71,13 @@ void Recorder::record_request(std::shared_ptr<AuditRecordBuilder> records, Netwo
 
 void Recorder::raise_incident(std::shared_ptr<AuditRecordBuilder> records, Violation violation) {
     later([this, records = std::move(records), violation = std::move(violation)] {
-        pass_on(*records, violation);
+        record_incident(*records, violation);
     });
 }
 
-/// Each of the three is tried even if another fails. The call's end record has the violation again.
-void Recorder::pass_on(AuditRecordBuilder& records, const Violation& violation) {
+/// Logs the incident, sends the alert and updates the agent's standing. Each is tried even if another fails.
+/// The call's end record repeats the violation.
+void Recorder::record_incident(AuditRecordBuilder& records, const Violation& violation) {
     const auto [fields, incident] = records.incident(violation);
     try {
         if (log_) log_->append("incident", fields);

@@ -18,8 +18,8 @@
 namespace agentbox::host {
 
 /// Writes calls to the audit log, sends incidents to the alert helper, and updates each agent's standing. The
-/// caller's thread writes a start. The rest is done on a thread of its own, so that a slow disk delays no
-/// deadline.
+/// caller's thread writes the start record. The Recorder's own thread does the rest, so that a slow disk
+/// delays no deadline.
 class Recorder {
 public:
     /// Null if there is no log, store or place for incidents.
@@ -51,13 +51,13 @@ public:
     void finish(std::shared_ptr<AuditRecordBuilder> records, Ending ending, std::vector<Violation> violations,
                 std::shared_ptr<CallChannel> channel);
 
-    /// Returns once all is written. What comes later is done by the thread that asks.
+    /// Waits until everything is written. Later work runs on the thread that requests it.
     void close();
 
 private:
     void later(std::function<void()> task);
     void work();
-    void pass_on(AuditRecordBuilder& records, const Violation& violation);
+    void record_incident(AuditRecordBuilder& records, const Violation& violation);
     void note_outcome(const AuditRecordBuilder& records, const Ending& ending,
                       const std::vector<Violation>& violations) const;
 

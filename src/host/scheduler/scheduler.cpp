@@ -98,7 +98,7 @@ void Scheduler::loop() {
     ::pthread_setname_np(::pthread_self(), "agentbox");
     for (bool goes_on = true; goes_on;) {
         try {
-            goes_on = take_turn();
+            goes_on = run_iteration();
         } catch (const std::exception& error) {
             // The host is out of memory or the like. Later calls may still work.
             end_all(std::make_exception_ptr(HostError{error.what()}));
@@ -109,7 +109,7 @@ void Scheduler::loop() {
     on_stopped_();
 }
 
-bool Scheduler::take_turn() {
+bool Scheduler::run_iteration() {
     bool stops = false;
     {
         const std::lock_guard lock{mutex_};
@@ -152,8 +152,8 @@ bool Scheduler::begin_from(std::list<ScheduledCall>& waiting, std::size_t most_a
         const auto call = next++;
         if (!call->may_begin()) continue;
         if (!call->caller().mark_begun()) {
-            call->finish(
-                cancelled_result());  // Its caller has been answered, but the log still needs its end.
+            // The caller has been answered, but the log still needs the call's end record.
+            call->finish(cancelled_result());
             waiting.erase(call);
             continue;
         }
@@ -170,7 +170,7 @@ void Scheduler::end_all(const Ending& ending) {
     for (ScheduledCall& call : active_) {
         try {
             call.finish(ending);
-        } catch (const std::exception&) {  // Its caller must still be answered, and the host must live.
+        } catch (const std::exception&) {  // The caller must still be answered, and the host must survive.
             call.caller().finish(ending);
         }
     }

@@ -38,7 +38,7 @@ private:
     std::shared_ptr<CachedBackend> backend_;
     std::shared_ptr<CallChannel> caller_;
     ViolationCollector violations_;
-    std::unique_ptr<Execution> execution_;                     ///< It refers to the three above.
+    std::unique_ptr<Execution> execution_;                     ///< Refers to the three members above.
     std::array<std::shared_ptr<ConcurrencyLimit>, 2> limits_;  ///< Either may be null.
     bool has_begun_ = false;
 };
@@ -56,10 +56,10 @@ public:
     Scheduler& operator=(Scheduler&&) = delete;
     ~Scheduler();
 
-    /// Notifying it has the thread look again at what it waits for.
+    /// Notify this to make the scheduler's thread run another iteration.
     [[nodiscard]] const std::shared_ptr<const sys::Wakeup>& wakeup() const { return wakeup_; }
 
-    /// Takes the calls out of the list. False, and it takes none, once it has been told to stop.
+    /// Moves the calls out of the list. After request_stop(), takes none and returns false.
     bool add(std::list<ScheduledCall>& calls);
     [[nodiscard]] bool is_stopping();
 
@@ -69,7 +69,7 @@ public:
 
 private:
     void loop();
-    bool take_turn();
+    bool run_iteration();
     bool begin_waiting_calls();
     bool begin_from(std::list<ScheduledCall>& waiting, std::size_t most_active);
     void end_all(const Ending& ending);
@@ -85,7 +85,7 @@ private:
 
     // Only the thread uses these three.
     std::list<ScheduledCall> waiting_;
-    std::list<ScheduledCall> waiting_steps_;  ///< They need no cell, so they never wait for one to be free.
+    std::list<ScheduledCall> waiting_steps_;  ///< Steps need no new cell, so they have their own queue.
     std::list<ScheduledCall> active_;
 
     std::once_flag joined_;

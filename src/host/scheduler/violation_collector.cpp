@@ -13,7 +13,7 @@ void ViolationCollector::tell(const Violation& violation) {
 }
 
 void ViolationCollector::see(violations::Attempt attempt) {
-    violations::severity_of(attempt.rule);  // It throws for an unknown rule, which must not reach the tally.
+    violations::severity_of(attempt.rule);  // Throws for an unknown rule, which must not reach the tally.
     if (const auto* first = attempts_.add(std::move(attempt))) tell(violations::to_violation(*first));
 }
 

@@ -25,7 +25,7 @@ public:
 
     void see(violations::Attempt attempt);
 
-    /// For a server's violations. It sends each one again at the end, with its final count.
+    /// Takes a violation from a server, which sends each one again at the end with its final count.
     void see(Violation violation);
 
     void see(const NetworkRequest& request);

@@ -22,7 +22,8 @@
 namespace agentbox {
 namespace {
 
-constexpr auto largest_archive = gibibytes(16);   // Holes and hard links can make one larger than its cell.
+// Holes and hard links can make an archive exceed its cell's disk.
+constexpr auto largest_archive = gibibytes(16);
 constexpr auto longest_listing = mebibytes(256);  // Past this, a file may be saved twice.
 
 [[noreturn]] void fail(const char* action, const std::filesystem::path& archive, std::string_view why) {
@@ -75,7 +76,7 @@ std::string record_in(const std::string& staging) {
     return sys::join(staging, protocol::OverlayRecord::member_name);
 }
 
-/// Runs tar on the archive, from where that is being read.
+/// Runs tar in the cell on the archive, from the descriptor's current offset.
 Result run_tar_on(host::SessionImpl& session, int archive, Job job) {
     auto piece = sys::read_all(archive, protocol::chunk_size);
     if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
@@ -87,7 +88,7 @@ Result run_tar_on(host::SessionImpl& session, int archive, Job job) {
     return call.wait();
 }
 
-/// See members_to_pass_over(). It reads the archive twice, so nothing in a pipe is passed over.
+/// See members_to_pass_over(). This needs to read the archive twice, so it returns nothing for a pipe.
 std::string find_members_to_pass_over(host::SessionImpl& session, int archive, const std::string& staging) {
     if (session.baseline() == nullptr || !S_ISREG(sys::status_of(archive).st_mode)) return {};
     const auto run = [&](Job job) {
@@ -127,7 +128,7 @@ void unpack_archive(host::SessionImpl& session, int archive, const std::string& 
     if (result.out.find("** Block of NULs **") == std::string::npos) throw RunError{"it is cut short"};
 }
 
-/// It may never have been made, or the session may have ended.
+/// Removal fails if the folder was never made, or the session has ended.
 bool try_remove_staging(Session& session, const std::string& staging) try {
     session.remove(staging, Recursive::yes);
     return true;

@@ -56,7 +56,7 @@ sockaddr_in address_by(decltype(::getsockname) ask, int socket) {
 bool is_from_own_user(int connection) {
     const auto client =
         find_socket(address_by(::getpeername, connection), address_by(::getsockname, connection));
-    // The kernel answers with a listener if the client has gone, and calls a closed socket root's.
+    // If the client has gone, the kernel may return a listener instead. It reports a closed socket as root's.
     return client && client->idiag_state != TCP_LISTEN && client->idiag_uid == ::geteuid() &&
            (client->idiag_inode != 0 || client->idiag_uid != 0);
 }

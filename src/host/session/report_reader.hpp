@@ -28,7 +28,7 @@ public:
 private:
     [[nodiscard]] std::uint64_t room_for(std::string_view kind) const;
     void accept(protocol::NamedFrame frame);
-    /// False if there was no room for it.
+    /// Returns false if the part exceeds the room left for displays.
     bool add_display_part(const protocol::NamedFrame& frame);
 
     Result& result_;

@@ -28,7 +28,7 @@ bool has_folder_that_the_host_removed(const std::string& path, const std::set<st
     return false;
 }
 
-/// A file that was too large to read goes by its stamp.
+/// Identifies the host's version of a file by its hash, or by its stamp if it was too large to read.
 std::string host_version_of(const Change& change) {
     if (!change.before) return no_file;
     return change.before->data ? crypto::sha256(*change.before->data) : change.stamp;
@@ -182,7 +182,7 @@ void note_restored_versions(const protocol::OverlayRecord& saved, std::string_vi
     for (const auto& change : changes.files) {
         const auto then = saved.host_versions.find(change.path);
         if (then == saved.host_versions.end() && !saved.is_in_own_tree(change.path)) {
-            // It is the host's own file as it was then, and so no change of the cell's.
+            // The file is the host's own version at the time of saving, not a change by the cell.
             if (is_restored.contains(change.path) && !(is_own_archive && common.find(change.path)))
                 common.set(change.path, Fingerprint::of(change.after));
         } else if (is_own_archive) {

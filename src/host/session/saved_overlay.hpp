@@ -12,21 +12,22 @@ namespace agentbox::host {
 
 protocol::OverlayRecord record_of(const Changes& changes, const overlay::Baseline& baseline);
 
-/// Whether the two agree on which files are the cell's.
+/// Whether two records agree on which files are the cell's.
 bool have_same_names(const protocol::OverlayRecord& one, const protocol::OverlayRecord& other);
 
-/// Once the host has changed its folder, an overlay may list names that it cannot open. The host's own
-/// files may be private, too. Those are not the cell's work, and the cell cannot read them either.
+/// Whether tar failed only on the host's files, which is harmless: they are not the cell's work, and the cell
+/// cannot read them either. Such files may be private, or stale names that an overlay still lists after the
+/// host has changed its folder.
 bool missed_only_the_hosts_files(const Result& tar, const protocol::OverlayRecord& record);
 
-/// A folder that the host has removed lists as empty, though the cell's files in it can still be opened.
-/// `listed` is what tar finds, a name to a line. Returns the changes that it lacks, with a NUL after each.
+/// Returns the changed paths that are missing from `listed` (tar's listing, one name per line), each followed
+/// by a NUL. A folder that the host has removed lists as empty, though the cell's files in it can be opened.
 std::string names_that_tar_would_miss(const Changes& changes, std::string_view listed);
 
 std::string as_tar_member(const protocol::OverlayRecord& record);
 
-/// The record that tells the cell what to restore: the saved changes, and what it has itself touched in
-/// `upper`. An empty folder is no copy of the one that was saved, and gets every file.
+/// Returns the record that tells the cell what to restore: the saved changes, and what the cell has touched
+/// in `upper`. If the host's folder is empty, it is not a copy of the saved one, so every file is restored.
 protocol::OverlayRecord choose_what_to_restore(protocol::OverlayRecord saved, overlay::Tree upper,
                                                const overlay::Baseline& baseline);
 

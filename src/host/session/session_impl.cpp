@@ -45,7 +45,7 @@ bool decides_policy(const detail::JobName& name, const Policy& ceiling) {
     const int other = result.outcome == Outcome::out_of_memory ? ENOMEM : EIO;
     const int number = result.exit_code.value_or(
         result.start_errno.value_or(result.outcome == Outcome::timeout ? ETIMEDOUT : other));
-    if (action == Action::finish_restore)  // It works on many paths, and says which one failed.
+    if (action == Action::finish_restore)  // This action works on many paths, and prints which one failed.
         throw FileError{number,
                         result.err.empty() ? sys::error_text(number) : printable(result.err.substr(0, 500))};
     throw FileError{number,
@@ -80,7 +80,7 @@ Submitted SessionImpl::submit_own_call(const SessionImpl* trunk) {
     auto [state, own_call] = trunk != nullptr ? trunk->state_->prepare_branch(own_job_)
                                               : backend_->backend().prepare_session(own_job_, tool_names);
     state_ = std::move(state);
-    options_.overlay = own_job_.overlay;  // It is absolute now, so a branch finds it from any folder.
+    options_.overlay = own_job_.overlay;  // Now absolute, so a branch finds it from any current folder.
     return dispatcher_->submit(
         {own_job_, backend_, std::move(own_call), {.standing = standing_}, RecordLabel{"session"}});
 }
@@ -95,7 +95,8 @@ void SessionImpl::finish_opening() {
     if (const auto copy = std::exchange(copy_from_trunk_, nullptr)) copy();
 }
 
-/// Call it while handling an error of the first step. The session's own call may have a better reason.
+/// Call this while handling the first step's exception. The session's own call may have a better
+/// reason.
 void SessionImpl::throw_why_not_opened() {
     own_.call.cancel();
     own_.call.wait();  // This throws if the cell could not be built.
@@ -341,7 +342,7 @@ void SessionImpl::await_end() {
     own_.call.close_input();
     // A session that has ended by itself may still be sending its files.
     if (!own_.call.wait_for(time_to_close) && !state_->returns_files()) own_.call.cancel();
-    last_result_ = cancelled_result();  // It stands if wait() throws.
+    last_result_ = cancelled_result();  // This result remains if wait() throws.
     last_result_ = own_.call.wait();
 }
 

@@ -14,15 +14,14 @@
 
 namespace agentbox::host {
 
-/// Who reads a step's result. Changed files in a result that the library reads are kept for the caller's
-/// next.
+/// Who reads a step's result. If the library does, the changed files are kept for the caller's next result.
 enum class Reader : bool { caller, library };
 
-/// What is behind a Session. It turns each request into a step, on its caller's thread.
+/// The implementation of Session. Turns each request into a step, on the caller's thread.
 class SessionImpl {
 public:
-    /// Submits the session, which may not be used before finish_opening(). With a `trunk`, it is a branch of
-    /// that session, and keeps its policy and its secrets, since the copied files may hold them.
+    /// Submits the session, which may not be used before finish_opening(). With a `trunk`, the new session is
+    /// a branch. It keeps the trunk's policy and secrets, since the copied files may hold those secrets.
     SessionImpl(std::shared_ptr<Dispatcher> dispatcher, SessionOptions options,
                 const SessionImpl* trunk = nullptr);
 
@@ -71,7 +70,7 @@ private:
     SessionOptions options_;
     std::shared_ptr<const Tools> tools_;
     Job own_job_;                       ///< The session's inputs, variables and names.
-    std::optional<Standing> standing_;  ///< Its agent's, when it was opened.
+    std::optional<Standing> standing_;  ///< The agent's standing when the session opened.
     std::shared_ptr<CachedBackend> backend_;
     std::shared_ptr<SessionState> state_;
     Submitted own_;  ///< The call that lasts as long as the session.
@@ -80,8 +79,8 @@ private:
     std::shared_ptr<UnreportedChanges> unreported_ = std::make_shared<UnreportedChanges>();
 
     std::mutex credentials_mutex_;
-    std::vector<std::string>
-        credentials_;  ///< Found in any step's code. A later step's output may have them.
+    /// Credentials found in any step's code. A later step's output may contain them.
+    std::vector<std::string> credentials_;
 
     std::mutex masked_reads_mutex_;
     std::set<std::string> masked_reads_;  ///< Files that read_file has returned with a mask.

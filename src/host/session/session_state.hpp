@@ -31,10 +31,10 @@ struct FileOperation {
     ByteSize most_output;
 };
 
-/// Ends as soon as the session is open. It shows that, or puts something in the audit log.
+/// Ends as soon as the session is open. Used to wait for that, or to add an audit record.
 struct DoNothing {};
 
-/// The files are not reported later as the code's own changes.
+/// Puts files in the cell. They are not reported later as the code's own changes.
 struct PutFiles {
     Nodes nodes;
 };
@@ -52,7 +52,7 @@ struct TightenNetwork {
 
 using StepRequest = std::variant<RunCode, FileOperation, DoNothing, PutFiles, CollectFiles, TightenNetwork>;
 
-/// As the audit log names it.
+/// The operation's name in the audit log.
 const char* name_of(protocol::Action file_operation);
 
 /// A backend's side of one session, which its own call and its steps share. Any thread may use it.
@@ -65,7 +65,7 @@ public:
     SessionState& operator=(SessionState&&) = delete;
     virtual ~SessionState() = default;
 
-    /// Takes the job's files and expected output. Throws PolicyError or HostError.
+    /// Moves the files and expected output out of the job. Throws PolicyError or HostError.
     [[nodiscard]] virtual std::unique_ptr<Execution> prepare_step(Job& job, StepRequest request) = 0;
     /// Whether the job's code would run in the session's one Python interpreter.
     [[nodiscard]] virtual bool runs_in_interpreter(const Job& job) const = 0;
@@ -82,7 +82,7 @@ public:
     /// Throws a PolicyError that says why it closed.
     void throw_if_closed() const;
 
-    /// True if it is ending by itself, in which case its own call returns its files.
+    /// True if the session is ending by itself, in which case its own call returns its files.
     [[nodiscard]] bool returns_files() const { return returns_files_; }
 
     /// Steps in the interpreter run one at a time.
@@ -90,8 +90,8 @@ public:
 
     // For a session with an overlay. The backend sets them before the session is submitted.
     std::shared_ptr<overlay::Baseline> baseline;
-    std::shared_ptr<overlay::Tree>
-        final_tree;  ///< Its own call fills this in, if the session ends by itself.
+    /// Filled in by the session's own call, if the session ends by itself.
+    std::shared_ptr<overlay::Tree> final_tree;
 
 protected:
     void expect_files() { returns_files_ = true; }

@@ -10,20 +10,20 @@
 
 namespace agentbox::host {
 
-/// A cell reports each change to its workspace once. This keeps those that came in a result which nobody has
-/// read, such as a cancelled step's, and adds them to the next one that is read. Any thread may use it.
+/// A cell reports each change to its workspace only once. This class keeps the changes from results that
+/// nobody read, such as a cancelled step's, and adds them to the next result that is read. Thread-safe.
 class UnreportedChanges {
 public:
-    /// For each step, as it starts.
+    /// Registers a step as it starts.
     void expect(std::shared_ptr<CallChannel> step);
 
-    /// For a result that goes to the caller.
+    /// Adds the kept changes to a result that goes to the caller.
     void report_with(const CallChannel& step, Result& result);
 
-    /// For one that does not. It loses its files.
+    /// Moves the changes out of a result that the caller will not see, and keeps them.
     void keep(const CallChannel& step, Result& result);
 
-    /// For a path that the caller has since written or removed, and all that is under it.
+    /// Drops the changes at or under a path that the caller has since written or removed.
     void forget(const std::string& path);
 
 private:
