@@ -12,19 +12,19 @@ void check_job(const Job& job, const Policy& policy);
 
 /// What a backend needs of a job once it has been checked, with the policy's limits for it.
 struct CheckedJob {
-    Files files{};  ///< Under their normal names.
+    Files files{};  ///< Keyed by normalized name.
     Limits limits{};
     std::optional<Severity> stop_on{};
     std::optional<std::string> expected{};
     Compare compare{};
-    bool streams_stdout = false;  ///< The caller has a callback for it.
+    bool streams_stdout = false;  ///< The caller has an on_stdout callback.
     bool streams_stderr = false;
 };
 
-/// Checks the job, and takes its files and its expected output.
+/// Checks the job, and moves its files and expected output into the result.
 CheckedJob take_checked(Job& job, const Policy& policy);
 
-/// Whether `name` is one of the files, a folder of one, or inside one.
+/// Whether `name` is one of the files, a parent folder of one, or a path under one.
 bool collides(const Files& files, const std::string& name);
 
 }  // namespace agentbox::jobs

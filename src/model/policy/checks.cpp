@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t longest_tenant_name = 80;  // It goes in the name of a cgroup.
+constexpr std::size_t longest_tenant_name = 80;  // The name is part of a cgroup's name.
 constexpr std::size_t most_programs = 200;
 
 template <class... Args>

@@ -8,8 +8,8 @@
 
 #include <agentbox/policy.hpp>
 
-// The checks that keys.hpp names. Each throws a PolicyError that says what is wrong with a value, and its
-// caller adds where the value stands.
+// The checks that keys.hpp refers to. Each throws a PolicyError that says what is wrong with a value. The
+// caller adds the value's key and line.
 namespace agentbox::policy {
 
 using Words = std::vector<std::string>;

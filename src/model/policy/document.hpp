@@ -56,7 +56,7 @@ struct DocumentWriter {
         return stop_on ? to_string(*stop_on) : "never";
     }
 
-    /// A rule has only the keys that differ from their defaults, and may be only its host.
+    /// Writes only the keys that differ from their defaults. A rule with none is written as just its host.
     [[nodiscard]] Json write(const NetworkRule& rule) const {
         Json table = write_keys(rule, Json::object());
         const Json defaults = write_keys(NetworkRule{}, Json::object());

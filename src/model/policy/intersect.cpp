@@ -1,4 +1,4 @@
-// What a tool, a server's client or a replay gets of the operator's ceiling, by the rules in keys.hpp.
+// Narrows the operator's ceiling for a tool, a server's client or a replay, by the rules in keys.hpp.
 
 #include <algorithm>
 
@@ -21,7 +21,7 @@ void add_once(std::vector<Value>& list, const std::type_identity_t<Value>& value
     if (std::ranges::count(list, value) == 0) list.push_back(value);
 }
 
-/// Empty if it does not exist.
+/// Empty if the path does not exist.
 std::string real_path(const std::filesystem::path& path) {
     std::error_code missing;
     return std::filesystem::canonical(path, missing);
@@ -153,8 +153,7 @@ private:
     }
 
     void narrow_rules(std::vector<NetworkRule>& granted, const std::vector<NetworkRule>& asked) {
-        // To compare like with like, spell what was asked for as it would be under a ceiling that allowed it
-        // all.
+        // To compare like with like, normalize the requested rules under a ceiling that allows them all.
         std::vector<NetworkRule> open;
         for (const auto* rules : {&asked, &std::as_const(granted)}) {
             for (const auto& rule : *rules) open.emplace_back(place_of(rule)).internal = true;

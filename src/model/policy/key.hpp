@@ -10,15 +10,14 @@
 // What a row of the policy's schema can say about its key. keys.hpp has the rows.
 namespace agentbox::policy {
 
-/// Who asks for something under the operator's policy, which is the ceiling.
+/// Who requests a policy under the ceiling, which is the operator's policy.
 enum class Asker : std::uint8_t {
     tool,    ///< By its manifest.
     client,  ///< Of agentbox serve, by its own policy.
     replay,  ///< By the policy in an audit log.
 };
 
-/// How a key's value follows from the ceiling's and the one that is asked for. intersect.cpp applies each
-/// rule.
+/// How a key's value is derived from the ceiling's value and the requested one. See intersect.cpp.
 enum class Narrows : std::uint8_t {
     never,
     to_lower,
@@ -61,14 +60,14 @@ inline constexpr NarrowingRule<Narrows::to_common_rules> common_rules{"What both
 inline constexpr NarrowingRule<Narrows::to_stronger_levels> stronger_levels{"The stronger"};
 inline constexpr NarrowingRule<Narrows::key_by_key> key_by_key{""};
 
-/// Where a value is written in another way than its type alone would give.
+/// A special syntax for a key's value, beyond what its type implies.
 enum class Spelling : std::uint8_t {
     plain,
     per_second,      ///< A size, followed by "/s".
     none_if_empty,   ///< Text, for which "none" and null stand for empty.
-    unset_if_empty,  ///< A list. It may not be given as empty, since leaving the key out allows anything.
-    arguments,       ///< A list, for which a lone value is refused: it would be taken for a command line.
-    never_off,       ///< A scan's mode, but for "off".
+    unset_if_empty,  ///< A list that may be omitted but not empty, since omitting it allows anything.
+    arguments,       ///< A list. A lone string is refused, since it looks like a command line.
+    never_off,       ///< A scan mode other than "off".
 };
 
 /// A check throws PolicyError. For a table of named entries, it is called for each.

@@ -176,7 +176,7 @@ inline constexpr std::tuple remote{
     key("insecure", &Remote::insecure, ceiling_only, "Allow `http://` to an address that is not loopback."),
 };
 
-// `version` and `preset` come before these. They say how to read the document, and are no values to narrow.
+// `version` and `preset` come before these keys. They say how to read the document, and are not narrowed.
 inline constexpr std::tuple policy{
     key("isolation", &Policy::isolation, ceiling_only, "The level of isolation, or several to try in turn.")
         .checked_by(check_levels),
@@ -248,7 +248,8 @@ static_assert(each_member_has_a_key<Limits, Filesystem, Observe, Language, Netwo
                                     Packages, Scan, Risk, Provisional, Quota, Microvm, Remote, Manifest>,
               "give the new member a key in this file, with its narrowing rule");
 
-/// These two have constructors, so their members are counted by name. A new member fails to compile here.
+/// Policy and NetworkRule have constructors, so structured bindings count their members. A new member fails
+/// to compile here.
 struct MemberCount {
     static auto of(const Policy& all) {
         const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, preset] = all;

@@ -71,8 +71,8 @@ std::optional<std::string> agentbox::language_of(const std::filesystem::path& fi
         if (std::filesystem::path{language.file}.extension() == extension) return name;
     }
     if (extension == ".wasm" || extension == ".wat") return "wasm";
-    if (extension == ".mjs" || extension == ".cjs")
-        return extension.substr(1);  // Node goes by the extension.
+    // Node chooses the module system by the extension.
+    if (extension == ".mjs" || extension == ".cjs") return extension.substr(1);
     for (const auto& row : policy::built_in) {
         if (policy::lists(row.extensions, extension)) return std::string{row.name};
     }

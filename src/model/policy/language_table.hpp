@@ -13,7 +13,7 @@ struct BuiltInLanguage {
     std::string_view name;
     std::string_view aliases;
     std::string_view extensions;
-    std::string_view package;  ///< Debian's.
+    std::string_view package;  ///< The Debian package that provides the language.
     std::string_view file;
     std::string_view compile;
     std::string_view run;

@@ -25,7 +25,7 @@ void cap_limits(Limits& limits, const Table& caps) {
     });
 }
 
-/// The policy's [tenants] is left with this tenant alone. Throws PolicyError if it has no quota for it.
+/// Applies the tenant's quota, and removes all other [tenants]. Throws PolicyError if there is no quota.
 Policy for_tenant(Policy policy, const std::string& tenant) {
     if (tenant.empty()) throw PolicyError{"tenant: the policy has [tenants], so a call must name one"};
     sys::at_place("tenant", [&] { check_tenant(tenant, {}); });
@@ -38,7 +38,8 @@ Policy for_tenant(Policy policy, const std::string& tenant) {
     const Quota quota = row->second;
     policy.tenants = {{tenant, quota}};
     cap_limits(policy.limits, quota);
-    if (quota.cpus) policy.limits.require_cgroups = true;  // Or a lack of the cpu controller would only warn.
+    // A missing cpu controller must fail, not just warn.
+    if (quota.cpus) policy.limits.require_cgroups = true;
     return policy;
 }
 
@@ -93,7 +94,7 @@ Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
         if (stages != nullptr) stages->emplace_back(name, grant.policy);
     };
     if (tool != nullptr) note("tool " + tool->name);
-    // Before the next step takes the network away, so that a provisional agent never gets a weaker level.
+    // Apply risk before for_provisional() removes the network, so the agent never gets a weaker level.
     grant.policy = for_risk(std::move(grant.policy));
     note(sys::format("risk: {}", sys::joined(risk_factors(grant.policy), ", ")));
     if (is_provisional) {

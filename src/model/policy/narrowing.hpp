@@ -10,11 +10,11 @@
 // Each step from the operator's policy, which is the ceiling, to a call's policy. None of them widens.
 namespace agentbox::policy {
 
-/// A server is given the risk and chooses a level for it, so `remote` satisfies any.
+/// The levels by strength. `remote` satisfies any risk, since the server gets the risk and chooses a level.
 inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
                                           Isolation::gvisor,  Isolation::microvm,   Isolation::remote};
 
-/// The one way in which a limit is narrowed. An empty optional is no limit.
+/// Lowers `limit` to `other`. All narrowing of limits goes through here. An empty optional is no limit.
 template <class Value>
 void lower(std::optional<Value>& limit, const std::optional<Value>& other) {
     if (other && (!limit || *other < *limit)) limit = other;
@@ -36,12 +36,12 @@ Policy for_provisional(Policy policy);
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
              const std::optional<std::string>& tenant, Sources* stages = nullptr);
 
-/// For our own programs, which test the walls themselves: no scan, standing or tenant comes first.
+/// The policy without its scan, standing and tenants, for our own programs that test the isolation itself.
 Policy walls_only(const Policy& policy);
 
 // In intersect.cpp.
 
-/// What a replay gets, of the policy that was recorded. `withheld` names the limits that were higher then.
+/// Narrows the ceiling to a recorded policy. `withheld` names the recorded limits that exceed the ceiling.
 Grant intersect_for_replay(const Policy& ceiling, const Policy& recorded);
 
 /// The keys, as [table, key], for which a replay takes the ceiling's value. `key` is empty for a whole table.

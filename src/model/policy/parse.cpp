@@ -1,4 +1,4 @@
-// From text to a document, which the readers make a Policy or a Manifest of.
+// Parses text into a TOML document, which reader.cpp turns into a Policy or a Manifest.
 
 #include <algorithm>
 
@@ -89,7 +89,7 @@ void apply_override(toml::table& document, std::string_view assignment) {
     }
     const auto parsed = sys::at_place(sys::quoted(assignment),
                                       [&] { return parse_document(sys::format("value = {}", value), ""); });
-    table->insert_or_assign(keys.back(), *parsed.get("value"));  // A copy forgets its line.
+    table->insert_or_assign(keys.back(), *parsed.get("value"));  // A copied node has no source line.
 }
 
 Policy from_document(toml::table document, const std::vector<std::string>& overrides) {

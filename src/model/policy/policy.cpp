@@ -61,7 +61,7 @@ Policy::Policy(Preset preset) : preset_{preset} {
 void Policy::validate() const {
     check_keys(*this, "");
 
-    // The rest are the rules that involve several keys.
+    // The remaining checks each involve several keys.
     if (!observe.enabled && (observe.reads || observe.stop_on))
         throw PolicyError{R"(observe.enabled: false needs reads = false and stop_on = "never")"};
     sys::at_place("network.upstream_proxy", [&] { policy::check_upstream_proxy(network); });

@@ -42,7 +42,7 @@ ReadPath policy::parse_read_path(std::string_view spec, const fs::path& base) {
     if (spec.ends_with(":ro")) spec.remove_suffix(3);
     auto colon = spec.rfind(":/");
     if (std::error_code error; colon == std::string_view::npos && !fs::exists(host_path(spec, base), error)) {
-        colon = spec.rfind(':');  // So that a relative AT is refused as that, and not as a missing path.
+        colon = spec.rfind(':');  // So a relative AT is reported as such, not as a missing path.
     }
     const auto host = host_path(spec.substr(0, colon), base);
     return {host, colon == std::string_view::npos ? host : fs::path{spec.substr(colon + 1)}};

@@ -28,7 +28,7 @@ struct Entry {
     std::string key;
     Spelling spelling = Spelling::plain;
 
-    /// Runs `action`, and puts this value's place before any PolicyError.
+    /// Runs `action`, and prefixes any PolicyError with this value's line and key.
     template <class Action>
     auto located(Action action) const {
         return sys::at_place(line_of(node) + key, action);

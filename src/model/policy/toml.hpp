@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// toml++, without the places where it assumes what some input makes false. Include it only through this file.
+// Includes toml++, with fixes for assumptions that bad input can break. Include it only through this file.
 // NOLINTBEGIN(cppcoreguidelines-macro-usage,bugprone-macro-parentheses)
 
 // Some of its assertions are false for bad input that it goes on to refuse. They would abort a debug build,

@@ -17,7 +17,7 @@ namespace {
 
 struct Unit {
     std::string_view spellings;  ///< The first is the one that we write.
-    std::uint64_t worth;
+    std::uint64_t multiplier;
 };
 
 constexpr std::array<Unit, 5> size_units{{
@@ -45,7 +45,7 @@ std::string normalised(std::string_view text) {
     return sys::lowercase(sys::trim(sys::replace_all(text, "\u00A0", " ")));
 }
 
-/// Takes a number and its unit off the front of `text`. `bare` is the worth of a number that ends it.
+/// Takes a number and its unit off the front of `text`. `bare` is the multiplier for a final unitless number.
 template <std::size_t count>
 std::optional<long double> take_quantity(std::string_view& text, const std::array<Unit, count>& units,
                                          std::optional<std::uint64_t> bare) {
@@ -60,7 +60,7 @@ std::optional<long double> take_quantity(std::string_view& text, const std::arra
     text = sys::trim(text.substr(word.size()));
     for (const auto& unit : units) {
         for (const auto spelling : sys::split(unit.spellings, " ")) {
-            if (sys::lowercase(spelling) == word) return static_cast<long double>(number) * unit.worth;
+            if (sys::lowercase(spelling) == word) return static_cast<long double>(number) * unit.multiplier;
         }
     }
     return std::nullopt;
@@ -69,9 +69,9 @@ std::optional<long double> take_quantity(std::string_view& text, const std::arra
 template <std::size_t count>
 std::string spell(std::uint64_t amount, const std::array<Unit, count>& units) {
     const auto unit = std::ranges::find_if(units, [&](const Unit& each) {
-        return each.worth == 1 || (amount != 0 && amount % each.worth == 0);
+        return each.multiplier == 1 || (amount != 0 && amount % each.multiplier == 0);
     });
-    return sys::format("{}{}", amount / unit->worth, sys::split(unit->spellings, " ").front());
+    return sys::format("{}{}", amount / unit->multiplier, sys::split(unit->spellings, " ").front());
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Url {
 /// Throws a PolicyError that leaves the text out, since an address is often a secret.
 Url parse_url(std::string_view text);
 
-/// The token must not cross a network in the clear unless the policy says so.
+/// Checks [remote]. The token must not cross a network unencrypted unless the policy allows that.
 void check_server(const Remote& remote);
 
 }  // namespace agentbox::policy

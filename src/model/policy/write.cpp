@@ -64,7 +64,7 @@ void add_keys(std::vector<std::pair<std::string, std::string>>& keys, const std:
 
 }  // namespace
 
-/// JSON's values are TOML's too, but for null and a raw DEL.
+/// JSON values are also valid TOML, except for null and a raw DEL.
 std::string policy::toml_value(const Json& value) {
     if (value.is_null()) return R"("none")";
     if (!value.is_structured()) return sys::replace_all(dump(value), "\x7F", "\\u007F");

@@ -16,7 +16,7 @@ bool starts_a_character(char byte) {
     return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
 }
 
-/// Its start and its end, in at most so many bytes.
+/// Keeps the start and the end of `text`, in at most `most` bytes.
 std::string shortened(const std::string& text, std::size_t most) {
     if (text.size() <= most) return text;
     std::string gap = "\n[... left out ...]\n";

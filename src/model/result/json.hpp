@@ -43,7 +43,7 @@ struct JsonWriter {
         return list;
     }
 
-    /// An ordered object looks up each key that is added to it, so this one is built whole.
+    /// Builds the object in one go, because an ordered object does a lookup for each key that is added.
     template <class Value>
     static Json write(const std::map<std::string, Value>& values) {
         return typename Json::object_t(values.begin(), values.end());

@@ -25,7 +25,7 @@ void for_each_field(const Visitor& visit) {
     std::apply([&](const auto&... field) { (visit(field), ...); }, fields<Record>);
 }
 
-/// Stands for a member of any type. It is only named, in the check below.
+/// Converts to any member's type. Used only in the unevaluated check below.
 struct AnyMember {
     template <class Value>
     operator Value() const&&;  // NOLINT(*-explicit-*)
@@ -48,9 +48,9 @@ enum class Place : std::uint8_t { audit_log, remote };
 /// What a field's strings hold.
 enum class Content : std::uint8_t {
     label,           ///< Short text. The audit log has it as it is.
-    optional_label,  ///< The same, but an empty one is null in JSON and None in Python.
+    optional_label,  ///< Like `label`, but an empty one is null in JSON and None in Python.
     text,            ///< UTF-8 of any length. The audit log has a blob, and under `hashes` only its hash.
-    bytes,           ///< The same, but any bytes: base64 in JSON where need be, and `bytes` in Python.
+    bytes,           ///< Like `text`, but any bytes: base64 in JSON if needed, and `bytes` in Python.
 };
 
 /// A row for a member of Job, Result or one of their parts. By default the member goes everywhere.
@@ -61,7 +61,7 @@ struct Field {
     const char* help = "";
     Content content = Content::label;
     const char* python_name = name;
-    bool is_left_out_if_empty = false;  ///< Of JSON and the audit log.
+    bool is_left_out_if_empty = false;  ///< Applies to JSON and the audit log.
     unsigned skipped_places = 0;
 
     [[nodiscard]] constexpr Field holding(Content held) const {
@@ -69,7 +69,7 @@ struct Field {
         field.content = held;
         return field;
     }
-    /// With null, Python does not have it.
+    /// Renames the field in Python. A null name hides it from Python.
     [[nodiscard]] constexpr Field in_python_as(const char* other_name) const {
         Field field = *this;
         field.python_name = other_name;
@@ -80,7 +80,7 @@ struct Field {
         field.is_left_out_if_empty = true;
         return field;
     }
-    /// The field is left out there, or that place has code of its own for it.
+    /// Marks places that omit the field, or that handle it with their own code.
     template <class... Places>
     [[nodiscard]] constexpr Field skipped_in(Places... places) const {
         Field field = *this;

@@ -138,7 +138,7 @@ inline constexpr std::tuple fields<Result>{
           "The interpreter has ended, in this step or since the last, and its variables are gone.").only_if_set(),
 };
 
-/// The fields of a Job, but for its names.
+/// The fields of a Job, except those in job_names.hpp.
 inline constexpr std::tuple job_fields{
     field("source", &Job::source).holding(Content::bytes).skipped_in(Place::audit_log),
     field("argv", &Job::argv).holding(Content::text).only_if_set().skipped_in(Place::remote),
