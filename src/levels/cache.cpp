@@ -54,7 +54,7 @@ bool fill_once(const fs::path& folder, const std::function<void(const fs::path&)
     };
     const std::unique_ptr<const sys::Fd, decltype(clear_up)> at_the_end{&lock, clear_up};
     if (sys::try_status(folder)) return false;
-    sys::try_remove_tree(partial);  // Of a process that was killed.
+    sys::try_remove_tree(partial);  // Left by a process that was killed.
     sys::make_folders(partial);
     fill(partial);
     sys::check(::syncfs(lock.get()), "write {}", partial);

@@ -8,7 +8,7 @@ namespace agentbox::levels {
 /// $AGENTBOX_CACHE, or agentbox in the user's cache folder. It may not exist yet.
 std::filesystem::path cache_folder();
 
-/// Makes a folder in the cache, and the cache itself for this user alone.
+/// Creates a folder in the cache. If the cache is new, it is made private to this user.
 void make_cache_folder(const std::filesystem::path& folder);
 
 /// Unless `folder` exists, has `fill` make its contents elsewhere, and then moves them there whole. Of

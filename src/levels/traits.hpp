@@ -16,13 +16,13 @@ namespace agentbox::levels {
 struct Traits {
     Isolation level;
 
-    /// Without them a cell has no root, mounts, loopback or terminals of its own.
+    /// Without namespaces, a cell has no root, mounts, loopback or terminals of its own.
     bool has_namespaces = true;
     /// Programs run directly on this host's kernel, and not in gVisor, a VM, Wasmtime or a server.
     bool runs_natively = true;
-    /// With gVisor's kernel in its place, there is no Landlock and no cgroup namespace.
+    /// False under gVisor's kernel, which has no Landlock and no cgroup namespace.
     bool has_linux_kernel = true;
-    /// Whether it sees the violations that are neither limits nor found by the proxy.
+    /// Whether the level reports violations other than limits and those that the proxy finds.
     bool observes = true;
     /// Whether the host can hand init a file by its descriptor.
     bool takes_descriptors = true;

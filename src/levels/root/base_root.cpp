@@ -9,7 +9,7 @@
 namespace agentbox::levels {
 namespace {
 
-// A list, because /usr is not all runtime: /usr/src and /usr/local/etc hold applications and their secrets.
+// Only parts of /usr are listed, because /usr/src and /usr/local/etc hold applications and their secrets.
 constexpr std::string_view system_folders =
     "/usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share /lib /lib32 /lib64 "
     "/usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share";
@@ -21,7 +21,7 @@ constexpr std::string_view shared_settings =
     "pki/tls/cert.pem "
     "pki/tls/openssl.cnf pki/ca-trust/extracted crypto-policies";
 
-// Debian's programs fail without these. Maven's settings.xml, beside its two, is where passwords go.
+// Debian's programs fail without these. Maven's settings.xml is left out, since it holds passwords.
 constexpr std::string_view settings_of_programs =
     "groff manpath.config maven/m2.conf maven/logging R/Makeconf R/Renviron R/ldpaths R/repositories";
 
@@ -83,7 +83,7 @@ RootPlan base_root() {
     for (const auto folder : sys::split(system_folders, " ")) root.expose(std::string{folder});
     for (const char* folder : system_program_folders) root.expose(folder);
     add_settings(root);
-    root.add_folder("/var/cache");  // Or fontconfig would try to make it.
+    root.add_folder("/var/cache");  // Otherwise fontconfig would try to create it.
     return root;
 }
 

@@ -12,7 +12,7 @@ inline constexpr std::array<const char*, 6> system_program_folders = {
 /// What every cell has: a generated /etc, a minimal /dev, and the writable places.
 RootPlan generated_root();
 
-/// That, with the system's programs and libraries.
+/// generated_root(), plus the system's programs and libraries.
 RootPlan base_root();
 
 }  // namespace agentbox::levels

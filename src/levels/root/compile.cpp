@@ -27,15 +27,15 @@ std::string named_cgroup(const Limits& limits) {
     return sys::at_place("$AGENTBOX_CGROUP", [&] { return sys::resolve_existing(named); });
 }
 
-/// Where init does not listen, glibc reserves this much for each thread too. That costs no memory, but the
-/// kernel refuses one mapping that is larger than the machine, and under strict overcommit it counts every
-/// one.
+/// The main thread's stack limit. Where init does not intercept system calls, glibc reserves as much for each
+/// thread. That costs no memory, but the kernel refuses a mapping larger than the machine's memory, and under
+/// strict overcommit it counts every mapping.
 std::optional<std::uint64_t> stack_limit(const Limits& limits) {
     if (sys::try_read_file("/proc/sys/vm/overcommit_memory") == "2\n") return std::nullopt;
     const auto half_the_machine =
         static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) / 2 * ::sysconf(_SC_PAGESIZE);
-    // With a little left over, recursion without end is a stack overflow, which languages explain, and not a
-    // kill.
+    // Stay a little under the memory limit, so that infinite recursion ends in a stack overflow, which
+    // languages explain, and not in an OOM kill.
     const auto memory = policy::bytes_of(limits.memory);
     const auto bytes = std::min(memory ? *memory / 16 * 15 : half_the_machine, half_the_machine);
     return std::max(bytes, mebibytes(8).bytes) / mebibytes(1).bytes * mebibytes(1).bytes;
@@ -84,7 +84,7 @@ std::vector<std::string> real_folders(std::vector<std::string> folders, const Ru
     return {real.begin(), real.end()};
 }
 
-/// One that the runtimes lack is left out, and so cannot be started.
+/// A program that the runtimes lack is left out, and so cannot be started.
 std::vector<std::string> find_programs(const std::vector<std::string>& programs,
                                        const std::vector<std::string>& folders, const Runtimes& runtimes) {
     std::vector<std::string> paths;
@@ -97,7 +97,8 @@ std::vector<std::string> find_programs(const std::vector<std::string>& programs,
     return paths;
 }
 
-/// Java reads no PEM file and no variable, and an option in its environment would be announced on stderr.
+/// Finds Java's trust stores. Java reads no PEM file or CA variable, and it would announce an option from its
+/// environment on stderr.
 std::vector<std::string> java_trust_stores(const std::vector<std::string>& folders,
                                            const Runtimes& runtimes) {
     std::set<std::string> stores;

@@ -6,8 +6,8 @@
 
 namespace agentbox::levels {
 
-/// Finds a runtime on PATH or where its installer puts it, looking through pyenv's and rustup's shims.
-/// It only reads files: a shim that was run could be steered by what an earlier call left in the folder.
+/// Finds a runtime on PATH or where its installer puts it, resolving pyenv's and rustup's shims. Shims are
+/// never run, since files that an earlier call left in the folder could control them.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
 /// The value of `key = value` in a small settings file, without quotes.

@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view never_shown =
     "/proc /sys /dev /run /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow-";
 
-/// What agentbox makes itself takes the place of the image's own.
+/// Adds an image's folder to the root, except the `taken` paths, which agentbox provides itself.
 void add_contents(RootPlan& root, const std::string& image, const std::string& folder,
                   const std::vector<std::string>& taken) {
     for (const auto& name : sys::list_folder(image + folder)) {

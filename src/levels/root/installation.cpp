@@ -16,7 +16,7 @@ constexpr std::string_view usual_parts =
 constexpr std::string_view go_parts = "src pkg go.env VERSION";
 constexpr std::string_view java_parts = "conf release";
 
-// People export tokens from the first of these, and installers write registries' passwords to the others.
+// People export tokens in the activation scripts, and installers write passwords to the other files.
 constexpr std::string_view private_files =
     "bin/activate bin/activate.fish bin/activate.csh bin/postactivate bin/preactivate "
     "lib/node_modules/npm/npmrc "
@@ -68,8 +68,8 @@ void expose_installation(RootPlan& root, const fs::path& program) {
     const auto real = fs::canonical(program, error);
     if (const auto base = read_setting(venv_settings(program), "home"); !base.empty()) {
         expose_prefix_of(root, program);
-        expose_prefix_of(root,
-                         fs::path{base} / real.filename());  // Its interpreter may be a copy, not a link.
+        // The venv's interpreter may be a copy, not a link.
+        expose_prefix_of(root, fs::path{base} / real.filename());
         root.expose(venv_settings(program));
     }
     expose_prefix_of(root, real);

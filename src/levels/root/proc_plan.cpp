@@ -91,11 +91,12 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
         const auto path = sys::join("/proc", name);
         const auto status = sys::try_status(path);
         if (!status || S_ISLNK(status->st_mode)) continue;
-        // What only root may read is closed to a cell already, unless that is only the host's own cover.
+        // A cell already cannot read root-only entries, unless that mode belongs to the host's own mask.
         if ((status->st_mode & S_IRWXO) == 0 && status->st_dev == proc->st_dev) continue;
         std::string from = S_ISDIR(status->st_mode) ? layout::empty_folder : layout::empty_file;
         if (name == "sys" || stand_ins.contains(name)) from = sys::join(layout::generated_proc, name);
-        // To bind a file, the kernel scans all that is mounted beside it. Beside an earlier mask, nothing is.
+        // To bind a file, the kernel scans every mount under the source's mount. So bind from the previous
+        // mask, which has none.
         masks.push_back({std::exchange(copies.try_emplace(from, from).first->second, path), path});
     }
     return masks;

@@ -9,8 +9,8 @@
 
 namespace agentbox::levels {
 
-/// Masks for all of /proc that tells of the host. Files that programs size themselves by get stand-ins,
-/// which are added to the root and show the cell's limits.
+/// Returns masks for everything in /proc that describes the host. Files that programs size themselves by get
+/// replacements, which are added to the root and show the cell's limits.
 std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std::size_t cores);
 
 }  // namespace agentbox::levels

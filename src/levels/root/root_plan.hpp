@@ -23,8 +23,7 @@ public:
     /// A folder or regular file, bound or copied.
     void add_from_host(const std::string& path, const std::string& host_path, const struct stat& status);
 
-    /// Shows a host path where it is on the host, with each link on the way to it. One that does not exist
-    /// is passed over.
+    /// Shows a host path at the same path in the cell, with each link on the way. A missing path is skipped.
     void expose(const std::string& path);
 
     /// Empties a file, if it exists and a folder around it is exposed.
@@ -33,7 +32,7 @@ public:
     /// In the order to apply them, without those that an exposed folder already has.
     [[nodiscard]] std::vector<protocol::RootEntry> entries() const;
 
-    /// The same, for a cell with no root of its own: the host's paths that are exposed, and hidden.
+    /// For a cell with no root of its own: the host's paths that are exposed, and those that are hidden.
     [[nodiscard]] protocol::ProcessPlan host_paths() const;
 
 private:

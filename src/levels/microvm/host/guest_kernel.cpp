@@ -17,7 +17,7 @@
 namespace agentbox::levels {
 namespace {
 
-/// Returns the last line that it printed, if it failed.
+/// Runs the script. If it fails, returns the last line that it printed.
 std::optional<std::string> run_script(const std::vector<std::string>& argv, const ProgressCallback& tell) {
     auto output = sys::make_pipe();
     posix_spawn_file_actions_t actions;
@@ -40,7 +40,7 @@ std::optional<std::string> run_script(const std::vector<std::string>& argv, cons
     for (char letter = 0; sys::retry([&] { return ::read(lines.get(), &letter, 1); }) == 1;) {
         if (letter != '\n') {
             line += letter;
-        } else if (line == "done") {  // A host that ignores SIGCHLD is told no exit status.
+        } else if (line == "done") {  // A host that ignores SIGCHLD gets no exit status.
             return std::nullopt;
         } else {
             tell(last = sys::escape_controls(std::exchange(line, {})));

@@ -29,12 +29,12 @@ constexpr const char* kvm_device = "/dev/kvm";
 constexpr const char* kernel = "/run/agentbox/kernel";
 constexpr const char* initrd = "/run/agentbox/initrd";
 
-constexpr std::uint64_t mebibytes_for_kernel = 192;  // And a 32nd of the cell's, for its tables.
+constexpr std::uint64_t mebibytes_for_kernel = 192;  // Plus 1/32 of the cell's memory, for its tables.
 constexpr std::uint64_t mebibytes_for_vmm = 384;
 constexpr std::uint64_t vmm_threads = 128;
 constexpr std::size_t most_cores = 64;
 
-/// An emulated guest counts the host's cycles, and its own measure of their rate can hang on a busy host.
+/// Measures the host's TSC rate for an emulated guest, whose own calibration can hang on a busy host.
 std::uint64_t cycles_per_millisecond() {
 #ifdef __x86_64__
     static const auto rate = [] {
@@ -51,7 +51,7 @@ std::uint64_t cycles_per_millisecond() {
 #endif
 }
 
-/// It is only looked at. Returns its group, if a root host's cells need that to open it.
+/// Checks /dev/kvm without opening it. Returns its group, if a root host's cells need that to open it.
 std::optional<unsigned> check_kvm() {
     const auto status = sys::try_status(kvm_device);
     if (!status || !S_ISCHR(status->st_mode) || status->st_rdev != makedev(10, 232))

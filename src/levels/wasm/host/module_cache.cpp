@@ -35,8 +35,8 @@ void make_room(const std::filesystem::path& folder) {
 
 }  // namespace
 
-CachedModule::CachedModule(const std::filesystem::path& folder, std::string_view all_that_made_it)
-    : file_{folder / "modules" / crypto::sha256(all_that_made_it)} {}
+CachedModule::CachedModule(const std::filesystem::path& folder, std::string_view cache_key)
+    : file_{folder / "modules" / crypto::sha256(cache_key)} {}
 
 std::optional<std::string> CachedModule::load() const {
     const auto bytes = sys::try_read_file(file_);

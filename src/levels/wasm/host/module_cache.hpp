@@ -7,15 +7,15 @@
 
 namespace agentbox::levels {
 
-/// One compiled module's place in the cache. A cell gets a copy, and never sees the place.
+/// One compiled module's entry in the cache. A cell gets a copy, and never sees the cache.
 class CachedModule {
 public:
-    CachedModule(const std::filesystem::path& folder, std::string_view all_that_made_it);
+    CachedModule(const std::filesystem::path& folder, std::string_view cache_key);
 
     /// Nothing if it is missing or damaged.
     [[nodiscard]] std::optional<std::string> load() const;
 
-    /// The oldest make room for it. If it cannot be written, it is compiled again next time.
+    /// Stores the module, evicting the oldest entries. If that fails, the module is compiled again next time.
     void keep(std::string_view module) const noexcept;
 
 private:

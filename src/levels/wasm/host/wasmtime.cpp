@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The last in sorted order. `folder` is taken literally.
+/// The last match of `pattern` in sorted order. `folder` is taken literally.
 std::optional<fs::path> last_match(const fs::path& folder, std::string_view pattern) {
     std::string whole;
     for (const char letter : folder.native())
@@ -32,7 +32,7 @@ std::optional<fs::path> last_match(const fs::path& folder, std::string_view patt
     return found.gl_pathv[found.gl_pathc - 1];
 }
 
-/// The package has no headers, so src/wasm/api.hpp is written for one major version.
+/// The package has no headers, so src/helpers/wasm/api.hpp is written for one major version.
 fs::path find_package(const fs::path& python, const fs::path& helpers) {
     constexpr std::string_view name = "wasmtime-51.*.dist-info";
     const auto program = find_program(python.empty() ? "python3" : python.native());
@@ -77,7 +77,7 @@ Wasmtime::Wasmtime(const fs::path& python, const fs::path& helpers)
     has_python_ = sys::try_status(python_folder()).has_value();
 }
 
-/// The cell's own limit on memory comes first, so that the verdict is the same as at other levels.
+/// The cell's memory limit is hit before Wasmtime's, so that the outcome is the same as at other levels.
 std::vector<std::string> Wasmtime::running(const std::string& module, const Limits& limits) const {
     return {
         runner_,   "run", library_, module, limits.memory ? std::to_string(2 * limits.memory->bytes) : "-1",

@@ -14,22 +14,22 @@ inline constexpr const char* wasm_install_line = R"(pip install "wasmtime==51.*"
 /// Wasmtime's library, from its makers' Python package, and how a cell uses it.
 class Wasmtime {
 public:
-    /// Its threads and the compiler's processes. A module can make neither.
+    /// Room for Wasmtime's threads and the compiler's processes. A module can create neither.
     static constexpr std::uint64_t own_tasks = 16;
 
-    /// It looks among the packages of `python`, or of the python3 on PATH, and beside agentbox's own.
+    /// Looks among the packages of `python`, or of the python3 on PATH, and beside agentbox's own.
     Wasmtime(const std::filesystem::path& python, const std::filesystem::path& helpers);
 
     /// The rows of the language table for those of wasm, c and python that this host has ready.
     [[nodiscard]] std::map<std::string, Language> languages(const Limits& limits) const;
 
-    /// Throws HostError for one of those three that is not ready.
+    /// Throws HostError if `language` is wasm, c or python, and is not ready.
     void check_ready(const std::string& language) const;
 
     /// The row that turns a module or component into {build}/main.cwasm.
     [[nodiscard]] Language for_modules(const Limits& limits) const;
 
-    /// In the cache. Compiled code is for one version of the library and one kind of processor.
+    /// Wasmtime's cache folder. Compiled code is for one version of the library and one kind of processor.
     [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
     [[nodiscard]] std::filesystem::path python_folder() const { return folder_ / "python-1"; }
 
