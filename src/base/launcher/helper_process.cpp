@@ -52,7 +52,7 @@ pid_t spawn(const std::string& name, int socket, int host) {
         &attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 
     const std::vector<std::string> argv{name};
-    // Or each cell would bind the libraries' own symbols anew.
+    // Bind symbols at once, or each cell would resolve the libraries' symbols again.
     std::vector<std::string> environment{"LD_BIND_NOW=1"};
     if (const auto path = sys::host_variable("LD_LIBRARY_PATH"); !path.empty())
         environment.push_back("LD_LIBRARY_PATH=" + path);

@@ -17,7 +17,7 @@ struct Helper {
     sys::Fd socket;
 };
 
-/// Starts a program of that folder, in a session of its own.
+/// Starts a program from helper_folder(), in a new Unix session.
 Helper start_helper(const std::string& name);
 
 }  // namespace agentbox::launcher

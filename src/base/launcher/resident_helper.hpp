@@ -17,7 +17,7 @@ namespace agentbox::launcher {
 template <class Sent, class Received>
 class ResidentHelper {
 public:
-    /// Returns once it is ready. `needs` are the libraries that it loads, for the error.
+    /// Returns once the helper is ready. `needs` names the libraries that it loads, for the error message.
     ResidentHelper(std::string name, Sent setup, std::string_view needs)
         : name_{std::move(name)}, setup_{std::move(setup)} {
         start();
@@ -50,7 +50,7 @@ public:
 
     void stop() {
         if (!handle_) return;
-        ::shutdown(channel_.fd(), SHUT_RDWR);  // It may have become a user that the host cannot signal.
+        ::shutdown(channel_.fd(), SHUT_RDWR);  // The helper may run as a user that the host cannot signal.
         sys::kill_process(handle_.get());
         sys::reap_process(handle_.get());
         handle_.close();

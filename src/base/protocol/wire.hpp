@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-/// Names the members that travel, in order.
+/// Lists the members to serialize, in order.
 #define AGENTBOX_FIELDS(...)            \
     auto fields() {                     \
         return std::tie(__VA_ARGS__);   \
@@ -123,7 +123,7 @@ private:
     std::string_view bytes_;
 };
 
-/// Adds to `bytes`.
+/// Appends the encoded message to `bytes`.
 template <class Message>
 void encode(const Message& message, std::string& bytes) {
     Writer{bytes}.put(message);

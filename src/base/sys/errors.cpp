@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t longest_quote = 300;
 constexpr std::size_t most_neighbours = 2000;
 
-/// Edits between two words, counting a swap of neighbours as one.
+/// The edit distance between two words, counting a swap of adjacent letters as one edit.
 std::size_t distance(std::string_view from, std::string_view to) {
     std::vector table(from.size() + 1, std::vector<std::size_t>(to.size() + 1));
     for (std::size_t row = 0; row <= from.size(); ++row) {

@@ -17,7 +17,7 @@ namespace agentbox::sys {
 /// In quotes, on one line, and cut if it is long.
 std::string quoted(std::string_view text);
 
-/// The choice that `word` is most likely a slip for.
+/// The choice that `word` is most likely a typo of.
 std::optional<std::string> closest(std::string_view word, const std::vector<std::string>& choices);
 
 /// `did you mean "memory"?`, or else the list of choices.

@@ -11,7 +11,7 @@ frame, a NUL separates the name from the rest.
 
 import sys
 
-del sys.path[0]  # A file there must not stand in for one of these.
+del sys.path[0]  # A file in the current folder must not shadow the modules imported below.
 
 import _ast
 import _signal  # type: ignore[import-not-found,unused-ignore]
@@ -124,7 +124,7 @@ def encoded(mime_type: str, content: "Any") -> bytes:
 
 
 class ImportWatcher:
-    """Adjusts modules: those that are there already at once, and the rest as they are imported."""
+    """Patches modules: at once if already imported, and otherwise as they are imported."""
 
     def __init__(self, adjustments: "dict[str, Callable[[Any], None]]") -> None:
         self.adjustments = adjustments
@@ -221,7 +221,7 @@ class Kernel:
                 finally:
                     try:
                         self.show_figures()
-                    except Exception as error:  # It must not take the place of the step's own.
+                    except Exception as error:  # This error must not replace the step's own.
                         print(f"a figure could not be drawn: {error!r}", file=sys.stderr)
             finally:
                 self.may_interrupt = False
@@ -282,7 +282,7 @@ class Kernel:
         return value
 
     def wait_for(self, coroutine: "Any") -> object:
-        """On one loop for the whole session, so that tasks and connections last from step to step."""
+        """Runs a coroutine on the session's one loop, so that tasks and connections outlive a step."""
         import asyncio
 
         if self.loop is None or self.loop.is_closed():

@@ -62,7 +62,7 @@ class Root:
         for library in set(re.findall(r"(/\S+) \(0x", listed.stdout)):
             if os.path.realpath(library) not in carried:
                 self.add(library)
-            if os.path.basename(library).startswith("libc.so"):  # It loads this one when a thread exits.
+            if os.path.basename(library).startswith("libc.so"):  # glibc loads libgcc_s when a thread exits.
                 self.add(os.path.join(os.path.dirname(library), "libgcc_s.so.1"))
 
 

@@ -45,7 +45,7 @@ Check check_python(Sandbox& box, bool may_be_warm) {
     }
 }
 
-/// An image need have no `true`. The cell has run if it could look for one.
+/// Runs a program that does nothing. An image may lack `true`, but ENOENT also shows that the cell ran.
 Result run_nothing(Sandbox& box, Isolation level) {
     auto result = levels::traits_of(level).runs_only_wasm
                       ? box.run({.source = R"x((module (func (export "_start"))))x", .language = "wasm"})
@@ -54,7 +54,7 @@ Result run_nothing(Sandbox& box, Isolation level) {
     return result;
 }
 
-/// Starting an engine takes seconds, so one that the policy does not ask for is only looked for.
+/// Checks that a level is installed without starting its engine, which takes seconds.
 Check look_for(Isolation level, const Policy& policy, const Options& options) {
     const std::string name{to_string(level)};
     Policy plain;
@@ -74,7 +74,7 @@ struct Trial {
 
 Trial try_level(Policy policy, Isolation level, Options options) {
     const std::string name{to_string(level)};
-    std::map<bool, std::string> shortfalls;  // By whether it is about observing.
+    std::map<bool, std::string> shortfalls;  // Keyed by whether the warning is about observing.
     policy.isolation = {level};
     if (level != Isolation::microvm) policy.risk = {};
     options.on_warning = [&](std::string_view warning) {
@@ -109,7 +109,7 @@ Trial try_level(Policy policy, Isolation level, Options options) {
     }
 }
 
-/// It runs nothing there: a server may be for one task.
+/// Runs no code on the server, which may accept only one task.
 Trial try_server(Policy policy, Options options) {
     policy.isolation = {Isolation::remote};
     std::vector<Check> withheld;
@@ -179,7 +179,7 @@ Diagnosis doctor(const Policy& policy, const Options& options) {
 }
 
 std::string apparmor_profile() {
-    // A profile's path is a pattern, so every sign in it is spelled out. Its name tells installations apart.
+    // A profile's path is a pattern, so special characters are escaped. Its name differs per installation.
     const std::string spawner = launcher::helper_folder() / "agentbox-spawner";
     std::string pattern;
     for (const char letter : spawner) {

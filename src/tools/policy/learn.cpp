@@ -39,7 +39,7 @@ void add_bounded(Names& names, std::string name, std::size_t most = most_listed)
     if (names.size() <= most) names.insert(std::move(name));
 }
 
-/// What was sent to one place. An empty path stands for one that cannot be written in a rule.
+/// The requests to one destination. An empty path stands for one that cannot be written in a rule.
 struct Traffic {
     NetworkRule rule;
     Names methods;
@@ -158,7 +158,7 @@ private:
     }
 
     void add_end(const Json& end, const Call& call) {
-        if (text_at(field(end, "enforced"), "limits").empty()) return;  // It never ran.
+        if (text_at(field(end, "enforced"), "limits").empty()) return;  // The call never ran.
         ++calls_;
         const Json& usage = field(end, "usage");
         if (!call.is_session) seconds_ = std::max(seconds_, number_at(usage, "wall_seconds"));
@@ -209,7 +209,7 @@ private:
         }
     }
 
-    /// Twice the most that was used. A limit that was reached says nothing of what was needed.
+    /// Proposes twice the peak use. A limit that was reached is kept, since the real need is unknown.
     void propose_limits() {
         if (has_compiled_) return note("the limits are left as they are: the log lacks what a compiler used");
         Limits& limits = proposal_.policy.limits;

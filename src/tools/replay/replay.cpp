@@ -65,7 +65,7 @@ Files named_contents(const Json& record, std::string_view key) {
     return contents;
 }
 
-/// Only the keys that a replay takes. The others may name things of the host, which need not exist here.
+/// Reads only the keys that a replay uses. The others may name paths or variables that this host lacks.
 Policy recorded_policy(const Json& start) {
     Json document = field(start, "policy");
     if (!document.is_object()) throw PolicyError{"cannot replay the call: its record has no policy"};
@@ -76,7 +76,7 @@ Policy recorded_policy(const Json& start) {
     return sys::at_place("the recorded policy", [&] { return Policy::from_json(dump(document)); });
 }
 
-/// Notes what the call had then, and `policy` does not give it now.
+/// Lists the grants that the recorded call had and `policy` lacks.
 void note_withheld_grants(const Json& start, const Policy& policy, std::vector<std::string>& withheld) {
     const Json& then = field(start, "policy");
     const Json now = Json::parse(policy.to_json());
@@ -139,7 +139,7 @@ std::string describe_files(const Json& end) {
 std::string describe_violations(const Json& end) {
     std::set<std::string> lines;
     for (const auto& each : list_at(end, "violations")) {
-        if (!violations::is_name_cache(text_at(each, "target")))  // A log of release 0.1.0 has those too.
+        if (!violations::is_name_cache(text_at(each, "target")))  // Release 0.1.0 logged those too.
             lines.insert(sys::format("{} {}\n", text_at(each, "kind"), text_at(each, "target")));
     }
     return sys::joined(lines, "");
@@ -172,7 +172,7 @@ Replay replay(const std::filesystem::path& log, std::string_view call_id, const 
     if (const auto own = time_at(recorded.start, "timeout")) then.limits.timeout = own;
 
     auto [policy, withheld] = policy::intersect_for_replay(ceiling, then);
-    policy.provisional = {};  // A replay is no agent's call, and no tenant's.
+    policy.provisional = {};  // A replay belongs to no agent or tenant.
     policy.tenants.clear();
     note_withheld_grants(recorded.start, policy, withheld);
     Replay replay{.withheld = std::move(withheld)};
