@@ -21,7 +21,7 @@ set_target_properties(agentbox_python PROPERTIES OUTPUT_NAME _native INSTALL_RPA
 install(TARGETS agentbox_python LIBRARY DESTINATION ${package_dir} COMPONENT python)
 install(DIRECTORY agentbox/ DESTINATION ${package_dir} COMPONENT python PATTERN __pycache__ EXCLUDE)
 
-# A wheel has this from pyproject.toml. Inspect finds the sandbox by it.
+# Inspect finds the sandbox by this entry point. A wheel gets it from pyproject.toml.
 if(NOT SKBUILD)
     set(info libagentbox-${PROJECT_VERSION}.dist-info)
     file(CONFIGURE OUTPUT ${info}/METADATA

@@ -31,7 +31,7 @@ public:
                         delete held;
                     }} {}
 
-    /// With the GIL.
+    /// The caller must hold the GIL.
     template <class... Arguments>
     py::object operator()(Arguments&&... arguments) const {
         return call_python(*function_, std::forward<Arguments>(arguments)...);
@@ -72,7 +72,7 @@ using AuditLogFields = std::tuple<std::string, std::string, bool, std::string>;
 AuditLog to_audit_log(const AuditLogFields& fields);
 py::object to_python(Result result);
 py::object to_python(ScanReport report);
-/// `fields` has only those that were given.
+/// `fields` has only the fields that the caller set.
 Job to_job(const py::dict& fields);
 ViolationCallback to_violation_callback(py::handle function);
 py::str text(std::string_view bytes);
@@ -89,7 +89,7 @@ auto without_gil(Action action) {
     return action();
 }
 
-/// Most calls start at once, and keep the GIL. One that may wait for a scan or the like does not.
+/// Runs `action`, releasing the GIL only if it may wait, as for a scan. Most calls start at once.
 template <class Action>
 auto starting(bool may_wait, Action action) {
     return may_wait ? without_gil(action) : action();

@@ -49,7 +49,7 @@ private:
     PyGILState_STATE before_ = or_wait_for_exit(PyGILState_Ensure);
 };
 
-/// With the GIL. Python code gives it up and takes it again as it runs.
+/// The caller must hold the GIL. The Python code may release and retake it as it runs.
 template <class... Arguments>
 py::object call_python(py::handle function, Arguments&&... arguments) {
     const py::tuple all = py::make_tuple(std::forward<Arguments>(arguments)...);

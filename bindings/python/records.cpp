@@ -12,8 +12,8 @@ using schema::Content;
 /// The package's class for a C++ type. Violation::Kind is ViolationKind there.
 template <class Type>
 py::handle python_class() {
-    static PyObject* found =
-        nullptr;  // The GIL guards it. An initializer's own lock could deadlock with that.
+    // Guarded by the GIL. A static initializer's own lock could deadlock with the GIL.
+    static PyObject* found = nullptr;
     if (found == nullptr) {
         auto name = py::type_id<Type>().substr(std::string_view{"agentbox::"}.size());
         std::erase(name, ':');
@@ -22,7 +22,7 @@ py::handle python_class() {
     return found;
 }
 
-/// It empties the strings of a map as it goes, so that a result's files are not held twice.
+/// Converts to Python, emptying a map's strings as it goes so that a result's files are not held twice.
 struct ToPython {
     Content content = Content::label;
 
@@ -97,7 +97,7 @@ struct ToPython {
     }
 };
 
-/// `name` is the field's, for an error.
+/// Converts from Python. `name` is the field's name, for error messages.
 struct FromPython {
     template <class Value>
     static void convert(py::handle from, const char* /*name*/, Value& value) {
@@ -126,7 +126,7 @@ struct FromPython {
         if (!from.is_none()) bytes = from.cast<std::string>();
     }
 
-    /// No function that takes a Result looks at these.
+    /// Skipped: no function that takes a Result reads its changes.
     static void convert(py::handle /*from*/, const char* /*name*/, std::optional<Changes>& /*changes*/) {}
 
     static void convert(py::handle from, const char* name, Duration& time) try {

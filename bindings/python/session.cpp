@@ -5,7 +5,7 @@
 namespace agentbox {
 namespace {
 
-/// The Python side returns whether it failed, and its JSON or its message.
+/// `function` returns a pair: whether the tool failed, and its JSON or error message.
 Tool to_tool(py::handle function) {
     return [shared = SharedFunction{function}](std::string_view arguments) {
         const GilHeld acquired;
@@ -31,7 +31,7 @@ using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::
 using ChangeFields = std::tuple<std::string, VersionFields, VersionFields, bool, std::string>;
 using Names = std::vector<std::string>;
 
-/// Python only carries it from a session to apply.
+/// An opaque handle that Python carries from a session to apply().
 struct CommonVersions {
     std::shared_ptr<overlay::CommonVersions> versions;
 };

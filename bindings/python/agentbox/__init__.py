@@ -53,7 +53,7 @@ from agentbox.violation import Violation
 
 __version__ = _native.version
 
-# Not exec: a star import would hide the built-in.
+# `exec` is left out, since a star import would hide the built-in.
 __all__ = [
     "AuditLog",
     "Change",

@@ -38,7 +38,7 @@ def plain(place: str, value: object) -> object:
 
 
 def complete(keys: Mapping[str, object]) -> dict[str, Any]:
-    """Every key of the policy that has these, in plain units."""
+    """Returns the whole policy for these keys, with defaults filled in and in plain units."""
     document: dict[str, Any] = json.loads(_native.complete_policy(json.dumps(plain("", keys))))
     return document
 
@@ -79,7 +79,7 @@ class Table:
         vars(self)[key] = self._completed({key: value})[key]
         self._chosen.add(key)
 
-    if not TYPE_CHECKING:  # A type checker would take any name for a key.
+    if not TYPE_CHECKING:  # A type checker that saw __setattr__ would accept any key.
 
         def __setattr__(self, key: str, value: object) -> None:
             self._set(key, value)
@@ -93,7 +93,7 @@ class Table:
         return self._restore, (dict(vars(self)), self._chosen)
 
     def __repr__(self) -> str:
-        """The call that makes it, without the keys that have their default."""
+        """The constructor call for this table, without the keys that have their default."""
         defaults = self._completed({})
         changed = (f"{key}={value!r}" for key, value in vars(self).items() if value != defaults[key])
         return f"{type(self).__name__}({', '.join(changed)})"

@@ -52,7 +52,7 @@ def is_readable(descriptor: int, seconds: float) -> bool:
 
 
 async def in_thread(work: Callable[[], _Value]) -> _Value:
-    """Only for work that ends by itself. Waiting for a turn in one of a loop's few threads can deadlock."""
+    """Runs work that never queues. Queueing in one of a loop's few threads can deadlock."""
     import asyncio
 
     return await asyncio.to_thread(work)
@@ -64,9 +64,9 @@ class _LoopWatch:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.waker = _native.Waker()
         self.events: dict[int, asyncio.Event] = {}
-        loop.add_reader(self.waker.fileno(), self._hear)
+        loop.add_reader(self.waker.fileno(), self._on_wakeup)
 
-    def _hear(self) -> None:
+    def _on_wakeup(self) -> None:
         os.read(self.waker.fileno(), 8)
         for token in self.waker.take():
             if event := self.events.get(token):
@@ -77,17 +77,17 @@ _watches: dict[asyncio.AbstractEventLoop, _LoopWatch] = {}
 
 
 @contextlib.contextmanager
-def _news_of(call: _Waited) -> Iterator[asyncio.Event]:
-    import asyncio  # It takes longer to import than a call takes to run.
+def _progress_event(call: _Waited) -> Iterator[asyncio.Event]:
+    import asyncio  # Importing asyncio takes longer than running a call.
 
     loop = asyncio.get_running_loop()
     if loop not in _watches:
         _watches[loop] = _LoopWatch(loop)
     watch = _watches[loop]
-    news = watch.events[id(call)] = asyncio.Event()
+    progress = watch.events[id(call)] = asyncio.Event()
     try:
         call.wake(watch.waker, id(call))
-        yield news
+        yield progress
     finally:
         del watch.events[id(call)]
         if not watch.events:
@@ -97,10 +97,10 @@ def _news_of(call: _Waited) -> Iterator[asyncio.Event]:
 
 async def await_end(call: _Waited, poll: Callable[[], Awaitable[bool]] | None = None) -> None:
     try:
-        with _news_of(call) as news:
+        with _progress_event(call) as progress:
             while not (await poll() if poll else call.poll()):
-                await news.wait()
-                news.clear()
+                await progress.wait()
+                progress.clear()
     except BaseException:
         call.cancel()
         raise
@@ -114,7 +114,7 @@ _polling = _Polling()
 
 
 async def poll_in_thread(call: _native.Call) -> bool:
-    """For a call whose polling writes to the audit log. Its callbacks still run on the loop."""
+    """Polls a call in a thread, since that writes to the audit log. Callbacks still run on the loop."""
     import asyncio
 
     loop = asyncio.get_running_loop()

@@ -31,16 +31,16 @@ class _Agent:
 @dataclass(frozen=True)
 class Record(_Agent):
     clean_calls: int
-    """In a row, while provisional."""
+    """Consecutive clean calls while provisional."""
     refusals: int
-    """What it has spent of its budget."""
+    """Refused attempts, counted against provisional.budget."""
 
 
 @dataclass(frozen=True)
 class Event(_Agent):
     time: str
     by: str
-    """Empty where the rules did it."""
+    """Who made the change. Empty if it was automatic."""
     reason: str
 
 
@@ -66,7 +66,7 @@ def set(
     tenant: str = "",
     audit_log: AuditLog | StrPath | None = None,
 ) -> None:
-    """A person's decision. Unless it is a quarantine, it refills the agent's budget."""
+    """Sets an agent's standing by hand. Any standing but quarantined refills its budget."""
     _native.set_standing(
         path_to_bytes("store", store),
         [to_bytes("agent", agent), to_bytes("agent_version", agent_version), to_bytes("tenant", tenant)],

@@ -20,7 +20,7 @@ Log = AuditLog | StrPath
 
 
 class Trust(TypedDict, total=False):
-    """What is known about a log from outside it."""
+    """Facts from outside a log to verify it against."""
 
     keys: StrPath | Sequence[StrPath]
     reviewer_keys: StrPath | Sequence[StrPath]
@@ -65,7 +65,7 @@ class Replay:
     result: Result
     differences: list[Difference]
     withheld: list[str]
-    """What the call had then, and the policy does not give it now."""
+    """Grants of the recorded call that the policy does not allow."""
     _text: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -76,7 +76,7 @@ class Replay:
 class Proposal:
     policy: Policy
     diff: str
-    """From the current policy. Empty if there is no change."""
+    """Against the current policy. Empty if there is no change."""
     notes: list[str]
     """What was left out, and what the log cannot show."""
 
@@ -88,12 +88,12 @@ def verify(log: Log, **trust: Unpack[Trust]) -> Integrity:
 
 
 def show(log: Log, **filters: Unpack[Filter]) -> list[dict[str, Any]]:
-    """The records that meet every filter. Their text is as the code wrote it."""
+    """Returns the records that match every filter. The code's text in them is not escaped."""
     return [json.loads(record) for record in _native.records(_path(log), _filter(filters))]
 
 
 def learn(log: Log, policy: Policy | None = None, **filters: Unpack[Filter]) -> Proposal:
-    """The smallest policy that fits the log's calls, for a person to accept. It changes nothing."""
+    """Proposes the smallest policy that fits the log's calls, for a person to accept. Writes nothing."""
     found = json.loads(_native.learn(_path(log), policy_or_default(policy)._to_json(), _filter(filters)))
     return Proposal(Policy(**found["policy"]), found["diff"], found["notes"])
 
@@ -111,7 +111,7 @@ def replay(
 
 
 def review_policy(log: AuditLog, policy: Policy, *, by: str, note: str = "") -> str:
-    """Records a review, signed with the log's key. This and the next two return the new head."""
+    """Records a review, signed with the log's key. Returns the new head, as record_finding and respond do."""
     reviewed = policy_or_default(policy)._to_json()
     return _native.review_policy(log_fields(log), to_bytes("by", by), reviewed, to_bytes("note", note))
 
@@ -123,14 +123,14 @@ def record_finding(log: AuditLog, finding: str, *, by: str, fix: str = "") -> st
 
 
 def respond(log: Log, incident: str, *, by: str, action: str) -> str:
-    """`incident` may be a call's id, for all of its incidents."""
+    """Records a response. `incident` may be a call's id, for all of that call's incidents."""
     return _native.respond(
         log_fields(log), to_bytes("incident", incident), to_bytes("by", by), to_bytes("action", action)
     )
 
 
 def report(log: Log, declared: Policy | Sequence[Policy] = (), **trust: Unpack[Trust]) -> str:
-    """One HTML page that needs nothing else. `declared` are the policies that should be in force."""
+    """Returns a self-contained HTML report. `declared` are the policies that should be in force."""
     policies = declared if isinstance(declared, Sequence) else [declared]
     return _native.report(
         _path(log), [policy_or_default(each)._to_json() for each in policies], _trust(trust)

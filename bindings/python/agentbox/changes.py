@@ -16,7 +16,7 @@ class Change:
     @dataclass(frozen=True)
     class Version:
         data: bytes | None
-        """A link's target. A large file of the host's is not read."""
+        """The content, or a link's target. None for a large host file."""
         mode: int
         is_link: bool
 
@@ -24,7 +24,7 @@ class Change:
     before: Version | None = field(repr=False)
     after: Version | None = field(repr=False)
     conflict: bool
-    """The host has changed, moved or deleted it since the cell was made."""
+    """The host has changed, moved or deleted the file since the cell was made."""
     _stamp: str = field(repr=False)
 
     @property
@@ -36,16 +36,16 @@ class Change:
 
 @dataclass(frozen=True, repr=False)
 class Changes:
-    """A plain value, which outlives the cell. Iterating gives its files."""
+    """How an overlay differs from the host's folder. Outlives the cell. Iterating gives its files."""
 
     folder: str
     files: list[Change]
     folders_added: list[str]
     folders_deleted: list[str]
     omitted: dict[str, str]
-    """Each name with the reason."""
+    """Changes that could not be returned: each name with the reason."""
     folder_modes: dict[str, int] = field(default_factory=dict)
-    """Of the folders that are added, or made more private."""
+    """The permissions of folders that were added or made more private."""
     file_times: dict[str, int] = field(default_factory=dict, compare=False)
     """When each file was last written in the cell, in nanoseconds since 1970. `apply` keeps their order."""
 
@@ -62,7 +62,7 @@ class Changes:
         return self._paths("deleted")
 
     def diff(self) -> str:
-        """In git's format, with bad UTF-8 replaced. The code wrote its lines."""
+        """Returns a diff in git's format, with bad UTF-8 replaced. Its lines are untrusted."""
         return _native.diff(self._fields()).decode(errors="replace")
 
     def save_diff(self, file: StrPath) -> None:
@@ -70,11 +70,11 @@ class Changes:
         _native.save_diff(self._fields(), _values.path_to_bytes("file", file))
 
     def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
-        """Writes them to the host's folder, all or none. Returns the names left alone, each with the reason.
+        """Writes the changes to the host's folder, all or none. Returns each skipped name with the reason.
 
-        If one of the files has changed meanwhile, it raises PolicyError. Hooks and
-        settings, which git would run on the host, are written only with `git_settings`. `leave` has
-        patterns, as in filesystem.hide, for changes that are not wanted.
+        Raises PolicyError if one of the host's files has changed meanwhile. Hooks and settings, which git
+        would run on the host, are written only with `git_settings`. `leave` has patterns, as in
+        filesystem.hide, for changes to skip.
         """
         folders = self.folders_added, self.folders_deleted
         return _native.apply(
@@ -90,7 +90,7 @@ class Changes:
         )
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy cannot tell the session what it applies."""
+        """Drops the link to the session, so applying a copy does not notify the session."""
         return {name: value for name, value in vars(self).items() if name != "_common_versions"}
 
     def __iter__(self) -> Iterator[Change]:

@@ -15,7 +15,7 @@ from agentbox.policy import Policy, policy_or_default
 class Check:
     name: str
     status: Literal["ok", "weak", "failed", "absent"]
-    """Calls still run with a weak one, and not with a failed one. An absent level was not asked for."""
+    """Calls still run if "weak", but not if "failed". An "absent" level is not ready and not asked for."""
     detail: str
     fix: str
 

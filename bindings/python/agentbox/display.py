@@ -14,7 +14,7 @@ _IMAGES = ("image/png", "image/jpeg", "image/svg+xml")
 
 
 class Display(Mapping[str, bytes]):
-    """One thing to show, as the bytes of each MIME type. The code chose them all."""
+    """One rich output, such as a plot: its bytes for each MIME type. The code chose both."""
 
     def __init__(self, forms: Mapping[str, bytes]) -> None:
         self._forms = dict(forms)

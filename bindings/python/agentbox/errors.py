@@ -1,4 +1,4 @@
-"""What agentbox raises. What the code in a cell does is never an error: see Result."""
+"""agentbox's exceptions. A failure of the code in a cell is reported in Result instead."""
 
 from __future__ import annotations
 

@@ -20,9 +20,9 @@ class ScanReport(list[Finding]):
     method: str
     """How the code was read: parser, tokens or text."""
     rules: list[FindingCategory]
-    """Those that the method can apply."""
+    """The categories that `method` can detect."""
     approved: bool | None
-    """What the review said, if there was one."""
+    """The answer of the review callback, if it was asked."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""From declarations to the policy that a call gets. docs/reference/platforms.md describes them."""
+"""Derives a call's policy from the ceiling and a tool's manifest. See docs/reference/platforms.md."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from agentbox.policy import Policy, policy_or_default
 
 @dataclass
 class Manifest:
-    """What a tool needs. It is checked, and its paths are made whole, as it is made."""
+    """What a tool needs. The constructor validates it and makes its paths absolute."""
 
     name: str
     _: KW_ONLY

@@ -40,7 +40,7 @@ def build_image(
     *,
     python: StrPath | None = None,
 ) -> None:
-    """Makes a new folder a root with this host's runtime, those of its packages, and no other program."""
+    """Creates `folder` as a minimal root: this host's runtime, `packages`, and no other program."""
     names = [packages] if isinstance(packages, str) else packages
     _native.build_image(
         _values.path_to_bytes("folder", folder),

@@ -25,14 +25,14 @@ _TURN = 0.05  # Threads that wait at once take turns this long.
 
 
 class Process:
-    """It lives until it ends or its session closes. It blocks if too much of its output is unread."""
+    """A background process, alive until it exits or its session closes. Too much unread output blocks it."""
 
     def __init__(self, session: _native.Session, job: Mapping[str, object]) -> None:
         self._request = Request(job, None)
         self._unread = {"stdout": bytearray(), "stderr": bytearray()}
         for stream, buffer in self._unread.items():
             self._request.fields.setdefault(f"on_{stream}", _keeping_the_latest(buffer))
-        self._session = session  # Dropping it would close it.
+        self._session = session  # Keeps the session open.
         self._call = session.spawn(self._request.fields)
         self._waker = _native.Waker()
         self._call.wake(self._waker, 0)
@@ -49,7 +49,7 @@ class Process:
         self._call.close_input()
 
     def read(self, size: int = 1 << 16, *, stream: Stream = "stdout", timeout: float | None = None) -> bytes:
-        """At most `size` bytes, as soon as there are any. Empty once it has ended. Raises TimeoutError."""
+        """Returns up to `size` bytes as soon as there are any, or b"" at the end. Raises TimeoutError."""
         if not isinstance(size, int) or size < 1:
             raise PolicyError(f"size: expected 1 or more, not {size!r}")
         return self._take(stream, lambda unread: min(size, len(unread)), timeout)
@@ -68,12 +68,12 @@ class Process:
         self._call.resize(*window_size("resize", (rows, columns)))
 
     def kill(self) -> Result:
-        """Ends it and all that it started."""
+        """Kills the process and everything that it started."""
         self._call.cancel()
         return self.wait()
 
     def poll(self) -> Result | None:
-        """Its result, if it has ended."""
+        """Returns the result if the process has ended, or else None."""
         with self._lock:
             if self._result is None and self._call.poll():
                 self._result = self._request.finish(self._call.result())
@@ -125,26 +125,26 @@ class Process:
     async def _await_async(self, is_ready: Callable[[], bool]) -> None:
         import asyncio
 
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+        loop, progress = asyncio.get_running_loop(), asyncio.Event()
         sleepers = self._sleepers.setdefault(loop, set())
-        sleepers.add(news)
+        sleepers.add(progress)
         loop.add_reader(self._waker.fileno(), self._wake, sleepers)
         try:
             while not is_ready() and not self.poll() and not is_ready():
-                timer = loop.call_later(_TURN, news.set)  # Another thread may have taken the news.
-                await news.wait()
+                timer = loop.call_later(_TURN, progress.set)  # Another thread may have consumed the wake-up.
+                await progress.wait()
                 timer.cancel()
-                news.clear()
+                progress.clear()
         finally:
-            sleepers.remove(news)
+            sleepers.remove(progress)
             if not sleepers:
                 del self._sleepers[loop]
                 loop.remove_reader(self._waker.fileno())
 
     def _wake(self, sleepers: set[asyncio.Event]) -> None:
         self._clear_waker()
-        for news in sleepers:
-            news.set()
+        for progress in sleepers:
+            progress.set()
 
     def _clear_waker(self) -> None:
         with self._lock:
@@ -154,7 +154,7 @@ class Process:
 
 
 def _keeping_the_latest(buffer: bytearray) -> Callable[[bytes], None]:
-    """One stream piles up while the caller waits for the other, or for the end."""
+    """Returns a callback that bounds `buffer`, which grows while the caller waits for something else."""
 
     def keep(chunk: bytes) -> None:
         buffer.extend(chunk)

@@ -23,7 +23,7 @@ class AuditLog:
 
 @dataclass(frozen=True)
 class Webhook:
-    url: str = field(repr=False)  # It often holds a token.
+    url: str = field(repr=False)  # A webhook's URL often holds a token.
     secret: Data = field(repr=False)
     """Signs each request."""
     _: KW_ONLY
@@ -32,7 +32,7 @@ class Webhook:
 
 
 def _optional_path(place: str, path: StrPath | None) -> bytes:
-    """The library takes an empty path for none, so an empty one here must not turn a safeguard off."""
+    """Refuses an empty path, which the library would take for none, silently turning a safeguard off."""
     if path is None:
         return b""
     if not (encoded := path_to_bytes(place, path)):

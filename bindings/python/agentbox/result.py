@@ -58,7 +58,7 @@ class Result(ResultFields):
         _native.save_files(self, path_to_bytes("folder", folder), bool(overwrite))
 
     def _repr_html_(self) -> str:
-        """For Jupyter. Nothing of the cell's can run script there, or load anything."""
+        """HTML for Jupyter. The cell's output cannot run scripts or load anything there."""
         is_displayed = any(display.text == self.value for display in self.displays)
         notes = [str(each) for each in self.violations if each.severity > Severity.LOW]
         notes += [] if self.ok or self.error else [f"The program {self.summary()}."]

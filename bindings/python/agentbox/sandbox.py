@@ -66,9 +66,8 @@ class Sandbox(Caller):
             _values.check_count("spare_cells", spare_cells, 0)
         _values.check_count("max_cells", max_cells, 1)
         modules = _values.paths_to_bytes("preload", preload)
-        self._on_violation = (
-            on_violation  # It goes with each job, so that the library holds no Python object.
-        )
+        # Passed with each job, so that the library holds no Python object.
+        self._on_violation = on_violation
         self._policy = policy._copy()
         self._preload = [module.decode(errors="replace") for module in modules]
         self._closed = False
@@ -142,7 +141,7 @@ class Sandbox(Caller):
         return feed.results(self._native.map(feed.next_job, parallel), return_exceptions)
 
     def session(self, **options: Unpack[SessionOptions]) -> Session:
-        """Keeps one cell for the length of a task. It counts as one of `max_cells` until it is closed."""
+        """Opens a session: one cell, kept for a whole task. It counts toward `max_cells` until closed."""
         return self._start_session(options).wait()
 
     async def asession(self, **options: Unpack[SessionOptions]) -> Session:
@@ -153,13 +152,13 @@ class Sandbox(Caller):
         return Opening(pending, self._may_wait, self._has_log and bool(options.get("tools")))
 
     def register_tool(self, manifest: grants.Manifest | Mapping[str, object]) -> list[str]:
-        """Lets calls name the tool, and replaces any of that name. Returns what is withheld from it."""
+        """Registers a tool for calls to name, replacing any of that name. Returns what is withheld."""
         withheld = self._native.register_tool(grants.manifest_to_json(manifest))
         self._may_wait = True
         return withheld
 
     def unregister_tool(self, name: str) -> None:
-        """Its calls and sessions that are under way go on."""
+        """Removes a tool. Its running calls and open sessions continue."""
         self._native.unregister_tool(_values.to_bytes("name", name))
 
     def close(self) -> None:
@@ -212,7 +211,7 @@ class _Feed:
         except BaseException as error:
             self._interruption = error
             return None
-        self._requests.append(Request({}, None))  # It stands in for a job that is refused here.
+        self._requests.append(Request({}, None))  # A placeholder, in case the job is refused here.
         try:
             own = vars(job) if isinstance(job, Job) else {"source": job}
             given = {**own, **{key: each for key, each in self._options.items() if own.get(key) is None}}
@@ -226,7 +225,7 @@ class _Feed:
         self._calls = calls
         del calls
         try:
-            # What the jobs' own iterator raised waits for the results before it. Ctrl-C does not.
+            # An exception from the jobs' iterator is raised after the earlier results, but Ctrl-C at once.
             while (call := self._calls.next_call(self._may_wait())) and not isinstance(
                 self._interruption, KeyboardInterrupt
             ):
@@ -241,7 +240,7 @@ class _Feed:
                     continue
                 yield request.finish(ended)
         finally:
-            del self._calls  # It cancels the jobs under way, although a traceback may keep this frame.
+            del self._calls  # Cancels the running jobs, even if a traceback keeps this frame alive.
         if self._interruption:
             raise self._interruption
 

@@ -52,7 +52,7 @@ class FileInfo:
 
 
 class Session(Caller):
-    """From Sandbox.session. Its Python keeps its variables. It is safe from many threads."""
+    """One cell, opened by Sandbox.session. Python variables last between steps. Thread-safe."""
 
     _native: NativeSession
 
@@ -71,15 +71,15 @@ class Session(Caller):
         return Process(self._native, command(argv, options))
 
     def read_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
-        """This and the next three take any path in the cell's view, and raise the usual OSError.
+        """Reads a file. All the file methods take any path that the cell can see, and raise OSError.
 
-        A file that is larger than `max_bytes` is EFBIG.
+        A file larger than `max_bytes` fails with EFBIG.
         """
         _values.check_size("max_bytes", max_bytes)
         return self._native.read_file(path_to_bytes("path", path), max_bytes)
 
     def write_file(self, path: StrPath, data: Data) -> None:
-        """Whole or not at all. It makes the folders on the way."""
+        """Writes a file atomically, creating its parent folders."""
         self._native.write_file(path_to_bytes("path", path), _values.to_bytes("data", data))
 
     def list_files(self, path: StrPath = ".") -> list[FileInfo]:
@@ -90,18 +90,18 @@ class Session(Caller):
         self._native.remove(path_to_bytes("path", path), bool(recursive))
 
     def forward(self, port: int, host_port: int = 0) -> int:
-        """Has a port of the host's loopback, by default a free one, lead to the cell's. Returns it."""
+        """Forwards a host loopback port, by default a free one, to the cell's `port`. Returns the former."""
         for place, number in (("port", port), ("host_port", host_port)):
             if not isinstance(number, int) or not 0 <= number < 1 << 16:
                 raise PolicyError(f"{place}: expected a port, not {number!r}")
         return self._native.forward(port, host_port)
 
     def tighten(self, allow: Rules) -> None:
-        """From now on a request must pass these rules too. With none, the network is off."""
+        """Narrows network access: requests must now also match `allow`. An empty list turns it off."""
         self._native.tighten(Policy(network={"allow": allow})._to_json())
 
     def changes(self) -> Changes:
-        """How its overlay now differs from the host's folder."""
+        """Returns how the overlay now differs from the host's folder."""
         return changes.from_native(self._native.changes())
 
     def branch(self) -> Session:
@@ -116,7 +116,7 @@ class Session(Caller):
         self._native.save(path_to_bytes("archive", archive), bool(allow_masked))
 
     def restore(self, archive: StrPath) -> None:
-        """Unpacks a tar archive over /workspace, whole or not at all, and deletes what its overlay had."""
+        """Unpacks a tar archive over /workspace, all or nothing, and repeats its overlay's deletions."""
         self._native.restore(path_to_bytes("archive", archive))
 
     def close(self) -> Result:
@@ -160,7 +160,7 @@ class Session(Caller):
         return await in_thread(self.close)
 
     async def _start_in_thread(self, request: Request) -> Call:
-        """One at a time, so that steps run in the order of their tasks."""
+        """Starts steps one at a time, so that they run in the order of their asyncio tasks."""
         import asyncio
 
         async with self._starts.setdefault(asyncio.get_running_loop(), asyncio.Lock()):

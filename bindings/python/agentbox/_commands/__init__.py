@@ -19,9 +19,9 @@ class CommandConfig:
 
     policy: Policy
     options: dict[str, Any]
-    """Of each Sandbox."""
+    """Keyword arguments for each Sandbox."""
     names: dict[str, Any]
-    """For calls that have none of their own."""
+    """The agent, tenant and similar names, for calls that set none."""
 
     def sandbox(self, policy: Policy | None = None) -> Sandbox:
         return Sandbox(policy or self.policy, **self.options)

@@ -1,4 +1,4 @@
-"""`agentbox mcp`: one session, as tools on standard input and output. No tool has a say in the policy."""
+"""`agentbox mcp`: one session, as tools on standard input and output. No tool can change the policy."""
 
 import asyncio
 import base64
@@ -45,7 +45,7 @@ def _image(mime_type: str, data: bytes) -> ImageContent:
 
 
 def _write_archive(result: agentbox.Result, path: str) -> None:
-    """A masked file is left out, since the mask would take the place of its text."""
+    """Writes a result's files as a tar archive. Masked files are left out, since their text is lost."""
     with tarfile.open(path, "w") as archive:
         for name, mode in result.folders.items():
             folder = tarfile.TarInfo(name)
@@ -118,7 +118,7 @@ class Tools:
         return CallToolResult(content=content, is_error=not result.ok)
 
     async def _reopen(self) -> None:
-        """The files of a session that ended by itself exist nowhere else, so the next one gets them."""
+        """Opens a new session with the files of the one that ended, since they exist nowhere else."""
         session = await self._box.asession(**self._config.names)
         ended, self._session = self._session, session
         try:

@@ -120,7 +120,7 @@ def _printing(code: str, language: str, given: Any, wanted: Any) -> Check:
 
 
 def _plain(tests: Any) -> Any:
-    """Datasets give JSON text, tuples and NumPy arrays."""
+    """Normalizes tests, which datasets give as JSON text, tuples or NumPy arrays."""
     if isinstance(tests, str):
         return _json_or_text(tests) if tests.lstrip().startswith(("{", "[")) else tests
     try:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 MOST_CHARACTERS = 20_000
-"""Of a result, for a model."""
+"""The most characters of a result to show a model."""
 
 REFUSED = 126
 """The status of a command that cannot be given to a cell, such as one with a NUL."""
@@ -31,7 +31,7 @@ def _kept_sandbox(policy: str, options: tuple[tuple[str, Any], ...]) -> Sandbox:
 
 
 def sandbox_for(given: Sandbox | Policy | None, **options: Any) -> Sandbox:
-    """For a policy, it is one that the process keeps warm. `options` must be hashable."""
+    """Returns the given Sandbox, or a cached one for a policy. `options` must be hashable."""
     if isinstance(given, Sandbox):
         return given
     return _kept_sandbox(policy_or_default(given)._to_json(), tuple(sorted(options.items())))
@@ -52,7 +52,7 @@ async def arun_step(session: Session, job: Job, timeout: float | None) -> Result
 
 
 class SessionHolder:
-    """It opens a session of a Sandbox, or of one for a policy. `options` are those of Sandbox.session."""
+    """Opens and holds a session, given a Sandbox or a policy. `options` are those of Sandbox.session."""
 
     def __init__(self, sandbox: Sandbox | Policy | None = None, **options: Unpack[SessionOptions]) -> None:
         box = sandbox_for(sandbox)
@@ -85,7 +85,7 @@ def image_type(data: bytes) -> str | None:
 
 
 def images_in(result: Result) -> list[tuple[str, bytes]]:
-    """Its displays that are images, or else the files that are, each with its MIME type."""
+    """The images among a result's displays, or else among its files, each with its MIME type."""
 
     def among(candidates: Iterator[bytes]) -> list[tuple[str, bytes]]:
         small = (data for data in candidates if len(data) <= _LARGEST_IMAGE)

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# What answers to function problems take for granted.
+# Imports that answers to function problems assume.
 PRELUDE = """
 import bisect, collections, functools, heapq, itertools, math, re, string, sys
 from typing import *
@@ -23,7 +23,7 @@ del pow
 
 
 def rows_of(names: Any, rows: Any, **_: object) -> Iterator[dict[str, object]]:
-    """Of pytest's `parametrize`."""
+    """Yields the arguments of each case of pytest's `parametrize`."""
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     for row in rows:
         values = row.values if hasattr(row, "marks") else [row] if len(names) == 1 else row
@@ -65,7 +65,7 @@ def run_class(kind: type) -> None:
 def run_tests(source: str, names: list[str], module: types.ModuleType) -> None:
     for runner in ("unittest", "pytest"):
         if f"{runner}.main" in source or f"from {runner} import" in source:
-            vars(__import__(runner))["main"] = lambda *_, **__: 0  # It would exit.
+            vars(__import__(runner))["main"] = lambda *_, **__: 0  # The real main() would exit.
     module.__name__ = "__main__"
     sys.modules["__main__"] = module
     exec(compile(source, "<tests>", "exec"), vars(module))

@@ -26,7 +26,7 @@ _MOST_PIXELS = 50_000_000
 
 
 class FinalAnswer(BaseException):
-    """It ends the step, past any `except Exception`."""
+    """Ends the step. A BaseException, so that `except Exception` does not catch it."""
 
 
 def in_base64(data: bytes) -> str:

@@ -44,7 +44,7 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
 
     @property
     def backend(self) -> CompositeBackend:
-        """For an agent. Given the sandbox itself, it would try to put long results and old history in /."""
+        """The backend for an agent. With the bare sandbox, it would write long results and history to /."""
         return CompositeBackend(self, {}, artifacts_root="/tmp/deepagents")
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:

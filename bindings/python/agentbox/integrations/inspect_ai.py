@@ -168,7 +168,7 @@ class AgentboxEnvironment(SandboxEnvironment):
 
     @contextlib.contextmanager
     def _reporting_faults(self, file: str | None = None) -> Iterator[None]:
-        """As the errors that Inspect tells a model of. Any other ends the sample."""
+        """Converts errors to the kinds that Inspect shows a model. Any other kind ends the sample."""
         try:
             yield
         except agentbox.FileError as error:

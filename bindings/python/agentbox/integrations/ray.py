@@ -22,7 +22,7 @@ _COLUMNS = ("source", "language", "input", "expected")
 
 
 class _Worker:
-    """What goes to each worker, which makes its Sandbox from it."""
+    """The settings from which each Ray worker makes its Sandbox."""
 
     def __init__(
         self, policy: Policy | None, preload: Sequence[str], audit_log: AuditLog | StrPath | None
@@ -58,9 +58,10 @@ def _results_of(batch: ray.ObjectRef[list[Result | Error]], size: int) -> Sequen
 
 
 def _cancel(batches: list[Any]) -> None:
-    """Ray can abort its driver if a task is cancelled as a worker is handed it, which is when another ends.
+    """Cancels the batches after a short wait, queued ones before running ones.
 
-    So this lets that moment pass, and takes those that wait before those that run.
+    Ray can abort its driver if a task is cancelled just as it is assigned to a worker, which happens when
+    another task ends.
     """
     _, unfinished = ray.wait(batches, num_returns=len(batches), timeout=0.25, fetch_local=False)
     for batch in reversed(unfinished):

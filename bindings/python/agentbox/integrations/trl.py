@@ -35,7 +35,7 @@ class CodeReward:
 
     @property
     def __name__(self) -> str:
-        """TRL's logs name each reward by it."""
+        """The reward's name in TRL's logs."""
         return type(self).__qualname__
 
     def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:

@@ -1,4 +1,4 @@
-"""`agentbox serve`: listening. docs/reference/serve.md describes it."""
+"""`agentbox serve`: the listening socket and the server's lifetime. See docs/reference/serve.md."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class _Server(uvicorn.Server):
         self._accepting = asyncio.create_task(self._acceptor.run(self._protocol_for, self.config.ssl))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Calls that outlast their time are cancelled first, so that each still gets its reply."""
+        """Cancels the calls that outlast the grace period, so that each still gets its reply."""
         self._service.is_stopping = True
         self._accepting.cancel()
         asyncio.get_running_loop().call_later(_TIME_TO_FINISH, self._service.close)
@@ -113,7 +113,7 @@ def serve(config: CommandConfig, how: Listening) -> None:
             ws_ping_interval=None,  # A client stops reading while its caller is behind.
             ws_per_message_deflate=False,
             lifespan="off",
-            log_level="error",  # Its warnings are of what any stranger can send.
+            log_level="error",  # Any unauthenticated client can trigger uvicorn's warnings.
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -132,13 +132,13 @@ def serve(config: CommandConfig, how: Listening) -> None:
         url = f"http{'s' * bool(how.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
 
         async def answer() -> None:
-            # A call may hold two: one that waits for it, and one that writes its input.
+            # A call may hold two threads: one that waits for it, and one that writes its input.
             threads = ThreadPoolExecutor(2 * (parallel + bounds.sessions + bounds.steps) + 8)
             asyncio.get_running_loop().set_default_executor(threads)
             print(f"agentbox: listening on {url}", file=sys.stderr, flush=True)
             try:
                 await server.serve()
             finally:
-                service.close()  # It frees the threads, which the loop waits for.
+                service.close()  # Frees the threads, which the loop waits for.
 
         asyncio.run(answer())

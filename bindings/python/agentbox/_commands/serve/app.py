@@ -24,7 +24,8 @@ from agentbox._commands.serve.tokens import Tokens
 
 def application(service: Service, tokens: Tokens, acceptor: Acceptor, stop: Callable[[], None]) -> ASGIApp:
     async def health(_request: Request) -> Response:
-        closing = {"Connection": "close"}  # With no token it would soon be dropped, perhaps amid a request.
+        # A connection with no token would soon be dropped, perhaps in the middle of a request.
+        closing = {"Connection": "close"}
         if service.is_spent:
             return JSONResponse({"status": "spent"}, 503, closing)
         return JSONResponse({"status": "ok"}, headers=closing)

@@ -49,7 +49,7 @@ class Connection:
 
 
 class _IdleConnections:
-    """Oldest first."""
+    """A set of idle connections, oldest first, bounded in number and in age."""
 
     def __init__(self, most: int, seconds: float) -> None:
         self._most = most
@@ -85,19 +85,19 @@ class _IdleConnections:
 
 
 class Acceptor:
-    """asyncio's own takes connections until no descriptor is left, and then logs without end."""
+    """Replaces asyncio's accept loop, which uses up all descriptors and then logs errors without end."""
 
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener
         most = min(_MOST_IDLE, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
-        self._strangers = _IdleConnections(most, _TIME_TO_SHOW_A_TOKEN)
+        self._unauthenticated = _IdleConnections(most, _TIME_TO_SHOW_A_TOKEN)
         # These have shown a token, and may still be reading a long reply.
         self._served = _IdleConnections(most, TIME_TO_SEND)
 
     @contextlib.contextmanager
     def serving(self, connection: Connection) -> Iterator[None]:
-        """For a request that has a token."""
-        self._strangers.discard(connection)
+        """Marks a connection as busy during an authenticated request."""
+        self._unauthenticated.discard(connection)
         self._served.discard(connection)
         try:
             yield
@@ -105,30 +105,30 @@ class Acceptor:
             self._served.add(connection)
 
     async def run(self, protocol_for: ProtocolFactory, tls: ssl.SSLContext | None) -> None:
-        """Until it is cancelled."""
+        """Accepts connections until cancelled."""
         loop = asyncio.get_running_loop()
         self._listener.setblocking(False)
         sweeping = asyncio.create_task(self._sweep())
         try:
             while True:
-                while self._strangers.is_full():
+                while self._unauthenticated.is_full():
                     await asyncio.sleep(_PAUSE)
-                    self._strangers.drop_overdue()
+                    self._unauthenticated.drop_overdue()
                 try:
                     accepted, _ = await loop.sock_accept(self._listener)
-                except OSError:  # It was reset as it waited, or there is no descriptor for it yet.
+                except OSError:  # The connection was reset while queued, or no descriptor is free.
                     await asyncio.sleep(_PAUSE)
                     continue
-                self._strangers.add(Connection(accepted, protocol_for, tls))
-                self._strangers.drop_overdue()
-                await asyncio.sleep(0)  # An accept that need not wait lets nothing else run.
+                self._unauthenticated.add(Connection(accepted, protocol_for, tls))
+                self._unauthenticated.drop_overdue()
+                await asyncio.sleep(0)  # sock_accept does not yield if a connection is ready.
         finally:
             sweeping.cancel()
             self._listener.close()
-            self._strangers.drop_all()
+            self._unauthenticated.drop_all()
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_TIME_BEFORE_EVICTION)
-            self._strangers.drop_overdue()
+            self._unauthenticated.drop_overdue()
             self._served.drop_overdue()

@@ -31,7 +31,7 @@ class FrameSocket:
         self._is_gone = False
 
     async def receive(self, most: int, longest_silence: float | None = None) -> Frame:
-        """Cancelling it loses nothing."""
+        """Returns the next frame. Cancelling this loses no data."""
         while (end := self._unread.find(b"\n", 0, LONGEST_HEADING)) < 0:
             if len(self._unread) >= LONGEST_HEADING:
                 raise PolicyError("a frame has no heading")
@@ -46,7 +46,7 @@ class FrameSocket:
         return kind, content
 
     async def await_hangup(self) -> None:
-        """What comes meanwhile is dropped."""
+        """Waits for the client to disconnect, discarding what it sends."""
         try:
             while True:
                 await self._fill()
@@ -68,7 +68,7 @@ class FrameSocket:
             raise GoneError
         try:
             message = await self._socket.receive()
-        except RuntimeError:  # A send has seen the end.
+        except RuntimeError:  # An earlier send found the connection closed.
             raise GoneError from None
         self._is_gone = message["type"] == "websocket.disconnect"
         self._unread += message.get("bytes") or b""
@@ -99,7 +99,7 @@ def frames_of(result: Result) -> Iterator[Frame]:
     yield from (as_json("violation", each) for each in result.violations)
     yield from (as_json("request", each) for each in result.requests)
     verdict = {key: getattr(result, key) for key in VERDICT_FIELDS}
-    if result.scan is not None:  # It is a list, so JSON would have only its findings.
+    if result.scan is not None:  # A ScanReport is a list, so JSON would have only its findings.
         verdict["scan"] = vars(result.scan) | {"findings": result.scan.findings}
     yield as_json("result", verdict)
 

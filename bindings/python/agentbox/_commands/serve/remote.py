@@ -1,4 +1,4 @@
-"""The far end of isolation = "remote". Each connection carries one action, and hanging up ends it."""
+"""The server's side of isolation = "remote". Each connection carries one action, and ends it by closing."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class Client:
             return await self._keep(session, policy)
 
     async def _keep(self, session: Session, policy: str) -> Iterable[Frame]:
-        """Until the client says `end` or `cancel`, or the session ends by itself."""
+        """Keeps the session open until the client sends `end` or `cancel`, or it ends by itself."""
         name = secrets.token_hex(16).encode()
         self._service.sessions[self._caller, name] = session, policy
         try:

@@ -22,16 +22,16 @@ def window_in(content: bytes) -> tuple[int, int]:
 
 @dataclass
 class RemoteRequest:
-    """It has no field for a path of this host, nor for a tool's manifest."""
+    """A parsed request. By design, it has no field for a path of this host or a tool's manifest."""
 
     job: dict[str, Any]
     policy: bytes = b"{}"
     streams: set[str] = field(default_factory=set)
     tools: list[bytes] = field(default_factory=list)
     max_bytes: int = 0
-    """Bytes of a file to read."""
+    """The most bytes that read_file may return."""
     input_size: int = 0
-    """Of an input that the client has whole."""
+    """The size of the input, if the client has all of it in advance."""
 
     @classmethod
     async def read(

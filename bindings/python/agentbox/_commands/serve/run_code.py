@@ -28,7 +28,7 @@ from agentbox.policy import within
 
 _COMPILED = ("c", "cpp", "go", "java", "rust")
 _COMPILER_STOPPED = "agentbox: it was the compiler that was stopped\n"
-_READ_BEFORE_TURN = 64 << 10  # So a small request that stalls holds up nobody.
+_READ_BEFORE_TURN = 64 << 10  # Read before queueing, so a small stalled request blocks nobody.
 _BUSY = 504  # The one status on which verl tries again. It scores any other as a wrong answer.
 
 

@@ -67,7 +67,7 @@ class RunningCall:
             del _waiter.running_call
 
     def _send(self, frame: Frame) -> None:
-        """It blocks while the client is not reading, and so holds up the program."""
+        """Sends a frame. Blocks while the client is not reading, and so holds up the program."""
         asyncio.run_coroutine_threadsafe(self._frames.send(frame), self._loop).result()
 
     def _pass_on(self, stream: str, chunk: bytes) -> None:

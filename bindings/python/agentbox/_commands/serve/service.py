@@ -1,4 +1,4 @@
-"""What the routes share: turns, a Sandbox for each policy in use, and counts."""
+"""What the routes share: the request queue, a Sandbox for each policy in use, and metrics."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class BusyError(HostError):
 
 
 class SpentError(HostError):
-    """It was for one task."""
+    """The server accepts only one task, and has already had it."""
 
 
 class GoneError(Exception):
@@ -95,7 +95,7 @@ class Service:
         self.metrics = Metrics()
         self.ceiling = config.policy._to_json()
         self.sessions: dict[tuple[Caller, bytes], tuple[Session, str]] = {}
-        """By who opened them and their secret names, each with its policy."""
+        """Each session with its policy, keyed by its opener and its secret name."""
         self.is_spent = False
         self.is_stopping = False
         self._held: Counter[str] = Counter()
@@ -123,7 +123,7 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def turn(self, hangup: Callable[[], Awaitable[object]] | None = None) -> AsyncIterator[None]:
-        """A large request is read only in its turn, so the calls that wait hold little memory."""
+        """Waits for a free slot. A large request is read only then, so queued calls hold little memory."""
         async with contextlib.AsyncExitStack() as stack:
             with self.metrics.active.labels("waiting").track_inprogress():
                 waiting = stack.enter_async_context(self._turns)

@@ -1,4 +1,4 @@
-"""The server's tokens, and whose a request is."""
+"""The server's tokens, and which caller a request belongs to."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAIN_VARIABLE = "AGENTBOX_TOKEN"
 @dataclass(frozen=True)
 class Caller:
     tenant: str | None
-    """The only one that it may act for. None for the main token, which may name any."""
+    """The only tenant that this caller may act for. None for the main token, which may name any."""
 
     def names(self, given: dict[str, Any]) -> dict[str, Any]:
         return given if self.tenant is None else given | {"tenant": self.tenant}
@@ -30,7 +30,7 @@ class Caller:
 def _read_token(variable: str) -> bytes:
     token = os.environb.get(os.fsencode(variable), b"")
     if not token or not all(0x20 < letter < 0x7F for letter in token):
-        # What stands in place of a tenant's variable may be the token itself.
+        # Do not print a tenant's variable name: the operator may have given the token itself by mistake.
         place = (
             f"${variable}" if variable == _MAIN_VARIABLE else "the variable that each --tenant-token names"
         )
@@ -41,7 +41,7 @@ def _read_token(variable: str) -> bytes:
 
 
 def _token_in(authorization: str) -> bytes:
-    """A client turns a URL's password into Basic."""
+    """Extracts the token. Basic is accepted because clients send a URL's password that way."""
     scheme, _, value = authorization.partition(" ")
     try:
         if scheme.lower() == "basic":
@@ -53,7 +53,7 @@ def _token_in(authorization: str) -> bytes:
 
 class Tokens:
     def __init__(self, of_tenants: Sequence[str]) -> None:
-        """Each is TENANT=VARIABLE. With any, the main token is optional."""
+        """Each of `of_tenants` is TENANT=VARIABLE. If there are any, the main token is optional."""
         self._callers: dict[bytes, Caller] = {}
         for each in of_tenants:
             tenant, _, variable = each.rpartition("=")

@@ -28,7 +28,7 @@ _WRITABLE = ("/workspace", "/tmp", "/var/tmp")
 
 
 class AgentboxState(SandboxSessionState):
-    """It holds no policy, so one that is resumed gets its client's."""
+    """A session's saved state. It holds no policy, so a resumed session gets its client's."""
 
     type: Literal["agentbox"] = "agentbox"
 
@@ -184,7 +184,7 @@ class _Session(BaseSandboxSession):
 
 
 class AgentboxSandboxClient(BaseSandboxClient[None]):
-    """Each of its sessions is one of a Sandbox, or of one for a policy. `options` are Sandbox.session's."""
+    """Opens sessions, given a Sandbox or a policy. `options` are those of Sandbox.session."""
 
     backend_id = "agentbox"
     supports_default_options = True
@@ -210,7 +210,7 @@ class AgentboxSandboxClient(BaseSandboxClient[None]):
         return await self.resume(state)
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
-        """In a new cell, from the state's snapshot."""
+        """Resumes in a new cell, from the state's snapshot."""
         if not isinstance(state, AgentboxState):
             raise TypeError(f"the state is of {state.type}, and not of agentbox")
         state.assert_path_grants_rebound()

@@ -37,7 +37,7 @@ class Command:
             raise RuntimeError("stdin is not available for this process")  # The SDK looks for these words.
 
     async def update(self, name: int, seconds: float, most_tokens: int | None) -> PtyExecUpdate:
-        """What it has printed since the last, once it ends or that long has passed."""
+        """Returns the output since the last update, once the command ends or `seconds` have passed."""
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self.process.await_result(), seconds)
         result = self.process.poll()
