@@ -20,8 +20,8 @@ function(agentbox_flags target)
     target_link_options(${target} PRIVATE LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro,-z,now)
 endfunction()
 
-# Only for GCC, which reads the headers afresh if a target's flags differ; Clang would refuse. And not under a
-# compiler cache, which by default stores nothing that used a precompiled header.
+# Precompile headers only with GCC, which rereads the headers if a target's flags differ; Clang would refuse.
+# Do not precompile under ccache, which by default stores nothing that used a precompiled header.
 if(AGENTBOX_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS
    AND NOT "${CMAKE_CXX_COMPILER_LAUNCHER};${CMAKE_CXX_COMPILER}" MATCHES ccache)
     set(AGENTBOX_PRECOMPILES ON)
@@ -33,7 +33,7 @@ function(agentbox_precompiled name optimization)
     if(NOT AGENTBOX_PRECOMPILES)
         return()
     endif()
-    # Only the very compiler that made it can read it, and an upgrade leaves no newer file to tell the build so.
+    # A precompiled header is specific to its compiler. Embed the version, so an upgrade rebuilds it.
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} --version OUTPUT_VARIABLE compiler)
     set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
     file(CONFIGURE OUTPUT ${stem}.hpp CONTENT "/* ${compiler} */")

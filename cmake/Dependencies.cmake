@@ -11,7 +11,7 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
     pkg_check_modules(sqlite QUIET sqlite3) # Likewise: it is loaded for a store of agents.
 endif()
-if(re2_FOUND) # It asks for an older standard than ours.
+if(re2_FOUND)  # RE2's flags ask for an older C++ standard than ours.
     set_target_properties(PkgConfig::re2 PROPERTIES INTERFACE_COMPILE_OPTIONS "")
 endif()
 foreach(package Boost fmt tomlplusplus nlohmann_json CLI11)
@@ -37,7 +37,7 @@ if(missing)
                         "  sudo apt-get install${missing}")
 endif()
 
-# Only its declarations: sys/format.cpp compiles the rest.
+# Only fmt's declarations: sys/format.cpp compiles the rest.
 add_library(agentbox_fmt INTERFACE)
 target_include_directories(agentbox_fmt SYSTEM INTERFACE
     $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)

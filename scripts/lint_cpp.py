@@ -71,7 +71,7 @@ def targets_of(build: Path, files: set[Path]) -> list[Batch]:
 
 
 def can_share_a_run(one: Batch, other: Batch) -> bool:
-    """Only if neither would hide a fault of the other."""
+    """Whether two batches can be linted together without one hiding a fault of the other."""
 
     def kind(batch: Batch) -> object:
         settings = next(each for each in min(batch.sources).parents if (each / ".clang-tidy").exists())
@@ -108,7 +108,7 @@ def joined_source(batch: Batch) -> str:
 
 
 def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Path]:
-    """Gives each library one header with all that `text` includes of it, and leads those includes there."""
+    """Gives each library one header with all that `text` includes of it, and redirects those includes."""
     for library in LIBRARIES:
         named = dict.fromkeys(re.findall(rf"^#include <({library}/.*)>", text, re.MULTILINE))
         # An #if may skip an include.
@@ -125,7 +125,7 @@ def gather_libraries(text: str, headers: set[Path], folder: Path) -> Iterator[Pa
 
 
 def module_map(batch: Batch, folder: Path) -> str:
-    """Clang reads any other header, such as one of the C library, again for each file."""
+    """Returns Clang's module map. Headers not in it, such as the C library's, are reread for each file."""
     standard = sorted(path for path in batch.headers if not path.suffix)
     ours = sorted(batch.own_headers())
     text = batch.text() + "".join(path.read_text() for path in ours)
@@ -141,7 +141,7 @@ def passes_joined(batch: Batch) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "joined.cpp")).write_text(joined_source(batch))
         (modules := Path(folder, "joined.modulemap")).write_text(module_map(batch, Path(folder)))
-        # It is shown beside the files, so that their .clang-tidy applies.
+        # A VFS overlay puts the joined source beside the files, so that their .clang-tidy applies.
         shown = min(batch.sources).with_name(source.name)
         entry = {"type": "file", "name": str(shown), "external-contents": str(source)}
         overlay = {"version": 0, "use-external-names": False, "roots": [entry]}

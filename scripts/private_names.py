@@ -8,13 +8,13 @@ from pathlib import Path
 
 
 def code_of(source: str) -> str:
-    """Without its strings, characters and comments."""
+    """Returns the source without its string literals, character literals and comments."""
     others = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\])'|//[^\n]*"""
     return re.sub(others, "", source, flags=re.DOTALL)
 
 
 def declared_names(source: str) -> set[str]:
-    """Those outside any class or function. clang-format starts each such declaration in the first column."""
+    """Returns the names at namespace scope. clang-format starts each such declaration in the first column."""
     types = r"^(?:struct|class|enum class|enum) (\w+)"
     others = r"^(?!using |namespace |template |static_assert)[\w\[][^=({\n]*?[ *&](\w+)(?:\[\w*\])? ?[=({;]"
     found = re.findall(f"{types}|{others}", code_of(source), re.MULTILINE)
