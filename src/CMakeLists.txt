@@ -24,7 +24,7 @@ agentbox_layer(launcher base/launcher USES agentbox_protocol ${CMAKE_DL_LIBS})
 agentbox_layer(schema model/schema USES agentbox_headers)
 agentbox_layer(violations model/violations OPTIONS HOT USES agentbox_schema agentbox_protocol agentbox_net)
 agentbox_layer(egress model/egress OPTIONS HOT USES agentbox_violations)
-agentbox_layer(policy model/policy OPTIONS TOGETHER "parse reader" "write explain"
+agentbox_layer(policy model/policy OPTIONS TOGETHER "parse reader" write
     USES agentbox_egress agentbox_toml nlohmann_json::nlohmann_json)
 agentbox_layer(calls model/job model/result USES agentbox_policy)
 

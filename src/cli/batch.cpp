@@ -6,8 +6,6 @@
 #include <chrono>
 #include <deque>
 #include <functional>
-#include <optional>
-#include <string>
 #include <utility>
 
 #include <fmt/format.h>

@@ -12,8 +12,7 @@
 #include <agentbox/grants.hpp>
 #include <agentbox/result.hpp>
 
-#include "cli/line_reader.hpp"
-#include "cli/open_file.hpp"
+#include "cli/files.hpp"
 
 namespace agentbox::cli {
 

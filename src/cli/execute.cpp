@@ -8,9 +8,10 @@
 #include <csignal>
 #include <ranges>
 
-#include <fmt/core.h>
-
 #include <agentbox/agentbox.hpp>
+
+#include <fmt/core.h>
+#include <boost/core/noncopyable.hpp>
 
 #include "cli/kept_work.hpp"
 #include "cli/signals.hpp"
@@ -156,17 +157,13 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
 namespace {
 
 /// Puts the user's terminal in raw mode for its lifetime, so that every key goes to the cell's terminal.
-class RawMode {
+class RawMode : boost::noncopyable {
 public:
     explicit RawMode(bool wanted) : is_on_{wanted && ::tcgetattr(STDIN_FILENO, &before_) == 0} {
         termios raw = before_;
         ::cfmakeraw(&raw);
         if (is_on_) ::tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
     }
-    RawMode(const RawMode&) = delete;
-    RawMode& operator=(const RawMode&) = delete;
-    RawMode(RawMode&&) = delete;
-    RawMode& operator=(RawMode&&) = delete;
 
     /// Unread input is dropped: it was meant for the cell, and the user's own shell would run it.
     ~RawMode() {

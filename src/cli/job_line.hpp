@@ -5,7 +5,7 @@
 
 #include <agentbox/job.hpp>
 
-#include "cli/line_reader.hpp"
+#include "cli/files.hpp"
 
 // Parses a batch's input, which has one job in JSON on each line.
 namespace agentbox::cli {

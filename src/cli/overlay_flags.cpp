@@ -6,8 +6,8 @@
 #include <CLI/CLI.hpp>
 #include <agentbox/error.hpp>
 
+#include "cli/files.hpp"
 #include "cli/kept_work.hpp"
-#include "cli/open_file.hpp"
 #include "cli/recording_flags.hpp"
 #include "cli/streams.hpp"
 

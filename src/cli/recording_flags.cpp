@@ -9,7 +9,6 @@
 #include <CLI/CLI.hpp>
 
 #include <agentbox/error.hpp>
-#include <agentbox/sandbox.hpp>
 
 #include "cli/streams.hpp"
 

@@ -9,6 +9,8 @@
 
 #include <agentbox/call.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "cli/terminal_filter.hpp"
 
 namespace agentbox::cli {
@@ -18,13 +20,9 @@ namespace agentbox::cli {
 bool write_to(int fd, std::string_view bytes);
 
 /// Passes on one of a program's streams, a piece at a time.
-class OutputStream {
+class OutputStream : boost::noncopyable {
 public:
     explicit OutputStream(int fd, TerminalFilter::Keys keys = TerminalFilter::Keys::not_read);
-    OutputStream(const OutputStream&) = delete;
-    OutputStream& operator=(const OutputStream&) = delete;
-    OutputStream(OutputStream&&) = delete;
-    OutputStream& operator=(OutputStream&&) = delete;
 
     /// Leaves a terminal in its usual modes.
     ~OutputStream();
@@ -59,13 +57,9 @@ void take_input_if_a_file(Job& job);
 
 /// Forwards standard input to a call, on a thread of its own. If the input cannot be read, the call is
 /// cancelled, since the program would mistake a part of its input for the whole.
-class InputForwarder {
+class InputForwarder : boost::noncopyable {
 public:
     explicit InputForwarder(Call& call);
-    InputForwarder(const InputForwarder&) = delete;
-    InputForwarder& operator=(const InputForwarder&) = delete;
-    InputForwarder(InputForwarder&&) = delete;
-    InputForwarder& operator=(InputForwarder&&) = delete;
     ~InputForwarder();
 
     /// Empty unless the input could not be read.

@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 
 #include <algorithm>
-#include <vector>
 
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <optional>
@@ -44,22 +46,29 @@ struct QuotaPlan {
     AGENTBOX_FIELDS(tenant, cpus, memory, tasks)
 };
 
+struct Rlimit {
+    int resource = 0;
+    std::uint64_t value = 0;
+    std::string name;  ///< For an error.
+    AGENTBOX_FIELDS(resource, value, name)
+};
+
 struct LimitPlan {
     std::optional<std::uint64_t> cpu_nanoseconds;
     std::optional<double> cpus;
     std::optional<std::uint64_t> memory;
     std::optional<std::uint64_t> disk;
     std::optional<std::uint64_t> disk_io;
-    std::optional<std::uint64_t> tasks;  ///< The policy's processes, and init.
-    std::optional<std::uint64_t> open_files;
-    std::optional<std::uint64_t> stack;  ///< If unset, the host's own limit stays.
+    std::optional<std::uint64_t> tasks;   ///< The policy's processes, and init.
+    std::vector<Rlimit> program_rlimits;  ///< The worker sets these just before the program starts.
+    std::optional<std::uint64_t> stack;   ///< If unset, the host's own limit stays.
     bool require_cgroups = false;
     std::string cgroup;
     bool move_to_leaf = false;
     std::string runtime_folder;  ///< The host's $XDG_RUNTIME_DIR.
     std::optional<QuotaPlan> quota;
-    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, open_files, stack, require_cgroups,
-                    cgroup, move_to_leaf, runtime_folder, quota)
+    AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, program_rlimits, stack,
+                    require_cgroups, cgroup, move_to_leaf, runtime_folder, quota)
 };
 
 /// For a cell with no namespaces, which sees the host's own paths.
@@ -193,8 +202,10 @@ struct CellPlan {
     /// last, which shells keep for themselves. A low limit has none, since the worker needs the first few
     /// descriptors before init can answer.
     [[nodiscard]] std::optional<int> sentinel_descriptor() const {
-        if (!observe.enabled || limits.open_files.value_or(0) < 32) return std::nullopt;
-        return static_cast<int>(limits.open_files.value_or(0)) - 2;
+        const auto open_files = std::ranges::find(limits.program_rlimits, RLIMIT_NOFILE, &Rlimit::resource);
+        if (!observe.enabled || open_files == limits.program_rlimits.end() || open_files->value < 32)
+            return std::nullopt;
+        return static_cast<int>(open_files->value) - 2;
     }
 };
 

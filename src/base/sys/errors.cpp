@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 
 namespace agentbox::sys {

@@ -8,7 +8,6 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/staging.hpp"
 #include "base/sys/text.hpp"
 #include "base/sys/tree.hpp"
 

@@ -4,18 +4,32 @@
 
 #include <functional>
 #include <map>
+#include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/fd.hpp"
+#include "base/sys/format.hpp"
 
 namespace agentbox::sys {
+
+/// Starts the name of a file or folder that holds contents which are not in place yet. No such name is among
+/// the files that a cell returns.
+inline constexpr std::string_view staging_prefix = ".agentbox-staging-";
+
+inline std::string random_staging_name() {
+    std::random_device random;
+    return sys::format("{}{:08x}{:08x}", staging_prefix, random(), random());
+}
 
 /// Changes to the files under a folder, which are all undone unless commit() is reached. It follows no link.
 ///
 /// New contents wait in a staging folder, and what they replace goes there, so each change is a rename. If
 /// the process is killed, that folder stays, and its file `names` says which path each of the others is for.
-class FileTransaction {
+class FileTransaction : boost::noncopyable {
 public:
     /// A name in a staging folder.
     struct Slot {
@@ -26,10 +40,6 @@ public:
     /// `top` must outlive this. A later transaction with the same `staging_name` clears away what this one
     /// leaves.
     FileTransaction(int top, std::string staging_name);
-    FileTransaction(const FileTransaction&) = delete;
-    FileTransaction& operator=(const FileTransaction&) = delete;
-    FileTransaction(FileTransaction&&) = delete;
-    FileTransaction& operator=(FileTransaction&&) = delete;
     ~FileTransaction();
 
     /// An unused name on the same mount as `path`.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/sys/check.hpp"
-
 namespace agentbox::sys {
 namespace {
 

@@ -5,8 +5,10 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "base/sys/fd.hpp"
@@ -45,5 +47,16 @@ void set_signal(int signal, sighandler_t disposition);
 void change_signal_mask(int how, const sigset_t& signals);
 void block_all_signals();
 void unblock_all_signals();
+
+/// Starts a thread with all signals blocked, since the host's signals must go to its own threads.
+template <class Body>
+std::thread thread_without_signals(Body body) {
+    sigset_t before;
+    ::pthread_sigmask(SIG_SETMASK, nullptr, &before);
+    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore{
+        &before, [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); }};
+    sys::block_all_signals();
+    return std::thread{std::move(body)};
+}
 
 }  // namespace agentbox::sys

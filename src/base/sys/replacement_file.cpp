@@ -7,8 +7,8 @@
 
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/staging.hpp"
 
 namespace agentbox::sys {
 namespace {

@@ -4,20 +4,18 @@
 
 #include <string>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/fd.hpp"
 
 namespace agentbox::sys {
 
 /// New contents for a path. They are written beside it, and take its place only at commit(), so a failure
 /// leaves the old file. Links are followed. A pipe or device has nothing to keep, and is written directly.
-class ReplacementFile {
+class ReplacementFile : boost::noncopyable {
 public:
     /// `mode` is for a path that does not exist yet. `flags` are added when a pipe or device is opened.
     ReplacementFile(const std::string& path, mode_t mode, int flags = 0);
-    ReplacementFile(const ReplacementFile&) = delete;
-    ReplacementFile& operator=(const ReplacementFile&) = delete;
-    ReplacementFile(ReplacementFile&&) = delete;
-    ReplacementFile& operator=(ReplacementFile&&) = delete;
     ~ReplacementFile();
 
     [[nodiscard]] int fd() const { return file_.get(); }

@@ -5,9 +5,12 @@
 #include <charconv>
 #include <cstring>
 
-#include <boost/locale/encoding_utf.hpp>
-
 #include <agentbox/error.hpp>
+
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
+#include <boost/locale/encoding_utf.hpp>
 
 #include "base/sys/format.hpp"
 
@@ -187,6 +190,26 @@ std::optional<std::string> from_hex(std::string_view text) {
     std::string bytes;
     for (; !text.empty(); text.remove_prefix(2))
         bytes += static_cast<char>((value(text[0]) * 16) + value(text[1]));
+    return bytes;
+}
+
+namespace iterators = boost::archive::iterators;
+
+std::string to_base64(std::string_view bytes) {
+    using Encoder = iterators::base64_from_binary<iterators::transform_width<const char*, 6, 8>>;
+    std::string text((bytes.size() + 2) / 3 * 4, '=');
+    std::copy(Encoder{bytes.data()}, Encoder{bytes.data() + bytes.size()}, text.begin());
+    return text;
+}
+
+std::string from_base64(std::string_view text) {
+    using Decoder = iterators::transform_width<iterators::binary_from_base64<const char*>, 8, 6>;
+    const auto is_digit = [](char letter) {
+        return (letter >= 'A' && letter <= 'Z') || (letter >= 'a' && letter <= 'z') ||
+               (letter >= '/' && letter <= '9') || letter == '+';
+    };
+    std::string bytes((std::ranges::find_if_not(text, is_digit) - text.begin()) * 6 / 8, '\0');
+    std::copy_n(Decoder{text.data()}, bytes.size(), bytes.begin());
     return bytes;
 }
 

@@ -42,4 +42,9 @@ std::string to_hex(std::string_view bytes);
 /// Accepts only what to_hex writes: pairs of lower-case digits.
 std::optional<std::string> from_hex(std::string_view text);
 
+std::string to_base64(std::string_view bytes);
+
+/// Decodes up to the first character that is not base64. Padding is optional.
+std::string from_base64(std::string_view text);
+
 }  // namespace agentbox::sys

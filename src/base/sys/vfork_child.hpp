@@ -6,18 +6,16 @@
 #include <atomic>
 #include <functional>
 
+#include <boost/core/noncopyable.hpp>
+
 namespace agentbox::sys {
 
 /// A child that shares this process's memory until it calls exec, as after vfork, but can let its parent run
 /// before then. The two never run at once, so they can share the heap. The caller must have one thread.
-class VforkChild {
+class VforkChild : boost::noncopyable {
 public:
     /// Returns once the child has yielded, called exec or ended.
     explicit VforkChild(std::function<void(VforkChild&)> body);
-    VforkChild(const VforkChild&) = delete;
-    VforkChild& operator=(const VforkChild&) = delete;
-    VforkChild(VforkChild&&) = delete;
-    VforkChild& operator=(VforkChild&&) = delete;
 
     /// Kills a child that is still waiting.
     ~VforkChild();

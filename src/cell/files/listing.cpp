@@ -11,8 +11,8 @@
 #include <agentbox/job.hpp>
 
 #include "base/sys/file.hpp"
+#include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/staging.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/program.hpp"
 

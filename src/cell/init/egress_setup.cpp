@@ -9,7 +9,6 @@
 
 #include "base/net/address.hpp"
 #include "base/protocol/layout.hpp"
-#include "base/protocol/proxy_messages.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"

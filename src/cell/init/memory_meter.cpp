@@ -11,24 +11,19 @@
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/sysinfo.h>
-#include <sys/types.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <functional>
-#include <set>
 
 #include <netlink/attr.h>
 #include <netlink/msg.h>
 
 #include "base/protocol/layout.hpp"
-#include "base/sys/fd.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/processes.hpp"
 
 namespace agentbox::cell {
 namespace {

@@ -1,7 +1,6 @@
 #include "cell/init/processes.hpp"
 
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -8,7 +8,7 @@
 
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
-#include "cell/walls/scope.hpp"
+#include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell {
 namespace {

@@ -2,9 +2,10 @@
 
 #include <optional>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/input_file.hpp"
-#include "cell/files/file_receiver.hpp"
-#include "cell/files/file_sender.hpp"
+#include "cell/files/file_transfer.hpp"
 #include "cell/init/cell_context.hpp"
 #include "cell/init/streams.hpp"
 
@@ -15,13 +16,9 @@ namespace agentbox::cell {
 ///
 /// A single call, a session and each step of a session have one each. They differ only in the private virtual
 /// functions, which say how the program is started, how its end is noticed, and what is killed and returned.
-class Supervisor {
+class Supervisor : boost::noncopyable {
 public:
     Supervisor(const CellContext& cell, protocol::ChannelFromCell& host) : cell_{cell}, host_{host} {}
-    Supervisor(const Supervisor&) = delete;
-    Supervisor& operator=(const Supervisor&) = delete;
-    Supervisor(Supervisor&&) = delete;
-    Supervisor& operator=(Supervisor&&) = delete;
     virtual ~Supervisor() = default;
 
     /// The event loop, for the supervisor of a whole cell. However it ends, every other process is killed.

@@ -7,9 +7,8 @@
 
 #include "base/sys/check.hpp"
 #include "base/sys/process.hpp"
-#include "cell/init/init.hpp"
 #include "cell/walls/confine.hpp"
-#include "cell/walls/scope.hpp"
+#include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell {
 namespace {

@@ -10,7 +10,6 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "cell/walls/confine.hpp"
-#include "cell/walls/landlock.hpp"
 #include "cell/walls/privileges.hpp"
 
 namespace agentbox::cell {
@@ -63,7 +62,8 @@ void Worker::apply_start(const protocol::Start& start) {
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
     if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
-    if (const auto most = plan_.limits.open_files) set_rlimit(RLIMIT_NOFILE, *most, "open files");
+    for (const auto& [resource, value, name] : plan_.limits.program_rlimits)
+        set_rlimit(resource, value, name.c_str());
 }
 
 void Worker::await_input_file() {

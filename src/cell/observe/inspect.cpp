@@ -12,9 +12,7 @@
 #include <array>
 #include <cerrno>
 #include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "base/net/address.hpp"
 #include "base/sys/check.hpp"
@@ -23,7 +21,6 @@
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/streams.hpp"
-#include "model/violations/judge.hpp"
 #include "model/violations/path_calls.hpp"
 
 namespace agentbox::cell {

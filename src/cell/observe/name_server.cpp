@@ -5,7 +5,6 @@
 
 #include <array>
 
-#include "base/net/dns.hpp"
 #include "base/sys/check.hpp"
 
 namespace agentbox::cell {

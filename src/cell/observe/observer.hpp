@@ -1,27 +1,49 @@
 #pragma once
 
+#include <cstdint>
+#include <set>
 #include <string>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/cell_messages.hpp"
+#include "base/protocol/plan.hpp"
 #include "base/sys/poll_set.hpp"
 #include "cell/init/cell_context.hpp"
 #include "cell/observe/inspect.hpp"
 #include "cell/observe/name_server.hpp"
-#include "cell/observe/thread_stacks.hpp"
-#include "model/violations/attempt_counter.hpp"
+#include "cell/observe/notification.hpp"
+#include "model/violations/rules.hpp"
 
 namespace agentbox::cell {
 
+/// Keeps threads' stacks at their usual size, although the main stack may grow within `limits.memory`.
+///
+/// glibc reads the limit on the stack as a program starts, and reserves that much for each thread. A program
+/// that limits its own address space could then start none. So that first reading gives the usual limit.
+class ThreadStacks {
+public:
+    ThreadStacks(const protocol::CellPlan& plan, int proc) : plan_{plan}, proc_{proc} {}
+
+    /// Answers a prlimit64 that only reads the caller's limit on the stack.
+    void answer(const Notification& notification);
+
+private:
+    bool is_first_reading(pid_t thread);
+
+    const protocol::CellPlan& plan_;
+    int proc_;
+
+    /// The stack addresses of the programs seen so far. An address is new at each exec, and the same in a
+    /// fork.
+    std::set<std::uint64_t> started_;
+};
+
 /// Answers the calls that the program's filter hands to init, and tells the host of each violation.
-class Observer {
+class Observer : boost::noncopyable {
 public:
     /// The references must outlive this.
     Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
-    Observer(const Observer&) = delete;
-    Observer& operator=(const Observer&) = delete;
-    Observer(Observer&&) = delete;
-    Observer& operator=(Observer&&) = delete;
-    ~Observer() = default;
 
     void watch(sys::PollSet& events);
 

@@ -18,7 +18,6 @@
 #include "base/sys/text.hpp"
 #include "cell/init/processes.hpp"
 #include "cell/init/streams.hpp"
-#include "cell/observe/stopped_thread.hpp"
 
 namespace agentbox::cell {
 namespace {

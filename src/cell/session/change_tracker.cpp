@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <set>
-#include <string>
 
 #include <boost/container_hash/hash.hpp>
 

@@ -8,7 +8,7 @@
 
 #include "base/sys/file.hpp"
 #include "cell/session/file_operations.hpp"
-#include "cell/walls/scope.hpp"
+#include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell::session {
 

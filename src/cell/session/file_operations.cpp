@@ -19,7 +19,6 @@
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/replacement_file.hpp"
-#include "base/sys/staging.hpp"
 #include "base/sys/text.hpp"
 #include "base/sys/tree.hpp"
 

@@ -20,7 +20,6 @@
 #include "cell/walls/landlock.hpp"
 #include "cell/walls/loopback.hpp"
 #include "cell/walls/privileges.hpp"
-#include "cell/walls/scope.hpp"
 
 namespace agentbox::cell {
 namespace {

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/fd.hpp"
 
 // The files of a log: the current one, and rotated parts that are named for their last record.
@@ -15,15 +17,11 @@ std::string part_name(const std::string& log, std::uint64_t last_seq);
 std::vector<std::string> rotated_parts(const std::string& log);
 
 /// The log's current file, locked against other processes and threads. Failures throw system_error.
-class LockedFile {
+class LockedFile : boost::noncopyable {
 public:
     enum class Use : bool { read, append };
 
     LockedFile(const std::string& path, Use use);
-    LockedFile(const LockedFile&) = delete;
-    LockedFile& operator=(const LockedFile&) = delete;
-    LockedFile(LockedFile&&) = delete;
-    LockedFile& operator=(LockedFile&&) = delete;
     ~LockedFile();
 
     [[nodiscard]] int fd() const { return fd_.get(); }

@@ -5,7 +5,6 @@
 
 #include <agentbox/error.hpp>
 
-#include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"

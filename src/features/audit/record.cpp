@@ -1,7 +1,6 @@
 #include "features/audit/record.hpp"
 
 #include "base/crypto/crypto.hpp"
-#include "base/sys/base64.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 

@@ -8,7 +8,6 @@
 #include "base/sys/text.hpp"
 #include "features/audit/reader.hpp"
 #include "features/audit/writer.hpp"
-#include "model/policy/checks.hpp"
 
 namespace agentbox::audit {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "features/audit/files.hpp"
-#include "model/policy/checks.hpp"
+#include "features/audit/record.hpp"
 
 namespace agentbox::audit {
 namespace {
@@ -177,6 +177,21 @@ std::string timestamp(Moment time) {
     return sys::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int{date.year()}, unsigned{date.month()},
                        unsigned{date.day()}, clock.hours().count(), clock.minutes().count(),
                        clock.seconds().count(), clock.subseconds().count());
+}
+
+bool try_record_delivery(const Writer& log, const protocol::Incident& incident, std::string_view to,
+                         int tries, const std::string& error) {
+    try {
+        log.append("delivery", dump({{"call_id", incident.call},
+                                     {"incident", incident.id},
+                                     {"to", to},
+                                     {"delivered", error.empty()},
+                                     {"tries", tries},
+                                     {"error", error}}));
+        return true;
+    } catch (const HostError&) {
+        return false;
+    }
 }
 
 }  // namespace agentbox::audit

@@ -7,6 +7,7 @@
 
 #include <agentbox/recording.hpp>
 
+#include "base/protocol/alert_messages.hpp"
 #include "features/audit/seal.hpp"
 
 namespace agentbox::audit {
@@ -42,5 +43,10 @@ Moment now();
 
 /// Formats a time as records have it: in UTC, to the millisecond.
 std::string timestamp(Moment time = now());
+
+/// Records how an incident's delivery ended. An empty `error` means that it arrived. Returns false if the log
+/// could not be written; the next call will report that.
+bool try_record_delivery(const Writer& log, const protocol::Incident& incident, std::string_view to,
+                         int tries, const std::string& error);
 
 }  // namespace agentbox::audit

@@ -19,7 +19,6 @@
 #include "base/sys/text.hpp"
 #include "features/images/unpack_output.hpp"
 #include "levels/cache.hpp"
-#include "model/policy/checks.hpp"
 
 namespace agentbox::images {
 namespace {

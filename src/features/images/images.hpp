@@ -2,7 +2,7 @@
 
 #include <agentbox/policy.hpp>
 
-#include "levels/root/image_root.hpp"
+#include "levels/root/runtimes.hpp"
 
 namespace agentbox::images {
 

@@ -12,14 +12,11 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "features/languages/source_inspection.hpp"
-#include "levels/root/base_root.hpp"
 #include "levels/root/compile.hpp"
 #include "levels/root/discovery.hpp"
-#include "levels/root/installation.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/language_table.hpp"
 #include "model/policy/network.hpp"
-#include "model/policy/read_path.hpp"
 
 namespace agentbox::languages {
 namespace {

@@ -10,7 +10,7 @@
 #include <agentbox/job.hpp>
 #include <agentbox/policy.hpp>
 
-#include "levels/root/image_root.hpp"
+#include "levels/root/runtimes.hpp"
 
 namespace agentbox::languages {
 

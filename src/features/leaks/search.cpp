@@ -1,11 +1,6 @@
 #include "features/leaks/search.hpp"
 
-#include <algorithm>
-#include <cstring>
-
 #include <agentbox/units.hpp>
-
-#include "features/leaks/decoding.hpp"
 
 namespace agentbox::egress {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "features/leaks/inflater.hpp"
+#include "features/leaks/decoding.hpp"
 #include "features/leaks/patterns.hpp"
-#include "features/masking/masking.hpp"
+#include "features/masking/redaction.hpp"
 
 namespace agentbox::egress {
 

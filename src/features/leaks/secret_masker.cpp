@@ -6,10 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/sys/base64.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "features/masking/masking.hpp"
+#include "features/masking/redaction.hpp"
 
 namespace agentbox::egress {
 namespace {

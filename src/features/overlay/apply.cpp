@@ -7,7 +7,6 @@
 #include <agentbox/changes.hpp>
 
 #include "base/protocol/hide_patterns.hpp"
-#include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_times.hpp"

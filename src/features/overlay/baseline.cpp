@@ -12,7 +12,6 @@
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
-#include "features/overlay/host_file.hpp"
 
 namespace agentbox {
 namespace overlay {

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <set>
 
 #include <boost/container_hash/hash.hpp>
@@ -12,9 +11,9 @@
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/replacement_file.hpp"
-#include "base/sys/staging.hpp"
 #include "model/policy/checks.hpp"
 
 namespace agentbox::overlay {

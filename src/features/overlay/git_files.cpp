@@ -5,9 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <stdexcept>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include <agentbox/units.hpp>
 

@@ -1,7 +1,6 @@
 #include "features/scan/judge.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/protocol/layout.hpp"
 #include "base/sys/errors.hpp"

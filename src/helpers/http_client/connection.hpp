@@ -10,8 +10,9 @@
 
 #include <boost/asio/buffer.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/core/noncopyable.hpp>
 
-#include "model/policy/url.hpp"
+#include "model/policy/network.hpp"
 
 namespace boost::asio::ssl {
 class context;  // NOLINT(readability-identifier-naming)
@@ -51,16 +52,12 @@ Tls tls_for(const policy::Url& url, const std::string& ca);
 
 /// An Asio stream to a server, with TLS if its URL asks for that. It is one type for both, and passes on one
 /// type of handler, since each pairing of stream and handler takes seconds to compile.
-class Connection {
+class Connection : boost::noncopyable {
 public:
     using executor_type = asio::io_context::executor_type;  // NOLINT(readability-identifier-naming)
 
     /// Connects, or throws HostError.
     Connection(BlockingRunner& runner, const policy::Url& url, const Tls& tls);
-    Connection(const Connection&) = delete;
-    Connection& operator=(const Connection&) = delete;
-    Connection(Connection&&) = delete;
-    Connection& operator=(Connection&&) = delete;
     ~Connection();
 
     [[nodiscard]] executor_type get_executor() const { return executor_; }

@@ -14,7 +14,6 @@
 #include "base/net/dns.hpp"
 #include "base/protocol/layout.hpp"
 #include "helpers/proxy/connection.hpp"
-#include "helpers/proxy/proxy_state.hpp"
 #include "helpers/proxy/tls.hpp"
 #include "model/violations/judge.hpp"
 #include "model/violations/rules.hpp"

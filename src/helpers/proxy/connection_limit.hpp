@@ -6,6 +6,8 @@
 #include <mutex>
 #include <optional>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "helpers/proxy/stream.hpp"
 
 namespace agentbox::egress {
@@ -17,15 +19,11 @@ public:
     explicit ConnectionLimit(std::uint64_t count) : free_{count} {}
 
     /// One connection's right to connect to a server. Only that connection's thread uses it.
-    class Permit {
+    class Permit : boost::noncopyable {
     public:
         /// Between keep_idle() and resume(), another thread may close `server`.
         Permit(ConnectionLimit& connection_limit, std::unique_ptr<Stream>& server)
             : limit_{connection_limit}, server_{server} {}
-        Permit(const Permit&) = delete;
-        Permit& operator=(const Permit&) = delete;
-        Permit(Permit&&) = delete;
-        Permit& operator=(Permit&&) = delete;
         ~Permit() { release(); }
 
         /// Waits until the permit is granted. Throws Abandoned.

@@ -8,7 +8,7 @@
 
 #include "features/leaks/search.hpp"
 #include "helpers/proxy/errors.hpp"
-#include "helpers/proxy/http/aws_chunks.hpp"
+#include "helpers/proxy/http/reader.hpp"
 
 namespace agentbox::egress {
 

@@ -2,7 +2,6 @@
 
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "features/leaks/search.hpp"
 #include "model/violations/rules.hpp"
 
 namespace agentbox::egress {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <mutex>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/proxy_messages.hpp"
 #include "features/leaks/search.hpp"
 #include "helpers/proxy/connection_limit.hpp"
@@ -76,13 +78,9 @@ private:
 };
 
 /// The record of one request. It is sent to the host once: by send(), or else on destruction.
-class RequestRecord {
+class RequestRecord : boost::noncopyable {
 public:
     RequestRecord(ProxyState& state, const Destination& to, std::string protocol);
-    RequestRecord(const RequestRecord&) = delete;
-    RequestRecord& operator=(const RequestRecord&) = delete;
-    RequestRecord(RequestRecord&&) = delete;
-    RequestRecord& operator=(RequestRecord&&) = delete;
     ~RequestRecord();
 
     /// Records why the request failed. A refusal is also reported as a violation.

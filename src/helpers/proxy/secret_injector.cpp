@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/sys/base64.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "features/leaks/secret_masker.hpp"

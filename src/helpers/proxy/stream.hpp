@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "base/sys/poll_set.hpp"
-#include "base/sys/wakeup.hpp"
 
 namespace agentbox::egress {
 

@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "base/sys/base64.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/text.hpp"
 #include "helpers/proxy/http/reader.hpp"
 
 namespace agentbox::egress {

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/spawner_messages.hpp"
 #include "base/sys/process.hpp"
 #include "levels/container/level.hpp"
@@ -9,13 +11,9 @@
 namespace agentbox::levels {
 
 /// The spawner's handle on a template: an unprivileged process that cells are cloned from, and die with.
-class TemplateProcess {
+class TemplateProcess : boost::noncopyable {
 public:
     TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Level& level, int cgroup);
-    TemplateProcess(const TemplateProcess&) = delete;
-    TemplateProcess& operator=(const TemplateProcess&) = delete;
-    TemplateProcess(TemplateProcess&&) = delete;
-    TemplateProcess& operator=(TemplateProcess&&) = delete;
     ~TemplateProcess();
 
     /// The pipe of its stdout and stderr. It must be read, so that the template never blocks.

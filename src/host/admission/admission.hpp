@@ -1,15 +1,44 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 
+#include <agentbox/grants.hpp>
 #include <agentbox/job_names.hpp>
+
+#include <boost/core/noncopyable.hpp>
 
 #include "features/agents/store.hpp"
 #include "features/scan/code_reader.hpp"
-#include "host/admission/tool_registry.hpp"
 
 namespace agentbox::host {
+
+/// A Sandbox's registered tools, as a lock-free, append-only list, because a fork could inherit a held lock.
+/// The newest entry for a name wins.
+class ToolRegistry : boost::noncopyable {
+public:
+    ~ToolRegistry();
+
+    /// An empty `manifest` unregisters the name.
+    void set(const std::string& name, std::optional<Manifest> manifest);
+
+    /// Throws PolicyError for an unknown name. The manifest lasts as long as the registry.
+    [[nodiscard]] const Manifest& at(const std::string& name) const;
+
+private:
+    struct Node {
+        std::string name;
+        std::optional<Manifest> manifest;
+        const Node* older;
+    };
+
+    [[nodiscard]] const Node* find(const std::string& name) const;
+
+    std::atomic<const Node*> newest_ = nullptr;
+};
 
 /// The results of the checks made on a job before it runs.
 struct Screening {

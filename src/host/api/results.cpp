@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "host/scheduler/backend.hpp"
 #include "host/scheduler/call_channel.hpp"
-#include "host/scheduler/concurrency_limit.hpp"
 
 namespace agentbox {
 namespace {

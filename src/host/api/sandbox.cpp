@@ -1,17 +1,19 @@
-#include <agentbox/sandbox.hpp>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
 
+#include <agentbox/sandbox.hpp>
+
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
-#include "host/planning/program.hpp"
+#include "host/local/local_execution.hpp"
 #include "host/scheduler/dispatcher.hpp"
 #include "host/session/session_impl.hpp"
+#include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
-#include "model/policy/read_path.hpp"
 
 namespace agentbox {
 namespace {
@@ -37,16 +39,12 @@ Options checked(Options options) {
 
 /// Each process has its own dispatcher. A fork leaks the one that it inherits, which has no thread there and
 /// whose cells belong to the parent.
-class Sandbox::State {
+class Sandbox::State : boost::noncopyable {
 public:
     State(const Policy& policy, Isolation level, const Options& options)
         : policy_{policy},
           options_{checked(options)},
           own_backend_{host::plan_backend(policy::for_risk(policy), level, options_)} {}
-    State(const State&) = delete;
-    State& operator=(const State&) = delete;
-    State(State&&) = delete;
-    State& operator=(State&&) = delete;
     ~State() { const std::unique_ptr<host::Dispatcher> own{own_dispatcher()}; }
 
     [[nodiscard]] const Policy& policy() const { return policy_; }

@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include "base/sys/errors.hpp"
-#include "base/sys/text.hpp"
 #include "host/session/session_impl.hpp"
 
 namespace agentbox {

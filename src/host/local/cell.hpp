@@ -5,6 +5,8 @@
 
 #include <agentbox/result.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/spawner_messages.hpp"
 #include "levels/cgroups/meter.hpp"
@@ -14,7 +16,7 @@ namespace agentbox::host {
 class ProxyLink;
 
 /// The host's connection to a cell's init, at any level. Destroying it has the cell killed.
-class Cell {
+class Cell : boost::noncopyable {
 public:
     using ReleaseList = std::vector<protocol::CellId>;
 
@@ -32,10 +34,6 @@ public:
         refused_forks_before = counters->refused_forks();
     }
 
-    Cell(const Cell&) = delete;
-    Cell& operator=(const Cell&) = delete;
-    Cell(Cell&&) = delete;
-    Cell& operator=(Cell&&) = delete;
     ~Cell() {
         if (released_) released_->push_back(id_);
     }

@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/poll_set.hpp"
 #include "host/local/cell.hpp"
 #include "levels/traits.hpp"
@@ -13,13 +15,9 @@
 namespace agentbox::host {
 
 /// A running agentbox-spawner. The destructor waits for it to destroy its cells.
-class SpawnerProcess {
+class SpawnerProcess : boost::noncopyable {
 public:
     explicit SpawnerProcess(const protocol::Plan& plan);
-    SpawnerProcess(const SpawnerProcess&) = delete;
-    SpawnerProcess& operator=(const SpawnerProcess&) = delete;
-    SpawnerProcess(SpawnerProcess&&) = delete;
-    SpawnerProcess& operator=(SpawnerProcess&&) = delete;
     ~SpawnerProcess();
 
     protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> channel{sys::Fd{}, protocol::Peer::trusted};

@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "host/local/cell.hpp"
 #include "host/local/file_inbox.hpp"
 #include "host/local/output_redactor.hpp"
@@ -25,16 +27,12 @@ struct Upload {
 
 /// The host's side of the protocol with init, for one stage. Sends the files and input, enforces the time
 /// limits, and collects the results. The cell's messages may be out of order, oversized or malformed.
-class CellRun {
+class CellRun : boost::noncopyable {
 public:
     /// The references and the uploads' bytes must outlive the run. `redactor` is null if nothing is masked.
     CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::CheckedJob& job,
             std::deque<Upload> uploads, std::unique_ptr<OutputRedactor> redactor, CallChannel& caller,
             ViolationCollector& violations);
-    CellRun(const CellRun&) = delete;
-    CellRun& operator=(const CellRun&) = delete;
-    CellRun(CellRun&&) = delete;
-    CellRun& operator=(CellRun&&) = delete;
     ~CellRun();
 
     /// Checks the deadlines, handles the caller's requests, and sends what it can without blocking.

@@ -8,7 +8,7 @@
 #include <agentbox/job_names.hpp>
 #include <agentbox/sandbox.hpp>
 
-#include "base/launcher/resident_helper.hpp"
+#include "base/launcher/helper_process.hpp"
 #include "base/protocol/proxy_messages.hpp"
 #include "host/local/cell.hpp"
 #include "host/local/output_redactor.hpp"

@@ -11,6 +11,9 @@
 
 namespace agentbox::host {
 
+/// Gives a result its overlay's changes, and makes its list of files agree with them.
+void set_changes(Result& result, Changes changes);
+
 /// Receives the files that a cell sends. Throws ProtocolError for anything an honest init would not send.
 class FileInbox {
 public:

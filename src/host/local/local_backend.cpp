@@ -4,7 +4,6 @@
 #include <atomic>
 
 #include "host/local/local_execution.hpp"
-#include "host/local/local_session.hpp"
 
 namespace agentbox::host {
 namespace {

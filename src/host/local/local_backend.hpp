@@ -47,4 +47,8 @@ private:
     protocol::TemplateReady preloaded_;
 };
 
+/// In local_session.cpp. See Backend::prepare_session.
+PreparedSession prepare_local_session(const LocalBackend& backend, Job& job,
+                                      const std::vector<std::string>& tools);
+
 }  // namespace agentbox::host

@@ -7,16 +7,23 @@
 
 namespace agentbox::host {
 
+/// The recent compilations of one map. Only the thread that reads the map uses it.
+class CompilationCache {
+public:
+    /// Gives the program a recent compilation, if the compiler would see no difference between the two.
+    /// `backend_id` keeps policies and tenants apart.
+    void share(Program& program, const Files& files, std::uint64_t backend_id);
+
+private:
+    std::deque<std::pair<std::string, std::shared_ptr<Compilation>>> recent_;
+};
+
 /// Runs a Program on this host: its compiler if it has one, and then the program. A subclass says where each
 /// stage gets its cell, and what goes in the result.
 class LocalExecution : public Execution {
 public:
     LocalExecution(const LocalBackend& backend, PlannedJob planned,
                    std::shared_ptr<const SecretValues> secrets);
-    LocalExecution(const LocalExecution&) = delete;
-    LocalExecution& operator=(const LocalExecution&) = delete;
-    LocalExecution(LocalExecution&&) = delete;
-    LocalExecution& operator=(LocalExecution&&) = delete;
     ~LocalExecution() override;
 
     [[nodiscard]] std::vector<std::string> secret_values() const override { return secrets_->texts(); }

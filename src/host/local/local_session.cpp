@@ -1,8 +1,6 @@
 // A session on this host is one long call with no program of its own. Each step gets a new socket to that
 // call's cell, and runs the protocol of a single call on it.
 
-#include "host/local/local_session.hpp"
-
 #include "host/local/local_execution.hpp"
 #include "host/session/port_forwarder.hpp"
 

@@ -10,7 +10,6 @@
 #include "features/images/images.hpp"
 #include "features/languages/warm_python.hpp"
 #include "levels/root/compile.hpp"
-#include "levels/wasm/host/module_cache.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
 

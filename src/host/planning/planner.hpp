@@ -2,6 +2,8 @@
 
 #include <agentbox/sandbox.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "features/languages/language_runtimes.hpp"
 #include "host/planning/input_checker.hpp"
 #include "host/planning/program.hpp"
@@ -11,16 +13,11 @@ namespace agentbox::host {
 
 /// Compiles a policy to a cell plan once, and then each job to a Program. A Planner starts no process and is
 /// immutable, so threads and forks share it. Its functions throw PolicyError or HostError.
-class Planner {
+class Planner : boost::noncopyable {
 public:
     /// With a `tenant`, the cells are under that tenant's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::optional<std::string>& tenant = {});
-    Planner(const Planner&) = delete;
-    Planner& operator=(const Planner&) = delete;
-    Planner(Planner&&) = delete;
-    Planner& operator=(Planner&&) = delete;
-    ~Planner() = default;
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] const levels::Traits& level() const { return level_; }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -47,17 +46,6 @@ struct Program {
 struct PlannedJob {
     jobs::CheckedJob job;
     Program program{};
-};
-
-/// The recent compilations of one map. Only the thread that reads the map uses it.
-class CompilationCache {
-public:
-    /// Gives the program a recent compilation, if the compiler would see no difference between the two.
-    /// `backend_id` keeps policies and tenants apart.
-    void share(Program& program, const Files& files, std::uint64_t backend_id);
-
-private:
-    std::deque<std::pair<std::string, std::shared_ptr<Compilation>>> recent_;
 };
 
 }  // namespace agentbox::host

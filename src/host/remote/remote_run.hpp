@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "base/launcher/resident_helper.hpp"
+#include <boost/core/noncopyable.hpp>
+
+#include "base/launcher/helper_process.hpp"
 #include "base/protocol/remote_client_messages.hpp"
 #include "host/remote/reply.hpp"
 #include "host/scheduler/violation_collector.hpp"
@@ -34,15 +36,11 @@ struct RemoteRequest {
 };
 
 /// One request to a server, over its own connection. Closing the connection ends the request on the server.
-class RemoteRun {
+class RemoteRun : boost::noncopyable {
 public:
     /// The references must outlive it.
     RemoteRun(RemoteClient& client, const jobs::CheckedJob& job, RemoteRequest request, CallChannel& caller,
               ViolationCollector& violations);
-    RemoteRun(const RemoteRun&) = delete;
-    RemoteRun& operator=(const RemoteRun&) = delete;
-    RemoteRun(RemoteRun&&) = delete;
-    RemoteRun& operator=(RemoteRun&&) = delete;
     ~RemoteRun();
 
     /// Does all that can be done without waiting, and returns the result once there is one.

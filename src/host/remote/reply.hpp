@@ -6,6 +6,8 @@
 
 #include <agentbox/result.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/named_frame.hpp"
 
 // Parses the replies of agentbox serve. They are untrusted, since a cell may have compromised the server.
@@ -16,14 +18,9 @@ Violation read_violation(std::string_view json);
 NetworkRequest read_request(std::string_view json);
 
 /// Gathers the frames that make up a result, within the policy's limits.
-class ResultBuilder {
+class ResultBuilder : boost::noncopyable {
 public:
     explicit ResultBuilder(const Limits& limits);
-    ResultBuilder(const ResultBuilder&) = delete;
-    ResultBuilder& operator=(const ResultBuilder&) = delete;
-    ResultBuilder(ResultBuilder&&) = delete;
-    ResultBuilder& operator=(ResultBuilder&&) = delete;
-    ~ResultBuilder() = default;
 
     /// Takes bytes off the front of `bytes` until a frame, of any kind, is complete.
     std::optional<protocol::NamedFrame> take_frame(std::string_view& bytes);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,25 +10,41 @@
 
 #include <agentbox/sandbox.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/sys/poll_set.hpp"
 #include "host/scheduler/call_channel.hpp"
 #include "host/scheduler/violation_collector.hpp"
 #include "model/job/checks.hpp"
 
-// The interface between the scheduler and where code runs. host/local and host/remote implement it.
 namespace agentbox::host {
+
+/// Bounds how many calls run at once: those of one map, of one tenant, or in one session's interpreter.
+class ConcurrencyLimit {
+public:
+    explicit ConcurrencyLimit(std::size_t most) : most_{most} {}
+
+    [[nodiscard]] std::size_t most() const { return most_; }
+    [[nodiscard]] bool has_room() const { return running_ < most_; }
+
+    // For the scheduler's thread.
+    void enter() { ++running_; }
+    void leave() { --running_; }
+
+private:
+    std::size_t most_;
+    std::atomic<std::size_t> running_ = 0;
+};
+
+// The interface between the scheduler and where code runs. host/local and host/remote implement it.
 
 class CompilationCache;
 class SessionState;
 
 /// A call, session or step that has been checked and planned. The scheduler drives it to its result.
-class Execution {
+class Execution : boost::noncopyable {
 public:
     explicit Execution(jobs::CheckedJob checked) : job{std::move(checked)} {}
-    Execution(const Execution&) = delete;
-    Execution& operator=(const Execution&) = delete;
-    Execution(Execution&&) = delete;
-    Execution& operator=(Execution&&) = delete;
     virtual ~Execution() = default;
 
     /// A step runs in its session's cell, so it needs no cell or turn of its own.
@@ -63,13 +81,8 @@ struct PreparedSession {
 };
 
 /// Runs the calls that have one policy and one tenant. Construction fails if the backend cannot work.
-class Backend {
+class Backend : boost::noncopyable {
 public:
-    Backend() = default;
-    Backend(const Backend&) = delete;
-    Backend& operator=(const Backend&) = delete;
-    Backend(Backend&&) = delete;
-    Backend& operator=(Backend&&) = delete;
     virtual ~Backend() = default;
 
     // On any thread. These throw PolicyError or HostError, and what they return must not outlive the backend.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/sys/errors.hpp"
-#include "base/sys/text.hpp"
 #include "host/local/local_backend.hpp"
 #include "host/remote/remote_backend.hpp"
 #include "host/scheduler/audit_record_builder.hpp"

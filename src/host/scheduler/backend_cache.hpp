@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "host/scheduler/backend.hpp"
-#include "host/scheduler/concurrency_limit.hpp"
 
 namespace agentbox::host {
 

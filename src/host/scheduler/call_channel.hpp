@@ -14,7 +14,6 @@
 
 #include "base/protocol/cell_messages.hpp"
 #include "base/sys/poll_set.hpp"
-#include "base/sys/wakeup.hpp"
 #include "host/scheduler/output_queue.hpp"
 
 namespace agentbox::host {

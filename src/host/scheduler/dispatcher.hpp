@@ -2,6 +2,8 @@
 
 #include <agentbox/call.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "host/admission/admission.hpp"
 #include "host/scheduler/recorder.hpp"
 #include "host/scheduler/scheduler.hpp"
@@ -32,15 +34,11 @@ struct Submitted {
 
 /// A Sandbox's state in one process. On the caller's thread, the dispatcher admits each job, has a backend
 /// prepare it, records its start, and hands it to the scheduler.
-class Dispatcher {
+class Dispatcher : boost::noncopyable {
 public:
     /// Returns once a first cell has been built and any preloading is done. The references must outlive it.
     Dispatcher(const Policy& ceiling, const BackendStarter& own_backend, const Options& options,
                const ToolRegistry& tools);
-    Dispatcher(const Dispatcher&) = delete;
-    Dispatcher& operator=(const Dispatcher&) = delete;
-    Dispatcher(Dispatcher&&) = delete;
-    Dispatcher& operator=(Dispatcher&&) = delete;
     ~Dispatcher() { close(); }
 
     /// Starts a single call. The calls of one map share the last two arguments.

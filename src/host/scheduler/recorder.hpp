@@ -10,26 +10,43 @@
 
 #include <agentbox/sandbox.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
+#include "base/protocol/alert_messages.hpp"
 #include "features/agents/store.hpp"
 #include "features/audit/writer.hpp"
-#include "host/scheduler/alert_sender.hpp"
 #include "host/scheduler/audit_record_builder.hpp"
 
 namespace agentbox::host {
 
+/// The host's end of agentbox-alerts. The destructor does not wait, since the helper finishes by itself.
+class AlertSender : boost::noncopyable {
+public:
+    /// Throws if a destination could never work.
+    explicit AlertSender(const Options& options);
+    ~AlertSender() { hang_up(); }
+
+    /// Starts another helper if this one is gone or stuck. Throws if that fails too.
+    void hand_over(const protocol::Incident& incident);
+
+private:
+    void start();
+    bool try_send(const protocol::ToAlerts& message);
+    void hang_up();
+
+    protocol::Destinations destinations_;
+    protocol::Channel<protocol::ToAlerts, protocol::FromAlerts> channel_{sys::Fd{}, protocol::Peer::trusted};
+};
+
 /// Writes calls to the audit log, sends incidents to the alert helper, and updates each agent's standing. The
 /// caller's thread writes the start record. The Recorder's own thread does the rest, so that a slow disk
 /// delays no deadline.
-class Recorder {
+class Recorder : boost::noncopyable {
 public:
     /// Null if there is no log, store or place for incidents.
     static std::unique_ptr<Recorder> for_options(const Policy& policy, const Options& options);
 
     Recorder(const Policy& policy, const Options& options);
-    Recorder(const Recorder&) = delete;
-    Recorder& operator=(const Recorder&) = delete;
-    Recorder(Recorder&&) = delete;
-    Recorder& operator=(Recorder&&) = delete;
     ~Recorder() { close(); }
 
     [[nodiscard]] bool has_log() const { return log_.has_value(); }

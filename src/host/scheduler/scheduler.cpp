@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/sys/thread.hpp"
+#include "base/sys/process.hpp"
 #include "model/job/grading.hpp"
 
 namespace agentbox::host {

@@ -5,22 +5,20 @@
 #include <mutex>
 #include <thread>
 
-#include "base/sys/wakeup.hpp"
+#include <boost/core/noncopyable.hpp>
+
+#include "base/sys/poll_set.hpp"
 #include "host/scheduler/backend_cache.hpp"
 
 namespace agentbox::host {
 
 /// One call, session or step, from when it is submitted until its caller has been answered.
-class ScheduledCall {
+class ScheduledCall : boost::noncopyable {
 public:
     /// `limit` is that of its map or its interpreter, or null.
     ScheduledCall(std::shared_ptr<CachedBackend> backend, std::unique_ptr<Execution> execution,
                   std::shared_ptr<CallChannel> caller, std::shared_ptr<ConcurrencyLimit> limit,
                   ViolationCollector violations);
-    ScheduledCall(const ScheduledCall&) = delete;
-    ScheduledCall& operator=(const ScheduledCall&) = delete;
-    ScheduledCall(ScheduledCall&&) = delete;
-    ScheduledCall& operator=(ScheduledCall&&) = delete;
     ~ScheduledCall();
 
     [[nodiscard]] CallChannel& caller() const { return *caller_; }
@@ -45,15 +43,11 @@ private:
 
 /// The one thread that supervises all of a Sandbox's calls in this process. It never waits for any one of
 /// them.
-class Scheduler {
+class Scheduler : boost::noncopyable {
 public:
     /// At most `most_cells` calls and sessions are active at once. When the thread ends, it shuts the
     /// backends and then calls `on_stopped`.
     Scheduler(BackendCache& backends, std::size_t most_cells, std::function<void()> on_stopped);
-    Scheduler(const Scheduler&) = delete;
-    Scheduler& operator=(const Scheduler&) = delete;
-    Scheduler(Scheduler&&) = delete;
-    Scheduler& operator=(Scheduler&&) = delete;
     ~Scheduler();
 
     /// Notify this to make the scheduler's thread run another iteration.

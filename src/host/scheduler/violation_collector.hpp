@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "host/scheduler/call_channel.hpp"
-#include "model/violations/attempt_counter.hpp"
+#include "model/violations/rules.hpp"
 
 namespace agentbox::host {
 

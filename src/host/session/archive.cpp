@@ -11,13 +11,12 @@
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/replacement_file.hpp"
-#include "base/sys/staging.hpp"
-#include "host/planning/record_files.hpp"
+#include "host/planning/input_checker.hpp"
 #include "host/session/saved_overlay.hpp"
 #include "host/session/session_impl.hpp"
-#include "model/policy/checks.hpp"
 
 namespace agentbox {
 namespace {

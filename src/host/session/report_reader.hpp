@@ -6,6 +6,8 @@
 #include <agentbox/job.hpp>
 #include <agentbox/result.hpp>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/named_frame.hpp"
 
 namespace agentbox::host {
@@ -13,15 +15,10 @@ namespace agentbox::host {
 /// Reads what a session's interpreter reports of one step: its value, error, displays and tool calls.
 /// kernel.py lists the frames. The code can write to that stream too, so a fault in it only makes the result
 /// `truncated`.
-class ReportReader {
+class ReportReader : boost::noncopyable {
 public:
     /// `on_tool_call` gets the tool's name, a NUL and its arguments.
     ReportReader(Result& result, const Limits& limits, std::function<void(std::string)> on_tool_call);
-    ReportReader(const ReportReader&) = delete;
-    ReportReader& operator=(const ReportReader&) = delete;
-    ReportReader(ReportReader&&) = delete;
-    ReportReader& operator=(ReportReader&&) = delete;
-    ~ReportReader() = default;
 
     void read(std::string_view bytes);
 

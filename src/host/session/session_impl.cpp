@@ -7,7 +7,7 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
-#include "host/local/overlay_result.hpp"
+#include "host/local/file_inbox.hpp"
 #include "host/session/port_forwarder.hpp"
 #include "model/egress/rule_set.hpp"
 #include "model/policy/write.hpp"

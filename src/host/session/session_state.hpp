@@ -5,11 +5,12 @@
 #include <mutex>
 #include <variant>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/proxy_messages.hpp"
 #include "features/overlay/baseline.hpp"
 #include "host/scheduler/backend.hpp"
-#include "host/scheduler/concurrency_limit.hpp"
 
 namespace agentbox::host {
 
@@ -56,13 +57,8 @@ using StepRequest = std::variant<RunCode, FileOperation, DoNothing, PutFiles, Co
 const char* name_of(protocol::Action file_operation);
 
 /// A backend's side of one session, which its own call and its steps share. Any thread may use it.
-class SessionState {
+class SessionState : boost::noncopyable {
 public:
-    SessionState() = default;
-    SessionState(const SessionState&) = delete;
-    SessionState& operator=(const SessionState&) = delete;
-    SessionState(SessionState&&) = delete;
-    SessionState& operator=(SessionState&&) = delete;
     virtual ~SessionState() = default;
 
     /// Moves the files and expected output out of the job. Throws PolicyError or HostError.

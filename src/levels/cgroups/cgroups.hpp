@@ -8,7 +8,6 @@
 #include "base/protocol/spawner_messages.hpp"
 #include "levels/cgroups/cgroup_plan.hpp"
 #include "levels/cgroups/delegation.hpp"
-#include "levels/cgroups/owned_group.hpp"
 
 namespace agentbox::cgroups {
 

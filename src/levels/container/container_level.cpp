@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <vector>
 
 #include <agentbox/error.hpp>

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/protocol/hide_patterns.hpp"
+#include "base/sys/fd.hpp"
+#include "base/sys/mount.hpp"
 
 namespace agentbox::levels {
 
@@ -22,5 +27,34 @@ bool is_public(unsigned mode);
 
 /// Throws if `errno` is a temporary shortage, which must not be mistaken for a missing file or feature.
 void fail_on_shortage(std::string_view action);
+
+/// Returns the hidden paths in an open folder, without their contents. It follows no link.
+std::vector<std::string> find_hidden(int folder, const protocol::HidePatterns& hiding);
+
+/// Makes `place` an overlay layer of whiteouts, which removes the hidden paths when it is above `folder`.
+void make_mask(const std::string& place, int folder, const std::vector<std::string>& hidden,
+               std::optional<unsigned> owner);
+
+/// Notices where the spawner's mounts have fallen behind the host's. The kernel passes a later mount or
+/// unmount on only if the mount around it is shared, and in a container it usually is not.
+class HostMounts {
+public:
+    /// Must come before the spawner leaves the host's mount namespace.
+    HostMounts();
+
+    /// Throws PolicyError if the spawner would find other files at `path` than the host does.
+    void require_same_at(const std::string& path, sys::Submounts submounts);
+
+    /// Goes by the last check. It is false while the host's mounts have never changed.
+    [[nodiscard]] bool may_have_later_mount_in(const std::string& folder) const;
+
+private:
+    void compare();
+
+    sys::Fd table_;
+    bool is_compared_ = true;
+    std::vector<std::string> points_;
+    std::vector<std::string> differing_points_;
+};
 
 }  // namespace agentbox::levels

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdint>
 #include <filesystem>
-#include <string>
 
 #include <agentbox/error.hpp>
+
+#include <boost/core/noncopyable.hpp>
 
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
@@ -18,7 +18,6 @@
 #include "base/sys/mount.hpp"
 #include "base/sys/path.hpp"
 #include "levels/container/folder_scan.hpp"
-#include "levels/container/mask.hpp"
 
 namespace agentbox::levels {
 namespace {
@@ -66,13 +65,9 @@ void copy_for_everyone(int from, const std::string& to, std::uint64_t& room) {
 constexpr unsigned most_places = 1000;
 
 /// A fresh tmpfs on which one input is assembled. All that is mounted on it is detached with it.
-class StagingMount {
+class StagingMount : boost::noncopyable {
 public:
     StagingMount() { sys::mount_new("tmpfs", staging_mount_point, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
-    StagingMount(const StagingMount&) = delete;
-    StagingMount& operator=(const StagingMount&) = delete;
-    StagingMount(StagingMount&&) = delete;
-    StagingMount& operator=(StagingMount&&) = delete;
     ~StagingMount() { ::umount2(staging_mount_point, MNT_DETACH); }
 };
 

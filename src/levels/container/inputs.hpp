@@ -7,7 +7,7 @@
 
 #include "base/protocol/hide_patterns.hpp"
 #include "base/sys/fd.hpp"
-#include "levels/container/host_mounts.hpp"
+#include "levels/container/folder_scan.hpp"
 #include "levels/container/identity.hpp"
 
 namespace agentbox::levels {

@@ -4,6 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/spawner_messages.hpp"
 #include "cell/init/init.hpp"
@@ -11,13 +13,8 @@
 namespace agentbox::levels {
 
 /// What the spawner does differently for each level of isolation.
-class Level {
+class Level : boost::noncopyable {
 public:
-    Level() = default;
-    Level(const Level&) = delete;
-    Level& operator=(const Level&) = delete;
-    Level(Level&&) = delete;
-    Level& operator=(Level&&) = delete;
     virtual ~Level() = default;
 
     /// The cells' user on the host, if it is not the spawner's own.

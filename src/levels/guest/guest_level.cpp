@@ -67,7 +67,7 @@ void wrap_for_microvm(protocol::Plan& outer, protocol::Plan& inner, Entries own)
     inner.cell.limits = {.memory = all.memory,
                          .disk = all.disk,
                          .tasks = all.tasks,
-                         .open_files = all.open_files,
+                         .program_rlimits = all.program_rlimits,
                          .stack = all.stack};
 }
 

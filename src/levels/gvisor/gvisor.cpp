@@ -11,10 +11,9 @@
 #include "base/sys/mount.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/init.hpp"
-#include "cell/walls/confine.hpp"
 #include "cell/walls/loopback.hpp"
 #include "cell/walls/privileges.hpp"
-#include "levels/guest/forwarder.hpp"
+#include "levels/guest/bridge.hpp"
 
 namespace agentbox::cell {
 namespace {

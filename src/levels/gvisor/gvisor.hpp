@@ -2,7 +2,7 @@
 
 #include "base/protocol/cell_messages.hpp"
 #include "cell/walls/confine.hpp"
-#include "levels/guest/engine_process.hpp"
+#include "levels/guest/bridge.hpp"
 
 namespace agentbox::levels {
 

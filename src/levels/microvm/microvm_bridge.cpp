@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <list>
@@ -16,8 +15,7 @@
 #include "base/sys/fd.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"
-#include "levels/guest/engine_process.hpp"
-#include "levels/guest/forwarder.hpp"
+#include "levels/guest/bridge.hpp"
 #include "levels/microvm/microvm.hpp"
 #include "levels/microvm/multiplexer.hpp"
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "levels/microvm/vm_messages.hpp"
+#include "levels/microvm/microvm.hpp"
 
 namespace agentbox::levels {
 

@@ -7,7 +7,7 @@
 #include <agentbox/policy.hpp>
 
 #include "base/protocol/plan.hpp"
-#include "levels/root/image_root.hpp"
+#include "levels/root/runtimes.hpp"
 
 namespace agentbox::levels {
 

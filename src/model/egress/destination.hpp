@@ -1,5 +1,6 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -41,5 +42,24 @@ struct HostPattern {
     /// Higher for a pattern that names the host more closely, and 0 for one that does not cover it.
     [[nodiscard]] std::size_t closeness(std::string_view other) const;
 };
+
+/// Decodes the escape at the start of `text`, such as "%2F".
+inline std::optional<char> leading_escape(std::string_view text) {
+    unsigned char byte = 0;
+    if (text.size() < 3 || text[0] != '%' ||
+        std::from_chars(&text[1], &text[2] + 1, byte, 16).ptr != &text[2] + 1)
+        return std::nullopt;
+    return static_cast<char>(byte);
+}
+
+inline std::string percent_decoded(std::string_view text) {
+    std::string bytes;
+    while (!text.empty()) {
+        const auto escaped = leading_escape(text);
+        bytes += escaped.value_or(text.front());
+        text.remove_prefix(escaped ? 3 : 1);
+    }
+    return bytes;
+}
 
 }  // namespace agentbox::egress

@@ -9,7 +9,7 @@
 #include <map>
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "model/egress/percent.hpp"
+#include "model/egress/destination.hpp"
 
 namespace agentbox::egress {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <agentbox/error.hpp>
 
-#include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "model/schema/enum_names.hpp"
 

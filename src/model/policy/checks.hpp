@@ -65,4 +65,10 @@ inline std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size
     return size ? std::optional{size->bytes} : std::nullopt;
 }
 
+/// Absolute and normal. "~" is the home folder, and a relative path starts at `base`, or at the current
+/// folder if that is empty.
+std::filesystem::path host_path(const std::filesystem::path& typed, const std::filesystem::path& base);
+
+ReadPath parse_read_path(std::string_view spec, const std::filesystem::path& base);
+
 }  // namespace agentbox::policy

@@ -11,11 +11,13 @@
 // The schema of a policy: a row for each key, in the order that keys are written. The rows drive reading,
 // writing, checking, narrowing, replay, the Python types and the manual's table. After changing one, run
 // scripts/generate.
-namespace agentbox::policy::keys {
+namespace agentbox::schema {
+
+using namespace policy;
 
 // clang-format off
 
-inline constexpr std::tuple limits{
+template <> inline constexpr std::tuple fields<Limits>{
     key("timeout", &Limits::timeout, lower_wins,
         "Time from the program's start. Past it, the outcome is `timeout`."),
     key("cpu_time", &Limits::cpu_time, lower_wins, "CPU time. Past it, the outcome is `cpu_limit`."),
@@ -44,7 +46,7 @@ inline constexpr std::tuple limits{
         "Let a host process that is alone in its cgroup be moved to a child of it."),
 };
 
-inline constexpr std::tuple filesystem{
+template <> inline constexpr std::tuple fields<Filesystem>{
     key("read", &Filesystem::read, ceiling_only, "Host paths to show read-only, each as `PATH` or `PATH:AT`.")
         .checked_by(check_read_paths),
     key("hide", &Filesystem::hide, both_lists, "Patterns for what is left out of inputs and overlays.")
@@ -60,13 +62,13 @@ inline constexpr std::tuple filesystem{
         .checked_by(check_image_size),
 };
 
-inline constexpr std::tuple observe{
+template <> inline constexpr std::tuple fields<Observe>{
     key("enabled", &Observe::enabled, true_wins, "Report blocked attempts. Without it, only limits are reported."),
     key("reads", &Observe::reads, true_wins, "Also report attempts to read sensitive paths."),
     key("stop_on", &Observe::stop_on, lower_wins, "Kill the cell at the first violation of this severity or worse."),
 };
 
-inline constexpr std::tuple language{
+template <> inline constexpr std::tuple fields<Language>{
     key("file", &Language::file, with_its_entry, "The name under which the source is saved."),
     key("compile", &Language::compile, with_its_entry, "The compiler's command, with `{source}` and `{build}`.")
         .spelled(Spelling::arguments),
@@ -74,7 +76,7 @@ inline constexpr std::tuple language{
     key("expose", &Language::expose, with_its_entry, "More host paths that the runtime needs."),
 };
 
-inline constexpr std::tuple network_rule{
+template <> inline constexpr std::tuple fields<NetworkRule>{
     key("host", &NetworkRule::host, with_its_entry,
         "A name, `*.name`, `*` or an address, with any `http://` or `tcp://` before it and any `:PORT` after."),
     key("methods", &NetworkRule::methods, with_its_entry, "Allow only these methods.")
@@ -88,7 +90,7 @@ inline constexpr std::tuple network_rule{
         "No internal address passes, even if the rule names it."),
 };
 
-inline constexpr std::tuple network{
+template <> inline constexpr std::tuple fields<Network>{
     key("allow", &Network::allow, common_rules, "The hosts that code may reach. With none, there is no network.")
         .checked_by(check_network_rules),
     key("upstream_ca", &Network::upstream_ca, ceiling_only,
@@ -104,7 +106,7 @@ inline constexpr std::tuple network{
     key("download", &Network::download, lower_wins, "All that one cell may receive."),
 };
 
-inline constexpr std::tuple secret{
+template <> inline constexpr std::tuple fields<Secret>{
     key("from_env", &Secret::from_env, with_its_entry, "The host's variable that holds the value.")
         .spelled(Spelling::none_if_empty),
     key("from_file", &Secret::from_file, with_its_entry, "The host's file that holds the value."),
@@ -114,25 +116,25 @@ inline constexpr std::tuple secret{
     key("file", &Secret::file, with_its_entry, "Let the code read the value itself, as `/config/NAME`."),
 };
 
-inline constexpr std::tuple data_loss{
+template <> inline constexpr std::tuple fields<DataLoss>{
     key("detect", &DataLoss::detect, both_lists, "The built-in kinds of text that may not leave a cell.")
         .checked_by(check_detectors),
     key("patterns", &DataLoss::patterns, both_lists, "Your own kinds, as regular expressions in RE2's syntax."),
     key("redact", &DataLoss::redact, true_wins, "Also mask matches in output and returned files."),
 };
 
-inline constexpr std::tuple packages{
+template <> inline constexpr std::tuple fields<Packages>{
     key("approved", &Packages::approved, common_packages, "The packages that the scan lets code install.")
         .checked_by(check_packages),
 };
 
-inline constexpr std::tuple scan{
+template <> inline constexpr std::tuple fields<Scan>{
     key("mode", &Scan::mode, higher_wins, "Whether code is scanned before it runs, and refused for a finding."),
     key("subprocess", &Scan::subprocess, higher_wins, "What the scan does about code that starts a process.")
         .checked_by(check_not_off).spelled(Spelling::never_off),
 };
 
-inline constexpr std::tuple risk{
+template <> inline constexpr std::tuple fields<Risk>{
     key("tier", &Risk::tier, higher_wins, "The work's risk, from 1 to 3.").checked_by(check_tier),
     key("may", &Risk::may, both_lists,
         "What the code may do: `read`, `write`, `network`, `install` or `outside_input`.").checked_by(check_abilities),
@@ -142,8 +144,8 @@ inline constexpr std::tuple risk{
         .checked_by(check_risk_level),
 };
 
-// A key here or in `quota` that has the name of a limit also caps that limit.
-inline constexpr std::tuple provisional{
+// A key here or in Quota that has the name of a limit also caps that limit.
+template <> inline constexpr std::tuple fields<Provisional>{
     key("store", &Provisional::store, ceiling_only,
         "An SQLite file for each agent's standing. The rest of this table applies once it is set."),
     key("network", &Provisional::network, ceiling_only, "Whether a provisional agent keeps the network and secrets."),
@@ -157,7 +159,7 @@ inline constexpr std::tuple provisional{
     key("processes", &Provisional::processes, ceiling_only, "Caps `limits.processes` for a provisional agent."),
 };
 
-inline constexpr std::tuple quota{
+template <> inline constexpr std::tuple fields<Quota>{
     key("cpus", &Quota::cpus, with_its_entry, "The rate of CPU use, for all of the tenant's cells together."),
     key("memory", &Quota::memory, with_its_entry, "Memory, for all of the tenant's cells together.")
         .checked_by(check_memory),
@@ -165,11 +167,11 @@ inline constexpr std::tuple quota{
     key("concurrency", &Quota::concurrency, with_its_entry, "Calls and sessions at once. Others wait."),
 };
 
-inline constexpr std::tuple microvm{
+template <> inline constexpr std::tuple fields<Microvm>{
     key("accelerator", &Microvm::accelerator, ceiling_only, "Emulation is for tests, and is no boundary."),
 };
 
-inline constexpr std::tuple remote{
+template <> inline constexpr std::tuple fields<Remote>{
     key("url", &Remote::url, ceiling_only, "The address of a host that runs `agentbox serve`."),
     key("token_env", &Remote::token_env, ceiling_only, "The variable of this host that holds the server's token."),
     key("ca", &Remote::ca, ceiling_only, "A PEM file of authorities, trusted in place of the system's."),
@@ -177,7 +179,7 @@ inline constexpr std::tuple remote{
 };
 
 // `version` and `preset` come before these keys. They say how to read the document, and are not narrowed.
-inline constexpr std::tuple policy{
+template <> inline constexpr std::tuple fields<Policy>{
     key("isolation", &Policy::isolation, ceiling_only, "The level of isolation, or several to try in turn.")
         .checked_by(check_levels),
     key("warm", &Policy::warm, false_wins, "Run Python as a fork of a clean interpreter that is already running."),
@@ -204,7 +206,7 @@ inline constexpr std::tuple policy{
 };
 
 // intersect() puts each of these in the policy's key of the same meaning, which has the rule for it.
-inline constexpr std::tuple manifest{
+template <> inline constexpr std::tuple fields<Manifest>{
     key("name", &Manifest::name, with_its_entry, ""),
     key("read", &Manifest::read, with_its_entry, "").checked_by(check_read_path_count),
     key("allow", &Manifest::allow, with_its_entry, "").checked_by(check_wanted_rules),
@@ -216,30 +218,6 @@ inline constexpr std::tuple manifest{
     key("limits", &Manifest::limits, with_its_entry, ""),
 };
 
-// clang-format on
-
-}  // namespace agentbox::policy::keys
-
-namespace agentbox::schema {
-
-// clang-format off
-template <> inline constexpr auto fields<Limits> = policy::keys::limits;
-template <> inline constexpr auto fields<Filesystem> = policy::keys::filesystem;
-template <> inline constexpr auto fields<Observe> = policy::keys::observe;
-template <> inline constexpr auto fields<Language> = policy::keys::language;
-template <> inline constexpr auto fields<NetworkRule> = policy::keys::network_rule;
-template <> inline constexpr auto fields<Network> = policy::keys::network;
-template <> inline constexpr auto fields<Secret> = policy::keys::secret;
-template <> inline constexpr auto fields<DataLoss> = policy::keys::data_loss;
-template <> inline constexpr auto fields<Packages> = policy::keys::packages;
-template <> inline constexpr auto fields<Scan> = policy::keys::scan;
-template <> inline constexpr auto fields<Risk> = policy::keys::risk;
-template <> inline constexpr auto fields<Provisional> = policy::keys::provisional;
-template <> inline constexpr auto fields<Quota> = policy::keys::quota;
-template <> inline constexpr auto fields<Microvm> = policy::keys::microvm;
-template <> inline constexpr auto fields<Remote> = policy::keys::remote;
-template <> inline constexpr auto fields<Policy> = policy::keys::policy;
-template <> inline constexpr auto fields<Manifest> = policy::keys::manifest;
 // clang-format on
 
 template <class... Tables>

@@ -1,11 +1,29 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include <agentbox/policy.hpp>
 
 #include "base/protocol/proxy_messages.hpp"
 
-// What [network], [secrets] and [data_loss] mean for a cell and its proxy.
 namespace agentbox::policy {
+
+struct Url {
+    bool is_secure = false;
+    std::string authority;
+    std::string host;
+    std::string port;
+    std::string target;
+};
+
+/// Throws a PolicyError that leaves the text out, since an address is often a secret.
+Url parse_url(std::string_view text);
+
+/// Checks [remote]. The token must not cross a network unencrypted unless the policy allows that.
+void check_server(const Remote& remote);
+
+// What [network], [secrets] and [data_loss] mean for a cell and its proxy.
 
 bool has_secret_files(const Policy& policy);
 

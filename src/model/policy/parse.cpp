@@ -5,7 +5,6 @@
 #include <agentbox/job.hpp>
 #include <nlohmann/json.hpp>
 
-#include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"

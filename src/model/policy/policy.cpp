@@ -6,7 +6,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "model/policy/keys.hpp"
-#include "model/policy/url.hpp"
+#include "model/policy/network.hpp"
 
 namespace agentbox {
 namespace {

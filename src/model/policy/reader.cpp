@@ -9,8 +9,8 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
+#include "model/policy/checks.hpp"
 #include "model/policy/keys.hpp"
-#include "model/policy/read_path.hpp"
 
 namespace agentbox::policy {
 namespace {

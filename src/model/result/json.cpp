@@ -1,6 +1,5 @@
 #include "model/result/json.hpp"
 
-#include "base/sys/base64.hpp"
 #include "base/sys/text.hpp"
 
 namespace agentbox {

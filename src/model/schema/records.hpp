@@ -12,8 +12,7 @@ namespace agentbox::schema {
 
 // clang-format off
 
-template <>
-inline constexpr std::tuple fields<Violation>{
+template <> inline constexpr std::tuple fields<Violation>{
     field("kind", &Violation::kind),
     field("target", &Violation::target, "The code chose it. It is one line, with no control characters."),
     field("severity", &Violation::severity),
@@ -21,15 +20,13 @@ inline constexpr std::tuple fields<Violation>{
     field("hint", &Violation::hint, "What to do instead. None of it comes from the code."),
 };
 
-template <>
-inline constexpr std::tuple fields<Usage>{
+template <> inline constexpr std::tuple fields<Usage>{
     field("wall_seconds", &Usage::wall_seconds),
     field("cpu_seconds", &Usage::cpu_seconds),
     field("peak_memory_bytes", &Usage::peak_memory_bytes),
 };
 
-template <>
-inline constexpr std::tuple fields<Enforced>{
+template <> inline constexpr std::tuple fields<Enforced>{
     field("isolation", &Enforced::isolation).skipped_in(Place::remote),
     field("limits", &Enforced::limits, "One of cgroup-v2, cgroup-v1 and rlimit."),
     field("namespaces", &Enforced::namespaces),
@@ -46,15 +43,13 @@ inline constexpr std::tuple fields<Enforced>{
         .skipped_in(Place::remote),
 };
 
-template <>
-inline constexpr std::tuple fields<CodeError>{
+template <> inline constexpr std::tuple fields<CodeError>{
     field("name", &CodeError::name),
     field("message", &CodeError::message),
     field("traceback", &CodeError::traceback),
 };
 
-template <>
-inline constexpr std::tuple fields<NetworkRequest>{
+template <> inline constexpr std::tuple fields<NetworkRequest>{
     field("protocol", &NetworkRequest::protocol, "One of https, http, tls and tcp."),
     field("host", &NetworkRequest::host),
     field("port", &NetworkRequest::port),
@@ -69,8 +64,7 @@ inline constexpr std::tuple fields<NetworkRequest>{
     field("seconds", &NetworkRequest::seconds),
 };
 
-template <>
-inline constexpr std::tuple fields<Finding>{
+template <> inline constexpr std::tuple fields<Finding>{
     field("category", &Finding::category),
     field("action", &Finding::action, R"(What scan.mode = "block" does about it.)"),
     field("line", &Finding::line),
@@ -78,8 +72,7 @@ inline constexpr std::tuple fields<Finding>{
     field("hint", &Finding::hint),
 };
 
-template <>
-inline constexpr std::tuple fields<ScanReport>{
+template <> inline constexpr std::tuple fields<ScanReport>{
     field("findings", &ScanReport::findings),
     field("method", &ScanReport::method),
     field("rules", &ScanReport::rules),
@@ -87,8 +80,7 @@ inline constexpr std::tuple fields<ScanReport>{
 };
 
 // A server sends streams, files, violations and the like in frames of their own, since they can be large.
-template <>
-inline constexpr std::tuple fields<Result>{
+template <> inline constexpr std::tuple fields<Result>{
     field("outcome", &Result::outcome),
     field("passed", &Result::passed, "For a job with `expected`: whether it is ok and printed that.")
         .skipped_in(Place::remote),

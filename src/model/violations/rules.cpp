@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "base/sys/text.hpp"
 
@@ -138,3 +139,29 @@ Attempt limit_hit(Rule rule) {
 }  // namespace violations
 
 }  // namespace agentbox
+
+namespace agentbox::violations {
+
+const Attempt* AttemptCounter::add(Attempt attempt) {
+    constexpr std::string_view gap = "...";
+    std::string& target = attempt.target;
+    if (target.size() > longest_target)  // Both ends of a path matter.
+        target.replace(longest_target / 2, target.size() - longest_target + gap.size(), gap);
+
+    const auto find = [&] {
+        return std::ranges::find_if(entries_, [&](const Attempt& each) {
+            return each.rule == attempt.rule && each.target == target;
+        });
+    };
+    auto entry = find();
+    if (entry == entries_.end() &&
+        std::ranges::count(entries_, attempt.rule, &Attempt::rule) >= std::ptrdiff_t{most_targets}) {
+        target = others;
+        entry = find();
+    }
+    if (entry == entries_.end()) return &entries_.emplace_back(std::move(attempt));
+    entry->count += std::min(attempt.count, std::numeric_limits<std::uint64_t>::max() - entry->count);
+    return nullptr;
+}
+
+}  // namespace agentbox::violations

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include <vector>
 
 #include <agentbox/violation.hpp>
 
@@ -17,5 +17,23 @@ Violation to_violation(const Attempt& attempt);
 
 /// The attempt that reports a limit: any rule from `timeout` on.
 Attempt limit_hit(Rule rule);
+
+/// Counts attempts in bounded memory. Each rule has its own bound, so a flood under one rule cannot hide
+/// another.
+class AttemptCounter {
+public:
+    static constexpr std::size_t most_targets = 32;  ///< For each rule. Later targets count as `others`.
+    static constexpr std::size_t longest_target = 512;
+    static constexpr std::string_view others = "(others)";
+
+    /// Returns the entry if it is new. The pointer lasts until the next call.
+    const Attempt* add(Attempt attempt);
+
+    /// In the order that they were first seen.
+    [[nodiscard]] const std::vector<Attempt>& entries() const { return entries_; }
+
+private:
+    std::vector<Attempt> entries_;
+};
 
 }  // namespace agentbox::violations

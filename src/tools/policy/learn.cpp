@@ -11,12 +11,11 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "features/audit/filter.hpp"
 #include "features/audit/integrity.hpp"
+#include "features/audit/show.hpp"
 #include "model/egress/rule_set.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/language_table.hpp"
-#include "model/policy/narrowing.hpp"
 #include "tools/policy/dangers.hpp"
 
 namespace agentbox::audit {

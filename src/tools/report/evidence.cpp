@@ -1,6 +1,5 @@
 #include "tools/report/evidence.hpp"
 
-#include <algorithm>
 #include <ctime>
 
 #include "base/sys/format.hpp"

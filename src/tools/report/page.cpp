@@ -12,7 +12,6 @@
 #include "tools/report/controls.hpp"
 #include "tools/report/evidence.hpp"
 #include "tools/report/html.hpp"
-#include "tools/report/style.hpp"
 
 namespace agentbox::report {
 namespace {

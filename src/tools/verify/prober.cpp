@@ -16,7 +16,7 @@
 #include "base/sys/text.hpp"
 #include "features/images/images.hpp"
 #include "features/languages/language_runtimes.hpp"
-#include "levels/root/base_root.hpp"
+#include "levels/root/runtimes.hpp"
 #include "levels/traits.hpp"
 #include "tools/verify/targets.hpp"
 

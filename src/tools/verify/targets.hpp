@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include <boost/core/noncopyable.hpp>
 #include <nlohmann/json.hpp>
 
 #include "base/sys/fd.hpp"
@@ -23,15 +24,10 @@ public:
     [[nodiscard]] std::string breach() const;
 
 private:
-    struct Cleanup {
+    struct Cleanup : boost::noncopyable {
         std::string folder;
         int segment = -1;
 
-        Cleanup() = default;
-        Cleanup(const Cleanup&) = delete;
-        Cleanup& operator=(const Cleanup&) = delete;
-        Cleanup(Cleanup&&) = delete;
-        Cleanup& operator=(Cleanup&&) = delete;
         ~Cleanup();
     };
 

@@ -8,7 +8,7 @@
 
 #include "base/net/dns.hpp"
 #include "catch.hpp"
-#include "model/violations/attempt_counter.hpp"
+#include "model/violations/rules.hpp"
 
 using namespace agentbox;
 using namespace agentbox::violations;

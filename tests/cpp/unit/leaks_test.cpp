@@ -1,6 +1,5 @@
 #include <random>
 
-#include "base/sys/base64.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"

@@ -3,7 +3,6 @@
 #include <agentbox/error.hpp>
 #include <agentbox/units.hpp>
 
-#include "base/sys/base64.hpp"
 #include "base/sys/text.hpp"
 #include "catch.hpp"
 #include "features/languages/source_inspection.hpp"

@@ -7,6 +7,9 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+
+#include <boost/core/noncopyable.hpp>
 
 #include "helpers/proxy/http/head.hpp"
 
@@ -25,16 +28,12 @@ public:
 };
 
 /// Reads the HTTP/1 messages of one connection, in constant memory. It throws Malformed or CutShort.
-class MessageReader {
+class MessageReader : boost::noncopyable {
 public:
     /// Blocks for at least one byte. 0 means the end.
     using Source = std::function<std::size_t(std::span<char>)>;
 
     explicit MessageReader(Source source);
-    MessageReader(const MessageReader&) = delete;
-    MessageReader& operator=(const MessageReader&) = delete;
-    MessageReader(MessageReader&&) = delete;
-    MessageReader& operator=(MessageReader&&) = delete;
     ~MessageReader();
 
     /// False if the stream ends before another begins.
@@ -77,6 +76,31 @@ private:
     std::size_t end_ = 0;
     bool is_chunked_ = false;
     std::optional<std::uint64_t> length_;
+};
+
+/// Whether a request's body is in S3's own chunks, which lie inside HTTP's framing.
+bool has_aws_chunks(const Head& request);
+
+/// Separates the data in such a body from the lines around it: sizes, signatures and trailers.
+class AwsChunkSplitter {
+public:
+    using Taker = std::function<void(std::string_view)>;
+
+    /// Passes each byte, in order, to one of the two functions. A line is passed only when it is whole.
+    /// Throws Malformed.
+    void split(std::string_view piece, const Taker& take_data, const Taker& take_line);
+
+    /// Throws Malformed unless the body may end here.
+    void finish() const;
+
+private:
+    enum class Awaited : std::uint8_t { size, end_of_data, trailers };
+
+    void read_line();
+
+    Awaited awaited_ = Awaited::size;
+    std::uint64_t data_left_ = 0;
+    std::string line_;
 };
 
 }  // namespace agentbox::egress

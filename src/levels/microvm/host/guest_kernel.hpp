@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include <agentbox/policy.hpp>
 #include <agentbox/preparation.hpp>
 
 namespace agentbox::levels {

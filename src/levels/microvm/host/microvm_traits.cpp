@@ -16,10 +16,9 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "levels/microvm/host/guest_kernel.hpp"
-#include "levels/root/base_root.hpp"
 #include "levels/root/compile.hpp"
 #include "levels/root/discovery.hpp"
-#include "levels/root/installation.hpp"
+#include "levels/root/runtimes.hpp"
 #include "levels/traits.hpp"
 
 namespace agentbox::levels {

@@ -7,20 +7,41 @@
 #include <optional>
 #include <string>
 
+#include <boost/core/noncopyable.hpp>
+
 #include "base/protocol/cell_messages.hpp"
+#include "cell/files/listing.hpp"
 #include "cell/walls/private_folder.hpp"
 
 namespace agentbox::cell {
 
+/// Sends a listing and its contents to the host a piece at a time.
+class FileSender {
+public:
+    FileSender(protocol::ChannelFromCell& host, Listing listing, std::uint64_t most_bytes)
+        : host_{host}, listing_{std::move(listing)}, bytes_left_{most_bytes} {}
+
+    /// Posts until about a chunk is waiting to be sent. Returns true once all is posted.
+    bool advance();
+
+private:
+    void begin(const Listed& item);
+    void post_piece();
+
+    protocol::ChannelFromCell& host_;
+    Listing listing_;
+    std::uint64_t bytes_left_;
+    std::size_t next_ = 0;
+    sys::Fd file_;
+    std::uint64_t unsent_ = 0;
+    bool has_shrunk_ = false;
+};
+
 /// Writes the files that the host sends ahead of a Start, replacing any of the same name. It follows no link,
 /// since in a session an earlier step may have planted one.
-class FileReceiver {
+class FileReceiver : boost::noncopyable {
 public:
     explicit FileReceiver(const PrivateFolder& folder) : folder_{folder} {}
-    FileReceiver(const FileReceiver&) = delete;
-    FileReceiver& operator=(const FileReceiver&) = delete;
-    FileReceiver(FileReceiver&&) = delete;
-    FileReceiver& operator=(FileReceiver&&) = delete;
 
     /// Removes a file that arrived only in part. The one that it was to replace stays.
     ~FileReceiver() { discard_last(); }

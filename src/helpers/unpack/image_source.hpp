@@ -8,6 +8,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include <boost/core/noncopyable.hpp>
 
 namespace agentbox::unpack {
 
@@ -24,17 +27,12 @@ struct Member {
 };
 
 /// A tar file, or with `raw` one member that is all of it. Either may be compressed.
-class Archive {
+class Archive : boost::noncopyable {
 public:
     enum class Format : bool { tar, raw };
 
     explicit Archive(const std::string& file);
     Archive(Stream source, Format format);
-    Archive(const Archive&) = delete;
-    Archive& operator=(const Archive&) = delete;
-    Archive(Archive&&) = delete;
-    Archive& operator=(Archive&&) = delete;
-    ~Archive() = default;
 
     std::optional<Member> next();
 
@@ -53,5 +51,28 @@ private:
 
 /// Returns the path with no "." parts, and no slash at either end. Throws if it has "..".
 std::string normal_path(std::string_view path);
+
+/// Digests are SHA-256, in hex.
+struct Layer {
+    std::string member;
+    std::string stored_digest;  ///< Empty in Docker's older format.
+    std::string plain_digest;
+};
+
+struct Manifest {
+    std::string digest;  ///< The digest of the configuration, which lists each layer's digest.
+    std::string configuration{};
+    std::vector<Layer> layers{};
+    std::vector<std::string> environment{};
+};
+
+/// Reads the manifest of a folder where the host has put an image's verified configuration and layers.
+Manifest read_verified_parts(const std::string& folder);
+
+/// Reads the manifest of the one image for this host, from an OCI layout or the output of `docker save`.
+/// Every document that leads to its layers is verified.
+Manifest read_manifest(const std::string& source);
+
+Stream open_member(const std::string& source, const std::string& name);
 
 }  // namespace agentbox::unpack

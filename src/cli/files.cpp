@@ -1,9 +1,8 @@
-#include "cli/line_reader.hpp"
+#include "cli/files.hpp"
 
 #include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <system_error>
 
 #include "cli/signals.hpp"
