@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -28,6 +29,16 @@ int first() { return Square{sides()}.side + static_cast<int>(std::map<int, int>{
 """
 
 
+def compiled_in(repository, target, source, *options):
+    """Compiles the source as one of that layer's files. The options come first."""
+    build = repository / "build"
+    entries = json.loads(subprocess.check_output(["ninja", "-C", build, "-t", "compdb"]))
+    command = next(each["command"] for each in entries if f"/agentbox_{target}.dir/Unity/" in each["output"])
+    words = shlex.split(command)
+    flags = words[words.index("-D_GLIBCXX_ASSERTIONS") : words.index("-MD")]
+    return attempt("c++", *options, *flags, "-xc++", "-", input=source, cwd=build)
+
+
 @pytest.mark.parametrize(
     ("target", "below", "above"),
     [
@@ -42,18 +53,42 @@ int first() { return Square{sides()}.side + static_cast<int>(std::map<int, int>{
     ],
 )
 def test_an_include_cannot_point_the_wrong_way(repository, target, below, above):
-    build = repository / "build"
-    entries = json.loads(subprocess.check_output(["ninja", "-C", build, "-t", "compdb"]))
-    command = next(each["command"] for each in entries if f"/agentbox_{target}.dir/Unity/" in each["output"])
-    words = shlex.split(command)
-    flags = words[words.index("-D_GLIBCXX_ASSERTIONS") : words.index("-MD")]
-
     def including(header):
-        return attempt("c++", *flags, "-M", "-xc++", "-", input=f'#include "{header}"', cwd=build)
+        return compiled_in(repository, target, f'#include "{header}"', "-M")
 
     assert including(below).returncode == 0
     assert (repository / "src" / above).is_file()
     assert f"{above}: No such file" in including(above).stdout
+
+
+SCHEMA = '#include "model/policy/keys.hpp"\n#include "model/schema/records.hpp"\n'
+
+
+@pytest.mark.parametrize(
+    ("header", "head", "says"),
+    [
+        ("policy.hpp", "struct Limits {", "give the new member a key"),
+        ("policy.hpp", "    Limits limits;", "structured binding"),
+        ("result.hpp", "    bool truncated = false;", "give the new member a row"),
+        ("job.hpp", "struct Job {", "give the new member a row"),
+    ],
+)
+def test_a_member_with_no_row_in_the_schema_does_not_compile(repository, tmp_path, header, head, says):
+    path = shutil.copytree(repository / "include/agentbox", tmp_path / "agentbox") / header
+    assert path.read_text().count(head) == 1
+    path.write_text(path.read_text().replace(head, f"{head} std::optional<int> forgotten{{}};"))
+    assert says in compiled_in(repository, "policy", SCHEMA, "-fsyntax-only", f"-I{tmp_path}").stdout
+
+
+def test_a_key_with_no_narrowing_rule_does_not_compile(repository):
+    def declaring(rule):
+        key = (
+            f'using namespace agentbox::policy; auto row = key("a", &agentbox::Limits::cpus, {rule} "Help.");'
+        )
+        return compiled_in(repository, "policy", SCHEMA + key, "-fsyntax-only")
+
+    assert declaring("lower_wins,").returncode == 0
+    assert "no matching function" in declaring("").stdout
 
 
 def test_each_header_is_precompiled_at_the_level_of_its_users(repository):

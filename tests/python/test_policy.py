@@ -46,6 +46,12 @@ def test_keys_override_the_preset_one_by_one(limits):
     assert (policy.limits.memory, policy.limits.processes) == (1 << 30, 10)
 
 
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
+    with pytest.raises(PolicyError, match="UTF-8"):
+        load(tmp_path, "warm = false\n".encode(encoding))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_is_read_as_people_type_and_save_it(tmp_path, encoding):
     text = '[limits]\r\nmemory = "256 mb"\r\ndisk = "1.5G"\r\ntimeout = 2.5\r\nprocesses = "None"\r\ndisk_io = "5 MB/s"\r\n'

@@ -164,3 +164,19 @@ TEST_CASE("Results can be moved midway, and outlive their Sandbox object") {
 TEST_CASE("map refuses to run no job at a time") {
     CHECK_ERROR(PolicyError, Sandbox{}.map(counting_jobs(1), {.parallel = 0}), "parallel");
 }
+
+TEST_CASE("wait_for gives up on a job that has not ended, and loses no result") {
+    Sandbox box;
+    std::stop_source stop;
+    Results results =
+        box.map({{.argv = {"echo", "1"}}, {.argv = {"sleep", "600"}}}, {.stop = stop.get_token()});
+    REQUIRE(results.wait_for(patience));
+    CHECK(results.wait_for(Duration::zero()));
+    CHECK(results.next().value_or(Result{}).out == "1\n");
+
+    CHECK_FALSE(results.wait_for(std::chrono::milliseconds{10}));
+    stop.request_stop();
+    CHECK(results.next().value_or(Result{}).outcome == Outcome::cancelled);
+    CHECK(results.wait_for(Duration::zero()));
+    CHECK_FALSE(results.next());
+}

@@ -253,6 +253,14 @@ def test_the_scan_blocks_before_anything_is_sent(server):
     assert server.metric("agentbox_call_seconds_count") == before
 
 
+def test_a_client_gets_the_findings_of_the_servers_scan():
+    source = "import socket; socket.socket()"
+    with serving("--set", "scan.mode=block") as server, server.sandbox() as box:
+        result = box.run(source)
+    assert (result.outcome, result.scan.method) == ("blocked", "parser")
+    assert result.scan == agentbox.scan(source) != []
+
+
 def test_from_cpp(server):
     program = REPOSITORY / "build/tests/cpp/remote_client"
     assert subprocess.check_output([program, server.url], text=True) == "container 42\n42 hello\n"
