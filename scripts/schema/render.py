@@ -210,6 +210,7 @@ A time is written like `"30s"`, and a size like `"512MiB"`. The value `"none"` l
 
 **Narrowing** says what a call gets when a tool's manifest, a server's client or a replayed log asks for
 a value of its own. The operator's policy is the *ceiling*, and nothing that is asked for can widen it.
+Where a key is not narrowed, the call gets the ceiling's value.
 A manifest can also choose among the ceiling's `read` paths and `secrets`.
 """
     top = STRUCTS["Policy"]

@@ -97,6 +97,40 @@ def test_replay_grants_no_path_on_the_logs_word(log, tmp_path):
     assert command("audit", "replay", log, "--read", f"{data}:/data").returncode == 0
 
 
+def test_replay_gives_a_tools_code_only_the_paths_that_it_had(log, tmp_path):
+    for name in ("sales", "hr"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+    ceiling = agentbox.Policy(filesystem={"read": f"{tmp_path}/data:/data"})
+    source = "import os; print(*sorted(os.listdir('/data')))"
+    with agentbox.Sandbox(ceiling, audit_log=log) as box:
+        assert box.run(source).stdout == "hr sales\n"
+        box.register_tool({"name": "sales", "read": f"{tmp_path}/data/sales"})
+        assert box.run(source, tool="sales").stdout == "sales\n"
+    again = audit.replay(log, policy=ceiling)
+    assert (again.result.stdout, again.differences, again.withheld) == ("sales\n", [], [])
+    assert audit.replay(log).withheld == [f"read {tmp_path}/data/sales:/data/sales"]
+
+
+@pytest.mark.parametrize("who", [{"tool": "offline", "agent": "known"}, {"agent": "new"}])
+def test_replay_gives_no_network_or_secret_to_code_that_had_none(log, tmp_path, monkeypatch, who):
+    monkeypatch.setenv("TOKEN", "made-up-value")
+    ceiling = agentbox.Policy(
+        network={"allow": "example.com"},
+        secrets={"KEY": {"from_env": "TOKEN", "hosts": "example.com"}},
+        provisional={"store": tmp_path / "agents.db"},
+    )
+    source = "import os; print('KEY' in os.environ)"
+    with agentbox.Sandbox(ceiling, audit_log=log) as box:
+        agentbox.agents.set(tmp_path / "agents.db", "known", "trusted", by="test")
+        box.register_tool({"name": "offline"})
+        trusted = box.run(source, agent="known")
+        box.run(source, **who)
+    for call_id, has_grants in ((trusted.call_id, True), ("", False)):
+        again = audit.replay(log, call_id, policy=ceiling)
+        assert (again.result.enforced.proxied, again.result.stdout) == (has_grants, f"{has_grants}\n")
+        assert (again.differences, again.withheld) == ([], [])
+
+
 def test_a_forged_record_widens_nothing(log, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/f").write_text("private")

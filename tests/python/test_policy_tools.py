@@ -157,3 +157,9 @@ def test_check_warns_of_a_store_that_is_missing_or_readable(tmp_path):
     ]:
         [warning] = agentbox.check(Policy(provisional={"store": tmp_path / store}, **keys))
         assert words in warning
+
+
+def test_check_names_a_pattern_that_cannot_be_compiled():
+    assert agentbox.check(agentbox.Policy(data_loss={"patterns": "(a)"})) == []
+    [warning] = agentbox.check(agentbox.Policy(data_loss={"patterns": "(a"}))
+    assert "data_loss.patterns" in warning

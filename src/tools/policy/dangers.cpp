@@ -11,6 +11,7 @@
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
+#include "features/masking/redaction.hpp"
 #include "levels/traits.hpp"
 #include "model/egress/rule_set.hpp"
 #include "model/policy/narrowing.hpp"
@@ -129,6 +130,11 @@ Lines check(const Policy& policy) {
             add_path("languages." + sys::escape_controls(name) + ".expose", path, {});
     }
     add_network(warnings, policy);
+    try {  // Only the module that masks text can compile the patterns.
+        if (!policy.data_loss.patterns.empty()) static_cast<void>(egress::Redaction{policy.data_loss});
+    } catch (const Error& error) {
+        warnings.emplace_back(error.what());
+    }
     add_provisional(warnings, policy);
     const Limits& limits = policy.limits;
     for (const auto& [key, is_held] : {std::pair{"timeout", limits.timeout.has_value()},

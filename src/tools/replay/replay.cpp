@@ -77,7 +77,8 @@ Policy recorded_policy(const Json& start) {
 }
 
 /// Lists the grants that the recorded call had and `policy` lacks.
-void note_withheld_grants(const Json& start, const Policy& policy, std::vector<std::string>& withheld) {
+std::vector<std::string> grants_lacking(const Json& start, const Policy& policy) {
+    std::vector<std::string> withheld;
     const Json& then = field(start, "policy");
     const Json now = Json::parse(policy.to_json());
     std::set<std::string> granted;
@@ -105,6 +106,26 @@ void note_withheld_grants(const Json& start, const Policy& policy, std::vector<s
     }
     if (start.contains("overlay")) withheld.push_back("overlay " + text_at(start, "overlay"));
     for (const auto& module : list_at(start, "preload")) withheld.push_back("preload " + text_of(module));
+    return withheld;
+}
+
+/// A tool or a provisional agent had only part of its ceiling, and its code must get no more in a replay.
+Policy within_recorded_grants(Policy policy, const Json& start) {
+    const bool is_tool = start.contains("tool");
+    if (!is_tool && text_at(start, "standing") != "provisional") return policy;
+    const Json& then = field(start, "policy");
+    Json had{{"name", "replay"}, {"allow", list_at(field(then, "network"), "allow")}};
+    if (is_tool) had["read"] = list_at(field(then, "filesystem"), "read");
+    for (const auto& secret : field(then, "secrets").items()) had["secrets"].push_back(secret.key());
+    const Policy both = intersect(policy, sys::at_place("the recorded policy",
+                                                        [&] { return Manifest::from_json(dump(had)); }))
+                            .policy;
+    policy.network.allow = both.network.allow;
+    policy.secrets = both.secrets;
+    if (is_tool)
+        std::tie(policy.filesystem.read, policy.filesystem.hide) =
+            std::tie(both.filesystem.read, both.filesystem.hide);
+    return policy;
 }
 
 std::optional<Duration> time_at(const Json& start, std::string_view key) {
@@ -174,13 +195,21 @@ Replay replay(const std::filesystem::path& log, std::string_view call_id, const 
     auto [policy, withheld] = policy::intersect_for_replay(ceiling, then);
     policy.provisional = {};  // A replay belongs to no agent or tenant.
     policy.tenants.clear();
-    note_withheld_grants(recorded.start, policy, withheld);
+    // Narrowing can spell a path or rule in another way, so a grant is lacking only if both forms lack it.
+    const auto lacking_before = grants_lacking(recorded.start, policy);
+    policy = within_recorded_grants(std::move(policy), recorded.start);
+    for (auto& grant : grants_lacking(recorded.start, policy)) {
+        if (std::ranges::count(lacking_before, grant) > 0) withheld.push_back(std::move(grant));
+    }
     Replay replay{.withheld = std::move(withheld)};
     if (const auto own = time_at(recorded.start, "compile_timeout"))
         job.compile_timeout = std::min(*own, ceiling.limits.timeout.value_or(*own));
 
     Options once = options;
     once.single_call = true;
+    for (const auto& [name, secret] : ceiling.secrets) {
+        if (!policy.secrets.contains(name)) once.secrets.erase(name);
+    }
     host::AuditRecordBuilder records{{}, AuditLog::Content::full};
     replay.result = Sandbox{policy, once}.start(std::move(job)).wait();
     replay.differences =

@@ -55,11 +55,13 @@ std::vector<Component> find_components(const Policy& policy, Isolation level, co
     if (policy.filesystem.image) found.push_back({"image", unpack_image(policy), std::nullopt});
 
     Policy default_limits;  // A runtime may not even start within the policy's own limits.
-    if (levels::traits_of(policy.isolation.front()).runs_natively) default_limits.isolation = policy.isolation;
+    if (levels::traits_of(policy.isolation.front()).runs_natively)
+        default_limits.isolation = policy.isolation;
     if (!policy.filesystem.image) default_limits.languages = policy::language_table(policy);
     // Declaring an engine as a language makes it visible in the cell, wherever it is installed.
     if (const char* engine = levels::traits_of(level).engine_program)
-        default_limits.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f", .run = {engine}};
+        default_limits.languages[std::string{sys::split(engine, "-").front()}] = {.file = "f",
+                                                                                  .run = {engine}};
     if (default_limits.languages.empty()) return found;
     default_limits.limits.cgroup = policy.limits.cgroup;
     Sandbox box{default_limits,
