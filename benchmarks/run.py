@@ -14,10 +14,10 @@ import scale
 from comparison import Latency, Throughput, bytes_for_each_sandbox, latencies, say, throughputs
 from contenders import CORES, PEERS, Agentbox, AgentboxCommand, Bubblewrap, Contender, Plain
 from protections import protections_of
+from report import draw_chart, milliseconds, print_table
 from workloads import ONE_LINE, PANDAS, TRUE, Program, read_humaneval
 
 import agentbox
-from report import draw_chart, milliseconds, print_table
 
 OURS, BASE = Agentbox.name, Bubblewrap.name
 

@@ -19,7 +19,7 @@ struct JobNames {
     std::string tool{};
 };
 
-struct JobName {
+struct JobName {  // NOLINT(*-member-init): a row that omits a member must not compile
     /// Which part of a call's policy depends on the name. A session's step cannot change such a name.
     enum class Decides : std::uint8_t { nothing, standing, standing_and_quota, grants };
 
@@ -29,6 +29,7 @@ struct JobName {
     std::string SessionOptions::* in_session;
     const char* help;
     Decides decides = Decides::nothing;
+    /// Version 1 of the audit log always has three of the names. Leave this false for a new one.
     bool is_recorded_if_empty = false;
 
     /// A tool is registered with one Sandbox, so its name is not sent to a server or taken from a flag.

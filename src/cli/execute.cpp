@@ -11,7 +11,6 @@
 #include <agentbox/agentbox.hpp>
 
 #include <fmt/core.h>
-#include <boost/core/noncopyable.hpp>
 
 #include "cli/kept_work.hpp"
 #include "cli/signals.hpp"
@@ -157,7 +156,7 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
 namespace {
 
 /// Puts the user's terminal in raw mode for its lifetime, so that every key goes to the cell's terminal.
-class RawMode : boost::noncopyable {
+class RawMode {
 public:
     explicit RawMode(bool wanted) : is_on_{wanted && ::tcgetattr(STDIN_FILENO, &before_) == 0} {
         termios raw = before_;
@@ -169,6 +168,10 @@ public:
     ~RawMode() {
         if (is_on_) ::tcsetattr(STDIN_FILENO, TCSAFLUSH, &before_);
     }
+    RawMode(const RawMode&) = delete;
+    RawMode(RawMode&&) = delete;
+    RawMode& operator=(const RawMode&) = delete;
+    RawMode& operator=(RawMode&&) = delete;
 
 private:
     termios before_{};

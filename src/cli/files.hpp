@@ -12,12 +12,10 @@
 #include <agentbox/error.hpp>
 #include <agentbox/result.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 namespace agentbox::cli {
 
 /// A file that the user named.
-class OpenFile : boost::noncopyable {
+class OpenFile {
 public:
     OpenFile(const std::string& path, int flags, mode_t mode = 0666)
         : name_{'"' + printable(path) + '"'}, fd_{::open(path.c_str(), flags | O_CLOEXEC, mode)} {
@@ -27,6 +25,10 @@ public:
     /// Standard input.
     OpenFile() : name_{"the standard input"}, fd_{::dup(STDIN_FILENO)} {}
     ~OpenFile() { ::close(fd_); }
+    OpenFile(const OpenFile&) = delete;
+    OpenFile(OpenFile&&) = delete;
+    OpenFile& operator=(const OpenFile&) = delete;
+    OpenFile& operator=(OpenFile&&) = delete;
 
     [[nodiscard]] int fd() const { return fd_; }
     [[nodiscard]] const std::string& name() const { return name_; }

@@ -9,8 +9,6 @@
 
 #include <agentbox/call.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "cli/terminal_filter.hpp"
 
 namespace agentbox::cli {
@@ -20,12 +18,16 @@ namespace agentbox::cli {
 bool write_to(int fd, std::string_view bytes);
 
 /// Passes on one of a program's streams, a piece at a time.
-class OutputStream : boost::noncopyable {
+class OutputStream {
 public:
     explicit OutputStream(int fd, TerminalFilter::Keys keys = TerminalFilter::Keys::not_read);
 
     /// Leaves a terminal in its usual modes.
     ~OutputStream();
+    OutputStream(const OutputStream&) = delete;
+    OutputStream(OutputStream&&) = delete;
+    OutputStream& operator=(const OutputStream&) = delete;
+    OutputStream& operator=(OutputStream&&) = delete;
 
     [[nodiscard]] OutputCallback callback();
 
@@ -57,10 +59,14 @@ void take_input_if_a_file(Job& job);
 
 /// Forwards standard input to a call, on a thread of its own. If the input cannot be read, the call is
 /// cancelled, since the program would mistake a part of its input for the whole.
-class InputForwarder : boost::noncopyable {
+class InputForwarder {
 public:
     explicit InputForwarder(Call& call);
     ~InputForwarder();
+    InputForwarder(const InputForwarder&) = delete;
+    InputForwarder(InputForwarder&&) = delete;
+    InputForwarder& operator=(const InputForwarder&) = delete;
+    InputForwarder& operator=(InputForwarder&&) = delete;
 
     /// Empty unless the input could not be read.
     [[nodiscard]] std::string failure() const;

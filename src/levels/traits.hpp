@@ -13,7 +13,7 @@ namespace agentbox::levels {
 
 /// All that the caller's process needs to know about a level of isolation. The defaults are a container's.
 /// Each level has its row in levels/<level>/host.
-struct Traits {
+struct Traits {  // NOLINT(*-member-init): a row that omits a member must not compile
     Isolation level;
 
     /// Without namespaces, a cell has no root, mounts, loopback or terminals of its own.

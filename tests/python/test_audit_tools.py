@@ -216,12 +216,13 @@ def test_a_review_is_signed_by_its_own_key(log, tmp_path):
 
 
 def test_a_response_names_an_incident_that_exists(log):
-    result = record(log, swallowing("open('/usr/probe', 'w')"), agent="a")
+    result = record(log, swallowing("open('/usr/probe', 'w')"), agent="a", agent_version="7")
     flags = ["--by", "on call", "--action", "paused the agent"]
     assert "has no incident" in command("audit", "respond", log, "other", *flags).stderr
     assert command("audit", "respond", log, f"{result.call_id}-1", *flags).returncode == 0
     [response] = audit.show(log, type="response", agent="a")
     assert (response["call_id"], response["action"]) == (result.call_id, "paused the agent")
+    assert response["agent_version"] == "7"
 
 
 def test_show_marks_a_record_that_was_edited(log):

@@ -1,6 +1,7 @@
 """Each key of [limits]. Every program here is bounded by itself, should its limit fail."""
 
 import os
+import signal
 import tempfile
 import textwrap
 from pathlib import Path
@@ -20,6 +21,11 @@ def test_enforced_names_the_mechanism(box):
     assert box.exec(["true"]).enforced.limits in (
         [expected] if expected else ["cgroup-v2", "cgroup-v1", "rlimit"]
     )
+
+
+def test_the_signal_for_a_large_file_is_no_limit_if_the_program_sent_it(box):
+    result = box.exec(["sh", "-c", "kill -XFSZ $$"])
+    assert (result.signal, list(result.violations)) == (signal.SIGXFSZ, [])
 
 
 def test_a_timeout_leaves_no_process(box):

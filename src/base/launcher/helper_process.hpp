@@ -8,12 +8,11 @@
 
 #include <agentbox/error.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
 #include "base/sys/fd.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "base/sys/process.hpp"
 
@@ -32,7 +31,7 @@ Helper start_helper(const std::string& name);
 
 /// A helper that is set up by one message, and then only handed sockets. It is started again if it is lost.
 template <class Sent, class Received>
-class ResidentHelper : boost::noncopyable {
+class ResidentHelper {
 public:
     /// Returns once the helper is ready. `needs` names the libraries that it loads, for the error message.
     ResidentHelper(std::string name, Sent setup, std::string_view needs)
@@ -47,6 +46,7 @@ public:
         throw HostError{sys::format("{} did not start. It needs {}", name_, needs)};
     }
     ~ResidentHelper() { stop(); }
+    AGENTBOX_IMMOVABLE(ResidentHelper);
 
     void hand_over(const Sent& message, std::vector<sys::Fd> sockets) {
         hear();

@@ -9,10 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/sys/fd.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::sys {
 
@@ -29,7 +28,7 @@ inline std::string random_staging_name() {
 ///
 /// New contents wait in a staging folder, and what they replace goes there, so each change is a rename. If
 /// the process is killed, that folder stays, and its file `names` says which path each of the others is for.
-class FileTransaction : boost::noncopyable {
+class FileTransaction {
 public:
     /// A name in a staging folder.
     struct Slot {
@@ -41,6 +40,7 @@ public:
     /// leaves.
     FileTransaction(int top, std::string staging_name);
     ~FileTransaction();
+    AGENTBOX_IMMOVABLE(FileTransaction);
 
     /// An unused name on the same mount as `path`.
     Slot slot_for(const std::string& path);

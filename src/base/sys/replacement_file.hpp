@@ -4,19 +4,19 @@
 
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/sys/fd.hpp"
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::sys {
 
 /// New contents for a path. They are written beside it, and take its place only at commit(), so a failure
 /// leaves the old file. Links are followed. A pipe or device has nothing to keep, and is written directly.
-class ReplacementFile : boost::noncopyable {
+class ReplacementFile {
 public:
     /// `mode` is for a path that does not exist yet. `flags` are added when a pipe or device is opened.
     ReplacementFile(const std::string& path, mode_t mode, int flags = 0);
     ~ReplacementFile();
+    AGENTBOX_IMMOVABLE(ReplacementFile);
 
     [[nodiscard]] int fd() const { return file_.get(); }
     void commit();

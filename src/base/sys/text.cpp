@@ -7,6 +7,7 @@
 
 #include <agentbox/error.hpp>
 
+#include <boost/algorithm/hex.hpp>
 #include <boost/archive/iterators/base64_from_binary.hpp>
 #include <boost/archive/iterators/binary_from_base64.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
@@ -177,20 +178,13 @@ std::string escape_markup(std::string_view bytes) {
 }
 
 std::string to_hex(std::string_view bytes) {
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string text;
-    for (const unsigned char byte : bytes) text.append({digits[byte >> 4U], digits[byte & 0xFU]});
-    return text;
+    return boost::algorithm::hex_lower(std::string{bytes});
 }
 
 std::optional<std::string> from_hex(std::string_view text) {
     if (text.size() % 2 != 0 || text.find_first_not_of("0123456789abcdef") != std::string_view::npos)
         return std::nullopt;
-    const auto value = [](char digit) { return digit <= '9' ? digit - '0' : digit - 'a' + 10; };
-    std::string bytes;
-    for (; !text.empty(); text.remove_prefix(2))
-        bytes += static_cast<char>((value(text[0]) * 16) + value(text[1]));
-    return bytes;
+    return boost::algorithm::unhex(std::string{text});
 }
 
 namespace iterators = boost::archive::iterators;
@@ -198,7 +192,7 @@ namespace iterators = boost::archive::iterators;
 std::string to_base64(std::string_view bytes) {
     using Encoder = iterators::base64_from_binary<iterators::transform_width<const char*, 6, 8>>;
     std::string text((bytes.size() + 2) / 3 * 4, '=');
-    std::copy(Encoder{bytes.data()}, Encoder{bytes.data() + bytes.size()}, text.begin());
+    std::copy(Encoder{bytes.begin()}, Encoder{bytes.end()}, text.begin());
     return text;
 }
 
@@ -209,7 +203,7 @@ std::string from_base64(std::string_view text) {
                (letter >= '/' && letter <= '9') || letter == '+';
     };
     std::string bytes((std::ranges::find_if_not(text, is_digit) - text.begin()) * 6 / 8, '\0');
-    std::copy_n(Decoder{text.data()}, bytes.size(), bytes.begin());
+    std::copy_n(Decoder{text.begin()}, bytes.size(), bytes.begin());
     return bytes;
 }
 

@@ -11,8 +11,8 @@
 
 namespace agentbox::sys {
 
-VforkChild::VforkChild(std::function<void(VforkChild&)> body)
-    : body_{std::move(body)} {  // NOLINT(*-member-init)
+// NOLINTNEXTLINE(*-member-init): clearing the stack would only take time
+VforkChild::VforkChild(std::function<void(VforkChild&)> body) : body_{std::move(body)} {
     const auto begin = [](void* self) {
         auto& vfork_child = *static_cast<VforkChild*>(self);
         vfork_child.body_(vfork_child);

@@ -6,19 +6,20 @@
 #include <atomic>
 #include <functional>
 
-#include <boost/core/noncopyable.hpp>
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::sys {
 
 /// A child that shares this process's memory until it calls exec, as after vfork, but can let its parent run
 /// before then. The two never run at once, so they can share the heap. The caller must have one thread.
-class VforkChild : boost::noncopyable {
+class VforkChild {
 public:
     /// Returns once the child has yielded, called exec or ended.
     explicit VforkChild(std::function<void(VforkChild&)> body);
 
     /// Kills a child that is still waiting.
     ~VforkChild();
+    AGENTBOX_IMMOVABLE(VforkChild);
 
     [[nodiscard]] pid_t pid() const { return pid_; }
 

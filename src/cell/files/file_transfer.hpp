@@ -7,9 +7,8 @@
 #include <optional>
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/cell_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "cell/files/listing.hpp"
 #include "cell/walls/private_folder.hpp"
 
@@ -39,12 +38,13 @@ private:
 
 /// Writes the files that the host sends ahead of a Start, replacing any of the same name. It follows no link,
 /// since in a session an earlier step may have planted one.
-class FileReceiver : boost::noncopyable {
+class FileReceiver {
 public:
     explicit FileReceiver(const PrivateFolder& folder) : folder_{folder} {}
 
     /// Removes a file that arrived only in part. The one that it was to replace stays.
     ~FileReceiver() { discard_last(); }
+    AGENTBOX_IMMOVABLE(FileReceiver);
 
     /// Returns the Start once it comes.
     std::optional<protocol::Start> accept(protocol::ToCell message);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/protocol/plan.hpp"
+#include "base/protocol/spawner_messages.hpp"
 #include "base/sys/fd.hpp"
 #include "cell/init/program.hpp"
 #include "cell/walls/confine.hpp"
@@ -26,5 +27,12 @@ void reset_inherited_state(int socket);
 CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts);
 [[noreturn]] void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles handles,
                         protocol::ChannelFromCell& host, const WorkerMain& worker_main = {});
+
+using ChannelFromTemplate = protocol::Channel<protocol::FromTemplate, protocol::ToTemplate>;
+
+/// Reports `ready`, then clones a cell's init from this process for each request until the spawner is gone.
+/// The process must have one thread and no privileges, and be in the read-only root or a signal scope.
+[[noreturn]] void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
+                              const InitHooks& hooks);
 
 }  // namespace agentbox::cell

@@ -2,9 +2,8 @@
 
 #include <optional>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/input_file.hpp"
+#include "base/sys/immovable.hpp"
 #include "cell/files/file_transfer.hpp"
 #include "cell/init/cell_context.hpp"
 #include "cell/init/streams.hpp"
@@ -16,10 +15,11 @@ namespace agentbox::cell {
 ///
 /// A single call, a session and each step of a session have one each. They differ only in the private virtual
 /// functions, which say how the program is started, how its end is noticed, and what is killed and returned.
-class Supervisor : boost::noncopyable {
+class Supervisor {
 public:
     Supervisor(const CellContext& cell, protocol::ChannelFromCell& host) : cell_{cell}, host_{host} {}
     virtual ~Supervisor() = default;
+    AGENTBOX_IMMOVABLE(Supervisor);
 
     /// The event loop, for the supervisor of a whole cell. However it ends, every other process is killed.
     void run();

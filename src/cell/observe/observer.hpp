@@ -4,10 +4,9 @@
 #include <set>
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/plan.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "cell/init/cell_context.hpp"
 #include "cell/observe/inspect.hpp"
@@ -40,8 +39,9 @@ private:
 };
 
 /// Answers the calls that the program's filter hands to init, and tells the host of each violation.
-class Observer : boost::noncopyable {
+class Observer {
 public:
+    AGENTBOX_IMMOVABLE(Observer);
     /// The references must outlive this.
     Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
 

@@ -14,12 +14,11 @@
 #include <agentbox/error.hpp>
 #include <agentbox/job.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/shared_library.hpp"
 #include "base/sys/text.hpp"
 #include "features/audit/record.hpp"
@@ -30,11 +29,12 @@ namespace agentbox::agents {
 
 /// A connection that is used for one transaction, so that no fork or thread ever shares one. Destroying it
 /// rolls back what was not committed. SQLite is loaded at first use. Every failure throws HostError.
-class Database : boost::noncopyable {
+class Database {
 public:
     /// The file must exist.
     explicit Database(const std::filesystem::path& file);
     ~Database();
+    AGENTBOX_IMMOVABLE(Database);
 
     using Row = std::vector<std::string>;
 

@@ -4,9 +4,8 @@
 #include <string>
 #include <vector>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/sys/fd.hpp"
+#include "base/sys/immovable.hpp"
 
 // The files of a log: the current one, and rotated parts that are named for their last record.
 namespace agentbox::audit {
@@ -17,12 +16,13 @@ std::string part_name(const std::string& log, std::uint64_t last_seq);
 std::vector<std::string> rotated_parts(const std::string& log);
 
 /// The log's current file, locked against other processes and threads. Failures throw system_error.
-class LockedFile : boost::noncopyable {
+class LockedFile {
 public:
     enum class Use : bool { read, append };
 
     LockedFile(const std::string& path, Use use);
     ~LockedFile();
+    AGENTBOX_IMMOVABLE(LockedFile);
 
     [[nodiscard]] int fd() const { return fd_.get(); }
 

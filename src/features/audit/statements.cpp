@@ -2,6 +2,7 @@
 
 #include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
+#include <agentbox/job_names.hpp>
 
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
@@ -69,7 +70,10 @@ std::string respond(const AuditLog& log, std::string_view incident, std::string_
     }
     if (subject.contains("signature") && log.key.empty())
         throw PolicyError{"this log is signed; give a private key, so that the response is too"};
-    for (const char* key : {"call_id", "agent", "tenant", "task"}) fields[key] = field(subject, key);
+    fields["call_id"] = field(subject, "call_id");
+    for (const auto& name : detail::job_names) {
+        if (subject.contains(name.key)) fields[name.key] = field(subject, name.key);
+    }
     return Writer{log}.append("response", dump(fields)).to_string();
 }
 

@@ -2,6 +2,8 @@
 
 #include <agentbox/units.hpp>
 
+#include <cstring>
+
 namespace agentbox::egress {
 namespace {
 

@@ -7,8 +7,7 @@
 
 #include <agentbox/network.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "base/sys/shared_library.hpp"
 
 // The interface of redaction.so, which the library loads so that it need not link RE2.
@@ -16,9 +15,11 @@ namespace agentbox::egress {
 
 inline constexpr char mask = '*';
 
-class NonCopyable : boost::noncopyable {
+class NonCopyable {
 public:
+    NonCopyable() = default;
     virtual ~NonCopyable() = default;
+    AGENTBOX_IMMOVABLE(NonCopyable);
 };
 
 /// Replaces each byte of a match in one stream with `mask`, so that sizes do not change.

@@ -27,13 +27,13 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
-#include <boost/core/noncopyable.hpp>
 
 #include "base/protocol/alert_messages.hpp"
 #include "base/protocol/spawner_messages.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "features/audit/writer.hpp"
@@ -42,7 +42,7 @@
 namespace agentbox::alerts {
 
 /// Delivers incidents to one destination on a thread of its own, and tries again after a failure.
-class DeliveryQueue : boost::noncopyable {
+class DeliveryQueue {
 public:
     /// Sends one incident. If it throws, it is tried again later.
     using Send = std::function<void(const protocol::Incident&)>;
@@ -54,6 +54,7 @@ public:
 
     /// Waits until every incident has been delivered or given up.
     ~DeliveryQueue();
+    AGENTBOX_IMMOVABLE(DeliveryQueue);
 
     void post(protocol::Incident incident);
 

@@ -10,8 +10,8 @@
 
 #include <boost/asio/buffer.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/core/noncopyable.hpp>
 
+#include "base/sys/immovable.hpp"
 #include "model/policy/network.hpp"
 
 namespace boost::asio::ssl {
@@ -52,13 +52,14 @@ Tls tls_for(const policy::Url& url, const std::string& ca);
 
 /// An Asio stream to a server, with TLS if its URL asks for that. It is one type for both, and passes on one
 /// type of handler, since each pairing of stream and handler takes seconds to compile.
-class Connection : boost::noncopyable {
+class Connection {
 public:
     using executor_type = asio::io_context::executor_type;  // NOLINT(readability-identifier-naming)
 
     /// Connects, or throws HostError.
     Connection(BlockingRunner& runner, const policy::Url& url, const Tls& tls);
     ~Connection();
+    AGENTBOX_IMMOVABLE(Connection);
 
     [[nodiscard]] executor_type get_executor() const { return executor_; }
 

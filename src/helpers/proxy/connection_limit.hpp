@@ -6,8 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "helpers/proxy/stream.hpp"
 
 namespace agentbox::egress {
@@ -19,12 +18,13 @@ public:
     explicit ConnectionLimit(std::uint64_t count) : free_{count} {}
 
     /// One connection's right to connect to a server. Only that connection's thread uses it.
-    class Permit : boost::noncopyable {
+    class Permit {
     public:
         /// Between keep_idle() and resume(), another thread may close `server`.
         Permit(ConnectionLimit& connection_limit, std::unique_ptr<Stream>& server)
             : limit_{connection_limit}, server_{server} {}
         ~Permit() { release(); }
+        AGENTBOX_IMMOVABLE(Permit);
 
         /// Waits until the permit is granted. Throws Abandoned.
         void take(const Cancellation& cancellation, const std::function<void()>& on_long_wait);

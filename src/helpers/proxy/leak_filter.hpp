@@ -7,8 +7,8 @@
 #include <agentbox/units.hpp>
 
 #include "features/leaks/search.hpp"
-#include "helpers/proxy/errors.hpp"
 #include "helpers/proxy/http/reader.hpp"
+#include "helpers/proxy/stream.hpp"
 
 namespace agentbox::egress {
 

@@ -5,17 +5,34 @@
 #include <memory>
 #include <mutex>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/net/address.hpp"
 #include "base/protocol/proxy_messages.hpp"
+#include "base/sys/fd.hpp"
+#include "base/sys/immovable.hpp"
 #include "features/leaks/search.hpp"
 #include "helpers/proxy/connection_limit.hpp"
-#include "helpers/proxy/errors.hpp"
-#include "helpers/proxy/own_addresses.hpp"
 #include "helpers/proxy/secret_injector.hpp"
+#include "helpers/proxy/stream.hpp"
 #include "helpers/proxy/tls.hpp"
 
 namespace agentbox::egress {
+
+/// Tells which addresses lead to this host itself. It asks the kernel's routes each time, so it also knows an
+/// address that was added later, and a range that is delivered here without being on an interface.
+class OwnAddresses {
+public:
+    /// Construct this before the cell's proxy is confined, after which it cannot open a netlink socket.
+    OwnAddresses();
+
+    /// Any thread may ask. Throws std::system_error if the kernel does not answer.
+    [[nodiscard]] bool contains(const net::Address& address) const;
+
+private:
+    [[nodiscard]] bool is_routed_here(const net::Address& address) const;
+
+    sys::Fd routes_;
+    mutable std::mutex mutex_;
+};
 
 using HostChannel = protocol::Channel<protocol::FromCellProxy, protocol::ToCellProxy>;
 
@@ -78,10 +95,11 @@ private:
 };
 
 /// The record of one request. It is sent to the host once: by send(), or else on destruction.
-class RequestRecord : boost::noncopyable {
+class RequestRecord {
 public:
     RequestRecord(ProxyState& state, const Destination& to, std::string protocol);
     ~RequestRecord();
+    AGENTBOX_IMMOVABLE(RequestRecord);
 
     /// Records why the request failed. A refusal is also reported as a violation.
     void end_with(const std::exception& fault);

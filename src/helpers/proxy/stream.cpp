@@ -8,8 +8,6 @@
 #include <array>
 #include <vector>
 
-#include "helpers/proxy/errors.hpp"
-
 namespace agentbox::egress {
 
 void Cancellation::check() const {

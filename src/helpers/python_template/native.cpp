@@ -14,7 +14,7 @@
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/template.hpp"
+#include "cell/init/init.hpp"
 #include "cell/init/worker.hpp"
 
 // The part of CPython's C API that the template uses. It is the same in every version from 3.10, and

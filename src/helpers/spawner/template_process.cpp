@@ -9,7 +9,7 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/template.hpp"
+#include "cell/init/init.hpp"
 
 namespace agentbox::levels {
 namespace {

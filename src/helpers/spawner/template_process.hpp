@@ -2,19 +2,19 @@
 
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/spawner_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/process.hpp"
 #include "levels/container/level.hpp"
 
 namespace agentbox::levels {
 
 /// The spawner's handle on a template: an unprivileged process that cells are cloned from, and die with.
-class TemplateProcess : boost::noncopyable {
+class TemplateProcess {
 public:
     TemplateProcess(protocol::CellKind kind, const protocol::Plan& plan, Level& level, int cgroup);
     ~TemplateProcess();
+    AGENTBOX_IMMOVABLE(TemplateProcess);
 
     /// The pipe of its stdout and stderr. It must be read, so that the template never blocks.
     [[nodiscard]] int output() const { return output_.get(); }

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include <boost/core/noncopyable.hpp>
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::unpack {
 
@@ -27,8 +27,9 @@ struct Member {
 };
 
 /// A tar file, or with `raw` one member that is all of it. Either may be compressed.
-class Archive : boost::noncopyable {
+class Archive {
 public:
+    AGENTBOX_IMMOVABLE(Archive);
     enum class Format : bool { tar, raw };
 
     explicit Archive(const std::string& file);

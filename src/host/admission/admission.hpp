@@ -9,8 +9,7 @@
 #include <agentbox/grants.hpp>
 #include <agentbox/job_names.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "features/agents/store.hpp"
 #include "features/scan/code_reader.hpp"
 
@@ -18,9 +17,11 @@ namespace agentbox::host {
 
 /// A Sandbox's registered tools, as a lock-free, append-only list, because a fork could inherit a held lock.
 /// The newest entry for a name wins.
-class ToolRegistry : boost::noncopyable {
+class ToolRegistry {
 public:
+    ToolRegistry() = default;
     ~ToolRegistry();
+    AGENTBOX_IMMOVABLE(ToolRegistry);
 
     /// An empty `manifest` unregisters the name.
     void set(const std::string& name, std::optional<Manifest> manifest);

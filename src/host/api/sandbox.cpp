@@ -4,10 +4,9 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/process.hpp"
 #include "host/local/local_execution.hpp"
 #include "host/scheduler/dispatcher.hpp"
@@ -39,13 +38,14 @@ Options checked(Options options) {
 
 /// Each process has its own dispatcher. A fork leaks the one that it inherits, which has no thread there and
 /// whose cells belong to the parent.
-class Sandbox::State : boost::noncopyable {
+class Sandbox::State {
 public:
     State(const Policy& policy, Isolation level, const Options& options)
         : policy_{policy},
           options_{checked(options)},
           own_backend_{host::plan_backend(policy::for_risk(policy), level, options_)} {}
     ~State() { const std::unique_ptr<host::Dispatcher> own{own_dispatcher()}; }
+    AGENTBOX_IMMOVABLE(State);
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] host::ToolRegistry& tools() { return tools_; }

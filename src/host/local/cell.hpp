@@ -5,10 +5,9 @@
 
 #include <agentbox/result.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/spawner_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "levels/cgroups/meter.hpp"
 
 namespace agentbox::host {
@@ -16,7 +15,7 @@ namespace agentbox::host {
 class ProxyLink;
 
 /// The host's connection to a cell's init, at any level. Destroying it has the cell killed.
-class Cell : boost::noncopyable {
+class Cell {
 public:
     using ReleaseList = std::vector<protocol::CellId>;
 
@@ -37,6 +36,7 @@ public:
     ~Cell() {
         if (released_) released_->push_back(id_);
     }
+    AGENTBOX_IMMOVABLE(Cell);
 
     [[nodiscard]] bool is_for_step() const { return !released_; }
 

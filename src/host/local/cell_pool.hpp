@@ -6,8 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "host/local/cell.hpp"
 #include "levels/traits.hpp"
@@ -15,10 +14,11 @@
 namespace agentbox::host {
 
 /// A running agentbox-spawner. The destructor waits for it to destroy its cells.
-class SpawnerProcess : boost::noncopyable {
+class SpawnerProcess {
 public:
     explicit SpawnerProcess(const protocol::Plan& plan);
     ~SpawnerProcess();
+    AGENTBOX_IMMOVABLE(SpawnerProcess);
 
     protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> channel{sys::Fd{}, protocol::Peer::trusted};
 

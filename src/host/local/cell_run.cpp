@@ -59,17 +59,17 @@ CellRun::~CellRun() {
 
 void CellRun::advance() {
     try {
-        if (!is_over() && caller_.cancelled()) stop(Outcome::cancelled);
-        if (!is_over()) check_clocks(Clock::now());
+        if (!is_init_done() && caller_.cancelled()) stop(Outcome::cancelled);
+        if (!is_init_done()) check_clocks(Clock::now());
         if (phase_ == Phase::sending) send_files();
         if (phase_ == Phase::running) send_input();
         if (phase_ == Phase::running && !stage_.is_compiler) send_controls();
         if (phase_ == Phase::collecting) caller_.take_controls();  // Discard them: the program has ended.
-        if (!is_over()) cell_->channel.flush();
+        if (!is_init_done()) cell_->channel.flush();
     } catch (const std::runtime_error& error) {
         end_with(std::make_exception_ptr(HostError{error.what()}));
     }
-    if (is_over() && proxy() != nullptr) flush_proxy();
+    if (is_init_done() && proxy() != nullptr) flush_proxy();
     // Release the last output before the evidence is read, since it may hit the output limit and stop the
     // run.
     if (has_ended() || next_release().value_or(Clock::time_point::max()) <= Clock::now())
@@ -78,7 +78,7 @@ void CellRun::advance() {
 
 void CellRun::watch(sys::PollSet& events) {
     if (proxy() != nullptr && !cell_->is_for_step()) proxy()->watch(events);
-    if (is_over()) return events.wake_at(flush_number_ ? deadline_ : Clock::now());
+    if (is_init_done()) return events.wake_at(flush_number_ ? deadline_ : Clock::now());
     events.wake_at(next_release());
     auto& channel = cell_->channel;
     const bool is_receiving =
@@ -178,10 +178,11 @@ void CellRun::stop(Outcome reason) {
 
 void CellRun::receive() {
     const protocol::Overloaded dispatch{
-        [this](const protocol::Ready&) { expect(Phase::ended); },
+        [](const protocol::Ready&) { throw ProtocolError{"a message out of turn"}; },
         [this](const protocol::Report& report) {
-            expect(report_ ? Phase::running : Phase::ended);
-            if (report_) report_->read(report.bytes);
+            expect(Phase::running);
+            if (!report_) throw ProtocolError{"a message out of turn"};
+            report_->read(report.bytes);
         },
         [this](const protocol::Failure& failure) {
             evidence_.never_started = true;
@@ -208,7 +209,7 @@ void CellRun::receive() {
     };
     try {
         const bool open = cell_->channel.fill();
-        while (const auto message = is_over() ? std::nullopt : cell_->channel.next())
+        while (const auto message = is_init_done() ? std::nullopt : cell_->channel.next())
             std::visit(dispatch, *message);
         if (!open) phase_ = Phase::ended;
     } catch (const ProtocolError& error) {
@@ -225,6 +226,7 @@ void CellRun::expect(Phase phase) const {
 
 void CellRun::accept(const protocol::Output& output) {
     expect(Phase::running);
+    // An empty message counts as one byte, so that a flood of those ends too.
     if (evidence_.stop_reason && !cell_->is_for_step()) bytes_since_stop_ += output.bytes.size() + 1;
     if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
     if (!redactor_) return keep(output);
@@ -243,7 +245,7 @@ void CellRun::keep(const protocol::Output& output) {
     kept += output.bytes.substr(0, room);
     if (output.bytes.size() <= room) return;
     protocol::add_to_tail(output.is_stderr ? result_.err_tail : result_.out_tail, output.bytes.substr(room));
-    if (!is_streamed(output.is_stderr)) see_refusal(violations::limit_hit(violations::Rule::output));
+    if (!is_streamed(output.is_stderr)) report_refusal(violations::limit_hit(violations::Rule::output));
     result_.truncated = true;
 }
 
@@ -251,15 +253,15 @@ void CellRun::accept(protocol::Attempt attempt) {
     expect(Phase::running);
     if (proxy() != nullptr) attempt = proxy()->with_name(std::move(attempt));
     if (redactor_) attempt.target = redactor_->masked(attempt.target);
-    see_refusal(attempt);
+    report_refusal(attempt);
 }
 
 bool CellRun::is_stopped_by(const protocol::Attempt& attempt) const {
     return job_.stop_on && violations::severity_of(attempt.rule) >= *job_.stop_on;
 }
 
-void CellRun::see_refusal(const protocol::Attempt& attempt) {
-    violations_.see(attempt);
+void CellRun::report_refusal(const protocol::Attempt& attempt) {
+    violations_.add(attempt);
     if (!is_stopped_by(attempt)) return;
     if (phase_ < Phase::collecting) return stop(Outcome::stopped);
     // The proxy's report may arrive after the program has exited.

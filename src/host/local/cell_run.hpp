@@ -4,8 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "host/local/cell.hpp"
 #include "host/local/file_inbox.hpp"
 #include "host/local/output_redactor.hpp"
@@ -27,13 +26,14 @@ struct Upload {
 
 /// The host's side of the protocol with init, for one stage. Sends the files and input, enforces the time
 /// limits, and collects the results. The cell's messages may be out of order, oversized or malformed.
-class CellRun : boost::noncopyable {
+class CellRun {
 public:
     /// The references and the uploads' bytes must outlive the run. `redactor` is null if nothing is masked.
     CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::CheckedJob& job,
             std::deque<Upload> uploads, std::unique_ptr<OutputRedactor> redactor, CallChannel& caller,
             ViolationCollector& violations);
     ~CellRun();
+    AGENTBOX_IMMOVABLE(CellRun);
 
     /// Checks the deadlines, handles the caller's requests, and sends what it can without blocking.
     void advance();
@@ -46,7 +46,8 @@ public:
     [[nodiscard]] const Evidence& evidence() const { return evidence_; }
     /// True once init has finished, and the cell's proxy has reported all that the program did.
     [[nodiscard]] bool has_ended() const {
-        return is_over() && (proxy() == nullptr || (flush_number_ && proxy()->has_flushed(*flush_number_)));
+        return is_init_done() &&
+               (proxy() == nullptr || (flush_number_ && proxy()->has_flushed(*flush_number_)));
     }
 
     // Call these in this order, after the run has ended.
@@ -59,14 +60,14 @@ public:
     void move_files_to(Result& result);
 
     // For the cell's proxy.
-    void see_refusal(const protocol::Attempt& attempt);
-    void see_request(const NetworkRequest& request) { violations_.see(request); }
+    void report_refusal(const protocol::Attempt& attempt);
+    void report_request(const NetworkRequest& request) { violations_.add(request); }
     [[nodiscard]] bool is_stopped_by(const protocol::Attempt& attempt) const;
 
 private:
     enum class Phase : std::uint8_t { sending, running, collecting, ended };
 
-    [[nodiscard]] bool is_over() const { return phase_ == Phase::ended; }
+    [[nodiscard]] bool is_init_done() const { return phase_ == Phase::ended; }
     [[nodiscard]] ProxyLink* proxy() const { return cell_->proxy.get(); }
     [[nodiscard]] bool is_streamed(bool is_stderr) const;
     /// A compiler's files go only to the next stage, so they are not masked.

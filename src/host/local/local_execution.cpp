@@ -56,7 +56,7 @@ void LocalExecution::begin(CallChannel& caller, ViolationCollector& violations) 
     violations_ = &violations;
     if (!program_.compilation) return;
     is_compiling_ = program_.compilation->is_under_way = !program_.compilation->result;
-    for (const auto& attempt : program_.compilation->attempts) violations.see(attempt);
+    for (const auto& attempt : program_.compilation->attempts) violations.add(attempt);
 }
 
 Stage& LocalExecution::stage() {
@@ -77,12 +77,12 @@ std::optional<Result> LocalExecution::advance() {
         Result result = conclude(*run_, stage());
         end_run();
         if (!is_compiling_) return result;
-        // Other calls do not share this result.
+        // Only this call was cancelled, so the others that share the compilation must not get that result.
         if (result.outcome == Outcome::cancelled) return compile_failure(result);
         Compilation& compilation = *program_.compilation;
         if (compilation.keep) compilation.keep(result);
         compilation = {.result = std::make_unique<Result>(std::move(result)),
-                       .attempts = violations_->seen()};
+                       .attempts = violations_->attempts()};
         is_compiling_ = false;
     }
 }
@@ -173,7 +173,7 @@ Result LocalExecution::compile_failure(const Result& compiler) {
     return result;
 }
 
-std::function<void(Result&)> LocalCall::admit(const Job& given, CompilationCache* compilations) {
+std::function<void(Result&)> LocalCall::prepare_to_run(const Job& given, CompilationCache* compilations) {
     if (!backend().planner().policy().secrets.empty())
         set_secrets(backend().egress().fetch_secrets(detail::names_of(given)));
     if (compilations != nullptr) compilations->share(program(), job.files, backend().id());
@@ -223,7 +223,7 @@ Result LocalCall::conclude(CellRun& run, const Stage& stage) {
     add_memory_evidence(evidence, run.cell(), job.limits);
     Result result = run.take_result(evidence);
     for (const auto limit :
-         limits_reached(result, evidence, run.cell(), backend().planner().policy(), Survived::included))
+         limits_reached(result, evidence, run.cell(), backend().planner().policy(), WhichLimits::all))
         report_limit(limit);
     if (overlay_tree_ && !stage.is_compiler) *overlay_tree_ = run.returned_tree();
     run.move_files_to(result);

@@ -25,6 +25,7 @@ public:
     LocalExecution(const LocalBackend& backend, PlannedJob planned,
                    std::shared_ptr<const SecretValues> secrets);
     ~LocalExecution() override;
+    AGENTBOX_IMMOVABLE(LocalExecution);
 
     [[nodiscard]] std::vector<std::string> secret_values() const override { return secrets_->texts(); }
     /// False while another call is compiling the same source.
@@ -52,7 +53,7 @@ protected:
     void set_secrets(SecretValues secrets) { secrets_ = std::make_shared<SecretValues>(std::move(secrets)); }
     /// Sets the files that are put in the cell before each stage.
     void set_first_files(Nodes nodes) { first_files_ = std::move(nodes); }
-    void report_limit(protocol::Rule limit) { violations_->see(violations::limit_hit(limit)); }
+    void report_limit(protocol::Rule limit) { violations_->add(violations::limit_hit(limit)); }
 
 private:
     [[nodiscard]] Stage& stage();
@@ -81,7 +82,7 @@ public:
     using LocalExecution::LocalExecution;
 
     [[nodiscard]] bool is_step() const override { return false; }
-    std::function<void(Result&)> admit(const Job& given, CompilationCache* compilations) override;
+    std::function<void(Result&)> prepare_to_run(const Job& given, CompilationCache* compilations) override;
 
 protected:
     std::unique_ptr<Cell> take_cell(Stage& stage) override;

@@ -178,8 +178,8 @@ private:
         Result result = run.take_result(evidence);
         const auto time_limit =
             session_->went_idle() ? protocol::Rule::session_idle : protocol::Rule::session_lifetime;
-        for (const auto limit :
-             limits_reached(result, evidence, run.cell(), backend().planner().policy(), Survived::left_out))
+        for (const auto limit : limits_reached(result, evidence, run.cell(), backend().planner().policy(),
+                                               WhichLimits::only_fatal))
             report_limit(limit == protocol::Rule::timeout ? time_limit : limit);
         if (session_->final_tree) *session_->final_tree = run.returned_tree();
         run.move_files_to(result);
@@ -252,7 +252,7 @@ private:
         if (stage.start.action == protocol::Action::python)
             result.state_lost = evidence.exit ? evidence.exit->state_lost : !evidence.never_started;
         for (const auto limit :
-             limits_reached(result, evidence, run.cell(), backend().planner().policy(), Survived::included))
+             limits_reached(result, evidence, run.cell(), backend().planner().policy(), WhichLimits::all))
             report_limit(limit);
         if (const auto* collect = std::get_if<CollectFiles>(&request_)) {
             *collect->into = run.returned_tree();

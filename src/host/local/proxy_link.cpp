@@ -43,7 +43,7 @@ void ProxyLink::watch(sys::PollSet& events) {
 void ProxyLink::receive() try {
     const protocol::Overloaded dispatch{
         [this](const protocol::Attempt& attempt) {
-            runs_.back()->see_refusal(attempt);
+            runs_.back()->report_refusal(attempt);
             if (runs_.back()->is_stopped_by(attempt)) runs_.front()->stop(Outcome::stopped);
         },
         [this](protocol::WireRequest& request) {
@@ -51,7 +51,7 @@ void ProxyLink::receive() try {
                  {&request.protocol, &request.host, &request.method, &request.path, &request.reason})
                 *text = sys::escape_controls(*text);
             for (auto& name : request.secrets) name = sys::escape_controls(name);
-            runs_.back()->see_request(request);
+            runs_.back()->report_request(request);
         },
         [this](const protocol::Alias& alias) {
             if (names_.size() < protocol::most_aliases)
@@ -70,7 +70,7 @@ void ProxyLink::receive() try {
 
 void ProxyLink::give_up() {
     if (!is_shut() && !(is_closing_ && flushed_ == flushes_asked_))
-        runs_.back()->see_refusal({protocol::Rule::proxy_lost, "agentbox-proxy"});
+        runs_.back()->report_refusal({protocol::Rule::proxy_lost, "agentbox-proxy"});
     shut();
 }
 

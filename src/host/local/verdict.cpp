@@ -85,30 +85,33 @@ void add_memory_evidence(Evidence& evidence, const Cell& cell, const Limits& lim
 }
 
 std::vector<Rule> limits_reached(const Result& result, const Evidence& evidence, const Cell& cell,
-                                 const Policy& policy, Survived survived) {
+                                 const Policy& policy, WhichLimits which) {
     const cgroups::Counters& counters = *cell.counters;
-    const bool lost_a_fork = counters.refused_forks() > cell.refused_forks_before ||
-                             (counters.has_tenant() && counters.limit_counts().tenant_processes >
-                                                           cell.limit_counts_before.tenant_processes);
+    const bool was_refused_a_fork = counters.refused_forks() > cell.refused_forks_before ||
+                                    (counters.has_tenant() && counters.limit_counts().tenant_processes >
+                                                                  cell.limit_counts_before.tenant_processes);
     const auto ending = evidence.exit ? evidence.exit->ending : ProgramEnding::stopped;
-    const bool has_survived_ones = survived == Survived::included;
+    const bool includes_nonfatal = which == WhichLimits::all;
 
     std::vector<Rule> limits;
     if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
     if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
-    if (result.outcome == Outcome::out_of_memory || (evidence.lost_a_process && has_survived_ones)) {
+    if (result.outcome == Outcome::out_of_memory || (evidence.lost_a_process && includes_nonfatal)) {
         const auto holder = evidence.lost_a_process ? counters.memory_limit_owner(cell.limit_counts_before)
                                                     : LimitOwner::cell;
-        const bool is_tenants =
+        const bool is_tenant_limit =
             holder == LimitOwner::tenant || is_set_by_quota(policy, &Limits::memory, &Quota::memory);
-        const Rule own = is_tenants ? Rule::tenant_memory : Rule::memory;
+        const Rule own = is_tenant_limit ? Rule::tenant_memory : Rule::memory;
         limits.push_back(holder == LimitOwner::host ? Rule::host_memory : own);
     }
-    if (ending == ProgramEnding::over_disk || result.signal == SIGXFSZ) limits.push_back(Rule::disk);
-    if (ending == ProgramEnding::over_processes || (lost_a_fork && has_survived_ones)) {
-        const bool is_tenants = (lost_a_fork && counters.process_limit_owner() == LimitOwner::tenant) ||
-                                is_set_by_quota(policy, &Limits::processes, &Quota::processes);
-        limits.push_back(is_tenants ? Rule::tenant_processes : Rule::processes);
+    // Only a cell with no mounts of its own has limits.disk as a limit on each file's size.
+    const bool wrote_too_large_a_file = result.signal == SIGXFSZ && cell.enforced.namespaces.empty();
+    if (ending == ProgramEnding::over_disk || wrote_too_large_a_file) limits.push_back(Rule::disk);
+    if (ending == ProgramEnding::over_processes || (was_refused_a_fork && includes_nonfatal)) {
+        const bool is_tenant_limit =
+            (was_refused_a_fork && counters.process_limit_owner() == LimitOwner::tenant) ||
+            is_set_by_quota(policy, &Limits::processes, &Quota::processes);
+        limits.push_back(is_tenant_limit ? Rule::tenant_processes : Rule::processes);
     }
     return limits;
 }

@@ -32,10 +32,10 @@ void add_memory_evidence(Evidence& evidence, const Cell& cell, const Limits& lim
 std::string give_verdict(const Evidence& evidence, const protocol::Start& start, Result& result);
 
 /// Whether to report limits that a run hit but survived. A session does not: its steps already have.
-enum class Survived : bool { left_out, included };
+enum class WhichLimits : bool { only_fatal, all };
 
 /// The limits that show only once a run has ended. Each is named as the cell's, its tenant's or the host's.
 std::vector<protocol::Rule> limits_reached(const Result& result, const Evidence& evidence, const Cell& cell,
-                                           const Policy& policy, Survived survived);
+                                           const Policy& policy, WhichLimits which);
 
 }  // namespace agentbox::host

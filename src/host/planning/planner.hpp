@@ -2,8 +2,7 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "features/languages/language_runtimes.hpp"
 #include "host/planning/input_checker.hpp"
 #include "host/planning/program.hpp"
@@ -13,8 +12,9 @@ namespace agentbox::host {
 
 /// Compiles a policy to a cell plan once, and then each job to a Program. A Planner starts no process and is
 /// immutable, so threads and forks share it. Its functions throw PolicyError or HostError.
-class Planner : boost::noncopyable {
+class Planner {
 public:
+    AGENTBOX_IMMOVABLE(Planner);
     /// With a `tenant`, the cells are under that tenant's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::optional<std::string>& tenant = {});

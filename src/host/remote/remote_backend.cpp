@@ -88,7 +88,7 @@ public:
     }
     /// If `trunk` is given, the new session is a branch of the server's session of that name.
     [[nodiscard]] PreparedSession prepare_session_by(Job job, const std::vector<std::string>& tools,
-                                                     std::optional<std::string> trunk) const;
+                                                     const std::optional<std::string>& trunk) const;
 
     /// Nothing to check: prepare_call refuses every path of this host.
     void check_paths(const Job& /*job*/) const override {}
@@ -247,7 +247,7 @@ std::unique_ptr<Execution> RemoteBackend::prepare_call(Job& job) const {
 }
 
 PreparedSession RemoteBackend::prepare_session_by(Job job, const std::vector<std::string>& tools,
-                                                  std::optional<std::string> trunk) const {
+                                                  const std::optional<std::string>& trunk) const {
     auto checked = take_checked(job);
     RemoteRequest request{.action = "branch", .session = trunk.value_or("")};
     if (!trunk) request = {"session", frames_with_policy(job, checked.files)};

@@ -114,9 +114,9 @@ bool RemoteRun::accept(protocol::NamedFrame frame) {
     } else if (kind == "report") {
         report_.read(content);
     } else if (kind == "violation") {
-        violations_.see(remote::read_violation(content));
+        violations_.add(remote::read_violation(content));
     } else if (kind == "request") {
-        if (++network_requests_ <= bounds::requests) violations_.see(remote::read_request(content));
+        if (++network_requests_ <= bounds::requests) violations_.add(remote::read_request(content));
     } else if (kind != "beat") {
         return builder_.add(std::move(frame));
     }

@@ -4,10 +4,9 @@
 #include <optional>
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/launcher/helper_process.hpp"
 #include "base/protocol/remote_client_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "host/remote/reply.hpp"
 #include "host/scheduler/violation_collector.hpp"
 #include "host/session/report_reader.hpp"
@@ -36,12 +35,13 @@ struct RemoteRequest {
 };
 
 /// One request to a server, over its own connection. Closing the connection ends the request on the server.
-class RemoteRun : boost::noncopyable {
+class RemoteRun {
 public:
     /// The references must outlive it.
     RemoteRun(RemoteClient& client, const jobs::CheckedJob& job, RemoteRequest request, CallChannel& caller,
               ViolationCollector& violations);
     ~RemoteRun();
+    AGENTBOX_IMMOVABLE(RemoteRun);
 
     /// Does all that can be done without waiting, and returns the result once there is one.
     std::optional<Result> advance();

@@ -6,9 +6,8 @@
 
 #include <agentbox/result.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/named_frame.hpp"
+#include "base/sys/immovable.hpp"
 
 // Parses the replies of agentbox serve. They are untrusted, since a cell may have compromised the server.
 // Each function throws HostError for input that is malformed or too large.
@@ -18,8 +17,9 @@ Violation read_violation(std::string_view json);
 NetworkRequest read_request(std::string_view json);
 
 /// Gathers the frames that make up a result, within the policy's limits.
-class ResultBuilder : boost::noncopyable {
+class ResultBuilder {
 public:
+    AGENTBOX_IMMOVABLE(ResultBuilder);
     explicit ResultBuilder(const Limits& limits);
 
     /// Takes bytes off the front of `bytes` until a frame, of any kind, is complete.

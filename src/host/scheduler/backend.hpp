@@ -10,8 +10,7 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "host/scheduler/call_channel.hpp"
 #include "host/scheduler/violation_collector.hpp"
@@ -42,10 +41,11 @@ class CompilationCache;
 class SessionState;
 
 /// A call, session or step that has been checked and planned. The scheduler drives it to its result.
-class Execution : boost::noncopyable {
+class Execution {
 public:
     explicit Execution(jobs::CheckedJob checked) : job{std::move(checked)} {}
     virtual ~Execution() = default;
+    AGENTBOX_IMMOVABLE(Execution);
 
     /// A step runs in its session's cell, so it needs no cell or turn of its own.
     [[nodiscard]] virtual bool is_step() const = 0;
@@ -54,7 +54,8 @@ public:
 
     /// Does the preparation that a blocked call must skip, such as fetching secrets. Only for single calls.
     /// `compilations` is null outside a map. The returned function, if any, completes the result.
-    virtual std::function<void(Result&)> admit(const Job& /*job*/, CompilationCache* /*compilations*/) {
+    virtual std::function<void(Result&)> prepare_to_run(const Job& /*job*/,
+                                                        CompilationCache* /*compilations*/) {
         return {};
     }
 
@@ -81,9 +82,11 @@ struct PreparedSession {
 };
 
 /// Runs the calls that have one policy and one tenant. Construction fails if the backend cannot work.
-class Backend : boost::noncopyable {
+class Backend {
 public:
+    Backend() = default;
     virtual ~Backend() = default;
+    AGENTBOX_IMMOVABLE(Backend);
 
     // On any thread. These throw PolicyError or HostError, and what they return must not outlive the backend.
 

@@ -28,7 +28,7 @@ void answer_as_blocked(ScheduledCall& call, const jobs::CheckedJob& job, const s
 
 }  // namespace
 
-ViolationCallback both(ViolationCallback first, const ViolationCallback& second) {
+ViolationCallback call_both(ViolationCallback first, const ViolationCallback& second) {
     if (!first) return second;
     if (!second) return first;
     return [first = std::move(first), second](const Violation& violation) {
@@ -47,6 +47,8 @@ Dispatcher::Dispatcher(const Policy& ceiling, const BackendStarter& own_backend,
       scheduler_{backends_, std::min(options.max_cells, cells_that_fit(ceiling)), [this] {
                      if (recorder_) recorder_->close();
                  }} {
+    // Start the scan's own Sandbox now, so that a host that cannot do so fails here and not at the first
+    // call.
     if (backends_.own()->policy.scan.mode != Scan::Mode::off) admission_.code_reader();
 }
 
@@ -64,7 +66,7 @@ Call Dispatcher::start(Job job, std::shared_ptr<ConcurrencyLimit> limit, Compila
     auto backend = backend_for(job, standing);
     auto execution = backend->backend().prepare_call(job);
     auto screening = admission_.screen(job, backend->policy, standing);
-    auto complete = screening.refusal.empty() ? execution->admit(job, compilations) : nullptr;
+    auto complete = screening.refusal.empty() ? execution->prepare_to_run(job, compilations) : nullptr;
     auto submitted = submit({.job = std::move(job),
                              .backend = std::move(backend),
                              .execution = std::move(execution),
@@ -91,10 +93,10 @@ Submitted Dispatcher::submit(Submission submission) {
     if (records && recorder_->has_log())
         channel->copy_input_to([records](auto bytes) { records->add_input(bytes); });
 
-    auto on_violation = both(std::move(job.on_violation), options_.on_violation);
+    auto on_violation = call_both(std::move(job.on_violation), options_.on_violation);
     ViolationCollector violations{channel, on_violation != nullptr, records ? recorder_.get() : nullptr,
                                   records};
-    violations.attach(std::move(screening.scan));
+    violations.set_scan(std::move(screening.scan));
 
     std::list<ScheduledCall> call;
     call.emplace_back(std::move(submission.backend), std::move(submission.execution), channel,

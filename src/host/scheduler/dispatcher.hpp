@@ -2,8 +2,7 @@
 
 #include <agentbox/call.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "host/admission/admission.hpp"
 #include "host/scheduler/recorder.hpp"
 #include "host/scheduler/scheduler.hpp"
@@ -11,7 +10,7 @@
 namespace agentbox::host {
 
 /// Calls both callbacks. Either may be empty.
-ViolationCallback both(ViolationCallback first, const ViolationCallback& second);
+ViolationCallback call_both(ViolationCallback first, const ViolationCallback& second);
 
 /// A call, session or step that is ready for the scheduler.
 struct Submission {
@@ -34,12 +33,13 @@ struct Submitted {
 
 /// A Sandbox's state in one process. On the caller's thread, the dispatcher admits each job, has a backend
 /// prepare it, records its start, and hands it to the scheduler.
-class Dispatcher : boost::noncopyable {
+class Dispatcher {
 public:
     /// Returns once a first cell has been built and any preloading is done. The references must outlive it.
     Dispatcher(const Policy& ceiling, const BackendStarter& own_backend, const Options& options,
                const ToolRegistry& tools);
     ~Dispatcher() { close(); }
+    AGENTBOX_IMMOVABLE(Dispatcher);
 
     /// Starts a single call. The calls of one map share the last two arguments.
     Call start(Job job, std::shared_ptr<ConcurrencyLimit> limit = nullptr,

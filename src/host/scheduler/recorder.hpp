@@ -10,9 +10,8 @@
 
 #include <agentbox/sandbox.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/alert_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "features/agents/store.hpp"
 #include "features/audit/writer.hpp"
 #include "host/scheduler/audit_record_builder.hpp"
@@ -20,11 +19,12 @@
 namespace agentbox::host {
 
 /// The host's end of agentbox-alerts. The destructor does not wait, since the helper finishes by itself.
-class AlertSender : boost::noncopyable {
+class AlertSender {
 public:
     /// Throws if a destination could never work.
     explicit AlertSender(const Options& options);
     ~AlertSender() { hang_up(); }
+    AGENTBOX_IMMOVABLE(AlertSender);
 
     /// Starts another helper if this one is gone or stuck. Throws if that fails too.
     void hand_over(const protocol::Incident& incident);
@@ -41,13 +41,14 @@ private:
 /// Writes calls to the audit log, sends incidents to the alert helper, and updates each agent's standing. The
 /// caller's thread writes the start record. The Recorder's own thread does the rest, so that a slow disk
 /// delays no deadline.
-class Recorder : boost::noncopyable {
+class Recorder {
 public:
     /// Null if there is no log, store or place for incidents.
     static std::unique_ptr<Recorder> for_options(const Policy& policy, const Options& options);
 
     Recorder(const Policy& policy, const Options& options);
     ~Recorder() { close(); }
+    AGENTBOX_IMMOVABLE(Recorder);
 
     [[nodiscard]] bool has_log() const { return log_.has_value(); }
     [[nodiscard]] const agents::Store* store() const { return store_.get(); }

@@ -5,21 +5,21 @@
 #include <mutex>
 #include <thread>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "host/scheduler/backend_cache.hpp"
 
 namespace agentbox::host {
 
 /// One call, session or step, from when it is submitted until its caller has been answered.
-class ScheduledCall : boost::noncopyable {
+class ScheduledCall {
 public:
     /// `limit` is that of its map or its interpreter, or null.
     ScheduledCall(std::shared_ptr<CachedBackend> backend, std::unique_ptr<Execution> execution,
                   std::shared_ptr<CallChannel> caller, std::shared_ptr<ConcurrencyLimit> limit,
                   ViolationCollector violations);
     ~ScheduledCall();
+    AGENTBOX_IMMOVABLE(ScheduledCall);
 
     [[nodiscard]] CallChannel& caller() const { return *caller_; }
     [[nodiscard]] bool is_step() const { return execution_->is_step(); }
@@ -43,12 +43,13 @@ private:
 
 /// The one thread that supervises all of a Sandbox's calls in this process. It never waits for any one of
 /// them.
-class Scheduler : boost::noncopyable {
+class Scheduler {
 public:
     /// At most `most_cells` calls and sessions are active at once. When the thread ends, it shuts the
     /// backends and then calls `on_stopped`.
     Scheduler(BackendCache& backends, std::size_t most_cells, std::function<void()> on_stopped);
     ~Scheduler();
+    AGENTBOX_IMMOVABLE(Scheduler);
 
     /// Notify this to make the scheduler's thread run another iteration.
     [[nodiscard]] const std::shared_ptr<const sys::Wakeup>& wakeup() const { return wakeup_; }

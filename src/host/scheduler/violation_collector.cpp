@@ -6,18 +6,18 @@
 
 namespace agentbox::host {
 
-void ViolationCollector::tell(const Violation& violation) {
-    if (tells_caller_) channel_->deliver(violation);
+void ViolationCollector::notify(const Violation& violation) {
+    if (notifies_caller_) channel_->deliver(violation);
     if (violation.severity >= Severity::high && recorder_ != nullptr)
         recorder_->raise_incident(records_, violation);
 }
 
-void ViolationCollector::see(violations::Attempt attempt) {
+void ViolationCollector::add(violations::Attempt attempt) {
     violations::severity_of(attempt.rule);  // Throws for an unknown rule, which must not reach the tally.
-    if (const auto* first = attempts_.add(std::move(attempt))) tell(violations::to_violation(*first));
+    if (const auto* first = attempts_.add(std::move(attempt))) notify(violations::to_violation(*first));
 }
 
-void ViolationCollector::see(Violation violation) {
+void ViolationCollector::add(Violation violation) {
     constexpr std::ptrdiff_t most_of_a_severity = 1000;  // More than an honest server's tally holds.
     const auto same = std::ranges::find_if(reported_, [&](const Violation& each) {
         return std::tie(each.kind, each.target, each.severity, each.hint) ==
@@ -26,11 +26,11 @@ void ViolationCollector::see(Violation violation) {
     if (same != reported_.end()) {
         same->count = violation.count;
     } else if (std::ranges::count(reported_, violation.severity, &Violation::severity) < most_of_a_severity) {
-        tell(reported_.emplace_back(std::move(violation)));
+        notify(reported_.emplace_back(std::move(violation)));
     }
 }
 
-void ViolationCollector::see(const NetworkRequest& request) {
+void ViolationCollector::add(const NetworkRequest& request) {
     // Refusals have room of their own, so that a flood of other requests cannot hide them.
     if (requests_.size() < bounds::requests - (request.allowed ? bounds::requests / 10 : 0)) {
         requests_.push_back(request);
@@ -42,7 +42,7 @@ void ViolationCollector::see(const NetworkRequest& request) {
 
 void ViolationCollector::finish(Ending ending) {
     auto violations = std::move(reported_);
-    for (const auto& attempt : seen()) violations.push_back(violations::to_violation(attempt));
+    for (const auto& attempt : attempts()) violations.push_back(violations::to_violation(attempt));
     std::ranges::stable_sort(violations, std::greater{}, &Violation::severity);
     if (auto* result = std::get_if<Result>(&ending)) {
         result->violations = violations;

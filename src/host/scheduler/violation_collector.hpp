@@ -15,33 +15,33 @@ class AuditRecordBuilder;
 class ViolationCollector {
 public:
     /// `recorder` and `records` are null if nothing is recorded.
-    explicit ViolationCollector(std::shared_ptr<CallChannel> channel, bool tells_caller = false,
+    explicit ViolationCollector(std::shared_ptr<CallChannel> channel, bool notifies_caller = false,
                                 Recorder* recorder = nullptr,
                                 std::shared_ptr<AuditRecordBuilder> records = nullptr)
         : channel_{std::move(channel)},
-          tells_caller_{tells_caller},
+          notifies_caller_{notifies_caller},
           recorder_{recorder},
           records_{std::move(records)} {}
 
-    void see(violations::Attempt attempt);
+    void add(violations::Attempt attempt);
 
     /// Takes a violation from a server, which sends each one again at the end with its final count.
-    void see(Violation violation);
+    void add(Violation violation);
 
-    void see(const NetworkRequest& request);
+    void add(const NetworkRequest& request);
 
-    [[nodiscard]] const std::vector<violations::Attempt>& seen() const { return attempts_.entries(); }
+    [[nodiscard]] const std::vector<violations::Attempt>& attempts() const { return attempts_.entries(); }
 
-    void attach(std::optional<ScanReport> scan) { scan_ = std::move(scan); }
+    void set_scan(std::optional<ScanReport> scan) { scan_ = std::move(scan); }
 
     /// Adds what it has gathered to the result, and answers the caller once the end is on record.
     void finish(Ending ending);
 
 private:
-    void tell(const Violation& violation);
+    void notify(const Violation& violation);
 
     std::shared_ptr<CallChannel> channel_;
-    bool tells_caller_;
+    bool notifies_caller_;
     Recorder* recorder_;
     std::shared_ptr<AuditRecordBuilder> records_;
     violations::AttemptCounter attempts_;

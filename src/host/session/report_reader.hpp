@@ -6,17 +6,17 @@
 #include <agentbox/job.hpp>
 #include <agentbox/result.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/named_frame.hpp"
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::host {
 
 /// Reads what a session's interpreter reports of one step: its value, error, displays and tool calls.
 /// kernel.py lists the frames. The code can write to that stream too, so a fault in it only makes the result
 /// `truncated`.
-class ReportReader : boost::noncopyable {
+class ReportReader {
 public:
+    AGENTBOX_IMMOVABLE(ReportReader);
     /// `on_tool_call` gets the tool's name, a NUL and its arguments.
     ReportReader(Result& result, const Limits& limits, std::function<void(std::string)> on_tool_call);
 

@@ -170,7 +170,7 @@ Submitted SessionImpl::submit(Submission step) {
         }
         step.screening.credentials = credentials_;
     }
-    step.job.on_violation = both(std::move(step.job.on_violation), options_.on_violation);
+    step.job.on_violation = call_both(std::move(step.job.on_violation), options_.on_violation);
     if (step.label) step.label->session_id = own_.id;
     return dispatcher_->submit(std::move(step));
 }

@@ -5,10 +5,9 @@
 #include <mutex>
 #include <variant>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/proxy_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "features/overlay/baseline.hpp"
 #include "host/scheduler/backend.hpp"
 
@@ -28,7 +27,7 @@ struct RunCode {
 
 /// Works on the path that is the job's one argument.
 struct FileOperation {
-    protocol::Action action;
+    protocol::Action action{};
     ByteSize most_output;
 };
 
@@ -57,9 +56,11 @@ using StepRequest = std::variant<RunCode, FileOperation, DoNothing, PutFiles, Co
 const char* name_of(protocol::Action file_operation);
 
 /// A backend's side of one session, which its own call and its steps share. Any thread may use it.
-class SessionState : boost::noncopyable {
+class SessionState {
 public:
+    SessionState() = default;
     virtual ~SessionState() = default;
+    AGENTBOX_IMMOVABLE(SessionState);
 
     /// Moves the files and expected output out of the job. Throws PolicyError or HostError.
     [[nodiscard]] virtual std::unique_ptr<Execution> prepare_step(Job& job, StepRequest request) = 0;

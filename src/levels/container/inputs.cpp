@@ -10,11 +10,10 @@
 
 #include <agentbox/error.hpp>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/immovable.hpp"
 #include "base/sys/mount.hpp"
 #include "base/sys/path.hpp"
 #include "levels/container/folder_scan.hpp"
@@ -65,10 +64,11 @@ void copy_for_everyone(int from, const std::string& to, std::uint64_t& room) {
 constexpr unsigned most_places = 1000;
 
 /// A fresh tmpfs on which one input is assembled. All that is mounted on it is detached with it.
-class StagingMount : boost::noncopyable {
+class StagingMount {
 public:
     StagingMount() { sys::mount_new("tmpfs", staging_mount_point, MS_NOSUID | MS_NODEV, "mode=755,size=0"); }
     ~StagingMount() { ::umount2(staging_mount_point, MNT_DETACH); }
+    AGENTBOX_IMMOVABLE(StagingMount);
 };
 
 /// Mounts that a user namespace inherits cannot be taken apart.

@@ -4,18 +4,19 @@
 #include <optional>
 #include <vector>
 
-#include <boost/core/noncopyable.hpp>
-
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/spawner_messages.hpp"
+#include "base/sys/immovable.hpp"
 #include "cell/init/init.hpp"
 
 namespace agentbox::levels {
 
 /// What the spawner does differently for each level of isolation.
-class Level : boost::noncopyable {
+class Level {
 public:
+    Level() = default;
     virtual ~Level() = default;
+    AGENTBOX_IMMOVABLE(Level);
 
     /// The cells' user on the host, if it is not the spawner's own.
     [[nodiscard]] virtual std::optional<unsigned> separate_user() const = 0;

@@ -35,6 +35,8 @@ void remove_abandoned(const std::string& parent) {
 
 class ProcessLevel : public Level {
 public:
+    ProcessLevel() = default;
+    AGENTBOX_IMMOVABLE(ProcessLevel);
     ~ProcessLevel() override {
         for (int attempts = 100; lock_ && attempts > 0 && !sys::try_remove_tree(folder_); --attempts) {
             std::this_thread::sleep_for(std::chrono::milliseconds{5});  // A killed process is still writing.

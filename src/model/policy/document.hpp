@@ -14,7 +14,7 @@ enum class Units : bool { numbers, words };
 struct DocumentWriter {
     using Json = nlohmann::ordered_json;
 
-    Units units;
+    Units units{};
     Spelling spelling = Spelling::plain;
 
     template <class Value>

@@ -35,7 +35,7 @@ enum class Narrows : std::uint8_t {
 /// The rule is part of the type, so one that does not fit its key's type fails to compile.
 template <Narrows how>
 struct NarrowingRule {
-    const char* help;
+    const char* help = "";
     bool applies_to_replay = true;
     bool applies_to_others = true;
 
@@ -82,7 +82,7 @@ struct CheckOf<std::map<std::string, Entry>> {
 
 /// A key's type and default are those of its member.
 template <class Table, class Value, Narrows how>
-struct Key {
+struct Key {  // NOLINT(*-member-init): a row that omits a member must not compile
     const char* name;
     Value Table::* member;
     NarrowingRule<how> narrowing;

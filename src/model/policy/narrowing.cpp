@@ -88,10 +88,10 @@ Policy for_provisional(Policy policy) {
 }
 
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Sources* stages) {
+             const std::optional<std::string>& tenant, Sources* snapshots) {
     Grant grant = tool != nullptr ? intersect(ceiling, *tool) : Grant{ceiling};
     const auto note = [&](const std::string& name) {
-        if (stages != nullptr) stages->emplace_back(name, grant.policy);
+        if (snapshots != nullptr) snapshots->emplace_back(name, grant.policy);
     };
     if (tool != nullptr) note("tool " + tool->name);
     // Apply risk before for_provisional() removes the network, so the agent never gets a weaker level.

@@ -31,10 +31,10 @@ bool is_emulated_under_risk(const Policy& policy);
 
 Policy for_provisional(Policy policy);
 
-/// The policy for a call with this tool, standing and tenant. If `stages` is given, it gets the policy as it
-/// stood after each step.
+/// The policy for a call with this tool, standing and tenant. If `snapshots` is given, it gets the policy as
+/// it stood after each step.
 Grant derive(const Policy& ceiling, const Manifest* tool, bool is_provisional,
-             const std::optional<std::string>& tenant, Sources* stages = nullptr);
+             const std::optional<std::string>& tenant, Sources* snapshots = nullptr);
 
 /// The policy without its scan, standing and tenants, for our own programs that test the isolation itself.
 Policy walls_only(const Policy& policy);

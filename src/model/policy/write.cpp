@@ -108,15 +108,15 @@ std::string Policy::to_toml() const {
 
 Explanation explain(const Policy& ceiling, const Subject& subject, const Sources& sources) {
     ceiling.validate();
-    Sources stages{{"default", Policy{}},
-                   {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
-    stages.insert(stages.end(), sources.begin(), sources.end());
-    stages.emplace_back("policy", ceiling);
+    Sources snapshots{{"default", Policy{}},
+                      {sys::format("preset {}", to_string(ceiling.preset())), Policy{ceiling.preset()}}};
+    snapshots.insert(snapshots.end(), sources.begin(), sources.end());
+    snapshots.emplace_back("policy", ceiling);
     Explanation explanation{policy::derive(ceiling, subject.tool ? &*subject.tool : nullptr,
-                                           subject.provisional, subject.tenant, &stages)};
+                                           subject.provisional, subject.tenant, &snapshots)};
 
     std::map<std::string, Explanation::Row> latest;
-    for (const auto& [origin, policy] : stages) {
+    for (const auto& [origin, policy] : snapshots) {
         for (auto& [key, value] : policy::list_keys(policy)) {
             if (latest[key].value != value) latest[key] = {key, value, origin};
         }

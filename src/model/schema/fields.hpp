@@ -55,7 +55,7 @@ enum class Content : std::uint8_t {
 
 /// A row for a member of Job, Result or one of their parts. By default the member goes everywhere.
 template <class Record, class Value>
-struct Field {
+struct Field {  // NOLINT(*-member-init): a row that omits a member must not compile
     const char* name;
     Value Record::* member;
     const char* help = "";

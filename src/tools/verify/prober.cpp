@@ -21,7 +21,6 @@
 #include "tools/verify/targets.hpp"
 
 namespace agentbox::verification {
-namespace {
 
 /// A probe as probes/ describes it.
 struct Entry {
@@ -35,10 +34,11 @@ struct Entry {
     std::string limit;              ///< This key of [limits] is set to `value`.
     std::string value;
     std::string reports;  ///< It passes on a violation of this kind.
-
-    NLOHMANN_DEFINE_TYPE_INTRUSIVE_WITH_DEFAULT(Entry, group, name, promise, has_input, follows,
-                                                has_neighbour, needs_namespaces, limit, value, reports)
 };
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Entry, group, name, promise, has_input, follows,
+                                                has_neighbour, needs_namespaces, limit, value, reports)
+
+namespace {
 
 using Json = nlohmann::json;
 using Status = Probe::Status;

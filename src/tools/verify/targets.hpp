@@ -3,10 +3,10 @@
 #include <map>
 #include <string>
 
-#include <boost/core/noncopyable.hpp>
 #include <nlohmann/json.hpp>
 
 #include "base/sys/fd.hpp"
+#include "base/sys/immovable.hpp"
 
 namespace agentbox::verification {
 
@@ -24,11 +24,13 @@ public:
     [[nodiscard]] std::string breach() const;
 
 private:
-    struct Cleanup : boost::noncopyable {
+    struct Cleanup {
         std::string folder;
         int segment = -1;
 
+        Cleanup() = default;
         ~Cleanup();
+        AGENTBOX_IMMOVABLE(Cleanup);
     };
 
     void make_files(const std::string& mark);

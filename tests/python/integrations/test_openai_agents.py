@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import agents
 import pytest
 from agents.sandbox import Manifest, errors
 from agents.sandbox.entries import File
@@ -13,7 +14,6 @@ from manual import run_snippet
 from openai.types.responses import ResponseFunctionShellToolCall
 
 import agentbox
-import agents
 from agentbox.integrations.openai_agents import AgentboxSandboxClient, AgentboxTools
 
 agents.set_tracing_disabled(True)

@@ -6,7 +6,7 @@
 
 namespace agentbox::egress {
 
-/// The first line and the fields of a request or a reply. NameServer here are given in lower case.
+/// The first line and the fields of a request or a reply. Give its functions names in lower case.
 struct Head {
     struct Field {
         std::string name;

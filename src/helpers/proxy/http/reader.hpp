@@ -9,8 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include <boost/core/noncopyable.hpp>
-
+#include "base/sys/immovable.hpp"
 #include "helpers/proxy/http/head.hpp"
 
 namespace agentbox::egress {
@@ -28,13 +27,14 @@ public:
 };
 
 /// Reads the HTTP/1 messages of one connection, in constant memory. It throws Malformed or CutShort.
-class MessageReader : boost::noncopyable {
+class MessageReader {
 public:
     /// Blocks for at least one byte. 0 means the end.
     using Source = std::function<std::size_t(std::span<char>)>;
 
     explicit MessageReader(Source source);
     ~MessageReader();
+    AGENTBOX_IMMOVABLE(MessageReader);
 
     /// False if the stream ends before another begins.
     bool await_message() { return !rest().empty() || fill(); }
