@@ -1,4 +1,4 @@
-"""Runs agentbox beside its peers, and prints the figures as Markdown. docs/performance.md has the method."""
+"""Runs agentbox beside its peers, and prints figures as Markdown. Method: docs/reference/performance.md."""
 
 from __future__ import annotations
 

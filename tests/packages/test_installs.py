@@ -11,7 +11,7 @@ import pytest
 WARM_CALL = "import agentbox; result = agentbox.run('print(6*7)'); print(result.stdout, result.enforced.warm)"
 LIBRARY_IN_LDD = r"(\S+?)\.so\S* => (\S+)"
 BASIC_LIBRARIES = {"libc", "libm", "libgcc_s", "libstdc++"}
-# These read what peers send, so they should be the system's, which gets patched. docs/hosts.md names them.
+# These read what peers send, so they should be the system's, which gets patched. See docs/reference/hosts.md.
 NOT_CARRIED = {
     "agentbox-alerts": {"libssl", "libcrypto"},
     "agentbox-remote": {"libssl", "libcrypto"},

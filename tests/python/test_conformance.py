@@ -19,7 +19,7 @@ LEVELS = ["container", "gvisor", "microvm", "wasm"]
 SLOW_MICROVM = pytest.param("microvm", marks=pytest.mark.slowest)
 WITH_SESSIONS = ["container", "gvisor", SLOW_MICROVM]
 
-# The cases that ask for what a level declares that it cannot do, by docs/isolation.md.
+# The cases that ask for what a level declares that it cannot do, by docs/reference/isolation.md.
 BEYOND_GVISOR = {
     "a read of a sensitive path",
     "the process limit is a failed fork",

@@ -122,7 +122,7 @@ def test_the_report_says_how_the_code_was_read():
 
 
 def test_recall_on_the_labelled_snippets():
-    """docs/scan.md gives these figures."""
+    """docs/reference/scan.md gives these figures."""
     found = [
         (each["category"], [f.category for f in scan(each["source"], each["language"])]) for each in SNIPPETS
     ]
