@@ -117,12 +117,12 @@ def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, sour
     assert len(re.findall(r"\[\d+/\d+\]", shown)) > 50 and shown.endswith("42\n")
     product = objects()
 
-    assert "All tests passed" in shell(source / "scripts/test", "tests/cpp/unit/rulebook_test.cpp", CI="true")
+    assert "All tests passed" in shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="true")
     with_tests = objects()
     compiled = [path for path, _ in with_tests.items() - product.items()]
     assert {path.relative_to(source / "build").parts[0] for path in compiled} == {"tests", "examples"}
 
-    shell(source / "scripts/test", "tests/cpp/unit/rulebook_test.cpp", CI="")
+    shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="")
     assert shell(source / "scripts/run", "-c", "print(6*7)") == "42\n"
     assert objects() == with_tests
 

@@ -93,7 +93,7 @@ def run_tests(repository, project):
 
 
 def test_each_file_that_is_named_is_run(run_tests):
-    ran = run_tests("tests/cpp/unit/text_test.cpp", "tests/cpp/unit/rulebook_test.cpp")
+    ran = run_tests("tests/cpp/unit/text_test.cpp", "tests/cpp/unit/rule_set_test.cpp")
     assert ran.returncode == 0 and ran.stdout.count("All tests passed") == 2
 
 

@@ -14,7 +14,7 @@
 namespace agentbox::schema {
 
 template <class Enum>
-inline constexpr auto enum_names = nullptr;
+[[gnu::visibility("hidden")]] inline constexpr auto enum_names = nullptr;  // Or GCC would export each list.
 
 template <>
 inline constexpr std::array enum_names<Preset>{"default", "strict", "large"};
