@@ -29,7 +29,7 @@ TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 QUIETER = ["-Wno-unknown-warning-option", "-Wno-deprecated-declarations"]
 # The headers of each rely on one another, so they are one submodule: a file that includes one sees the rest.
 # The build for aarch64 in scripts/test --all compiles each file alone, and has no such gap.
-LIBRARIES = ("boost", "catch2", "CLI", "fmt", "nlohmann", "openssl", "pybind11", "re2")
+LIBRARIES = ("boost", "catch2", "CLI", "dtl", "fmt", "nlohmann", "openssl", "pybind11", "re2")
 SUBMODULES = ["-fmodule-name=joined", "-Xclang", "-fmodules-local-submodule-visibility"]
 # C's headers are read again for each file, so Clang finds their constants in several submodules.
 SUBMODULES += ["-Wno-modules-ambiguous-internal-linkage"]
@@ -48,7 +48,8 @@ class Batch:
         return "".join(self.sources.values())
 
     def own_headers(self) -> set[Path]:
-        return {path for path in self.headers if path.suffix == ".hpp" and "/usr/include/" not in str(path)}
+        foreign = re.compile("/usr/include/|/third_party/dtl/")
+        return {path for path in self.headers if path.suffix == ".hpp" and not foreign.search(str(path))}
 
 
 def run(*command: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:

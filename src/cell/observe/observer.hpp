@@ -41,9 +41,10 @@ private:
 /// Answers the calls that the program's filter hands to init, and tells the host of each violation.
 class Observer {
 public:
-    AGENTBOX_IMMOVABLE(Observer);
     /// The references must outlive this.
     Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys::Fd listener, sys::Fd name_server);
+    ~Observer() = default;
+    AGENTBOX_IMMOVABLE(Observer);
 
     void watch(sys::PollSet& events);
 

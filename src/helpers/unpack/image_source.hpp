@@ -29,10 +29,11 @@ struct Member {
 /// A tar file, or with `raw` one member that is all of it. Either may be compressed.
 class Archive {
 public:
-    AGENTBOX_IMMOVABLE(Archive);
     enum class Format : bool { tar, raw };
 
     explicit Archive(const std::string& file);
+    ~Archive() = default;
+    AGENTBOX_IMMOVABLE(Archive);
     Archive(Stream source, Format format);
 
     std::optional<Member> next();

@@ -14,10 +14,11 @@ namespace agentbox::host {
 /// immutable, so threads and forks share it. Its functions throw PolicyError or HostError.
 class Planner {
 public:
-    AGENTBOX_IMMOVABLE(Planner);
     /// With a `tenant`, the cells are under that tenant's quota.
     Planner(const Policy& policy, Isolation level, const Options& options,
             const std::optional<std::string>& tenant = {});
+    ~Planner() = default;
+    AGENTBOX_IMMOVABLE(Planner);
 
     [[nodiscard]] const Policy& policy() const { return policy_; }
     [[nodiscard]] const levels::Traits& level() const { return level_; }

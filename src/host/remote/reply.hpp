@@ -19,8 +19,9 @@ NetworkRequest read_request(std::string_view json);
 /// Gathers the frames that make up a result, within the policy's limits.
 class ResultBuilder {
 public:
-    AGENTBOX_IMMOVABLE(ResultBuilder);
     explicit ResultBuilder(const Limits& limits);
+    ~ResultBuilder() = default;
+    AGENTBOX_IMMOVABLE(ResultBuilder);
 
     /// Takes bytes off the front of `bytes` until a frame, of any kind, is complete.
     std::optional<protocol::NamedFrame> take_frame(std::string_view& bytes);

@@ -16,9 +16,10 @@ namespace agentbox::host {
 /// `truncated`.
 class ReportReader {
 public:
-    AGENTBOX_IMMOVABLE(ReportReader);
     /// `on_tool_call` gets the tool's name, a NUL and its arguments.
     ReportReader(Result& result, const Limits& limits, std::function<void(std::string)> on_tool_call);
+    ~ReportReader() = default;
+    AGENTBOX_IMMOVABLE(ReportReader);
 
     void read(std::string_view bytes);
 
