@@ -137,7 +137,7 @@ set_target_properties(agentbox PROPERTIES
 add_executable(agentbox_cli)
 agentbox_add_folders(agentbox_cli cli)
 agentbox_compile(agentbox_cli TOGETHER # The files that use CLI11.
-    "main overlay_flags policy_flags preparation_commands protected_paths recording_flags"
+    "main host_commands overlay_flags policy_flags protected_paths recording_flags"
     "agents_command audit_command policy_command python_commands")
 target_link_libraries(agentbox_cli PRIVATE agentbox CLI11::CLI11 fmt::fmt-header-only
     nlohmann_json::nlohmann_json Threads::Threads)

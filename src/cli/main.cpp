@@ -10,9 +10,7 @@
 #include "cli/batch.hpp"
 #include "cli/commands.hpp"
 #include "cli/execute.hpp"
-#include "cli/policy_flags.hpp"
 #include "cli/protected_paths.hpp"
-#include "cli/recording_flags.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {
@@ -22,6 +20,14 @@ struct SourceFlags {
     std::optional<std::string> file;
     std::optional<std::string> code;
     std::optional<std::string> language;
+};
+
+struct RunFlags {
+    SourceFlags source;
+    std::vector<std::string> command;
+    OutputFlags output;
+    BatchFlags batch;
+    std::optional<std::string> tool;
 };
 
 std::string read_source(const std::string& file) {
@@ -65,11 +71,12 @@ void add_source(CLI::App& command, SourceFlags& source) {
         ->type_name("LANGUAGE");
 }
 
-int run_scan(Policy policy, const std::optional<std::string>& tool, const SourceFlags& source, bool as_json) {
-    if (tool) policy = intersect(policy, Manifest::load(*tool)).policy;
-    Job job = job_from(source, policy);
+int run_scan(const Commands& commands, const RunFlags& flags) {
+    Policy policy = commands.policy.to_policy();
+    if (flags.tool) policy = intersect(policy, Manifest::load(*flags.tool)).policy;
+    Job job = job_from(flags.source, policy);
     const auto report = scan(std::move(job.source), job.language, policy);
-    print(report, as_json);
+    print(report, commands.json);
     return report.blocks() ? exit_status({.outcome = Outcome::blocked}) : 0;
 }
 
@@ -82,21 +89,65 @@ void add_output_flags(CLI::App& command, OutputFlags& output_flags) {
                      "Print the result as JSON instead of passing output through");
 }
 
-CLI::App* add_batch(CLI::App& app, BatchFlags& flags) {
-    auto* batch = app.add_subcommand("batch", "Run many jobs, each in a cell of its own");
+void add_batch_flags(CLI::App& batch, BatchFlags& flags) {
     batch
-        ->add_option("jobs", flags.jobs,
-                     R"(One {"id", "source", "language", "input"} a line, or - for standard input)")
+        .add_option("jobs", flags.jobs,
+                    R"(One {"id", "source", "language", "input"} a line, or - for standard input)")
         ->type_name("JOBS.jsonl")
         ->required();
-    batch->add_option("--results", flags.results, "Write the results here, and resume from those that it has")
+    batch.add_option("--results", flags.results, "Write the results here, and resume from those that it has")
         ->type_name("FILE");
-    batch->add_option("--parallel", flags.parallel, "Jobs at once; by default, one for each core")
+    batch.add_option("--parallel", flags.parallel, "Jobs at once; by default, one for each core")
         ->type_name("N")
         ->check(CLI::Range(1, 100'000).description(""));
-    add_preload(*batch, flags.preload);
-    batch->add_flag("--json")->description("The results are always JSON");
-    return batch;
+    add_preload(batch, flags.preload);
+    batch.add_flag("--json")->description("The results are always JSON");
+}
+
+/// `run`, `exec`, `shell`, `batch` and `scan`.
+void add_run_commands(CLI::App& app, Commands& commands, RunFlags& flags) {
+    const auto add = [&](const char* name, const char* help, auto run) {
+        return &commands.add(app, name, help, [&app, &commands, run] {
+            const Policy policy = commands.policy.to_policy();
+            return run(policy, ProtectedPaths{*app.get_subcommands().front(), policy});
+        });
+    };
+    auto* run = add("run", "Run source code", [&](const Policy& policy, const ProtectedPaths& paths) {
+        return execute(policy, commands.recording, job_from(flags.source, policy), flags.output, paths);
+    });
+    add_source(*run, flags.source);
+
+    auto* exec =
+        add("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]",
+            [&](const Policy& policy, const ProtectedPaths& paths) {
+                if (flags.command.empty())
+                    throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
+                return execute(policy, commands.recording, {.argv = flags.command}, flags.output, paths);
+            });
+    exec->add_option("command", flags.command, "The program and its arguments")->type_name("COMMAND");
+
+    auto* shell = add("shell", "Try a policy by hand, with bash in a session",
+                      [&](const Policy& policy, const ProtectedPaths& paths) {
+                          return run_shell(policy, commands.recording, flags.output.overlay, paths);
+                      });
+
+    auto* batch = add("batch", "Run many jobs, each in a cell of its own",
+                      [&](const Policy& policy, const ProtectedPaths& paths) {
+                          if (flags.batch.results) paths.check("--results", *flags.batch.results);
+                          return run_batch(policy, commands.recording, flags.batch);
+                      });
+    add_batch_flags(*batch, flags.batch);
+
+    auto* read = &commands.add(app, "scan", "Judge source against the policy, without running it",
+                               [&] { return run_scan(commands, flags); });
+    add_source(*read, flags.source);
+    read->add_option("--tool", flags.tool, "Against what this manifest gets of it")->type_name("FILE");
+    read->add_flag("--json", commands.json, "As JSON");
+
+    for (auto* each : {run, exec, shell, batch, read}) commands.policy.add_to(*each);
+    for (auto* each : {run, exec, shell, batch}) commands.recording.add_all_to(*each);
+    for (auto* each : {run, exec, shell}) flags.output.overlay.add_to(*each);
+    for (auto* each : {run, exec}) add_output_flags(*each, flags.output);
 }
 
 /// The names of the chosen subcommands, each followed by a space.
@@ -108,60 +159,17 @@ std::string chosen_commands(const CLI::App& app) {
 }
 
 int dispatch(int argc, char** argv) {
-    PolicyFlags policy_flags;
-    RecordingFlags recording;
-    OutputFlags output_flags;
-    SourceFlags source;
-    BatchFlags batch_flags;
-    std::vector<std::string> command;
-
     CLI::App app{"Runs code in a fresh Linux sandbox.", "agentbox"};
     app.set_version_flag("--version", std::string{version()});
     app.require_subcommand(0, 1);
-
-    auto* run = app.add_subcommand("run", "Run source code");
-    add_source(*run, source);
-
-    auto* exec =
-        app.add_subcommand("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]");
-    exec->add_option("command", command, "The program and its arguments")->type_name("COMMAND");
-
-    auto* shell = app.add_subcommand("shell", "Try a policy by hand, with bash in a session");
-    auto* batch = add_batch(app, batch_flags);
-
-    auto* read = app.add_subcommand("scan", "Judge source against the policy, without running it");
-    add_source(*read, source);
-    std::optional<std::string> tool;
-    read->add_option("--tool", tool, "Against what this manifest gets of it")->type_name("FILE");
-    read->add_flag("--json", output_flags.json, "As JSON");
-
-    PolicyCommand policies{app, policy_flags};  // NOLINT(*-const-correctness): parsing fills it in.
-    AgentsCommand agents{app, recording};       // NOLINT(*-const-correctness)
-
-    PreparationCommands preparation{app, policy_flags};  // NOLINT(*-const-correctness)
-
-    auto* doctor_command =
-        app.add_subcommand("doctor", "Show what works on this host, and how to fix what does not");
-    doctor_command->add_flag("--json", output_flags.json, "As JSON instead of a table");
-    bool wants_profile = false;
-    doctor_command->add_flag("--apparmor-profile", wants_profile,
-                             "Print the profile that Ubuntu 24.04 needs");
-
-    auto* probe =
-        app.add_subcommand("verify", "Test the boundary of a policy on this host, with harmless probes");
-    bool wants_junit = false;
-    probe->add_flag("--junit", wants_junit, "As JUnit XML")
-        ->excludes(probe->add_flag("--json", output_flags.json, "As JSON instead of a table"));
-    recording.add_log_to(*probe);
-
-    AuditCommand audit{app, policy_flags};  // NOLINT(*-const-correctness)
-
-    PythonCommands in_python{app, policy_flags, recording};  // NOLINT(*-const-correctness)
-
-    for (auto* each : {run, exec, shell, batch, read, doctor_command, probe}) policy_flags.add_to(*each);
-    for (auto* each : {run, exec, shell, batch}) recording.add_all_to(*each);
-    for (auto* each : {run, exec, shell}) output_flags.overlay.add_to(*each);
-    for (auto* each : {run, exec}) add_output_flags(*each, output_flags);
+    Commands commands;
+    RunFlags flags;
+    add_run_commands(app, commands, flags);
+    add_policy_commands(app, commands);
+    add_agents_commands(app, commands);
+    add_host_commands(app, commands);
+    add_audit_commands(app, commands);
+    add_python_commands(app, commands);
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
     const std::vector<std::string> arguments(argv + 1, argv + argc);
@@ -173,55 +181,28 @@ int dispatch(int argc, char** argv) {
     } catch (const CLI::ParseError& error) {
         if (error.get_exit_code() == 0) return app.exit(error);
         throw PolicyError{fmt::format("{}; {}see agentbox {}--help", printable(error.what()),
-                                      exec->parsed() ? "put -- before the command, or " : "",
+                                      app.got_subcommand("exec") ? "put -- before the command, or " : "",
                                       chosen_commands(app))};
     }
     if (end_of_options != arguments.end()) {
-        if (!command.empty()) command.emplace_back("--");
-        command.insert(command.end(), end_of_options + 1, arguments.end());
+        if (!flags.command.empty()) flags.command.emplace_back("--");
+        flags.command.insert(flags.command.end(), end_of_options + 1, arguments.end());
     }
-    if (app.get_subcommands().empty()) {
-        std::cerr << app.help();
-        return own_failure;
+    for (const auto& [command, action] : commands.actions) {
+        if (command->parsed()) return action();
     }
-
-    if (wants_profile) {
-        write_to(STDOUT_FILENO, apparmor_profile());
-        return 0;
-    }
-
-    if (in_python.was_chosen()) in_python.run();
-    if (audit.was_chosen()) return audit.run();
-    if (policies.was_chosen()) return policies.run();
-    if (agents.was_chosen() || preparation.was_chosen()) {
-        agents.was_chosen() ? agents.run() : preparation.run();
-        return 0;
-    }
-
-    const Policy policy = policy_flags.to_policy();
-    if (doctor_command->parsed()) {
-        const auto diagnosis = doctor(policy);
-        print(diagnosis, output_flags.json);
-        return diagnosis.ok ? 0 : 1;
-    }
-    if (probe->parsed()) {
-        const auto verification = verify(policy, recording.to_options());
-        if (wants_junit) write_to(STDOUT_FILENO, verification.to_junit());
-        if (!wants_junit) print(verification, output_flags.json);
-        return verification.ok() ? 0 : 1;
-    }
-    if (read->parsed()) return run_scan(policy, tool, source, output_flags.json);
-    const ProtectedPaths protected_paths{*app.get_subcommands().front(), policy};
-    if (batch_flags.results) protected_paths.check("--results", *batch_flags.results);
-    if (shell->parsed()) return run_shell(policy, recording, output_flags.overlay, protected_paths);
-    if (batch->parsed()) return run_batch(policy, recording, batch_flags);
-    if (exec->parsed() && command.empty())
-        throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
-    return execute(policy, recording, run->parsed() ? job_from(source, policy) : Job{.argv = command},
-                   output_flags, protected_paths);
+    std::cerr << app.help();
+    return own_failure;
 }
 
 }  // namespace
+
+CLI::App& Commands::add(CLI::App& parent, const char* name, const char* help, Action action) {
+    auto* command = parent.add_subcommand(name, help);
+    actions[command] = std::move(action);
+    return *command;
+}
+
 }  // namespace agentbox::cli
 
 int main(int argc, char** argv) {

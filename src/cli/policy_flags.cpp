@@ -5,22 +5,15 @@
 #include <agentbox/result.hpp>
 
 namespace agentbox::cli {
-namespace {
 
-void add_repeatable(CLI::App& command, const char* flag, const char* value_name, std::vector<std::string>& to,
-                    const char* help) {
-    command.add_option(flag)
-        ->description(help)
-        ->type_name(value_name)
-        ->take_all()
-        ->each([&to](const std::string& value) { to.push_back(value); });
+void add_repeatable(CLI::App& command, const char* flag, const char* value_name,
+                    const std::function<void(const std::string&)>& take, const char* help) {
+    command.add_option(flag)->description(help)->type_name(value_name)->take_all()->each(take);
 }
-
-}  // namespace
 
 void PolicyFlags::add_file_to(CLI::App& command) {
     command.add_option("--policy", file_, "A policy in TOML")->type_name("FILE");
-    add_repeatable(command, "--set", "TABLE.KEY=VALUE", overrides_, "Set any key of the policy");
+    add_repeatable(command, "--set", "TABLE.KEY=VALUE", append_to(overrides_), "Set any key of the policy");
 }
 
 void PolicyFlags::add_to(CLI::App& command) {
@@ -33,9 +26,9 @@ void PolicyFlags::add_to(CLI::App& command) {
     shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm, wasm or remote");
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
-    add_repeatable(command, "--read", "PATH[:AT]", read_, "Show a file or folder, read-only");
-    add_repeatable(command, "--allow", "HOST[:PORT]", allow_, "Allow HTTPS to a host");
-    add_repeatable(command, "--env", "K=V", variables_, "Set a variable in the cell");
+    add_repeatable(command, "--read", "PATH[:AT]", append_to(read_), "Show a file or folder, read-only");
+    add_repeatable(command, "--allow", "HOST[:PORT]", append_to(allow_), "Allow HTTPS to a host");
+    add_repeatable(command, "--env", "K=V", append_to(variables_), "Set a variable in the cell");
     add_file_to(command);  // Last, so that --set is applied after the shorthands.
 }
 

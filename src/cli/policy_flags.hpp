@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,6 +33,15 @@ private:
     std::vector<std::string> allow_;
     std::vector<std::string> variables_;
 };
+
+/// An option that may be given several times. Unlike CLI11's own lists, it never takes a value apart.
+void add_repeatable(CLI::App& command, const char* flag, const char* value_name,
+                    const std::function<void(const std::string&)>& take, const char* help);
+
+template <class Item>
+auto append_to(std::vector<Item>& list) {
+    return [&list](const std::string& value) { list.emplace_back(value); };
+}
 
 void add_preload(CLI::App& command, std::vector<std::string>& modules);
 

@@ -16,6 +16,20 @@
 namespace agentbox::cli {
 namespace {
 
+struct ServeFlags {
+    std::vector<std::string> preload;
+    std::vector<std::string> tenant_tokens;
+    std::string listen = "127.0.0.1:8080";
+    std::string certificate;
+    std::string key;
+    std::string max_body = "128MiB";
+    bool insecure = false;
+    bool once = false;
+    int parallel = 0;
+    int queue = 1024;
+    int sessions = 64;
+};
+
 // Nothing is imported from the current folder, where an agent may have written.
 constexpr const char* launcher = R"(import sys
 sys.path[:] = filter(None, sys.path)
@@ -36,7 +50,8 @@ std::string find_python() {
     return !missing && ::access(beside.c_str(), X_OK) == 0 ? beside.native() : "python3";
 }
 
-/// The settings go in a file in memory, since they may hold a secret and be long.
+/// Replaces this process, so that signals and streams reach Python directly. The settings go in a file in
+/// memory, since they may hold a secret and be long.
 [[noreturn]] void become_python(const std::string& settings) {
     const int file = ::memfd_create("settings", 0);
     std::array<std::string, 4> arguments{find_python(), "-c", launcher, std::to_string(file)};
@@ -54,57 +69,42 @@ std::string check_size(const std::string& text) try {
     return error.what();
 }
 
-}  // namespace
-
-PythonCommands::PythonCommands(CLI::App& app, PolicyFlags& policy, RecordingFlags& recording)
-    : policy_{policy},
-      recording_{recording},
-      mcp_{app.add_subcommand("mcp", "Offer one session to an MCP client, on standard input and output")},
-      serve_{app.add_subcommand("serve", "Run calls for other hosts; its token comes from $AGENTBOX_TOKEN")} {
+void add_serve_flags(CLI::App& serve, ServeFlags& flags) {
     const auto count = [&](const char* flag, int& to, int least, const char* help) {
-        serve_->add_option(flag, to, help)->type_name("N")->check(CLI::Range(least, 100'000).description(""));
+        serve.add_option(flag, to, help)->type_name("N")->check(CLI::Range(least, 100'000).description(""));
     };
-    serve_->add_option("--listen", listen_, "By default " + listen_)->type_name("ADDRESS:PORT");
-    auto* certificate = serve_->add_option("--tls-cert", certificate_, "Speak TLS, with this chain");
-    auto* key = serve_->add_option("--tls-key", key_, "Its private key");
+    serve.add_option("--listen", flags.listen, "By default " + flags.listen)->type_name("ADDRESS:PORT");
+    auto* certificate = serve.add_option("--tls-cert", flags.certificate, "Speak TLS, with this chain");
+    auto* key = serve.add_option("--tls-key", flags.key, "Its private key");
     certificate->type_name("PEM")->check(refuse_empty)->needs(key);
     key->type_name("PEM")->check(refuse_empty)->needs(certificate);
-    serve_->add_flag("--insecure", insecure_, "Listen beyond loopback without TLS")->excludes(certificate);
-    serve_
-        ->add_option("--tenant-token", tenant_tokens_,
-                     "Also take the token in that variable, for that tenant alone")
+    serve.add_flag("--insecure", flags.insecure, "Listen beyond loopback without TLS")->excludes(certificate);
+    serve
+        .add_option("--tenant-token", flags.tenant_tokens,
+                    "Also take the token in that variable, for that tenant alone")
         ->type_name("TENANT=VARIABLE")
         ->allow_extra_args(false);
-    serve_->add_flag("--once", once_, "Exit after one call or session");
-    count("--parallel", parallel_, 1, "Calls at once; by default, two for each core");
-    count("--queue", queue_, 0, "Calls that may wait; by default 1024");
-    count("--sessions", sessions_, 0, "Sessions at once; by default 64");
-    serve_->add_option("--max-body", max_body_, "The largest request; by default " + max_body_)
+    serve.add_flag("--once", flags.once, "Exit after one call or session");
+    count("--parallel", flags.parallel, 1, "Calls at once; by default, two for each core");
+    count("--queue", flags.queue, 0, "Calls that may wait; by default 1024");
+    count("--sessions", flags.sessions, 0, "Sessions at once; by default 64");
+    serve.add_option("--max-body", flags.max_body, "The largest request; by default " + flags.max_body)
         ->type_name("SIZE")
         ->check(check_size);
-    for (auto* each : {mcp_, serve_}) {
-        add_preload(*each, preload_);
-        policy.add_to(*each);
-        recording.add_records_to(*each);
-    }
 }
 
-bool PythonCommands::was_chosen() const {
-    return mcp_->parsed() || serve_->parsed();
-}
-
-void PythonCommands::run() const {
-    const Options options = recording_.to_options();
-    const Job named = recording_.named({});
+std::string settings_for(const char* command, const Commands& commands, const ServeFlags& flags) {
+    const Options options = commands.recording.to_options();
+    const Job named = commands.recording.named({});
     std::map<std::string, std::string> names;
     for (const auto& name : detail::job_names) {
         if (!name.is_tool()) names[name.key] = named.*name.in_job;
     }
     const auto& log = options.audit_log;
     const nlohmann::json settings{
-        {"command", mcp_->parsed() ? "mcp" : "serve"},
-        {"policy", policy_.to_policy().to_json()},
-        {"preload", preload_},
+        {"command", command},
+        {"policy", commands.policy.to_policy().to_json()},
+        {"preload", flags.preload},
         {"audit_log",
          {{"path", log.path},
           {"key", log.key},
@@ -115,17 +115,36 @@ void PythonCommands::run() const {
         {"syslog", !options.syslog.empty()},
         {"names", names},
         {"serve",
-         {{"listen", listen_},
-          {"tls_cert", certificate_},
-          {"tls_key", key_},
-          {"insecure", insecure_},
-          {"tenant_tokens", tenant_tokens_},
-          {"once", once_},
-          {"parallel", parallel_},
-          {"queue", queue_},
-          {"sessions", sessions_},
-          {"max_body", parse_size(max_body_).bytes}}}};
-    become_python(settings.dump());
+         {{"listen", flags.listen},
+          {"tls_cert", flags.certificate},
+          {"tls_key", flags.key},
+          {"insecure", flags.insecure},
+          {"tenant_tokens", flags.tenant_tokens},
+          {"once", flags.once},
+          {"parallel", flags.parallel},
+          {"queue", flags.queue},
+          {"sessions", flags.sessions},
+          {"max_body", parse_size(flags.max_body).bytes}}}};
+    return settings.dump();
+}
+
+}  // namespace
+
+void add_python_commands(CLI::App& app, Commands& commands) {
+    const auto flags = std::make_shared<ServeFlags>();
+    const auto add = [&](const char* name, const char* help) {
+        return &commands.add(app, name, help, [&commands, flags, name]() -> int {
+            become_python(settings_for(name, commands, *flags));
+        });
+    };
+    auto* mcp = add("mcp", "Offer one session to an MCP client, on standard input and output");
+    auto* serve = add("serve", "Run calls for other hosts; its token comes from $AGENTBOX_TOKEN");
+    add_serve_flags(*serve, *flags);
+    for (auto* each : {mcp, serve}) {
+        add_preload(*each, flags->preload);
+        commands.policy.add_to(*each);
+        commands.recording.add_records_to(*each);
+    }
 }
 
 }  // namespace agentbox::cli

@@ -69,11 +69,9 @@ void RecordingFlags::add_records_to(CLI::App& command) {
 
 void RecordingFlags::add_all_to(CLI::App& command) {
     add_records_to(command);
-    command.add_option("--tool")
-        ->description("Give only what this manifest declares; a batch's jobs may choose among several")
-        ->type_name("FILE")
-        ->take_all()
-        ->each([this](const std::string& file) { tools_.push_back(Manifest::load(file)); });
+    const auto load = [this](const std::string& file) { tools_.push_back(Manifest::load(file)); };
+    add_repeatable(command, "--tool", "FILE", load,
+                   "Give only what this manifest declares; a batch's jobs may choose among several");
     command.add_flag("--review", reviews_, "Ask on the terminal before flagged code runs");
 }
 
