@@ -27,25 +27,38 @@ PendingSession start_session(Sandbox& box, const py::dict& fields, const py::dic
     return box.start_session(std::move(options));
 }
 
-using VersionFields = std::optional<std::tuple<std::optional<std::string>, std::uint32_t, bool>>;
-using ChangeFields = std::tuple<std::string, VersionFields, VersionFields, bool, std::string>;
-using Names = std::vector<std::string>;
-
 /// An opaque handle that Python carries from a session to apply().
 struct CommonVersions {
     std::shared_ptr<overlay::CommonVersions> versions;
 };
 
-Changes to_changes(const std::string& folder, const std::vector<ChangeFields>& files, const Names& added,
-                   const Names& deleted) {
-    const auto to_version = [](const VersionFields& fields) {
-        return fields ? std::optional{Change::Version{std::get<0>(*fields), std::get<1>(*fields),
-                                                      std::get<2>(*fields)}}
-                      : std::nullopt;
-    };
-    Changes changes{.folder = folder, .folders_added = added, .folders_deleted = deleted};
-    for (const auto& [path, before, after, conflict, stamp] : files)
-        changes.files.push_back({path, to_version(before), to_version(after), conflict, stamp});
+template <class Value>
+void read_attribute(py::handle from, const char* name, Value& value) {
+    value = from.attr(name).cast<Value>();
+}
+
+std::optional<Change::Version> to_version(py::handle from) {
+    if (from.is_none()) return std::nullopt;
+    Change::Version version;
+    read_attribute(from, "data", version.data);
+    read_attribute(from, "mode", version.mode);
+    read_attribute(from, "is_link", version.is_link);
+    return version;
+}
+
+/// Takes the package's Changes. The folder is left out, since only apply() needs it.
+Changes to_changes(py::handle from) {
+    Changes changes;
+    for (const auto file : from.attr("files")) {
+        changes.files.push_back({file.attr("path").cast<std::string>(), to_version(file.attr("before")),
+                                 to_version(file.attr("after")), file.attr("conflict").cast<bool>(),
+                                 file.attr("_stamp").cast<std::string>()});
+    }
+    read_attribute(from, "folders_added", changes.folders_added);
+    read_attribute(from, "folders_deleted", changes.folders_deleted);
+    read_attribute(from, "omitted", changes.omitted);
+    read_attribute(from, "folder_modes", changes.folder_modes);
+    read_attribute(from, "file_times", changes.file_times);
     return changes;
 }
 
@@ -103,10 +116,8 @@ void bind_sessions(py::module_& module) {
             released)
         .def(
             "tighten",
-            [](Session& session, const std::string& policy) {
-                session.tighten(Policy::from_json(policy).network.allow);
-            },
-            py::call_guard<GilReleased>())
+            [](Session& session, Text policy) { session.tighten(Policy::from_json(policy).network.allow); },
+            released)
         .def("forward", &Session::forward, released)
         .def("changes",
              [](Session& session) { return to_tuple(without_gil([&] { return session.changes(); })); })
@@ -128,30 +139,19 @@ void bind_sessions(py::module_& module) {
              [](Session& session) { return to_python(without_gil([&] { return session.close(); })); })
         .def("is_closed", &Session::is_closed);
 
-    module.def("diff", [](const std::vector<ChangeFields>& files) {
-        return py::bytes{without_gil([&] { return to_changes("", files, {}, {}).diff(); })};
+    module.def("diff", [](py::handle from) {
+        return py::bytes{without_gil([changes = to_changes(from)] { return changes.diff(); })};
     });
-    module.def(
-        "save_diff",
-        [](const std::vector<ChangeFields>& files, Text file) {
-            to_changes("", files, {}, {}).save_diff(file);
-        },
-        released);
-    module.def(
-        "apply",
-        [](Text folder, const std::vector<ChangeFields>& files, const Names& added, const Names& deleted,
-           const std::map<std::string, std::string>& omitted,
-           const std::map<std::string, std::uint32_t>& folder_modes,
-           const std::map<std::string, std::int64_t>& file_times, const CommonVersions* common,
-           bool git_settings, const Names& leave) {
-            Changes changes = to_changes(folder, files, added, deleted);
-            changes.omitted = omitted;
-            changes.folder_modes = folder_modes;
-            changes.file_times = file_times;
-            if (common != nullptr) changes.common_versions = common->versions;
-            return changes.apply({git_settings, leave});
-        },
-        released);
+    module.def("save_diff", [](py::handle from, Text file) {
+        without_gil([&, changes = to_changes(from)] { changes.save_diff(file); });
+    });
+    module.def("apply", [](py::handle from, Text folder, const CommonVersions* common, bool git_settings,
+                           const std::vector<std::string>& leave) {
+        Changes changes = to_changes(from);
+        changes.folder = folder;
+        if (common != nullptr) changes.common_versions = common->versions;
+        return without_gil([&] { return changes.apply({git_settings, leave}); });
+    });
 }
 
 }  // namespace agentbox

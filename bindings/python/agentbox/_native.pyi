@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from agentbox.changes import Changes
 from agentbox.findings import ScanReport
 from agentbox.result import Result
 
@@ -74,20 +75,10 @@ def start_session(
     on_violation: object,
     /,
 ) -> PendingSession: ...
-def diff(files: list[tuple[Any, ...]], /) -> bytes: ...
-def save_diff(files: list[tuple[Any, ...]], file: bytes, /) -> None: ...
+def diff(changes: Changes, /) -> bytes: ...
+def save_diff(changes: Changes, file: bytes, /) -> None: ...
 def apply(
-    folder: bytes,
-    files: list[tuple[Any, ...]],
-    added: list[str],
-    deleted: list[str],
-    omitted: dict[str, str],
-    folder_modes: dict[str, int],
-    file_times: dict[str, int],
-    common: CommonVersions | None,
-    git_settings: bool,
-    leave: list[bytes],
-    /,
+    changes: Changes, folder: bytes, common: CommonVersions | None, git_settings: bool, leave: list[bytes], /
 ) -> dict[str, str]: ...
 def for_model(result: Result, max_chars: int, /) -> str: ...
 def open_sandbox(

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import builtins
-import enum
 from dataclasses import dataclass
 
 from agentbox import _native
-from agentbox._values import StrPath, path_to_bytes, to_bytes
+from agentbox._values import StrPath, TextEnum, path_to_bytes, to_bytes
 from agentbox.recording import AuditLog, log_fields
 
 
-class Standing(str, enum.Enum):
+class Standing(TextEnum):
     PROVISIONAL = "provisional"
     TRUSTED = "trusted"
     QUARANTINED = "quarantined"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentbox import _native, _values
@@ -63,11 +63,11 @@ class Changes:
 
     def diff(self) -> str:
         """Returns a diff in git's format, with bad UTF-8 replaced. Its lines are untrusted."""
-        return _native.diff(self._fields()).decode(errors="replace")
+        return _native.diff(self).decode(errors="replace")
 
     def save_diff(self, file: StrPath) -> None:
         """Writes the diff with its exact bytes, whole or not at all."""
-        _native.save_diff(self._fields(), _values.path_to_bytes("file", file))
+        _native.save_diff(self, _values.path_to_bytes("file", file))
 
     def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
         """Writes the changes to the host's folder, all or none. Returns each skipped name with the reason.
@@ -76,18 +76,8 @@ class Changes:
         would run on the host, are written only with `git_settings`. `leave` has patterns, as in
         filesystem.hide, for changes to skip.
         """
-        folders = self.folders_added, self.folders_deleted
-        return _native.apply(
-            os.fsencode(self.folder),
-            self._fields(),
-            *folders,
-            self.omitted,
-            self.folder_modes,
-            self.file_times,
-            vars(self).get("_common_versions"),
-            bool(git_settings),
-            _values.paths_to_bytes("leave", leave),
-        )
+        common, patterns = vars(self).get("_common_versions"), _values.paths_to_bytes("leave", leave)
+        return _native.apply(self, os.fsencode(self.folder), common, bool(git_settings), patterns)
 
     def __getstate__(self) -> dict[str, object]:
         """Drops the link to the session, so applying a copy does not notify the session."""
@@ -105,9 +95,6 @@ class Changes:
 
     def _paths(self, kind: str) -> list[str]:
         return [change.path for change in self.files if change.kind == kind]
-
-    def _fields(self) -> list[tuple[Any, ...]]:
-        return [astuple(change) for change in self.files]
 
 
 def from_native(fields: tuple[Any, ...]) -> Changes:
