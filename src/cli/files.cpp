@@ -1,9 +1,6 @@
 #include "cli/files.hpp"
 
 #include <poll.h>
-#include <unistd.h>
-
-#include <system_error>
 
 #include "cli/signals.hpp"
 

@@ -10,7 +10,6 @@
 
 #include "base/protocol/spawner_messages.hpp"
 #include "base/sys/check.hpp"
-#include "base/sys/process.hpp"
 
 namespace agentbox::launcher {
 namespace {

@@ -71,10 +71,6 @@ void bind(const std::string& from, const std::string& at) {
     check(::mount(from.c_str(), at.c_str(), nullptr, MS_BIND, nullptr), "bind {} on {}", from, at);
 }
 
-void unmount(const std::string& at) {
-    check(::umount2(at.c_str(), MNT_DETACH), "unmount {}", at);
-}
-
 Fd copy_tree(int fd, Submounts submounts) {
     const unsigned flags =
         tree_clone | O_CLOEXEC | AT_EMPTY_PATH | (submounts == Submounts::with ? recursive : 0);
@@ -115,7 +111,7 @@ unsigned long mount_flags(const std::string& path) {
 void enter_root(int folder) {
     check(::fchdir(folder), "enter the new root");
     check(::syscall(SYS_pivot_root, ".", "."), "pivot into the new root");  // Stacks the old root on top.
-    unmount(".");
+    check(::umount2(".", MNT_DETACH), "unmount the old root");
     check(::chdir("/"), "enter the new root");
 }
 

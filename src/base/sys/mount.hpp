@@ -15,7 +15,6 @@ void mount_proc(const std::string& at, unsigned long flags = 0);
 
 /// Binds `from`, under which nothing is mounted.
 void bind(const std::string& from, const std::string& at);
-void unmount(const std::string& at);
 
 enum class Submounts : bool { without, with };
 

@@ -15,7 +15,6 @@
 #include "cell/init/supervisor.hpp"
 #include "cell/observe/observer.hpp"
 #include "cell/session/session.hpp"
-#include "cell/walls/confine.hpp"
 #include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell {

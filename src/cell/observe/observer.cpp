@@ -10,7 +10,6 @@
 #include <array>
 #include <filesystem>
 #include <optional>
-#include <string>
 
 #include "base/net/address.hpp"
 #include "base/protocol/layout.hpp"
@@ -20,7 +19,6 @@
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "cell/init/processes.hpp"
-#include "cell/observe/notification.hpp"
 
 namespace agentbox::cell {
 namespace {

@@ -17,7 +17,6 @@
 #include "base/sys/process.hpp"
 #include "cell/init/memory_meter.hpp"
 #include "cell/observe/name_server.hpp"
-#include "cell/walls/landlock.hpp"
 #include "cell/walls/loopback.hpp"
 #include "cell/walls/privileges.hpp"
 

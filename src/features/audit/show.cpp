@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ctime>
 
-#include <agentbox/audit.hpp>
 #include <agentbox/error.hpp>
 #include <agentbox/job_names.hpp>
 

@@ -17,9 +17,7 @@ constexpr std::string_view startup_prefixes =
 
 /// A Python expression for any bytes. It uses hex, so none of them can be taken for code.
 std::string python_text(std::string_view bytes) {
-    std::string digits;
-    for (const char byte : bytes) digits += sys::format("{:02x}", static_cast<unsigned char>(byte));
-    return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", digits);
+    return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", sys::to_hex(bytes));
 }
 
 bool is_module_name(std::string_view name) {

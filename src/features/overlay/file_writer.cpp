@@ -11,7 +11,6 @@
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
-#include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/replacement_file.hpp"
 #include "model/policy/checks.hpp"

@@ -1,7 +1,5 @@
 #include "helpers/proxy/leak_filter.hpp"
 
-#include "helpers/proxy/http/reader.hpp"
-
 namespace agentbox::egress {
 namespace {
 

@@ -12,7 +12,6 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
-#include "features/audit/writer.hpp"
 
 namespace agentbox::host {
 namespace {

@@ -16,7 +16,6 @@
 #include "base/sys/immovable.hpp"
 #include "base/sys/mount.hpp"
 #include "base/sys/path.hpp"
-#include "levels/container/folder_scan.hpp"
 
 namespace agentbox::levels {
 namespace {

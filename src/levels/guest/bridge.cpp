@@ -5,7 +5,6 @@
 
 #include <array>
 
-#include "base/protocol/cell_messages.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/process.hpp"

@@ -13,7 +13,6 @@
 #include "cell/init/init.hpp"
 #include "cell/walls/loopback.hpp"
 #include "cell/walls/privileges.hpp"
-#include "levels/guest/bridge.hpp"
 
 namespace agentbox::cell {
 namespace {

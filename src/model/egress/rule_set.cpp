@@ -9,7 +9,6 @@
 #include <map>
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
-#include "model/egress/destination.hpp"
 
 namespace agentbox::egress {
 namespace {

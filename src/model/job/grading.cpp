@@ -34,7 +34,9 @@ std::string_view take_token(std::string_view& text) {
 
 }  // namespace
 
-bool outputs_match(std::string_view printed, std::string_view expected, Compare how) {
+bool passes(const Result& result, std::string_view expected, Compare how) {
+    if (!result.ok() || !result.out_tail.empty()) return false;
+    std::string_view printed = result.out;
     if (how == Compare::exact) return printed == expected;
     const auto take = how == Compare::lines ? take_line : take_token;
     while (!printed.empty() || !expected.empty()) {

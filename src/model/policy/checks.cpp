@@ -81,8 +81,7 @@ std::vector<std::string> all_risk_factors() {
 void check_known(const Words& words, const Words& known) {
     for (const auto& word : words) {
         if (std::ranges::count(known, word) == 0)
-            throw PolicyError{
-                sys::format("there is no {}; {}", sys::quoted(word), sys::suggest(word, known))};
+            refuse("there is no {}; {}", sys::quoted(word), sys::suggest(word, known));
     }
 }
 
@@ -248,13 +247,13 @@ void check_abilities(const Words& may) {
 }
 
 void check_programs(const Words& programs) {
-    if (programs.size() > most_programs) throw PolicyError{sys::format("more than {}", most_programs)};
+    if (programs.size() > most_programs) refuse("more than {}", most_programs);
     for (const auto& program : programs) {
         const bool is_name = program.find_first_of("/ ") == std::string::npos && !program.starts_with('.');
         if (program.empty() || program.find('\0') != std::string::npos ||
             program.find('*') != std::string::npos || !(is_name || program.starts_with('/')))
-            throw PolicyError{sys::format(
-                R"({} is not a program; give a name such as "git", or a whole path)", sys::quoted(program))};
+            refuse(R"({} is not a program; give a name such as "git", or a whole path)",
+                   sys::quoted(program));
     }
 }
 
@@ -264,15 +263,13 @@ void check_packages(const Words& packages) {
             comparable(package).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-@/") !=
                 std::string::npos ||
             package.find('@', 1) != std::string::npos)
-            throw PolicyError{
-                sys::format("{} is not a package's name; give it with no version", sys::quoted(package))};
+            refuse("{} is not a package's name; give it with no version", sys::quoted(package));
     }
 }
 
 void check_tenant(const std::string& name, const Quota& /*quota*/) {
     if (name.empty() || name.size() > longest_tenant_name)
-        throw PolicyError{
-            sys::format("under [tenants], a tenant needs a name of 1 to {} bytes", longest_tenant_name)};
+        refuse("under [tenants], a tenant needs a name of 1 to {} bytes", longest_tenant_name);
 }
 
 bool has_package(const Words& packages, std::string_view name) {

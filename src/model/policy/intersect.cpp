@@ -174,7 +174,6 @@ private:
 
     static void raise_levels(std::map<std::string, Isolation>& levels,
                              const std::map<std::string, Isolation>& wanted) {
-        const auto strength = [](Isolation level) { return std::ranges::find(weakest_first, level); };
         for (const auto& [factor, level] : wanted) {
             // A client that asks for `remote` has that already, by using this server.
             if (level != Isolation::remote)

@@ -9,10 +9,6 @@
 namespace agentbox::policy {
 namespace {
 
-auto strength(Isolation level) {
-    return std::ranges::find(weakest_first, level) - weakest_first.begin();
-}
-
 /// Lowers each limit to the key of `caps` that has its name, if there is one.
 template <class Table>
 void cap_limits(Limits& limits, const Table& caps) {
@@ -64,7 +60,7 @@ bool is_emulated_under_risk(const Policy& policy) {
 
 Policy for_risk(Policy policy) {
     const Risk& risk = policy.risk;
-    auto least = weakest_first.front();
+    auto least = Isolation::process;
     bool needs_scan = risk.tier >= 2U;
     for (const auto& factor : risk_factors(policy)) {
         least = std::ranges::max(least, risk.isolation.at(factor), {}, strength);

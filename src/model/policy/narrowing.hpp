@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -10,9 +11,12 @@
 // Each step from the operator's policy, which is the ceiling, to a call's policy. None of them widens.
 namespace agentbox::policy {
 
-/// The levels by strength. `remote` satisfies any risk, since the server gets the risk and chooses a level.
-inline constexpr std::array weakest_first{Isolation::process, Isolation::container, Isolation::wasm,
-                                          Isolation::gvisor,  Isolation::microvm,   Isolation::remote};
+/// Orders the levels. `remote` satisfies any risk, since the server gets the risk and chooses a level.
+inline auto strength(Isolation level) {
+    using enum Isolation;
+    constexpr std::array weakest_first{process, container, wasm, gvisor, microvm, remote};
+    return std::ranges::find(weakest_first, level) - weakest_first.begin();
+}
 
 /// Lowers `limit` to `other`. All narrowing of limits goes through here. An empty optional is no limit.
 template <class Value>

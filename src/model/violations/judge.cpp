@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/net/address.hpp"
 #include "base/protocol/layout.hpp"

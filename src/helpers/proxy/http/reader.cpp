@@ -5,8 +5,6 @@
 #include <cstring>
 #include <limits>
 #include <set>
-#include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
