@@ -1,5 +1,6 @@
 import os
 import shlex
+import signal
 import sys
 
 import pytest
@@ -12,6 +13,8 @@ pytest.register_assert_rewrite("cases")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    # A script's "&" ignores SIGINT, and the programs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
         enter_private_network()
 
