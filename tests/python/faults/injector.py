@@ -60,6 +60,7 @@ FORKED, EXECUTED = (1, 2, 3), 4
 RESULT, NUMBER = 10, 15
 ALL_THREADS = 0x40000000
 GETPPID = 110
+PF_EXITING = 4
 PATIENCE = 20
 
 libc = ctypes.CDLL(None)
@@ -113,13 +114,21 @@ def walls_around(pid):
     return json.loads(re.sub(r"200\d{7}", "2000000000", json.dumps(walls)))  # Root's cells get a uid by pid.
 
 
+def is_exiting(pid):
+    try:
+        flags = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[6]
+    except OSError:
+        return True
+    return bool(int(flags) & PF_EXITING)
+
+
 class Run:
     """A process is named by its place in the tree of forks, so `fault` is (process, call, which of its kind)."""
 
     def __init__(self, argv, fault=None):
         self.fault, self.calls, self.walls, self.was_injected = fault, [], None, False
         self.counts, self.forks, self.inside, self.unnamed = Counter(), Counter(), {}, set()
-        self.last_before_exec = {}
+        self.last_before_exec, self.died_while_read = {}, False
         with tempfile.TemporaryFile() as output:
             if (host := os.fork()) == 0:
                 for stream in (1, 2):
@@ -225,6 +234,7 @@ class Run:
             with contextlib.suppress(OSError, TypeError):
                 self.walls |= {f"{role}: {name}": wall for name, wall in walls_around(pid).items()}
         self.walls.pop("init: Name", None)  # Without its warm template, a call runs cold.
+        self.died_while_read = is_exiting(probe) or is_exiting(seen["init"])
 
 
 def difference(whole, run):
@@ -244,6 +254,14 @@ def difference(whole, run):
     }
 
 
+def readable_run(argv, fault):
+    """A fault can kill the cell just as it is read, and /proc hides a dying process's mounts and cgroups."""
+    for _ in range(5):
+        if not (run := Run(argv, fault)).died_while_read:
+            break
+    return run
+
+
 def give_up(*_):
     raise TimeoutError
 
@@ -256,7 +274,7 @@ def main(scenario, stride, only):
     faults = [call for call in faults if call[1] in only or not only]
     endings, wrong = Counter(), []
     for fault in faults[::stride]:
-        run = Run(SCENARIOS[scenario], fault)
+        run = readable_run(SCENARIOS[scenario], fault)
         endings["missed" if not run.was_injected else "started" if run.walls else "refused"] += 1
         missing = difference(whole, run) if run.walls else {}
         is_honest = run.status != 0 or run.walls
