@@ -7,6 +7,9 @@ pytestmark = pytest.mark.slowest
 ARM_PACKAGES = ["libseccomp2", "libseccomp-dev", "libcap2", "libcap-dev", "libnl-3-200", "libnl-3-dev"]
 ARM_PACKAGES += ["libssl3", "libssl-dev", "libre2-9", "libre2-dev", "zlib1g", "zlib1g-dev", "libsqlite3-dev"]
 ARM_PACKAGES += ["libarchive13", "libarchive-dev"]
+# What libarchive links in turn.
+ARM_PACKAGES += ["libacl1", "libbz2-1.0", "liblz4-1", "liblzma5", "libnettle8", "libzstd1"]
+ARM_PACKAGES += ["libxml2", "libicu72"]
 
 
 def test_add_subdirectory(shell, repository, tmp_path):
@@ -57,6 +60,8 @@ def test_each_file_compiles_alone_for_aarch64(shell, repository, tmp_path):
         f"PREFIX_PATH=/usr/lib/{shell('c++', '-print-multiarch').strip()}/cmake"
     )  # Header-only libraries.
     options.append(f"CXX_FLAGS=-isystem {arm}/usr/include/aarch64-linux-gnu")  # For OpenSSL's configuration.
+    libraries = f"{arm}/lib/aarch64-linux-gnu:{arm}/usr/lib/aarch64-linux-gnu"
+    options.append(f"EXE_LINKER_FLAGS=-Wl,-rpath-link,{libraries}")
     shell(
         *("cmake", "-S", repository, "-B", "build", "-G", "Ninja", "-DAGENTBOX_WERROR=ON"),
         "-DAGENTBOX_UNITY=OFF",

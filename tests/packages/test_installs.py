@@ -99,6 +99,13 @@ def test_the_build_needs_no_library_that_a_wheel_would_lack(shell, repository):
     assert further_libraries(shell, programs, lambda name, _: name in carried) == NOT_CARRIED
 
 
+def test_the_build_configures_as_pip_asks(shell, repository, tmp_path):
+    """A quick stand-in for pip, whose build has rules of its own."""
+    options = ["-DSKBUILD=2", "-DAGENTBOX_PYTHON=ON", f"-DPython_EXECUTABLE={sys.executable}"]
+    shell("cmake", "-S", repository, "-B", "build", "-G", "Ninja", *options)
+    assert (tmp_path / "build/progress/agentbox_spawner").is_file()
+
+
 @pytest.mark.slowest
 def test_pip_installs_from_a_git_url_and_shows_its_progress(shell, venv, source):
     shown = on_a_terminal(shell, venv / "pip", "install", f"git+{source.as_uri()}")
@@ -120,7 +127,8 @@ def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, sour
     assert "All tests passed" in shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="true")
     with_tests = objects()
     compiled = [path for path, _ in with_tests.items() - product.items()]
-    assert {path.relative_to(source / "build").parts[0] for path in compiled} == {"tests", "examples"}
+    folders = {path.relative_to(source / "build").parts[0] for path in compiled}
+    assert folders == {"tests", "examples", "scripts"}  # The linter has a program in scripts/schema.
 
     shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="")
     assert shell(source / "scripts/run", "-c", "print(6*7)") == "42\n"
