@@ -254,10 +254,15 @@ def difference(whole, run):
     }
 
 
+def ended_badly(run):
+    return run.survivors or run.status == "hung" or run.status < 0
+
+
 def readable_run(argv, fault):
     """A fault can kill the cell just as it is read, and /proc hides a dying process's mounts and cgroups."""
     for _ in range(5):
-        if not (run := Run(argv, fault)).died_while_read:
+        run = Run(argv, fault)
+        if ended_badly(run) or not run.died_while_read:
             break
     return run
 
@@ -278,7 +283,7 @@ def main(scenario, stride, only):
         endings["missed" if not run.was_injected else "started" if run.walls else "refused"] += 1
         missing = difference(whole, run) if run.walls else {}
         is_honest = run.status != 0 or run.walls
-        if missing or run.survivors or not is_honest or run.status == "hung" or run.status < 0:
+        if missing or not is_honest or ended_badly(run):
             wrong.append({"fault": fault, "status": run.status, "missing": missing, "output": run.output})
             print(wrong[-1], file=sys.stderr, flush=True)
     print(json.dumps({"calls": len(faults), "endings": endings, "wrong": wrong}))
