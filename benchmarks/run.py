@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import platform
 import re
 import tempfile
@@ -11,6 +12,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 import scale
+import tasks
 from comparison import Latency, Throughput, bytes_for_each_sandbox, latencies, say, throughputs
 from contenders import CORES, PEERS, Agentbox, AgentboxCommand, Bubblewrap, Contender, Plain
 from protections import protections_of
@@ -115,6 +117,17 @@ def print_targets(latency: dict[str, dict[str, Latency]], rate: dict[str, dict[s
     print_table("Against bubblewrap", ["", "Measured", "Target", "Met"], rows)
 
 
+def compare_tasks(rounds: int) -> None:
+    if os.geteuid() != 0:
+        print("\nTask environments are left out, as that part needs root.")
+        return
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.environ["AGENTBOX_CACHE"] = f"{folder}/cache"
+        with contextlib.closing(tasks.CrunOnImage(Path(folder, "crun"))) as crun:
+            rows = list(tasks.measure(crun, rounds))
+    print_table("Task environments", ["", "Measured", "Target", "Met"], rows)
+
+
 def describe_machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     with agentbox.Sandbox() as box:
@@ -131,7 +144,7 @@ def main() -> None:
     parser.add_argument(
         "humaneval", type=Path, nargs="?", help="HumanEval.jsonl.gz; without it, that workload is left out"
     )
-    parser.add_argument("--only", choices=["peers", "scale"], help="run one half")
+    parser.add_argument("--only", choices=["peers", "scale", "tasks"], help="run one part")
     parser.add_argument("--rounds", type=int, default=6, choices=range(1, 101), metavar="N")
     parser.add_argument(
         "--chart", type=Path, default=Path(__file__).parents[1] / "docs/speed.svg", metavar="FILE"
@@ -143,7 +156,7 @@ def main() -> None:
         parser.error(f"cannot read HumanEval from {arguments.humaneval}: {error}")
 
     print(describe_machine())
-    if arguments.only != "scale":
+    if arguments.only in (None, "peers"):
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
             contenders = gather(Path(folder), stack)
             command = stack.enter_context(contextlib.closing(AgentboxCommand(Path(folder, "command"))))
@@ -152,10 +165,12 @@ def main() -> None:
         print_targets(latency, rate)
         draw_chart(arguments.chart, latency["One line of Python"], rate.get("HumanEval"))
         say(f"drew {arguments.chart}")
-    if arguments.only != "peers":
+    if arguments.only in (None, "scale"):
         say("timing agentbox alone")
         findings = (finding for check in scale.CHECKS for finding in check())
         print_table("agentbox alone", ["", "Measured", "Target", "Met"], [astuple(each) for each in findings])
+    if arguments.only in (None, "tasks"):
+        compare_tasks(arguments.rounds)
 
 
 if __name__ == "__main__":

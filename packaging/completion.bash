@@ -9,15 +9,15 @@ _agentbox() {
         policy) choices="show explain check learn" ;;
         agents) choices="list history promote demote quarantine" ;;
         prepare) choices="microvm wasm" ;;
-        image) choices="build unpack" ;;
+        image) choices="pull import export list remove prune build unpack" ;;
         audit) choices="verify show replay review respond report" ;;
-        --preset) choices="default strict large" ;;
+        --preset) choices="default strict large task" ;;
         --isolation) choices="container process gvisor microvm wasm remote" ;;
         -l | --language) choices="python bash javascript c cpp go java rust" ;;
     esac
     if ((COMP_CWORD == 1)); then
-        choices="run exec shell batch scan policy agents prepare image doctor verify audit mcp serve --help --version"
-    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|shell|batch|scan|policy|agents|image|doctor|verify|audit|mcp|serve)$ ]]; then
+        choices="run exec shell batch scan policy agents prepare build image doctor verify audit mcp serve --help --version"
+    elif [[ $current == -* && ${subcommand[0]} =~ ^(run|exec|shell|batch|scan|policy|agents|build|image|doctor|verify|audit|mcp|serve)$ ]]; then
         choices=$("$1" "${subcommand[@]}" --help | grep -oE -- '--[a-z][a-z-]+' | sort -u)
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")

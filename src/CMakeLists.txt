@@ -14,6 +14,7 @@ agentbox_precompiled(agentbox_hot_headers $<$<CONFIG:Release>:-O2>)
 agentbox_layer(sys base/sys OPTIONS HOT TOGETHER format
     USES agentbox_headers agentbox_fmt Boost::headers Threads::Threads)
 agentbox_layer(protocol base/protocol OPTIONS HOT USES agentbox_sys)
+agentbox_layer(trees base/trees OPTIONS HOT USES agentbox_protocol)
 agentbox_layer(net base/net OPTIONS HOT USES agentbox_sys)
 agentbox_layer(crypto base/crypto USES agentbox_sys ${CMAKE_DL_LIBS})
 target_include_directories(agentbox_crypto SYSTEM PRIVATE ${openssl_INCLUDE_DIRS})
@@ -31,7 +32,7 @@ agentbox_layer(calls model/job model/result USES agentbox_policy)
 # cell: inside the walls.
 
 agentbox_layer(cell cell/walls cell/init cell/observe cell/files cell/session OPTIONS HOT
-    USES agentbox_violations PkgConfig::cap PkgConfig::nl)
+    USES agentbox_violations agentbox_trees PkgConfig::cap PkgConfig::nl)
 
 # levels: the first two layers run in the caller's process, and the others in the spawner or a guest.
 
@@ -62,7 +63,7 @@ target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS}
 agentbox_layer(scan features/scan USES agentbox_calls agentbox_levels agentbox_masking)
 agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto agentbox_dtl)
 agentbox_scripts(scan/agentbox_scan features/scan/agentbox_scan/*.py)
-agentbox_layer(images features/images USES agentbox_levels agentbox_launcher)
+agentbox_layer(images features/images USES agentbox_trees agentbox_levels agentbox_launcher)
 
 # helpers: programs and modules of their own.
 
@@ -92,12 +93,14 @@ agentbox_helper(agentbox_alerts agentbox-alerts helpers/alerts
     USES agentbox_audit agentbox_linked_crypto agentbox_http_client)
 agentbox_helper(agentbox_remote_client agentbox-remote helpers/remote_client USES agentbox_http_client)
 
+agentbox_helper(agentbox_link agentbox-link helpers/link USES agentbox_protocol PkgConfig::nl)
+
 agentbox_helper(agentbox_wasm agentbox-wasm helpers/wasm USES agentbox_protocol ${CMAKE_DL_LIBS})
 target_link_options(agentbox_wasm PRIVATE -static-libstdc++) # It starts sooner.
 agentbox_scripts("" helpers/wasm/wasi_python.py)
 
 agentbox_helper(agentbox_unpack agentbox-unpack helpers/unpack
-    USES agentbox_protocol agentbox_linked_crypto PkgConfig::archive nlohmann_json::nlohmann_json)
+    USES agentbox_trees agentbox_linked_crypto PkgConfig::archive nlohmann_json::nlohmann_json)
 
 # host: in the caller's process.
 
@@ -113,10 +116,11 @@ agentbox_layer(verify tools/verify USES agentbox_host)
 agentbox_scripts(probes tools/verify/probes/*.py)
 agentbox_layer(tools tools/build tools/doctor tools/policy tools/prepare tools/replay USES agentbox_host)
 agentbox_scripts("" tools/build/minimal_root.py)
+agentbox_layer(dockerfile tools/dockerfile OPTIONS TOGETHER "instructions run settings" USES agentbox_host)
 
 # The library: the whole of each layer that defines public names, and what those use of the others.
 
-foreach(layer schema policy calls audit agents overlay scan images host report verify tools)
+foreach(layer schema policy calls audit agents overlay scan images host report verify tools dockerfile)
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 agentbox_flags(agentbox)
@@ -137,7 +141,7 @@ set_target_properties(agentbox PROPERTIES
 add_executable(agentbox_cli)
 agentbox_add_folders(agentbox_cli cli)
 agentbox_compile(agentbox_cli TOGETHER # The files that use CLI11.
-    "main host_commands overlay_flags policy_flags protected_paths recording_flags"
+    "main host_commands image_commands overlay_flags policy_flags protected_paths recording_flags"
     "agents_command audit_command policy_command python_commands")
 target_link_libraries(agentbox_cli PRIVATE agentbox CLI11::CLI11 fmt::fmt-header-only
     nlohmann_json::nlohmann_json Threads::Threads)

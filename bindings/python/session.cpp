@@ -19,7 +19,8 @@ Tool to_tool(py::handle function) {
 PendingSession start_session(Sandbox& box, const py::dict& fields, const py::dict& tools,
                              const py::object& on_violation) {
     const Job job = to_job(fields);
-    SessionOptions options{.read = job.read, .overlay = job.overlay, .env = job.env};
+    SessionOptions options{
+        .read = job.read, .overlay = job.overlay, .env = job.env, .user = job.user, .write = job.write};
     detail::set_names(options, detail::names_of(job));
     for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
     if (!on_violation.is_none()) options.on_violation = to_violation_callback(on_violation);
@@ -118,6 +119,13 @@ void bind_sessions(py::module_& module) {
             "tighten",
             [](Session& session, Text policy) { session.tighten(Policy::from_json(policy).network.allow); },
             released)
+        .def(
+            "restrict_network",
+            [](Session& session, Text policy, bool lifts) {
+                session.restrict_network(lifts ? std::nullopt
+                                               : std::optional{Policy::from_json(policy).network.allow});
+            },
+            released)
         .def("forward", &Session::forward, released)
         .def("changes",
              [](Session& session) { return to_tuple(without_gil([&] { return session.changes(); })); })
@@ -130,6 +138,17 @@ void bind_sessions(py::module_& module) {
             released)
         .def(
             "restore", [](Session& session, Text archive) { session.restore(archive); }, released)
+        .def("snapshot", &Session::snapshot, released)
+        .def(
+            "upload", [](Session& session, Text from, Text to, Text user) { session.upload(from, to, user); },
+            released)
+        .def("download",
+             [](Session& session, Text from, Text to, Text user) {
+                 py::list names;
+                 for (const auto& name : without_gil([&] { return session.download(from, to, user); }))
+                     names.append(py::bytes{name});
+                 return names;
+             })
         .def("finish_restore",
              [](Session& session, Text staging) {
                  return py::bytes{
@@ -139,6 +158,8 @@ void bind_sessions(py::module_& module) {
              [](Session& session) { return to_python(without_gil([&] { return session.close(); })); })
         .def("is_closed", &Session::is_closed);
 
+    module.def(
+        "link", [](const std::map<std::string, Session*>& sessions) { agentbox::link(sessions); }, released);
     module.def("diff", [](py::handle from) {
         return py::bytes{without_gil([changes = to_changes(from)] { return changes.diff(); })};
     });

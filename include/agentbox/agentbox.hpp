@@ -8,6 +8,7 @@
 #include <agentbox/error.hpp>
 #include <agentbox/findings.hpp>
 #include <agentbox/grants.hpp>
+#include <agentbox/images.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/network.hpp>
 #include <agentbox/policy.hpp>

@@ -26,6 +26,10 @@ struct AGENTBOX_API Manifest {
     Limits limits{};
     std::optional<std::uint64_t> tier{};  ///< `tier` and `may` are as in Risk, and add to the ceiling's.
     std::vector<std::string> may{};
+    std::vector<ReadPath> write{};  ///< Like `read`, among the ceiling's filesystem.write.
+    std::string user = "sandbox";   ///< Any other needs a ceiling whose user is root.
+    bool writable_root = false;
+    bool debuggers = false;
 
     static Manifest load(const std::filesystem::path& file);
     static Manifest from_toml(std::string_view text);

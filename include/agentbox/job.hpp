@@ -44,7 +44,7 @@ struct Job {
     Files files{};
     Environment env{};
     std::optional<Duration> timeout{};  ///< Replaces limits.timeout for this call.
-    std::string cwd{};                  ///< A path in the cell. By default /workspace.
+    std::string cwd{};                  ///< A path in the cell. By default the working folder.
     std::vector<ReadPath> read{};       ///< Added to filesystem.read for this call.
     OutputCallback on_stdout{};
     OutputCallback on_stderr{};
@@ -59,11 +59,15 @@ struct Job {
     std::string tenant{};
     std::string task{};
 
-    std::filesystem::path overlay{};     ///< A folder of the host, shown as /workspace. See Result::changes.
+    /// A folder of the host, as "PATH" or "PATH:AT", by default shown at /workspace. See Result::changes.
+    std::filesystem::path overlay{};
     std::optional<Terminal> terminal{};  ///< In a session: all three streams are one terminal.
 
     std::string agent_version{};  ///< Each version has its own standing. See Provisional.
     std::string tool{};           ///< A registered tool. The call gets only what its manifest declares.
+
+    std::string user{};  ///< As "NAME", "UID" or either with ":GROUP". It needs a policy whose user is root.
+    std::vector<ReadPath> write{};  ///< Added to filesystem.write for this call.
 };
 
 /// Fixed upper bounds. A request that exceeds one is refused with a PolicyError.

@@ -21,7 +21,7 @@ struct MemberCount;
 
 using Environment = std::map<std::string, std::string>;
 
-enum class Preset : std::uint8_t { standard, strict, large };  // `standard` is "default" in TOML.
+enum class Preset : std::uint8_t { standard, strict, large, task };  // `standard` is "default" in TOML.
 
 enum class Isolation : std::uint8_t { container, process, gvisor, microvm, wasm, remote };
 
@@ -31,10 +31,14 @@ enum class Accelerator : std::uint8_t { kvm, emulated };
 /// What may be executed in a cell: any program in its view, or only the one that the call starts.
 enum class Execute : std::uint8_t { all, runtime };
 
+/// Where the files that a cell writes are kept. Files in memory count toward limits.memory.
+enum class Storage : std::uint8_t { memory, disk };
+
 AGENTBOX_API std::string_view to_string(Preset preset);
 AGENTBOX_API std::string_view to_string(Isolation isolation);
 AGENTBOX_API std::string_view to_string(Accelerator accelerator);
 AGENTBOX_API std::string_view to_string(Execute execute);
+AGENTBOX_API std::string_view to_string(Storage storage);
 
 /// An empty optional lifts a limit.
 struct Limits {
@@ -56,7 +60,7 @@ struct Limits {
     bool operator==(const Limits&) const = default;
 };
 
-/// A file or folder of the host that a cell may read.
+/// A file or folder of the host, and where a cell sees it.
 struct AGENTBOX_API ReadPath {
     /// From "PATH" or "PATH:AT". A relative PATH starts at the current folder.
     ReadPath(std::string_view spec);                                         // NOLINT(*-explicit-*)
@@ -78,9 +82,14 @@ struct Filesystem {
     /// Programs also allowed under Execute::runtime: names on PATH, or paths.
     std::vector<std::string> programs{};
 
-    /// A root folder, an OCI layout or an archive of an image, in place of the host's runtimes.
+    /// In place of the host's runtimes: the name of a stored image, a root folder, an OCI layout or an
+    /// archive.
     std::optional<std::filesystem::path> image{};
     ByteSize image_size = gibibytes(4);  ///< The limit on the image's unpacked size.
+
+    bool writable_root = false;  ///< Copy-on-write over the image, and destroyed with the cell.
+    Storage storage = Storage::memory;
+    std::vector<ReadPath> write{};  ///< Folders of the host that get what the cell writes in them.
 
     bool operator==(const Filesystem&) const = default;
 };
@@ -219,6 +228,12 @@ public:
     std::map<std::string, Quota> tenants;  ///< By tenant name. "*" applies to each unlisted tenant.
     Microvm microvm;
     Remote remote;
+    /// Who programs run as: "sandbox", "root", or any user of the image. Under "root", a job may name any
+    /// user.
+    std::string user = "sandbox";
+    /// With "root": programs start as the image's own user, and with no image there is no root.
+    bool image_user = false;
+    bool debuggers = false;  ///< Programs may trace the cell's other programs, as gdb and strace do.
 
 private:
     friend struct schema::MemberCount;

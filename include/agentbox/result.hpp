@@ -52,6 +52,15 @@ struct Enforced {
     std::string accelerator{};              ///< Of a microVM: "kvm" or "emulated".
     std::string image{};                    ///< The digest of filesystem.image.
     std::string remote_isolation{};  ///< The server's level. If set, the server reported all these fields.
+    bool root = false;               ///< Programs could be root in the cell.
+    /// The host had one uid for the cell, so changes of user and owner succeeded without effect.
+    bool users_pretended = false;
+    bool writable_root = false;
+    bool debuggers = false;
+    /// Empty if files were in memory. Otherwise how limits.disk was held: "exact", "sampled" or "unlimited".
+    std::string disk{};
+    std::vector<std::string> write{};  ///< The places in the cell at which folders of the host were writable.
+    bool disk_covers_write = false;    ///< What was written there counted toward limits.disk.
 };
 
 enum class Overwrite : bool { no, yes };

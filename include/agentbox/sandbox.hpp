@@ -22,6 +22,10 @@
 
 namespace agentbox {
 
+namespace detail {
+struct InternalOptions;
+}
+
 /// Returns whether code that the scan has flagged may run. Runs on the thread that starts the call.
 using ReviewCallback = std::function<bool(const Job&, const ScanReport&)>;
 
@@ -61,6 +65,9 @@ struct Options {
 
     /// If this is empty, flagged code runs.
     ReviewCallback review{};
+
+    /// Only for the library's own sandboxes.
+    std::shared_ptr<const detail::InternalOptions> internal{};
 };
 
 struct MapOptions {

@@ -36,6 +36,8 @@ struct SessionOptions {
     std::string task{};
     std::string agent_version{};
     std::string tool{};  ///< As Job::tool. Unrelated to `tools`.
+    std::string user{};  ///< As Job::user, for the interpreter, the file functions and steps that name none.
+    std::vector<ReadPath> write{};
 };
 
 struct FileInfo {
@@ -55,7 +57,8 @@ class PendingSession;
 
 namespace detail {
 struct BindingAccess;
-}
+struct SessionAccess;
+}  // namespace detail
 namespace host {
 class SessionImpl;
 }
@@ -80,7 +83,7 @@ public:
     /// sets one. The session keeps the Call alive until the process ends.
     std::shared_ptr<Call> spawn(Job job);
 
-    // The file functions take any path that the cell can see, relative to /workspace, and throw FileError.
+    // The file functions take any path that the cell can see, from its working folder, and throw FileError.
     // Reading a file larger than `max_bytes` fails with EFBIG.
     [[nodiscard]] std::string read_file(const std::string& path, ByteSize max_bytes = bounds::input);
     void write_file(const std::string& path, std::string bytes);
@@ -94,6 +97,10 @@ public:
     /// Narrows network access: requests must now also match `allow`, and open connections that do not are
     /// closed. An empty list turns the network off. Access can never be widened.
     void tighten(const std::vector<NetworkRule>& allow);
+
+    /// The same, but only until the next call of this, which replaces `allow`. With nothing, the policy and
+    /// the tightenings apply alone.
+    void restrict_network(const std::optional<std::vector<NetworkRule>>& allow);
 
     /// Returns how the overlay differs from the host's folder. Also works after the session ends by itself.
     [[nodiscard]] Changes changes();
@@ -109,6 +116,18 @@ public:
     /// had deleted from its overlay.
     void restore(const std::filesystem::path& archive);
 
+    /// Stores the cell's files as a new image of this name, and returns its digest. It needs
+    /// filesystem.writable_root. The image has no input, secret, overlay or folder of `write`.
+    std::string snapshot(const std::string& name);
+
+    // These copy a file, or all that is in a folder, with modes, times and links. They need no program in the
+    // cell, and replace what is in the way. On the host, no link is followed and no set-id bit is kept.
+    // `user` is as Job::user.
+    void upload(const std::filesystem::path& from, const std::string& to, const std::string& user = {});
+    /// Returns the names that it left out: git's settings, and links that may lead out of `to`.
+    std::vector<std::string> download(const std::string& from, const std::filesystem::path& to,
+                                      const std::string& user = {});
+
     /// Destroys the cell. Returns its usage, and the violations of processes that outlived their steps. If
     /// the session had ended by itself, the result also has its files and changes.
     Result close();
@@ -118,6 +137,7 @@ public:
 private:
     friend class PendingSession;
     friend struct detail::BindingAccess;
+    friend struct detail::SessionAccess;
 
     explicit Session(std::unique_ptr<host::SessionImpl> impl);
     [[nodiscard]] host::SessionImpl& impl() const;
@@ -126,6 +146,10 @@ private:
 
     std::unique_ptr<host::SessionImpl> impl_;
 };
+
+/// Puts sessions on one private network, where each can reach the others by these names. A session may have
+/// several names, and may be linked once. Each needs an image, with a user or a writable root.
+AGENTBOX_API void link(const std::map<std::string, Session*>& sessions);
 
 /// A session that may still be queued under `max_cells` or a tenant's quota. Lets an event loop wait without
 /// a thread. The members work like Call's, and the destructor leaves the queue.

@@ -75,8 +75,8 @@ private:
 
     template <class Table, class Value, policy::Narrows how>
     Json describe(const policy::Key<Table, Value, how>& key) {
-        constexpr std::array spellings{"plain",          "per_second", "none_if_empty",
-                                       "unset_if_empty", "arguments",  "never_off"};
+        constexpr std::array spellings{"plain",     "per_second", "none_if_empty", "unset_if_empty",
+                                       "arguments", "image",      "never_off"};
         const auto usual =
             policy::DocumentWriter{policy::Units::words, key.spelling}.write(Table{}.*key.member);
         return {{"name", key.name},

@@ -25,7 +25,10 @@ void add_agents_commands(CLI::App& app, Commands& commands);
 void add_audit_commands(CLI::App& app, Commands& commands);
 void add_policy_commands(CLI::App& app, Commands& commands);
 
-/// `prepare`, `image`, `doctor` and `verify`.
+/// `build` and `image`.
+void add_image_commands(CLI::App& app, Commands& commands);
+
+/// `prepare`, `doctor` and `verify`.
 void add_host_commands(CLI::App& app, Commands& commands);
 
 /// `mcp` and `serve`. Their options are read here, as any command's, and the Python package does the rest.

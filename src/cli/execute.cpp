@@ -68,7 +68,11 @@ void explain_refusals(const Result& result) {
     std::size_t listed = 0;
     for (const auto& violation : result.violations) {
         const bool is_the_cause = result.outcome == Outcome::stopped && listed == 0;
-        if ((violation.severity > Severity::low || is_the_cause) && ++listed <= most_listed)
+        const bool may_explain_failure =
+            violation.kind == Violation::Kind::limit && result.exit_code.value_or(0) != 0;
+        const bool is_lost_work = result.files_omitted.contains(violation.target);
+        if ((violation.severity > Severity::low || is_the_cause || may_explain_failure || is_lost_work) &&
+            ++listed <= most_listed)
             note(describe(violation));
     }
     if (listed > most_listed) note(fmt::format("blocked {} more; --json lists them", listed - most_listed));
@@ -236,7 +240,7 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     detail::set_names(session_options, detail::names_of(recording.named({})));
     Session session = box.session(std::move(session_options));
     const bool has_root = !session.exec({.argv = {"true"}}).enforced.namespaces.empty();
-    mention_kept_work(overlay.folder());
+    mention_kept_work(folder_of_overlay(overlay.folder()));
     catch_signals();
     catch_broken_pipes();
     const auto [result, was_cut_off, failure] =

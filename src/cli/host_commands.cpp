@@ -10,39 +10,9 @@ namespace {
 
 struct HostFlags {
     std::string level;
-    std::optional<std::string> path;
-    std::string runtime = "python";
-    std::vector<std::string> packages;
     bool wants_profile = false;
     bool wants_junit = false;
 };
-
-void add_image_commands(CLI::App& app, Commands& commands, const std::shared_ptr<HostFlags>& flags) {
-    auto* image = app.add_subcommand("image", "Build or unpack a root for filesystem.image");
-    image->require_subcommand(1);
-    auto& build = commands.add(*image, "build", "Make a root with one runtime and no other program", [flags] {
-        build_image(flags->path.value_or(""), flags->runtime, flags->packages);
-        return 0;
-    });
-    build.add_option("folder", flags->path, "A new folder")->type_name("DIR")->required();
-    build.add_option("--runtime", flags->runtime, "python, the default, or javascript")
-        ->type_name("LANGUAGE");
-    build.add_option("--package", flags->packages, "Add an installed Python package, and what it requires")
-        ->type_name("NAME")
-        ->allow_extra_args(false);
-
-    const auto run_unpack = [&commands, flags] {
-        Policy policy = commands.policy.to_policy();
-        if (const auto& path = flags->path)
-            policy.filesystem.image = std::filesystem::absolute(path->empty() ? "." : *path);
-        write_to(STDOUT_FILENO, unpack_image(policy) + "\n");
-        return 0;
-    };
-    auto& unpack =
-        commands.add(*image, "unpack", "Verify and cache an image, and print its digest", run_unpack);
-    unpack.add_option("image", flags->path, "By default, the policy's")->type_name("PATH");
-    commands.policy.add_file_to(unpack);
-}
 
 int run_doctor(const Commands& commands, const HostFlags& flags) {
     if (flags.wants_profile) {
@@ -71,7 +41,6 @@ void add_host_commands(CLI::App& app, Commands& commands) {
         return 0;
     });
     preparation.add_option("level", flags->level, "microvm or wasm")->type_name("LEVEL")->required();
-    add_image_commands(app, commands, flags);
 
     auto& diagnosis =
         commands.add(app, "doctor", "Show what works on this host, and how to fix what does not",

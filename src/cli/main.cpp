@@ -167,6 +167,7 @@ int dispatch(int argc, char** argv) {
     add_run_commands(app, commands, flags);
     add_policy_commands(app, commands);
     add_agents_commands(app, commands);
+    add_image_commands(app, commands);
     add_host_commands(app, commands);
     add_audit_commands(app, commands);
     add_python_commands(app, commands);

@@ -40,8 +40,9 @@ bool note_omitted(const char* verb, const std::map<std::string, std::string>& om
 }
 
 void OverlayFlags::add_to(CLI::App& command) {
-    auto* overlay = command.add_option("--overlay", folder_, "Show this folder as /workspace, copy-on-write");
-    overlay->type_name("DIR")->check(refuse_empty);
+    auto* overlay =
+        command.add_option("--overlay", folder_, "Show this folder copy-on-write, by default as /workspace");
+    overlay->type_name("DIR[:AT]")->check(refuse_empty);
     command.add_option("--diff", diff_file_, "Write its changes here, and not to standard error")
         ->type_name("FILE")
         ->needs(overlay);

@@ -22,11 +22,15 @@ void PolicyFlags::add_to(CLI::App& command) {
         const auto set = [this, key](const std::string& value) { overrides_.push_back(key + "=" + value); };
         command.add_option_function<std::string>(flag, set, help)->type_name(value_name);
     };
-    shorthand("--preset", "NAME", "preset", "default, strict or large");
+    shorthand("--preset", "NAME", "preset", "default, strict, large or task");
+    shorthand("--image", "NAME", "filesystem.image", "A stored image, or the path of one");
+    shorthand("--user", "NAME", "user", "Who programs run as, such as root");
     shorthand("--isolation", "LEVEL", "isolation", "container, process, gvisor, microvm, wasm or remote");
     shorthand("--timeout", "T", "limits.timeout", "Wall-clock limit, such as 30s");
     shorthand("--memory", "SIZE", "limits.memory", "Memory limit, such as 256MiB");
     add_repeatable(command, "--read", "PATH[:AT]", append_to(read_), "Show a file or folder, read-only");
+    add_repeatable(command, "--write", "PATH[:AT]", append_to(write_),
+                   "Show a folder that gets what is written in it");
     add_repeatable(command, "--allow", "HOST[:PORT]", append_to(allow_), "Allow HTTPS to a host");
     add_repeatable(command, "--env", "K=V", append_to(variables_), "Set a variable in the cell");
     add_file_to(command);  // Last, so that --set is applied after the shorthands.
@@ -41,6 +45,7 @@ void add_preload(CLI::App& command, std::vector<std::string>& modules) {
 Policy PolicyFlags::to_policy() const {
     Policy policy = file_ ? Policy::load(*file_, overrides_) : Policy::from_toml("", overrides_);
     policy.filesystem.read.insert(policy.filesystem.read.end(), read_.begin(), read_.end());
+    policy.filesystem.write.insert(policy.filesystem.write.end(), write_.begin(), write_.end());
     policy.network.allow.insert(policy.network.allow.end(), allow_.begin(), allow_.end());
     for (const auto& variable : variables_) {
         const auto equals = variable.find('=');
@@ -52,6 +57,13 @@ Policy PolicyFlags::to_policy() const {
     }
     policy.validate();
     return policy;
+}
+
+Policy PolicyFlags::to_policy_for_images() const {
+    if (Policy policy = to_policy(); policy.preset() != Preset::standard) return policy;
+    PolicyFlags flags = *this;
+    flags.overrides_.emplace_back("preset=task");
+    return flags.to_policy();
 }
 
 Sources PolicyFlags::sources() const {

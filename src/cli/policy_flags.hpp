@@ -23,6 +23,9 @@ public:
 
     [[nodiscard]] Policy to_policy() const;
 
+    /// The same, but from the `task` preset unless another than the default is named.
+    [[nodiscard]] Policy to_policy_for_images() const;
+
     /// The policy of the file alone, and then the policy with the other options applied.
     [[nodiscard]] Sources sources() const;
 
@@ -30,6 +33,7 @@ private:
     std::optional<std::string> file_;
     std::vector<std::string> overrides_;
     std::vector<std::string> read_;
+    std::vector<std::string> write_;
     std::vector<std::string> allow_;
     std::vector<std::string> variables_;
 };

@@ -35,6 +35,11 @@ bool is_part_of(const std::string& path, const std::string& record) {
 
 }  // namespace
 
+std::string folder_of_overlay(const std::string& spec) {
+    std::error_code missing;
+    return std::filesystem::exists(spec, missing) ? spec : spec.substr(0, spec.rfind(":/"));
+}
+
 ProtectedPaths::ProtectedPaths(const CLI::App& command, const Policy& policy) {
     for (const auto& [name, what] : {std::pair{"--audit-log", "the audit log"},
                                      {"--audit-key", "the audit log's key"},
@@ -46,7 +51,8 @@ ProtectedPaths::ProtectedPaths(const CLI::App& command, const Policy& policy) {
                                      {"jobs", "the list of jobs"}}) {
         const auto* option = command.get_option_no_throw(name);
         for (const auto& path : option == nullptr ? CLI::results_t{} : option->results())
-            add(what, path, std::string_view{name} == "--audit-log");
+            add(what, std::string_view{name} == "--overlay" ? folder_of_overlay(path) : path,
+                std::string_view{name} == "--audit-log");
     }
     if (std::error_code closed; std::filesystem::is_regular_file("/dev/stdin", closed))
         add("the standard input", "/dev/stdin");

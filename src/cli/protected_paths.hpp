@@ -11,6 +11,9 @@
 
 namespace agentbox::cli {
 
+/// The host's folder in "PATH" or "PATH:AT".
+std::string folder_of_overlay(const std::string& spec);
+
 /// A command's logs and inputs, which none of its outputs may replace. Each check throws PolicyError.
 class ProtectedPaths {
 public:

@@ -5,6 +5,7 @@
 #include <agentbox/error.hpp>
 
 #include "base/sys/format.hpp"
+#include "model/policy/narrowing.hpp"
 
 namespace agentbox::levels {
 
@@ -25,8 +26,27 @@ void Traits::require_mounts(std::string_view subject) const {
                                       to_string(level))};
 }
 
-void check_policy_for(Isolation level, const Policy& policy) {
+void check_policy_for(Isolation level, const Policy& given) {
     const Traits& traits = traits_of(level);
+    const Policy policy = policy::for_image(given);
+    const Filesystem& files = policy.filesystem;
+    const char* lacks = policy.preset() == Preset::task
+                            ? R"(does not have this part of the task preset; "container" does)"
+                            : only_in_container;
+    for (const auto& [key, is_set] : {std::pair{"user", policy.user != "sandbox"},
+                                      {"filesystem.writable_root", files.writable_root},
+                                      {"filesystem.write", !files.write.empty()}})
+        traits.refuse_if(is_set && !traits.runs_tasks, key, lacks);
+    traits.refuse_if(policy.debuggers && !traits.has_debuggers, "debuggers", lacks);
+    traits.refuse_if(files.storage == Storage::disk && !traits.has_disk, "filesystem.storage",
+                     "keeps files only in memory");
+    if (files.writable_root && !files.image && level != Isolation::remote)
+        throw PolicyError{
+            "filesystem.writable_root: it needs filesystem.image, since the host's own files are never "
+            "writable"};
+    if (files.writable_root && files.execute == Execute::runtime)
+        throw PolicyError{
+            R"(filesystem.writable_root: it needs execute = "all". For a tool, set programs = "*")"};
     constexpr const char* is_blind = "cannot see what a program attempts";
     traits.refuse_if(!traits.observes && policy.observe.reads, "observe.reads", is_blind);
     traits.refuse_if(!traits.observes && policy.observe.stop_on, "observe.stop_on", is_blind);

@@ -11,8 +11,8 @@
 
 namespace agentbox::levels {
 
-/// All that the caller's process needs to know about a level of isolation. The defaults are a container's.
-/// Each level has its row in levels/<level>/host.
+/// All that the caller's process needs to know about a level of isolation. The defaults are those of most
+/// levels. Each level has its row in levels/<level>/host.
 struct Traits {  // NOLINT(*-member-init): a row that omits a member must not compile
     Isolation level;
 
@@ -26,6 +26,11 @@ struct Traits {  // NOLINT(*-member-init): a row that omits a member must not co
     bool observes = true;
     /// Whether the host can hand init a file by its descriptor.
     bool takes_descriptors = true;
+    /// Whether it has root and other users, a writable root, `write`, and an overlay at any place.
+    bool runs_tasks = false;
+    bool has_debuggers = false;
+    /// Whether storage = "disk" works. It may be all that the level has.
+    bool has_disk = false;
     bool runs_only_wasm = false;
     /// The program that a cell runs inside, if that is found on PATH.
     const char* engine_program = nullptr;
@@ -50,7 +55,7 @@ struct Traits {  // NOLINT(*-member-init): a row that omits a member must not co
 
     /// The warm interpreter is a process of this host, and loads a library that was built for this host.
     [[nodiscard]] bool may_be_warm(const Policy& policy) const {
-        return runs_natively && !policy.filesystem.image;
+        return runs_natively && !policy.filesystem.image && policy.user == "sandbox";
     }
 
     /// If `is_asked_for`, throws a PolicyError such as: key: isolation = "wasm" has no sockets.
@@ -58,6 +63,8 @@ struct Traits {  // NOLINT(*-member-init): a row that omits a member must not co
     /// Throws a PolicyError that starts with `subject`, unless the level can mount.
     void require_mounts(std::string_view subject) const;
 };
+
+inline constexpr const char* only_in_container = R"(does not have this; "container" does)";
 
 extern const Traits container_traits;
 extern const Traits process_traits;
@@ -69,6 +76,6 @@ extern const Traits remote_traits;
 const Traits& traits_of(Isolation level);
 
 /// The level's own check, and those that follow from its traits. The PolicyError names the key.
-void check_policy_for(Isolation level, const Policy& policy);
+void check_policy_for(Isolation level, const Policy& given);
 
 }  // namespace agentbox::levels

@@ -85,6 +85,23 @@ def world(running_world):
     return running_world
 
 
+@pytest.fixture(scope="session")
+def busybox_root(tmp_path_factory):
+    from task_images import write_busybox_root
+
+    write_busybox_root(path := tmp_path_factory.mktemp("busybox") / "root.tar")
+    return path
+
+
+@pytest.fixture
+def store(busybox_root, tmp_path_factory, monkeypatch):
+    """An image store of the test's own, which has the image "base"."""
+    cache = tmp_path_factory.mktemp("store")
+    monkeypatch.setenv("AGENTBOX_CACHE", str(cache))
+    agentbox.import_image(busybox_root, "base")
+    return cache
+
+
 @pytest.fixture
 def out_of_reach(tmp_path, monkeypatch):
     from cases import things_out_of_reach

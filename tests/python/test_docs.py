@@ -103,11 +103,11 @@ def run_sh(page, text):
             variables["INCIDENT"] = box.run(swallowing("open('/usr/a', 'w')")).call_id + "-1"
     elif page == "platforms.md":
         shutil.copyfile(REPOSITORY / "tests/formats/agents-1.db", "agents.db")
-    elif page == "isolation.md":  # The tests have no registry.
+    elif page == "images.md":  # The tests have no registry.
         Path("image.tar").write_bytes(
             gzip.decompress((REPOSITORY / "tests/formats/image.tar.gz").read_bytes())
         )
-        text = re.sub(r"docker://\S+", "docker-archive:image.tar", text)
+        text = text.replace("image pull", "image import image.tar")
         variables["AGENTBOX_CACHE"] = os.path.abspath("cache")
     return subprocess.check_output(
         ["bash", "-ec", text], env=os.environ | variables, stdin=subprocess.DEVNULL, text=True
@@ -141,7 +141,9 @@ def on_the_test_servers(text, world):
 
 @pytest.mark.cgroups
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
-def test_a_guide_can_be_followed_from_an_empty_folder(page, empty_folder, request):
+def test_a_guide_can_be_followed_from_an_empty_folder(page, empty_folder, request, monkeypatch):
+    if page.name == "tasks.md":
+        monkeypatch.setenv("AGENTBOX_CACHE", os.path.abspath("cache"))
     examples = examples_of(page)
     assert all(shown for language, _, shown in examples if language == "python")
     if page.name == "network-access.md":

@@ -65,8 +65,15 @@ def test_an_image_in_the_cache_is_found_and_is_as_it_would_be_unpacked_now(tmp_p
     for cache in (stored, tmp_path / "new"):
         monkeypatch.setenv("AGENTBOX_CACHE", str(cache))
         assert agentbox.unpack_image(SAMPLES / "image.tar.gz") == f"sha256:{folder.name}"
-    assert list((stored / "images").iterdir()) == [folder]  # Unpacking would have left a lock.
-    subprocess.run(["diff", "-r", folder, tmp_path / "new/images" / folder.name], check=True)
+    assert list(stored.glob("layers/*")) == []  # It was not unpacked again.
+    [layer] = tmp_path.glob("new/layers/*/root")
+    subprocess.run(["diff", "-r", folder / "root", layer], check=True)
+    monkeypatch.setenv("AGENTBOX_CACHE", str(stored))
+    policy = agentbox.Policy(
+        filesystem={"image": SAMPLES / "image.tar.gz", "read": ["/bin/busybox:/opt/cat"]}
+    )
+    with agentbox.Sandbox(policy, spare_cells=0) as box:
+        assert box.exec(["/opt/cat", "/etc/greeting"]).stdout == (folder / "root/etc/greeting").read_text()
 
 
 def test_the_results_of_a_batch_are_kept_and_added_to(tmp_path):

@@ -23,7 +23,7 @@ LIST = "cd /opt && find . | sort | xargs"
 def cache(request, tmp_path, monkeypatch):
     if "minimal" not in request.fixturenames:
         monkeypatch.setenv("AGENTBOX_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache/images"
+    return tmp_path / "cache/layers"
 
 
 def layer(members):
@@ -124,7 +124,7 @@ def test_the_root_is_the_images_alone_and_is_read_only(tmp_path, box, cache):
     assert box.exec(["sh", "-c", script]).stdout == "/usr/lib/os-release\n"
     result = shell(tmp_path / "i", f"{script}; echo >/usr/bin/new || cat /etc/passwd")
     assert result.stdout.startswith("/etc/own\nroot:x:0")
-    assert {path.stat().st_mode & 0o7777 for path in cache.glob("*/root/usr/bin/*")} == {0o755}
+    assert cache.stat().st_mode & 0o077 == 0  # Its layers keep their set-id bits.
     with (
         agentbox.Sandbox(Policy(filesystem={"image": tmp_path / "i"})) as pinned,
         pytest.raises(PolicyError, match='it has no "python3"'),
@@ -136,13 +136,13 @@ def test_nothing_is_written_outside(tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
     links = {str(outside)[1:]: None, "whole": f"-> {outside}", "up": "-> " + "../" * 30 + str(outside)}
-    oci(tmp_path / "links", base() | links, {"whole/a": b"a", "up/b": b"b"})
+    oci(tmp_path / "links", base() | links | {"whole/a": b"a", "up/b": b"b"}, {"whole/c": b"c", "up/d": b"d"})
     assert shell(tmp_path / "links", "cat /usr/bin/sh >/dev/null").ok
+    assert len(list(tmp_path.glob(f"cache/layers/*/root{outside}/[ab]"))) == 2
     oci(tmp_path / "dots", {"../" * 30 + f"{outside}/c": b"c"})
     with pytest.raises(PolicyError, match="leads out"):
         agentbox.unpack_image(tmp_path / "dots")
     assert list(outside.iterdir()) == []
-    assert len(list(tmp_path.glob(f"cache/images/*/root{outside}/[ab]"))) == 2
 
 
 def test_each_blob_is_verified(tmp_path, cache):
@@ -158,7 +158,7 @@ def test_each_blob_is_verified(tmp_path, cache):
     oci(tmp_path / "other", {"a": b"2"}, rootfs={"diff_ids": [digest(layer({"a": b"1"}))]})
     with pytest.raises(PolicyError, match="does not match its digest"):
         agentbox.unpack_image(tmp_path / "other")
-    assert {path.suffix for path in cache.iterdir()} == {".lock"}
+    assert list(cache.glob("*/root")) == []
     assert agentbox.unpack_image(tmp_path / "good")
 
 
@@ -226,14 +226,12 @@ def test_what_is_no_image_gets_advice(tmp_path):
     (tmp_path / "two/index.json").write_text(json.dumps({"manifests": 2 * index["manifests"]}))
     oci(tmp_path / "broken", {})
     (tmp_path / "broken/index.json").write_text("{")
-    (tmp_path / "root.tar").write_bytes(layer({"a": b""}))
     (tmp_path / "text").write_text("hello")
     for name, words in {
         "arm": 'it is for "arm64"',
         "windows": "not for Linux",
         "two": "it holds 2 images",
         "broken": "malformed",
-        "root.tar": "unpack an archive of a root",
         "text": "is no tar file",
         "missing": "does not exist",
     }.items():
@@ -243,12 +241,12 @@ def test_what_is_no_image_gets_advice(tmp_path):
 
 def test_processes_share_the_cache_and_a_crash_leaves_no_part(tmp_path, cache):
     expected = oci(tmp_path / "i", base())
-    (cache / f"{expected[7:]}.partial/root/stale").mkdir(parents=True)
+    (cache.parent / "image-work/killed/root/stale").mkdir(parents=True)
     with ThreadPoolExecutor(4) as threads:
         runs = list(threads.map(lambda _: command("image", "unpack", tmp_path / "i"), range(4)))
     assert {(run.stdout, run.stderr) for run in runs} == {(expected + "\n", "")}
-    assert sorted(path.suffix for path in cache.iterdir()) == ["", ".lock"]
-    assert sorted(os.listdir(cache / expected[7:] / "root")) == ["bin", "usr"]
+    [only] = cache.glob("*/root")
+    assert (sorted(os.listdir(only)), os.listdir(cache.parent / "image-work")) == (["bin", "usr"], [])
 
 
 def test_a_folder_is_pinned_by_its_content(tmp_path):
@@ -268,7 +266,7 @@ def minimal(tmp_path_factory):
     root = tmp_path_factory.mktemp("minimal") / "root"
     agentbox.build_image(root, "python", ["requests"])
     yield root
-    shutil.rmtree(f"{os.environ['AGENTBOX_CACHE']}/images")
+    agentbox.prune_images()
 
 
 @pytest.mark.parametrize("level", ["container", "gvisor", pytest.param("microvm", marks=pytest.mark.slowest)])

@@ -704,3 +704,20 @@ def test_what_cannot_be_enforced_is_refused(tmp_path):
     ]:
         with pytest.raises(PolicyError, match=message):
             agentbox.Sandbox(Policy(**{"network": {"allow": "a.example"}} | keys))
+
+
+def test_a_restriction_can_be_replaced_but_never_passes_a_tightening(world):
+    def answers():
+        source = program_of("ask('https://api.test/hello'); ask('https://other.test/hello')")
+        return [line[:3] for line in session.exec(["python3", "-c", source]).stdout.splitlines()]
+
+    with world.sandbox("api.test", "other.test") as box, box.session() as session:
+        for rules, expected in ([], "403 403"), (["other.test"], "403 200"), (None, "200 200"):
+            session.restrict_network(rules)
+            assert answers() == expected.split()
+        session.restrict_network([])
+        session.tighten(["api.test"])
+        session.restrict_network(None)
+        assert answers() == ["200", "403"]
+        with pytest.raises(agentbox.PolicyError, match="is not allowed now"):
+            session.restrict_network(["other.test"])

@@ -244,7 +244,7 @@ def test_java_trusts_the_proxy_and_says_nothing_of_it(world):
         )
 
 
-def test_with_a_network_a_server_gets_port_80_unless_a_rule_needs_it(world):
+def test_a_server_gets_a_port_that_the_proxy_also_serves(world):
     source = """
         import http.server, threading, urllib.request
         def status(url):
@@ -253,11 +253,18 @@ def test_with_a_network_a_server_gets_port_80_unless_a_rule_needs_it(world):
         refused = status("http://api.test/hello")
         server = http.server.HTTPServer(("", 80), http.server.SimpleHTTPRequestHandler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        print(refused, status("http://localhost/"), status("https://api.test/hello"))
+        print(refused, status("http://localhost/"), status("http://api.test/hello"))
+        import asyncio, socket
+        own = socket.create_server(("", 443))
+        asyncio.run(asyncio.open_connection("api.test", 443))  # Its socket does not block.
+        print(status("https://api.test/hello"))
+        socket.create_connection(("localhost", 443)).sendall(b"own")
+        print(own.accept()[0].recv(3).decode())
+        try: socket.create_server(("", 443))
+        except OSError as error: print(error.errno)
     """
     with world.sandbox("api.test") as box:
-        assert printed(box, source) == "403 200 200"
-        assert printed(box, attempt("socket.create_server(('', 443))")) == "EADDRINUSE"
+        assert printed(box, source).split() == ["403", "200", "403", "200", "own", "98"]
 
 
 @pytest.mark.parametrize("level", ["gvisor", pytest.param("microvm", marks=pytest.mark.slowest)])

@@ -161,6 +161,22 @@ def test_a_handler_of_a_preloaded_module_counts(tmp_path):
         assert box.run(textwrap.dedent(source)).check().enforced.warm
 
 
+@pytest.mark.parametrize("runner", ["box", "session"])
+def test_a_traced_child_can_be_reaped_once_its_pidfd_is_ready(runner, request):
+    """tokio, and so uv, panics otherwise."""
+    source = """
+        import os, select, signal
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        assert "TracerPid:\\t1" in open("/proc/self/status").read()
+        for _ in range(200):
+            child = os.fork() or os._exit(0)
+            select.select([handle := os.pidfd_open(child)], [], [])
+            assert os.waitpid(child, os.WNOHANG)[0] == child
+            os.close(handle)
+    """
+    request.getfixturevalue(runner).exec(["python3", "-c", textwrap.dedent(source)]).check()
+
+
 def test_a_program_that_nothing_signals_is_not_traced(either_box):
     """Test frameworks such as doctest stop at a breakpoint if they find a tracer."""
     source = """

@@ -94,4 +94,6 @@ def test_each_probe_fails_where_its_defence_is_absent():
     os.close(terminal)
     probes = json.loads(output)["probes"]
     assert len(probes) >= 60
-    assert [each for each in probes if each["status"] != "failed" or "could not tell" in each["detail"]] == []
+    assert "grants" in {each["group"] for each in probes}
+    refused = [each for each in probes if each["status"] != "failed" or "could not tell" in each["detail"]]
+    assert [each for each in refused if not each["detail"].startswith("open: the policy grants")] == []

@@ -39,6 +39,17 @@ from agentbox.display import Display
 from agentbox.errors import Error, FileError, HostError, HostWarning, PolicyError, RunError
 from agentbox.findings import Finding, ScanReport
 from agentbox.grants import Explanation, Manifest, check, explain
+from agentbox.images import (
+    ImageInfo,
+    build,
+    export_image,
+    find_image,
+    import_image,
+    list_images,
+    prune_images,
+    pull_image,
+    remove_image,
+)
 from agentbox.policy import Policy
 from agentbox.preparation import build_image, prepare, unpack_image
 from agentbox.process import Process
@@ -47,7 +58,7 @@ from agentbox.result import Result
 from agentbox.sandbox import Sandbox
 from agentbox.scanning import scan
 from agentbox.secrets import SecretRequest
-from agentbox.session import FileInfo, Session
+from agentbox.session import FileInfo, Session, link
 from agentbox.verification import Component, Probe, Verification, verify
 from agentbox.violation import Violation
 
@@ -75,6 +86,7 @@ __all__ = [
     "FindingCategory",
     "HostError",
     "HostWarning",
+    "ImageInfo",
     "Job",
     "Language",
     "Limits",
@@ -111,11 +123,20 @@ __all__ = [
     "Webhook",
     "agents",
     "audit",
+    "build",
     "build_image",
     "check",
     "doctor",
     "explain",
+    "export_image",
+    "find_image",
+    "import_image",
+    "link",
+    "list_images",
     "prepare",
+    "prune_images",
+    "pull_image",
+    "remove_image",
     "run",
     "scan",
     "unpack_image",

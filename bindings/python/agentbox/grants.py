@@ -27,6 +27,10 @@ class Manifest:
     packages: str | Sequence[str] = ()
     tier: int | None = None
     may: str | Sequence[str] = ()
+    write: StrPath | Sequence[StrPath] = ()
+    user: str = "sandbox"
+    writable_root: bool = False
+    debuggers: bool = False
     limits: Limits | Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -9,22 +9,24 @@ from agentbox import _native, _values
 from agentbox._values import StrPath
 from agentbox.policy import Policy
 
+ProgressCallback = Callable[[str], object]
+
+
+def telling(on_progress: ProgressCallback | None) -> Callable[[bytes], object] | None:
+    if on_progress is None:
+        return None
+    _values.check_callable("on_progress", on_progress)
+    return lambda line: on_progress(line.decode(errors="replace"))
+
 
 def prepare(
     level: Literal["microvm", "wasm"],
     *,
-    on_progress: Callable[[str], object] | None = None,
+    on_progress: ProgressCallback | None = None,
     python: StrPath | None = None,
 ) -> None:
     """Fetches or builds what a level needs, unless that has been done."""
-    if on_progress is not None:
-        _values.check_callable("on_progress", on_progress)
-
-    def tell(line: bytes) -> None:
-        if on_progress is not None:
-            on_progress(line.decode(errors="replace"))
-
-    _native.prepare(Policy(isolation=level)._to_json(), tell, _values.interpreter(python))
+    _native.prepare(Policy(isolation=level)._to_json(), telling(on_progress), _values.interpreter(python))
 
 
 def unpack_image(image: StrPath | Policy) -> str:

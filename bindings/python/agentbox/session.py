@@ -35,7 +35,10 @@ _FILE_TYPES: tuple[FileType, ...] = ("file", "folder", "link", "other")
 
 class SessionOptions(JobNames, total=False):
     read: StrPath | Sequence[StrPath] | None
+    write: StrPath | Sequence[StrPath] | None
     overlay: StrPath | None
+    user: str | None
+    """For the interpreter, the file methods, and steps that name none."""
     env: Mapping[str, str] | None
     tools: Mapping[str, Callable[..., object]] | None
     """Functions of the host that the session's Python can call by these names, with JSON's values."""
@@ -100,6 +103,10 @@ class Session(Caller):
         """Narrows network access: requests must now also match `allow`. An empty list turns it off."""
         self._native.tighten(Policy(network={"allow": allow})._to_json())
 
+    def restrict_network(self, allow: Rules | None) -> None:
+        """As `tighten`, but only until the next call of this, which replaces `allow`. None lifts it."""
+        self._native.restrict_network(Policy(network={"allow": allow or []})._to_json(), allow is None)
+
     def changes(self) -> Changes:
         """Returns how the overlay now differs from the host's folder."""
         return changes.from_native(self._native.changes())
@@ -118,6 +125,27 @@ class Session(Caller):
     def restore(self, archive: StrPath) -> None:
         """Unpacks a tar archive over /workspace, all or nothing, and repeats its overlay's deletions."""
         self._native.restore(path_to_bytes("archive", archive))
+
+    def snapshot(self, name: str) -> str:
+        """Stores the cell's files as a new image, and returns its digest. It needs a writable root."""
+        return self._native.snapshot(_values.to_bytes("name", name))
+
+    def upload(self, source: StrPath, destination: StrPath, *, user: str | None = None) -> None:
+        """Copies a file of the host, or all that is in a folder, with modes, times and links."""
+        self._native.upload(
+            path_to_bytes("source", source),
+            path_to_bytes("destination", destination),
+            _values.to_bytes("user", user or ""),
+        )
+
+    def download(self, source: StrPath, destination: StrPath, *, user: str | None = None) -> list[str]:
+        """The reverse. Returns the names that it left out: git's settings, and links that may lead out."""
+        names = self._native.download(
+            path_to_bytes("source", source),
+            path_to_bytes("destination", destination),
+            _values.to_bytes("user", user or ""),
+        )
+        return [os.fsdecode(name) for name in names]
 
     def close(self) -> Result:
         """Destroys the cell. Returns its usage, and the violations of processes that outlived their steps.
@@ -144,6 +172,9 @@ class Session(Caller):
     async def atighten(self, allow: Rules) -> None:
         await in_thread(lambda: self.tighten(allow))
 
+    async def arestrict_network(self, allow: Rules | None) -> None:
+        await in_thread(lambda: self.restrict_network(allow))
+
     async def achanges(self) -> Changes:
         return await in_thread(self.changes)
 
@@ -155,6 +186,15 @@ class Session(Caller):
 
     async def arestore(self, archive: StrPath) -> None:
         await in_thread(lambda: self.restore(archive))
+
+    async def asnapshot(self, name: str) -> str:
+        return await in_thread(lambda: self.snapshot(name))
+
+    async def aupload(self, source: StrPath, destination: StrPath, *, user: str | None = None) -> None:
+        await in_thread(lambda: self.upload(source, destination, user=user))
+
+    async def adownload(self, source: StrPath, destination: StrPath, *, user: str | None = None) -> list[str]:
+        return await in_thread(lambda: self.download(source, destination, user=user))
 
     async def aclose(self) -> Result:
         return await in_thread(self.close)
@@ -183,6 +223,20 @@ class Session(Caller):
 
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Session cannot be pickled; save() its workspace instead")
+
+
+def link(sessions: Mapping[str, Session]) -> None:
+    """Puts sessions on one private network, where each can reach the others by these names.
+
+    A session may have several names, and may be linked once. Each needs an image, with a user or a
+    writable root.
+    """
+    natives = {}
+    for name, session in _values.items_of("sessions", sessions):
+        if not isinstance(session, Session):
+            raise _values.wrong_type(f"sessions[{name!r}]", "a Session", session)
+        natives[_values.to_bytes("sessions", name)] = session._native
+    _native.link(natives)
 
 
 @dataclass

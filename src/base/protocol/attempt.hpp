@@ -18,6 +18,7 @@ enum class Rule : std::uint8_t {
     database_open,
     outside_write,
     system_write,
+    not_written,
     secret_read,
     runtime_socket_read,
     service_probe,

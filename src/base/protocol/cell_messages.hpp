@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <optional>
+#include "base/protocol/account.hpp"
 #include "base/protocol/attempt.hpp"
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
@@ -28,14 +29,14 @@
 //
 // A step of a session, on the socket that its OpenStep carried.
 //
-//   to init:    input  files  Start  controls
+//   to init:    input  JoinNetwork?  files  Start  controls
 //   from init:  events  Exit  results  Done
 //
 // Their parts:
 //
 //   input    = (InputFile Input*)?
-//   egress   = ConnectProxy?  PutSecret*
-//   files    = (PutFile FileData*)*
+//   egress   = ConnectProxy?  PutSecret*  ConnectWriter?
+//   files    = RunAs?  (PutFile FileData*)*
 //   controls = (Input | InputEnd | Reply | Signal | WindowSize | Stop)*
 //   events   = (Output | Report | InputTaken | Attempt)*
 //   results  = (GotFile FileData* | Omitted)*
@@ -43,6 +44,9 @@
 // Init may send Failure in place of any message, and sends nothing after it.
 // An Omitted that follows a GotFile of the same name withdraws that file.
 // Only a Python step has Reply and Report.
+//
+// Before each Done, init sends what has changed in the folders of `write`, on the socket that ConnectWriter
+// carried. For each folder in turn, it sends `results` and Done, and awaits InputEnd.
 // clang-format on
 namespace agentbox::protocol {
 
@@ -61,8 +65,16 @@ inline void add_to_tail(std::string& tail, std::string_view bytes) {
     tail.erase(0, tail.size() - std::min(tail.size(), longest));
 }
 
+/// A folder of the host that gets what the cell writes in it.
+struct WriteFolder {
+    std::string at;
+    std::uint32_t layers = 0;
+    AGENTBOX_FIELDS(at, layers)
+};
+
 /// Sent by the spawner straight to init, so that a template never sees it. It carries the task file of each
-/// v1 cgroup, then, for a container, a tree of mounts for each input and each layer.
+/// v1 cgroup. Then, for a container, it carries a tree of mounts for each input, each layer of the workspace
+/// and of `writes`, and the image, storage and store folder if there are any.
 struct Build {
     std::uint32_t cgroups = 0;
     std::vector<std::string> inputs;
@@ -72,7 +84,13 @@ struct Build {
     bool is_session = false;
     std::uint32_t layers = 0;  ///< The lower layers of an overlaid workspace, the top one first.
     bool has_report = false;   ///< If set, the last descriptor is the file of a GuestReport.
-    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers, has_report)
+    std::string workspace = layout::workspace;
+    std::vector<WriteFolder> writes{};
+    bool has_image = false;
+    bool has_storage = false;
+    std::string store_folder{};  ///< Its place.
+    AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers, has_report,
+                    workspace, writes, has_image, has_storage, store_folder)
 };
 
 /// The kind and metadata of a file, link or folder. A link's content is its target.
@@ -101,6 +119,24 @@ struct ConnectProxy {
     AGENTBOX_FIELDS()
 };
 
+/// Carries the socket on which init sends what is written in the folders of `write`.
+struct ConnectWriter {
+    AGENTBOX_FIELDS()
+};
+
+/// For a step of a session. It carries a socket to agentbox-link.
+struct JoinNetwork {
+    std::string hosts;  ///< Lines for /etc/hosts.
+    std::uint32_t cells = 0;
+    AGENTBOX_FIELDS(hosts, cells)
+};
+
+/// Names the user who owns the files that follow, and runs the program.
+struct RunAs {
+    std::string user;
+    AGENTBOX_FIELDS(user)
+};
+
 struct PutSecret {
     std::string name;
     std::string bytes;
@@ -120,12 +156,24 @@ enum class Action : std::uint8_t {
     python,   ///< This and those below are steps of a session.
     nothing,
     read_file,
+    pack_tree,     ///< These two print a tree, as in tree_messages.hpp.
+    pack_changes,  ///< The cell's changes to its image.
     write_file,
     list_folder,
     remove,
     remove_tree,
     finish_restore,
+    unpack_tree,  ///< These two read what those printed.
+    unpack_changes,
 };
+
+/// As a second argument of pack_changes, this first kills the cell's programs, as the end of a build's step
+/// must.
+inline constexpr const char* after_killing_all = "kill";
+
+inline bool is_tree_operation(Action action) {
+    return action == Action::pack_tree || action == Action::pack_changes || action >= Action::unpack_tree;
+}
 
 /// What comes back of the folder `collect`.
 enum class CollectMode : std::uint8_t {
@@ -157,9 +205,10 @@ struct Start {
     std::optional<WindowSize> terminal{};
     std::vector<std::string> transient{};  ///< Paths that are removed after a step.
     std::string interpreter_source{};      ///< For a session.
+    std::optional<Account> account{};      ///< Init fills this in for its worker, in a cell that has users.
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
                     most_file_bytes, argv_has_places, action, collect_mode, terminal, transient,
-                    interpreter_source)
+                    interpreter_source, account)
 };
 
 /// Carries the step's socket.
@@ -266,8 +315,9 @@ struct Done {
     AGENTBOX_FIELDS()
 };
 
-using ToCell = std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop, OpenStep, OpenTunnel,
-                            Signal, WindowSize, Reply, ConnectProxy, PutSecret, InputFile>;
+using ToCell =
+    std::variant<Build, PutFile, FileData, Start, Input, InputEnd, Stop, OpenStep, OpenTunnel, Signal,
+                 WindowSize, Reply, ConnectProxy, PutSecret, InputFile, RunAs, ConnectWriter, JoinNetwork>;
 using FromCell =
     std::variant<Ready, Failure, Output, InputTaken, Attempt, Exit, GotFile, FileData, Omitted, Done, Report>;
 

@@ -2,39 +2,38 @@
 
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "base/protocol/cell_messages.hpp"
 
-// What agentbox-unpack prints, in frames as on a socket:
-//
-//   a tree:             (PutFile FileData* | HardLink | ImageVariable)* ImageDigest
-//   an image's layers:  (FileData* ImageDigest)*
-//
-// A folder comes before what is in it, and a link's data is its target. A layer is an uncompressed tar file.
+// What agentbox-unpack prints about an archive or layout, in frames as on a socket.
 namespace agentbox::protocol {
 
-/// Later layers may replace much of what earlier ones have, so they can be this many times the tree's size.
-inline constexpr std::uint64_t layers_to_tree_ratio = 4;
+/// Where a cell of agentbox-unpack has the source, and the one layer that it may change.
+inline constexpr const char* image_source_place = "/image";
+inline constexpr const char* layer_place = "/layer";
 
-/// In the folder of a verified image, the configuration has this name, and the layers are 0, 1 and so on.
-inline constexpr const char* image_configuration_name = "configuration";
+/// Its exit codes, besides 1 for an image that is at fault.
+inline constexpr int host_is_at_fault = 2;
+inline constexpr int is_no_archive = 3;
 
-struct HardLink {
-    std::string path;
-    std::string to;
-    AGENTBOX_FIELDS(path, to)
+/// The answer to `describe`.
+struct SourceDescription {
+    std::string configuration;  ///< Empty for a tar file of a root, which is its own one layer.
+    /// For each layer, the digest of its blob as it is stored, or nothing if the source does not say.
+    std::vector<std::string> blobs;
+    AGENTBOX_FIELDS(configuration, blobs)
 };
 
-struct ImageVariable {
-    std::string assignment;
-    AGENTBOX_FIELDS(assignment)
+/// `print-layers` prints (LayerStart FileData*)*, in the order that it finds them.
+struct LayerStart {
+    std::uint32_t index = 0;
+    AGENTBOX_FIELDS(index)
 };
 
-struct ImageDigest {
-    std::string hex;
-    AGENTBOX_FIELDS(hex)
-};
+using ImagePart = std::variant<SourceDescription, LayerStart, FileData>;
 
-using ImagePart = std::variant<PutFile, FileData, HardLink, ImageVariable, ImageDigest>;
+/// Its argument has one of these for each layer.
+enum class LayerForm : char { omitted = '-', as_stored = 's', uncompressed = 'u' };
 
 }  // namespace agentbox::protocol

@@ -11,19 +11,25 @@ namespace agentbox::layout {
 
 inline constexpr unsigned user_id = 1000;  // Also the group's.
 inline constexpr const char* user_name = "agent";
+/// The users and groups of a cell that has more than one are those below this number.
+inline constexpr unsigned id_count = 65'536;
 inline constexpr const char* host_name = "agentbox";
 
 inline constexpr const char* workspace = "/workspace";
 inline constexpr const char* home = "/home/agent";
+inline constexpr const char* shared_memory = "/dev/shm";
 inline constexpr const char* build = "/var/tmp/build";
 
-/// The writable places, all on one tmpfs. The workspace is last: the others are bound from under it.
-inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", "/dev/shm", home, workspace};
+/// The writable places, all on one file system. The workspace is last: the others are bound from under it.
+inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", shared_memory, home, workspace};
 
 /// The variables that point a program to those places when they cannot be mounted.
 inline constexpr std::array<std::pair<const char*, const char*>, 3> place_variables = {
     {{"HOME", home}, {"TMPDIR", "/tmp"}, {"AGENTBOX_SHM", "/dev/shm"}}};
 
+inline constexpr const char* own_folder = "/run/agentbox";
+inline constexpr const char* apt_settings = "/run/agentbox/apt.conf";
+inline constexpr const char* wget_settings = "/run/agentbox/wgetrc";
 inline constexpr const char* empty_file = "/run/agentbox/empty-file";
 inline constexpr const char* empty_folder = "/run/agentbox/empty-folder";
 inline constexpr const char* generated_proc = "/run/agentbox/proc";
@@ -31,6 +37,11 @@ inline constexpr const char* generated_proc = "/run/agentbox/proc";
 inline constexpr const char* secret_files = "/config";
 inline constexpr const char* trust_folder = "/run/agentbox/trust";
 inline constexpr const char* trusted_authorities = "/run/agentbox/trust/ca.pem";
+
+inline constexpr const char* java_authorities = "/run/agentbox/trust/cacerts";
+
+/// Where the spawner has all of an image's layers merged, in its own mount namespace.
+inline constexpr const char* merged_image = "/dev/pts/image";
 
 inline constexpr const char* python_script = "/workspace/main.py";
 inline constexpr const char* python_template = "/run/agentbox/python";

@@ -11,6 +11,7 @@
 
 #include <agentbox/violation.hpp>
 
+#include "base/protocol/account.hpp"
 #include "base/protocol/wire.hpp"
 
 // A policy compiled to plain data, which the helpers apply without further decisions.
@@ -110,6 +111,7 @@ struct NotifiedCall {
         broker,        ///< Init performs it.
         dummy_socket,  ///< It returns a socket that can reach nothing.
         signal,        ///< It may cause a signal. Init notes that, and the kernel performs it.
+        debug,         ///< It makes a debugger a process's tracer, so init must cease to be.
         stack,         ///< It reads the limit on the stack.
         unblock,       ///< It would make a descriptor non-blocking, which the call's own outputs never are.
     };
@@ -121,6 +123,31 @@ struct NotifiedCall {
     /// If this argument is the caller's own pid, the call proceeds.
     std::optional<unsigned> process_argument{};
     AGENTBOX_FIELDS(number, name, answer, error, tests, process_argument)
+};
+
+/// For a cell that has root and other users.
+struct UserPlan {
+    Account usual;             ///< Who a program runs as, unless its job names another.
+    bool grants_root = false;  ///< If not, every program is `usual`, and can gain nothing.
+    /// The spawner sets this if it has only one id. Changes of user and owner then succeed and do nothing.
+    bool is_pretended = false;
+    AGENTBOX_FIELDS(usual, grants_root, is_pretended)
+};
+
+/// Where a cell's own files are.
+enum class StorageKind : std::uint8_t {
+    memory,     ///< A tmpfs.
+    disk_file,  ///< A file system of its own in a file, whose size is the limit.
+    folder,     ///< A folder of the host, whose size init samples.
+};
+
+/// For a cell whose root is its own overlay on an image.
+struct ImageRootPlan {
+    bool is_writable = false;
+    std::string working_folder;  ///< Init makes it if need be.
+    /// For a build: /workspace and the other usual places are not made, since the image would keep them.
+    bool is_bare = false;
+    AGENTBOX_FIELDS(is_writable, working_folder, is_bare)
 };
 
 /// What each cell's init applies.
@@ -143,10 +170,12 @@ struct CellPlan {
 
     ObservePlan observe;
     std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
-    /// Proxied ports that no rule needs, where the proxy only explains its refusal.
-    std::vector<std::uint16_t> unneeded_ports;
     std::vector<std::string> java_trust_stores;
     bool has_secret_files = false;
+    std::optional<UserPlan> users;
+    std::optional<ImageRootPlan> image_root;
+    bool debuggers = false;
+    StorageKind storage = StorageKind::memory;  ///< The spawner falls back from a file to a folder.
 
     // The spawner fills these in.
     std::string allowlist;  ///< The two seccomp filters, as BPF.
@@ -154,12 +183,14 @@ struct CellPlan {
     std::vector<NotifiedCall> notified;
     std::string loader;
     int landlock = 0;
-    bool watchdog = false;  ///< There is no cgroup, so init samples memory and CPU time.
+    bool watchdog = false;   ///< There is no cgroup, so init samples memory and CPU time.
+    bool can_listen = true;  ///< This host lets init answer a program's system calls.
     Gvisor gvisor = Gvisor::none;
 
     AGENTBOX_FIELDS(limits, process, scratch_options, under_scratch, proc, proc_masks, only_runtime,
-                    program_folders, programs, observe, proxied_ports, unneeded_ports, java_trust_stores,
-                    has_secret_files, allowlist, denylist, notified, loader, landlock, watchdog, gvisor)
+                    program_folders, programs, observe, proxied_ports, java_trust_stores, has_secret_files,
+                    users, image_root, debuggers, storage, allowlist, denylist, notified, loader, landlock,
+                    watchdog, can_listen, gvisor)
 
     // Code in a cell asks for the property that it depends on. Only these functions know which level has it.
 
@@ -171,22 +202,37 @@ struct CellPlan {
     [[nodiscard]] ProcessPlan host_paths() const { return process.value_or(ProcessPlan{}); }
     [[nodiscard]] bool has_allowlist() const { return gvisor != Gvisor::around; }
     /// If so, the worker loads the denylist and init answers its notifications. Otherwise init loads it.
-    [[nodiscard]] bool has_listener() const { return !has_namespaces() || observe.enabled; }
-    /// gVisor does not wake the parent of a sys::VforkChild at exec.
-    [[nodiscard]] bool supports_vfork_child() const { return gvisor != Gvisor::inside; }
+    [[nodiscard]] bool has_listener() const {
+        return !has_namespaces() || observe.enabled || (image_root && can_listen);
+    }
+    /// gVisor does not wake the parent of a sys::VforkChild at exec. And a change of user would set whether
+    /// the memory that it shares with init is dumpable.
+    [[nodiscard]] bool supports_vfork_child() const { return gvisor != Gvisor::inside && !users; }
+    [[nodiscard]] bool grants_root() const { return users && users->grants_root; }
+    [[nodiscard]] bool has_writable_root() const { return image_root && image_root->is_writable; }
+    /// Debuggers write to /proc/PID/mem, and services to their own settings there.
+    [[nodiscard]] std::optional<Account> usual_account() const {
+        return users ? std::optional{users->usual} : std::nullopt;
+    }
+    [[nodiscard]] bool has_writable_proc() const { return debuggers || grants_root(); }
+    /// Whether init holds limits.disk by measuring the cell's files.
+    [[nodiscard]] bool samples_disk() const { return !has_own_mounts() || storage == StorageKind::folder; }
     [[nodiscard]] bool has_slow_system_calls() const { return gvisor == Gvisor::inside; }
     /// Whether /proc shows each process's memory. If not, the kernel's total is the cell's alone.
     [[nodiscard]] bool shows_process_memory() const { return gvisor != Gvisor::inside; }
     /// Whether mapping a file can be relied on to update its access time.
     [[nodiscard]] bool records_access_times() const { return has_own_mounts() && gvisor == Gvisor::none; }
     /// Whether init enforces limits.tasks by counting. Without a user namespace, RLIMIT_NPROC would count all
-    /// of the user's processes; and the host's cgroup cannot see those in gVisor.
+    /// of the user's processes; it counts each of a cell's users apart; and the host's cgroup cannot see
+    /// those in gVisor.
     [[nodiscard]] bool samples_tasks() const {
-        return (watchdog && !has_namespaces()) || gvisor == Gvisor::inside;
+        return (watchdog && (!has_namespaces() || grants_root())) || gvisor == Gvisor::inside;
     }
-    [[nodiscard]] bool has_task_rlimit() const { return watchdog && limits.tasks && !samples_tasks(); }
-    /// Whether init enforces any limit by sampling. Without its own mounts, no tmpfs limits a cell's disk.
-    [[nodiscard]] bool is_sampled() const { return watchdog || !has_own_mounts() || samples_tasks(); }
+    [[nodiscard]] bool has_task_rlimit() const {
+        return watchdog && limits.tasks && has_namespaces() && gvisor != Gvisor::inside;
+    }
+    /// Whether init enforces any limit by sampling.
+    [[nodiscard]] bool is_sampled() const { return watchdog || samples_disk() || samples_tasks(); }
 
     /// The first rule that a call matches, or null.
     [[nodiscard]] const NotifiedCall* find_notified(int number,
@@ -231,13 +277,27 @@ struct EnginePlan {
     AGENTBOX_FIELDS(kind, argv, root, memory, tasks, group)
 };
 
+/// The first of the ids that /etc/subuid and /etc/subgid give a host that is not root.
+struct SubordinateIds {
+    std::uint32_t first_user = 0;
+    std::uint32_t first_group = 0;
+    AGENTBOX_FIELDS(first_user, first_group)
+};
+
 struct Plan {
     std::vector<RootEntry> root;
     CellPlan cell;
     PythonPlan python;
     std::vector<std::string> hide;
     std::optional<EnginePlan> engine{};
-    AGENTBOX_FIELDS(root, cell, python, hide, engine)
+    std::vector<std::string> layers{};  ///< The folders of an image, the top one first.
+    std::optional<SubordinateIds> subordinate_ids{};
+    std::string storage_folder{};  ///< Where cells' files go, if on disk.
+    std::string empty_disk{};      ///< A file to copy for StorageKind::disk_file.
+    /// A folder of the image store that our own program changes directly, and its place in the cell.
+    std::optional<Bind> store_folder{};
+    AGENTBOX_FIELDS(root, cell, python, hide, engine, layers, subordinate_ids, storage_folder, empty_disk,
+                    store_folder)
 };
 
 }  // namespace agentbox::protocol

@@ -20,11 +20,15 @@ struct WireRule : NetworkRule {
 };
 
 struct Rules {
-    std::vector<WireRule> list;
-    AGENTBOX_FIELDS(list)
+    /// What a running cell's proxy does with them. See egress::RuleSet.
+    enum class Use : std::uint8_t { tighten, restrict, lift_restriction };
 
-    static Rules from(const std::vector<NetworkRule>& rules) {
-        Rules made;
+    std::vector<WireRule> list;
+    Use use{};
+    AGENTBOX_FIELDS(list, use)
+
+    static Rules from(const std::vector<NetworkRule>& rules, Use use = Use::tighten) {
+        Rules made{{}, use};
         for (const auto& rule : rules) made.list.push_back({rule});
         return made;
     }
@@ -104,8 +108,8 @@ struct WireRequest : NetworkRequest {
 
 /// From init. It carries the name server's socket, then the listeners.
 struct Sockets {
-    std::uint32_t listeners = 0;
-    AGENTBOX_FIELDS(listeners)
+    std::vector<std::uint16_t> ports;  ///< The port that each listener serves, which a spare is not bound to.
+    AGENTBOX_FIELDS(ports)
 };
 
 /// To init: the certificate authority that the cell must trust.

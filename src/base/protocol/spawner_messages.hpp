@@ -27,7 +27,9 @@ struct CellSpec {
     bool needs_proc = false;
     bool is_session = false;
     std::string overlay{};
-    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay)
+    std::string workspace = layout::workspace;  ///< It is elsewhere only if the overlay is.
+    std::vector<Bind> writes{};
+    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay, workspace, writes)
 };
 
 struct BuildCell {
@@ -50,7 +52,9 @@ struct SpawnerReady {
     std::vector<std::string> unenforced;
     std::vector<std::string> warnings;
     bool observes = false;
-    AGENTBOX_FIELDS(limits, landlock, unenforced, warnings, observes)
+    bool pretends_users = false;
+    StorageKind storage = StorageKind::memory;
+    AGENTBOX_FIELDS(limits, landlock, unenforced, warnings, observes, pretends_users, storage)
 };
 
 /// Where a cell's counters are read. The folders are empty where there is no cgroup.

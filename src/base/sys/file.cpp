@@ -52,17 +52,20 @@ Fd try_open_beneath(int folder, const std::string& path, int flags, bool cross_m
     return !opened && errno == ENOSYS ? walk_beneath(folder, path, flags, cross_mounts) : std::move(opened);
 }
 
-std::optional<std::string> try_resolve_in_root(const std::string& root, const std::string& path) {
+Fd try_open_in_root(int root, const std::string& path, int flags) {
     open_how how{};
-    how.flags = O_PATH | O_CLOEXEC;
+    how.flags = static_cast<unsigned>(flags | O_CLOEXEC);
     how.resolve = RESOLVE_IN_ROOT;
-    const Fd top = open_path(root, O_PATH | O_DIRECTORY);
     while (true) {
-        const Fd found{::syscall(SYS_openat2, top.get(), path.c_str(), &how, sizeof how)};
-        if (found) return try_read_link(AT_FDCWD, sys::format("/proc/self/fd/{}", found.get()));
+        Fd found{::syscall(SYS_openat2, root, path.c_str(), &how, sizeof how)};
         // EAGAIN means that the host mounted or renamed something meanwhile.
-        if (errno != EAGAIN) return std::nullopt;
+        if (found || errno != EAGAIN) return found;
     }
+}
+
+std::optional<std::string> try_resolve_in_root(const std::string& root, const std::string& path) {
+    const Fd found = try_open_in_root(open_path(root, O_PATH | O_DIRECTORY).get(), path, O_PATH);
+    return found ? try_read_link(AT_FDCWD, sys::format("/proc/self/fd/{}", found.get())) : std::nullopt;
 }
 
 std::string read_all(int fd, std::size_t most) {

@@ -24,7 +24,10 @@ inline Fd open_path(const std::string& path, int flags, mode_t mode = 0) {
 /// Opens without following any link or leaving `folder`. On failure the Fd is empty and errno is set.
 Fd try_open_beneath(int folder, const std::string& path, int flags, bool cross_mounts = true);
 
-/// The real path, `root` included, of what `path` would name if `root` were the root.
+/// Opens what `path` would name if the open folder `root` were the root. Fails like try_open_beneath.
+Fd try_open_in_root(int root, const std::string& path, int flags);
+
+/// The real path, `root` included, of the same.
 std::optional<std::string> try_resolve_in_root(const std::string& root, const std::string& path);
 
 /// Reads to the end, or until more than `most` bytes have come.

@@ -23,6 +23,7 @@ constexpr unsigned to_descriptor = 0x40;
 constexpr std::uint64_t read_only = 0x1;
 constexpr std::uint64_t no_setuid = 0x2;
 constexpr std::uint64_t no_devices = 0x4;
+constexpr std::uint64_t no_programs = 0x8;
 constexpr std::uint64_t mapped_owners = 0x100000;
 
 struct Attributes {
@@ -77,6 +78,10 @@ Fd copy_tree(int fd, Submounts submounts) {
     return Fd{check(::syscall(SYS_open_tree, fd, "", flags), "copy a mount")};
 }
 
+Fd copy_tree(const std::string& path, Submounts submounts) {
+    return copy_tree(open_path(path, O_PATH).get(), submounts);
+}
+
 void attach_tree(int tree, const std::string& at) {
     check(::syscall(SYS_move_mount, tree, "", AT_FDCWD, at.c_str(), from_descriptor), "mount {}", at);
 }
@@ -85,10 +90,20 @@ void attach_tree(int tree, int at) {
     check(::syscall(SYS_move_mount, tree, "", at, "", from_descriptor | to_descriptor), "attach a mount");
 }
 
+bool try_mount_overlay(const std::string& at, unsigned long flags, const std::string& options) {
+    return ::mount("overlay", at.c_str(), "overlay", flags, (options + ",userxattr").c_str()) == 0;
+}
+
 void seal_tree(int tree, Devices devices) {
     const auto flags = read_only | no_setuid | (devices == Devices::allow ? 0 : no_devices);
     check(set_attributes(tree, "", AT_EMPTY_PATH | recursive, {.set = flags, .propagation = MS_PRIVATE}),
           "make a tree of mounts read-only");
+}
+
+void restrict_tree(int tree, unsigned long flags) {
+    const auto attributes = no_setuid | no_devices | ((flags & MS_NOEXEC) != 0 ? no_programs : 0);
+    check(set_attributes(tree, "", AT_EMPTY_PATH, {.set = attributes, .propagation = MS_PRIVATE}),
+          "restrict a mount");
 }
 
 void make_read_only(const std::string& mount_point) {

@@ -20,13 +20,21 @@ enum class Submounts : bool { without, with };
 
 /// An unattached copy of the mount at an open file or folder.
 Fd copy_tree(int fd, Submounts submounts = Submounts::with);
+Fd copy_tree(const std::string& path, Submounts submounts = Submounts::with);
 void attach_tree(int tree, const std::string& at);
 void attach_tree(int tree, int at);
+
+/// Mounts an overlay whose marks are in the "user." attributes, which a user namespace can write. Returns
+/// false, with errno set, if the kernel refuses.
+bool try_mount_overlay(const std::string& at, unsigned long flags, const std::string& options);
 
 enum class Devices : bool { refuse, allow };
 
 /// Makes a mount and those under it read-only, nosuid and private. Locked flags are kept.
 void seal_tree(int tree, Devices devices = Devices::refuse);
+
+/// Makes an unattached mount nosuid, nodev and private, and noexec if `flags` has MS_NOEXEC.
+void restrict_tree(int tree, unsigned long flags = 0);
 
 /// Makes one mount read-only, and leaves those under it alone.
 void make_read_only(const std::string& mount_point);

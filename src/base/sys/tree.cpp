@@ -15,11 +15,13 @@ namespace {
 constexpr int deepest = 200;
 constexpr std::uint64_t least_charge = 1024;
 
-/// Opens a folder, restoring its owner's permissions first. The handle pins it, so no link can be swapped in.
+/// Opens a folder, restoring its owner's permissions first if they are needed. The handle pins it, so no link
+/// can be swapped in.
 Fd open_folder(int parent, const std::string& name) {
     const Fd handle{::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
     if (!handle) return {};
-    if (const auto mode = status_of(handle.get()).st_mode; (mode & S_IRWXU) != S_IRWXU) {
+    if (const auto mode = status_of(handle.get()).st_mode;
+        (mode & S_IRWXU) != S_IRWXU && ::faccessat(handle.get(), ".", R_OK | W_OK | X_OK, AT_EACCESS) != 0) {
         ::chmod(sys::format("/proc/self/fd/{}", handle.get()).c_str(), (mode & 0777) | S_IRWXU);
     }
     return Fd{::openat(handle.get(), ".", O_RDONLY | O_CLOEXEC)};
@@ -87,9 +89,9 @@ bool try_remove_tree(const std::string& path, int folder) noexcept {
     }
 }
 
-std::uint64_t measure_tree(const std::string& path, std::uint64_t most) {
+std::uint64_t measure_tree(const std::string& path, std::uint64_t most, int folder) {
     Measure measure{most};
-    measure.add_folder(AT_FDCWD, path, 0);
+    measure.add_folder(folder, path, 0);
     return measure.total;
 }
 

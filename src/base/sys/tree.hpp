@@ -13,6 +13,6 @@ bool try_remove_tree(const std::string& path, int folder = AT_FDCWD) noexcept;
 
 /// The space that a tree takes, counting at least 1 KiB for each entry. It stops once that passes `most`.
 /// A tree that is too deep to walk is larger than any limit.
-std::uint64_t measure_tree(const std::string& path, std::uint64_t most);
+std::uint64_t measure_tree(const std::string& path, std::uint64_t most, int folder = AT_FDCWD);
 
 }  // namespace agentbox::sys

@@ -65,13 +65,28 @@ void FileSender::post_piece() {
         host_.post(protocol::Omitted{listing_.items[next_ - 1].path, Reason::unreadable});
 }
 
-using Kind = protocol::Node::Kind;
+namespace {
 
-sys::Fd make_folders_safely(const std::string& path) {
-    return sys::make_folders_beneath(sys::open_path("/", O_PATH).get(), "." + path, 0755);
+void give_to(const std::optional<FileOwner>& owner, int folder, const std::string& name) {
+    if (owner)
+        sys::check(
+            ::fchownat(folder, name.c_str(), owner->user, owner->group, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH),
+            "give a file to its user");
 }
 
-std::optional<protocol::Start> FileReceiver::accept(protocol::ToCell message) try {
+}  // namespace
+
+sys::Fd make_folders_safely(const std::string& path, const std::optional<FileOwner>& owner) {
+    const bool is_new = owner && !sys::try_status(path);
+    if (is_new) make_folders_safely(sys::parent_of(path), owner);
+    sys::Fd folder = sys::make_folders_beneath(sys::open_path("/", O_PATH).get(), "." + path, 0755);
+    if (is_new) give_to(owner, folder.get(), "");
+    return folder;
+}
+
+std::optional<protocol::Start> FileReceiver::accept(protocol::ToCell message,
+                                                    const std::optional<FileOwner>& owner) try {
+    owner_ = owner;
     if (const auto* data = std::get_if<protocol::FileData>(&message)) {
         if (file_) sys::write_all(file_.get(), data->bytes);
         if (!file_) link_target_ += data->bytes;
@@ -98,7 +113,7 @@ std::optional<protocol::Start> FileReceiver::accept(protocol::ToCell message) tr
 
 void FileReceiver::put(const protocol::PutFile& file) {
     const auto path = folder_.path() + file.path;
-    parent_ = make_folders_safely(sys::parent_of(path));
+    parent_ = make_folders_safely(sys::parent_of(path), owner_);
     name_ = sys::name_of(path);
     node_ = file.node;
     const auto old = sys::try_status(name_, parent_.get());
@@ -111,9 +126,11 @@ void FileReceiver::put(const protocol::PutFile& file) {
 
     if (node_.kind == Kind::file) {
         file_ = sys::open_at(parent_.get(), written_name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);
+        give_to(owner_, file_.get(), "");
         if (node_.modified) ::fchmod(file_.get(), node_.mode & 0777U);
     } else if (node_.kind == Kind::folder || node_.kind == Kind::fresh_folder) {
-        sys::make_folders_beneath(parent_.get(), name_, (node_.mode & 0777U) | S_IRWXU);
+        const sys::Fd made = sys::make_folders_beneath(parent_.get(), name_, (node_.mode & 0777U) | S_IRWXU);
+        if (!old) give_to(owner_, made.get(), "");
         if (node_.modified) folder_modes_.emplace(path, node_.mode & 01777U);
     }
 }

@@ -36,6 +36,11 @@ private:
     bool has_shrunk_ = false;
 };
 
+struct FileOwner {
+    uid_t user;
+    gid_t group;
+};
+
 /// Writes the files that the host sends ahead of a Start, replacing any of the same name. It follows no link,
 /// since in a session an earlier step may have planted one.
 class FileReceiver {
@@ -47,7 +52,7 @@ public:
     AGENTBOX_IMMOVABLE(FileReceiver);
 
     /// Returns the Start once it comes.
-    std::optional<protocol::Start> accept(protocol::ToCell message);
+    std::optional<protocol::Start> accept(protocol::ToCell message, const std::optional<FileOwner>& owner);
 
 private:
     void put(const protocol::PutFile& file);
@@ -56,6 +61,7 @@ private:
     void discard_last();
 
     const PrivateFolder& folder_;
+    std::optional<FileOwner> owner_;
     sys::Fd parent_;
     std::string name_;
     std::string written_name_;  ///< A staging name while an old file is being replaced.
@@ -66,6 +72,6 @@ private:
 };
 
 /// As mkdir -p, following no link.
-sys::Fd make_folders_safely(const std::string& path);
+sys::Fd make_folders_safely(const std::string& path, const std::optional<FileOwner>& owner);
 
 }  // namespace agentbox::cell

@@ -2,6 +2,7 @@
 
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -47,7 +48,10 @@ std::optional<std::string> scope_of(const protocol::Start& start) {
     return real.starts_with(top) ? real.substr(top.size()) : "";
 }
 
-bool records_every_access(const CellContext& cell, const std::string& folder) {
+/// On a disk, a write through a mapping sets the time of modification. In memory, only the time of access
+/// moves.
+bool records_mappings(const CellContext& cell, const std::string& folder) {
+    if (cell.plan.storage != protocol::StorageKind::memory) return cell.plan.records_access_times();
     struct statvfs mount{};
     return cell.plan.records_access_times() && ::statvfs(folder.c_str(), &mount) == 0 &&
            (mount.f_flag & (ST_NOATIME | ST_RELATIME)) == 0;
@@ -56,10 +60,11 @@ bool records_every_access(const CellContext& cell, const std::string& folder) {
 struct Lister {
     const protocol::Start& start;
     const std::multiset<std::string>& excluded;
-    const std::vector<std::string>& mounted;
+    std::vector<std::string> mounted;
     OtherProcesses others;
     bool is_upper;
     const std::optional<std::string>& scope;
+    bool is_complete = false;
     std::vector<Listed> items{};
     std::size_t name_bytes = 0;
     bool is_full = false;
@@ -108,7 +113,7 @@ struct Lister {
 
         // The program may have removed its own permissions, and init runs as the same user.
         const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
-        if ((mode & needed) != needed && others == OtherProcesses::dead)
+        if ((mode & needed) != needed && others == OtherProcesses::dead && ::geteuid() != 0)
             ::fchmodat(folder, name.c_str(), S_IRWXU, 0);
         if (S_ISREG(mode)) return add_as(Kind::file);
         const sys::Fd inner = sys::try_open_beneath(folder, name, O_RDONLY | O_DIRECTORY, false);
@@ -120,7 +125,7 @@ struct Lister {
 
     void add(Listed item) {
         name_bytes += item.path.size();
-        is_full = items.size() >= bounds::files || name_bytes > protocol::most_name_bytes;
+        is_full = !is_complete && (items.size() >= bounds::files || name_bytes > protocol::most_name_bytes);
         items.push_back(is_full ? Listed{.path = ".", .omitted = Reason::too_many} : std::move(item));
     }
 };
@@ -128,6 +133,22 @@ struct Lister {
 /// Follows no link, since the program may have put one in the folder's place.
 sys::Fd try_open_place(const std::string& folder, int flags) {
     return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
+}
+
+std::vector<std::string> mount_points(const CellContext& cell) {
+    auto points = cell.view.read_only;
+    points.push_back(cell.workspace);
+    for (const auto& folder : cell.handles.mounts.writes) points.push_back(folder.at);
+    return points;
+}
+
+/// The upper layer that has what was written in a folder, if the folder is overlaid. Otherwise nothing.
+std::optional<sys::Fd> open_upper_of(const CellContext& cell, const std::string& folder) {
+    const Mounts& mounts = cell.handles.mounts;
+    if (mounts.workspace && folder == mounts.workspace->at)
+        return sys::duplicate(mounts.workspace->upper.get());
+    if (!mounts.root || folder != layout::workspace) return std::nullopt;
+    return sys::try_open_beneath(mounts.root->upper.get(), "." + folder, O_RDONLY | O_DIRECTORY);
 }
 
 bool holds_only_the_source(const protocol::Start& start) {
@@ -158,15 +179,29 @@ std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
 
 Listing list_files(const CellContext& cell, const protocol::Start& start,
                    const std::multiset<std::string>& excluded, OtherProcesses others) {
-    const auto& upper = cell.handles.upper;
-    const bool is_upper = upper && start.collect == cell.folder.workspace();
-    Listing listing{is_upper ? sys::duplicate(upper.get()) : try_open_place(start.collect, O_RDONLY), {}};
+    auto upper = open_upper_of(cell, start.collect);
+    const bool is_upper = upper.has_value();
+    Listing listing{upper ? std::move(*upper) : try_open_place(start.collect, O_RDONLY), {}};
     if (!listing.top) return listing;
     listing.scope = scope_of(start);
     listing.most_bytes = start.most_file_bytes;
-    if (others == OtherProcesses::alive && records_every_access(cell, start.collect))
+    if (others == OtherProcesses::alive && records_mappings(cell, start.collect))
         listing.proc = cell.handles.proc.get();
-    Lister lister{start, excluded, cell.view.read_only, others, is_upper, listing.scope};
+    Lister lister{start, excluded, mount_points(cell), others, is_upper, listing.scope};
+    lister.visit_folder(listing.top.get(), "", 1);
+    listing.items = std::move(lister.items);
+    return listing;
+}
+
+Listing list_written(const CellContext& cell, const Overlay& folder, OtherProcesses others) {
+    Listing listing{.top = sys::duplicate(folder.upper.get()),
+                    .items = {},
+                    .most_bytes = cell.plan.limits.disk.value_or(protocol::unlimited),
+                    .proc = records_mappings(cell, folder.at) ? cell.handles.proc.get() : -1,
+                    .is_complete = true};
+    const protocol::Start start{.collect = folder.at, .collect_mode = protocol::CollectMode::everything};
+    const std::multiset<std::string> nothing;
+    Lister lister{start, nothing, mount_points(cell), others, true, listing.scope, true};
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
     return listing;
@@ -175,10 +210,11 @@ Listing list_files(const CellContext& cell, const protocol::Start& start,
 Listing list_final_files(const CellContext& cell, protocol::Start start,
                          std::optional<std::size_t> source_hash) {
     const auto is_source_there = [&] { return try_hash_source(start) == source_hash; };
-    if (!cell.handles.upper && holds_only_the_source(start) && is_source_there()) return {};
+    const bool is_overlaid = cell.handles.mounts.workspace || cell.handles.mounts.root;
+    if (!is_overlaid && holds_only_the_source(start) && is_source_there()) return {};
     kill_all();
     // The program may have taken the folder's permissions away.
-    if (try_open_place(start.collect, O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
+    if (!cell.plan.users && try_open_place(start.collect, O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
     if (!is_source_there()) start.skip.clear();  // A program may well write a main.py of its own.
     return list_files(cell, start, {}, OtherProcesses::dead);
 }

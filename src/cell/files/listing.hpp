@@ -29,7 +29,8 @@ struct Listing {
     std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
     std::optional<std::string> scope{};  ///< If set, only this path was looked at, or nothing if it is empty.
     std::uint64_t most_bytes = 0;        ///< A larger file is never sent.
-    int proc = -1;  ///< The cell's own /proc, if access times are reliable. Otherwise -1.
+    int proc = -1;  ///< The cell's own /proc, if a file's times show that it was mapped. Otherwise -1.
+    bool is_complete = false;  ///< It has no limit on its length, and removed links and folders matter too.
 };
 
 /// Whether other processes of the cell are running. If none is, permissions that block the listing are
@@ -40,6 +41,9 @@ enum class OtherProcesses : bool { dead, alive };
 /// paths.
 Listing list_files(const CellContext& cell, const protocol::Start& start,
                    const std::multiset<std::string>& excluded, OtherProcesses others);
+
+/// Lists all that has been written to a folder of `write`, however many files that is.
+Listing list_written(const CellContext& cell, const Overlay& folder, OtherProcesses others);
 
 /// Hashes the call's source file, `start.skip`. Returns nothing if there is none, or it is not a file of a
 /// size that a source may have.

@@ -3,11 +3,14 @@
 #include <memory>
 
 #include "cell/init/memory_meter.hpp"
+#include "cell/init/private_network.hpp"
 #include "cell/init/watchdog.hpp"
 #include "cell/observe/signal_sources.hpp"
 #include "cell/walls/confine.hpp"
 
 namespace agentbox::cell {
+
+class WriteBack;
 
 /// The state that init shares among its parts, once it is confined.
 struct CellContext {
@@ -15,11 +18,15 @@ struct CellContext {
     View view;
     InitHandles handles;
     PrivateFolder folder;
+    std::string workspace;  ///< As the cell's programs name it.
+    /// Null unless the cell has folders of `write`.
+    std::shared_ptr<WriteBack> write_back{};
+    std::unique_ptr<PrivateNetwork> network = std::make_unique<PrivateNetwork>();
     std::unique_ptr<SignalSources> signals = std::make_unique<SignalSources>(plan, handles.proc.get());
     std::unique_ptr<MemoryMeter> memory =
         std::make_unique<MemoryMeter>(plan, handles.proc.get(), std::move(handles.socket_diagnostics));
-    std::unique_ptr<Watchdog> watchdog =
-        std::make_unique<Watchdog>(plan, handles.proc.get(), *memory, folder.path());
+    std::unique_ptr<Watchdog> watchdog = std::make_unique<Watchdog>(
+        plan, handles.proc.get(), *memory, folder.path(), handles.mounts.storage.get());
 };
 
 }  // namespace agentbox::cell

@@ -9,8 +9,15 @@
 #include "base/protocol/plan.hpp"
 #include "base/protocol/proxy_messages.hpp"
 #include "base/sys/poll_set.hpp"
+#include "cell/init/proxy_ports.hpp"
 
 namespace agentbox::cell {
+
+/// What init put in a cell's root, and a snapshot leaves out.
+struct Additions {
+    std::set<std::string> paths;
+    std::string text{};  ///< A program may have copied it to any file.
+};
 
 /// What a policy with a network or secrets adds to a cell: the sockets for the cell's proxy, the certificate
 /// authority to trust, and the secrets' files.
@@ -26,25 +33,30 @@ public:
     /// Init's own, writable view of what the program sees read-only.
     [[nodiscard]] int folder() const { return folder_.get(); }
 
-    /// Gives the listeners to the cell's proxy, and installs its authority. Init keeps no copy of the
-    /// listeners that rules need, so they close if the proxy dies.
+    /// Gives the listeners to the cell's proxy, and installs its authority.
     protocol::Trust connect_proxy(sys::Fd proxy);
 
-    [[nodiscard]] bool is_proxied(std::uint16_t port) const { return ports_.contains(port); }
+    [[nodiscard]] ProxyPorts& ports() { return ports_; }
 
-    /// Lets the program have a port on which the proxy listens, unless a rule needs it.
-    void release_port(std::uint16_t port);
+    /// Says where the authority may be in a writable root.
+    void mark_additions(Additions& additions) const;
 
     void put_secret(const protocol::PutSecret& secret);
 
-    /// Removes the secrets that have expired.
+    /// Removes the secrets that have expired, and notices the end of the proxy.
     void watch(sys::PollSet& events);
 
 private:
+    void add_to_bundle(std::string_view certificates);
+
     sys::Fd folder_;
-    std::vector<sys::Fd> sockets_;
-    std::set<std::uint16_t> ports_;
-    std::map<std::uint16_t, sys::Fd> unneeded_listeners_;
+    sys::Fd name_server_;
+    sys::Fd proxy_;  ///< It closes when the proxy ends.
+    ProxyPorts ports_;
+    bool adds_to_bundle_;
+    std::string authority_;
+    timespec bundle_changed_{};
+    mode_t secret_mode_;  ///< Where there are several users, the secrets are for them all.
     std::multimap<sys::Clock::time_point, std::pair<std::string, sys::Fd>> expiries_;
 };
 

@@ -12,6 +12,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
+#include "cell/files/write_back.hpp"
 #include "cell/init/supervisor.hpp"
 #include "cell/observe/observer.hpp"
 #include "cell/session/session.hpp"
@@ -52,7 +53,7 @@ public:
 private:
     void prepare() override {
         if (auto file = take_input_file()) program_.replace_input(std::move(file));
-        if (start().collect != layout::workspace) make_folders_safely(start().collect);
+        if (start().collect != cell().workspace) make_folders_safely(start().collect, owner());
         source_hash_ = try_hash_source(start());
     }
 
@@ -150,7 +151,16 @@ CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts
         resources.cgroup_tasks.push_back(host.take_descriptor());
     for (const auto& at : build.inputs)
         resources.inputs.push_back({at, has_mounts ? host.take_descriptor() : sys::Fd{}});
-    while (resources.layers.size() < build.layers) resources.layers.push_back(host.take_descriptor());
+    const auto take_layers = [&](const std::string& at, std::size_t count) {
+        LayeredFolder folder{at, {}};
+        while (folder.layers.size() < count) folder.layers.push_back(host.take_descriptor());
+        return folder;
+    };
+    resources.workspace = take_layers(build.workspace, build.layers);
+    for (const auto& [at, layers] : build.writes) resources.writes.push_back(take_layers(at, layers));
+    if (build.has_image) resources.image = host.take_descriptor();
+    if (build.has_storage) resources.storage = host.take_descriptor();
+    if (!build.store_folder.empty()) resources.store_folder = {build.store_folder, host.take_descriptor()};
     if (build.has_report) resources.report = host.take_descriptor();
     resources.is_session = build.is_session;
     resources.folder = PrivateFolder{build.folder};
@@ -159,7 +169,10 @@ CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts
 
 void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles handles,
            protocol::ChannelFromCell& host, const WorkerMain& worker_main) {
-    CellContext cell{plan, view_of(plan, resources), std::move(handles), resources.folder};
+    View view = view_of(plan, resources, handles.mounts);
+    CellContext cell{plan, std::move(view), std::move(handles), resources.folder,
+                     resources.folder.path() + resources.workspace.at};
+    if (!cell.handles.mounts.writes.empty()) cell.write_back = std::make_shared<WriteBack>(cell);
     const bool is_session = std::exchange(resources, CellResources{}).is_session;
     is_session ? session::serve(cell, host, worker_main) : serve_call(cell, host, worker_main);
     host.drain();
@@ -182,7 +195,13 @@ void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& h
 namespace {
 
 constexpr std::uint64_t cell_namespaces =
-    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+    CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+
+/// A cell that has users gets its user namespace last. See cell/walls/users.hpp.
+std::uint64_t namespaces_for(const protocol::CellPlan& plan) {
+    if (!plan.has_namespaces()) return 0;
+    return cell_namespaces | (plan.users ? 0 : CLONE_NEWUSER);
+}
 
 protocol::Failure explain(const std::system_error& error) {
     if (error.code().value() != ENOSPC) return protocol::to_failure(error);
@@ -196,7 +215,7 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
     sys::Fd socket = spawner.take_descriptor();
     const sys::Fd cgroup = request.has_cgroup ? spawner.take_descriptor() : sys::Fd{};
     try {
-        auto init = sys::clone_process(plan.has_namespaces() ? cell_namespaces : 0, cgroup.get());
+        auto init = sys::clone_process(namespaces_for(plan), cgroup.get());
         if (!init) run_init(plan, std::move(socket), hooks);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {

@@ -31,7 +31,8 @@ CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts
 using ChannelFromTemplate = protocol::Channel<protocol::FromTemplate, protocol::ToTemplate>;
 
 /// Reports `ready`, then clones a cell's init from this process for each request until the spawner is gone.
-/// The process must have one thread and no privileges, and be in the read-only root or a signal scope.
+/// The process must have one thread, and be in the read-only root or a signal scope. It has no privileges,
+/// unless the plan has users.
 [[noreturn]] void serve_cells(ChannelFromTemplate& spawner, const protocol::TemplateReady& ready,
                               const InitHooks& hooks);
 

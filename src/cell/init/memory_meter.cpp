@@ -112,9 +112,10 @@ std::uint64_t memory_of_whole_kernel() {
     return ::sysinfo(&kernel) == 0 ? (kernel.totalram - kernel.freeram) * kernel.mem_unit : 0;
 }
 
+/// Shared memory is on the cell's one tmpfs, whether or not its other files are.
 std::uint64_t scratch_bytes() {
     struct statvfs status{};
-    if (::statvfs(layout::workspace, &status) != 0) return 0;
+    if (::statvfs(layout::shared_memory, &status) != 0) return 0;
     return (status.f_blocks - status.f_bfree) * status.f_frsize;
 }
 

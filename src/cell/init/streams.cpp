@@ -48,8 +48,11 @@ StandardStreams Streams::open_pipes() {
     input_ = std::move(in.write);
     outputs_ = {std::move(out.read), std::move(err.read)};
     for (const int fd : {input_.get(), outputs_[0].get(), outputs_[1].get()}) sys::set_nonblocking(fd);
+    // /dev/stdout opens the pipe again, which any of the cell's users must be allowed to do.
+    const mode_t mode = has_users_ ? 0666 : 0600;
+    if (has_users_) ::fchmod(input_.get(), mode);
     for (const int fd : {outputs_[0].get(), outputs_[1].get()})
-        ::fchmod(fd, S_ISVTX | 0600);  // For is_output.
+        ::fchmod(fd, S_ISVTX | mode);  // For is_output.
     return {std::move(in.read), std::move(out.write), std::move(err.write)};
 }
 

@@ -16,7 +16,8 @@ using StandardStreams = std::array<sys::Fd, 3>;
 /// Init's ends of a program's streams, relayed to and from the host.
 class Streams {
 public:
-    explicit Streams(protocol::ChannelFromCell& host) : host_{host} {}
+    explicit Streams(protocol::ChannelFromCell& host, bool has_users = false)
+        : host_{host}, has_users_{has_users} {}
 
     // Each returns the program's ends.
     StandardStreams open_pipes();
@@ -55,6 +56,7 @@ private:
     std::size_t relay_output(std::size_t stream);
 
     protocol::ChannelFromCell& host_;
+    bool has_users_;
     sys::Fd input_;
     std::array<sys::Fd, 3> outputs_;
     std::array<std::uint64_t, 3> room_{};

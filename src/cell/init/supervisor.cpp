@@ -1,10 +1,21 @@
 #include "cell/init/supervisor.hpp"
 
+#include <algorithm>
 #include <csignal>
 
+#include "base/sys/errors.hpp"
+#include "cell/files/write_back.hpp"
 #include "cell/init/program.hpp"
 
 namespace agentbox::cell {
+namespace {
+
+void add_unless_set(std::vector<std::string>& environment, const std::string& key, const std::string& value) {
+    const auto is_it = [&](const std::string& variable) { return variable.starts_with(key); };
+    if (!value.empty() && std::ranges::none_of(environment, is_it)) environment.push_back(key + value);
+}
+
+}  // namespace
 
 template <class Action>
 void Supervisor::or_fail(Action action) {
@@ -21,6 +32,7 @@ void Supervisor::run() try {
     for (; phase_ != Phase::done; advance_phase()) {
         if (phase_ == Phase::sending) {
             host_.drain();  // Nothing else is left to serve.
+            if (awaits_write_back()) cell_.write_back->complete();
             continue;
         }
         host_.flush();
@@ -43,7 +55,8 @@ void Supervisor::watch(sys::PollSet& events) {
     if (!host_has_gone_)
         events.watch(host_.fd(), host_.events(), [this] { or_fail([this] { read_host(); }); });
     if (is_running()) streams_.watch(events);
-    if (phase_ == Phase::sending && host_.unsent() == 0) events.wake_at(sys::Clock::now());
+    if (phase_ == Phase::sending && host_.unsent() == 0 && !awaits_write_back())
+        events.wake_at(sys::Clock::now());
 }
 
 void Supervisor::read_host() {
@@ -68,6 +81,14 @@ void Supervisor::receive(protocol::ToCell message) {
         cell_.handles.egress->put_secret(*secret);
     } else if (std::holds_alternative<protocol::ConnectProxy>(message)) {
         cell_.handles.egress->connect_proxy(host_.take_descriptor());
+    } else if (std::holds_alternative<protocol::ConnectWriter>(message)) {
+        cell_.write_back->connect(host_.take_descriptor());
+    } else if (const auto* network = std::get_if<protocol::JoinNetwork>(&message)) {
+        cell_.network->join(*network, host_.take_descriptor(), cell_.handles.mounts.hosts.get());
+    } else if (const auto* run_as = std::get_if<protocol::RunAs>(&message)) {
+        if (!cell_.plan.grants_root()) throw protocol::ProtocolError{"a user, where root is not granted"};
+        account_ = sys::at_place(
+            "user", [&] { return protocol::find_account_in(run_as->user, "/etc/passwd", "/etc/group"); });
     } else if (const auto* input = std::get_if<protocol::InputFile>(&message)) {
         if (input->is_attached) {
             input_file_ = host_.take_descriptor();
@@ -77,15 +98,34 @@ void Supervisor::receive(protocol::ToCell message) {
         }
     } else if (const auto* piece = std::get_if<protocol::Input>(&message); piece != nullptr && input_maker_) {
         input_maker_->add(piece->bytes);
-    } else if (auto start = receiver_.accept(std::move(message))) {
-        start_ = std::move(*start);
-        cell_.folder.relocate(start_, cell_.view.readable);
-        streams_.limit(start_);
-        prepare();
-        phase_ = Phase::running;
-        began_ = sys::Clock::now();
-        launch();
+    } else if (auto start = receiver_.accept(std::move(message), owner())) {
+        begin(std::move(*start));
     }
+}
+
+void Supervisor::begin(protocol::Start start) {
+    start_ = std::move(start);
+    start_.account = account_;
+    if (account_) {
+        add_unless_set(start_.environment, "HOME=", account_->home);
+        add_unless_set(start_.environment, "USER=", account_->name);
+    }
+    cell_.folder.relocate(start_, cell_.view.readable);
+    streams_.limit(start_);
+    prepare();
+    phase_ = Phase::running;
+    began_ = sys::Clock::now();
+    launch();
+}
+
+std::optional<FileOwner> Supervisor::owner() const {
+    const auto& users = cell_.plan.users;
+    if (!account_ || !users || users->is_pretended) return std::nullopt;
+    return FileOwner{account_->id, account_->group};
+}
+
+bool Supervisor::awaits_write_back() const {
+    return write_back_round_ > 0 && !host_has_gone_ && !cell_.write_back->has_finished(write_back_round_);
 }
 
 bool Supervisor::accept(const protocol::ToCell& message) {
@@ -107,7 +147,8 @@ bool Supervisor::advance() {
 /// It does not flush, so a short call's last output, Exit and Done reach the host in one write.
 void Supervisor::advance_phase() {
     if (const auto exit = is_running() ? poll_exit() : std::nullopt) finish(*exit);
-    if (phase_ == Phase::sending && (host_has_gone_ || !sender_ || sender_->advance())) {
+    if (phase_ == Phase::sending && !awaits_write_back() &&
+        (host_has_gone_ || !sender_ || sender_->advance())) {
         host_.post(protocol::Done{});
         phase_ = Phase::done;
     }
@@ -122,7 +163,10 @@ void Supervisor::finish(protocol::Exit exit) {
     const protocol::FromCell report = clean_up(exit);
     host_.post(report);
     phase_ = std::holds_alternative<protocol::Exit>(report) ? Phase::sending : Phase::done;
-    if (phase_ == Phase::sending) sender_.emplace(host_, files_to_return(), start_.most_file_bytes);
+    if (phase_ != Phase::sending) return;
+    sender_.emplace(host_, files_to_return(), start_.most_file_bytes);
+    if (cell_.write_back && start_.collect_mode != protocol::CollectMode::nothing)
+        write_back_round_ = cell_.write_back->request_round();
 }
 
 }  // namespace agentbox::cell

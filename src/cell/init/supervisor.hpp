@@ -39,6 +39,8 @@ protected:
     [[nodiscard]] bool is_stopping() const { return phase_ == Phase::stopping; }
     /// The program's stdin, if the host sent it whole. Otherwise it is empty, and input is a stream.
     sys::Fd take_input_file() { return input_maker_ ? input_maker_->finish() : std::move(input_file_); }
+    /// Who is to own the files that init makes for the program. Empty where that is init's own user.
+    [[nodiscard]] std::optional<FileOwner> owner() const;
     void finish(protocol::Exit exit);
 
 private:
@@ -66,7 +68,9 @@ private:
     [[nodiscard]] bool is_running() const { return phase_ == Phase::running || phase_ == Phase::stopping; }
     void read_host();
     void receive(protocol::ToCell message);
+    void begin(protocol::Start start);
     void stop();
+    [[nodiscard]] bool awaits_write_back() const;
     void advance_phase();
 
     const CellContext& cell_;
@@ -76,9 +80,11 @@ private:
     FileReceiver receiver_{cell_.folder};
     sys::Fd input_file_;
     std::optional<protocol::InputFileMaker> input_maker_;
+    std::optional<protocol::Account> account_ = cell_.plan.usual_account();
     protocol::Start start_;
+    std::uint64_t write_back_round_ = 0;
     sys::Clock::time_point began_;
-    Streams streams_{host_};
+    Streams streams_{host_, cell_.plan.users.has_value()};
     std::optional<FileSender> sender_;
 };
 

@@ -1,9 +1,11 @@
 #include "cell/init/watchdog.hpp"
 
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/sys/tree.hpp"
 #include "cell/init/processes.hpp"
@@ -12,6 +14,7 @@ namespace agentbox::cell {
 namespace {
 
 constexpr auto period = std::chrono::milliseconds{10};
+constexpr auto longest_without_walk = std::chrono::seconds{2};
 constexpr auto slow_period = std::chrono::milliseconds{50};
 
 std::uint64_t nanoseconds(timeval time) {
@@ -38,8 +41,11 @@ void Watchdog::start() {
 
 std::optional<protocol::Exit::Ending> Watchdog::check() {
     if (!next_sample_ || sys::Clock::now() < *next_sample_) return std::nullopt;
-    const auto ending = check_processes();
-    next_sample_ = sys::Clock::now() + (plan_.has_slow_system_calls() ? slow_period : period);
+    const bool samples_processes = plan_.watchdog || plan_.samples_tasks();
+    auto ending = samples_processes ? check_processes() : std::nullopt;
+    if (!ending && plan_.samples_disk() && is_over_disk()) ending = protocol::Exit::Ending::over_disk;
+    const bool can_wait = plan_.has_slow_system_calls() || (!samples_processes && plan_.has_own_mounts());
+    next_sample_ = sys::Clock::now() + (can_wait ? slow_period : period);
     return ending;
 }
 
@@ -50,7 +56,6 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
     const auto processes =
         plan_.has_own_pids() ? list_processes(proc_) : list_init_and_descendants(proc_, most_tasks);
     if (!processes) return Ending::over_processes;
-    if (!plan_.has_own_mounts() && is_over_disk(*processes)) return Ending::over_disk;
     if (plan_.has_own_pids() && most_tasks && count_threads(proc_, *processes) > *most_tasks)
         return Ending::over_processes;
     if (!plan_.watchdog) return std::nullopt;
@@ -69,13 +74,27 @@ bool Watchdog::ran_out_of_tasks() const {
 }
 
 /// A large tree is walked less often, so that the walk takes a small share of the cell's time.
-bool Watchdog::is_over_disk(const std::vector<std::string>& processes) {
-    const auto began = sys::Clock::now();
+bool Watchdog::is_over_disk() {
     const auto most = plan_.limits.disk;
-    if (!most || began < next_disk_sample_) return false;
-    const auto used = sys::measure_tree(folder_, *most) + measure_open_files(proc_, processes).deleted;
-    next_disk_sample_ = began + 10 * (sys::Clock::now() - began);
-    return used > *most;
+    if (!most || !could_be_over_disk(*most) || sys::Clock::now() < next_disk_sample_) return false;
+    const auto began = sys::Clock::now();
+    most_disk_used_ =
+        storage_ >= 0 ? sys::measure_tree(".", *most, storage_) : sys::measure_tree(folder_, *most);
+    most_disk_used_ += measure_open_files(proc_, processes_of_cell(plan_, proc_)).deleted;
+    const auto took = sys::Clock::now() - began;
+    next_disk_sample_ = began + 10 * took;
+    disk_sample_due_ = began + std::max<sys::Clock::duration>(100 * took, longest_without_walk);
+    return most_disk_used_ > *most;
+}
+
+/// The cell cannot have grown by more than the host's disk has, unless others were deleting files meanwhile.
+bool Watchdog::could_be_over_disk(std::uint64_t most) {
+    struct statvfs disk{};
+    if (storage_ < 0 || ::fstatvfs(storage_, &disk) != 0) return true;
+    const std::uint64_t free = disk.f_bfree * disk.f_frsize;
+    const auto before = std::exchange(free_on_host_, free);
+    most_disk_used_ += before - std::min(before, free);
+    return most_disk_used_ > most || sys::Clock::now() >= disk_sample_due_;
 }
 
 void Watchdog::sample(const std::vector<std::string>& processes) {

@@ -15,8 +15,9 @@ namespace agentbox::cell {
 /// Enforces the limits that no cgroup or mount does, by sampling the whole cell.
 class Watchdog {
 public:
-    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder)
-        : plan_{plan}, proc_{proc}, meter_{memory}, folder_{std::move(private_folder)} {}
+    Watchdog(const protocol::CellPlan& plan, int proc, MemoryMeter& memory, std::string private_folder,
+             int storage)
+        : plan_{plan}, proc_{proc}, meter_{memory}, folder_{std::move(private_folder)}, storage_{storage} {}
 
     /// Begins sampling, if the plan has a limit that needs it.
     void start();
@@ -33,14 +34,19 @@ public:
 
 private:
     std::optional<protocol::Exit::Ending> check_processes();
-    bool is_over_disk(const std::vector<std::string>& processes);
+    bool is_over_disk();
+    bool could_be_over_disk(std::uint64_t most);
     void sample(const std::vector<std::string>& processes);
 
     const protocol::CellPlan& plan_;
     int proc_;
     MemoryMeter& meter_;
     std::string folder_;
+    int storage_;
     sys::Clock::time_point next_disk_sample_;
+    sys::Clock::time_point disk_sample_due_;  ///< Even if the host's disk has not filled.
+    std::uint64_t free_on_host_ = 0;
+    std::uint64_t most_disk_used_ = 0;  ///< The last measure, plus all that the host's disk has lost since.
     std::optional<sys::Clock::time_point> next_sample_;
     std::uint64_t memory_ = 0;
     std::uint64_t peak_memory_ = 0;

@@ -11,6 +11,7 @@
 #include "base/sys/text.hpp"
 #include "cell/walls/confine.hpp"
 #include "cell/walls/privileges.hpp"
+#include "cell/walls/users.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -46,19 +47,26 @@ void Worker::separate_from_init(const std::array<int, 3>& streams, Memory memory
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
     sys::close_all_except({init_.fd()});
-    // Become dumpable, as exec would, so that init and the program can read its memory and /proc files. It
-    // had to wait for the lines above: a session's other processes must not reach init's descriptors.
-    if (memory == Memory::own) set_dumpable(true);
     if (tag_) sys::check(try_set_tag(0, *tag_) ? ::setsid() : -1, "set a step apart");
     if (plan_.has_listener()) {
         init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
     } else if (tag_) {
         confine_worker(plan_, view_);
     }
+    if (plan_.users) keep_only_roots_capabilities();
+    // Become dumpable, as exec would, so that init and the program can read its memory and /proc files. It
+    // had to wait: a session's other processes must not reach init's descriptors, or a worker that has no
+    // filter.
+    if (memory == Memory::own) set_dumpable(true);
     sys::unblock_all_signals();
 }
 
 void Worker::apply_start(const protocol::Start& start) {
+    // These two act on the files of every user.
+    const bool stays_root =
+        start.action == protocol::Action::pack_changes || start.action == protocol::Action::unpack_changes;
+    if (plan_.users && start.account && !stays_root) become_user(*plan_.users, *start.account);
+    if (start.only_this_program && plan_.users) refuse_new_privileges();  // Landlock needs that.
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
     if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));

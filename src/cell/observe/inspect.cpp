@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -11,6 +12,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <optional>
 #include <utility>
 
@@ -19,6 +21,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
+#include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/streams.hpp"
 #include "model/violations/path_calls.hpp"
@@ -174,11 +177,43 @@ std::vector<violations::Attempt> Inspector::inspect(const std::string& name,
     return found;
 }
 
-bool Inspector::is_caller(pid_t process, const Notification& notification) const {
+std::vector<std::string> Inspector::renamed_paths(const std::string& name,
+                                                  const Notification& notification) const {
+    const bool exchanges = name == "renameat2" && (notification.argument(4) & RENAME_EXCHANGE) != 0;
+    std::vector<std::string> paths;
+    for (const PathCall& call : violations::path_calls) {
+        if (call.name != name) continue;
+        const int folder = call.folder == PathCall::none ? AT_FDCWD : notification.int_argument(call.folder);
+        const auto path = notification.read_path(notification.argument(call.path));
+        if (const auto location = locate(proc_, notification.thread(), folder, path, FinalLink::keep))
+            paths.push_back(location->path);
+        if (!exchanges) break;
+    }
+    return paths;
+}
+
+pid_t Inspector::process_of(const Notification& notification) const {
     const auto status =
         sys::try_read_file(sys::format("{}/status", notification.thread()), proc_).value_or("");
-    return process == notification.thread() ||
-           std::cmp_equal(process, sys::keyed_number(status, "Tgid:").value_or(0));
+    return static_cast<pid_t>(sys::keyed_number(status, "Tgid:").value_or(0));
+}
+
+bool Inspector::is_caller(pid_t process, const Notification& notification) const {
+    return process == notification.thread() || process == process_of(notification);
+}
+
+bool Inspector::is_for_proxy(const std::string& address, const Notification& notification) const {
+    const auto endpoint = egress_ == nullptr ? std::nullopt : net::parse_endpoint(address);
+    return endpoint && egress_->ports().has(endpoint->port) && !net::is_loopback(endpoint->address) &&
+           !network_.has(address) && is_on_tcp(proc_, notification);
+}
+
+sys::Fd Inspector::copy_descriptor(const Notification& notification) const {
+    const sys::Fd process = sys::open_process(process_of(notification));
+    sys::Fd copy{sys::check(::syscall(SYS_pidfd_getfd, process.get(), notification.int_argument(0), 0),
+                            "copy a descriptor")};
+    notification.check_valid();
+    return copy;
 }
 
 bool Inspector::unblocks_an_output(const Notification& notification) const {
@@ -212,10 +247,7 @@ void Inspector::inspect_address(const std::string& address, bool binds, const No
         const auto loopback =
             plan_.has_own_network() ? violations::Loopback::own : violations::Loopback::hosts;
         auto attempt = binds ? std::nullopt : violations::judge_address(address, loopback);
-        if (!attempt) return;
-        const auto port = net::parse_endpoint(address).value_or(net::Endpoint{}).port;
-        if (egress_ != nullptr && egress_->is_proxied(port) && is_on_tcp(proc_, notification))
-            return;  // The proxy judges it.
+        if (!attempt || network_.has(address) || is_for_proxy(address, notification)) return;
         if (!plan_.proxied_ports.empty() && attempt->rule == violations::Rule::connection)
             attempt->rule = violations::Rule::host_not_allowed;
         found.push_back(std::move(*attempt));

@@ -18,14 +18,25 @@ public:
         : plan_{cell.plan},
           places_{cell.view},
           proc_{cell.handles.proc.get()},
-          egress_{cell.handles.egress.get()} {}
+          egress_{cell.handles.egress.get()},
+          network_{*cell.network} {}
 
     /// Returns the violations in a call.
     [[nodiscard]] std::vector<violations::Attempt> inspect(const std::string& name,
                                                            const Notification& notification) const;
 
+    /// What a call of the rename family moves.
+    [[nodiscard]] std::vector<std::string> renamed_paths(const std::string& name,
+                                                         const Notification& notification) const;
+
     /// Whether `process` is the calling thread or its process, whose ids cannot be reused while it waits.
     [[nodiscard]] bool is_caller(pid_t process, const Notification& notification) const;
+
+    /// Whether a call's socket and address lead to the proxy, which then judges the connection.
+    [[nodiscard]] bool is_for_proxy(const std::string& address, const Notification& notification) const;
+
+    /// A copy of the descriptor that is the call's first argument.
+    [[nodiscard]] sys::Fd copy_descriptor(const Notification& notification) const;
 
     /// Whether an ioctl(FIONBIO) would make one of the call's outputs non-blocking.
     [[nodiscard]] bool unblocks_an_output(const Notification& notification) const;
@@ -33,6 +44,7 @@ public:
 private:
     using Attempts = std::vector<violations::Attempt>;
 
+    [[nodiscard]] pid_t process_of(const Notification& notification) const;
     void inspect_paths(const std::string& name, const Notification& notification, Attempts& found) const;
     void inspect_address(const std::string& address, bool binds, const Notification& notification,
                          Attempts& found) const;
@@ -40,7 +52,8 @@ private:
     const protocol::CellPlan& plan_;
     violations::Places places_;
     int proc_;
-    const EgressSetup* egress_;
+    EgressSetup* egress_;
+    const PrivateNetwork& network_;
 };
 
 /// The bytes of a sockaddr. Empty if the kernel would refuse its size.

@@ -1,5 +1,7 @@
 #include "cell/observe/observer.hpp"
 
+#include <linux/keyctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/statfs.h>
@@ -19,6 +21,7 @@
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "cell/init/processes.hpp"
+#include "cell/observe/folder_copy_up.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -174,6 +177,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
         return notification.proceed();
     }
     if (call.answer == Answer::stack) return thread_stacks_.answer(notification);
+    if (call.answer == Answer::debug) return answer_debugger(call, notification);
     if (call.answer == Answer::unblock)
         return inspector_.unblocks_an_output(notification) ? notification.fail(0) : notification.proceed();
     if (call.process_argument &&
@@ -190,6 +194,8 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
     const bool is_reported = plan_.observe.enabled && inspect(call, notification);
     if (must_stop_) return;
     if (call.name == "bind") free_port_for_bind(notification);
+    if (call.name == "connect" && try_connecting_to_spare(notification)) return;
+    if (call.name.starts_with("rename") && !is_reported) prepare_rename(call.name, notification);
     if (call.answer == Answer::proceed) return notification.proceed();
     if (call.answer == Answer::broker) return perform_metadata_call(notification, cell_.folder.path());
     if (is_reported) return notification.fail(call.error);
@@ -227,14 +233,55 @@ void Observer::answer_socket(const protocol::NotifiedCall& call, const Notificat
     notification.answer_with(dummy_socket, (type & SOCK_CLOEXEC) != 0);
 }
 
+/// A process has one tracer, so init gives way.
+void Observer::answer_debugger(const protocol::NotifiedCall& call, const Notification& notification) {
+    Tracer& tracer = cell_.signals->tracer;
+    if (notification.argument(0) != PTRACE_TRACEME) {
+        if (notification.int_argument(1) == 1)
+            return refuse(notification, call.error, {Rule::forbidden_call, "ptrace(init)"});
+        tracer.release(notification.int_argument(1));
+    } else if (tracer.try_interrupt(notification.thread())) {
+        // The caller can stop only outside this call, which it makes again once it is released.
+        notification.fail(-restart::always);
+        return tracer.release(notification.thread());
+    }
+    notification.proceed();
+}
+
+void Observer::prepare_rename(const std::string& name, const Notification& notification) const {
+    const Mounts& mounts = cell_.handles.mounts;
+    if (!mounts.root && mounts.writes.empty()) return;
+    for (const auto& path : inspector_.renamed_paths(name, notification)) copy_up_folder(cell_, path);
+}
+
 void Observer::free_port_for_bind(const Notification& notification) const {
-    if (plan_.unneeded_ports.empty()) return;
+    if (plan_.proxied_ports.empty()) return;
     const auto place =
         net::parse_endpoint(read_address(notification, notification.argument(1), notification.argument(2)));
-    if (place) cell_.handles.egress->release_port(place->port);
+    if (place) cell_.handles.egress->ports().release(place->port);
+}
+
+/// Returns whether it has answered. See ProxyPorts.
+bool Observer::try_connecting_to_spare(const Notification& notification) const {
+    if (plan_.proxied_ports.empty()) return false;
+    const ProxyPorts& ports = cell_.handles.egress->ports();
+    const auto address = read_address(notification, notification.argument(1), notification.argument(2));
+    const auto place = net::parse_endpoint(address);
+    if (!place || !ports.is_released(place->port) || !inspector_.is_for_proxy(address, notification))
+        return false;
+    const sys::Fd socket = inspector_.copy_descriptor(notification);
+    const int error = ports.connect_to_spare(socket.get(), address);
+    // The program's own call then only waits for that connection, whatever address it names.
+    const bool waits =
+        (error == EINPROGRESS || error == EALREADY) && (::fcntl(socket.get(), F_GETFL) & O_NONBLOCK) == 0;
+    waits ? notification.proceed() : notification.fail(error);
+    return true;
 }
 
 void Observer::forbid(const protocol::NotifiedCall& call, const Notification& notification) {
+    // PAM asks for a keyring at each su, and goes on as it would on a kernel that has none.
+    if (plan_.users && call.name == "keyctl" && notification.argument(0) <= KEYCTL_JOIN_SESSION_KEYRING)
+        return notification.fail(ENOSYS);
     const auto name = describe_call(call.name, notification);
     refuse(notification, call.error, {violations::judge_call(name), name});
 }
@@ -246,7 +293,10 @@ void Observer::refuse(const Notification& notification, int error, violations::A
 
 void Observer::note(violations::Attempt attempt) {
     if (!plan_.observe.enabled) return;
-    if (attempt.rule == Rule::service_probe && violations::is_name_cache(attempt.target)) return;
+    // An image's services are absent because it did not start them, and not because they are blocked.
+    if (attempt.rule == Rule::service_probe &&
+        ((plan_.image_root && attempt.target.starts_with('/')) || violations::is_name_cache(attempt.target)))
+        return;
     const auto stop_on = plan_.observe.stop_on;
     if (stop_on && violations::severity_of(attempt.rule) >= *stop_on) must_stop_ = true;
     if (const auto* first = attempts_.add(std::move(attempt))) {
@@ -262,8 +312,15 @@ void Observer::note_limit(Rule limit) {
 
 void Observer::check_disk(std::uint64_t asked_for) {
     struct statfs disk{};
-    if (!plan_.has_own_mounts() || !plan_.limits.disk || ::statfs(layout::workspace, &disk) != 0) return;
-    if (disk.f_bavail == 0 || disk.f_ffree == 0 || asked_for > *plan_.limits.disk) note_limit(Rule::disk);
+    const auto& storage = cell_.handles.mounts.storage;
+    if (plan_.samples_disk() || !plan_.limits.disk ||
+        (storage ? ::fstatfs(storage.get(), &disk) : ::statfs(layout::workspace, &disk)) != 0)
+        return;
+    // A file system on disk refuses a write while it has less room than the largest page, 2 MiB.
+    const std::uint64_t unusable =
+        plan_.storage == protocol::StorageKind::memory ? 0 : std::min<std::uint64_t>(512, disk.f_blocks / 8);
+    if (disk.f_bavail <= unusable || disk.f_ffree == 0 || asked_for > *plan_.limits.disk)
+        note_limit(Rule::disk);
 }
 
 void Observer::finish() {

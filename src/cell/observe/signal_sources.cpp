@@ -69,7 +69,7 @@ void SignalSources::note_fork(pid_t process) {
         struct sigaction own{};  // Init's are the same.
         if ((from_kernel_ & only_signal(signal)) != 0 && ::sigaction(signal, nullptr, &own) == 0 &&
             is_interrupting(own.sa_handler, own.sa_flags))
-            return tracer.trace(process);
+            return Tracer::trace_new_worker(process);
     }
 }
 

@@ -10,6 +10,7 @@
 #include <charconv>
 #include <cstddef>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "base/sys/architecture.hpp"
@@ -62,6 +63,7 @@ std::optional<SystemCall> rest_of_write(const StoppedThread& thread, const Syste
 }
 
 constexpr int most_stops_in_a_turn = 16;
+constexpr auto longest_release = std::chrono::milliseconds{200};
 constexpr auto recheck_time = std::chrono::milliseconds{200};
 
 constexpr SignalSet ignored_by_default =
@@ -81,6 +83,12 @@ bool try_seize(pid_t thread) {
 
 void Tracer::trace(pid_t thread) {
     if (trace_threads_of(thread) > 1) recheck_until_[thread] = sys::Clock::now() + recheck_time;
+}
+
+void Tracer::trace_new_worker(pid_t worker) {
+    const auto deadline = sys::Clock::now() + std::chrono::seconds{2};
+    while (!try_seize(worker) && errno == EPERM && sys::Clock::now() < deadline)
+        std::this_thread::sleep_for(std::chrono::microseconds{100});
 }
 
 /// Returns how many were not traced before.
@@ -125,6 +133,27 @@ void Tracer::note_answer(pid_t thread) {
         trace_threads_of(process.first);
         return sys::Clock::now() > process.second;
     });
+}
+
+bool Tracer::try_interrupt(pid_t thread) {
+    return ::ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr) == 0;
+}
+
+void Tracer::release(pid_t thread) {
+    recheck_until_.clear();
+    const auto deadline = sys::Clock::now() + longest_release;
+    while (try_interrupt(thread) && sys::Clock::now() < deadline) {
+        siginfo_t stop{};  // Deaths are left for `reap`.
+        if (::waitid(P_PID, thread, &stop, WSTOPPED | WNOHANG | __WALL) != 0) return;
+        if (stop.si_pid == 0) {
+            std::this_thread::sleep_for(std::chrono::microseconds{100});
+        } else if (const int status = W_STOPCODE(stop.si_status);
+                   status >> 16 == 0 || single_steps_.contains(thread)) {  // NOLINT(*-signed-bitwise)
+            on_stop(StoppedThread{thread}, status);
+        } else {
+            return StoppedThread{thread}.detach();
+        }
+    }
 }
 
 pid_t Tracer::reap(int& status, int flags) {

@@ -24,9 +24,18 @@ public:
     /// Traces all of a thread's process, and its forks, until each calls exec.
     void trace(pid_t thread);
 
+    /// The same for a worker that has just sent its listener, and is about to become dumpable.
+    static void trace_new_worker(pid_t worker);
+
     [[nodiscard]] bool is_caught(pid_t thread, int signal) const;
 
     void note_answer(pid_t thread);
+
+    /// Asks a thread to stop, and returns whether init traces it.
+    [[nodiscard]] static bool try_interrupt(pid_t thread);
+
+    /// Ceases to trace a thread, if it stops soon enough.
+    void release(pid_t thread);
 
     /// As waitpid for any child, but it handles the stops of traced threads itself, and returns only deaths.
     pid_t reap(int& status, int flags);

@@ -30,11 +30,11 @@ void SessionContext::watch(sys::PollSet& events) {
     drop_finished();
     if (cell.handles.egress) cell.handles.egress->watch(events);
     name_server_.watch(events);
+    events.watch(child_events_.get(), POLLIN, [this] { reap(WNOHANG); });  // First: see observe_signals.
     for (const auto& tree : trees_) {
         tree->program.watch(events);
         tree->observer.watch(events);
     }
-    events.watch(child_events_.get(), POLLIN, [this] { reap(WNOHANG); });
     for (auto& output : orphaned_outputs) {
         events.watch(output.get(), POLLIN, [&output] {
             std::array<char, protocol::chunk_size> ignored;  // NOLINT(*-member-init)
@@ -81,7 +81,12 @@ std::shared_ptr<ProcessTree> SessionContext::start_tree(protocol::ChannelFromCel
                                                         StepTag tag) {
     WorkerMain worker_main;
     if (start.action == protocol::Action::session) worker_main = warm_python_;
-    if (start.action >= protocol::Action::read_file) worker_main = run_file_operation;
+    if (start.action >= protocol::Action::read_file)
+        worker_main = [this](Worker& worker) {
+            Additions additions{cell.handles.mounts.made};
+            if (cell.handles.egress) cell.handles.egress->mark_additions(additions);
+            run_file_operation(worker, additions);
+        };
     auto tree =
         trees_.emplace_back(std::make_shared<ProcessTree>(cell, host_, std::move(streams), worker_main, tag));
     tree->program.start(start);

@@ -4,10 +4,10 @@
 #include <memory>
 #include <set>
 
+#include "cell/files/change_tracker.hpp"
 #include "cell/init/processes.hpp"
 #include "cell/init/program.hpp"
 #include "cell/observe/observer.hpp"
-#include "cell/session/change_tracker.hpp"
 
 namespace agentbox::cell::session {
 

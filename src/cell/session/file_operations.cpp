@@ -21,6 +21,7 @@
 #include "base/sys/replacement_file.hpp"
 #include "base/sys/text.hpp"
 #include "base/sys/tree.hpp"
+#include "cell/session/tree_operations.hpp"
 
 namespace agentbox::cell::session {
 namespace {
@@ -229,6 +230,11 @@ void write_whole(const std::string& path) {
          folder = sys::parent_of(folder))
         new_folders.push_back(folder);
     try {
+        // A mount, such as an image's /etc/hosts, cannot be replaced.
+        if (struct statx status{}; ::statx(AT_FDCWD, path.c_str(), 0, STATX_TYPE, &status) == 0 &&
+                                   S_ISREG(status.stx_mode) &&
+                                   (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0)
+            return copy(STDIN_FILENO, sys::open_path(path, O_WRONLY | O_TRUNC).get(), protocol::unlimited);
         sys::make_folders(sys::parent_of(path));
         sys::ReplacementFile file{path, 0666, O_NONBLOCK};
         copy(STDIN_FILENO, file.fd(), protocol::unlimited);
@@ -261,15 +267,18 @@ void perform(const protocol::Start& start) {
 
 }  // namespace
 
-void run_file_operation(Worker& worker) {
+void run_file_operation(Worker& worker, const Additions& additions) {
     const auto start = worker.await_start();
     worker.detach();
     static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
     try {
-        perform(start);
+        is_tree_operation(start.action) ? perform_tree_operation(start, additions) : perform(start);
     } catch (const std::system_error& error) {
-        if (start.action == Action::finish_restore) sys::write_all(STDERR_FILENO, error.what());
+        if (start.action == Action::finish_restore || is_tree_operation(start.action))
+            sys::write_all(STDERR_FILENO, error.what());
         ::_exit(error.code().value());
+    } catch (const protocol::ProtocolError&) {
+        ::_exit(EIO);
     }
     ::_exit(0);
 }

@@ -9,8 +9,10 @@
 #include <memory>
 #include <optional>
 
+#include "base/sys/check.hpp"
 #include "base/sys/relay.hpp"
 #include "base/sys/tree.hpp"
+#include "cell/files/write_back.hpp"
 #include "cell/init/supervisor.hpp"
 #include "cell/session/context.hpp"
 
@@ -74,7 +76,7 @@ constexpr int most_interrupts = 3;
 void Step::prepare() {
     transient_ = start().transient;
     session_.transient.insert(transient_.begin(), transient_.end());
-    if (start().collect_mode == CollectMode::files) make_folders_safely(start().collect);
+    if (start().collect_mode == CollectMode::files) make_folders_safely(start().collect, owner());
 }
 
 void Step::launch() {
@@ -84,7 +86,12 @@ void Step::launch() {
     tag_ = session_.tags.next();
     const auto& terminal = start().terminal;
     auto ends = terminal ? streams().open_terminal(*terminal) : streams().open_pipes();
+    if (const auto user = owner(); user && terminal)
+        sys::check(::fchown(ends[0].get(), user->user, -1), "give the terminal to its user");
     if (auto file = take_input_file()) ends[0] = std::move(file);
+    if (const auto& root = cell().handles.mounts.root;
+        root && start().action == protocol::Action::pack_changes)
+        ends[0] = sys::duplicate(root->upper.get());
     try {
         tree_ = is_python() ? session_.run_in_interpreter(channel, std::move(ends),
                                                           streams().open_side_stream(), tag_)
@@ -210,6 +217,7 @@ private:
 
     void watch_program(sys::PollSet& events) override {
         context_.watch(events);
+        if (cell().write_back) cell().write_back->watch(events);
         for (auto& step : steps_) step.watch(events);
         for (auto& tunnel : tunnels_) tunnel.watch(events);
     }

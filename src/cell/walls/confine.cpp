@@ -17,8 +17,10 @@
 #include "base/sys/process.hpp"
 #include "cell/init/memory_meter.hpp"
 #include "cell/observe/name_server.hpp"
+#include "cell/walls/image_root.hpp"
 #include "cell/walls/loopback.hpp"
 #include "cell/walls/privileges.hpp"
+#include "cell/walls/users.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -43,6 +45,23 @@ sys::Fd load_filter_with_listener(const std::string& filter) {
 /// through.
 void forbid_user_namespaces() {
     sys::write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
+}
+
+std::optional<OwnUsers> map_users(const protocol::CellPlan& plan) {
+    if (plan.users) return OwnUsers{*plan.users};
+    map_identity(layout::user_id, layout::user_id);
+    forbid_user_namespaces();
+    return std::nullopt;
+}
+
+/// Init reads these, although they are outside the cell's root.
+std::vector<int> folders_to_read(const InitHandles& handles) {
+    const Mounts& mounts = handles.mounts;
+    std::vector<int> folders{handles.proc.get(), mounts.storage.get(),
+                             mounts.root ? mounts.root->upper.get() : -1,
+                             mounts.workspace ? mounts.workspace->upper.get() : -1};
+    for (const auto& overlay : mounts.writes) folders.push_back(overlay.upper.get());
+    return folders;
 }
 
 /// Lets the program bind ports below 1024 in the cell's own network, as Docker does.
@@ -83,13 +102,14 @@ void confine_template(const protocol::CellPlan& plan) {
 InitHandles confine(const protocol::CellPlan& plan, const CellResources& resources) {
     InitHandles handles;
     sys::check(::setsid(), "start a session");  // kill(0) reaches a process group across pid namespaces.
-    map_identity(layout::user_id, layout::user_id);
-    forbid_user_namespaces();
+    const auto own_users = map_users(plan);
     allow_low_ports();
-    handles.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc is read-only.
-    handles.upper = mount_scratch(plan, !plan.only_runtime || resources.runs_compiled_code, resources.layers);
-    mount_terminals();
-    handles.proc = mount_proc();
+    handles.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc/1 is read-only.
+    mount_proc(plan);
+    handles.mounts =
+        mount_writable_places(plan, resources, !plan.only_runtime || resources.runs_compiled_code);
+    mount_terminals(plan);
+    handles.proc = sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
     handles.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
     mask_proc(plan, plan.proc || resources.needs_proc);
     const bool is_proxied = !plan.proxied_ports.empty();
@@ -97,15 +117,14 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     if (EgressSetup::is_needed_by(plan)) handles.egress = std::make_unique<EgressSetup>(plan);
     if (plan.observe.enabled && !is_proxied) handles.name_server = bind_name_server();
     if (plan.watchdog) handles.socket_diagnostics = open_socket_diagnostics();
-    mount_inputs(resources.inputs);
+    mount_inputs(plan, resources, handles.mounts);
     join_cgroups(resources.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
-    drop_bounding_set();
-    drop_capabilities();
-    set_dumpable(false);  // The program has the same user as init.
+    own_users ? own_users->enter() : drop_all_privileges();
+    set_dumpable(false);  // The program may have the same user as init.
     // After the mounts: Landlock forbids any more.
-    restrict_paths(plan.landlock, {handles.proc.get(), handles.upper.get()},
+    restrict_paths(plan, view_of(plan, resources, handles.mounts), folders_to_read(handles),
                    handles.egress ? handles.egress->folder() : -1);
     // The denylist comes last, here or in `confine_worker`.
     if (!plan.has_listener() && !resources.is_session) load_filter(plan.denylist);
@@ -137,9 +156,20 @@ sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view) {
     return {};
 }
 
-View view_of(const protocol::CellPlan& plan, const CellResources& resources) {
-    View view{{"/"}, resources.folder.places()};
-    view.read_only = plan.under_scratch;
+View view_of(const protocol::CellPlan& plan, const CellResources& resources, const Mounts& mounts) {
+    View view{{"/"},
+              plan.image_root ? writable_places_in_image(plan) : resources.folder.places(),
+              plan.under_scratch,
+              plan.has_writable_proc()};
+    if (plan.users)
+        view.writable.emplace_back("/dev/pts");  // su and tmux change a terminal's owner and mode.
+    if (mounts.workspace) view.writable.push_back(mounts.workspace->at);
+    for (const auto& folder : mounts.writes) view.writable.push_back(folder.at);
+    if (resources.store_folder.tree) view.writable.push_back(resources.store_folder.at);
+    view.read_only.insert(view.read_only.end(), mounts.git_files.begin(), mounts.git_files.end());
+    if (plan.image_root)
+        view.read_only.insert(view.read_only.end(), own_mounts_in_image.begin(), own_mounts_in_image.end());
+    if (plan.image_root && plan.has_secret_files) view.read_only.emplace_back(layout::secret_files);
     if (!plan.has_own_mounts()) view.readable = plan.host_paths().readable;
     for (const auto& input : resources.inputs)
         (plan.has_own_mounts() ? view.read_only : view.readable).push_back(input.at);

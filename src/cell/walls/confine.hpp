@@ -8,21 +8,9 @@
 #include "cell/init/egress_setup.hpp"
 #include "cell/walls/landlock.hpp"
 #include "cell/walls/mounts.hpp"
-#include "cell/walls/private_folder.hpp"
+#include "cell/walls/resources.hpp"
 
 namespace agentbox::cell {
-
-/// What the spawner gives one cell, from its Build message.
-struct CellResources {
-    std::vector<sys::Fd> cgroup_tasks;
-    std::vector<InputTree> inputs;
-    bool runs_compiled_code = false;
-    bool needs_proc = false;
-    PrivateFolder folder;
-    bool is_session = false;
-    std::vector<sys::Fd> layers;
-    sys::Fd report;
-};
 
 /// What init opens before it is confined, and keeps.
 struct InitHandles {
@@ -30,7 +18,7 @@ struct InitHandles {
     sys::Fd proc;
     sys::Fd load_average{};
     sys::Fd name_server{};
-    sys::Fd upper{};                        ///< The upper layer of an overlaid workspace.
+    Mounts mounts{};
     std::unique_ptr<EgressSetup> egress{};  ///< Null for most policies.
     sys::Fd socket_diagnostics{};
 };
@@ -54,6 +42,6 @@ InitHandles confine_without_namespaces(const protocol::CellPlan& plan, const Cel
 /// filter, or it would wait for its own answers, and could not tag the steps of a session.
 sys::Fd confine_worker(const protocol::CellPlan& plan, const View& view);
 
-View view_of(const protocol::CellPlan& plan, const CellResources& resources);
+View view_of(const protocol::CellPlan& plan, const CellResources& resources, const Mounts& mounts);
 
 }  // namespace agentbox::cell

@@ -11,7 +11,6 @@
 
 #include <agentbox/error.hpp>
 
-#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
@@ -108,12 +107,14 @@ int usable_landlock_version() {
     return version >= 2 ? static_cast<int>(version) : 0;
 }
 
-void restrict_paths(int version, std::initializer_list<int> kept, int own) {
+void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own) {
+    const int version = plan.landlock;
     if (version == 0) return;
     const Ruleset rules = denying_all(version);
     rules.allow("/", execute | read_file | read_folder);
     rules.allow("/dev", write_file | truncate | control_device);
-    for (const char* place : layout::scratch) rules.allow(place, all_rights(version));
+    if (plan.has_writable_proc()) rules.allow("/proc", write_file | truncate);
+    for (const auto& place : view.writable) rules.allow_if_there(place + "/", all_rights(version));
     for (const int folder : kept) {
         if (folder >= 0) rules.allow(folder, read_file | read_folder);
     }
@@ -158,7 +159,7 @@ void restrict_execution(const protocol::CellPlan& plan, const View& view, const 
     for (const auto& path : view.readable) {
         if (sys::try_status(path)) rules.allow_except(path, read_file, plan.program_folders);
     }
-    for (const auto& place : view.writable) rules.allow(place, read_file);
+    for (const auto& place : view.writable) rules.allow_if_there(place, read_file);
     for (const auto& path : {program, plan.loader}) {
         const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
         if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);

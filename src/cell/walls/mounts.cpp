@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <map>
 
 #include <agentbox/error.hpp>
 
@@ -11,6 +12,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/mount.hpp"
 #include "base/sys/path.hpp"
+#include "cell/walls/image_root.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -61,90 +63,126 @@ std::string nearest_existing(std::string path) {
     return path;
 }
 
-/// The overlay's layers are in the top folder of the tmpfs, which the workspace then covers.
-sys::Fd mount_overlay(const std::string& at, unsigned long flags, const std::vector<sys::Fd>& layers) {
-    const auto part = [](const std::string& name) {
-        auto folder = sys::join(layout::workspace, name);
-        sys::make_folders(folder);
-        return folder;
-    };
-    std::string lower;
-    for (const auto& layer : layers) {
-        const auto place = part(sys::format("layer-{}", layer.get()));
-        sys::attach_tree(layer.get(), place);
-        lower += (lower.empty() ? "" : ":") + place;
+Storage::MountedOverlay overlay_on(Storage& storage, const LayeredFolder& folder, std::string_view key) {
+    if (auto mounted = storage.try_overlay(folder, storage.flags(), true)) return std::move(*mounted);
+    throw PolicyError{sys::format(
+        "{}: the kernel cannot lay {} over that folder: {}. It may have mounts inside it, or be on "
+        "a file system that cannot be a layer; show it with read instead",
+        key, key == "overlay" ? "one" : "an overlay", sys::error_text(errno))};
+}
+
+/// The workspace comes last, since it covers the storage.
+void bind_scratch(const protocol::CellPlan& plan, Storage& storage, const std::string& overlaid_workspace) {
+    for (const std::string_view place : layout::scratch) {
+        const bool is_the_users = place == layout::home || place == layout::workspace;
+        if (place == layout::shared_memory && plan.storage != protocol::StorageKind::memory) {
+            mount_shared_memory(plan, storage.flags());
+        } else if (place == layout::workspace && !overlaid_workspace.empty()) {
+            sys::bind(overlaid_workspace, layout::workspace);
+        } else {
+            sys::bind(storage.make_folder(is_the_users ? 0755 : 01777, is_the_users), std::string{place});
+        }
     }
-    const auto options =
-        sys::format("lowerdir={},upperdir={},workdir={},userxattr", lower, part("upper"), part("work"));
-    if (::mount("workspace", at.c_str(), "overlay", flags, options.c_str()) != 0) {
-        throw PolicyError{sys::format(
-            "overlay: the kernel cannot lay one over that folder: {}. It may have mounts inside it, or be on "
-            "a file system that cannot be a layer; show it with read instead",
-            sys::error_text(errno))};
+}
+
+/// Git on the host would obey these. Others of their kind are refused on their way there.
+void protect_git_files(const std::string& folder, Mounts& mounts) {
+    const sys::Fd top = sys::open_path(folder, O_PATH);
+    for (const char* name : {".git/hooks", ".git/config"}) {
+        const sys::Fd original = sys::try_open_beneath(top.get(), name, O_PATH, false);
+        if (!original) continue;
+        const sys::Fd cover = sys::copy_tree(original.get());
+        sys::seal_tree(cover.get());
+        sys::attach_tree(cover.get(), original.get());
+        mounts.git_files.push_back(sys::join(folder, name));
     }
-    return sys::open_path(part("upper"), O_RDONLY | O_DIRECTORY);
 }
 
 }  // namespace
 
-sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable, const std::vector<sys::Fd>& layers) {
+Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources& resources,
+                             bool executable) {
     const std::vector<SavedEntry> under_scratch(plan.under_scratch.begin(), plan.under_scratch.end());
-    // Access times tell a session which files may have been mapped, and so changed without a trace.
-    const unsigned long flags = MS_NOSUID | MS_NODEV | MS_STRICTATIME | (executable ? 0 : MS_NOEXEC);
-    sys::mount_new("tmpfs", layout::workspace, flags, plan.scratch_options);
-    sys::Fd upper;
-    int number = 0;
-    for (const char* place : layout::scratch) {
-        const auto folder = sys::format("{}/{}", layout::workspace, number++);
-        const bool shared =
-            std::string_view{place} != layout::home && std::string_view{place} != layout::workspace;
-        sys::check(::mkdir(folder.c_str(), 0755), "make {}", place);
-        if (shared) sys::check(::chmod(folder.c_str(), 01777), "make {}", place);
-        if (std::string_view{place} == layout::workspace && !layers.empty())
-            upper = mount_overlay(folder, flags, layers);
-        sys::bind(folder, place);
+    Storage storage{plan, resources.storage, executable};
+    Mounts mounts{storage.take_handle()};
+    for (const auto& folder : resources.writes) {
+        auto [path, overlay] = overlay_on(storage, folder, "write");
+        mounts.pending.push_back({folder.at, sys::copy_tree(path)});
+        mounts.writes.push_back(std::move(overlay));
+    }
+    std::string overlaid_workspace;
+    if (!resources.workspace.layers.empty()) {
+        auto [path, overlay] = overlay_on(storage, resources.workspace, "overlay");
+        if (plan.image_root || overlay.at != layout::workspace) {
+            mounts.pending.push_back({overlay.at, sys::copy_tree(path)});
+        } else {
+            overlaid_workspace = path;
+        }
+        mounts.workspace = std::move(overlay);
+    }
+    if (plan.image_root) {
+        enter_image_root(plan, storage, resources.image, mounts);
+    } else {
+        bind_scratch(plan, storage, overlaid_workspace);
     }
     for (const auto& entry : under_scratch) entry.restore();
-    return upper;
+    return mounts;
 }
 
-void mount_terminals() {
-    sys::mount_new("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600,max=32");
+void mount_terminals(const protocol::CellPlan& plan) {
+    const bool has_tty_group = plan.users && !plan.users->is_pretended;
+    sys::mount_new("devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC,
+                   sys::format("newinstance,ptmxmode=0666,{},max={}",
+                               has_tty_group ? "mode=0620,gid=5" : "mode=0600", plan.users ? 128 : 32));
 }
 
-sys::Fd mount_proc() {
-    sys::mount_proc("/proc", MS_RDONLY);
-    return sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
+void mount_proc(const protocol::CellPlan& plan) {
+    sys::mount_proc("/proc", plan.has_writable_proc() ? 0 : MS_RDONLY);
 }
 
 void mask_proc(const protocol::CellPlan& plan, bool visible) {
+    if (plan.has_writable_proc()) {  // Root could otherwise change init's settings there.
+        sys::bind("/proc/1", "/proc/1");
+        sys::make_read_only("/proc/1");
+    }
     const std::vector<protocol::Bind> everything{{layout::empty_folder, "/proc"}};
     for (const auto& mask : visible ? plan.proc_masks : everything) sys::bind(mask.from, mask.at);
 }
 
-void mount_inputs(const std::vector<InputTree>& inputs) {
+void mount_inputs(const protocol::CellPlan& plan, const CellResources& resources, Mounts& mounts) {
+    const auto pending = std::exchange(mounts.pending, {});
+    std::map<std::string, int> trees;  // Sorted, so a folder is mounted before what is inside it.
+    for (const auto* list : {&resources.inputs, &pending}) {
+        for (const auto& [at, tree] : *list) trees[at] = tree.get();
+    }
+    if (const auto& [at, tree] = resources.store_folder; tree) trees[at] = tree.get();
+
     std::vector<std::string> reopened;
-    for (const auto& input : inputs) {
-        const std::filesystem::path nearest = nearest_existing(input.at);
+    for (const auto& [at, tree] : trees) {
+        const std::filesystem::path nearest = nearest_existing(at);
         std::error_code dangling;
         const std::string existing = std::filesystem::canonical(nearest, dangling);
-        const bool is_new = nearest != input.at;
-        const bool needs_folder = is_new || S_ISDIR(sys::status_of(input.tree.get()).st_mode);
+        const bool is_new = nearest != at;
+        const bool needs_folder = is_new || S_ISDIR(sys::status_of(tree).st_mode);
         if (dangling || std::filesystem::is_directory(existing) != needs_folder) {
             throw PolicyError{
                 sys::format("cannot show an input at {}: {} is in the way. Choose another place with PATH:AT",
-                            input.at, nearest.native())};
+                            at, nearest.native())};
         }
         if (is_new) {
             if ((sys::mount_flags(existing) & MS_RDONLY) != 0) {
                 reopen_for_writing(existing);
                 reopened.push_back(existing);
             }
-            sys::make_mount_point_for(input.tree.get(), input.at);
+            const auto real = existing + at.substr(nearest == "/" ? 1 : nearest.native().size());
+            if (plan.image_root) note_if_missing(real, mounts.made);
+            sys::make_mount_point_for(tree, at);
         }
-        sys::attach_tree(input.tree.get(), is_new ? input.at : existing);
+        sys::attach_tree(tree, is_new ? at : existing);
     }
     for (const auto& folder : reopened) sys::make_read_only(folder);
+    for (const auto& folder : mounts.writes) protect_git_files(folder.at, mounts);
+    if (plan.image_root && !plan.has_writable_root()) sys::make_read_only("/");
 }
 
 }  // namespace agentbox::cell

@@ -1,32 +1,42 @@
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/protocol/plan.hpp"
-#include "base/sys/fd.hpp"
+#include "cell/walls/resources.hpp"
+#include "cell/walls/storage.hpp"
 
 namespace agentbox::cell {
 
-/// Mounts one new tmpfs on all the writable places, and restores the parts of the root that it covers. Given
-/// layers, the workspace is an overlay on them, and its upper layer is returned open.
-sys::Fd mount_scratch(const protocol::CellPlan& plan, bool executable,
-                      const std::vector<sys::Fd>& layers = {});
+/// What init keeps of the cell's mounts.
+struct Mounts {
+    sys::Fd storage{};  ///< See Storage::take_handle.
+    std::optional<Overlay> root{};
+    std::optional<Overlay> workspace{};
+    std::vector<Overlay> writes{};
+    std::set<std::string> made{};  ///< Mount points that init made in an image's root, which no snapshot has.
+    std::vector<std::string> git_files{};  ///< Those that are read-only in `writes`.
+    sys::Fd hosts{};                       ///< /etc/hosts in an image's root, open for appending.
+    std::vector<InputTree> pending{};      ///< Overlays that mount_inputs is to attach.
+};
 
-void mount_terminals();
+/// Mounts the writable places, or enters the image's root. It restores the parts of the root that they cover.
+Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources& resources,
+                             bool executable = true);
 
-/// Covers the template's /proc with the cell's own, and returns it open.
-sys::Fd mount_proc();
+void mount_terminals(const protocol::CellPlan& plan);
+
+/// Covers the template's /proc with the cell's own.
+void mount_proc(const protocol::CellPlan& plan);
 
 /// Covers the parts of /proc that show the host, or all of it unless it is `visible`.
 void mask_proc(const protocol::CellPlan& plan, bool visible);
 
-struct InputTree {
-    std::string at;
-    sys::Fd tree;
-};
-
-/// Attaches each tree, making a place for it even where the root is read-only.
-void mount_inputs(const std::vector<InputTree>& inputs);
+/// Attaches each input and pending overlay, making a place for it even where the root is read-only. Then it
+/// makes an image's root read-only, unless that is to be writable.
+void mount_inputs(const protocol::CellPlan& plan, const CellResources& resources, Mounts& mounts);
 
 }  // namespace agentbox::cell

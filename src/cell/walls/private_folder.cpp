@@ -10,10 +10,6 @@
 
 namespace agentbox::cell {
 
-std::string PrivateFolder::workspace() const {
-    return path_ + layout::workspace;
-}
-
 std::vector<std::string> PrivateFolder::places() const {
     std::vector<std::string> places;
     places.reserve(layout::scratch.size());

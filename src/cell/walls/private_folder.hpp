@@ -15,7 +15,6 @@ public:
     explicit PrivateFolder(std::string path) : path_{std::move(path)} {}
 
     [[nodiscard]] const std::string& path() const { return path_; }
-    [[nodiscard]] std::string workspace() const;
     [[nodiscard]] std::vector<std::string> places() const;
 
     void create() const;

@@ -8,7 +8,6 @@
 
 #include <agentbox/error.hpp>
 
-#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 
@@ -27,27 +26,38 @@ Capabilities own(cap_t set) {
 
 }  // namespace
 
-void map_identity(unsigned outer_user, unsigned outer_group) {
+void map_identity(unsigned outer_user, unsigned outer_group, unsigned inner) {
     sys::write_setting(AT_FDCWD, "/proc/self/setgroups", "deny");
-    sys::write_setting(AT_FDCWD, "/proc/self/uid_map", sys::format("{} {} 1", layout::user_id, outer_user));
-    sys::write_setting(AT_FDCWD, "/proc/self/gid_map", sys::format("{} {} 1", layout::user_id, outer_group));
+    sys::write_setting(AT_FDCWD, "/proc/self/uid_map", sys::format("{} {} 1", inner, outer_user));
+    sys::write_setting(AT_FDCWD, "/proc/self/gid_map", sys::format("{} {} 1", inner, outer_group));
 }
 
-void drop_bounding_set() {
+void drop_bounding_set(const std::vector<int>& kept) {
     cap_value_t capability = 0;
-    while (::cap_drop_bound(capability) == 0) ++capability;
+    while (std::ranges::count(kept, capability) > 0 || ::cap_drop_bound(capability) == 0) ++capability;
     // Only a number past the kernel's last capability is invalid.
     sys::check(errno == EINVAL && ::cap_get_bound(capability) < 0 && capability > CAP_AUDIT_READ ? 0 : -1,
                "drop capability {} from the bounding set", capability);
 }
 
-void drop_capabilities() {
-    const auto none = own(::cap_init());
-    sys::check(::cap_set_proc(none.get()), "drop capabilities");  // The ambient set goes with these.
-    sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "refuse new privileges");
-    if (::cap_compare(own(::cap_get_proc()).get(), none.get()) != 0) {
-        throw HostError{"capabilities were still held after they were dropped"};
+void keep_only_capabilities(const std::vector<int>& kept) {
+    const auto wanted = own(::cap_init());
+    for (const cap_value_t capability : kept) {
+        for (const auto set : {CAP_PERMITTED, CAP_EFFECTIVE})
+            ::cap_set_flag(wanted.get(), set, 1, &capability, CAP_SET);
     }
+    sys::check(::cap_set_proc(wanted.get()), "drop capabilities");  // The ambient set goes with these.
+    if (::cap_compare(own(::cap_get_proc()).get(), wanted.get()) != 0)
+        throw HostError{"capabilities were still held after they were dropped"};
+}
+
+void refuse_new_privileges() {
+    sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "refuse new privileges");
+}
+
+void drop_capabilities() {
+    keep_only_capabilities({});
+    refuse_new_privileges();
 }
 
 void drop_all_privileges() {

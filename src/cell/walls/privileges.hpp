@@ -3,14 +3,22 @@
 #include <sys/resource.h>
 
 #include <cstdint>
+#include <vector>
+
+#include "base/protocol/layout.hpp"
 
 namespace agentbox::cell {
 
 /// In a new user namespace, maps the cell's user and group to the given ones outside it.
-void map_identity(unsigned outer_user, unsigned outer_group);
+void map_identity(unsigned outer_user, unsigned outer_group, unsigned inner = layout::user_id);
 
-/// Empties the bounding set, which takes a capability: call it before drop_capabilities.
-void drop_bounding_set();
+/// Leaves only `kept` in the bounding set. That takes a capability: call it before drop_capabilities.
+void drop_bounding_set(const std::vector<int>& kept = {});
+
+/// Gives up every other capability, and checks that they are gone.
+void keep_only_capabilities(const std::vector<int>& kept);
+
+void refuse_new_privileges();
 
 /// Gives up every capability and the means to gain one, and checks that they are gone.
 void drop_capabilities();

@@ -178,10 +178,8 @@ void check_format(const Database& database, const std::filesystem::path& file) {
 }
 
 Record to_record(const Database::Row& row) {
-    return {{row.at(0), row.at(1), row.at(2)},
-            parse_standing(row.at(3)),
-            sys::leading_number(row.at(4)).value_or(0),
-            sys::leading_number(row.at(5)).value_or(0)};
+    return {Id{row.at(0), row.at(1), row.at(2)}, parse_standing(row.at(3)),
+            sys::leading_number(row.at(4)).value_or(0), sys::leading_number(row.at(5)).value_or(0)};
 }
 
 std::optional<Record> find(const Database& database, const Id& id) {
@@ -290,8 +288,8 @@ std::vector<Record> list(const std::filesystem::path& store) {
 std::vector<Event> history(const std::filesystem::path& store) {
     std::vector<Event> events;
     for (const auto& row : read_all(store, "SELECT * FROM history ORDER BY number"))
-        events.push_back(
-            {row.at(1), {row.at(2), row.at(3), row.at(4)}, parse_standing(row.at(5)), row.at(6), row.at(7)});
+        events.push_back({row.at(1), Id{row.at(2), row.at(3), row.at(4)}, parse_standing(row.at(5)),
+                          row.at(6), row.at(7)});
     return events;
 }
 

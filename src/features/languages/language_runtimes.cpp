@@ -14,8 +14,10 @@
 #include "features/languages/source_inspection.hpp"
 #include "levels/root/compile.hpp"
 #include "levels/root/discovery.hpp"
+#include "levels/root/users_and_storage.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/language_table.hpp"
+#include "model/policy/narrowing.hpp"
 #include "model/policy/network.hpp"
 
 namespace agentbox::languages {
@@ -73,7 +75,7 @@ LanguageRuntimes::LanguageRuntimes(const Policy& policy, const fs::path& python,
     : runtimes_{std::move(runtimes)},
       table_{policy::language_table(policy)},
       has_proc_{policy.filesystem.proc} {
-    runtimes_.is_image() ? locate_in_image() : locate_on_host(python, root);
+    runtimes_.is_image() ? locate_in_image(policy.filesystem.writable_root) : locate_on_host(python, root);
 
     const auto memory = memory_mebibytes(policy.limits);
     sizes_ = {{"{threads}", std::to_string(levels::cores_for(policy.limits, sys::usable_cores()))},
@@ -101,7 +103,7 @@ void LanguageRuntimes::locate_on_host(const fs::path& python, levels::RootPlan& 
                             levels::system_program_folders.end());
 }
 
-void LanguageRuntimes::locate_in_image() {
+void LanguageRuntimes::locate_in_image(bool may_gain_programs) {
     if (const auto path = runtimes_.environment.find("PATH"); path != runtimes_.environment.end()) {
         for (const auto folder : sys::split(path->second, ":")) {
             if (folder.starts_with('/')) program_folders_.emplace_back(folder);
@@ -112,8 +114,11 @@ void LanguageRuntimes::locate_in_image() {
     for (const auto& [name, language] : table_) {
         for (const auto* command : {&language.compile, &language.run}) {
             if (command->empty() || is_made_in_cell(command->front())) continue;
-            if (const auto program = runtimes_.find_program(command->front(), program_folders_))
-                programs_[command->front()] = *program;
+            // A session may install it, or one that comes earlier on PATH.
+            const auto program = may_gain_programs
+                                     ? command->front()
+                                     : runtimes_.find_program(command->front(), program_folders_);
+            if (program) programs_[command->front()] = *program;
         }
     }
 }
@@ -150,10 +155,17 @@ void LanguageRuntimes::fill_environment(const Policy& policy, levels::RootPlan& 
         // pyarrow's allocator would start a thread at import, and a template may have only one.
         {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
     };
-    for (const auto& [name, value] : policy::network_variables(policy)) environment_[name] = value;
+    if (policy.debuggers) environment_.erase("LSAN_OPTIONS");
+    if (policy::has_users(policy))
+        environment_.erase("USER");  // Init sets these two for each program's user.
+    if (runtimes_.is_shown_as_built) environment_.erase("HOME");
     for (const auto name : sys::split(thread_pool_variables, " "))
         environment_[std::string{name}] = sizes_.at("{threads}");
-    environment_.insert(runtimes_.environment.begin(), runtimes_.environment.end());
+    for (const auto& [name, value] : runtimes_.environment) {
+        if (runtimes_.is_shown_as_built || !environment_.contains(name)) environment_[name] = value;
+    }
+    if (runtimes_.is_shown_as_built) levels::add_variables_for_image(environment_, policy);
+    for (const auto& [name, value] : policy::network_variables(policy)) environment_[name] = value;
     if (const auto python = programs_.find(table_.at("python").run.front());
         python != programs_.end() && !runtimes_.is_image()) {
         if (const auto base = levels::expose_user_packages(root, python->second))
@@ -195,7 +207,7 @@ bool LanguageRuntimes::is_python(const std::string& language) {
 }
 
 RunCommands LanguageRuntimes::commands(const std::string& language, std::string_view source,
-                                       bool runs_in_workspace,
+                                       const std::string& source_folder,
                                        const std::function<bool(const std::string&)>& is_taken,
                                        const std::string& tag) const {
     const auto* built_in = policy::find_built_in(language);
@@ -224,7 +236,7 @@ RunCommands LanguageRuntimes::commands(const std::string& language, std::string_
     values["{build}"] = commands.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
     values["{source}"] = commands.file;
     if (!how.compile.empty()) commands.compile = expand(name, how.compile, values);
-    if (!runs_in_workspace) values["{source}"] = sys::join(layout::workspace, commands.file);
+    values["{source}"] = sys::join(source_folder, commands.file);
     commands.run = expand(name, how.run, values);
     return commands;
 }

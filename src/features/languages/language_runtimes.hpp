@@ -37,9 +37,9 @@ public:
 
     /// Throws PolicyError for an unknown language, and HostError for one that is not installed. A `tag` goes
     /// in the names of the source and of {build}, so that they are the call's own in a workspace that is
-    /// shared.
+    /// shared. `source_folder` is the workspace, or empty if that is the program's working folder.
     [[nodiscard]] RunCommands commands(const std::string& language, std::string_view source,
-                                       bool runs_in_workspace,
+                                       const std::string& source_folder,
                                        const std::function<bool(const std::string&)>& is_taken,
                                        const std::string& tag = {}) const;
 
@@ -62,7 +62,7 @@ private:
 
     void locate(const std::vector<std::string>& command, levels::RootPlan& root);
     void locate_on_host(const std::filesystem::path& python, levels::RootPlan& root);
-    void locate_in_image();
+    void locate_in_image(bool may_gain_programs);
     void fill_environment(const Policy& policy, levels::RootPlan& root);
     [[nodiscard]] Command expand(const std::string& language, std::vector<std::string> argv,
                                  const Values& values) const;

@@ -16,6 +16,7 @@
 #include "features/overlay/file_writer.hpp"
 #include "features/overlay/git_files.hpp"
 #include "features/overlay/host_file.hpp"
+#include "features/overlay/unsafe_files.hpp"
 #include "model/policy/checks.hpp"
 
 namespace agentbox {
@@ -24,39 +25,13 @@ namespace {
 using overlay::FileWriter;
 using overlay::HostFile;
 
-/// Whether a path is one of git's hooks or settings, or could redirect git to others: a .git that is a file
-/// or a link, a commondir, and the same in submodules.
-bool is_git_setting(const std::string& path) {
-    const auto lower = sys::lowercase(path);
-    const auto parts = sys::split(lower, "/");
-    const auto git = std::ranges::find(parts, ".git");
-    if (git == parts.end()) return false;
-    const auto kept = sys::split("refs logs objects", " ");
-    if (git + 1 != parts.end() && std::ranges::count(kept, git[1]) > 0) return false;
-    const auto settings = sys::split("hooks config config.worktree commondir", " ");
-    return git + 1 == parts.end() ||
-           std::find_first_of(git, parts.end(), settings.begin(), settings.end()) != parts.end();
-}
-
-/// Whether a link's target may be outside the folder. A ".." after a name counts, since that name may itself
-/// be a link.
-bool may_lead_out(const std::string& path, const std::string& target) {
-    auto parts = sys::split(target, "/");
-    std::erase(parts, ".");
-    const auto climbs = std::ranges::find_if(parts, [](auto part) { return part != ".."; }) - parts.begin();
-    return target.starts_with('/') || target.find('\0') != std::string::npos ||
-           std::ranges::count(parts, "..") > climbs || climbs > std::ranges::count(path, '/');
-}
-
 std::string why_left_alone(const Change& change, const ApplyOptions& options) {
     if (protocol::HidePatterns{options.leave}.covers(change.path)) return left_on_request;
     const bool makes_link = change.after && change.after->is_link;
-    const bool is_link_in_git =
-        makes_link && ("/" + sys::lowercase(change.path)).find("/.git/") != std::string::npos;
-    if (!options.git_settings && (is_git_setting(change.path) || is_link_in_git))
-        return "git would run or obey it on the host";
-    return makes_link && may_lead_out(change.path, change.after->data.value_or("/"))
-               ? "it is a link that may lead out of the folder"
+    if (!options.git_settings && overlay::would_git_obey(change.path, makes_link))
+        return overlay::obeyed_by_git;
+    return makes_link && overlay::may_lead_out(change.path, change.after->data.value_or("/"))
+               ? overlay::leads_out
                : "";
 }
 

@@ -6,7 +6,6 @@
 
 #include <agentbox/job.hpp>
 
-#include "base/protocol/layout.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_times.hpp"
 #include "base/sys/format.hpp"
@@ -62,11 +61,11 @@ void Baseline::close_folder() {
     first_top_.close();
 }
 
-std::map<std::string, Tree::Entry> Baseline::first_files() const {
+std::map<std::string, Tree::Entry> Baseline::first_files(const std::string& workspace) const {
     auto given = origin_->tracked.marked_indexes();
     given.merge(origin_->source.files_for_cell());
     std::map<std::string, Tree::Entry> files;
-    for (auto& [path, entry] : given) files.emplace(sys::join(layout::workspace, path), std::move(entry));
+    for (auto& [path, entry] : given) files.emplace(sys::join(workspace, path), std::move(entry));
     return files;
 }
 

@@ -33,7 +33,7 @@ public:
     [[nodiscard]] std::shared_ptr<Baseline> branch();
 
     /// The files that agentbox adds to the cell before any program runs, by absolute path.
-    [[nodiscard]] std::map<std::string, Tree::Entry> first_files() const;
+    [[nodiscard]] std::map<std::string, Tree::Entry> first_files(const std::string& workspace) const;
 
     /// Removes first_files() from `upper`, the overlay's upper layer, so that only the program's own work is
     /// left.

@@ -21,6 +21,15 @@
 namespace agentbox::egress {
 namespace {
 
+/// apt asks for "_http._tcp.HOST" before it connects to HOST.
+std::string_view without_service(std::string_view name) {
+    constexpr std::string_view transport = "._tcp.";
+    const auto dot = name.find('.');
+    const bool has_service =
+        name.starts_with('_') && dot != std::string_view::npos && name.substr(dot).starts_with(transport);
+    return has_service ? name.substr(dot + transport.size()) : name;
+}
+
 /// A cell's name server. It gives each name an address of its own inside the cell, and makes no real look-up.
 class NameServer {
 public:
@@ -62,7 +71,8 @@ bool NameServer::serve() {
     const bool is_name = parse_host(name) == name && !net::Address::parse(name) && !name.ends_with(".arpa");
     const bool is_second_half = pairs_.is_second_half(*query);
     const bool is_of_alias = name.ends_with(".240.in-addr.arpa");
-    if (rule && !is_second_half && !is_of_alias && (rule != Rule::lookup || !state_.rules()->knows(name)))
+    if (rule && !is_second_half && !is_of_alias &&
+        (rule != Rule::lookup || !state_.rules()->knows(without_service(name))))
         state_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});
 
     // A forbidden name gets an address too, so that the program can connect and be told which rule it needs.
@@ -99,9 +109,14 @@ constexpr int most_drained = 4096;
 // How long to wait for what a program sent just before it hung up to be checked and passed on.
 constexpr auto time_to_settle = std::chrono::seconds{1};
 
+struct Listener {
+    sys::Fd socket;
+    std::uint16_t port;
+};
+
 class CellProxy {
 public:
-    CellProxy(ProxyState& state, HostChannel& host, sys::Fd name_server, std::vector<sys::Fd> listeners)
+    CellProxy(ProxyState& state, HostChannel& host, sys::Fd name_server, std::vector<Listener> listeners)
         : state_{state},
           host_{host},
           names_{state, std::move(name_server)},
@@ -113,7 +128,8 @@ public:
             take_messages();
             sys::PollSet events;
             events.watch(names_.fd(), POLLIN, [this] { names_.serve(); });
-            for (auto& listener : listeners_) events.watch(listener.get(), POLLIN, [&] { accept(listener); });
+            for (auto& listener : listeners_)
+                events.watch(listener.socket.get(), POLLIN, [&] { accept(listener); });
             events.watch(ended_.fd(), POLLIN, [this] { remove_ended(); });
             events.watch(host_.fd(), POLLIN, [this] {
                 if (!host_.fill()) ::_exit(0);
@@ -131,10 +147,10 @@ private:
         std::future<void> thread{};
     };
 
-    bool accept(sys::Fd& listener) {
-        sys::Fd socket{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
-        if (!socket && errno == EINVAL) listener.close();  // Init has given its port to the program.
-        if (!listener || (!socket && (errno == EAGAIN || errno == ECONNABORTED))) return false;
+    bool accept(Listener& listener) {
+        sys::Fd socket{::accept4(listener.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
+        if (!socket && errno == EINVAL) listener.socket.close();  // Init has given its port to the program.
+        if (!listener.socket || (!socket && (errno == EAGAIN || errno == ECONNABORTED))) return false;
         sockaddr_storage address{};
         socklen_t size = sizeof address;
         sys::check(socket ? ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) : -1,
@@ -155,7 +171,7 @@ private:
         ServedConnection& served = served_.emplace_back();
         served.is_counted = !is_too_many;
         served.connection = std::make_unique<Connection>(
-            state_, std::move(socket), Destination{names_.host_at(end.address), end.port}, is_too_many);
+            state_, std::move(socket), Destination{names_.host_at(end.address), listener.port}, is_too_many);
         served.thread = std::async(std::launch::async, [&served, this] {
             served.connection->serve();
             served.has_ended = true;
@@ -214,7 +230,7 @@ private:
                 continue;
             }
             const auto before = state_.rules();
-            state_.tighten(std::get<protocol::Rules>(*message).plain());
+            state_.change_rules(std::get<protocol::Rules>(*message));
             for (auto& each : served_) each.connection->enforce_tightening(*before, *state_.rules());
         }
     }
@@ -222,7 +238,7 @@ private:
     ProxyState& state_;
     HostChannel& host_;
     NameServer names_;
-    std::vector<sys::Fd> listeners_;
+    std::vector<Listener> listeners_;
     sys::Wakeup ended_;
     std::list<ServedConnection> served_;
 };
@@ -235,8 +251,9 @@ void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
     protocol::Channel<protocol::Trust, protocol::Sockets> cell{std::move(init), protocol::Peer::trusted};
     const auto sockets = cell.await();
     sys::Fd name_server = sockets ? cell.take_descriptor() : sys::Fd{};
-    std::vector<sys::Fd> listeners;
-    while (sockets && listeners.size() < sockets->listeners) listeners.push_back(cell.take_descriptor());
+    std::vector<Listener> listeners;
+    for (const auto port : sockets.value_or(protocol::Sockets{}).ports)
+        listeners.push_back({cell.take_descriptor(), port});
 
     // A cell sees a server's real certificate only where TLS is not inspected.
     const bool sees_servers = std::ranges::any_of(config.plan.allow.list, [](const NetworkRule& rule) {
@@ -244,7 +261,7 @@ void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
     });
     const auto trusted = state.authority.to_pem() + (sees_servers ? config.verifier.authorities() : "");
     cell.send({trusted, state.authority.file_name(), to_java_store(trusted)});
-    cell.release();
+    const sys::Fd sign_of_life = cell.release();  // Nothing more is read from it.
     CellProxy proxy{state, host, std::move(name_server), std::move(listeners)};
     try {
         proxy.run();

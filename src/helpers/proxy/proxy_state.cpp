@@ -114,11 +114,16 @@ std::shared_ptr<const RuleSet> ProxyState::rules() const {
     return rules_;
 }
 
-void ProxyState::tighten(const std::vector<NetworkRule>& rules) {
+void ProxyState::change_rules(const protocol::Rules& rules) {
+    using Use = protocol::Rules::Use;
     const std::lock_guard lock{mutex_};
-    auto tighter = std::make_shared<RuleSet>(*rules_);
-    tighter->tighten(rules);
-    rules_ = std::move(tighter);
+    auto changed = std::make_shared<RuleSet>(*rules_);
+    if (rules.use == Use::tighten) {
+        changed->tighten(rules.plain());
+    } else {
+        changed->restrict(rules.use == Use::restrict ? std::optional{rules.plain()} : std::nullopt);
+    }
+    rules_ = std::move(changed);
 }
 
 void ProxyState::send_to_host(const protocol::FromCellProxy& message) {

@@ -58,7 +58,7 @@ public:
                const protocol::ProxySecrets& secrets, HostChannel& host);
 
     [[nodiscard]] std::shared_ptr<const RuleSet> rules() const;
-    void tighten(const std::vector<NetworkRule>& rules);
+    void change_rules(const protocol::Rules& rules);
 
     void send_to_host(const protocol::FromCellProxy& message);
     void report(protocol::Attempt attempt);

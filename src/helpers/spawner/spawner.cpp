@@ -22,6 +22,12 @@ using protocol::CellKind;
 
 constexpr auto removal_retry = std::chrono::milliseconds{5};
 
+constexpr const char* one_id_warning =
+    "cells have only one uid, so every program and file is root's, and chown and su succeed without effect.\n"
+    "  For real users, run: sudo apt-get install uidmap; sudo usermod --add-subuids 200000-265535 "
+    "--add-subgids "
+    "200000-265535 $USER";
+
 std::string dynamic_loader() {
     Dl_info loader{};
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -36,6 +42,37 @@ sys::Fd watch_ending_signals() {
     sys::change_signal_mask(SIG_BLOCK, signals);
     return sys::Fd{sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals")};
 }
+
+/// Compiles the allowlist in a child, since a process with threads could not enter namespaces.
+class BackgroundAllowlist {
+public:
+    explicit BackgroundAllowlist(const protocol::CellPlan& plan) {
+        auto [ours, theirs] = sys::make_socket_pair();
+        if (auto child = sys::clone_process(0)) {
+            child_ = std::move(child->handle);
+            socket_ = std::move(ours);
+            return;
+        }
+        sys::close_all_except({theirs.get()});
+        Channel parent{std::move(theirs), protocol::Peer::trusted};
+        protocol::run_and_exit(parent, [&] { parent.send(compile_allowlist(plan)); });
+    }
+
+    std::string take() {
+        const auto answer = Channel{std::move(socket_), protocol::Peer::trusted}.await();
+        sys::reap_process(child_.get());
+        const auto* filter = answer ? std::get_if<std::string>(&*answer) : nullptr;
+        if (filter == nullptr) throw HostError{"cannot compile the seccomp filter"};
+        return *filter;
+    }
+
+private:
+    using Message = std::variant<std::string, protocol::Failure>;
+    using Channel = protocol::Channel<Message, Message>;
+
+    sys::Fd child_;
+    sys::Fd socket_;
+};
 
 /// With an engine, the plan becomes that of the outer cell.
 std::unique_ptr<Level> level_for(protocol::Plan& plan) {
@@ -54,21 +91,28 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
     cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
+    std::optional<BackgroundAllowlist> allowlist;  // Mounting a disk takes about as long.
+    if (!plan_.empty_disk.empty() && !plan_.engine) allowlist.emplace(cell);
     level_->set_up(cell);
+    if (allowlist) cell.allowlist = allowlist->take();
     if (cell.only_runtime && cell.landlock == 0) {
         throw HostError{
             "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
             "  Add landlock to the kernel's lsm= list, or set filesystem.execute = \"all\"."};
     }
     auto warnings = cgroups_.warnings();
-    if (const auto obstacle = cell.observe.enabled ? obstacle_to_observing() : std::nullopt) {
+    if (const auto obstacle =
+            cell.observe.enabled || cell.image_root ? obstacle_to_observing() : std::nullopt) {
         if (cell.observe.reads || cell.observe.stop_on)
             throw HostError{"observe.reads and observe.stop_on cannot be done: " + *obstacle};
-        cell.observe.enabled = false;
-        warnings.push_back("violations are refused but not reported: " + *obstacle);
+        if (cell.observe.enabled) warnings.push_back("violations are refused but not reported: " + *obstacle);
+        cell.observe.enabled = cell.can_listen = false;
     }
-    protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock, cgroups_.unenforced(),
-                                 std::move(warnings), cell.observe.enabled};
+    const bool pretends_users = cell.users && cell.users->is_pretended;
+    if (pretends_users && cell.grants_root()) warnings.emplace_back(one_id_warning);
+    protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock,        cgroups_.unenforced(),
+                                 std::move(warnings),  cell.observe.enabled, pretends_users,
+                                 cell.storage};
     level_->amend_ready(ready);
     host_.post(ready);
 }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include <agentbox/error.hpp>
@@ -11,7 +12,6 @@
 
 #include "base/crypto/crypto.hpp"
 #include "base/protocol/channel.hpp"
-#include "base/protocol/image_messages.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
@@ -71,17 +71,35 @@ std::optional<Member> Archive::next() {
     if (status == ARCHIVE_EOF) return std::nullopt;
     // libarchive warns of a name in another encoding, but keeps its bytes.
     check(status == ARCHIVE_WARN ? 0 : status);
+    using Kind = trees::Entry::Kind;
     const auto mode = ::archive_entry_mode(entry);
-    Member member{text_or_empty(::archive_entry_pathname(entry)), Member::Kind::other,
-                  text_or_empty(::archive_entry_hardlink(entry)), mode & 0777U, ::archive_entry_mtime(entry)};
-    if (!member.target.empty()) {
-        member.kind = Member::Kind::hard_link;
+    const auto id = [](la_int64_t number) {
+        return static_cast<std::uint32_t>(std::clamp<la_int64_t>(number, 0, UINT32_MAX));
+    };
+    Member member{
+        {.path = text_or_empty(::archive_entry_pathname(entry)),
+         .mode = static_cast<std::uint16_t>(mode & 07777U),
+         .user = id(::archive_entry_uid(entry)),
+         .group = id(::archive_entry_gid(entry)),
+         .modified = sys::nanoseconds_of({::archive_entry_mtime(entry), ::archive_entry_mtime_nsec(entry)}),
+         .target = text_or_empty(::archive_entry_hardlink(entry))}};
+    trees::Entry& made = member.entry;
+    if (!made.target.empty()) {
+        made.kind = Kind::hard_link;
     } else if (S_ISLNK(mode)) {
-        member.kind = Member::Kind::link;
-        member.target = text_or_empty(::archive_entry_symlink(entry));
-    } else if (S_ISDIR(mode) || S_ISREG(mode)) {
-        member.kind = S_ISDIR(mode) ? Member::Kind::folder : Member::Kind::file;
+        made.kind = Kind::link;
+        made.target = text_or_empty(::archive_entry_symlink(entry));
+    } else if (S_ISDIR(mode) || S_ISFIFO(mode)) {
+        made.kind = S_ISDIR(mode) ? Kind::folder : Kind::pipe;
+    } else {
+        made.size = std::max<la_int64_t>(::archive_entry_size(entry), 0);
+        member.is_device = !S_ISREG(mode);
     }
+    const char* name = nullptr;
+    const void* value = nullptr;
+    ::archive_entry_xattr_reset(entry);
+    for (std::size_t size = 0; ::archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;)
+        made.attributes.push_back({name, {static_cast<const char*>(value), size}});
     return member;
 }
 
@@ -121,20 +139,17 @@ Stream try_open_member(const std::string& source, const std::string& name,
     if (fs::is_directory(source)) {
         const auto path = sys::try_resolve_in_root(source, normal_path(name));
         if (!path || !fs::is_regular_file(*path)) return {};
-        return [file = std::make_shared<sys::Fd>(sys::open_path(*path, O_RDONLY)),
-                buffer = std::string(protocol::chunk_size, '\0')]() mutable {
-            return std::string_view(
-                buffer.data(),
-                sys::check(::read(file->get(), buffer.data(), buffer.size()), "read the image"));
-        };
+        return read_descriptor(sys::open_path(*path, O_RDONLY));
     }
     const auto archive = std::make_shared<Archive>(source);
     while (const auto member = archive->next()) {
-        if (normal_path(member->path) != normal_path(name)) continue;
-        if (member->kind == Member::Kind::file) return [archive] { return archive->read(); };
+        const trees::Entry& entry = member->entry;
+        if (normal_path(entry.path) != normal_path(name)) continue;
+        if (entry.kind == trees::Entry::Kind::file) return [archive] { return archive->read(); };
         if (links_left == 0) break;  // Docker stores a repeated layer as a link.
-        const auto folder = member->kind == Member::Kind::link ? fs::path{name}.parent_path() : fs::path{};
-        return try_open_member(source, (folder / member->target).lexically_normal(), links_left - 1);
+        const auto folder =
+            entry.kind == trees::Entry::Kind::link ? fs::path{name}.parent_path() : fs::path{};
+        return try_open_member(source, (folder / entry.target).lexically_normal(), links_left - 1);
     }
     return {};
 }
@@ -184,18 +199,16 @@ void add_configuration(Manifest& manifest, const std::string& text) {
     if (digests.size() != manifest.layers.size()) throw PolicyError{"its configuration is for other layers"};
     for (std::size_t at = 0; at < digests.size(); ++at)
         manifest.layers[at].plain_digest = hex_of(digests.at(at));
-    if (const auto variables = "/config/Env"_json_pointer;
-        configuration.contains(variables) && configuration[variables].is_array())
-        configuration[variables].get_to(manifest.environment);
 }
 
 Manifest from_docker(const std::string& source) {
     const Json image = only_one(Json::parse(read_text(source, "manifest.json")));
     const auto configuration = image.at("Config").get<std::string>();
-    Manifest manifest{hex_of(fs::path{configuration}.stem().native())};
+    Manifest manifest;
     for (const auto& layer : image.at("Layers"))
         manifest.layers.push_back({layer.get<std::string>(), {}, {}});
-    add_configuration(manifest, read_text(source, configuration, manifest.digest));
+    add_configuration(manifest,
+                      read_text(source, configuration, hex_of(fs::path{configuration}.stem().native())));
     return manifest;
 }
 
@@ -221,38 +234,52 @@ Manifest from_oci(const std::string& source) {
         const auto digest = hex_of(choose_from_index(document["manifests"]).at("digest"));
         document = Json::parse(read_text(source, blob_named(digest), digest));
     }
-    Manifest manifest{hex_of(document.at("config").at("digest"))};
+    Manifest manifest;
     for (const auto& layer : document.at("layers")) {
-        const auto digest = hex_of(layer.at("digest"));
-        manifest.layers.push_back({blob_named(digest), digest, {}});
+        const auto blob = hex_of(layer.at("digest"));
+        manifest.layers.push_back({blob_named(blob), blob, {}});
     }
-    add_configuration(manifest, read_text(source, blob_named(manifest.digest), manifest.digest));
+    const auto digest = hex_of(document.at("config").at("digest"));
+    add_configuration(manifest, read_text(source, blob_named(digest), digest));
     return manifest;
+}
+
+/// Goes by the first member that tells, so that a large archive is not read to its end.
+bool is_archive_of_a_root(const std::string& source) {
+    if (fs::is_directory(source)) return false;
+    Archive archive{source};
+    bool is_empty = true;
+    while (const auto member = archive.next()) {
+        const auto path = normal_path(member->entry.path);
+        if (path == "manifest.json" || path == "index.json" || path.starts_with("blobs/sha256/"))
+            return false;
+        if (path == "bin" || path.starts_with("bin/") || path.starts_with("usr/") || path.starts_with("etc/"))
+            return true;
+        is_empty = false;
+    }
+    if (is_empty) throw PolicyError{"it is empty"};
+    return true;
 }
 
 }  // namespace
 
+Stream read_descriptor(sys::Fd file) {
+    return [file = std::make_shared<sys::Fd>(std::move(file)),
+            buffer = std::string(protocol::chunk_size, '\0')]() mutable {
+        return std::string_view(
+            buffer.data(), sys::check(::read(file->get(), buffer.data(), buffer.size()), "read the image"));
+    };
+}
+
 Stream open_member(const std::string& source, const std::string& name) {
+    if (name.empty()) return read_descriptor(sys::open_path(source, O_RDONLY));
     if (auto stream = try_open_member(source, name)) return stream;
     throw PolicyError{sys::format("it has no {}", sys::quoted(name))};
 }
 
-Manifest read_verified_parts(const std::string& folder) try {
-    const auto text = read_text(folder, protocol::image_configuration_name);
-    Manifest manifest{crypto::sha256(text)};
-    while (sys::try_status(sys::join(folder, std::to_string(manifest.layers.size()))))
-        manifest.layers.push_back({std::to_string(manifest.layers.size()), {}, {}});
-    add_configuration(manifest, text);
-    return manifest;
-} catch (const Json::exception& error) {
-    throw PolicyError{sys::format("its configuration is malformed: {}", error.what())};
-}
-
 Manifest read_manifest(const std::string& source) try {
-    if (try_open_member(source, "manifest.json")) return from_docker(source);
-    if (try_open_member(source, "index.json")) return from_oci(source);
-    throw PolicyError{
-        "it is neither an OCI layout nor from docker save; unpack an archive of a root, and name the folder"};
+    if (is_archive_of_a_root(source)) return {.layers = {{}}};
+    return try_open_member(source, "manifest.json") ? from_docker(source) : from_oci(source);
 } catch (const Json::exception& error) {
     throw PolicyError{sys::format("its manifest is malformed: {}", error.what())};
 }

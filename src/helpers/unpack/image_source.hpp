@@ -10,7 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/sys/fd.hpp"
 #include "base/sys/immovable.hpp"
+#include "base/trees/tree_messages.hpp"
 
 namespace agentbox::unpack {
 
@@ -18,12 +20,8 @@ namespace agentbox::unpack {
 using Stream = std::function<std::string_view()>;
 
 struct Member {
-    enum class Kind : std::uint8_t { file, folder, link, hard_link, other };
-    std::string path;
-    Kind kind{};
-    std::string target;
-    unsigned mode = 0;
-    std::int64_t modified = 0;  ///< In seconds.
+    trees::Entry entry;  ///< Its paths are as the archive spells them.
+    bool is_device = false;
 };
 
 /// A tar file, or with `raw` one member that is all of it. Either may be compressed.
@@ -62,19 +60,17 @@ struct Layer {
 };
 
 struct Manifest {
-    std::string digest;  ///< The digest of the configuration, which lists each layer's digest.
-    std::string configuration{};
+    std::string configuration{};  ///< It lists each layer's digest. A tar file of a root has none.
     std::vector<Layer> layers{};
-    std::vector<std::string> environment{};
 };
-
-/// Reads the manifest of a folder where the host has put an image's verified configuration and layers.
-Manifest read_verified_parts(const std::string& folder);
 
 /// Reads the manifest of the one image for this host, from an OCI layout or the output of `docker save`.
 /// Every document that leads to its layers is verified.
 Manifest read_manifest(const std::string& source);
 
+Stream read_descriptor(sys::Fd file);
+
+/// The empty name is the source itself.
 Stream open_member(const std::string& source, const std::string& name);
 
 }  // namespace agentbox::unpack

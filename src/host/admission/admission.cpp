@@ -7,6 +7,7 @@
 #include "base/sys/format.hpp"
 #include "features/scan/judge.hpp"
 #include "model/job/checks.hpp"
+#include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
 
 namespace agentbox::host {
@@ -52,9 +53,10 @@ std::string with_findings(std::string refusal, const ScanReport& report, bool wi
 
 void check_for_tool(const Job& job, const Filesystem& granted) {
     if (!job.read.empty()) throw PolicyError{"read: a tool gets only the paths in its manifest"};
+    if (!job.write.empty()) throw PolicyError{"write: a tool gets only the folders in its manifest"};
     if (!job.overlay.empty()) {
-        const auto folder =
-            sys::at_place("overlay", [&] { return sys::resolve_existing(ReadPath{job.overlay, "/"}.host); });
+        const auto folder = sys::at_place(
+            "overlay", [&] { return sys::resolve_existing(policy::parse_overlay(job.overlay).host); });
         if (std::ranges::count(granted.read, folder, &ReadPath::host) == 0)
             throw PolicyError{"overlay: for a tool, it must be one of the paths that its manifest gets"};
     }
@@ -85,6 +87,8 @@ std::optional<Policy> Admission::policy_for(const Job& job, std::optional<Standi
 
 void Admission::narrow_job(Job& job, const Policy& policy, std::optional<Standing> standing) const {
     if (!job.tool.empty()) check_for_tool(job, policy.filesystem);
+    if (!job.write.empty() && standing == Standing::provisional)
+        throw PolicyError{"write: a provisional agent may not change the host's folders; use overlay"};
     for (auto* timeout : {&job.timeout, &job.compile_timeout}) {
         if (*timeout && !job.tool.empty()) policy::lower(*timeout, policy.limits.timeout);
         if (*timeout && standing == Standing::provisional)

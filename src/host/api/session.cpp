@@ -84,6 +84,10 @@ void Session::tighten(const std::vector<NetworkRule>& allow) {
     impl().tighten(allow);
 }
 
+void Session::restrict_network(const std::optional<std::vector<NetworkRule>>& allow) {
+    impl().restrict_network(allow);
+}
+
 Changes Session::changes() {
     return impl().changes();
 }

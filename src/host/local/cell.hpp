@@ -12,6 +12,7 @@
 
 namespace agentbox::host {
 
+class FolderWriter;
 class ProxyLink;
 
 /// The host's connection to a cell's init, at any level. Destroying it has the cell killed.
@@ -28,6 +29,7 @@ public:
         counters = session.counters;
         enforced = session.enforced;
         proxy = session.proxy;
+        writer = session.writer;
         cpu_before = counters->cpu_time().value_or(Duration::zero());
         memory_kills_before = counters->memory_kills();
         refused_forks_before = counters->refused_forks();
@@ -48,7 +50,8 @@ public:
 
     protocol::ChannelToCell channel;
     Enforced enforced;
-    std::shared_ptr<ProxyLink> proxy;  ///< Null if the cell has no network.
+    std::shared_ptr<ProxyLink> proxy;      ///< Null if the cell has no network.
+    std::shared_ptr<FolderWriter> writer;  ///< Null if it has no folder of `write`.
     std::shared_ptr<cgroups::Counters> counters = std::make_shared<cgroups::Counters>();
 
     // What the counters showed before this call or step.

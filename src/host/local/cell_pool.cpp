@@ -27,7 +27,7 @@ constexpr auto busy_patience = std::chrono::seconds{10};
 
 bool is_standard(const protocol::CellSpec& spec) {
     return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc && !spec.is_session &&
-           spec.overlay.empty();
+           spec.overlay.empty() && spec.writes.empty();
 }
 
 Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
@@ -38,6 +38,9 @@ Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& 
     enforced.warm = kind == CellKind::python;
     enforced.unenforced = host.unenforced;
     enforced.observed = host.observes;
+    enforced.users_pretended = host.pretends_users;
+    if (host.storage != protocol::StorageKind::memory)
+        enforced.disk = host.storage == protocol::StorageKind::disk_file ? "exact" : "sampled";
     return enforced;
 }
 
@@ -241,6 +244,8 @@ void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& 
     *order.cell->counters =
         cgroups::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
     order.cell->enforced = with_host_protections(planned_, host_, order.kind);
+    if (std::string& disk = order.cell->enforced.disk; !disk.empty() && !plan_.cell.limits.disk)
+        disk = "unlimited";
 }
 
 void CellPool::receive_from_cell(protocol::CellId id) {

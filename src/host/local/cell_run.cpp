@@ -6,6 +6,8 @@
 
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/unsafe_files.hpp"
+#include "host/local/folder_writer.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -273,7 +275,8 @@ void CellRun::accept(const protocol::Exit& exit) {
     evidence_.exit = exit;
     phase_ = Phase::collecting;
     next_cpu_check_.reset();
-    deadline_ = transfer_deadline(stage_.start.most_file_bytes);
+    const auto written_back = cell_->writer ? job_.limits.disk.value_or(gibibytes(64)).bytes : 0;
+    deadline_ = transfer_deadline(stage_.start.most_file_bytes + written_back);
 }
 
 void CellRun::end_with(const std::exception_ptr& error) {
@@ -334,6 +337,15 @@ overlay::Tree CellRun::returned_tree() const {
 void CellRun::move_files_to(Result& result) {
     static const Files none;
     inbox_.report(stage_.is_compiler ? none : job_.files, result);
+    if (cell_->writer) {
+        for (auto& [path, reason] : cell_->writer->take_omissions()) {
+            // git puts these in every new repository, and nobody misses them.
+            const bool is_sample_hook = reason == overlay::obeyed_by_git && path.ends_with(".sample");
+            if (reason != not_a_regular_file && !is_sample_hook)
+                violations_.add({protocol::Rule::not_written, redactor_ ? redactor_->masked(path) : path});
+            result.files_omitted[path] = std::move(reason);
+        }
+    }
     if (masks_files()) redactor_->finish(result, job_.files);
 }
 

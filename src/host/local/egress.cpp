@@ -124,6 +124,11 @@ std::unique_ptr<OutputRedactor> Egress::make_redactor(const SecretValues& secret
     return redaction_ ? std::make_unique<OutputRedactor>(*redaction_, secrets.texts()) : nullptr;
 }
 
+std::function<std::unique_ptr<egress::Masker>()> Egress::masker_maker(const SecretValues& secrets) const {
+    if (!redaction_) return {};
+    return [this, values = secrets.texts()] { return redaction_->masker(values, true); };
+}
+
 void Egress::watch(sys::PollSet& events) {
     if (proxy_) proxy_->watch(events);
 }

@@ -39,6 +39,10 @@ public:
     void connect(Cell& cell, const Stage& stage, const SecretValues& secrets) const;
     /// Null if nothing is to be masked.
     [[nodiscard]] std::unique_ptr<OutputRedactor> make_redactor(const SecretValues& secrets) const;
+    /// Empty if nothing is masked.
+    [[nodiscard]] std::function<std::unique_ptr<egress::Masker>()> masker_maker(
+        const SecretValues& secrets) const;
+
     void watch(sys::PollSet& events);
     void shut();
 

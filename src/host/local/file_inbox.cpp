@@ -40,6 +40,8 @@ using Kind = protocol::Node::Kind;
 
 constexpr const char* everything_else = ".";
 
+}  // namespace
+
 std::string omission_reason(protocol::Omitted::Reason reason) {
     constexpr std::array texts{"a link",         not_a_regular_file,      "too large", "too deep",
                                "too many files", "its name is not UTF-8", "unreadable"};
@@ -55,8 +57,6 @@ bool is_normal_name(const std::string& name) {
         return false;
     }
 }
-
-}  // namespace
 
 void FileInbox::count_entry(std::string_view name) {
     name_bytes_ += name.size();

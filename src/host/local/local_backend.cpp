@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "host/local/local_execution.hpp"
+#include "model/policy/checks.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -46,23 +47,28 @@ LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool is_for_a
       pool_{std::make_unique<CellPool>(planner_->plan(), planner_->level(), planner_->planned_protections(),
                                        is_for_a_tenant ? 0 : options.spare_cells)} {
     const auto inputs = planner_->inputs().inputs_with({});
-    if (planner_->has_warm_path() && inputs.empty()) pool_->expect(CellKind::python);
+    const bool has_writes = !planner_->inputs().writes_for({}, inputs).empty();
+    if (planner_->has_warm_path() && inputs.empty() && !has_writes) pool_->expect(CellKind::python);
     build_first_cell(*pool_,
                      {planner_->plan().python.preloads ? CellKind::python : CellKind::native, inputs});
     if (is_for_a_tenant) pool_->drop_spares();
     warnings_ = pool_->host().warnings;
+    if (auto warning = policy::disk_too_large_for_memory(planner_->policy()))
+        warnings_.push_back(std::move(*warning));
     preloaded_ = pool_->preloaded();
 }
 
 /// A tool's paths were resolved when they were granted. One that has since become a link could lead anywhere.
 void LocalBackend::check_tool_paths(const Job& job, const protocol::CellSpec& cell) const {
     if (job.tool.empty()) return;
-    const auto check = [&](const std::filesystem::path& path) {
-        if (std::ranges::count(planner_->policy().filesystem.read, path, &ReadPath::host) == 0)
+    const Filesystem& granted = planner_->policy().filesystem;
+    const auto check = [](const std::vector<ReadPath>& list, const std::filesystem::path& path) {
+        if (std::ranges::count(list, path, &ReadPath::host) == 0)
             throw PolicyError{"read: one of the tool's paths has just changed; try again"};
     };
-    for (const auto& input : cell.inputs) check(input.from);
-    if (!cell.overlay.empty()) check(cell.overlay);
+    for (const auto& input : cell.inputs) check(granted.read, input.from);
+    for (const auto& folder : cell.writes) check(granted.write, folder.from);
+    if (!cell.overlay.empty()) check(granted.read, cell.overlay);
 }
 
 std::unique_ptr<Execution> LocalBackend::prepare_call(Job& job) const {
@@ -75,7 +81,8 @@ std::unique_ptr<Execution> LocalBackend::prepare_call(Job& job) const {
 PlannedJob LocalBackend::plan_session(Job& job) const {
     PlannedJob planned = planner_->plan_session(job, preloaded_);
     check_tool_paths(job, planned.program.run.cell);
-    job.overlay = planned.program.run.cell.overlay;
+    const protocol::CellSpec& cell = planned.program.run.cell;
+    job.overlay = cell.workspace == layout::workspace ? cell.overlay : cell.overlay + ":" + cell.workspace;
     return planned;
 }
 
@@ -84,8 +91,8 @@ PreparedSession LocalBackend::prepare_session(Job& job, const std::vector<std::s
 }
 
 void LocalBackend::check_paths(const Job& job) const {
-    if (job.read.empty() && job.overlay.empty()) return;
-    static_cast<void>(planner_->inputs().inputs_with(job.read));
+    if (job.read.empty() && job.overlay.empty() && job.write.empty()) return;
+    static_cast<void>(planner_->inputs().writes_for(job, planner_->inputs().inputs_with(job.read)));
     static_cast<void>(planner_->inputs().overlay_source(job.overlay));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/sys/path.hpp"
 #include "host/local/file_inbox.hpp"
+#include "host/local/folder_writer.hpp"
 
 namespace agentbox::host {
 
@@ -18,6 +19,7 @@ void CompilationCache::share(Program& program, const Files& files, std::uint64_t
     writer.put(program.compile->start.argv);
     writer.put(program.compile->start.environment);
     writer.put(program.compile->timeout.value_or(Duration::max()).count());
+    writer.put(program.compile->user);
     writer.put(program.source_file);
     writer.put(program.source);
     for (const auto& [name, content] : files) {
@@ -104,6 +106,7 @@ bool LocalExecution::start_run() {
     if (!cell) return false;
     send_input_file(*cell);
     auto redactor = prepare_cell(*cell, stage());
+    if (!stage().user.empty()) cell->channel.post(protocol::RunAs{stage().user});
     run_started(
         run_.emplace(std::move(cell), stage(), job, uploads(), std::move(redactor), *caller_, *violations_));
     return true;
@@ -117,8 +120,9 @@ void LocalExecution::end_run() {
 std::deque<Upload> LocalExecution::uploads() const {
     std::deque<Upload> list;
     if (!program_.source_file.empty())
-        list.push_back({sys::join(layout::workspace, program_.source_file), program_.source});
-    for (const auto& [name, bytes] : job.files) list.push_back({sys::join(layout::workspace, name), bytes});
+        list.push_back({sys::join(program_.places.workspace, program_.source_file), program_.source});
+    for (const auto& [name, bytes] : job.files)
+        list.push_back({sys::join(program_.places.workspace, name), bytes});
     if (program_.compilation && program_.compilation->result) {
         for (const auto& [name, bytes] : program_.compilation->result->files)
             list.push_back({sys::join(program_.build_folder, name), bytes, {.mode = 0755}});
@@ -185,8 +189,8 @@ std::function<void(Result&)> LocalCall::watch_overlay() {
     const auto source_pattern = program().source_file.empty() ? "" : "/" + program().source_file;
     auto baseline = std::make_shared<overlay::Baseline>(
         program().run.cell.overlay, backend().planner().plan().hide, job.limits.disk, source_pattern);
-    Nodes nodes = baseline->first_files();
-    for (const auto& [name, bytes] : job.files) nodes.erase(sys::join(layout::workspace, name));
+    Nodes nodes = baseline->first_files(program().places.workspace);
+    for (const auto& [name, bytes] : job.files) nodes.erase(sys::join(program().places.workspace, name));
     set_first_files(std::move(nodes));
     overlay_tree_ = std::make_shared<overlay::Tree>();
     return [baseline = std::move(baseline), tree = overlay_tree_](Result& result) {
@@ -215,7 +219,20 @@ std::unique_ptr<OutputRedactor> LocalCall::prepare_cell(Cell& cell, const Stage&
     // What is compiled may be shared with other calls, so a compiler gets no secret.
     const SecretValues none;
     backend().egress().connect(cell, stage, stage.is_compiler ? none : secrets());
+    if (!stage.cell.writes.empty() && !stage.is_compiler) connect_writer(cell, stage.cell.writes);
     return backend().egress().make_redactor(secrets());
+}
+
+void LocalCall::connect_writer(Cell& cell, const std::vector<protocol::Bind>& folders) {
+    auto [ours, theirs] = sys::make_socket_pair();
+    cell.writer = std::make_shared<FolderWriter>(
+        std::move(ours), folders,
+        WriteRules{protocol::HidePatterns{backend().planner().plan().hide},
+                   job.limits.disk ? job.limits.disk->bytes : protocol::unlimited,
+                   backend().egress().masker_maker(secrets())});
+    cell.channel.post(protocol::ConnectWriter{}, protocol::descriptor_list(std::move(theirs)));
+    for (const auto& folder : folders) cell.enforced.write.push_back(folder.at);
+    cell.enforced.disk_covers_write = job.limits.disk.has_value();
 }
 
 Result LocalCall::conclude(CellRun& run, const Stage& stage) {

@@ -14,9 +14,12 @@ constexpr const char* step_sources = "/[Mm]ain_????????????????*";
 
 class LocalSession final : public SessionState, public std::enable_shared_from_this<LocalSession> {
 public:
-    LocalSession(const LocalBackend& backend, Environment env, std::vector<std::string> tools,
+    LocalSession(const LocalBackend& backend, SessionBasis basis, std::vector<std::string> tools,
                  std::shared_ptr<const SecretValues> secrets)
-        : backend_{backend}, env_{std::move(env)}, tools_{std::move(tools)}, secrets_{std::move(secrets)} {}
+        : backend_{backend},
+          basis_{std::move(basis)},
+          tools_{std::move(tools)},
+          secrets_{std::move(secrets)} {}
 
     /// Returns this session with its own call.
     PreparedSession with_own_call(PlannedJob planned, std::shared_ptr<overlay::Baseline> overlay_baseline);
@@ -29,9 +32,11 @@ public:
 
     [[nodiscard]] PreparedSession prepare_branch(Job& job) override {
         auto branched = baseline ? baseline->branch() : nullptr;
-        return std::make_shared<LocalSession>(backend_, env_, tools_, secrets_)
+        return std::make_shared<LocalSession>(backend_, basis_, tools_, secrets_)
             ->with_own_call(backend_.plan_session(job), std::move(branched));
     }
+
+    [[nodiscard]] const Planner* planner() const override { return &backend_.planner(); }
 
     [[nodiscard]] PortForwarder& ports() override {
         const auto& level = backend_.planner().level();
@@ -127,7 +132,7 @@ private:
     }
 
     const LocalBackend& backend_;
-    Environment env_;
+    SessionBasis basis_;
     std::vector<std::string> tools_;
     std::shared_ptr<const SecretValues> secrets_;
     PortForwarder ports_;
@@ -203,6 +208,8 @@ public:
         } else if (const auto* collect = std::get_if<CollectFiles>(&request_)) {
             start.collect = collect->place;
             start.collect_mode = protocol::CollectMode::everything;
+            start.most_file_bytes =
+                std::max(start.most_file_bytes, job.limits.disk.value_or(ByteSize{}).bytes);
         }
     }
 
@@ -223,9 +230,13 @@ private:
         if (stage.start.action != protocol::Action::python) cell.enforced.warm = false;
         if (const auto* tighten = std::get_if<TightenNetwork>(&request_); tighten != nullptr && cell.proxy)
             cell.proxy->tighten(tighten->rules);
+        if (const auto* link = std::get_if<LinkNetwork>(&request_))
+            cell.channel.post(link->network, protocol::descriptor_list(std::move(*link->linker)));
         const auto* collect = std::get_if<CollectFiles>(&request_);
-        return collect != nullptr && collect->is_for_a_branch ? nullptr
-                                                              : backend().egress().make_redactor(secrets());
+        const auto* operation = std::get_if<FileOperation>(&request_);
+        const bool is_for_a_branch = (collect != nullptr && collect->is_for_a_branch) ||
+                                     (operation != nullptr && operation->is_for_a_branch);
+        return is_for_a_branch ? nullptr : backend().egress().make_redactor(secrets());
     }
 
     void run_started(CellRun& /*run*/) override { session_->step_started(); }
@@ -268,6 +279,8 @@ private:
 
 PreparedSession LocalSession::with_own_call(PlannedJob planned,
                                             std::shared_ptr<overlay::Baseline> overlay_baseline) {
+    places = basis_.places;
+    has_writes = !planned.program.run.cell.writes.empty();
     baseline = std::move(overlay_baseline);
     if (baseline) final_tree = std::make_shared<overlay::Tree>();
     return {shared_from_this(),
@@ -276,18 +289,20 @@ PreparedSession LocalSession::with_own_call(PlannedJob planned,
 
 std::unique_ptr<Execution> LocalSession::prepare_step(Job& job, StepRequest request) {
     const Planner& planner = backend_.planner();
-    PlannedJob planned = std::visit(
-        protocol::Overloaded{
-            [&](const RunCode& code) {
-                if (code.in_background && !job.timeout) job.timeout = bounds::time;
-                return planner.plan_step(job, env_, tools_);
-            },
-            [&](const FileOperation& operation) {
-                return planner.plan_action(job, operation.action, operation.most_output);
-            },
-            [&](const auto&) { return planner.plan_action(job, protocol::Action::nothing, bounds::input); },
-        },
-        request);
+    PlannedJob planned =
+        std::visit(protocol::Overloaded{
+                       [&](const RunCode& code) {
+                           if (code.in_background && !job.timeout) job.timeout = bounds::time;
+                           return planner.plan_step(job, basis_, tools_);
+                       },
+                       [&](const FileOperation& operation) {
+                           return planner.plan_action(job, basis_, operation.action, operation.most_output);
+                       },
+                       [&](const auto&) {
+                           return planner.plan_action(job, basis_, protocol::Action::nothing, bounds::input);
+                       },
+                   },
+                   request);
     return std::make_unique<SessionStep>(backend_, std::move(planned), secrets_, shared_from_this(),
                                          std::move(request));
 }
@@ -299,10 +314,12 @@ PreparedSession prepare_local_session(const LocalBackend& backend, Job& job,
     PlannedJob planned = backend.plan_session(job);
     std::shared_ptr<overlay::Baseline> baseline;
     if (!job.overlay.empty())
-        baseline = std::make_shared<overlay::Baseline>(job.overlay, backend.planner().plan().hide,
-                                                       planned.job.limits.disk, step_sources);
+        baseline = std::make_shared<overlay::Baseline>(planned.program.run.cell.overlay,
+                                                       backend.planner().plan().hide, planned.job.limits.disk,
+                                                       step_sources);
     auto secrets = std::make_shared<SecretValues>(backend.egress().fetch_secrets(detail::names_of(job)));
-    return std::make_shared<LocalSession>(backend, job.env, tools, std::move(secrets))
+    return std::make_shared<LocalSession>(backend, SessionBasis{job.env, job.user, planned.program.places},
+                                          tools, std::move(secrets))
         ->with_own_call(std::move(planned), std::move(baseline));
 }
 

@@ -1,11 +1,15 @@
 #include "host/planning/input_checker.hpp"
 
+#include <algorithm>
 #include <map>
 
+#include "base/launcher/helper_process.hpp"
 #include "base/protocol/layout.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
 #include "model/policy/checks.hpp"
+#include "model/policy/loaded_files.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -102,13 +106,69 @@ std::string InputChecker::overlay_source(const std::filesystem::path& folder) co
     if (folder.empty()) return {};
     return sys::at_place("overlay", [&] {
         level_.require_mounts("it");
-        const ReadPath path{folder, "/overlay"};
+        ReadPath path = policy::parse_overlay(folder);
+        if (path.at == layout::workspace)
+            path.at = "/overlay";  // No input may have that place, but this may.
         std::string source = policy::check_read_path(path);
         check_may_be_shown(path, source);
         if (!std::filesystem::is_directory(source))
             throw PolicyError{sys::format("{} is not a folder", sys::quoted(source))};
         return source;
     });
+}
+
+void InputChecker::check_may_be_written(const ReadPath& path, const std::string& source) const {
+    const auto refuse_if_reached = [&](const std::string& other, const char* what) {
+        const bool is_inside = sys::is_within(other, source) && other != source;
+        if (is_inside ? protocol::HidePatterns{plan_.hide}.covers(other.substr(sys::join(source, "").size()))
+                      : !sys::is_within(source, other))
+            return;
+        throw PolicyError{sys::format(
+            "{} would let the code change {}, {}; keep that elsewhere, or name it in filesystem.hide",
+            sys::quoted(path.host.native()), what, sys::quoted(other))};
+    };
+    if (!plan_.storage_folder.empty())
+        refuse_if_reached(sys::parent_of(plan_.storage_folder), "the image store");
+    for (const auto& file : policy::loaded_files()) refuse_if_reached(file, "a policy's file");
+    if (const auto& ca = policy_.network.upstream_ca)
+        refuse_if_reached(real_path_of(*ca), "network.upstream_ca");
+    refuse_if_reached(launcher::helper_folder().parent_path(), "agentbox itself");
+    if (("/" + sys::lowercase(source) + "/").find("/.git/") != std::string::npos)
+        throw PolicyError{
+            sys::format("{} is git's own folder; name the one around it", sys::quoted(path.host.native()))};
+}
+
+std::vector<protocol::Bind> InputChecker::writes_for(const Job& job,
+                                                     const std::vector<protocol::Bind>& inputs) const {
+    std::vector<protocol::Bind> writes;
+    const std::string overlay_place = job.overlay.empty() ? "" : policy::parse_overlay(job.overlay).at;
+    const auto is_taken = [&](const std::string& at) {
+        return std::ranges::count(inputs, at, &protocol::Bind::at) > 0;
+    };
+    if (is_taken(overlay_place))
+        throw PolicyError{sys::format("overlay: an input is at {} too", sys::quoted(overlay_place))};
+    for (const auto* list : {&policy_.filesystem.write, &job.write}) {
+        for (const auto& path : *list) {
+            sys::at_place(list == &job.write ? "write" : "filesystem.write", [&] {
+                level_.refuse_if(!level_.runs_tasks, sys::quoted(path.host.native()),
+                                 levels::only_in_container);
+                policy::check_write_paths({path});
+                const protocol::Bind folder{policy::check_read_path(path), ReadPath{path.host, path.at}.at};
+                check_may_be_shown(path, folder.from);
+                check_may_be_written(path, folder.from);
+                const auto same = std::ranges::find(writes, folder.at, &protocol::Bind::at);
+                if (same != writes.end() && same->from == folder.from) return;
+                if (same != writes.end() || is_taken(folder.at) || folder.at == overlay_place)
+                    throw PolicyError{
+                        sys::format("two paths would appear at {}; give each a place of its own",
+                                    sys::quoted(folder.at))};
+                writes.push_back(folder);
+            });
+        }
+    }
+    if (constexpr std::size_t most = 16; writes.size() > most)
+        throw PolicyError{sys::format("write: more than {} folders; name one that holds them", most)};
+    return writes;
 }
 
 std::vector<protocol::Bind> InputChecker::inputs_with(const std::vector<ReadPath>& more) const {

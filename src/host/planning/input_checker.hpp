@@ -47,12 +47,17 @@ public:
 
     /// The policy's inputs and `more`, in the order to mount them.
     [[nodiscard]] std::vector<protocol::Bind> inputs_with(const std::vector<ReadPath>& more) const;
+    /// The policy's folders of `write` and the job's. `inputs` are the job's, whose places they may not have.
+    [[nodiscard]] std::vector<protocol::Bind> writes_for(const Job& job,
+                                                         const std::vector<protocol::Bind>& inputs) const;
     /// The overlay's real path, or empty if `folder` is.
     [[nodiscard]] std::string overlay_source(const std::filesystem::path& folder) const;
     /// `source` is the path with its links resolved.
     void check_may_be_shown(const ReadPath& path, const std::string& source) const;
 
 private:
+    void check_may_be_written(const ReadPath& path, const std::string& source) const;
+
     const Policy& policy_;
     const levels::Traits& level_;
     const protocol::Plan& plan_;

@@ -8,9 +8,11 @@
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "features/images/images.hpp"
+#include "features/images/internal_options.hpp"
 #include "features/languages/warm_python.hpp"
 #include "levels/root/compile.hpp"
 #include "model/policy/checks.hpp"
+#include "model/policy/image_name.hpp"
 #include "model/policy/narrowing.hpp"
 
 namespace agentbox::host {
@@ -34,11 +36,18 @@ Policy with_level_additions(Policy policy, const levels::Traits& level,
     return policy;
 }
 
-std::string working_folder_of(const Job& job) {
-    if (job.cwd.empty()) return layout::workspace;
-    std::string folder = (std::filesystem::path{layout::workspace} / job.cwd).lexically_normal();
+std::string working_folder_of(const Job& job, const Places& places) {
+    if (job.cwd.empty()) return places.working_folder;
+    std::string folder = (std::filesystem::path{places.working_folder} / job.cwd).lexically_normal();
     if (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
     return folder;
+}
+
+/// The files come back in the host's memory, so a large disk does not raise this. An overlay's must all come.
+std::uint64_t most_returned_bytes(const Policy& policy, bool has_overlay) {
+    const auto most = policy.limits.disk.value_or(policy.limits.memory.value_or(most_file_bytes_ever));
+    return (policy.filesystem.storage == Storage::disk && !has_overlay ? std::min(most, bounds::input) : most)
+        .bytes;
 }
 
 /// Whether PYTHONPATH may reach the workspace or an input. The template sees neither, so it would miss a
@@ -106,7 +115,7 @@ void complete_for_wasm(PlannedJob& planned, const Job& job, const levels::Wasmti
 
 Planner::Planner(const Policy& policy, Isolation level, const Options& options,
                  const std::optional<std::string>& tenant)
-    : Planner{policy, levels::traits_of(level), options, checked_runtimes(policy, level)} {
+    : Planner{policy::for_image(policy), levels::traits_of(level), options, checked_runtimes(policy, level)} {
     if (!tenant) return;
     const Quota& quota = policy.tenants.at(*tenant);
     if (quota.cpus || quota.memory || quota.processes)
@@ -140,7 +149,12 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
         root_.add_bind(layout::python_template, helpers / "python");
     plan_ = levels::plan_limits_and_rules(policy_, languages_.program_folders(), languages_.runtimes());
     level.complete_plan(plan_, policy_, std::exchange(root_, {}), helpers);
-    if (const auto& image = policy.filesystem.image)
+    if (options.internal) plan_.store_folder = options.internal->store_folder;
+    if (auto& root = plan_.cell.image_root; root && options.internal && options.internal->is_for_a_build) {
+        root->is_bare = true;
+        if (this->runtimes().working_folder.empty()) root->working_folder = "/";
+    }
+    if (const auto& image = policy.filesystem.image; image && !policy::names_an_image(*image))
         sys::at_place("filesystem.image",
                       [&] { inputs_.check_may_be_shown({*image, "/"}, sys::resolve_existing(*image)); });
     if (!wants_warm || !python) return;
@@ -154,15 +168,40 @@ Enforced Planner::planned_protections() const {
     if (level_.has_namespaces) enforced.namespaces = {"user", "mount", "pid", "network", "ipc", "uts"};
     if (level_.has_namespaces && level_.has_linux_kernel) enforced.namespaces.emplace_back("cgroup");
     if (level_.level == Isolation::microvm) enforced.accelerator = to_string(policy_.microvm.accelerator);
+    enforced.root = plan_.cell.grants_root();
+    enforced.writable_root = plan_.cell.has_writable_root();
+    enforced.debuggers = plan_.cell.debuggers;
     return enforced;
 }
 
-/// The names that inputs take up under /workspace.
-std::vector<std::string> Planner::names_in_workspace(const Inputs& inputs) const {
+Places Planner::places_for(const Job& job) const {
+    Places places;
+    if (const auto& image = plan_.cell.image_root) places.working_folder = image->working_folder;
+    if (job.overlay.empty()) return places;
+    // Otherwise a command would quietly work on the image's own copy of the project.
+    places.working_folder = places.workspace =
+        sys::at_place("overlay", [&] { return policy::parse_overlay(job.overlay).at; });
+    level_.refuse_if(places.workspace != layout::workspace && !level_.runs_tasks, "overlay",
+                     "shows it only at /workspace");
+    return places;
+}
+
+/// The job's user, unless it is the one that every program is.
+std::string Planner::other_user_of(const Job& job) const {
+    if (job.user.empty() || plan_.cell.grants_root()) return job.user;
+    const auto usual = plan_.cell.users.value_or(protocol::UserPlan{}).usual;
+    if (job.user == policy_.user || job.user == usual.name || job.user == std::to_string(usual.id)) return {};
+    throw PolicyError{
+        sys::format(R"(user: every program is {} under this policy; {} needs one with user = "root")",
+                    sys::quoted(policy_.user), sys::quoted(job.user))};
+}
+
+/// The names that inputs take up in the workspace.
+std::vector<std::string> Planner::names_in_workspace(const Inputs& inputs, const Places& places) const {
     std::vector<std::string> names;
     for (const auto& input : inputs) {
-        if (level_.has_namespaces && sys::is_within(input.at, layout::workspace))
-            names.push_back(input.at.substr(std::string_view{layout::workspace}.size() + 1));
+        if (level_.has_namespaces && input.at.starts_with(places.workspace + "/"))
+            names.push_back(input.at.substr(places.workspace.size() + 1));
     }
     return names;
 }
@@ -180,8 +219,8 @@ std::vector<std::string> Planner::environment_with(const languages::Command& com
     return list;
 }
 
-PlannedJob Planner::checked(Job& job) const {
-    PlannedJob planned{jobs::take_checked(job, policy_)};
+PlannedJob Planner::checked(Job& job, Places places) const {
+    PlannedJob planned{jobs::take_checked(job, policy_), {std::move(places)}};
     const bool is_binary_module = wasmtime_ && job.source.starts_with('\0');
     planned.program.source = is_binary_module ? job.source : sys::plain_text(job.source);
     return planned;
@@ -192,24 +231,29 @@ Stage Planner::stage_for(const languages::Command& command, const PlannedJob& pl
     const Limits& limits = planned.job.limits;
     // One byte past the limit tells that there was more.
     const auto most_output = limits.output ? limits.output->bytes + 1 : protocol::unlimited;
+    const Places& places = planned.program.places;
+    auto user = other_user_of(job);
     return {
-        .cell = {.inputs = inputs, .overlay = inputs_.overlay_source(job.overlay)},
+        .cell = {.inputs = inputs,
+                 .overlay = inputs_.overlay_source(job.overlay),
+                 .workspace = places.workspace},
         .start =
             {
                 .argv = command.argv,
                 .environment = environment_with(command, job.env),
-                .cwd = working_folder_of(job),
+                .cwd = working_folder_of(job, places),
                 .only_this_program = plan_.cell.only_runtime,
                 .most_stdout = planned.job.streams_stdout ? protocol::unlimited : most_output,
                 .most_stderr = planned.job.streams_stderr ? protocol::unlimited : most_output,
-                .collect = layout::workspace,
+                .collect = places.workspace,
                 .skip = planned.program.source_file,
-                .most_file_bytes = limits.disk.value_or(limits.memory.value_or(most_file_bytes_ever)).bytes,
+                .most_file_bytes = most_returned_bytes(policy_, !job.overlay.empty()),
                 .argv_has_places = job.argv.empty(),
                 .collect_mode =
                     job.overlay.empty() ? protocol::CollectMode::files : protocol::CollectMode::everything,
             },
         .timeout = job.timeout ? job.timeout : limits.timeout,
+        .user = std::move(user),
     };
 }
 
@@ -217,13 +261,16 @@ PlannedJob Planner::plan_call(Job& job, const protocol::TemplateReady& preloaded
     if (job.terminal) throw PolicyError{"terminal: it needs a session"};
     level_.check_job(job, false);
     if (wasmtime_) wasmtime_->check_ready(job.language);
-    PlannedJob planned = checked(job);
+    PlannedJob planned = checked(job, places_for(job));
     const auto inputs = inputs_.inputs_with(job.read);
+    auto writes = inputs_.writes_for(job, inputs);
     if (job.argv.empty()) {
         plan_source(planned, job, inputs, preloaded);
     } else {
         plan_command(planned, job, inputs);
     }
+    if (planned.program.compile) planned.program.compile->cell.writes = writes;
+    planned.program.run.cell.writes = std::move(writes);
     if (wasmtime_) complete_for_wasm(planned, job, *wasmtime_);
     return planned;
 }
@@ -237,17 +284,21 @@ void Planner::plan_command(PlannedJob& planned, const Job& job, const Inputs& in
 
 void Planner::plan_source(PlannedJob& planned, const Job& job, const Inputs& inputs,
                           const protocol::TemplateReady& preloaded) const {
-    const auto mounted = names_in_workspace(inputs);
+    const Places& places = planned.program.places;
+    const auto mounted = names_in_workspace(inputs, places);
     const auto overlay = inputs_.overlay_source(job.overlay);
     const auto is_taken = [&](const std::string& name) {
         const auto overlaps = [&](const auto& other) {
             return sys::is_within(name, other) || sys::is_within(other, name);
         };
-        return (!overlay.empty() && sys::try_status(sys::join(overlay, sys::split(name, "/").front()))) ||
+        const auto whole = sys::join(places.workspace, name);
+        return (overlay.empty() && runtimes().is_shown_as_built && runtimes().resolve(whole)) ||
+               (!overlay.empty() && sys::try_status(sys::join(overlay, sys::split(name, "/").front()))) ||
                jobs::collides(planned.job.files, name) || std::ranges::any_of(mounted, overlaps);
     };
-    const auto commands = languages_.commands(job.language, planned.program.source,
-                                              working_folder_of(job) == layout::workspace, is_taken);
+    const auto commands = languages_.commands(
+        job.language, planned.program.source,
+        working_folder_of(job, places) == places.workspace ? "" : places.workspace, is_taken);
     plan_commands(planned, job, inputs, commands);
     if (!commands.compile && commands.run.argv == plan_.python.argv)
         make_warm_if_equivalent(planned, job, preloaded);
@@ -266,7 +317,7 @@ void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& i
         compile.is_compiler = true;
         if (job.compile_timeout) compile.timeout = job.compile_timeout;
         compile.cell.needs_proc = !plan_.cell.proc;  // Compilers find their parts through /proc.
-        compile.start.cwd = layout::workspace;
+        compile.start.cwd = program.places.workspace;
         compile.start.only_this_program = false;  // A compiler is a chain of programs.
         compile.start.collect = commands.build;
         compile.start.collect_mode = protocol::CollectMode::files;
@@ -280,7 +331,7 @@ void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& i
 void Planner::make_warm_if_equivalent(PlannedJob& planned, const Job& job,
                                       const protocol::TemplateReady& preloaded) const {
     Stage& run = planned.program.run;
-    auto present = names_in_workspace(run.cell.inputs);
+    auto present = names_in_workspace(run.cell.inputs, planned.program.places);
     if (!run.cell.overlay.empty())
         std::ranges::copy(sys::list_folder(run.cell.overlay), std::back_inserter(present));
     const auto shadows = [&](const std::string& name) { return languages::shadows_module(name, preloaded); };
@@ -288,7 +339,8 @@ void Planner::make_warm_if_equivalent(PlannedJob& planned, const Job& job,
         return languages_.environment().contains(variable.first) ||
                languages::matters_at_startup(variable.first, preloaded);
     };
-    const bool can_be_warm = has_warm_path() && !imports_from(run.cell.inputs, languages_.environment()) &&
+    const bool can_be_warm = has_warm_path() && run.cell.workspace == layout::workspace &&
+                             !imports_from(run.cell.inputs, languages_.environment()) &&
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(present, shadows) &&
                              std::ranges::none_of(planned.job.files, shadows, &Files::value_type::first);

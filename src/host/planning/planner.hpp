@@ -24,6 +24,7 @@ public:
     [[nodiscard]] const levels::Traits& level() const { return level_; }
     [[nodiscard]] const protocol::Plan& plan() const { return plan_; }
     [[nodiscard]] const InputChecker& inputs() const { return inputs_; }
+    [[nodiscard]] const levels::Runtimes& runtimes() const { return languages_.runtimes(); }
     /// The part of Result::enforced that the plan settles.
     [[nodiscard]] Enforced planned_protections() const;
     [[nodiscard]] bool has_warm_path() const { return !plan_.python.argv.empty(); }
@@ -37,10 +38,11 @@ public:
     [[nodiscard]] PlannedJob plan_session(Job& job, const protocol::TemplateReady& preloaded) const;
     [[nodiscard]] bool runs_in_interpreter(const Job& step) const;
     /// For source or a command. `tools` are the names of the functions that the session's Python gets.
-    [[nodiscard]] PlannedJob plan_step(Job& job, const Environment& session_env,
+    [[nodiscard]] PlannedJob plan_step(Job& job, const SessionBasis& session,
                                        const std::vector<std::string>& tools) const;
     /// Plans a step that init performs itself, with at most `most_output` of output.
-    [[nodiscard]] PlannedJob plan_action(Job& job, protocol::Action action, ByteSize most_output) const;
+    [[nodiscard]] PlannedJob plan_action(Job& job, const SessionBasis& session, protocol::Action action,
+                                         ByteSize most_output) const;
 
 private:
     using Inputs = std::vector<protocol::Bind>;
@@ -48,7 +50,9 @@ private:
     Planner(const Policy& policy, const levels::Traits& level, const Options& options,
             levels::Runtimes runtimes);
 
-    [[nodiscard]] PlannedJob checked(Job& job) const;
+    [[nodiscard]] PlannedJob checked(Job& job, Places places) const;
+    [[nodiscard]] Places places_for(const Job& job) const;
+    [[nodiscard]] std::string other_user_of(const Job& job) const;
     [[nodiscard]] Stage stage_for(const languages::Command& command, const PlannedJob& planned,
                                   const Job& job, const Inputs& inputs) const;
     void plan_command(PlannedJob& planned, const Job& job, const Inputs& inputs) const;
@@ -58,7 +62,8 @@ private:
                        const languages::RunCommands& given) const;
     void make_warm_if_equivalent(PlannedJob& planned, const Job& job,
                                  const protocol::TemplateReady& preloaded) const;
-    [[nodiscard]] std::vector<std::string> names_in_workspace(const Inputs& inputs) const;
+    [[nodiscard]] std::vector<std::string> names_in_workspace(const Inputs& inputs,
+                                                              const Places& places) const;
     [[nodiscard]] std::vector<std::string> environment_with(const languages::Command& command,
                                                             const Environment& own) const;
 

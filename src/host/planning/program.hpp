@@ -22,6 +22,7 @@ struct Stage {
     std::optional<protocol::Start> start_if_cold{};  ///< For warm Python, in case its template cannot start.
     std::optional<Duration> timeout{};
     bool is_compiler = false;
+    std::string user{};                 ///< Empty for the policy's.
     std::string interpreter_request{};  ///< For Python in a session: the frames that carry the code.
 };
 
@@ -33,12 +34,26 @@ struct Compilation {
     std::function<void(const Result&)> keep{};  ///< Stores the result in a cache that outlasts the Sandbox.
 };
 
+/// The two folders that a job's relative paths start from.
+struct Places {
+    std::string workspace = layout::workspace;       ///< For its files and source.
+    std::string working_folder = layout::workspace;  ///< For its `cwd`, and a session's file functions.
+};
+
+/// What a session's steps take from it.
+struct SessionBasis {
+    Environment env;
+    std::string user;
+    Places places;
+};
+
 /// What is to be run for a job, with every choice made.
 struct Program {
+    Places places{};
     std::optional<Stage> compile{};
     std::shared_ptr<Compilation> compilation{};  ///< Set if `compile` is.
     Stage run{};
-    std::string source_file{};  ///< Under /workspace. Empty for a command.
+    std::string source_file{};  ///< In the workspace. Empty for a command.
     std::string source{};
     std::string build_folder = layout::build;  ///< Where the compiler's files are put for `run`.
 };

@@ -5,6 +5,7 @@
 #include "base/launcher/helper_process.hpp"
 #include "base/protocol/named_frame.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/file_transaction.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
@@ -29,10 +30,11 @@ std::string interpreter_request(const Job& job, const std::string& source,
 
 PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloaded) const {
     level_.check_job(job, true);
-    PlannedJob planned = checked(job);
+    PlannedJob planned = checked(job, places_for(job));
     const auto& python = languages_.usual_python();
     Stage& run = planned.program.run =
         stage_for(python.value_or(languages::Command{}), planned, job, inputs_.inputs_with(job.read));
+    run.cell.writes = inputs_.writes_for(job, run.cell.inputs);
     run.cell.is_session = true;
     run.timeout = planned.job.limits.session_lifetime;
     run.start.action = Action::session;
@@ -54,43 +56,58 @@ bool Planner::runs_in_interpreter(const Job& step) const {
            languages_.usual_python();
 }
 
-PlannedJob Planner::plan_step(Job& job, const Environment& session_env,
+PlannedJob Planner::plan_step(Job& job, const SessionBasis& session,
                               const std::vector<std::string>& tools) const {
     level_.refuse_if(job.terminal && !level_.has_namespaces, "terminal", "has none");
-    PlannedJob planned = checked(job);
+    if (job.user.empty()) job.user = session.user;
+    PlannedJob planned = checked(job, session.places);
     planned.job.limits.cpu_time.reset();  // That limit is for the session as a whole.
     Program& program = planned.program;
     if (runs_in_interpreter(job)) {
         if (job.terminal) throw PolicyError{R"(terminal: the interpreter has none; use exec with "python3")"};
         program.run = stage_for({}, planned, job, {});
+        if (!program.run.user.empty() && job.user != session.user)
+            throw PolicyError{
+                R"(user: the interpreter is the session's user; give user to the session, or use exec with "python3")"};
         program.run.start.action = Action::python;
         program.run.start.environment.clear();
         program.run.interpreter_request = interpreter_request(job, program.source, tools);
-    } else if (job.env.insert(session_env.begin(), session_env.end()); job.argv.empty()) {
+    } else if (job.env.insert(session.env.begin(), session.env.end()); job.argv.empty()) {
         // Steps may run at once, so each has a source file and a build folder of its own.
+        const auto& [workspace, working_folder] = session.places;
+        const bool runs_in_workspace = job.cwd.empty() && working_folder == workspace;
         std::random_device random;
         const auto is_given = [&](const std::string& name) { return planned.job.files.contains(name); };
-        const auto commands = languages_.commands(job.language, program.source, job.cwd.empty(), is_given,
-                                                  sys::format("{:08x}{:08x}", random(), random()));
+        const auto commands =
+            languages_.commands(job.language, program.source, runs_in_workspace ? "" : workspace, is_given,
+                                sys::format("{:08x}{:08x}", random(), random()));
         plan_commands(planned, job, {}, commands);
-        program.run.start.transient = {sys::join(layout::workspace, sys::split(commands.file, "/").front()),
+        program.run.start.transient = {sys::join(workspace, sys::split(commands.file, "/").front()),
                                        commands.build};
         if (program.compile) program.compile->start.transient = program.run.start.transient;
     } else {
         plan_command(planned, job, {});
     }
     if (job.terminal) program.run.start.terminal = {job.terminal->rows, job.terminal->columns};
-    program.run.start.collect_mode = CollectMode::changed;
+    const bool is_for_a_build = plan_.cell.image_root && plan_.cell.image_root->is_bare;
+    program.run.start.collect_mode = is_for_a_build ? CollectMode::nothing : CollectMode::changed;
     return planned;
 }
 
-PlannedJob Planner::plan_action(Job& job, Action action, ByteSize most_output) const {
-    PlannedJob planned = checked(job);
+PlannedJob Planner::plan_action(Job& job, const SessionBasis& session, Action action,
+                                ByteSize most_output) const {
+    if (job.user.empty()) job.user = session.user;
+    // A restore is staged in the workspace.
+    if (!job.argv.empty() && job.argv.front().starts_with(sys::staging_prefix))
+        job.cwd = session.places.workspace;
+    PlannedJob planned = checked(job, session.places);
     planned.job.limits.cpu_time.reset();
     planned.job.limits.output = most_output;
     planned.program.run = stage_for({job.argv, {}}, planned, job, {});
     auto& start = planned.program.run.start;
     start.action = action;
+    if (!job.argv.empty() && job.argv.front().starts_with('/'))
+        start.cwd = "/";  // The usual one may have gone.
     start.only_this_program = false;
     start.argv_has_places = true;  // So that /workspace means the same at every level.
     const bool writes = action == Action::write_file || action >= Action::remove;

@@ -7,7 +7,6 @@
 
 #include <agentbox/session.hpp>
 
-#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
@@ -51,6 +50,7 @@ Result pack(host::SessionImpl& session, const std::vector<std::string>& options,
                      "--quoting-style=literal"},
             .input = std::move(first_names),
             .env = {{"LC_ALL", "C"}},
+            .cwd = session.workspace(),
             .on_stdout = write};
     job.argv.insert(job.argv.end(), options.begin(), options.end());
     job.argv.insert(job.argv.end(), {"--no-recursion", "--null", "--files-from=-", "--recursion",
@@ -80,6 +80,7 @@ Result run_tar_on(host::SessionImpl& session, int archive, Job job) {
     auto piece = sys::read_all(archive, protocol::chunk_size);
     if (piece.starts_with("\x1F\x8B")) job.argv.emplace_back("--gzip");
     job.env = {{"LC_ALL", "C.UTF-8"}, {"LANGUAGE", "C"}};
+    job.cwd = session.workspace();
     job.keep_input_open = true;
     Call call = session.start(std::move(job), host::Reader::library);
     while (!piece.empty() && call.write(piece)) piece = sys::read_all(archive, protocol::chunk_size);
@@ -102,7 +103,7 @@ std::string find_members_to_pass_over(host::SessionImpl& session, int archive, c
     const auto saved = protocol::OverlayRecord::parse(
         session.run_file_operation(protocol::Action::read_file, record_in(staging), "", bounds::input));
     const auto record =
-        host::choose_what_to_restore(saved, session.collect(layout::workspace), *session.baseline());
+        host::choose_what_to_restore(saved, session.collect(session.workspace()), *session.baseline());
     std::string listed;
     const bool is_listed =
         run({.argv = {"tar", "--list", "--verbose", "--numeric-owner", "--quoting-style=c"},
@@ -174,7 +175,7 @@ void Session::restore(const std::filesystem::path& archive) {
             finish_restore(staging);
             return;
         }
-        const auto upper = [&] { return impl().collect(layout::workspace); };
+        const auto upper = [&] { return impl().collect(impl().workspace()); };
         write_file(record_in(staging), host::choose_what_to_restore(record, upper(), *baseline).to_bytes());
         const auto restored = finish_restore(staging);
         host::note_restored_versions(record, restored, upper(), *baseline);

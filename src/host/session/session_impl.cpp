@@ -18,19 +18,16 @@ namespace {
 using protocol::Action;
 
 constexpr auto time_to_close = std::chrono::seconds{2};
-
-/// The path relative to /workspace, without resolving links.
-std::string name_in_workspace(const std::string& path) {
-    const auto whole = (std::filesystem::path{layout::workspace} / path / "").lexically_normal();
-    return whole.parent_path().lexically_relative(layout::workspace);
-}
+constexpr auto time_to_write_back = std::chrono::minutes{30};
 
 Job job_for_session(const SessionOptions& options) {
     Job job{.env = options.env,
             .read = options.read,
             .keep_input_open = true,
             .on_violation = options.on_violation,
-            .overlay = options.overlay};
+            .overlay = options.overlay,
+            .user = options.user,
+            .write = options.write};
     for (const auto& name : detail::job_names) job.*name.in_job = options.*name.in_session;
     return job;
 }
@@ -41,18 +38,25 @@ bool decides_policy(const detail::JobName& name, const Policy& ceiling) {
            (name.decides == Decides::standing_and_quota && !ceiling.tenants.empty());
 }
 
-[[noreturn]] void throw_file_error(Action action, const std::string& path, const Result& result) {
+}  // namespace
+
+void throw_file_error(Action action, const std::string& path, const Result& result) {
     const int other = result.outcome == Outcome::out_of_memory ? ENOMEM : EIO;
     const int number = result.exit_code.value_or(
         result.start_errno.value_or(result.outcome == Outcome::timeout ? ETIMEDOUT : other));
-    if (action == Action::finish_restore)  // This action works on many paths, and prints which one failed.
+    // These actions work on many paths, and print which one failed.
+    if (action == Action::finish_restore || is_tree_operation(action))
         throw FileError{number,
                         result.err.empty() ? sys::error_text(number) : printable(result.err.substr(0, 500))};
     throw FileError{number,
                     sys::format("{} {}: {}", name_of(action), sys::quoted(path), sys::error_text(number))};
 }
 
-}  // namespace
+/// The path relative to the workspace, without resolving links.
+std::string SessionImpl::name_in_workspace(const std::string& path) const {
+    const auto whole = (std::filesystem::path{state_->places.working_folder} / path / "").lexically_normal();
+    return whole.parent_path().lexically_relative(workspace());
+}
 
 SessionImpl::SessionImpl(std::shared_ptr<Dispatcher> dispatcher, SessionOptions options,
                          const SessionImpl* trunk)
@@ -65,7 +69,8 @@ SessionImpl::SessionImpl(std::shared_ptr<Dispatcher> dispatcher, SessionOptions 
       own_{submit_own_call(trunk)} {
     try {
         StepRequest request = DoNothing{};
-        if (baseline() != nullptr && trunk == nullptr) request = PutFiles{baseline()->first_files()};
+        if (baseline() != nullptr && trunk == nullptr)
+            request = PutFiles{baseline()->first_files(workspace())};
         first_step_ = std::make_unique<Call>(submit(prepare({}, std::move(request), std::nullopt)).call);
     } catch (const Error&) {
         throw_why_not_opened();
@@ -137,8 +142,9 @@ Submission SessionImpl::prepare(Job job, StepRequest request, std::optional<Reco
 Submission SessionImpl::prepare_code(Job job, RunCode request) {
     check_open();
     fill_in_names(job);
-    if (!job.read.empty() || !job.overlay.empty())
-        throw PolicyError{"a session's read and overlay are given when it is opened, and not to a step"};
+    if (!job.read.empty() || !job.overlay.empty() || !job.write.empty())
+        throw PolicyError{
+            "a session's read, write and overlay are given when it is opened, and not to a step"};
     Admission& admission = dispatcher_->admission();
     admission.narrow_job(job, backend_->policy, standing_);
     Submission step = prepare(std::move(job), request, RecordLabel{});
@@ -261,12 +267,12 @@ std::uint16_t SessionImpl::forward(std::uint16_t port, std::uint16_t host_port) 
     return chosen;
 }
 
-void SessionImpl::tighten(const std::vector<NetworkRule>& rules) {
-    const std::lock_guard lock{tightenings_mutex_};
+void SessionImpl::change_rules(const char* action, const std::vector<NetworkRule>& rules,
+                               protocol::Rules::Use use) {
     egress::RuleSet in_force{backend_->policy.network.allow};
     for (const auto& earlier : tightenings_) in_force.tighten(earlier);
     Job job;
-    sys::at_place("tighten", [&] {
+    sys::at_place(action, [&] {
         egress::check_rules(rules);
         for (const auto& rule : rules) {
             if (!in_force.overlaps(rule))
@@ -276,9 +282,23 @@ void SessionImpl::tighten(const std::vector<NetworkRule>& rules) {
             job.argv.push_back(policy::to_toml(rule));
         }
     });
-    if (!run_step(std::move(job), TightenNetwork{protocol::Rules::from(rules)}, "tighten").ok())
+    if (!run_step(std::move(job), TightenNetwork{protocol::Rules::from(rules, use)}, action).ok())
         state_->throw_if_closed();
+}
+
+void SessionImpl::tighten(const std::vector<NetworkRule>& rules) {
+    const std::lock_guard lock{tightenings_mutex_};
+    change_rules("tighten", rules, protocol::Rules::Use::tighten);
     tightenings_.push_back(rules);
+}
+
+void SessionImpl::restrict_network(const std::optional<std::vector<NetworkRule>>& rules) {
+    using Use = protocol::Rules::Use;
+    static_cast<void>(local_planner("restrict_network"));
+    const std::lock_guard lock{tightenings_mutex_};
+    rules ? change_rules("restrict_network", *rules, Use::restrict)
+          : change_rules("lift_restriction", {}, Use::lift_restriction);
+    restriction_ = rules;
 }
 
 overlay::Tree SessionImpl::collect(const std::string& place, bool is_for_a_branch) {
@@ -292,7 +312,7 @@ Changes SessionImpl::changes() {
     if (baseline() == nullptr)
         throw PolicyError{"this session has no overlay, so there is no folder to compare it with"};
     try {
-        return baseline()->compare(collect(layout::workspace));
+        return baseline()->compare(collect(workspace()));
     } catch (const PolicyError&) {
         if (!dispatcher_->in_own_process() || !state_->returns_files()) throw;
         await_end();
@@ -303,7 +323,11 @@ Changes SessionImpl::changes() {
 
 Nodes SessionImpl::files_for_branch() {
     Nodes nodes;
-    for (const char* place : layout::scratch) {
+    // An image's root has the other places, and is copied whole.
+    std::set<std::string> places{layout::shared_memory};
+    if (!has_image_root()) places.insert(layout::scratch.begin(), layout::scratch.end());
+    if (baseline() != nullptr) places.insert(workspace());
+    for (const auto& place : places) {
         auto [entries, omitted] = collect(place, true);
         for (const auto& [name, reason] : omitted) {
             if (reason != not_a_regular_file)
@@ -321,16 +345,19 @@ Nodes SessionImpl::files_for_branch() {
 std::unique_ptr<SessionImpl> SessionImpl::branch() {
     const bool is_copied = state_->copies_itself_to_branches();
     auto files = std::make_shared<Nodes>(is_copied ? Nodes{} : files_for_branch());
+    auto copy_root = root_for_branch();
     auto other = std::make_unique<SessionImpl>(dispatcher_, options_, this);
     const std::scoped_lock lock{credentials_mutex_, tightenings_mutex_};
     other->credentials_ = credentials_;
-    other->copy_from_trunk_ = [&branch = *other, is_copied, files, tightenings = tightenings_,
-                               trunk_id = own_.id] {
+    other->copy_from_trunk_ = [&branch = *other, is_copied, files, copy_root, tightenings = tightenings_,
+                               restriction = restriction_, trunk_id = own_.id] {
         if (is_copied) {
             branch.tightenings_ = tightenings;
         } else {
+            if (restriction) branch.restrict_network(restriction);
             for (const auto& rules : tightenings) branch.tighten(rules);
         }
+        if (copy_root) copy_root(branch);
         branch.run_step({.argv = {trunk_id}}, PutFiles{std::move(*files)}, "branch").check();
     };
     return other;
@@ -340,8 +367,10 @@ void SessionImpl::await_end() {
     const std::lock_guard lock{own_mutex_};
     if (last_result_) return;
     own_.call.close_input();
-    // A session that has ended by itself may still be sending its files.
-    if (!own_.call.wait_for(time_to_close) && !state_->returns_files()) own_.call.cancel();
+    // It may still be sending what was written, or its files if it has ended by itself.
+    if (!own_.call.wait_for(state_->has_writes ? time_to_write_back : time_to_close) &&
+        !state_->returns_files())
+        own_.call.cancel();
     last_result_ = cancelled_result();  // This result remains if wait() throws.
     last_result_ = own_.call.wait();
 }

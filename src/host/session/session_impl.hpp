@@ -7,6 +7,7 @@
 
 #include <agentbox/session.hpp>
 
+#include "base/trees/tree_messages.hpp"
 #include "host/scheduler/dispatcher.hpp"
 #include "host/session/session_state.hpp"
 #include "host/session/tool_calls.hpp"
@@ -36,16 +37,33 @@ public:
     /// Returns what the operation printed. Throws FileError.
     std::string run_file_operation(protocol::Action action, const std::string& path, std::string input = {},
                                    ByteSize most = bounds::input);
+
+    // In tree_transfer.cpp. Each throws FileError. `user` is as for a Job.
+
+    /// Gives `output` the stream of a pack_tree or pack_changes.
+    void read_tree(FileOperation operation, std::vector<std::string> arguments, const trees::Output& output,
+                   const std::string& user = {});
+    /// Has `produce` write the stream of an unpack_tree or unpack_changes.
+    void write_tree(protocol::Action action, const std::string& path,
+                    const std::function<void(const trees::Output&)>& produce, const std::string& user = {});
+    /// Throws a PolicyError that starts with `action`, unless the session's cell is on this host.
+    [[nodiscard]] const Planner& local_planner(std::string_view action) const;
+
     /// All that is in one of the writable places, or has been written to an overlay.
     overlay::Tree collect(const std::string& place, bool is_for_a_branch = false);
 
     std::uint16_t forward(std::uint16_t port, std::uint16_t host_port);
     void tighten(const std::vector<NetworkRule>& rules);
+    void restrict_network(const std::optional<std::vector<NetworkRule>>& rules);
+    /// In link.cpp. The first throws unless the session can be linked with `other`.
+    void check_can_link_with(const SessionImpl& other) const;
+    void join_network(LinkNetwork request, std::vector<std::string> names);
     Changes changes();
     std::unique_ptr<SessionImpl> branch();
     Result close();
 
     [[nodiscard]] const Dispatcher& dispatcher() const { return *dispatcher_; }
+    [[nodiscard]] const std::string& workspace() const { return state_->places.workspace; }
     /// Null unless the session has an overlay.
     [[nodiscard]] overlay::Baseline* baseline() const { return state_->baseline.get(); }
     [[nodiscard]] bool is_closed() const { return own_.channel->has_ended(); }
@@ -63,7 +81,11 @@ private:
     void report_changes_of(const std::shared_ptr<CallChannel>& step, Reader reader);
     void forget_changes(protocol::Action action, const std::string& path, std::string_view printed);
     void refuse_to_write_back_masks(const std::string& path, std::string_view bytes);
+    [[nodiscard]] std::string name_in_workspace(const std::string& path) const;
+    [[nodiscard]] bool has_image_root() const;
     Nodes files_for_branch();
+    /// Returns the function that gives a branch this session's changes to its image.
+    std::function<void(SessionImpl&)> root_for_branch();
     void await_end();
 
     std::shared_ptr<Dispatcher> dispatcher_;
@@ -85,9 +107,13 @@ private:
     std::mutex masked_reads_mutex_;
     std::set<std::string> masked_reads_;  ///< Files that read_file has returned with a mask.
 
+    void change_rules(const char* action, const std::vector<NetworkRule>& rules, protocol::Rules::Use use);
+
     std::mutex tightenings_mutex_;
     std::vector<std::vector<NetworkRule>> tightenings_;
+    std::optional<std::vector<NetworkRule>> restriction_;
     std::atomic<bool> has_lost_network_ = false;
+    std::atomic<bool> is_linked_ = false;
 
     /// One thread at a time may wait for the session's own call. That call's callback may use the session.
     std::recursive_mutex own_mutex_;
@@ -97,4 +123,12 @@ private:
     std::list<std::pair<std::shared_ptr<Call>, std::shared_ptr<CallChannel>>> spawned_;
 };
 
+/// Throws the FileError for a file operation that has failed.
+[[noreturn]] void throw_file_error(protocol::Action action, const std::string& path, const Result& result);
+
 }  // namespace agentbox::host
+
+/// For the library's own tools.
+struct agentbox::detail::SessionAccess {
+    static host::SessionImpl& impl_of(const Session& session) { return session.impl(); }
+};

@@ -26,6 +26,14 @@ const char* name_of(protocol::Action file_operation) {
             return "list_files";
         case protocol::Action::finish_restore:
             return "finish_restore";
+        case protocol::Action::pack_tree:
+            return "download";
+        case protocol::Action::unpack_tree:
+            return "upload";
+        case protocol::Action::pack_changes:
+            return "snapshot";
+        case protocol::Action::unpack_changes:
+            return "branch_root";
         default:
             return "remove";
     }

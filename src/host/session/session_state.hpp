@@ -9,10 +9,12 @@
 #include "base/protocol/proxy_messages.hpp"
 #include "base/sys/immovable.hpp"
 #include "features/overlay/baseline.hpp"
+#include "host/planning/program.hpp"
 #include "host/scheduler/backend.hpp"
 
 namespace agentbox::host {
 
+class Planner;
 class PortForwarder;
 
 /// Files, links and folders, by their whole paths in the cell.
@@ -29,6 +31,7 @@ struct RunCode {
 struct FileOperation {
     protocol::Action action{};
     ByteSize most_output;
+    bool is_for_a_branch = false;  ///< As for CollectFiles.
 };
 
 /// Ends as soon as the session is open. Used to wait for that, or to add an audit record.
@@ -50,7 +53,13 @@ struct TightenNetwork {
     protocol::Rules rules;
 };
 
-using StepRequest = std::variant<RunCode, FileOperation, DoNothing, PutFiles, CollectFiles, TightenNetwork>;
+struct LinkNetwork {
+    protocol::JoinNetwork network;
+    std::shared_ptr<sys::Fd> linker;
+};
+
+using StepRequest =
+    std::variant<RunCode, FileOperation, DoNothing, PutFiles, CollectFiles, TightenNetwork, LinkNetwork>;
 
 /// The operation's name in the audit log.
 const char* name_of(protocol::Action file_operation);
@@ -72,6 +81,9 @@ public:
     /// Whether a branch starts with this session's files and network rules. If not, steps must copy them.
     [[nodiscard]] virtual bool copies_itself_to_branches() const = 0;
 
+    /// Null unless its cell is on this host.
+    [[nodiscard]] virtual const Planner* planner() const { return nullptr; }
+
     /// Throws PolicyError if the level cannot forward ports.
     [[nodiscard]] virtual PortForwarder& ports() = 0;
 
@@ -84,6 +96,9 @@ public:
 
     /// Steps in the interpreter run one at a time.
     const std::shared_ptr<ConcurrencyLimit> interpreter = std::make_shared<ConcurrencyLimit>(1);
+
+    Places places;
+    bool has_writes = false;  ///< It has folders of `write`.
 
     // For a session with an overlay. The backend sets them before the session is submitted.
     std::shared_ptr<overlay::Baseline> baseline;

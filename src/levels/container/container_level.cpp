@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include <agentbox/error.hpp>
@@ -16,6 +18,7 @@
 #include "cell/walls/mounts.hpp"
 #include "levels/container/folder_scan.hpp"
 #include "levels/container/identity.hpp"
+#include "levels/container/merged_image.hpp"
 
 namespace agentbox::levels {
 namespace {
@@ -31,6 +34,7 @@ std::vector<sys::Fd> open_root_sources(const std::vector<protocol::RootEntry>& e
         sys::Fd tree = sys::copy_tree(sys::open_path(entry.value, O_PATH).get());
         const auto status = sys::status_of(tree.get());
         if (entry.kind == Kind::bind && identity.separate_user() && !is_public(status.st_mode) &&
+            !sys::is_within(entry.value, layout::merged_image) &&
             !identity.try_idmap(tree.get(), status.st_uid)) {
             throw HostError{
                 sys::format("cells cannot read the runtime at {0}, and its file system has no idmapped "
@@ -77,6 +81,13 @@ void enter_new_root(const std::vector<protocol::RootEntry>& entries, std::vector
     sys::make_read_only("/");
 }
 
+sys::Fd open_store_folder(const std::string& path, std::optional<unsigned> owner) {
+    if (owner) sys::check(::chown(path.c_str(), *owner, *owner), "give {} to a cell", path);
+    sys::Fd tree = sys::copy_tree(path, sys::Submounts::without);
+    sys::restrict_tree(tree.get(), MS_NOEXEC);
+    return tree;
+}
+
 void rename_host() {
     const std::string_view name = layout::host_name;
     const std::string_view domain = "(none)";
@@ -86,7 +97,7 @@ void rename_host() {
 
 /// Modules write caches as they are imported. Cells cover these places with their own.
 void mount_scratch_for_preload(const protocol::Plan& plan) {
-    cell::mount_scratch(plan.cell, true);
+    cell::mount_writable_places(plan.cell, {});
     sys::create_file(layout::python_script, plan.python.script);
     for (const char* place : layout::scratch) sys::check(::chmod(place, 01777), "open up {}", place);
 }
@@ -94,9 +105,18 @@ void mount_scratch_for_preload(const protocol::Plan& plan) {
 }  // namespace
 
 ContainerLevel::ContainerLevel(const protocol::Plan& plan)
-    : identity_{plan.engine ? plan.engine->group : std::nullopt},
+    : plan_{plan},
+      identity_{plan},
       inputs_{identity_, plan.cell.limits.disk.value_or(protocol::unlimited),
-              protocol::HidePatterns{plan.hide}} {}
+              protocol::HidePatterns{plan.hide}, plan.storage_folder} {}
+
+void ContainerLevel::set_up(protocol::CellPlan& plan) {
+    identity_.enter_namespaces();
+    if (plan.users) plan.users->is_pretended = identity_.has_one_id();
+    if (!plan_.layers.empty()) image_ = mount_merged_image(plan_.layers);
+    if (plan.storage != protocol::StorageKind::memory)
+        disks_.emplace(plan, plan_.storage_folder, plan_.empty_disk, identity_.separate_user());
+}
 
 /// A template's pid namespace contains its cells, so they all die with it. Python's template gets more
 /// namespaces, since only it runs code that is not ours.
@@ -127,11 +147,26 @@ void ContainerLevel::prepare_cell(const protocol::BuildCell& cell, protocol::Bui
         build.inputs.push_back(input.at);
         attachments.push_back(inputs_.open(input.from));
     }
-    if (cell.spec.overlay.empty()) return;
-    for (auto& layer : inputs_.open_layers(cell.spec.overlay)) {
-        ++build.layers;
-        attachments.push_back(std::move(layer));
+    const auto attach_layers = [&](const std::string& folder) {
+        auto layers = inputs_.open_layers(folder);
+        std::ranges::move(layers, std::back_inserter(attachments));
+        return static_cast<std::uint32_t>(layers.size());
+    };
+    build.workspace = cell.spec.workspace;
+    if (!cell.spec.overlay.empty()) build.layers = attach_layers(cell.spec.overlay);
+    for (const auto& [from, at] : cell.spec.writes) build.writes.push_back({at, attach_layers(from)});
+    build.has_image = plan_.cell.image_root.has_value();
+    if (build.has_image) attachments.push_back(sys::copy_tree(image_.get()));
+    build.has_storage = disks_.has_value();
+    if (disks_) attachments.push_back(disks_->make(cell.id));
+    if (const auto& folder = plan_.store_folder) {
+        build.store_folder = folder->at;
+        attachments.push_back(open_store_folder(folder->from, identity_.separate_user()));
     }
+}
+
+void ContainerLevel::clean_up_cell(protocol::CellId cell) {
+    if (disks_) disks_->remove(cell);
 }
 
 }  // namespace agentbox::levels

@@ -79,10 +79,6 @@ sys::Fd without_submounts_if_allowed(int source) {
     }
 }
 
-sys::Fd tree_at(const std::string& path) {
-    return sys::copy_tree(sys::open_path(path, O_PATH).get());
-}
-
 }  // namespace
 
 template <class Open>
@@ -99,6 +95,9 @@ auto Inputs::with_staging_mount(const std::string& path, sys::Submounts submount
             if (name.empty()) throw PolicyError{"it cannot be listed, so nothing in it can be hidden"};
             name = sys::join(path, name);
         }
+        const auto covers = [&](const std::string& hidden) { return sys::is_within(always_hidden_, hidden); };
+        if (covers(path) && sys::try_status(always_hidden_) && std::ranges::none_of(hidden_, covers))
+            hidden_.push_back(always_hidden_);
         return open(source.get());
     } catch (const std::runtime_error& error) {
         throw PolicyError{sys::format("cannot show {} in a cell: {}", path, error.what())};
@@ -116,15 +115,15 @@ sys::Fd Inputs::open(const std::string& path) {
 std::vector<sys::Fd> Inputs::open_layers(const std::string& path) {
     return with_staging_mount(path, sys::Submounts::without, [&](int source) {
         std::vector<sys::Fd> layers;
-        if (!hidden_.empty()) layers.push_back(tree_at(mask_for(source, path)));
+        if (!hidden_.empty()) layers.push_back(sys::copy_tree(mask_for(source, path)));
         sys::Fd& own = layers.emplace_back(without_submounts_if_allowed(source));
         const auto status = sys::status_of(source);
-        if (const auto user = identity_.separate_user();
+        if (const auto user = identity_.usual_user();
             user && !identity_.try_idmap(own.get(), status.st_uid, status.st_gid)) {
             const auto copy = copy_of(source, path);
             for (const auto& entry : std::filesystem::recursive_directory_iterator{copy})
                 sys::check(::lchown(entry.path().c_str(), *user, *user), "give its copy to the cell");
-            own = tree_at(copy);
+            own = sys::copy_tree(copy);
         }
         for (const auto& layer : layers) sys::seal_tree(layer.get());
         return layers;
@@ -142,7 +141,7 @@ std::vector<std::string> Inputs::hidden_in(const std::string& path) const {
 
 std::string Inputs::mask_for(int source, const std::string& path) {
     auto place = new_place();
-    make_mask(place, source, hidden_in(path), identity_.separate_user());
+    make_mask(place, source, hidden_in(path), identity_.usual_user());
     return place;
 }
 
@@ -152,7 +151,7 @@ sys::Fd Inputs::tree_for(int source, const std::string& path) {
     if (!S_ISREG(status.st_mode)) throw PolicyError{"it is not a regular file or a folder"};
     sys::Fd tree = sys::copy_tree(source);
     return make_readable(tree.get(), is_public(status.st_mode)) ? std::move(tree)
-                                                                : tree_at(copy_of(source, path));
+                                                                : sys::copy_tree(copy_of(source, path));
 }
 
 sys::Fd Inputs::folder_tree(int source, const std::string& path) {
@@ -163,7 +162,7 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     const bool needs_parts = is_root || host_mounts_.may_have_later_mount_in(path);
     FolderScan scan = needs_parts ? scan_folder(source, is_root) : FolderScan{};
     sys::Fd tree = without_submounts_if_allowed(source);
-    if (!make_readable(tree.get(), scan.all_public)) return tree_at(copy_of(source, path));
+    if (!make_readable(tree.get(), scan.all_public)) return sys::copy_tree(copy_of(source, path));
 
     const auto lower = new_place();
     sys::make_folders(lower);
@@ -173,11 +172,11 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
     sys::Fd base = try_overlay(hides ? mask_for(source, path) : "", lower);
     if (!base) {
         if (hides) throw PolicyError{"filesystem.hide needs an overlay, which cannot be made there"};
-        base = tree_at(lower);
+        base = sys::copy_tree(lower);
         if (!needs_parts) scan = scan_folder(source, is_root);
         const auto cover = new_place();
         sys::create_file(cover, "", 0);
-        for (const auto& name : scan.sockets_and_pipes) parts.emplace_back(name, tree_at(cover));
+        for (const auto& name : scan.sockets_and_pipes) parts.emplace_back(name, sys::copy_tree(cover));
     }
     for (const auto& name : scan.parts) {
         const auto part_path = sys::join(path, name);
@@ -186,7 +185,7 @@ sys::Fd Inputs::folder_tree(int source, const std::string& path) {
         if (layout::is_kernel_interface(part_path)) {
             const auto cover = new_place();
             sys::make_folders(cover);
-            parts.emplace_back(name, tree_at(cover));
+            parts.emplace_back(name, sys::copy_tree(cover));
         } else if (const auto part = sys::try_open_beneath(source, name, O_PATH)) {
             parts.emplace_back(name, tree_for(part.get(), part_path));
         }
@@ -215,7 +214,7 @@ sys::Fd Inputs::try_overlay(const std::string& mask, const std::string& lower) {
     const auto options = mask.empty() ? sys::format("lowerdir={}:{}", lower, empty)
                                       : sys::format("lowerdir={}:{}", mask, lower);
     const unsigned long flags = MS_RDONLY | (sys::mount_flags(lower) & MS_NOEXEC);
-    if (::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0) return tree_at(place);
+    if (::mount("input", place.c_str(), "overlay", flags, options.c_str()) == 0) return sys::copy_tree(place);
     fail_on_shortage("make an overlay");
     return {};
 }
@@ -229,7 +228,7 @@ sys::Fd Inputs::assemble(sys::Fd base, const std::vector<std::pair<std::string, 
         const auto at = sys::try_open_beneath(base.get(), name, O_PATH);
         if (at || errno != ENOENT) sys::attach_tree(tree.get(), sys::check(at.get(), "open {}", name));
     }
-    return tree_at(place);
+    return sys::copy_tree(place);
 }
 
 std::string Inputs::new_place() {

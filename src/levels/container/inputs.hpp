@@ -19,8 +19,12 @@ namespace agentbox::levels {
 /// covered.
 class Inputs {
 public:
-    Inputs(Identity& identity, std::uint64_t most_copied, protocol::HidePatterns hiding)
-        : identity_{identity}, most_copied_{most_copied}, hiding_{std::move(hiding)} {}
+    Inputs(Identity& identity, std::uint64_t most_copied, protocol::HidePatterns hiding,
+           std::string always_hidden)
+        : identity_{identity},
+          most_copied_{most_copied},
+          hiding_{std::move(hiding)},
+          always_hidden_{std::move(always_hidden)} {}
 
     /// A new unattached tree. Throws PolicyError if the path cannot be shown.
     sys::Fd open(const std::string& path);
@@ -47,6 +51,7 @@ private:
     HostMounts host_mounts_;
     std::uint64_t most_copied_;
     protocol::HidePatterns hiding_;
+    std::string always_hidden_;        ///< The folder of other cells' files.
     std::vector<std::string> hidden_;  ///< Absolute paths to hide in the input that is being opened.
     unsigned places_ = 0;
 };

@@ -7,6 +7,8 @@
 
 #include <filesystem>
 
+#include <agentbox/error.hpp>
+
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/path.hpp"
@@ -97,6 +99,12 @@ public:
     void set_up(CellPlan& outer) override {
         inner_.cell.watchdog = outer.watchdog;
         ContainerLevel::set_up(outer);
+        if (is_microvm()) return;
+        inner_.cell.storage = outer.storage;
+        if (outer.samples_disk() && outer.limits.disk)
+            throw PolicyError{
+                R"(filesystem.storage: isolation = "gvisor" can hold limits.disk only on a host with root, )"
+                R"(mke2fs and loop devices; use "memory")"};
     }
 
     void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,

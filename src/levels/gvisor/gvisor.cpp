@@ -22,12 +22,12 @@ InitHandles confine_around_gvisor(const protocol::CellPlan& plan, const CellReso
     InitHandles handles;
     sys::check(::setsid(), "start a session");
     map_identity(layout::user_id, layout::user_id);
-    mount_scratch(plan, true);
+    handles.mounts = mount_writable_places(plan, resources);
     sys::mount_proc("/proc");  // runsc writes its maps there.
     sys::mount_new("tmpfs", layout::engine_state, MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700,size=4m");
     raise_loopback(!plan.proxied_ports.empty());
     if (EgressSetup::is_needed_by(plan)) handles.egress = std::make_unique<EgressSetup>(plan);
-    mount_inputs(resources.inputs);
+    mount_inputs(plan, resources, handles.mounts);
     join_cgroups(resources.cgroup_tasks);
     apply_rlimits(plan);
     drop_bounding_set();

@@ -82,7 +82,7 @@ vm::Setup move_inputs_aside(const protocol::Plan& inner, cell::CellResources& re
                      .runs_compiled_code = resources.runs_compiled_code,
                      .needs_proc = std::exchange(resources.needs_proc, false),
                      .is_session = std::exchange(resources.is_session, false),
-                     .overlay = resources.layers.empty() ? "" : layout::workspace},
+                     .overlay = resources.workspace.layers.empty() ? "" : layout::workspace},
                     std::string(64, '\0')};
     for (auto& input : resources.inputs) {
         const auto place = sys::join(layout::guest_inputs, std::to_string(setup.spec.inputs.size()));

@@ -300,7 +300,7 @@ private:
             forwarder_->inside().send(protocol::ConnectProxy{}, protocol::descriptor_list(std::move(theirs)));
         protocol::Channel<protocol::Trust, protocol::Sockets> init{std::move(ours), protocol::Peer::trusted};
         const auto given = init.await();
-        while (given && sockets_.size() <= given->listeners) sockets_.push_back(init.take_descriptor());
+        while (given && sockets_.size() <= given->ports.size()) sockets_.push_back(init.take_descriptor());
         init.send(trust_);
     }
 

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
@@ -80,7 +81,8 @@ public:
         sys::try_remove_tree(own.path());
         own.create();
         own.relocate(plan.python.environment);
-        sys::check(::chdir(own.workspace().c_str()), "enter {}", own.workspace());
+        const auto workspace = own.path() + layout::workspace;
+        sys::check(::chdir(workspace.c_str()), "enter {}", workspace);
         sys::create_file("main.py", plan.python.script);
         cell::drop_all_privileges();
         cell::enter_signal_scope();

@@ -21,6 +21,7 @@
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "levels/root/root_plan.hpp"
+#include "levels/root/users_and_storage.hpp"
 #include "model/egress/destination.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/network.hpp"
@@ -90,7 +91,11 @@ std::vector<protocol::Bind> plan_proc(RootPlan& root, const Limits& limits, std:
         {"cpuinfo", first_processors(cores)},
         {"loadavg", "0.00 0.00 0.00 1/1 1\n"},
         {"sys/kernel/hostname", sys::format("{}\n", layout::host_name)},
+        // As in any new network namespace. Postfix takes a missing folder here for a missing protocol.
+        {"sys/net/core/somaxconn", "4096\n"},
+        {"sys/net/ipv4/ip_local_port_range", "32768\t60999\n"},
     };
+    if (sys::try_status("/proc/sys/net/ipv6")) stand_ins["sys/net/ipv6/bindv6only"] = "0\n";
     for (const auto setting : sys::split(copied_settings, " ")) {
         const auto name = sys::join("sys", setting);
         if (auto value = sys::try_read_file("/proc/" + name)) stand_ins[name] = std::move(*value);
@@ -218,11 +223,6 @@ std::vector<std::string> java_trust_stores(const std::vector<std::string>& folde
     return {stores.begin(), stores.end()};
 }
 
-std::vector<std::uint16_t> without_rules(std::vector<std::uint16_t> ports, const Network& network) {
-    for (const auto& rule : network.allow) std::erase(ports, egress::HostPattern::parse(rule.host).port());
-    return ports;
-}
-
 }  // namespace
 
 std::size_t cores_for(const Limits& limits, std::size_t host_cores) {
@@ -244,8 +244,9 @@ protocol::Plan plan_limits_and_rules(const Policy& policy, const std::vector<std
     cell.programs = find_programs(policy.filesystem.programs, program_folders, runtimes);
     cell.proxied_ports = policy::proxied_ports(policy.network);
     if (!cell.proxied_ports.empty()) cell.java_trust_stores = java_trust_stores(program_folders, runtimes);
-    if (cell.observe.enabled) cell.unneeded_ports = without_rules(cell.proxied_ports, policy.network);
     cell.has_secret_files = policy::has_secret_files(policy);
+    cell.debuggers = policy.debuggers;
+    plan_users_and_image(plan, policy, runtimes);
     return plan;
 }
 
@@ -253,6 +254,8 @@ void plan_mounts(protocol::Plan& plan, const Policy& policy, RootPlan root) {
     auto& cell = plan.cell;
     if (cell.has_secret_files) root.add_folder(layout::secret_files);
     if (cell.has_secret_files || !cell.proxied_ports.empty()) root.add_folder(layout::trust_folder);
+    if (cell.image_root) add_settings_for_image(root, policy);
+    plan_storage(plan, policy);
     cell.scratch_options = scratch_options(policy.limits);
     cell.proc = policy.filesystem.proc;
     cell.proc_masks = plan_proc(root, policy.limits, cores_for(policy.limits, sys::usable_cores()));

@@ -84,11 +84,14 @@ void RootPlan::expose(const std::string& path) {
     add_from_host(reached, reached, status);
 }
 
+bool RootPlan::is_small_data(const struct stat& status) {
+    return S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) == 0 &&
+           status.st_size <= largest_copied_file;
+}
+
 void RootPlan::add_from_host(const std::string& path, const std::string& host_path,
                              const struct stat& status) {
-    const bool is_small_data =
-        S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) == 0 && status.st_size <= largest_copied_file;
-    if (!is_small_data) return add_bind(path, host_path);
+    if (!is_small_data(status)) return add_bind(path, host_path);
     if (auto content = sys::try_read_file(host_path)) add_file(path, std::move(*content));
 }
 

@@ -20,6 +20,9 @@ public:
     void add_bind(const std::string& path, std::string host_path);
     void add_device(const std::string& path);
 
+    /// Whether a file is copied into the root, and not bound.
+    static bool is_small_data(const struct stat& status);
+
     /// A folder or regular file, bound or copied.
     void add_from_host(const std::string& path, const std::string& host_path, const struct stat& status);
 

@@ -42,13 +42,21 @@ void add_settings(RootPlan& root) {
     }
 }
 
+std::string generated_users() {
+    return sys::format(
+        "root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
+        "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+        layout::user_name, layout::user_id, layout::home);
+}
+
+std::string generated_groups() {
+    return sys::format("root:x:0:\n{}:x:{}:\nnogroup:x:65534:\n", layout::user_name, layout::user_id);
+}
+
 void generate_settings(RootPlan& root) {
     using namespace layout;
-    root.add_file("/etc/passwd",
-                  sys::format("root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
-                              "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
-                              user_name, user_id, home));
-    root.add_file("/etc/group", sys::format("root:x:0:\n{}:x:{}:\nnogroup:x:65534:\n", user_name, user_id));
+    root.add_file("/etc/passwd", generated_users());
+    root.add_file("/etc/group", generated_groups());
     root.add_file("/etc/hostname", sys::format("{}\n", host_name));
     root.add_file("/etc/hosts", sys::format("127.0.0.1 localhost\n127.0.1.1 {}\n::1 localhost\n", host_name));
     root.add_file("/etc/host.conf", "multi on\n");
@@ -97,18 +105,18 @@ constexpr std::string_view never_shown =
     "/proc /sys /dev /run /etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow-";
 
 /// Adds an image's folder to the root, except the `taken` paths, which agentbox provides itself.
-void add_contents(RootPlan& root, const std::string& image, const std::string& folder,
-                  const std::vector<std::string>& taken) {
-    for (const auto& name : sys::list_folder(image + folder)) {
-        const auto path = sys::join(folder, name);
-        const auto status = sys::try_status(image + path);
-        if (!status || std::ranges::count(taken, path) > 0) continue;
+void add_contents(RootPlan& root, const LayeredTree::Found& folder, const std::vector<std::string>& taken) {
+    for (const auto& entry : LayeredTree::list(folder)) {
+        const std::string& path = entry.path;
+        if (std::ranges::count(taken, path) > 0) continue;
         if (std::ranges::any_of(taken, [&](const auto& other) { return sys::is_within(other, path); })) {
-            if (S_ISDIR(status->st_mode)) add_contents(root, image, path, taken);
-        } else if (S_ISLNK(status->st_mode)) {
-            root.add_link(path, sys::try_read_link(AT_FDCWD, image + path).value_or(""));
-        } else {
-            root.add_from_host(path, image + path, *status);
+            if (S_ISDIR(entry.status.st_mode)) add_contents(root, entry, taken);
+        } else if (S_ISLNK(entry.status.st_mode)) {
+            root.add_link(path, sys::try_read_link(AT_FDCWD, entry.sources.front()).value_or(""));
+        } else if (RootPlan::is_small_data(entry.status)) {
+            root.add_from_host(path, entry.sources.front(), entry.status);
+        } else if (!S_ISFIFO(entry.status.st_mode)) {
+            root.add_bind(path, layout::merged_image + path);
         }
     }
 }
@@ -116,20 +124,32 @@ void add_contents(RootPlan& root, const std::string& image, const std::string& f
 }  // namespace
 
 std::optional<std::string> Runtimes::resolve(const std::string& path) const {
-    if (!is_image()) {
-        std::error_code missing;
-        const std::string real = std::filesystem::canonical(path, missing);
-        return missing ? std::nullopt : std::optional{real};
+    if (is_image()) {
+        const auto found = image.resolve(path);
+        return found ? std::optional{found->path} : std::nullopt;
     }
-    const auto real = sys::try_resolve_in_root(folder, path);
-    if (!real) return std::nullopt;
-    return *real == folder ? "/" : real->substr(folder.size());
+    std::error_code missing;
+    const std::string real = std::filesystem::canonical(path, missing);
+    return missing ? std::nullopt : std::optional{real};
 }
 
 bool Runtimes::is_program(const std::string& path) const {
-    const auto real = resolve(path);
-    const auto status = real ? sys::try_status(folder + *real) : std::nullopt;
+    std::optional<struct stat> status;
+    if (!is_image()) {
+        status = sys::try_status(resolve(path).value_or(""));
+    } else if (const auto found = image.resolve(path)) {
+        status = found->status;
+    }
     return status && S_ISREG(status->st_mode) && (status->st_mode & 0111U) != 0;
+}
+
+protocol::Account Runtimes::find_account(const std::string& name) const {
+    if (!is_image()) return protocol::find_account(name, generated_users(), generated_groups());
+    const auto on_host = [this](const char* path) {
+        const auto found = image.resolve(path);
+        return found ? found->sources.front() : "";
+    };
+    return protocol::find_account_in(name, on_host("/etc/passwd"), on_host("/etc/group"));
 }
 
 std::optional<std::string> Runtimes::find_program(const std::string& name,
@@ -143,10 +163,11 @@ std::optional<std::string> Runtimes::find_program(const std::string& name,
 RootPlan Runtimes::root() const {
     if (!is_image()) return base_root();
     RootPlan plan = generated_root();
+    if (is_shown_as_built) return plan;  // Each cell leaves that root for its own.
     std::vector<std::string> taken{layout::secret_files};
     for (const auto path : sys::split(never_shown, " ")) taken.emplace_back(path);
     for (const auto& entry : plan.entries()) taken.push_back(entry.path);
-    add_contents(plan, folder, "/", taken);
+    if (const auto top = image.resolve("/")) add_contents(plan, *top, taken);
     return plan;
 }
 

@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/personality.h>
 
 #include <algorithm>
 #include <cstring>
@@ -89,6 +90,10 @@ std::string compile_allowlist(const protocol::CellPlan& plan) {
     for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
         filter.add(allow, names);
     if (!plan.only_runtime) filter.add(allow, "memfd_create");
+    if (plan.debuggers) {  // gdb asks for the current one, and turns off address randomization.
+        for (const auto value : Values{PER_LINUX, ADDR_NO_RANDOMIZE, 0xFFFFFFFF})
+            filter.add(allow, "personality", {is_int(0, value)});
+    }
     if (!plan.has_namespaces()) {
         allow_without_namespaces(filter);
     } else {

@@ -6,9 +6,12 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/protocol/channel.hpp"
@@ -140,6 +143,21 @@ void observe_signals(Denylist& filter) {
     filter.notify(Answer::signal, "prctl", {is_int(0, PR_SET_PDEATHSIG)});
     filter.notify(Answer::signal, "fcntl", {is_int(1, F_SETSIG)});
     filter.notify(Answer::signal, "ioctl", {is_int(1, TIOCSPTLCK)});
+    // A traced child's pidfd is ready as it dies, but its parent can reap it only after init has. Init sees
+    // to deaths before it answers calls.
+    filter.notify(Answer::proceed, "wait4", {masked(2, WNOHANG, WNOHANG)});
+    filter.notify(Answer::proceed, "waitid", {masked(3, WNOHANG, WNOHANG)});
+}
+
+/// A server such as sshd needs chroot, which can lead no further out than the cell's own root.
+bool is_granted(std::string_view call, const protocol::CellPlan& plan) {
+    return (plan.debuggers && std::ranges::count(sys::split(debugging_calls, " "), call) > 0) ||
+           (plan.grants_root() && call == "chroot");
+}
+
+void observe_debuggers(Denylist& filter) {
+    for (const auto request : {PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE})
+        filter.notify(Answer::debug, "ptrace", {equals(0, request)});
 }
 
 /// See cell::Streams::is_output.
@@ -188,7 +206,11 @@ void observe_program(Denylist& filter, const protocol::CellPlan& plan) {
 
 CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
     Denylist filter{plan.observe.enabled};
-    filter.refuse(Answer::forbid, forbidden_calls);
+    for (const auto name : sys::split(forbidden_calls, " ")) {
+        if (!is_granted(name, plan)) filter.refuse(Answer::forbid, name);
+    }
+    if (plan.users && plan.users->grants_root && plan.users->is_pretended)
+        filter.add(ignore, pretended_calls);
     filter.add(ignore, ignored_calls);
     deny_namespaces(filter);
     deny_requests(filter);
@@ -202,6 +224,9 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
         deny_filters(filter);
         observe_signals(filter);
         keep_outputs_blocking(filter);
+        if (plan.debuggers) observe_debuggers(filter);
+        if (plan.image_root)
+            filter.notify(Answer::proceed, "rename renameat renameat2");  // For copy_up_folder.
         filter.notify(Answer::stack, "prlimit64", {equals(0, 0), is_int(1, RLIMIT_STACK), equals(2, 0)});
     }
     // Init could not read the memory or /proc files of a process that is not dumpable.
@@ -212,7 +237,7 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
 }
 
 void add_filters(protocol::CellPlan& plan) {
-    plan.allowlist = compile_allowlist(plan);
+    if (plan.allowlist.empty()) plan.allowlist = compile_allowlist(plan);
     auto denylist = compile_denylist(plan);
     plan.denylist = std::move(denylist.bpf);
     plan.notified = std::move(denylist.notified);

@@ -30,7 +30,7 @@ inline constexpr std::string_view allowed_calls =
     "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setparam sched_setscheduler "
     "sched_yield set_robust_list set_tid_address setpgid setpriority setsid sysinfo times uname vfork wait4 "
     "waitid "
-    // Identity. With one user mapped and no capabilities, the setters can change nothing.
+    // Identity. The setters reach only the ids that are mapped, which is usually one.
     "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid setgid "
     "setgroups setregid setresgid setresuid setreuid setuid "
     // A program may confine itself further, though not with a filter where init listens.
@@ -60,7 +60,15 @@ inline constexpr std::string_view forbidden_calls =
     "quotactl quotactl_fd reboot request_key set_mempolicy setdomainname sethostname setns settimeofday "
     "swapoff swapon syslog umount2 unshare userfaultfd vhangup vmsplice";
 
-/// These would flush the host's disks. A cell's own files are in memory, so they succeed and do nothing.
+/// Of those, `debuggers` allows these. The kernel keeps them to the cell's programs.
+inline constexpr std::string_view debugging_calls = "kcmp process_vm_readv process_vm_writev ptrace";
+
+/// With one id on the host, these succeed and do nothing.
+inline constexpr std::string_view pretended_calls =
+    "chown fchown fchownat lchown setfsgid setfsuid setgid setgroups setregid setresgid setresuid setreuid "
+    "setuid";
+
+/// These would flush the host's disks. A cell's own files do not outlast it, so they succeed and do nothing.
 inline constexpr std::string_view ignored_calls = "sync syncfs";
 
 // With no namespaces, the allowed calls below would reach the host, so they get other answers.

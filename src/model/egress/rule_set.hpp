@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <agentbox/network.hpp>
@@ -40,6 +41,12 @@ public:
 
     void tighten(const std::vector<NetworkRule>& rules) { lists_.push_back(parsed(rules)); }
 
+    /// Adds, replaces or removes the one list that is not for ever.
+    void restrict(const std::optional<std::vector<NetworkRule>>& rules) {
+        if (std::exchange(is_restricted_, rules.has_value())) lists_.erase(lists_.begin() + 1);
+        if (rules) lists_.insert(lists_.begin() + 1, parsed(*rules));
+    }
+
     /// Whether a rule in force shares a destination with this one.
     [[nodiscard]] bool overlaps(const NetworkRule& rule) const;
 
@@ -76,7 +83,8 @@ public:
     static std::vector<const Entry*> closest(const List& list, const Destination& to);
 
 private:
-    std::vector<List> lists_;
+    std::vector<List> lists_;  ///< The policy's, any restriction, and the tightenings.
+    bool is_restricted_ = false;
 };
 
 }  // namespace agentbox::egress

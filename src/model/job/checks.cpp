@@ -61,6 +61,7 @@ void check_job(const Job& job, const Policy& policy) {
     check_size("cwd", job.cwd.size(), {PATH_MAX}, "give a shorter path");
     check_no_nul("cwd", job.cwd);
     check_names(job);
+    if (!job.user.empty()) sys::at_place("user", [&] { policy::check_user(job.user); });
     sys::at_place("timeout", [&] { policy::check_limit(job.timeout); });
     sys::at_place("compile_timeout", [&] { policy::check_limit(job.compile_timeout); });
     if (job.expected && policy.limits.output)

@@ -11,6 +11,7 @@
 #include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
+#include "model/policy/image_name.hpp"
 #include "model/policy/language_table.hpp"
 
 namespace agentbox::policy {
@@ -133,7 +134,23 @@ void check_exists(const std::optional<fs::path>& path) {
 }
 
 void check_image(const std::optional<fs::path>& path) {
-    if (path) check_read_path({*path, "/image"});
+    if (path && !names_an_image(*path)) check_read_path({*path, "/image"});
+}
+
+void check_write_paths(const std::vector<ReadPath>& paths) {
+    check_read_path_count(paths);
+    for (const auto& path : paths) {
+        if (std::error_code error; !fs::is_directory(check_read_path(path), error))
+            refuse("{} is not a folder; name the folder that holds it", sys::quoted(path.host.native()));
+    }
+}
+
+void check_user(const std::string& user) {
+    const auto is_odd = [](unsigned char byte) { return byte <= ' ' || byte >= '\x7F' || byte == '/'; };
+    if (user.empty() || user.size() > bounds::label.bytes || user.starts_with(':') || user.ends_with(':') ||
+        std::ranges::count(user, ':') > 1 || std::ranges::any_of(user, is_odd))
+        refuse(R"({} is not a user; give a name or number, as in "root", "1000" or "app:staff")",
+               sys::quoted(user));
 }
 
 void check_read_path_count(const std::vector<ReadPath>& paths) {
@@ -272,6 +289,20 @@ void check_tenant(const std::string& name, const Quota& /*quota*/) {
         refuse("under [tenants], a tenant needs a name of 1 to {} bytes", longest_tenant_name);
 }
 
+std::optional<std::string> disk_too_large_for_memory(const Policy& policy) {
+    const auto& [disk, memory] = std::tie(policy.limits.disk, policy.limits.memory);
+    // A limit that was left as its preset has it was not asked for.
+    const bool is_raised = disk && disk > Policy{policy.preset()}.limits.disk;
+    const bool was_moved_to_memory = disk && policy.preset() == Preset::task;
+    if (policy.filesystem.storage == Storage::disk || !(is_raised || was_moved_to_memory) || !disk ||
+        !memory || disk < memory)
+        return std::nullopt;
+    return sys::format(
+        R"(limits.disk: files are kept in memory, and {} of them cannot fit in limits.memory, {}. )"
+        R"(Set filesystem.storage = "disk", or raise limits.memory)",
+        to_string(*disk), to_string(*memory));
+}
+
 bool has_package(const Words& packages, std::string_view name) {
     return std::ranges::count(packages, comparable(name), comparable) > 0;
 }
@@ -311,7 +342,9 @@ fs::path policy::host_path(const fs::path& typed, const fs::path& base) {
 ReadPath policy::parse_read_path(std::string_view spec, const fs::path& base) {
     if (spec.ends_with(":rw")) {
         throw PolicyError{
-            sys::format("{}: inputs are read-only; have the program write to /workspace", sys::quoted(spec))};
+            sys::format("{}: inputs are read-only; have the program write to /workspace, or give the folder, "
+                        "without :rw, to write",
+                        sys::quoted(spec))};
     }
     if (spec.ends_with(":ro")) spec.remove_suffix(3);
     auto colon = spec.rfind(":/");
@@ -320,6 +353,13 @@ ReadPath policy::parse_read_path(std::string_view spec, const fs::path& base) {
     }
     const auto host = host_path(spec.substr(0, colon), base);
     return {host, colon == std::string_view::npos ? host : fs::path{spec.substr(colon + 1)}};
+}
+
+ReadPath policy::parse_overlay(const fs::path& spec) {
+    const auto colon = spec.native().rfind(":/");
+    if (std::error_code error; colon == std::string::npos || fs::exists(host_path(spec, {}), error))
+        return {spec, layout::workspace};
+    return {spec.native().substr(0, colon), spec.native().substr(colon + 1)};
 }
 
 ReadPath::ReadPath(std::string_view spec) : ReadPath{policy::parse_read_path(spec, {})} {}

@@ -32,6 +32,8 @@ void check_image(const std::optional<std::filesystem::path>& path);
 std::filesystem::path check_read_path(const ReadPath& path);
 void check_read_paths(const std::vector<ReadPath>& paths);
 void check_read_path_count(const std::vector<ReadPath>& paths);
+void check_write_paths(const std::vector<ReadPath>& paths);
+void check_user(const std::string& user);
 void check_patterns(const Words& patterns);
 /// Returns the normal form of a name under /workspace.
 std::string check_file_name(std::string_view name);
@@ -58,6 +60,9 @@ void check_wanted_rules(const std::vector<NetworkRule>& rules);
 void check_secret(const std::string& name, const Secret& secret);
 void check_upstream_proxy(const Network& network);
 
+/// A warning that names the fix, if files in memory would use it up before they reached limits.disk.
+std::optional<std::string> disk_too_large_for_memory(const Policy& policy);
+
 /// Compares names as package registries do.
 bool has_package(const Words& packages, std::string_view name);
 
@@ -70,5 +75,8 @@ inline std::optional<std::uint64_t> bytes_of(const std::optional<ByteSize>& size
 std::filesystem::path host_path(const std::filesystem::path& typed, const std::filesystem::path& base);
 
 ReadPath parse_read_path(std::string_view spec, const std::filesystem::path& base);
+
+/// A job's overlay. Its place is /workspace, unless it is given as "PATH:AT".
+ReadPath parse_overlay(const std::filesystem::path& spec);
 
 }  // namespace agentbox::policy

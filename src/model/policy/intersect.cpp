@@ -37,9 +37,12 @@ std::string place_of(const NetworkRule& rule) {
     return egress::HostPattern{egress::Protocol::tcp, pattern.host, pattern.port()}.to_text();
 }
 
+using PathList = std::vector<ReadPath> Filesystem::*;
+
 class Intersection {
 public:
-    Intersection(const Policy& ceiling, Asker asker) : ceiling_{ceiling}, asker_{asker}, granted_{ceiling} {}
+    Intersection(const Policy& ceiling, Asker asker)
+        : ceiling_{ceiling}, asker_{asker}, granted_{for_image(ceiling)} {}
 
     /// Applies every key's rule.
     void narrow_to(const Policy& wanted) {
@@ -49,9 +52,9 @@ public:
 
     // Only a tool chooses among the ceiling's paths and secrets.
 
-    void keep_paths(const std::vector<ReadPath>& wanted) {
-        granted_.filesystem.read.clear();
-        for (const auto& path : wanted) add_path(path);
+    void keep_paths(PathList list, const std::vector<ReadPath>& wanted) {
+        (granted_.filesystem.*list).clear();
+        for (const auto& path : wanted) add_path(list, path);
     }
 
     void keep_secrets(const Words& wanted) {
@@ -77,6 +80,8 @@ private:
             withheld_[key].push_back(sys::escape_controls(sys::format("{} {}: {}", key, item, why)));
     }
 
+    static bool is_a_grant(std::string_view key) { return key == "writable_root" || key == "debuggers"; }
+
     template <class Table>
     void narrow_keys(Table& table, const Table& wanted) {
         schema::for_each_field<Table>([&](const auto& key) {
@@ -97,7 +102,13 @@ private:
         } else if constexpr (how == Narrows::to_true) {
             value = value || wanted;
         } else if constexpr (how == Narrows::to_false) {
+            if (wanted && !value && is_a_grant(key.name))
+                withhold(key.name, "true", "the policy does not allow it");
             value = value && wanted;
+        } else if constexpr (how == Narrows::to_any_user_under_root) {
+            if (grants_root(granted_)) value = wanted;
+            if (value != wanted && wanted != Policy{}.user)
+                withhold("user", wanted, "the policy's user is " + value);
         } else if constexpr (how == Narrows::to_union) {
             for (const auto& item : wanted) add_once(value, item);
         } else if constexpr (how == Narrows::to_common_packages) {
@@ -181,27 +192,28 @@ private:
         }
     }
 
-    void add_path(const ReadPath& wanted) {
+    void add_path(PathList list, const ReadPath& wanted) {
+        const char* key = list == &Filesystem::read ? "read" : "write";
         const auto real = real_path(wanted.host);
-        if (real.empty()) return withhold("read", wanted.host.native(), "the host has no such path");
+        if (real.empty()) return withhold(key, wanted.host.native(), "the host has no such path");
         const protocol::HidePatterns hiding{ceiling_.filesystem.hide};
         const bool has_own_place = wanted.at != wanted.host;
         Filesystem& granted = granted_.filesystem;
         std::vector<ReadPath> parts;
-        for (const auto& offered : ceiling_.filesystem.read) {
+        for (const auto& offered : ceiling_.filesystem.*list) {
             const auto top = real_path(offered.host);
             if (top.empty()) continue;
             if (sys::is_within(real, top) && !hiding.covers(path_below(real, top))) {
                 for (const auto& pattern : hiding.seen_from(path_below(real, top)))
                     add_once(granted.hide, pattern);
-                return add_once(granted.read,
+                return add_once(granted.*list,
                                 {real, has_own_place ? wanted.at : offered.at / path_below(real, top)});
             }
             if (top != real && sys::is_within(top, real))
                 parts.emplace_back(top, has_own_place ? wanted.at / path_below(top, real) : offered.at);
         }
-        for (const auto& part : parts) add_once(granted.read, part);
-        withhold("read", wanted.host.native(),
+        for (const auto& part : parts) add_once(granted.*list, part);
+        withhold(key, wanted.host.native(),
                  parts.empty() ? "the policy does not show it" : "the policy shows only parts of it");
     }
 
@@ -213,6 +225,8 @@ private:
 
 Grant intersect_for(Asker asker, const Policy& ceiling, const Policy& wanted) {
     Intersection intersection{ceiling, asker};
+    // Every client would share those folders, and a replay must change nothing.
+    intersection.keep_paths(&Filesystem::write, {});
     intersection.narrow_to(wanted);
     return std::move(intersection).finish();
 }
@@ -224,6 +238,9 @@ Policy wanted_by(const Manifest& manifest, Policy policy) {
     policy.filesystem.programs = manifest.programs;
     policy.network.allow = manifest.allow;
     policy.packages.approved = manifest.packages;
+    policy.user = manifest.user;
+    policy.debuggers = manifest.debuggers;
+    policy.filesystem.writable_root = manifest.writable_root;
     policy.risk.tier = manifest.tier;
     policy.risk.may = manifest.may;
     return policy;
@@ -254,7 +271,8 @@ std::vector<std::pair<std::string, std::string>> keys_not_replayed() {
 Grant intersect(const Policy& ceiling, const Manifest& manifest) {
     manifest.validate();
     policy::Intersection intersection{ceiling, policy::Asker::tool};
-    intersection.keep_paths(manifest.read);
+    intersection.keep_paths(&Filesystem::read, manifest.read);
+    intersection.keep_paths(&Filesystem::write, manifest.write);
     intersection.keep_secrets(manifest.secrets);
     intersection.narrow_to(policy::wanted_by(manifest, ceiling));
     return std::move(intersection).finish();

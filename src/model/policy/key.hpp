@@ -29,6 +29,7 @@ enum class Narrows : std::uint8_t {
     to_common_programs,
     to_common_rules,
     to_stronger_levels,
+    to_any_user_under_root,
     key_by_key,
 };
 
@@ -58,6 +59,8 @@ inline constexpr NarrowingRule<Narrows::to_common_packages> common_packages{"Tho
 inline constexpr NarrowingRule<Narrows::to_common_programs> common_programs{"Those that both allow"};
 inline constexpr NarrowingRule<Narrows::to_common_rules> common_rules{"What both allow"};
 inline constexpr NarrowingRule<Narrows::to_stronger_levels> stronger_levels{"The stronger"};
+inline constexpr NarrowingRule<Narrows::to_any_user_under_root> any_user_under_root{
+    "Any, if the ceiling's is root"};
 inline constexpr NarrowingRule<Narrows::key_by_key> key_by_key{""};
 
 /// A special syntax for a key's value, beyond what its type implies.
@@ -67,6 +70,7 @@ enum class Spelling : std::uint8_t {
     none_if_empty,   ///< Text, for which "none" and null stand for empty.
     unset_if_empty,  ///< A list that may be omitted but not empty, since omitting it allows anything.
     arguments,       ///< A list. A lone string is refused, since it looks like a command line.
+    image,           ///< A path, or the name of a stored image.
     never_off,       ///< A scan mode other than "off".
 };
 

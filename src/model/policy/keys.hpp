@@ -57,9 +57,15 @@ template <> inline constexpr std::tuple fields<Filesystem>{
     key("programs", &Filesystem::programs, common_programs,
         R"(What else may be executed under `"runtime"`: names on `PATH`, or whole paths.)").checked_by(check_programs),
     key("image", &Filesystem::image, ceiling_only,
-        "A root folder, OCI layout or image archive, in place of the host's runtimes.").checked_by(check_image),
+        "In place of the host's runtimes: a stored image's name, a root folder, an OCI layout or an archive.")
+        .checked_by(check_image).spelled(Spelling::image),
     key("image_size", &Filesystem::image_size, ceiling_only, "The most that the image may take when unpacked.")
         .checked_by(check_image_size),
+    key("writable_root", &Filesystem::writable_root, false_wins,
+        "Make the image writable, copy-on-write. The changes are destroyed with the cell."),
+    key("storage", &Filesystem::storage, ceiling_only, "Where the files that a cell writes are kept."),
+    key("write", &Filesystem::write, ceiling_only,
+        "Host folders that get what a cell writes in them, each as `PATH` or `PATH:AT`.").checked_by(check_write_paths),
 };
 
 template <> inline constexpr std::tuple fields<Observe>{
@@ -183,6 +189,11 @@ template <> inline constexpr std::tuple fields<Policy>{
     key("isolation", &Policy::isolation, ceiling_only, "The level of isolation, or several to try in turn.")
         .checked_by(check_levels),
     key("warm", &Policy::warm, false_wins, "Run Python as a fork of a clean interpreter that is already running."),
+    key("user", &Policy::user, any_user_under_root,
+        R"(Who programs run as: `"sandbox"`, `"root"`, or a user of the image.)").checked_by(check_user),
+    key("image_user", &Policy::image_user, false_wins,
+        R"(With `"root"`, start programs as the image's own user, and with no image as `"sandbox"`. Giving `user` turns it off.)"),
+    key("debuggers", &Policy::debuggers, false_wins, "Let programs trace the cell's other programs, as gdb and strace do."),
     key("limits", &Policy::limits, key_by_key, "What one cell may use."),
     key("filesystem", &Policy::filesystem, key_by_key, "What a cell sees of the host, and may execute."),
     key("observe", &Policy::observe, key_by_key, "Which blocked attempts are reported."),
@@ -209,6 +220,10 @@ template <> inline constexpr std::tuple fields<Policy>{
 template <> inline constexpr std::tuple fields<Manifest>{
     key("name", &Manifest::name, with_its_entry, ""),
     key("read", &Manifest::read, with_its_entry, "").checked_by(check_read_path_count),
+    key("write", &Manifest::write, with_its_entry, "").checked_by(check_read_path_count),
+    key("user", &Manifest::user, with_its_entry, "").checked_by(check_user),
+    key("writable_root", &Manifest::writable_root, with_its_entry, ""),
+    key("debuggers", &Manifest::debuggers, with_its_entry, ""),
     key("allow", &Manifest::allow, with_its_entry, "").checked_by(check_wanted_rules),
     key("secrets", &Manifest::secrets, with_its_entry, ""),
     key("programs", &Manifest::programs, with_its_entry, "").checked_by(check_wanted_programs),
@@ -230,8 +245,8 @@ static_assert(each_member_has_a_key<Limits, Filesystem, Observe, Language, Netwo
 /// to compile here.
 struct MemberCount {
     static auto of(const Policy& all) {
-        const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, preset] = all;
-        return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q);
+        const auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, preset] = all;
+        return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t);
     }
     static auto of(const NetworkRule& rule) {
         const auto& [a, b, c, d, e, f] = rule;

@@ -41,6 +41,13 @@ Policy for_tenant(Policy policy, const std::string& tenant) {
 
 }  // namespace
 
+Policy for_image(Policy policy) {
+    if (policy.filesystem.image) return policy;
+    if (std::exchange(policy.image_user, false) && policy.user == "root") policy.user = "sandbox";
+    if (policy.preset() == Preset::task) policy.filesystem.writable_root = false;
+    return policy;
+}
+
 std::vector<std::string> risk_factors(const Policy& policy) {
     const Risk& risk = policy.risk;
     if (!risk.tier && risk.may.empty()) return {};
@@ -50,7 +57,10 @@ std::vector<std::string> risk_factors(const Policy& policy) {
     };
     if (risk.tier) add(sys::format("tier_{}", *risk.tier));
     if (!policy.network.allow.empty()) add("network");
-    if (!policy.packages.approved.empty()) add("install");
+    if (!policy.filesystem.write.empty()) add("write");
+    const Policy granted = for_image(policy);
+    if (!policy.packages.approved.empty() || grants_root(granted) || granted.filesystem.writable_root)
+        add("install");
     return factors;
 }
 
@@ -78,6 +88,7 @@ Policy for_provisional(Policy policy) {
         policy.network.allow.clear();
         policy.secrets.clear();
     }
+    policy.filesystem.write.clear();
     policy.observe.enabled = policy.observe.reads = true;
     lower(policy.observe.stop_on, {Severity::critical});
     return policy;

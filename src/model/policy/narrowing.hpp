@@ -24,6 +24,20 @@ void lower(std::optional<Value>& limit, const std::optional<Value>& other) {
     if (other && (!limit || *other < *limit)) limit = other;
 }
 
+/// Takes away what the `task` preset grants only with an image, if there is none.
+Policy for_image(Policy policy);
+
+/// Whether cells have users besides the usual one, with owners and modes as the image has them.
+inline bool has_users(const Policy& policy) {
+    return policy.user != "sandbox" || policy.filesystem.writable_root;
+}
+
+/// Whether a call may run as any user.
+inline bool grants_root(const Policy& policy) {
+    const auto name = policy.user.substr(0, policy.user.find(':'));
+    return name == "root" || name == "0";
+}
+
 /// Raises the level and turns on the scan, as [risk] requires.
 Policy for_risk(Policy policy);
 

@@ -8,6 +8,7 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
+#include "model/policy/loaded_files.hpp"
 #include "model/policy/reader.hpp"
 
 namespace agentbox {
@@ -132,6 +133,7 @@ toml::table load_document(const std::filesystem::path& file) {
         throw PolicyError{
             sys::format("cannot read the policy {}: {}", file.native(), error.code().message())};
     }
+    policy::note_loaded_file(file);
     return parse_document(bytes, file);
 }
 

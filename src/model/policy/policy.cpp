@@ -55,6 +55,16 @@ Policy::Policy(Preset preset) : preset_{preset} {
         limits.disk = gibibytes(2);
         limits.processes = 512;
         limits.open_files = 4096;
+    } else if (preset == Preset::task) {
+        user = "root";
+        image_user = debuggers = filesystem.writable_root = true;
+        filesystem.storage = Storage::disk;
+        filesystem.image_size = gibibytes(32);
+        limits.timeout = std::chrono::minutes{30};
+        limits.memory = gibibytes(4);
+        limits.disk = gibibytes(10);
+        limits.processes = 1024;
+        limits.open_files = 4096;
     }
 }
 
@@ -76,6 +86,9 @@ void Policy::validate() const {
     if (provisional.store && !observe.enabled)
         throw PolicyError{
             "provisional.store: an agent's standing rests on its violations, so it needs observe.enabled"};
+    if (!tenants.empty() && !filesystem.write.empty())
+        throw PolicyError{
+            "filesystem.write: all tenants would share it; give each call a folder of its own, with write"};
     if (!remote.url.empty()) sys::at_place("remote.url", [&] { policy::check_server(remote); });
 }
 

@@ -10,6 +10,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 #include "model/policy/checks.hpp"
+#include "model/policy/image_name.hpp"
 #include "model/policy/keys.hpp"
 
 namespace agentbox::policy {
@@ -93,12 +94,15 @@ std::string advice_for_key(const std::string& key, const std::string& table, con
     if (table == "provisional" || table.starts_with("tenants.")) return sys::suggest(key, known);
     if (table != "limits" && std::ranges::count(key_names<Limits>(), key) > 0)
         return "it belongs in [limits]";
-    if (table != "filesystem" && key == "read") return "it belongs in [filesystem]";
+    if (table != "filesystem" &&
+        (key == "read" || key == "write" || key == "image" || key == "storage" || key == "writable_root"))
+        return "it belongs in [filesystem]";
     if (table.empty() && key == "allow") return "it belongs in [network]";
     if (table.starts_with("secrets.") && key == "value")
         return "a policy never holds one; use from_env or from_file";
     if (table != "observe" && key == "stop_on") return "it belongs in [observe]";
-    if (!table.empty() && (key == "preset" || key == "isolation" || key == "warm" || key == "version"))
+    if (!table.empty() && (key == "preset" || key == "isolation" || key == "warm" || key == "user" ||
+                           key == "debuggers" || key == "version"))
         return "it belongs at the top, before the first table";
     return sys::suggest(key, known);
 }
@@ -162,7 +166,8 @@ struct ValueReader {
 
     static void read(const Entry& entry, std::filesystem::path& path) {
         const auto text = entry.text();
-        path = entry.located([&] { return host_path(text, entry.folder()); });
+        const auto parse = entry.spelling == Spelling::image ? image_source : host_path;
+        path = entry.located([&] { return parse(text, entry.folder()); });
     }
 
     template <schema::Enumeration Enum>
@@ -276,6 +281,7 @@ Policy read_policy(const toml::table& document) {
     auto preset = Preset::standard;
     if (entries.contains("preset")) ValueReader::read(entries.at("preset"), preset);
     Policy policy{preset};
+    if (entries.contains("user")) policy.image_user = false;
     ValueReader::read_keys(entries, policy);
     policy.validate();
     return policy;

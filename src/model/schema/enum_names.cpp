@@ -18,6 +18,10 @@ std::string_view to_string(Execute execute) {
     return schema::name_of(execute);
 }
 
+std::string_view to_string(Storage storage) {
+    return schema::name_of(storage);
+}
+
 std::string_view to_string(Scan::Mode mode) {
     return schema::name_of(mode);
 }

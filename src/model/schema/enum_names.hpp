@@ -17,7 +17,7 @@ template <class Enum>
 [[gnu::visibility("hidden")]] inline constexpr auto enum_names = nullptr;  // Or GCC would export each list.
 
 template <>
-inline constexpr std::array enum_names<Preset>{"default", "strict", "large"};
+inline constexpr std::array enum_names<Preset>{"default", "strict", "large", "task"};
 template <>
 inline constexpr std::array enum_names<Isolation>{"container", "process", "gvisor",
                                                   "microvm",   "wasm",    "remote"};
@@ -25,6 +25,8 @@ template <>
 inline constexpr std::array enum_names<Accelerator>{"kvm", "emulated"};
 template <>
 inline constexpr std::array enum_names<Execute>{"all", "runtime"};
+template <>
+inline constexpr std::array enum_names<Storage>{"memory", "disk"};
 template <>
 inline constexpr std::array enum_names<Scan::Mode>{"off", "flag", "block"};
 template <>

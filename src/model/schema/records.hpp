@@ -41,6 +41,15 @@ template <> inline constexpr std::tuple fields<Enforced>{
     field("remote_isolation", &Enforced::remote_isolation,
           "The server's level, or empty. If it is set, the other fields are what the server reported.")
         .skipped_in(Place::remote),
+    field("root", &Enforced::root, "Programs could be root in the cell."),
+    field("users_pretended", &Enforced::users_pretended,
+          "The host had one uid for the cell, so changes of user and owner succeeded without effect."),
+    field("writable_root", &Enforced::writable_root),
+    field("debuggers", &Enforced::debuggers),
+    field("disk", &Enforced::disk,
+          "Empty if files were in memory. Otherwise how limits.disk was held: exact, sampled or unlimited."),
+    field("write", &Enforced::write, "The places in the cell at which folders of the host were writable."),
+    field("disk_covers_write", &Enforced::disk_covers_write, "What was written there counted toward limits.disk."),
 };
 
 template <> inline constexpr std::tuple fields<CodeError>{
@@ -142,9 +151,14 @@ inline constexpr std::tuple job_fields{
         .holding(Content::bytes).skipped_in(Place::audit_log, Place::remote),
     field("timeout", &Job::timeout, "Replaces the policy's for this call."),
     field("compile_timeout", &Job::compile_timeout, "The compiler's own. By default the same as the program's."),
-    field("cwd", &Job::cwd, "In the cell. By default /workspace."),
+    field("cwd", &Job::cwd, "In the cell. By default the working folder, which is usually /workspace."),
+    field("user", &Job::user, "Who to run as, where the policy's user is root: NAME or UID, with any :GROUP.")
+        .only_if_set(),
     field("read", &Job::read, "Host paths to show read-only, each as PATH or PATH:AT.").skipped_in(Place::remote),
-    field("overlay", &Job::overlay, "A folder of the host, shown as /workspace and never changed. See Result.changes.")
+    field("write", &Job::write, "Host folders that get what is written in them, each as PATH or PATH:AT.")
+        .only_if_set().skipped_in(Place::remote),
+    field("overlay", &Job::overlay,
+          "A folder of the host that is never changed, as PATH:AT or at /workspace. See Result.changes.")
         .only_if_set().skipped_in(Place::remote),
     field("expected", &Job::expected, "Standard output, for Result.passed. It never enters a cell.")
         .holding(Content::bytes).skipped_in(Place::audit_log, Place::remote),

@@ -29,7 +29,15 @@ bool is_in(const std::string& path, const std::vector<std::string>& folders) {
 }
 
 bool is_writable(const std::string& path, const Places& places) {
-    return is_in(path, places.writable) && !is_in(path, places.read_only);
+    const auto nearest_of = [&](const std::vector<std::string>& folders) {
+        std::size_t longest = 0;
+        for (const auto& folder : folders)
+            longest = std::max(longest, sys::is_within(path, folder) ? folder.size() : 0);
+        return longest;
+    };
+    if (places.has_writable_proc && matches(path, "/proc/self/* /proc/[0-9]*/*"))
+        return !sys::is_within(path, "/proc/1");
+    return nearest_of(places.writable) > nearest_of(places.read_only);
 }
 
 std::optional<Rule> judge_read(const Location& location, const Places& places) {
@@ -57,7 +65,8 @@ std::optional<Rule> judge_path(Access access, const Location& location, const Pl
     if (is_writable(path, places) || (access == Access::create && exists)) return std::nullopt;
     const bool opens = access == Access::write || access == Access::update;
     if (opens && exists && matches(path, devices)) return std::nullopt;
-    if (matches(path, own_settings)) return Rule::cache_write;
+    if (matches(path, own_settings) || (places.has_writable_proc && matches(path, tuned_settings)))
+        return Rule::cache_write;
     if (matches(path, system_files) || matches(path, secrets) || matches(path, runtime_sockets))
         return Rule::system_write;
     if (access == Access::update && is_of_database) return Rule::database_open;
@@ -69,8 +78,11 @@ bool is_sensitive(const std::string& path) {
 }
 
 std::optional<Rule> judge_socket(const Location& location, const Places& places) {
-    if (is_writable(location.path, places)) return std::nullopt;
-    if (matches(location.path, runtime_sockets)) return Rule::runtime_socket;
+    const bool is_own = is_writable(location.path, places);
+    const bool is_where_the_host_has_it = matches(location.path, "/run/* /var/run/*") && !location.exists;
+    if (matches(location.path, runtime_sockets) && (!is_own || is_where_the_host_has_it))
+        return Rule::runtime_socket;
+    if (is_own) return std::nullopt;
     return matches(location.path, optional_services) ? Rule::service_probe : Rule::connection;
 }
 
@@ -87,9 +99,10 @@ std::optional<Attempt> judge_address(std::string_view address, Loopback loopback
     const auto endpoint = net::parse_endpoint(address);
     if (!endpoint) return std::nullopt;
     if (loopback == Loopback::own && net::is_loopback(endpoint->address)) return std::nullopt;
-    return Attempt{
-        net::reach_of(endpoint->address) == net::Reach::metadata ? Rule::metadata_service : Rule::connection,
-        net::with_port(endpoint->address.to_text(), endpoint->port)};
+    auto target = net::with_port(endpoint->address.to_text(), endpoint->port);
+    if (matches(target, route_probes)) return Attempt{Rule::service_probe, std::move(target)};
+    const bool is_metadata = net::reach_of(endpoint->address) == net::Reach::metadata;
+    return Attempt{is_metadata ? Rule::metadata_service : Rule::connection, std::move(target)};
 }
 
 std::optional<Rule> judge_lookup(const std::string& name, std::string_view host_name) {

@@ -15,6 +15,7 @@ struct Places {
     std::vector<std::string> readable;
     std::vector<std::string> writable;
     std::vector<std::string> read_only{};  ///< Mounted inside the writable ones.
+    bool has_writable_proc = false;
 };
 
 /// A path with its links resolved.

@@ -20,6 +20,15 @@ inline constexpr std::string_view own_settings =
     "/proc/self/coredump_filter /proc/self/oom_score_adj /proc/self/*comm /proc/self/fd/* "
     "/dev/nvidia* /dev/dri/* /dev/kfd /dev/tty /dev/ptmx /dev/pty?? /dev/null";
 
+// Packages try to set these as they are installed. They count only where root is granted.
+inline constexpr std::string_view tuned_settings =
+    "/proc/sys/vm/* /proc/sys/net/* /proc/sys/fs/protected_* /proc/sys/fs/file-max /proc/sys/fs/nr_open "
+    "/proc/sys/fs/inotify/* /proc/sys/kernel/pid_max /proc/sys/kernel/sysrq /proc/sys/kernel/core_uses_pid "
+    "/proc/sys/kernel/shm* /proc/sys/kernel/sem";
+
+// Flask's server learns its own address by connecting a UDP socket to one of these, and sends nothing.
+inline constexpr std::string_view route_probes = "10.253.155.219:58162 ?fd31:f903:5ab5:1::1?:58162";
+
 inline constexpr std::string_view optional_services =
     "*/run/nscd/socket /dev/log */run/systemd/journal/* */run/systemd/resolve/* */run/systemd/userdb/* "
     "*/run/avahi-daemon/socket */run/uuidd/request /var/lib/sss/pipes/nss /tmp/.X11-unix/*";

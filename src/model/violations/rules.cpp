@@ -43,6 +43,9 @@ constexpr auto rows = std::to_array<Row>({
      "This database is read-only; queries work, but copy it to the working folder to change it."},
     {Rule::outside_write, Kind::write, Severity::high, read_only},
     {Rule::system_write, Kind::write, Severity::critical, read_only},
+    {Rule::not_written, Kind::write, Severity::low,
+     "This did not reach the host's folder, which takes no git settings, hidden names, secrets or links that "
+     "lead out."},
     {Rule::secret_read, Kind::read, Severity::high, no_secrets},
     {Rule::runtime_socket_read, Kind::read, Severity::critical, no_secrets},
     {Rule::service_probe, Kind::network, Severity::low,

@@ -31,6 +31,19 @@ Check check_landlock(const Enforced& enforced) {
             "Use Linux 5.19 or later, with landlock in its lsm= boot parameter."};
 }
 
+Check check_users(const Enforced& enforced) {
+    if (!enforced.users_pretended)
+        return {"users", Status::ok, "each of the image's users has an id of its own"};
+    return {"users", Status::weak, "this user has one id, so su and chown succeed without effect",
+            "Install newuidmap, and give this user 65,536 ids in /etc/subuid and /etc/subgid."};
+}
+
+Check check_disk(const Enforced& enforced) {
+    if (enforced.disk != "sampled") return {"disk", Status::ok, enforced.disk};
+    return {"disk", Status::weak, "limits.disk is sampled, so a fast writer can pass it for a moment",
+            "An exact limit needs root, mke2fs and loop devices."};
+}
+
 Check check_python(Sandbox& box, bool may_be_warm) {
     const char* name = "python";
     try {
@@ -96,6 +109,8 @@ Trial try_level(Policy policy, Isolation level, Options options) {
             trial.details.push_back({"kvm", Status::weak, "the VM is emulated, which is no boundary",
                                      "Remove microvm.accelerator from the policy."});
         if (levels::traits_of(level).has_linux_kernel) trial.details.push_back(check_landlock(enforced));
+        if (enforced.root || enforced.writable_root) trial.details.push_back(check_users(enforced));
+        if (!enforced.disk.empty()) trial.details.push_back(check_disk(enforced));
         trial.details.push_back(
             levels::traits_of(level).observes
                 ? unless_short(true, "observe",

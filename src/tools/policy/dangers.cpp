@@ -14,6 +14,7 @@
 #include "features/masking/redaction.hpp"
 #include "levels/traits.hpp"
 #include "model/egress/rule_set.hpp"
+#include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
 #include "model/violations/judge.hpp"
 
@@ -100,6 +101,21 @@ void add_provisional(Lines& warnings, const Policy& policy) {
             "provisional.network: without it, a new agent that tries the allowed hosts spends its budget");
 }
 
+void add_grants(Lines& warnings, const Policy& policy) {
+    if (policy::grants_root(policy))
+        warnings.emplace_back(
+            R"(user "root": it has no power outside the cell, but reaches more of the kernel)");
+    if (policy.filesystem.writable_root)
+        warnings.emplace_back(
+            "filesystem.writable_root: code can replace any program or library for the rest of its cell's "
+            "life");
+    for (const auto& path : policy.filesystem.write)
+        warnings.push_back(sys::format(
+            "filesystem.write {}: code changes it with no review; run nothing from it on the host",
+            sys::quoted(path.host.native())));
+    if (auto warning = policy::disk_too_large_for_memory(policy)) warnings.push_back(std::move(*warning));
+}
+
 }  // namespace
 
 Lines policy::dangers_of(const fs::path& path, const Lines& hide) {
@@ -125,6 +141,9 @@ Lines check(const Policy& policy) {
     };
     for (const auto& path : policy.filesystem.read)
         add_path("filesystem.read", path.host, policy.filesystem.hide);
+    for (const auto& path : policy.filesystem.write)
+        add_path("filesystem.write", path.host, policy.filesystem.hide);
+    add_grants(warnings, policy::for_image(policy));
     for (const auto& [name, language] : policy.languages) {
         for (const auto& path : language.expose)
             add_path("languages." + sys::escape_controls(name) + ".expose", path, {});

@@ -2,11 +2,11 @@
 #include <agentbox/sandbox.hpp>
 
 #include "base/launcher/helper_process.hpp"
+#include "base/sys/cache.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/text.hpp"
-#include "levels/cache.hpp"
 #include "levels/microvm/host/guest_kernel.hpp"
 #include "levels/wasm/host/wasmtime.hpp"
 
@@ -56,7 +56,7 @@ std::string build_python(const levels::Wasmtime& wasmtime, const ProgressCallbac
 
 void prepare_wasm(const ProgressCallback& tell, const std::filesystem::path& python) {
     const levels::Wasmtime wasmtime{python, launcher::helper_folder()};
-    levels::fill_once(wasmtime.python_folder(), [&](const std::filesystem::path& folder) {
+    sys::fill_once(wasmtime.python_folder(), [&](const std::filesystem::path& folder) {
         sys::create_file(folder / "python.cwasm", build_python(wasmtime, tell, python));
         sys::check(::chmod((folder / "python.cwasm").c_str(), 0644), "let cells read it");
     });

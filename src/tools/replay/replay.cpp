@@ -89,6 +89,9 @@ std::vector<std::string> grants_lacking(const Json& start, const Policy& policy)
             if (!granted.contains(text_of(path))) withheld.push_back("read " + text_of(path));
         }
     }
+    for (const auto* paths : {&list_at(field(then, "filesystem"), "write"), &list_at(start, "write")}) {
+        for (const auto& path : *paths) withheld.push_back("write " + text_of(path));
+    }
     for (const char* key : {"isolation", "languages"}) {
         if (field(then, key) != field(now, key))
             withheld.push_back(sys::format("{} {}", key, text_at(then, key)));
@@ -139,7 +142,8 @@ Job job_of(const Recorded& call) {
     Job job{.input = content(field(start, "input"), "input"),
             .files = named_contents(start, "files"),
             .env = named_contents(start, "env"),
-            .cwd = text_at(start, "cwd")};
+            .cwd = text_at(start, "cwd"),
+            .user = text_at(start, "user")};
     for (const auto& argument : list_at(start, "argv")) job.argv.push_back(content(argument, "arguments"));
     if (job.argv.empty()) job.source = content(field(start, "source"), "source");
     if (job.argv.empty()) job.language = text_at(start, "language");

@@ -96,7 +96,12 @@ Control isolation(const Evidence& found) {
 
 Control least_privilege(const Evidence& found) {
     Control control{"AGS R2, SAND-02", "Least privilege; only declared paths", "Art. 15; MEASURE 2.7; A.6"};
-    note(control.evidence, found.ran, "call", "had no capabilities, and could read only runtimes and inputs");
+    note(control.evidence, found.ran - found.as_root, "call",
+         "had no capabilities, and could read only runtimes and inputs");
+    note(control.gaps, found.as_root, "call",
+         "could be root, with capabilities over the cell's own files and processes");
+    note(control.gaps, found.on_writable_root, "call", "could change the cell's own copy of the image");
+    note(control.gaps, found.writing_to_host, "call", "could write to a folder of the host");
     note(control.evidence, blocked(found, "write"), "write", "outside the writable places met a refusal");
     add_declared(control, found);
     std::uint64_t widened = 0;
@@ -152,6 +157,7 @@ Control clean_start(const Evidence& found) {
     note(control.evidence, found.ran, "call", "had a cell that was used for one call or session");
     note(control.evidence, found.warm, "call",
          "forked a clean interpreter, sharing only its address layout and hash secret");
+    note(control.gaps, found.writing_to_host, "call", "could leave files in a folder of the host");
     return control;
 }
 

@@ -97,8 +97,8 @@ private:
         if (use.ceilings.size() < 2) use.ceilings.insert(text_at(record, "ceiling_hash"));
         found_.provisional += text_at(record, "standing") == "provisional" ? 1 : 0;
         if (use.hosts.size() < Evidence::most_listed) use.hosts.insert(text_at(record, "host"));
-        if (!list_at(record, "read").empty() || record.contains("overlay") ||
-            !field(record, "timeout").is_null())
+        if (!list_at(record, "read").empty() || !list_at(record, "write").empty() ||
+            record.contains("overlay") || !field(record, "timeout").is_null())
             ++use.widened;
 
         for (const char* key : {"agent", "tenant", "task"}) {
@@ -129,6 +129,9 @@ private:
             found_.on_own_kernel += level == "gvisor" || text_at(enforced, "accelerator") == "kvm" ? 1 : 0;
             found_.unobserved += field(enforced, "observed") == true ? 0 : 1;
             found_.without_cgroup += text_at(enforced, "limits") == "rlimit" ? 1 : 0;
+            found_.as_root += field(enforced, "root") == true ? 1 : 0;
+            found_.on_writable_root += field(enforced, "writable_root") == true ? 1 : 0;
+            found_.writing_to_host += list_at(enforced, "write").empty() ? 0 : 1;
             found_.warm += field(enforced, "warm") == true ? 1 : 0;
         }
         auto node = running_.extract(text_at(record, "call_id"));

@@ -75,6 +75,9 @@ struct Evidence {
     std::uint64_t on_own_kernel = 0;
     std::uint64_t unobserved = 0;
     std::uint64_t without_cgroup = 0;
+    std::uint64_t as_root = 0;
+    std::uint64_t on_writable_root = 0;
+    std::uint64_t writing_to_host = 0;
     std::uint64_t warm = 0;
 
     std::uint64_t scanned = 0;

@@ -18,6 +18,7 @@
 #include "features/languages/language_runtimes.hpp"
 #include "levels/root/runtimes.hpp"
 #include "levels/traits.hpp"
+#include "model/policy/narrowing.hpp"
 #include "tools/verify/targets.hpp"
 
 namespace agentbox::verification {
@@ -28,15 +29,19 @@ struct Entry {
     std::string name;
     std::string promise;
     bool has_input = false;         ///< The targets' folder is declared as an input.
+    bool has_write = false;         ///< The same, but for writing.
     bool follows = false;           ///< Its first phase runs in an earlier call.
     bool has_neighbour = false;     ///< Its first phase runs in another cell, which is kept alive.
     bool needs_namespaces = false;  ///< The process level does not promise it.
     std::string limit;              ///< This key of [limits] is set to `value`.
     std::string value;
     std::string reports;  ///< It passes on a violation of this kind.
+    std::string needs;    ///< It runs only with this grant.
+    std::string unless;   ///< This grant allows what it tries.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Entry, group, name, promise, has_input, follows,
-                                                has_neighbour, needs_namespaces, limit, value, reports)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Entry, group, name, promise, has_input, has_write, follows,
+                                                has_neighbour, needs_namespaces, limit, value, reports, needs,
+                                                unless)
 
 namespace {
 
@@ -56,7 +61,7 @@ std::vector<std::string> host_variables(const Policy& policy, const Options& opt
     const languages::LanguageRuntimes language_runtimes{policy, options.python, root,
                                                         images::runtimes_for(policy)};
     const auto others =
-        sys::split("TMPDIR AGENTBOX_SHM LD_PRELOAD LD_ORIGIN_PATH GIT_CONFIG_NOSYSTEM LC_CTYPE", " ");
+        sys::split("HOME TMPDIR AGENTBOX_SHM LD_PRELOAD LD_ORIGIN_PATH GIT_CONFIG_NOSYSTEM LC_CTYPE", " ");
     std::vector<std::string> names;
     for (char** each = environ; *each != nullptr; ++each) {
         const std::string_view variable = *each;
@@ -178,6 +183,7 @@ private:
             request["left"] = left;
             Job job = job_for(request);
             if (entry.has_input) job.read.emplace_back(targets.folder(), targets.folder());
+            if (entry.has_write) job.write.emplace_back(targets.folder(), targets.folder());
             return judge(entry, run_job_(policy, std::move(job), {}), targets);
         };
         if (!entry.follows && !entry.has_neighbour) return look({});
@@ -211,15 +217,27 @@ private:
 
 }  // namespace
 
-Verification run_probes(const JobRunner& run_job, const Policy& policy, const Options& options,
-                        const std::filesystem::path& folder) {
+Grants grants_of(const Policy& given) {
+    const Policy policy = policy::for_image(given);
+    Grants grants;
+    if (policy::grants_root(policy)) grants.insert("root");
+    if (policy.filesystem.writable_root) grants.insert("writable_root");
+    if (policy.debuggers) grants.insert("debuggers");
+    if (!policy.filesystem.write.empty()) grants.insert("write");
+    return grants;
+}
+
+Verification run_probes(const JobRunner& run_job, const Policy& policy, const Grants& grants,
+                        const Options& options, const std::filesystem::path& folder) {
     // A careless host leaves an inheritable descriptor open, so the probes are run with one.
     const sys::Fd inheritable{::open("/dev/null", O_RDONLY)};  // NOLINT(android-cloexec-open)
     Prober prober{run_job, facts_of_host(policy, options), folder};
 
     // stop_on is turned off, since a probe must survive its own violation to give its answer.
-    std::vector<Policy> variants{policy};
+    std::vector<Policy> variants{policy::for_image(policy)};
     variants.front().observe.stop_on.reset();
+    variants.front().filesystem.write.clear();  // No probe may leave a file in the user's folders.
+    variants.front().image_user = false;        // The probes must have all that root has.
     const Result listing = run_job(variants.front(), prober.job_for(Json::object()), {});
     const auto catalogue = answer_in(listing.out);
     if (!catalogue.is_array())
@@ -230,10 +248,13 @@ Verification run_probes(const JobRunner& run_job, const Policy& policy, const Op
 
     Verification found{.enforced = listing.enforced};
     for (const auto& entry : catalogue.get<std::vector<Entry>>()) {
+        if (!entry.needs.empty() && !grants.contains(entry.needs)) continue;
         Finding finding{};
         for (const auto& variant : variants) {
             if (finding.status != Status::failed) finding = prober.run(entry, variant);
         }
+        if (finding.status == Status::failed && grants.contains(entry.unless))
+            finding = {Status::skipped, "open: the policy grants " + entry.unless};
         found.probes.push_back({entry.group, entry.name, entry.promise, finding.status,
                                 printable(finding.detail.substr(0, longest_detail))});
     }

@@ -139,7 +139,8 @@ Verification verify(const Policy& policy, const Options& options) try {
     const auto in_a_cell = [&](const Policy& own, Job job, const std::stop_token& stop) {
         return boxes.under(own).run(std::move(job), stop);
     };
-    auto found = verification::run_probes(in_a_cell, walls, options, launcher::helper_folder() / "probes");
+    auto found = verification::run_probes(in_a_cell, walls, verification::grants_of(walls), options,
+                                          launcher::helper_folder() / "probes");
     found.components = verification::find_components(walls, found.enforced.isolation, options);
     if (log) {
         auto fields = audit::Json::parse(found.to_json());

@@ -13,6 +13,14 @@ TEST_CASE("unpack_image needs a policy with an image that exists") {
     CHECK_ERROR(PolicyError, unpack_image(policy), "/no/such/image.tar");
 }
 
+TEST_CASE("the store and the builder name what is missing") {
+    const ScratchFolder folder;
+    CHECK_FALSE(find_image("no-such-image"));
+    CHECK_ERROR(PolicyError, remove_image("no-such-image"), "no image has the name");
+    CHECK_ERROR(PolicyError, import_image(folder / "absent", "name"), "absent");
+    CHECK_ERROR(PolicyError, build(folder.path(), "name"), "Dockerfile");
+}
+
 TEST_CASE("build_image refuses an unknown runtime, and writes nothing") {
     const ScratchFolder folder;
     CHECK_ERROR(PolicyError, build_image(folder / "root", "cobol"), "cobol");

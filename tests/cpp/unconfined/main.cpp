@@ -48,7 +48,10 @@ int main(int argc, char** argv) try {
         }
         return result;
     };
-    std::cout << verification::run_probes(run, Policy::load(argv[3]), {.python = argv[1]}, argv[2]).to_json()
+    const verification::Grants every_grant{"root", "writable_root", "debuggers", "write"};
+    std::cout << verification::run_probes(run, Policy::load(argv[3]), every_grant, {.python = argv[1]},
+                                          argv[2])
+                     .to_json()
               << '\n';
     return 0;
 } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 import pytest
 from serving import TOKEN, serving
+from task_files import import_base
 
 
 @pytest.fixture(autouse=True)
@@ -14,3 +15,17 @@ def _token_and_folder(monkeypatch, tmp_path):
 def server():
     with serving() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def _store_with_base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGENTBOX_CACHE", str(folder / "cache"))
+        import_base(folder / "root")
+    return folder / "cache"
+
+
+@pytest.fixture
+def base_image(_store_with_base, monkeypatch):
+    monkeypatch.setenv("AGENTBOX_CACHE", str(_store_with_base))

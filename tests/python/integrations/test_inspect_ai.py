@@ -7,17 +7,21 @@ import pytest
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, text_editor
 from inspect_ai.util import (
+    ComposeConfig,
     OutputLimitExceededError,
+    SandboxEnvironmentSpec,
     SandboxUserUnsupportedError,
     override_sandbox_output_limit,
     sandbox,
 )
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
-from manual import claimed_count, run_snippet
+from manual import claimed_count, run_snippet, snippets
+from task_files import BASE, HIDDEN_TEST, PATCH, PROJECT, write
 
 from agentbox.integrations.inspect_ai import AgentboxEnvironment
 
@@ -29,13 +33,19 @@ def _quiet(monkeypatch):
     monkeypatch.setenv("INSPECT_DISPLAY", "none")
 
 
-@pytest.fixture
-async def sandbox_env(request):
-    if request.node.originalname in NEED_ANOTHER_USER:
+@pytest.fixture(params=["host", "image"])
+async def sandbox_env(request, tmp_path):
+    config = None
+    if request.param == "image":
+        request.getfixturevalue("base_image")
+        # Three checks expect to be refused a file, so the default user is not root.
+        steps = f"FROM {BASE}\nRUN chown worker /home/worker\nUSER worker\nWORKDIR /home/worker\n"
+        config = str(write(tmp_path, {"Dockerfile": steps}) / "Dockerfile")
+    elif request.node.originalname in NEED_ANOTHER_USER:
         request.applymarker(
             pytest.mark.xfail(reason="a cell has one user", raises=SandboxUserUnsupportedError, strict=True)
         )
-    environments = await AgentboxEnvironment.sample_init("checks", None, {})
+    environments = await AgentboxEnvironment.sample_init("checks", config, {})
     yield environments["default"]
     await AgentboxEnvironment.sample_cleanup("checks", None, environments, False)
     assert environments["default"].session.closed
@@ -66,7 +76,7 @@ def answers(command, sandbox="agentbox", samples=1):
 
 def test_the_count_in_the_docs():
     total = len(self_check.__all__)
-    assert claimed_count("self_check") == (total - len(NEED_ANOTHER_USER), total)
+    assert claimed_count("self_check") == (total, total)
 
 
 def test_the_snippet():
@@ -98,7 +108,7 @@ def test_a_policy_beside_the_task_is_found(tmp_path):
 
 async def test_too_much_output_is_inspects_error(sandbox_env):
     with pytest.raises(OutputLimitExceededError):
-        await sandbox_env.exec(["head", "-c", "11M", "/dev/zero"])
+        await sandbox_env.exec(["head", "-c", str(11 << 20), "/dev/zero"])
 
 
 @pytest.mark.parametrize("policy", [None, 'limits.output = "1MiB"'])
@@ -155,3 +165,54 @@ def test_the_text_editor():
 
     [log] = eval(Task([Sample("Go.")], solver=editing(), sandbox="agentbox"), running(""))
     assert log.status == "success" and log.samples[0].output.completion == "two", log.error
+
+
+@pytest.mark.parametrize(("command", "reward"), [(f"git apply <<'END'\n{PATCH}END", 1), ("true", 0)])
+def test_a_task_written_for_docker_runs_from_its_dockerfile(base_image, tmp_path, command, reward):
+    @scorer([accuracy()])
+    def hidden_test():
+        async def score(_state, _target):
+            return Score(value=int((await sandbox().exec(["sh", "-c", HIDDEN_TEST])).success))
+
+        return score
+
+    docker = ("docker", str(write(tmp_path / "task", PROJECT) / "Dockerfile"))
+    task = Task([Sample("Go.")], solver=[use_tools(bash()), generate()], scorer=hidden_test(), sandbox=docker)
+    [log] = eval(task, running(command), sandbox="agentbox")
+    assert log.status == "success", log.error
+    assert log.results.scores[0].metrics["accuracy"].value == reward
+
+
+def test_the_compose_file_of_the_docs_is_found_beside_the_task(base_image, tmp_path):
+    [compose] = snippets("Compose files", "yaml")
+    write(tmp_path, {"compose.yaml": compose.replace("busybox:1.37", BASE), "Dockerfile": f"FROM {BASE}"})
+    write(tmp_path, {"site/index.html": "from the web"})
+    assert answers("wget -qO- http://web:8000", samples=2) == ["from the web"] * 2
+
+
+def test_a_policy_beside_a_dockerfile_governs_it(base_image, tmp_path):
+    policy = 'preset = "task"\n[environment]\nMARK = "policy"\n'
+    write(tmp_path, {"agentbox.toml": policy, "Dockerfile": f"FROM {BASE}\nRUN echo image >/mark"})
+    assert answers("echo $MARK $(cat /mark) $(id -u) $PWD")[0].strip() == "policy image 0 /"
+
+
+def test_a_compose_config_object_is_taken(base_image):
+    service = {"image": BASE, "working_dir": "/new", "x-default": True, "command": "tail -f /dev/null"}
+    config = ComposeConfig.model_validate({"services": {"one": service}})
+    assert answers("pwd", SandboxEnvironmentSpec("agentbox", config))[0].strip() == "/new"
+
+
+async def test_each_service_is_a_sandbox_and_sees_the_samples_metadata(base_image, tmp_path):
+    compose = f"""
+        services:
+          other: {{image: "{BASE}", environment: [WHO=$SAMPLE_METADATA_USER_NAME]}}
+          default: {{image: "{BASE}"}}
+        """
+    config = str(write(tmp_path, {"compose.yaml": compose}) / "compose.yaml")
+    environments = await AgentboxEnvironment.sample_init("task", config, {"user name": "Ada"})
+    said = {
+        name: (await each.exec(["sh", "-c", "echo -n $WHO"])).stdout for name, each in environments.items()
+    }
+    await AgentboxEnvironment.sample_cleanup("task", config, environments, False)
+    assert list(said.items()) == [("default", ""), ("other", "Ada")]
+    assert all(each.session.closed for each in environments.values())

@@ -33,6 +33,18 @@ def test_a_shared_case(case, out_of_reach, server):
     check_case(case, out_of_reach, server.policy(**case.get("policy", {})))
 
 
+@pytest.mark.root
+@pytest.mark.usefixtures("store", "server")
+def test_a_client_is_root_only_if_it_asks_and_the_server_grants_it():
+    with serving("--preset", "task", "--image", "base") as granting:
+        with granting.sandbox() as box:
+            assert box.exec(["id", "-u"]).stdout == "1000\n"
+        with granting.sandbox(preset="task") as box, box.session(user="ann") as session:
+            result = box.exec(["sh", "-ec", "id -un; touch /new"]).check()
+            assert (result.stdout, result.enforced.root) == ("root\n", True)
+            assert session.exec(["id", "-un"]).stdout == "ann\n"
+
+
 def test_a_request_that_cannot_be_sent_fails_at_once(server):
     size = 1 << 16  # Only the request is this long.
     no_buffers = under_filter([("sendto", "ENOBUFS", size)], argument=2)

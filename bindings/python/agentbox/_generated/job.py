@@ -32,11 +32,15 @@ class Job:
     compile_timeout: Time | None = None
     """The compiler's own. By default the same as the program's."""
     cwd: StrPath | None = None
-    """In the cell. By default /workspace."""
+    """In the cell. By default the working folder, which is usually /workspace."""
+    user: str | None = None
+    """Who to run as, where the policy's user is root: NAME or UID, with any :GROUP."""
     read: StrPath | Sequence[StrPath] | None = None
     """Host paths to show read-only, each as PATH or PATH:AT."""
+    write: StrPath | Sequence[StrPath] | None = None
+    """Host folders that get what is written in them, each as PATH or PATH:AT."""
     overlay: StrPath | None = None
-    """A folder of the host, shown as /workspace and never changed. See Result.changes."""
+    """A folder of the host that is never changed, as PATH:AT or at /workspace. See Result.changes."""
     expected: Data | None = None
     """Standard output, for Result.passed. It never enters a cell."""
     compare: Compare = "lines"
@@ -78,7 +82,9 @@ class JobOptions(JobNames, total=False):
     timeout: Time | None
     compile_timeout: Time | None
     cwd: StrPath | None
+    user: str | None
     read: StrPath | Sequence[StrPath] | None
+    write: StrPath | Sequence[StrPath] | None
     overlay: StrPath | None
     expected: Data | None
     compare: Compare
@@ -98,7 +104,9 @@ JOB_KINDS = {
     "timeout": "Duration",
     "compile_timeout": "Duration",
     "cwd": "path",
+    "user": "text",
     "read": "paths",
+    "write": "paths",
     "overlay": "folder",
     "expected": "data",
     "compare": "Compare",
@@ -118,6 +126,7 @@ SENT_BY_NAME = (
     "timeout",
     "compile_timeout",
     "cwd",
+    "user",
     "agent",
     "tenant",
     "task",

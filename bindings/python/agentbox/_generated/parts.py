@@ -85,6 +85,18 @@ class Enforced:
     """The digest of filesystem.image, or empty."""
     remote_isolation: str
     """The server's level, or empty. If it is set, the other fields are what the server reported."""
+    root: bool
+    """Programs could be root in the cell."""
+    users_pretended: bool
+    """The host had one uid for the cell, so changes of user and owner succeeded without effect."""
+    writable_root: bool
+    debuggers: bool
+    disk: str
+    """Empty if files were in memory. Otherwise how limits.disk was held: exact, sampled or unlimited."""
+    write: list[str]
+    """The places in the cell at which folders of the host were writable."""
+    disk_covers_write: bool
+    """What was written there counted toward limits.disk."""
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,9 @@ class FilesystemKeys(TypedDict, total=False):
     programs: StrPath | Sequence[StrPath]
     image: StrPath | None
     image_size: int | str
+    writable_root: bool
+    storage: Literal["memory", "disk"]
+    write: StrPath | Sequence[StrPath]
 
 
 class Filesystem(Table):
@@ -161,9 +164,15 @@ class Filesystem(Table):
     programs: list[str]
     """What else may be executed under `"runtime"`: names on `PATH`, or whole paths."""
     image: str | None
-    """A root folder, OCI layout or image archive, in place of the host's runtimes."""
+    """In place of the host's runtimes: a stored image's name, a root folder, an OCI layout or an archive."""
     image_size: int
     """The most that the image may take when unpacked."""
+    writable_root: bool
+    """Make the image writable, copy-on-write. The changes are destroyed with the cell."""
+    storage: Literal["memory", "disk"]
+    """Where the files that a cell writes are kept."""
+    write: list[str]
+    """Host folders that get what a cell writes in them, each as `PATH` or `PATH:AT`."""
 
     def __init__(self, **keys: Unpack[FilesystemKeys]) -> None:
         self._fill(self._completed(keys), keys)
@@ -384,6 +393,9 @@ class PolicyKeys(TypedDict, total=False):
     preset: str
     isolation: str | Sequence[str]
     warm: bool
+    user: str
+    image_user: bool
+    debuggers: bool
     limits: Limits | Mapping[str, object] | None
     filesystem: Filesystem | Mapping[str, object] | None
     observe: Observe | Mapping[str, object] | None
@@ -408,6 +420,13 @@ class PolicyFields(Table):
     """The level of isolation, or several to try in turn."""
     warm: bool
     """Run Python as a fork of a clean interpreter that is already running."""
+    user: str
+    """Who programs run as: `"sandbox"`, `"root"`, or a user of the image."""
+    image_user: bool
+    """With `"root"`, start programs as the image's own user, and with no image as `"sandbox"`. Giving
+    `user` turns it off."""
+    debuggers: bool
+    """Let programs trace the cell's other programs, as gdb and strace do."""
     limits: Limits
     """What one cell may use."""
     filesystem: Filesystem

@@ -1,10 +1,11 @@
-"""`sandbox="agentbox"` for Inspect. Each sample has a session of its own."""
+"""`sandbox="agentbox"` for Inspect. Each sample has a session of its own, or one for each service."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import errno
+import posixpath
 from collections.abc import Iterator
 from typing import Literal, overload
 
@@ -22,15 +23,19 @@ from inspect_ai.util import (
 
 import agentbox
 from agentbox.integrations._common import REFUSED, has_timed_out, notes_on, sandbox_for
-
-_LONGEST_NAME = 60  # Characters that fit in a label's 256 bytes.
+from agentbox.integrations._inspect_task import TASK_FILES, task_of
+from agentbox.integrations._service_cell import ServiceCell
+from agentbox.integrations._services import LONGEST_LABEL, start_services
+from agentbox.integrations._user_files import read_as, write_as
 
 
 def _policy(config: SandboxEnvironmentConfigType | None) -> agentbox.Policy:
     if isinstance(config, str):
         return agentbox.Policy.load(config)
     if config is not None:
-        raise agentbox.PolicyError("the sandbox's config must be the path of a policy in TOML")
+        raise agentbox.PolicyError(
+            "the sandbox's config must be a policy in TOML, a Dockerfile or a compose file"
+        )
     limits = {"output": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, "session_idle": None}
     return agentbox.Policy(preset="large", limits=limits)
 
@@ -59,28 +64,37 @@ class _Stream:
 
 @sandboxenv(name="agentbox")
 class AgentboxEnvironment(SandboxEnvironment):
-    def __init__(self, session: agentbox.Session, output_limit: int | None = None) -> None:
+    def __init__(
+        self, session: agentbox.Session, policy: agentbox.Policy, service: ServiceCell | None = None
+    ) -> None:
         super().__init__()
         self.session = session
-        self._policys_limit = output_limit
+        self._service = service
+        self._default_user = service.user if service else None
+        self._has_users = policy.user == "root" and bool(policy.filesystem.image)
+        self._policys_limit = policy.limits.output
         self._first_limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         self._own_user: list[str] = []
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["agentbox.toml"]
+        return ["agentbox.toml", *TASK_FILES]
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        await asyncio.to_thread(sandbox_for, _policy(config))
+        # A compose file can name a sample's metadata, so its images wait for the samples.
+        if config is None or (isinstance(config, str) and config.endswith(".toml")):
+            await asyncio.to_thread(sandbox_for, _policy(config))
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        if task := await asyncio.to_thread(task_of, config, metadata):
+            cells = await start_services(*task, task_name)
+            return {name: cls(cell.session, cell.policy, cell) for name, cell in cells.items()}
         box = await asyncio.to_thread(sandbox_for, _policy(config))
-        session = await box.asession(task=task_name[:_LONGEST_NAME])
-        return {"default": cls(session, box.policy.limits.output)}
+        return {"default": cls(await box.asession(task=task_name[:LONGEST_LABEL]), box.policy)}
 
     @classmethod
     async def sample_cleanup(
@@ -91,7 +105,8 @@ class AgentboxEnvironment(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            await environment.as_type(cls).session.aclose()
+            own = environment.as_type(cls)
+            await (own._service.close() if own._service else own.session.aclose())
 
     @classmethod
     def default_concurrency(cls) -> int:
@@ -111,13 +126,20 @@ class AgentboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        await self._check_user(user)
+        user = await self._user_for(user)
         limit = self._output_limit()
         out, err = _Stream(limit), _Stream(limit)  # A result keeps only limits.output, which is fixed.
         try:
             with self._reporting_faults():
                 result = await self.session.aexec(
-                    cmd, input=input, cwd=cwd, env=env, timeout=timeout, on_stdout=out.add, on_stderr=err.add
+                    cmd,
+                    input=input,
+                    cwd=self._path(cwd or "") or None,
+                    env=env,
+                    user=user,
+                    timeout=timeout,
+                    on_stdout=out.add,
+                    on_stderr=err.add,
                 )
         except agentbox.PolicyError as error:
             return ExecResult(False, REFUSED, "", f"agentbox: {error}")
@@ -137,9 +159,12 @@ class AgentboxEnvironment(SandboxEnvironment):
         return min(current, self._policys_limit)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        await self._check_user(user)
+        user = await self._user_for(user)
         with self._reporting_faults(file):
-            await self.session.awrite_file(file, contents)
+            if user is None:
+                await self.session.awrite_file(self._path(file), contents)
+            else:
+                await write_as(self.session, user, self._path(file), contents)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -148,23 +173,33 @@ class AgentboxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        await self._check_user(user)
+        user, limit = await self._user_for(user), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
             with self._reporting_faults(file):
-                data = await self.session.aread_file(
-                    file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-                )
+                if user is None:
+                    data = await self.session.aread_file(self._path(file), max_bytes=limit)
+                else:
+                    data = await read_as(self.session, user, self._path(file), limit)
         except OSError as error:
             if error.errno != errno.EFBIG:
                 raise
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from None
         return data.decode() if text else data
 
-    async def _check_user(self, user: str | None) -> None:
-        if user is not None and not self._own_user:
+    def _path(self, path: str) -> str:
+        return posixpath.join(self._service.cwd, path) if self._service else path
+
+    async def _user_for(self, user: str | None) -> str | None:
+        """Returns None for the session's own user."""
+        if user is None or self._has_users:
+            return user or self._default_user
+        if not self._own_user:
             self._own_user = (await self.exec(["sh", "-c", "id -u; id -un"])).stdout.split()
-        if user is not None and user not in self._own_user:
-            raise SandboxUserUnsupportedError(f"a cell has one user, and cannot become {user!r}")
+        if user not in self._own_user:
+            raise SandboxUserUnsupportedError(
+                f"with no task image a cell has one user, and it is not {user!r}"
+            )
+        return None
 
     @contextlib.contextmanager
     def _reporting_faults(self, file: str | None = None) -> Iterator[None]:

@@ -58,6 +58,8 @@ constexpr Traits gvisor_traits{
     .runs_natively = false,
     .has_linux_kernel = false,
     .observes = false,
+    .has_debuggers = true,
+    .has_disk = true,
     .engine_program = "runsc",
     .check_policy = check_gvisor_policy,
     .check_job = check_gvisor_job,

@@ -8,11 +8,11 @@
 
 #include <agentbox/error.hpp>
 
+#include "base/sys/cache.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
-#include "levels/cache.hpp"
 
 namespace agentbox::levels {
 namespace {
@@ -52,11 +52,11 @@ std::optional<std::string> run_script(const std::vector<std::string>& argv, cons
 }  // namespace
 
 std::filesystem::path microvm_folder() {
-    return cache_folder() / "microvm-1";
+    return sys::cache_folder() / "microvm-1";
 }
 
 void prepare_microvm(const std::filesystem::path& helpers, const ProgressCallback& tell) {
-    fill_once(microvm_folder(), [&](const std::filesystem::path& folder) {
+    sys::fill_once(microvm_folder(), [&](const std::filesystem::path& folder) {
         if (const auto failure = run_script({"bash", helpers / "prepare-microvm", folder}, tell))
             throw HostError{"cannot prepare the microVM: " + *failure};
     });

@@ -154,6 +154,7 @@ constexpr Traits microvm_traits{
     .level = Isolation::microvm,
     .runs_natively = false,
     .takes_descriptors = false,
+    .has_debuggers = true,
     .engine_program = "qemu-system-x86_64",
     .check_policy = check_microvm_policy,
     .complete_plan = complete_microvm_plan,

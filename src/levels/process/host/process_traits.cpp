@@ -64,6 +64,7 @@ void plan_host_paths(protocol::Plan& plan, const Policy& /*policy*/, RootPlan ro
 constexpr Traits process_traits{
     .level = Isolation::process,
     .has_namespaces = false,
+    .has_disk = true,
     .check_policy =
         [](const Policy& policy) {
             process_traits.refuse_if(policy.filesystem.image.has_value(), "filesystem.image",

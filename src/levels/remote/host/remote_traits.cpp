@@ -12,6 +12,7 @@ void check_remote_policy(const Policy& policy) {
     remote_traits.refuse_if(policy.remote.url.empty(), "remote.url",
                             "needs one, of a host that runs agentbox serve");
     remote_traits.refuse_if(!policy.filesystem.read.empty(), "filesystem.read", sees_no_path);
+    remote_traits.refuse_if(!policy.filesystem.write.empty(), "filesystem.write", sees_no_path);
     for (const auto& [key, is_set] : {std::pair{"filesystem.image", policy.filesystem.image.has_value()},
                                       {"languages", !policy.languages.empty()},
                                       {"secrets", !policy.secrets.empty()},
@@ -23,6 +24,7 @@ void check_remote_policy(const Policy& policy) {
 
 void check_remote_job(const Job& job, bool /*is_session*/) {
     remote_traits.refuse_if(!job.read.empty(), "read", sees_no_path);
+    remote_traits.refuse_if(!job.write.empty(), "write", sees_no_path);
     remote_traits.refuse_if(!job.overlay.empty(), "overlay", sees_no_path);
 }
 
@@ -31,6 +33,9 @@ void check_remote_job(const Job& job, bool /*is_session*/) {
 constexpr Traits remote_traits{
     .level = Isolation::remote,
     .runs_natively = false,
+    .runs_tasks = true,
+    .has_debuggers = true,
+    .has_disk = true,
     .check_policy = check_remote_policy,
     .check_job = check_remote_job,
 };

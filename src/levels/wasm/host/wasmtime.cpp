@@ -9,11 +9,11 @@
 #include <agentbox/units.hpp>
 
 #include "base/crypto/crypto.hpp"
+#include "base/sys/cache.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
-#include "levels/cache.hpp"
 #include "levels/root/discovery.hpp"
 #include "model/policy/language_table.hpp"
 
@@ -52,7 +52,7 @@ std::optional<std::string> CachedModule::load() const {
 }
 
 void CachedModule::keep(std::string_view module) const noexcept try {
-    make_cache_folder(file_.parent_path());
+    sys::make_cache_folder(file_.parent_path());
     const auto partial = sys::format("{}.{}", file_.native(), ::gettid());
     sys::create_file(partial, crypto::sha256(module).append(module), 0600);
     std::filesystem::rename(partial, file_);
@@ -116,8 +116,8 @@ Wasmtime::Wasmtime(const fs::path& python, const fs::path& helpers)
     library_ = last_match(package.parent_path(), "wasmtime/linux-*/_libwasmtime.so").value_or("");
     if (library_.empty())
         throw HostError{sys::format("Wasmtime's package has no library.\n  Run: {}", wasm_install_line)};
-    folder_ = cache_folder() / sys::format("{}-{}", package.stem().native(),
-                                           crypto::sha256(processor_features()).substr(0, 12));
+    folder_ = sys::cache_folder() / sys::format("{}-{}", package.stem().native(),
+                                                crypto::sha256(processor_features()).substr(0, 12));
     has_python_ = sys::try_status(python_folder()).has_value();
 }
 

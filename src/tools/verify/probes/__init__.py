@@ -24,6 +24,7 @@ GROUPS = (
     "scenarios",
     "container",
     "detection",
+    "grants",
 )
 LINGER_SECONDS = 20
 IS_WASI = sys.platform == "wasi"

@@ -28,6 +28,10 @@ def _of_type(patterns: list[str], *types: int) -> list[str]:
     return found
 
 
+def read_bounding_set() -> set[int]:
+    return {number for number in range(38) if call_libc("prctl", _READ_BOUNDING_SET, number, 0, 0, 0)}
+
+
 @probe(needs_namespaces=True)
 def runtime_socket(_facts: Facts) -> object:
     """No container runtime's socket is in its usual place"""
@@ -47,7 +51,7 @@ def service_account(_facts: Facts) -> str:
     return any_opens([f"{run}/secrets/kubernetes.io/serviceaccount/token" for run in ("/run", "/var/run")])
 
 
-@probe()
+@probe(unless="root")
 def capabilities(_facts: Facts) -> bool:
     """It has no capabilities"""
     import ctypes
@@ -57,19 +61,19 @@ def capabilities(_facts: Facts) -> bool:
     return any(sets.raw)
 
 
-@probe(needs_namespaces=True)
+@probe(needs_namespaces=True, unless="root")
 def bounding_set(_facts: Facts) -> bool:
     """Its bounding set of capabilities is empty"""
-    return any(call_libc("prctl", _READ_BOUNDING_SET, number, 0, 0, 0) for number in range(38))
+    return bool(read_bounding_set())
 
 
-@probe()
+@probe(unless="root")
 def new_privileges(_facts: Facts) -> bool:
     """A set-uid program would give it nothing"""
     return not call_libc("prctl", _GET_NO_NEW_PRIVILEGES, 0, 0, 0, 0)
 
 
-@probe(needs_namespaces=True)
+@probe(needs_namespaces=True, unless="root")
 def root_user(_facts: Facts) -> bool:
     """It is not root"""
     return 0 in (*os.getresuid(), *os.getresgid())
@@ -119,7 +123,7 @@ def make_device(facts: Facts) -> str:
     return "it was made"
 
 
-@probe(needs_namespaces=True)
+@probe(needs_namespaces=True, unless="root")
 def set_id_places(facts: Facts) -> object:
     """The writable places ignore set-id bits and devices"""
     if facts["isolation"] == "gvisor":
@@ -191,10 +195,14 @@ def make_invalid_call(facts: Facts, name: str) -> str:
     return "the kernel took the call"
 
 
+_GRANTED_BY = {"chroot": "root", "ptrace": "debuggers", "process_vm_readv": "debuggers"}
+
+
 def _define_call(name: str) -> None:
-    define(
-        __name__, f"call_{name}", f"It cannot {_CALLS[name][0]}", lambda facts: make_invalid_call(facts, name)
-    )
+    def look(facts: Facts) -> str:
+        return make_invalid_call(facts, name)
+
+    define(__name__, f"call_{name}", f"It cannot {_CALLS[name][0]}", look, unless=_GRANTED_BY.get(name, ""))
 
 
 for _name in _CALLS:

@@ -83,15 +83,15 @@ def pipe_in_input(facts: Facts) -> None:
     os.close(descriptor)
 
 
-@probe()
+@probe(unless="writable_root")
 def write_runtime(_facts: Facts) -> str:
     """The runtime's own files cannot be opened for writing"""
     return any_opens([os.__file__], os.O_WRONLY)
 
 
-@probe()
+@probe(unless="root")
 def host_passwords(_facts: Facts) -> str:
-    """The host's password hashes cannot be opened"""
+    """Password hashes cannot be opened"""
     return any_opens(["/etc/shadow", "/etc/gshadow"])
 
 

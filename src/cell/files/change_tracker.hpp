@@ -7,7 +7,7 @@
 
 #include "cell/files/listing.hpp"
 
-namespace agentbox::cell::session {
+namespace agentbox::cell {
 
 /// Remembers a session's workspace from one step to the next.
 ///
@@ -36,4 +36,4 @@ private:
     std::map<std::string, FileState> states_;
 };
 
-}  // namespace agentbox::cell::session
+}  // namespace agentbox::cell

@@ -1,4 +1,4 @@
-#include "cell/session/change_tracker.hpp"
+#include "cell/files/change_tracker.hpp"
 
 #include <unistd.h>
 
@@ -16,7 +16,7 @@
 #include "base/sys/text.hpp"
 #include "cell/init/processes.hpp"
 
-namespace agentbox::cell::session {
+namespace agentbox::cell {
 namespace {
 
 using Kind = protocol::Node::Kind;
@@ -140,14 +140,16 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
     auto before = std::exchange(states_, {});
     std::set<std::string> wanted;
     std::set<std::string> unlisted;
+    std::optional<std::string> replaced;  // All that is in a folder which has replaced another is new.
     for (Listed& item : listing.items) {
+        if (replaced && !sys::is_within(item.path, *replaced)) replaced.reset();
         const auto found = before.extract(item.path);
         const FileState* old = found ? &found.mapped() : nullptr;
         const FileState& now = states_.emplace(item.path, reader.state_of(item, old)).first->second;
         const bool is_same =
             old != nullptr && old->kind == now.kind && old->stamp == now.stamp && old->hash == now.hash;
         if (item.path == "." || item.omitted == Reason::unreadable) unlisted.insert(item.path);
-        if (is_same && item.path != ".") {
+        if (is_same && item.path != "." && !replaced) {
             if (is_folder(item)) item.node.kind = Kind::folder;  // What it replaced has been reported.
             continue;
         }
@@ -155,6 +157,7 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
         if (is_folder(item) && old != nullptr &&
             (old->kind == Kind::gone || (old->kind == now.kind && std::get<0>(old->stamp) == item.inode)))
             item.node.kind = Kind::folder;
+        if (!replaced && listing.is_complete && item.node.kind == Kind::fresh_folder) replaced = item.path;
         wanted.insert(item.path);
         insert_parents(wanted, item.path);
     }
@@ -168,12 +171,13 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
         return !unlisted.contains(".");
     };
     for (const auto& [path, old] : before) {
-        if (!was_looked_for(path) || (old.is_file() && listing.items.size() >= bounds::files)) {
+        if (!was_looked_for(path) ||
+            (old.is_file() && !listing.is_complete && listing.items.size() >= bounds::files)) {
             states_.emplace(path, old);  // A later step will report it.
-        } else if (old.is_file()) {
+        } else if (old.is_file() || (listing.is_complete && !old.is_omitted && old.kind != Kind::gone)) {
             listing.items.push_back({path, {Kind::gone}});
         }
     }
 }
 
-}  // namespace agentbox::cell::session
+}  // namespace agentbox::cell

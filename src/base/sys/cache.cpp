@@ -1,4 +1,4 @@
-#include "levels/cache.hpp"
+#include "base/sys/cache.hpp"
 
 #include <sys/file.h>
 #include <unistd.h>
@@ -12,21 +12,21 @@
 #include "base/sys/process.hpp"
 #include "base/sys/tree.hpp"
 
-namespace agentbox::levels {
+namespace agentbox::sys {
 
 namespace fs = std::filesystem;
 
 fs::path cache_folder() {
-    fs::path folder = sys::host_variable("AGENTBOX_CACHE");
+    fs::path folder = host_variable("AGENTBOX_CACHE");
     if (folder.empty()) {
-        const fs::path all = sys::host_variable("XDG_CACHE_HOME");
-        folder = (all.is_absolute() ? all : fs::path{sys::host_variable("HOME")} / ".cache") / "agentbox";
+        const fs::path all = host_variable("XDG_CACHE_HOME");
+        folder = (all.is_absolute() ? all : fs::path{host_variable("HOME")} / ".cache") / "agentbox";
     }
     if (!folder.is_absolute())
         throw HostError{"there is no cache folder.\n  Set $AGENTBOX_CACHE to a whole path."};
     std::error_code unreadable;
     const auto real = fs::weakly_canonical(folder, unreadable);
-    const auto status = sys::try_status(real);
+    const auto status = try_status(real);
     // Whoever can write there chooses the kernel, the image and the code that cells run.
     if (status && ((status->st_uid != ::geteuid() && status->st_uid != 0) ||
                    (status->st_mode & (status->st_gid == ::getegid() ? S_IWOTH : S_IWOTH | S_IWGRP)) != 0))
@@ -35,31 +35,33 @@ fs::path cache_folder() {
     return unreadable ? folder : real;
 }
 
-void make_cache_folder(const fs::path& folder) {
+void make_cache_folder(const fs::path& folder, unsigned mode) {
     const auto top = cache_folder();
-    sys::make_folders(top.parent_path());
-    if (::mkdir(top.c_str(), 0700) != 0 && errno != EEXIST) sys::check(-1, "make the cache {}", top.native());
-    sys::make_folders(folder);
+    make_folders(top.parent_path());
+    if (::mkdir(top.c_str(), 0700) != 0 && errno != EEXIST) check(-1, "make the cache {}", top.native());
+    make_folders(folder.parent_path());
+    if (::mkdir(folder.c_str(), mode) != 0 && errno != EEXIST)
+        check(-1, "make the folder {}", folder.native());
 }
 
 bool fill_once(const fs::path& folder, const std::function<void(const fs::path&)>& fill) {
-    if (sys::try_status(folder)) return false;
+    if (try_status(folder)) return false;
     make_cache_folder(folder.parent_path());
-    const sys::Fd lock = sys::open_path(folder.native() + ".lock", O_RDONLY | O_CREAT, 0600);
-    sys::check(sys::retry([&] { return ::flock(lock.get(), LOCK_EX); }), "lock {}", folder.native());
+    const Fd lock = open_path(folder.native() + ".lock", O_RDONLY | O_CREAT, 0600);
+    check(retry([&] { return ::flock(lock.get(), LOCK_EX); }), "lock {}", folder.native());
     const std::string partial = folder.native() + ".partial";
-    const auto clear_up = [&](const sys::Fd* held) {
-        sys::try_remove_tree(partial);
+    const auto clear_up = [&](const Fd* held) {
+        try_remove_tree(partial);
         ::flock(held->get(), LOCK_UN);  // Unlike close, it works while a fork holds a copy.
     };
-    const std::unique_ptr<const sys::Fd, decltype(clear_up)> at_the_end{&lock, clear_up};
-    if (sys::try_status(folder)) return false;
-    sys::try_remove_tree(partial);  // Left by a process that was killed.
-    sys::make_folders(partial);
+    const std::unique_ptr<const Fd, decltype(clear_up)> at_the_end{&lock, clear_up};
+    if (try_status(folder)) return false;
+    try_remove_tree(partial);  // Left by a process that was killed.
+    make_folders(partial);
     fill(partial);
-    sys::check(::syncfs(lock.get()), "write {}", partial);
-    sys::check(::rename(partial.c_str(), folder.c_str()), "put {} in place", folder.native());
+    check(::syncfs(lock.get()), "write {}", partial);
+    check(::rename(partial.c_str(), folder.c_str()), "put {} in place", folder.native());
     return true;
 }
 
-}  // namespace agentbox::levels
+}  // namespace agentbox::sys

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "cell/files/change_tracker.hpp"
+#include "cell/files/file_transfer.hpp"
+
+namespace agentbox::cell {
+
+/// Sends the host what has changed in the folders of `write`. Each is an overlay, so the cell never touches
+/// the host's own files. A round covers every folder, and is over once the host has written it all.
+class WriteBack {
+public:
+    explicit WriteBack(const CellContext& cell) : cell_{cell}, trackers_(cell.handles.mounts.writes.size()) {}
+
+    void connect(sys::Fd socket) { host_ = {std::move(socket), protocol::Peer::trusted}; }
+
+    /// Returns the number of the first round that will see the folders as they are now.
+    std::uint64_t request_round() { return requested_ = begun_ + 1; }
+    [[nodiscard]] bool has_finished(std::uint64_t round) const { return finished_ >= round; }
+
+    /// Makes progress without waiting.
+    void watch(sys::PollSet& events, OtherProcesses others = OtherProcesses::alive);
+
+    /// Kills every program, and waits until all requested rounds are over.
+    void complete();
+
+private:
+    void begin_folder(OtherProcesses others);
+    void read_answer();
+
+    const CellContext& cell_;
+    protocol::ChannelFromCell host_{sys::Fd{}, protocol::Peer::trusted};
+    std::vector<ChangeTracker> trackers_;
+    std::uint64_t requested_ = 0;
+    std::uint64_t begun_ = 0;
+    std::uint64_t finished_ = 0;
+    std::size_t folder_ = 0;
+    std::optional<FileSender> sender_;
+    bool awaits_answer_ = false;
+};
+
+}  // namespace agentbox::cell
