@@ -79,6 +79,20 @@ def test_root_cannot_mount_or_configure_the_network():
     assert {target for _, target, _ in alarms(result)} == {"mount", "sethostname"}
 
 
+def test_root_makes_no_raw_socket_or_device(tmp_path):
+    script = "ping -c 1 127.0.0.1 >/dev/null && echo pinged; mknod null c 1 3 && echo made"
+    outside = subprocess.check_output(
+        ["unshare", "--net", "/bin/busybox", "sh", "-c", f"ip link set lo up; {script}"],
+        cwd=tmp_path,
+        text=True,
+    )
+    assert outside == "pinged\nmade\n"
+    with box_of("base") as box:
+        result = box.exec(["sh", "-c", script])
+    assert result.stdout == ""
+    assert [line.split(":")[0] for line in result.stderr.splitlines()] == ["ping", "mknod"]
+
+
 def test_a_setting_that_packages_tune_is_refused_without_an_alarm():
     opens = "true >>/proc/sys/vm/max_map_count || true >>/proc/sys/kernel/core_pattern || echo refused"
     with box_of("base") as box:
@@ -253,6 +267,28 @@ def test_linked_sessions_find_each_other_by_name():
         assert (outsider.ok, alarms(outsider)) == (False, [("network", f"{address}:8000", "high")])
         with pytest.raises(PolicyError, match="only once"):
             agentbox.link({"web": web, "db": db})
+
+
+def test_a_linked_session_cannot_reach_the_proxy_of_another(world):
+    fetch = "wget -qO- --header 'Host: api.test' http://{}/hello"
+    with (
+        box_of("base", network={"allow": ["http://api.test"]}) as online,
+        box_of("base") as offline,
+        online.session() as web,
+        offline.session() as client,
+    ):
+        agentbox.link({"web": web, "client": client})
+        assert sh(web, fetch.format("api.test")) == "hello"
+
+        # As in Docker, a port with no server refuses, although the proxy listens on it inside that cell.
+        for session, place in (client, "web"), (client, "web:443"), (client, "web:63100"), (web, "web"):
+            assert "Connection refused" in session.exec(["sh", "-c", fetch.format(place)]).stderr
+
+        web.write_file("hello", "own")
+        sh(web, "httpd")
+        assert sh(client, fetch.format("web")) == sh(web, fetch.format("web")) == "own"
+        assert sh(web, fetch.format("api.test")) == "hello"
+        assert web.close().violations == []
 
 
 def test_a_branch_has_the_changes_to_the_root():

@@ -33,7 +33,12 @@ sys::Fd try_bind_all_addresses(std::uint16_t port, Reuse reuse) {
 sys::Fd listen_on(std::uint16_t port) {
     // Connections inherit SO_REUSEADDR, so they do not keep a server from binding a released port.
     sys::Fd socket = try_bind_all_addresses(port, Reuse::yes);
-    sys::check(socket ? ::listen(socket.get(), SOMAXCONN) : -1, "listen on the cell's port {}", port);
+    sys::check(socket.get(), "bind the cell's port {}", port);
+    // A linked cell, whose packets come in on another device, must find no proxy here.
+    constexpr std::string_view loopback = "lo";
+    sys::check(::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, loopback.data(), loopback.size()),
+               "keep the cell's port {} to its loopback", port);
+    sys::check(::listen(socket.get(), SOMAXCONN), "listen on the cell's port {}", port);
     return socket;
 }
 

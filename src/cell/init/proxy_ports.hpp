@@ -12,7 +12,7 @@
 
 namespace agentbox::cell {
 
-/// The ports on which the cell's proxy listens, at every address.
+/// The ports on which the cell's proxy listens, at every address of the loopback.
 ///
 /// A program's own server may want one, as nginx wants 80. So where init sees bind and connect, each port has
 /// a spare. Init gives up the port, and from then on sends what is meant for the proxy to the spare.
