@@ -150,6 +150,14 @@ def test_a_step_has_only_the_policys_network(build, world):
     assert in_image("made", "cat /got") == "hello"
 
 
+def test_the_error_of_a_failed_step_ends_with_its_last_lines(build):
+    with pytest.raises(
+        RunError, match=r"(?s)Dockerfile:2: .* 127.*\n  1000\n  .*no-such: not found$"
+    ) as raised:
+        build("FROM base\nRUN exec 2>&1; seq 1000; no-such")
+    assert len(str(raised.value).splitlines()) < 50
+
+
 def test_the_command_shows_progress_and_prints_the_digest(tmp_path):
     (tmp_path / "other").write_text("FROM base\nARG A\nRUN echo is $A")
     ran = command("build", tmp_path, "-f", tmp_path / "other", "-t", "made", "--build-arg", "A=set")

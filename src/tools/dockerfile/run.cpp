@@ -153,8 +153,7 @@ void run_to_the_end(const BuildContext& build, Session& session, Job job) {
     const Result result = session.exec(std::move(job));
     output.flush(0);
     output.flush(1);
-    std::vector<std::string> lines;
-    if (!build.options.on_progress) lines = output.last();
+    std::vector<std::string> lines = output.last();  // Progress may go to a log that nobody reads.
     for (const auto& violation : result.violations) {
         if (violation.severity == Severity::low && violation.kind != Violation::Kind::limit) continue;
         const auto line = sys::format("  blocked: {} {}. {}", to_string(violation.kind), violation.target,
