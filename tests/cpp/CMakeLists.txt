@@ -26,7 +26,7 @@ agentbox_compile(agentbox_fuzz_targets)
 target_include_directories(agentbox_fuzz_targets PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(agentbox_fuzz_targets PRIVATE
     AGENTBOX_SAMPLE_LOG="${PROJECT_SOURCE_DIR}/tests/formats/audit-1.jsonl")
-target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_host agentbox_report)
+target_link_libraries(agentbox_fuzz_targets PUBLIC agentbox_leaks agentbox_http agentbox_dockerfile agentbox_report)
 
 # Every build compiles it, but only one with libFuzzer can link it.
 add_library(fuzzer_main OBJECT fuzz/main.cpp)

@@ -1,43 +1,19 @@
 // An audit log that has been altered, through each of its readers.
 
-#include <unistd.h>
-
-#include <fstream>
-
 #include <agentbox/audit.hpp>
 
 #include "base/sys/file.hpp"
 #include "fuzz/target.hpp"
+#include "scratch_folder.hpp"
 
 namespace agentbox::fuzz {
 namespace {
 
-class ScratchLog {
-public:
-    ScratchLog() { promise(::mkdtemp(folder_.data()) != nullptr, "there is no temporary folder"); }
-    ScratchLog(const ScratchLog&) = delete;
-    ScratchLog& operator=(const ScratchLog&) = delete;
-    ScratchLog(ScratchLog&&) = delete;
-    ScratchLog& operator=(ScratchLog&&) = delete;
-    ~ScratchLog() {
-        std::error_code ignored;
-        std::filesystem::remove_all(folder_, ignored);
-    }
-
-    [[nodiscard]] std::filesystem::path holding(std::string_view text) const {
-        auto path = std::filesystem::path{folder_} / "log";
-        std::filesystem::remove(path);
-        std::ofstream{path} << text;
-        return path;
-    }
-
-private:
-    std::string folder_ = std::filesystem::temp_directory_path() / "fuzz-XXXXXX";
-};
-
 void try_log(std::string_view input) {
-    static const ScratchLog scratch;
-    const auto log = scratch.holding(input);
+    static const ScratchFolder scratch;
+    const auto log = scratch / "log";
+    std::filesystem::remove(log);  // Truncating it would make ext4 write it to the disk.
+    scratch.write("log", input);
     const auto harmless = [](std::string_view text) {
         promise(text.find('\x1B') == std::string_view::npos, "an escape reaches the terminal");
     };

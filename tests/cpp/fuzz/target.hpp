@@ -19,9 +19,12 @@ Target traffic();
 Target policies();
 Target messages();
 Target logs();
+/// The first byte says how the rest is cut into pieces.
+Target file_trees();
+Target dockerfiles();
 
 inline std::vector<Target> targets() {
-    return {traffic(), policies(), messages(), logs()};
+    return {traffic(), policies(), messages(), logs(), file_trees(), dockerfiles()};
 }
 
 inline void promise(bool holds, const char* what) {

@@ -14,6 +14,7 @@
 #include "catch.hpp"
 #include "model/egress/rule_set.hpp"
 #include "model/policy/write.hpp"
+#include "scratch_folder.hpp"
 
 using namespace agentbox;
 using namespace agentbox::egress;
@@ -164,8 +165,8 @@ TEST_CASE("a tool's network is within the ceiling's and its manifest's") {
 }
 
 TEST_CASE("a tool's files are within the ceiling's and its manifest's") {
-    std::string top = fs::canonical(fs::temp_directory_path()) / "intersection-XXXXXX";
-    REQUIRE(::mkdtemp(top.data()) != nullptr);
+    const ScratchFolder scratch;
+    const std::string top = scratch.path();
     Words files;
     for (const auto& name : words("a/f a/b/f a/b/c/f a/b/c/k.key ab/f z/f")) {
         sys::make_folders(sys::parent_of(files.emplace_back(sys::join(top, name))));
@@ -192,7 +193,6 @@ TEST_CASE("a tool's files are within the ceiling's and its manifest's") {
         given += got.size();
     }
     CHECK(given > 2000);
-    fs::remove_all(top);
 }
 
 TEST_CASE("the rest of a tool's policy is within both too") {

@@ -5,53 +5,37 @@
 #include "base/sys/file.hpp"
 #include "base/trees/unpacker.hpp"
 #include "catch.hpp"
+#include "scratch_folder.hpp"
 
 using namespace agentbox;
 
 namespace {
 
-struct TreeFolders {
-    TreeFolders() {
-        std::string name = std::filesystem::temp_directory_path() / "agentbox-test-XXXXXX";
-        top = ::mkdtemp(name.data());
-        std::filesystem::create_directory(top / "outside");
-        sys::create_file(top / "outside/file", "kept");
-    }
-    TreeFolders(const TreeFolders&) = delete;
-    TreeFolders& operator=(const TreeFolders&) = delete;
-    TreeFolders(TreeFolders&&) = delete;
-    TreeFolders& operator=(TreeFolders&&) = delete;
-    ~TreeFolders() {
-        std::error_code ignored;
-        std::filesystem::remove_all(top, ignored);
-    }
-
-    void unpack(const std::vector<trees::Entry>& entries, trees::Unpacker::Destination destination) const {
-        std::filesystem::remove_all(top / "inside");
-        std::filesystem::create_directory(top / "inside");
-        const sys::Fd inside = sys::open_path(top / "inside", O_PATH);
-        trees::Unpacker unpacker{inside.get(), destination};
-        trees::Decoder decoder{unpacker};
-        trees::Encoder encoder{[&](std::string_view bytes) { decoder.accept(bytes); }};
-        for (const auto& entry : entries) encoder.add(entry);
-        encoder.finish();
-    }
-
-    std::filesystem::path top;
-};
+void unpack_anew(const std::filesystem::path& folder, const std::vector<trees::Entry>& entries,
+                 trees::Unpacker::Destination destination) {
+    std::filesystem::remove_all(folder);
+    std::filesystem::create_directory(folder);
+    const sys::Fd top = sys::open_path(folder, O_PATH);
+    trees::Unpacker unpacker{top.get(), destination};
+    trees::Decoder decoder{unpacker};
+    trees::Encoder encoder{[&](std::string_view bytes) { decoder.accept(bytes); }};
+    for (const auto& entry : entries) encoder.add(entry);
+    encoder.finish();
+}
 
 }  // namespace
 
 TEST_CASE("a tree that is unpacked on the host stays in its folder") {
     using Kind = trees::Entry::Kind;
     using Destination = trees::Unpacker::Destination;
-    const TreeFolders folders;
-    const std::string outside = folders.top / "outside";
+    const ScratchFolder scratch;
+    scratch.write("outside/file", "kept");
+    const auto inside = scratch / "inside";
+    const std::string outside = scratch / "outside";
     const trees::Entry link{.path = "link", .kind = Kind::link, .target = outside};
 
-    folders.unpack({{"a", Kind::file, 06755}}, Destination::host);
-    CHECK(std::filesystem::status(folders.top / "inside/a").permissions() ==
-          static_cast<std::filesystem::perms>(0755));
+    unpack_anew(inside, {{"a", Kind::file, 06755}}, Destination::host);
+    CHECK(std::filesystem::status(inside / "a").permissions() == static_cast<std::filesystem::perms>(0755));
 
     const std::vector<std::vector<trees::Entry>> attempts{
         {{"../outside/new", Kind::file, 0644}},
@@ -63,19 +47,19 @@ TEST_CASE("a tree that is unpacked on the host stays in its folder") {
     };
     for (const auto& entries : attempts) {
         INFO(entries.back().path);
-        CHECK_THROWS(folders.unpack(entries, Destination::host));
+        CHECK_THROWS(unpack_anew(inside, entries, Destination::host));
         CHECK(sys::list_folder(outside) == std::vector<std::string>{"file"});
         CHECK(std::filesystem::hard_link_count(outside + "/file") == 1);
     }
 
     // In a cell, where links are followed, the same entries do get there.
-    folders.unpack(attempts[2], Destination::cell);
+    unpack_anew(inside, attempts[2], Destination::cell);
     CHECK(std::filesystem::exists(outside + "/new"));
 }
 
 TEST_CASE("a tree's bytes must lie within their file") {
-    const TreeFolders folders;
-    const sys::Fd top = sys::open_path(folders.top, O_PATH);
+    const ScratchFolder scratch;
+    const sys::Fd top = sys::open_path(scratch.path(), O_PATH);
     trees::Unpacker unpacker{top.get(), trees::Unpacker::Destination::host};
     trees::Decoder decoder{unpacker};
     trees::Encoder encoder{[&](std::string_view bytes) { decoder.accept(bytes); }};
