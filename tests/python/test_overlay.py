@@ -170,6 +170,16 @@ def test_set_id_bits_are_dropped_and_git_is_not_armed(box, folder):
     assert (folder / ".git/config").read_text() == "x\n"
 
 
+def test_a_new_bare_repository_is_not_armed(box, folder):
+    changes = edit(
+        box,
+        folder,
+        "mkdir -p bare/hooks app/hooks; touch bare/HEAD bare/config bare/hooks/update app/config app/hooks/a",
+    )
+    assert sorted(changes.apply()) == ["bare/config", "bare/hooks/update"]
+    assert sorted(os.listdir(folder / "app")) == ["config", "hooks"]
+
+
 def test_an_apply_that_is_cut_short_loses_nothing(box, folder):
     changes = edit(box, folder, "rm d/b; echo new > a.txt; head -c 99999 /dev/zero > z")
     before = contents(folder)

@@ -1,6 +1,7 @@
 """filesystem.write: a folder of the host that gets what a cell writes in it."""
 
 import os
+import random
 import socket
 import subprocess
 
@@ -62,6 +63,28 @@ def test_each_step_of_a_session_arrives(writer, out):
         assert contents(out) == {"a": "2\n"}
 
 
+def random_commands(chance, count):
+    def path():
+        return "/".join(chance.choices("abc", k=chance.randint(1, 3)))
+
+    forms = ["mkdir -p {0}", "mkdir -p {0}; echo {2} >{0}/a", "echo {2} >>{0}", "rm -rf {0}", "mv -T {0} {1}"]
+    forms += ["rm -rf {0}; mkdir {0}", "rm -rf {0}; echo {2} >{0}", "rm -rf {0}; ln -s nowhere/{2} {0}"]
+    return "; ".join(chance.choice(forms).format(path(), path(), chance.random()) for _ in range(count))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_host_has_what_the_cell_sees_after_any_steps(writer, out, seed):
+    chance = random.Random(seed)
+    show = "find . | LC_ALL=C sort | while read p; do echo $p $(readlink $p || cat $p 2>&-); done"
+    subprocess.run(["sh", "-c", random_commands(chance, 60)], cwd=out, capture_output=True, check=False)
+    with writer.session() as session:
+        for _ in range(12):
+            script = f"cd /out; {random_commands(chance, chance.randint(1, 8))}"
+            result = session.exec(["sh", "-c", f"{script}; {show}"])
+            on_host = subprocess.check_output(["sh", "-c", show], cwd=out, text=True)
+            assert (on_host, result.files_omitted) == (result.stdout, {}), script
+
+
 def test_what_was_written_before_a_timeout_arrives(writer, out):
     assert writer.exec(["sh", "-c", "echo early >/out/a; sleep 60"], timeout=2).outcome == "timeout"
     assert contents(out) == {"a": "early\n"}
@@ -107,6 +130,83 @@ def test_gits_hooks_and_settings_do_not_change(writer, out):
     assert (contents(out / ".git"), contents(out / "new"), (out / "fine").exists()) == (before, {}, True)
     assert not os.path.lexists(out / "escape")
     assert {"/out/new/.git/hooks/post-checkout", "/out/escape"} <= set(result.files_omitted)
+
+
+def test_a_bare_repository_gets_no_hooks_or_settings(writer, out):
+    subprocess.run(["git", "init", "-q", "--bare", out / "old"], check=True)
+    before = contents(out / "old")
+    with writer.session() as session:
+        sh(
+            session,
+            "cd /out; mkdir -p late/hooks plain/hooks; touch late/config plain/config plain/hooks/a",
+        )
+        script = """cd /out; echo x >>old/config; mkdir -p new/hooks
+            touch old/hooks/update new/HEAD new/config new/hooks/update late/HEAD"""
+        result = session.exec(["sh", "-ec", script]).check()
+    left_out = ["old/config", "old/hooks/update", "new/config", "new/hooks/update", "late/HEAD"]
+    assert set(result.files_omitted) >= {f"/out/{name}" for name in left_out}
+    assert contents(out / "old") == before
+    arrived = [set(contents(out / name)) for name in ("new", "late", "plain")]
+    assert arrived == [{"HEAD"}, {"config"}, {"config", "hooks/a"}]
+
+
+@pytest.mark.parametrize("removal", ["rmdir /out/shared", "mv /out/shared /out/moved"])
+def test_removing_a_folder_keeps_what_others_have_put_in_it(writer, out, tmp_path, removal):
+    (tmp_path / "older").mkdir()
+    (tmp_path / "older/file").write_text("older")
+    with writer.session() as one, writer.session() as other:
+        sh(one, "mkdir /out/shared")
+        sh(other, "echo other >/out/shared/other")
+        (out / "shared/host").write_text("host")
+        (tmp_path / "older").rename(out / "shared/older")
+        result = one.exec(["sh", "-ec", removal]).check()
+    assert contents(out) == {"shared/other": "other\n", "shared/host": "host", "shared/older/file": "older"}
+    assert set(result.files_omitted) == {f"/out/shared/{name}" for name in ("other", "host", "older")}
+
+
+def test_a_folder_that_is_removed_or_replaced_goes_whole(writer, out):
+    for top in ("removed", "replaced", "now-a-file"):
+        (out / top / "deep").mkdir(parents=True)
+        (out / top / "deep/old").write_text("old")
+        (out / top / "link").symlink_to("/usr")
+        os.link(out / top / "deep/old", out / top / "twin")
+    with writer.session() as session:
+        sh(session, "cd /out; echo own | tee removed/deep/own replaced/deep/own; rm now-a-file/twin")
+        script = """cd /out; rm -r removed replaced now-a-file
+            mkdir -p replaced/deep replaced/twin; echo new | tee replaced/deep/old now-a-file"""
+        assert session.exec(["sh", "-ec", script]).check().files_omitted == {}
+    names = ["now-a-file", "replaced", "replaced/deep", "replaced/deep/old", "replaced/twin"]
+    assert sorted(str(path.relative_to(out)) for path in out.rglob("*")) == names
+    assert contents(out) == {"now-a-file": "new\n", "replaced/deep/old": "new\n"}
+
+
+@pytest.mark.parametrize("new", ["a", "z"])
+def test_a_file_that_is_moved_to_where_it_is_left_out_is_not_lost(writer, out, new):
+    (out / "m").mkdir()
+    (out / "m/python").symlink_to("/usr/bin/python3")
+    (out / "m/plain").write_text("moves")
+    (out / "m" / os.fsdecode(b"\xff")).write_text("not UTF-8")
+    (out / "notes").write_text("notes")
+    sh(writer, f"cd /out; mv m {new}; mv notes {new}.key")
+    assert (set(os.listdir(bytes(out / "m"))), os.listdir(out / new)) == ({b"python", b"\xff"}, ["plain"])
+    assert (out / "notes").read_text() == "notes"
+
+
+def test_a_file_of_over_half_the_disk_limit_can_be_renamed(writer, out):
+    with writer.session() as session:
+        sh(session, f"head -c {9 << 20} /dev/urandom >/out/z")
+        sh(session, "mv /out/z /out/a")
+    assert [(path.name, path.stat().st_size) for path in out.iterdir()] == [("a", 9 << 20)]
+
+
+def test_a_secret_is_left_out_of_contents_names_and_links(out, monkeypatch):
+    monkeypatch.setenv("TOKEN", secret := "made-up-0123456789")
+    script = "cd /out; s=$(cat /config/TOKEN); echo $s >file; ln -s $s link; mkdir $s; touch $s/a x$s fine"
+    policy = Policy(secrets={"TOKEN": {"from_env": "TOKEN", "file": True}})
+    with agentbox.Sandbox(policy, spare_cells=0) as box:
+        result = box.exec(["sh", "-ec", script], write=f"{out}:/out").check()
+    assert (os.listdir(out), len(result.files_omitted)) == (["fine"], 5)
+    assert secret not in repr((result.files_omitted, result.violations))
 
 
 def test_the_disk_limit_covers_it(writer, out):

@@ -38,6 +38,9 @@ public:
     void add_bytes(std::string_view bytes) override;
     void finish() override;
 
+    /// Completes the file that is being written, as the next entry would.
+    void end_file();
+
     /// Drops the file that is being written. On the host, the one that it was to replace stays.
     void discard_file();
 
@@ -52,7 +55,6 @@ private:
     void make(const std::optional<struct stat>& old);
     void mark_opaque(const std::string& name) const;
     void set_metadata(int fd) const;
-    void end_file();
 
     int top_;
     Destination destination_;

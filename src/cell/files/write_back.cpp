@@ -1,5 +1,7 @@
 #include "cell/files/write_back.hpp"
 
+#include <algorithm>
+
 #include <agentbox/error.hpp>
 
 #include "cell/init/program.hpp"
@@ -11,6 +13,9 @@ void WriteBack::begin_folder(OtherProcesses others) {
     auto listing = list_written(cell_, cell_.handles.mounts.writes.at(folder_), others);
     const bool is_the_only_round = begun_ == 1 && others == OtherProcesses::dead;
     if (!is_the_only_round) trackers_.at(folder_).keep_only_changes(listing);
+    // Removals make room under limits.disk for the files that were moved.
+    std::ranges::stable_partition(
+        listing.items, [](const Listed& item) { return item.node.kind == protocol::Node::Kind::gone; });
     const auto most_bytes = listing.most_bytes;
     sender_.emplace(host_, std::move(listing), most_bytes);
 }

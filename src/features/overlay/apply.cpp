@@ -25,16 +25,6 @@ namespace {
 using overlay::FileWriter;
 using overlay::HostFile;
 
-std::string why_left_alone(const Change& change, const ApplyOptions& options) {
-    if (protocol::HidePatterns{options.leave}.covers(change.path)) return left_on_request;
-    const bool makes_link = change.after && change.after->is_link;
-    if (!options.git_settings && overlay::would_git_obey(change.path, makes_link))
-        return overlay::obeyed_by_git;
-    return makes_link && overlay::may_lead_out(change.path, change.after->data.value_or("/"))
-               ? overlay::leads_out
-               : "";
-}
-
 /// Whether the host's file is still the one that the change was compared with.
 bool is_as_compared(const HostFile& host, const Change& change) {
     if (host.stamp() != change.stamp) return false;
@@ -72,6 +62,9 @@ public:
     std::map<std::string, std::string> run() {
         for (const auto& pattern : options_.leave)
             sys::at_place("leave", [&] { policy::check_patterns({pattern}); });
+        for (const auto& change : changes_.files) {
+            if (change.after) written_in_lower_case_.insert(sys::lowercase(change.path));
+        }
         for (const auto& change : changes_.files) classify(change);
         hold_back_what_may_have_moved();
         refuse_conflicts();
@@ -82,10 +75,21 @@ public:
     }
 
 private:
+    [[nodiscard]] std::string why_left_alone(const Change& change) const {
+        if (protocol::HidePatterns{options_.leave}.covers(change.path)) return left_on_request;
+        const bool makes_link = change.after && change.after->is_link;
+        if (!options_.git_settings &&
+            overlay::would_git_obey(top_.get(), change.path, makes_link, written_in_lower_case_))
+            return overlay::obeyed_by_git;
+        return makes_link && overlay::may_lead_out(change.path, change.after->data.value_or("/"))
+                   ? overlay::leads_out
+                   : "";
+    }
+
     void classify(const Change& change) {
         const HostFile host{top_.get(), policy::check_file_name(change.path)};
         if (change.after ? host.is(*change.after) : host.stamp().empty()) return;
-        if (auto reason = why_left_alone(change, options_); !reason.empty()) {
+        if (auto reason = why_left_alone(change); !reason.empty()) {
             left_alone_[change.path] = std::move(reason);
         } else {
             to_apply_.push_back(&change);
@@ -113,7 +117,7 @@ private:
         std::erase_if(to_apply_, [&](const Change* change) {
             if (change->after || !change->before) return false;
             const bool is_held = lacks_a_file || (!withheld.empty() && is_withheld(change->path));
-            if (is_held) left_alone_[change->path] = "it may have been moved to a name that is left out";
+            if (is_held) left_alone_[change->path] = overlay::may_have_moved;
             if (!is_held) deleted_.emplace(change->path, change);
             return is_held;
         });
@@ -258,6 +262,7 @@ private:
     const Changes& changes_;
     const ApplyOptions& options_;
     sys::Fd top_;
+    std::set<std::string> written_in_lower_case_;
     std::set<std::string> folders_added_;
     std::vector<const Change*> to_apply_;
     std::map<std::string, const Change*> deleted_;

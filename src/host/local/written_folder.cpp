@@ -19,6 +19,7 @@ namespace {
 
 constexpr std::uint64_t least_room_for_entry = 1024;
 constexpr std::size_t most_omissions = 1000;
+constexpr const char* holds_guarded_text = "it holds a secret, or matches a data-loss rule";
 
 }  // namespace
 
@@ -29,19 +30,32 @@ WrittenFolder::WrittenFolder(const protocol::Bind& folder, WriteRules& rules)
           sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder.from, O_PATH | O_DIRECTORY)
               .release(),
           "open {}", folder.from)},
-      rules_{rules} {}
+      rules_{rules},
+      removals_{top_.get(), rules.hiding, [this](const std::string& path) { return charged_.contains(path); },
+                [this](const std::string& path, const std::string& reason) { note_omission(path, reason); }} {
+}
 
 template <class Action>
 void WrittenFolder::or_omit(Action action) try {
     action();
 } catch (const std::system_error& error) {
-    omit(entry_.path, "the host could not write it: " + error.code().message());
+    omit_entry("the host could not write it: " + error.code().message());
 }
 
-void WrittenFolder::omit(const std::string& path, const std::string& reason) {
-    if (path == entry_.path && std::exchange(is_taken_, false)) unpacker_.discard_file();
+std::string WrittenFolder::masked(const std::string& text) const {
+    return rules_.make_masker ? rules_.make_masker()->pass(text, true) : text;
+}
+
+void WrittenFolder::omit_entry(const std::string& reason) {
+    if (std::exchange(is_taken_, false)) unpacker_.discard_file();
+    removals_.keep_like(entry_.size, entry_.modified);
+    note_omission(entry_.path, reason);
+}
+
+void WrittenFolder::note_omission(const std::string& path, const std::string& reason) {
     if (omitted_.size() < most_omissions) {
-        omitted_.try_emplace(sys::join(at_, sys::to_valid_utf8(path.substr(0, bounds::name))), reason);
+        omitted_.try_emplace(sys::join(at_, sys::to_valid_utf8(masked(path).substr(0, bounds::name))),
+                             reason);
     } else {
         omitted_[at_] = "more was left out than is listed";
     }
@@ -54,7 +68,9 @@ void WrittenFolder::accept(const protocol::FromCell& message) {
         if (is_taken_) or_omit([&] { add(data->bytes); });
         received_ += data->bytes.size();
     } else if (const auto* omitted = std::get_if<protocol::Omitted>(&message)) {
-        omit(omitted->name, omission_reason(omitted->reason));
+        const auto reason = omission_reason(omitted->reason);
+        omitted->name == entry_.path ? omit_entry(reason) : note_omission(omitted->name, reason);
+        removals_.keep_named(sys::name_of(omitted->name));
     } else if (const auto* file = std::get_if<protocol::GotFile>(&message)) {
         end_entry();
         or_omit([&] { begin(*file); });
@@ -78,28 +94,29 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
     if (kind != Kind::file) entry_.kind = is_folder ? EntryKind::folder : EntryKind::link;
     received_ = 0;
 
-    if (rules_.hiding.covers(file.name)) return omit(file.name, "filesystem.hide covers it");
+    if (rules_.hiding.covers(file.name)) return omit_entry("filesystem.hide covers it");
     // A folder is harmless, and what is in it is judged in turn.
-    if (!is_folder && kind != Kind::gone && overlay::would_git_obey(file.name, kind == Kind::link))
-        return omit(file.name, overlay::obeyed_by_git);
-    if (kind == Kind::gone) return remove(file.name, false);
-    if (kind == Kind::fresh_folder) remove(file.name, true);
+    if (!is_folder && kind != Kind::gone &&
+        overlay::would_git_obey(top_.get(), file.name, kind == Kind::link))
+        return omit_entry(overlay::obeyed_by_git);
+    if (kind == Kind::gone) return remove(file.name);
+    if (masked(file.name) != file.name) return omit_entry(holds_guarded_text);
+    if (kind == Kind::fresh_folder) remove(file.name);
 
     const auto needed = std::max(file.size, least_room_for_entry);
     std::uint64_t& charged = charged_[file.name];
     if (needed > rules_.room + charged && rules_.room != protocol::unlimited) {
         if (charged == 0) charged_.erase(file.name);
-        return omit(file.name, "too large");
+        return omit_entry("too large");
     }
     if (rules_.room != protocol::unlimited) rules_.room = rules_.room + charged - needed;
     charged = needed;
     is_taken_ = true;
     if (kind == Kind::link) return;  // Its target follows.
 
-    const sys::Fd old = sys::try_open_beneath(top_.get(), file.name, O_PATH | O_NOFOLLOW);
-    if (old && S_ISDIR(sys::status_of(old.get()).st_mode) != is_folder) remove_files(file.name, false);
+    make_way(file.name, is_folder);
     if (is_folder && sys::try_open_beneath(top_.get(), file.name, O_PATH | O_NOFOLLOW) &&
-        overlay::would_git_obey(file.name, false))
+        overlay::would_git_obey(top_.get(), file.name, false))
         return;
     unpacker_.add(entry_);
     if (!is_folder && rules_.make_masker) masker_ = rules_.make_masker();
@@ -119,8 +136,7 @@ void WrittenFolder::add(std::string_view bytes) {
 void WrittenFolder::check_for_guarded_text(std::string_view bytes, bool is_last) {
     if (!masker_) return;
     const auto checked = masker_->pass(bytes, is_last);
-    if (!unchecked_.append(bytes).starts_with(checked))
-        omit(entry_.path, "it holds a secret, or matches a data-loss rule");
+    if (!unchecked_.append(bytes).starts_with(checked)) omit_entry(holds_guarded_text);
     unchecked_.erase(0, checked.size());
 }
 
@@ -129,13 +145,13 @@ void WrittenFolder::end_entry() {
     if (is_taken_) check_for_guarded_text({}, true);
     masker_.reset();
     unchecked_.clear();
-    if (is_taken_ && entry_.kind == trees::Entry::Kind::link &&
-        overlay::may_lead_out(entry_.path, entry_.target))
-        omit(entry_.path, overlay::leads_out);
-    or_omit([this] {
-        if (is_taken_ && entry_.kind == trees::Entry::Kind::link) {
-            const sys::Fd old = sys::try_open_beneath(top_.get(), entry_.path, O_PATH | O_DIRECTORY);
-            if (old) remove_files(entry_.path, false);
+    const bool is_link = entry_.kind == trees::Entry::Kind::link;
+    if (is_taken_ && is_link && masked(entry_.target) != entry_.target) omit_entry(holds_guarded_text);
+    if (is_taken_ && is_link && overlay::may_lead_out(entry_.path, entry_.target))
+        omit_entry(overlay::leads_out);
+    or_omit([&] {
+        if (is_taken_ && is_link) {
+            make_way(entry_.path, false);
             unpacker_.add(entry_);
         }
         unpacker_.finish();
@@ -145,31 +161,18 @@ void WrittenFolder::end_entry() {
     received_ = 0;
 }
 
-void WrittenFolder::remove(const std::string& path, bool keeps_folder) {
-    remove_files(path, keeps_folder);
-    give_back_room(path);
-}
-
-/// What the cell could not see or change stays, and so do the folders around it.
-void WrittenFolder::remove_files(const std::string& path, bool keeps_folder) {
-    const sys::Fd parent =
-        sys::try_open_beneath(top_.get(), sys::parent_of(path), O_PATH | O_DIRECTORY, false);
-    const auto name = sys::name_of(path);
-    const auto status = parent ? sys::try_status(name, parent.get()) : std::nullopt;
-    if (!status || rules_.hiding.covers(path)) return;
-    if (!S_ISDIR(status->st_mode)) {
-        if (overlay::would_git_obey(path, false)) return omit(path, overlay::obeyed_by_git);
-        sys::check(::unlinkat(parent.get(), name.c_str(), 0), "remove {}", path);
-        return;
+/// A folder cannot take the place of a file, or a file that of a folder, until that is gone.
+void WrittenFolder::make_way(const std::string& path, bool is_for_folder) {
+    const sys::Fd old = sys::try_open_beneath(top_.get(), path, O_PATH | O_NOFOLLOW);
+    if (old && S_ISDIR(sys::status_of(old.get()).st_mode) != is_for_folder) {
+        removals_.add(path);
+        removals_.carry_out(path);
     }
-    const sys::Fd folder{sys::check(
-        sys::try_open_beneath(parent.get(), name, O_RDONLY | O_DIRECTORY, false).release(), "open {}", path)};
-    if ((status->st_mode & S_IWUSR) == 0) ::fchmod(folder.get(), (status->st_mode & 0777U) | S_IWUSR);
-    for (const auto& inner : sys::list_folder(folder.get())) remove_files(sys::join(path, inner), false);
-    if (!keeps_folder) ::unlinkat(parent.get(), name.c_str(), AT_REMOVEDIR);
+    removals_.cancel(path);
 }
 
-void WrittenFolder::give_back_room(const std::string& path) {
+void WrittenFolder::remove(const std::string& path) {
+    removals_.add(path);
     const auto give_back = [this](auto first, auto last) {
         for (auto each = first; each != last && rules_.room != protocol::unlimited; ++each)
             rules_.room += each->second;
@@ -181,6 +184,7 @@ void WrittenFolder::give_back_room(const std::string& path) {
 
 Omissions WrittenFolder::finish() {
     end_entry();
+    removals_.end_round();
     return std::exchange(omitted_, {});
 }
 

@@ -11,6 +11,7 @@
 #include "base/protocol/plan.hpp"
 #include "base/trees/unpacker.hpp"
 #include "features/masking/redaction.hpp"
+#include "host/local/pending_removals.hpp"
 
 namespace agentbox::host {
 
@@ -42,10 +43,11 @@ private:
     void add(std::string_view bytes);
     void end_entry();
     void check_for_guarded_text(std::string_view bytes, bool is_last);
-    void remove(const std::string& path, bool keeps_folder);
-    void remove_files(const std::string& path, bool keeps_folder);
-    void give_back_room(const std::string& path);
-    void omit(const std::string& path, const std::string& reason);
+    [[nodiscard]] std::string masked(const std::string& text) const;
+    void make_way(const std::string& path, bool is_for_folder);
+    void remove(const std::string& path);
+    void omit_entry(const std::string& reason);
+    void note_omission(const std::string& path, const std::string& reason);
     template <class Action>
     void or_omit(Action action);
 
@@ -53,9 +55,10 @@ private:
     sys::Fd top_;
     WriteRules& rules_;
     trees::Unpacker unpacker_{top_.get(), trees::Unpacker::Destination::host};
-    std::map<std::string, std::uint64_t>
-        charged_;  ///< What the cell has put here, and the room that each took.
+    /// What the cell has put here, and the room that each took.
+    std::map<std::string, std::uint64_t> charged_;
     Omissions omitted_;
+    PendingRemovals removals_;
 
     trees::Entry entry_;
     bool is_taken_ = false;

@@ -31,16 +31,18 @@ public:
     void add(const trees::Entry& given) override {
         trees::Entry entry = given;
         const bool is_whole = entry.path.empty();
+        if (is_whole && !to_.has_filename())
+            throw PolicyError{"download: give a file its whole path on the host"};
         if (is_whole) entry.path = to_.filename();
         if (!unpacker_) open(is_whole ? to_.parent_path() : to_);
+        unpacker_->end_file();  // The checks below look at what has arrived.
         take_room(1024);
         const bool is_link =
             entry.kind == trees::Entry::Kind::link || entry.kind == trees::Entry::Kind::hard_link;
         is_skipping_ = !is_whole && entry.kind != trees::Entry::Kind::folder &&
-                       overlay::would_git_obey(entry.path, is_link);
+                       overlay::would_git_obey(top_.get(), entry.path, is_link);
         // A second name for a link could be at a depth from which it leads out.
         if (entry.kind == trees::Entry::Kind::hard_link) {
-            unpacker_->finish();
             const auto first = sys::try_status(entry.target, top_.get());
             is_skipping_ =
                 is_skipping_ || !first || !S_ISREG(first->st_mode) || !files_.contains(entry.target);

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "base/protocol/hide_patterns.hpp"
+
+namespace agentbox::host {
+
+/// Removes from a folder of `write` what a cell has removed from its view, and loses nothing else.
+///
+/// A move arrives as a removal and an addition, in either order. So the host's own files go only at the end
+/// of a round, when it is known which additions were left out.
+class PendingRemovals {
+public:
+    using IsFromCell = std::function<bool(const std::string& path)>;
+    using Report = std::function<void(const std::string& path, const std::string& reason)>;
+
+    /// `top` and `hiding` must outlive it. `report` is told of what stays.
+    PendingRemovals(int top, const protocol::HidePatterns& hiding, IsFromCell is_from_cell, Report report);
+
+    /// Plans to remove a path and what is in it. The cell's own files go at once, to make room. Throws
+    /// std::system_error.
+    void add(const std::string& path);
+
+    /// The path has been written again.
+    void cancel(const std::string& path) { planned_.erase(path); }
+
+    /// Notes an addition that was left out, so that a file from which it may have been moved stays.
+    void keep_like(std::uint64_t size, std::int64_t modified) { keep(hash_of(size, modified)); }
+    void keep_named(const std::string& name) { keep(std::hash<std::string>{}(name)); }
+
+    /// Carries out what is planned for one path, and for what is in it.
+    void carry_out(const std::string& path);
+    void end_round();
+
+private:
+    using Planned = std::map<std::string, std::size_t>;  ///< Each path, with its hash_of.
+
+    static std::size_t hash_of(std::uint64_t size, std::int64_t modified);
+    void plan(const std::string& path, bool is_named_by_cell);
+    void keep(std::size_t hash);
+    void carry_out(Planned::iterator first, Planned::iterator last);
+    void remove(const std::string& path, bool may_have_moved);
+
+    int top_;
+    const protocol::HidePatterns* hiding_;
+    IsFromCell is_from_cell_;
+    Report report_;
+    std::int64_t began_;
+    Planned planned_;
+    std::set<std::size_t> kept_;
+    std::set<std::uint64_t> unlinked_;  ///< Inodes with other names, whose time of change we have moved.
+};
+
+}  // namespace agentbox::host
