@@ -92,6 +92,20 @@ def test_a_build_needs_no_trust_store_and_stores_no_authority(network, tmp_path)
     assert subprocess.run(["grep", "-rl", "BEGIN CERTIFICATE", *added], check=False).returncode == 1
 
 
+def test_a_task_can_trust_an_authority_of_its_own_beside_the_proxys(network):
+    script = """
+        own=/usr/local/share/ca-certificates/own.crt
+        openssl req -x509 -newkey ed25519 -nodes -keyout key -out $own -subj /CN=localhost 2>&-
+        update-ca-certificates >&2
+        openssl s_server -quiet -www -key key -cert $own -accept 443 >/dev/null 2>&1 &
+        until (: </dev/tcp/localhost/443) 2>&-; do sleep 0.1; done
+        for url in https://localhost https://api.test/hello; do
+            python3 -c "import urllib.request as web; print(web.urlopen('$url').status)"
+        done
+    """
+    assert quietly(script, network=network) == ["200", "200"]
+
+
 def test_users_su_and_sudo():
     script = """
         useradd -m ann; echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann

@@ -1,5 +1,6 @@
 """agentbox build."""
 
+import shutil
 import tarfile
 import textwrap
 
@@ -148,6 +149,44 @@ def test_a_step_has_only_the_policys_network(build, world):
         build(dockerfile)
     build(dockerfile, policy=task("base", network={"allow": ["http://api.test"]}))
     assert in_image("made", "cat /got") == "hello"
+
+
+def test_a_whole_root_can_be_copied_or_added(build, busybox_root, tmp_path):
+    build("FROM base AS old\nRUN rm -rf /run/*\nFROM scratch\nCOPY --from=old / /\nCOPY --from=old /etc /etc")
+    assert in_image("made", "stat -c %U /home/ann; cat /root/private") == "ann\nprivate"
+
+    shutil.copy(busybox_root, tmp_path / "root.tar")
+    with tarfile.open(tmp_path / "root.tar", "a") as archive:
+        for name in ("dev/fd", "etc/hostname", "proc/file"):
+            archive.addfile(tarfile.TarInfo(name))
+    build("FROM scratch\nADD root.tar /")
+    assert in_image("made", "cat /etc/hostname /root/private") == "agentbox\nprivate"
+
+
+def test_a_copy_from_a_stage_holds_nothing_of_the_policy(build, world, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TOKEN", "made-up-0123456789")
+    policy = task(
+        "base",
+        network={"allow": ["api.test"]},
+        secrets={"TOKEN": {"from_env": "TOKEN", "file": True}},
+        filesystem={"read": [f"{tmp_path_factory.mktemp('input')}:/input"]},
+    )
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    step = f"RUN grep -q BEGIN /{bundle} && ls /config/TOKEN /input"
+    build(f"FROM base AS old\n{step}\nFROM base\nCOPY --from=old / /copy", policy=policy)
+    assert in_image(
+        "made", f"cd /copy; cat {bundle}; echo * | xargs -n1 | grep -c 'config\\|input' || :"
+    ) == ("# The image's own.\n0")
+
+
+def test_a_step_runs_again_when_an_input_changes(build, tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("input") / "deep").mkdir()
+    policy = task("base", filesystem={"read": [f"{folder.parent}:/input"]})
+    dockerfile = "FROM base\nRUN cat /input/deep/file >/got"
+    for content in "ab":
+        (folder / "file").write_text(content)
+        assert ["  cached" in build(dockerfile, policy=policy) for _ in range(2)] == [False, True]
+        assert in_image("made", "cat /got") == content
 
 
 def test_the_error_of_a_failed_step_ends_with_its_last_lines(build):

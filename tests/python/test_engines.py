@@ -36,7 +36,9 @@ def test_an_engine_is_confined_and_ends_with_its_cell(level, name):
             if level == "microvm":
                 assert "-nic none" in " ".join(command_line(pid))
                 assert "-bios qboot.rom" in " ".join(command_line(pid))
-                shared = [any((own / "root" / top / "proc").iterdir()) for top in ("", "run/agentbox/shared")]
+                shared = [
+                    any((own / "root" / top / "proc").iterdir()) for top in ("", "run/.agentbox/shared")
+                ]
                 assert shared == [True, False]
         eventually(lambda: not own.exists())
     assert not groups_of_spawner(spawner)

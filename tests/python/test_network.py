@@ -206,8 +206,6 @@ GET = "b'GET / HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n'"
         (f"api.test:{PLAIN_TAP}", f"ask('http://api.test:{PLAIN_TAP}')", "403", f"api.test:{PLAIN_TAP}"),
         (f"*:{TAP}", f"ask('https://inside.test:{TAP}')", "403", f"inside.test:{TAP}"),
         (f"*:{TAP}", f"ask('https://{TEST_ADDRESS}:{TAP}')", "403", f"{TEST_ADDRESS}:{TAP}"),
-        (f"*:{TAP}", f"ask('https://127.0.0.1:{TAP}')", "403", f"127.0.0.1:{TAP}"),
-        (f"*:{TAP}", f"send({GET}, host='0x7f.1')", "403", f"127.0.0.1:{TAP}"),
         (f"loop.test:{TAP}", f"ask('https://loop.test:{TAP}')", "403", f"loop.test:{TAP}"),
         (f"tcp://loop.test:{TAP}", f"ask('https://loop.test:{TAP}')", "failed", f"loop.test:{TAP}"),
         (f"*:{TAP}", f"send({GET}, name='other.test')", "403", f"TLS name other.test:{TAP} at {API}"),
@@ -237,6 +235,22 @@ def test_a_refusal_is_a_violation_and_nothing_arrives(world, rule, statement, an
     assert said(result) == [answer]
     assert ("network", target, "high") in alarms(result)
     assert not any(each.allowed for each in result.requests)
+    assert (world.connections, world.received) == (0, b"")
+    unconfined(program_of(statement), env={"SSL_CERT_FILE": str(world.ca)})
+    assert eventually(lambda: world.connections) == 1
+
+
+@pytest.mark.parametrize("statement", [f"ask('https://127.0.0.1:{TAP}')", f"send({GET}, host='0x7f.1')"])
+def test_the_loopback_is_the_cells_own_unless_a_rule_names_it(world, statement):
+    result = world.run(f"try: {statement}\nexcept ConnectionRefusedError: print('failed')", f"*:{TAP}")
+    assert (said(result), result.violations, result.requests) == (["failed"], [], [])
+
+    # Where init does not see the call, the proxy refuses.
+    result = world.run(statement, f"*:{TAP}", observe={"enabled": False})
+    assert (said(result), [(each.host, each.allowed) for each in result.requests]) == (
+        ["403"],
+        [("127.0.0.1", False)],
+    )
     assert (world.connections, world.received) == (0, b"")
     unconfined(program_of(statement), env={"SSL_CERT_FILE": str(world.ca)})
     assert eventually(lambda: world.connections) == 1

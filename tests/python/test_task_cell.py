@@ -291,6 +291,20 @@ def test_a_linked_session_cannot_reach_the_proxy_of_another(world):
         assert web.close().violations == []
 
 
+@pytest.mark.parametrize("allow", [[], ["http://api.test"]])
+def test_looking_for_a_service_that_is_not_there_is_no_violation(world, allow):
+    with box_of("base", network={"allow": allow}) as box, box.session() as client, box.session() as web:
+        agentbox.link({"client": client, "Web": web})
+        results = [client.exec(["nslookup", "-type=AAAA", "web"]), client.exec(["wget", "http://localhost"])]
+        assert "Connection refused" in results[-1].stderr
+        web.close()
+        eventually(lambda: "eth" not in sh(client, "ip link"))
+        results.append(client.exec(["wget", "http://web"]))
+        assert "No route to host" in results[-1].stderr
+        assert [each.violations for each in results] == [[], [], []]
+        assert alarms(client.exec(["nslookup", "-type=AAAA", "other"])) == [("network", "other", "high")]
+
+
 def test_a_branch_has_the_changes_to_the_root():
     with box_of("base") as box, box.session() as session:
         sh(session, "rm -r /opt/tree; echo trunk >/etc/new; chown ann /etc/new")
@@ -319,4 +333,8 @@ def test_folders_go_in_and_come_out(tmp_path):
         assert session.download("/srv/new", tmp_path / "back") == ["out"]
         with pytest.raises(FileNotFoundError, match="/nowhere"):
             session.download("/nowhere", tmp_path / "none")
+        with pytest.raises(PolicyError, match="whole path"):
+            session.download("/etc/passwd", f"{tmp_path}/")
+        sh(session, "mkdir -p /bare/a/hooks; cd /bare/a; touch HEAD config hooks/update")
+        assert session.download("/bare", tmp_path / "bare") == ["a/config", "a/hooks/update"]
     assert (tmp_path / "back/inside/run").stat().st_mode & 0o7111 == 0o111

@@ -128,7 +128,8 @@ struct ConnectWriter {
 struct JoinNetwork {
     std::string hosts;  ///< Lines for /etc/hosts.
     std::uint32_t cells = 0;
-    AGENTBOX_FIELDS(hosts, cells)
+    std::vector<std::string> names;  ///< In lower case.
+    AGENTBOX_FIELDS(hosts, cells, names)
 };
 
 /// Names the user who owns the files that follow, and runs the program.

@@ -169,7 +169,8 @@ struct CellPlan {
     std::vector<std::string> programs;         ///< Executable even under `only_runtime`.
 
     ObservePlan observe;
-    std::vector<std::uint16_t> proxied_ports;  ///< Empty where there is no network.
+    std::vector<std::uint16_t> proxied_ports;            ///< Empty where there is no network.
+    std::vector<std::uint16_t> ports_of_hosts_loopback;  ///< On these, "localhost" leads to the proxy too.
     std::vector<std::string> java_trust_stores;
     bool has_secret_files = false;
     std::optional<UserPlan> users;
@@ -188,9 +189,9 @@ struct CellPlan {
     Gvisor gvisor = Gvisor::none;
 
     AGENTBOX_FIELDS(limits, process, scratch_options, under_scratch, proc, proc_masks, only_runtime,
-                    program_folders, programs, observe, proxied_ports, java_trust_stores, has_secret_files,
-                    users, image_root, debuggers, storage, allowlist, denylist, notified, loader, landlock,
-                    watchdog, can_listen, gvisor)
+                    program_folders, programs, observe, proxied_ports, ports_of_hosts_loopback,
+                    java_trust_stores, has_secret_files, users, image_root, debuggers, storage, allowlist,
+                    denylist, notified, loader, landlock, watchdog, can_listen, gvisor)
 
     // Code in a cell asks for the property that it depends on. Only these functions know which level has it.
 

@@ -120,9 +120,15 @@ struct Trust {
     AGENTBOX_FIELDS(certificates, file_name, java_store)
 };
 
+/// The names of the cells that this one is linked with. To look one up is no violation.
+struct LinkedNames {
+    std::vector<std::string> names;
+    AGENTBOX_FIELDS(names)
+};
+
 using ToProxy = std::variant<ProxyPlan, StartCellProxy>;
 using FromProxy = std::variant<ProxyReady, Failure>;
-using ToCellProxy = std::variant<ProxySecrets, Rules, FlushReports>;
+using ToCellProxy = std::variant<ProxySecrets, Rules, FlushReports, LinkedNames>;
 using FromCellProxy = std::variant<Attempt, WireRequest, Alias, ReportsFlushed, Failure>;
 
 }  // namespace agentbox::protocol

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/protocol/cell_messages.hpp"
 
@@ -16,7 +19,13 @@ public:
     /// Whether the bytes of a sockaddr name one of the linked cells.
     [[nodiscard]] bool has(std::string_view address) const;
 
+    /// /etc/hosts has no IPv6 address for these names, so some programs go on to ask the name server.
+    [[nodiscard]] bool has_name(const std::string& name) const {
+        return std::ranges::count(names_, name) > 0;
+    }
+
 private:
+    std::vector<std::string> names_;
     std::uint32_t cells_ = 0;
 };
 

@@ -139,17 +139,6 @@ bool makes_a_device(const std::string& name, const Notification& notification) {
     return S_ISCHR(mode) || S_ISBLK(mode);
 }
 
-/// Whether argument 0 is a TCP socket. It changes folder because getxattr has no *at form, and the path /proc
-/// may be covered.
-bool is_on_tcp(int proc, const Notification& notification) {
-    const sys::Fd before = sys::open_path(".", O_PATH);
-    std::array<char, 16> name{};
-    const auto path = sys::format("{}/fd/{}", notification.thread(), notification.int_argument(0));
-    if (::fchdir(proc) == 0) ::getxattr(path.c_str(), "system.sockprotoname", name.data(), name.size() - 1);
-    sys::check(::fchdir(before.get()), "leave /proc");
-    return std::string_view{name.data()}.starts_with("TCP");
-}
-
 /// Returns a Unix socket's path. It is empty for an abstract address, or one of another family.
 std::string unix_path_in(std::string_view address) {
     sa_family_t family = AF_UNSPEC;
@@ -205,7 +194,17 @@ bool Inspector::is_caller(pid_t process, const Notification& notification) const
 bool Inspector::is_for_proxy(const std::string& address, const Notification& notification) const {
     const auto endpoint = egress_ == nullptr ? std::nullopt : net::parse_endpoint(address);
     return endpoint && egress_->ports().has(endpoint->port) && !net::is_loopback(endpoint->address) &&
-           !network_.has(address) && is_on_tcp(proc_, notification);
+           !network_.has(address) && is_on_tcp(notification);
+}
+
+/// It changes folder because getxattr has no *at form, and the path /proc may be covered.
+bool Inspector::is_on_tcp(const Notification& notification) const {
+    const sys::Fd before = sys::open_path(".", O_PATH);
+    std::array<char, 16> name{};
+    const auto path = sys::format("{}/fd/{}", notification.thread(), notification.int_argument(0));
+    if (::fchdir(proc_) == 0) ::getxattr(path.c_str(), "system.sockprotoname", name.data(), name.size() - 1);
+    sys::check(::fchdir(before.get()), "leave /proc");
+    return std::string_view{name.data()}.starts_with("TCP");
 }
 
 sys::Fd Inspector::copy_descriptor(const Notification& notification) const {

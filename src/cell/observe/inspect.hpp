@@ -35,6 +35,9 @@ public:
     /// Whether a call's socket and address lead to the proxy, which then judges the connection.
     [[nodiscard]] bool is_for_proxy(const std::string& address, const Notification& notification) const;
 
+    /// Whether the call's first argument is a TCP socket.
+    [[nodiscard]] bool is_on_tcp(const Notification& notification) const;
+
     /// A copy of the descriptor that is the call's first argument.
     [[nodiscard]] sys::Fd copy_descriptor(const Notification& notification) const;
 

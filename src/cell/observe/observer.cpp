@@ -150,7 +150,8 @@ void Observer::report_to(protocol::ChannelFromCell& host) {
 }
 
 bool Observer::note_lookup(const std::string& name) {
-    if (const auto rule = violations::judge_lookup(name, sys::host_name())) note({*rule, name});
+    const auto rule = violations::judge_lookup(name, sys::host_name());
+    if (rule && !cell_.network->has_name(name)) note({*rule, name});
     return !must_stop_;
 }
 
@@ -194,7 +195,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
     const bool is_reported = plan_.observe.enabled && inspect(call, notification);
     if (must_stop_) return;
     if (call.name == "bind") free_port_for_bind(notification);
-    if (call.name == "connect" && try_connecting_to_spare(notification)) return;
+    if (call.name == "connect" && try_answering_connect(notification)) return;
     if (call.name.starts_with("rename") && !is_reported) prepare_rename(call.name, notification);
     if (call.answer == Answer::proceed) return notification.proceed();
     if (call.answer == Answer::broker) return perform_metadata_call(notification, cell_.folder.path());
@@ -262,13 +263,21 @@ void Observer::free_port_for_bind(const Notification& notification) const {
 }
 
 /// Returns whether it has answered. See ProxyPorts.
-bool Observer::try_connecting_to_spare(const Notification& notification) const {
+bool Observer::try_answering_connect(const Notification& notification) const {
     if (plan_.proxied_ports.empty()) return false;
     const ProxyPorts& ports = cell_.handles.egress->ports();
     const auto address = read_address(notification, notification.argument(1), notification.argument(2));
     const auto place = net::parse_endpoint(address);
-    if (!place || !ports.is_released(place->port) || !inspector_.is_for_proxy(address, notification))
-        return false;
+    if (!place || !ports.has(place->port)) return false;
+    if (!ports.is_released(place->port)) {
+        // A program that waits for its own server must not take the proxy for it.
+        const bool has_no_server = net::is_loopback(place->address) &&
+                                   std::ranges::count(plan_.ports_of_hosts_loopback, place->port) == 0 &&
+                                   inspector_.is_on_tcp(notification);
+        if (has_no_server) notification.fail(ECONNREFUSED);
+        return has_no_server;
+    }
+    if (!inspector_.is_for_proxy(address, notification)) return false;
     const sys::Fd socket = inspector_.copy_descriptor(notification);
     const int error = ports.connect_to_spare(socket.get(), address);
     // The program's own call then only waits for that connection, whatever address it names.

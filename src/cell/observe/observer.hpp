@@ -79,7 +79,7 @@ private:
     void answer_debugger(const protocol::NotifiedCall& call, const Notification& notification);
     void prepare_rename(const std::string& name, const Notification& notification) const;
     void free_port_for_bind(const Notification& notification) const;
-    bool try_connecting_to_spare(const Notification& notification) const;
+    bool try_answering_connect(const Notification& notification) const;
     void forbid(const protocol::NotifiedCall& call, const Notification& notification);
     void refuse(const Notification& notification, int error, violations::Attempt attempt);
     void note(violations::Attempt attempt);

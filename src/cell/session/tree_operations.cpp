@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 
+#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
@@ -33,7 +35,13 @@ void pack_tree(trees::Sink& sink, const std::string& path) {
     std::error_code error;
     const std::string real = std::filesystem::canonical(path, error);
     if (error) sys::throw_failure(error.value(), "read " + path);
-    Packer packer{sink, {}};
+    // A copy of "/" leaves out /proc and its like.
+    const auto choose = [&](const trees::Entry& entry) {
+        const auto whole = sys::join(real, entry.path);
+        return std::ranges::count(layout::own_mounts_in_image, whole) > 0 ? Packer::Choice::leave
+                                                                          : Packer::Choice::take;
+    };
+    Packer packer{sink, {.choose = choose}};
     if (std::filesystem::is_directory(real))
         return packer.add_contents(sys::open_path(real, O_RDONLY).get(), "");
     packer.add(AT_FDCWD, real, "");

@@ -168,7 +168,8 @@ View view_of(const protocol::CellPlan& plan, const CellResources& resources, con
     if (resources.store_folder.tree) view.writable.push_back(resources.store_folder.at);
     view.read_only.insert(view.read_only.end(), mounts.git_files.begin(), mounts.git_files.end());
     if (plan.image_root)
-        view.read_only.insert(view.read_only.end(), own_mounts_in_image.begin(), own_mounts_in_image.end());
+        view.read_only.insert(view.read_only.end(), layout::own_mounts_in_image.begin(),
+                              layout::own_mounts_in_image.end());
     if (plan.image_root && plan.has_secret_files) view.read_only.emplace_back(layout::secret_files);
     if (!plan.has_own_mounts()) view.readable = plan.host_paths().readable;
     for (const auto& input : resources.inputs)

@@ -85,10 +85,9 @@ void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sy
 
     std::vector<InputTree> own;
     const auto settings = storage.make_folder(0755);
-    for (const char* path : {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"})
-        own.push_back(copy_of_setting(plan, settings, path));
+    for (const char* path : layout::own_files_in_image) own.push_back(copy_of_setting(plan, settings, path));
     mounts.hosts = sys::open_path(sys::join(settings, "hosts"), O_WRONLY | O_APPEND);
-    for (const char* path : own_mounts_in_image)
+    for (const char* path : layout::own_mounts_in_image)
         own.push_back({path, sys::copy_tree(path == std::string_view{"/sys"} ? layout::empty_folder : path)});
     if (plan.has_secret_files) own.push_back({layout::secret_files, sys::copy_tree(layout::empty_folder)});
     if (plan.storage == protocol::StorageKind::memory)

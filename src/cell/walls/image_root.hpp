@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <set>
 #include <string>
 #include <vector>
@@ -15,10 +14,6 @@ void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sy
 
 /// The folders of an image's root that a program may write in.
 std::vector<std::string> writable_places_in_image(const protocol::CellPlan& plan);
-
-/// The mounts that agentbox has inside such a root.
-inline constexpr std::array<const char*, 4> own_mounts_in_image = {"/dev", "/proc", "/sys",
-                                                                   layout::own_folder};
 
 /// Adds a path to `made` if it does not exist, and likewise the folders around it.
 void note_if_missing(std::string path, std::set<std::string>& made);

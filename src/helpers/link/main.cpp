@@ -106,21 +106,28 @@ public:
         ::nla_put_u32(address.get(), IFA_LOCAL, htonl(protocol::linked_address(own)));
         perform(address, "give a cell its address");
 
-        // In the local table, where it outranks the route that leads everything to the proxy.
+        add_route(peer, RTN_UNICAST);
+        add_route(peer, RTN_UNREACHABLE);  // It applies once the peer has ended, and its device is gone.
+    }
+
+private:
+    static constexpr unsigned only_own_address = 1;
+
+    /// In the local table, where it outranks the route that leads everything to the proxy.
+    void add_route(std::size_t peer, unsigned char type) const {
+        const bool has_device = type == RTN_UNICAST;
         const auto route = request_of(RTM_NEWROUTE, NLM_F_CREATE,
                                       rtmsg{.rtm_family = AF_INET,
                                             .rtm_dst_len = 32,
                                             .rtm_table = RT_TABLE_LOCAL,
                                             .rtm_protocol = RTPROT_BOOT,
                                             .rtm_scope = RT_SCOPE_LINK,
-                                            .rtm_type = RTN_UNICAST});
+                                            .rtm_type = type});
         ::nla_put_u32(route.get(), RTA_DST, htonl(protocol::linked_address(peer)));
-        ::nla_put_u32(route.get(), RTA_OIF, index);
+        ::nla_put_u32(route.get(), RTA_PRIORITY, has_device ? 0 : 1);
+        if (has_device) ::nla_put_u32(route.get(), RTA_OIF, index_for(peer));
         perform(route, "give a cell its route");
     }
-
-private:
-    static constexpr unsigned only_own_address = 1;
 
     /// The kernel checks only the sender's capabilities if the destination is named. Init, who made the
     /// socket, has none.

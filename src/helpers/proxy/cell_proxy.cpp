@@ -37,6 +37,8 @@ public:
 
     [[nodiscard]] int fd() const { return socket_.get(); }
 
+    void set_linked_names(std::vector<std::string> names) { linked_names_ = std::move(names); }
+
     /// Answers one query. Returns false if none was waiting.
     bool serve();
 
@@ -50,6 +52,7 @@ private:
     sys::Fd socket_;
     std::map<std::string, net::Address> aliases_;
     std::map<std::string, std::string> names_;
+    std::vector<std::string> linked_names_;
     net::QueryPairs pairs_;
 };
 
@@ -67,7 +70,8 @@ bool NameServer::serve() {
     if (!query) return size >= 0;
 
     const auto& name = query->name;
-    const auto rule = violations::judge_lookup(name, layout::host_name);
+    const bool is_linked = std::ranges::count(linked_names_, name) > 0;
+    const auto rule = is_linked ? std::nullopt : violations::judge_lookup(name, layout::host_name);
     const bool is_name = parse_host(name) == name && !net::Address::parse(name) && !name.ends_with(".arpa");
     const bool is_second_half = pairs_.is_second_half(*query);
     const bool is_of_alias = name.ends_with(".240.in-addr.arpa");
@@ -227,6 +231,10 @@ private:
         while (const auto message = host_.next()) {
             if (const auto* request = std::get_if<protocol::FlushReports>(&*message)) {
                 settle(request->closes);
+                continue;
+            }
+            if (const auto* linked = std::get_if<protocol::LinkedNames>(&*message)) {
+                names_.set_linked_names(linked->names);
                 continue;
             }
             const auto before = state_.rules();

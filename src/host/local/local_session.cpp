@@ -230,8 +230,10 @@ private:
         if (stage.start.action != protocol::Action::python) cell.enforced.warm = false;
         if (const auto* tighten = std::get_if<TightenNetwork>(&request_); tighten != nullptr && cell.proxy)
             cell.proxy->tighten(tighten->rules);
-        if (const auto* link = std::get_if<LinkNetwork>(&request_))
+        if (const auto* link = std::get_if<LinkNetwork>(&request_)) {
+            if (cell.proxy) cell.proxy->set_linked_names(link->network.names);
             cell.channel.post(link->network, protocol::descriptor_list(std::move(*link->linker)));
+        }
         const auto* collect = std::get_if<CollectFiles>(&request_);
         const auto* operation = std::get_if<FileOperation>(&request_);
         const bool is_for_a_branch = (collect != nullptr && collect->is_for_a_branch) ||

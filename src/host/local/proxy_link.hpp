@@ -20,6 +20,7 @@ public:
 
     void watch(sys::PollSet& events);
     void tighten(const protocol::Rules& rules);
+    void set_linked_names(const std::vector<std::string>& names) { send(protocol::LinkedNames{names}); }
 
     /// Asks the proxy to report all that the cell has done so far, and with `closes` to end. Returns a number
     /// for has_flushed.

@@ -60,7 +60,8 @@ void link(const std::map<std::string, Session*>& sessions) {
     std::vector<std::string> names;
     std::string hosts = "\n";
     for (const auto& [name, session] : sessions) {
-        check_host_name(names.emplace_back(name));
+        check_host_name(name);
+        names.push_back(sys::lowercase(name));
         if (session == nullptr) throw PolicyError{sys::format("link: {} has no session", sys::quoted(name))};
         auto* cell = &detail::SessionAccess::impl_of(*session);
         if (std::ranges::count(cells, cell) == 0) cells.push_back(cell);
@@ -78,7 +79,9 @@ void link(const std::map<std::string, Session*>& sessions) {
         for (auto* cell : cells) {
             auto [ours, theirs] = sys::make_socket_pair();
             sockets.push_back(std::move(ours));
-            cell->join_network({{hosts, addresses}, std::make_shared<sys::Fd>(std::move(theirs))}, names);
+            cell->join_network({protocol::JoinNetwork{hosts, addresses, names},
+                                std::make_shared<sys::Fd>(std::move(theirs))},
+                               names);
         }
         run_linker(std::move(sockets));
     });

@@ -243,6 +243,7 @@ protocol::Plan plan_limits_and_rules(const Policy& policy, const std::vector<std
     if (cell.only_runtime) cell.program_folders = real_folders(program_folders, runtimes);
     cell.programs = find_programs(policy.filesystem.programs, program_folders, runtimes);
     cell.proxied_ports = policy::proxied_ports(policy.network);
+    cell.ports_of_hosts_loopback = policy::ports_of_hosts_loopback(policy.network);
     if (!cell.proxied_ports.empty()) cell.java_trust_stores = java_trust_stores(program_folders, runtimes);
     cell.has_secret_files = policy::has_secret_files(policy);
     cell.debuggers = policy.debuggers;

@@ -37,7 +37,7 @@ void check_place(const std::string& at) {
     }
     const auto is_covered = [&](const char* place) { return sys::is_within(place, at); };
     if (std::ranges::any_of(layout::scratch, is_covered) || layout::is_kernel_interface(at) ||
-        is_covered("/run/agentbox") || sys::is_within(at, "/run/agentbox")) {
+        is_covered(layout::own_folder) || sys::is_within(at, layout::own_folder)) {
         refuse(
             R"(a cell needs {} for itself; show the path elsewhere, as in "PATH:/data" or "PATH:/workspace/data")",
             sys::quoted(at));

@@ -136,10 +136,22 @@ std::vector<std::uint16_t> proxied_ports(const Network& network) {
     return {ports.begin(), ports.end()};
 }
 
+std::vector<std::uint16_t> ports_of_hosts_loopback(const Network& network) {
+    std::vector<std::uint16_t> ports;
+    for (const auto& rule : network.allow) {
+        const auto pattern = HostPattern::parse(rule.host);
+        const auto address = net::Address::parse(pattern.host);
+        if (address ? net::is_loopback(*address) : pattern.host == "localhost")
+            ports.push_back(pattern.port());
+    }
+    return ports;
+}
+
 Environment network_variables(const Policy& policy) {
     Environment variables;
     if (!policy.network.allow.empty()) {
-        variables["SSL_CERT_DIR"] = layout::trust_folder;
+        // Warm Python needs this. A writable root has none, and may get authorities of the task's own.
+        if (!policy.filesystem.writable_root) variables["SSL_CERT_DIR"] = layout::trust_folder;
         for (const auto name : sys::split(authority_variables, " "))
             variables[std::string{name}] = layout::trusted_authorities;
     }

@@ -31,6 +31,9 @@ bool has_secret_files(const Policy& policy);
 /// network.
 std::vector<std::uint16_t> proxied_ports(const Network& network);
 
+/// The ports on which a rule names this host's own loopback.
+std::vector<std::uint16_t> ports_of_hosts_loopback(const Network& network);
+
 /// The secrets' placeholders, and the variables that make clients trust the proxy's certificate authority.
 Environment network_variables(const Policy& policy);
 

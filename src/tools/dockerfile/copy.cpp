@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/crypto/crypto.hpp"
+#include "base/protocol/layout.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
@@ -114,7 +115,7 @@ private:
             if (entry.kind == Entry::Kind::hard_link) entry.target = sys::join(top, entry.target);
             if (owner_) std::tie(entry.user, entry.group) = std::pair{owner_->id, owner_->group};
             entry.mode = mode_.value_or(entry.mode);
-            return true;
+            return !layout::is_replaced_in_image("/" + entry.path);
         };
     }
 

@@ -73,7 +73,7 @@ void ContextSource::pack(const std::string& path, trees::Sink& sink) {
 }
 
 StepCell& ImageSource::cell() {
-    if (!cell_) cell_ = std::make_unique<StepCell>(build_, image_);
+    if (!cell_) cell_ = std::make_unique<StepCell>(build_, image_, StepCell::Grants::none);
     return *cell_;
 }
 

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
 #include "base/crypto/crypto.hpp"
 #include "base/sys/errors.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "features/images/configuration.hpp"
 #include "tools/dockerfile/settings.hpp"
@@ -101,11 +105,33 @@ void pack_mounts(const RunMounts& mounts, const Stage& stage, ContextSource& con
     sink.finish();
 }
 
+/// Inputs may be too large to read for each step. But no file changes without its time of change.
+std::string stamp_of_inputs(const std::vector<ReadPath>& inputs) {
+    namespace fs = std::filesystem;
+    std::set<std::string> stamps;
+    const auto add = [&](const fs::path& path) {
+        if (const auto status = sys::try_status(path))
+            stamps.insert(sys::format("{} {} {}", sys::nanoseconds_of(status->st_ctim), status->st_size,
+                                      path.native()));
+    };
+    for (const auto& input : inputs) {
+        const fs::path top = sys::resolve_existing(input.host);
+        add(top);
+        if (!fs::is_directory(top)) continue;
+        for (const auto& each :
+             fs::recursive_directory_iterator{top, fs::directory_options::skip_permission_denied})
+            add(each.path());
+    }
+    crypto::Sha256 hash;
+    for (const auto& stamp : stamps) hash.add(stamp + '\0');
+    return hash.finish();
+}
+
 /// What the policy gives a command may change what it makes.
 std::string grants_of(const Policy& policy) {
     const auto whole = nlohmann::json::parse(policy.to_json());
     return nlohmann::json{whole["network"]["allow"], whole["environment"], whole["filesystem"]["read"],
-                          whole["secrets"]}
+                          whole["secrets"], stamp_of_inputs(policy.filesystem.read)}
         .dump();
 }
 
@@ -193,7 +219,10 @@ void run_command(const BuildContext& build, Stage& stage, const Instruction& ins
                            grants_of(build.policy)}
                 .dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
 
-    stage.add_layer({.summary = instruction.summary(), .key = key.finish(), .left_out = mounts.targets},
+    stage.add_layer({.summary = instruction.summary(),
+                     .key = key.finish(),
+                     .grants = StepCell::Grants::of_policy,
+                     .left_out = mounts.targets},
                     [&](StepCell& cell) {
                         if (!has_network && !build.policy.network.allow.empty()) cell.session().tighten({});
                         if (!command.script.empty()) cell.session().write_file(script_path, command.script);

@@ -15,10 +15,18 @@ namespace {
 
 constexpr const char* no_layer = "none";
 
-Sandbox sandbox_for_step(const BuildContext& build, const images::StoredImage& image) {
+Sandbox sandbox_for_step(const BuildContext& build, const images::StoredImage& image,
+                         StepCell::Grants grants) {
     Policy policy = build.policy;
     policy.filesystem.image = "sha256:" + image.digest;
     Options options = build.options.sandbox;
+    if (grants == StepCell::Grants::none) {
+        policy.network.allow.clear();
+        policy.filesystem.read.clear();
+        policy.filesystem.write.clear();
+        policy.secrets.clear();
+        options.secrets.clear();
+    }
     options.single_call = true;
     options.internal =
         std::make_shared<detail::InternalOptions>(detail::InternalOptions{.is_for_a_build = true});
@@ -27,9 +35,8 @@ Sandbox sandbox_for_step(const BuildContext& build, const images::StoredImage& i
 
 }  // namespace
 
-StepCell::StepCell(const BuildContext& build, const images::StoredImage& image, std::vector<ReadPath> read)
-    : box_{sandbox_for_step(build, image)},
-      session_{box_.session({.read = std::move(read), .task = "build"})} {}
+StepCell::StepCell(const BuildContext& build, const images::StoredImage& image, Grants grants)
+    : box_{sandbox_for_step(build, image, grants)}, session_{box_.session({.task = "build"})} {}
 
 images::StoredImage Stage::stored() const {
     return images::add_image(build_->lock, configuration_);
@@ -54,7 +61,7 @@ void Stage::add_layer(const Step& step, const std::function<void(StepCell&)>& ac
 
 std::optional<std::string> Stage::make_layer(const Step& step,
                                              const std::function<void(StepCell&)>& action) const {
-    StepCell cell{*build_, stored(), step.read};
+    StepCell cell{*build_, stored(), step.grants};
     action(cell);
     return images::store_changes(
         build_->lock, build_->policy, configuration_, [&](const trees::Output& output) {

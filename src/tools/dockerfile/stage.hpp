@@ -27,7 +27,10 @@ struct BuildContext {
 /// A session as root on one image, for one step of a build.
 class StepCell {
 public:
-    StepCell(const BuildContext& build, const images::StoredImage& image, std::vector<ReadPath> read = {});
+    /// With no grants, it has no network, inputs or secrets, so its files are the image's alone.
+    enum class Grants : bool { none, of_policy };
+
+    StepCell(const BuildContext& build, const images::StoredImage& image, Grants grants);
 
     [[nodiscard]] Session& session() { return session_; }
     [[nodiscard]] host::SessionImpl& impl() const { return detail::SessionAccess::impl_of(session_); }
@@ -53,7 +56,7 @@ public:
     struct Step {
         std::string summary;
         std::string key;  ///< With the image so far, it must cover all that the step depends on.
-        std::vector<ReadPath> read{};
+        StepCell::Grants grants = StepCell::Grants::none;
         std::vector<std::string> left_out{};  ///< Folders whose changes do not go in the layer.
     };
 

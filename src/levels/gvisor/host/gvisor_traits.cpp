@@ -23,7 +23,7 @@ protocol::EnginePlan plan_gvisor(const Policy& policy) {
     // Releases since 2026 start their other programs from a folder beside runsc.
     if (const auto others = std::filesystem::canonical(*runsc).replace_filename("gvisor-bin");
         is_directory(others))
-        root.push_back({protocol::RootEntry::Kind::bind, "/run/agentbox/gvisor-bin", others});
+        root.push_back({protocol::RootEntry::Kind::bind, "/run/.agentbox/gvisor-bin", others});
     return {.kind = protocol::EnginePlan::Kind::gvisor,
             .argv = {layout::engine_program, "--rootless", "--ignore-cgroups", "--overlay2=none", network,
                      "--root", layout::engine_state, "run", "--bundle", layout::engine_state, "cell"},
@@ -34,7 +34,7 @@ protocol::EnginePlan plan_gvisor(const Policy& policy) {
 
 void complete_gvisor_plan(protocol::Plan& plan, const Policy& policy, RootPlan root,
                           const std::filesystem::path& helpers) {
-    const std::string library = "/run/agentbox/no-automount.so";
+    const std::string library = "/run/.agentbox/no-automount.so";
     root.add_bind(library, helpers / "no-automount.so");
     root.add_file("/etc/ld.so.preload", library + "\n");
     plan_mounts(plan, policy, std::move(root));

@@ -25,8 +25,8 @@ namespace agentbox::levels {
 namespace {
 
 constexpr const char* kvm_device = "/dev/kvm";
-constexpr const char* kernel = "/run/agentbox/kernel";
-constexpr const char* initrd = "/run/agentbox/initrd";
+constexpr const char* kernel = "/run/.agentbox/kernel";
+constexpr const char* initrd = "/run/.agentbox/initrd";
 
 constexpr std::uint64_t mebibytes_for_kernel = 192;  // Plus 1/32 of the cell's memory, for its tables.
 constexpr std::uint64_t mebibytes_for_vmm = 384;
