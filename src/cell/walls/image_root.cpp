@@ -84,6 +84,7 @@ void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sy
     sys::seal_tree(root->overlay.upper.get());
 
     std::vector<InputTree> own;
+    own.reserve(layout::own_files_in_image.size() + layout::own_mounts_in_image.size());
     const auto settings = storage.make_folder(0755);
     for (const char* path : layout::own_files_in_image) own.push_back(copy_of_setting(plan, settings, path));
     mounts.hosts = sys::open_path(sys::join(settings, "hosts"), O_WRONLY | O_APPEND);

@@ -70,17 +70,17 @@ bool NameServer::serve() {
     if (!query) return size >= 0;
 
     const auto& name = query->name;
+    const auto rule = violations::judge_lookup(name, layout::host_name);
     const bool is_linked = std::ranges::count(linked_names_, name) > 0;
-    const auto rule = is_linked ? std::nullopt : violations::judge_lookup(name, layout::host_name);
     const bool is_name = parse_host(name) == name && !net::Address::parse(name) && !name.ends_with(".arpa");
     const bool is_second_half = pairs_.is_second_half(*query);
     const bool is_of_alias = name.ends_with(".240.in-addr.arpa");
-    if (rule && !is_second_half && !is_of_alias &&
+    if (rule && !is_linked && !is_second_half && !is_of_alias &&
         (rule != Rule::lookup || !state_.rules()->knows(without_service(name))))
         state_.report({rule == Rule::lookup ? Rule::host_not_allowed : *rule, name});
 
     // A forbidden name gets an address too, so that the program can connect and be told which rule it needs.
-    const auto alias = rule == Rule::lookup && is_name ? alias_for(name) : std::nullopt;
+    const auto alias = rule == Rule::lookup && is_name && !is_linked ? alias_for(name) : std::nullopt;
     const auto reply = alias ? query->answer(alias->bytes()) : query->no_such_name;
     ::sendto(fd(), reply.data(), reply.size(), MSG_DONTWAIT, peer, sender_size);
     return true;
