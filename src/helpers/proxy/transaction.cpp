@@ -112,7 +112,11 @@ void Transaction::judge(RequestRecord& record) {
                                    has_stray_body || std::ranges::any_of(request_.fields, overrides)};
     // Set before the check, so that a concurrent tightening cannot miss this request.
     connection_.set_request_info(request_info);
-    if (const auto refusal = state_.rules()->judge_request(to, request_info))
+    const auto rules = state_.rules();
+    // A tightening has closed this destination since the program connected, and perhaps since it asked.
+    if (rules->judge_connection(to, protocol_)) connection_.cut();
+    connection_.cancellation_.check();
+    if (const auto refusal = rules->judge_request(to, request_info))
         throw Refused{*refusal, refusal->rule == Rule::request_not_allowed
                                     ? sys::format("{} {} at ", request_info.method, request_.target)
                                     : ""};
