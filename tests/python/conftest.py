@@ -4,7 +4,7 @@ import signal
 import sys
 
 import pytest
-from support import IS_ROOT, enter_private_network, in_private_network
+from support import IS_ROOT, children_of, command_line, enter_private_network, in_private_network
 
 import agentbox
 
@@ -83,6 +83,15 @@ def running_world(tmp_path_factory):
 def world(running_world):
     running_world.reset()
     return running_world
+
+
+@pytest.fixture
+def proxies():
+    """Lists the proxies that began during the test. The adapters keep the Sandboxes of earlier tests."""
+    earlier = set(children_of(os.getpid()))
+    return lambda: [
+        pid for pid in set(children_of(os.getpid())) - earlier if command_line(pid) == ["agentbox-proxy"]
+    ]
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """What the proxy reads: framing, streams and data-loss rules. And the same rules on what a cell returns."""
 
 import gzip
-import os
 import random
 import socket
 import threading
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from servers import TAP, program_of
-from support import PATIENCE, alarms, children_of, command_line, eventually
+from support import PATIENCE, alarms, children_of, eventually
 
 import agentbox
 
@@ -132,7 +131,7 @@ def test_each_event_arrives_before_the_next_is_sent(world, monkeypatch):
     assert result.check().stdout == "data: 0\n\ndata: 1\n\ndata: 2\n\n"
 
 
-def test_large_transfers_take_constant_memory(world):
+def test_large_transfers_take_constant_memory(world, proxies):
     with (world.www / "large").open("wb") as file:
         file.truncate(256 * MIB)
     with world.sandbox("api.test", API) as box, box.session() as session:
@@ -143,12 +142,8 @@ def test_large_transfers_take_constant_memory(world):
             session.run(program_of(f"_ = ask('{URL}', 'PUT', (bytes({MIB}) for _ in range(64)))")).stdout
             == "200\n"
         )
-        [cell_proxy] = [
-            pid
-            for child in children_of(os.getpid())
-            if command_line(child) == ["agentbox-proxy"]
-            for pid in children_of(child)
-        ]
+        [proxy] = proxies()
+        [cell_proxy] = children_of(proxy)
         peak = int(Path(f"/proc/{cell_proxy}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     assert peak < 32 * MIB
     assert world.received.count(0) == 64 * MIB

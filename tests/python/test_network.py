@@ -42,10 +42,6 @@ def said(result):
     return result.check().stdout.split()
 
 
-def proxies():
-    return [pid for pid in children_of(os.getpid()) if command_line(pid) == ["agentbox-proxy"]]
-
-
 @pytest.mark.guest
 @pytest.mark.parametrize("warm", [True, False])
 def test_urllib_works_with_no_settings_and_the_request_is_recorded(world, warm):
@@ -607,9 +603,8 @@ def test_a_company_proxy_carries_what_the_rules_allow(world, tmp_path, monkeypat
 
 
 @pytest.mark.guest
-def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(world):
+def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(world, proxies):
     source = program_of(f"_ = ask('{URL}')")
-    assert proxies() == []
     with world.sandbox(API) as box, box.session() as session:
         assert said(session.run(source)) == ["200"]
         [proxy] = proxies()
@@ -632,7 +627,7 @@ def test_if_the_proxy_dies_the_network_is_off_and_the_next_call_has_another(worl
     assert proxies() == []
 
 
-def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world):
+def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world, proxies):
     def kill_proxy():
         [proxy] = proxies()
         [cell_proxy] = children_of(proxy)
@@ -645,8 +640,9 @@ def test_a_proxy_that_dies_during_a_step_is_in_that_steps_result(world):
         assert session.close().violations == []
 
 
-def test_a_policy_with_no_network_starts_no_proxy(box):
-    assert (box.exec(["true"]).enforced.proxied, proxies()) == (False, [])
+def test_a_policy_with_no_network_starts_no_proxy(proxies):
+    with agentbox.Sandbox() as box:
+        assert (box.exec(["true"]).enforced.proxied, proxies()) == (False, [])
 
 
 def test_the_log_has_every_request_and_replay_grants_no_host(world, tmp_path):
