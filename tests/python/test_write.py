@@ -192,6 +192,36 @@ def test_a_file_that_is_moved_to_where_it_is_left_out_is_not_lost(writer, out, n
     assert (out / "notes").read_text() == "notes"
 
 
+def test_nor_is_a_file_that_the_cell_had_edited(writer, out):
+    (out / "notes").write_text("notes\n")
+    with writer.session() as session:
+        sh(session, "echo more >>/out/notes")
+        sh(session, "mv /out/notes /out/notes.key")
+    assert contents(out) == {"notes": "notes\nmore\n"}
+
+
+def test_files_that_stay_still_count_towards_the_disk_limit(writer, out):
+    for name in "abc":
+        (out / name).touch()
+    with writer.session() as session:
+        for name in "abc":
+            sh(session, f"head -c {9 << 20} /dev/urandom >/out/{name}")
+            sh(session, f"mv /out/{name} /out/{name}.key")
+            sh(session, f"rm /out/{name}.key")
+    assert sum(path.stat().st_size for path in out.iterdir()) == 9 << 20
+
+
+def test_removing_an_edited_file_makes_room(writer, out):
+    (out / "a").touch()
+    with writer.session() as session:
+        for script in (
+            "head -c 9000000 /dev/urandom >/out/a",
+            "rm /out/a; head -c 9000001 /dev/urandom >/out/b",
+        ):
+            sh(session, script)
+    assert [(path.name, path.stat().st_size) for path in out.iterdir()] == [("b", 9000001)]
+
+
 def test_a_file_of_over_half_the_disk_limit_can_be_renamed(writer, out):
     with writer.session() as session:
         sh(session, f"head -c {9 << 20} /dev/urandom >/out/z")

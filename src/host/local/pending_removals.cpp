@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <iterator>
+#include <utility>
 
 #include <boost/container_hash/hash.hpp>
 
@@ -16,6 +17,8 @@ namespace agentbox::host {
 namespace {
 
 constexpr std::size_t most_kept = 100'000;  // Beyond that, every file may have been moved.
+constexpr const char* changed_from_outside =
+    "it was changed from outside while the cell ran, so it was not removed";
 
 sys::Fd try_open_folder_around(int top, const std::string& path) {
     return sys::try_open_beneath(top, sys::parent_of(path), O_PATH | O_DIRECTORY, false);
@@ -23,12 +26,10 @@ sys::Fd try_open_folder_around(int top, const std::string& path) {
 
 }  // namespace
 
-PendingRemovals::PendingRemovals(int top, const protocol::HidePatterns& hiding, IsFromCell is_from_cell,
-                                 Report report)
+PendingRemovals::PendingRemovals(int top, const protocol::HidePatterns& hiding, Owner owner)
     : top_{top},
       hiding_{&hiding},
-      is_from_cell_{std::move(is_from_cell)},
-      report_{std::move(report)},
+      owner_{std::move(owner)},
       began_{std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count()} {}
 
 std::size_t PendingRemovals::hash_of(std::uint64_t size, std::int64_t modified) {
@@ -50,15 +51,14 @@ void PendingRemovals::plan(const std::string& path, bool is_named_by_cell) {
     if (!status || hiding_->covers(path) || planned_.contains(path)) return;
     const bool is_folder = S_ISDIR(status->st_mode);
     if (!is_folder && overlay::would_git_obey(top_, path, false))
-        return report_(path, overlay::obeyed_by_git);
+        return owner_.on_kept(path, overlay::obeyed_by_git);
 
     // To the cell, a folder may have looked empty although others had put files in it.
-    const bool is_from_cell = is_from_cell_(path);
+    const bool is_from_cell = owner_.is_from_cell(path);
     const bool is_old = sys::nanoseconds_of(status->st_ctim) <= began_ || unlinked_.contains(status->st_ino);
-    if (!is_named_by_cell && !is_from_cell && !is_old)
-        return report_(path, "it was changed from outside while the cell ran, so it was not removed");
+    if (!is_named_by_cell && !is_from_cell && !is_old) return owner_.on_kept(path, changed_from_outside);
 
-    if (is_from_cell && !is_folder) return remove(path, false);
+    if (is_from_cell && !is_folder) from_cell_.insert(path);
     planned_[path] = hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim));
     if (!is_folder) return;
     const sys::Fd folder{sys::check(
@@ -71,36 +71,45 @@ void PendingRemovals::carry_out(const std::string& path) {
     carry_out(planned_.lower_bound(path), planned_.upper_bound(path));
 }
 
+void PendingRemovals::make_room() {
+    for (const auto& path : std::exchange(from_cell_, {}))
+        carry_out(planned_.lower_bound(path), planned_.upper_bound(path));
+}
+
 void PendingRemovals::end_round() {
     carry_out(planned_.begin(), planned_.end());
+    from_cell_.clear();
     kept_.clear();
 }
 
 /// In reverse, what is in a folder comes before it.
 void PendingRemovals::carry_out(Planned::iterator first, Planned::iterator last) {
-    for (auto each = std::reverse_iterator{last}; each != std::reverse_iterator{first}; ++each) {
-        const auto& [path, hash] = *each;
-        remove(path, kept_.size() == most_kept || kept_.contains(hash) ||
-                         kept_.contains(std::hash<std::string>{}(sys::name_of(path))));
-    }
+    for (auto each = std::reverse_iterator{last}; each != std::reverse_iterator{first}; ++each)
+        remove(each->first, each->second);
     planned_.erase(first, last);
 }
 
 /// A folder that is not empty stays, with no report of its own.
-void PendingRemovals::remove(const std::string& path, bool may_have_moved) {
+void PendingRemovals::remove(const std::string& path, std::size_t hash) {
     const sys::Fd parent = try_open_folder_around(top_, path);
     const auto name = sys::name_of(path);
     const auto status = parent ? sys::try_status(name, parent.get()) : std::nullopt;
     if (!status) return;
     const bool is_folder = S_ISDIR(status->st_mode);
-    if (may_have_moved && !is_folder) return report_(path, overlay::may_have_moved);
+    if (!is_folder && hash != hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim)))
+        return owner_.on_kept(path, changed_from_outside);
+    const bool may_have_moved =
+        kept_.size() == most_kept || kept_.contains(hash) || kept_.contains(std::hash<std::string>{}(name));
+    if (!is_folder && may_have_moved) return owner_.on_kept(path, overlay::may_have_moved);
 
     // A cache such as Go's has read-only folders.
     const auto around = sys::try_status(".", parent.get());
     const bool is_read_only = around && (around->st_mode & S_IWUSR) == 0 && sys::parent_of(path) != ".";
     if (is_read_only) ::fchmodat(parent.get(), ".", (around->st_mode & 07777U) | S_IWUSR, 0);
-    if (::unlinkat(parent.get(), name.c_str(), is_folder ? AT_REMOVEDIR : 0) != 0 && !is_folder)
-        report_(path, "the host could not remove it: " + sys::error_text(errno));
+    if (::unlinkat(parent.get(), name.c_str(), is_folder ? AT_REMOVEDIR : 0) == 0)
+        owner_.on_removed(path);
+    else if (!is_folder)
+        owner_.on_kept(path, "the host could not remove it: " + sys::error_text(errno));
     if (is_read_only) ::fchmodat(parent.get(), ".", around->st_mode & 07777U, 0);
     if (!is_folder && status->st_nlink > 1) unlinked_.insert(status->st_ino);
 }

@@ -12,19 +12,22 @@ namespace agentbox::host {
 
 /// Removes from a folder of `write` what a cell has removed from its view, and loses nothing else.
 ///
-/// A move arrives as a removal and an addition, in either order. So the host's own files go only at the end
-/// of a round, when it is known which additions were left out.
+/// A move arrives as a removal and an addition, in either order. So files go only at the end of a round,
+/// when it is known which additions were left out.
 class PendingRemovals {
 public:
-    using IsFromCell = std::function<bool(const std::string& path)>;
-    using Report = std::function<void(const std::string& path, const std::string& reason)>;
+    struct Owner {
+        std::function<bool(const std::string& path)> is_from_cell;
+        std::function<void(const std::string& path)> on_removed;
+        std::function<void(const std::string& path, const std::string& reason)> on_kept;
+    };
 
-    /// `top` and `hiding` must outlive it. `report` is told of what stays.
-    PendingRemovals(int top, const protocol::HidePatterns& hiding, IsFromCell is_from_cell, Report report);
+    /// `top` and `hiding` must outlive it.
+    PendingRemovals(int top, const protocol::HidePatterns& hiding, Owner owner);
 
-    /// Plans to remove a path and what is in it. The cell's own files go at once, to make room. Throws
-    /// std::system_error.
+    /// Plans to remove a path and what is in it. Throws std::system_error.
     void add(const std::string& path);
+    [[nodiscard]] bool contains(const std::string& path) const { return planned_.contains(path); }
 
     /// The path has been written again.
     void cancel(const std::string& path) { planned_.erase(path); }
@@ -35,6 +38,8 @@ public:
 
     /// Carries out what is planned for one path, and for what is in it.
     void carry_out(const std::string& path);
+    /// Carries out now what is planned for the files that the cell wrote, which count towards its limit.
+    void make_room();
     void end_round();
 
 private:
@@ -44,14 +49,14 @@ private:
     void plan(const std::string& path, bool is_named_by_cell);
     void keep(std::size_t hash);
     void carry_out(Planned::iterator first, Planned::iterator last);
-    void remove(const std::string& path, bool may_have_moved);
+    void remove(const std::string& path, std::size_t hash);
 
     int top_;
     const protocol::HidePatterns* hiding_;
-    IsFromCell is_from_cell_;
-    Report report_;
+    Owner owner_;
     std::int64_t began_;
     Planned planned_;
+    std::set<std::string> from_cell_;  ///< The files among them that make_room would remove.
     std::set<std::size_t> kept_;
     std::set<std::uint64_t> unlinked_;  ///< Inodes with other names, whose time of change we have moved.
 };

@@ -17,9 +17,12 @@
 namespace agentbox::host {
 namespace {
 
-constexpr std::uint64_t least_room_for_entry = 1024;
 constexpr std::size_t most_omissions = 1000;
 constexpr const char* holds_guarded_text = "it holds a secret, or matches a data-loss rule";
+
+std::uint64_t room_for(const trees::Entry& entry) {
+    return std::max<std::uint64_t>(entry.size, 1024);
+}
 
 }  // namespace
 
@@ -31,9 +34,12 @@ WrittenFolder::WrittenFolder(const protocol::Bind& folder, WriteRules& rules)
               .release(),
           "open {}", folder.from)},
       rules_{rules},
-      removals_{top_.get(), rules.hiding, [this](const std::string& path) { return charged_.contains(path); },
-                [this](const std::string& path, const std::string& reason) { note_omission(path, reason); }} {
-}
+      removals_{top_.get(), rules.hiding,
+                PendingRemovals::Owner{
+                    .is_from_cell = [this](const std::string& path) { return charged_.contains(path); },
+                    .on_removed = [this](const std::string& path) { give_back_room(path); },
+                    .on_kept = [this](const std::string& path,
+                                      const std::string& reason) { note_omission(path, reason); }}} {}
 
 template <class Action>
 void WrittenFolder::or_omit(Action action) try {
@@ -103,18 +109,12 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
     if (masked(file.name) != file.name) return omit_entry(holds_guarded_text);
     if (kind == Kind::fresh_folder) remove(file.name);
 
-    const auto needed = std::max(file.size, least_room_for_entry);
-    std::uint64_t& charged = charged_[file.name];
-    if (needed > rules_.room + charged && rules_.room != protocol::unlimited) {
-        if (charged == 0) charged_.erase(file.name);
-        return omit_entry("too large");
-    }
-    if (rules_.room != protocol::unlimited) rules_.room = rules_.room + charged - needed;
-    charged = needed;
+    if (!has_room_for_entry()) removals_.make_room();
+    if (!has_room_for_entry()) return omit_entry("too large");
     is_taken_ = true;
     if (kind == Kind::link) return;  // Its target follows.
 
-    make_way(file.name, is_folder);
+    make_way_for_entry();
     if (is_folder && sys::try_open_beneath(top_.get(), file.name, O_PATH | O_NOFOLLOW) &&
         overlay::would_git_obey(top_.get(), file.name, false))
         return;
@@ -151,7 +151,7 @@ void WrittenFolder::end_entry() {
         omit_entry(overlay::leads_out);
     or_omit([&] {
         if (is_taken_ && is_link) {
-            make_way(entry_.path, false);
+            make_way_for_entry();
             unpacker_.add(entry_);
         }
         unpacker_.finish();
@@ -161,22 +161,40 @@ void WrittenFolder::end_entry() {
     received_ = 0;
 }
 
+bool WrittenFolder::has_room_for_entry() const {
+    const auto replaced = charged_.find(entry_.path);
+    return rules_.room == protocol::unlimited ||
+           room_for(entry_) <= rules_.room + (replaced == charged_.end() ? 0 : replaced->second);
+}
+
+void WrittenFolder::give_back_room(const std::string& path) {
+    const auto charge = charged_.extract(path);
+    if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped();
+}
+
 /// A folder cannot take the place of a file, or a file that of a folder, until that is gone.
-void WrittenFolder::make_way(const std::string& path, bool is_for_folder) {
+void WrittenFolder::make_way_for_entry() {
+    const std::string& path = entry_.path;
+    const bool is_for_folder = entry_.kind == trees::Entry::Kind::folder;
     const sys::Fd old = sys::try_open_beneath(top_.get(), path, O_PATH | O_NOFOLLOW);
     if (old && S_ISDIR(sys::status_of(old.get()).st_mode) != is_for_folder) {
         removals_.add(path);
         removals_.carry_out(path);
     }
     removals_.cancel(path);
+    give_back_room(path);
+    charged_[path] = room_for(entry_);
+    if (rules_.room != protocol::unlimited) rules_.room -= room_for(entry_);
 }
 
 void WrittenFolder::remove(const std::string& path) {
     removals_.add(path);
-    const auto give_back = [this](auto first, auto last) {
-        for (auto each = first; each != last && rules_.room != protocol::unlimited; ++each)
-            rules_.room += each->second;
-        charged_.erase(first, last);
+    // What is not planned is gone already.
+    const auto give_back = [this](auto each, auto last) {
+        while (each != last) {
+            const std::string charged = each++->first;
+            if (!removals_.contains(charged)) give_back_room(charged);
+        }
     };
     give_back(charged_.lower_bound(path), charged_.upper_bound(path));
     give_back(charged_.lower_bound(path + '/'), charged_.lower_bound(path + static_cast<char>('/' + 1)));

@@ -44,7 +44,9 @@ private:
     void end_entry();
     void check_for_guarded_text(std::string_view bytes, bool is_last);
     [[nodiscard]] std::string masked(const std::string& text) const;
-    void make_way(const std::string& path, bool is_for_folder);
+    [[nodiscard]] bool has_room_for_entry() const;
+    void give_back_room(const std::string& path);
+    void make_way_for_entry();
     void remove(const std::string& path);
     void omit_entry(const std::string& reason);
     void note_omission(const std::string& path, const std::string& reason);
