@@ -76,8 +76,7 @@ void EgressSetup::add_to_bundle(std::string_view certificates) {
 void EgressSetup::mark_additions(Additions& additions) const {
     additions.text = authority_;
     const auto now = sys::try_status(system_authorities);
-    if (now && now->st_ctim.tv_sec == bundle_changed_.tv_sec &&
-        now->st_ctim.tv_nsec == bundle_changed_.tv_nsec)
+    if (now && sys::nanoseconds_of(now->st_ctim) == sys::nanoseconds_of(bundle_changed_))
         additions.paths.insert(system_authorities);
 }
 

@@ -26,10 +26,10 @@ sys::Fd try_open_folder_around(int top, const std::string& path) {
 
 }  // namespace
 
-PendingRemovals::PendingRemovals(int top, const protocol::HidePatterns& hiding, Owner owner)
+PendingRemovals::PendingRemovals(int top, const protocol::HidePatterns& hiding, Callbacks callbacks)
     : top_{top},
       hiding_{&hiding},
-      owner_{std::move(owner)},
+      callbacks_{std::move(callbacks)},
       began_{std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count()} {}
 
 std::size_t PendingRemovals::hash_of(std::uint64_t size, std::int64_t modified) {
@@ -51,12 +51,12 @@ void PendingRemovals::plan(const std::string& path, bool is_named_by_cell) {
     if (!status || hiding_->covers(path) || planned_.contains(path)) return;
     const bool is_folder = S_ISDIR(status->st_mode);
     if (!is_folder && overlay::would_git_obey(top_, path, false))
-        return owner_.on_kept(path, overlay::obeyed_by_git);
+        return callbacks_.on_kept(path, overlay::obeyed_by_git);
 
     // To the cell, a folder may have looked empty although others had put files in it.
-    const bool is_from_cell = owner_.is_from_cell(path);
+    const bool is_from_cell = callbacks_.is_from_cell(path);
     const bool is_old = sys::nanoseconds_of(status->st_ctim) <= began_ || unlinked_.contains(status->st_ino);
-    if (!is_named_by_cell && !is_from_cell && !is_old) return owner_.on_kept(path, changed_from_outside);
+    if (!is_named_by_cell && !is_from_cell && !is_old) return callbacks_.on_kept(path, changed_from_outside);
 
     if (is_from_cell && !is_folder) from_cell_.insert(path);
     planned_[path] = hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim));
@@ -97,19 +97,19 @@ void PendingRemovals::remove(const std::string& path, std::size_t hash) {
     if (!status) return;
     const bool is_folder = S_ISDIR(status->st_mode);
     if (!is_folder && hash != hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim)))
-        return owner_.on_kept(path, changed_from_outside);
+        return callbacks_.on_kept(path, changed_from_outside);
     const bool may_have_moved =
         kept_.size() == most_kept || kept_.contains(hash) || kept_.contains(std::hash<std::string>{}(name));
-    if (!is_folder && may_have_moved) return owner_.on_kept(path, overlay::may_have_moved);
+    if (!is_folder && may_have_moved) return callbacks_.on_kept(path, overlay::may_have_moved);
 
     // A cache such as Go's has read-only folders.
     const auto around = sys::try_status(".", parent.get());
     const bool is_read_only = around && (around->st_mode & S_IWUSR) == 0 && sys::parent_of(path) != ".";
     if (is_read_only) ::fchmodat(parent.get(), ".", (around->st_mode & 07777U) | S_IWUSR, 0);
     if (::unlinkat(parent.get(), name.c_str(), is_folder ? AT_REMOVEDIR : 0) == 0)
-        owner_.on_removed(path);
+        callbacks_.on_removed(path);
     else if (!is_folder)
-        owner_.on_kept(path, "the host could not remove it: " + sys::error_text(errno));
+        callbacks_.on_kept(path, "the host could not remove it: " + sys::error_text(errno));
     if (is_read_only) ::fchmodat(parent.get(), ".", around->st_mode & 07777U, 0);
     if (!is_folder && status->st_nlink > 1) unlinked_.insert(status->st_ino);
 }

@@ -16,14 +16,14 @@ namespace agentbox::host {
 /// when it is known which additions were left out.
 class PendingRemovals {
 public:
-    struct Owner {
+    struct Callbacks {
         std::function<bool(const std::string& path)> is_from_cell;
         std::function<void(const std::string& path)> on_removed;
         std::function<void(const std::string& path, const std::string& reason)> on_kept;
     };
 
     /// `top` and `hiding` must outlive it.
-    PendingRemovals(int top, const protocol::HidePatterns& hiding, Owner owner);
+    PendingRemovals(int top, const protocol::HidePatterns& hiding, Callbacks callbacks);
 
     /// Plans to remove a path and what is in it. Throws std::system_error.
     void add(const std::string& path);
@@ -53,11 +53,11 @@ private:
 
     int top_;
     const protocol::HidePatterns* hiding_;
-    Owner owner_;
+    Callbacks callbacks_;
     std::int64_t began_;
     Planned planned_;
-    std::set<std::string> from_cell_;  ///< The files among them that make_room would remove.
-    std::set<std::size_t> kept_;
+    std::set<std::string> from_cell_;   ///< The files among them that make_room would remove.
+    std::set<std::size_t> kept_;        ///< Hashes of the additions that this round has left out.
     std::set<std::uint64_t> unlinked_;  ///< Inodes with other names, whose time of change we have moved.
 };
 

@@ -1,7 +1,5 @@
 #include "host/local/written_folder.hpp"
 
-#include <unistd.h>
-
 #include <climits>
 #include <utility>
 
@@ -35,7 +33,7 @@ WrittenFolder::WrittenFolder(const protocol::Bind& folder, WriteRules& rules)
           "open {}", folder.from)},
       rules_{rules},
       removals_{top_.get(), rules.hiding,
-                PendingRemovals::Owner{
+                PendingRemovals::Callbacks{
                     .is_from_cell = [this](const std::string& path) { return charged_.contains(path); },
                     .on_removed = [this](const std::string& path) { give_back_room(path); },
                     .on_kept = [this](const std::string& path,
@@ -172,7 +170,8 @@ void WrittenFolder::give_back_room(const std::string& path) {
     if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped();
 }
 
-/// A folder cannot take the place of a file, or a file that of a folder, until that is gone.
+/// A folder cannot take the place of a file, or a file that of a folder, until that is gone. This
+/// also takes the entry's room.
 void WrittenFolder::make_way_for_entry() {
     const std::string& path = entry_.path;
     const bool is_for_folder = entry_.kind == trees::Entry::Kind::folder;

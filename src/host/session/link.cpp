@@ -23,9 +23,10 @@ void SessionImpl::check_can_link_with(const SessionImpl& other) const {
         throw PolicyError{"link: a provisional agent's session has no network"};
 }
 
-void SessionImpl::join_network(LinkNetwork request, std::vector<std::string> names) {
+void SessionImpl::join_network(LinkNetwork request) {
     is_linked_ = true;
-    if (!run_step({.argv = std::move(names)}, std::move(request), "link").ok()) state_->throw_if_closed();
+    Job job{.argv = request.network.names};
+    if (!run_step(std::move(job), std::move(request), "link").ok()) state_->throw_if_closed();
 }
 
 }  // namespace host
@@ -80,8 +81,7 @@ void link(const std::map<std::string, Session*>& sessions) {
             auto [ours, theirs] = sys::make_socket_pair();
             sockets.push_back(std::move(ours));
             cell->join_network({protocol::JoinNetwork{hosts, addresses, names},
-                                std::make_shared<sys::Fd>(std::move(theirs))},
-                               names);
+                                std::make_shared<sys::Fd>(std::move(theirs))});
         }
         run_linker(std::move(sockets));
     });

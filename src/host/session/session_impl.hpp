@@ -57,7 +57,7 @@ public:
     void restrict_network(const std::optional<std::vector<NetworkRule>>& rules);
     /// In link.cpp. The first throws unless the session can be linked with `other`.
     void check_can_link_with(const SessionImpl& other) const;
-    void join_network(LinkNetwork request, std::vector<std::string> names);
+    void join_network(LinkNetwork request);
     Changes changes();
     std::unique_ptr<SessionImpl> branch();
     Result close();

@@ -14,7 +14,7 @@ TEST_CASE("A file that the host edits after its removal was planned stays") {
     std::set<std::string> reported;
     host::PendingRemovals removals{
         top.get(), hiding,
-        host::PendingRemovals::Owner{
+        host::PendingRemovals::Callbacks{
             .is_from_cell = [](const std::string&) { return false; },
             .on_removed = [](const std::string&) {},
             .on_kept = [&](const std::string& path, const std::string&) { reported.insert(path); }}};
