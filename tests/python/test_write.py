@@ -4,6 +4,7 @@ import os
 import random
 import socket
 import subprocess
+import time
 
 import pytest
 from support import command, make_key
@@ -162,6 +163,44 @@ def test_removing_a_folder_keeps_what_others_have_put_in_it(writer, out, tmp_pat
         result = one.exec(["sh", "-ec", removal]).check()
     assert contents(out) == {"shared/other": "other\n", "shared/host": "host", "shared/older/file": "older"}
     assert set(result.files_omitted) == {f"/out/shared/{name}" for name in ("other", "host", "older")}
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_what_the_host_saves_after_the_cell_has_removed_it_stays(writer, out, in_background):
+    saved = ["host", "cell", "folder/host", "folder/cell"]
+    (out / "folder").mkdir()
+    for name in ("host", "folder/host", "unsaved"):
+        (out / name).write_text("old")
+    with writer.session() as session:
+        sh(session, "cd /out; echo old | tee cell folder/cell folder/unsaved own")
+        process = session.spawn(["sh", "-ec", "rm -r /out/*; echo removed; cat"])
+        process.readline()
+        time.sleep(0.02)  # The clock of files is coarse.
+        for name in saved:
+            (out / name).write_text("saved")
+        omitted = session.exec(["true"]).files_omitted if in_background else {}
+        process.close_input()
+        omitted |= process.wait().check().files_omitted
+    assert contents(out) == dict.fromkeys(saved, "saved")
+    assert set(omitted) == {f"/out/{name}" for name in saved}
+
+
+def test_a_step_can_remove_what_was_written_before_it(writer, out):
+    with writer.session() as session:
+        for number in range(20):
+            (out / f"exec{number}").write_text("host")
+            sh(session, f"rm /out/exec{number}")
+            (out / f"run{number}").write_text("host")
+            if writer.policy.filesystem.image is None:  # The small image has no Python.
+                session.run(f"import os; os.remove('/out/run{number}')").check()
+            else:
+                session.remove(f"/out/run{number}")
+            assert contents(out) == {}
+        session.spawn(["sleep", "60"])
+        for _ in range(20):
+            sh(session, "echo cell >/out/own")
+            sh(session, "rm /out/own")
+            assert contents(out) == {}
 
 
 def test_a_folder_that_is_removed_or_replaced_goes_whole(writer, out):

@@ -104,7 +104,7 @@ struct Node {
     };
     Kind kind = Kind::file;
     std::uint16_t mode = 0644;
-    std::optional<std::int64_t> modified{};  ///< In nanoseconds.
+    std::optional<std::int64_t> modified{};  ///< In nanoseconds. For a removal in `write`, its earliest time.
     AGENTBOX_FIELDS(kind, mode, modified)
 };
 

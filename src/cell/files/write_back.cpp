@@ -1,6 +1,7 @@
 #include "cell/files/write_back.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <agentbox/error.hpp>
 
@@ -8,14 +9,22 @@
 
 namespace agentbox::cell {
 
+void WriteBack::note_idle() {
+    if (has_finished(requested_)) std::ranges::fill(unchanged_until_, std::chrono::system_clock::now());
+}
+
 void WriteBack::begin_folder(OtherProcesses others) {
     if (folder_ == 0) ++begun_;
     auto listing = list_written(cell_, cell_.handles.mounts.writes.at(folder_), others);
     const bool is_the_only_round = begun_ == 1 && others == OtherProcesses::dead;
     if (!is_the_only_round) trackers_.at(folder_).keep_only_changes(listing);
     // Removals make room under limits.disk for the files that were moved.
-    std::ranges::stable_partition(
+    const auto additions = std::ranges::stable_partition(
         listing.items, [](const Listed& item) { return item.node.kind == protocol::Node::Kind::gone; });
+    const std::chrono::nanoseconds earliest =
+        std::exchange(unchanged_until_.at(folder_), listing.began).time_since_epoch();
+    for (auto removal = listing.items.begin(); removal != additions.begin(); ++removal)
+        removal->node.modified = earliest.count();
     const auto most_bytes = listing.most_bytes;
     sender_.emplace(host_, std::move(listing), most_bytes);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -13,9 +14,13 @@ namespace agentbox::cell {
 /// the host's own files. A round covers every folder, and is over once the host has written it all.
 class WriteBack {
 public:
-    explicit WriteBack(const CellContext& cell) : cell_{cell}, trackers_(cell.handles.mounts.writes.size()) {}
+    explicit WriteBack(const CellContext& cell)
+        : cell_{cell}, trackers_(cell.handles.mounts.writes.size()), unchanged_until_(trackers_.size()) {}
 
     void connect(sys::Fd socket) { host_ = {std::move(socket), protocol::Peer::trusted}; }
+
+    /// No program is running, so whatever the next round finds will have been done after this moment.
+    void note_idle();
 
     /// Returns the number of the first round that will see the folders as they are now.
     std::uint64_t request_round() { return requested_ = begun_ + 1; }
@@ -34,6 +39,8 @@ private:
     const CellContext& cell_;
     protocol::ChannelFromCell host_{sys::Fd{}, protocol::Peer::trusted};
     std::vector<ChangeTracker> trackers_;
+    /// For each folder, the last time at which the cell is known to have had no unsent change.
+    std::vector<std::chrono::system_clock::time_point> unchanged_until_;
     std::uint64_t requested_ = 0;
     std::uint64_t begun_ = 0;
     std::uint64_t finished_ = 0;

@@ -112,6 +112,7 @@ void Supervisor::begin(protocol::Start start) {
     }
     cell_.folder.relocate(start_, cell_.view.readable);
     streams_.limit(start_);
+    if (cell_.write_back && starts_alone()) cell_.write_back->note_idle();
     prepare();
     phase_ = Phase::running;
     began_ = sys::Clock::now();

@@ -127,6 +127,11 @@ void SessionContext::reassign_to_session(ProcessTree& tree) {
     tree.observer.report_to(host_);
 }
 
+bool SessionContext::is_idle() const {
+    const bool interpreter_waits = interpreter_.use_count() == 2;  // Here and in trees_, and in no step.
+    return processes_of_cell(cell.plan, cell.handles.proc.get()).size() == (interpreter_waits ? 2 : 1);
+}
+
 void SessionContext::kill_everyone() {
     kill_all_others();
     reap(0);

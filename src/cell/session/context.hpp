@@ -46,6 +46,9 @@ public:
     /// Reports a tree's later violations on the session's socket, since its step has ended.
     void reassign_to_session(ProcessTree& tree);
 
+    /// Whether there is no process but init, and an interpreter that waits for its next step.
+    [[nodiscard]] bool is_idle() const;
+
     void kill_everyone();
     void finish();
     [[nodiscard]] bool must_stop() const;

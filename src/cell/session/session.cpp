@@ -41,6 +41,7 @@ private:
     [[nodiscard]] pid_t signal_target() const override {
         return tree_ && !tree_->status ? tree_->program.pid() : 0;
     }
+    [[nodiscard]] bool starts_alone() const override { return session_.is_idle(); }
     std::optional<protocol::Exit> poll_exit() override;
     protocol::FromCell clean_up(protocol::Exit exit) override;
     Listing files_to_return() override;

@@ -40,11 +40,11 @@ void PendingRemovals::keep(std::size_t hash) {
     if (kept_.size() < most_kept) kept_.insert(hash);
 }
 
-void PendingRemovals::add(const std::string& path) {
-    plan(path, true);
+void PendingRemovals::add(const std::string& path, std::int64_t earliest) {
+    plan(path, earliest, true);
 }
 
-void PendingRemovals::plan(const std::string& path, bool is_named_by_cell) {
+void PendingRemovals::plan(const std::string& path, std::int64_t earliest, bool is_named_by_cell) {
     const sys::Fd parent = try_open_folder_around(top_, path);
     const auto name = sys::name_of(path);
     const auto status = parent ? sys::try_status(name, parent.get()) : std::nullopt;
@@ -53,17 +53,21 @@ void PendingRemovals::plan(const std::string& path, bool is_named_by_cell) {
     if (!is_folder && overlay::would_git_obey(top_, path, false))
         return callbacks_.on_kept(path, overlay::obeyed_by_git);
 
-    // To the cell, a folder may have looked empty although others had put files in it.
-    const bool is_from_cell = callbacks_.is_from_cell(path);
-    const bool is_old = sys::nanoseconds_of(status->st_ctim) <= began_ || unlinked_.contains(status->st_ino);
-    if (!is_named_by_cell && !is_from_cell && !is_old) return callbacks_.on_kept(path, changed_from_outside);
+    // To the cell, a folder may have looked empty although others had put files in it at any time.
+    const auto time_from_cell = callbacks_.time_from_cell(path);
+    const bool was_seen = is_named_by_cell || time_from_cell;
+    const bool is_recent = sys::nanoseconds_of(status->st_ctim) > (was_seen ? earliest : began_);
+    const bool is_own_change =
+        time_from_cell == sys::nanoseconds_of(status->st_mtim) || unlinked_.contains(status->st_ino);
+    if (is_recent && !is_own_change && !(is_folder && was_seen))
+        return callbacks_.on_kept(path, changed_from_outside);
 
-    if (is_from_cell && !is_folder) from_cell_.insert(path);
+    if (time_from_cell && !is_folder) from_cell_.insert(path);
     planned_[path] = hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim));
     if (!is_folder) return;
     const sys::Fd folder{sys::check(
         sys::try_open_beneath(parent.get(), name, O_RDONLY | O_DIRECTORY, false).release(), "open {}", path)};
-    for (const auto& inner : sys::list_folder(folder.get())) plan(sys::join(path, inner), false);
+    for (const auto& inner : sys::list_folder(folder.get())) plan(sys::join(path, inner), earliest, false);
 }
 
 void PendingRemovals::carry_out(const std::string& path) {

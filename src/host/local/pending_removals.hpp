@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -17,16 +19,20 @@ namespace agentbox::host {
 class PendingRemovals {
 public:
     struct Callbacks {
-        std::function<bool(const std::string& path)> is_from_cell;
+        /// The time of modification with which the cell last wrote a path, if it did.
+        std::function<std::optional<std::int64_t>(const std::string& path)> time_from_cell;
         std::function<void(const std::string& path)> on_removed;
         std::function<void(const std::string& path, const std::string& reason)> on_kept;
     };
 
+    static constexpr std::int64_t just_now = std::numeric_limits<std::int64_t>::max();
+
     /// `top` and `hiding` must outlive it.
     PendingRemovals(int top, const protocol::HidePatterns& hiding, Callbacks callbacks);
 
-    /// Plans to remove a path and what is in it. Throws std::system_error.
-    void add(const std::string& path);
+    /// Plans to remove a path and what is in it. A file that the host has changed after `earliest`, the
+    /// first moment at which the cell may have removed it, stays. Throws std::system_error.
+    void add(const std::string& path, std::int64_t earliest = just_now);
     [[nodiscard]] bool contains(const std::string& path) const { return planned_.contains(path); }
 
     /// The path has been written again.
@@ -46,7 +52,7 @@ private:
     using Planned = std::map<std::string, std::size_t>;  ///< Each path, with its hash_of.
 
     static std::size_t hash_of(std::uint64_t size, std::int64_t modified);
-    void plan(const std::string& path, bool is_named_by_cell);
+    void plan(const std::string& path, std::int64_t earliest, bool is_named_by_cell);
     void keep(std::size_t hash);
     void carry_out(Planned::iterator first, Planned::iterator last);
     void remove(const std::string& path, std::size_t hash);

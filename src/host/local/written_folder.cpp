@@ -34,7 +34,12 @@ WrittenFolder::WrittenFolder(const protocol::Bind& folder, WriteRules& rules)
       rules_{rules},
       removals_{top_.get(), rules.hiding,
                 PendingRemovals::Callbacks{
-                    .is_from_cell = [this](const std::string& path) { return charged_.contains(path); },
+                    .time_from_cell =
+                        [this](const std::string& path) {
+                            const auto found = charged_.find(path);
+                            return found == charged_.end() ? std::nullopt
+                                                           : std::optional{found->second.modified};
+                        },
                     .on_removed = [this](const std::string& path) { give_back_room(path); },
                     .on_kept = [this](const std::string& path,
                                       const std::string& reason) { note_omission(path, reason); }}} {}
@@ -103,9 +108,9 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
     if (!is_folder && kind != Kind::gone &&
         overlay::would_git_obey(top_.get(), file.name, kind == Kind::link))
         return omit_entry(overlay::obeyed_by_git);
-    if (kind == Kind::gone) return remove(file.name);
+    if (kind == Kind::gone) return remove(file.name, entry_.modified);
     if (masked(file.name) != file.name) return omit_entry(holds_guarded_text);
-    if (kind == Kind::fresh_folder) remove(file.name);
+    if (kind == Kind::fresh_folder) remove(file.name, PendingRemovals::just_now);
 
     if (!has_room_for_entry()) removals_.make_room();
     if (!has_room_for_entry()) return omit_entry("too large");
@@ -162,12 +167,12 @@ void WrittenFolder::end_entry() {
 bool WrittenFolder::has_room_for_entry() const {
     const auto replaced = charged_.find(entry_.path);
     return rules_.room == protocol::unlimited ||
-           room_for(entry_) <= rules_.room + (replaced == charged_.end() ? 0 : replaced->second);
+           room_for(entry_) <= rules_.room + (replaced == charged_.end() ? 0 : replaced->second.room);
 }
 
 void WrittenFolder::give_back_room(const std::string& path) {
     const auto charge = charged_.extract(path);
-    if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped();
+    if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped().room;
 }
 
 /// A folder cannot take the place of a file, or a file that of a folder, until that is gone. This
@@ -182,12 +187,12 @@ void WrittenFolder::make_way_for_entry() {
     }
     removals_.cancel(path);
     give_back_room(path);
-    charged_[path] = room_for(entry_);
+    charged_[path] = {room_for(entry_), entry_.modified};
     if (rules_.room != protocol::unlimited) rules_.room -= room_for(entry_);
 }
 
-void WrittenFolder::remove(const std::string& path) {
-    removals_.add(path);
+void WrittenFolder::remove(const std::string& path, std::int64_t earliest) {
+    removals_.add(path, earliest);
     // What is not planned is gone already.
     const auto give_back = [this](auto each, auto last) {
         while (each != last) {

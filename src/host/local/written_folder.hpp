@@ -47,7 +47,7 @@ private:
     [[nodiscard]] bool has_room_for_entry() const;
     void give_back_room(const std::string& path);
     void make_way_for_entry();
-    void remove(const std::string& path);
+    void remove(const std::string& path, std::int64_t earliest);
     void omit_entry(const std::string& reason);
     void note_omission(const std::string& path, const std::string& reason);
     template <class Action>
@@ -57,8 +57,11 @@ private:
     sys::Fd top_;
     WriteRules& rules_;
     trees::Unpacker unpacker_{top_.get(), trees::Unpacker::Destination::host};
-    /// What the cell has put here, and the room that each took.
-    std::map<std::string, std::uint64_t> charged_;
+    struct Written {
+        std::uint64_t room;
+        std::int64_t modified;
+    };
+    std::map<std::string, Written> charged_;  ///< What the cell has put here.
     Omissions omitted_;
     PendingRemovals removals_;
 

@@ -15,7 +15,7 @@ TEST_CASE("A file that the host edits after its removal was planned stays") {
     host::PendingRemovals removals{
         top.get(), hiding,
         host::PendingRemovals::Callbacks{
-            .is_from_cell = [](const std::string&) { return false; },
+            .time_from_cell = [](const std::string&) { return std::optional<std::int64_t>{}; },
             .on_removed = [](const std::string&) {},
             .on_kept = [&](const std::string& path, const std::string&) { reported.insert(path); }}};
 
