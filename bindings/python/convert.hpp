@@ -78,6 +78,7 @@ ViolationCallback to_violation_callback(py::handle function);
 py::str text(std::string_view bytes);
 py::tuple to_tuple(const Changes& changes);
 void bind_results(py::module_& module);
+void bind_changes(py::module_& module);
 void bind_sessions(py::module_& module);
 void bind_audit(py::module_& module);
 void bind_platform(py::module_& module);

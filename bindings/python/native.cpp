@@ -198,6 +198,7 @@ PYBIND11_MODULE(_native, module) {  // NOLINT
     agentbox::bind_calls(module);
     agentbox::bind_sandbox(module);
     agentbox::bind_audit(module);
+    agentbox::bind_changes(module);
     agentbox::bind_sessions(module);
     agentbox::bind_platform(module);
     agentbox::bind_preparation(module);
