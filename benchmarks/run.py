@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import astuple
 from pathlib import Path
 
+import checkpoints
 import scale
 import tasks
 from comparison import Latency, Throughput, bytes_for_each_sandbox, latencies, say, throughputs
@@ -144,7 +145,7 @@ def main() -> None:
     parser.add_argument(
         "humaneval", type=Path, nargs="?", help="HumanEval.jsonl.gz; without it, that workload is left out"
     )
-    parser.add_argument("--only", choices=["peers", "scale", "tasks"], help="run one part")
+    parser.add_argument("--only", choices=["peers", "scale", "checkpoints", "tasks"], help="run one part")
     parser.add_argument("--rounds", type=int, default=6, choices=range(1, 101), metavar="N")
     parser.add_argument(
         "--chart", type=Path, default=Path(__file__).parents[1] / "docs/speed.svg", metavar="FILE"
@@ -169,6 +170,9 @@ def main() -> None:
         say("timing agentbox alone")
         findings = (finding for check in scale.CHECKS for finding in check())
         print_table("agentbox alone", ["", "Measured", "Target", "Met"], [astuple(each) for each in findings])
+    if arguments.only in (None, "checkpoints"):
+        rows = list(checkpoints.measure(arguments.rounds))
+        print_table("Checkpoints", ["", "Measured", "Target", "Met"], rows)
     if arguments.only in (None, "tasks"):
         compare_tasks(arguments.rounds)
 

@@ -16,6 +16,11 @@ namespace agentbox {
 struct detail::BindingAccess {
     static std::optional<Call> next_call(Results& results) { return results.next_call(); }
     static Duration look_ahead(Results& results) { return results.look_ahead(); }
+    // Python calls these in a thread of its own choosing, on which its callbacks expect to run.
+    static PendingSession prepare_session(Sandbox& box, SessionOptions options) {
+        return box.prepare_session(std::move(options));
+    }
+    static PendingSession prepare_branch(Session& session) { return session.prepare_branch(); }
     static std::string finish_restore(Session& session, const std::string& staging) {
         return session.finish_restore(staging);
     }

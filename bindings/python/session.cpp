@@ -25,7 +25,16 @@ PendingSession start_session(Sandbox& box, const py::dict& fields, const py::dic
     for (const auto& [name, function] : tools) options.tools[name.cast<std::string>()] = to_tool(function);
     if (!on_violation.is_none()) options.on_violation = to_violation_callback(on_violation);
     const GilReleased released;
-    return box.start_session(std::move(options));
+    return detail::BindingAccess::prepare_session(box, std::move(options));
+}
+
+template <class Value>
+void bind_pending(py::module_& module, const char* name) {
+    py::class_<Pending<Value>>(module, name)
+        .def("poll", [](Pending<Value>& pending) { return pending.wait_for(Duration::zero()); })
+        .def("wake", wake_on_progress<Pending<Value>>)
+        .def("cancel", [](Pending<Value>&) {})  // Stopping halfway would leave the session in neither state.
+        .def("value", &Pending<Value>::wait);
 }
 
 }  // namespace
@@ -39,8 +48,16 @@ void bind_sessions(py::module_& module) {
         .def("wake", wake_on_progress<PendingSession>)
         .def("cancel", &PendingSession::cancel)
         .def("session", &PendingSession::wait, released);
+    const py::class_<Checkpoint> checkpoint{module, "Checkpoint"};
+    bind_pending<Checkpoint>(module, "PendingCheckpoint");
+    bind_pending<void>(module, "PendingRollback");
     py::class_<Session>(module, "Session")
         .def("start", start_job<Session>)
+        .def("start_shell",
+             [](Session& session, const py::dict& fields, bool may_wait) {
+                 Job job = to_job(fields);
+                 return starting(may_wait, [&] { return session.start_shell(std::move(job)); });
+             })
         .def("read_file",
              [](Session& session, Text path, std::uint64_t most) {
                  return py::bytes{without_gil([&] { return session.read_file(path, {most}); })};
@@ -78,7 +95,10 @@ void bind_sessions(py::module_& module) {
         .def("forward", &Session::forward, released)
         .def("changes",
              [](Session& session) { return to_tuple(without_gil([&] { return session.changes(); })); })
-        .def("start_branch", &Session::start_branch, released)
+        .def("start_branch", &detail::BindingAccess::prepare_branch, released)
+        .def("variables_lost", &Session::variables_lost)
+        .def("start_checkpoint", &Session::start_checkpoint)
+        .def("start_rollback", &Session::start_rollback)
         .def(
             "save",
             [](Session& session, Text archive, bool allow_masked) {

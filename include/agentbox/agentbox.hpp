@@ -11,6 +11,7 @@
 #include <agentbox/images.hpp>
 #include <agentbox/job.hpp>
 #include <agentbox/network.hpp>
+#include <agentbox/pending.hpp>
 #include <agentbox/policy.hpp>
 #include <agentbox/preparation.hpp>
 #include <agentbox/recording.hpp>

@@ -39,6 +39,10 @@ public:
     /// Returns false once the program has ended.
     bool write(std::string_view input);
 
+    /// Writes as much as there is room for, and returns the count. Never blocks. Once the program has ended,
+    /// all is dropped and counted. on_progress reports when there is room again.
+    [[nodiscard]] std::size_t try_write(std::string_view input);
+
     /// Whether write() would return without blocking. on_progress reports when this becomes true.
     [[nodiscard]] bool can_write() const;
     void close_input();
@@ -62,7 +66,7 @@ private:
     std::shared_ptr<host::CallChannel> channel_;
     OutputCallback on_stdout_;
     OutputCallback on_stderr_;
-    ViolationCallback on_violation_;
+    std::shared_ptr<ViolationCallback> on_violation_;
     OutputCallback on_tool_call_;
 };
 

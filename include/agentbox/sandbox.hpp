@@ -107,6 +107,7 @@ public:
 
     /// Opens a session, and returns once its cell is built. It counts toward `max_cells` until closed.
     [[nodiscard]] Session session(SessionOptions options = {});
+    /// The same, without blocking.
     [[nodiscard]] PendingSession start_session(SessionOptions options = {});
 
     /// Registers a tool for Job::tool, replacing any of the same name. Returns what the policy withholds.
@@ -121,6 +122,11 @@ public:
     [[nodiscard]] const Policy& policy() const;
 
 private:
+    friend struct detail::BindingAccess;
+
+    /// As start_session, but it reads the host's files and secrets on the caller's thread.
+    PendingSession prepare_session(SessionOptions options);
+
     class State;
     [[nodiscard]] State& state() const;
 

@@ -15,6 +15,7 @@
 #include <agentbox/changes.hpp>
 #include <agentbox/export.hpp>
 #include <agentbox/job.hpp>
+#include <agentbox/pending.hpp>
 #include <agentbox/result.hpp>
 
 namespace agentbox {
@@ -53,6 +54,11 @@ struct FileInfo {
 enum class Recursive : bool { no, yes };
 enum class AllowMasked : bool { no, yes };
 
+namespace bounds {
+inline constexpr ByteSize step_files = mebibytes(64);  ///< Returned by one step. The largest are only named.
+inline constexpr std::size_t checkpoints = 100;        ///< That one session holds at once.
+}  // namespace bounds
+
 class PendingSession;
 
 namespace detail {
@@ -61,9 +67,21 @@ struct SessionAccess;
 }  // namespace detail
 namespace host {
 class SessionImpl;
-}
+class SessionOpening;
+}  // namespace host
 
-/// One cell, kept for the length of a task. Thread-safe. The destructor closes the session.
+/// A moment of one session, to roll back to. It holds room in the cell until its last copy is destroyed.
+class Checkpoint {
+private:
+    friend class host::SessionImpl;
+
+    explicit Checkpoint(std::shared_ptr<const std::string> name) : name_{std::move(name)} {}
+
+    std::shared_ptr<const std::string> name_;
+};
+
+/// One cell, kept for the length of a task. Thread-safe. The destructor finishes any Pending operations, and
+/// closes the session.
 class AGENTBOX_API Session {
 public:
     Session(Session&&) noexcept;
@@ -78,6 +96,11 @@ public:
 
     /// Starts job.source or job.argv as a step, and returns at once.
     [[nodiscard]] Call start(Job job);
+
+    /// Runs job.source in one bash that keeps its folder, variables and functions, a command at a time.
+    Result shell(Job job, const std::stop_token& stop = {});
+    Result shell(std::string command, const std::stop_token& stop = {});
+    [[nodiscard]] Call start_shell(Job job);
 
     /// Like start(), but for a background process: its input stays open, and it has no timeout unless the job
     /// sets one. The session keeps the Call alive until the process ends.
@@ -105,9 +128,16 @@ public:
     /// Returns how the overlay differs from the host's folder. Also works after the session ends by itself.
     [[nodiscard]] Changes changes();
 
-    /// A new session with the same options and files. Processes and variables are not carried over.
+    /// Saves the cell's own files, the shell's state and the interpreter. It waits for a Python step to end.
+    [[nodiscard]] Checkpoint checkpoint();
+    /// Puts those back, and ends the processes that have begun since. It never touches a folder of `write`.
+    /// This and all other checkpoints stay usable.
+    void rollback(const Checkpoint& checkpoint);
+
+    /// A new session with the same options, files, shell state and Python variables, and no processes.
     [[nodiscard]] Session branch();
-    [[nodiscard]] PendingSession start_branch();
+    /// For a branch, the Python variables that could not be carried over.
+    [[nodiscard]] const std::vector<std::string>& variables_lost() const;
 
     /// Writes /workspace as a tar archive, atomically. By default, refuses if text would be masked.
     void save(const std::filesystem::path& archive, AllowMasked allow_masked = AllowMasked::no);
@@ -134,25 +164,49 @@ public:
 
     [[nodiscard]] bool is_closed() const;
 
+    // For event loops: forms of the functions above that do not block. They take effect in the order of the
+    // calls, and a step that is started later waits for them.
+    [[nodiscard]] Pending<std::string> start_read_file(std::string path, ByteSize max_bytes = bounds::input);
+    [[nodiscard]] Pending<void> start_write_file(std::string path, std::string bytes);
+    [[nodiscard]] Pending<std::vector<FileInfo>> start_list_files(std::string path = ".");
+    [[nodiscard]] Pending<void> start_remove(std::string path, Recursive recursive = Recursive::no);
+    [[nodiscard]] Pending<void> start_upload(std::filesystem::path from, std::string to,
+                                             std::string user = {});
+    [[nodiscard]] Pending<std::vector<std::string>> start_download(std::string from, std::filesystem::path to,
+                                                                   std::string user = {});
+    [[nodiscard]] Pending<void> start_save(std::filesystem::path archive,
+                                           AllowMasked allow_masked = AllowMasked::no);
+    [[nodiscard]] Pending<void> start_restore(std::filesystem::path archive);
+    [[nodiscard]] Pending<std::string> start_snapshot(std::string name);
+    [[nodiscard]] Pending<Changes> start_changes();
+    [[nodiscard]] Pending<Checkpoint> start_checkpoint();
+    [[nodiscard]] Pending<void> start_rollback(Checkpoint checkpoint);
+    [[nodiscard]] PendingSession start_branch();
+    [[nodiscard]] Pending<Result> start_close();
+
 private:
     friend class PendingSession;
     friend struct detail::BindingAccess;
     friend struct detail::SessionAccess;
 
-    explicit Session(std::unique_ptr<host::SessionImpl> impl);
+    explicit Session(std::shared_ptr<host::SessionImpl> impl);
     [[nodiscard]] host::SessionImpl& impl() const;
+    template <class Function, class... Arguments>
+    auto start_in_turn(Function function, Arguments... arguments);
+    /// As start_branch, but it reads this session on the caller's thread.
+    PendingSession prepare_branch();
     /// For agentbox serve: the last part of a remote client's restore().
     std::string finish_restore(const std::string& staging);
 
-    std::unique_ptr<host::SessionImpl> impl_;
+    std::shared_ptr<host::SessionImpl> impl_;
 };
 
 /// Puts sessions on one private network, where each can reach the others by these names. A session may have
 /// several names, and may be linked once. Each needs an image, with a user or a writable root.
 AGENTBOX_API void link(const std::map<std::string, Session*>& sessions);
 
-/// A session that may still be queued under `max_cells` or a tenant's quota. Lets an event loop wait without
-/// a thread. The members work like Call's, and the destructor leaves the queue.
+/// A session that is being opened, and may be queued under `max_cells` or a tenant's quota. The members work
+/// like Call's, and the destructor leaves the queue.
 class AGENTBOX_API PendingSession {
 public:
     PendingSession(PendingSession&&) noexcept;
@@ -161,7 +215,7 @@ public:
     PendingSession& operator=(const PendingSession&) = delete;
     ~PendingSession();
 
-    /// Returns the session, only once. After wait_for returns true, blocks only to copy a branch's files.
+    /// Returns the session, only once, or throws the reason that it could not be opened.
     Session wait();
     bool wait_for(Duration time);
     void cancel();
@@ -171,10 +225,10 @@ private:
     friend class Sandbox;
     friend class Session;
 
-    explicit PendingSession(std::unique_ptr<host::SessionImpl> impl);
-    [[nodiscard]] host::SessionImpl& impl() const;
+    explicit PendingSession(std::shared_ptr<host::SessionOpening> opening);
+    [[nodiscard]] host::SessionOpening& opening() const;
 
-    std::unique_ptr<host::SessionImpl> impl_;
+    std::shared_ptr<host::SessionOpening> opening_;
 };
 
 }  // namespace agentbox

@@ -11,6 +11,7 @@
 
 #include <map>
 
+#include "cli/protected_paths.hpp"
 #include "cli/streams.hpp"
 
 namespace agentbox::cli {
@@ -28,6 +29,11 @@ struct ServeFlags {
     int parallel = 0;
     int queue = 1024;
     int sessions = 64;
+};
+
+struct McpFlags {
+    std::string overlay;
+    std::string diff;
 };
 
 // Nothing is imported from the current folder, where an agent may have written.
@@ -93,7 +99,18 @@ void add_serve_flags(CLI::App& serve, ServeFlags& flags) {
         ->check(check_size);
 }
 
-std::string settings_for(const char* command, const Commands& commands, const ServeFlags& flags) {
+void add_mcp_flags(CLI::App& mcp, McpFlags& flags) {
+    auto* overlay = mcp.add_option("--overlay", flags.overlay,
+                                   "Show this folder copy-on-write, by default as /workspace");
+    overlay->type_name("DIR[:AT]")->check(refuse_empty);
+    mcp.add_option("--diff", flags.diff, "Keep its changes here, as they are made")
+        ->type_name("FILE")
+        ->check(refuse_empty)
+        ->needs(overlay);
+}
+
+std::string settings_for(const char* command, const Commands& commands, const ServeFlags& flags,
+                         const McpFlags& mcp) {
     const Options options = commands.recording.to_options();
     const Job named = commands.recording.named({});
     std::map<std::string, std::string> names;
@@ -114,6 +131,7 @@ std::string settings_for(const char* command, const Commands& commands, const Se
          {{"url", options.webhook.url}, {"secret", options.webhook.secret}, {"ca", options.webhook.ca}}},
         {"syslog", !options.syslog.empty()},
         {"names", names},
+        {"mcp", {{"overlay", mcp.overlay}, {"diff", mcp.diff}}},
         {"serve",
          {{"listen", flags.listen},
           {"tls_cert", flags.certificate},
@@ -132,13 +150,18 @@ std::string settings_for(const char* command, const Commands& commands, const Se
 
 void add_python_commands(CLI::App& app, Commands& commands) {
     const auto flags = std::make_shared<ServeFlags>();
+    const auto mcp_flags = std::make_shared<McpFlags>();
     const auto add = [&](const char* name, const char* help) {
-        return &commands.add(app, name, help, [&commands, flags, name]() -> int {
-            become_python(settings_for(name, commands, *flags));
+        return &commands.add(app, name, help, [&app, &commands, flags, mcp_flags, name]() -> int {
+            if (!mcp_flags->diff.empty())
+                ProtectedPaths{*app.get_subcommand(name), commands.policy.to_policy()}.check_diff(
+                    mcp_flags->diff);
+            become_python(settings_for(name, commands, *flags, *mcp_flags));
         });
     };
     auto* mcp = add("mcp", "Offer one session to an MCP client, on standard input and output");
     auto* serve = add("serve", "Run calls for other hosts; its token comes from $AGENTBOX_TOKEN");
+    add_mcp_flags(*mcp, *mcp_flags);
     add_serve_flags(*serve, *flags);
     for (auto* each : {mcp, serve}) {
         add_preload(*each, flags->preload);

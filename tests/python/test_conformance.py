@@ -149,6 +149,15 @@ def test_a_session(level):
         assert session.exec(["sh", "-c", "echo hi >c.txt"]).files == {"c.txt": b"hi\n"}
         assert session.exec(["sh", "-c", "ls c.txt; stat -c %s c.txt"]).stdout == "c.txt\n3\n"
 
+        session.shell("cd a; kept=1").check()
+        mark = session.checkpoint()
+        assert session.shell("rm b.bin; cd ..; kept=2; sleep 500", timeout="5s").outcome == "timeout"
+        assert session.run("x = 0").ok and session.shell("echo $kept").stdout == "2\n"
+        session.rollback(mark)
+        assert session.run("x").value == "41" and session.read_file("a/b.bin") == blob
+        with session.branch() as branch:
+            assert (branch.shell("echo $kept; ls").stdout, branch.run("x").value) == ("1\nb.bin\n", "41")
+
         unread = session.spawn(["head", "-c", "20000000", "/dev/zero"])  # It must hold up no other step.
         assert session.exec(["sh", "-c", "setsid sleep 500 & sleep 500"], timeout="2s").outcome == "timeout"
         running = session.exec(["sh", "-c", "cat /proc/[0-9]*/comm"]).stdout

@@ -54,6 +54,10 @@ def test_the_cpp_example_builds_against_an_installed_tree_that_was_moved(tmp_pat
     )
     output_of("cmake", "--build", tmp_path / "build")
     assert output_of(tmp_path / "build/agent_loop") == EXAMPLE_OUTPUT
+    assert sorted(output_of(tmp_path / "build/event_loop").splitlines()) == [
+        "first: 300000",
+        "second: 300000",
+    ]
     assert output_of(moved / "bin/agentbox", "run", "-c", "print(6*7)") == "42\n"
 
     (moved / "lib/agentbox/agentbox-spawner").unlink()  # So it was this tree's own that ran.

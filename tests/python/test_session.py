@@ -252,7 +252,7 @@ def test_a_forwarded_port_serves_only_the_callers_user(session):
         assert [answer_for(user, port, host) for user in (4242, 0)] == [b"", b"HTTP"]
 
 
-def test_a_branch_has_the_files_and_nothing_else(session):
+def test_a_branch_has_the_files_and_variables_and_no_processes(session):
     session.run("x = 1")
     shell(
         session,
@@ -261,7 +261,7 @@ def test_a_branch_has_the_files_and_nothing_else(session):
     describe = "find . ~ -mindepth 1 -printf '%p %y %m %l\\n' | sort; stat -c %Y d/f; cat l ~/h"
     with session.branch() as other:
         assert shell(other, describe).stdout == shell(session, describe).stdout
-        assert (other.run("x").error.name, other.exec(["pgrep", "sleep"]).stdout) == ("NameError", "")
+        assert (other.run("x").ok, other.exec(["pgrep", "sleep"]).stdout) == (True, "")
         other.write_file("d/f", "b")
     assert session.read_file("d/f") == b"a\n"
 

@@ -163,3 +163,22 @@ def test_a_session_that_is_closed_returns_no_files(box, tmp_path):
     assert (session.close().files, session.close().changes) == ({}, None)
     with pytest.raises(agentbox.PolicyError, match="closed"):
         session.changes()
+
+
+def test_a_step_returns_files_up_to_a_total_and_names_the_largest():
+    with agentbox.Sandbox(agentbox.Policy(preset="large"), spare_cells=0).session() as session:
+        result = session.shell(
+            "truncate -s 40M a; truncate -s 30M b; truncate -s 300M c; echo small > z"
+        ).check()
+        assert (sorted(result.files), result.files_omitted) == (
+            ["b", "z"],
+            {"a": "too large", "c": "too large"},
+        )
+        result = session.shell("echo x >> c").check()
+        assert (result.files, result.files_omitted) == ({}, {"c": "too large"})
+        assert session.shell("cat c > /dev/null").files_omitted == {}
+        result = session.run(
+            "import mmap\nwith open('c', 'r+b') as f, mmap.mmap(f.fileno(), 0) as m: m[0] += 1"
+        )
+        assert result.files_omitted == {"c": "too large"}
+        assert len(session.read_file("a")) == 40 << 20

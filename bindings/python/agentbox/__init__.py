@@ -58,7 +58,7 @@ from agentbox.result import Result
 from agentbox.sandbox import Sandbox
 from agentbox.scanning import scan
 from agentbox.secrets import SecretRequest
-from agentbox.session import FileInfo, Session, link
+from agentbox.session import Checkpoint, FileInfo, Session, link
 from agentbox.verification import Component, Probe, Verification, verify
 from agentbox.violation import Violation
 
@@ -70,6 +70,7 @@ __all__ = [
     "Change",
     "Changes",
     "Check",
+    "Checkpoint",
     "CodeError",
     "Component",
     "DataLoss",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from agentbox import _native, _waiting
@@ -14,6 +14,8 @@ from agentbox.result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+Start = Callable[[dict[str, object], bool], Call]
 
 
 class Caller:
@@ -39,25 +41,25 @@ class Caller:
         """As exec. Cancelling the task kills the program."""
         return await self._wait_async(command(argv, options))
 
-    def _wait(self, job: Mapping[str, object]) -> Result:
+    def _wait(self, job: Mapping[str, object], start: Start | None = None) -> Result:
+        start = start or self._native.start
         request = Request(job, self._on_violation)
         try:
-            fields = _waiting.wait(
-                self._native.start(request.fields, self._may_wait or "overlay" in request.fields)
-            )
+            fields = _waiting.wait(start(request.fields, self._may_wait or "overlay" in request.fields))
         except BaseException as error:
             request.fail(error)
             raise
         return request.finish(fields)
 
-    async def _wait_async(self, job: Mapping[str, object]) -> Result:
+    async def _wait_async(self, job: Mapping[str, object], start: Start | None = None) -> Result:
+        start = start or self._native.start
         request = Request(job, self._on_violation)
         reads_a_folder = "overlay" in request.fields
         try:
             if self._may_wait or reads_a_folder:
-                call = await self._start_in_thread(request)
+                call = await self._start_in_thread(request, start)
             else:
-                call = self._native.start(request.fields, False)
+                call = start(request.fields, False)
             poll = (lambda: _waiting.poll_in_thread(call)) if self._records_tool_calls else None
             await _waiting.await_end(call, poll)
             fields = await _waiting.in_thread(lambda: call.result(True)) if reads_a_folder else call.result()
@@ -66,8 +68,8 @@ class Caller:
             raise
         return request.finish(fields)
 
-    async def _start_in_thread(self, request: Request) -> Call:
-        return await _waiting.in_thread(lambda: self._native.start(request.fields, True))
+    async def _start_in_thread(self, request: Request, start: Start) -> Call:
+        return await _waiting.in_thread(lambda: start(request.fields, True))
 
 
 def command(argv: Sequence[StrPath] | None, options: JobOptions) -> dict[str, object]:

@@ -15,7 +15,7 @@ from agentbox.result import Result
 if TYPE_CHECKING:
     import asyncio
 
-    _Waited = _native.Call | _native.PendingSession
+    _Waited = _native.Call | _native.PendingSession | _native.PendingCheckpoint | _native.PendingRollback
 
 
 _Value = TypeVar("_Value")

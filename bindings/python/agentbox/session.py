@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
 from agentbox import _native, _values, _waiting, changes
-from agentbox._caller import Caller, command
+from agentbox._caller import Caller, Start, command
 from agentbox._generated.job import JobNames, JobOptions, ViolationCallback
 from agentbox._generated.policy import Rules
 from agentbox._native import Call
@@ -54,6 +54,16 @@ class FileInfo:
     modified: float
 
 
+class Checkpoint:
+    """A moment of one session, for `rollback`. It holds room in the cell until nothing refers to it."""
+
+    def __init__(self, native: _native.Checkpoint) -> None:
+        self._native = native
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError("a Checkpoint cannot be pickled; it exists only in its session's cell")
+
+
 class Session(Caller):
     """One cell, opened by Sandbox.session. Python variables last between steps. Thread-safe."""
 
@@ -68,6 +78,15 @@ class Session(Caller):
     @property
     def closed(self) -> bool:
         return self._native.is_closed()
+
+    @property
+    def variables_lost(self) -> list[str]:
+        """For a branch, the Python variables that could not be carried over."""
+        return self._native.variables_lost()
+
+    def shell(self, command: Data, **options: Unpack[JobOptions]) -> Result:
+        """Runs a command in one bash that keeps its folder, variables and functions."""
+        return self._wait(_shell_job(command, options), self._native.start_shell)
 
     def spawn(self, argv: Sequence[StrPath], **options: Unpack[JobOptions]) -> Process:
         """Starts a command in the background, with its input open and no timeout unless one is given."""
@@ -111,8 +130,23 @@ class Session(Caller):
         """Returns how the overlay now differs from the host's folder."""
         return changes.from_native(self._native.changes())
 
+    def checkpoint(self) -> Checkpoint:
+        """Saves the cell's own files, the shell and the interpreter. It waits for a Python step to end."""
+        _waiting.wait_for_end(pending := self._native.start_checkpoint())
+        return Checkpoint(pending.value())
+
+    def rollback(self, checkpoint: Checkpoint) -> None:
+        """Puts those back, and ends later processes. It never touches a folder of `write`."""
+        _waiting.wait_for_end(pending := self._start_rollback(checkpoint))
+        pending.value()
+
+    def _start_rollback(self, checkpoint: object) -> _native.PendingRollback:
+        if not isinstance(checkpoint, Checkpoint):
+            raise _values.wrong_type("checkpoint", "what checkpoint() returned", checkpoint)
+        return self._native.start_rollback(checkpoint._native)
+
     def branch(self) -> Session:
-        """A new session with the same options and files. Processes and variables are not carried over."""
+        """A new session with the same options, files, shell state and Python variables, and no processes."""
         return self._start_branch().wait()
 
     def _start_branch(self) -> Opening:
@@ -153,6 +187,18 @@ class Session(Caller):
         If the session had ended by itself, the result also has its files and changes.
         """
         return self._native.close()
+
+    async def ashell(self, command: Data, **options: Unpack[JobOptions]) -> Result:
+        """As shell. Cancelling the task ends the command, and keeps the shell."""
+        return await self._wait_async(_shell_job(command, options), self._native.start_shell)
+
+    async def acheckpoint(self) -> Checkpoint:
+        await _waiting.await_end(pending := self._native.start_checkpoint())
+        return Checkpoint(pending.value())
+
+    async def arollback(self, checkpoint: Checkpoint) -> None:
+        await _waiting.await_end(pending := self._start_rollback(checkpoint))
+        pending.value()
 
     async def aread_file(self, path: StrPath, *, max_bytes: int = 1 << 30) -> bytes:
         return await in_thread(lambda: self.read_file(path, max_bytes=max_bytes))
@@ -199,12 +245,12 @@ class Session(Caller):
     async def aclose(self) -> Result:
         return await in_thread(self.close)
 
-    async def _start_in_thread(self, request: Request) -> Call:
+    async def _start_in_thread(self, request: Request, start: Start) -> Call:
         """Starts steps one at a time, so that they run in the order of their asyncio tasks."""
         import asyncio
 
         async with self._starts.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            return await super()._start_in_thread(request)
+            return await super()._start_in_thread(request, start)
 
     def __enter__(self) -> Self:
         return self
@@ -223,6 +269,12 @@ class Session(Caller):
 
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Session cannot be pickled; save() its workspace instead")
+
+
+def _shell_job(command: Data, options: JobOptions) -> dict[str, object]:
+    if "language" in options:
+        raise TypeError("shell has no keyword 'language'")
+    return {**options, "source": _values.to_bytes("command", command), "language": "bash"}
 
 
 def link(sessions: Mapping[str, Session]) -> None:

@@ -154,8 +154,14 @@ struct WindowSize {
 enum class Action : std::uint8_t {
     program,
     session,  ///< The rest of the Start says how to run the session's interpreter.
-    python,   ///< This and those below are steps of a session.
+    shell,    ///< This and those below are steps of a session.
+    python,
     nothing,
+    checkpoint,  ///< The arguments of these three are the names of checkpoints.
+    rollback,
+    drop_checkpoints,
+    read_shell,  ///< Prints the shell's state, which write_shell takes as its `source`.
+    write_shell,
     read_file,
     pack_tree,     ///< These two print a tree, as in tree_messages.hpp.
     pack_changes,  ///< The cell's changes to its image.
@@ -190,6 +196,13 @@ struct FileData {
     AGENTBOX_FIELDS(bytes)
 };
 
+/// What applies to one command of a session's shell, and not to the shell itself.
+struct ShellScope {
+    std::vector<std::string> environment;
+    bool has_cwd = false;  ///< If not, the command runs wherever the shell is.
+    AGENTBOX_FIELDS(environment, has_cwd)
+};
+
 struct Start {
     std::vector<std::string> argv;
     std::vector<std::string> environment;
@@ -205,11 +218,14 @@ struct Start {
     CollectMode collect_mode = CollectMode::files;
     std::optional<WindowSize> terminal{};
     std::vector<std::string> transient{};  ///< Paths that are removed after a step.
-    std::string interpreter_source{};      ///< For a session.
-    std::optional<Account> account{};      ///< Init fills this in for its worker, in a cell that has users.
+    /// A session's interpreter, a command for its shell, or the code with which the interpreter copies
+    /// itself.
+    std::string source{};
+    std::optional<Account> account{};  ///< Init fills this in for its worker, in a cell that has users.
+    ShellScope shell{};
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
-                    most_file_bytes, argv_has_places, action, collect_mode, terminal, transient,
-                    interpreter_source, account)
+                    most_file_bytes, argv_has_places, action, collect_mode, terminal, transient, source,
+                    account, shell)
 };
 
 /// Carries the step's socket.

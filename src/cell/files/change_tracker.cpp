@@ -13,32 +13,13 @@
 
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/text.hpp"
-#include "cell/init/processes.hpp"
+#include "cell/files/shared_mappings.hpp"
 
 namespace agentbox::cell {
 namespace {
 
 using Kind = protocol::Node::Kind;
 using Reason = protocol::Omitted::Reason;
-
-/// The files that the cell's processes have mapped as shared.
-class SharedMappings {
-public:
-    /// `proc` is the cell's own /proc.
-    explicit SharedMappings(int proc);
-
-    /// A match of either is enough, since an overlay gives a file two inodes, and a hard link gives it two
-    /// names.
-    [[nodiscard]] bool may_include(const std::string& name, std::uint64_t inode) const {
-        return !is_complete_ || names_.contains(name) || inodes_.contains(inode);
-    }
-
-private:
-    bool is_complete_ = true;
-    std::set<std::string> names_;
-    std::set<std::uint64_t> inodes_;
-};
 
 /// Hashes a file without changing its access time or reading its holes. Returns nothing if it cannot be read.
 std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
@@ -67,23 +48,6 @@ std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
     }
     return hash;
 }
-
-SharedMappings::SharedMappings(int proc) {
-    for (const auto& process : list_processes(proc)) {
-        if (process == "1") continue;  // Init.
-        const auto maps = sys::try_read_file(process + "/maps", proc);
-        if (!maps && sys::try_status(process, proc)) is_complete_ = false;
-        if (!maps) continue;
-        for (const auto line : sys::split(*maps, "\n")) {
-            if (line.substr(line.find(' ') + 1).substr(0, 4).ends_with('p')) continue;
-            const auto fields = sys::split(line, " ");  // Addresses, rights, offset, device, inode, path.
-            if (fields.size() > 4) inodes_.insert(sys::leading_number(fields[4]).value_or(0));
-            names_.insert(sys::name_of(line));
-        }
-    }
-}
-
-constexpr auto coarsest_clock = std::chrono::milliseconds{20};
 
 bool is_folder(const Listed& item) {
     return !item.omitted && (item.node.kind == Kind::folder || item.node.kind == Kind::fresh_folder);

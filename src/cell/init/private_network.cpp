@@ -13,6 +13,7 @@ namespace agentbox::cell {
 void PrivateNetwork::join(const protocol::JoinNetwork& network, sys::Fd linker, int hosts) {
     cells_ = network.cells;
     names_ = network.names;
+    hosts_ = network.hosts;
     sys::write_all(hosts, network.hosts);
     sys::Fd routing{
         sys::check(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "open a routing socket")};

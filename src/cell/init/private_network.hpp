@@ -24,7 +24,11 @@ public:
         return std::ranges::count(names_, name) > 0;
     }
 
+    /// What `join` added to /etc/hosts.
+    [[nodiscard]] const std::string& hosts() const { return hosts_; }
+
 private:
+    std::string hosts_;
     std::vector<std::string> names_;
     std::uint32_t cells_ = 0;
 };

@@ -44,8 +44,10 @@ std::vector<std::string> descriptors_of(int proc, const std::string& process) {
 /// Parses from the last ")", since the program chooses the name before it.
 ProcessStat::ProcessStat(int proc, const std::string& process) {
     const auto text = sys::try_read_file(process + "/stat", proc).value_or("");
-    for (const auto field : sys::split(std::string_view{text}.substr(text.rfind(')') + 1), " "))
+    for (const auto field : sys::split(std::string_view{text}.substr(text.rfind(')') + 1), " ")) {
+        if (numbers_.empty()) state_ = field.front();
         numbers_.push_back(sys::leading_number(field).value_or(0));
+    }
 }
 
 std::uint64_t ProcessStat::number(std::size_t field) const {
@@ -100,10 +102,11 @@ OpenFiles measure_open_files(int proc, const std::vector<std::string>& processes
     OpenFiles files;
     std::set<std::pair<dev_t, ino_t>> seen;
     for (const auto& process : processes) {
-        if (process == std::to_string(::getpid())) continue;
+        const bool is_init = process == std::to_string(::getpid());
         for (const auto& link : descriptors_of(proc, process)) {
             struct stat status{};
             if (::fstatat(proc, link.c_str(), &status, 0) != 0 ||
+                (is_init && (!S_ISREG(status.st_mode) || (status.st_mode & S_ISVTX) == 0)) ||
                 !seen.emplace(status.st_dev, status.st_ino).second)
                 continue;
             if (S_ISSOCK(status.st_mode)) files.sockets.insert(status.st_ino);
@@ -121,19 +124,32 @@ StepTagCounter::StepTagCounter() : last_{std::uint64_t{1} << 62U} {
     if (::getrlimit(RLIMIT_RSS, &own) == 0) last_ = std::min<std::uint64_t>(last_, own.rlim_cur);
 }
 
-bool kill_tagged(const protocol::CellPlan& plan, int proc, StepTag tag, pid_t spared) {
-    bool found = false;
+std::vector<pid_t> find_tagged(const protocol::CellPlan& plan, int proc, StepTag tag, pid_t spared) {
+    std::vector<pid_t> found;
     for (const auto& name : processes_of_cell(plan, proc)) {
         const pid_t process = std::stoi(name);
         rlimit value{};
-        if (process == spared || ::prlimit(process, RLIMIT_RSS, nullptr, &value) != 0 ||
-            StepTag{value.rlim_max} != tag)
-            continue;
-        ::kill(process, SIGKILL);
-        const auto stat = sys::try_read_file(name + "/stat", proc).value_or(") Z");
-        found = found || !stat.substr(stat.rfind(')') + 1).starts_with(" Z");
+        if (process != spared && ::prlimit(process, RLIMIT_RSS, nullptr, &value) == 0 &&
+            StepTag{value.rlim_max} == tag)
+            found.push_back(process);
     }
     return found;
+}
+
+bool kill_each(int proc, const std::vector<pid_t>& processes) {
+    bool any_alive = false;
+    for (const pid_t process : processes) {
+        ::kill(process, SIGKILL);
+        const char state = ProcessStat{proc, std::to_string(process)}.state();
+        any_alive = any_alive || (state != 'Z' && state != 'X');
+    }
+    return any_alive;
+}
+
+bool holds_a_pipe(int proc, pid_t process) {
+    return std::ranges::any_of(descriptors_of(proc, std::to_string(process)), [&](const std::string& link) {
+        return sys::try_read_link(proc, link).value_or("").starts_with("pipe:");
+    });
 }
 
 }  // namespace agentbox::cell

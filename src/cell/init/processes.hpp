@@ -23,7 +23,11 @@ public:
     /// `field` is numbered as in proc(5), from 3. Returns 0 if the process has gone.
     [[nodiscard]] std::uint64_t number(std::size_t field) const;
 
+    /// A letter, such as 'R' or 'Z'. It is 'X' if the process has gone.
+    [[nodiscard]] char state() const { return state_; }
+
 private:
+    char state_ = 'X';
     std::vector<std::uint64_t> numbers_;
 };
 
@@ -42,7 +46,8 @@ std::vector<std::string> processes_of_cell(const protocol::CellPlan& plan, int p
 
 std::uint64_t count_threads(int proc, const std::vector<std::string>& processes);
 
-/// What a cell holds only through descriptors, each counted once, in bytes.
+/// What a cell holds only through descriptors, each counted once, in bytes. Of init's, only a file with the
+/// sticky bit counts, as its ContentStore has.
 struct OpenFiles {
     std::uint64_t deleted = 0;                    ///< Files on a disk that have been deleted.
     std::uint64_t pipes = 0;                      ///< Unread bytes in pipes.
@@ -72,7 +77,13 @@ private:
     std::uint64_t last_;
 };
 
-/// Kills each process that has the tag, except `spared`. Returns whether it found one alive.
-bool kill_tagged(const protocol::CellPlan& plan, int proc, StepTag tag, pid_t spared);
+/// The processes that have the tag, except `spared`.
+std::vector<pid_t> find_tagged(const protocol::CellPlan& plan, int proc, StepTag tag, pid_t spared);
+
+/// Returns whether any was alive.
+bool kill_each(int proc, const std::vector<pid_t>& processes);
+
+/// Whether a process has an end of a pipe that has no name.
+bool holds_a_pipe(int proc, pid_t process);
 
 }  // namespace agentbox::cell

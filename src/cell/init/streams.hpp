@@ -24,6 +24,9 @@ public:
     StandardStreams open_terminal(protocol::WindowSize size);
     sys::Fd open_side_stream();
 
+    /// Relays these two in place of the outputs that `open_pipes` made.
+    void replace_outputs(sys::Fd out, sys::Fd err) { outputs_ = {std::move(out), std::move(err)}; }
+
     /// Whether a thread's descriptor is an output pipe from `open_pipes`. Those stay blocking, so that like
     /// files they take a whole write. Node would make them non-blocking, and lose what is unwritten at
     /// process.exit.

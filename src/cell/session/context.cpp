@@ -17,11 +17,19 @@ ProcessTree::ProcessTree(const CellContext& cell, protocol::ChannelFromCell& hos
     : program{cell, std::move(streams), worker_main, tag},
       observer{cell, host, std::move(program.listener), sys::Fd{}} {}
 
+void ProcessTree::note_failure_to_start(protocol::Exit& exit) {
+    const auto failure = worker->status ? program.failure_to_start() : std::nullopt;
+    if (!failure) return;
+    if (const auto* error = std::get_if<protocol::Failure>(&*failure)) throw HostError{error->message};
+    exit.ending = std::get<protocol::Exit>(*failure).ending;
+    exit.value = std::get<protocol::Exit>(*failure).value;
+}
+
 SessionContext::SessionContext(CellContext& cell, protocol::ChannelFromCell& host,
                                const protocol::Start& start, WorkerMain warm_python)
     : cell{cell},
+      start{start},
       host_{host},
-      start_{start},
       warm_python_{std::move(warm_python)},
       name_server_{std::move(cell.handles.name_server),
                    [this](const std::string& name) { return note_lookup(name); }} {}
@@ -47,7 +55,7 @@ void SessionContext::watch(sys::PollSet& events) {
 void SessionContext::drop_finished() {
     orphaned_outputs.remove_if([](const sys::Fd& output) { return !output; });
     trees_.remove_if([](const auto& tree) {
-        const bool is_over = tree.use_count() == 1 && tree->status && !tree->observer.is_listening();
+        const bool is_over = tree.use_count() == 1 && tree->worker->status && !tree->observer.is_listening();
         if (is_over) tree->observer.finish();
         return is_over;
     });
@@ -59,13 +67,7 @@ void SessionContext::reap(int flags) {
     }
     int status = 0;
     for (pid_t ended = 0; (ended = cell.signals->tracer.reap(status, flags)) > 0;) {
-        for (const auto& tree : trees_) {
-            if (!tree->status && tree->program.pid() == ended) tree->status = status;
-        }
-    }
-    if (interpreter_ && interpreter_->status) {
-        interpreter_.reset();
-        lost_state_ = true;
+        if (const auto child = children_.extract(ended)) child.mapped()->status = status;
     }
 }
 
@@ -77,11 +79,11 @@ bool SessionContext::note_lookup(const std::string& name) {
 }
 
 std::shared_ptr<ProcessTree> SessionContext::start_tree(protocol::ChannelFromCell& step,
-                                                        const protocol::Start& start, StandardStreams streams,
-                                                        StepTag tag) {
+                                                        const protocol::Start& program,
+                                                        StandardStreams streams, StepTag tag) {
     WorkerMain worker_main;
-    if (start.action == protocol::Action::session) worker_main = warm_python_;
-    if (start.action >= protocol::Action::read_file)
+    if (program.action == protocol::Action::session) worker_main = warm_python_;
+    if (program.action >= protocol::Action::read_file)
         worker_main = [this](Worker& worker) {
             Additions additions{cell.handles.mounts.made};
             if (cell.handles.egress) cell.handles.egress->mark_additions(additions);
@@ -89,47 +91,26 @@ std::shared_ptr<ProcessTree> SessionContext::start_tree(protocol::ChannelFromCel
         };
     auto tree =
         trees_.emplace_back(std::make_shared<ProcessTree>(cell, host_, std::move(streams), worker_main, tag));
-    tree->program.start(start);
+    tree->worker = follow(tree->program.pid());
+    tree->program.start(program);
     tree->observer.report_to(step);
     return tree;
 }
 
-std::shared_ptr<ProcessTree> SessionContext::run_in_interpreter(protocol::ChannelFromCell& step,
-                                                                StandardStreams streams, sys::Fd side,
-                                                                StepTag tag) {
-    if (interpreter_) {
-        interpreter_->observer.finish();
-        interpreter_->observer.report_to(step);
-        try_set_tag(interpreter_->program.pid(), tag);
-    } else {
-        auto [ours, theirs] = sys::make_socket_pair();
-        auto start = start_;
-        sys::write_all(ours.get(), std::exchange(start.interpreter_source, {}));
-        sys::set_nonblocking(ours.get());
-        to_interpreter_ = {std::move(ours), protocol::Peer::hostile};
-        interpreter_ = start_tree(
-            step, start,
-            {std::move(theirs), sys::duplicate(streams[1].get()), sys::duplicate(streams[2].get())}, tag);
-    }
-    to_interpreter_.post({}, protocol::descriptor_list(std::move(streams[0]), std::move(streams[1]),
-                                                       std::move(streams[2]), std::move(side)));
-    to_interpreter_.flush();
-    return interpreter_;
+std::shared_ptr<ChildProcess> SessionContext::follow(pid_t process) {
+    auto& child = children_[process];
+    if (!child) child = std::make_shared<ChildProcess>(ChildProcess{process});
+    return child;
 }
 
-bool SessionContext::take_lost_state() {
-    return std::exchange(lost_state_, false);
+void SessionContext::assign_to_step(ProcessTree& tree, protocol::ChannelFromCell& step) {
+    tree.observer.finish();
+    tree.observer.report_to(step);
 }
 
 void SessionContext::reassign_to_session(ProcessTree& tree) {
     name_server_.drain();
-    tree.observer.finish();
-    tree.observer.report_to(host_);
-}
-
-bool SessionContext::is_idle() const {
-    const bool interpreter_waits = interpreter_.use_count() == 2;  // Here and in trees_, and in no step.
-    return processes_of_cell(cell.plan, cell.handles.proc.get()).size() == (interpreter_waits ? 2 : 1);
+    assign_to_step(tree, host_);
 }
 
 void SessionContext::kill_everyone() {

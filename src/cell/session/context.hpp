@@ -11,17 +11,29 @@
 
 namespace agentbox::cell::session {
 
+/// A process that init will reap.
+struct ChildProcess {
+    pid_t pid = 0;
+    std::optional<int> status{};  ///< Set once it has been reaped.
+
+    /// Its pid, or 0 once that may be another's.
+    [[nodiscard]] pid_t live_pid() const { return status ? 0 : pid; }
+};
+
 /// A worker of a session, with all its descendants. It is observed until the last of them has gone.
 struct ProcessTree {
     ProcessTree(const CellContext& cell, protocol::ChannelFromCell& host, StandardStreams streams,
                 const WorkerMain& worker_main, StepTag tag);
 
+    /// Puts the reason in `exit` if the worker has ended without starting its program.
+    void note_failure_to_start(protocol::Exit& exit);
+
     Program program;
     Observer observer;
-    std::optional<int> status{};  ///< The worker's, once it has been reaped.
+    std::shared_ptr<ChildProcess> worker;
 };
 
-/// The state that a session's steps share, and the processes that outlive them.
+/// The processes of a session, and what else outlives its steps.
 class SessionContext {
 public:
     /// `start` is the session's own, and must outlive this. `warm_python` is as for `serve`.
@@ -30,30 +42,29 @@ public:
 
     void watch(sys::PollSet& events);
 
-    std::shared_ptr<ProcessTree> start_tree(protocol::ChannelFromCell& step, const protocol::Start& start,
+    std::shared_ptr<ProcessTree> start_tree(protocol::ChannelFromCell& step, const protocol::Start& program,
                                             StandardStreams streams, StepTag tag);
 
-    /// Gives the interpreter a step's streams, starting it first if need be.
-    std::shared_ptr<ProcessTree> run_in_interpreter(protocol::ChannelFromCell& step, StandardStreams streams,
-                                                    sys::Fd side, StepTag tag);
+    /// For an orphan, whose parent is now init.
+    std::shared_ptr<ChildProcess> follow(pid_t process);
 
-    /// Readable, with the step's exit code, when the interpreter has finished it.
-    [[nodiscard]] int interpreter_events() const { return to_interpreter_.fd(); }
-
-    /// Whether an interpreter has ended since this was last asked.
-    bool take_lost_state();
-
-    /// Reports a tree's later violations on the session's socket, since its step has ended.
+    /// Reports a tree's later violations on a step's socket.
+    static void assign_to_step(ProcessTree& tree, protocol::ChannelFromCell& step);
+    /// Reports them on the session's socket, since the step has ended.
     void reassign_to_session(ProcessTree& tree);
 
-    /// Whether there is no process but init, and an interpreter that waits for its next step.
-    [[nodiscard]] bool is_idle() const;
+    [[nodiscard]] int proc() const { return cell.handles.proc.get(); }
+    [[nodiscard]] std::vector<pid_t> tagged(StepTag tag, pid_t spared = 0) const {
+        return find_tagged(cell.plan, proc(), tag, spared);
+    }
 
+    void reap(int flags);
     void kill_everyone();
     void finish();
     [[nodiscard]] bool must_stop() const;
 
     const CellContext& cell;
+    const protocol::Start& start;
     StepTagCounter tags;
     ChangeTracker changes;
     std::multiset<std::string> transient;  ///< The running steps' temporary paths, which no listing shows.
@@ -61,19 +72,15 @@ public:
     std::list<sys::Fd> orphaned_outputs;
 
 private:
-    void reap(int flags);
     void drop_finished();
     bool note_lookup(const std::string& name);
 
     protocol::ChannelFromCell& host_;
-    const protocol::Start& start_;
     WorkerMain warm_python_;
     sys::Fd child_events_ = watch_children();
     NameServer name_server_;
     std::list<std::shared_ptr<ProcessTree>> trees_;
-    std::shared_ptr<ProcessTree> interpreter_;
-    protocol::Channel<protocol::Ready, protocol::Ready> to_interpreter_{sys::Fd{}, protocol::Peer::hostile};
-    bool lost_state_ = false;
+    std::map<pid_t, std::shared_ptr<ChildProcess>> children_;
 };
 
 }  // namespace agentbox::cell::session

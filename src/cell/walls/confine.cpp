@@ -57,9 +57,10 @@ std::optional<OwnUsers> map_users(const protocol::CellPlan& plan) {
 /// Init reads these, although they are outside the cell's root.
 std::vector<int> folders_to_read(const InitHandles& handles) {
     const Mounts& mounts = handles.mounts;
-    std::vector<int> folders{handles.proc.get(), mounts.storage.get(),
-                             mounts.root ? mounts.root->upper.get() : -1,
-                             mounts.workspace ? mounts.workspace->upper.get() : -1};
+    std::vector<int> folders{handles.proc.get(), mounts.storage.get()};
+    for (const auto* overlay : {&mounts.root, &mounts.workspace}) {
+        if (*overlay) folders.insert(folders.end(), {(*overlay)->upper.get(), (*overlay)->lower.get()});
+    }
     for (const auto& overlay : mounts.writes) folders.push_back(overlay.upper.get());
     return folders;
 }

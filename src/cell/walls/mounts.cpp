@@ -63,8 +63,10 @@ std::string nearest_existing(std::string path) {
     return path;
 }
 
-Storage::MountedOverlay overlay_on(Storage& storage, const LayeredFolder& folder, std::string_view key) {
-    if (auto mounted = storage.try_overlay(folder, storage.flags(), true)) return std::move(*mounted);
+Storage::MountedOverlay overlay_on(Storage& storage, const LayeredFolder& folder, std::string_view key,
+                                   bool needs_lower = false) {
+    if (auto mounted = storage.try_overlay(folder, storage.flags(), true, needs_lower))
+        return std::move(*mounted);
     throw PolicyError{sys::format(
         "{}: the kernel cannot lay {} over that folder: {}. It may have mounts inside it, or be on "
         "a file system that cannot be a layer; show it with read instead",
@@ -112,7 +114,8 @@ Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources
     }
     std::string overlaid_workspace;
     if (!resources.workspace.layers.empty()) {
-        auto [path, overlay] = overlay_on(storage, resources.workspace, "overlay");
+        // A session's rollback reads the lower layers.
+        auto [path, overlay] = overlay_on(storage, resources.workspace, "overlay", resources.is_session);
         if (plan.image_root || overlay.at != layout::workspace) {
             mounts.pending.push_back({overlay.at, sys::copy_tree(path)});
         } else {

@@ -30,7 +30,7 @@ std::string Storage::make_folder(mode_t mode, bool is_the_users) {
 }
 
 std::optional<Storage::MountedOverlay> Storage::try_overlay(const LayeredFolder& folder, unsigned long flags,
-                                                            bool is_the_users) {
+                                                            bool is_the_users, bool needs_lower) {
     std::vector<std::string> lower;
     for (const auto& layer : folder.layers)
         sys::attach_tree(layer.get(), lower.emplace_back(make_folder(0755)));
@@ -42,11 +42,18 @@ std::optional<Storage::MountedOverlay> Storage::try_overlay(const LayeredFolder&
                                      work, plan_.storage == protocol::StorageKind::memory ? "" : ",volatile");
     if (!sys::try_mount_overlay(path, flags, options)) return std::nullopt;
     const bool hides_files = lower.size() > 1;
+    sys::Fd shown = hides_files ? sys::Fd{} : sys::duplicate(folder.layers.back().get());
+    if (hides_files && needs_lower) {
+        const auto merged = make_folder(0755);
+        if (!sys::try_mount_overlay(merged, flags | MS_RDONLY, "lowerdir=" + sys::joined(lower, ":")))
+            return std::nullopt;
+        shown = sys::open_path(merged, O_PATH);
+        sys::check(::umount2(merged.c_str(), MNT_DETACH), "put away an overlay's lower layers");
+    }
     // Otherwise code that took over init could find them there.
     if (hides_files) sys::check(::umount2(lower.back().c_str(), MNT_DETACH), "put away the hidden files");
     return MountedOverlay{std::move(path),
-                          {folder.at, sys::open_path(upper, O_RDONLY | O_DIRECTORY),
-                           hides_files ? sys::Fd{} : sys::duplicate(folder.layers.back().get())}};
+                          {folder.at, sys::open_path(upper, O_RDONLY | O_DIRECTORY), std::move(shown)}};
 }
 
 void give_to_usual_user(const protocol::CellPlan& plan, const std::string& path) {

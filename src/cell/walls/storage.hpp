@@ -13,7 +13,7 @@ namespace agentbox::cell {
 struct Overlay {
     std::string at;
     sys::Fd upper;
-    sys::Fd lower;  ///< Empty if it has files that are hidden from the cell.
+    sys::Fd lower;  ///< It never shows a file that is hidden from the cell. It may be empty if there are any.
 };
 
 /// The one file system that holds all that a cell writes. While the cell is being built it is mounted at
@@ -33,7 +33,7 @@ public:
     /// Mounts an overlay whose changes are stored here. Returns nothing, with errno set, if the kernel
     /// refuses.
     std::optional<MountedOverlay> try_overlay(const LayeredFolder& folder, unsigned long flags,
-                                              bool is_the_users);
+                                              bool is_the_users, bool needs_lower = false);
 
     [[nodiscard]] unsigned long flags() const { return flags_; }
 

@@ -1,10 +1,12 @@
 """The interpreter of a session. It runs one step at a time in __main__, which keeps its variables.
 
 Its standard input is at first a socket from init, which sends four descriptors for each step: the standard
-streams and a side stream to the host. It answers with one byte, the step's exit code.
+streams and a side stream to the host. It answers with one byte, the step's exit code. One descriptor alone
+asks for a fork, and brings the source of copies.py.
 
 The side stream has named frames, whose codec is put in front of this source. The host sends cwd, env and
-tool, then source, and then return or raise for each tool that is called. The interpreter sends value; name,
+tool, then source, and then return or raise for each tool that is called. After call, the source is a helper
+module, and that function of it is the step. The interpreter sends value; name,
 message and traceback for an error; display, then a form for each MIME type; and tool. In a form or tool
 frame, a NUL separates the name from the rest.
 """
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
     from agentbox._frames import encode_frame, parse_heading
 
+FIRST_PATH = sys.path[:]
 WORKSPACE = os.getcwd()
 sys.path.insert(0, WORKSPACE)
 
@@ -164,6 +167,11 @@ class Kernel:
         self.loop: Any = None
         self.may_interrupt = False
         self.shown_figures: list[object] = []
+        self.workspace = WORKSPACE
+        self.first_environment = dict(os.environ)
+        self.helpers: dict[str, Any] = {}
+        self.helper_call = ""
+        self.before_step: Callable[[], None] | None = None
         sys.argv[:] = [""]
         vars(builtins).update(display=self.display, ToolError=ToolError)
 
@@ -185,6 +193,10 @@ class Kernel:
             if not extras:
                 return
             *streams, side = memoryview(extras[0][2]).cast("i")
+            if not streams:
+                request = SideStream(side)
+                self.helper(request.receive()[1]).fork_onto(self, request.socket)
+                continue
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
                 os.close(stream)
@@ -193,6 +205,9 @@ class Kernel:
                 if getattr(getattr(sys, name), "closed", False):
                     raw = io.FileIO(number, "w", closefd=False)
                     setattr(sys, name, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
+            if self.before_step:
+                self.before_step()
+                self.before_step = None
             self.side = SideStream(side)
             code = self.take_step(self.side)
             for output in (sys.stdout, sys.stderr):
@@ -206,6 +221,19 @@ class Kernel:
             self.side = None
             self.init.send(bytes([code]))
 
+    def helper(self, source: str) -> "Any":
+        """Loads a module of our own. Pickles refer to it by a name that every interpreter gives it."""
+        if source not in self.helpers:
+            module = type(sys)(f"_agentbox_{len(source)}")
+            sys.modules[module.__name__] = module
+            path, sys.path = sys.path, FIRST_PATH[:]
+            try:
+                exec(compile(source, "<agentbox>", "exec", FUTURE_ANNOTATIONS), vars(module))
+            finally:
+                sys.path = path
+            self.helpers[source] = module
+        return self.helpers[source]
+
     def interrupt(self, _number: int, _frame: object) -> None:
         if self.may_interrupt:
             raise KeyboardInterrupt
@@ -216,6 +244,9 @@ class Kernel:
             try:
                 source = self.read_request(side, undo)
                 self.may_interrupt = True
+                if self.helper_call:
+                    getattr(self.helper(source), self.helper_call)(self)
+                    return 0
                 try:
                     self.report_value(side, self.execute(source))
                 finally:
@@ -245,6 +276,7 @@ class Kernel:
                 os.environ[name] = value
 
         frames = [side.receive()]
+        self.helper_call = frames[0][1] if frames[0][0] == "call" else ""
         while frames[-1][0] != "source":
             frames.append(side.receive())
         for kind, content in frames:

@@ -1,11 +1,12 @@
 #include <agentbox/call.hpp>
 
 #include <algorithm>
+#include <csignal>
 
 #include <agentbox/error.hpp>
 
-#include <csignal>
 #include "host/scheduler/call_channel.hpp"
+#include "host/scheduler/work_queue.hpp"
 
 namespace agentbox {
 namespace {
@@ -22,7 +23,7 @@ Call::Call(std::shared_ptr<host::CallChannel> channel, OutputCallback on_stdout,
     : channel_{std::move(channel)},
       on_stdout_{std::move(on_stdout)},
       on_stderr_{std::move(on_stderr)},
-      on_violation_{std::move(on_violation)},
+      on_violation_{std::make_shared<ViolationCallback>(std::move(on_violation))},
       on_tool_call_{std::move(on_tool_call)} {}
 
 Call& Call::operator=(Call&& other) noexcept {
@@ -69,7 +70,8 @@ bool Call::wait_for(Duration time) {
 }
 
 void Call::tell_violations() {
-    for (const auto& violation : channel_->take_violations()) on_violation_(violation);
+    for (auto& violation : channel_->take_violations())
+        host::call_back([tell = on_violation_, violation = std::move(violation)] { (*tell)(violation); });
 }
 
 void Call::cancel() {
@@ -78,6 +80,10 @@ void Call::cancel() {
 
 bool Call::write(std::string_view input) {
     return existing(channel_).write(input);
+}
+
+std::size_t Call::try_write(std::string_view input) {
+    return existing(channel_).try_write(input);
 }
 
 bool Call::can_write() const {

@@ -9,7 +9,7 @@
 #include "base/sys/process.hpp"
 #include "host/local/local_execution.hpp"
 #include "host/scheduler/dispatcher.hpp"
-#include "host/session/session_impl.hpp"
+#include "host/session/session_opening.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
 
@@ -139,14 +139,22 @@ Results Sandbox::map(std::vector<Job> jobs, const MapOptions& options) {
 }
 
 Session Sandbox::session(SessionOptions options) {
-    return start_session(std::move(options)).wait();
+    return prepare_session(std::move(options)).wait();
 }
 
 PendingSession Sandbox::start_session(SessionOptions options) {
+    std::shared_ptr<host::Dispatcher> dispatcher{state_, &state().dispatcher()};
+    return PendingSession{host::SessionOpening::start(
+        dispatcher->openings(), [dispatcher, options = std::move(options)]() mutable {
+            return std::make_unique<host::SessionImpl>(std::move(dispatcher), std::move(options));
+        })};
+}
+
+PendingSession Sandbox::prepare_session(SessionOptions options) {
     // Shares ownership of the state, which keeps the helpers alive.
     const std::shared_ptr<host::Dispatcher> dispatcher{state_, &state().dispatcher()};
-    return PendingSession{sys::as_host_error(
-        [&] { return std::make_unique<host::SessionImpl>(dispatcher, std::move(options)); })};
+    return PendingSession{std::make_shared<host::SessionOpening>(sys::as_host_error(
+        [&] { return std::make_unique<host::SessionImpl>(dispatcher, std::move(options)); }))};
 }
 
 std::vector<std::string> Sandbox::register_tool(Manifest manifest) {

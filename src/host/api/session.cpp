@@ -21,7 +21,7 @@ FileInfo::Type type_of(std::uint32_t mode) {
 
 }  // namespace
 
-Session::Session(std::unique_ptr<host::SessionImpl> impl) : impl_{std::move(impl)} {}
+Session::Session(std::shared_ptr<host::SessionImpl> impl) : impl_{std::move(impl)} {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -43,6 +43,18 @@ Result Session::exec(Job job, const std::stop_token& stop) {
 
 Call Session::start(Job job) {
     return sys::as_host_error([&] { return impl().start(std::move(job)); });
+}
+
+Result Session::shell(Job job, const std::stop_token& stop) {
+    return start_shell(std::move(job)).wait(stop);
+}
+
+Result Session::shell(std::string command, const std::stop_token& stop) {
+    return shell(Job{.source = std::move(command)}, stop);
+}
+
+Call Session::start_shell(Job job) {
+    return sys::as_host_error([&] { return impl().start_shell(std::move(job)); });
 }
 
 std::shared_ptr<Call> Session::spawn(Job job) {
@@ -93,11 +105,19 @@ Changes Session::changes() {
 }
 
 Session Session::branch() {
-    return start_branch().wait();
+    return prepare_branch().wait();
 }
 
-PendingSession Session::start_branch() {
-    return PendingSession{impl().branch()};
+const std::vector<std::string>& Session::variables_lost() const {
+    return impl().variables_lost();
+}
+
+Checkpoint Session::checkpoint() {
+    return sys::as_host_error([&] { return impl().checkpoint(); });
+}
+
+void Session::rollback(const Checkpoint& checkpoint) {
+    sys::as_host_error([&] { impl().rollback(checkpoint); });
 }
 
 Result Session::close() {
@@ -106,33 +126,6 @@ Result Session::close() {
 
 bool Session::is_closed() const {
     return !impl_ || impl_->is_closed();
-}
-
-PendingSession::PendingSession(std::unique_ptr<host::SessionImpl> impl) : impl_{std::move(impl)} {}
-PendingSession::PendingSession(PendingSession&&) noexcept = default;
-PendingSession& PendingSession::operator=(PendingSession&&) noexcept = default;
-PendingSession::~PendingSession() = default;
-
-host::SessionImpl& PendingSession::impl() const {
-    if (!impl_) throw PolicyError{"this PendingSession has handed over its session, or been moved from"};
-    return *impl_;
-}
-
-Session PendingSession::wait() {
-    sys::as_host_error([this] { impl().finish_opening(); });
-    return Session{std::move(impl_)};
-}
-
-bool PendingSession::wait_for(Duration time) {
-    return impl().first_step().wait_for(time);
-}
-
-void PendingSession::cancel() {
-    if (impl_) impl_->cancel();
-}
-
-void PendingSession::on_progress(std::function<void()> wake) {
-    impl().first_step().on_progress(std::move(wake));
 }
 
 }  // namespace agentbox

@@ -236,7 +236,10 @@ private:
         }
         const auto* collect = std::get_if<CollectFiles>(&request_);
         const auto* operation = std::get_if<FileOperation>(&request_);
+        const auto* variables = std::get_if<CopyVariables>(&request_);
         const bool is_for_a_branch = (collect != nullptr && collect->is_for_a_branch) ||
+                                     (variables != nullptr && variables->is_from_trunk) ||
+                                     stage.start.action == protocol::Action::read_shell ||
                                      (operation != nullptr && operation->is_for_a_branch);
         return is_for_a_branch ? nullptr : backend().egress().make_redactor(secrets());
     }
@@ -291,20 +294,27 @@ PreparedSession LocalSession::with_own_call(PlannedJob planned,
 
 std::unique_ptr<Execution> LocalSession::prepare_step(Job& job, StepRequest request) {
     const Planner& planner = backend_.planner();
-    PlannedJob planned =
-        std::visit(protocol::Overloaded{
-                       [&](const RunCode& code) {
-                           if (code.in_background && !job.timeout) job.timeout = bounds::time;
-                           return planner.plan_step(job, basis_, tools_);
-                       },
-                       [&](const FileOperation& operation) {
-                           return planner.plan_action(job, basis_, operation.action, operation.most_output);
-                       },
-                       [&](const auto&) {
-                           return planner.plan_action(job, basis_, protocol::Action::nothing, bounds::input);
-                       },
-                   },
-                   request);
+    PlannedJob planned = std::visit(
+        protocol::Overloaded{
+            [&](const RunCode& code) {
+                if (code.in_background && !job.timeout) job.timeout = bounds::time;
+                return planner.plan_step(job, basis_, tools_);
+            },
+            [&](const RunInShell&) { return planner.plan_shell(job, basis_); },
+            [&](StateOperation& operation) {
+                return planner.plan_state(job, basis_, operation.action, std::move(operation.shell_state));
+            },
+            [&](const CopyVariables& copy) {
+                return planner.plan_variables(job, basis_, copy.is_from_trunk);
+            },
+            [&](const FileOperation& operation) {
+                return planner.plan_action(job, basis_, operation.action, operation.most_output);
+            },
+            [&](const auto&) {
+                return planner.plan_action(job, basis_, protocol::Action::nothing, bounds::input);
+            },
+        },
+        request);
     return std::make_unique<SessionStep>(backend_, std::move(planned), secrets_, shared_from_this(),
                                          std::move(request));
 }

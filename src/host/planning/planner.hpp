@@ -40,6 +40,12 @@ public:
     /// For source or a command. `tools` are the names of the functions that the session's Python gets.
     [[nodiscard]] PlannedJob plan_step(Job& job, const SessionBasis& session,
                                        const std::vector<std::string>& tools) const;
+    [[nodiscard]] PlannedJob plan_shell(Job& job, const SessionBasis& session) const;
+    /// For checkpoints, and for reading or writing the shell's state.
+    [[nodiscard]] PlannedJob plan_state(Job& job, const SessionBasis& session, protocol::Action action,
+                                        std::string shell_state) const;
+    /// Has the interpreter pack its variables, or else unpack another's.
+    [[nodiscard]] PlannedJob plan_variables(Job& job, const SessionBasis& session, bool packs) const;
     /// Plans a step that init performs itself, with at most `most_output` of output.
     [[nodiscard]] PlannedJob plan_action(Job& job, const SessionBasis& session, protocol::Action action,
                                          ByteSize most_output) const;

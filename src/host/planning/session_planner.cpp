@@ -1,5 +1,6 @@
 // The part of Planner that is for sessions and their steps.
 
+#include <algorithm>
 #include <random>
 
 #include "base/launcher/helper_process.hpp"
@@ -26,6 +27,33 @@ std::string interpreter_request(const Job& job, const std::string& source,
     return request + protocol::named_frame("source", source);
 }
 
+std::string python_helper(const char* name) {
+    return sys::read_file(launcher::helper_folder() / "python" / name);
+}
+
+/// Files that a step returns are in the host's memory, whether or not the caller wants them.
+void lower_to_step_total(protocol::Start& start) {
+    start.most_file_bytes = std::min(start.most_file_bytes, bounds::step_files.bytes);
+}
+
+void check_for_shell(const Job& job, const SessionBasis& session, const Stage& stage) {
+    if (job.terminal) throw PolicyError{R"(terminal: the shell has none; use exec with "bash")"};
+    if (!stage.user.empty() && job.user != session.user)
+        throw PolicyError{
+            R"(user: the shell is the session's user; give user to the session, or use exec with "bash")"};
+    if (job.source.find('\0') != std::string::npos)
+        throw PolicyError{"command: it has a NUL, which bash cannot take"};
+    const auto is_in_a_name = [](char letter) {
+        return letter == '_' || (letter >= '0' && letter <= '9') || (letter >= 'A' && letter <= 'Z') ||
+               (letter >= 'a' && letter <= 'z');
+    };
+    for (const auto& [name, value] : job.env) {
+        if (!std::ranges::all_of(name, is_in_a_name) || sys::leading_number(name.substr(0, 1)))
+            throw PolicyError{
+                sys::format("env: {} is not a name that the shell can have", sys::quoted(name))};
+    }
+}
+
 }  // namespace
 
 PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloaded) const {
@@ -41,12 +69,11 @@ PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloa
     if (!python) return planned;
 
     // The interpreter reads its source from init, so that the source is in no file or command line.
-    for (const char* part : {"python/_frames.py", "python/kernel.py"})
-        run.start.interpreter_source += sys::read_file(launcher::helper_folder() / part);
+    run.start.source = python_helper("_frames.py") + python_helper("kernel.py");
     run.start.argv.back() = "-c";
     run.start.argv.push_back(
         sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
-                    run.start.interpreter_source.size()));
+                    run.start.source.size()));
     make_warm_if_equivalent(planned, job, preloaded);
     return planned;
 }
@@ -91,6 +118,44 @@ PlannedJob Planner::plan_step(Job& job, const SessionBasis& session,
     if (job.terminal) program.run.start.terminal = {job.terminal->rows, job.terminal->columns};
     const bool is_for_a_build = plan_.cell.image_root && plan_.cell.image_root->is_bare;
     program.run.start.collect_mode = is_for_a_build ? CollectMode::nothing : CollectMode::changed;
+    lower_to_step_total(program.run.start);
+    return planned;
+}
+
+PlannedJob Planner::plan_shell(Job& job, const SessionBasis& session) const {
+    if (job.user.empty()) job.user = session.user;
+    PlannedJob planned = checked(job, session.places);
+    planned.job.limits.cpu_time.reset();
+    plan_command(
+        planned,
+        {.argv = {"bash"}, .env = session.env, .timeout = job.timeout, .cwd = job.cwd, .user = job.user}, {});
+    check_for_shell(job, session, planned.program.run);
+    auto& start = planned.program.run.start;
+    start.action = Action::shell;
+    start.source = job.source;  // A command is not a file, so its line endings stay as they are.
+    start.shell.has_cwd = !job.cwd.empty();
+    for (const auto& [name, value] : job.env)
+        start.shell.environment.push_back(sys::format("{}={}", name, value));
+    start.collect_mode = CollectMode::changed;
+    lower_to_step_total(start);
+    return planned;
+}
+
+PlannedJob Planner::plan_state(Job& job, const SessionBasis& session, Action action,
+                               std::string shell_state) const {
+    PlannedJob planned = plan_action(job, session, action, mebibytes(32));
+    auto& start = planned.program.run.start;
+    const bool forks = action == Action::checkpoint || action == Action::rollback;
+    start.source = forks ? python_helper("copies.py") : std::move(shell_state);
+    if (action == Action::rollback) start.collect_mode = CollectMode::mark_unchanged;
+    return planned;
+}
+
+PlannedJob Planner::plan_variables(Job& job, const SessionBasis& session, bool packs) const {
+    PlannedJob planned = plan_action(job, session, Action::python, packs ? ByteSize{1} : mebibytes(1));
+    planned.program.run.interpreter_request =
+        protocol::named_frame("call", packs ? "pack" : "unpack") +
+        protocol::named_frame("source", python_helper("pickling.py") + python_helper("variables.py"));
     return planned;
 }
 

@@ -286,6 +286,9 @@ std::unique_ptr<Execution> RemoteSession::prepare_step(Job& job, StepRequest req
                 step.action = code.in_background ? "spawn" : "step";
                 step.takes_tool_calls = runs_in_interpreter(job);
             },
+            [&](const RunInShell&) { step.action = "shell"; },
+            [&](const StateOperation& operation) { step.action = name_of(operation.action); },
+            [&](const CopyVariables&) { step.action = "variables_lost"; },
             [&](const FileOperation& operation) {
                 step.action = operation.action == protocol::Action::remove_tree ? "remove_tree"
                                                                                 : name_of(operation.action);

@@ -74,6 +74,7 @@ public:
     virtual void end(const Ending& ending) = 0;
 
     const jobs::CheckedJob job;
+    std::function<bool()> has_its_turn{};  ///< If set, it may not begin until this is true.
 };
 
 struct PreparedSession {

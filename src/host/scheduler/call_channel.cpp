@@ -77,11 +77,24 @@ bool CallChannel::write(std::string_view input) {
     std::unique_lock lock{mutex_};
     changed_.wait(lock, [this] { return takes_input_at_once(); });
     if (ended_) return false;
+    add_input(input);
+    return true;
+}
+
+std::size_t CallChannel::try_write(std::string_view input) {
+    require_own_process();
+    const std::lock_guard lock{mutex_};
+    if (ended_) return input.size();
+    input = input.substr(0, most_queued_bytes - std::min(most_queued_bytes, input_.size() - input_taken_));
+    add_input(input);
+    return input.size();
+}
+
+void CallChannel::add_input(std::string_view input) {
     if (!input_open_) throw PolicyError{"this call's input is closed; start it with keep_input_open"};
     if (input_sink_) input_sink_(input);
     input_.erase(0, std::exchange(input_taken_, 0)).append(input);
     wakeup_->notify();
-    return true;
 }
 
 void CallChannel::close_input() {

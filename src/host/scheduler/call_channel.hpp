@@ -51,6 +51,7 @@ public:
     Result take_result();
     void cancel();
     bool write(std::string_view input);
+    std::size_t try_write(std::string_view input);
     [[nodiscard]] bool can_write() const;
     void close_input();
     void reply(std::string_view bytes);
@@ -107,6 +108,7 @@ private:
     void end(Ending ending);
     [[nodiscard]] bool has_progress() const { return ended_ || output_.bytes() > 0 || !violations_.empty(); }
     [[nodiscard]] bool takes_input_at_once() const;
+    void add_input(std::string_view input);
     void notify_caller();
     void drop_late_output();
     void require_own_process() const;

@@ -6,6 +6,7 @@
 #include "host/admission/admission.hpp"
 #include "host/scheduler/recorder.hpp"
 #include "host/scheduler/scheduler.hpp"
+#include "host/scheduler/work_queue.hpp"
 
 namespace agentbox::host {
 
@@ -63,6 +64,8 @@ public:
     [[nodiscard]] const Policy& ceiling() const { return ceiling_; }
     [[nodiscard]] const Options& options() const { return options_; }
     [[nodiscard]] Admission& admission() { return admission_; }
+    /// Prepares the sessions of start_session, in order.
+    [[nodiscard]] WorkQueue& openings() { return openings_; }
     /// Null if nothing is recorded.
     [[nodiscard]] const Recorder* recorder() const { return recorder_.get(); }
 
@@ -73,6 +76,7 @@ private:
     Admission admission_;
     BackendCache backends_;
     Scheduler scheduler_;
+    WorkQueue openings_;
 };
 
 }  // namespace agentbox::host

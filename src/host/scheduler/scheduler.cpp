@@ -27,7 +27,7 @@ ScheduledCall::~ScheduledCall() {
 
 bool ScheduledCall::may_begin() const {
     return std::ranges::all_of(limits_, [](const auto& limit) { return !limit || limit->has_room(); }) &&
-           execution_->may_begin();
+           (!execution_->has_its_turn || execution_->has_its_turn()) && execution_->may_begin();
 }
 
 void ScheduledCall::begin() {

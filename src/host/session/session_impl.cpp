@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/path.hpp"
@@ -97,7 +96,7 @@ void SessionImpl::finish_opening() {
     } catch (const Error&) {
         throw_why_not_opened();
     }
-    if (const auto copy = std::exchange(copy_from_trunk_, nullptr)) copy();
+    if (const auto copy = std::exchange(copy_from_trunk_, nullptr)) copy(*this);
 }
 
 /// Call this while handling the first step's exception. The session's own call may have a better
@@ -139,7 +138,7 @@ Submission SessionImpl::prepare(Job job, StepRequest request, std::optional<Reco
             .label = std::move(label)};
 }
 
-Submission SessionImpl::prepare_code(Job job, RunCode request) {
+Submission SessionImpl::prepare_code(Job job, StepRequest request) {
     check_open();
     fill_in_names(job);
     if (!job.read.empty() || !job.overlay.empty() || !job.write.empty())
@@ -147,7 +146,7 @@ Submission SessionImpl::prepare_code(Job job, RunCode request) {
             "a session's read, write and overlay are given when it is opened, and not to a step"};
     Admission& admission = dispatcher_->admission();
     admission.narrow_job(job, backend_->policy, standing_);
-    Submission step = prepare(std::move(job), request, RecordLabel{});
+    Submission step = prepare(std::move(job), std::move(request), RecordLabel{});
 
     const auto standing = admission.standing_of(step.job);
     const bool is_demoted = standing != standing_ && standing != Standing::trusted;
@@ -166,6 +165,8 @@ Submission SessionImpl::prepare_code(Job job, RunCode request) {
 
 Submitted SessionImpl::submit(Submission step) {
     check_open();
+    drop_released_checkpoints();
+    step.execution->has_its_turn = queue_.done_so_far();
     fill_in_names(step.job);
     {
         const std::lock_guard lock{credentials_mutex_};
@@ -186,8 +187,9 @@ Result SessionImpl::run_step(Job job, StepRequest request, const char* action) {
 }
 
 Call SessionImpl::start(Job job, Reader reader) {
-    Submission step = prepare_code(std::move(job), {});
+    Submission step = prepare_code(std::move(job), RunCode{});
     if (state_->runs_in_interpreter(step.job)) {
+        has_used_interpreter_ = true;
         step.limit = state_->interpreter;
         step.on_tool_call = [tools = tools_, dispatcher = dispatcher_](std::string_view call,
                                                                        AuditRecordBuilder* records) {
@@ -199,16 +201,32 @@ Call SessionImpl::start(Job job, Reader reader) {
     return std::move(submitted.call);
 }
 
+Call SessionImpl::start_shell(Job job) {
+    if (!job.argv.empty())
+        throw PolicyError{"shell takes a command as source; use exec for an argument list"};
+    job.language = "bash";
+    Submission step = prepare_code(std::move(job), RunInShell{});
+    has_used_shell_ = true;
+    step.limit = state_->shell;
+    auto submitted = submit(std::move(step));
+    report_changes_of(submitted.channel, Reader::caller);
+    return std::move(submitted.call);
+}
+
 std::shared_ptr<Call> SessionImpl::spawn(Job job) {
     job.keep_input_open = true;
-    Submission step = prepare_code(std::move(job), {.in_background = true});
+    Submission step = prepare_code(std::move(job), RunCode{.in_background = true});
     if (state_->runs_in_interpreter(step.job))
         throw PolicyError{R"(spawn takes a command, such as ["python3", "server.py"])"};
     auto submitted = submit(std::move(step));
     report_changes_of(submitted.channel, Reader::caller);
+    return keep_running(std::move(submitted));
+}
+
+std::shared_ptr<Call> SessionImpl::keep_running(Submitted step) {
     const std::lock_guard lock{spawned_mutex_};
     spawned_.remove_if([](const auto& each) { return each.second->has_ended(); });
-    return spawned_.emplace_back(std::make_shared<Call>(std::move(submitted.call)), submitted.channel).first;
+    return spawned_.emplace_back(std::make_shared<Call>(std::move(step.call)), step.channel).first;
 }
 
 void SessionImpl::report_changes_of(const std::shared_ptr<CallChannel>& step, Reader reader) {
@@ -319,48 +337,6 @@ Changes SessionImpl::changes() {
         if (!state_->returns_files()) throw;
         return baseline()->compare(*state_->final_tree);
     }
-}
-
-Nodes SessionImpl::files_for_branch() {
-    Nodes nodes;
-    // An image's root has the other places, and is copied whole.
-    std::set<std::string> places{layout::shared_memory};
-    if (!has_image_root()) places.insert(layout::scratch.begin(), layout::scratch.end());
-    if (baseline() != nullptr) places.insert(workspace());
-    for (const auto& place : places) {
-        auto [entries, omitted] = collect(place, true);
-        for (const auto& [name, reason] : omitted) {
-            if (reason != not_a_regular_file)
-                throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
-                                              sys::quoted(sys::join(place, name)), reason)};
-        }
-        for (auto& [name, entry] : entries) {
-            entry.node.modified = entry.node.modified.value_or(0);
-            nodes.emplace(sys::join(place, name), std::move(entry));
-        }
-    }
-    return nodes;
-}
-
-std::unique_ptr<SessionImpl> SessionImpl::branch() {
-    const bool is_copied = state_->copies_itself_to_branches();
-    auto files = std::make_shared<Nodes>(is_copied ? Nodes{} : files_for_branch());
-    auto copy_root = root_for_branch();
-    auto other = std::make_unique<SessionImpl>(dispatcher_, options_, this);
-    const std::scoped_lock lock{credentials_mutex_, tightenings_mutex_};
-    other->credentials_ = credentials_;
-    other->copy_from_trunk_ = [&branch = *other, is_copied, files, copy_root, tightenings = tightenings_,
-                               restriction = restriction_, trunk_id = own_.id] {
-        if (is_copied) {
-            branch.tightenings_ = tightenings;
-        } else {
-            if (restriction) branch.restrict_network(restriction);
-            for (const auto& rules : tightenings) branch.tighten(rules);
-        }
-        if (copy_root) copy_root(branch);
-        branch.run_step({.argv = {trunk_id}}, PutFiles{std::move(*files)}, "branch").check();
-    };
-    return other;
 }
 
 void SessionImpl::await_end() {

@@ -25,14 +25,25 @@ public:
     /// a branch. It keeps the trunk's policy and secrets, since the copied files may hold those secrets.
     SessionImpl(std::shared_ptr<Dispatcher> dispatcher, SessionOptions options,
                 const SessionImpl* trunk = nullptr);
+    ~SessionImpl() { queue_.finish(); }
+    AGENTBOX_IMMOVABLE(SessionImpl);
 
     /// A step that ends when the cell has been built.
     [[nodiscard]] Call& first_step() const { return *first_step_; }
+    [[nodiscard]] bool is_branch() const { return copy_from_trunk_ != nullptr; }
     void finish_opening();
     void cancel();
 
     Call start(Job job, Reader reader = Reader::caller);
+    Call start_shell(Job job);
     std::shared_ptr<Call> spawn(Job job);
+
+    /// For operations that must not block their caller. A step waits for those that came before it.
+    [[nodiscard]] WorkQueue& queue() { return queue_; }
+
+    // In checkpoints.cpp.
+    Checkpoint checkpoint();
+    void rollback(const Checkpoint& checkpoint);
 
     /// Returns what the operation printed. Throws FileError.
     std::string run_file_operation(protocol::Action action, const std::string& path, std::string input = {},
@@ -59,7 +70,9 @@ public:
     void check_can_link_with(const SessionImpl& other) const;
     void join_network(LinkNetwork request);
     Changes changes();
+    /// In branch.cpp.
     std::unique_ptr<SessionImpl> branch();
+    [[nodiscard]] const std::vector<std::string>& variables_lost() const { return variables_lost_; }
     Result close();
 
     [[nodiscard]] const Dispatcher& dispatcher() const { return *dispatcher_; }
@@ -73,7 +86,7 @@ private:
     [[noreturn]] void throw_why_not_opened();
     void check_open();
     void fill_in_names(Job& job) const;
-    Submission prepare_code(Job job, RunCode request);
+    Submission prepare_code(Job job, StepRequest request);
     Submission prepare(Job job, StepRequest request, std::optional<RecordLabel> label);
     Submitted submit(Submission step);
     /// Runs a step of the library's own, which the audit log calls `action`.
@@ -84,8 +97,16 @@ private:
     [[nodiscard]] std::string name_in_workspace(const std::string& path) const;
     [[nodiscard]] bool has_image_root() const;
     Nodes files_for_branch();
-    /// Returns the function that gives a branch this session's changes to its image.
-    std::function<void(SessionImpl&)> root_for_branch();
+    /// Empty if there is nothing to copy.
+    using CopyToBranch = std::function<void(SessionImpl&)>;
+    CopyToBranch root_for_branch();
+    CopyToBranch shell_for_branch();
+    CopyToBranch variables_for_branch();
+    Result run_state_operation(StateOperation operation, std::vector<std::string> checkpoints);
+    /// Returns null if there are none.
+    std::shared_ptr<Call> drop_released_checkpoints();
+    /// Keeps a step from being cancelled, though nobody may wait for it.
+    std::shared_ptr<Call> keep_running(Submitted step);
     void await_end();
 
     std::shared_ptr<Dispatcher> dispatcher_;
@@ -97,7 +118,10 @@ private:
     std::shared_ptr<SessionState> state_;
     Submitted own_;  ///< The call that lasts as long as the session.
     std::unique_ptr<Call> first_step_;
-    std::function<void()> copy_from_trunk_;
+    CopyToBranch copy_from_trunk_;
+    std::vector<std::string> variables_lost_;
+    std::atomic<bool> has_used_interpreter_ = false;
+    std::atomic<bool> has_used_shell_ = false;
     std::shared_ptr<UnreportedChanges> unreported_ = std::make_shared<UnreportedChanges>();
 
     std::mutex credentials_mutex_;
@@ -121,6 +145,13 @@ private:
 
     std::mutex spawned_mutex_;
     std::list<std::pair<std::shared_ptr<Call>, std::shared_ptr<CallChannel>>> spawned_;
+
+    std::mutex checkpoints_mutex_;
+    std::map<std::string, std::weak_ptr<const std::string>>
+        checkpoints_;  ///< Each name, and the caller's handle.
+    std::uint64_t checkpoints_made_ = 0;
+
+    WorkQueue queue_{[this] { dispatcher_->wake_scheduler(); }};
 };
 
 /// Throws the FileError for a file operation that has failed.

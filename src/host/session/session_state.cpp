@@ -16,8 +16,14 @@ std::string cause_of(const Ending& ending) try {
 
 }  // namespace
 
-const char* name_of(protocol::Action file_operation) {
-    switch (file_operation) {
+const char* name_of(protocol::Action operation) {
+    switch (operation) {
+        case protocol::Action::checkpoint:
+            return "checkpoint";
+        case protocol::Action::rollback:
+            return "rollback";
+        case protocol::Action::drop_checkpoints:
+            return "drop_checkpoints";
         case protocol::Action::read_file:
             return "read_file";
         case protocol::Action::write_file:

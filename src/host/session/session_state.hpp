@@ -27,6 +27,22 @@ struct RunCode {
     bool in_background = false;
 };
 
+/// Runs the job's source in the session's shell.
+struct RunInShell {};
+
+/// Has init make, restore or drop the checkpoints that are the job's arguments, or read or write the shell's
+/// state.
+struct StateOperation {
+    protocol::Action action{};
+    std::string shell_state{};
+};
+
+/// Has the interpreter print its variables for a branch, or read a trunk's from its input. In a branch that
+/// copied itself, it only asks which were lost.
+struct CopyVariables {
+    bool is_from_trunk = false;
+};
+
 /// Works on the path that is the job's one argument.
 struct FileOperation {
     protocol::Action action{};
@@ -58,11 +74,11 @@ struct LinkNetwork {
     std::shared_ptr<sys::Fd> linker;
 };
 
-using StepRequest =
-    std::variant<RunCode, FileOperation, DoNothing, PutFiles, CollectFiles, TightenNetwork, LinkNetwork>;
+using StepRequest = std::variant<RunCode, RunInShell, StateOperation, CopyVariables, FileOperation, DoNothing,
+                                 PutFiles, CollectFiles, TightenNetwork, LinkNetwork>;
 
 /// The operation's name in the audit log.
-const char* name_of(protocol::Action file_operation);
+const char* name_of(protocol::Action operation);
 
 /// A backend's side of one session, which its own call and its steps share. Any thread may use it.
 class SessionState {
@@ -94,8 +110,9 @@ public:
     /// True if the session is ending by itself, in which case its own call returns its files.
     [[nodiscard]] bool returns_files() const { return returns_files_; }
 
-    /// Steps in the interpreter run one at a time.
+    // Steps in the interpreter run one at a time, and so do those in the shell.
     const std::shared_ptr<ConcurrencyLimit> interpreter = std::make_shared<ConcurrencyLimit>(1);
+    const std::shared_ptr<ConcurrencyLimit> shell = std::make_shared<ConcurrencyLimit>(1);
 
     Places places;
     bool has_writes = false;  ///< It has folders of `write`.

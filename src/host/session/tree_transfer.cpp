@@ -1,8 +1,5 @@
-// Whole trees of files that enter or leave a session: uploads, downloads, snapshots and a branch's root.
+// Whole trees of files that enter or leave a session: uploads, downloads and snapshots.
 
-#include <unistd.h>
-
-#include "base/sys/cache.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
@@ -131,27 +128,6 @@ void SessionImpl::write_tree(protocol::Action action, const std::string& path,
     const Result result = call.wait();
     if (result.outcome == Outcome::cancelled) state_->throw_if_closed();
     if (!result.ok()) throw_file_error(action, path, result);
-}
-
-/// The changes may be larger than memory, so they wait in a file that has no name.
-std::function<void(SessionImpl&)> SessionImpl::root_for_branch() {
-    if (!has_image_root()) return {};
-    const auto folder = sys::cache_folder();
-    sys::make_cache_folder(folder);
-    const auto file = std::make_shared<sys::Fd>(sys::open_path(folder, O_TMPFILE | O_RDWR, 0600));
-    auto room = local_planner("branch").policy().limits.disk.value_or(gibibytes(1024)).bytes * 2;
-    read_tree({protocol::Action::pack_changes, kibibytes(4), true}, {"/"}, [&](std::string_view bytes) {
-        if (bytes.size() > room) throw PolicyError{"cannot branch: the cell sent more than it can hold"};
-        room -= bytes.size();
-        sys::write_all(file->get(), bytes);
-    });
-    return [file](SessionImpl& branch) {
-        sys::check(::lseek(file->get(), 0, SEEK_SET), "read a branch's files");
-        branch.write_tree(protocol::Action::unpack_changes, "/", [&](const trees::Output& output) {
-            for (std::string piece; !(piece = sys::read_all(file->get(), protocol::chunk_size)).empty();)
-                output(piece);
-        });
-    };
 }
 
 }  // namespace host

@@ -68,6 +68,12 @@ void UnreportedChanges::keep(const CallChannel& step, Result& result) {
     result.files.clear();
 }
 
+void UnreportedChanges::forget_all() {
+    const std::lock_guard lock{mutex_};
+    copy_from_ended_steps(nullptr);
+    entries_.clear();
+}
+
 void UnreportedChanges::forget(const std::string& path) {
     const std::lock_guard lock{mutex_};
     copy_from_ended_steps(nullptr);

@@ -25,6 +25,7 @@ public:
 
     /// Drops the changes at or under a path that the caller has since written or removed.
     void forget(const std::string& path);
+    void forget_all();
 
 private:
     struct Entry {

@@ -92,3 +92,11 @@ def test_a_long_result_is_set_aside_and_a_bad_command_ends_nothing():
     refused, long = (each.content for each in messages if each.type == "tool")
     assert "NUL" in refused
     assert len(long) < 2000 and "/tmp/deepagents/large_tool_results/" in long
+
+
+async def test_commands_share_a_shell_whose_settings_do_not_reach_the_file_tools():
+    with AgentboxSandbox() as box:
+        box.execute("cd /tmp; echo text > f; PATH=/nowhere")
+        assert (await box.aexecute("echo $PWD $PATH")).output == "/tmp /nowhere\n"
+        assert "text" in box.read("/tmp/f").file_data["content"]
+        assert [each["path"] for each in (await box.als("/tmp")).entries] == ["/tmp/f"]

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import subprocess
 import sys
 import textwrap
 
@@ -13,9 +14,11 @@ from mcp import Client, StdioServerParameters
 from support import COMMAND, Sleeper, command, eventually
 
 
-def client(*flags):
+def client(*flags, **variables):
     path = f"{COMMAND.parent}:{os.environ['PATH']}"
-    return Client(StdioServerParameters(command=str(COMMAND), args=list(flags), env={"PATH": path}))
+    return Client(
+        StdioServerParameters(command=str(COMMAND), args=list(flags), env={"PATH": path, **variables})
+    )
 
 
 def configured(index):
@@ -103,6 +106,53 @@ async def test_the_files_of_an_idle_session_go_to_the_next():
         answers = [await call(mcp, "run_command", command="d/run") for _ in range(2)]
     assert answers[0][0] and "with the files of /workspace except ['link']" in answers[0][1]
     assert (answers[1][0], answers[1][1].strip()) == (False, "kept")
+
+
+async def test_commands_share_a_shell():
+    async with client("mcp") as mcp:
+        await call(mcp, "run_command", command="cd /tmp; export KEPT=42")
+        assert (await call(mcp, "run_command", command="echo $PWD $KEPT"))[1].strip() == "/tmp 42"
+        assert "show_diff" not in [tool.name for tool in (await mcp.list_tools()).tools]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    for name in "abc":
+        (folder / name).write_text("old\n")
+    return folder
+
+
+async def test_an_overlays_diff_is_shown_and_kept_current_in_a_file(project, tmp_path):
+    async with client("mcp", "--overlay", "project", "--diff", "work.diff") as mcp:
+        assert await call(mcp, "show_diff") == (False, "There are no changes.\n")
+        await call(mcp, "run_command", command="echo new > a; rm b")
+        await asyncio.to_thread(eventually, lambda: "+new" in (tmp_path / "work.diff").read_text())
+        whole, one = (await call(mcp, "show_diff"))[1], (await call(mcp, "show_diff", path="/workspace/b"))[1]
+        assert "+new" in whole and "deleted file" in one and "+new" not in one
+        await call(mcp, "write_file", path="d", content="last\n")
+    assert (project / "a").read_text() == "old\n"
+    subprocess.run(["git", "apply", "../work.diff"], cwd=project, check=True)
+    assert {path.name: path.read_text() for path in project.iterdir()} == {
+        "a": "new\n",
+        "c": "old\n",
+        "d": "last\n",
+    }
+
+
+async def test_an_overlays_work_outlives_its_session_and_is_kept_with_no_option(project, tmp_path):
+    flags = ("mcp", "--overlay", "project", "--set", "observe.stop_on=high")
+    async with client(*flags, XDG_STATE_HOME=str(tmp_path)) as mcp:
+        await call(mcp, "run_command", command="echo new > a; rm b; touch /usr/marker; sleep 20")
+        answers = [await call(mcp, "run_command", command="ls; cat a") for _ in range(2)]
+        assert answers[1][1].split() == ["a", "c", "new"]
+    [kept] = tmp_path.glob("agentbox/kept/*/changes.diff")
+    assert "+new" in kept.read_text() and "deleted file" in kept.read_text()
+
+
+def test_a_diff_may_not_replace_a_file_of_the_project(project):
+    ran = command("mcp", "--overlay", project, "--diff", project / "a")
+    assert ran.returncode == 125 and (project / "a").read_text() == "old\n"
 
 
 async def test_the_snippet_confines_another_server(tmp_path):

@@ -33,7 +33,7 @@ def test_the_tools_snippet():
     plot = "import matplotlib.pyplot as p; p.plot([1, int(open('n').read())]); 6 * 7"
     model = ScriptedModel(
         [
-            shell("echo 2 >n; cat n", "exit 3"),
+            shell("echo 2 >n; cat n; kept=3", "exit $kept"),
             [function_call("run_python", {"code": plot}, call_id="p")],
             DONE,
         ]

@@ -120,6 +120,22 @@ def test_a_session(far):
         session.run("")
 
 
+def test_a_sessions_shell_checkpoints_and_branches(far):
+    with far.session() as session:
+        session.shell("kept=1; echo 1 > f").check()
+        session.run("x = 1; numbers = (n for n in (1, 2))").check()
+        mark = session.checkpoint()
+        for _ in range(101):  # The server must learn that each has been dropped.
+            session.checkpoint()
+        session.shell("kept=2; rm f").check()
+        session.run("x = next(numbers) + 5").check()
+        session.rollback(mark)
+        with session.branch() as branch:
+            assert (branch.shell("echo $kept; cat f").stdout, branch.run("x").value) == ("1\n1\n", "1")
+            assert branch.variables_lost == ["numbers"]
+        assert session.run("next(numbers)").value == "1"
+
+
 @pytest.mark.parametrize("where", ["box", "far"])
 def test_reading_a_file_can_be_bounded(where, request):
     with request.getfixturevalue(where).session() as session:

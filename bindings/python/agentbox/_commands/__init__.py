@@ -47,7 +47,7 @@ def main(descriptor: int) -> int:
         if command == "mcp":
             from agentbox._commands.mcp import run
 
-            run(_config(given))
+            run(_config(given), **given["mcp"])
         else:
             from agentbox._commands.serve import Listening, serve
 

@@ -4,11 +4,13 @@ import asyncio
 import base64
 import binascii
 import contextlib
+import dataclasses
 import io
+import posixpath
 import tarfile
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -27,7 +29,8 @@ from pydantic import Field
 
 import agentbox
 from agentbox._commands import CommandConfig
-from agentbox.integrations._common import MOST_CHARACTERS, arun_step, image_type, images_in, shell_job
+from agentbox._commands.saved_diff import SavedDiff
+from agentbox.integrations._common import MOST_CHARACTERS, image_type, images_in
 from agentbox.policy import within
 
 _LARGEST_FILE = 10 << 20
@@ -57,26 +60,53 @@ def _write_archive(result: agentbox.Result, path: str) -> None:
             archive.addfile(file, io.BytesIO(result.files[name]))
 
 
+def _diff_for_model(changes: agentbox.Changes, path: str) -> str:
+    wanted = posixpath.normpath(path).removeprefix("/workspace").strip("/")
+    if wanted not in ("", "."):
+        files = [each for each in changes.files if f"{each.path}/".startswith(f"{wanted}/")]
+        changes = dataclasses.replace(changes, files=files)
+    text = changes.diff() or "There are no changes.\n"
+    if len(text) > MOST_CHARACTERS:
+        headings = "".join(line for line in text.splitlines(True) if line.startswith("diff --git "))
+        text = f"{text[:MOST_CHARACTERS]}\n[Cut here. Give a path to see one file of:]\n{headings[:4000]}"
+    return text + (f"These could not be compared: {changes.omitted!r:.1000}\n" if changes.omitted else "")
+
+
 class Tools:
-    def __init__(self, box: agentbox.Sandbox, config: CommandConfig) -> None:
+    def __init__(self, box: agentbox.Sandbox, config: CommandConfig, overlay: str, diff: str) -> None:
         self._box = box
-        self._config = config
-        self._session = box.session(**config.names)
+        self._longest = config.policy.limits.timeout
+        self._options = config.names | {"overlay": overlay or None}
+        self._diff = SavedDiff(diff) if overlay else None
+        self._session = box.session(**self._options)
+        if self._diff:
+            self._diff.save(self._session.changes())  # A file that cannot be written is an error now.
         self._reopening = asyncio.Lock()
         self._carried = ""
 
     async def run_code(self, code: str, language: str = "python", timeout: Timeout = None) -> CallToolResult:
-        """Run code in a Linux sandbox, in /workspace. Python keeps its variables between calls, and gives
+        """Run code in a Linux sandbox, in its workspace. Python keeps its variables between calls, and gives
         the value of its last expression and any plots. Other languages: bash, javascript, c, cpp, go, java
         and rust, where they are installed."""
-        return await self._run(agentbox.Job(code, language=language), timeout)
+        limit = within(timeout, self._longest)
+        return await self._run(lambda session: session.arun(code, language=language, timeout=limit))
 
     async def run_command(self, command: str, timeout: Timeout = None) -> CallToolResult:
-        """Run a bash command in the sandbox, in /workspace. Files last between calls."""
-        return await self._run(shell_job(command), timeout)
+        """Run a command in the sandbox's bash, which starts in the workspace. Files, the current folder,
+        variables and an activated virtualenv last between calls. End a command with & to leave it running."""
+        return await self._run(
+            lambda session: session.ashell(command, timeout=within(timeout, self._longest))
+        )
+
+    async def show_diff(self, path: str = "") -> str:
+        """Show how the workspace now differs from the user's folder, as a diff. Files that git ignores are
+        left out. Give a path in the workspace to see only that file or folder."""
+        async with self._using() as session:
+            changes = await session.achanges()
+        return await asyncio.to_thread(_diff_for_model, changes, path)
 
     async def write_file(self, path: str, content: str, encoding: Literal["text", "base64"] = "text") -> str:
-        """Write a file in the sandbox, and make its folders. A relative path starts at /workspace."""
+        """Write a file in the sandbox, and make its folders. A relative path starts at the workspace."""
         try:
             data = (
                 content if encoding == "text" else base64.b64decode("".join(content.split()), validate=True)
@@ -85,6 +115,8 @@ class Tools:
             raise ToolError(f"content: it is not base64: {error}") from None
         async with self._using() as session:
             await session.awrite_file(path, data)
+        if self._diff:
+            self._diff.save_soon(session)
         return "Written."
 
     async def read_file(self, path: str) -> CallToolResult:
@@ -110,31 +142,48 @@ class Tools:
         lines += [f"and {len(files) - _MOST_LISTED} more"] * (len(files) > _MOST_LISTED)
         return "\n".join(lines) or "The folder is empty."
 
-    async def _run(self, job: agentbox.Job, timeout: float | None) -> CallToolResult:
+    def save_diff(self) -> None:
+        if self._diff:
+            self._diff.save_from(self._session)
+
+    async def _run(self, step: Callable[[agentbox.Session], Awaitable[agentbox.Result]]) -> CallToolResult:
         async with self._using() as session:
-            result = await arun_step(session, job, within(timeout, self._config.policy.limits.timeout))
+            result = await step(session)
+        if self._diff and (result.files or result.files_deleted or result.files_omitted):
+            self._diff.save_soon(session)
         content: list[ContentBlock] = [_text(result.for_model(MOST_CHARACTERS))]
         content += [_image(*each) for each in images_in(result)]
         return CallToolResult(content=content, is_error=not result.ok)
 
     async def _reopen(self) -> None:
         """Opens a new session with the files of the one that ended, since they exist nowhere else."""
-        session = await self._box.asession(**self._config.names)
+        session = await self._box.asession(**self._options)
         ended, self._session = self._session, session
         try:
             last = await ended.aclose()
             with tempfile.NamedTemporaryFile() as archive:
                 await asyncio.to_thread(_write_archive, last, archive.name)
+                for name in last.files_deleted:
+                    with contextlib.suppress(FileNotFoundError):
+                        await session.aremove(name)
                 await session.arestore(archive.name)
         except (agentbox.Error, OSError) as error:
+            self._keep_last_diff()
             self._carried = f"no files or variables ({error})"
             return
         lost = [*last.files_omitted, *last.files_masked]
+        if lost:
+            self._keep_last_diff()
         if "." in lost and not last.files:
             self._carried = "no files or variables"
         else:
             exceptions = f" except {lost!r:.1000}" if lost else ""
             self._carried = f"the files of /workspace{exceptions}, and no variables or processes"
+
+    def _keep_last_diff(self) -> None:
+        """The new session lacks some of the work, so its diff must not replace the one that was saved."""
+        if self._diff and self._diff.file:
+            self._diff = SavedDiff("")
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[agentbox.Session]:
@@ -154,14 +203,19 @@ class Tools:
             raise ToolError(str(error)) from None
 
 
-def run(config: CommandConfig) -> None:
+def run(config: CommandConfig, overlay: str, diff: str) -> None:
     with config.sandbox() as box:
-        tools = Tools(box, config)
+        tools = Tools(box, config, overlay, diff)
         server = MCPServer("agentbox", version=agentbox.__version__, log_level="WARNING")
-        for tool in (tools.run_code, tools.run_command, tools.write_file, tools.read_file, tools.list_files):
+        readers: list[Callable[..., object]] = [tools.read_file, tools.list_files]
+        readers += [tools.show_diff] * bool(overlay)
+        for tool in (tools.run_code, tools.run_command, tools.write_file, *readers):
             hints = ToolAnnotations(
-                read_only_hint=tool in (tools.read_file, tools.list_files),
+                read_only_hint=tool in readers,
                 open_world_hint=bool(config.policy.network.allow),
             )
             server.add_tool(tool, annotations=hints, structured_output=False)
-        server.run("stdio")
+        try:
+            server.run("stdio")
+        finally:
+            tools.save_diff()

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from agentbox import Job, Outcome, Policy, Result, Sandbox, Session, Severity
+from agentbox import Outcome, Policy, Result, Sandbox, Severity
 from agentbox.policy import policy_or_default
 from agentbox.session import SessionOptions
 
@@ -19,7 +19,6 @@ MOST_CHARACTERS = 20_000
 REFUSED = 126
 """The status of a command that cannot be given to a cell, such as one with a NUL."""
 
-_LONGEST_ARGUMENT = 30_000  # Characters that fit in the kernel's 128 KiB.
 _MOST_IMAGES = 10
 _LARGEST_IMAGE = 5 << 20
 _IMAGE_TYPES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
@@ -35,20 +34,6 @@ def sandbox_for(given: Sandbox | Policy | None, **options: Any) -> Sandbox:
     if isinstance(given, Sandbox):
         return given
     return _kept_sandbox(policy_or_default(given)._to_json(), tuple(sorted(options.items())))
-
-
-def shell_job(command: str) -> Job:
-    if len(command) > _LONGEST_ARGUMENT:
-        return Job(command, language="bash")
-    return Job(argv=["bash", "-c", "--", command])
-
-
-def run_step(session: Session, job: Job, timeout: float | None) -> Result:
-    return session._wait(vars(job) | {"timeout": timeout})
-
-
-async def arun_step(session: Session, job: Job, timeout: float | None) -> Result:
-    return await session._wait_async(vars(job) | {"timeout": timeout})
 
 
 class SessionHolder:

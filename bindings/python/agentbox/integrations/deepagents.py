@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import errno
 import functools
 import uuid
+from collections.abc import Callable
+from typing import Any
 
 from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
 import agentbox
-from agentbox.integrations._common import REFUSED, SessionHolder, arun_step, notes_on, run_step, shell_job
+from agentbox._caller import Start
+from agentbox.integrations._common import REFUSED, SessionHolder, notes_on
 from agentbox.policy import within
 
 _ERRORS: dict[int | None, str] = {
@@ -22,8 +26,8 @@ _ERRORS: dict[int | None, str] = {
 }
 
 
-def _job(command: str) -> agentbox.Job:
-    return shell_job(f"exec 2>&1; {command}")
+_FILE_TOOLS = ("ls", "read", "write", "edit", "delete", "grep", "glob")
+_LONGEST_ARGUMENT = 30_000  # Characters that fit in the kernel's 128 KiB.
 
 
 def _response(result: agentbox.Result) -> ExecuteResponse:
@@ -38,6 +42,8 @@ def _is_valid(path: str) -> bool:
 class AgentboxSandbox(SessionHolder, BaseSandbox):
     """One session, until close(). A timeout that the model asks for can only shorten the policy's."""
 
+    _uses_shell = True
+
     @functools.cached_property
     def id(self) -> str:
         return f"agentbox-{uuid.uuid4().hex}"
@@ -49,13 +55,13 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(run_step(self.session, _job(command), within(timeout, self._longest)))
+            return _response(self.session._wait(*self._step(command, timeout)))
         except agentbox.PolicyError as error:
             return self._refusal(error)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(await arun_step(self.session, _job(command), within(timeout, self._longest)))
+            return _response(await self.session._wait_async(*self._step(command, timeout)))
         except agentbox.PolicyError as error:
             return self._refusal(error)
 
@@ -64,6 +70,14 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
 
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
         return [self._download(path) for path in paths]
+
+    def _step(self, command: str, timeout: int | None) -> tuple[dict[str, object], Start | None]:
+        command = f"exec 2>&1; {command}"
+        job: dict[str, object] = {"timeout": within(timeout, self._longest)}
+        if not self._uses_shell and len(command) <= _LONGEST_ARGUMENT:
+            return job | {"argv": ["bash", "-c", "--", command]}, None
+        start = self.session._native.start_shell if self._uses_shell else None
+        return job | {"source": command, "language": "bash"}, start
 
     def _refusal(self, error: agentbox.PolicyError) -> ExecuteResponse:
         if self.session.closed:
@@ -86,3 +100,19 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
             return FileDownloadResponse(path, self.session.read_file(path))
         except agentbox.FileError as error:
             return FileDownloadResponse(path, error=_ERRORS.get(error.errno, str(error)))
+
+
+def _apart_from_the_shell(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """deepagents' file tools are commands too. What the model has set in its shell must not break them."""
+
+    @functools.wraps(tool)
+    def call(self: AgentboxSandbox, *arguments: object, **keywords: object) -> Any:
+        apart = copy.copy(self)
+        apart._uses_shell = False
+        return tool(apart, *arguments, **keywords)
+
+    return call
+
+
+for _name in (*_FILE_TOOLS, *(f"a{name}" for name in _FILE_TOOLS)):
+    setattr(AgentboxSandbox, _name, _apart_from_the_shell(getattr(BaseSandbox, _name)))

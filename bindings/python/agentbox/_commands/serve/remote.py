@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 
 from starlette.websockets import WebSocket
 
-from agentbox import Error, FileError, FileInfo, Policy, PolicyError, Session, _native
+from agentbox import Checkpoint, Error, FileError, FileInfo, Policy, PolicyError, Session, _native
 from agentbox._commands.serve.frame_socket import Frame, FrameSocket, frames_of, frames_of_operation
 from agentbox._commands.serve.remote_request import RemoteRequest
 from agentbox._commands.serve.running_call import LARGEST_CONTROL, RunningCall, remote_tool
@@ -35,6 +35,22 @@ def _row(file: FileInfo) -> bytes:
     return b"%d %d %d %s\0" % (mode, file.size, file.modified * 1e9, os.fsencode(file.name))
 
 
+async def _use_checkpoints(
+    session: Session, held: dict[bytes, Checkpoint], action: str, names: list[bytes]
+) -> None:
+    if action == "drop_checkpoints":
+        for name in names:
+            held.pop(name, None)
+        return
+    [name] = names
+    if action == "checkpoint":
+        held[name] = await session.acheckpoint()
+    elif name in held:
+        await session.arollback(held[name])
+    else:
+        raise PolicyError("rollback: this checkpoint was not made by this session")
+
+
 class Client:
     def __init__(self, service: Service, caller: Caller, frames: FrameSocket) -> None:
         self._service = service
@@ -53,14 +69,18 @@ class Client:
                 return await self._open()
         if (self._caller, name) not in service.sessions:
             raise PolicyError("this session is closed; open another")
-        session, policy = service.sessions[self._caller, name]
+        session, policy, checkpoints = service.sessions[self._caller, name]
         if action == "branch":
             with service.place("sessions", service.bounds.sessions):
                 await self._read_request()
                 async with service.sandbox(policy):
                     return await self._keep(await session.abranch(), policy)
         with service.place("steps", service.bounds.steps):
-            return await self._step(session, action, await self._read_request())
+            request = await self._read_request()
+            if action in ("checkpoint", "rollback", "drop_checkpoints"):
+                await _use_checkpoints(session, checkpoints, action, request.job.get("argv", []))
+                return frames_of_operation()
+            return await self._step(session, action, request)
 
     async def _read_request(self) -> RemoteRequest:
         config = self._service.config
@@ -103,7 +123,7 @@ class Client:
     async def _keep(self, session: Session, policy: str) -> Iterable[Frame]:
         """Keeps the session open until the client sends `end` or `cancel`, or it ends by itself."""
         name = secrets.token_hex(16).encode()
-        self._service.sessions[self._caller, name] = session, policy
+        self._service.sessions[self._caller, name] = session, policy, {}
         try:
             await self._frames.send(("session", name))
             while not session.closed:
@@ -118,6 +138,10 @@ class Client:
     async def _step(self, session: Session, action: str, request: RemoteRequest) -> Iterable[Frame]:
         if action == "step":
             return await self._run(request, lambda fields: session._native.start(fields, True))
+        if action == "shell":
+            return await self._run(request, lambda fields: session._native.start_shell(fields, True))
+        if action == "variables_lost":
+            return frames_of_operation("\n".join(session.variables_lost).encode())
         if action == "spawn":
             return await self._run(request, session._native.spawn)
         arguments = request.job.get("argv", [])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import prometheus_client as prometheus
 
-from agentbox import HostError, Policy, Result, Sandbox, Session
+from agentbox import Checkpoint, HostError, Policy, Result, Sandbox, Session
 from agentbox._commands import CommandConfig
 from agentbox._commands.serve.tokens import Caller
 
@@ -94,7 +94,8 @@ class Service:
         self.bounds = bounds
         self.metrics = Metrics()
         self.ceiling = config.policy._to_json()
-        self.sessions: dict[tuple[Caller, bytes], tuple[Session, str]] = {}
+        self.sessions: dict[tuple[Caller, bytes], tuple[Session, str, dict[bytes, Checkpoint]]] = {}
+        """Each with its policy, and its checkpoints by the client's names."""
         """Each session with its policy, keyed by its opener and its secret name."""
         self.is_spent = False
         self.is_stopping = False

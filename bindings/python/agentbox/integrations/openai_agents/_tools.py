@@ -19,11 +19,9 @@ from agents import (
 from agentbox.integrations._common import (
     MOST_CHARACTERS,
     SessionHolder,
-    arun_step,
     has_timed_out,
     images_in,
     notes_on,
-    shell_job,
 )
 from agentbox.policy import within
 
@@ -37,7 +35,7 @@ class AgentboxTools(SessionHolder):
         timeout = within((action.timeout_ms or 0) / 1000, self._longest)
         outputs = []
         for command in action.commands:
-            result = await arun_step(self.session, shell_job(command), timeout)
+            result = await self.session.ashell(command, timeout=timeout)
             timed_out = has_timed_out(result)
             outcome = (
                 ShellCallOutcome("timeout") if timed_out else ShellCallOutcome("exit", result.exit_status)

@@ -1,0 +1,142 @@
+#include "cell/session/interpreter.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/protocol/named_frame.hpp"
+#include "base/sys/file.hpp"
+
+namespace agentbox::cell::session {
+namespace {
+
+constexpr auto interrupt_pause = std::chrono::milliseconds{500};
+constexpr int most_interrupts = 3;
+constexpr auto time_to_fork = std::chrono::seconds{60};
+
+}  // namespace
+
+InterpreterFork::InterpreterFork(SessionContext& session, InterpreterProcess& original,
+                                 const std::string& code)
+    : session_{session}, tree_{original.tree}, deadline_{sys::Clock::now() + time_to_fork} {
+    auto [ours, theirs] = sys::make_socket_pair();
+    sys::write_all(ours.get(), protocol::named_frame("source", code));
+    sys::set_nonblocking(ours.get());
+    socket_ = std::move(ours);
+    original.socket.post({}, protocol::descriptor_list(std::move(theirs)));
+    original.socket.flush();
+}
+
+void InterpreterFork::watch(sys::PollSet& events) {
+    events.wake_at(deadline_);
+    events.watch(socket_.get(), POLLIN, [this] { read_answer(); });
+}
+
+void InterpreterFork::read_answer() {
+    pid_t process = 0;
+    const auto count = ::read(socket_.get(), &process, sizeof process);
+    if (count < 0 && errno == EAGAIN) return;
+    sys::Fd socket = std::move(socket_);
+    // The program chooses this number.
+    if (count == sizeof process && process != ::getpid() &&
+        std::ranges::count(processes_of_cell(session_.cell.plan, session_.proc()), std::to_string(process)) >
+            0)
+        copy_ = std::make_shared<InterpreterProcess>(InterpreterProcess{
+            tree_, session_.follow(process), {std::move(socket), protocol::Peer::hostile}});
+}
+
+class Interpreter::Work final : public StepWork {
+public:
+    Work(Interpreter& interpreter, const StepParts& step)
+        : interpreter_{interpreter}, step_{step}, python_{interpreter.live_} {}
+    ~Work() override { step_.session.reassign_to_session(*python_->tree); }
+    AGENTBOX_IMMOVABLE(Work);
+
+    void watch(sys::PollSet& events) override {
+        if (!code_ && !has_hung_up_) events.watch(python_->socket.fd(), POLLIN, [this] { read_code(); });
+    }
+
+    [[nodiscard]] pid_t signal_target() const override { return python_->process->live_pid(); }
+
+    std::optional<protocol::Exit> poll_exit() override {
+        if (code_) return protocol::Exit{protocol::Exit::Ending::exited, *code_};
+        const auto status = python_->process->status;
+        return status ? std::optional{exit_of(*status)} : std::nullopt;
+    }
+
+    /// The interpreter holds the session's state, so it is interrupted, and killed only if it does not
+    /// respond.
+    bool try_stop() override {
+        const pid_t process = signal_target();
+        if (process != 0 && !code_ && sys::Clock::now() >= next_interrupt_) {
+            step_.session.cell.signals->send(process, ++interrupts_ > most_interrupts ? SIGKILL : SIGINT);
+            next_interrupt_ = sys::Clock::now() + interrupt_pause;
+        }
+        return !kill_each(step_.session.proc(), step_.session.tagged(step_.tag, process)) &&
+               (code_ || process == 0);
+    }
+
+    void complete(protocol::Exit& exit) override {
+        python_->tree->note_failure_to_start(exit);
+        exit.state_lost = interpreter_.has_lost_state();
+        // The caller does not see the result of a step that copies variables to a branch.
+        if (step_.start.collect_mode == protocol::CollectMode::changed) interpreter_.has_lost_state_ = false;
+    }
+
+private:
+    void read_code() {
+        std::uint8_t code = 0;
+        const auto count = ::read(python_->socket.fd(), &code, 1);
+        if (count == 1) code_ = code;
+        has_hung_up_ = count == 0 || (count < 0 && errno != EAGAIN);
+    }
+
+    Interpreter& interpreter_;
+    const StepParts& step_;
+    std::shared_ptr<InterpreterProcess> python_;
+    std::optional<std::uint8_t> code_;
+    bool has_hung_up_ = false;
+    sys::Clock::time_point next_interrupt_;
+    int interrupts_ = 0;
+};
+
+std::unique_ptr<StepWork> Interpreter::run(const StepParts& step, StandardStreams streams) {
+    sys::Fd side = step.streams.open_side_stream();
+    if (live() != nullptr) {
+        SessionContext::assign_to_step(*live_->tree, step.host);
+        try_set_tag(live_->process->pid, step.tag);
+    } else {
+        auto [ours, theirs] = sys::make_socket_pair();
+        auto start = step.session.start;
+        sys::write_all(ours.get(), std::exchange(start.source, {}));
+        sys::set_nonblocking(ours.get());
+        const auto tree = step.session.start_tree(
+            step.host, start,
+            {std::move(theirs), sys::duplicate(streams[1].get()), sys::duplicate(streams[2].get())},
+            step.tag);
+        live_ = std::make_shared<InterpreterProcess>(
+            InterpreterProcess{tree, tree->worker, {std::move(ours), protocol::Peer::hostile}});
+    }
+    live_->socket.post({}, protocol::descriptor_list(std::move(streams[0]), std::move(streams[1]),
+                                                     std::move(streams[2]), std::move(side)));
+    live_->socket.flush();
+    return std::make_unique<Work>(*this, step);
+}
+
+InterpreterProcess* Interpreter::live() {
+    if (live_ && live_->process->status) replace(nullptr, true);
+    return live_.get();
+}
+
+bool Interpreter::has_lost_state() {
+    live();
+    return has_lost_state_;
+}
+
+void Interpreter::replace(std::shared_ptr<InterpreterProcess> process, bool has_lost_state) {
+    live_ = std::move(process);
+    has_lost_state_ = has_lost_state;
+}
+
+}  // namespace agentbox::cell::session

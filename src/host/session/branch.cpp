@@ -1,0 +1,157 @@
+// Copies a session's files and state to a new one. The host only carries bytes that the cells have packed.
+
+#include <unistd.h>
+
+#include "base/protocol/layout.hpp"
+#include "base/sys/cache.hpp"
+#include "base/sys/check.hpp"
+#include "base/sys/errors.hpp"
+#include "base/sys/file.hpp"
+#include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
+#include "host/local/file_inbox.hpp"
+#include "host/planning/planner.hpp"
+#include "host/session/session_impl.hpp"
+
+namespace agentbox::host {
+namespace {
+
+constexpr auto time_for_variables = std::chrono::minutes{5};
+
+/// What a cell has packed. It may be larger than memory, so it waits in a file that has no name.
+class Spool {
+public:
+    /// `limit` is that of the cell's which bounds what is packed.
+    explicit Spool(std::optional<ByteSize> limit) : room_{limit.value_or(gibibytes(1024)).bytes * 2} {
+        const auto folder = sys::cache_folder();
+        sys::make_cache_folder(folder);
+        file_ = sys::open_path(folder, O_TMPFILE | O_RDWR, 0600);
+    }
+
+    [[nodiscard]] trees::Output input() {
+        return [this](std::string_view bytes) {
+            if (bytes.size() > room_) throw PolicyError{"cannot branch: the cell sent more than it can hold"};
+            room_ -= bytes.size();
+            sys::write_all(file_.get(), bytes);
+        };
+    }
+
+    void replay(const trees::Output& output) const {
+        sys::check(::lseek(file_.get(), 0, SEEK_SET), "read what a branch is to get");
+        for (std::string piece; !(piece = sys::read_all(file_.get(), protocol::chunk_size)).empty();)
+            output(piece);
+    }
+
+private:
+    std::uint64_t room_;
+    sys::Fd file_;
+};
+
+/// variables.py prints lists of names, each after an empty line. The last list counts.
+std::vector<std::string> last_names_in(std::string_view printed) {
+    const auto start = printed.rfind("\n\n");
+    std::vector<std::string> names;
+    for (const auto name : sys::split(printed.substr(start == std::string_view::npos ? 0 : start), "\n"))
+        names.push_back(sys::escape_controls(name));
+    return names;
+}
+
+}  // namespace
+
+Nodes SessionImpl::files_for_branch() {
+    Nodes nodes;
+    // An image's root has the other places, and is copied whole.
+    std::set<std::string> places{layout::shared_memory};
+    if (!has_image_root()) places.insert(layout::scratch.begin(), layout::scratch.end());
+    if (baseline() != nullptr) places.insert(workspace());
+    for (const auto& place : places) {
+        auto [entries, omitted] = collect(place, true);
+        for (const auto& [name, reason] : omitted) {
+            if (reason != not_a_regular_file)
+                throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
+                                              sys::quoted(sys::join(place, name)), reason)};
+        }
+        for (auto& [name, entry] : entries) {
+            entry.node.modified = entry.node.modified.value_or(0);
+            nodes.emplace(sys::join(place, name), std::move(entry));
+        }
+    }
+    return nodes;
+}
+
+SessionImpl::CopyToBranch SessionImpl::root_for_branch() {
+    if (!has_image_root()) return {};
+    const auto spool = std::make_shared<Spool>(local_planner("branch").policy().limits.disk);
+    read_tree({protocol::Action::pack_changes, kibibytes(4), true}, {"/"}, spool->input());
+    return [spool](SessionImpl& branch) {
+        branch.write_tree(protocol::Action::unpack_changes, "/",
+                          [&](const trees::Output& output) { spool->replay(output); });
+    };
+}
+
+SessionImpl::CopyToBranch SessionImpl::shell_for_branch() {
+    if (!has_used_shell_) return {};
+    auto state = run_state_operation({protocol::Action::read_shell}, {}).out;
+    return [state = std::move(state)](SessionImpl& branch) {
+        branch.has_used_shell_ = true;
+        branch.run_state_operation({protocol::Action::write_shell, state}, {});
+    };
+}
+
+/// If either interpreter runs out of time or memory, the variables that have not arrived are lost.
+SessionImpl::CopyToBranch SessionImpl::variables_for_branch() {
+    if (!has_used_interpreter_) return {};
+    const auto spool = std::make_shared<Spool>(local_planner("branch").policy().limits.memory);
+    Submission step = prepare({.timeout = time_for_variables, .on_stdout = spool->input()},
+                              CopyVariables{true}, RecordLabel{"branch_variables"});
+    step.limit = state_->interpreter;
+    const Result packed = submit(std::move(step)).call.wait();
+    state_->throw_if_closed();
+    if (packed.out.empty())
+        throw PolicyError{sys::format("cannot branch: the interpreter could not list its variables; it {}",
+                                      packed.summary())};
+    return [spool](SessionImpl& branch) {
+        branch.has_used_interpreter_ = true;
+        Call call = branch
+                        .submit(branch.prepare({.timeout = time_for_variables, .keep_input_open = true},
+                                               CopyVariables{}, RecordLabel{"branch_variables"}))
+                        .call;
+        spool->replay([&](std::string_view bytes) { call.write(bytes); });
+        call.close_input();
+        const Result unpacked = call.wait();
+        branch.state_->throw_if_closed();
+        if (unpacked.out.empty())
+            throw PolicyError{sys::format("cannot branch: the new interpreter {}", unpacked.summary())};
+        branch.variables_lost_ = last_names_in(unpacked.out);
+    };
+}
+
+std::unique_ptr<SessionImpl> SessionImpl::branch() {
+    const bool is_copied = state_->copies_itself_to_branches();
+    // First, since this waits for a running step, whose files then go with its variables.
+    const auto copy_variables = is_copied ? CopyToBranch{} : variables_for_branch();
+    const auto copy_shell = is_copied ? CopyToBranch{} : shell_for_branch();
+    auto files = std::make_shared<Nodes>(is_copied ? Nodes{} : files_for_branch());
+    const auto copy_root = root_for_branch();
+    auto other = std::make_unique<SessionImpl>(dispatcher_, options_, this);
+    const std::scoped_lock lock{credentials_mutex_, tightenings_mutex_};
+    other->credentials_ = credentials_;
+    other->copy_from_trunk_ = [=, tightenings = tightenings_, restriction = restriction_,
+                               trunk_id = own_.id](SessionImpl& branch) {
+        if (is_copied) {
+            branch.tightenings_ = tightenings;
+            branch.variables_lost_ = last_names_in(
+                branch.submit(branch.prepare({}, CopyVariables{}, std::nullopt)).call.wait().out);
+        } else {
+            if (restriction) branch.restrict_network(restriction);
+            for (const auto& rules : tightenings) branch.tighten(rules);
+        }
+        if (copy_root) copy_root(branch);
+        branch.run_step({.argv = {trunk_id}}, PutFiles{std::move(*files)}, "branch").check();
+        if (copy_shell) copy_shell(branch);
+        if (copy_variables) copy_variables(branch);
+    };
+    return other;
+}
+
+}  // namespace agentbox::host
