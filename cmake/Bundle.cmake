@@ -1,7 +1,7 @@
 # A wheel cannot ask for system packages, so it carries the helpers' libraries, with their licences. They go
 # beside the template, the one folder of ours that is in a cell's root.
 set(bundle_dir ${CMAKE_INSTALL_LIBDIR}/agentbox/python)
-set_target_properties(agentbox_spawner agentbox_proxy_program agentbox_redaction agentbox_link
+set_target_properties(agentbox_spawner agentbox_proxy_program agentbox_redaction agentbox_link agentbox_git
     PROPERTIES INSTALL_RPATH $ORIGIN/python)
 set_target_properties(agentbox_template PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -4,10 +4,11 @@ if(PKG_CONFIG_FOUND)
     pkg_check_modules(seccomp QUIET IMPORTED_TARGET libseccomp>=2.5)
     pkg_check_modules(cap QUIET IMPORTED_TARGET libcap)
     pkg_check_modules(nl QUIET IMPORTED_TARGET libnl-3.0)
-    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only helpers link these four.
+    pkg_check_modules(openssl QUIET IMPORTED_TARGET openssl>=3) # Only helpers link these five.
     pkg_check_modules(re2 QUIET IMPORTED_TARGET re2)
     pkg_check_modules(zlib QUIET IMPORTED_TARGET zlib)
     pkg_check_modules(archive QUIET IMPORTED_TARGET libarchive)
+    pkg_check_modules(git2 QUIET IMPORTED_TARGET libgit2>=1.1)
     pkg_check_modules(systemd QUIET libsystemd) # Its header only: it is loaded where systemd runs.
     pkg_check_modules(sqlite QUIET sqlite3) # Likewise: it is loaded for a store of agents.
 endif()
@@ -24,7 +25,7 @@ set(missing "")
 foreach(need PKG_CONFIG:pkg-config seccomp:libseccomp-dev cap:libcap-dev nl:libnl-3-dev systemd:libsystemd-dev
              openssl:libssl-dev Boost:libboost-dev fmt:libfmt-dev tomlplusplus:libtomlplusplus-dev nlohmann_json:nlohmann-json3-dev
              CLI11:libcli11-dev re2:libre2-dev zlib:zlib1g-dev sqlite:libsqlite3-dev archive:libarchive-dev
-             dtl:libdtl-dev)
+             git2:libgit2-dev dtl:libdtl-dev)
     string(REPLACE ":" ";" need ${need})
     list(GET need 0 name)
     list(GET need 1 package)

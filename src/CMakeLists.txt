@@ -61,7 +61,8 @@ agentbox_layer(audit features/audit USES agentbox_policy agentbox_crypto)
 agentbox_layer(agents features/agents USES agentbox_audit)
 target_include_directories(agentbox_agents SYSTEM PRIVATE ${sqlite_INCLUDE_DIRS})
 agentbox_layer(scan features/scan USES agentbox_calls agentbox_levels agentbox_masking)
-agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto agentbox_dtl)
+agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto agentbox_launcher agentbox_dtl)
+target_include_directories(agentbox_overlay SYSTEM PRIVATE ${zlib_INCLUDE_DIRS})
 agentbox_scripts(scan/agentbox_scan features/scan/agentbox_scan/*.py)
 agentbox_layer(images features/images USES agentbox_trees agentbox_levels agentbox_launcher)
 
@@ -101,6 +102,9 @@ agentbox_scripts("" helpers/wasm/wasi_python.py)
 
 agentbox_helper(agentbox_unpack agentbox-unpack helpers/unpack
     USES agentbox_trees agentbox_linked_crypto PkgConfig::archive nlohmann_json::nlohmann_json)
+
+agentbox_helper(agentbox_git agentbox-git helpers/git
+    USES agentbox_seccomp agentbox_crypto PkgConfig::git2 PkgConfig::zlib)
 
 # host: in the caller's process.
 

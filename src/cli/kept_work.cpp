@@ -44,7 +44,10 @@ void keep(const char* what, const Result& result, const Changes* changes) {
         if (parent.empty() || ::mkdtemp(folder.data()) == nullptr) continue;
         try {
             result.save_files(folder + "/files");
-            if (changes != nullptr) changes->save_diff(folder + "/changes.diff");
+            if (changes != nullptr) {
+                changes->save_diff(folder + "/changes.diff");
+                changes->save_outside_diff(folder);
+            }
             Result{.files = {{"folder", changes != nullptr ? changes->folder : ""}}}.save_files(folder);
             return note(fmt::format("{} are kept in {}", what, printable(folder)));
         } catch (const Error& error) {
@@ -61,9 +64,11 @@ void keep_files(const Result& result) {
     if (!result.files.empty()) keep("the files", result, nullptr);
 }
 
-/// The files are kept beside the diff, which only names those that are binary.
+/// The files are kept beside the diff, which cannot be applied where there is a conflict.
 void keep_changes(const Changes& changes) {
-    if (changes.files.empty() && changes.folders_added.empty()) return;
+    if (changes.files.empty() && changes.folders_added.empty() && changes.ignored.empty() &&
+        changes.refs.empty())
+        return;
     Result result{.folders = changes.folder_modes};
     for (const auto& change : changes.files) {
         if (!change.after || change.after->is_link) continue;

@@ -1,6 +1,7 @@
 #include "cli/overlay_flags.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
@@ -23,6 +24,50 @@ bool print_diff(std::string_view diff) {
         diff.remove_prefix(end + 1);
     }
     return write_to(STDERR_FILENO, text);
+}
+
+/// Notes the first few items, and how many more there are.
+template <class Items, class Describe>
+void note_first(const Items& items, std::string_view what, Describe describe) {
+    constexpr std::size_t most_noted = 20;
+    for (std::size_t noted = 0; const auto& item : items) {
+        if (++noted > most_noted) return note(fmt::format("and {} more {}", items.size() - most_noted, what));
+        note(describe(item));
+    }
+}
+
+std::string short_value(const std::string& value) {
+    if (value.empty()) return "nothing";
+    return printable(value.starts_with("ref: ") ? value : value.substr(0, 12));
+}
+
+void note_history(const Changes& changes) {
+    const auto place = [](const std::string& repository) {
+        return repository == ".git" ? "" : " in " + printable(repository);
+    };
+    note_first(changes.commits, "commits", [&](const GitCommit& commit) {
+        return fmt::format("new commit {}{}: {}", short_value(commit.id), place(commit.repository),
+                           printable(commit.subject));
+    });
+    note_first(changes.refs, "refs", [&](const GitRef& ref) {
+        return fmt::format("{}{} goes from {} to {}{}", printable(ref.name), place(ref.repository),
+                           short_value(ref.before), short_value(ref.after),
+                           ref.conflict ? ", but the host has moved on" : "");
+    });
+}
+
+/// Names the ignored files by their top folders, since there may be very many.
+void note_ignored(const std::vector<std::string>& paths) {
+    constexpr std::size_t most_named = 5;
+    std::set<std::string> tops;
+    for (const auto& path : paths) tops.insert(path.substr(0, std::min(path.find('/'), path.size()) + 1));
+    std::string names;
+    for (std::size_t named = 0; const auto& top : tops) {
+        if (++named <= most_named) names += (named == 1 ? "" : ", ") + printable(top);
+    }
+    if (!paths.empty())
+        note(fmt::format("git ignores {} of the changed files ({}{}); only --apply --ignored applies them",
+                         paths.size(), names, tops.size() > most_named ? ", ..." : ""));
 }
 
 }  // namespace
@@ -52,6 +97,8 @@ void OverlayFlags::add_to(CLI::App& command) {
         ->type_name("PATTERN")
         ->allow_extra_args(false)
         ->needs(apply);
+    command.add_flag("--ignored", options_.ignored, "Also apply changes to files that git ignores")
+        ->needs(apply);
 }
 
 void OverlayFlags::check_diff_file(const ProtectedPaths& protected_paths) const {
@@ -68,7 +115,7 @@ void OverlayFlags::check_diff_file(const ProtectedPaths& protected_paths) const 
 }
 
 bool OverlayFlags::deliver_diff(const Changes& changes) const try {
-    if (!diff_file_) return print_diff(changes.diff());
+    if (!diff_file_) return print_diff(changes.diff({.binary = false}));
     changes.save_diff(*diff_file_);
     return true;
 } catch (const std::runtime_error& error) {
@@ -78,15 +125,18 @@ bool OverlayFlags::deliver_diff(const Changes& changes) const try {
 
 bool OverlayFlags::deliver(const Changes& changes, const Ending& ending) const {
     const bool is_delivered = (ending.is_shown_already && !diff_file_) || deliver_diff(changes);
+    if (!ending.is_shown_already) note_history(changes);
+    if (!ending.is_shown_already && !options_.ignored) note_ignored(changes.ignored);
     if (applies_ && ending.succeeded) return apply(changes) && is_delivered;
     const bool lacks_data = note_omitted("left out", changes.omitted);
     if (applies_) {
         note("the folder is unchanged, since the program did not succeed");
-    } else if (!changes.files.empty() && !ending.is_shown_already) {
+    } else if ((!changes.files.empty() || !changes.refs.empty()) && !ending.is_shown_already) {
         note("the folder is unchanged; --apply would change it");
     }
-    const bool diff_lacks_data =
-        (diff_file_ || ending.is_interactive) && std::ranges::any_of(changes.files, &Change::is_binary);
+    const bool lacks_commits = (diff_file_ || ending.is_interactive) && !changes.commits.empty();
+    const bool diff_lacks_data = lacks_commits || (!diff_file_ && ending.is_interactive &&
+                                                   std::ranges::any_of(changes.files, &Change::is_binary));
     if (!is_delivered || ending.must_keep || diff_lacks_data) keep_changes(changes);
     return is_delivered && !lacks_data;
 }

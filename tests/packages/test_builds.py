@@ -10,6 +10,18 @@ ARM_PACKAGES += ["libarchive13", "libarchive-dev"]
 # What libarchive links in turn.
 ARM_PACKAGES += ["libacl1", "libbz2-1.0", "liblz4-1", "liblzma5", "libnettle8", "libzstd1"]
 ARM_PACKAGES += ["libxml2", "libicu72"]
+ARM_PACKAGES += ["libgit2-1.5", "libgit2-dev"]
+# What libgit2 links in turn.
+ARM_PACKAGES += [
+    "libmbedtls14",
+    "libmbedx509-1",
+    "libmbedcrypto7",
+    "libhttp-parser2.9",
+    "libpcre2-8-0",
+    "libpcre2-dev",
+]
+ARM_PACKAGES += ["libssh2-1", "libgssapi-krb5-2", "libkrb5-3", "libk5crypto3", "libkrb5support0"]
+ARM_PACKAGES += ["libcom-err2", "libkeyutils1"]
 
 
 def test_add_subdirectory(shell, repository, tmp_path):

@@ -17,6 +17,7 @@ NOT_CARRIED = {
     "agentbox-remote": {"libssl", "libcrypto"},
     "agentbox-proxy": {"libssl", "libcrypto", "libz"},
     "agentbox-unpack": {"libarchive", "libcrypto"},
+    "agentbox-git": {"libgit2", "libcrypto"},
     "redaction.so": {"libz"},
 }
 
@@ -62,12 +63,12 @@ def further_libraries(shell, programs, is_carried):
     further = {}
     for program in programs:
         found = dict(re.findall(LIBRARY_IN_LDD, shell("ldd", program)))
-        # What libarchive links in turn is the distribution's choice.
-        indirect = (
-            dict(re.findall(LIBRARY_IN_LDD, shell("ldd", found["libarchive"])))
-            if "libarchive" in found
-            else {}
-        )
+        # What these two link in turn is the distribution's choice.
+        indirect = {
+            name
+            for library in found.keys() & {"libarchive", "libgit2"}
+            for name, _ in re.findall(LIBRARY_IN_LDD, shell("ldd", found[library]))
+        }
         for name, path in found.items():
             if name in indirect and name != "libcrypto":
                 continue

@@ -162,15 +162,15 @@ def test_closing_a_shells_terminal_keeps_its_work_and_applies_none(flags, hangup
     assert (os.listdir("repo"), (kept() / "files/f").read_text()) == (["a"], "work\n")
 
 
-def test_a_binary_file_that_the_diff_only_names_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def test_a_saved_diff_has_a_binary_file(tmp_path):
     (tmp_path / "project").mkdir()
     options = ["--overlay", tmp_path / "project", "--diff", tmp_path / "diff"]
     assert command("exec", *options, "--", "sh", "-c", r"printf 'a\0b' > logo.png").returncode == 0
-    assert [each.read_bytes() for each in (tmp_path / "state").rglob("logo.png")] == [b"a\0b"]
+    subprocess.run(["git", "apply", "../diff"], cwd=tmp_path / "project", check=True)
+    assert (tmp_path / "project/logo.png").read_bytes() == b"a\0b"
 
 
-def test_so_is_one_that_a_shell_made():
+def test_a_binary_file_that_a_shells_diff_only_names_is_kept():
     assert (
         command("shell", "--overlay", "repo", stdin=None, input=r"printf 'a\0b' > logo.png").returncode == 0
     )

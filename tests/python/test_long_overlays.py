@@ -249,7 +249,7 @@ def test_git_does_not_commit_the_source_of_a_call_or_a_step(box, folder, prepare
         session.changes().apply()
         assert (files_in(folder / ".git/info"), (folder / ".git/info").exists()) == (before, bool(before))
         in_cell(session, "echo mine >> .git/info/exclude")
-        session.changes().apply()
+        session.changes().apply(git_settings=True)
     assert on_host(folder, "git ls-tree --name-only HEAD").split() == ["a", "b", "d", "one", "two"]
     assert (folder / ".git/info/exclude").read_text() == before.get("exclude", "") + "mine\n"
 

@@ -155,7 +155,7 @@ def test_applying_follows_no_link_and_makes_none_that_leads_out(box, folder, tmp
 
 def test_set_id_bits_are_dropped_and_git_is_not_armed(box, folder):
     (folder / "a.txt").chmod(0o600)
-    script = "touch new; chmod 6755 new a.txt; mkdir s; echo x | tee .git/config .git/hooks/pre-commit .git/commondir .git/HEAD s/.git; rm .git/hooks/x"
+    script = "touch new; chmod 6755 new a.txt; mkdir s; echo x | tee .git/config .git/hooks/pre-commit .git/commondir s/.git; rm .git/hooks/x"
     changes = edit(box, folder, script)
     assert sorted(changes.apply()) == [
         ".git/commondir",
@@ -288,7 +288,7 @@ def test_a_link_that_a_nul_would_cut_short_is_left_alone(box, tmp_path):
 
 def test_a_flood_of_lines_is_not_compared(box, tmp_path):
     changes = box.run("open('a', 'w').write('\\n' * 1_000_001)", overlay=tmp_path).changes
-    assert changes.diff().endswith("Binary files /dev/null and b/a differ\n")
+    assert changes.diff(binary=False).endswith("Binary files /dev/null and b/a differ\n")
 
 
 def test_the_command_applies_only_a_success_and_can_leave_names(tmp_path):
@@ -316,6 +316,6 @@ def test_a_diff_with_too_many_edits_to_search_for_still_applies(box, tmp_path, l
 def test_git_reads_a_diff_that_names_a_binary_file(box, tmp_path):
     (tmp_path / "a").write_bytes(b"\0")
     (tmp_path / "b").write_text("old\n")
-    diff = box.exec(["sh", "-c", "echo >>a; echo new >b"], overlay=tmp_path).changes.diff()
+    diff = box.exec(["sh", "-c", "echo >>a; echo new >b"], overlay=tmp_path).changes.diff(binary=False)
     subprocess.run(["git", "apply", "--exclude=a"], input=diff, text=True, cwd=tmp_path, check=True)
     assert (tmp_path / "b").read_text() == "new\n"

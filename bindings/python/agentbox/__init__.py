@@ -33,7 +33,7 @@ from agentbox._generated.policy import (
     Secret,
 )
 from agentbox.agents import Standing
-from agentbox.changes import Change, Changes
+from agentbox.changes import Change, Changes, GitCommit, GitRef
 from agentbox.diagnosis import Check, Diagnosis, doctor
 from agentbox.display import Display
 from agentbox.errors import Error, FileError, HostError, HostWarning, PolicyError, RunError
@@ -85,6 +85,8 @@ __all__ = [
     "Finding",
     "FindingAction",
     "FindingCategory",
+    "GitCommit",
+    "GitRef",
     "HostError",
     "HostWarning",
     "ImageInfo",

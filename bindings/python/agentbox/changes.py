@@ -34,12 +34,39 @@ class Change:
         return "modified" if self.before else "added"
 
 
+@dataclass(frozen=True)
+class GitCommit:
+    """A commit that the cell has added to a repository's history. Its text is untrusted."""
+
+    repository: str
+    """The git folder in the overlay, such as ".git"."""
+    id: str
+    author: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class GitRef:
+    """A branch, tag or other ref that the cell has made, moved or deleted."""
+
+    repository: str
+    """The git folder in the overlay, such as ".git"."""
+    name: str
+    before: str
+    """An object's id, or "ref: " and another ref's name. Empty if there was no such ref."""
+    after: str
+    """Likewise. Empty if the cell has deleted it."""
+    conflict: bool
+    """The host has moved the ref too."""
+
+
 @dataclass(frozen=True, repr=False)
 class Changes:
     """How an overlay differs from the host's folder. Outlives the cell. Iterating gives its files."""
 
     folder: str
     files: list[Change]
+    """The work: nothing from `.git`, and nothing that git ignores."""
     folders_added: list[str]
     folders_deleted: list[str]
     omitted: dict[str, str]
@@ -48,6 +75,14 @@ class Changes:
     """The permissions of folders that were added or made more private."""
     file_times: dict[str, int] = field(default_factory=dict, compare=False)
     """When each file was last written in the cell, in nanoseconds since 1970. `apply` keeps their order."""
+    ignored: list[str] = field(default_factory=list)
+    """The changed files that git ignores. They are in no diff, and are applied only with `ignored=True`."""
+    commits: list[GitCommit] = field(default_factory=list)
+    """Each comes before its parents."""
+    refs: list[GitRef] = field(default_factory=list)
+    git_settings: list[Change] = field(default_factory=list)
+    """Changes to git's hooks and settings. They are applied only with `git_settings=True`."""
+    _outside_diff: _native.OutsideDiff | None = field(default=None, compare=False)
 
     @property
     def added(self) -> list[str]:
@@ -61,23 +96,30 @@ class Changes:
     def deleted(self) -> list[str]:
         return self._paths("deleted")
 
-    def diff(self) -> str:
-        """Returns a diff in git's format, with bad UTF-8 replaced. Its lines are untrusted."""
-        return _native.diff(self).decode(errors="replace")
+    def diff(self, *, binary: bool = True) -> str:
+        """Returns a diff that `git apply` accepts. Its lines are untrusted.
+
+        With `binary=False` it is only for reading: binary files are just named, and bad UTF-8 is replaced.
+        """
+        return _native.diff(self, bool(binary)).decode(errors="replace")
 
     def save_diff(self, file: StrPath) -> None:
         """Writes the diff with its exact bytes, whole or not at all."""
         _native.save_diff(self, _values.path_to_bytes("file", file))
 
-    def apply(self, *, git_settings: bool = False, leave: str | Sequence[str] = ()) -> dict[str, str]:
+    def apply(
+        self, *, git_settings: bool = False, leave: str | Sequence[str] = (), ignored: bool = False
+    ) -> dict[str, str]:
         """Writes the changes to the host's folder, all or none. Returns each skipped name with the reason.
 
         Raises PolicyError if one of the host's files has changed meanwhile. Hooks and settings, which git
         would run on the host, are written only with `git_settings`. `leave` has patterns, as in
-        filesystem.hide, for changes to skip.
+        filesystem.hide, for changes to skip. Files that git ignores are written only with `ignored`.
         """
         common, patterns = vars(self).get("_common_versions"), _values.paths_to_bytes("leave", leave)
-        return _native.apply(self, os.fsencode(self.folder), common, bool(git_settings), patterns)
+        return _native.apply(
+            self, os.fsencode(self.folder), common, bool(git_settings), patterns, bool(ignored)
+        )
 
     def __getstate__(self) -> dict[str, object]:
         """Drops the link to the session, so applying a copy does not notify the session."""
@@ -89,20 +131,31 @@ class Changes:
     def __len__(self) -> int:
         return len(self.files)
 
+    def __bool__(self) -> bool:
+        return bool(self.files or self.refs)
+
     def __repr__(self) -> str:
-        lists = {name: getattr(self, name) for name in ("added", "modified", "deleted", "omitted")}
+        lists = {
+            name: getattr(self, name)
+            for name in ("added", "modified", "deleted", "omitted", "ignored", "refs")
+        }
         return f"Changes({', '.join(f'{name}={paths!r:.200}' for name, paths in lists.items() if paths)})"
 
     def _paths(self, kind: str) -> list[str]:
         return [change.path for change in self.files if change.kind == kind]
 
 
-def from_native(fields: tuple[Any, ...]) -> Changes:
-    folder, files, *rest, common_versions = fields
-    changed = [
+def _change_list(files: list[tuple[Any, ...]]) -> list[Change]:
+    return [
         Change(path, before and Change.Version(*before), after and Change.Version(*after), *state)
         for path, before, after, *state in files
     ]
-    changes = Changes(os.fsdecode(folder), changed, *rest)
+
+
+def from_native(fields: tuple[Any, ...]) -> Changes:
+    folder, files, *plain, commits, refs, git_settings, outside_diff, common_versions = fields
+    history = [GitCommit(*each) for each in commits], [GitRef(*each) for each in refs]
+    rest: tuple[Any, ...] = (*plain, *history, _change_list(git_settings), outside_diff)
+    changes = Changes(os.fsdecode(folder), _change_list(files), *rest)
     vars(changes)["_common_versions"] = common_versions
     return changes

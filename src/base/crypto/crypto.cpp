@@ -16,7 +16,6 @@
 namespace agentbox::crypto {
 namespace {
 
-constexpr std::size_t hash_size = 32;
 constexpr std::size_t key_size = 32;
 constexpr std::size_t signature_size = 64;
 constexpr std::size_t largest_key_file = 65'536;
@@ -93,22 +92,24 @@ std::string public_half(const EVP_PKEY* key) {
 
 }  // namespace
 
-Sha256::Sha256() {
+Hash::Hash(const char* algorithm) {
     const auto context = new_context();
-    check(CRYPTO(EVP_DigestInit_ex)(context.get(), CRYPTO(EVP_sha256)(), nullptr) == 1, "hash");
+    check(CRYPTO(EVP_DigestInit_ex)(context.get(), CRYPTO(EVP_get_digestbyname)(algorithm), nullptr) == 1,
+          "hash");
     context_ = context;
 }
 
-void Sha256::add(std::string_view bytes) {
+void Hash::add(std::string_view bytes) {
     check(CRYPTO(EVP_DigestUpdate)(static_cast<EVP_MD_CTX*>(context_.get()), bytes.data(), bytes.size()) == 1,
           "hash");
 }
 
-std::string Sha256::finish() {
-    std::string hash(hash_size, '\0');
-    check(CRYPTO(EVP_DigestFinal_ex)(static_cast<EVP_MD_CTX*>(context_.get()), room_in(hash), nullptr) == 1,
+std::string Hash::finish() {
+    std::string hash(EVP_MAX_MD_SIZE, '\0');
+    unsigned size = 0;
+    check(CRYPTO(EVP_DigestFinal_ex)(static_cast<EVP_MD_CTX*>(context_.get()), room_in(hash), &size) == 1,
           "hash");
-    return sys::to_hex(hash);
+    return sys::to_hex(hash.substr(0, size));
 }
 
 std::string sha256(std::string_view bytes) {

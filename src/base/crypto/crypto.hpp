@@ -9,9 +9,10 @@
 // that a plain call does not need it. Hashes, public keys and signatures are in hex.
 namespace agentbox::crypto {
 
-class Sha256 {
+class Hash {
 public:
-    Sha256();
+    /// `algorithm` is OpenSSL's name for it.
+    explicit Hash(const char* algorithm);
     void add(std::string_view bytes);
 
     /// Returns the hash of all that has been added. Call it once.
@@ -19,6 +20,10 @@ public:
 
 private:
     std::shared_ptr<void> context_;
+};
+
+struct Sha256 : Hash {
+    Sha256() : Hash{"SHA256"} {}
 };
 
 std::string sha256(std::string_view bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -26,6 +27,10 @@ struct OverlayRecord {
     std::set<std::string> own_folders{};
     std::set<std::string> own_trees{};  ///< Paths that are wholly the cell's. "." is everything.
 
+    /// For each ref or entry of git's index that the cell had changed, the value that it changed, in hex.
+    /// Archives from before agentbox knew git have none.
+    std::optional<std::map<std::string, std::string>> git_bases{};
+
     /// Set while restoring: paths that are not the cell's own stay as the host now has them.
     bool restores_only_own = false;
 
@@ -46,6 +51,10 @@ struct OverlayRecord {
         for (const auto& [path, version] : host_versions) add("host", version, path);
         for (const auto& path : own_folders) add("own-folder", "-", path);
         for (const auto& path : own_trees) add("own-tree", "-", path);
+        if (git_bases) {
+            add("git", "-", ".");
+            for (const auto& [key, value] : *git_bases) add("git-base", value, key);
+        }
         if (restores_only_own) add("only-own", "-", ".");
         return bytes;
     }
@@ -68,6 +77,8 @@ struct OverlayRecord {
             if (kind == "host") record.host_versions.emplace(entry, word);
             if (kind == "own-folder") record.own_folders.emplace(entry);
             if (kind == "own-tree") record.own_trees.emplace(entry);
+            if (kind == "git") record.git_bases.emplace();
+            if (kind == "git-base" && record.git_bases) record.git_bases->emplace(entry, word);
             if (kind == "only-own") record.restores_only_own = true;
         }
         return record;

@@ -11,6 +11,7 @@
 
 #include <agentbox/job.hpp>
 
+#include "base/protocol/overlay_bounds.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
@@ -125,10 +126,26 @@ struct Lister {
 
     void add(Listed item) {
         name_bytes += item.path.size();
-        is_full = !is_complete && (items.size() >= bounds::files || name_bytes > protocol::most_name_bytes);
+        const auto most = protocol::listing_bounds(start.collect_mode);
+        is_full = !is_complete && (items.size() >= most.files || name_bytes > most.name_bytes);
         items.push_back(is_full ? Listed{.path = ".", .omitted = Reason::too_many} : std::move(item));
     }
 };
+
+/// Holes and hard links can make the files larger than the disk that holds them. The largest are then left
+/// out, so that a build's output does not take the place of sources with later names.
+void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes) {
+    std::vector<Listed*> files;
+    for (auto& item : items) {
+        if (!item.omitted && (item.node.kind == Kind::file || item.node.kind == Kind::link))
+            files.push_back(&item);
+    }
+    std::ranges::stable_sort(files, {}, &Listed::size);
+    for (Listed* file : files) {
+        if (file->size > most_bytes) file->omitted = Reason::too_large;
+        most_bytes -= std::min(most_bytes, file->size);
+    }
+}
 
 /// Follows no link, since the program may have put one in the folder's place.
 sys::Fd try_open_place(const std::string& folder, int flags) {
@@ -190,6 +207,8 @@ Listing list_files(const CellContext& cell, const protocol::Start& start,
     Lister lister{start, excluded, mount_points(cell), others, is_upper, listing.scope};
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
+    if (start.collect_mode == protocol::CollectMode::everything)
+        omit_largest_files(listing.items, start.most_file_bytes);
     return listing;
 }
 

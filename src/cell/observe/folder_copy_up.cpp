@@ -55,10 +55,12 @@ bool try_copy_up(int parent, const std::string& name, int depth) {
 
 const Overlay* overlay_around(const Mounts& mounts, const std::string& path) {
     const Overlay* nearest = mounts.root ? &*mounts.root : nullptr;
-    for (const auto& folder : mounts.writes) {
+    const auto consider = [&](const Overlay& folder) {
         if (sys::is_within(path, folder.at) && (nearest == nullptr || folder.at.size() > nearest->at.size()))
             nearest = &folder;
-    }
+    };
+    if (mounts.workspace) consider(*mounts.workspace);
+    std::ranges::for_each(mounts.writes, consider);
     return nearest;
 }
 
@@ -74,6 +76,9 @@ void copy_up_folder(const CellContext& cell, const std::string& path) {
     // It may be in a mount that covers the overlay.
     const auto top = sys::try_status(overlay->at);
     if (!parent || !top || sys::status_of(parent.get()).st_dev != top->st_dev) return;
+    // Overlayfs gives a folder that is in both layers one link. With more, it is only in the upper layer.
+    const auto status = sys::try_status(sys::name_of(path), parent.get());
+    if (status && status->st_nlink > 1 && sys::try_open_beneath(overlay->upper.get(), inner, O_PATH)) return;
     try {
         try_copy_up(parent.get(), sys::name_of(path), 0);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a program has removed it meanwhile.

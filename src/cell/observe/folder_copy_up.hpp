@@ -6,9 +6,9 @@
 
 namespace agentbox::cell {
 
-/// Lets a folder of the image, or of `write`, be renamed. In a user namespace overlayfs refuses that with
-/// EXDEV, unless the folder is only in the upper layer. So this moves its contents to a new folder, which
-/// then takes its place. If that fails, all is put back, and the rename fails as it would have.
+/// Lets a folder of the image, the overlay or `write` be renamed. In a user namespace overlayfs refuses that
+/// with EXDEV, unless the folder is only in the upper layer. So this moves its contents to a new folder,
+/// which then takes its place. If that fails, all is put back, and the rename fails as it would have.
 void copy_up_folder(const CellContext& cell, const std::string& path);
 
 }  // namespace agentbox::cell

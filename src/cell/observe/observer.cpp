@@ -251,7 +251,7 @@ void Observer::answer_debugger(const protocol::NotifiedCall& call, const Notific
 
 void Observer::prepare_rename(const std::string& name, const Notification& notification) const {
     const Mounts& mounts = cell_.handles.mounts;
-    if (!mounts.root && mounts.writes.empty()) return;
+    if (!mounts.root && !mounts.workspace && mounts.writes.empty()) return;
     for (const auto& path : inspector_.renamed_paths(name, notification)) copy_up_folder(cell_, path);
 }
 

@@ -143,6 +143,8 @@ void LanguageRuntimes::fill_environment(const Policy& policy, levels::RootPlan& 
         {"PATH", sys::joined(program_folders_, ":")},
         {"HOME", layout::home},
         {"USER", layout::user_name},
+        // Git refuses to commit without an address. Any in its configuration comes before this one.
+        {"EMAIL", "agent@agentbox.invalid"},
         {"LANG", "C.UTF-8"},
         {"GOTOOLCHAIN", "local"},
         // These tools would otherwise go online unasked, which is a violation.

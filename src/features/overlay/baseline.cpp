@@ -25,8 +25,14 @@ Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std
     const auto room = disk ? disk->bytes / 4 : protocol::unlimited;
     auto tracked = hide.empty() ? HiddenTrackedFiles{} : HiddenTrackedFiles{top.get(), names, hiding, room};
     IgnoredSource source{top.get(), hiding, source_pattern};
-    origin_ = std::make_shared<Origin>(Origin{std::move(folder), std::move(hiding), moment, std::move(names),
-                                              std::move(tracked), std::move(source)});
+    GitOrigins repositories;
+    for (const auto& work_tree : names.repositories()) {
+        if (const auto git_folder = git_folder_of(top.get(), work_tree))
+            repositories.emplace(*git_folder, GitState::read(top.get(), *git_folder));
+    }
+    origin_ =
+        std::make_shared<Origin>(Origin{std::move(folder), std::move(hiding), moment, std::move(names),
+                                        std::move(tracked), std::move(source), std::move(repositories)});
 }
 
 std::string Baseline::new_id() {
@@ -48,6 +54,19 @@ std::shared_ptr<Baseline> Baseline::branch() {
 
 bool Baseline::has_moved() const {
     return first_top_ && !sys::try_status(origin_->folder);
+}
+
+sys::Fd Baseline::open_top() const {
+    return has_moved() ? sys::duplicate(first_top_.get()) : open_folder(origin_->folder);
+}
+
+void Baseline::note_restored_git_values(Tree upper, const Changes& files,
+                                        const std::optional<GitValues>& saved, bool is_own_archive) {
+    const std::lock_guard lock{mutex_};
+    take_out_first_files(upper);
+    const sys::Fd top = open_top();
+    overlay::note_restored_git_values(CellView{top.get(), upper}, origin_->repositories, *common_, files,
+                                      saved, is_own_archive);
 }
 
 bool Baseline::can_compare() {

@@ -13,6 +13,7 @@
 #include "base/protocol/hide_patterns.hpp"
 #include "base/sys/fd.hpp"
 #include "features/overlay/common_versions.hpp"
+#include "features/overlay/git_changes.hpp"
 #include "features/overlay/git_files.hpp"
 #include "features/overlay/host_file.hpp"
 #include "features/overlay/original_names.hpp"
@@ -43,6 +44,13 @@ public:
     /// the cell's work is not lost.
     [[nodiscard]] Changes compare(Tree upper);
     [[nodiscard]] bool can_compare();
+
+    /// As compare(), but git's own files and those that it ignores are in `files` like any other.
+    [[nodiscard]] Changes compare_all_files(Tree upper);
+
+    /// See note_restored_git_values(). `files` are from compare_all_files().
+    void note_restored_git_values(Tree upper, const Changes& files, const std::optional<GitValues>& saved,
+                                  bool is_own_archive);
 
     /// Frees a descriptor. From then on the folder is found only by its path.
     void close_folder();
@@ -75,11 +83,13 @@ private:
         OriginalNames names;
         HiddenTrackedFiles tracked;
         IgnoredSource source;
+        GitOrigins repositories;
     };
 
     explicit Baseline(std::shared_ptr<const Origin> origin) : origin_{std::move(origin)} {}
     static std::string new_id();
     [[nodiscard]] bool has_moved() const;
+    [[nodiscard]] sys::Fd open_top() const;
     void add_files_in(int top, const std::string& folder, std::size_t depth, Result& result);
 
     std::shared_ptr<const Origin> origin_;

@@ -6,9 +6,12 @@ namespace agentbox::overlay {
 
 Fingerprint Fingerprint::of(const std::optional<Change::Version>& version) {
     if (!version) return {.kind = NameKind::absent};
-    if (!version->data) return {};
-    const std::string& bytes = *version->data;
-    return {NameKind::file, version->is_link, version->mode, bytes.size(), std::hash<std::string>{}(bytes)};
+    return version->data ? of(*version, *version->data) : Fingerprint{};
+}
+
+Fingerprint Fingerprint::of(const Change::Version& version, std::string_view bytes) {
+    return {NameKind::file, version.is_link, version.mode, bytes.size(),
+            std::hash<std::string_view>{}(bytes)};
 }
 
 bool Fingerprint::is_on_host(const HostFile& host) const {
@@ -71,10 +74,41 @@ void CommonVersions::set_applied_time(const std::string& path, std::int64_t time
     entries_[path].applied_time = time;
 }
 
+std::map<std::string, std::string> CommonVersions::git_values(const std::string& git_folder) const {
+    const std::lock_guard lock{mutex_};
+    const auto found = git_folders_.find(git_folder);
+    if (found == git_folders_.end()) return {};
+    return found->second.common;
+}
+
+void CommonVersions::set_git_value(const std::string& git_folder, const std::string& key,
+                                   const std::string& value) {
+    const std::lock_guard lock{mutex_};
+    auto& [common, offered] = git_folders_[git_folder];
+    common[key] = value;
+    offered.erase(key);
+}
+
+void CommonVersions::offer_git_value(const std::string& git_folder, const std::string& key,
+                                     const std::string& value) {
+    const std::lock_guard lock{mutex_};
+    git_folders_[git_folder].offered[key].insert(value);
+}
+
+bool CommonVersions::has_offered_git_value(const std::string& git_folder, const std::string& key,
+                                           const std::string& value) const {
+    const std::lock_guard lock{mutex_};
+    const auto folder = git_folders_.find(git_folder);
+    if (folder == git_folders_.end()) return false;
+    const auto values = folder->second.offered.find(key);
+    return values != folder->second.offered.end() && values->second.contains(value);
+}
+
 std::shared_ptr<CommonVersions> CommonVersions::copy() const {
     auto other = std::make_shared<CommonVersions>();
     const std::lock_guard lock{mutex_};
     other->entries_ = entries_;
+    other->git_folders_ = git_folders_;
     return other;
 }
 

@@ -25,6 +25,7 @@ struct Fingerprint {
 
     /// No version means that the path is absent.
     static Fingerprint of(const std::optional<Change::Version>& version);
+    static Fingerprint of(const Change::Version& version, std::string_view bytes);
     static Fingerprint of_folder(std::uint32_t mode) { return {.kind = NameKind::folder, .mode = mode}; }
 
     /// Whether the host has this version of a file or link. Of the permissions, only the executable bit is
@@ -54,6 +55,13 @@ public:
     [[nodiscard]] std::optional<std::int64_t> applied_time(const std::string& path) const;
     void set_applied_time(const std::string& path, std::int64_t time);
 
+    // The same for git's refs and the entries of its index, by the keys and values of GitEdit.
+    [[nodiscard]] std::map<std::string, std::string> git_values(const std::string& git_folder) const;
+    void set_git_value(const std::string& git_folder, const std::string& key, const std::string& value);
+    void offer_git_value(const std::string& git_folder, const std::string& key, const std::string& value);
+    [[nodiscard]] bool has_offered_git_value(const std::string& git_folder, const std::string& key,
+                                             const std::string& value) const;
+
     [[nodiscard]] std::shared_ptr<CommonVersions> copy() const;
 
 private:
@@ -63,10 +71,16 @@ private:
         std::optional<std::int64_t> applied_time{};
     };
 
+    struct GitValues {
+        std::map<std::string, std::string> common;
+        std::map<std::string, std::set<std::string>> offered;
+    };
+
     [[nodiscard]] Entry entry_for(const std::string& path) const;
 
     mutable std::mutex mutex_;
     std::map<std::string, Entry> entries_;
+    std::map<std::string, GitValues> git_folders_;
 };
 
 }  // namespace agentbox::overlay

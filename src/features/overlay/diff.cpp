@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <functional>
+#include <set>
 
 #include <boost/range/iterator_range_core.hpp>
 #include <dtl/dtl.hpp>
@@ -11,7 +13,10 @@
 #include "base/sys/format.hpp"
 #include "base/sys/replacement_file.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/binary_patch.hpp"
 #include "features/overlay/host_file.hpp"
+#include "features/overlay/outside_diff.hpp"
+#include "features/overlay/renames.hpp"
 
 namespace agentbox {
 namespace {
@@ -131,37 +136,114 @@ bool is_text(const Version& version) {
                         std::ranges::count(*version->data, '\n') <= most_lines);
 }
 
-std::string diff_of(const std::string& path, const Version& before, const Version& after, bool is_conflict) {
-    if (is_conflict && !before && after)  // As a new file, it would bring back what the host has deleted.
-        return diff_of(path, Change::Version{"", after->mode, after->is_link}, after, true);
-    if (is_conflict && !after && before && before->data == "")  // patch would delete it, whatever the hunk.
-        return diff_of(path, before, before, true);
-    if (before && after && before->is_link != after->is_link)
-        return diff_of(path, before, std::nullopt, is_conflict) + diff_of(path, std::nullopt, after, false);
-    const bool has_same_bytes = before && after && before->data == after->data;
-    // Git has no way to show a change of any other permission.
-    if (has_same_bytes && !is_conflict && overlay::is_executable(*before) == overlay::is_executable(*after))
-        return {};
-    std::string text = sys::format("diff --git {} {}\n", git_quoted("a/", path), git_quoted("b/", path));
-    if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
-    if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
-    if (before && after && overlay::is_executable(*before) != overlay::is_executable(*after))
-        text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
-    if (has_same_bytes && !is_conflict) return text;
+enum class BinaryPatches : std::uint8_t { never, for_binary_files, also_for_bad_utf8 };
 
-    const auto old_name = before ? git_quoted("a/", path) : "/dev/null";
-    const auto new_name = after ? git_quoted("b/", path) : "/dev/null";
-    if (!is_text(before) || !is_text(after))  // With no index line, git misreads the next file's entry.
-        return text +
-               sys::format("index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name);
-    // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
-    // The hashes are not zeros, which patch takes to mean no file.
-    if (is_conflict && before && after && overlay::is_executable(*before) == overlay::is_executable(*after))
-        text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));
-    auto body = has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
-    if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
-    return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
-}
+/// One file's part of a diff.
+struct FileDiff {
+    const std::string& old_path;
+    const std::string& new_path;
+    const Version& before;
+    const Version& after;
+    bool is_conflict = false;
+    unsigned similarity = 0;  ///< For a rename.
+};
+
+class DiffWriter {
+public:
+    DiffWriter(const Changes& changes, BinaryPatches patches) : changes_{changes}, patches_{patches} {}
+
+    void write(const std::function<void(const std::string&)>& add) const {
+        const auto renames = overlay::find_renames(changes_);
+        std::set<const Change*> renamed;
+        for (const auto& [to, rename] : renames) renamed.insert(rename.from);
+        for (const auto& change : changes_.files) {
+            if (const auto found = renames.find(&change); found != renames.end()) {
+                const auto [from, similarity] = found->second;
+                add(text_of({from->path, change.path, from->before, change.after, false, similarity}));
+            } else if (!renamed.contains(&change)) {
+                add(text_of(change.path, change.before, change.after, change.conflict));
+            }
+        }
+    }
+
+private:
+    [[nodiscard]] std::string text_of(const std::string& path, const Version& before, const Version& after,
+                                      bool is_conflict) const {
+        if (is_conflict && !before && after)  // As a new file, it would bring back what the host has deleted.
+            return text_of(path, Change::Version{"", after->mode, after->is_link}, after, true);
+        if (is_conflict && !after && before &&
+            before->data == "")  // patch would delete it, whatever the hunk.
+            return text_of(path, before, before, true);
+        if (before && after && before->is_link != after->is_link)
+            return text_of(path, before, std::nullopt, is_conflict) +
+                   text_of(path, std::nullopt, after, false);
+        return text_of({path, path, before, after, is_conflict});
+    }
+
+    static std::string header_of(const FileDiff& file) {
+        const auto& [old_path, new_path, before, after, is_conflict, similarity] = file;
+        std::string text =
+            sys::format("diff --git {} {}\n", git_quoted("a/", old_path), git_quoted("b/", new_path));
+        if (before && !after) text += sys::format("deleted file mode {}\n", mode_of(*before));
+        if (after && !before) text += sys::format("new file mode {}\n", mode_of(*after));
+        if (before && after && overlay::is_executable(*before) != overlay::is_executable(*after))
+            text += sys::format("old mode {}\nnew mode {}\n", mode_of(*before), mode_of(*after));
+        if (similarity > 0)
+            text += sys::format("similarity index {}%\nrename from {}\nrename to {}\n", similarity,
+                                git_quoted("", old_path), git_quoted("", new_path));
+        return text;
+    }
+
+    [[nodiscard]] std::string text_of(const FileDiff& file) const {
+        const auto& [old_path, new_path, before, after, is_conflict, similarity] = file;
+        const bool has_same_bytes = similarity == 100 || (before && after && before->data == after->data);
+        const bool has_same_mode =
+            before && after && overlay::is_executable(*before) == overlay::is_executable(*after);
+        // Git has no way to show a change of any other permission.
+        if (has_same_bytes && !is_conflict) return has_same_mode && similarity == 0 ? "" : header_of(file);
+        std::string text = header_of(file);
+
+        const auto old_name = before ? git_quoted("a/", old_path) : "/dev/null";
+        const auto new_name = after ? git_quoted("b/", new_path) : "/dev/null";
+        if (!is_text(before) || !is_text(after)) {  // With no index line, git misreads the next file's entry.
+            return text + try_binary_patch(file).value_or(sys::format(
+                              "index 0000000..0000000\nBinary files {} and {} differ\n", old_name, new_name));
+        }
+        // Without a mode, git takes a folder in the file's place for a submodule, and ignores the hunks.
+        // The hashes are not zeros, which patch takes to mean no file.
+        if (is_conflict && after && has_same_mode)
+            text += sys::format("index 1111111..2222222 {}\n", mode_of(*after));
+        auto body =
+            has_same_bytes ? "" : hunks(edits_between(lines_of(before), lines_of(after)), is_conflict);
+        if (body.empty() && is_conflict) body = sys::format("@@ -1,1 +1,1 @@\n{}+\n", conflict_line);
+        if (patches_ == BinaryPatches::also_for_bad_utf8 && !sys::is_utf8(body)) {
+            if (const auto patch = try_binary_patch(file)) return text + *patch;
+        }
+        return body.empty() ? text : sys::format("{}--- {}\n+++ {}\n{}", text, old_name, new_name, body);
+    }
+
+    /// A file in conflict is only named, which git refuses to apply.
+    [[nodiscard]] std::optional<std::string> try_binary_patch(const FileDiff& file) const {
+        if (patches_ == BinaryPatches::never || file.is_conflict || (file.after && !file.after->data))
+            return std::nullopt;
+        const auto* const outside = changes_.outside_diff.get();
+        const std::size_t id_size = outside != nullptr ? outside->id_size : protocol::sha1_size;
+        const auto id_of = [&](const Version& version) -> std::optional<std::string> {
+            if (!version) return std::string(2 * id_size, '0');
+            if (version->data) return overlay::try_blob_id(*version->data, id_size);
+            if (outside == nullptr || !outside->large_file_ids.contains(file.old_path)) return std::nullopt;
+            return outside->large_file_ids.at(file.old_path);
+        };
+        const auto old_id = id_of(file.before);
+        const auto new_id = id_of(file.after);
+        const auto hunk = overlay::try_binary_hunk(file.after ? std::string_view{*file.after->data} : "");
+        if (!old_id || !new_id || !hunk) return std::nullopt;
+        return sys::format("index {}..{}\n{}", *old_id, *new_id, *hunk);
+    }
+
+    const Changes& changes_;
+    BinaryPatches patches_;
+};
 
 }  // namespace
 
@@ -169,17 +251,17 @@ bool Change::is_binary() const {
     return !(before && after && before->data == after->data) && !(is_text(before) && is_text(after));
 }
 
-std::string Changes::diff() const {
+std::string Changes::diff(const DiffOptions& options) const {
     std::string text;
-    for (const auto& change : files)
-        text += diff_of(change.path, change.before, change.after, change.conflict);
+    DiffWriter{*this, options.binary ? BinaryPatches::also_for_bad_utf8 : BinaryPatches::never}.write(
+        [&](const std::string& part) { text += part; });
     return text;
 }
 
 void Changes::save_diff(const std::filesystem::path& file) const try {
     sys::ReplacementFile replacement{file, 0666};
-    for (const auto& change : files)
-        sys::write_all(replacement.fd(), diff_of(change.path, change.before, change.after, change.conflict));
+    DiffWriter{*this, BinaryPatches::for_binary_files}.write(
+        [&](const std::string& part) { sys::write_all(replacement.fd(), part); });
     replacement.commit();
 } catch (const std::system_error& error) {
     throw HostError{

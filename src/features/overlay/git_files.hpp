@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,6 +14,9 @@ namespace agentbox::overlay {
 
 inline constexpr const char* would_untrack_a_hidden_file =
     "git there may have taken a hidden file for deleted";
+
+/// Finds a working tree's git folder, if that is in the overlay. A submodule's .git is a file that names it.
+std::optional<std::string> git_folder_of(int top, const std::string& repository);
 
 /// Keeps git in a cell from taking hidden files for deleted, and committing that. The cell gets an index that
 /// marks them skip-worktree, and the marks are taken off the one that comes back.
@@ -40,7 +44,7 @@ private:
         Tree::Entry given{};             ///< Empty if the cell has the host's index.
     };
 
-    static bool unmark(const Repository& repository, std::string& bytes);
+    static bool unmark(const Repository& repository, Contents& bytes);
 
     std::vector<Repository> repositories_;
 };

@@ -37,9 +37,6 @@ public:
 
     /// Whether the file already has these contents and permissions.
     [[nodiscard]] bool is(std::string_view bytes, std::uint32_t mode, bool is_link) const;
-    [[nodiscard]] bool is(const Change::Version& version) const {
-        return version.data && is(*version.data, version.mode, version.is_link);
-    }
 
     /// If the cell has made this folder more private, returns the permissions that it should have.
     [[nodiscard]] std::optional<mode_t> narrower_folder_mode(std::uint32_t in_cell) const;

@@ -33,7 +33,7 @@ OriginalNames::OriginalNames(int top, const protocol::HidePatterns& hiding) {
         if (!folder) continue;
         room -= folder->names.size();
         for (const auto& [name, kind] : folder->names) {
-            if (name == ".git") repositories_.push_back(path);
+            if (name == ".git" && path != ".") repositories_.push_back(path);
             if (kind != NameKind::folder) continue;
             if (auto inner = path_in(path, name); !is_git_object(inner) && !hiding.covers(inner))
                 waiting.push_back(std::move(inner));

@@ -28,7 +28,7 @@ public:
     /// Returns nothing unless the folder was listed. The top is ".".
     [[nodiscard]] std::optional<ino_t> inode_of(const std::string& folder) const;
 
-    /// The folders that have a `.git`.
+    /// The top folder, and the others that have a `.git`.
     [[nodiscard]] const std::vector<std::string>& repositories() const { return repositories_; }
 
     /// Whether a pattern matches any name that was listed.
@@ -43,7 +43,7 @@ private:
     static std::optional<Folder> try_list(int top, const std::string& path, std::size_t most);
 
     std::unordered_map<std::string, Folder> folders_;
-    std::vector<std::string> repositories_;
+    std::vector<std::string> repositories_{"."};
 };
 
 /// Whether a path is in .git/objects. Git names those files for their contents, so restoring one undoes

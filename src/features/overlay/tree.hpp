@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/protocol/cell_messages.hpp"
+#include "features/overlay/contents.hpp"
 
 namespace agentbox::overlay {
 
@@ -12,7 +13,7 @@ namespace agentbox::overlay {
 struct Tree {
     struct Entry {
         protocol::Node node;
-        std::string bytes;
+        Contents bytes;
     };
     std::map<std::string, Entry> entries;
     std::map<std::string, std::string> omitted;

@@ -42,7 +42,7 @@ CellRun::CellRun(std::unique_ptr<Cell> cell, const Stage& stage, const jobs::Che
       violations_{violations},
       deadline_{transfer_deadline(stage.start.most_file_bytes)},
       result_{.enforced = cell_->enforced},
-      inbox_{stage.start.most_file_bytes} {
+      inbox_{stage.start.most_file_bytes, stage.start.collect_mode} {
     if (cell_->counters->has_tenant()) cell_->limit_counts_before = cell_->counters->limit_counts();
     if (stage.start.action == protocol::Action::python) {
         report_.emplace(result_, job.limits, [this](std::string call) {

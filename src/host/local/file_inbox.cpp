@@ -1,30 +1,54 @@
 #include "host/local/file_inbox.hpp"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/outside_diff.hpp"
 #include "model/job/checks.hpp"
 #include "model/policy/checks.hpp"
 
 namespace agentbox::host {
+namespace {
+
+constexpr const char* not_held_in_memory = "too large a total for the result's files";
+constexpr auto most_overlay_bytes_in_memory = mebibytes(32);
+
+}  // namespace
 
 // The returned files differ from the changes: an overlay's upper layer also has files that were only opened
 // for writing, and has one entry for a whole deleted folder.
 void set_changes(Result& result, Changes changes) {
     Files files;
     std::set<std::string> folders{changes.folders_added.begin(), changes.folders_added.end()};
+    const auto keep = [&](const std::string& path, std::string bytes) {
+        files.emplace(path, std::move(bytes));
+        for (auto folder = sys::parent_of(path); folder != "." && folders.insert(folder).second;)
+            folder = sys::parent_of(folder);
+    };
+    const auto was_spilled = [](const auto& omitted) { return omitted.second == not_held_in_memory; };
     result.files_deleted.clear();
     for (const auto& change : changes.files) {
         if (!change.after) result.files_deleted.push_back(change.path);
-        auto file = result.files.extract(change.path);
-        if (!file || !change.after) continue;
-        if (const auto& bytes = change.after->data; bytes && *bytes != file.mapped()) file.mapped() = *bytes;
-        files.insert(std::move(file));
-        for (auto folder = sys::parent_of(change.path); folder != "."; folder = sys::parent_of(folder))
-            folders.insert(folder);
+        const auto omitted = result.files_omitted.find(change.path);
+        const bool is_spilled = omitted != result.files_omitted.end() && was_spilled(*omitted);
+        if (!change.after || (result.files.erase(change.path) == 0 && !is_spilled)) continue;
+        keep(change.path, change.after->data.value_or(""));
+        result.file_modes[change.path] = change.after->mode;
     }
+    if (changes.outside_diff) {
+        const auto& omitted = changes.outside_diff->ignored.omitted;
+        result.files_omitted.insert(omitted.begin(), omitted.end());
+    }
+    for (const auto& path : changes.ignored) {
+        auto file = result.files.extract(path);
+        if (file && !result.files_omitted.contains(path)) keep(path, std::move(file.mapped()));
+    }
+    std::erase_if(result.files_omitted, [&](const auto& omitted) {
+        return was_spilled(omitted) && !std::ranges::binary_search(changes.ignored, omitted.first);
+    });
     result.files = std::move(files);
     std::erase_if(result.file_modes, [&](const auto& file) { return !result.files.contains(file.first); });
     std::erase_if(result.folders, [&](const auto& folder) { return !folders.contains(folder.first); });
@@ -58,10 +82,36 @@ bool is_normal_name(const std::string& name) {
     }
 }
 
+FileInbox::FileInbox(std::uint64_t most_bytes, protocol::CollectMode mode)
+    : bytes_left_{most_bytes},
+      memory_left_{mode == protocol::CollectMode::everything ? most_overlay_bytes_in_memory.bytes
+                                                             : most_bytes},
+      bounds_{protocol::listing_bounds(mode)} {}
+
+/// With no room on disk, the file is held in memory after all.
+bool FileInbox::try_spill(const protocol::GotFile& file) {
+    if (file.size <= memory_left_) {
+        memory_left_ -= file.size;
+        return false;
+    }
+    if (!spill_) spill_ = std::make_shared<overlay::SpillFile>();
+    const auto offset = file.node.kind == Kind::file ? spill_->try_reserve(file.size) : std::nullopt;
+    if (offset) spilled_[file.name] = {*offset, file.size};
+    return offset.has_value();
+}
+
+overlay::Contents FileInbox::contents_of(const std::string& name) const {
+    const auto file = files_.find(name);
+    if (file == files_.end()) return {};
+    const auto place = spilled_.find(name);
+    if (place == spilled_.end()) return file->second;
+    return {spill_, place->second.first, place->second.second};
+}
+
 void FileInbox::count_entry(std::string_view name) {
     name_bytes_ += name.size();
     // An honest init sends one more entry, to say that there were too many.
-    if (++entries_ > bounds::files + 1 || name_bytes_ > protocol::most_name_bytes + 1)
+    if (++entries_ > bounds_.files + 1 || name_bytes_ > bounds_.name_bytes + 1)
         throw ProtocolError{"too many files"};
     accept(protocol::Done{});
 }
@@ -79,12 +129,14 @@ void FileInbox::accept(const protocol::GotFile& file) {
     bytes_left_ -= file.size;
     awaited_ = file.size;
     current_ = files_.emplace(file.name, "").first;
-    current_->second.reserve(file.size);
+    is_spilling_ = try_spill(file);
+    if (!is_spilling_) current_->second.reserve(file.size);
 }
 
 void FileInbox::accept(const protocol::FileData& data) {
     if (data.bytes.empty() || data.bytes.size() > awaited_) throw ProtocolError{"a file of the wrong size"};
     awaited_ -= data.bytes.size();
+    if (is_spilling_) return spill_->append(data.bytes);
     current_->second += data.bytes;
 }
 
@@ -92,6 +144,7 @@ void FileInbox::accept(const protocol::Omitted& omitted) {
     count_entry(omitted.name);
     files_.erase(omitted.name);
     nodes_.erase(omitted.name);
+    spilled_.erase(omitted.name);
     omitted_[sys::to_valid_utf8(omitted.name)] = omission_reason(omitted.reason);
 }
 
@@ -106,8 +159,7 @@ void FileInbox::cut_short() {
 
 overlay::Tree FileInbox::tree() const {
     overlay::Tree tree{.omitted = omitted_};
-    for (const auto& [name, node] : nodes_)
-        tree.entries[name] = {node, files_.contains(name) ? files_.at(name) : ""};
+    for (const auto& [name, node] : nodes_) tree.entries[name] = {node, contents_of(name)};
     return tree;
 }
 
@@ -141,11 +193,14 @@ void FileInbox::report(const Files& given, Result& result) {
         const auto returned = files_.find(name);
         if (returned == files_.end()) {
             if (!is_omitted(name)) result.files_deleted.push_back(name);
-        } else if (returned->second == bytes) {  // Not by time: the program can set file times.
+        } else if (contents_of(name).view() == bytes) {  // Not by time: the program can set file times.
             files_.erase(returned);
         }
     }
     drop_given_folders(given, result);
+    for (const auto& [name, place] : spilled_) {
+        if (files_.erase(name) > 0) omitted_[name] = not_held_in_memory;
+    }
     for (const auto& [name, bytes] : files_) result.file_modes[name] = nodes_.at(name).mode & 0777U;
     result.files = std::move(files_);
     result.files_omitted = std::move(omitted_);

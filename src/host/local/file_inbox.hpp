@@ -7,6 +7,7 @@
 #include <agentbox/result.hpp>
 
 #include "base/protocol/cell_messages.hpp"
+#include "base/protocol/overlay_bounds.hpp"
 #include "features/overlay/baseline.hpp"
 
 namespace agentbox::host {
@@ -17,7 +18,8 @@ void set_changes(Result& result, Changes changes);
 /// Receives the files that a cell sends. Throws ProtocolError for anything an honest init would not send.
 class FileInbox {
 public:
-    explicit FileInbox(std::uint64_t most_bytes) : bytes_left_{most_bytes} {}
+    /// When a whole overlay is collected, only its first files are held in memory, and the rest on disk.
+    FileInbox(std::uint64_t most_bytes, protocol::CollectMode mode);
 
     void accept(const protocol::GotFile& file);
     void accept(const protocol::FileData& data);
@@ -34,6 +36,8 @@ public:
     [[nodiscard]] overlay::Tree tree() const;
 
 private:
+    bool try_spill(const protocol::GotFile& file);
+    [[nodiscard]] overlay::Contents contents_of(const std::string& name) const;
     void count_entry(std::string_view name);
     void drop_given_folders(const Files& given, Result& result) const;
 
@@ -43,6 +47,12 @@ private:
     Files::iterator current_;
     std::uint64_t awaited_ = 0;
     std::uint64_t bytes_left_;
+    std::uint64_t memory_left_;
+    std::shared_ptr<overlay::SpillFile> spill_;
+    /// The offset and size of each file that is there. Its string in `files_` is empty.
+    std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> spilled_;
+    bool is_spilling_ = false;
+    protocol::ListingBounds bounds_;
     std::size_t entries_ = 0;
     std::size_t name_bytes_ = 0;
 };

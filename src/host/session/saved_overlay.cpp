@@ -10,6 +10,8 @@
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/git_paths.hpp"
+#include "features/overlay/outside_diff.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -32,6 +34,32 @@ bool has_folder_that_the_host_removed(const std::string& path, const std::set<st
 std::string host_version_of(const Change& change) {
     if (!change.before) return no_file;
     return change.before->data ? crypto::sha256(*change.before->data) : change.stamp;
+}
+
+/// An archive holds all of the cell's files, whether or not they are in the diff.
+std::vector<const Changes*> parts_of(const Changes& changes) {
+    if (!changes.outside_diff) return {&changes};
+    return {&changes, &changes.outside_diff->ignored, &changes.outside_diff->git_files};
+}
+
+void add_to_record(const Changes& changes, const overlay::Baseline& baseline,
+                   protocol::OverlayRecord& record) {
+    record.deleted.insert(changes.folders_deleted.begin(), changes.folders_deleted.end());
+    for (const auto& change : changes.files) {
+        if (!change.after) record.deleted.insert(change.path);
+        const bool was_added_by_both =
+            change.before && baseline.shared_kind(change.path) == overlay::NameKind::absent;
+        const char* in_conflict = was_added_by_both ? no_file : "conflict";
+        record.host_versions[change.path] = change.conflict ? in_conflict : host_version_of(change);
+    }
+    for (const auto& [path, mode] : changes.folder_modes) record.own_folders.insert(path);
+}
+
+std::optional<overlay::GitValues> git_bases_in(const protocol::OverlayRecord& record) {
+    auto bases = record.git_bases;
+    if (!bases) return bases;
+    for (auto& [key, value] : *bases) value = sys::from_hex(value).value_or(value);
+    return bases;
 }
 
 /// In the ustar format of pax(1).
@@ -57,16 +85,16 @@ std::string tar_member(std::string_view name, std::string bytes) {
 
 protocol::OverlayRecord record_of(const Changes& changes, const overlay::Baseline& baseline) {
     protocol::OverlayRecord record{changes.folder, baseline.id()};
-    record.deleted = {changes.folders_deleted.begin(), changes.folders_deleted.end()};
-    for (const auto& change : changes.files) {
-        if (!change.after) record.deleted.insert(change.path);
-        const bool was_added_by_both =
-            change.before && baseline.shared_kind(change.path) == overlay::NameKind::absent;
-        const char* in_conflict = was_added_by_both ? no_file : "conflict";
-        record.host_versions[change.path] = change.conflict ? in_conflict : host_version_of(change);
+    for (const Changes* part : parts_of(changes)) {
+        add_to_record(*part, baseline, record);
+        // The work also names git's files that came back but are not to be applied.
+        for (const auto& [path, reason] : part->omitted) {
+            if (part != &changes || !overlay::is_in_git(path)) record.own_trees.insert(path);
+        }
     }
-    for (const auto& [path, mode] : changes.folder_modes) record.own_folders.insert(path);
-    for (const auto& [path, reason] : changes.omitted) record.own_trees.insert(path);
+    auto& bases = record.git_bases.emplace();
+    if (!changes.outside_diff) return record;
+    for (const auto& [key, value] : changes.outside_diff->git_bases) bases.emplace(key, sys::to_hex(value));
     return record;
 }
 
@@ -99,9 +127,12 @@ bool missed_only_the_hosts_files(const Result& tar, const protocol::OverlayRecor
 }
 
 std::string names_that_tar_would_miss(const Changes& changes, std::string_view listed) {
-    std::set<std::string> missed{changes.folders_added.begin(), changes.folders_added.end()};
-    for (const auto& change : changes.files) {
-        if (change.after) missed.insert(change.path);
+    std::set<std::string> missed;
+    for (const Changes* part : parts_of(changes)) {
+        missed.insert(part->folders_added.begin(), part->folders_added.end());
+        for (const auto& change : part->files) {
+            if (change.after) missed.insert(change.path);
+        }
     }
     for (auto name : sys::split(listed, "\n")) {
         if (name.ends_with('/')) name.remove_suffix(1);
@@ -177,7 +208,7 @@ void note_restored_versions(const protocol::OverlayRecord& saved, std::string_vi
     }
     const auto paths = sys::split(restored, {"\0", 1});
     const std::set<std::string_view> is_restored{paths.begin(), paths.end()};
-    const Changes changes = baseline.compare(std::move(upper));
+    const Changes changes = baseline.compare_all_files(upper);
     const std::set<std::string> folders_added{changes.folders_added.begin(), changes.folders_added.end()};
     for (const auto& change : changes.files) {
         const auto then = saved.host_versions.find(change.path);
@@ -194,12 +225,14 @@ void note_restored_versions(const protocol::OverlayRecord& saved, std::string_vi
             if (has_folder_that_the_host_removed(change.path, folders_added, saved))
                 common.set(change.path, {});
             if (change.before) common.set(change.path, Fingerprint::of(std::nullopt));
-        } else if (then->second != host_version_of(change)) {
+        } else if (then->second != change.stamp && then->second != host_version_of(change)) {
             common.set(change.path, {});
         } else if (change.conflict) {
             common.set(change.path, Fingerprint::of(change.before));
         }
     }
+    const Changes files = saved.git_bases ? Changes{} : baseline.compare_all_files(upper);
+    baseline.note_restored_git_values(std::move(upper), files, git_bases_in(saved), is_own_archive);
 }
 
 }  // namespace agentbox::host

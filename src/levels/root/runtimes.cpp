@@ -44,7 +44,7 @@ void add_settings(RootPlan& root) {
 
 std::string generated_users() {
     return sys::format(
-        "root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}::{2}:/bin/bash\n"
+        "root:x:0:0::/root:/usr/sbin/nologin\n{0}:x:{1}:{1}:{0}:{2}:/bin/bash\n"
         "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
         layout::user_name, layout::user_id, layout::home);
 }

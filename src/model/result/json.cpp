@@ -40,15 +40,33 @@ void add_field(OrderedJson& document, const std::string& name, const std::vector
     for (const auto& display : displays) document[name].push_back(in_base64(display));
 }
 
+OrderedJson list_of(const std::vector<Change>& changes) {
+    OrderedJson list = OrderedJson::array();
+    for (const auto& change : changes)
+        list.push_back(
+            {{"path", change.path}, {"kind", to_string(change.kind())}, {"conflict", change.conflict}});
+    return list;
+}
+
 void add_field(OrderedJson& document, const std::string& name, const std::optional<Changes>& changes,
                Content /*content*/) {
     if (!changes) return;
-    OrderedJson files = OrderedJson::array();
-    for (const auto& change : changes->files)
-        files.push_back(
-            {{"path", change.path}, {"kind", to_string(change.kind())}, {"conflict", change.conflict}});
-    document[name] = {
-        {"files", std::move(files)}, {"omitted", Writer::write(changes->omitted)}, {"diff", changes->diff()}};
+    OrderedJson& entry = document[name];
+    entry["files"] = list_of(changes->files);
+    entry["omitted"] = Writer::write(changes->omitted);
+    entry["diff"] = changes->diff();
+    entry["ignored"] = changes->ignored;
+    entry["commits"] = entry["refs"] = OrderedJson::array();
+    for (const auto& [repository, id, author, subject] : changes->commits)
+        entry["commits"].push_back(
+            {{"repository", repository}, {"id", id}, {"author", author}, {"subject", subject}});
+    for (const auto& [repository, ref, before, after, conflict] : changes->refs)
+        entry["refs"].push_back({{"repository", repository},
+                                 {"name", ref},
+                                 {"before", before},
+                                 {"after", after},
+                                 {"conflict", conflict}});
+    entry["git_settings"] = list_of(changes->git_settings);
 }
 
 }  // namespace

@@ -60,14 +60,35 @@ TEST_CASE("a git hook is applied only on request") {
     CHECK(project.read(".git/hooks/pre-commit") == "true");
 }
 
-TEST_CASE("a diff is in git's format, and only names a binary file") {
+TEST_CASE("what git ignores is applied only on request, also from encoded changes") {
+    const ScratchFolder project;
+    project.write(".git/HEAD", "ref: refs/heads/main\n");
+    project.write(".gitignore", "*.o\n");
+    Session session = Sandbox{}.session({.overlay = project.path()});
+    session.write_file("a.o", "built");
+    auto changes = session.changes();
+    CHECK(changes.ignored == std::vector<std::string>{"a.o"});
+    CHECK(changes.diff().empty());
+    CHECK(changes.apply().empty());
+    CHECK(project.read("a.o") == "no such file");
+
+    const auto encoded = changes.encode_outside_diff();
+    CHECK_ERROR(PolicyError, changes.decode_outside_diff(encoded.substr(0, encoded.size() - 1)),
+                "not encoded");
+    changes.decode_outside_diff(encoded);
+    CHECK(changes.apply({.ignored = true}).empty());
+    CHECK(project.read("a.o") == "built");
+}
+
+TEST_CASE("a diff is in git's format, and can just name a binary file") {
     using Version = Change::Version;
     const Changes changes{
         .files = {{.path = "image", .after = Version{.data = std::string{"a\0b", 3}}},
                   {.path = "text", .before = Version{"same\nold\n"}, .after = Version{"same\nnew\n"}}}};
     CHECK(changes.files.at(0).is_binary());
     CHECK_FALSE(changes.files.at(1).is_binary());
-    CHECK(has(changes.diff(), "Binary files /dev/null and b/image differ\n"));
+    CHECK(has(changes.diff(), "GIT binary patch\nliteral 3\n"));
+    CHECK(has(changes.diff({.binary = false}), "Binary files /dev/null and b/image differ\n"));
     CHECK(has(changes.diff(), "--- a/text\n+++ b/text\n@@ -1,2 +1,2 @@\n same\n-old\n+new\n"));
     CHECK(Changes{}.diff().empty());
 

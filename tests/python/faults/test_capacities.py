@@ -81,7 +81,9 @@ def test_displays(box):
 def test_a_hosts_file_in_a_diff(box, tmp_path):
     for name, size in {"within": 4 * MIB, "past": 4 * MIB + 1}.items():
         (tmp_path / name).write_text("a" * (size - 1) + "\n")
-    diff = box.exec(["sh", "-c", "echo b >>within; echo b >>past"], overlay=tmp_path).changes.diff()
+    diff = box.exec(["sh", "-c", "echo b >>within; echo b >>past"], overlay=tmp_path).changes.diff(
+        binary=False
+    )
     assert "Binary files a/past and b/past differ\n" in diff
     assert diff.endswith("a\n+b\n")
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+
+#include "base/protocol/git_messages.hpp"
+
+namespace agentbox::git {
+
+/// Does the job, and reports each unusable object and new commit.
+void check_objects(const protocol::CheckObjects& job,
+                   const std::function<void(const protocol::FromGitHelper&)>& report);
+
+}  // namespace agentbox::git
