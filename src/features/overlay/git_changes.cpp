@@ -21,13 +21,6 @@ const GitState& origin_of(const GitOrigins& origins, const std::string& git_fold
     return found == origins.end() ? none : found->second;
 }
 
-/// One deadline for all the repositories, since a cell can make any number of them.
-sys::Clock::time_point deadline_for_objects(const CellView& cell) {
-    std::uint64_t bytes = 0;
-    for (const auto& [path, entry] : cell.upper().entries) bytes += is_in_git(path) ? entry.bytes.size() : 0;
-    return sys::Clock::now() + std::chrono::minutes{2} + std::chrono::seconds{bytes / kibibytes(256).bytes};
-}
-
 /// Throws GitDataError unless the cell's refs and index have all come back, as regular files.
 void check_is_whole(const CellView& cell, const std::string& git_folder, const Changes& git_files) {
     if (sys::name_of(outermost_git_folder(git_folder)) != ".git") throw GitDataError{"git would not find it"};
@@ -74,7 +67,7 @@ void add_git_changes(const CellView& cell, const GitOrigins& origins, CommonVers
     const Changes& git_files = outside.git_files;
     const auto git_folders = touched_git_folders(cell, git_files);
     if (git_folders.empty()) return;
-    const auto deadline = deadline_for_objects(cell);
+    auto allowance = allowance_for_objects(cell);
     std::set<std::string> passed_over;
     for (const auto& folder : git_folders) {
         const auto outermost = outermost_git_folder(folder);
@@ -92,7 +85,7 @@ void add_git_changes(const CellView& cell, const GitOrigins& origins, CommonVers
                 auto edits = comparison.cell_edits();
                 for (const auto& edit : edits) outside.git_bases[folder + '/' + edit.key] = edit.before;
                 check_is_whole(cell, folder, git_files);
-                comparison.add_to(changes, outside, std::move(edits), deadline);
+                comparison.add_to(changes, outside, std::move(edits), allowance);
             } catch (const std::runtime_error& error) {
                 changes.omitted[folder] =
                     sys::to_valid_utf8(sys::format("the repository is left as it was: {}", error.what()));

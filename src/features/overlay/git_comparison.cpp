@@ -179,7 +179,7 @@ std::optional<GitEdit> GitComparison::branch_left_by(const std::vector<GitEdit>&
 }
 
 void GitComparison::add_to(Changes& changes, OutsideDiff& outside, std::vector<GitEdit> edits,
-                           sys::Clock::time_point deadline) {
+                           ObjectAllowance& allowance) {
     if (edits.empty()) return;
     const auto on_host = GitState::read(cell_.top(), git_folder_);
     GitValues host = on_host.refs();
@@ -211,7 +211,7 @@ void GitComparison::add_to(Changes& changes, OutsideDiff& outside, std::vector<G
             }
         }
     }
-    auto checked = check_objects(cell_, git_folder_, std::move(job), deadline);
+    auto checked = check_objects(cell_, git_folder_, std::move(job), allowance);
     drop_log_lines_with(checked.unusable, update);
     update.objects = std::move(checked.files);
     update.branch_left = branch_left_by(edits);

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/sys/poll_set.hpp"
 #include "features/overlay/common_versions.hpp"
+#include "features/overlay/git_objects.hpp"
 #include "features/overlay/git_state.hpp"
 #include "features/overlay/outside_diff.hpp"
 
@@ -26,7 +26,7 @@ public:
     /// Adds to the changes those of `edits` that the host lacks. If they cannot be checked, it adds nothing
     /// and throws GitDataError.
     void add_to(Changes& changes, OutsideDiff& outside, std::vector<GitEdit> edits,
-                sys::Clock::time_point deadline);
+                ObjectAllowance& allowance);
 
 private:
     using Root = protocol::CheckObjects::Root;

@@ -16,7 +16,10 @@
 namespace agentbox::overlay {
 namespace {
 
-constexpr std::size_t most_new_commits = 1'000'000;
+void spend_bytes(ObjectAllowance& allowance, std::uint64_t bytes) {
+    if (bytes > allowance.bytes) throw GitDataError{"its objects unpack to too much"};
+    allowance.bytes -= bytes;
+}
 
 class ScratchFolder {
 public:
@@ -47,13 +50,16 @@ void write_cell_objects(const CellView& cell, const std::string& objects, protoc
     }
 }
 
-std::vector<GitFile> read_checked_objects(int top, std::size_t id_size) {
+std::vector<GitFile> read_checked_objects(int top, std::size_t id_size, ObjectAllowance& allowance) {
     std::vector<GitFile> files;
     for (const auto& folder : sys::list_folder(top)) {
         const sys::Fd opened = sys::try_open_beneath(top, folder, O_RDONLY | O_DIRECTORY);
         if (!opened) continue;
         for (const auto& name : sys::list_folder(opened.get())) {
-            auto version = HostFile{opened.get(), name}.version(protocol::unlimited - 1);
+            const HostFile file{opened.get(), name};
+            const std::uint64_t size = file.status ? file.status->st_size : 0;
+            spend_bytes(allowance, size);
+            auto version = file.version(size);
             if (!is_object_file(sys::join(folder, name), id_size) || !version.data || version.is_link)
                 throw GitDataError{"agentbox-git left a file that is no object"};
             files.push_back({sys::format("objects/{}/{}", folder, name), std::move(*version.data)});
@@ -65,8 +71,15 @@ std::vector<GitFile> read_checked_objects(int top, std::size_t id_size) {
 
 }  // namespace
 
+ObjectAllowance allowance_for_objects(const CellView& cell) {
+    std::uint64_t input = 0;
+    for (const auto& [path, entry] : cell.upper().entries) input += is_in_git(path) ? entry.bytes.size() : 0;
+    return {sys::Clock::now() + std::chrono::minutes{2} + std::chrono::seconds{input / kibibytes(256).bytes},
+            mebibytes(64).bytes + (8 * input)};
+}
+
 CheckedObjects check_objects(const CellView& cell, const std::string& git_folder, protocol::CheckObjects job,
-                             sys::Clock::time_point deadline) {
+                             ObjectAllowance& allowance) {
     CheckedObjects checked;
     if (job.roots.empty()) return checked;
     const ScratchFolder scratch;
@@ -80,7 +93,7 @@ CheckedObjects check_objects(const CellView& cell, const std::string& git_folder
     sys::make_folders(sys::join(output, "pack"));
     const sys::Fd opened = sys::open_path(output, O_RDONLY | O_DIRECTORY);
     {
-        GitHelper helper{deadline};
+        GitHelper helper{allowance.deadline};
         helper.post(job);
         for (auto message = helper.receive(); !std::holds_alternative<protocol::ObjectsChecked>(message);
              message = helper.receive()) {
@@ -88,16 +101,16 @@ CheckedObjects check_objects(const CellView& cell, const std::string& git_folder
             if (const auto* unusable = std::get_if<protocol::UnusableObject>(&message);
                 unusable != nullptr && checked.unusable.size() < job.roots.size()) {
                 checked.unusable.insert(unusable->id);
-            } else if (commit != nullptr && protocol::is_git_id(commit->id, job.id_size) &&
-                       checked.commits.size() < most_new_commits) {
+            } else if (commit != nullptr && protocol::is_git_id(commit->id, job.id_size)) {
+                spend_bytes(allowance, sizeof(GitCommit) + commit->author.size() + commit->subject.size());
                 checked.commits.push_back({git_folder, commit->id, sys::to_valid_utf8(commit->author),
                                            sys::to_valid_utf8(commit->subject)});
             } else {
-                throw GitDataError{"it has too many new commits"};
+                throw GitDataError{"a message out of turn"};
             }
         }
     }
-    checked.files = read_checked_objects(opened.get(), job.id_size);
+    checked.files = read_checked_objects(opened.get(), job.id_size, allowance);
     return checked;
 }
 

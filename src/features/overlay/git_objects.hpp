@@ -10,6 +10,15 @@
 
 namespace agentbox::overlay {
 
+/// What is left for checking objects. There is one for all repositories, since a cell can make any number.
+struct ObjectAllowance {
+    sys::Clock::time_point deadline;
+    std::uint64_t bytes;
+};
+
+/// It grows with the size of the cell's git files, but not with what they unpack to.
+ObjectAllowance allowance_for_objects(const CellView& cell);
+
 struct CheckedObjects {
     std::vector<GitFile> files;
     std::vector<GitCommit> commits;
@@ -19,6 +28,6 @@ struct CheckedObjects {
 /// Has agentbox-git copy what the job's roots need out of the cell's objects. None of the cell's own files
 /// reaches the host's repository. Throws GitDataError if an object is missing, forged or malformed.
 CheckedObjects check_objects(const CellView& cell, const std::string& git_folder, protocol::CheckObjects job,
-                             sys::Clock::time_point deadline);
+                             ObjectAllowance& allowance);
 
 }  // namespace agentbox::overlay
