@@ -241,7 +241,8 @@ private:
 
     void write() const {
         std::vector<FileWriter::File> all;
-        for (const Change* change : files_) all.push_back(file_of(*change));
+        std::ranges::transform(files_, std::back_inserter(all),
+                               [&](const Change* change) { return file_of(*change); });
         std::vector<const Change*> written = to_apply_;
         std::erase_if(written, [](const Change* change) { return !change->after; });
         std::vector<FileWriter::File> files;

@@ -224,8 +224,12 @@ private:
 
     /// A file in conflict is only named, which git refuses to apply.
     [[nodiscard]] std::optional<std::string> try_binary_patch(const FileDiff& file) const {
-        if (patches_ == BinaryPatches::never || file.is_conflict || (file.after && !file.after->data))
-            return std::nullopt;
+        if (patches_ == BinaryPatches::never || file.is_conflict) return std::nullopt;
+        std::string_view bytes;
+        if (const Version& after = file.after) {
+            if (!after->data) return std::nullopt;
+            bytes = *after->data;
+        }
         const auto* const outside = changes_.outside_diff.get();
         const std::size_t id_size = outside != nullptr ? outside->id_size : protocol::sha1_size;
         const auto id_of = [&](const Version& version) -> std::optional<std::string> {
@@ -236,7 +240,7 @@ private:
         };
         const auto old_id = id_of(file.before);
         const auto new_id = id_of(file.after);
-        const auto hunk = overlay::try_binary_hunk(file.after ? std::string_view{*file.after->data} : "");
+        const auto hunk = overlay::try_binary_hunk(bytes);
         if (!old_id || !new_id || !hunk) return std::nullopt;
         return sys::format("index {}..{}\n{}", *old_id, *new_id, *hunk);
     }

@@ -50,7 +50,7 @@ void add_other_git_files(const CellView& cell, const std::set<std::string>& git_
         if (passed_over.contains(outermost_git_folder(folder))) continue;
         const auto name = change.path.substr(std::min(folder.size() + 1, change.path.size()));
         if (kind_of_git_file(name) != GitFileKind::other) continue;
-        const bool is_link = change.after && change.after->is_link;
+        const bool is_link = change.after.value_or(Change::Version{}).is_link;
         if (name.starts_with("info/") || would_git_obey(cell.top(), change.path, is_link)) {
             auto& after = changes.git_settings.emplace_back(change).after;
             if (after) after->data = cell.upper().entries.at(change.path).bytes.view();

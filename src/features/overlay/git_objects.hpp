@@ -13,7 +13,7 @@ namespace agentbox::overlay {
 /// What is left for checking objects. There is one for all repositories, since a cell can make any number.
 struct ObjectAllowance {
     sys::Clock::time_point deadline;
-    std::uint64_t bytes;
+    std::uint64_t bytes = 0;
 };
 
 /// It grows with the size of the cell's git files, but not with what they unpack to.

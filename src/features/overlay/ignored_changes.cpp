@@ -81,7 +81,7 @@ void find_files_moved_out_of_the_diff(const CellView& cell, IgnoreRules& rules, 
 
 std::vector<std::string> ignored_names(const OutsideDiff& outside) {
     std::vector<std::string> names;
-    for (const auto& change : outside.ignored.files) names.push_back(change.path);
+    std::ranges::transform(outside.ignored.files, std::back_inserter(names), &Change::path);
     for (const auto& [path, reason] : outside.ignored.omitted) names.push_back(path);
     std::ranges::sort(names);
     return names;

@@ -118,9 +118,8 @@ void Changes::decode_outside_diff(std::string_view bytes) try {
 
 void Changes::save_outside_diff(const std::filesystem::path& to) const {
     BatchSaver saver{to};
-    const auto is_file = [](const Change& change) { return change.after && !change.after->is_link; };
     for (const auto& change : git_settings) {
-        if (is_file(change))
+        if (change.after && !change.after->is_link)
             saver.add("git-settings/" + change.path, change.after->data.value_or(""), change.after->mode);
     }
     std::string lines;
@@ -134,7 +133,7 @@ void Changes::save_outside_diff(const std::filesystem::path& to) const {
                 saver.add(sys::format("git/{}/{}", repository.git_folder, path), bytes, 0444);
         }
         for (const auto& change : outside_diff->ignored.files) {
-            if (is_file(change))
+            if (change.after && !change.after->is_link)
                 saver.add("ignored/" + change.path, outside_diff->ignored_contents.at(change.path),
                           change.after->mode);
         }

@@ -14,6 +14,13 @@ namespace {
 /// A cell chooses the files, and comparing every pair is quadratic. Past this, the rest are not paired.
 constexpr std::size_t most_lines_compared = 50'000'000;
 
+/// A file that was added or deleted.
+struct Candidate {
+    const Change* change;
+    std::string_view bytes;  ///< Empty for a host's file that was too large to read.
+    bool is_link;
+};
+
 class RenameFinder {
 public:
     explicit RenameFinder(const Changes& changes) : outside_{changes.outside_diff.get()} {
@@ -21,7 +28,8 @@ public:
             const auto& version = change.after ? change.after : change.before;
             if (change.conflict || change.kind() == Change::Kind::modified || !version || version->data == "")
                 continue;
-            (change.after ? added_ : deleted_).push_back(&change);
+            const auto bytes = version->data ? std::string_view{*version->data} : "";
+            (change.after ? added_ : deleted_).push_back({&change, bytes, version->is_link});
         }
     }
 
@@ -37,27 +45,27 @@ public:
 private:
     using LineHashes = std::vector<std::size_t>;
 
-    bool try_pair(const Change* from, const Change* to, unsigned similarity) {
-        if (from->before->is_link != to->after->is_link || renames_.contains(to) ||
-            !taken_.insert(from).second)
+    static std::string name_for(const Candidate& file, bool by_name) {
+        return by_name ? sys::name_of(file.change->path) : "";
+    }
+
+    bool try_pair(const Candidate& from, const Candidate& to, unsigned similarity) {
+        if (from.is_link != to.is_link || renames_.contains(to.change) || !taken_.insert(from.change).second)
             return false;
-        renames_.emplace(to, Rename{from, similarity});
+        renames_.emplace(to.change, Rename{from.change, similarity});
         return true;
     }
 
     void pair_equal(bool by_name) {
-        const auto key_of = [&](const Change* change, const Change::Version& version) {
-            return std::tuple{by_name ? sys::name_of(change->path) : "", version.is_link,
-                              std::string_view{*version.data}};
+        const auto key_of = [&](const Candidate& file) {
+            return std::tuple{name_for(file, by_name), file.is_link, file.bytes};
         };
-        std::multimap<std::tuple<std::string, bool, std::string_view>, const Change*> sources;
-        for (const Change* from : deleted_) {
-            if (from->before->data && !taken_.contains(from))
-                sources.emplace(key_of(from, *from->before), from);
+        std::multimap<std::tuple<std::string, bool, std::string_view>, Candidate> sources;
+        for (const auto& from : deleted_) {
+            if (!from.bytes.empty() && !taken_.contains(from.change)) sources.emplace(key_of(from), from);
         }
-        for (const Change* to : added_) {
-            if (!to->after->data) continue;
-            const auto key = key_of(to, *to->after);
+        for (const auto& to : added_) {
+            const auto key = key_of(to);
             const auto found = sources.lower_bound(key);
             if (found != sources.end() && found->first == key && try_pair(found->second, to, 100))
                 sources.erase(found);
@@ -66,24 +74,24 @@ private:
 
     /// Of a host's file that was too large to read, only the id is known.
     void pair_large() {
-        std::multimap<std::string, const Change*> sources;
-        for (const Change* from : deleted_) {
-            if (outside_ != nullptr && outside_->large_file_ids.contains(from->path))
-                sources.emplace(outside_->large_file_ids.at(from->path), from);
+        if (outside_ == nullptr) return;
+        std::multimap<std::string, Candidate> sources;
+        for (const auto& from : deleted_) {
+            const auto id = outside_->large_file_ids.find(from.change->path);
+            if (id != outside_->large_file_ids.end()) sources.emplace(id->second, from);
         }
-        for (const Change* to : added_) {
-            if (sources.empty() || !to->after->data || renames_.contains(to)) continue;
-            const auto found = sources.find(try_blob_id(*to->after->data, outside_->id_size).value_or(""));
+        for (const auto& to : added_) {
+            if (sources.empty() || renames_.contains(to.change)) continue;
+            const auto found = sources.find(try_blob_id(to.bytes, outside_->id_size).value_or(""));
             if (found != sources.end() && try_pair(found->second, to, 100)) sources.erase(found);
         }
     }
 
-    /// Sorted. Empty unless the version is text.
-    const LineHashes& lines_in(const Change* change) {
-        const auto [known, is_new] = lines_.try_emplace(change);
-        const auto& version = change->after ? *change->after : *change->before;
-        if (!is_new || version.is_link || change->is_binary()) return known->second;
-        for (std::string_view rest = *version.data; !rest.empty();) {
+    /// Sorted. Empty unless the file is text.
+    const LineHashes& lines_in(const Candidate& file) {
+        const auto [known, is_new] = lines_.try_emplace(file.change);
+        if (!is_new || file.is_link || file.change->is_binary()) return known->second;
+        for (auto rest = file.bytes; !rest.empty();) {
             const auto line = rest.substr(0, rest.find('\n'));
             known->second.push_back(std::hash<std::string_view>{}(line));
             rest.remove_prefix(std::min(line.size() + 1, rest.size()));
@@ -93,7 +101,8 @@ private:
         return known->second;
     }
 
-    unsigned similarity_of(const Change* from, const Change* to) {
+    unsigned similarity_of(const Candidate& from, const Candidate& to) {
+        if (taken_.contains(from.change)) return 0;
         const auto& before = lines_in(from);
         const auto& after = lines_in(to);
         const auto [fewer, more] = std::minmax({before.size(), after.size()});
@@ -105,27 +114,29 @@ private:
     }
 
     void pair_similar(bool by_name) {
-        std::multimap<std::string, const Change*> sources;
-        for (const Change* from : deleted_) sources.emplace(by_name ? sys::name_of(from->path) : "", from);
-        for (const Change* to : added_) {
-            if (renames_.contains(to)) continue;
-            Rename best{nullptr, 49};
-            for (auto [source, end] = sources.equal_range(by_name ? sys::name_of(to->path) : "");
+        std::multimap<std::string, Candidate> sources;
+        for (const auto& from : deleted_) sources.emplace(name_for(from, by_name), from);
+        for (const auto& to : added_) {
+            if (renames_.contains(to.change)) continue;
+            const Candidate* best = nullptr;
+            unsigned best_similarity = 49;
+            for (auto [source, end] = sources.equal_range(name_for(to, by_name));
                  source != end && budget_ > 0; ++source) {
                 spend(8);
-                const unsigned similarity =
-                    taken_.contains(source->second) ? 0 : similarity_of(source->second, to);
-                if (similarity > best.similarity) best = {source->second, similarity};
+                const unsigned similarity = similarity_of(source->second, to);
+                if (similarity <= best_similarity) continue;
+                best = &source->second;
+                best_similarity = similarity;
             }
-            if (best.from != nullptr) try_pair(best.from, to, best.similarity);
+            if (best != nullptr) try_pair(*best, to, best_similarity);
         }
     }
 
     void spend(std::size_t lines) { budget_ -= std::min(budget_, lines); }
 
     const OutsideDiff* outside_;
-    std::vector<const Change*> added_;
-    std::vector<const Change*> deleted_;
+    std::vector<Candidate> added_;
+    std::vector<Candidate> deleted_;
     std::map<const Change*, Rename> renames_;
     std::set<const Change*> taken_;
     std::unordered_map<const Change*, LineHashes> lines_;
