@@ -12,7 +12,7 @@ PROJECTS = {
             "python -m unittest",
             "sums.py",
             "a + b",
-            "a - b",
+            "a - b - 0",  # Python would take a file of the same size and second for the one that it compiled.
             ".venv",
         ),
         {

@@ -65,11 +65,16 @@ def _diff_for_model(changes: agentbox.Changes, path: str) -> str:
     if wanted not in ("", "."):
         files = [each for each in changes.files if f"{each.path}/".startswith(f"{wanted}/")]
         changes = dataclasses.replace(changes, files=files)
-    text = changes.diff() or "There are no changes.\n"
+    text = changes.diff(binary=False) or "There are no changes.\n"
     if len(text) > MOST_CHARACTERS:
         headings = "".join(line for line in text.splitlines(True) if line.startswith("diff --git "))
         text = f"{text[:MOST_CHARACTERS]}\n[Cut here. Give a path to see one file of:]\n{headings[:4000]}"
-    return text + (f"These could not be compared: {changes.omitted!r:.1000}\n" if changes.omitted else "")
+    notes = {
+        "New commits": [commit.subject for commit in changes.commits],
+        "Left out, since git ignores them": sorted({name.split("/")[0] for name in changes.ignored}),
+        "Could not be compared": changes.omitted,
+    }
+    return text + "".join(f"{what}: {names!r:.1000}\n" for what, names in notes.items() if names)
 
 
 class Tools:
@@ -172,6 +177,8 @@ class Tools:
             self._carried = f"no files or variables ({error})"
             return
         lost = [*last.files_omitted, *last.files_masked]
+        if last.changes is not None and last.changes.commits:
+            lost.append("the new commits")
         if lost:
             self._keep_last_diff()
         if "." in lost and not last.files:

@@ -30,7 +30,7 @@ class SavedDiff:
         self._saving: asyncio.Task[None] | None = None
 
     def save(self, changes: agentbox.Changes) -> None:
-        if not self.file and changes.diff():
+        if not self.file and changes.files:
             self.file = str(_new_kept_folder(changes.folder) / "changes.diff")
             print(f"agentbox: the changes are kept in {self.file}", file=sys.stderr)
         if self.file:
