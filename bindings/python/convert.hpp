@@ -21,6 +21,14 @@ struct detail::BindingAccess {
         return box.prepare_session(std::move(options));
     }
     static PendingSession prepare_branch(Session& session) { return session.prepare_branch(); }
+    static Pending<Checkpoint> start_checkpoint(Session& session) {
+        session.refuse_in_tool("checkpoint");
+        return session.start_checkpoint();
+    }
+    static Pending<void> start_rollback(Session& session, const Checkpoint& checkpoint) {
+        session.refuse_in_tool("rollback");
+        return session.start_rollback(checkpoint);
+    }
     static std::string finish_restore(Session& session, const std::string& staging) {
         return session.finish_restore(staging);
     }

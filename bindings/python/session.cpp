@@ -97,8 +97,8 @@ void bind_sessions(py::module_& module) {
              [](Session& session) { return to_tuple(without_gil([&] { return session.changes(); })); })
         .def("start_branch", &detail::BindingAccess::prepare_branch, released)
         .def("variables_lost", &Session::variables_lost)
-        .def("start_checkpoint", &Session::start_checkpoint)
-        .def("start_rollback", &Session::start_rollback)
+        .def("start_checkpoint", &detail::BindingAccess::start_checkpoint)
+        .def("start_rollback", &detail::BindingAccess::start_rollback)
         .def(
             "save",
             [](Session& session, Text archive, bool allow_masked) {

@@ -195,6 +195,8 @@ private:
     auto start_in_turn(Function function, Arguments... arguments);
     /// As start_branch, but it reads this session on the caller's thread.
     PendingSession prepare_branch();
+    /// For Python, which waits for a Pending at once.
+    void refuse_in_tool(const char* action) const;
     /// For agentbox serve: the last part of a remote client's restore().
     std::string finish_restore(const std::string& staging);
 

@@ -289,6 +289,26 @@ def test_checkpoints_share_what_has_not_changed_and_free_their_room():
         sh(session, "head -c 5M /dev/zero > more")
 
 
+def test_where_the_disk_is_sampled_a_checkpoint_counts_and_does_not_pass_the_limit():
+    with agentbox.Sandbox(at_level("process", limits={"disk": "10MiB"}), spare_cells=0).session() as session:
+        sh(session, "head -c 4M /dev/urandom > big")
+        mark = session.checkpoint()
+        sh(session, "echo >> big")
+        with pytest.raises(PolicyError, match=r"limits\.disk"):
+            session.checkpoint()
+        session.rollback(mark)
+        result = session.exec(["sh", "-c", "head -c 4M /dev/urandom > more; sleep 20"])
+        assert "limits.disk" in [each.target for each in result.violations]
+
+
+def test_a_tool_is_told_that_it_cannot_wait_for_its_own_step(box):
+    tools = {"use": lambda name, *given: getattr(session, name)(*[mark for _ in given])}
+    with box.session(tools=tools) as session:
+        mark = session.checkpoint()
+        for call in ("'checkpoint'", "'rollback', 1", "'branch'"):
+            assert "call it between steps" in session.run(f"use({call})").error.message
+
+
 def test_their_number_is_bounded(box):
     with box.session() as session:
         marks = [session.checkpoint() for _ in range(100)]

@@ -59,13 +59,10 @@ PROJECTS = {
         },
     ),
 }
-SLOW = ("go",)  # It builds its runtime first.
 
 
 @pytest.mark.root
-@pytest.mark.parametrize(
-    "language", [pytest.param(name, marks=[pytest.mark.slowest] * (name in SLOW)) for name in PROJECTS]
-)
+@pytest.mark.parametrize("language", PROJECTS)
 def test_a_scripted_agent_does_a_whole_task(language, tmp_path):
     project, files = PROJECTS[language]
     for name, text in files.items():

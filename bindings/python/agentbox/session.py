@@ -13,7 +13,7 @@ from agentbox import _native, _values, _waiting, changes
 from agentbox._caller import Caller, Start, command
 from agentbox._generated.job import JobNames, JobOptions, ViolationCallback
 from agentbox._generated.policy import Rules
-from agentbox._native import Call
+from agentbox._native import Call, PendingRollback
 from agentbox._native import Session as NativeSession
 from agentbox._values import Data, StrPath, path_to_bytes
 from agentbox._waiting import in_thread
@@ -140,7 +140,7 @@ class Session(Caller):
         _waiting.wait_for_end(pending := self._start_rollback(checkpoint))
         pending.value()
 
-    def _start_rollback(self, checkpoint: object) -> _native.PendingRollback:
+    def _start_rollback(self, checkpoint: object) -> PendingRollback:
         if not isinstance(checkpoint, Checkpoint):
             raise _values.wrong_type("checkpoint", "what checkpoint() returned", checkpoint)
         return self._native.start_rollback(checkpoint._native)

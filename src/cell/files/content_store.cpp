@@ -77,6 +77,14 @@ StoredContent::~StoredContent() {
 }
 
 std::shared_ptr<const StoredContent> ContentStore::add(int file, off_t size) {
+    constexpr off_t page = 4096;  // Only whole ones can be freed.
+    if (room_) {
+        // A block that has any data is copied whole.
+        const auto needed = std::min<std::uint64_t>(
+            size + page, sys::status_of(file).st_blocks * 512 * (compared_at_once / page));
+        if (needed > *room_) sys::throw_failure(ENOSPC, "copy");
+        *room_ -= needed;
+    }
     auto store = file_.lock();
     if (!store) {
         // An overlay has no O_TMPFILE before Linux 6.10. The sticky bit is for measure_open_files.
@@ -86,7 +94,6 @@ std::shared_ptr<const StoredContent> ContentStore::add(int file, off_t size) {
         ::unlinkat(folder_, name.c_str(), 0);
         end_ = 0;
     }
-    constexpr off_t page = 4096;  // Only whole ones can be freed.
     if (size > std::numeric_limits<off_t>::max() - page - end_) sys::throw_failure(EFBIG, "copy");
     const off_t length = (size + page - 1) / page * page;
     sys::check(::ftruncate(store->get(), end_ + length), "copy");

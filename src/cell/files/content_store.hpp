@@ -2,8 +2,9 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <memory>
-#include <string>
+#include <optional>
 
 #include "base/sys/fd.hpp"
 #include "base/sys/immovable.hpp"
@@ -46,12 +47,16 @@ public:
     /// `folder` is open, is writable, and must outlive this.
     explicit ContentStore(int folder) : folder_{folder} {}
 
+    /// Where no write fails at limits.disk, this makes `add` fail once it has taken that much more.
+    void set_room(std::optional<std::uint64_t> bytes) { room_ = bytes; }
+
     std::shared_ptr<const StoredContent> add(int file, off_t size);
 
 private:
     int folder_;
     std::weak_ptr<const sys::Fd> file_;
     off_t end_ = 0;
+    std::optional<std::uint64_t> room_;
 };
 
 }  // namespace agentbox::cell

@@ -132,21 +132,6 @@ struct Lister {
     }
 };
 
-/// Holes and hard links can make the files larger than the disk that holds them. The largest are then left
-/// out, so that a build's output does not take the place of sources with later names.
-void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes) {
-    std::vector<Listed*> files;
-    for (auto& item : items) {
-        if (!item.omitted && (item.node.kind == Kind::file || item.node.kind == Kind::link))
-            files.push_back(&item);
-    }
-    std::ranges::stable_sort(files, {}, &Listed::size);
-    for (Listed* file : files) {
-        if (file->size > most_bytes) file->omitted = Reason::too_large;
-        most_bytes -= std::min(most_bytes, file->size);
-    }
-}
-
 /// Follows no link, since the program may have put one in the folder's place.
 sys::Fd try_open_place(const std::string& folder, int flags) {
     return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
@@ -177,6 +162,19 @@ bool holds_only_the_source(const protocol::Start& start) {
 }
 
 }  // namespace
+
+void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes) {
+    std::vector<Listed*> files;
+    for (auto& item : items) {
+        if (!item.omitted && (item.node.kind == Kind::file || item.node.kind == Kind::link))
+            files.push_back(&item);
+    }
+    std::ranges::stable_sort(files, {}, &Listed::size);
+    for (Listed* file : files) {
+        if (file->size > most_bytes) file->omitted = Reason::too_large;
+        most_bytes -= std::min(most_bytes, file->size);
+    }
+}
 
 std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
     if (start.skip.empty()) return std::nullopt;

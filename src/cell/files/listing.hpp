@@ -45,6 +45,10 @@ Listing list_files(const CellContext& cell, const protocol::Start& start,
 /// Lists all that has been written to a folder of `write`, however many files that is.
 Listing list_written(const CellContext& cell, const Overlay& folder, OtherProcesses others);
 
+/// Marks the largest files as left out until the rest fit, so that a build's output does not take the place
+/// of sources with later names.
+void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes);
+
 /// Hashes the call's source file, `start.skip`. Returns nothing if there is none, or it is not a file of a
 /// size that a source may have.
 std::optional<std::size_t> try_hash_source(const protocol::Start& start);

@@ -94,6 +94,7 @@ SavedFiles OwnFiles::save(const std::multiset<std::string>& transient) {
         const int proc = cell_.handles.proc.get();
         const auto passed = passed_over(transient);
         SavedFiles saved{.trees = {}, .settings = {}, .was_linked = !cell_.network->hosts().empty()};
+        store_->set_room(cell_.watchdog->disk_left());
         versions_.begin_round(proc);
         for (const auto& place : places_)
             saved.trees.push_back(save_tree({place, passed, versions_, *store_, proc}));
@@ -154,6 +155,7 @@ void OwnFiles::keep_hosts_versions(const std::vector<SavedFiles*>& all,
     trees.reserve(all.size());
     for (SavedFiles* saved : all) trees.push_back(&saved->trees.at(place - places_.begin()));
     try {
+        store_->set_room(cell_.watchdog->disk_left());
         add_lower_versions({*place, passed_over(transient), versions_, *store_, cell_.handles.proc.get()},
                            trees);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the changes must still be returned.

@@ -73,14 +73,23 @@ bool Watchdog::ran_out_of_tasks() const {
            std::max<std::uint64_t>(plan_.limits.tasks.value_or(0), 3);
 }
 
+std::uint64_t Watchdog::measure_disk(std::uint64_t most) const {
+    return (storage_ >= 0 ? sys::measure_tree(".", most, storage_) : sys::measure_tree(folder_, most)) +
+           measure_open_files(proc_, processes_of_cell(plan_, proc_)).deleted;
+}
+
+std::optional<std::uint64_t> Watchdog::disk_left() const {
+    const auto most = plan_.limits.disk;
+    if (!most || !plan_.samples_disk()) return std::nullopt;
+    return *most - std::min(*most, measure_disk(*most));
+}
+
 /// A large tree is walked less often, so that the walk takes a small share of the cell's time.
 bool Watchdog::is_over_disk() {
     const auto most = plan_.limits.disk;
     if (!most || !could_be_over_disk(*most) || sys::Clock::now() < next_disk_sample_) return false;
     const auto began = sys::Clock::now();
-    most_disk_used_ =
-        storage_ >= 0 ? sys::measure_tree(".", *most, storage_) : sys::measure_tree(folder_, *most);
-    most_disk_used_ += measure_open_files(proc_, processes_of_cell(plan_, proc_)).deleted;
+    most_disk_used_ = measure_disk(*most);
     const auto took = sys::Clock::now() - began;
     next_disk_sample_ = began + 10 * took;
     disk_sample_due_ = began + std::max<sys::Clock::duration>(100 * took, longest_without_walk);

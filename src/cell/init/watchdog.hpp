@@ -32,7 +32,11 @@ public:
     /// Adds the cell's CPU time and peak memory so far, from the samples and from the reaped children.
     [[nodiscard]] protocol::Exit with_usage(protocol::Exit exit) const;
 
+    /// Measures it now. Empty unless limits.disk is sampled, so that no write would fail at it.
+    [[nodiscard]] std::optional<std::uint64_t> disk_left() const;
+
 private:
+    [[nodiscard]] std::uint64_t measure_disk(std::uint64_t most) const;
     std::optional<protocol::Exit::Ending> check_processes();
     bool is_over_disk();
     bool could_be_over_disk(std::uint64_t most);

@@ -17,19 +17,6 @@ using protocol::Exit;
 
 constexpr auto kill_pause = std::chrono::milliseconds{2};
 
-/// Marks the largest files as left out until the rest fit, so that one large file costs no small ones.
-void leave_out_largest(Listing& listing, std::uint64_t room) {
-    std::vector<Listed*> files;
-    for (Listed& item : listing.items) {
-        if (!item.omitted && item.node.kind == protocol::Node::Kind::file) files.push_back(&item);
-    }
-    std::ranges::stable_sort(files, {}, &Listed::size);
-    for (Listed* file : files) {
-        if (file->size > room) file->omitted = protocol::Omitted::Reason::too_large;
-        room -= std::min(room, file->size);
-    }
-}
-
 /// At the limit of processes, a step fails and its session goes on.
 template <class Attempt>
 std::optional<Exit> unless_out_of_processes(Attempt attempt) {
@@ -151,7 +138,7 @@ Listing Step::files_to_return() {
     listing.most_bytes = std::max(listing.most_bytes, cell().plan.limits.disk.value_or(protocol::unlimited));
     context_.changes.keep_only_changes(listing);
     if (mode == CollectMode::mark_unchanged) return {};
-    leave_out_largest(listing, start().most_file_bytes);
+    omit_largest_files(listing.items, start().most_file_bytes);
     return listing;
 }
 

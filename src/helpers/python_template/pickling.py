@@ -113,7 +113,7 @@ def reduce_class(given: type) -> Reduction:
     }
     if vars(given).get("__annotate_func__"):
         attributes.update(annotations_of(given))
-    first = {
+    first: dict[str, Any] = {
         name: attributes[name] for name in ("__module__", "__slots__", "__orig_bases__") if name in attributes
     }
     first["__qualname__"] = given.__qualname__
@@ -197,7 +197,7 @@ class Pickler(pickle.Pickler):
             name = getattr(thing, "__qualname__", thing.__name__)
             return NotImplemented if is_importable(thing, name) else UNLESS_IMPORTABLE[kind](thing)
         if issubclass(kind, types.ModuleType) and sys.modules.get(thing.__name__) is thing:
-            return importlib.import_module, (thing.__name__,)
+            return importlib.import_module, (vars(thing)["__name__"],)
         if issubclass(kind, type) and not is_importable(thing, thing.__qualname__):
             if thing.__module__ == "builtins" and thing in UNNAMED_TYPES:
                 return getattr, (types, UNNAMED_TYPES[thing])

@@ -112,6 +112,10 @@ const std::vector<std::string>& Session::variables_lost() const {
     return impl().variables_lost();
 }
 
+void Session::refuse_in_tool(const char* action) const {
+    impl().refuse_in_tool(action);
+}
+
 Checkpoint Session::checkpoint() {
     return sys::as_host_error([&] { return impl().checkpoint(); });
 }

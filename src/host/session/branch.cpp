@@ -127,6 +127,7 @@ SessionImpl::CopyToBranch SessionImpl::variables_for_branch() {
 }
 
 std::unique_ptr<SessionImpl> SessionImpl::branch() {
+    refuse_in_tool("branch");
     const bool is_copied = state_->copies_itself_to_branches();
     // First, since this waits for a running step, whose files then go with its variables.
     const auto copy_variables = is_copied ? CopyToBranch{} : variables_for_branch();

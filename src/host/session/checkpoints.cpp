@@ -20,6 +20,7 @@ Result SessionImpl::run_state_operation(StateOperation operation, std::vector<st
 }
 
 Checkpoint SessionImpl::checkpoint() {
+    refuse_in_tool("checkpoint");
     if (const auto dropping = drop_released_checkpoints()) dropping->wait();
     std::shared_ptr<const std::string> name;
     {
@@ -35,6 +36,7 @@ Checkpoint SessionImpl::checkpoint() {
 }
 
 void SessionImpl::rollback(const Checkpoint& checkpoint) {
+    refuse_in_tool("rollback");
     const auto name = checkpoint.name_;
     {
         const std::lock_guard lock{checkpoints_mutex_};

@@ -19,6 +19,20 @@ using protocol::Action;
 constexpr auto time_to_close = std::chrono::seconds{2};
 constexpr auto time_to_write_back = std::chrono::minutes{30};
 
+/// Marks this thread as being in one of a session's tools.
+class RunningTool {
+public:
+    explicit RunningTool(const Tools& tools) : outer_{std::exchange(innermost, &tools)} {}
+    ~RunningTool() { innermost = outer_; }
+    AGENTBOX_IMMOVABLE(RunningTool);
+
+    static inline thread_local const Tools* innermost =
+        nullptr;  // NOLINT(*-avoid-non-const-global-variables)
+
+private:
+    const Tools* outer_;
+};
+
 Job job_for_session(const SessionOptions& options) {
     Job job{.env = options.env,
             .read = options.read,
@@ -121,6 +135,12 @@ void SessionImpl::check_open() {
     state_->throw_if_closed();
 }
 
+void SessionImpl::refuse_in_tool(const char* action) const {
+    if (RunningTool::innermost == tools_.get())
+        throw PolicyError{sys::format(
+            "{}: it waits for the Python step that called this tool; call it between steps", action)};
+}
+
 void SessionImpl::fill_in_names(Job& job) const {
     detail::fill_in_names(job, detail::names_of(own_job_));
     for (const auto& name : detail::job_names) {
@@ -193,6 +213,7 @@ Call SessionImpl::start(Job job, Reader reader) {
         step.limit = state_->interpreter;
         step.on_tool_call = [tools = tools_, dispatcher = dispatcher_](std::string_view call,
                                                                        AuditRecordBuilder* records) {
+            const RunningTool running{*tools};
             return answer_tool_call(*tools, call, dispatcher->recorder(), records);
         };
     }

@@ -41,6 +41,9 @@ public:
     /// For operations that must not block their caller. A step waits for those that came before it.
     [[nodiscard]] WorkQueue& queue() { return queue_; }
 
+    /// Throws PolicyError in one of this session's tools, where waiting for the interpreter would never end.
+    void refuse_in_tool(const char* action) const;
+
     // In checkpoints.cpp.
     Checkpoint checkpoint();
     void rollback(const Checkpoint& checkpoint);

@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from mcp.server.mcpserver import MCPServer
@@ -81,7 +81,7 @@ class Tools:
     def __init__(self, box: agentbox.Sandbox, config: CommandConfig, overlay: str, diff: str) -> None:
         self._box = box
         self._longest = config.policy.limits.timeout
-        self._options = config.names | {"overlay": overlay or None}
+        self._options: dict[str, Any] = config.names | {"overlay": overlay or None}
         self._diff = SavedDiff(diff) if overlay else None
         self._session = box.session(**self._options)
         if self._diff:
@@ -216,7 +216,8 @@ def run(config: CommandConfig, overlay: str, diff: str) -> None:
         server = MCPServer("agentbox", version=agentbox.__version__, log_level="WARNING")
         readers: list[Callable[..., object]] = [tools.read_file, tools.list_files]
         readers += [tools.show_diff] * bool(overlay)
-        for tool in (tools.run_code, tools.run_command, tools.write_file, *readers):
+        writers: list[Callable[..., object]] = [tools.run_code, tools.run_command, tools.write_file]
+        for tool in writers + readers:
             hints = ToolAnnotations(
                 read_only_hint=tool in readers,
                 open_world_hint=bool(config.policy.network.allow),
