@@ -45,8 +45,8 @@
 // An Omitted that follows a GotFile of the same name withdraws that file.
 // Only a Python step has Reply and Report.
 //
-// Before each Done, init sends what has changed in the folders of `write`, on the socket that ConnectWriter
-// carried. For each folder in turn, it sends `results` and Done, and awaits InputEnd.
+// While programs run, and before each Done, init sends what has changed in the folders of `write`. See
+// write_messages.hpp.
 // clang-format on
 namespace agentbox::protocol {
 
@@ -119,7 +119,7 @@ struct ConnectProxy {
     AGENTBOX_FIELDS()
 };
 
-/// Carries the socket on which init sends what is written in the folders of `write`.
+/// Carries the two sockets of write_messages.hpp.
 struct ConnectWriter {
     AGENTBOX_FIELDS()
 };

@@ -1,5 +1,6 @@
 #include "cell/walls/mounts.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -110,6 +111,7 @@ Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources
     for (const auto& folder : resources.writes) {
         auto [path, overlay] = overlay_on(storage, folder, "write");
         mounts.pending.push_back({folder.at, sys::copy_tree(path)});
+        overlay.context = sys::Fd{::syscall(SYS_fspick, AT_FDCWD, path.c_str(), /* FSPICK_CLOEXEC */ 1)};
         mounts.writes.push_back(std::move(overlay));
     }
     std::string overlaid_workspace;

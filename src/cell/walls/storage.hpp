@@ -13,7 +13,8 @@ namespace agentbox::cell {
 struct Overlay {
     std::string at;
     sys::Fd upper;
-    sys::Fd lower;  ///< It never shows a file that is hidden from the cell. It may be empty if there are any.
+    sys::Fd lower;      ///< It never shows a hidden file, and may be empty if there are any.
+    sys::Fd context{};  ///< From fspick, for a folder of `write`. See host::OverlayCaches.
 };
 
 /// The one file system that holds all that a cell writes. While the cell is being built it is mounted at
