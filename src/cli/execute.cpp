@@ -1,7 +1,5 @@
 #include "cli/execute.hpp"
 
-#include <sys/ioctl.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +13,7 @@
 #include "cli/kept_work.hpp"
 #include "cli/signals.hpp"
 #include "cli/streams.hpp"
+#include "cli/terminal_relay.hpp"
 
 namespace agentbox::cli {
 namespace {
@@ -28,6 +27,18 @@ void check_output_folder(const std::string& folder) {
     Result{}.save_files(folder);
     if (::access(folder.c_str(), W_OK) != 0)
         throw PolicyError{fmt::format("--output: cannot write in {}", folder)};
+}
+
+/// The current folder, if the cell can write to it under the same path. Otherwise `--write . -- vim notes`
+/// would edit a file of the workspace, which is thrown away.
+std::string written_current_folder(const Policy& policy) {
+    std::error_code has_gone;
+    const auto here = fs::current_path(has_gone);
+    const auto shows_here = [&](const ReadPath& folder) {
+        const auto inside = here.lexically_relative(folder.at);
+        return folder.host == folder.at && !inside.empty() && *inside.begin() != "..";
+    };
+    return std::ranges::any_of(policy.filesystem.write, shows_here) ? here.native() : "";
 }
 
 /// If a name is already taken, the files go to a new subfolder, since they exist nowhere else.
@@ -70,10 +81,13 @@ void explain_refusals(const Result& result) {
         const bool is_the_cause = result.outcome == Outcome::stopped && listed == 0;
         const bool may_explain_failure =
             violation.kind == Violation::Kind::limit && result.exit_code.value_or(0) != 0;
-        const bool is_lost_work = result.files_omitted.contains(violation.target);
+        const auto omission = result.files_omitted.find(violation.target);
+        const bool is_lost_work = omission != result.files_omitted.end();
         if ((violation.severity > Severity::low || is_the_cause || may_explain_failure || is_lost_work) &&
             ++listed <= most_listed)
-            note(describe(violation));
+            note(is_lost_work ? fmt::format("left out {}: {}", printable(violation.target),
+                                            printable(omission->second))
+                              : describe(violation));
     }
     if (listed > most_listed) note(fmt::format("blocked {} more; --json lists them", listed - most_listed));
     if (!result.scan || result.scan->approved || result.outcome == Outcome::blocked) return;
@@ -103,6 +117,22 @@ Result run_to_the_end(Sandbox& box, Job job, bool passes_output, std::string& fa
     return call.wait();
 }
 
+/// Returns nothing, having run nothing, if the isolation level has no terminals.
+std::optional<Result> try_on_terminal(Sandbox& box, Job job, const TerminalUse& use,
+                                      std::string& failure) try {
+    TerminalRelay relay{job, box.policy()};
+    job.timeout = use.timeout;
+    catch_signals();
+    catch_broken_pipes();
+    Call call = box.start(std::move(job));
+    relay.run(call);
+    failure = relay.failure();
+    return call.wait();
+} catch (const PolicyError& error) {
+    if (!std::string_view{error.what()}.starts_with("terminal: ")) throw;
+    return std::nullopt;
+}
+
 bool print_json(const Result& result) try {
     return write_to(STDOUT_FILENO, result.to_json() + "\n");
 } catch (const std::system_error& error) {
@@ -124,23 +154,38 @@ std::string describe(const Violation& violation) {
                        count > 1 ? fmt::format(", {} times", count) : "", hint);
 }
 
+/// A preset's timeout is for programs that nobody watches, so a person at the keys gets a session's time.
+TerminalUse terminal_use(const Policy& policy, const PolicyFlags& policy_flags,
+                         const OutputFlags& output_flags) {
+    if (output_flags.json || !has_terminal() || ::isatty(STDERR_FILENO) != 1) return {};
+    const bool keeps_timeout = policy.preset() == Preset::strict || !UserTerminal::is_in_foreground() ||
+                               !policy_flags.leaves_timeout_unset(policy);
+    if (keeps_timeout) return {.is_wanted = true};
+    return {.is_wanted = true, .timeout = policy.limits.session_lifetime.value_or(bounds::time)};
+}
+
 int execute(const Policy& policy, const RecordingFlags& recording, Job job, const OutputFlags& output_flags,
-            const ProtectedPaths& protected_paths) {
+            const ProtectedPaths& protected_paths, const TerminalUse& terminal) {
     output_flags.overlay.check_diff_file(protected_paths);
     const auto& folder = output_flags.output_folder;
     if (folder) protected_paths.check("--output", *folder);
     if (folder) check_output_folder(*folder);
     job.overlay = output_flags.overlay.folder();
+    if (!job.argv.empty() && job.overlay.empty() && !folder) job.cwd = written_current_folder(policy);
     Options options = recording.to_options();
     options.single_call = true;
     Sandbox box = recording.open(policy, std::move(options));
     std::string failure;
-    const Result result = run_to_the_end(box, recording.named(std::move(job)), !output_flags.json, failure);
+    job = recording.named(std::move(job));
+    auto on_terminal = terminal.is_wanted ? try_on_terminal(box, job, terminal, failure) : std::nullopt;
+    const bool was_interrupted = on_terminal && on_terminal->signal == SIGINT;
+    const Result result = on_terminal ? std::move(*on_terminal)
+                                      : run_to_the_end(box, std::move(job), !output_flags.json, failure);
     if (!output_flags.json) explain_refusals(result);
 
     const bool explains_itself =
         result.outcome == Outcome::exited || result.outcome == Outcome::not_started ||
-        result.outcome == Outcome::blocked || result.outcome == Outcome::compile_error;
+        result.outcome == Outcome::blocked || result.outcome == Outcome::compile_error || was_interrupted;
     if (!failure.empty()) {
         note(failure);
     } else if (!explains_itself && !output_flags.json && caught_signal() != SIGPIPE) {
@@ -159,73 +204,42 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
 
 namespace {
 
-/// Puts the user's terminal in raw mode for its lifetime, so that every key goes to the cell's terminal.
-class RawMode {
-public:
-    explicit RawMode(bool wanted) : is_on_{wanted && ::tcgetattr(STDIN_FILENO, &before_) == 0} {
-        termios raw = before_;
-        ::cfmakeraw(&raw);
-        if (is_on_) ::tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
-    }
-
-    /// Unread input is dropped: it was meant for the cell, and the user's own shell would run it.
-    ~RawMode() {
-        if (is_on_) ::tcsetattr(STDIN_FILENO, TCSAFLUSH, &before_);
-    }
-    RawMode(const RawMode&) = delete;
-    RawMode(RawMode&&) = delete;
-    RawMode& operator=(const RawMode&) = delete;
-    RawMode& operator=(RawMode&&) = delete;
-
-private:
-    termios before_{};
-    bool is_on_;
-};
-
-Terminal window() {
-    winsize size{};
-    return ::ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0
-               ? Terminal{size.ws_row, size.ws_col}
-               : Terminal{};
-}
-
 struct ShellEnding {
     Result result;
-    bool was_cut_off = false;  ///< The shell ended without the user's asking.
-    std::string failure{};     ///< Why one of this process's streams failed, if one did.
+    std::string failure;  ///< Why one of this process's streams failed, if one did.
+    /// Bash takes a terminal that closes for the end of its input, and may then exit with 0.
+    bool lost_its_user = false;
 };
 
-ShellEnding run_bash(Session& session, bool has_terminal) {
+ShellEnding run_bash_on_terminal(Session& session, Job job, const Policy& policy) {
+    job.env["PS1"] = R"(agentbox:\w\$ )";
+    TerminalRelay relay{job, policy};
+    job.on_violation = [&relay](const Violation& violation) {
+        if (violation.severity > Severity::low) relay.note_when_possible(describe(violation));
+    };
+    const auto shell = session.spawn(std::move(job));
+    relay.run(*shell);
+    return {shell->wait(), relay.failure(), relay.has_closed()};
+}
+
+ShellEnding run_bash_on_pipes(Session& session, Job job) {
     const bool had_keyboard = ::isatty(STDIN_FILENO) == 1;
-    // Bash takes a terminal that closes for the end of its input, and may then exit with 0.
-    const auto is_cut_off = [&] {
-        return caught_signal() != 0 || (had_keyboard && ::isatty(STDIN_FILENO) != 1);
-    };
-    const RawMode raw{has_terminal};
-    OutputStream out{STDOUT_FILENO,
-                     has_terminal ? TerminalFilter::Keys::read : TerminalFilter::Keys::not_read};
+    const auto has_lost_keyboard = [&] { return had_keyboard && ::isatty(STDIN_FILENO) != 1; };
+    OutputStream out{STDOUT_FILENO};
     OutputStream err{STDERR_FILENO};
-    Job job{.argv = {"bash", "--norc"}, .on_stdout = out.callback(), .on_stderr = err.callback()};
-    job.on_violation = [has_terminal](const Violation& violation) {
-        if (violation.severity > Severity::low) note(describe(violation) + (has_terminal ? "\r" : ""));
+    job.on_stdout = out.callback();
+    job.on_stderr = err.callback();
+    job.on_violation = [](const Violation& violation) {
+        if (violation.severity > Severity::low) note(describe(violation));
     };
-    Terminal size = window();
-    if (has_terminal) {
-        const char* type = ::secure_getenv("TERM");
-        job.env = {{"TERM", type == nullptr ? "dumb" : type}, {"PS1", R"(agentbox:\w\$ )"}};
-        job.terminal = size;
-    }
     const auto shell = session.spawn(std::move(job));
     InputForwarder forwarder{*shell};
     while (!shell->wait_for(signal_check)) {
-        if (is_cut_off() || !out.failure().empty() || !err.failure().empty()) shell->cancel();
-        if (const auto now = window(); now.rows != size.rows || now.columns != size.columns)
-            shell->resize(size = now);
+        if (caught_signal() != 0 || has_lost_keyboard() || !out.failure().empty() || !err.failure().empty())
+            shell->cancel();
     }
-    ShellEnding ended{shell->wait(), is_cut_off(),
-                      std::max({forwarder.failure(), out.failure(), err.failure()})};
-    if (ended.result.outcome != Outcome::exited || !ended.failure.empty()) ended.was_cut_off = true;
-    return ended;
+    return {shell->wait(), std::max({forwarder.failure(), out.failure(), err.failure()}),
+            has_lost_keyboard()};
 }
 
 }  // namespace
@@ -243,8 +257,13 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     mention_kept_work(folder_of_overlay(overlay.folder()));
     catch_signals();
     catch_broken_pipes();
-    const auto [result, was_cut_off, failure] =
-        run_bash(session, has_root && ::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1);
+    const Job bash{.argv = {"bash", "--norc"},
+                   .cwd = overlay.folder().empty() ? written_current_folder(policy) : ""};
+    const auto [result, failure, lost_its_user] = has_root && has_terminal()
+                                                      ? run_bash_on_terminal(session, bash, policy)
+                                                      : run_bash_on_pipes(session, bash);
+    const bool was_cut_off =
+        lost_its_user || caught_signal() != 0 || result.outcome != Outcome::exited || !failure.empty();
     if (!failure.empty()) note(failure);
     if (result.outcome != Outcome::exited) note("the shell " + result.summary());
 

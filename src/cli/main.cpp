@@ -117,13 +117,13 @@ void add_run_commands(CLI::App& app, Commands& commands, RunFlags& flags) {
     });
     add_source(*run, flags.source);
 
-    auto* exec =
-        add("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]",
-            [&](const Policy& policy, const ProtectedPaths& paths) {
-                if (flags.command.empty())
-                    throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
-                return execute(policy, commands.recording, {.argv = flags.command}, flags.output, paths);
-            });
+    auto* exec = add("exec", "Run a command, with no shell: exec [options] -- COMMAND [ARG...]",
+                     [&](const Policy& policy, const ProtectedPaths& paths) {
+                         if (flags.command.empty())
+                             throw PolicyError{"exec takes a command: agentbox exec -- COMMAND [ARG...]"};
+                         return execute(policy, commands.recording, {.argv = flags.command}, flags.output,
+                                        paths, terminal_use(policy, commands.policy, flags.output));
+                     });
     exec->add_option("command", flags.command, "The program and its arguments")->type_name("COMMAND");
 
     auto* shell = add("shell", "Try a policy by hand, with bash in a session",

@@ -1,5 +1,7 @@
 #include "cli/policy_flags.hpp"
 
+#include <filesystem>
+
 #include <CLI/CLI.hpp>
 #include <agentbox/error.hpp>
 #include <agentbox/result.hpp>
@@ -64,6 +66,16 @@ Policy PolicyFlags::to_policy_for_images() const {
     PolicyFlags flags = *this;
     flags.overrides_.emplace_back("preset=task");
     return flags.to_policy();
+}
+
+/// A timeout that is set stays the same under another preset.
+bool PolicyFlags::leaves_timeout_unset(const Policy& policy) const try {
+    if (file_ && !std::filesystem::is_regular_file(*file_)) return false;  // A pipe cannot be read again.
+    PolicyFlags flags = *this;
+    flags.overrides_.emplace_back(policy.preset() == Preset::large ? "preset=default" : "preset=large");
+    return flags.to_policy().limits.timeout != policy.limits.timeout;
+} catch (const PolicyError&) {
+    return false;
 }
 
 Sources PolicyFlags::sources() const {

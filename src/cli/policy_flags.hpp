@@ -26,6 +26,9 @@ public:
     /// The same, but from the `task` preset unless another than the default is named.
     [[nodiscard]] Policy to_policy_for_images() const;
 
+    /// Whether limits.timeout is only that of the preset, since neither the file nor an option sets it.
+    [[nodiscard]] bool leaves_timeout_unset(const Policy& policy) const;
+
     /// The policy of the file alone, and then the policy with the other options applied.
     [[nodiscard]] Sources sources() const;
 

@@ -4,11 +4,18 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdint>
 
 namespace agentbox::cli {
 namespace {
 
 std::atomic<int> caught{0};  // NOLINT(*-avoid-non-const-global-variables)
+
+std::atomic<std::uint32_t> noticed{0};  // NOLINT(*-avoid-non-const-global-variables): a bit for each signal.
+
+std::uint32_t bit_for(int signal) {
+    return 1U << static_cast<unsigned>(signal);
+}
 
 void record_instead_of_dying(int signal, bool only_once) {
     struct sigaction action{};
@@ -38,6 +45,37 @@ void catch_signals() {
 
 void catch_broken_pipes() {
     record_instead_of_dying(SIGPIPE, false);
+}
+
+TerminalSignals::TerminalSignals() {
+    for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGABRT, SIGXCPU, SIGXFSZ, SIGVTALRM,
+                             SIGPROF, SIGIO, SIGPWR}) {
+        ::sigaction(signal, nullptr, &before_[signal]);
+        record_instead_of_dying(signal, false);
+    }
+    struct sigaction action{};
+    action.sa_handler = [](int number) { noticed |= bit_for(number); };
+    action.sa_flags = SA_RESTART;
+    for (const int signal : {SIGCONT, SIGTSTP, SIGWINCH}) ::sigaction(signal, &action, &before_[signal]);
+    action.sa_handler = SIG_IGN;  // In a shell's background, reading the terminal then fails.
+    ::sigaction(SIGTTIN, &action, &before_[SIGTTIN]);
+}
+
+TerminalSignals::~TerminalSignals() {
+    for (const auto& [signal, action] : before_) ::sigaction(signal, &action, nullptr);
+}
+
+bool TerminalSignals::take(int signal) {
+    return (noticed.fetch_and(~bit_for(signal)) & bit_for(signal)) != 0;
+}
+
+void TerminalSignals::suspend() {
+    struct sigaction stop{};
+    struct sigaction notice{};
+    stop.sa_handler = SIG_DFL;
+    ::sigaction(SIGTSTP, &stop, &notice);
+    ::kill(0, SIGTSTP);
+    ::sigaction(SIGTSTP, &notice, nullptr);
 }
 
 }  // namespace agentbox::cli

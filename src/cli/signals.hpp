@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
+#include <map>
 
 namespace agentbox::cli {
 
@@ -16,5 +18,26 @@ void catch_broken_pipes();
 
 /// The number of the signal that was caught, or 0.
 int caught_signal();
+
+/// While it lives, no signal that can be caught ends or stops this process, which has a terminal to restore
+/// first. One that would have ended it becomes caught_signal(). Call catch_signals first.
+class TerminalSignals {
+public:
+    TerminalSignals();
+    ~TerminalSignals();
+    TerminalSignals(const TerminalSignals&) = delete;
+    TerminalSignals(TerminalSignals&&) = delete;
+    TerminalSignals& operator=(const TerminalSignals&) = delete;
+    TerminalSignals& operator=(TerminalSignals&&) = delete;
+
+    /// Whether SIGCONT or SIGTSTP has come since it was last taken.
+    static bool take(int signal);
+
+    /// Stops this process's group, as Ctrl-Z would have, and returns when it is continued.
+    static void suspend();
+
+private:
+    std::map<int, struct sigaction> before_;
+};
 
 }  // namespace agentbox::cli

@@ -26,6 +26,8 @@ bool is_end_of_input(int error) {
     return error == EBADF || is_lost_terminal(STDIN_FILENO, error);
 }
 
+}  // namespace
+
 bool write_unfiltered(int fd, std::string_view bytes) {
     while (!bytes.empty()) {
         const auto count = ::write(fd, bytes.data(), bytes.size());
@@ -34,6 +36,7 @@ bool write_unfiltered(int fd, std::string_view bytes) {
             bytes.remove_prefix(count);
         } else if (errno != EAGAIN || ::poll(&writable, 1, -1) < 0) {
             const int error = errno;
+            if (error == EINTR && caught_signal() == 0) continue;  // The window has changed its size.
             if (error == EINTR || (error == EPIPE && caught_signal() != 0) || is_lost_terminal(fd, error))
                 return false;
             throw std::system_error{error, std::generic_category(), "cannot write the output"};
@@ -41,8 +44,6 @@ bool write_unfiltered(int fd, std::string_view bytes) {
     }
     return true;
 }
-
-}  // namespace
 
 bool write_to(int fd, std::string_view bytes) {
     return ::isatty(fd) == 1 ? write_unfiltered(fd, TerminalFilter{}.pass(bytes))
@@ -54,8 +55,8 @@ void note(std::string_view text) try {
 } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): there is nowhere else to say it.
 }
 
-OutputStream::OutputStream(int fd, TerminalFilter::Keys keys) : fd_{fd} {
-    if (::isatty(fd) == 1) filter_.emplace(keys);
+OutputStream::OutputStream(int fd) : fd_{fd} {
+    if (::isatty(fd) == 1) filter_.emplace();
 }
 
 OutputStream::~OutputStream() {

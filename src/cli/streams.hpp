@@ -17,10 +17,13 @@ namespace agentbox::cli {
 /// raises SIGPIPE. Bytes for a terminal go through a TerminalFilter.
 bool write_to(int fd, std::string_view bytes);
 
+/// The same, for bytes that have been filtered already.
+bool write_unfiltered(int fd, std::string_view bytes);
+
 /// Passes on one of a program's streams, a piece at a time.
 class OutputStream {
 public:
-    explicit OutputStream(int fd, TerminalFilter::Keys keys = TerminalFilter::Keys::not_read);
+    explicit OutputStream(int fd);
 
     /// Leaves a terminal in its usual modes.
     ~OutputStream();

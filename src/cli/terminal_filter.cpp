@@ -11,9 +11,11 @@ namespace {
 constexpr char escape = '\x1b';
 constexpr std::string_view replacement = "\xEF\xBF\xBD";
 constexpr std::size_t longest_sequence = 256;
+constexpr std::size_t most_held_back = std::size_t{1} << 20U;
 
 // DEC's private modes: cursor keys, origin, wrapping, the cursor, other screens, and drawing a frame at once.
 constexpr std::array drawing_modes{1, 6, 7, 12, 25, 47, 1047, 1049, 2026};
+constexpr std::array other_screens{47, 1047, 1049};
 constexpr std::array modes_on_by_default{7, 25};
 // The terminal answers these only when the user clicks or pastes.
 constexpr std::array input_modes{1000, 1002, 1003, 1006, 2004};
@@ -42,8 +44,32 @@ int number_in(std::string_view digits) {
 }  // namespace
 
 std::string TerminalFilter::pass(std::string_view bytes) {
-    for (const char byte : bytes) take_byte(static_cast<unsigned char>(byte));
+    for (const char byte : bytes) {
+        const auto passed_before = passed_.size();
+        take_byte(static_cast<unsigned char>(byte));
+        if (!is_in_background_) continue;
+        if (!is_on_other_screen() || held_back_.size() > most_held_back) held_back_.clear();
+        if (!is_on_other_screen()) continue;
+        held_back_.append(passed_, passed_before);
+        passed_.resize(passed_before);
+    }
     return std::exchange(passed_, {});
+}
+
+std::string TerminalFilter::enter() {
+    if (!std::exchange(is_in_background_, false)) return {};
+    for (const int mode : changed_modes_)
+        pass_private_mode(mode, std::ranges::count(modes_on_by_default, mode) == 0);
+    return std::exchange(passed_, {}) + std::exchange(held_back_, {});
+}
+
+bool TerminalFilter::is_on_other_screen() const {
+    return std::ranges::any_of(other_screens, [this](int mode) { return changed_modes_.contains(mode); });
+}
+
+/// top and Ink draw on the usual screen, but they take the cursor keys or hide the cursor.
+bool TerminalFilter::is_full_screen() const {
+    return is_on_other_screen() || changed_modes_.contains(1) || changed_modes_.contains(25);
 }
 
 std::string TerminalFilter::finish() {
@@ -51,7 +77,8 @@ std::string TerminalFilter::finish() {
     // The other screen is left first, since that brings back the colours that were saved with it.
     if (std::exchange(undo_sequences_["\x1b[?1049l"], false)) undo = "\x1b[?1049l";
     for (const auto& [sequence, is_needed] : undo_sequences_) undo += is_needed ? sequence : "";
-    *this = TerminalFilter{keys_};
+    undo_sequences_.clear();
+    is_in_background_ = queries_ != nullptr;
     return undo;
 }
 
@@ -114,6 +141,8 @@ void TerminalFilter::end_escape(char last) {
         passed_.append("\x1b").append(sequence_) += last;
         if (sequence_ == "(") set_undo("\x1b(B", last != 'B');
         if (last == '=' || last == '>') set_undo("\x1b>", last == '=');
+    } else if (sequence_.empty() && last == 'c' && queries_ != nullptr) {
+        passed_ += "\x1b[m\x1b[H\x1b[2J";  // Node's programs clear the screen with a full reset.
     } else if (sequence_.empty() && last == '[') {
         state_ = State::control_sequence;
     } else if (sequence_.empty() && is_one_of(last, "]PX^_k")) {
@@ -129,7 +158,9 @@ void TerminalFilter::end_control_sequence(char last) {
     if (sets_mode && given.starts_with('?') && has_only(given.substr(1), "0123456789;"))
         return set_private_modes(given.substr(1), last == 'h');
 
-    if (last == 'm' && has_only(given, "0123456789;:")) {
+    if (last == 'n' || last == 'c') {
+        if (!try_query(last)) return;
+    } else if (last == 'm' && has_only(given, "0123456789;:")) {
         set_undo("\x1b[m", !has_only(given, "0"));
     } else if (last == 'r' && has_only(given, "0123456789;")) {
         // Resetting the margins moves the cursor, so it is saved and restored.
@@ -149,17 +180,31 @@ void TerminalFilter::end_control_sequence(char last) {
     passed_.append("\x1b[").append(given) += last;
 }
 
+/// Returns whether the query goes on to the terminal.
+bool TerminalFilter::try_query(char last) {
+    if (queries_ == nullptr) return false;
+    if (last == 'c' && (sequence_.empty() || sequence_ == "0")) queries_->ask_kind();
+    return last == 'n' && sequence_ == "6" && !is_in_background_ && queries_->try_ask_position();
+}
+
 void TerminalFilter::set_private_modes(std::string_view numbers, bool is_on) {
     while (!numbers.empty()) {
         const auto end = std::min(numbers.find(';'), numbers.size());
         const int mode = number_in(numbers.substr(0, end));
         numbers.remove_prefix(std::min(end + 1, numbers.size()));
         const auto is_in = [&](const auto& modes) { return std::ranges::count(modes, mode) > 0; };
-        if (!is_in(drawing_modes) && !(keys_ == Keys::read && is_in(input_modes))) continue;
-        const auto setting = [&](bool on) { return "\x1b[?" + std::to_string(mode) + (on ? 'h' : 'l'); };
-        passed_ += setting(is_on);
-        set_undo(setting(is_in(modes_on_by_default)), is_on != is_in(modes_on_by_default));
+        if (!is_in(drawing_modes) && !(queries_ != nullptr && is_in(input_modes))) continue;
+        changed_modes_.erase(mode);
+        if (is_on != is_in(modes_on_by_default)) changed_modes_.insert(mode);
+        if (!is_in_background_) pass_private_mode(mode, is_on);
     }
+}
+
+void TerminalFilter::pass_private_mode(int mode, bool is_on) {
+    const auto setting = [&](bool on) { return "\x1b[?" + std::to_string(mode) + (on ? 'h' : 'l'); };
+    const bool is_on_by_default = std::ranges::count(modes_on_by_default, mode) > 0;
+    passed_ += setting(is_on);
+    set_undo(setting(is_on_by_default), is_on != is_on_by_default);
 }
 
 void TerminalFilter::set_undo(const std::string& undo, bool is_needed) {

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/sys/fd.hpp"
 #include "base/trees/tree_messages.hpp"
@@ -40,6 +41,9 @@ public:
 
     /// Completes the file that is being written, as the next entry would.
     void end_file();
+
+    /// On the host, gives the file that is being written another name in its folder.
+    void rename_file(std::string name) { name_ = std::move(name); }
 
     /// Drops the file that is being written. On the host, the one that it was to replace stays.
     void discard_file();

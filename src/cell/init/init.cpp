@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <memory>
 
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
@@ -13,6 +14,7 @@
 #include "base/sys/format.hpp"
 #include "base/sys/process.hpp"
 #include "cell/files/write_back.hpp"
+#include "cell/init/foreground_job.hpp"
 #include "cell/init/supervisor.hpp"
 #include "cell/observe/observer.hpp"
 #include "cell/session/session.hpp"
@@ -46,28 +48,51 @@ void warm_up() {
 class Call final : public Supervisor {
 public:
     Call(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& worker_main)
-        : Supervisor{cell, host},
-          program_{cell, streams().open_pipes(), worker_main},
-          observer_{cell, host, std::move(program_.listener), std::move(cell.handles.name_server)} {}
+        : Supervisor{cell, host}, host_channel_{host} {
+        make_worker(streams().open_pipes(), worker_main);
+    }
 
 private:
     void prepare() override {
-        if (auto file = take_input_file()) program_.replace_input(std::move(file));
+        if (const auto& size = start().terminal) give_terminal(*size);
+        if (auto file = take_input_file()) program_->replace_input(std::move(file));
         if (start().collect != cell().workspace) make_folders_safely(start().collect, owner());
         source_hash_ = try_hash_source(start());
     }
 
+    void make_worker(StandardStreams ends, const WorkerMain& worker_main) {
+        program_ = std::make_unique<Program>(cell(), std::move(ends), worker_main);
+        const sys::Fd& name_server = cell().handles.name_server;
+        observer_ = std::make_unique<Observer>(cell(), host_channel_, std::move(program_->listener),
+                                               name_server ? sys::duplicate(name_server.get()) : sys::Fd{});
+    }
+
+    /// A controlling terminal can only be inherited, so this takes a new worker. Such a call is never warm.
+    void give_terminal(protocol::WindowSize size) {
+        program_->discard();
+        auto ends = streams().open_terminal(size);
+        const sys::Fd terminal = sys::duplicate(ends[0].get());
+        if (const auto user = owner())
+            sys::check(::fchown(terminal.get(), user->user, -1), "give the terminal to its user");
+        ForegroundJob::take_terminal(terminal.get());
+        if (cell().plan.gvisor == protocol::CellPlan::Gvisor::inside) streams().send_terminal_signals();
+        make_worker(std::move(ends), {});
+        foreground_.emplace(cell(), program_->pid(), terminal.get());
+    }
+
     void launch() override {
         cell().watchdog->start();
-        program_.start(start());
+        program_->start(start());
         child_events_ = watch_children();
     }
 
     void watch_program(sys::PollSet& events) override {
         events.watch(child_events_.get(), POLLIN, [this] { reap(); });
         if (cell().handles.egress) cell().handles.egress->watch(events);
-        program_.watch(events);
-        observer_.watch(events);
+        if (foreground_) foreground_->watch(events, streams());
+        if (cell().write_back) cell().write_back->watch(events);
+        program_->watch(events);
+        observer_->watch(events);
     }
 
     void reap() {
@@ -75,34 +100,42 @@ private:
         while (::read(child_events_.get(), &event, sizeof event) > 0) {
             // A program that forges this has only chosen its exit code, and is killed like any other.
             announced_ = event.ssi_signo == exit_announcement && event.ssi_code == SI_QUEUE &&
-                         announces_exits(cell().plan) && static_cast<pid_t>(event.ssi_pid) == program_.pid();
+                         announces_exits(cell().plan) && static_cast<pid_t>(event.ssi_pid) == program_->pid();
             if (!announced_) continue;
             exit_ = exit_of(W_EXITCODE(event.ssi_int & 0xFF, 0));
             return;
         }
         int status = 0;
         for (pid_t ended = 0; !exit_ && (ended = cell().signals->tracer.reap(status, WNOHANG)) > 0;) {
-            if (ended == program_.pid()) exit_ = exit_of(status);
+            if (ended == program_->pid()) exit_ = exit_of(status);
         }
+        if (!exit_ && foreground_) foreground_->check_for_stop();
     }
 
-    [[nodiscard]] pid_t signal_target() const override { return exit_ || is_stopping() ? 0 : program_.pid(); }
+    void send_signal(int number) override {
+        if (foreground_ && number == SIGCONT) return foreground_->resume();
+        cell().signals->send(program_->pid(), number);
+    }
+
+    [[nodiscard]] pid_t signal_target() const override {
+        return exit_ || is_stopping() ? 0 : program_->pid();
+    }
 
     std::optional<Exit> poll_exit() override {
         const auto limit = cell().watchdog->check();
         if (exit_) return exit_;
         if (is_stopping()) return Exit{Exit::Ending::stopped};
-        if (observer_.must_stop()) return Exit{Exit::Ending::violation};
+        if (observer_->must_stop()) return Exit{Exit::Ending::violation};
         return limit ? std::optional{Exit{*limit}} : std::nullopt;
     }
 
     protocol::FromCell clean_up(Exit exit) override {
-        if (cell().watchdog->ran_out_of_tasks()) observer_.note_limit(violations::Rule::processes);
+        if (cell().watchdog->ran_out_of_tasks()) observer_->note_limit(violations::Rule::processes);
         // Waiting for deaths takes time, and a lone worker that has announced its exit will do nothing more.
         announced_&& worker_was_alone() ? kill_all_others() : kill_all();
-        observer_.finish();
+        observer_->finish();
         streams().relay_rest();
-        if (auto failure = program_.failure_to_start()) return std::move(*failure);
+        if (auto failure = program_->failure_to_start()) return std::move(*failure);
         return cell().watchdog->with_usage(exit);
     }
 
@@ -110,17 +143,19 @@ private:
     [[nodiscard]] bool worker_was_alone() const {
         const auto& load_average = cell().handles.load_average;
         return load_average &&
-               sys::read_all(load_average.get()).ends_with(sys::format(" {}\n", program_.pid()));
+               sys::read_all(load_average.get()).ends_with(sys::format(" {}\n", program_->pid()));
     }
 
     Listing files_to_return() override { return list_final_files(cell(), start(), source_hash_); }
 
+    protocol::ChannelFromCell& host_channel_;
     std::optional<std::size_t> source_hash_;
     sys::Fd child_events_;
     bool announced_ = false;
     std::optional<Exit> exit_;
-    Program program_;
-    Observer observer_;
+    std::optional<ForegroundJob> foreground_;
+    std::unique_ptr<Program> program_;
+    std::unique_ptr<Observer> observer_;
 };
 
 }  // namespace

@@ -69,6 +69,13 @@ void Program::start(const protocol::Start& start) {
     }
 }
 
+void Program::discard() {
+    ::kill(pid_, SIGKILL);
+    sys::retry([this] { return ::waitpid(pid_, nullptr, 0); });
+    vfork_child_.reset();
+    restore_oom_score();
+}
+
 void Program::watch(sys::PollSet& events) {
     if (worker_.unsent() > 0) events.watch(worker_.fd(), POLLOUT, [this] { worker_.flush(); });
 }

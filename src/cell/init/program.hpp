@@ -25,6 +25,9 @@ public:
 
     void start(const protocol::Start& start);
 
+    /// Kills and reaps a worker that has not been started.
+    void discard();
+
     /// Sends the rest of a long Start. A blocking send could deadlock with a worker that is waiting for init.
     void watch(sys::PollSet& events);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
@@ -64,6 +65,10 @@ StandardStreams Streams::open_terminal(protocol::WindowSize size) {
     if (unsigned number = 0; !terminal_ && errno == ENOTTY && ::ioctl(input_.get(), TIOCGPTN, &number) == 0)
         terminal_ = sys::open_path(sys::format("/dev/pts/{}", number), O_RDWR | O_NOCTTY);  // Under gVisor.
     sys::check(terminal_.get(), "open a terminal");
+    if (termios settings{}; ::tcgetattr(terminal_.get(), &settings) == 0) {
+        settings.c_iflag |= IUTF8;  // Backspace then erases a whole character.
+        ::tcsetattr(terminal_.get(), TCSANOW, &settings);
+    }
     return {sys::duplicate(terminal_.get()), sys::duplicate(terminal_.get()),
             sys::duplicate(terminal_.get())};
 }
@@ -89,13 +94,41 @@ bool Streams::interrupts(const protocol::ToCell& message) const {
            input->bytes.find(static_cast<char>(settings.c_cc[VINTR])) != std::string_view::npos;
 }
 
+void Streams::signal_foreground(int signal) const {
+    if (const pid_t group = ::tcgetpgrp(terminal_.get()); group > 1) ::kill(-group, signal);
+}
+
+void Streams::add_keys(std::string_view keys) {
+    termios settings{};
+    if (!sends_terminal_signals_ || ::tcgetattr(terminal_.get(), &settings) != 0 ||
+        (settings.c_lflag & ISIG) == 0) {
+        unsent_input_ += keys;
+        return;
+    }
+    const auto signal_of = [&](cc_t key) {
+        if (key == _POSIX_VDISABLE) return 0;
+        if (key == settings.c_cc[VINTR]) return SIGINT;
+        if (key == settings.c_cc[VQUIT]) return SIGQUIT;
+        return key == settings.c_cc[VSUSP] ? SIGTSTP : 0;
+    };
+    for (const char key : keys) {
+        if (const int signal = signal_of(static_cast<cc_t>(key))) {
+            signal_foreground(signal);
+            host_.post(protocol::InputTaken{1});
+        } else {
+            unsent_input_ += key;
+        }
+    }
+}
+
 bool Streams::accept(const protocol::ToCell& message) {
     if (const auto* input = std::get_if<protocol::Input>(&message)) {
-        unsent_input_ += input->bytes;
+        add_keys(input->bytes);
     } else if (const auto* reply = std::get_if<protocol::Reply>(&message)) {
         unsent_reply_ += reply->bytes;
     } else if (const auto* size = std::get_if<protocol::WindowSize>(&message)) {
         if (terminal_) resize(outputs_[0].get(), *size);
+        if (sends_terminal_signals_) signal_foreground(SIGWINCH);
     } else if (std::holds_alternative<protocol::InputEnd>(message)) {
         input_ended_ = true;
         if (terminal_) unsent_input_.append(2, end_of_file_key);  // The first may only end a line.
@@ -133,6 +166,13 @@ std::size_t Streams::relay_output(std::size_t stream) {
     if (stream == side) host_.post(protocol::Report{wanted});
     if (stream != side && !wanted.empty()) host_.post(protocol::Output{stream == 1, wanted});
     return count;
+}
+
+void Streams::post_note(std::string_view line) {
+    constexpr int most_reads = 32;  // Another process may keep writing.
+    for (int reads = 0; reads < most_reads && relay_output(0) > 0; ++reads) {
+    }
+    host_.post(protocol::Output{true, line});
 }
 
 /// Reads only about a buffer's worth, since in a session a background process may keep writing for ever.

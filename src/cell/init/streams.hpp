@@ -35,6 +35,9 @@ public:
     /// Whether a message has the key that makes the terminal send SIGINT.
     [[nodiscard]] bool interrupts(const protocol::ToCell& message) const;
 
+    /// For a kernel whose terminals send no signals. The terminal must be init's controlling one.
+    void send_terminal_signals() { sends_terminal_signals_ = true; }
+
     void limit(const protocol::Start& start) {
         room_ = {start.most_stdout, start.most_stderr, protocol::unlimited};
     }
@@ -44,6 +47,9 @@ public:
     void pass_input();
 
     void watch(sys::PollSet& events);
+
+    /// Relays what a terminal has, and then adds a line of init's own to standard error.
+    void post_note(std::string_view line);
 
     /// Relays what has been written so far.
     void relay_rest();
@@ -56,6 +62,8 @@ private:
 
     [[nodiscard]] bool is_closed_by_peer(std::string_view action) const;
     std::size_t write_some(const sys::Fd& fd, std::string& unsent) const;
+    void add_keys(std::string_view keys);
+    void signal_foreground(int signal) const;
     std::size_t relay_output(std::size_t stream);
 
     protocol::ChannelFromCell& host_;
@@ -67,6 +75,7 @@ private:
     std::string unsent_input_;
     std::string unsent_reply_;
     bool input_ended_ = false;
+    bool sends_terminal_signals_ = false;
     /// The program's end. Holding it spares a hangup to a program that closes its streams.
     sys::Fd terminal_;
 };

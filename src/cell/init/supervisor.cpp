@@ -65,7 +65,7 @@ void Supervisor::read_host() {
         if (phase_ == Phase::receiving) {
             receive(std::move(*message));
         } else if (const auto* signal = std::get_if<protocol::Signal>(&*message)) {
-            if (const pid_t target = signal_target()) cell_.signals->send(target, signal->number);
+            if (signal_target() != 0) send_signal(signal->number);
         } else if (std::holds_alternative<protocol::Stop>(*message)) {
             stop();
         } else if (!accept(*message) && is_running()) {
@@ -82,7 +82,7 @@ void Supervisor::receive(protocol::ToCell message) {
     } else if (std::holds_alternative<protocol::ConnectProxy>(message)) {
         cell_.handles.egress->connect_proxy(host_.take_descriptor());
     } else if (std::holds_alternative<protocol::ConnectWriter>(message)) {
-        cell_.write_back->connect(host_.take_descriptor());
+        cell_.write_back->connect(host_);
     } else if (const auto* network = std::get_if<protocol::JoinNetwork>(&message)) {
         cell_.network->join(*network, host_.take_descriptor(), cell_.handles.mounts.hosts.get());
     } else if (const auto* run_as = std::get_if<protocol::RunAs>(&message)) {
@@ -132,6 +132,10 @@ bool Supervisor::awaits_write_back() const {
 bool Supervisor::accept(const protocol::ToCell& message) {
     if (streams_.interrupts(message)) cell_.signals->note_signal(-1, SIGINT);
     return streams_.accept(message);
+}
+
+void Supervisor::send_signal(int number) {
+    cell_.signals->send(signal_target(), number);
 }
 
 void Supervisor::stop() {

@@ -54,6 +54,7 @@ private:
     virtual bool accept(const protocol::ToCell& message);
     /// The process that the host's signals go to, or 0.
     [[nodiscard]] virtual pid_t signal_target() const { return 0; }
+    virtual void send_signal(int number);
     /// Whether no earlier program of the cell may still be at work.
     [[nodiscard]] virtual bool starts_alone() const { return true; }
     /// Called after each turn of the loop. Returns the program's exit once it has ended, or has been stopped.

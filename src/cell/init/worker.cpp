@@ -68,7 +68,8 @@ void Worker::apply_start(const protocol::Start& start) {
     if (plan_.users && start.account && !stays_root) become_user(*plan_.users, *start.account);
     if (start.only_this_program && plan_.users) refuse_new_privileges();  // Landlock needs that.
     if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
-    if (start.terminal) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
+    // A single call's worker has inherited it. See ForegroundJob.
+    if (start.terminal && tag_) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
     if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
     for (const auto& [resource, value, name] : plan_.limits.program_rlimits)
         set_rlimit(resource, value, name.c_str());

@@ -3,9 +3,11 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "base/sys/immovable.hpp"
+#include "host/local/overlay_caches.hpp"
 #include "host/local/written_folder.hpp"
 
 namespace agentbox::host {
@@ -14,7 +16,9 @@ namespace agentbox::host {
 /// delays no other call.
 class FolderWriter {
 public:
-    FolderWriter(sys::Fd socket, const std::vector<protocol::Bind>& folders, WriteRules rules);
+    /// `overlays` is for an OverlayCaches, and is needed only to show the cell the host's edits.
+    FolderWriter(sys::Fd socket, sys::Fd overlays, const std::vector<protocol::Bind>& folders,
+                 WriteRules rules);
     ~FolderWriter();
     AGENTBOX_IMMOVABLE(FolderWriter);
 
@@ -23,10 +27,20 @@ public:
 
 private:
     void serve();
+    void accept(const protocol::ToWriter& message);
+    void end_folder(protocol::FolderEnd end);
+    void show_host_edits(HostEdits& edits, bool is_whole);
+    void ask_for_round_if_due(sys::PollSet& events);
 
-    protocol::ChannelToCell cell_;
+    protocol::ChannelFromWriter cell_;
+    OverlayCaches caches_;
+    std::set<std::size_t> cached_too_early_;  ///< Folders that were looked up again before their removals.
     WriteRules rules_;
     std::list<WrittenFolder> folders_;
+    std::list<WrittenFolder>::iterator folder_;  ///< The one that init sends next.
+    HostEdits* last_sent_ = nullptr;
+    bool is_in_folder_ = false;
+    bool has_asked_for_round_ = false;
     std::mutex mutex_;
     Omissions omitted_;
     std::thread thread_;

@@ -41,6 +41,7 @@ BackendStarter plan_local_backend(const Policy& policy, Isolation level, const O
 LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool is_for_a_tenant,
                            const Policy& ceiling, const Options& options)
     : id_{next_backend_id()},
+      is_for_one_call_{options.single_call},
       planner_{std::move(planner)},
       egress_{planner_->policy(), ceiling, options},
       // Spare cells would use up a tenant's quota.

@@ -33,6 +33,7 @@ public:
     [[nodiscard]] std::uint64_t id() const { return id_; }
     [[nodiscard]] const Planner& planner() const { return *planner_; }
     [[nodiscard]] const Egress& egress() const { return egress_; }
+    [[nodiscard]] bool is_for_one_call() const { return is_for_one_call_; }
     /// For the scheduler's thread.
     [[nodiscard]] CellPool& pool() const { return *pool_; }
 
@@ -40,6 +41,7 @@ private:
     void check_tool_paths(const Job& job, const protocol::CellSpec& cell) const;
 
     std::uint64_t id_;
+    bool is_for_one_call_;
     std::shared_ptr<const Planner> planner_;
     Egress egress_;
     std::unique_ptr<CellPool> pool_;

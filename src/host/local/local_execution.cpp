@@ -219,18 +219,23 @@ std::unique_ptr<OutputRedactor> LocalCall::prepare_cell(Cell& cell, const Stage&
     // What is compiled may be shared with other calls, so a compiler gets no secret.
     const SecretValues none;
     backend().egress().connect(cell, stage, stage.is_compiler ? none : secrets());
-    if (!stage.cell.writes.empty() && !stage.is_compiler) connect_writer(cell, stage.cell.writes);
+    if (!stage.cell.writes.empty() && !stage.is_compiler) connect_writer(cell, stage);
     return backend().egress().make_redactor(secrets());
 }
 
-void LocalCall::connect_writer(Cell& cell, const std::vector<protocol::Bind>& folders) {
+void LocalCall::connect_writer(Cell& cell, const Stage& stage) {
+    const auto& folders = stage.cell.writes;
+    // A person may be at work beside such a cell. Watching is too costly for a service's many cells.
+    const bool shows_host_edits = backend().is_for_one_call() || stage.start.terminal;
     auto [ours, theirs] = sys::make_socket_pair();
+    auto [overlays, their_overlays] = sys::make_socket_pair();
     cell.writer = std::make_shared<FolderWriter>(
-        std::move(ours), folders,
+        std::move(ours), shows_host_edits ? std::move(overlays) : sys::Fd{}, folders,
         WriteRules{protocol::HidePatterns{backend().planner().plan().hide},
                    job.limits.disk ? job.limits.disk->bytes : protocol::unlimited,
-                   backend().egress().masker_maker(secrets())});
-    cell.channel.post(protocol::ConnectWriter{}, protocol::descriptor_list(std::move(theirs)));
+                   backend().egress().masker_maker(secrets()), shows_host_edits});
+    cell.channel.post(protocol::ConnectWriter{},
+                      protocol::descriptor_list(std::move(theirs), std::move(their_overlays)));
     for (const auto& folder : folders) cell.enforced.write.push_back(folder.at);
     cell.enforced.disk_covers_write = job.limits.disk.has_value();
 }

@@ -91,7 +91,7 @@ protected:
 
 private:
     std::function<void(Result&)> watch_overlay();
-    void connect_writer(Cell& cell, const std::vector<protocol::Bind>& folders);
+    void connect_writer(Cell& cell, const Stage& stage);
 
     std::shared_ptr<Claim> claim_;
     /// Receives everything written to the call's overlay, if it has one.

@@ -11,12 +11,21 @@ namespace {
 constexpr auto pause = std::chrono::milliseconds{20};
 constexpr const char* guarded_reason = "it holds a secret, or matches a data-loss rule";
 
+/// A terminal puts a carriage return before each line feed, which would hide a secret of several lines.
+std::vector<std::string> with_terminal_forms(const std::vector<std::string>& secrets) {
+    auto forms = secrets;
+    for (const auto& secret : secrets) {
+        if (secret.find('\n') != std::string::npos) forms.push_back(sys::replace_all(secret, "\n", "\r\n"));
+    }
+    return forms;
+}
+
 }  // namespace
 
 OutputRedactor::OutputRedactor(const egress::Redaction& redaction, std::vector<std::string> secrets)
     : redaction_{redaction},
       secrets_{std::move(secrets)},
-      streams_{redaction.masker(secrets_, true), redaction.masker(secrets_, true)} {}
+      streams_{redaction.masker(with_terminal_forms(secrets_), true), redaction.masker(secrets_, true)} {}
 
 std::string OutputRedactor::pass_output(bool is_stderr, std::string_view bytes, bool settles) {
     // A trickle of output must not postpone the release for ever. A large chunk does postpone it, so that a

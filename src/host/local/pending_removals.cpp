@@ -59,8 +59,10 @@ void PendingRemovals::plan(const std::string& path, std::int64_t earliest, bool 
     const bool is_recent = sys::nanoseconds_of(status->st_ctim) > (was_seen ? earliest : began_);
     const bool is_own_change =
         time_from_cell == sys::nanoseconds_of(status->st_mtim) || unlinked_.contains(status->st_ino);
-    if (is_recent && !is_own_change && !(is_folder && was_seen))
-        return callbacks_.on_kept(path, changed_from_outside);
+    bool is_from_outside = is_recent && !is_own_change && !(is_folder && was_seen);
+    if (callbacks_.has_cell_seen && (is_from_outside || !is_folder))
+        is_from_outside = !callbacks_.has_cell_seen(path, *status);
+    if (is_from_outside) return callbacks_.on_kept(path, changed_from_outside);
 
     if (time_from_cell && !is_folder) from_cell_.insert(path);
     planned_[path] = hash_of(status->st_size, sys::nanoseconds_of(status->st_mtim));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -23,6 +25,8 @@ public:
         std::function<std::optional<std::int64_t>(const std::string& path)> time_from_cell;
         std::function<void(const std::string& path)> on_removed;
         std::function<void(const std::string& path, const std::string& reason)> on_kept;
+        /// Whether the cell has been shown a file as it is now. Without this, a file's times must tell.
+        std::function<bool(const std::string& path, const struct stat& status)> has_cell_seen{};
     };
 
     static constexpr std::int64_t just_now = std::numeric_limits<std::int64_t>::max();
@@ -46,6 +50,7 @@ public:
     void carry_out(const std::string& path);
     /// Carries out now what is planned for the files that the cell wrote, which count towards its limit.
     void make_room();
+    /// For when all that files may have been moved to has come.
     void end_round();
 
 private:

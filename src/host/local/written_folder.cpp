@@ -7,6 +7,7 @@
 
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "features/overlay/unsafe_files.hpp"
@@ -15,8 +16,11 @@
 namespace agentbox::host {
 namespace {
 
+using HasCellSeen = decltype(PendingRemovals::Callbacks::has_cell_seen);
+
 constexpr std::size_t most_omissions = 1000;
 constexpr const char* holds_guarded_text = "it holds a secret, or matches a data-loss rule";
+constexpr const char* is_in_the_way = "what the host has there could not be removed";
 
 std::uint64_t room_for(const trees::Entry& entry) {
     return std::max<std::uint64_t>(entry.size, 1024);
@@ -40,9 +44,21 @@ WrittenFolder::WrittenFolder(const protocol::Bind& folder, WriteRules& rules)
                             return found == charged_.end() ? std::nullopt
                                                            : std::optional{found->second.modified};
                         },
-                    .on_removed = [this](const std::string& path) { give_back_room(path); },
-                    .on_kept = [this](const std::string& path,
-                                      const std::string& reason) { note_omission(path, reason); }}} {}
+                    .on_removed =
+                        [this](const std::string& path) {
+                            give_back_room(path);
+                            put_beside_.erase(path);
+                            host_edits_ ? seen_.note_removal(path) : seen_.forget_within(path);
+                        },
+                    .on_kept =
+                        [this](const std::string& path, const std::string& reason) {
+                            note_omission(path, reason);
+                            if (host_edits_) host_edits_->add(path);
+                        },
+                    .has_cell_seen = rules.shows_host_edits ? std::bind_front(&SeenVersions::has_seen, &seen_)
+                                                            : HasCellSeen{}}} {
+    if (rules.shows_host_edits) host_edits_.emplace(top_.get(), rules.hiding, seen_);
+}
 
 template <class Action>
 void WrittenFolder::or_omit(Action action) try {
@@ -55,22 +71,29 @@ std::string WrittenFolder::masked(const std::string& text) const {
     return rules_.make_masker ? rules_.make_masker()->pass(text, true) : text;
 }
 
-void WrittenFolder::omit_entry(const std::string& reason) {
+void WrittenFolder::drop_entry() {
     if (std::exchange(is_taken_, false)) unpacker_.discard_file();
+}
+
+void WrittenFolder::omit_entry(const std::string& reason) {
+    drop_entry();
     removals_.keep_like(entry_.size, entry_.modified);
     note_omission(entry_.path, reason);
 }
 
+std::string WrittenFolder::shown_path(const std::string& path) const {
+    return sys::join(at_, sys::to_valid_utf8(masked(path).substr(0, bounds::name)));
+}
+
 void WrittenFolder::note_omission(const std::string& path, const std::string& reason) {
     if (omitted_.size() < most_omissions) {
-        omitted_.try_emplace(sys::join(at_, sys::to_valid_utf8(masked(path).substr(0, bounds::name))),
-                             reason);
+        omitted_.try_emplace(shown_path(path), reason);
     } else {
         omitted_[at_] = "more was left out than is listed";
     }
 }
 
-void WrittenFolder::accept(const protocol::FromCell& message) {
+void WrittenFolder::accept(const protocol::ToWriter& message) {
     if (const auto* data = std::get_if<protocol::FileData>(&message)) {
         if (data->bytes.size() > entry_.size - received_)
             throw protocol::ProtocolError{"a file of the wrong size"};
@@ -80,7 +103,9 @@ void WrittenFolder::accept(const protocol::FromCell& message) {
         const auto reason = omission_reason(omitted->reason);
         omitted->name == entry_.path ? omit_entry(reason) : note_omission(omitted->name, reason);
         removals_.keep_named(sys::name_of(omitted->name));
-    } else if (const auto* file = std::get_if<protocol::GotFile>(&message)) {
+    } else if (std::holds_alternative<protocol::Withdraw>(message)) {
+        drop_entry();
+    } else if (const auto* file = std::get_if<protocol::CellEntry>(&message)) {
         end_entry();
         or_omit([&] { begin(*file); });
     } else {
@@ -88,7 +113,7 @@ void WrittenFolder::accept(const protocol::FromCell& message) {
     }
 }
 
-void WrittenFolder::begin(const protocol::GotFile& file) {
+void WrittenFolder::begin(const protocol::CellEntry& file) {
     using Kind = protocol::Node::Kind;
     using EntryKind = trees::Entry::Kind;
     const Kind kind = file.node.kind;
@@ -102,6 +127,10 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
               .size = file.size};
     if (kind != Kind::file) entry_.kind = is_folder ? EntryKind::folder : EntryKind::link;
     received_ = 0;
+    is_open_in_cell_ = file.is_open;
+    changed_in_cell_ = file.changed;
+    // What a live round left out no longer matters.
+    if (!omitted_.empty() && kind != Kind::folder) omitted_.erase(shown_path(file.name));
 
     if (rules_.hiding.covers(file.name)) return omit_entry("filesystem.hide covers it");
     // A folder is harmless, and what is in it is judged in turn.
@@ -110,6 +139,8 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
         return omit_entry(overlay::obeyed_by_git);
     if (kind == Kind::gone) return remove(file.name, entry_.modified);
     if (masked(file.name) != file.name) return omit_entry(holds_guarded_text);
+    // The rest of a secret may be yet to come.
+    if (file.is_open && rules_.make_masker) return;
     if (kind == Kind::fresh_folder) remove(file.name, PendingRemovals::just_now);
 
     if (!has_room_for_entry()) removals_.make_room();
@@ -117,10 +148,15 @@ void WrittenFolder::begin(const protocol::GotFile& file) {
     is_taken_ = true;
     if (kind == Kind::link) return;  // Its target follows.
 
-    make_way_for_entry();
+    if (!try_make_way_for_entry()) return omit_entry(is_in_the_way);
     if (is_folder && sys::try_open_beneath(top_.get(), file.name, O_PATH | O_NOFOLLOW) &&
         overlay::would_git_obey(top_.get(), file.name, false))
         return;
+    if (!is_folder && (file.is_open || host_edits_)) {
+        const auto present = status_beneath(top_.get(), file.name);
+        if (present && (file.is_open || !seen_.has_seen(file.name, *present)))
+            replaced_.emplace(top_.get(), file.name, file.size);
+    }
     unpacker_.add(entry_);
     if (!is_folder && rules_.make_masker) masker_ = rules_.make_masker();
 }
@@ -131,6 +167,8 @@ void WrittenFolder::add(std::string_view bytes) {
         return;
     }
     check_for_guarded_text(bytes, false);
+    if (replaced_) replaced_->compare(bytes);
+    if (is_open_in_cell_ && replaced_ && !replaced_->is_only_added_to()) drop_entry();
     if (!is_taken_ || bytes.find_first_not_of('\0') == std::string_view::npos) return;  // A hole stays one.
     unpacker_.begin_extent({received_, bytes.size()});
     unpacker_.add_bytes(bytes);
@@ -153,15 +191,58 @@ void WrittenFolder::end_entry() {
     if (is_taken_ && is_link && overlay::may_lead_out(entry_.path, entry_.target))
         omit_entry(overlay::leads_out);
     or_omit([&] {
-        if (is_taken_ && is_link) {
-            make_way_for_entry();
-            unpacker_.add(entry_);
-        }
+        if (is_taken_ && is_link && !try_make_way_for_entry()) omit_entry(is_in_the_way);
+        if (is_taken_ && entry_.kind != trees::Entry::Kind::folder) spare_host_version();
+        if (is_taken_ && is_link) unpacker_.add(entry_);
         unpacker_.finish();
+        if (is_taken_) charge_entry();
     });
     is_taken_ = false;
+    replaced_.reset();
     entry_ = {};
     received_ = 0;
+}
+
+/// Keeps the entry from replacing what must not be lost.
+void WrittenFolder::spare_host_version() {
+    const auto present = status_beneath(top_.get(), entry_.path);
+    if (!present) return;
+    const bool is_added_to =
+        replaced_ && replaced_->is_only_added_to() && replaced_->version() == HostVersion::of(present);
+    // A file that is half rewritten is worth less than the old one. A log that has grown is worth more.
+    if (is_open_in_cell_ && !is_added_to) return drop_entry();
+    if (seen_.has_seen(entry_.path, *present)) return;
+
+    const bool is_later = std::min(sys::nanoseconds_of(present->st_mtim),
+                                   sys::nanoseconds_of(present->st_ctim)) > changed_in_cell_;
+    if (!host_edits_ && is_later) omit_entry("it was changed from outside afterwards");
+    if (!host_edits_) return;
+    // If the host's edit only cut the file short, an old version starts with it too.
+    const bool may_be_cut =
+        is_later || present->st_size < seen_.find(entry_.path).value_or(HostVersion{}).size;
+    if (is_added_to && (!may_be_cut || std::cmp_equal(present->st_size, entry_.size))) return;
+    is_open_in_cell_ ? drop_entry() : put_entry_beside(*present);
+}
+
+/// Both sides have changed the file. The host's version keeps the name, and the cell will be shown it.
+void WrittenFolder::put_entry_beside(const struct stat& present) {
+    const std::string path = entry_.path;
+    auto& [version, name] = put_beside_[path];
+    // One name serves for as long as the cell has not got the host's version, and nobody else has touched it.
+    if (version != HostVersion::of(present) ||
+        seen_.find(name) != HostVersion::of(status_beneath(top_.get(), name))) {
+        version = HostVersion::of(present);
+        name = path + ".agentbox-conflict";
+        for (int number = 2; status_beneath(top_.get(), name); ++number)
+            name = sys::format("{}.agentbox-conflict-{}", path, number);
+    }
+    host_edits_->add(path);
+    entry_.path = name;
+    if (!has_room_for_entry()) return omit_entry("too large");
+    unpacker_.rename_file(sys::name_of(name));
+    if (conflicts_.size() < most_omissions)
+        conflicts_[shown_path(path)] =
+            "it was changed from outside too, so the cell's version is in " + sys::name_of(shown_path(name));
 }
 
 bool WrittenFolder::has_room_for_entry() const {
@@ -175,20 +256,26 @@ void WrittenFolder::give_back_room(const std::string& path) {
     if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped().room;
 }
 
-/// A folder cannot take the place of a file, or a file that of a folder, until that is gone. This
-/// also takes the entry's room.
-void WrittenFolder::make_way_for_entry() {
+/// A folder cannot take the place of a file, or a file that of a folder, until that is gone.
+bool WrittenFolder::try_make_way_for_entry() {
     const std::string& path = entry_.path;
-    const bool is_for_folder = entry_.kind == trees::Entry::Kind::folder;
-    const sys::Fd old = sys::try_open_beneath(top_.get(), path, O_PATH | O_NOFOLLOW);
-    if (old && S_ISDIR(sys::status_of(old.get()).st_mode) != is_for_folder) {
-        removals_.add(path);
-        removals_.carry_out(path);
-    }
+    const auto is_other_kind = [&] {
+        const auto old = status_beneath(top_.get(), path);
+        return old && S_ISDIR(old->st_mode) != (entry_.kind == trees::Entry::Kind::folder);
+    };
     removals_.cancel(path);
-    give_back_room(path);
-    charged_[path] = {room_for(entry_), entry_.modified};
-    if (rules_.room != protocol::unlimited) rules_.room -= room_for(entry_);
+    if (!is_other_kind()) return true;
+    removals_.add(path);
+    removals_.carry_out(path);
+    return !is_other_kind();
+}
+
+/// Records the entry that has just been written, and takes its room.
+void WrittenFolder::charge_entry() {
+    give_back_room(entry_.path);
+    charged_[entry_.path] = {room_for(entry_), entry_.modified};
+    if (rules_.room != protocol::unlimited) rules_.room -= std::min(rules_.room, room_for(entry_));
+    seen_.note(entry_.path, HostVersion::of(status_beneath(top_.get(), entry_.path)));
 }
 
 void WrittenFolder::remove(const std::string& path, std::int64_t earliest) {
@@ -204,10 +291,15 @@ void WrittenFolder::remove(const std::string& path, std::int64_t earliest) {
     give_back(charged_.lower_bound(path + '/'), charged_.lower_bound(path + static_cast<char>('/' + 1)));
 }
 
-Omissions WrittenFolder::finish() {
+void WrittenFolder::finish(bool is_whole) {
     end_entry();
-    removals_.end_round();
-    return std::exchange(omitted_, {});
+    if (is_whole) removals_.end_round();
+}
+
+Omissions WrittenFolder::take_omissions() {
+    conflicts_.merge(omitted_);
+    omitted_.clear();
+    return std::exchange(conflicts_, {});
 }
 
 }  // namespace agentbox::host

@@ -6,12 +6,14 @@
 #include <optional>
 #include <string>
 
-#include "base/protocol/cell_messages.hpp"
 #include "base/protocol/hide_patterns.hpp"
 #include "base/protocol/plan.hpp"
+#include "base/protocol/write_messages.hpp"
 #include "base/trees/unpacker.hpp"
 #include "features/masking/redaction.hpp"
+#include "host/local/host_edits.hpp"
 #include "host/local/pending_removals.hpp"
+#include "host/local/replaced_file.hpp"
 
 namespace agentbox::host {
 
@@ -24,6 +26,8 @@ struct WriteRules {
     std::uint64_t room = protocol::unlimited;  ///< What is left of limits.disk.
     /// Makes a masker that finds guarded text. It is empty if the policy guards none.
     std::function<std::unique_ptr<egress::Masker>()> make_masker{};
+    /// If so, the cell gets what others do to the folders, and replaces no version that it has not got.
+    bool shows_host_edits = false;
 };
 
 /// Makes a cell's changes to one folder of the host. The messages are hostile, so every rule is held here.
@@ -32,23 +36,32 @@ public:
     /// `rules` must outlive it.
     WrittenFolder(const protocol::Bind& folder, WriteRules& rules);
 
-    /// Throws ProtocolError for any message but those of `results`.
-    void accept(const protocol::FromCell& message);
+    /// Throws ProtocolError for any message but those that come before a FolderEnd.
+    void accept(const protocol::ToWriter& message);
 
-    /// Ends a round, and returns what was left out of it.
-    Omissions finish();
+    /// Ends a round. See FolderEnd::is_whole.
+    void finish(bool is_whole);
+    Omissions take_omissions();
+
+    /// Null unless the rules show the cell those.
+    HostEdits* host_edits() { return host_edits_ ? &*host_edits_ : nullptr; }
 
 private:
-    void begin(const protocol::GotFile& file);
+    void begin(const protocol::CellEntry& file);
     void add(std::string_view bytes);
     void end_entry();
     void check_for_guarded_text(std::string_view bytes, bool is_last);
     [[nodiscard]] std::string masked(const std::string& text) const;
     [[nodiscard]] bool has_room_for_entry() const;
     void give_back_room(const std::string& path);
-    void make_way_for_entry();
+    [[nodiscard]] bool try_make_way_for_entry();
+    void charge_entry();
+    void drop_entry();
+    void spare_host_version();
+    void put_entry_beside(const struct stat& present);
     void remove(const std::string& path, std::int64_t earliest);
     void omit_entry(const std::string& reason);
+    [[nodiscard]] std::string shown_path(const std::string& path) const;
     void note_omission(const std::string& path, const std::string& reason);
     template <class Action>
     void or_omit(Action action);
@@ -63,10 +76,18 @@ private:
     };
     std::map<std::string, Written> charged_;  ///< What the cell has put here.
     Omissions omitted_;
+    Omissions conflicts_;
+    SeenVersions seen_;
+    /// For a file in conflict: the host's version, and where the cell's has gone.
+    std::map<std::string, std::pair<HostVersion, std::string>> put_beside_;
+    std::optional<HostEdits> host_edits_;
     PendingRemovals removals_;
 
     trees::Entry entry_;
     bool is_taken_ = false;
+    bool is_open_in_cell_ = false;
+    std::int64_t changed_in_cell_ = 0;
+    std::optional<ReplacedFile> replaced_;
     std::uint64_t received_ = 0;
     std::unique_ptr<egress::Masker> masker_;
     std::string unchecked_;  ///< What the masker holds back.

@@ -258,7 +258,7 @@ Stage Planner::stage_for(const languages::Command& command, const PlannedJob& pl
 }
 
 PlannedJob Planner::plan_call(Job& job, const protocol::TemplateReady& preloaded) const {
-    if (job.terminal) throw PolicyError{"terminal: it needs a session"};
+    level_.refuse_if(job.terminal && (!level_.has_namespaces || wasmtime_), "terminal", "has none");
     level_.check_job(job, false);
     if (wasmtime_) wasmtime_->check_ready(job.language);
     PlannedJob planned = checked(job, places_for(job));
@@ -271,6 +271,7 @@ PlannedJob Planner::plan_call(Job& job, const protocol::TemplateReady& preloaded
     }
     if (planned.program.compile) planned.program.compile->cell.writes = writes;
     planned.program.run.cell.writes = std::move(writes);
+    if (job.terminal) planned.program.run.start.terminal = {job.terminal->rows, job.terminal->columns};
     if (wasmtime_) complete_for_wasm(planned, job, *wasmtime_);
     return planned;
 }
@@ -339,7 +340,7 @@ void Planner::make_warm_if_equivalent(PlannedJob& planned, const Job& job,
         return languages_.environment().contains(variable.first) ||
                languages::matters_at_startup(variable.first, preloaded);
     };
-    const bool can_be_warm = has_warm_path() && run.cell.workspace == layout::workspace &&
+    const bool can_be_warm = has_warm_path() && !job.terminal && run.cell.workspace == layout::workspace &&
                              !imports_from(run.cell.inputs, languages_.environment()) &&
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(present, shadows) &&

@@ -45,7 +45,7 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::system_write, Kind::write, Severity::critical, read_only},
     {Rule::not_written, Kind::write, Severity::low,
      "This did not reach the host's folder, which takes no git settings, hidden names, secrets or links that "
-     "lead out."},
+     "lead out, and keeps what others save meanwhile."},
     {Rule::secret_read, Kind::read, Severity::high, no_secrets},
     {Rule::runtime_socket_read, Kind::read, Severity::critical, no_secrets},
     {Rule::service_probe, Kind::network, Severity::low,

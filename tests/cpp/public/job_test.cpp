@@ -62,6 +62,5 @@ TEST_CASE("a job that is wrong is refused, by the name of its field") {
     CHECK(has(refusal({.timeout = -1s}), "timeout"));
     CHECK(has(refusal({.timeout = Duration::max()}), "timeout"));
     CHECK(has(refusal({.agent = std::string(bounds::label.bytes + 1, 'a')}), "agent"));
-    CHECK(has(refusal({.terminal = Terminal{}}), "terminal"));
     CHECK(refusal({.agent = std::string(bounds::label.bytes, 'a')}) == "nothing thrown");
 }
