@@ -33,7 +33,7 @@ constexpr int foreground_check_milliseconds = 100;
 /// So any type that is not in every system's terminfo becomes xterm's.
 std::string terminal_type() {
     const char* given = ::secure_getenv("TERM");
-    const std::string type = given == nullptr || *given == '\0' ? "dumb" : given;
+    std::string type = given == nullptr || *given == '\0' ? "dumb" : given;
     constexpr std::array<std::string_view, 9> everywhere{
         "dumb", "linux", "screen", "screen-256color", "vt100", "vt102", "vt220", "xterm", "xterm-256color"};
     if (std::ranges::count(everywhere, type) > 0) return type;

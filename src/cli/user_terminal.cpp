@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <chrono>
 #include <system_error>
+#include <utility>
 
 #include "cli/streams.hpp"
 
@@ -49,14 +50,16 @@ void UserTerminal::take() {
 
 void UserTerminal::release() {
     write(filter_.finish());
-    if (before_ && is_in_foreground()) {
+    const auto before = std::exchange(before_, std::nullopt);
+    if (before && is_in_foreground()) {
         discard_late_answers();
         // Unread input is dropped: it was meant for the cell, and the user's own shell would run it.
         ::tcflush(STDIN_FILENO, TCIFLUSH);
-        // Raw settings may be those of another such command, which has put the user's back by now.
-        if (!is_raw(*before_)) ::tcsetattr(STDIN_FILENO, TCSADRAIN, &*before_);
+        // Raw settings may be those of another such command, which may have put the user's back by now.
+        termios now{};
+        if (::tcgetattr(STDIN_FILENO, &now) == 0 && (!is_raw(*before) || is_raw(now)))
+            ::tcsetattr(STDIN_FILENO, TCSADRAIN, &*before);
     }
-    before_.reset();
 }
 
 void UserTerminal::discard_late_answers() {

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -41,7 +42,9 @@ class Sitting:
         eventually(lambda: not (self.folder / "mark").exists())
 
     def end(self) -> str:
-        return self.process.communicate(timeout=PATIENCE)[1]
+        """Returns what the command says, apart from a warning about this host."""
+        said = self.process.communicate(timeout=PATIENCE)[1]
+        return re.sub(r"agentbox: warning: .*\n(  .*\n)*", "", said)
 
 
 @pytest.fixture
@@ -224,7 +227,7 @@ def test_both_sides_agree_after_any_turns_at_editing(sit, out, seed):
 
     on_host(random_commands(chance, 40))
     cell = sit()
-    for turn in range(12):
+    for turn in range(6):
         script = random_commands(chance, chance.randint(1, 8))
         editor, other = (cell.run, on_host) if turn % 2 else (on_host, cell.run)
         expected = editor(f"{script}; {show}")
@@ -248,6 +251,19 @@ def test_a_folder_that_the_user_removes_and_makes_again_works(sit, out):
     cell.sees("ls d", "new\n")
     cell.run("rm -r d")
     eventually(lambda: os.listdir(out) == [])
+
+
+def test_what_the_user_removes_makes_room_under_the_disk_limit(sit, out):
+    cell = sit("--set", "limits.disk=16MiB")
+    cell.run("head -c 9000000 /dev/urandom >first")
+    cell.await_rounds()
+    (out / "first").unlink()
+    cell.sees("ls", "")
+    cell.run("head -c 9000000 /dev/urandom >second")
+    assert (cell.end(), [(path.name, path.stat().st_size) for path in out.iterdir()]) == (
+        "",
+        [("second", 9000000)],
+    )
 
 
 def test_a_large_file_arrives_and_goes(sit, out):

@@ -173,7 +173,8 @@ def test_what_the_host_saves_after_the_cell_has_removed_it_stays(writer, out, in
         (out / name).write_text("old")
     with writer.session() as session:
         sh(session, "cd /out; echo old | tee cell folder/cell folder/unsaved own")
-        process = session.spawn(["sh", "-ec", "rm -r /out/*; echo removed; cat"])
+        # The removals wait for a file that is still being written.
+        process = session.spawn(["sh", "-ec", "exec 3>/out/.open; rm -r /out/*; echo removed; cat"])
         process.readline()
         time.sleep(0.02)  # The clock of files is coarse.
         for name in saved:
@@ -181,7 +182,7 @@ def test_what_the_host_saves_after_the_cell_has_removed_it_stays(writer, out, in
         omitted = session.exec(["true"]).files_omitted if in_background else {}
         process.close_input()
         omitted |= process.wait().check().files_omitted
-    assert contents(out) == dict.fromkeys(saved, "saved")
+    assert contents(out) == dict.fromkeys(saved, "saved") | {".open": ""}
     assert set(omitted) == {f"/out/{name}" for name in saved}
 
 

@@ -85,13 +85,13 @@ void WriteBack::begin_folder(OtherProcesses others) {
     time_listing_ += sys::Clock::now() - began;
 }
 
-void WriteBack::end_sending() {
+void WriteBack::end_sending(bool has_left_any) {
     Folder& folder = folders_.at(folder_);
     const bool is_whole =
         !is_live_ ||
         (is_listing_whole_ && !folder.changes.holds_any_since(sys::Clock::now() - longest_wait_for_move));
     if (is_whole) folder.has_waiting_removals = false;
-    if (folder.has_waiting_removals || sender_->has_left_any()) timer_.want_round_in(retry_delay);
+    if (folder.has_waiting_removals || has_left_any) timer_.want_round_in(retry_delay);
     sender_.reset();
     host_.post(protocol::FolderEnd{is_whole, is_live_});
     updater_.emplace(cell_, folder.view.get(), folder.overlay->at, folder.changes);
@@ -136,7 +136,7 @@ void WriteBack::watch(sys::PollSet& events, OtherProcesses others) {
     } else if (!sender_ && !updater_) {
         begin_folder(others);
     }
-    if (sender_ && sender_->advance()) end_sending();
+    if (sender_ && sender_->advance()) end_sending(sender_->has_left_any());
     host_.flush();
     events.watch(host_.fd(), host_.events() | (sender_ ? POLLOUT : 0), [this] { read_host(); });
 }

@@ -50,7 +50,7 @@ private:
 
     void begin_round();
     void begin_folder(OtherProcesses others);
-    void end_sending();
+    void end_sending(bool has_left_any);
     void read_host();
     void end_folder();
 

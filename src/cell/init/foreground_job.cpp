@@ -39,7 +39,8 @@ bool ForegroundJob::is_stopped() const {
     const bool is_held_by_tracer = stat.substr(stat.rfind(')') + 1).starts_with(" t");
     siginfo_t stop{};
     if (::waitid(P_PID, worker_, &stop, WSTOPPED | WNOHANG | WNOWAIT) != 0) return false;
-    return stop.si_pid == 0 ? is_held_by_tracer : stop.si_code == CLD_STOPPED;
+    // Old releases of gVisor have a wrong code in place of CLD_STOPPED.
+    return stop.si_pid == 0 ? is_held_by_tracer : stop.si_code != CLD_TRAPPED;
 }
 
 void ForegroundJob::check_for_stop() {

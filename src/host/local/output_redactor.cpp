@@ -1,5 +1,7 @@
 #include "host/local/output_redactor.hpp"
 
+#include <algorithm>
+
 #include <agentbox/error.hpp>
 
 #include "base/protocol/channel.hpp"
@@ -9,6 +11,8 @@ namespace agentbox::host {
 namespace {
 
 constexpr auto pause = std::chrono::milliseconds{20};
+constexpr auto gap_within_a_write = std::chrono::milliseconds{5};
+constexpr auto longest_hold = std::chrono::milliseconds{200};
 constexpr const char* guarded_reason = "it holds a secret, or matches a data-loss rule";
 
 /// A terminal puts a carriage return before each line feed, which would hide a secret of several lines.
@@ -30,7 +34,10 @@ OutputRedactor::OutputRedactor(const egress::Redaction& redaction, std::vector<s
 std::string OutputRedactor::pass_output(bool is_stderr, std::string_view bytes, bool settles) {
     // A trickle of output must not postpone the release for ever. A large chunk does postpone it, so that a
     // flood is not split at an arbitrary point.
-    if (!next_pause_ || bytes.size() > 1024) next_pause_ = sys::Clock::now() + pause;
+    const auto now = sys::Clock::now();
+    if (!next_pause_ || bytes.size() > 1024) held_since_ = now;
+    // A terminal passes on one write in several small pieces, and the release must not come between them.
+    next_pause_ = std::clamp(now + gap_within_a_write, held_since_ + pause, held_since_ + longest_hold);
     if (settles) next_pause_.reset();
     auto passing = streams_.at(is_stderr ? 1 : 0)->pass(bytes, settles);
     auto& held = unmasked_output_.at(is_stderr ? 1 : 0).append(bytes);

@@ -52,6 +52,7 @@ private:
     std::array<std::string, 2> unmasked_output_;  ///< The bytes that `streams_` hold back.
     bool has_masked_output_ = false;
     std::optional<sys::Clock::time_point> next_pause_;
+    sys::Clock::time_point held_since_;
     std::unique_ptr<egress::Masker> file_;
     std::string file_name_;
     std::string unmasked_;  ///< What the file's masker holds back.

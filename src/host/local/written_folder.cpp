@@ -143,6 +143,7 @@ void WrittenFolder::begin(const protocol::CellEntry& file) {
     if (file.is_open && rules_.make_masker) return;
     if (kind == Kind::fresh_folder) remove(file.name, PendingRemovals::just_now);
 
+    if (!has_room_for_entry() && host_edits_) give_back_room_of_missing();
     if (!has_room_for_entry()) removals_.make_room();
     if (!has_room_for_entry()) return omit_entry("too large");
     is_taken_ = true;
@@ -221,6 +222,7 @@ void WrittenFolder::spare_host_version() {
     const bool may_be_cut =
         is_later || present->st_size < seen_.find(entry_.path).value_or(HostVersion{}).size;
     if (is_added_to && (!may_be_cut || std::cmp_equal(present->st_size, entry_.size))) return;
+    host_edits_->add(entry_.path);
     is_open_in_cell_ ? drop_entry() : put_entry_beside(*present);
 }
 
@@ -236,7 +238,6 @@ void WrittenFolder::put_entry_beside(const struct stat& present) {
         for (int number = 2; status_beneath(top_.get(), name); ++number)
             name = sys::format("{}.agentbox-conflict-{}", path, number);
     }
-    host_edits_->add(path);
     entry_.path = name;
     if (!has_room_for_entry()) return omit_entry("too large");
     unpacker_.rename_file(sys::name_of(name));
@@ -254,6 +255,15 @@ bool WrittenFolder::has_room_for_entry() const {
 void WrittenFolder::give_back_room(const std::string& path) {
     const auto charge = charged_.extract(path);
     if (charge && rules_.room != protocol::unlimited) rules_.room += charge.mapped().room;
+}
+
+/// What others have removed has gone from the cell too, and the cell will not report that.
+void WrittenFolder::give_back_room_of_missing() {
+    if (std::exchange(has_looked_for_missing_, true)) return;
+    for (auto each = charged_.begin(); each != charged_.end();) {
+        const std::string path = each++->first;
+        if (!status_beneath(top_.get(), path) && errno == ENOENT) give_back_room(path);
+    }
 }
 
 /// A folder cannot take the place of a file, or a file that of a folder, until that is gone.
@@ -293,6 +303,7 @@ void WrittenFolder::remove(const std::string& path, std::int64_t earliest) {
 
 void WrittenFolder::finish(bool is_whole) {
     end_entry();
+    has_looked_for_missing_ = false;
     if (is_whole) removals_.end_round();
 }
 

@@ -54,6 +54,7 @@ private:
     [[nodiscard]] std::string masked(const std::string& text) const;
     [[nodiscard]] bool has_room_for_entry() const;
     void give_back_room(const std::string& path);
+    void give_back_room_of_missing();
     [[nodiscard]] bool try_make_way_for_entry();
     void charge_entry();
     void drop_entry();
@@ -75,6 +76,7 @@ private:
         std::int64_t modified;
     };
     std::map<std::string, Written> charged_;  ///< What the cell has put here.
+    bool has_looked_for_missing_ = false;     ///< In this round.
     Omissions omitted_;
     Omissions conflicts_;
     SeenVersions seen_;
