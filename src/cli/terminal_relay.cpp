@@ -22,6 +22,9 @@ constexpr char suspend_key = '\x1a';  // Ctrl-Z
 constexpr auto time_to_suspend = std::chrono::seconds{10};
 constexpr std::string_view init_says_suspended = "agentbox: the program is suspended\n";
 
+/// Notes come from the cell's init, which is not trusted either.
+constexpr std::size_t most_note_bytes = std::size_t{1} << 20U;
+
 constexpr char quit_key = '\x1d';  // Ctrl-]
 constexpr int quit_presses = 3;
 constexpr auto time_to_quit = std::chrono::seconds{1};
@@ -80,7 +83,9 @@ TerminalRelay::TerminalRelay(Job& job, const Policy& policy) {
     job.terminal = size_;
     job.keep_input_open = true;
     job.on_stdout = [this](std::string_view bytes) { terminal_.show(bytes); };
-    job.on_stderr = [this](std::string_view bytes) { notes_ += bytes; };
+    job.on_stderr = [this](std::string_view bytes) {
+        if (notes_.size() < most_note_bytes) notes_ += bytes;
+    };
     if (policy.environment.contains("TERM")) return;
     job.env["TERM"] = terminal_type();
     const char* colours = ::secure_getenv("COLORTERM");
