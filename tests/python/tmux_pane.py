@@ -29,7 +29,10 @@ class Pane:
         self.tmux("send-keys", *keys)
 
     def type(self, line: str) -> None:
+        before = self.lines()
         self.tmux("send-keys", "-l", "--", line + "\r")
+        if before[-1].endswith(">"):  # Otherwise this prompt could be taken for the next.
+            eventually(lambda: self.lines() != before)
 
     def resize(self, rows: int, columns: int) -> None:
         self.tmux("resize-window", "-y", str(rows), "-x", str(columns))
@@ -84,6 +87,7 @@ def open_pane(folder: Path) -> Iterator[Pane]:
             "new-session", "-d", "-x", "100", "-y", "30", "-c", folder, "env", *variables, "bash", "--norc"
         )
         try:
+            pane.await_prompt()
             yield pane
         finally:
             pane.tmux("kill-server")
