@@ -61,7 +61,7 @@ struct Job {
 
     /// A folder of the host, as "PATH" or "PATH:AT", by default shown at /workspace. See Result::changes.
     std::filesystem::path overlay{};
-    std::optional<Terminal> terminal{};  ///< In a session: all three streams are one terminal.
+    std::optional<Terminal> terminal{};  ///< All three streams are one terminal.
 
     std::string agent_version{};  ///< Each version has its own standing. See Provisional.
     std::string tool{};           ///< A registered tool. The call gets only what its manifest declares.

@@ -58,6 +58,7 @@ struct Options {
     std::filesystem::path syslog{};
 
     /// Set this if only one call will be made. Nothing is then built ahead, and Python starts cold.
+    /// The cell is also shown the host's edits in folders of `write`.
     bool single_call = false;
 
     /// A callback for each of the policy's secrets that has no from_env or from_file.

@@ -297,8 +297,8 @@ def test_where_the_disk_is_sampled_a_checkpoint_counts_and_does_not_pass_the_lim
         with pytest.raises(PolicyError, match=r"limits\.disk"):
             session.checkpoint()
         session.rollback(mark)
-        result = session.exec(["sh", "-c", "head -c 4M /dev/urandom > more; sleep 20"])
-        assert "limits.disk" in [each.target for each in result.violations]
+        session.exec(["sh", "-c", "head -c 4M /dev/urandom > more; sleep 20"])
+        assert "limits.disk" in [each.target for each in session.close().violations]
 
 
 def test_a_tool_is_told_that_it_cannot_wait_for_its_own_step(box):

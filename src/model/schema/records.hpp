@@ -165,7 +165,7 @@ inline constexpr std::tuple job_fields{
     field("compare", &Job::compare,
           "Ignore white space at the ends of lines, take any run of it for any other, or compare bytes.")
         .skipped_in(Place::audit_log, Place::remote),
-    field("terminal", &Job::terminal, "In a session: all three streams are one terminal, of these rows and columns.")
+    field("terminal", &Job::terminal, "All three streams are one terminal, of these rows and columns.")
         .skipped_in(Place::audit_log, Place::remote),
     field("on_stdout", &Job::on_stdout,
           "Gets the text as it arrives, uncut, on the thread or event loop that waits for the call.")

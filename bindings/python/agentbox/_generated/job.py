@@ -46,7 +46,7 @@ class Job:
     compare: Compare = "lines"
     """Ignore white space at the ends of lines, take any run of it for any other, or compare bytes."""
     terminal: bool | tuple[int, int] | None = None
-    """In a session: all three streams are one terminal, of these rows and columns."""
+    """All three streams are one terminal, of these rows and columns."""
     on_stdout: OutputCallback | None = None
     """Gets the text as it arrives, uncut, on the thread or event loop that waits for the call."""
     on_stderr: OutputCallback | None = None
