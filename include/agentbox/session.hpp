@@ -134,7 +134,8 @@ public:
     /// This and all other checkpoints stay usable.
     void rollback(const Checkpoint& checkpoint);
 
-    /// A new session with the same options, files, shell state and Python variables, and no processes.
+    /// A new session with the same options, files, shell state and Python variables, and no processes. Of a
+    /// session with an overlay that has ended by itself, it has only the overlay's files.
     [[nodiscard]] Session branch();
     /// For a branch, the Python variables that could not be carried over.
     [[nodiscard]] const std::vector<std::string>& variables_lost() const;

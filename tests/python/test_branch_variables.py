@@ -130,6 +130,13 @@ user = User(age=1)
         assert branch.run(check).check().value == session.run(check).value
 
 
+def test_a_view_of_an_array_stays_one(session):
+    session.run("import numpy as np; whole = np.arange(6).reshape(2, 3).copy('F'); part = whole[::-1, 1:]")
+    with session.branch() as branch, branch.branch() as third:
+        for each in (session, branch, third):
+            assert each.run("part[0, 0] = 9; whole.tolist()").value == "[[0, 1, 2], [3, 9, 5]]"
+
+
 def test_a_branch_does_not_hide_that_the_trunks_interpreter_has_ended(session):
     session.run("x = 1")
     session.exec(["sh", "-c", "kill -9 -1"])

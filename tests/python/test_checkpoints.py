@@ -70,6 +70,7 @@ def try_random_histories(session, top, seed):
 @pytest.mark.parametrize("level", ["container", "process"])
 def test_files_go_back_and_forward_through_any_history(level):
     with agentbox.Sandbox(at_level(level), spare_cells=0).session() as session:
+        session.spawn(["cat"])  # With a process from before, folders are moved back too.
         try_random_histories(session, ".", 1)
 
 
@@ -77,6 +78,7 @@ def test_files_go_back_and_forward_through_any_history(level):
 def test_so_do_those_of_an_overlay_which_then_has_no_changes(tmp_path, seed):
     policy = agentbox.Policy(filesystem={"hide": [".env"] if seed == 1 else []})
     with agentbox.Sandbox(policy, spare_cells=0).session(overlay=fill(tmp_path)) as session:
+        session.shell("sleep 100 &" * (seed == 2))
         mark = session.checkpoint()
         sh(session, "rm -rf .env ./*")
         session.rollback(mark)
@@ -95,6 +97,9 @@ def test_and_those_of_an_images_root(store):
         assert listing(session, *tops) != before
         session.rollback(mark)
         assert listing(session, *tops) == before
+        sh(session, "echo 10.0.0.1 mine >> /etc/hosts")
+        with session.branch() as branch:
+            assert sh(branch, "cat /etc/hosts") == sh(session, "cat /etc/hosts")
         try_random_histories(session, "/opt", 3)
         session.snapshot("after")
     assert in_image("after", "ls -A / /opt") == in_image("base", "ls -A / /opt")
@@ -211,6 +216,80 @@ next(numbers), lines.read(30_000)[-2], items, open('log').read(), 'later' in glo
             assert (again.value, again.state_lost, again.stderr, alarms(again)) == (first, False, "", [])
 
 
+@pytest.mark.parametrize("level", ["container", "process"])
+def test_a_database_that_was_closed_meanwhile_is_open_whole_and_locked(level):
+    other = (
+        "import sqlite3; c = sqlite3.connect('db'); print(c.execute('select * from t').fetchall()); c.close()"
+    )
+    with agentbox.Sandbox(at_level(level), spare_cells=0).session() as session:
+        session.run("import sqlite3; c = sqlite3.connect('db', isolation_level=None)")
+        session.run(
+            "c.executescript('pragma journal_mode=wal; create table t(x); insert into t values(1)')"
+        ).check()
+        mark = session.checkpoint()
+        session.run("c.close()").check()
+        session.rollback(mark)
+        assert session.exec(["python3", "-c", other]).stdout == "[(1,)]\n"
+        session.run("c.execute('insert into t values(2)'); c.close()").check()
+        assert session.exec(["python3", "-c", other]).stdout == "[(1,), (2,)]\n"
+
+
+def test_locks_unnamed_files_and_shared_memory_go_back(session):
+    def is_locked():
+        return not session.exec(["flock", "-n", "lock", "true"]).ok
+
+    session.run("""
+import fcntl, mmap, tempfile
+lock = open('lock', 'w'); fcntl.flock(lock, fcntl.LOCK_EX)
+unnamed = tempfile.TemporaryFile(buffering=0); unnamed.write(b'old')
+memory = mmap.mmap(-1, 3); memory[:] = b'old'
+""").check()
+    mark = session.checkpoint()
+    session.run("lock.close(); unnamed.seek(0); unnamed.write(b'newer'); memory[:] = b'new'").check()
+    assert not is_locked()
+    session.rollback(mark)
+    assert is_locked()
+    assert session.run("unnamed.seek(0); unnamed.read(), memory[:]").value == "(b'old', b'old')"
+
+
+def test_a_child_from_before_can_still_be_waited_for_and_joblibs_workers_are_ended(session):
+    session.run("import joblib, os, subprocess; child = subprocess.Popen(['sleep', '100'])")
+    workers = "set(joblib.Parallel(2)(joblib.delayed(os.getpid)() for _ in range(4)))"
+    session.run(f"before = {workers}").check()
+    session.rollback(session.checkpoint())
+    assert (
+        session.run(f"before & {workers}, any(os.path.exists(f'/proc/{{n}}') for n in before)").value
+        == "(set(), False)"
+    )
+    assert session.run("print(child.poll()); child.terminate(); child.wait()").stdout == "None\n"
+    assert not session.exec(["pgrep", "sleep"]).ok
+
+
+def test_a_process_from_before_keeps_its_folder(session):
+    sh(session, "mkdir -p www/in; echo page > www/in/page")
+    server = session.spawn(["sh", "-c", "echo; read _; cat page"], cwd="www/in")
+    server.readline()
+    mark = session.checkpoint()
+    sh(session, "mv www old; mv old/in a; mkdir www")
+    session.rollback(mark)
+    server.write("\n")
+    assert (server.readline(), sh(session, "find .").split()) == (
+        b"page\n",
+        [".", "./www", "./www/in", "./www/in/page"],
+    )
+
+
+def test_the_host_may_edit_a_file_that_a_rollback_has_put_back(box, tmp_path):
+    with box.session(overlay=fill(tmp_path)) as session:
+        mark = session.checkpoint()
+        sh(session, "echo try | tee c > a/b")
+        session.rollback(mark)
+        for name in ("c", "a/b"):
+            (tmp_path / name).write_text("the user's")
+        sh(session, "echo work >> a/b")
+        assert [(each.path, each.conflict) for each in session.changes()] == [("a/b", True)]
+
+
 def test_later_checkpoints_outlive_a_rollback_and_a_timeout(session):
     marks = [session.checkpoint()]
     for number in (1, 2):
@@ -251,6 +330,13 @@ def test_the_shell_goes_back(session):
     session.shell("rm -r ../d")
     session.rollback(mark)
     assert session.shell("touch here; jobs | wc -l; ls /workspace/d").stdout == "1\nhere\n"
+    session.shell("cd /tmp; kept=2; new=1; g() { :; }; sleep 200 &")
+    session.rollback(mark)
+    result = session.shell("echo $PWD $kept ${new-} $(compgen -A function); jobs")
+    assert (" ".join(result.stdout.split()), result.stderr) == (
+        "/workspace/d 1 f [1]+ Running sleep 100 &",
+        "",
+    )
     session.shell("cd /tmp; readonly kept=2 new=1; f() { echo new; }")
     session.rollback(mark)
     assert session.shell("echo $PWD $kept ${new-}; f").stdout == "/workspace/d 1\nold\n"

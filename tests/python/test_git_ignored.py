@@ -207,14 +207,16 @@ def test_the_command(project):
 
 def test_large_output_is_not_held_in_memory_and_does_not_crowd_out_the_work(project):
     source = """if True:
-        import resource, sys, agentbox
+        import sys, agentbox
         script = '''mkdir build; for n in 1 2 3 4; do yes $n | head -c 60M > build/$n; done
             ln build/4 build/5; yes work | head -c 20M > z; rm b'''
         with agentbox.Sandbox(agentbox.Policy(limits={"disk": "270M"})) as box:
             result = box.exec(["sh", "-ec", script], overlay=sys.argv[1]).check()
         changes = result.changes
         print(changes.added, changes.deleted, changes.omitted, len(changes.ignored), list(result.files))
-        print(changes.apply(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 200_000)
+        skipped = changes.apply()
+        # ru_maxrss would start from the peak of the process that started this one.
+        print(skipped, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 200_000)
         print(changes.apply(ignored=True))
     """
     printed = subprocess.check_output([sys.executable, "-c", source, project], text=True)

@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from support import alarms, at_level
+from support import PATIENCE, alarms, at_level
 
 import agentbox
 from agentbox import Outcome, PolicyError
@@ -115,6 +115,8 @@ LIKE_BASH = [
     "yes | head -1; echo ${PIPESTATUS[*]}",
     "read() { :; }; printf() { :; }; cd() { :; }; IFS=x; PATH=; set -Cfu; echo fine",
     "exec >/dev/null 2>&1; echo hidden",
+    "exec > >(sleep 0.02; cat) 2>&1; echo late",
+    "sleep 0.01 & sleep 0.01 & wait",
     "set -a; : " + "x" * 100_000 + "; /bin/true",
 ]
 
@@ -183,6 +185,30 @@ def test_a_timeout_that_the_shell_cannot_step_out_of_still_keeps_its_state(sessi
         out(session, "ls; echo $kept $PWD; kill $(</tmp/job); pgrep -f 'sleep 10[0]' || :")
         == "1 /workspace/d\n"
     )
+
+
+def test_killing_a_job_ends_what_it_has_started(session):
+    assert session.shell("sh -c 'sleep 100; :' & until pgrep -x sleep >/dev/null; do :; done").stderr == ""
+    out(session, "kill %1; while pgrep -x sleep; do :; done; [[ $- != *m* ]]", timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("trap", ["trap 'echo bye $?' EXIT; ", "trap 'echo bye $?' EXIT\0"])
+def test_a_trap_for_exit_runs_and_the_state_is_still_kept(session, trap):
+    for command in (trap + "cd /tmp; kept=1; set -e; (exit 3)").split("\0"):
+        result = session.shell(command)
+    assert (result.exit_code, result.stdout, result.stderr) == (3, "bye 3\n", "")
+    assert out(session, "echo $PWD $kept") == "/tmp 1\n"
+
+
+def test_a_script_has_every_usual_descriptor_and_a_program_gets_no_other(session):
+    out(session, "exec 3>three 10>ten")
+    assert out(session, "echo 3 >&3; echo 10 >&10; exec 3>&- 10>&-; cat three ten") == "3\n10\n"
+    assert out(session, "ls /proc/self/fd").split() == ["0", "1", "2", "3"]
+
+
+def test_tracing_shows_only_the_commands(session):
+    traces = [session.shell(command).stderr.replace("+", "") for command in ("set -x; true", "false")]
+    assert traces == [" true\n", " eval -- false\n false\n"]
 
 
 def test_a_background_job_neither_delays_its_step_nor_writes_in_the_next(any_session):

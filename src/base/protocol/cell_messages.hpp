@@ -105,7 +105,9 @@ struct Node {
     Kind kind = Kind::file;
     std::uint16_t mode = 0644;
     std::optional<std::int64_t> modified{};  ///< In nanoseconds. For a removal in `write`, its earliest time.
-    AGENTBOX_FIELDS(kind, mode, modified)
+    /// In an overlay: a rollback has put the host's version back, and no program has changed it since.
+    bool is_copy_of_host = false;
+    AGENTBOX_FIELDS(kind, mode, modified, is_copy_of_host)
 };
 
 struct PutFile {

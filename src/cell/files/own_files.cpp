@@ -110,13 +110,32 @@ SavedFiles OwnFiles::save(const std::multiset<std::string>& transient) {
     });
 }
 
+void OwnFiles::move_folders_back(const SavedFiles& saved, const std::multiset<std::string>& transient) {
+    const auto passed = passed_over(transient);
+    for (std::size_t next = 0; store_ && next < places_.size(); ++next)
+        cell::move_folders_back({places_[next], passed, versions_, *store_, cell_.handles.proc.get()},
+                                *saved.trees.at(next));
+}
+
+void OwnFiles::mark_copies_of_host(Listing& listing) const {
+    if (copies_of_host_.empty()) return;
+    for (Listed& item : listing.items) {
+        const auto copy = copies_of_host_.find(sys::join(cell_.workspace, item.path));
+        if (copy == copies_of_host_.end()) continue;
+        const auto [seconds, nanoseconds] = copy->second.metadata.modified;
+        item.node.is_copy_of_host = item.changed == copy->second.changed &&
+                                    item.node.modified == sys::nanoseconds_of({seconds, nanoseconds});
+    }
+}
+
 void OwnFiles::restore_trees(const SavedFiles& saved, const std::set<std::string>& passed) {
     const int proc = cell_.handles.proc.get();
     std::exception_ptr first_error;
     versions_.begin_round(proc);
     for (std::size_t next = 0; store_ && next < places_.size(); ++next) {
         try {
-            restore_tree({places_[next], passed, versions_, *store_, proc}, *saved.trees.at(next));
+            auto* copies = places_[next].path == cell_.workspace ? &copies_of_host_ : nullptr;
+            restore_tree({places_[next], passed, versions_, *store_, proc, copies}, *saved.trees.at(next));
         } catch (const std::system_error&) {
             if (!first_error) first_error = std::current_exception();
         }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cell/files/listing.hpp"
 #include "cell/files/saved_tree.hpp"
 #include "cell/init/cell_context.hpp"
 
@@ -29,12 +30,17 @@ public:
     explicit OwnFiles(const CellContext& cell);
 
     SavedFiles save(const std::multiset<std::string>& transient);
+    /// Call this first if a process from before `saved` is running.
+    void move_folders_back(const SavedFiles& saved, const std::multiset<std::string>& transient);
     void restore(const SavedFiles& saved, const std::multiset<std::string>& transient);
 
     /// Call this before the host sees the overlay's changes, since applying them replaces its lower layer. It
     /// does what there is room for.
     void keep_hosts_versions(const std::vector<SavedFiles*>& all,
                              const std::multiset<std::string>& transient);
+
+    /// Marks the files of the overlay's upper layer that only a rollback has put there.
+    void mark_copies_of_host(Listing& listing) const;
 
 private:
     void add_place(const std::string& path);
@@ -44,6 +50,7 @@ private:
     const CellContext& cell_;
     std::vector<WritablePlace> places_;
     KnownVersions versions_;
+    std::map<std::string, FileStatus> copies_of_host_;  ///< By whole path, as each was left.
     std::optional<ContentStore> store_;
 };
 

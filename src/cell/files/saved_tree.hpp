@@ -121,6 +121,8 @@ struct TreeContext {
     KnownVersions& versions;
     ContentStore& store;
     int proc;
+    /// If set, restore_tree adds each file that it copies from the lower layers, by its whole path.
+    std::map<std::string, FileStatus>* copies_of_lower = nullptr;
 };
 
 SavedTree save_tree(const TreeContext& context);
@@ -128,6 +130,10 @@ SavedTree save_tree(const TreeContext& context);
 /// Adds to each tree the lower layers' present version of all that the cell has changed since it was saved.
 /// The host may then replace those.
 void add_lower_versions(const TreeContext& context, const std::vector<SavedTree*>& trees);
+
+/// Moves each folder that has been moved since back to its place, for a process that works in it. It does
+/// what it can, and restore_tree does the rest.
+void move_folders_back(const TreeContext& context, const SavedNode& saved);
 
 /// Restores all that it can, and then throws the first error.
 void restore_tree(const TreeContext& context, const SavedNode& saved);

@@ -145,8 +145,11 @@ private:
         if (version && (version == wanted || *version == *wanted)) return;
         const sys::Fd file = restore_content(folder, name, status, *wanted);
         restore_metadata(file.get(), *wanted);
-        if (const auto now = FileStatus::of(file.get()))
-            context_.versions.note(context_.place, name, *now, wanted);
+        const auto now = FileStatus::of(file.get());
+        if (!now) return;
+        context_.versions.note(context_.place, name, *now, wanted);
+        if (wanted->changed_in_lower != 0 && context_.copies_of_lower != nullptr)
+            (*context_.copies_of_lower)[folder.path_of(name)] = *now;
     }
 
     /// The same file is written in place, for a process that has it open. Another file is replaced, since a

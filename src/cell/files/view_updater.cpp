@@ -35,7 +35,7 @@ std::optional<struct stat> ViewUpdater::status_in_view(const std::string& path) 
 
 bool ViewUpdater::is_shown_already() const {
     const auto status = status_in_view(edit_.name);
-    const auto& [kind, mode, modified] = edit_.node;
+    const auto& [kind, mode, modified, is_copy_of_host] = edit_.node;
     if (!status) return kind == Kind::gone;
     if (kind == Kind::folder) return S_ISDIR(status->st_mode);
     return kind == UpperVersion::of(*status).kind && std::cmp_equal(status->st_size, edit_.size) &&

@@ -70,12 +70,13 @@ std::unique_ptr<StepWork> Checkpoints::roll_back(const StepParts& step) {
     if (found == saved_.end()) throw PolicyError{"cannot roll back: this session has no such checkpoint"};
     const Saved& saved = found->second;
     {
-        shell_.go_back_to(saved.shell);
+        shell_.go_back_to(saved.shell, !saved.processes.empty());
         interpreter_.replace(nullptr, saved.has_lost_state || saved.interpreter);
         auto idle = waiting_processes();
         idle.insert(shell_.pid());
         PausedProcesses paused{session_, std::move(idle)};
         paused.kill_all_but(saved.processes);
+        if (!saved.processes.empty()) files_.move_folders_back(saved.files, session_.transient);
         files_.restore(saved.files, session_.transient);
     }
     const bool has_python = saved.interpreter != nullptr;

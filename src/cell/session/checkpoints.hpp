@@ -22,6 +22,7 @@ public:
 
     /// See OwnFiles::keep_hosts_versions.
     void keep_hosts_versions();
+    void mark_copies_of_host(Listing& listing) const { files_.mark_copies_of_host(listing); }
 
     /// The copies of the interpreter, which do nothing until a rollback.
     [[nodiscard]] std::set<pid_t> waiting_processes() const;

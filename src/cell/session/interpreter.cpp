@@ -1,12 +1,15 @@
 #include "cell/session/interpreter.hpp"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "base/protocol/named_frame.hpp"
 #include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
 
 namespace agentbox::cell::session {
 namespace {
@@ -15,22 +18,47 @@ constexpr auto interrupt_pause = std::chrono::milliseconds{500};
 constexpr int most_interrupts = 3;
 constexpr auto time_to_fork = std::chrono::seconds{60};
 
+/// What copies.py needs from /proc, which the cell's programs may lack.
+std::string describe_process(const SessionContext& session, pid_t process) {
+    const int proc = session.proc();
+    const auto own = [&](std::string_view name) { return sys::format("{}/{}", process, name); };
+    std::string frames;
+    for (const auto& number : try_list_folder(proc, own("fd"))) {
+        const auto path = sys::try_read_link(proc, own("fd/" + number)).value_or("");
+        if (!path.starts_with('/')) continue;
+        const auto details = sys::try_read_file(own("fdinfo/" + number), proc).value_or("");
+        frames += protocol::named_frame("file", sys::format("{1}{0}{2}{0}{3}", '\0', number, path, details));
+    }
+    for (const auto& other : processes_of_cell(session.cell.plan, proc)) {
+        constexpr std::size_t parent_field = 4;
+        if (std::cmp_equal(ProcessStat{proc, other}.number(parent_field), process))
+            frames += protocol::named_frame("child", other);
+    }
+    return frames + protocol::named_frame("maps", sys::try_read_file(own("maps"), proc).value_or(""));
+}
+
 }  // namespace
 
 InterpreterFork::InterpreterFork(SessionContext& session, InterpreterProcess& original,
                                  const std::string& code)
     : session_{session}, tree_{original.tree}, deadline_{sys::Clock::now() + time_to_fork} {
     auto [ours, theirs] = sys::make_socket_pair();
-    sys::write_all(ours.get(), protocol::named_frame("source", code));
     sys::set_nonblocking(ours.get());
     socket_ = std::move(ours);
+    unsent_ = protocol::named_frame("source", code) + describe_process(session, original.process->live_pid());
     original.socket.post({}, protocol::descriptor_list(std::move(theirs)));
     original.socket.flush();
 }
 
 void InterpreterFork::watch(sys::PollSet& events) {
     events.wake_at(deadline_);
+    if (!unsent_.empty()) events.watch(socket_.get(), POLLOUT, [this] { send_request(); });
     events.watch(socket_.get(), POLLIN, [this] { read_answer(); });
+}
+
+void InterpreterFork::send_request() {
+    unsent_.erase(0,
+                  std::max<ssize_t>(::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL), 0));
 }
 
 void InterpreterFork::read_answer() {

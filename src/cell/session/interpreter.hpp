@@ -24,11 +24,13 @@ public:
     [[nodiscard]] const std::shared_ptr<InterpreterProcess>& copy() const { return copy_; }
 
 private:
+    void send_request();
     void read_answer();
 
     SessionContext& session_;
     std::shared_ptr<ProcessTree> tree_;
     sys::Fd socket_;
+    std::string unsent_;
     sys::Clock::time_point deadline_;
     std::shared_ptr<InterpreterProcess> copy_;
 };

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -18,6 +19,8 @@ namespace {
 
 constexpr std::size_t largest_shell_state = std::size_t{16} << 20U;
 constexpr auto time_for_each_signal = std::chrono::milliseconds{700};
+/// As for `exec > >(tee log)`, whose tee is still writing when the command has ended.
+constexpr auto time_for_late_output = std::chrono::milliseconds{250};
 constexpr unsigned status_after_stop = 124;
 
 /// Returns the bytes that have arrived, or nothing once no more can.
@@ -26,6 +29,24 @@ std::optional<std::string> read_available(int fd) {
     const auto count = ::read(fd, buffer.data(), buffer.size());
     if (count == 0 || (count < 0 && errno != EAGAIN)) return std::nullopt;
     return std::string(buffer.data(), std::max<ssize_t>(count, 0));
+}
+
+std::vector<std::string_view> read_only_in(const ShellState& state) {
+    constexpr std::string_view start = "declare -";
+    auto lines = sys::split(state.settings, "\n");
+    std::erase_if(lines, [&](std::string_view line) {
+        return !line.starts_with(start) || line.find('r', start.size()) > line.find(' ', start.size());
+    });
+    return lines;
+}
+
+/// A descriptor that scripts do not use, and that is not CellPlan::sentinel_descriptor.
+int descriptor_for_socket(const protocol::CellPlan& plan) {
+    const auto& limits = plan.limits.program_rlimits;
+    const auto open_files = std::ranges::find(limits, RLIMIT_NOFILE, &protocol::Rlimit::resource);
+    return static_cast<int>(
+               std::min<std::uint64_t>(open_files == limits.end() ? 1024 : open_files->value, 252)) -
+           3;
 }
 
 /// The files through which the shell reaches one step's streams. They stay until the next step replaces them,
@@ -87,9 +108,10 @@ public:
           files_{step, shell.name_},
           input_{std::move(step.streams.open_pipes()[0])},
           output_ends_{files_.make_pipe("out"), files_.make_pipe("err")},
+          outputs_{files_.open("out", O_RDONLY), files_.open("err", O_RDONLY)},
           state_pipe_{files_.make_pipe("state")} {
         sys::set_nonblocking(input_.get());
-        step.streams.replace_outputs(files_.open("out", O_RDONLY), files_.open("err", O_RDONLY));
+        step.streams.replace_outputs(sys::duplicate(outputs_[0].get()), sys::duplicate(outputs_[1].get()));
     }
     ~Work() override {
         if (bash_) step_.session.reassign_to_session(*bash_->tree);
@@ -100,6 +122,8 @@ public:
         const auto wake = [] {};  // The work is done in poll_exit, where an error ends only this step.
         events.watch(input_.get(), POLLIN, wake);
         events.watch(state_pipe_.get(), POLLIN, wake);
+        events.wake_at(late_output_deadline_);
+        for (const sys::Fd& output : outputs_) events.watch(output.get(), 0, wake);
         if (bash_ && !has_hung_up_)
             events.watch(bash_->socket.get(), POLLIN | (has_unsent() ? POLLOUT : 0), wake);
     }
@@ -111,6 +135,7 @@ public:
         if (!bash_ && try_storing_input()) begin();
         if (!bash_) return std::nullopt;
         exchange();
+        if ((status_ || bash_->tree->worker->status) && may_get_late_output()) return std::nullopt;
         if (status_ == shell_script::bad_cwd) return protocol::Exit{Ending::bad_cwd, ENOENT};
         if (status_) return protocol::Exit{Ending::exited, static_cast<std::uint8_t>(*status_)};
         const auto status = bash_->tree->worker->status;
@@ -155,6 +180,17 @@ public:
 private:
     [[nodiscard]] bool has_unsent() const { return sent_ < request_.size(); }
 
+    bool may_get_late_output() {
+        if (!late_output_deadline_) {
+            output_ends_ = {};
+            late_output_deadline_ = sys::Clock::now() + time_for_late_output;
+        }
+        for (sys::Fd& output : outputs_) {
+            if (output && sys::wait_for(output.get(), 0, std::chrono::seconds{0})) output.close();
+        }
+        return (outputs_[0] || outputs_[1]) && sys::Clock::now() < *late_output_deadline_;
+    }
+
     /// The input is a file, because opening /dev/stdin on a named pipe would wait for a writer. Returns
     /// whether all of it has come.
     bool try_storing_input() try {
@@ -183,13 +219,15 @@ private:
         request.files_were_replaced = std::exchange(shell_.files_were_replaced_, false);
         request.cwd = start.shell.has_cwd ? start.cwd : "";
         request.environment = start.shell.environment;
+        if (std::exchange(shell_.has_other_state_, false) || !shell_.is_alive())
+            request.state_to_restore = shell_.state_->extras + shell_.state_->settings;
         if (shell_.is_alive()) {
             SessionContext::assign_to_step(*shell_.process_->tree, step_.host);
             try_set_tag(shell_.pid(), step_.tag);
         } else {
-            request.state_to_restore = shell_.state_->extras + shell_.state_->settings;
+            request.files_were_replaced = false;
             start_bash(request.state_to_restore.empty() ? request.usual_folder : "/");
-            request_ = shell_script::loop();
+            request_ = shell_script::loop(descriptor_for_socket(step_.session.cell.plan));
         }
         bash_ = shell_.process_;
         token_ = request.token + " ";
@@ -243,6 +281,7 @@ private:
     sys::Fd input_;
     sys::Fd input_file_;
     std::array<sys::Fd, 2> output_ends_;  ///< Without a writer, the outputs would seem to have ended.
+    std::array<sys::Fd, 2> outputs_;      ///< Only to learn when their last writer has gone.
     sys::Fd state_pipe_;
 
     std::shared_ptr<Process> bash_;  ///< Null until the command is sent.
@@ -252,6 +291,7 @@ private:
     bool has_hung_up_ = false;
     std::string state_;
     std::optional<std::uint64_t> status_;
+    std::optional<sys::Clock::time_point> late_output_deadline_;
     std::size_t signals_sent_ = 0;
     sys::Clock::time_point next_signal_;
 };
@@ -268,9 +308,13 @@ std::shared_ptr<const ShellState> Shell::state() const {
     return state_;
 }
 
-void Shell::go_back_to(std::shared_ptr<const ShellState> state) {
-    // One that stays keeps its list of jobs.
-    if (!is_waiting() || !is_state_current_ || state->settings != state_->settings) process_.reset();
+void Shell::go_back_to(std::shared_ptr<const ShellState> state, bool may_have_jobs) {
+    // Only a new shell is sure to be free of later traps and read-only variables. One that stays keeps its
+    // jobs.
+    has_other_state_ = has_other_state_ || state->settings != state_->settings;
+    const bool can_change =
+        may_have_jobs && !state->settings.empty() && read_only_in(*state) == read_only_in(*state_);
+    if (!is_waiting() || !is_state_current_ || (has_other_state_ && !can_change)) process_.reset();
     state_ = std::move(state);
     is_state_current_ = files_were_replaced_ = true;
 }

@@ -23,8 +23,8 @@ public:
     /// The state after the last command that has ended. Throws PolicyError if the shell could not write it.
     [[nodiscard]] std::shared_ptr<const ShellState> state() const;
 
-    /// Lets go of the process, for the caller to kill, unless it has that state already.
-    void go_back_to(std::shared_ptr<const ShellState> state);
+    /// Lets go of the process, for the caller to kill, unless it has that state already or `may_have_jobs`.
+    void go_back_to(std::shared_ptr<const ShellState> state, bool may_have_jobs);
 
     /// 0 if there is none.
     [[nodiscard]] pid_t pid() const { return process_ ? process_->tree->worker->live_pid() : 0; }
@@ -50,7 +50,8 @@ private:
     std::shared_ptr<const ShellState> state_ = std::make_shared<ShellState>();
     bool is_state_current_ = true;
     bool files_were_replaced_ = false;
-    std::string name_;  ///< The start of the names of its pipes.
+    bool has_other_state_ = false;  ///< The process is to get `state_` before its next command.
+    std::string name_;              ///< The start of the names of its pipes.
 };
 
 }  // namespace agentbox::cell::session

@@ -171,7 +171,8 @@ class Kernel:
         self.first_environment = dict(os.environ)
         self.helpers: dict[str, Any] = {}
         self.helper_call = ""
-        self.before_step: Callable[[], None] | None = None
+        self.moment: Any = None  # Set only in a copy that waits in a checkpoint.
+        self.notice = ""  # For the next step.
         sys.argv[:] = [""]
         vars(builtins).update(display=self.display, ToolError=ToolError)
 
@@ -194,8 +195,7 @@ class Kernel:
                 return
             *streams, side = memoryview(extras[0][2]).cast("i")
             if not streams:
-                request = SideStream(side)
-                self.helper(request.receive()[1]).fork_onto(self, request.socket)
+                self.fork(SideStream(side))
                 continue
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
@@ -205,9 +205,9 @@ class Kernel:
                 if getattr(getattr(sys, name), "closed", False):
                     raw = io.FileIO(number, "w", closefd=False)
                     setattr(sys, name, io.TextIOWrapper(raw, errors="backslashreplace", write_through=True))
-            if self.before_step:
-                self.before_step()
-                self.before_step = None
+            if self.notice:
+                os.write(2, self.notice.encode(errors="replace"))
+                self.notice = ""
             self.side = SideStream(side)
             code = self.take_step(self.side)
             for output in (sys.stdout, sys.stderr):
@@ -220,6 +220,12 @@ class Kernel:
             self.side.socket.close()
             self.side = None
             self.init.send(bytes([code]))
+
+    def fork(self, request: SideStream) -> None:
+        try:
+            self.helper(request.receive()[1]).fork_onto(self, request)
+        except Exception:  # Init has given up, or the code has broken a module that the helper needs.
+            request.socket.close()
 
     def helper(self, source: str) -> "Any":
         """Loads a module of our own. Pickles refer to it by a name that every interpreter gives it."""

@@ -185,12 +185,30 @@ UNLESS_IMPORTABLE: dict[type, Any] = {
 UNNAMED_TYPES = {value: name for name, value in vars(types).items() if isinstance(value, type)}
 
 
+def make_view(base: Any, shape: Any, kind: Any, offset: int, strides: Any, is_writable: bool) -> Any:
+    view = type(base)(shape, kind, base.ravel("K"), offset, strides)
+    view.flags.writeable = is_writable
+    return view
+
+
+def reduce_view(view: Any) -> Any:
+    base = view.base
+    if type(base) is not type(view) or view.dtype.hasobject or not base.flags.forc or not view.size:
+        return NotImplemented
+    offset = view.__array_interface__["data"][0] - base.__array_interface__["data"][0]
+    return make_view, (base, view.shape, view.dtype, offset, view.strides, view.flags.writeable)
+
+
 class Pickler(pickle.Pickler):
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: Any, variables: set[int]) -> None:
+        """A numpy view stays one if its id is in `variables`. Others may be pandas', which needs copies."""
+        self.variables = variables
         super().__init__(file, 5)  # With this protocol, an array is written with no copy.
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
+        if id(thing) in self.variables and (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
+            return reduce_view(thing)
         if kind in BY_TYPE:
             return BY_TYPE[kind](thing)
         if kind in UNLESS_IMPORTABLE:

@@ -26,7 +26,8 @@ class Trial:
     """Finds whether variables can be carried. The small ones are unpickled too, since one that fails in the
     branch takes all the later ones with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: set[int]) -> None:
+        self.variables = variables
         self.room = MOST_TRIED_BYTES
         self.copies: list[object] = []  # Freeing one could remove the original's files.
         self.pieces: list[bytes] = []
@@ -41,7 +42,7 @@ class Trial:
         """None if it cannot go, and False if it was too large to try."""
         self.pieces, self.size = [], 0
         try:
-            Pickler(self).dump(value)
+            Pickler(self, self.variables).dump(value)
             if self.size > self.room // 4:
                 return False
             self.room -= self.size
@@ -89,11 +90,11 @@ def describe(kernel: Any, variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_pickles(output: io.BufferedWriter, variables: dict[str, Any]) -> None:
-    pickler = Pickler(output)
+    pickler = Pickler(output, set(map(id, variables.values())))
     states = {
         name: getattr(sys.modules[name], get)() for name, (get, _) in GENERATORS.items() if is_standard(name)
     }
-    trial = Trial()
+    trial = Trial(pickler.variables)
     verdicts = {name: trial.is_sure(value) for name, value in variables.items() if not is_module(value)}
     for wanted in (True, False):
         for name in (name for name, verdict in verdicts.items() if verdict is wanted):

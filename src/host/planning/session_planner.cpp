@@ -146,7 +146,8 @@ PlannedJob Planner::plan_state(Job& job, const SessionBasis& session, Action act
     PlannedJob planned = plan_action(job, session, action, mebibytes(32));
     auto& start = planned.program.run.start;
     const bool forks = action == Action::checkpoint || action == Action::rollback;
-    start.source = forks ? python_helper("copies.py") : std::move(shell_state);
+    start.source =
+        forks ? python_helper("open_files.py") + python_helper("copies.py") : std::move(shell_state);
     if (action == Action::rollback) start.collect_mode = CollectMode::mark_unchanged;
     return planned;
 }

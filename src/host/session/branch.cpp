@@ -9,6 +9,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/contents.hpp"
 #include "host/local/file_inbox.hpp"
 #include "host/planning/planner.hpp"
 #include "host/session/session_impl.hpp"
@@ -22,11 +23,9 @@ constexpr auto time_for_variables = std::chrono::minutes{5};
 class Spool {
 public:
     /// `limit` is that of the cell's which bounds what is packed.
-    explicit Spool(std::optional<ByteSize> limit) : room_{limit.value_or(gibibytes(1024)).bytes * 2} {
-        const auto folder = sys::cache_folder();
-        sys::make_cache_folder(folder);
-        file_ = sys::open_path(folder, O_TMPFILE | O_RDWR, 0600);
-    }
+    Spool(const std::string& folder, std::optional<ByteSize> limit)
+        : room_{limit.value_or(gibibytes(1024)).bytes * 2},
+          file_{sys::open_path(folder, O_TMPFILE | O_RDWR, 0600)} {}
 
     [[nodiscard]] trees::Output input() {
         return [this](std::string_view bytes) {
@@ -56,6 +55,19 @@ std::vector<std::string> last_names_in(std::string_view printed) {
     return names;
 }
 
+void add_for_branch(const std::string& place, overlay::Tree tree, Nodes& nodes) {
+    auto& [entries, omitted] = tree;
+    for (const auto& [name, reason] : omitted) {
+        if (reason != not_a_regular_file)
+            throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
+                                          sys::quoted(sys::join(place, name)), reason)};
+    }
+    for (auto& [name, entry] : entries) {
+        entry.node.modified = entry.node.modified.value_or(0);
+        nodes.emplace(sys::join(place, name), std::move(entry));
+    }
+}
+
 }  // namespace
 
 Nodes SessionImpl::files_for_branch() {
@@ -64,29 +76,30 @@ Nodes SessionImpl::files_for_branch() {
     std::set<std::string> places{layout::shared_memory};
     if (!has_image_root()) places.insert(layout::scratch.begin(), layout::scratch.end());
     if (baseline() != nullptr) places.insert(workspace());
-    for (const auto& place : places) {
-        auto [entries, omitted] = collect(place, true);
-        for (const auto& [name, reason] : omitted) {
-            if (reason != not_a_regular_file)
-                throw PolicyError{sys::format("cannot branch: {} cannot be copied: {}",
-                                              sys::quoted(sys::join(place, name)), reason)};
-        }
-        for (auto& [name, entry] : entries) {
-            entry.node.modified = entry.node.modified.value_or(0);
-            nodes.emplace(sys::join(place, name), std::move(entry));
-        }
-    }
+    for (const auto& place : places) add_for_branch(place, collect(place, true), nodes);
     return nodes;
 }
 
 SessionImpl::CopyToBranch SessionImpl::root_for_branch() {
     if (!has_image_root()) return {};
-    const auto spool = std::make_shared<Spool>(local_planner("branch").policy().limits.disk);
+    const auto folder = sys::cache_folder();
+    sys::make_cache_folder(folder);
+    const auto spool = std::make_shared<Spool>(folder, local_planner("branch").policy().limits.disk);
     read_tree({protocol::Action::pack_changes, kibibytes(4), true}, {"/"}, spool->input());
-    return [spool](SessionImpl& branch) {
-        branch.write_tree(protocol::Action::unpack_changes, "/",
-                          [&](const trees::Output& output) { spool->replay(output); });
+    // It is in no layer. The lines for linked cells must not go to one that is not linked.
+    const auto use_hosts = [](SessionImpl& session, protocol::Action action, std::string input) {
+        return session.run_step({.argv = {"/etc/hosts"}, .input = std::move(input), .user = "0"},
+                                FileOperation{action, mebibytes(1), true}, name_of(action));
     };
+    const auto& plan = local_planner("branch").plan().cell;
+    const bool has_own_hosts = plan.has_writable_root() && plan.grants_root() && !is_linked_;
+    const Result read = has_own_hosts ? use_hosts(*this, protocol::Action::read_file, {}) : Result{};
+    return
+        [spool, use_hosts, hosts = read.ok() ? std::optional{read.out} : std::nullopt](SessionImpl& branch) {
+            if (hosts) use_hosts(branch, protocol::Action::write_file, *hosts).check();
+            branch.write_tree(protocol::Action::unpack_changes, "/",
+                              [&](const trees::Output& output) { spool->replay(output); });
+        };
 }
 
 SessionImpl::CopyToBranch SessionImpl::shell_for_branch() {
@@ -101,7 +114,8 @@ SessionImpl::CopyToBranch SessionImpl::shell_for_branch() {
 /// If either interpreter runs out of time or memory, the variables that have not arrived are lost.
 SessionImpl::CopyToBranch SessionImpl::variables_for_branch() {
     if (!has_used_interpreter_) return {};
-    const auto spool = std::make_shared<Spool>(local_planner("branch").policy().limits.memory);
+    const auto spool = std::make_shared<Spool>(overlay::folder_for_large_files(),
+                                               local_planner("branch").policy().limits.memory);
     Submission step = prepare({.timeout = time_for_variables, .on_stdout = spool->input()},
                               CopyVariables{true}, RecordLabel{"branch_variables"});
     step.limit = state_->interpreter;
@@ -129,11 +143,17 @@ SessionImpl::CopyToBranch SessionImpl::variables_for_branch() {
 std::unique_ptr<SessionImpl> SessionImpl::branch() {
     refuse_in_tool("branch");
     const bool is_copied = state_->copies_itself_to_branches();
+    const bool has_ended = baseline() != nullptr && state_->returns_files() && dispatcher_->in_own_process();
+    const bool is_read = !is_copied && !has_ended;
     // First, since this waits for a running step, whose files then go with its variables.
-    const auto copy_variables = is_copied ? CopyToBranch{} : variables_for_branch();
-    const auto copy_shell = is_copied ? CopyToBranch{} : shell_for_branch();
-    auto files = std::make_shared<Nodes>(is_copied ? Nodes{} : files_for_branch());
-    const auto copy_root = root_for_branch();
+    const auto copy_variables = is_read ? variables_for_branch() : CopyToBranch{};
+    const auto copy_shell = is_read ? shell_for_branch() : CopyToBranch{};
+    auto files = std::make_shared<Nodes>(is_read ? files_for_branch() : Nodes{});
+    if (has_ended) {
+        await_end();
+        add_for_branch(workspace(), *state_->final_tree, *files);
+    }
+    const auto copy_root = is_read ? root_for_branch() : CopyToBranch{};
     auto other = std::make_unique<SessionImpl>(dispatcher_, options_, this);
     const std::scoped_lock lock{credentials_mutex_, tightenings_mutex_};
     other->credentials_ = credentials_;

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -148,6 +149,24 @@ async def test_an_overlays_work_outlives_its_session_and_is_kept_with_no_option(
         assert answers[1][1].split() == ["a", "c", "new"]
     [kept] = tmp_path.glob("agentbox/kept/*/changes.diff")
     assert "+new" in kept.read_text() and "deleted file" in kept.read_text()
+
+
+async def test_commits_outlive_their_session_and_the_server(project, tmp_path):
+    subprocess.run(
+        "git init -q; git add .; git -c user.name=U -c user.email=u@x commit -qm First",
+        shell=True,
+        cwd=project,
+        check=True,
+    )
+    flags = ("mcp", "--overlay", "project", "--set", "observe.stop_on=high")
+    async with client(*flags, XDG_STATE_HOME=str(tmp_path)) as mcp:
+        await call(mcp, "run_command", command="echo new > a; git stash; touch /usr/marker; sleep 20")
+        answers = [await call(mcp, "run_command", command="git stash show -p") for _ in range(2)]
+        assert "+new" in answers[1][1]
+    [kept] = tmp_path.glob("agentbox/kept/*")
+    shutil.copytree(kept / "git", project, dirs_exist_ok=True)
+    stash = (kept / "refs").read_text().split()[-1]
+    assert subprocess.check_output(["git", "show", f"{stash}:a"], cwd=project) == b"new\n"
 
 
 def test_a_diff_may_not_replace_a_file_of_the_project(project):

@@ -162,6 +162,12 @@ class Tools:
 
     async def _reopen(self) -> None:
         """Opens a new session with the files of the one that ended, since they exist nowhere else."""
+        if self._diff:
+            with contextlib.suppress(agentbox.Error):  # As when a file was masked. Then the rest is carried.
+                ended, self._session = self._session, await self._session.abranch()
+                await ended.aclose()
+                self._carried = "the workspace and its commits, and no variables or processes"
+                return
         session = await self._box.asession(**self._options)
         ended, self._session = self._session, session
         try:
