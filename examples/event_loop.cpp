@@ -19,7 +19,7 @@ public:
     /// Calls `then` with the value of a Call, a PendingSession or a Pending. `meanwhile` runs at each
     /// progress.
     template <class Waited, class Then>
-    void when_done(Waited waited, Then then, std::function<void(Waited&)> meanwhile = {}) {
+    void when_done(Waited waited, Then then, const std::function<void(Waited&)>& meanwhile = {}) {
         const auto held = std::make_shared<Waited>(std::move(waited));
         poller_.watch(*held, ++last_token_);
         if (meanwhile) meanwhile(*held);

@@ -188,7 +188,9 @@ def test_a_timeout_that_the_shell_cannot_step_out_of_still_keeps_its_state(sessi
 
 
 def test_killing_a_job_ends_what_it_has_started(session):
-    assert session.shell("sh -c 'sleep 100; :' & until pgrep -x sleep >/dev/null; do :; done").stderr == ""
+    assert (
+        session.shell("sh -c 'sleep 100 & wait' & until pgrep -x sleep >/dev/null; do :; done").stderr == ""
+    )
     out(session, "kill %1; while pgrep -x sleep; do :; done; [[ $- != *m* ]]", timeout=PATIENCE)
 
 
@@ -245,6 +247,14 @@ def test_a_command_does_not_run_in_another_folder_than_it_was_meant_for(session)
     result = session.shell("touch stray")
     assert result.exit_code == 1 and "/workspace/d has gone" in result.stderr
     assert out(session, "pwd; ls") == "/workspace\n"
+
+
+@pytest.mark.parametrize("open_files", [16, 64])
+def test_a_low_limit_on_open_files_is_not_reached(open_files):
+    with agentbox.Sandbox(
+        agentbox.Policy(limits={"open_files": open_files}), spare_cells=0
+    ).session() as session:
+        assert [session.shell("echo >f").check().violations for _ in range(2)] == [[], []]
 
 
 def test_it_can_clear_up_a_full_disk():

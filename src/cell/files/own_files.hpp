@@ -43,7 +43,7 @@ public:
     void mark_copies_of_host(Listing& listing) const;
 
 private:
-    void add_place(const std::string& path);
+    void add_place(const std::string& given);
     [[nodiscard]] std::set<std::string> passed_over(const std::multiset<std::string>& transient) const;
     void restore_trees(const SavedFiles& saved, const std::set<std::string>& passed);
 

@@ -120,7 +120,7 @@ struct TreeContext {
     const std::set<std::string>& passed_over;  ///< Whole paths, such as those of inputs.
     KnownVersions& versions;
     ContentStore& store;
-    int proc;
+    int proc = -1;
     /// If set, restore_tree adds each file that it copies from the lower layers, by its whole path.
     std::map<std::string, FileStatus>* copies_of_lower = nullptr;
 };

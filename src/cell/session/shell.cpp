@@ -40,13 +40,13 @@ std::vector<std::string_view> read_only_in(const ShellState& state) {
     return lines;
 }
 
-/// A descriptor that scripts do not use, and that is not CellPlan::sentinel_descriptor.
+/// A descriptor that scripts do not use. Bash uses the next few too, and must not reach the sentinel.
 int descriptor_for_socket(const protocol::CellPlan& plan) {
     const auto& limits = plan.limits.program_rlimits;
     const auto open_files = std::ranges::find(limits, RLIMIT_NOFILE, &protocol::Rlimit::resource);
-    return static_cast<int>(
-               std::min<std::uint64_t>(open_files == limits.end() ? 1024 : open_files->value, 252)) -
-           3;
+    const std::uint64_t most =
+        open_files == limits.end() ? 256 : std::min<std::uint64_t>(open_files->value, 256);
+    return static_cast<int>(most) - (plan.sentinel_descriptor() ? 10 : 3);
 }
 
 /// The files through which the shell reaches one step's streams. They stay until the next step replaces them,

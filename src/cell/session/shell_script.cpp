@@ -1,5 +1,7 @@
 #include "cell/session/shell_script.hpp"
 
+#include <algorithm>
+
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
 
@@ -104,9 +106,19 @@ std::string restore_state(const Request& request) {
 /// With job control, `kill %1` also ends what the job has started, such as npm's server. But bash then
 /// reports each job that ends, so it is on only for a command that may start one and does not wait.
 bool wants_job_control(std::string_view command) {
-    std::string rest{command};
+    std::string rest;  // Roughly, what is not quoted.
+    for (char quote = 0; const char letter : command) {
+        if (quote == 0 && (letter == '"' || letter == '\'')) {
+            quote = letter;
+        } else if (quote == 0) {
+            rest += letter;
+        } else if (letter == quote || letter == '\n') {
+            quote = 0;
+        }
+    }
     for (const auto* other : {"&&", ">&", "<&", "&>", "|&"}) rest = sys::replace_all(rest, other, "");
-    return rest.find('&') != std::string::npos && rest.find("wait") == std::string::npos;
+    return rest.find('&') != std::string::npos &&
+           std::ranges::count(sys::split(rest, " \t\n;&|()"), "wait") == 0;
 }
 
 }  // namespace

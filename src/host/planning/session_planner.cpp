@@ -5,6 +5,7 @@
 
 #include "base/launcher/helper_process.hpp"
 #include "base/protocol/named_frame.hpp"
+#include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/format.hpp"

@@ -11,7 +11,7 @@ std::shared_ptr<SessionOpening> SessionOpening::start(WorkQueue& queue, Prepare 
             const auto run =
                 std::exchange(prepare, nullptr);  // What it holds must not last as long as the result.
             if (weak.expired()) return;
-            auto session = sys::as_host_error(run);
+            auto session = sys::as_host_error([&] { return run(); });
             if (const auto waiting = weak.lock()) waiting->adopt(std::move(session));
         });
     return opening;
