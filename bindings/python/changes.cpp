@@ -79,7 +79,7 @@ py::tuple to_tuple(const Changes& changes) {
         py::bytes{changes.folder.native()}, to_list(changes.files), changes.folders_added,
         changes.folders_deleted, changes.omitted, changes.folder_modes, changes.file_times, changes.ignored,
         commits, refs, to_list(changes.git_settings),
-        OutsideDiff{Changes{.outside_diff = changes.outside_diff}},
+        OutsideDiff{Changes{.outside_diff = changes.outside_diff}}, changes.staged, changes.not_in_diff,
         changes.common_versions ? py::cast(CommonVersions{changes.common_versions}) : py::none{});
 }
 

@@ -56,11 +56,11 @@ struct GitCommit {
 /// A branch, tag or other ref that the cell has made, moved or deleted.
 struct GitRef {
     std::string repository{};  ///< The git folder in the overlay, such as ".git".
-    std::string name{};        ///< Such as "refs/heads/main" or "HEAD". Untrusted.
+    std::string name{};        ///< Such as "refs/heads/main", "refs/stash@{1}" or "HEAD". Untrusted.
     /// An object's id, or "ref: " and another ref's name. Empty if there was no such ref.
     std::string before{};
     std::string after{};    ///< Likewise. Empty if the cell has deleted it.
-    bool conflict = false;  ///< The host has moved the ref too.
+    bool conflict = false;  ///< The host has moved the ref too, or apply() would refuse it otherwise.
 };
 
 /// The reason for leaving out a pipe or a socket. Unlike the other reasons, it means that no data is lost.
@@ -106,6 +106,11 @@ struct AGENTBOX_API Changes {
 
     /// The data behind `ignored`, `commits` and `refs`, and what was staged.
     std::shared_ptr<const overlay::OutsideDiff> outside_diff{};
+
+    /// The paths whose entries in git's index change. Untrusted.
+    std::vector<std::string> staged{};
+    /// The paths for which a new commit or the index has a version that is neither the host's nor the diff's.
+    std::vector<std::string> not_in_diff{};
 
     /// Returns a diff in git's format. The code's bytes are not escaped. Lines that are not UTF-8 are given
     /// as a binary patch, if the options allow those.

@@ -52,8 +52,15 @@ void note_history(const Changes& changes) {
     note_first(changes.refs, "refs", [&](const GitRef& ref) {
         return fmt::format("{}{} goes from {} to {}{}", printable(ref.name), place(ref.repository),
                            short_value(ref.before), short_value(ref.after),
-                           ref.conflict ? ", but the host has moved on" : "");
+                           ref.conflict ? ", which conflicts with the host" : "");
     });
+    note_first(changes.not_in_diff, "such files", [](const std::string& path) {
+        return fmt::format("a commit or the index has a version of {} that the diff does not show",
+                           printable(path));
+    });
+    if (changes.refs.empty())
+        note_first(changes.staged, "staged files",
+                   [](const std::string& path) { return "the index changes for " + printable(path); });
 }
 
 /// Names the ignored files by their top folders, since there may be very many.
@@ -131,7 +138,8 @@ bool OverlayFlags::deliver(const Changes& changes, const Ending& ending) const {
     const bool lacks_data = note_omitted("left out", changes.omitted);
     if (applies_) {
         note("the folder is unchanged, since the program did not succeed");
-    } else if ((!changes.files.empty() || !changes.refs.empty()) && !ending.is_shown_already) {
+    } else if ((!changes.files.empty() || !changes.refs.empty() || !changes.staged.empty()) &&
+               !ending.is_shown_already) {
         note("the folder is unchanged; --apply would change it");
     }
     const bool lacks_commits = (diff_file_ || ending.is_interactive) && !changes.commits.empty();

@@ -57,7 +57,7 @@ class GitRef:
     after: str
     """Likewise. Empty if the cell has deleted it."""
     conflict: bool
-    """The host has moved the ref too."""
+    """The host has moved the ref too, or `apply` would refuse it otherwise."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +83,10 @@ class Changes:
     git_settings: list[Change] = field(default_factory=list)
     """Changes to git's hooks and settings. They are applied only with `git_settings=True`."""
     _outside_diff: _native.OutsideDiff | None = field(default=None, compare=False)
+    staged: list[str] = field(default_factory=list)
+    """The paths whose entries in git's index change."""
+    not_in_diff: list[str] = field(default_factory=list)
+    """The paths for which a new commit or the index has a version that is neither the host's nor the diff's."""
 
     @property
     def added(self) -> list[str]:
@@ -132,12 +136,12 @@ class Changes:
         return len(self.files)
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.refs)
+        return bool(self.files or self.refs or self.staged)
 
     def __repr__(self) -> str:
         lists = {
             name: getattr(self, name)
-            for name in ("added", "modified", "deleted", "omitted", "ignored", "refs")
+            for name in ("added", "modified", "deleted", "omitted", "ignored", "refs", "staged", "not_in_diff")
         }
         return f"Changes({', '.join(f'{name}={paths!r:.200}' for name, paths in lists.items() if paths)})"
 
@@ -153,9 +157,9 @@ def _change_list(files: list[tuple[Any, ...]]) -> list[Change]:
 
 
 def from_native(fields: tuple[Any, ...]) -> Changes:
-    folder, files, *plain, commits, refs, git_settings, outside_diff, common_versions = fields
+    folder, files, *plain, commits, refs, git_settings, outside_diff, staged, not_in_diff, common = fields
     history = [GitCommit(*each) for each in commits], [GitRef(*each) for each in refs]
-    rest: tuple[Any, ...] = (*plain, *history, _change_list(git_settings), outside_diff)
+    rest: tuple[Any, ...] = (*plain, *history, _change_list(git_settings), outside_diff, staged, not_in_diff)
     changes = Changes(os.fsdecode(folder), _change_list(files), *rest)
-    vars(changes)["_common_versions"] = common_versions
+    vars(changes)["_common_versions"] = common
     return changes

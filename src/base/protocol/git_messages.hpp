@@ -16,7 +16,7 @@
 //   from the helper:  IgnoreAnswer for each query
 //
 //   to the helper:    CheckObjects
-//   from the helper:  (UnusableObject | NewCommit)*  ObjectsChecked
+//   from the helper:  (UnusableObject | NewCommit | RecordedFile)*  ObjectsChecked
 namespace agentbox::protocol {
 
 /// The helper finds the user's own file of ignore rules, which gets the number 0.
@@ -63,6 +63,15 @@ inline const char* git_hash_algorithm(std::size_t id_size) {
     return id_size == sha1_size ? "SHA1" : "SHA256";
 }
 
+/// A version of a file in a new commit or in the index.
+struct RecordedFile {
+    std::string path;        ///< In the working tree.
+    std::uint32_t mode = 0;  ///< 0 if the commit deletes it.
+    std::string id{};
+    bool is_current = false;  ///< It is staged, or the cell's HEAD has it from a new commit.
+    AGENTBOX_FIELDS(path, mode, id, is_current)
+};
+
 /// Asks for all the objects that the roots need and the host lacks, each checked against its id. Ids are in
 /// hex.
 struct CheckObjects {
@@ -83,7 +92,11 @@ struct CheckObjects {
     std::uint64_t input_bytes = 0;
     std::vector<std::string> host_tips{};
     std::vector<Root> roots{};
-    AGENTBOX_FIELDS(scratch, host_objects, id_size, input_bytes, host_tips, roots)
+    std::string head_before{};  ///< The commit that the cell began from, if any.
+    std::string head_after{};
+    std::vector<RecordedFile> staged{};  ///< Those that `head_after` lacks are sent back.
+    AGENTBOX_FIELDS(scratch, host_objects, id_size, input_bytes, host_tips, roots, head_before, head_after,
+                    staged)
 };
 
 struct UnusableObject {
@@ -103,7 +116,8 @@ struct ObjectsChecked {
 };
 
 using ToGitHelper = std::variant<MatchIgnores, IgnoreFile, IgnoreQuery, CheckObjects>;
-using FromGitHelper = std::variant<Failure, IgnoreAnswer, UnusableObject, NewCommit, ObjectsChecked>;
+using FromGitHelper =
+    std::variant<Failure, IgnoreAnswer, UnusableObject, NewCommit, RecordedFile, ObjectsChecked>;
 
 /// Whether the text is `size` bytes in lower-case hex.
 inline bool is_git_id(std::string_view text, std::size_t size) {

@@ -66,6 +66,17 @@ const Overlay* overlay_around(const Mounts& mounts, const std::string& path) {
 
 }  // namespace
 
+bool is_lower_git_object(const CellContext& cell, const std::string& path) {
+    const auto objects = path.rfind("/objects/");
+    const Overlay* overlay = overlay_around(cell.handles.mounts, path);
+    if (objects == std::string::npos || overlay == nullptr || path == overlay->at ||
+        !sys::try_status(path.substr(0, objects) + "/HEAD"))
+        return false;
+    const auto inner = path.substr(sys::join(overlay->at, "").size());
+    return !sys::try_open_beneath(overlay->upper.get(), inner, O_PATH) ||
+           (overlay->lower && sys::try_open_beneath(overlay->lower.get(), inner, O_PATH));
+}
+
 void copy_up_folder(const CellContext& cell, const std::string& path) {
     const Overlay* overlay = overlay_around(cell.handles.mounts, path);
     if (overlay == nullptr || path == overlay->at) return;

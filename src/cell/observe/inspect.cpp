@@ -166,6 +166,15 @@ std::vector<violations::Attempt> Inspector::inspect(const std::string& name,
     return found;
 }
 
+std::optional<std::string> Inspector::link_source(const std::string& name,
+                                                  const Notification& notification) const {
+    const bool has_folder = name == "linkat";
+    const int folder = has_folder ? notification.int_argument(0) : AT_FDCWD;
+    const auto path = notification.read_path(notification.argument(has_folder ? 1 : 0));
+    const auto location = locate(proc_, notification.thread(), folder, path, FinalLink::keep);
+    return location ? std::optional{location->path} : std::nullopt;
+}
+
 std::vector<std::string> Inspector::renamed_paths(const std::string& name,
                                                   const Notification& notification) const {
     const bool exchanges = name == "renameat2" && (notification.argument(4) & RENAME_EXCHANGE) != 0;

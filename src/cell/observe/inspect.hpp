@@ -25,6 +25,10 @@ public:
     [[nodiscard]] std::vector<violations::Attempt> inspect(const std::string& name,
                                                            const Notification& notification) const;
 
+    /// The existing file in a call of link or linkat.
+    [[nodiscard]] std::optional<std::string> link_source(const std::string& name,
+                                                         const Notification& notification) const;
+
     /// What a call of the rename family moves.
     [[nodiscard]] std::vector<std::string> renamed_paths(const std::string& name,
                                                          const Notification& notification) const;

@@ -197,6 +197,8 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
     if (call.name == "bind") free_port_for_bind(notification);
     if (call.name == "connect" && try_answering_connect(notification)) return;
     if (call.name.starts_with("rename") && !is_reported) prepare_rename(call.name, notification);
+    if (call.name.starts_with("link") && !is_reported && links_hosts_git_object(call.name, notification))
+        return notification.fail(EXDEV);
     if (call.answer == Answer::proceed) return notification.proceed();
     if (call.answer == Answer::broker) return perform_metadata_call(notification, cell_.folder.path());
     if (is_reported) return notification.fail(call.error);
@@ -253,6 +255,13 @@ void Observer::prepare_rename(const std::string& name, const Notification& notif
     const Mounts& mounts = cell_.handles.mounts;
     if (!mounts.root && !mounts.workspace && mounts.writes.empty()) return;
     for (const auto& path : inspector_.renamed_paths(name, notification)) copy_up_folder(cell_, path);
+}
+
+bool Observer::links_hosts_git_object(const std::string& name, const Notification& notification) const {
+    const Mounts& mounts = cell_.handles.mounts;
+    if (!mounts.root && !mounts.workspace && mounts.writes.empty()) return false;
+    const auto source = inspector_.link_source(name, notification);
+    return source && is_lower_git_object(cell_, *source);
 }
 
 void Observer::free_port_for_bind(const Notification& notification) const {

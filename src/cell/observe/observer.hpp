@@ -77,6 +77,8 @@ private:
     bool inspect(const protocol::NotifiedCall& call, const Notification& notification);
     void answer_socket(const protocol::NotifiedCall& call, const Notification& notification);
     void answer_debugger(const protocol::NotifiedCall& call, const Notification& notification);
+    [[nodiscard]] bool links_hosts_git_object(const std::string& name,
+                                              const Notification& notification) const;
     void prepare_rename(const std::string& name, const Notification& notification) const;
     void free_port_for_bind(const Notification& notification) const;
     bool try_answering_connect(const Notification& notification) const;

@@ -16,7 +16,7 @@ namespace agentbox {
 namespace overlay {
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
-                   const std::string& source_pattern) {
+                   const std::string& source_pattern, const std::optional<protocol::Account>& owner_in_cell) {
     const auto moment = sys::file_time_barrier();
     const sys::Fd& top = first_top_ = open_folder(folder);
     protocol::HidePatterns hiding{hide};
@@ -30,9 +30,13 @@ Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std
         if (const auto git_folder = git_folder_of(top.get(), work_tree))
             repositories.emplace(*git_folder, GitState::read(top.get(), *git_folder));
     }
-    origin_ =
-        std::make_shared<Origin>(Origin{std::move(folder), std::move(hiding), moment, std::move(names),
-                                        std::move(tracked), std::move(source), std::move(repositories)});
+    auto owners =
+        owner_in_cell
+            ? IndexOwners{top.get(), repositories, hiding, *owner_in_cell, tracked.marked_indexes(), room}
+            : IndexOwners{};
+    origin_ = std::make_shared<Origin>(Origin{std::move(folder), std::move(hiding), moment, std::move(names),
+                                              std::move(tracked), std::move(source), std::move(repositories),
+                                              std::move(owners)});
 }
 
 std::string Baseline::new_id() {
@@ -81,7 +85,8 @@ void Baseline::close_folder() {
 }
 
 std::map<std::string, Tree::Entry> Baseline::first_files(const std::string& workspace) const {
-    auto given = origin_->tracked.marked_indexes();
+    auto given = origin_->owners.files_for_cell();
+    given.merge(origin_->tracked.marked_indexes());
     given.merge(origin_->source.files_for_cell());
     std::map<std::string, Tree::Entry> files;
     for (auto& [path, entry] : given) files.emplace(sys::join(workspace, path), std::move(entry));
@@ -90,6 +95,7 @@ std::map<std::string, Tree::Entry> Baseline::first_files(const std::string& work
 
 void Baseline::take_out_first_files(Tree& upper) const {
     origin_->source.take_out(upper);
+    origin_->owners.take_out(upper);
     origin_->tracked.unmark(upper);
 }
 

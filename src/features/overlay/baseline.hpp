@@ -16,6 +16,7 @@
 #include "features/overlay/git_changes.hpp"
 #include "features/overlay/git_files.hpp"
 #include "features/overlay/host_file.hpp"
+#include "features/overlay/index_owners.hpp"
 #include "features/overlay/original_names.hpp"
 #include "features/overlay/tree.hpp"
 
@@ -25,9 +26,10 @@ namespace agentbox::overlay {
 /// changed since then if its ctime, which nobody can set, is later.
 class Baseline {
 public:
-    /// `disk` is the cell's limit. `source_pattern` is for IgnoredSource.
+    /// `disk` is the cell's limit. `source_pattern` is for IgnoredSource, and `owner_in_cell` for
+    /// IndexOwners.
     Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
-             const std::string& source_pattern);
+             const std::string& source_pattern, const std::optional<protocol::Account>& owner_in_cell = {});
 
     /// Makes the baseline for a branch of the session. From then on, what one applies looks to the other like
     /// a change on the host.
@@ -84,6 +86,7 @@ private:
         HiddenTrackedFiles tracked;
         IgnoredSource source;
         GitOrigins repositories;
+        IndexOwners owners;
     };
 
     explicit Baseline(std::shared_ptr<const Origin> origin) : origin_{std::move(origin)} {}

@@ -7,8 +7,10 @@
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
 #include "features/overlay/git_helper.hpp"
+#include "features/overlay/git_merge.hpp"
 #include "features/overlay/git_objects.hpp"
 #include "features/overlay/git_paths.hpp"
+#include "features/overlay/git_review.hpp"
 #include "features/overlay/unsafe_files.hpp"
 
 namespace agentbox::overlay {
@@ -173,9 +175,31 @@ std::optional<GitEdit> GitComparison::branch_left_by(const std::vector<GitEdit>&
     const auto branch = head->before.substr(symbolic_ref.size());
     const auto own = std::ranges::find(edits, branch, &GitEdit::key);
     if (own != edits.end()) return *own;
+    const auto base = value_at(shared_refs(), branch);
+    return GitEdit{branch, base, base};
+}
+
+/// The last values that both sides had.
+GitValues GitComparison::shared_refs() const {
     auto base = common_.git_values(git_folder_);
     base.merge(origin_.refs());
-    return GitEdit{branch, value_at(base, branch), value_at(base, branch)};
+    return base;
+}
+
+GitEdit GitComparison::head_of_cell(const std::vector<GitEdit>& edits, const GitValues& host) const {
+    if (const auto own = std::ranges::find(edits, "HEAD", &GitEdit::key); own != edits.end()) return *own;
+    const auto head = value_at(in_cell_.loose_refs, "HEAD");
+    // A cell that has not written HEAD may have seen the host's switch. HEAD's log then has its commit.
+    const auto hosts = value_at(host, "HEAD");
+    const auto moved = std::ranges::find(edits, branch_in(hosts), &GitEdit::key);
+    const auto* log = cell_.written(path_of("logs/HEAD"));
+    if (cell_.shows_the_hosts(path_of("HEAD")) && log != nullptr && moved != edits.end() &&
+        std::ranges::count(edits, branch_in(head), &GitEdit::key) == 0) {
+        const auto lines = sys::split(log->view(), "\n");
+        const auto ids = ids_in_log_line(lines.empty() ? "" : lines.back(), id_size_);
+        if (!ids.empty() && ids.back() == moved->after) return {"HEAD", hosts, hosts};
+    }
+    return {"HEAD", head, head};
 }
 
 void GitComparison::add_to(Changes& changes, OutsideDiff& outside, std::vector<GitEdit> edits,
@@ -191,7 +215,8 @@ void GitComparison::add_to(Changes& changes, OutsideDiff& outside, std::vector<G
         if (const auto ids = ids_in_log_line(line, id_size_); !ids.empty())
             job.host_tips.push_back(ids.back());
     }
-    if (!std::ranges::all_of(edits, is_of_a_ref)) host.merge(index_values(on_host.index, "the host's"));
+    const bool has_hosts_index = !std::ranges::all_of(edits, is_of_a_ref);
+    if (has_hosts_index) host.merge(index_values(on_host.index, "the host's"));
     drop_what_the_host_has(edits, host);
     // With one of these, the host's git would show other contents for an object than it has.
     std::erase_if(edits, [&](const GitEdit& edit) {
@@ -211,25 +236,45 @@ void GitComparison::add_to(Changes& changes, OutsideDiff& outside, std::vector<G
             }
         }
     }
+    update.head = head_of_cell(edits, host);
+    const auto commit_at = [&](const GitValues& refs, const std::string& head) {
+        const auto id = head.starts_with(symbolic_ref) ? value_at(refs, branch_in(head)) : head;
+        return protocol::is_git_id(id, id_size_) ? id : "";
+    };
+    auto refs = shared_refs();
+    job.head_before = commit_at(refs, update.head.before);
+    for (const auto& edit : edits | std::views::filter(is_of_a_ref)) refs[edit.key] = edit.after;
+    job.head_after = commit_at(refs, update.head.after);
+    job.staged = staged_files(edits, id_size_);
     auto checked = check_objects(cell_, git_folder_, std::move(job), allowance);
     drop_log_lines_with(checked.unusable, update);
     update.objects = std::move(checked.files);
     update.branch_left = branch_left_by(edits);
+    update.edits = std::move(edits);
+    if (!has_hosts_index && !checked.recorded.empty()) host.merge(index_values(on_host.index, "the host's"));
+    list_recorded_files(cell_, checked.recorded, host, update, changes);
     std::ranges::move(checked.commits, std::back_inserter(changes.commits));
 
     const auto has_moved = [&](const GitEdit& edit) {
         const auto hosts = value_at(host, edit.key);
         return hosts != edit.before && hosts != edit.after;
     };
-    for (const auto& edit : edits) {
+    const bool changes_index = !std::ranges::all_of(update.edits, is_of_a_ref);
+    const bool has_unseen_contents = !contents_never_shown(cell_.top(), update).empty();
+    for (const auto& edit : update.edits) {
         common_.offer_git_value(git_folder_, edit.key, edit.after);
+        if (edit.key == stash_list)
+            std::ranges::move(changed_stashes(git_folder_, edit, has_moved(edit)),
+                              std::back_inserter(changes.refs));
         if (!is_ref_name(edit.key)) continue;
         const bool leaves_commits =
             edit.key == "HEAD" && update.branch_left && has_moved(*update.branch_left);
+        const bool is_refused = (has_unseen_contents && edit.key == branch_in(update.head.after)) ||
+                                is_upset_by_switch(update, value_at(host, "HEAD"), edit.key, changes_index);
         changes.refs.push_back({git_folder_, sys::to_valid_utf8(edit.key), sys::to_valid_utf8(edit.before),
-                                sys::to_valid_utf8(edit.after), has_moved(edit) || leaves_commits});
+                                sys::to_valid_utf8(edit.after),
+                                has_moved(edit) || leaves_commits || is_refused});
     }
-    update.edits = std::move(edits);
     outside.repositories.push_back(std::move(update));
 }
 

@@ -38,6 +38,8 @@ private:
     void add_roots(const GitEdit& edit, std::vector<Root>& roots) const;
     [[nodiscard]] std::vector<GitFile> new_log_lines() const;
     [[nodiscard]] std::optional<GitEdit> branch_left_by(const std::vector<GitEdit>& edits) const;
+    [[nodiscard]] GitValues shared_refs() const;
+    [[nodiscard]] GitEdit head_of_cell(const std::vector<GitEdit>& edits, const GitValues& host) const;
 
     const CellView& cell_;
     std::string git_folder_;

@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include <agentbox/error.hpp>
+
 #include "base/sys/file.hpp"
+#include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/git_review.hpp"
 
 namespace agentbox::overlay {
 namespace {
@@ -38,6 +42,13 @@ std::string without_deleted_refs(std::string_view packed, const GitValues& due) 
 
 }  // namespace
 
+bool is_upset_by_switch(const GitUpdate& update, const std::string& hosts_head, const std::string& ref,
+                        bool changes_index) {
+    if (hosts_head.empty() || hosts_head == update.head.before || hosts_head == update.head.after)
+        return false;
+    return ref == branch_in(hosts_head) || (changes_index && ref == branch_in(update.head.after));
+}
+
 GitMerge::GitMerge(int top, const GitUpdate& update, const protocol::HidePatterns& leave)
     : top_{top}, update_{update}, locks_{top, update.git_folder} {
     if (leave.covers(update.git_folder)) {
@@ -56,6 +67,7 @@ GitMerge::GitMerge(int top, const GitUpdate& update, const protocol::HidePattern
     if (const auto& branch = update.branch_left;
         branch && due_.contains("HEAD") && left_at != branch->before && left_at != branch->after)
         conflicts.push_back(path_of("HEAD"));
+    if (conflicts.empty()) check_head(value_at(host.loose_refs, "HEAD"));
     if (!host.is_repository()) folders_added = {path_of("objects"), path_of("refs")};
     add_objects();
     add_logs(refs, leave);
@@ -105,6 +117,29 @@ void GitMerge::merge_into(GitValues& values, bool of_the_index) {
         if (collides_with_another(values, key)) refused.insert(path_of(file_for_key(key)));
     }
     conflicts.insert(conflicts.end(), refused.begin(), refused.end());
+}
+
+void GitMerge::check_head(const std::string& hosts_head) const {
+    const bool changes_index =
+        std::ranges::any_of(chosen_, [](const GitEdit* edit) { return edit->key.starts_with(index_key); });
+    const auto advice = sys::format(
+        "To take only the commits, leave out {}, {} and {} with `leave` or --leave",
+        sys::quoted(path_of("refs")), sys::quoted(path_of("HEAD")), sys::quoted(path_of("index")));
+    for (const auto& [ref, value] : due_) {
+        if (is_upset_by_switch(update_, hosts_head, ref, changes_index))
+            throw PolicyError{sys::format(
+                "nothing was applied: the cell moved {}, but the host has switched to {} "
+                "meanwhile. Switch back, and apply again. {}, and the changed files too",
+                sys::quoted(path_of(ref)),
+                sys::quoted(branch_in(hosts_head) == "HEAD" ? hosts_head : branch_in(hosts_head)), advice)};
+    }
+    if (!changes_index && !due_.contains("HEAD") && !due_.contains(branch_in(update_.head.after))) return;
+    if (const auto paths = contents_never_shown(top_, update_); !paths.empty())
+        throw PolicyError{
+            sys::format("nothing was applied: the cell committed or staged a version of {}{} that is "
+                        "neither in the diff nor in the host's folder. {}",
+                        sys::quoted(paths.front()),
+                        paths.size() > 1 ? sys::format(" and {} more", paths.size() - 1) : "", advice)};
 }
 
 void GitMerge::add_objects() {

@@ -12,10 +12,16 @@
 
 namespace agentbox::overlay {
 
+/// Whether a ref cannot move because the host has switched to `hosts_head` meanwhile. Either the cell's files
+/// and index would land on the wrong branch, or the host's branch would move under its working tree.
+bool is_upset_by_switch(const GitUpdate& update, const std::string& hosts_head, const std::string& ref,
+                        bool changes_index);
+
 /// Works out the files that bring an update into the host's repository as it is now. It writes nothing but
 /// git's locks, which it holds while it lasts.
 class GitMerge {
 public:
+    /// Throws PolicyError if the host has switched branch, or would check out contents that were never shown.
     GitMerge(int top, const GitUpdate& update, const protocol::HidePatterns& leave);
 
     /// Call this once the files are written.
@@ -31,6 +37,7 @@ private:
     [[nodiscard]] std::string path_of(const std::string& name) const;
     void choose_edits(const protocol::HidePatterns& leave);
     void merge_into(GitValues& values, bool of_the_index);
+    void check_head(const std::string& hosts_head) const;
     void add_objects();
     void add_logs(const GitValues& refs, const protocol::HidePatterns& leave);
     void add_refs(const GitState& host);

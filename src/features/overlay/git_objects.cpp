@@ -81,7 +81,7 @@ ObjectAllowance allowance_for_objects(const CellView& cell) {
 CheckedObjects check_objects(const CellView& cell, const std::string& git_folder, protocol::CheckObjects job,
                              ObjectAllowance& allowance) {
     CheckedObjects checked;
-    if (job.roots.empty()) return checked;
+    if (job.roots.empty() && job.staged.empty()) return checked;
     const ScratchFolder scratch;
     job.scratch = scratch.path();
     const auto objects = sys::join(git_folder, "objects");
@@ -105,6 +105,10 @@ CheckedObjects check_objects(const CellView& cell, const std::string& git_folder
                 spend_bytes(allowance, sizeof(GitCommit) + commit->author.size() + commit->subject.size());
                 checked.commits.push_back({git_folder, commit->id, sys::to_valid_utf8(commit->author),
                                            sys::to_valid_utf8(commit->subject)});
+            } else if (auto* file = std::get_if<protocol::RecordedFile>(&message);
+                       file != nullptr && is_work_tree_path(file->path)) {
+                spend_bytes(allowance, sizeof(*file) + file->path.size() + file->id.size());
+                checked.recorded.push_back(std::move(*file));
             } else {
                 throw GitDataError{"a message out of turn"};
             }

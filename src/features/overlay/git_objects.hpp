@@ -22,6 +22,7 @@ ObjectAllowance allowance_for_objects(const CellView& cell);
 struct CheckedObjects {
     std::vector<GitFile> files;
     std::vector<GitCommit> commits;
+    std::vector<protocol::RecordedFile> recorded;
     std::set<std::string> unusable;  ///< Of the roots that are only logged.
 };
 

@@ -66,6 +66,10 @@ std::string value_at(const GitValues& values, const std::string& key) {
     return found == values.end() ? "" : found->second;
 }
 
+std::string branch_in(const std::string& head) {
+    return head.starts_with(symbolic_ref) ? head.substr(symbolic_ref.size()) : "HEAD";
+}
+
 std::string read_git_file(int top, const std::string& path) {
     const sys::Fd file = sys::try_open_beneath(top, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
     if (!file) return {};

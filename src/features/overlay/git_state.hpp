@@ -25,6 +25,9 @@ inline constexpr std::string_view symbolic_ref = "ref: ";
 
 std::string value_at(const GitValues& values, const std::string& key);
 
+/// The ref that a value of HEAD names, or "HEAD" if that is detached.
+std::string branch_in(const std::string& head);
+
 /// The files of a git folder that hold its GitValues. A file that is not there is empty.
 struct GitState {
     /// Reads the host's, following no link.

@@ -37,7 +37,12 @@ struct GitUpdate {
     std::vector<GitFile> log_lines{};  ///< To be added to the logs.
     /// If HEAD is to change: the branch that it was on, which must still be at `before`.
     std::optional<GitEdit> branch_left{};
-    AGENTBOX_FIELDS(git_folder, id_size, is_new, edits, objects, log_lines, branch_left)
+    GitEdit head{};  ///< The cell's HEAD, even if that has not changed.
+    /// Committed or staged files that the diff does not name, by their paths in the overlay. The host's files
+    /// must have these contents.
+    std::vector<protocol::RecordedFile> taken_from_host{};
+    AGENTBOX_FIELDS(git_folder, id_size, is_new, edits, objects, log_lines, branch_left, head,
+                    taken_from_host)
 };
 
 struct OutsideDiff {

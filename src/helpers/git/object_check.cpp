@@ -7,6 +7,7 @@
 
 #include "base/sys/format.hpp"
 #include "helpers/git/object_links.hpp"
+#include "helpers/git/recorded_files.hpp"
 
 namespace agentbox::git {
 namespace {
@@ -132,6 +133,24 @@ std::vector<protocol::NewCommit> find_new_commits(ObjectStore& store, const prot
     return commits;
 }
 
+/// Those of the new commits that are in the history of `tip`.
+std::set<std::string> new_commits_behind(ObjectStore& store, const std::string& tip,
+                                         const std::vector<protocol::NewCommit>& commits) {
+    std::set<std::string> others;
+    for (const auto& commit : commits) others.insert(commit.id);
+    std::set<std::string> behind;
+    for (std::vector waiting{tip}; !waiting.empty();) {
+        const auto id = std::move(waiting.back());
+        waiting.pop_back();
+        if (others.erase(id) == 0) continue;
+        behind.insert(id);
+        auto object = store.try_read(id, Side::host);
+        if (!object) object = store.try_read(id, Side::cell);
+        if (object) std::ranges::move(history_behind(*object, id), std::back_inserter(waiting));
+    }
+    return behind;
+}
+
 }  // namespace
 
 void check_objects(const protocol::CheckObjects& job,
@@ -152,6 +171,7 @@ void check_objects(const protocol::CheckObjects& job,
     store->copy(needed.all());
     const auto commits = find_new_commits(*store, job);
     std::for_each(commits.rbegin(), commits.rend(), report);
+    report_recorded_files(*store, job, commits, new_commits_behind(*store, job.head_after, commits), report);
 }
 
 }  // namespace agentbox::git

@@ -6,7 +6,7 @@
 
 namespace agentbox::git {
 
-/// Does the job, and reports each unusable object and new commit.
+/// Does the job, and reports each unusable object, new commit and recorded file.
 void check_objects(const protocol::CheckObjects& job,
                    const std::function<void(const protocol::FromGitHelper&)>& report);
 

@@ -226,7 +226,8 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
         keep_outputs_blocking(filter);
         if (plan.debuggers) observe_debuggers(filter);
         if (plan.image_root)
-            filter.notify(Answer::proceed, "rename renameat renameat2");  // For copy_up_folder.
+            filter.notify(Answer::proceed,
+                          "rename renameat renameat2 link linkat");  // See folder_copy_up.hpp.
         filter.notify(Answer::stack, "prlimit64", {equals(0, 0), is_int(1, RLIMIT_STACK), equals(2, 0)});
     }
     // Init could not read the memory or /proc files of a process that is not dumpable.

@@ -66,6 +66,8 @@ void add_field(OrderedJson& document, const std::string& name, const std::option
                                  {"before", before},
                                  {"after", after},
                                  {"conflict", conflict}});
+    entry["staged"] = changes->staged;
+    entry["not_in_diff"] = changes->not_in_diff;
     entry["git_settings"] = list_of(changes->git_settings);
 }
 
