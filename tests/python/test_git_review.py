@@ -5,7 +5,7 @@ import struct
 
 import pytest
 from git_projects import changes_of, in_cell, make_project, on_host
-from task_images import box_of, sh, write_busybox_root
+from task_images import box_of, sh
 
 import agentbox
 
@@ -131,7 +131,9 @@ def test_a_commit_on_the_branch_that_the_host_switched_to_arrives(box, project):
 
 
 def test_a_commit_from_an_index_that_is_out_of_date_deletes_nothing(box, project):
-    on_host(project, "git checkout -qb release; touch new; git add new; git commit -qm new; git checkout -q main")
+    on_host(
+        project, "git checkout -qb release; touch new; git add new; git commit -qm new; git checkout -q main"
+    )
     with box.session(overlay=project) as session:
         in_cell(session, "cp .git/index saved; mv saved .git/index")
         on_host(project, "git checkout -q release")
@@ -139,10 +141,11 @@ def test_a_commit_from_an_index_that_is_out_of_date_deletes_nothing(box, project
         assert_refused(session.changes(), project, '"new" that is neither')
 
 
+@pytest.mark.root
+@pytest.mark.usefixtures("store")
 @pytest.mark.parametrize("user", ["root", "ann"])
-def test_the_index_has_the_owners_that_an_image_shows(project, tmp_path, user):
-    write_busybox_root(tmp_path / "root.tar")
-    with box_of(str(tmp_path / "root.tar"), user=user) as box:
+def test_the_index_has_the_owners_that_an_image_shows(project, user):
+    with box_of("base", user=user) as box:
         script = "stat -c '%u %g' .gitignore; od -An -tx1 -j40 -N8 .git/index"
         shown, recorded = sh(box, script, overlay=project).splitlines()
     assert struct.unpack(">II", bytes.fromhex(recorded)) == tuple(map(int, shown.split()))

@@ -141,7 +141,16 @@ class Changes:
     def __repr__(self) -> str:
         lists = {
             name: getattr(self, name)
-            for name in ("added", "modified", "deleted", "omitted", "ignored", "refs", "staged", "not_in_diff")
+            for name in (
+                "added",
+                "modified",
+                "deleted",
+                "omitted",
+                "ignored",
+                "refs",
+                "staged",
+                "not_in_diff",
+            )
         }
         return f"Changes({', '.join(f'{name}={paths!r:.200}' for name, paths in lists.items() if paths)})"
 
