@@ -86,7 +86,7 @@ class Changes:
     staged: list[str] = field(default_factory=list)
     """The paths whose entries in git's index change."""
     not_in_diff: list[str] = field(default_factory=list)
-    """The paths for which a new commit or the index has a version that is neither the host's nor the diff's."""
+    """The paths that are committed or staged in a version that is neither the host's nor the diff's."""
 
     @property
     def added(self) -> list[str]:
