@@ -5,6 +5,7 @@
 
 #include <agentbox/error.hpp>
 
+#include "base/sys/errors.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"

@@ -70,8 +70,7 @@ std::optional<std::string> work_tree_of(const CellView& cell, const std::string&
     constexpr std::string_view key = "\tworktree = ";
     for (const auto line : sys::split(config, "\n")) {
         if (!line.starts_with(key)) continue;
-        const std::string path =
-            (std::filesystem::path{git_folder} / line.substr(key.size())).lexically_normal();
+        std::string path = (std::filesystem::path{git_folder} / line.substr(key.size())).lexically_normal();
         if (is_work_tree_path(path)) return path;
     }
     return std::nullopt;

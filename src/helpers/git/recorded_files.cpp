@@ -55,7 +55,8 @@ public:
             const auto end = rest.find('\0');
             if (space >= end || end == std::string_view::npos || rest.size() - end <= id_size) break;
             TreeEntry entry{.id = sys::to_hex(rest.substr(end + 1, id_size))};
-            std::from_chars(rest.data(), rest.data() + space, entry.mode, 8);
+            const auto mode = rest.substr(0, space);
+            std::from_chars(mode.data(), mode.data() + mode.size(), entry.mode, 8);
             listing.emplace(rest.substr(space + 1, end - space - 1), std::move(entry));
             rest.remove_prefix(end + 1 + id_size);
         }
