@@ -188,7 +188,8 @@ std::function<void(Result&)> LocalCall::prepare_to_run(const Job& given, Compila
 std::function<void(Result&)> LocalCall::watch_overlay() {
     const auto source_pattern = program().source_file.empty() ? "" : "/" + program().source_file;
     auto baseline = std::make_shared<overlay::Baseline>(
-        program().run.cell.overlay, backend().planner().plan().hide, job.limits.disk, source_pattern);
+        program().run.cell.overlay, backend().planner().plan().hide, job.limits.disk, source_pattern,
+        backend().planner().plan().cell.usual_account().value_or(protocol::Account{}));
     Nodes nodes = baseline->first_files(program().places.workspace);
     for (const auto& [name, bytes] : job.files) nodes.erase(sys::join(program().places.workspace, name));
     set_first_files(std::move(nodes));

@@ -326,9 +326,9 @@ PreparedSession prepare_local_session(const LocalBackend& backend, Job& job,
     PlannedJob planned = backend.plan_session(job);
     std::shared_ptr<overlay::Baseline> baseline;
     if (!job.overlay.empty())
-        baseline = std::make_shared<overlay::Baseline>(planned.program.run.cell.overlay,
-                                                       backend.planner().plan().hide, planned.job.limits.disk,
-                                                       step_sources);
+        baseline = std::make_shared<overlay::Baseline>(
+            planned.program.run.cell.overlay, backend.planner().plan().hide, planned.job.limits.disk,
+            step_sources, backend.planner().plan().cell.usual_account().value_or(protocol::Account{}));
     auto secrets = std::make_shared<SecretValues>(backend.egress().fetch_secrets(detail::names_of(job)));
     return std::make_shared<LocalSession>(backend, SessionBasis{job.env, job.user, planned.program.places},
                                           tools, std::move(secrets))

@@ -71,6 +71,7 @@ def _diff_for_model(changes: agentbox.Changes, path: str) -> str:
         text = f"{text[:MOST_CHARACTERS]}\n[Cut here. Give a path to see one file of:]\n{headings[:4000]}"
     notes = {
         "New commits": [commit.subject for commit in changes.commits],
+        "Committed or staged in a version that is not shown": changes.not_in_diff,
         "Left out, since git ignores them": sorted({name.split("/")[0] for name in changes.ignored}),
         "Could not be compared": changes.omitted,
     }
