@@ -58,6 +58,15 @@ Changes to_changes(py::handle from) {
     changes.git_settings = to_change_list(from.attr("git_settings"));
     if (const auto* outside = from.attr("_outside_diff").cast<const OutsideDiff*>())
         changes.outside_diff = outside->holder.outside_diff;
+    for (const auto ref : from.attr("refs")) {
+        auto& added = changes.refs.emplace_back();
+        read_attribute(ref, "repository", added.repository);
+        read_attribute(ref, "name", added.name);
+        read_attribute(ref, "before", added.before);
+        read_attribute(ref, "after", added.after);
+        read_attribute(ref, "conflict", added.conflict);
+    }
+    read_attribute(from, "ignored", changes.ignored);
     read_attribute(from, "folders_added", changes.folders_added);
     read_attribute(from, "folders_deleted", changes.folders_deleted);
     read_attribute(from, "omitted", changes.omitted);
@@ -100,6 +109,9 @@ void bind_changes(py::module_& module) {
     });
     module.def("save_diff", [](py::handle from, Text file) {
         without_gil([&, changes = to_changes(from)] { changes.save_diff(file); });
+    });
+    module.def("save_outside_diff", [](py::handle from, Text folder) {
+        without_gil([&, changes = to_changes(from)] { changes.save_outside_diff(folder); });
     });
     module.def("apply", [](py::handle from, Text folder, const CommonVersions* common, bool git_settings,
                            const std::vector<std::string>& leave, bool ignored) {

@@ -48,7 +48,9 @@ def do_task(box, folder, project):
         step("git status && mkdir notes && echo began > notes/log && git add notes && git commit -m Begin")
 
         mark = session.checkpoint()
-        step("git reset --hard HEAD~ && git clean -fdx && git rm -rq . && git commit -m Break && cd / && PATH=")
+        step(
+            "git reset --hard HEAD~ && git clean -fdx && git rm -rq . && git commit -m Break && cd / && PATH="
+        )
         step(project.test, succeeds=False)
         session.rollback(mark)
         assert step("git status --porcelain; git log -1 --format=%s") == "Begin\n"
@@ -60,7 +62,9 @@ def do_task(box, folder, project):
 
         git(folder, "status")
         changes = session.changes()
-        headings = [line.split(" b/")[-1] for line in changes.diff().splitlines() if line.startswith("diff --git")]
+        headings = [
+            line.split(" b/")[-1] for line in changes.diff().splitlines() if line.startswith("diff --git")
+        ]
         assert sorted(headings) == sorted([project.source, "history/log"])
         assert any(name.startswith(project.ignored) for name in changes.ignored)
         changes.apply()

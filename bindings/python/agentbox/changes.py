@@ -111,6 +111,10 @@ class Changes:
         """Writes the diff with its exact bytes, whole or not at all."""
         _native.save_diff(self, _values.path_to_bytes("file", file))
 
+    def save_outside_diff(self, folder: StrPath) -> None:
+        """Writes what the diff lacks to a folder: ignored files, and git's objects, settings and refs."""
+        _native.save_outside_diff(self, _values.path_to_bytes("folder", folder))
+
     def apply(
         self, *, git_settings: bool = False, leave: str | Sequence[str] = (), ignored: bool = False
     ) -> dict[str, str]:

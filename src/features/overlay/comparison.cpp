@@ -112,6 +112,7 @@ private:
         const auto common = common_.find(path);
         if (common && common == version()) return compare_applied(path, host, entry.node, std::move(after));
         if (is_hidden(path, host)) return omit(path, hidden_on_host);
+        if (entry.node.is_copy_of_host && !common && !common_.has_offered(path, host)) return;
         if (after ? host.is(entry.bytes, after->mode, after->is_link) : !host.status) {
             // A file that both sides have deleted may be back on the host soon, as after `git checkout`.
             if (after || common) common_.set(path, version());

@@ -133,7 +133,7 @@ void Changes::save_outside_diff(const std::filesystem::path& to) const {
                 saver.add(sys::format("git/{}/{}", repository.git_folder, path), bytes, 0444);
         }
         for (const auto& change : outside_diff->ignored.files) {
-            if (change.after && !change.after->is_link)
+            if (change.after && !change.after->is_link && !ignored.empty())
                 saver.add("ignored/" + change.path, outside_diff->ignored_contents.at(change.path),
                           change.after->mode);
         }
