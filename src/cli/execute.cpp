@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/gentle_stop.hpp"
 #include "cli/kept_work.hpp"
 #include "cli/signals.hpp"
 #include "cli/streams.hpp"
@@ -95,8 +96,14 @@ void explain_refusals(const Result& result) {
         note(fmt::format("flagged line {}: {}", finding.line, finding.reason));
 }
 
-/// A stream that fails cancels the program, since its input or output would not be whole. `failure` says why.
-Result run_to_the_end(Sandbox& box, Job job, bool passes_output, std::string& failure) {
+/// What ended a program from outside, if anything did.
+struct Interruption {
+    std::string failure;         ///< Why one of this process's streams failed, if one did.
+    bool was_signalled = false;  ///< It was asked to end, so even a status of 0 is no success.
+};
+
+/// A stream that fails cancels the program, since its input or output would not be whole.
+Result run_to_the_end(Sandbox& box, Job job, bool passes_output, Interruption& interruption) {
     OutputStream out{STDOUT_FILENO};
     OutputStream err{STDERR_FILENO};
     if (passes_output) {
@@ -110,23 +117,32 @@ Result run_to_the_end(Sandbox& box, Job job, bool passes_output, std::string& fa
     Call call = box.start(std::move(job));
     std::optional<InputForwarder> forwarder;
     if (streams_input) forwarder.emplace(call);
+    // Only in a folder of the host could a killed program leave anything half done.
+    const bool writes_to_host = !box.policy().filesystem.write.empty();
+    GentleStop stop;
     while (!call.wait_for(signal_check)) {
-        if (caught_signal() != 0 || !out.failure().empty() || !err.failure().empty()) call.cancel();
+        const int signal = caught_signal();
+        if (writes_to_host && (signal == SIGTERM || signal == SIGHUP)) {
+            stop.advance(call, signal);
+        } else if (signal != 0 || !out.failure().empty() || !err.failure().empty()) {
+            call.cancel();
+        }
     }
-    failure = std::max({forwarder ? forwarder->failure() : "", out.failure(), err.failure()});
+    interruption.was_signalled = stop.has_begun();
+    interruption.failure = std::max({forwarder ? forwarder->failure() : "", out.failure(), err.failure()});
     return call.wait();
 }
 
 /// Returns nothing, having run nothing, if the isolation level has no terminals.
 std::optional<Result> try_on_terminal(Sandbox& box, Job job, const TerminalUse& use,
-                                      std::string& failure) try {
+                                      Interruption& interruption) try {
     TerminalRelay relay{job, box.policy()};
     job.timeout = use.timeout;
     catch_signals();
     catch_broken_pipes();
     Call call = box.start(std::move(job));
     relay.run(call);
-    failure = relay.failure();
+    interruption = {relay.failure(), relay.has_hung_up()};
     return call.wait();
 } catch (const PolicyError& error) {
     if (!std::string_view{error.what()}.starts_with("terminal: ")) throw;
@@ -175,12 +191,13 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     Options options = recording.to_options();
     options.single_call = true;
     Sandbox box = recording.open(policy, std::move(options));
-    std::string failure;
+    Interruption interruption;
+    const auto& failure = interruption.failure;
     job = recording.named(std::move(job));
-    auto on_terminal = terminal.is_wanted ? try_on_terminal(box, job, terminal, failure) : std::nullopt;
+    auto on_terminal = terminal.is_wanted ? try_on_terminal(box, job, terminal, interruption) : std::nullopt;
     const bool was_interrupted = on_terminal && on_terminal->signal == SIGINT;
     const Result result = on_terminal ? std::move(*on_terminal)
-                                      : run_to_the_end(box, std::move(job), !output_flags.json, failure);
+                                      : run_to_the_end(box, std::move(job), !output_flags.json, interruption);
     if (!output_flags.json) explain_refusals(result);
 
     const bool explains_itself =
@@ -195,10 +212,12 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     bool is_whole = !folder || !note_withheld(result);
     const bool is_saved = !folder || save(result, *folder, output_flags.overwrite, protected_paths);
     if (result.changes) {
-        const OverlayFlags::Ending ending{result.ok() && failure.empty(), output_flags.json && is_printed};
+        const OverlayFlags::Ending ending{result.ok() && failure.empty() && !interruption.was_signalled,
+                                          output_flags.json && is_printed};
         is_whole = output_flags.overlay.deliver(*result.changes, ending) && is_whole;
     }
     if (caught_signal() != SIGPIPE && (!is_saved || !is_printed || !failure.empty())) return own_failure;
+    if (interruption.was_signalled) return 128 + (caught_signal() != 0 ? caught_signal() : SIGHUP);
     return exit_status(result, is_whole);
 }
 
@@ -276,6 +295,7 @@ int run_shell(const Policy& policy, const RecordingFlags& recording, const Overl
     }
     const Result last = session.close();
     if (overlay.folder().empty() && was_cut_off) keep_files(last.files.empty() ? result : last);
+    if (failure.empty() && caught_signal() != 0) return 128 + caught_signal();
     if (was_cut_off && result.ok()) return caught_signal() != 0 ? 128 + caught_signal() : own_failure;
     return failure.empty() ? exit_status(result, is_delivered) : own_failure;
 }

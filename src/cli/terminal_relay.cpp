@@ -119,7 +119,7 @@ void TerminalRelay::run(Call& call) {
 void TerminalRelay::follow_job_control(Call& call) {
     const bool was_continued = TerminalSignals::take(SIGCONT);
     const bool is_over = caught_signal() != 0 || terminal_.has_closed() || !terminal_.failure().empty();
-    if (is_over) call.cancel();
+    if (is_over) stop_.advance(call, SIGHUP);
     if (is_over || !UserTerminal::is_in_foreground()) {
         if (terminal_.is_taken()) terminal_.release();
     } else if (was_continued || !terminal_.is_taken()) {

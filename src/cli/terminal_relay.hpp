@@ -6,6 +6,7 @@
 
 #include <agentbox/call.hpp>
 
+#include "cli/gentle_stop.hpp"
 #include "cli/user_terminal.hpp"
 
 namespace agentbox::cli {
@@ -26,6 +27,7 @@ public:
     void note_when_possible(std::string_view text);
 
     [[nodiscard]] bool has_closed() const { return terminal_.has_closed(); }
+    [[nodiscard]] bool has_hung_up() const { return stop_.has_begun(); }
     [[nodiscard]] const std::string& failure() const { return terminal_.failure(); }
 
 private:
@@ -38,6 +40,7 @@ private:
     void print_notes();
 
     UserTerminal terminal_;
+    GentleStop stop_;
     Terminal size_ = UserTerminal::size();
     std::string unsent_keys_;
     std::string notes_;  ///< What is yet to go to standard error.

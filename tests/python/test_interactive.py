@@ -175,6 +175,18 @@ def test_closing_the_terminal_ends_the_cell(tmp_path):
     eventually(lambda: not sleeper.pids())
 
 
+@pytest.mark.parametrize("ending", ["close", "SIGTERM"])
+def test_a_program_under_a_shell_can_save_its_work_at_a_hangup(tmp_path, ending):
+    (tmp_path / "editor").write_text("trap 'sleep 0.1; mv lock saved; exit' HUP; : >lock; sleep 500 & wait")
+    with open_pane(tmp_path) as pane:
+        pane.run("agentbox exec --write . -- sh -c 'sh editor; true'")
+        eventually((tmp_path / "lock").exists)
+        if ending == "SIGTERM":
+            os.kill(pane.command_pid(), signal.SIGTERM)
+            assert pane.value_of("$?") == "143"
+    eventually(lambda: sorted(os.listdir(tmp_path)) == ["editor", "saved"])
+
+
 def test_in_the_background_it_leaves_the_shell_its_keys_and_screen(pane, python, tmp_path):
     source = TAKES_THE_SCREEN + "open('drew', 'w').close(); exit(os.read(0, 1)[0])"
     pane.type(f"agentbox exec --write . {python(source)} &")

@@ -19,6 +19,8 @@ namespace {
 /// It goes to standard error, to which a program on a terminal cannot write. The command acts on it.
 constexpr std::string_view suspension_note = "agentbox: the program is suspended\n";
 
+constexpr auto time_after_hangup = std::chrono::seconds{2};
+
 }  // namespace
 
 void ForegroundJob::take_terminal(int terminal) {
@@ -56,10 +58,27 @@ void ForegroundJob::watch(sys::PollSet& events, Streams& streams) {
         report_after_round_ = cell_.write_back->request_live_round();
     }
     events.wake_at(files_settled_at_);
+    if (hangup_ends_at_ > sys::Clock::now()) events.wake_at(hangup_ends_at_);
     if (!report_after_round_ || (cell_.write_back && !cell_.write_back->has_finished(*report_after_round_)))
         return;
     report_after_round_.reset();
     if (was_stopped_) streams.post_note(suspension_note);
+}
+
+void ForegroundJob::hang_up(const Streams& streams) {
+    hangup_ends_at_ = sys::Clock::now() + time_after_hangup;
+    const pid_t own = ::getpgid(worker_);
+    const pid_t foreground = streams.foreground_group();
+    for (const int signal : {SIGHUP, SIGCONT}) {
+        if (foreground > 1 && foreground != own) cell_.signals->send(-foreground, signal);
+        cell_.signals->send(own > 1 ? -own : worker_, signal);
+    }
+}
+
+bool ForegroundJob::is_hanging_up() const {
+    siginfo_t child{};
+    return hangup_ends_at_ > sys::Clock::now() &&
+           ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
 void ForegroundJob::resume() {

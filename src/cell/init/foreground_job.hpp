@@ -32,6 +32,12 @@ public:
     /// Continues the program and the rest of its group, as `fg` does.
     void resume();
 
+    /// Sends SIGHUP as a terminal that closes does: to the program's group, and to the one that has the keys.
+    void hang_up(const Streams& streams);
+    /// Whether processes are left that may still be acting on that, as an editor under a shell that has
+    /// ended.
+    [[nodiscard]] bool is_hanging_up() const;
+
 private:
     [[nodiscard]] bool is_stopped() const;
 
@@ -39,6 +45,7 @@ private:
     pid_t worker_;
     bool was_stopped_ = false;
     std::optional<sys::Clock::time_point> files_settled_at_;
+    std::optional<sys::Clock::time_point> hangup_ends_at_;
     std::optional<std::uint64_t> report_after_round_;
 };
 

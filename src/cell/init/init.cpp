@@ -106,13 +106,19 @@ private:
             return;
         }
         int status = 0;
-        for (pid_t ended = 0; !exit_ && (ended = cell().signals->tracer.reap(status, WNOHANG)) > 0;) {
+        for (pid_t ended = 0;
+             (!exit_ || is_hanging_up()) && (ended = cell().signals->tracer.reap(status, WNOHANG)) > 0;) {
             if (ended == program_->pid()) exit_ = exit_of(status);
         }
         if (!exit_ && foreground_) foreground_->check_for_stop();
     }
 
+    [[nodiscard]] bool is_hanging_up() const {
+        return foreground_ && !announced_ && foreground_->is_hanging_up();
+    }
+
     void send_signal(int number) override {
+        if (foreground_ && number == SIGHUP) return foreground_->hang_up(streams());
         if (foreground_ && number == SIGCONT) return foreground_->resume();
         cell().signals->send(program_->pid(), number);
     }
@@ -123,7 +129,7 @@ private:
 
     std::optional<Exit> poll_exit() override {
         const auto limit = cell().watchdog->check();
-        if (exit_) return exit_;
+        if (exit_ && (!is_hanging_up() || is_stopping() || limit || observer_->must_stop())) return exit_;
         if (is_stopping()) return Exit{Exit::Ending::stopped};
         if (observer_->must_stop()) return Exit{Exit::Ending::violation};
         return limit ? std::optional{Exit{*limit}} : std::nullopt;

@@ -94,8 +94,12 @@ bool Streams::interrupts(const protocol::ToCell& message) const {
            input->bytes.find(static_cast<char>(settings.c_cc[VINTR])) != std::string_view::npos;
 }
 
+pid_t Streams::foreground_group() const {
+    return ::tcgetpgrp(terminal_.get());
+}
+
 void Streams::signal_foreground(int signal) const {
-    if (const pid_t group = ::tcgetpgrp(terminal_.get()); group > 1) ::kill(-group, signal);
+    if (const pid_t group = foreground_group(); group > 1) ::kill(-group, signal);
 }
 
 void Streams::add_keys(std::string_view keys) {

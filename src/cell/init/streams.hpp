@@ -35,6 +35,9 @@ public:
     /// Whether a message has the key that makes the terminal send SIGINT.
     [[nodiscard]] bool interrupts(const protocol::ToCell& message) const;
 
+    /// The process group that has the terminal's keys, or -1.
+    [[nodiscard]] pid_t foreground_group() const;
+
     /// For a kernel whose terminals send no signals. The terminal must be init's controlling one.
     void send_terminal_signals() { sends_terminal_signals_ = true; }
 

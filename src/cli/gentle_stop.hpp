@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include <agentbox/call.hpp>
+
+namespace agentbox::cli {
+
+/// Ends a call with a signal first, so that an editor can save its text and git can remove its locks.
+class GentleStop {
+public:
+    /// Sends the signal the first time. Call it again and again: it cancels the call once the time is up.
+    void advance(Call& call, int signal) {
+        if (!deadline_) {
+            deadline_ = Clock::now() + time_to_end;
+            call.signal(signal);
+        }
+        if (Clock::now() >= *deadline_) call.cancel();
+    }
+
+    [[nodiscard]] bool has_begun() const { return deadline_.has_value(); }
+
+private:
+    using Clock = std::chrono::steady_clock;
+    static constexpr auto time_to_end = std::chrono::seconds{2};
+
+    std::optional<Clock::time_point> deadline_;
+};
+
+}  // namespace agentbox::cli
