@@ -23,6 +23,9 @@ struct Row {
 constexpr std::string_view no_such_call = "The sandbox forbids this system call; do the task without it.";
 constexpr std::string_view read_only =
     "This place is read-only; write under the working folder or the temporary folder instead.";
+constexpr std::string_view git_is_protected =
+    "Git's settings and hooks are protected, because git on the host would obey them; pass a setting with "
+    "git -c, or ask the user to change it.";
 constexpr std::string_view no_secrets =
     "The sandbox has no credentials, keys or host sockets; use only the inputs that you were given.";
 constexpr std::string_view no_network =
@@ -123,6 +126,10 @@ const Row& row_of(Rule rule) {
     return *row;
 }
 
+bool is_git_setting(const std::string& path) {
+    return path.ends_with("/.git/config") || (path + '/').find("/.git/hooks/") != std::string::npos;
+}
+
 }  // namespace
 
 Severity severity_of(Rule rule) {
@@ -131,8 +138,9 @@ Severity severity_of(Rule rule) {
 
 Violation to_violation(const Attempt& attempt) {
     const Row& row = row_of(attempt.rule);
+    const bool is_about_git = attempt.rule == Rule::outside_write && is_git_setting(attempt.target);
     return {row.kind, sys::escape_controls(attempt.target), row.severity, attempt.count,
-            std::string{row.hint}};
+            std::string{is_about_git ? git_is_protected : row.hint}};
 }
 
 Attempt limit_hit(Rule rule) {
