@@ -172,6 +172,106 @@ def test_if_both_change_a_file_both_versions_are_kept(sit, out, user_is_last):
     }
 
 
+@pytest.mark.parametrize("write", ["echo $old cell >notes", "echo $old cell >new; mv new notes"])
+def test_a_save_survives_a_rewrite_of_what_the_cell_read_before_it_came(sit, out, write):
+    cell = sit()
+    cell.run("echo old >notes")
+    shows(out, {"notes": "old\n"})
+    cell.run(f"old=$(cat notes); (until [ $(stat -c %s notes) = 9 ]; do sleep 0.01; done; {write}) &")
+    save(out / "notes", "old\nuser\n")
+    shows(out, {"notes": "old\nuser\n", "notes.agentbox-conflict": "old cell\n"})
+
+
+def test_every_conflict_copy_is_named(sit, out):
+    cell = sit()
+    for turn in "12":
+        cell.run(f"exec 3>notes; echo cell {turn} >&3")
+        save(out / "notes", f"user {turn}\n")
+        cell.run("exec 3>&-")
+        cell.sees("cat notes", f"user {turn}\n")
+    assert "in notes.agentbox-conflict, notes.agentbox-conflict-2\n" in cell.end()
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", *arguments], cwd=folder, text=True)
+
+
+@pytest.fixture
+def repository(out):
+    git(out, "init", "-qb", "main")
+    git(out, "config", "user.name", "User")
+    git(out, "config", "user.email", "user@example.org")
+    (out / "old").write_text("old\n")
+    git(out, "add", "old")
+    git(out, "commit", "-qm", "first")
+    return out
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_an_index_wins_a_conflict_only_if_its_entries_have_changed(sit, repository, is_staged):
+    index = repository / ".git/index"
+    cell = sit()
+    cell.run("echo new >new; git add new")
+    eventually(
+        lambda: git(repository, "ls-files") == "new\nold\n" and not (repository / ".git/index.lock").exists()
+    )
+    cell.run("exec 3>>.git/index")  # While it is open, the cell keeps its version.
+    cell.run("cp .git/index /tmp/index; GIT_INDEX_FILE=/tmp/index git rm -q --cached old")
+    before = index.read_bytes()
+    os.utime(repository / "old", (1, 1))
+    git(repository, *(["update-index", "--chmod=+x", "old"] if is_staged else ["status"]))
+    assert index.read_bytes() != before
+    cell.run("cp /tmp/index .git/index; exec 3>&-")
+    assert ("index.agentbox-conflict" in cell.end(), git(repository, "ls-files")) == (
+        (True, "new\nold\n") if is_staged else (False, "new\n")
+    )
+
+
+def test_a_conflict_on_a_branch_says_where_the_commits_are(sit, repository):
+    cell = sit()
+    cell.run("exec 3>>.git/refs/heads/main; id=$(git commit-tree -m cell -p HEAD HEAD^{tree})")
+    git(repository, "commit", "--allow-empty", "-qm", "user")
+    cell.run("echo $id >.git/refs/heads/main; exec 3>&-")
+    assert "on another branch, which you can merge: main.agentbox-conflict\n" in cell.end()
+    assert git(repository, "log", "--format=%s", "main.agentbox-conflict") == "cell\nfirst\n"
+
+
+def test_a_refused_git_setting_is_explained(sit, repository):
+    cell = sit()
+    cell.run("git config user.name Cell")
+    assert "(high). Git's settings and hooks are protected" in cell.end()
+
+
+def test_the_cell_sees_no_staging_file_of_the_hosts(sit, repository):
+    cell = sit()
+    cell.run("(until [ -e stop ]; do ls -A; done | grep staging >/tmp/seen) &")
+    for turn in "12":
+        cell.run(f"for n in $(seq 200); do echo {turn} >$n; done")
+        eventually(lambda: (repository / "99").exists() and (repository / "99").read_text() == f"{turn}\n")  # noqa: B023
+    assert cell.run(": >stop; wait; cat /tmp/seen") == ""
+
+
+def test_a_folder_that_is_made_again_works_once_the_cell_has_left_the_old_one(sit, out):
+    (out / "d/e").mkdir(parents=True)
+    cell = sit()
+    cell.await_rounds()
+    cell.run("top=$PWD; cd d/e")
+    subprocess.run(["sh", "-ec", "rm -r d; mkdir -p d/e; echo user >d/e/new"], cwd=out, check=True)
+    for turn in "12":
+        save(out / "turn", turn)
+        cell.sees("cat $top/turn", turn)
+    cell.run("cd $top")
+    cell.sees("ls d/e; cat d/e/new", "new\nuser\n")
+
+
+def test_sigterm_lets_the_program_tidy_up(sit, out):
+    cell = sit()
+    cell.run("trap 'mv lock saved; exit' TERM; : >lock")
+    print("sleep 500 & wait", file=cell.process.stdin, flush=True)
+    cell.process.terminate()
+    assert (cell.process.wait(PATIENCE), os.listdir(out)) == (143, ["saved"])
+
+
 def test_a_save_that_the_cell_has_not_seen_survives_a_removal(sit, out):
     (out / "notes").write_text("old\n")
     cell = sit()

@@ -25,7 +25,9 @@ struct CellEntry {
     Node node{};
     std::int64_t changed = 0;  ///< When the cell last touched it, in nanoseconds.
     bool is_open = false;      ///< A program is still writing it, and it will come again.
-    AGENTBOX_FIELDS(name, size, node, changed, is_open)
+    /// It may have been made from what the cell had before the last HostEdit of this name.
+    bool may_miss_edit = false;
+    AGENTBOX_FIELDS(name, size, node, changed, is_open, may_miss_edit)
 };
 
 /// The last file changed while it was read, and will come again.

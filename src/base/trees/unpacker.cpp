@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <filesystem>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
+#include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/tree.hpp"
 
@@ -34,6 +36,16 @@ std::array<timespec, 2> times_at(std::int64_t nanoseconds) {
     nanoseconds = std::max<std::int64_t>(nanoseconds, 0);
     const timespec time{nanoseconds / std::nano::den, nanoseconds % std::nano::den};
     return {time, time};
+}
+
+std::string path_of(const sys::Fd& file) {
+    return sys::format("/proc/self/fd/{}", file.get());
+}
+
+/// An overlay may give a file another inode number when it is moved.
+bool is_same_version(const struct stat& one, const struct stat& other) {
+    return one.st_size == other.st_size &&
+           sys::nanoseconds_of(one.st_mtim) == sys::nanoseconds_of(other.st_mtim);
 }
 
 unsigned mapped_id(unsigned id) {
@@ -164,7 +176,9 @@ void Unpacker::make(const std::optional<struct stat>& old) {
     const bool is_for_host = destination_ == Destination::host;
     if (is_for_host && entry_.kind == Kind::pipe) return;
     if (entry_.kind == Kind::hard_link && entry_.target == entry_.path) return;
-    if (is_for_host && !is_a_folder(old)) {
+    git_folder_.close();
+    if (is_for_host && !is_a_folder(old) && entry_.kind == Kind::file && try_open_unnamed_file()) return;
+    if (is_for_host && !is_a_folder(old) && (old || entry_.kind == Kind::file)) {
         written_name_ = sys::random_staging_name();
     } else {
         make_way(old);
@@ -193,6 +207,30 @@ void Unpacker::make(const std::optional<struct stat>& old) {
     }
     if (is_for_host)
         sys::check(::renameat(folder_.get(), name, folder_.get(), name_.c_str()), "write {}", entry_.path);
+}
+
+/// Whoever lists the folder meanwhile, as `git add -A` does, must not find a file that is about to go.
+bool Unpacker::try_open_unnamed_file() {
+    file_ = sys::Fd{::openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600)};
+    if (file_ && !sys::try_status(path_of(file_))) file_.close();  // It could not be linked.
+    if (file_) written_name_.clear();
+    return static_cast<bool>(file_);
+}
+
+bool Unpacker::try_link_file(int folder, const std::string& name) const {
+    return ::linkat(AT_FDCWD, path_of(file_).c_str(), folder, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+/// Only a file with a name can replace another. In .git, neither git nor an editor notices that name.
+void Unpacker::give_staging_name() {
+    if (!written_name_.empty()) return;
+    auto name = sys::random_staging_name();
+    git_folder_ = sys::try_open_beneath(top_, ".git", O_PATH | O_DIRECTORY, false);
+    if (!git_folder_ || !try_link_file(git_folder_.get(), name)) {
+        git_folder_.close();
+        sys::check(try_link_file(folder_.get(), name) ? 0 : -1, "write {}", entry_.path);
+    }
+    written_name_ = std::move(name);
 }
 
 /// The owner comes first, since changing it clears the set-id bits.
@@ -226,19 +264,64 @@ void Unpacker::add_bytes(std::string_view bytes) {
                        "write {}", entry_.path));
 }
 
-void Unpacker::end_file() {
-    if (!file_) return;
+void Unpacker::complete_contents() const {
     if (std::cmp_not_equal(::lseek(file_.get(), 0, SEEK_CUR), entry_.size))  // It ends in a hole.
         sys::check(::ftruncate(file_.get(), static_cast<off_t>(entry_.size)), "write {}", entry_.path);
     set_metadata(file_.get());
+}
+
+void Unpacker::end_file() {
+    if (!file_) return;
+    complete_contents();
+    if (written_name_.empty() && try_link_file(folder_.get(), name_)) written_name_ = name_;
+    give_staging_name();
     if (written_name_ != name_)
-        sys::check(::renameat(folder_.get(), written_name_.c_str(), folder_.get(), name_.c_str()), "write {}",
-                   entry_.path);
+        sys::check(::renameat(staging_folder(), written_name_.c_str(), folder_.get(), name_.c_str()),
+                   "write {}", entry_.path);
     file_.close();
 }
 
+/// A look and then a rename would lose a save that came between them. An exchange can be looked at
+/// afterwards.
+std::optional<struct stat> Unpacker::try_end_file_over(const std::optional<struct stat>& expected) {
+    complete_contents();
+    const auto written = sys::status_of(file_.get());
+    if (!expected && written_name_.empty()) {
+        if (!try_link_file(folder_.get(), name_)) {
+            sys::check(errno == EEXIST ? 0 : -1, "write {}", entry_.path);
+            return std::nullopt;
+        }
+        file_.close();
+        return written;
+    }
+    // ext4 does this for a rename but not for an exchange, so that a crash leaves no empty file.
+    if (expected) ::sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    const auto is_expected = [&](const std::optional<struct stat>& found) {
+        return found && expected ? is_same_version(*found, *expected) && !is_a_folder(found)
+                                 : !found && !expected;
+    };
+    if (!is_expected(sys::try_status(name_, folder_.get()))) return std::nullopt;
+    give_staging_name();
+    const auto rename = [this](unsigned flags) {
+        return ::renameat2(staging_folder(), written_name_.c_str(), folder_.get(), name_.c_str(), flags);
+    };
+    if (rename(expected ? RENAME_EXCHANGE : RENAME_NOREPLACE) != 0) {
+        if (errno == EEXIST) return std::nullopt;
+        sys::check(rename(0), "write {}", entry_.path);  // NFS and gVisor lack those flags.
+    } else if (expected && !is_expected(sys::try_status(written_name_, staging_folder()))) {
+        if (rename(RENAME_EXCHANGE) == 0) return std::nullopt;
+        file_.close();  // So that nothing removes what was displaced.
+        sys::check(rename(0), "put back {}", entry_.path);
+        sys::throw_failure(EBUSY, "write " + entry_.path);
+    } else if (expected) {
+        ::unlinkat(staging_folder(), written_name_.c_str(), 0);
+    }
+    file_.close();
+    return written;
+}
+
 void Unpacker::discard_file() {
-    if (file_) ::unlinkat(folder_.get(), written_name_.c_str(), 0);
+    if (file_ && !written_name_.empty()) ::unlinkat(staging_folder(), written_name_.c_str(), 0);
     file_.close();
 }
 

@@ -42,6 +42,10 @@ public:
     /// Completes the file that is being written, as the next entry would.
     void end_file();
 
+    /// On the host, completes the file only if its name still has `expected`, which may be nothing. Returns
+    /// its status from before anybody else could change it. Otherwise the file is still being written.
+    std::optional<struct stat> try_end_file_over(const std::optional<struct stat>& expected);
+
     /// On the host, gives the file that is being written another name in its folder.
     void rename_file(std::string name) { name_ = std::move(name); }
 
@@ -59,6 +63,11 @@ private:
     void make(const std::optional<struct stat>& old);
     void mark_opaque(const std::string& name) const;
     void set_metadata(int fd) const;
+    [[nodiscard]] bool try_open_unnamed_file();
+    [[nodiscard]] bool try_link_file(int folder, const std::string& name) const;
+    void give_staging_name();
+    [[nodiscard]] int staging_folder() const { return git_folder_ ? git_folder_.get() : folder_.get(); }
+    void complete_contents() const;
 
     int top_;
     Destination destination_;
@@ -71,7 +80,8 @@ private:
 
     Entry entry_;
     std::string name_;
-    std::string written_name_;  ///< On the host, a staging name.
+    std::string written_name_;  ///< On the host, a staging name, or empty while the file has none.
+    sys::Fd git_folder_;        ///< Open if the staging name is in there.
     sys::Fd file_;
 };
 

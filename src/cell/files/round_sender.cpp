@@ -92,7 +92,8 @@ void RoundSender::begin(const Listed& item) {
     const std::uint64_t size = target ? target->size() : sys::status_of(file.get()).st_size;
     if (size > bytes_left_) return omit(Reason::too_large);
     bytes_left_ -= size;
-    host_.post(protocol::CellEntry{item.path, size, item.node, item.changed, !is_link && is_open_});
+    host_.post(protocol::CellEntry{item.path, size, item.node, item.changed, !is_link && is_open_,
+                                   changes_.unread_edits().may_be_missed_by(item.path, item.changed)});
     if (target) return host_.post(protocol::FileData{*target});
     file_ = std::move(file);
     unsent_ = size;

@@ -137,4 +137,8 @@ void UnsentChanges::note_as_on_host(const std::string& path) {
     listed_.erase(listed_.lower_bound(path + '/'), listed_.lower_bound(path + static_cast<char>('/' + 1)));
 }
 
+void UnsentChanges::note_as_changed(const std::string& path) {
+    from_host_[path] = listed_[path] = {Kind::file};  // No file has this version.
+}
+
 }  // namespace agentbox::cell

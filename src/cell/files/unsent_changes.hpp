@@ -8,6 +8,7 @@
 
 #include "base/sys/poll_set.hpp"
 #include "cell/files/change_tracker.hpp"
+#include "cell/files/unread_edits.hpp"
 
 namespace agentbox::cell {
 
@@ -50,6 +51,10 @@ public:
     [[nodiscard]] bool has_change_at(const std::string& path) const;
     /// Init itself has just made a path what the host has, so that is no change of the cell's.
     void note_as_on_host(const std::string& path);
+    /// Takes that back, since a program has changed the path meanwhile.
+    void note_as_changed(const std::string& path);
+
+    UnreadEdits& unread_edits() { return unread_edits_; }
 
 private:
     using Kinds = std::map<std::string, protocol::Node::Kind>;
@@ -59,6 +64,7 @@ private:
 
     int upper_;
     ChangeTracker tracker_;
+    UnreadEdits unread_edits_;
     Versions listed_;
     std::map<std::string, Held> held_;
 

@@ -1,8 +1,10 @@
 #include "cell/files/view_updater.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <system_error>
 #include <utility>
 
@@ -26,7 +28,23 @@ trees::Entry entry_for(const protocol::HostEdit& edit, trees::Entry::Kind kind, 
             .target = std::move(target)};
 }
 
+/// Whether the overlay still holds on to a folder that the host has removed. It does while a process is in
+/// there, and nothing can be done about it until that has left.
+bool is_removed_below(int view, const std::string& path) {
+    const sys::Fd folder = sys::try_open_beneath(view, path, O_RDONLY | O_DIRECTORY, false);
+    std::array<char, 512> names{};  // readdir would hide this error.
+    return folder && ::syscall(SYS_getdents64, folder.get(), names.data(), names.size()) < 0 &&
+           errno == ENOENT;
+}
+
 }  // namespace
+
+bool ViewUpdater::is_in_removed_folder() const {
+    for (auto folder = sys::parent_of(edit_.name); folder != "."; folder = sys::parent_of(folder)) {
+        if (is_removed_below(view_, folder)) return true;
+    }
+    return false;
+}
 
 std::optional<struct stat> ViewUpdater::status_in_view(const std::string& path) const {
     const sys::Fd entry = sys::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW, false);
@@ -76,8 +94,10 @@ std::optional<ViewUpdater::Answer> ViewUpdater::prepare() {
     if (edit_.is_hidden && changes_.version_at(edit_.name)) return Answer::seen;
     // Otherwise the cell's change could be taken for one to the host's new version.
     if (changes_.has_change_at(edit_.name)) return Answer::busy;
+    if (is_removed_below(view_, edit_.name)) return Answer::busy;
     if (is_shown_already()) return Answer::seen;
     const auto old = status_in_view(edit_.name);
+    if (!old && errno == EXDEV) return Answer::failed;  // A mount covers it.
     if (edit_.node.kind == Kind::gone) return remove_tree(edit_.name);
     const auto parent = status_in_view(sys::parent_of(edit_.name));
     if (!edit_.has_contents || !parent || !S_ISDIR(parent->st_mode)) return Answer::failed;
@@ -104,14 +124,22 @@ std::optional<ViewUpdater::Answer> ViewUpdater::add(std::string_view bytes) {
     if (awaited_ > 0) return std::nullopt;
     unpacker_.discard_file();
     unpacker_.finish();
+    if (answer_ == Answer::failed && is_in_removed_folder()) answer_ = Answer::busy;
+    if (answer_ == Answer::seen) {
+        UnreadEdits& unread = changes_.unread_edits();
+        edit_.node.kind == Kind::file ? unread.add(view_, edit_.name) : unread.forget(edit_.name);
+    }
     return answer_;
 }
 
 ViewUpdater::Answer ViewUpdater::complete() {
     // Programs have run while the contents came.
     if (edit_.size > protocol::chunk_size) writers_ = FileWriters{cell_.handles.proc.get()};
+    const auto old = status_in_view(edit_.name);
     if (is_busy(edit_.name)) return Answer::busy;
     const auto parents = parents_not_copied_up(edit_.name);
+    const bool is_file = edit_.node.kind == Kind::file;
+    if (is_file && !unpacker_.try_end_file_over(old)) return Answer::busy;
     if (edit_.node.kind == Kind::folder) unpacker_.add(entry_for(edit_, trees::Entry::Kind::folder));
     if (edit_.node.kind == Kind::link)
         unpacker_.add(entry_for(edit_, trees::Entry::Kind::link, link_target_));
@@ -123,7 +151,13 @@ ViewUpdater::Answer ViewUpdater::complete() {
     }
     note_parents(parents);
     changes_.note_as_on_host(edit_.name);
-    return Answer::seen;
+    const auto noted = status_in_view(edit_.name);
+    if (!is_file ||
+        (noted && std::cmp_equal(noted->st_size, edit_.size) &&
+         sys::nanoseconds_of(noted->st_mtim) == std::max<std::int64_t>(edit_.node.modified.value_or(0), 0)))
+        return Answer::seen;
+    changes_.note_as_changed(edit_.name);
+    return Answer::busy;
 }
 
 bool ViewUpdater::try_unlink(const std::string& path, bool is_folder) {

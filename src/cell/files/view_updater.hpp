@@ -37,6 +37,7 @@ public:
 private:
     [[nodiscard]] std::optional<struct stat> status_in_view(const std::string& path) const;
     [[nodiscard]] bool is_shown_already() const;
+    [[nodiscard]] bool is_in_removed_folder() const;
     bool is_busy(const std::string& path);
     std::optional<Answer> prepare();
     Answer complete();

@@ -93,6 +93,7 @@ void WriteBack::end_sending(bool has_left_any) {
     if (is_whole) folder.has_waiting_removals = false;
     if (folder.has_waiting_removals || has_left_any) timer_.want_round_in(retry_delay);
     sender_.reset();
+    folder.changes.unread_edits().forget_old();
     host_.post(protocol::FolderEnd{is_whole, is_live_});
     updater_.emplace(cell_, folder.view.get(), folder.overlay->at, folder.changes);
 }

@@ -74,6 +74,7 @@ void FolderWatcher::visit(const Unvisited& folder) {
         return;
     }
     watched_[watch] = folder.path;
+    callbacks_.on_watched(folder.path);
 
     const auto is_recent = [this](const std::optional<struct stat>& status) {
         return status && sys::nanoseconds_of(status->st_ctim) > since_;

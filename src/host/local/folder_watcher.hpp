@@ -22,6 +22,7 @@ public:
         /// Anything in a folder may have gone or changed with no event, as when the folder is moved. The
         /// top's path is empty.
         std::function<void(const std::string& folder)> on_unknown_changes;
+        std::function<void(const std::string& folder)> on_watched;
     };
 
     /// It starts a moment later, so that a short call pays nothing, and then finds what has changed `since`.

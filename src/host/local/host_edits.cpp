@@ -44,7 +44,13 @@ HostEdits::HostEdits(int top, const protocol::HidePatterns& hiding, SeenVersions
       watcher_{top, hiding, seen.began(),
                FolderWatcher::Callbacks{
                    .on_change = [this](const std::string& path) { add(path); },
-                   .on_unknown_changes = [this](const std::string& folder) { add_all_in(folder); }}} {}
+                   .on_unknown_changes = [this](const std::string& folder) { add_all_in(folder); },
+                   .on_watched =
+                       [this](const std::string& folder) {
+                           seen_.note_if_old_index(sys::join(folder, "index"));
+                       }}} {
+    seen_.note_if_old_index(".git/index");  // The watcher starts only later.
+}
 
 /// The cell has copies only of what it has written or been sent.
 void HostEdits::add_all_in(const std::string& folder) {
@@ -73,8 +79,9 @@ bool HostEdits::has_any_due() {
     watcher_.read_events();
     if (due_at_ > sys::Clock::now()) return false;
     std::erase_if(changed_, [this](const std::string& path) {
-        const auto seen = seen_.find(path);
-        return seen && seen == HostVersion::of(status_beneath(top_, path));
+        const auto status = status_beneath(top_, path);
+        if (status) seen_.note_if_refreshed_index(path, *status);
+        return seen_.find(path) == HostVersion::of(status);
     });
     seen_.forget_removals();
     if (changed_.empty()) due_at_.reset();
@@ -130,7 +137,7 @@ void HostEdits::accept(protocol::EditAnswer answer) {
     const auto [path, version] = std::move(unanswered_.front());
     unanswered_.pop_front();
     if (answer.kind == protocol::EditAnswer::Kind::seen) {
-        version == HostVersion{} ? seen_.forget_within(path) : seen_.note(path, version);
+        version == HostVersion{} ? seen_.forget_within(path) : seen_.note_shown(path, version);
         for (auto folder = sys::parent_of(path); folder != "." && !seen_.find(folder);
              folder = sys::parent_of(folder)) {
             const auto status = status_beneath(top_, folder);
@@ -141,6 +148,8 @@ void HostEdits::accept(protocol::EditAnswer answer) {
     if (answer.kind == protocol::EditAnswer::Kind::busy) {
         const std::chrono::milliseconds pause{500 + (version.size / 10'000)};
         retries_.emplace(sys::Clock::now() + pause, path);
+        // Otherwise a file that the cell is shown in there would make the folder count as seen.
+        if (S_ISDIR(version.mode)) seen_.note(path, {.mode = S_IFDIR});
     }
 }
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "host/local/seen_indexes.hpp"
+
 namespace agentbox::host {
 
 /// The status of a path in a folder of `write`, following no link. Empty if there is nothing.
@@ -31,11 +33,19 @@ struct HostVersion {
 /// the one from before it began.
 class SeenVersions {
 public:
-    SeenVersions();
+    /// `top` is the open folder, and must outlive it.
+    explicit SeenVersions(int top);
 
     [[nodiscard]] std::int64_t began() const { return began_; }
 
-    void note(const std::string& path, HostVersion version) { versions_[path] = version; }
+    void note(const std::string& path, HostVersion version);
+    /// The same for a version that the cell has been shown. `take_back_shown` undoes it.
+    void note_shown(const std::string& path, HostVersion version);
+    void take_back_shown(const std::string& path);
+    /// Call it before the host can have refreshed a git index that the cell has had from the start.
+    void note_if_old_index(const std::string& path);
+    /// Counts a git index as seen if it has the entries of the version that was.
+    void note_if_refreshed_index(const std::string& path, const struct stat& status);
     void forget_within(const std::string& path);
 
     /// Until `forget_removals`, this tells the cell's own removal from somebody else's.
@@ -50,7 +60,10 @@ public:
     bool has_seen(const std::string& path, const struct stat& status);
 
 private:
+    int top_;
     std::int64_t began_;
+    SeenIndexes indexes_{top_};
+    std::map<std::string, HostVersion> before_shown_;
     std::map<std::string, HostVersion> versions_;
     std::vector<std::string> removed_;
     /// Old files with several names, by inode. Replacing one name moves the others' time of change.

@@ -1,6 +1,9 @@
 #include "host/local/written_folder.hpp"
 
+#include <algorithm>
+#include <chrono>
 #include <climits>
+#include <thread>
 #include <utility>
 
 #include <agentbox/job.hpp>
@@ -21,6 +24,28 @@ using HasCellSeen = decltype(PendingRemovals::Callbacks::has_cell_seen);
 constexpr std::size_t most_omissions = 1000;
 constexpr const char* holds_guarded_text = "it holds a secret, or matches a data-loss rule";
 constexpr const char* is_in_the_way = "what the host has there could not be removed";
+
+constexpr std::size_t most_named_copies = 100;
+constexpr auto longest_wait_for_git = std::chrono::seconds{1};
+
+/// The copy of a branch's file is a branch too.
+std::string describe_conflict(const std::string& path, const std::vector<std::string>& copies) {
+    constexpr std::string_view branches = "/refs/heads/";
+    const auto at = path.find(branches, path.find("/.git/"));
+    const bool is_branch = at != std::string::npos && !path.substr(0, at).ends_with("/logs");
+    std::string names;
+    for (const auto& copy : copies) {
+        const bool has_folders = is_branch && copy.size() > at + branches.size();
+        names += (names.empty() ? "" : ", ") +
+                 (has_folders ? copy.substr(at + branches.size()) : sys::name_of(copy));
+    }
+    if (copies.size() == most_named_copies) names += " and any with higher numbers";
+    if (is_branch)
+        return "the branch was moved from outside too, so the cell's commits are on another branch, which "
+               "you can merge: " +
+               names;
+    return "it was changed from outside too, so the cell's version is in " + names;
+}
 
 std::uint64_t room_for(const trees::Entry& entry) {
     return std::max<std::uint64_t>(entry.size, 1024);
@@ -129,6 +154,7 @@ void WrittenFolder::begin(const protocol::CellEntry& file) {
     received_ = 0;
     is_open_in_cell_ = file.is_open;
     changed_in_cell_ = file.changed;
+    if (file.may_miss_edit) seen_.take_back_shown(file.name);
     // What a live round left out no longer matters.
     if (!omitted_.empty() && kind != Kind::folder) omitted_.erase(shown_path(file.name));
 
@@ -193,10 +219,11 @@ void WrittenFolder::end_entry() {
         omit_entry(overlay::leads_out);
     or_omit([&] {
         if (is_taken_ && is_link && !try_make_way_for_entry()) omit_entry(is_in_the_way);
-        if (is_taken_ && entry_.kind != trees::Entry::Kind::folder) spare_host_version();
+        if (is_taken_ && is_link) spare_host_version(status_beneath(top_.get(), entry_.path));
         if (is_taken_ && is_link) unpacker_.add(entry_);
+        const auto written = entry_.kind == trees::Entry::Kind::file ? try_put_file_in_place() : std::nullopt;
         unpacker_.finish();
-        if (is_taken_) charge_entry();
+        if (is_taken_) charge_entry(written ? written : status_beneath(top_.get(), entry_.path));
     });
     is_taken_ = false;
     replaced_.reset();
@@ -204,9 +231,37 @@ void WrittenFolder::end_entry() {
     received_ = 0;
 }
 
+/// The host's git may have read the old index, and be about to put a refreshed copy of it over ours.
+void WrittenFolder::await_hosts_git() const {
+    const auto lock = entry_.path + ".lock";
+    const auto deadline = sys::Clock::now() + longest_wait_for_git;
+    for (; sys::Clock::now() < deadline; std::this_thread::sleep_for(std::chrono::milliseconds{2})) {
+        const auto status = status_beneath(top_.get(), lock);
+        const auto own = charged_.find(lock);
+        if (!status ||
+            (own != charged_.end() && own->second.modified == sys::nanoseconds_of(status->st_mtim)))
+            return;
+    }
+}
+
+/// Judges the host's version again if it changes before it is replaced. Returns the written file's status.
+std::optional<struct stat> WrittenFolder::try_put_file_in_place() {
+    constexpr int most_tries = 10;
+    for (int tries = 0; is_taken_ && tries < most_tries; ++tries) {
+        if (host_edits_ && is_git_index(entry_.path)) await_hosts_git();
+        const std::string path = entry_.path;
+        auto present = status_beneath(top_.get(), path);
+        spare_host_version(present);
+        if (!is_taken_) break;
+        if (entry_.path != path) present = status_beneath(top_.get(), entry_.path);
+        if (const auto written = unpacker_.try_end_file_over(present)) return written;
+    }
+    if (is_taken_) omit_entry("it kept being changed from outside");
+    return std::nullopt;
+}
+
 /// Keeps the entry from replacing what must not be lost.
-void WrittenFolder::spare_host_version() {
-    const auto present = status_beneath(top_.get(), entry_.path);
+void WrittenFolder::spare_host_version(const std::optional<struct stat>& present) {
     if (!present) return;
     const bool is_added_to =
         replaced_ && replaced_->is_only_added_to() && replaced_->version() == HostVersion::of(present);
@@ -241,9 +296,10 @@ void WrittenFolder::put_entry_beside(const struct stat& present) {
     entry_.path = name;
     if (!has_room_for_entry()) return omit_entry("too large");
     unpacker_.rename_file(sys::name_of(name));
-    if (conflicts_.size() < most_omissions)
-        conflicts_[shown_path(path)] =
-            "it was changed from outside too, so the cell's version is in " + sys::name_of(shown_path(name));
+    if (conflicts_.size() >= most_omissions) return;
+    auto& copies = conflicts_[shown_path(path)];
+    if (copies.size() < most_named_copies && std::ranges::count(copies, shown_path(name)) == 0)
+        copies.push_back(shown_path(name));
 }
 
 bool WrittenFolder::has_room_for_entry() const {
@@ -281,11 +337,11 @@ bool WrittenFolder::try_make_way_for_entry() {
 }
 
 /// Records the entry that has just been written, and takes its room.
-void WrittenFolder::charge_entry() {
+void WrittenFolder::charge_entry(const std::optional<struct stat>& written) {
     give_back_room(entry_.path);
     charged_[entry_.path] = {room_for(entry_), entry_.modified};
     if (rules_.room != protocol::unlimited) rules_.room -= std::min(rules_.room, room_for(entry_));
-    seen_.note(entry_.path, HostVersion::of(status_beneath(top_.get(), entry_.path)));
+    seen_.note(entry_.path, HostVersion::of(written));
 }
 
 void WrittenFolder::remove(const std::string& path, std::int64_t earliest) {
@@ -308,9 +364,9 @@ void WrittenFolder::finish(bool is_whole) {
 }
 
 Omissions WrittenFolder::take_omissions() {
-    conflicts_.merge(omitted_);
-    omitted_.clear();
-    return std::exchange(conflicts_, {});
+    for (const auto& [path, copies] : std::exchange(conflicts_, {}))
+        omitted_[path] = describe_conflict(path, copies);
+    return std::exchange(omitted_, {});
 }
 
 }  // namespace agentbox::host

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/protocol/hide_patterns.hpp"
 #include "base/protocol/plan.hpp"
@@ -56,9 +57,11 @@ private:
     void give_back_room(const std::string& path);
     void give_back_room_of_missing();
     [[nodiscard]] bool try_make_way_for_entry();
-    void charge_entry();
+    void charge_entry(const std::optional<struct stat>& written);
+    std::optional<struct stat> try_put_file_in_place();
+    void await_hosts_git() const;
     void drop_entry();
-    void spare_host_version();
+    void spare_host_version(const std::optional<struct stat>& present);
     void put_entry_beside(const struct stat& present);
     void remove(const std::string& path, std::int64_t earliest);
     void omit_entry(const std::string& reason);
@@ -78,8 +81,8 @@ private:
     std::map<std::string, Written> charged_;  ///< What the cell has put here.
     bool has_looked_for_missing_ = false;     ///< In this round.
     Omissions omitted_;
-    Omissions conflicts_;
-    SeenVersions seen_;
+    std::map<std::string, std::vector<std::string>> conflicts_;  ///< Each file, with its conflict copies.
+    SeenVersions seen_{top_.get()};
     /// For a file in conflict: the host's version, and where the cell's has gone.
     std::map<std::string, std::pair<HostVersion, std::string>> put_beside_;
     std::optional<HostEdits> host_edits_;
