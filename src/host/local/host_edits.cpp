@@ -16,6 +16,9 @@ namespace {
 constexpr auto time_to_settle = std::chrono::milliseconds{20};
 constexpr auto longest_to_settle = std::chrono::milliseconds{300};
 
+/// A file's times come from a clock that lags, so a save just after the start may seem to be from before it.
+constexpr std::chrono::nanoseconds lag_of_file_times = std::chrono::milliseconds{20};
+
 constexpr std::uint64_t largest_edit = mebibytes(64).bytes;
 constexpr std::uint64_t most_bytes_in_a_round = mebibytes(16).bytes;
 constexpr std::size_t most_edits_in_a_round = 2000;
@@ -41,7 +44,7 @@ HostEdits::HostEdits(int top, const protocol::HidePatterns& hiding, SeenVersions
     : top_{top},
       hiding_{hiding},
       seen_{seen},
-      watcher_{top, hiding, seen.began(),
+      watcher_{top, hiding, seen.began() - lag_of_file_times.count(),
                FolderWatcher::Callbacks{
                    .on_change = [this](const std::string& path) { add(path); },
                    .on_unknown_changes = [this](const std::string& folder) { add_all_in(folder); },
@@ -129,15 +132,20 @@ std::uint64_t HostEdits::send_one(const std::string& path, protocol::ChannelFrom
     cell.post(edit);
     for (std::size_t at = 0; at < contents->size(); at += protocol::chunk_size)
         cell.send(protocol::FileData{std::string_view{*contents}.substr(at, protocol::chunk_size)});
-    unanswered_.push_back({path, HostVersion::of(status)});
+    unanswered_.push_back(
+        {path, HostVersion::of(status), sys::nanoseconds_of(status->st_ctim) > seen_.began()});
     return contents->size();
 }
 
 void HostEdits::accept(protocol::EditAnswer answer) {
-    const auto [path, version] = std::move(unanswered_.front());
+    const auto [path, version, is_new] = std::move(unanswered_.front());
     unanswered_.pop_front();
     if (answer.kind == protocol::EditAnswer::Kind::seen) {
-        version == HostVersion{} ? seen_.forget_within(path) : seen_.note_shown(path, version);
+        if (version == HostVersion{}) {
+            seen_.forget_within(path);
+        } else {
+            is_new ? seen_.note_shown(path, version) : seen_.note(path, version);
+        }
         for (auto folder = sys::parent_of(path); folder != "." && !seen_.find(folder);
              folder = sys::parent_of(folder)) {
             const auto status = status_beneath(top_, folder);

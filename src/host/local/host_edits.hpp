@@ -39,6 +39,7 @@ private:
     struct Sent {
         std::string path;
         HostVersion version;
+        bool is_new = true;  ///< False if it may be from before the cell began.
     };
 
     void add_all_in(const std::string& folder);
