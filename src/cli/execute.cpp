@@ -142,7 +142,7 @@ std::optional<Result> try_on_terminal(Sandbox& box, Job job, const TerminalUse& 
     catch_broken_pipes();
     Call call = box.start(std::move(job));
     relay.run(call);
-    interruption = {relay.failure(), relay.has_hung_up()};
+    interruption = {relay.failure(), relay.hangup().has_begun()};
     return call.wait();
 } catch (const PolicyError& error) {
     if (!std::string_view{error.what()}.starts_with("terminal: ")) throw;
@@ -238,6 +238,7 @@ ShellEnding run_bash_on_terminal(Session& session, Job job, const Policy& policy
     };
     const auto shell = session.spawn(std::move(job));
     relay.run(*shell);
+    relay.hangup().await_deadline();  // Bash passes SIGHUP on to its jobs, and does not wait for them.
     return {shell->wait(), relay.failure(), relay.has_closed()};
 }
 

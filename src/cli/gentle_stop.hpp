@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <optional>
+#include <thread>
 
 #include <agentbox/call.hpp>
 
@@ -17,6 +18,11 @@ public:
             call.signal(signal);
         }
         if (Clock::now() >= *deadline_) call.cancel();
+    }
+
+    /// Returns when the time is up, or at once if no signal was sent.
+    void await_deadline() const {
+        if (deadline_) std::this_thread::sleep_until(*deadline_);
     }
 
     [[nodiscard]] bool has_begun() const { return deadline_.has_value(); }

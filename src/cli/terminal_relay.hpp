@@ -27,7 +27,7 @@ public:
     void note_when_possible(std::string_view text);
 
     [[nodiscard]] bool has_closed() const { return terminal_.has_closed(); }
-    [[nodiscard]] bool has_hung_up() const { return stop_.has_begun(); }
+    [[nodiscard]] const GentleStop& hangup() const { return stop_; }
     [[nodiscard]] const std::string& failure() const { return terminal_.failure(); }
 
 private:

@@ -175,11 +175,15 @@ def test_closing_the_terminal_ends_the_cell(tmp_path):
     eventually(lambda: not sleeper.pids())
 
 
-@pytest.mark.parametrize("ending", ["close", "SIGTERM"])
+@pytest.mark.parametrize("ending", ["close", "SIGTERM", "close shell"])
 def test_a_program_under_a_shell_can_save_its_work_at_a_hangup(tmp_path, ending):
     (tmp_path / "editor").write_text("trap 'sleep 0.1; mv lock saved; exit' HUP; : >lock; sleep 500 & wait")
     with open_pane(tmp_path) as pane:
-        pane.run("agentbox exec --write . -- sh -c 'sh editor; true'")
+        if ending == "close shell":
+            pane.run("agentbox shell --write .")
+            pane.type("sh editor")
+        else:
+            pane.run("agentbox exec --write . -- sh -c 'sh editor; true'")
         eventually((tmp_path / "lock").exists)
         if ending == "SIGTERM":
             os.kill(pane.command_pid(), signal.SIGTERM)
