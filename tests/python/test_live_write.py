@@ -236,6 +236,17 @@ def test_a_conflict_on_a_branch_says_where_the_commits_are(sit, repository):
     assert git(repository, "log", "--format=%s", "main.agentbox-conflict") == "cell\nfirst\n"
 
 
+def test_the_cell_sees_the_users_git_settings_and_cannot_change_them(sit, repository):
+    cell = sit()
+    for name in ("A longer name", "Short"):
+        git(repository, "config", "user.name", name)
+        cell.sees("git config user.name", f"{name}\n")
+    assert (
+        cell.run("chmod 666 .git/config || (echo >>.git/config) || cat .git/config")
+        == (repository / ".git/config").read_text()
+    )
+
+
 def test_a_refused_git_setting_is_explained(sit, repository):
     cell = sit()
     cell.run("git config user.name Cell")

@@ -80,7 +80,7 @@ void ViewUpdater::note_parents(const std::vector<std::string>& parents) {
 
 std::optional<ViewUpdater::Answer> ViewUpdater::begin(protocol::HostEdit edit) {
     edit_ = std::move(edit);
-    link_target_.clear();
+    small_contents_.clear();
     awaited_ = edit_.has_contents ? edit_.size : 0;
     try {
         answer_ = prepare();
@@ -91,6 +91,7 @@ std::optional<ViewUpdater::Answer> ViewUpdater::begin(protocol::HostEdit edit) {
 }
 
 std::optional<ViewUpdater::Answer> ViewUpdater::prepare() {
+    if (is_for_git_config()) return std::nullopt;
     if (edit_.is_hidden && changes_.version_at(edit_.name)) return Answer::seen;
     // Otherwise the cell's change could be taken for one to the host's new version.
     if (changes_.has_change_at(edit_.name)) return Answer::busy;
@@ -115,7 +116,7 @@ std::optional<ViewUpdater::Answer> ViewUpdater::prepare() {
 std::optional<ViewUpdater::Answer> ViewUpdater::add(std::string_view bytes) {
     awaited_ -= std::min<std::uint64_t>(awaited_, bytes.size());
     try {
-        if (!answer_ && edit_.node.kind == Kind::link) link_target_ += bytes;
+        if (!answer_ && (edit_.node.kind == Kind::link || is_for_git_config())) small_contents_ += bytes;
         if (!answer_) unpacker_.add_bytes(bytes);
         if (!answer_ && awaited_ == 0) answer_ = complete();
     } catch (const std::system_error&) {
@@ -132,7 +133,22 @@ std::optional<ViewUpdater::Answer> ViewUpdater::add(std::string_view bytes) {
     return answer_;
 }
 
+bool ViewUpdater::is_for_git_config() const {
+    return git_config_ >= 0 && edit_.name == ".git/config" && edit_.node.kind == Kind::file &&
+           edit_.has_contents;
+}
+
+/// It is mounted, and so can be changed only in place.
+ViewUpdater::Answer ViewUpdater::update_git_config() const {
+    const auto size = static_cast<off_t>(small_contents_.size());
+    const bool is_written =
+        ::pwrite(git_config_, small_contents_.data(), small_contents_.size(), 0) == size &&
+        ::ftruncate(git_config_, size) == 0;
+    return is_written ? Answer::seen : Answer::failed;
+}
+
 ViewUpdater::Answer ViewUpdater::complete() {
+    if (is_for_git_config()) return update_git_config();
     // Programs have run while the contents came.
     if (edit_.size > protocol::chunk_size) writers_ = FileWriters{cell_.handles.proc.get()};
     const auto old = status_in_view(edit_.name);
@@ -142,7 +158,7 @@ ViewUpdater::Answer ViewUpdater::complete() {
     if (is_file && !unpacker_.try_end_file_over(old)) return Answer::busy;
     if (edit_.node.kind == Kind::folder) unpacker_.add(entry_for(edit_, trees::Entry::Kind::folder));
     if (edit_.node.kind == Kind::link)
-        unpacker_.add(entry_for(edit_, trees::Entry::Kind::link, link_target_));
+        unpacker_.add(entry_for(edit_, trees::Entry::Kind::link, small_contents_));
     unpacker_.finish();
     if (const auto& users = cell_.plan.users; users && !users->is_pretended) {
         const sys::Fd made = sys::try_open_beneath(view_, edit_.name, O_PATH | O_NOFOLLOW, false);

@@ -20,9 +20,13 @@ class ViewUpdater {
 public:
     using Answer = protocol::EditAnswer::Kind;
 
-    /// `view` is the overlay's top, and `at` its place. The references must outlive this.
-    ViewUpdater(const CellContext& cell, int view, std::string at, UnsentChanges& changes)
-        : cell_{cell}, view_{view}, at_{std::move(at)}, changes_{changes} {}
+    /// `view` is the top of `overlay`. The references must outlive this.
+    ViewUpdater(const CellContext& cell, int view, const Overlay& overlay, UnsentChanges& changes)
+        : cell_{cell},
+          view_{view},
+          at_{overlay.at},
+          git_config_{overlay.git_config.get()},
+          changes_{changes} {}
     ~ViewUpdater() = default;
     AGENTBOX_IMMOVABLE(ViewUpdater);
 
@@ -41,6 +45,8 @@ private:
     bool is_busy(const std::string& path);
     std::optional<Answer> prepare();
     Answer complete();
+    [[nodiscard]] bool is_for_git_config() const;
+    [[nodiscard]] Answer update_git_config() const;
     Answer remove_tree(const std::string& path);
     bool try_unlink(const std::string& path, bool is_folder);
     [[nodiscard]] std::vector<std::string> parents_not_copied_up(const std::string& path) const;
@@ -49,12 +55,13 @@ private:
     const CellContext& cell_;
     int view_;
     std::string at_;
+    int git_config_;
     UnsentChanges& changes_;
     FileWriters writers_{cell_.handles.proc.get()};
     trees::Unpacker unpacker_{view_, trees::Unpacker::Destination::host};
 
     protocol::HostEdit edit_;
-    std::string link_target_;
+    std::string small_contents_;  ///< Of a link, or of .git/config.
     std::uint64_t awaited_ = 0;
     std::optional<Answer> answer_;  ///< If it is known before the contents have come.
 };

@@ -68,7 +68,7 @@ void WriteBack::begin_folder(OtherProcesses others) {
     is_listing_whole_ = !is_live_ || !folder.has_waiting_removals ||
                         folder.changes.has_same_names(list_written(cell_, *folder.overlay, others));
     if (others == OtherProcesses::alive) {
-        ViewUpdater view{cell_, folder.view.get(), folder.overlay->at, folder.changes};
+        ViewUpdater view{cell_, folder.view.get(), *folder.overlay, folder.changes};
         std::for_each(vanished.rbegin(), vanished.rend(),
                       [&](const auto& path) { view.remove_if_back(path); });
     }
@@ -95,7 +95,7 @@ void WriteBack::end_sending(bool has_left_any) {
     sender_.reset();
     folder.changes.unread_edits().forget_old();
     host_.post(protocol::FolderEnd{is_whole, is_live_});
-    updater_.emplace(cell_, folder.view.get(), folder.overlay->at, folder.changes);
+    updater_.emplace(cell_, folder.view.get(), *folder.overlay, folder.changes);
 }
 
 void WriteBack::read_host() {

@@ -88,13 +88,33 @@ void bind_scratch(const protocol::CellPlan& plan, Storage& storage, const std::s
     }
 }
 
+/// A mount keeps its file when the host replaces that. So the cell is shown a copy, which init can update.
+void copy_git_config(Storage& storage, const std::string& view, Overlay& overlay) {
+    constexpr off_t largest = 65'536;  // It counts towards limits.disk.
+    const sys::Fd original = sys::try_open_beneath(sys::open_path(view, O_PATH).get(), ".git/config",
+                                                   O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
+    if (!original) return;
+    const auto status = sys::status_of(original.get());
+    if (!S_ISREG(status.st_mode) || status.st_size > largest) return;
+    const auto copy = sys::join(storage.make_folder(0755), "config");
+    overlay.git_config = sys::open_path(copy, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    sys::write_all(overlay.git_config.get(), sys::read_all(original.get(), largest));
+    sys::check(::fchmod(overlay.git_config.get(), status.st_mode & 0666U), "copy {}/.git/config", overlay.at);
+    // Where ids cannot be set, the cell has only one.
+    static_cast<void>(::fchown(overlay.git_config.get(), status.st_uid, status.st_gid) == 0);
+    overlay.git_config_mount = sys::copy_tree(copy);
+}
+
 /// Git on the host would obey these. Others of their kind are refused on their way there.
-void protect_git_files(const std::string& folder, Mounts& mounts) {
+void protect_git_files(Overlay& overlay, Mounts& mounts) {
+    const std::string& folder = overlay.at;
+    sys::Fd config_copy = std::move(overlay.git_config_mount);
     const sys::Fd top = sys::open_path(folder, O_PATH);
-    for (const char* name : {".git/hooks", ".git/config"}) {
+    for (const std::string name : {".git/hooks", ".git/config"}) {
         const sys::Fd original = sys::try_open_beneath(top.get(), name, O_PATH, false);
         if (!original) continue;
-        const sys::Fd cover = sys::copy_tree(original.get());
+        const sys::Fd cover = name == ".git/config" && config_copy ? std::exchange(config_copy, {})
+                                                                   : sys::copy_tree(original.get());
         sys::seal_tree(cover.get());
         sys::attach_tree(cover.get(), original.get());
         mounts.git_files.push_back(sys::join(folder, name));
@@ -112,6 +132,7 @@ Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources
         auto [path, overlay] = overlay_on(storage, folder, "write");
         mounts.pending.push_back({folder.at, sys::copy_tree(path)});
         overlay.context = sys::Fd{::syscall(SYS_fspick, AT_FDCWD, path.c_str(), /* FSPICK_CLOEXEC */ 1)};
+        copy_git_config(storage, path, overlay);
         mounts.writes.push_back(std::move(overlay));
     }
     std::string overlaid_workspace;
@@ -186,7 +207,7 @@ void mount_inputs(const protocol::CellPlan& plan, const CellResources& resources
         sys::attach_tree(tree, is_new ? at : existing);
     }
     for (const auto& folder : reopened) sys::make_read_only(folder);
-    for (const auto& folder : mounts.writes) protect_git_files(folder.at, mounts);
+    for (auto& folder : mounts.writes) protect_git_files(folder, mounts);
     if (plan.image_root && !plan.has_writable_root()) sys::make_read_only("/");
 }
 

@@ -15,6 +15,9 @@ struct Overlay {
     sys::Fd upper;
     sys::Fd lower;      ///< It never shows a hidden file, and may be empty if there are any.
     sys::Fd context{};  ///< From fspick, for a folder of `write`. See host::OverlayCaches.
+    /// For such a folder: a copy of .git/config, open for writing, and its mount until that is attached.
+    sys::Fd git_config{};
+    sys::Fd git_config_mount{};
 };
 
 /// The one file system that holds all that a cell writes. While the cell is being built it is mounted at
