@@ -51,7 +51,6 @@ def out(session, command, **options):
     return session.shell(command, **options).check().stdout
 
 
-@pytest.mark.guest
 def test_it_keeps_its_state_and_is_one_process(any_session):
     pid = out(any_session, SET_UP + "echo $$")
     result = any_session.shell(SHOW)
@@ -92,6 +91,7 @@ def test_a_branch_has_the_state(any_session):
     assert out(any_session, "ls;" + SHOW) == SHOWN
 
 
+@pytest.mark.guest
 def test_an_activated_virtualenv_stays_so(session):
     out(session, "python3 -m venv --without-pip env && . env/bin/activate")
     assert out(session, "python -c 'import sys; print(sys.prefix)'") == "/workspace/env\n"
