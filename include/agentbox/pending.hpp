@@ -17,8 +17,6 @@ class Completion;
 class WorkQueue;
 }  // namespace host
 
-namespace detail {
-
 /// The part of Pending that does not depend on its value.
 class AGENTBOX_API PendingWork {
 public:
@@ -35,11 +33,9 @@ private:
     std::shared_ptr<host::Completion> completion_;
 };
 
-}  // namespace detail
-
 /// The value of an operation that does not block. The operation goes on if this is destroyed.
 template <class Value>
-class Pending : public detail::PendingWork {
+class Pending : public PendingWork {
 public:
     /// Returns the value or throws the operation's error, only once.
     Value wait() {

@@ -192,8 +192,6 @@ private:
 
     explicit Session(std::shared_ptr<host::SessionImpl> impl);
     [[nodiscard]] host::SessionImpl& impl() const;
-    template <class Function, class... Arguments>
-    auto start_in_turn(Function function, Arguments... arguments);
     /// As start_branch, but it reads this session on the caller's thread.
     PendingSession prepare_branch();
     /// For Python, which waits for a Pending at once.

@@ -16,11 +16,11 @@ Value& unless_moved(const std::shared_ptr<Value>& value, const char* kind) {
 
 }  // namespace
 
-bool detail::PendingWork::wait_for(Duration time) {
+bool PendingWork::wait_for(Duration time) {
     return unless_moved(completion_, "Pending").wait_for(time);
 }
 
-void detail::PendingWork::on_progress(std::function<void()> wake) {
+void PendingWork::on_progress(std::function<void()> wake) {
     unless_moved(completion_, "Pending").on_progress(std::move(wake));
 }
 

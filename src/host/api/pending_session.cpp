@@ -6,68 +6,70 @@
 #include "host/session/session_opening.hpp"
 
 namespace agentbox {
+namespace {
 
+/// The session outlives the work, since it finishes its queue before it goes.
 template <class Function, class... Arguments>
-auto Session::start_in_turn(Function function, Arguments... arguments) {
-    return impl().queue().start(
-        [session = &impl(), function, ... arguments = std::move(arguments)]() mutable {
-            // It owns nothing: the SessionImpl finishes its queue before it goes.
-            Session view{{std::shared_ptr<void>{}, session}};
-            return (view.*function)(std::move(arguments)...);
-        });
+auto start_in_turn(host::SessionImpl& session, Function function, Arguments... arguments) {
+    return session.queue().start([&session, function, ... arguments = std::move(arguments)]() mutable {
+        Session view = detail::SessionAccess::view_of(session);
+        return (view.*function)(std::move(arguments)...);
+    });
 }
 
+}  // namespace
+
 Pending<std::string> Session::start_read_file(std::string path, ByteSize max_bytes) {
-    return start_in_turn(&Session::read_file, std::move(path), max_bytes);
+    return start_in_turn(impl(), &Session::read_file, std::move(path), max_bytes);
 }
 
 Pending<void> Session::start_write_file(std::string path, std::string bytes) {
-    return start_in_turn(&Session::write_file, std::move(path), std::move(bytes));
+    return start_in_turn(impl(), &Session::write_file, std::move(path), std::move(bytes));
 }
 
 Pending<std::vector<FileInfo>> Session::start_list_files(std::string path) {
-    return start_in_turn(&Session::list_files, std::move(path));
+    return start_in_turn(impl(), &Session::list_files, std::move(path));
 }
 
 Pending<void> Session::start_remove(std::string path, Recursive recursive) {
-    return start_in_turn(&Session::remove, std::move(path), recursive);
+    return start_in_turn(impl(), &Session::remove, std::move(path), recursive);
 }
 
 Pending<void> Session::start_upload(std::filesystem::path from, std::string to, std::string user) {
-    return start_in_turn(&Session::upload, std::move(from), std::move(to), std::move(user));
+    return start_in_turn(impl(), &Session::upload, std::move(from), std::move(to), std::move(user));
 }
 
 Pending<std::vector<std::string>> Session::start_download(std::string from, std::filesystem::path to,
                                                           std::string user) {
-    return start_in_turn(&Session::download, std::move(from), std::move(to), std::move(user));
+    return start_in_turn(impl(), &Session::download, std::move(from), std::move(to), std::move(user));
 }
 
 Pending<void> Session::start_save(std::filesystem::path archive, AllowMasked allow_masked) {
-    return start_in_turn(&Session::save, std::move(archive), allow_masked);
+    return start_in_turn(impl(), &Session::save, std::move(archive), allow_masked);
 }
 
 Pending<void> Session::start_restore(std::filesystem::path archive) {
-    return start_in_turn(&Session::restore, std::move(archive));
+    return start_in_turn(impl(), &Session::restore, std::move(archive));
 }
 
 Pending<std::string> Session::start_snapshot(std::string name) {
-    return start_in_turn(&Session::snapshot, std::move(name));
+    return start_in_turn(impl(), &Session::snapshot, std::move(name));
 }
 
 Pending<Changes> Session::start_changes() {
-    return start_in_turn(&Session::changes);
+    return start_in_turn(impl(), &Session::changes);
 }
 
 Pending<Checkpoint> Session::start_checkpoint() {
-    return start_in_turn(&Session::checkpoint);
+    return start_in_turn(impl(), &Session::checkpoint);
 }
 
 Pending<void> Session::start_rollback(Checkpoint checkpoint) {
-    return start_in_turn(&Session::rollback, std::move(checkpoint));
+    return start_in_turn(impl(), &Session::rollback, std::move(checkpoint));
 }
 
 Pending<Result> Session::start_close() {
-    return start_in_turn(&Session::close);
+    return start_in_turn(impl(), &Session::close);
 }
 
 PendingSession Session::start_branch() {

@@ -165,4 +165,8 @@ private:
 /// For the library's own tools.
 struct agentbox::detail::SessionAccess {
     static host::SessionImpl& impl_of(const Session& session) { return session.impl(); }
+    /// A Session that does not own its implementation.
+    static Session view_of(host::SessionImpl& session) {
+        return Session{{std::shared_ptr<void>{}, &session}};
+    }
 };
