@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
@@ -18,7 +17,7 @@ using Reason = protocol::Omitted::Reason;
 
 bool FileSender::advance() {
     while (host_.unsent() <= protocol::chunk_size) {
-        if (unsent_ > 0) {
+        if (!pieces_.is_done()) {
             post_piece();
         } else if (next_ < listing_.items.size()) {
             begin(listing_.items[next_++]);
@@ -47,21 +46,14 @@ void FileSender::begin(const Listed& item) {
     bytes_left_ -= size;
     host_.post(protocol::GotFile{item.path, size, item.node});
     if (target) return host_.post(protocol::FileData{*target});
-    unsent_ = size;
+    pieces_ = PieceReader{file_.get(), size};
 }
 
-/// In a session the file may shrink meanwhile. It is then padded to the promised size, and reported as
-/// omitted.
+/// A file that has shrunk meanwhile is reported as omitted.
 void FileSender::post_piece() {
-    std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
-    const auto wanted = std::min<std::uint64_t>(unsent_, buffer.size());
-    const auto count = has_shrunk_ ? 0 : ::read(file_.get(), buffer.data(), wanted);
-    has_shrunk_ = count <= 0;
-    if (has_shrunk_) buffer.fill(0);
-    const std::string_view piece{buffer.data(), has_shrunk_ ? wanted : static_cast<std::size_t>(count)};
-    host_.post(protocol::FileData{piece});
-    unsent_ -= piece.size();
-    if (unsent_ == 0 && std::exchange(has_shrunk_, false))
+    PieceReader::Buffer buffer;  // NOLINT(*-member-init)
+    host_.post(protocol::FileData{pieces_.read(buffer)});
+    if (pieces_.is_done() && pieces_.has_shrunk())
         host_.post(protocol::Omitted{listing_.items[next_ - 1].path, Reason::unreadable});
 }
 

@@ -10,6 +10,7 @@
 #include "base/protocol/cell_messages.hpp"
 #include "base/sys/immovable.hpp"
 #include "cell/files/listing.hpp"
+#include "cell/files/piece_reader.hpp"
 #include "cell/walls/private_folder.hpp"
 
 namespace agentbox::cell {
@@ -32,8 +33,7 @@ private:
     std::uint64_t bytes_left_;
     std::size_t next_ = 0;
     sys::Fd file_;
-    std::uint64_t unsent_ = 0;
-    bool has_shrunk_ = false;
+    PieceReader pieces_;
 };
 
 struct FileOwner {

@@ -1,9 +1,5 @@
 #include "cell/files/round_sender.hpp"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include <agentbox/units.hpp>
@@ -36,7 +32,7 @@ bool RoundSender::advance() {
     // Without a bound, a great many files that are left for later would keep init from its programs.
     for (int steps = 0; steps < 1000 && host_.unsent() <= protocol::chunk_size; ++steps) {
         if (file_) {
-            unsent_ > 0 ? post_piece() : end_file();
+            pieces_.is_done() ? end_file() : post_piece();
         } else if (next_ < listing_.items.size()) {
             begin(listing_.items[next_++]);
         } else {
@@ -96,26 +92,19 @@ void RoundSender::begin(const Listed& item) {
                                    changes_.unread_edits().may_be_missed_by(item.path, item.changed)});
     if (target) return host_.post(protocol::FileData{*target});
     file_ = std::move(file);
-    unsent_ = size;
+    pieces_ = PieceReader{file_.get(), size};
 }
 
-/// A file that shrinks meanwhile is padded to the promised size.
 void RoundSender::post_piece() {
-    std::array<char, protocol::chunk_size> buffer;  // NOLINT(*-member-init)
-    const auto wanted = std::min<std::uint64_t>(unsent_, buffer.size());
-    const auto count = has_shrunk_ ? 0 : ::read(file_.get(), buffer.data(), wanted);
-    has_shrunk_ = count <= 0;
-    if (has_shrunk_) buffer.fill(0);
-    const std::string_view piece{buffer.data(), has_shrunk_ ? wanted : static_cast<std::size_t>(count)};
-    host_.post(protocol::FileData{piece});
-    unsent_ -= piece.size();
+    PieceReader::Buffer buffer;  // NOLINT(*-member-init)
+    host_.post(protocol::FileData{pieces_.read(buffer)});
 }
 
 void RoundSender::end_file() {
     const Listed& item = listing_.items[next_ - 1];
     const bool has_changed = UpperVersion::of(sys::status_of(file_.get())) != UpperVersion::of(item);
     file_.close();
-    const bool has_shrunk = std::exchange(has_shrunk_, false);
+    const bool has_shrunk = pieces_.has_shrunk();
     if (writers_ && (has_shrunk || (has_changed && !is_open_))) {
         host_.post(protocol::Withdraw{});
         return leave(item.path);

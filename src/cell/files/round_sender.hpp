@@ -5,6 +5,7 @@
 
 #include "base/protocol/write_messages.hpp"
 #include "cell/files/file_writers.hpp"
+#include "cell/files/piece_reader.hpp"
 #include "cell/files/unsent_changes.hpp"
 
 namespace agentbox::cell {
@@ -43,9 +44,8 @@ private:
     bool has_left_any_ = false;
 
     sys::Fd file_;
-    std::uint64_t unsent_ = 0;
+    PieceReader pieces_;
     bool is_open_ = false;
-    bool has_shrunk_ = false;
 };
 
 }  // namespace agentbox::cell
