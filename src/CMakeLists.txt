@@ -77,6 +77,7 @@ agentbox_helper(agentbox_template python/native.so helpers/python_template USES 
 target_link_options(agentbox_template PRIVATE
     -static-libstdc++ -static-libgcc LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
 agentbox_scripts(python helpers/python_template/*.py ../bindings/python/agentbox/_frames.py)
+agentbox_scripts(python/agentbox_notebook helpers/python_template/agentbox_notebook/*.py)
 
 agentbox_layer(http helpers/proxy/http OPTIONS HOT USES agentbox_sys)
 agentbox_layer(proxy helpers/proxy EXCEPT main.cpp OPTIONS HOT USES agentbox_leaks agentbox_http PkgConfig::openssl)

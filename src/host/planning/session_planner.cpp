@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <random>
 
-#include "base/launcher/helper_process.hpp"
 #include "base/protocol/named_frame.hpp"
 #include "base/sys/errors.hpp"
-#include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "host/planning/interpreter_source.hpp"
 #include "host/planning/planner.hpp"
 
 namespace agentbox::host {
@@ -26,10 +25,6 @@ std::string interpreter_request(const Job& job, const std::string& source,
         request += protocol::named_frame("env", sys::format("{}={}", name, value));
     for (const auto& name : tools) request += protocol::named_frame("tool", name);
     return request + protocol::named_frame("source", source);
-}
-
-std::string python_helper(const char* name) {
-    return sys::read_file(launcher::helper_folder() / "python" / name);
 }
 
 /// Files that a step returns are in the host's memory, whether or not the caller wants them.
@@ -69,12 +64,7 @@ PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloa
     run.start.action = Action::session;
     if (!python) return planned;
 
-    // The interpreter reads its source from init, so that the source is in no file or command line.
-    run.start.source = python_helper("_frames.py") + python_helper("kernel.py");
-    run.start.argv.back() = "-c";
-    run.start.argv.push_back(
-        sys::format("exec(compile(open(0,'rb',0,closefd=False).read({}),'<agentbox>','exec'),{{}})",
-                    run.start.source.size()));
+    start_as_interpreter(run.start);
     make_warm_if_equivalent(planned, job, preloaded);
     return planned;
 }
