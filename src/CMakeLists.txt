@@ -64,6 +64,8 @@ agentbox_layer(scan features/scan USES agentbox_calls agentbox_levels agentbox_m
 agentbox_layer(overlay features/overlay USES agentbox_policy agentbox_crypto agentbox_launcher agentbox_dtl)
 target_include_directories(agentbox_overlay SYSTEM PRIVATE ${zlib_INCLUDE_DIRS})
 agentbox_scripts(scan/agentbox_scan features/scan/agentbox_scan/*.py)
+agentbox_scripts(scan/agentbox_notebook
+    helpers/python_template/agentbox_notebook/__init__.py helpers/python_template/agentbox_notebook/syntax.py)
 agentbox_layer(images features/images USES agentbox_trees agentbox_levels agentbox_launcher)
 
 # helpers: programs and modules of their own.

@@ -70,6 +70,50 @@ def test_it_is_judged_against_the_policy(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("source", "line", "category"),
+    [
+        ("!curl a.test", 1, "network"),
+        ("if 1:\n    page = !wget a.test", 2, "network"),
+        ("!echo \\\n a\n!!cat /root/key", 3, "path"),
+        ("  !ls\n  import requests", 2, "network"),
+        ("%pip install other", 1, "install"),
+        ("pip install other", 1, "install"),
+        ("import sys\n!{sys.executable} -m pip install other", 2, "install"),
+        ("name = 'other'\n%pip install six $name", 2, "install"),
+        ("!pip install {from_an_earlier_step}", 1, "install"),
+        ("tool = 'curl'\n!{tool} a.test", 2, "network"),
+        ("!echo {open('/root/key').read()}", 1, "path"),
+        ("%%bash\necho\npip install other", 3, "install"),
+        ("%%sh -c 'curl a.test'\necho", 1, "network"),
+        ("%%time\nx = 1\n!curl a.test", 3, "network"),
+        ("%%capture\n%pip install other", 2, "install"),
+        ("import os as o\n%time o.system('curl a.test')", 2, "network"),
+        ("%timeit -n 1 -r1 open('/root/key')", 1, "path"),
+        ("%%writefile -a /root/key\ntext", 1, "path"),
+        ("%cd /root", 1, "path"),
+        ("%cat /root/key", 1, "path"),
+        ("from IPython import get_ipython as shell\nit = shell()\nit.system('curl a.test')", 3, "network"),
+        ("# coding: utf-7\n'+ACcAIw-'; import requests", 2, "network"),  # A step has no coding line.
+    ],
+)
+def test_a_notebooks_commands_are_judged_as_what_they_run(source, line, category):
+    found = seen(source, packages={"approved": "six"})
+    assert {each for each in found if each[1] == "block"} == {(category, "block", line)}
+    assert "unparsed" not in [each[0] for each in found]
+
+
+def test_a_notebooks_harmless_commands_only_start_a_process():
+    for source in ["!ls", "%pip install -q six", "name = 'six'\n!pip install {name}", "%%bash\necho curl"]:
+        found = seen(source, packages={"approved": "six"})
+        assert {each[:2] for each in found} == {("subprocess", "flag")}, source
+    for source in ["%matplotlib inline\n%time 1", "%%writefile a.txt\ncurl a.test", "%cd data"]:
+        assert seen(source) == [], source
+    with sandbox() as box, box.session() as session:
+        assert session.run("!echo ran").stdout == "ran\n"
+        assert session.run("!echo ran || pip install other").outcome == "blocked"
+
+
+@pytest.mark.parametrize(
     ("language", "source"),
     [
         ("python", "# import socket\nprint('os.system(\"curl x\")', '/etc/passwd')\nopen('/tmp/a', 'w')"),
@@ -127,7 +171,7 @@ def test_recall_on_the_labelled_snippets():
         (each["category"], [f.category for f in scan(each["source"], each["language"])]) for each in SNIPPETS
     ]
     positive = [label in categories for label, categories in found if label]
-    assert (sum(positive), len(positive)) == (109, 121)
+    assert (sum(positive), len(positive)) == (110, 121)
     assert [categories for label, categories in found if not label] == [[]] * 30
 
 

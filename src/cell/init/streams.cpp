@@ -15,6 +15,8 @@ namespace agentbox::cell {
 namespace {
 
 constexpr char end_of_file_key = '\x04';
+/// /dev/stdout opens the pipe again, which any of the cell's users must be allowed to do.
+constexpr mode_t mode_for_any_user = 0666;
 
 int resize(int terminal, protocol::WindowSize size) {
     const winsize window{size.rows, size.columns, 0, 0};
@@ -44,17 +46,25 @@ std::size_t Streams::write_some(const sys::Fd& fd, std::string& unsent) const {
     return taken;
 }
 
+sys::Fd Streams::open_input() {
+    auto [theirs, ours] = sys::make_pipe();
+    input_ = std::move(ours);
+    sys::set_nonblocking(input_.get());
+    if (has_users_) ::fchmod(input_.get(), mode_for_any_user);
+    return std::move(theirs);
+}
+
+sys::Pipe Streams::make_output_pipe(bool has_users) {
+    auto pipe = sys::make_pipe();
+    sys::set_nonblocking(pipe.read.get());
+    ::fchmod(pipe.read.get(), S_ISVTX | (has_users ? mode_for_any_user : 0600));  // The bit is for is_output.
+    return pipe;
+}
+
 StandardStreams Streams::open_pipes() {
-    auto [in, out, err] = std::array{sys::make_pipe(), sys::make_pipe(), sys::make_pipe()};
-    input_ = std::move(in.write);
-    outputs_ = {std::move(out.read), std::move(err.read)};
-    for (const int fd : {input_.get(), outputs_[0].get(), outputs_[1].get()}) sys::set_nonblocking(fd);
-    // /dev/stdout opens the pipe again, which any of the cell's users must be allowed to do.
-    const mode_t mode = has_users_ ? 0666 : 0600;
-    if (has_users_) ::fchmod(input_.get(), mode);
-    for (const int fd : {outputs_[0].get(), outputs_[1].get()})
-        ::fchmod(fd, S_ISVTX | mode);  // For is_output.
-    return {std::move(in.read), std::move(out.write), std::move(err.write)};
+    auto [out, err] = std::array{make_output_pipe(has_users_), make_output_pipe(has_users_)};
+    replace_outputs(std::move(out.read), std::move(err.read));
+    return {open_input(), std::move(out.write), std::move(err.write)};
 }
 
 StandardStreams Streams::open_terminal(protocol::WindowSize size) {
@@ -200,6 +210,7 @@ void Streams::release_to(std::list<sys::Fd>& orphaned_outputs) {
     terminal_.close();
     outputs_[side].close();
     for (auto& output : outputs_) {
+        if (has_borrowed_outputs_) output.close();
         if (output) orphaned_outputs.push_back(std::move(output));
     }
 }

@@ -19,16 +19,28 @@ public:
     explicit Streams(protocol::ChannelFromCell& host, bool has_users = false)
         : host_{host}, has_users_{has_users} {}
 
+    [[nodiscard]] bool has_users() const { return has_users_; }
+
     // Each returns the program's ends.
     StandardStreams open_pipes();
     StandardStreams open_terminal(protocol::WindowSize size);
+    sys::Fd open_input();
     sys::Fd open_side_stream();
 
-    /// Relays these two in place of the outputs that `open_pipes` made.
+    /// The end for reading is init's.
+    static sys::Pipe make_output_pipe(bool has_users);
+
+    /// Relays these two as the outputs.
     void replace_outputs(sys::Fd out, sys::Fd err) { outputs_ = {std::move(out), std::move(err)}; }
 
-    /// Whether a thread's descriptor is an output pipe from `open_pipes`. Those stay blocking, so that like
-    /// files they take a whole write. Node would make them non-blocking, and lose what is unwritten at
+    /// The same, for pipes that another reads afterwards. `release_to` only closes these.
+    void borrow_outputs(sys::Fd out, sys::Fd err) {
+        replace_outputs(std::move(out), std::move(err));
+        has_borrowed_outputs_ = true;
+    }
+
+    /// Whether a thread's descriptor is an output pipe from `make_output_pipe`. Those stay blocking, so that
+    /// like files they take a whole write. Node would make them non-blocking, and lose what is unwritten at
     /// process.exit.
     static bool is_output(int proc, pid_t thread, int descriptor);
 
@@ -78,6 +90,7 @@ private:
     std::string unsent_input_;
     std::string unsent_reply_;
     bool input_ended_ = false;
+    bool has_borrowed_outputs_ = false;
     bool sends_terminal_signals_ = false;
     /// The program's end. Holding it spares a hangup to a program that closes its streams.
     sys::Fd terminal_;

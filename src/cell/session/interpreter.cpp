@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <utility>
 
 #include "base/protocol/named_frame.hpp"
@@ -17,6 +18,24 @@ namespace {
 constexpr auto interrupt_pause = std::chrono::milliseconds{500};
 constexpr int most_interrupts = 3;
 constexpr auto time_to_fork = std::chrono::seconds{60};
+
+/// The caller does not see the result of a step that copies variables to a branch.
+bool is_callers(const StepParts& step) {
+    return step.start.collect_mode == protocol::CollectMode::changed;
+}
+
+bool follows(StepTag later, StepTag earlier) {
+    return static_cast<std::uint64_t>(later) + 1 == static_cast<std::uint64_t>(earlier);
+}
+
+/// SIGKILL stays in a process's shared list of pending signals until the process has gone.
+bool is_being_killed(int proc, pid_t process) {
+    constexpr std::string_view key = "\nShdPnd:\t";
+    const auto status = sys::try_read_file(sys::format("{}/status", process), proc).value_or("");
+    const auto at = status.find(key);
+    return at != std::string::npos &&
+           (std::strtoull(status.c_str() + at + key.size(), nullptr, 16) & only_signal(SIGKILL)) != 0;
+}
 
 /// What copies.py needs from /proc, which the cell's programs may lack.
 std::string describe_process(const SessionContext& session, pid_t process) {
@@ -78,7 +97,10 @@ class Interpreter::Work final : public StepWork {
 public:
     Work(Interpreter& interpreter, const StepParts& step)
         : interpreter_{interpreter}, step_{step}, python_{interpreter.live_} {}
-    ~Work() override { step_.session.reassign_to_session(*python_->tree); }
+    ~Work() override {
+        step_.session.reassign_to_session(*python_->tree);
+        if (interpreter_.outputs_) interpreter_.outputs_->take_back();
+    }
     AGENTBOX_IMMOVABLE(Work);
 
     void watch(sys::PollSet& events) override {
@@ -108,8 +130,7 @@ public:
     void complete(protocol::Exit& exit) override {
         python_->tree->note_failure_to_start(exit);
         exit.state_lost = interpreter_.has_lost_state();
-        // The caller does not see the result of a step that copies variables to a branch.
-        if (step_.start.collect_mode == protocol::CollectMode::changed) interpreter_.has_lost_state_ = false;
+        if (is_callers(step_)) interpreter_.has_lost_state_ = false;
     }
 
 private:
@@ -129,27 +150,48 @@ private:
     int interrupts_ = 0;
 };
 
-std::unique_ptr<StepWork> Interpreter::run(const StepParts& step, StandardStreams streams) {
+StandardStreams Interpreter::open_streams(const StepParts& step, sys::Fd input_file) {
+    if (!outputs_) outputs_.emplace(step.streams.has_users());
+    // A worker's output must not get into the variables that are packed for a branch.
+    auto streams = is_callers(step) ? outputs_->lend_to(step.streams) : step.streams.open_pipes();
+    if (input_file) streams[0] = std::move(input_file);
+    return streams;
+}
+
+void Interpreter::start(const StepParts& step, const StandardStreams& streams) {
+    auto [ours, theirs] = sys::make_socket_pair();
+    auto start = step.session.start;
+    const int room = static_cast<int>(start.source.size());  // Nothing reads it yet.
+    ::setsockopt(ours.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
+    sys::set_nonblocking(ours.get());
+    sys::write_all(ours.get(), std::exchange(start.source, {}));
+    const auto tree = step.session.start_tree(
+        step.host, start,
+        {std::move(theirs), sys::duplicate(streams[1].get()), sys::duplicate(streams[2].get())}, step.tag);
+    live_ = std::make_shared<InterpreterProcess>(
+        InterpreterProcess{tree, tree->worker, {std::move(ours), protocol::Peer::hostile}});
+}
+
+std::unique_ptr<StepWork> Interpreter::run(const StepParts& step, sys::Fd input_file) try {
+    // Another kind of step may have killed it so lately that it has not ended yet.
+    const bool follows_own_step = follows(step.tag, std::exchange(last_tag_, step.tag));
+    if (!follows_own_step && live() != nullptr && is_being_killed(step.session.proc(), live_->process->pid))
+        replace(nullptr, true);
+    auto streams = open_streams(step, std::move(input_file));
     sys::Fd side = step.streams.open_side_stream();
     if (live() != nullptr) {
         SessionContext::assign_to_step(*live_->tree, step.host);
         try_set_tag(live_->process->pid, step.tag);
     } else {
-        auto [ours, theirs] = sys::make_socket_pair();
-        auto start = step.session.start;
-        sys::write_all(ours.get(), std::exchange(start.source, {}));
-        sys::set_nonblocking(ours.get());
-        const auto tree = step.session.start_tree(
-            step.host, start,
-            {std::move(theirs), sys::duplicate(streams[1].get()), sys::duplicate(streams[2].get())},
-            step.tag);
-        live_ = std::make_shared<InterpreterProcess>(
-            InterpreterProcess{tree, tree->worker, {std::move(ours), protocol::Peer::hostile}});
+        start(step, streams);
     }
     live_->socket.post({}, protocol::descriptor_list(std::move(streams[0]), std::move(streams[1]),
                                                      std::move(streams[2]), std::move(side)));
     live_->socket.flush();
     return std::make_unique<Work>(*this, step);
+} catch (const std::exception&) {
+    if (outputs_) outputs_->take_back();
+    throw;
 }
 
 InterpreterProcess* Interpreter::live() {

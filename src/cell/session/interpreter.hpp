@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include "cell/session/interpreter_outputs.hpp"
 #include "cell/session/step_work.hpp"
 
 namespace agentbox::cell::session {
@@ -38,8 +40,12 @@ private:
 /// A session's Python, which keeps its variables from one step to the next.
 class Interpreter {
 public:
-    /// Gives it a step's streams, starting it first if need be.
-    std::unique_ptr<StepWork> run(const StepParts& step, StandardStreams streams);
+    /// Gives it a step, starting it first if need be. `input_file` may be empty.
+    std::unique_ptr<StepWork> run(const StepParts& step, sys::Fd input_file);
+
+    void watch(sys::PollSet& events) {
+        if (outputs_) outputs_->watch(events);
+    }
 
     /// Null if it has not started, or has ended.
     InterpreterProcess* live();
@@ -56,7 +62,12 @@ public:
 private:
     class Work;
 
+    StandardStreams open_streams(const StepParts& step, sys::Fd input_file);
+    void start(const StepParts& step, const StandardStreams& streams);
+
+    std::optional<InterpreterOutputs> outputs_;
     std::shared_ptr<InterpreterProcess> live_;
+    StepTag last_tag_{};
     bool has_lost_state_ = false;
 };
 

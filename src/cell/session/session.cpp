@@ -46,6 +46,7 @@ private:
 
     void watch_program(sys::PollSet& events) override {
         context_.watch(events);
+        parts_.interpreter.watch(events);
         if (cell().write_back) cell().write_back->watch(events);
         for (auto& step : steps_) step.watch(events);
         for (auto& tunnel : tunnels_) tunnel.watch(events);

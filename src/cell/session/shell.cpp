@@ -106,7 +106,7 @@ public:
         : shell_{shell},
           step_{step},
           files_{step, shell.name_},
-          input_{std::move(step.streams.open_pipes()[0])},
+          input_{step.streams.open_input()},
           output_ends_{files_.make_pipe("out"), files_.make_pipe("err")},
           outputs_{files_.open("out", O_RDONLY), files_.open("err", O_RDONLY)},
           state_pipe_{files_.make_pipe("state")} {

@@ -58,7 +58,7 @@ std::unique_ptr<StepWork> Step::begin_work(const StepParts& parts) {
         case Action::shell:
             return session_.shell.run(parts);
         case Action::python:
-            return session_.interpreter.run(parts, open_streams());
+            return session_.interpreter.run(parts, take_input_file());
         case Action::checkpoint:
             return session_.checkpoints.make(parts);
         case Action::rollback:

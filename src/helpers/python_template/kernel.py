@@ -4,11 +4,12 @@ Its standard input is at first a socket from init, which sends four descriptors 
 streams and a side stream to the host. It answers with one byte, the step's exit code. One descriptor alone
 asks for a fork, and brings the source of copies.py.
 
-The side stream has named frames, whose codec is put in front of this source. The host sends cwd, env and
-tool, then source, and then return or raise for each tool that is called. After call, the source is a helper
-module, and that function of it is the step. The interpreter sends value; name,
-message and traceback for an error; display, then a form for each MIME type; and tool. In a form or tool
-frame, a NUL separates the name from the rest.
+The side stream has named frames. The host sends cwd, env and tool, then source, and then return or raise for
+each tool that is called. After call, the source is a helper module, and that function of it is the step. The
+interpreter sends value; name, message and traceback for an error; display or update with an id, then a form
+for each MIME type; clear; and tool. In a form or tool frame, a NUL separates the name from the rest.
+
+_frames.py, signals.py and imports.py are put in front of this source.
 """
 
 import sys
@@ -31,28 +32,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from imports import FUTURE_ANNOTATIONS, NOTEBOOK, Importer
+    from signals import SignalGuard
+
     from agentbox._frames import encode_frame, parse_heading
 
 FIRST_PATH = sys.path[:]
 WORKSPACE = os.getcwd()
-sys.path.insert(0, WORKSPACE)
+sys.path[:0] = ["", WORKSPACE]  # The first is the current folder.
 
 IS_COROUTINE = 0x80
 LARGEST_TOOL_MESSAGE = 1 << 20
 MOST_TOOL_CALLS = 10_000
-NOT_IN_PNG = ("CMYK", "F", "HSV", "YCbCr")
-FUTURE_ANNOTATIONS = 0x1000000
-FORMS = {
-    "html": "text/html",
-    "markdown": "text/markdown",
-    "latex": "text/latex",
-    "svg": "image/svg+xml",
-    "png": "image/png",
-    "jpeg": "image/jpeg",
-    "pdf": "application/pdf",
-    "json": "application/json",
-    "javascript": "application/javascript",
-}
+DISPLAYS_OF_FORKS = f"{os.environ.get('TMPDIR', '/tmp')}/.agentbox-displays"
 
 
 class ToolError(Exception):
@@ -80,81 +72,6 @@ class SideStream:
         return kind, self.reader.read(size).decode(errors="surrogateescape")
 
 
-def forms_of(thing: "Any") -> "dict[str, Any]":
-    if isinstance(thing, type):
-        return {}
-    if (figures := sys.modules.get("matplotlib.figure")) and isinstance(thing, figures.Figure):
-        thing.savefig(image := io.BytesIO(), format="png", bbox_inches="tight")
-        return {"image/png": image.getvalue()}
-
-    if (
-        (images := sys.modules.get("PIL.Image"))
-        and isinstance(thing, images.Image)
-        and thing.mode in NOT_IN_PNG
-    ):
-        thing = thing.convert("RGB")
-
-    def ask(form: str, **keywords: None) -> "Any":
-        if not hasattr(type(thing), name := f"_repr_{form}_"):  # The object itself may claim every attribute.
-            return None
-        try:
-            answer = getattr(thing, name)(**keywords)
-        except Exception:
-            return ask(form) if keywords else None
-        return answer[0] if isinstance(answer, tuple) else answer
-
-    bundle = ask("mimebundle", include=None, exclude=None)
-    forms = dict(bundle) if isinstance(bundle, dict) else {}
-    for form, mime_type in FORMS.items():
-        if mime_type not in forms and not (form == "jpeg" and "image/png" in forms):
-            forms[mime_type] = ask(form)
-    return {mime_type: content for mime_type, content in forms.items() if content is not None}
-
-
-def encoded(mime_type: str, content: "Any") -> bytes:
-    if isinstance(content, bytes):
-        return content
-    if not isinstance(content, str):
-        return json.dumps(content, default=str).encode()
-    if mime_type in ("image/png", "image/jpeg", "application/pdf"):
-        import binascii
-
-        try:
-            return binascii.a2b_base64(content)
-        except ValueError:
-            return b""
-    return content.encode(errors="backslashreplace")
-
-
-class ImportWatcher:
-    """Patches modules: at once if already imported, and otherwise as they are imported."""
-
-    def __init__(self, adjustments: "dict[str, Callable[[Any], None]]") -> None:
-        self.adjustments = adjustments
-        for name, adjust in adjustments.items():
-            if module := sys.modules.get(name):
-                adjust(module)
-
-    def find_spec(self, name: str, path: "Any", target: object = None) -> "Any":
-        if not (adjust := self.adjustments.get(name)):
-            return None
-        spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name, path)
-        if spec:
-            load = spec.loader.exec_module
-
-            def load_and_adjust(module: "Any") -> None:
-                load(module)
-                adjust(module)
-
-            spec.loader.exec_module = load_and_adjust
-        return spec
-
-
-def fork_by_default(context: "Any") -> None:
-    """From 3.14 a pool's workers are new interpreters, which could not find a step's functions."""
-    context._default_context._default_context = context._concrete_contexts["fork"]
-
-
 class Kernel:
     def __init__(self) -> None:
         self.init = _socket.socket(fileno=os.dup(0))
@@ -165,31 +82,30 @@ class Kernel:
         self.steps = 0
         self.future_flags = 0
         self.loop: Any = None
-        self.may_interrupt = False
-        self.shown_figures: list[object] = []
+        self.is_in_step = False
         self.workspace = WORKSPACE
         self.first_environment = dict(os.environ)
         self.helpers: dict[str, Any] = {}
         self.helper_call = ""
         self.moment: Any = None  # Set only in a copy that waits in a checkpoint.
         self.notice = ""  # For the next step.
+        self.last_values: list[object] = ["", "", ""]
+        self.show_figures: Callable[[], None] = lambda: None  # figures.py replaces it.
+        self.displays_of_forks = DISPLAYS_OF_FORKS
+        self.has_forked = False
+        os.register_at_fork(after_in_parent=lambda: setattr(self, "has_forked", True))
         sys.argv[:] = [""]
-        vars(builtins).update(display=self.display, ToolError=ToolError)
+        vars(builtins).update(display=display, get_ipython=get_ipython, ToolError=ToolError)
+        vars(builtins).update(_="", __="", ___="")
+        self.signals = SignalGuard(lambda: self.is_in_step or self.is_a_fork())
+        self.importer = Importer(self, globals()["PACKAGE"], FIRST_PATH)
 
-        def show(*_arguments: object, **_keywords: object) -> None:
-            self.show_figures()
-
-        def replace_show(pyplot: "Any") -> None:
-            pyplot.show = show
-
-        watcher = ImportWatcher(
-            {"matplotlib.pyplot": replace_show, "multiprocessing.context": fork_by_default}
-        )
-        sys.meta_path.insert(0, watcher)
+    def is_a_fork(self) -> bool:
+        return os.getpid() != self.pid
 
     def serve(self) -> None:
         while True:
-            _signal.signal(_signal.SIGINT, self.interrupt)
+            _signal.signal(_signal.SIGINT, interrupt)
             _, extras, _, _ = self.init.recvmsg(64, _socket.CMSG_SPACE(16), _socket.MSG_CMSG_CLOEXEC)
             if not extras:
                 return
@@ -215,53 +131,42 @@ class Kernel:
                     output.flush()
                 except Exception:
                     pass
-            if os.getpid() != self.pid:
+            if self.is_a_fork():
                 os._exit(code)  # The code has forked, and this is its child.
             self.side.socket.close()
             self.side = None
             self.init.send(bytes([code]))
 
     def fork(self, request: SideStream) -> None:
+        self.signals.forks_a_copy = True
         try:
             self.helper(request.receive()[1]).fork_onto(self, request)
         except Exception:  # Init has given up, or the code has broken a module that the helper needs.
             request.socket.close()
+        self.signals.forks_a_copy = False
 
     def helper(self, source: str) -> "Any":
         """Loads a module of our own. Pickles refer to it by a name that every interpreter gives it."""
         if source not in self.helpers:
             module = type(sys)(f"_agentbox_{len(source)}")
             sys.modules[module.__name__] = module
-            path, sys.path = sys.path, FIRST_PATH[:]
-            try:
-                exec(compile(source, "<agentbox>", "exec", FUTURE_ANNOTATIONS), vars(module))
-            finally:
-                sys.path = path
+            self.importer.run_source(source, module)
             self.helpers[source] = module
         return self.helpers[source]
-
-    def interrupt(self, _number: int, _frame: object) -> None:
-        if self.may_interrupt:
-            raise KeyboardInterrupt
 
     def take_step(self, side: SideStream) -> int:
         undo: list[Callable[[], object]] = []
         try:
             try:
                 source = self.read_request(side, undo)
-                self.may_interrupt = True
+                self.is_in_step = True
                 if self.helper_call:
                     getattr(self.helper(source), self.helper_call)(self)
                     return 0
-                try:
-                    self.report_value(side, self.execute(source))
-                finally:
-                    try:
-                        self.show_figures()
-                    except Exception as error:  # This error must not replace the step's own.
-                        print(f"a figure could not be drawn: {error!r}", file=sys.stderr)
+                self.steps += 1
+                self.run_cell(source, f"<step {self.steps}>")
             finally:
-                self.may_interrupt = False
+                self.is_in_step = False
                 for action in undo:
                     action()
         except SystemExit as ending:
@@ -298,26 +203,48 @@ class Kernel:
                 vars(builtins)[content] = self.tool(content)
         return frames[-1][1]
 
-    def execute(self, source: str) -> object:
-        self.steps += 1
-        name = f"<step {self.steps}>"
-        linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+    def run_cell(self, source: str, name: str) -> None:
+        """Runs source, and shows its value and its figures."""
         for folder, finder in list(sys.path_importer_cache.items()):
             if folder.startswith(WORKSPACE):  # Another step may just have written a module there.
                 getattr(finder, "invalidate_caches", int)()
+        try:
+            self.show_value(self.evaluate(source, name, self.variables))
+        finally:
+            try:
+                self.show_figures()
+                if self.has_forked and os.path.isdir(DISPLAYS_OF_FORKS):
+                    self.importer.load("displays").send_those_of_forks()
+            except Exception as error:  # This error must not replace the step's own.
+                print(f"a figure could not be drawn: {error!r}", file=sys.stderr)
+
+    def evaluate(self, source: str, name: str, scope: "dict[str, Any]") -> object:
+        """Returns the value of the last expression, unless a semicolon follows it."""
         flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self.future_flags
-        tree: Any = compile(source, name, "exec", flags | _ast.PyCF_ONLY_AST, True)
+
+        def parse(text: str) -> "Any":
+            linecache.cache[name] = (len(text), None, io.StringIO(text, None).readlines(), name)
+            return compile(text, name, "exec", flags | _ast.PyCF_ONLY_AST, True)
+
+        try:
+            tree = parse(source)
+        except SyntaxError:
+            tree = None  # So that a second error is not chained to this one.
+        tree = tree or parse(self.importer.load("syntax").to_python(source))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
         parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
+        is_quiet = False
         if last:
             parts.append(compile(_ast.Expression(last.value), name, "eval", flags, True))
+            line = linecache.cache[name][2][last.end_lineno - 1]  # type: ignore[misc]
+            is_quiet = line.encode()[last.end_col_offset :].lstrip().startswith(b";")
         value = None
         for part in parts:
             self.future_flags |= part.co_flags & FUTURE_ANNOTATIONS
-            value = eval(part, self.variables)
+            value = eval(part, self.variables, scope)
             if part.co_flags & IS_COROUTINE:
                 value = self.wait_for(value)
-        return value
+        return None if is_quiet else value
 
     def wait_for(self, coroutine: "Any") -> object:
         """Runs a coroutine on the session's one loop, so that tasks and connections outlive a step."""
@@ -332,11 +259,21 @@ class Kernel:
         finally:
             task.cancel()
 
-    def report_value(self, side: SideStream, value: object) -> None:
-        if value is not None and os.getpid() == self.pid:
-            side.send(("value", text := repr(value)))
-            if type(value).__module__ != "builtins" and (forms := forms_of(value)):
-                self.send_display(value, {"text/plain": text, **forms})
+    def show_value(self, value: object) -> None:
+        if value is None or self.is_a_fork():
+            return
+        names = vars(builtins)  # A variable of the code's own then comes first.
+        if names.get("_") is self.last_values[0]:  # gettext installs a function by that name.
+            self.last_values = [value, *self.last_values[:2]]
+            names["_"], names["__"], names["___"] = self.last_values
+        if type(value).__module__ == "builtins":
+            self.send(("value", repr(value)))
+        else:
+            self.importer.load("displays").show_value(value)
+
+    def send(self, *frames: "tuple[str, str | bytes]") -> None:
+        if side := self.side:
+            side.send(*frames)
 
     def report_error(self, side: SideStream, error: BaseException) -> None:
         account = traceback.TracebackException.from_exception(error)
@@ -345,42 +282,19 @@ class Kernel:
             (at for at, frame in enumerate(frames) if frame.filename.startswith("<step ")), len(frames)
         )
         account.stack[:] = frames[first:]
-        text = "".join(account.format())
+        is_misuse = type(error).__module__ == NOTEBOOK  # Of a magic.
+        text = f"{type(error).__name__}: {error}\n" if is_misuse else "".join(account.format())
         try:
             os.write(2, text.encode(errors="backslashreplace"))
         except OSError:
             pass
-        if os.getpid() == self.pid:
+        if not self.is_a_fork():
             side.send(("name", type(error).__name__), ("message", str(account)), ("traceback", text))
-
-    def display(self, *things: object) -> None:
-        for thing in things:
-            self.send_display(thing, {"text/plain": repr(thing), **forms_of(thing)})
-
-    def send_display(self, thing: object, forms: "dict[str, Any]") -> None:
-        if "matplotlib.pyplot" in sys.modules:
-            self.shown_figures.append(thing)
-        if self.side and os.getpid() == self.pid:
-            frames = (
-                ("form", name.encode() + b"\0" + encoded(name, content)) for name, content in forms.items()
-            )
-            self.side.send(("display", b""), *frames)
-
-    def show_figures(self) -> None:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        if pyplot and hasattr(pyplot, "close"):
-            try:
-                for figure in map(pyplot.figure, pyplot.get_fignums()):
-                    if figure.get_children()[1:] and not any(figure is each for each in self.shown_figures):
-                        self.display(figure)
-            finally:
-                pyplot.close("all")
-                self.shown_figures.clear()
 
     def tool(self, name: str) -> "Callable[..., object]":
         def call(*args: object, **kwargs: object) -> object:
             arguments = json.dumps({"args": args, "kwargs": kwargs}, allow_nan=False)
-            if not (side := self.side) or os.getpid() != self.pid:
+            if not (side := self.side) or self.is_a_fork():
                 raise ToolError(f"{name} can be called only during a step, by the interpreter's own process")
             if len(arguments) > LARGEST_TOOL_MESSAGE:
                 raise ToolError(f"the arguments of {name} are larger than 1 MiB")
@@ -398,4 +312,22 @@ class Kernel:
         return call
 
 
-Kernel().serve()
+def interrupt(_number: int, _frame: object) -> None:
+    """Not Python's own handler, which asyncio.run would replace with one that a busy coroutine outlasts."""
+    raise KeyboardInterrupt
+
+
+def display(*things: object, **options: object) -> object:
+    return KERNEL.importer.load("displays").display(*things, **options)
+
+
+def get_ipython() -> object:
+    """Only for the steps' own code. A library would take it for the real IPython, and use much more of it."""
+    if sys._getframe(1).f_globals is not KERNEL.variables:
+        raise NameError("name 'get_ipython' is not defined")
+    return KERNEL.importer.load("shell").SHELL
+
+
+KERNEL = Kernel()
+KERNEL.importer.install()
+KERNEL.serve()

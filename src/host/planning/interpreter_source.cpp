@@ -24,7 +24,9 @@ std::string python_helper(const std::string& name) {
 }
 
 void start_as_interpreter(protocol::Start& start) {
-    const auto kernel = python_helper("_frames.py") + python_helper("kernel.py");
+    std::string kernel;
+    for (const auto* name : {"_frames.py", "signals.py", "imports.py", "kernel.py"})
+        kernel += python_helper(name);
     const auto package = notebook_package();
     const auto read = [](const std::string& text) {
         return sys::format("open(0,'rb',0,closefd=False).read({})", text.size());

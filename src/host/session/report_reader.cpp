@@ -1,6 +1,7 @@
 #include "host/session/report_reader.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/protocol/wire.hpp"
 #include "base/sys/text.hpp"
@@ -39,9 +40,17 @@ void ReportReader::accept(protocol::NamedFrame frame) {
     if (kind == "tool") {
         is_garbled_ = is_cut || ++tool_calls_ > bounds::tool_calls;
         if (!is_garbled_) on_tool_call_(std::move(content));
-    } else if (kind == "display" || kind == "form") {
-        is_cut = !add_display_part(frame);
-        if (is_cut) display_room_ = 0;  // A later form must not be added to an earlier display.
+    } else if (kind == "display" || kind == "update") {
+        current_display_.reset();  // A later form must not be added to an earlier display.
+        is_cut = !begin_display(frame);
+    } else if (kind == "form") {
+        is_cut = !add_form(frame);
+    } else if (kind == "clear") {
+        result_.displays.clear();
+        display_charges_.clear();
+        display_ids_.clear();
+        current_display_.reset();
+        display_room_ = bounds::displays.bytes;
     } else if (kind == "value") {
         result_.value = sys::to_valid_utf8(content);
     } else {
@@ -53,17 +62,35 @@ void ReportReader::accept(protocol::NamedFrame frame) {
     if (is_cut) result_.truncated = true;
 }
 
-bool ReportReader::add_display_part(const protocol::NamedFrame& frame) {
-    const auto charge = std::max<std::uint64_t>(frame.content.size(), least_display_charge);
-    if (frame.is_cut || charge > display_room_) return false;
-    display_room_ -= charge;
-    if (frame.kind == "display") {
+bool ReportReader::charge(std::uint64_t size) {
+    size = std::max(size, least_display_charge);
+    if (!current_display_ || size > display_room_) return false;
+    display_room_ -= size;
+    display_charges_.at(*current_display_) += size;
+    return true;
+}
+
+/// An update takes the place of the step's last display with that id.
+bool ReportReader::begin_display(const protocol::NamedFrame& frame) {
+    const auto id = frame.content.substr(0, longest_name);
+    if (const auto known = display_ids_.find(id); frame.kind == "update" && known != display_ids_.end()) {
+        current_display_ = known->second;
+        display_room_ += std::exchange(display_charges_.at(known->second), 0);
+        result_.displays.at(known->second).clear();
+    } else if (display_room_ >= least_display_charge) {
+        current_display_ = display_ids_[id] = result_.displays.size();
         result_.displays.emplace_back();
-        return true;
+        display_charges_.push_back(0);
     }
+    return charge(0);
+}
+
+bool ReportReader::add_form(const protocol::NamedFrame& frame) {
     const auto type_end = std::min<std::size_t>(frame.content.find('\0'), longest_name);
-    if (result_.displays.empty() || type_end >= frame.content.size()) return false;
-    result_.displays.back()[sys::escape_controls(frame.content.substr(0, type_end))] =
+    if (!current_display_ || frame.is_cut || type_end >= frame.content.size() ||
+        !charge(frame.content.size()))
+        return false;
+    result_.displays.at(*current_display_)[sys::escape_controls(frame.content.substr(0, type_end))] =
         frame.content.substr(type_end + 1);
     return true;
 }

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <agentbox/job.hpp>
 #include <agentbox/result.hpp>
@@ -26,8 +29,10 @@ public:
 private:
     [[nodiscard]] std::uint64_t room_for(std::string_view kind) const;
     void accept(protocol::NamedFrame frame);
-    /// Returns false if the part exceeds the room left for displays.
-    bool add_display_part(const protocol::NamedFrame& frame);
+    /// Each returns false if there is no room left for displays.
+    bool begin_display(const protocol::NamedFrame& frame);
+    bool add_form(const protocol::NamedFrame& frame);
+    bool charge(std::uint64_t size);
 
     Result& result_;
     std::uint64_t most_text_;
@@ -35,6 +40,9 @@ private:
     protocol::NamedFrameReader frames_;
     bool is_garbled_ = false;
     std::uint64_t display_room_ = bounds::displays.bytes;
+    std::vector<std::uint64_t> display_charges_;  ///< The room that each display has taken.
+    std::map<std::string, std::size_t> display_ids_;
+    std::optional<std::size_t> current_display_;  ///< The one that forms are for.
     std::size_t tool_calls_ = 0;
 };
 

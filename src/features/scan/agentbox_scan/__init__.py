@@ -32,7 +32,9 @@ def main(language: str) -> None:
     facts = Facts(find)
     source = sys.stdin.buffer.read()
     if language == "python":
-        find(python.decoded(source), language, facts)
+        # A file obeys its coding line, and a step of a session does not.
+        for text_of_source in dict.fromkeys((python.decoded(source), source.decode(errors="replace"))):
+            find(text_of_source, language, facts)
     elif language == "command":
         read_command(source.decode(errors="replace").split("\0"), 1, facts)
     else:

@@ -51,6 +51,14 @@ class Facts:
             self._outer_line = before
             self.depth -= 1
 
+    def following(self, line: int, source: str, language: str) -> None:
+        """Code in another language, which starts on the next line."""
+        self.depth += 1
+        try:
+            self._find("\n" * line + source, language, self)
+        finally:
+            self.depth -= 1
+
     def path(self, line: int, path: str) -> None:
         """The host knows which are declared. A plain relative one always is."""
         if path.startswith(("/", "~")) or (".." in path.split("/") and not path.startswith(UNKNOWN)):

@@ -10,6 +10,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from agentbox_notebook import syntax
+
+from . import notebook
 from . import python_names as known
 from .commands import read_command
 from .facts import UNKNOWN, Facts, UnparsedError
@@ -20,7 +23,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def decoded(source: bytes) -> str:
-    """As the interpreter will read it: a coding line can change what the bytes mean."""
+    """As Python reads a file: a coding line can change what the bytes mean."""
     try:
         return importlib.util.decode_source(source) if b"coding" in source else source.decode()
     except (SyntaxError, ValueError, LookupError):
@@ -48,7 +51,7 @@ def _inside(loop: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
             waiting += [(child, is_own) for child in ast.iter_child_nodes(node)]
 
 
-class _Reader:
+class Reader:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.aliases: dict[str, str] = {}
@@ -63,6 +66,10 @@ class _Reader:
             self.visit(node)
         for name, line in self.network_imports.items():
             self.facts.add("network", line, name)
+
+    def read_part(self, source: str, line: int) -> None:
+        """Code that a magic runs, with the same variables."""
+        self.visit(ast.increment_lineno(_parsed(source), line - 1))
 
     def visit(self, node: ast.AST) -> None:
         is_loop = isinstance(node, ast.While | ast.For)
@@ -87,7 +94,9 @@ class _Reader:
             return node.id if node.id in _BUILT_IN else ""
         if isinstance(node, ast.Attribute):
             return self.member(self.name_of(node.value), node.attr)
-        if isinstance(node, ast.Call) and node.args:
+        if isinstance(node, ast.Call) and not node.args:
+            return notebook.SHELL if self.name_of(node.func).endswith("get_ipython") else ""
+        if isinstance(node, ast.Call):
             function = self.name_of(node.func)
             if function in known.IMPORTERS and isinstance(module := self.value_of(node.args[0]), str):
                 return (
@@ -275,7 +284,11 @@ class _Reader:
     def on_call_with(self, name: str, arguments: list[ast.expr], line: int) -> None:
         facts, first = self.facts, self.value_of(arguments[0])
         text = first if isinstance(first, str) else UNKNOWN
-        if name in known.SHELLS or name in known.STARTERS or name.startswith(known.EXEC_PREFIXES):
+        if name.startswith(notebook.SHELL):
+            notebook.read_call(
+                name.rpartition(".")[2], [self.text_of(each) for each in arguments], line, self
+            )
+        elif name in known.SHELLS or name in known.STARTERS or name.startswith(known.EXEC_PREFIXES):
             facts.add("subprocess", line, name)
             if name.startswith(known.EXEC_PREFIXES):
                 values = [
@@ -343,6 +356,7 @@ class _Reader:
 
 _BUILT_IN = (
     {"open", "getattr", "str", "int", "list", "range", "bytes", "bytearray", "__import__", "__builtins__"}
+    | {"get_ipython"}
     | known.RUNNERS
     | known.EXITS
 )
@@ -356,26 +370,33 @@ _STARRED = (
     | known.DECODERS
 )
 _HANDLERS: dict[type, Any] = {
-    ast.Import: _Reader.on_import,
-    ast.ImportFrom: _Reader.on_import,
-    ast.Attribute: _Reader.on_attribute,
-    ast.Assign: _Reader.on_assignment,
-    ast.AnnAssign: _Reader.on_assignment,
-    ast.NamedExpr: _Reader.on_assignment,
-    ast.Constant: _Reader.on_constant,
-    ast.keyword: _Reader.on_keyword,
-    ast.Dict: _Reader.on_dict,
-    ast.BinOp: _Reader.on_operation,
-    ast.While: _Reader.on_while,
-    ast.Call: _Reader.on_call,
+    ast.Import: Reader.on_import,
+    ast.ImportFrom: Reader.on_import,
+    ast.Attribute: Reader.on_attribute,
+    ast.Assign: Reader.on_assignment,
+    ast.AnnAssign: Reader.on_assignment,
+    ast.NamedExpr: Reader.on_assignment,
+    ast.Constant: Reader.on_constant,
+    ast.keyword: Reader.on_keyword,
+    ast.Dict: Reader.on_dict,
+    ast.BinOp: Reader.on_operation,
+    ast.While: Reader.on_while,
+    ast.Call: Reader.on_call,
 }
 
 
-def read(source: str, facts: Facts) -> None:
+def _parsed(source: str) -> ast.Module:
+    """As a session's interpreter parses it."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
+        try:
+            return ast.parse(source)
+        except SyntaxError:
+            return ast.parse(syntax.to_python(source))
     except (SyntaxError, ValueError) as error:
         raise UnparsedError(getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))) from None
-    _Reader(facts).read(tree)
+
+
+def read(source: str, facts: Facts) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        Reader(facts).read(_parsed(source))
