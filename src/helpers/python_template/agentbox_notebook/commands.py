@@ -1,6 +1,8 @@
 """The programs that `!command`, %pip and %%bash run."""
 
+import argparse
 import builtins
+import io
 import os
 import re
 import shlex
@@ -40,10 +42,10 @@ def target_for(stream: Any) -> int:
         return subprocess.PIPE
 
 
-def run(argv: list[str], script: bytes | None = None, *, merges_errors: bool = False) -> int:
-    errors = subprocess.STDOUT if merges_errors else target_for(sys.stderr)
-    done = subprocess.run(argv, input=script, stdout=target_for(sys.stdout), stderr=errors)
-    for output, stream in ((done.stdout, sys.stdout), (done.stderr, sys.stderr)):
+def run(argv: list[str], out: Any, err: Any, script: bytes | None = None) -> int:
+    errors = subprocess.STDOUT if err is out else target_for(err)
+    done = subprocess.run(argv, input=script, stdout=target_for(out), stderr=errors)
+    for output, stream in ((done.stdout, out), (done.stderr, err)):
         if output:
             print(output.decode(errors="replace"), end="", file=stream)
     notice_new_modules()
@@ -61,12 +63,12 @@ def notice_new_modules() -> None:
 
 def run_in_shell(command: str) -> None:
     """As in Jupyter, errors go to stdout, and a failure only sets `_exit_code`."""
-    vars(builtins)["_exit_code"] = run([SHELL, "-c", command], merges_errors=True)
+    vars(builtins)["_exit_code"] = run([SHELL, "-c", command], sys.stdout, sys.stdout)
 
 
 def output_of(command: str) -> Lines:
-    done = subprocess.run([SHELL, "-c", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    return Lines(done.stdout.decode(errors="replace").splitlines())
+    run([SHELL, "-c", command], output := io.StringIO(), output)
+    return Lines(output.getvalue().splitlines())
 
 
 def pip(line: str) -> None:
@@ -74,8 +76,16 @@ def pip(line: str) -> None:
 
 
 def run_script(program: str, line: str, body: str) -> None:
-    arguments = shlex.split(line)
-    wanted = [each for each in arguments if each != "--no-raise-error"]
-    code = run([program, *wanted], body.encode(errors="surrogateescape"))
-    if code != 0 and wanted == arguments:
+    """`--out NAME` and `--err NAME` keep a stream in a variable. Other arguments are the program's."""
+    parser = argparse.ArgumentParser(f"%%{program}", add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--no-raise-error", action="store_true")
+    parser.add_argument("--out")
+    parser.add_argument("--err")
+    options, arguments = parser.parse_known_args(shlex.split(line))
+    out, err = io.StringIO() if options.out else sys.stdout, io.StringIO() if options.err else sys.stderr
+    code = run([program, *arguments], out, err, body.encode(errors="surrogateescape"))
+    for name, stream in ((options.out, out), (options.err, err)):
+        if name and isinstance(stream, io.StringIO):
+            kernel.variables[name] = stream.getvalue()
+    if code != 0 and not options.no_raise_error:
         raise subprocess.CalledProcessError(code, body.encode(errors="replace"))
