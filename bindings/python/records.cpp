@@ -164,7 +164,7 @@ struct FromPython {
 };
 
 /// Copying a whole result could be slow, so each function takes no more than it needs.
-enum class Parts : std::uint8_t { numbers, all_but_files, all };
+enum class Parts : std::uint8_t { numbers, all_but_file_contents, all };
 
 Result to_result(py::handle from, Parts parts) {
     Result result;
@@ -173,6 +173,9 @@ Result to_result(py::handle from, Parts parts) {
         if (parts == Parts::numbers ? std::is_trivially_copyable_v<Value> : parts == Parts::all || !is_files)
             FromPython::convert(from.attr(field.python_name), field.name, result.*field.member);
     });
+    if (parts == Parts::all_but_file_contents) {
+        for (const auto name : from.attr("files")) result.files.emplace(name.cast<std::string>(), "");
+    }
     return result;
 }
 
@@ -208,9 +211,10 @@ void bind_results(py::module_& module) {
     module.def("summary", [](py::handle result) { return to_result(result, Parts::numbers).summary(); });
     module.def("exit_status",
                [](py::handle result) { return to_result(result, Parts::numbers).exit_status(); });
-    module.def("check", [](py::handle result) { to_result(result, Parts::all_but_files).check(); });
+    module.def("check", [](py::handle result) { to_result(result, Parts::all_but_file_contents).check(); });
     module.def("for_model", [](py::handle result, std::size_t most) {
-        return text(to_result(result, Parts::all_but_files).for_model(most));
+        const Result copy = to_result(result, Parts::all_but_file_contents);
+        return text(without_gil([&] { return copy.for_model(most); }));
     });
     module.def("save_files", [](py::handle from, const std::string& folder, bool overwrite) {
         const Result result = to_result(from, Parts::all);

@@ -166,6 +166,7 @@ int exit_status(const Result& result, bool is_delivered) {
 
 std::string describe(const Violation& violation) {
     const auto& [kind, target, severity, count, hint] = violation;
+    if (kind == Violation::Kind::limit) return fmt::format("reached {}. {}", target, hint);
     return fmt::format("blocked {} {} ({}{}). {}", to_string(kind), target, to_string(severity),
                        count > 1 ? fmt::format(", {} times", count) : "", hint);
 }

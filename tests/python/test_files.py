@@ -116,8 +116,9 @@ def test_files_that_fit_only_before_rounding_are_refused():
 
 def test_a_model_is_told_what_was_left_out(box):
     result = bash(box, "truncate -s 1T model.bin; for n in 1 2 3 4 5 6; do ln -s x z$n; done")
-    assert result.for_model().startswith("Files that were not returned: model.bin (too large), z1 (a link), ")
-    assert result.for_model().endswith("z4 (a link), and 2 more.")
+    assert result.for_model().startswith("New or changed files: model.bin (too large to return)")
+    assert "Files that were not returned: z1 (a link), " in result.for_model()
+    assert result.for_model().endswith("z5 (a link), and 1 more.")
 
 
 def test_what_was_masked_is_named_and_replaces_no_file(tmp_path):

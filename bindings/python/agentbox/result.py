@@ -40,7 +40,7 @@ class Result(ResultFields):
         return _native.summary(self)
 
     def for_model(self, max_chars: int = 2000) -> str:
-        """Short text for a model: the output's start and end, the error, and what was refused or withheld."""
+        """Short text for a model: output, displays, value, error, limits, refusals and files' names."""
         _values.check_size("max_chars", max_chars)
         return _native.for_model(self, max_chars)
 

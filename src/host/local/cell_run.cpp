@@ -315,6 +315,10 @@ Result CellRun::take_result(const Evidence& evidence) {
     result_.err += note;
     if (is_streamed(true) && !note.empty()) caller_.deliver(OutputChunk{OutputChunk::err, note});
 
+    if (result_.truncated && result_.value && job_.limits.output &&
+        result_.value->size() >= job_.limits.output->bytes)
+        violations_.add(violations::limit_hit(violations::Rule::output));
+
     const Duration elapsed = Clock::now() - began_;
     const auto reported = evidence.exit.value_or(protocol::Exit{.wall_nanoseconds = protocol::unlimited});
     const auto seconds = [](std::uint64_t nanoseconds) {

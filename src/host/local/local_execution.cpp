@@ -57,8 +57,17 @@ void LocalExecution::begin(CallChannel& caller, ViolationCollector& violations) 
     caller_ = &caller;
     violations_ = &violations;
     if (!program_.compilation) return;
+    if (program_.compile) violations.set_limits(backend_.planner().policy(), program_.compile->timeout);
     is_compiling_ = program_.compilation->is_under_way = !program_.compilation->result;
     for (const auto& attempt : program_.compilation->attempts) violations.add(attempt);
+}
+
+void LocalExecution::report_limit(protocol::Rule limit) {
+    // A step that its own clock did not stop has timed out with its session.
+    if (limit == protocol::Rule::timeout && is_step() && run_ &&
+        run_->evidence().stop_reason != Outcome::timeout)
+        limit = protocol::Rule::session_lifetime;
+    violations_->add(violations::limit_hit(limit));
 }
 
 Stage& LocalExecution::stage() {
@@ -104,6 +113,7 @@ void LocalExecution::end(const Ending& /*ending*/) {
 bool LocalExecution::start_run() {
     auto cell = fill_input_file() ? take_cell(stage()) : nullptr;
     if (!cell) return false;
+    violations_->set_limits(backend_.planner().policy(), stage().timeout);
     send_input_file(*cell);
     auto redactor = prepare_cell(*cell, stage());
     if (!stage().user.empty()) cell->channel.post(protocol::RunAs{stage().user});

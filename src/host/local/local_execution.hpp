@@ -53,7 +53,7 @@ protected:
     void set_secrets(SecretValues secrets) { secrets_ = std::make_shared<SecretValues>(std::move(secrets)); }
     /// Sets the files that are put in the cell before each stage.
     void set_first_files(Nodes nodes) { first_files_ = std::move(nodes); }
-    void report_limit(protocol::Rule limit) { violations_->add(violations::limit_hit(limit)); }
+    void report_limit(protocol::Rule limit);
 
 private:
     [[nodiscard]] Stage& stage();

@@ -5,6 +5,62 @@
 #include "host/scheduler/recorder.hpp"
 
 namespace agentbox::host {
+namespace {
+
+template <class Value>
+std::string spelled_limit(const std::optional<Value>& limit) {
+    using agentbox::to_string;
+    using std::to_string;
+    return limit ? to_string(*limit) : "";
+}
+
+/// Empty for a rule that is not a limit, or that has no value.
+std::string value_of_limit(violations::Rule rule, const Policy& policy, std::optional<Duration> timeout) {
+    using violations::Rule;
+    // A policy that was narrowed for a tenant has only that tenant's quota.
+    const Quota* quota = policy.tenants.size() == 1 ? &policy.tenants.begin()->second : nullptr;
+    switch (rule) {
+        case Rule::timeout:
+            return spelled_limit(timeout);
+        case Rule::cpu_time:
+            return spelled_limit(policy.limits.cpu_time);
+        case Rule::memory:
+            return spelled_limit(policy.limits.memory);
+        case Rule::disk:
+            return spelled_limit(policy.limits.disk);
+        case Rule::processes:
+            return spelled_limit(policy.limits.processes);
+        case Rule::open_files:
+            return spelled_limit(policy.limits.open_files);
+        case Rule::output:
+            return spelled_limit(policy.limits.output);
+        case Rule::session_idle:
+            return spelled_limit(policy.limits.session_idle);
+        case Rule::session_lifetime:
+            return spelled_limit(policy.limits.session_lifetime);
+        case Rule::request_rate:
+            return spelled_limit(policy.network.rate);
+        case Rule::connections:
+            return spelled_limit(policy.network.connections);
+        case Rule::upload:
+            return spelled_limit(policy.network.upload);
+        case Rule::download:
+            return spelled_limit(policy.network.download);
+        case Rule::tenant_memory:
+            return quota != nullptr ? spelled_limit(quota->memory) : "";
+        case Rule::tenant_processes:
+            return quota != nullptr ? spelled_limit(quota->processes) : "";
+        default:
+            return {};
+    }
+}
+
+}  // namespace
+
+Violation ViolationCollector::violation_for(const violations::Attempt& attempt) const {
+    return violations::to_violation(
+        attempt, policy_ != nullptr ? value_of_limit(attempt.rule, *policy_, timeout_) : "");
+}
 
 void ViolationCollector::notify(const Violation& violation) {
     if (notifies_caller_) channel_->deliver(violation);
@@ -14,7 +70,7 @@ void ViolationCollector::notify(const Violation& violation) {
 
 void ViolationCollector::add(violations::Attempt attempt) {
     violations::severity_of(attempt.rule);  // Throws for an unknown rule, which must not reach the tally.
-    if (const auto* first = attempts_.add(std::move(attempt))) notify(violations::to_violation(*first));
+    if (const auto* first = attempts_.add(std::move(attempt))) notify(violation_for(*first));
 }
 
 void ViolationCollector::add(Violation violation) {
@@ -42,7 +98,7 @@ void ViolationCollector::add(const NetworkRequest& request) {
 
 void ViolationCollector::finish(Ending ending) {
     auto violations = std::move(reported_);
-    for (const auto& attempt : attempts()) violations.push_back(violations::to_violation(attempt));
+    for (const auto& attempt : attempts()) violations.push_back(violation_for(attempt));
     std::ranges::stable_sort(violations, std::greater{}, &Violation::severity);
     if (auto* result = std::get_if<Result>(&ending)) {
         result->violations = violations;

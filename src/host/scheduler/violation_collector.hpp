@@ -23,6 +23,13 @@ public:
           recorder_{recorder},
           records_{std::move(records)} {}
 
+    /// Gives the values for the hints of limits. `policy` must outlive this. `timeout` is the current
+    /// stage's.
+    void set_limits(const Policy& policy, std::optional<Duration> timeout) {
+        policy_ = &policy;
+        timeout_ = timeout;
+    }
+
     void add(violations::Attempt attempt);
 
     /// Takes a violation from a server, which sends each one again at the end with its final count.
@@ -38,12 +45,15 @@ public:
     void finish(Ending ending);
 
 private:
+    [[nodiscard]] Violation violation_for(const violations::Attempt& attempt) const;
     void notify(const Violation& violation);
 
     std::shared_ptr<CallChannel> channel_;
     bool notifies_caller_;
     Recorder* recorder_;
     std::shared_ptr<AuditRecordBuilder> records_;
+    const Policy* policy_ = nullptr;
+    std::optional<Duration> timeout_;
     violations::AttemptCounter attempts_;
     std::vector<Violation> reported_;
     std::vector<NetworkRequest> requests_;

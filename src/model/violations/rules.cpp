@@ -16,7 +16,7 @@ struct Row {
     Rule rule;
     Kind kind;
     Severity severity;
-    std::string_view hint;
+    std::string_view hint;  ///< A limit's value goes in place of {}.
     std::string_view limit{};
 };
 
@@ -84,36 +84,35 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::proxy_lost, Kind::network, Severity::low,
      "The proxy has ended, and this cell's network with it; try again in a new call or session."},
     {Rule::timeout, Kind::limit, Severity::low,
-     "The program ran out of time; look for an endless loop or wait, or split the work.", "limits.timeout"},
+     "The program ran out of time{}; look for an endless loop or wait, or split the work.", "limits.timeout"},
     {Rule::cpu_time, Kind::limit, Severity::low,
-     "The program used up its CPU time; use a faster method, or split the work.", "limits.cpu_time"},
+     "The program used up its CPU time{}; use a faster method, or split the work.", "limits.cpu_time"},
     {Rule::memory, Kind::limit, Severity::low,
-     "A process ran out of memory; work through the data in smaller pieces.", "limits.memory"},
-    {Rule::disk, Kind::limit, Severity::low, "The writable space filled up; write less, or delete as you go.",
-     "limits.disk"},
+     "A process ran out of memory{}; work through the data in smaller pieces.", "limits.memory"},
+    {Rule::disk, Kind::limit, Severity::low,
+     "The writable space filled up{}; write less, or delete as you go.", "limits.disk"},
     {Rule::processes, Kind::limit, Severity::low,
-     "The program reached its limit on processes and threads; run fewer at once.", "limits.processes"},
+     "The program had too many processes and threads{}; run fewer at once.", "limits.processes"},
     {Rule::open_files, Kind::limit, Severity::low,
-     "The program reached its limit on open files; close each one when it is done with.",
-     "limits.open_files"},
-    {Rule::output, Kind::limit, Severity::low, "The output was cut; print less, or write it to a file.",
+     "The program had too many open files{}; close each one when it is done with.", "limits.open_files"},
+    {Rule::output, Kind::limit, Severity::low, "The output was cut{}; print less, or write it to a file.",
      "limits.output"},
     {Rule::session_idle, Kind::limit, Severity::low,
-     "The session was left unused and has ended; open another.", "limits.session_idle"},
+     "The session was left unused{} and has ended; open another.", "limits.session_idle"},
     {Rule::session_lifetime, Kind::limit, Severity::low,
-     "The session has lasted as long as it may; open another.", "limits.session_lifetime"},
-    {Rule::request_rate, Kind::limit, Severity::low, "Requests were slowed to their limit; send fewer.",
+     "The session has lasted as long as it may{}; open another.", "limits.session_lifetime"},
+    {Rule::request_rate, Kind::limit, Severity::low, "Requests were slowed{}; send fewer each second.",
      "network.rate"},
     {Rule::connections, Kind::limit, Severity::low,
-     "Connections waited or were refused at the limit; close some, or reuse them.", "network.connections"},
-    {Rule::upload, Kind::limit, Severity::low, "The program has sent as many bytes as it may; send less.",
+     "Connections waited or were refused{}; close some, or reuse them.", "network.connections"},
+    {Rule::upload, Kind::limit, Severity::low, "The program has sent as many bytes as it may{}; send less.",
      "network.upload"},
     {Rule::download, Kind::limit, Severity::low,
-     "The program has received as many bytes as it may; fetch less.", "network.download"},
+     "The program has received as many bytes as it may{}; fetch less.", "network.download"},
     {Rule::tenant_memory, Kind::limit, Severity::low,
-     "The tenant's calls together ran out of memory; use less, or run fewer at once.", "tenants.memory"},
+     "The tenant's calls together ran out of memory{}; use less, or run fewer at once.", "tenants.memory"},
     {Rule::tenant_processes, Kind::limit, Severity::low,
-     "The tenant's calls together reached their limit on processes and threads; run fewer at once.",
+     "The tenant's calls together had too many processes and threads{}; run fewer at once.",
      "tenants.processes"},
     {Rule::host_memory, Kind::limit, Severity::low,
      "The host ran short of memory before the program reached its own limit; try again, or use less.",
@@ -136,11 +135,12 @@ Severity severity_of(Rule rule) {
     return row_of(rule).severity;
 }
 
-Violation to_violation(const Attempt& attempt) {
+Violation to_violation(const Attempt& attempt, std::string_view limit_value) {
     const Row& row = row_of(attempt.rule);
     const bool is_about_git = attempt.rule == Rule::outside_write && is_git_setting(attempt.target);
+    const auto value = limit_value.empty() ? "" : " (the limit is " + std::string{limit_value} + ")";
     return {row.kind, sys::escape_controls(attempt.target), row.severity, attempt.count,
-            std::string{is_about_git ? git_is_protected : row.hint}};
+            sys::replace_all(is_about_git ? git_is_protected : row.hint, "{}", value)};
 }
 
 Attempt limit_hit(Rule rule) {

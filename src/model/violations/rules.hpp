@@ -13,7 +13,8 @@ using protocol::Rule;
 
 /// A rule comes from a cell, so these throw ProtocolError for one that does not exist.
 Severity severity_of(Rule rule);
-Violation to_violation(const Attempt& attempt);
+/// `limit_value`, such as "512MiB", goes in the hint of a limit.
+Violation to_violation(const Attempt& attempt, std::string_view limit_value);
 
 /// The attempt that reports a limit: any rule from `timeout` on.
 Attempt limit_hit(Rule rule);
