@@ -68,6 +68,13 @@ Policy PolicyFlags::to_policy_for_images() const {
     return flags.to_policy();
 }
 
+Policy PolicyFlags::to_policy_for_interpreter() const {
+    PolicyFlags flags = *this;
+    if (!file_)
+        flags.overrides_.insert(flags.overrides_.begin(), "preset=large");  // A later one replaces it.
+    return flags.to_policy();
+}
+
 /// A timeout that is set stays the same under another preset.
 bool PolicyFlags::leaves_timeout_unset(const Policy& policy) const try {
     if (file_ && !std::filesystem::is_regular_file(*file_)) return false;  // A pipe cannot be read again.

@@ -26,6 +26,9 @@ public:
     /// The same, but from the `task` preset unless another than the default is named.
     [[nodiscard]] Policy to_policy_for_images() const;
 
+    /// The same, but from the `large` preset unless a file or a preset is given.
+    [[nodiscard]] Policy to_policy_for_interpreter() const;
+
     /// Whether limits.timeout is only that of the preset, since neither the file nor an option sets it.
     [[nodiscard]] bool leaves_timeout_unset(const Policy& policy) const;
 

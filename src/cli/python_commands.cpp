@@ -118,9 +118,11 @@ std::string settings_for(const char* command, const Commands& commands, const Se
         if (!name.is_tool()) names[name.key] = named.*name.in_job;
     }
     const auto& log = options.audit_log;
+    const Policy policy = std::string_view{command} == "mcp" ? commands.policy.to_policy_for_interpreter()
+                                                             : commands.policy.to_policy();
     const nlohmann::json settings{
         {"command", command},
-        {"policy", commands.policy.to_policy().to_json()},
+        {"policy", policy.to_json()},
         {"preload", flags.preload},
         {"audit_log",
          {{"path", log.path},

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -70,8 +72,10 @@ class Sandbox(Caller):
         self._on_violation = on_violation
         self._policy = policy._copy()
         self._preload = [module.decode(errors="replace") for module in modules]
+        self._python = os.fsdecode(_values.interpreter(python))
+        self._manifests: dict[str, dict[str, object]] = {}
         self._closed = False
-        self._native, shortfalls = _native.open_sandbox(
+        self._native, self._shortfalls = _native.open_sandbox(
             policy._to_json(),
             modules,
             _values.interpreter(python),
@@ -88,7 +92,7 @@ class Sandbox(Caller):
         self._may_wait = bool(
             self._scans or self._has_log or review or secrets or policy.provisional.store or policy.tenants
         )
-        for shortfall in set(shortfalls) - _warned:
+        for shortfall in set(self._shortfalls) - _warned:
             warnings.warn(shortfall, HostWarning, stacklevel=2)
             _warned.add(shortfall)
 
@@ -153,7 +157,10 @@ class Sandbox(Caller):
 
     def register_tool(self, manifest: grants.Manifest | Mapping[str, object]) -> list[str]:
         """Registers a tool for calls to name, replacing any of that name. Returns what is withheld."""
-        withheld = self._native.register_tool(grants.manifest_to_json(manifest))
+        document = grants.manifest_to_json(manifest)
+        withheld = self._native.register_tool(document)
+        fields = json.loads(_native.complete_manifest(document))
+        self._manifests[fields["name"]] = fields
         self._may_wait = True
         return withheld
 

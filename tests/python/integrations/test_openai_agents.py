@@ -43,6 +43,8 @@ def test_the_tools_snippet():
         ("2\n", 0),
         ("", 3),
     ]
+    [tool] = [each for each in model.calls[0].tools if each.name == "run_python"]
+    assert all(fact in tool.description for fact in ("notebook", "4 GiB of memory", "no network", "pandas"))
     text, image = last_output(model.calls[2])
     assert "42" in text["text"] and image["image_url"].startswith("data:image/png;base64,iVBOR")
 
@@ -53,6 +55,12 @@ async def test_the_shorter_timeout_holds(limit, asked):
     with AgentboxTools(agentbox.Policy(limits={"timeout": limit})) as box:
         await agents.Runner.run(agents.Agent("a", model=model, tools=[box.shell_tool()]), "Go.")
     assert [each["outcome"]["type"] for each in last_output(model.calls[1])] == ["timeout"]
+
+
+def test_a_shell_is_described_for_the_agents_instructions():
+    with AgentboxTools() as box:
+        assert "Languages: python, bash" in box.instructions() and "notebook" not in box.instructions()
+        assert AgentboxSandboxClient().instructions() == box.instructions()
 
 
 def test_the_client_snippet():

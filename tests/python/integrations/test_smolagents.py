@@ -133,6 +133,16 @@ def test_the_final_answer_ends_the_step(executor):
     assert (done.output, done.is_final_answer) == ("(True, [])", False)
 
 
+def test_the_logs_have_displays_files_and_limits_and_the_value_is_not_repeated(executor):
+    rich = "class Rich:\n def __repr__(self): return text\n def _repr_html_(self): return '<b>words</b>'\n"
+    done = executor(rich + "text = 'plain'; display(42); open('made', 'w').close(); Rich()")
+    assert (done.logs, done.output) == ("42\nNew or changed files: made.\n", "plain")
+    assert executor("text = '<Rich object>'; Rich()").logs == "words\n"
+    assert executor("len(echo('x' * 500_000))").logs == ""
+    assert "(the limit is 1MiB)" in executor("print('x' * (2 << 20))").logs
+    assert "5 s for each call" in executor.instructions()
+
+
 def test_tools_and_variables_outlive_a_crash(executor):
     executor.send_variables({"given": 7})
     with pytest.raises(InterpreterError, match="exited with 3"):

@@ -5,13 +5,14 @@ import base64
 import binascii
 import contextlib
 import dataclasses
+import inspect
 import io
 import posixpath
 import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, cast
 from urllib.parse import quote
 
 from mcp.server.mcpserver import MCPServer
@@ -30,8 +31,10 @@ from pydantic import Field
 import agentbox
 from agentbox._commands import CommandConfig
 from agentbox._commands.saved_diff import SavedDiff
-from agentbox.integrations._common import MOST_CHARACTERS, image_type, images_in
+from agentbox.integrations._common import MOST_CHARACTERS, image_type, text_and_images
+from agentbox.integrations._description import describe
 from agentbox.policy import within
+from agentbox.session import SessionOptions
 
 _LARGEST_FILE = 10 << 20
 _MOST_LISTED = 1000
@@ -82,18 +85,17 @@ class Tools:
     def __init__(self, box: agentbox.Sandbox, config: CommandConfig, overlay: str, diff: str) -> None:
         self._box = box
         self._longest = config.policy.limits.timeout
-        self._options: dict[str, Any] = config.names | {"overlay": overlay or None}
+        self._options = cast(SessionOptions, config.names | {"overlay": overlay or None})
         self._diff = SavedDiff(diff) if overlay else None
         self._session = box.session(**self._options)
         if self._diff:
             self._diff.save(self._session.changes())  # A file that cannot be written is an error now.
+        self.description = describe(box, self._session, self._options)
         self._reopening = asyncio.Lock()
         self._carried = ""
 
     async def run_code(self, code: str, language: str = "python", timeout: Timeout = None) -> CallToolResult:
-        """Run code in a Linux sandbox, in its workspace. Python keeps its variables between calls, and gives
-        the value of its last expression and any plots. Other languages: bash, javascript, c, cpp, go, java
-        and rust, where they are installed."""
+        """Run code in a Linux sandbox."""
         limit = within(timeout, self._longest)
         return await self._run(lambda session: session.arun(code, language=language, timeout=limit))
 
@@ -157,8 +159,8 @@ class Tools:
             result = await step(session)
         if self._diff and (result.files or result.files_deleted or result.files_omitted):
             self._diff.save_soon(session)
-        content: list[ContentBlock] = [_text(result.for_model(MOST_CHARACTERS))]
-        content += [_image(*each) for each in images_in(result)]
+        text, images = text_and_images(result)
+        content: list[ContentBlock] = [_text(text), *(_image(*each) for each in images)]
         return CallToolResult(content=content, is_error=not result.ok)
 
     async def _reopen(self) -> None:
@@ -220,7 +222,13 @@ class Tools:
 def run(config: CommandConfig, overlay: str, diff: str) -> None:
     with config.sandbox() as box:
         tools = Tools(box, config, overlay, diff)
-        server = MCPServer("agentbox", version=agentbox.__version__, log_level="WARNING")
+        facts = tools.description
+        instructions = f"These tools share one Linux sandbox.\n{facts.in_full()}"
+        server = MCPServer(
+            "agentbox", instructions=instructions, version=agentbox.__version__, log_level="WARNING"
+        )
+        # Many clients do not show a server's instructions to the model.
+        facts_by_tool = {"run_code": facts.in_full(), "run_command": facts.for_shell()}
         readers: list[Callable[..., object]] = [tools.read_file, tools.list_files]
         readers += [tools.show_diff] * bool(overlay)
         writers: list[Callable[..., object]] = [tools.run_code, tools.run_command, tools.write_file]
@@ -229,7 +237,8 @@ def run(config: CommandConfig, overlay: str, diff: str) -> None:
                 read_only_hint=tool in readers,
                 open_world_hint=bool(config.policy.network.allow),
             )
-            server.add_tool(tool, annotations=hints, structured_output=False)
+            description = f"{inspect.getdoc(tool)}\n{facts_by_tool.get(tool.__name__, '')}".strip()
+            server.add_tool(tool, description=description, annotations=hints, structured_output=False)
         try:
             server.run("stdio")
         finally:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from agentbox import Outcome, Policy, Result, Sandbox, Severity
+from agentbox.integrations._description import Description, describe
 from agentbox.policy import policy_or_default
 from agentbox.session import SessionOptions
 
@@ -36,13 +37,23 @@ def sandbox_for(given: Sandbox | Policy | None, **options: Any) -> Sandbox:
     return _kept_sandbox(policy_or_default(given)._to_json(), tuple(sorted(options.items())))
 
 
+def sandbox_for_interpreter(given: Sandbox | Policy | None) -> Sandbox:
+    """With no policy, a model gets room for ordinary work on data, which the default limits lack."""
+    return sandbox_for(Policy(preset="large") if given is None else given)
+
+
 class SessionHolder:
     """Opens and holds a session, given a Sandbox or a policy. `options` are those of Sandbox.session."""
 
     def __init__(self, sandbox: Sandbox | Policy | None = None, **options: Unpack[SessionOptions]) -> None:
-        box = sandbox_for(sandbox)
-        self._longest = box.policy.limits.timeout
-        self.session = box.session(**options)
+        self._box = sandbox_for_interpreter(sandbox)
+        self._options = options
+        self._longest = self._box.policy.limits.timeout
+        self.session = self._box.session(**options)
+
+    @functools.cached_property
+    def _description(self) -> Description:
+        return describe(self._box, self.session, self._options)
 
     def close(self) -> None:
         self.session.close()
@@ -58,23 +69,40 @@ def has_timed_out(result: Result) -> bool:
     return result.outcome in (Outcome.TIMEOUT, Outcome.CPU_LIMIT)
 
 
-def notes_on(result: Result) -> str:
-    """What a model cannot tell from a failed command's own output, as lines to put after it."""
+def notes_on(result: Result, *, even_if_ok: bool = False) -> str:
+    """What a model cannot tell from a failed command's own output, as lines to put after it.
+
+    `even_if_ok` is for output that no program parses.
+    """
+    if result.ok and not even_if_ok:
+        return ""
     notes = [str(each) for each in result.violations if each.severity > Severity.LOW][:10]
-    notes += [] if result.outcome is Outcome.EXITED else [f"the program {result.summary()}"]
-    return "" if result.ok else "".join(f"\nagentbox: {note}" for note in notes)
+    limits = [each for each in result.violations if each.kind == "limit"]
+    # The host may have named the limit on standard error, as it killed the program.
+    notes += [each.hint if result.stderr.endswith(f" {each.target}\n") else str(each) for each in limits]
+    is_explained = bool(limits) and (has_timed_out(result) or result.outcome is Outcome.OUT_OF_MEMORY)
+    if result.outcome is not Outcome.EXITED and not is_explained:
+        notes.append(f"the program {result.summary()}")
+    return "".join(f"\nagentbox: {note}" for note in notes)
 
 
 def image_type(data: bytes) -> str | None:
     return next((name for magic, name in _IMAGE_TYPES.items() if data.startswith(magic)), None)
 
 
-def images_in(result: Result) -> list[tuple[str, bytes]]:
-    """The images among a result's displays, or else among its files, each with its MIME type."""
+def text_and_images(result: Result) -> tuple[str, list[tuple[str, bytes]]]:
+    """A result for a model that can see. The images, each with its type, are displays or else files."""
 
-    def among(candidates: Iterator[bytes]) -> list[tuple[str, bytes]]:
-        small = (data for data in candidates if len(data) <= _LARGEST_IMAGE)
-        return [(kind, data) for data in small if (kind := image_type(data))][:_MOST_IMAGES]
+    def among(candidates: Iterable[bytes]) -> list[tuple[str, bytes]]:
+        return [(kind, data) for data in candidates if (kind := image_type(data))]
 
-    shown = (display.png or display.get("image/jpeg", b"") for display in result.displays)
-    return among(shown) or among(iter(result.files.values()))
+    shown = among(display.png or display.get("image/jpeg", b"") for display in result.displays)
+    images = shown or among(result.files.values())
+    attached = [(kind, data) for kind, data in images if len(data) <= _LARGEST_IMAGE][:_MOST_IMAGES]
+    note = ""
+    if len(attached) < len(shown):
+        note = (
+            f"\nOnly {len(attached)} of the {len(shown)} images are attached: "
+            f"a call gives up to {_MOST_IMAGES}, of up to {_LARGEST_IMAGE >> 20} MiB each."
+        )
+    return result.for_model(MOST_CHARACTERS - len(note)) + note, attached

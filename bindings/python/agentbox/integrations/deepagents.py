@@ -30,11 +30,6 @@ _FILE_TOOLS = ("ls", "read", "write", "edit", "delete", "grep", "glob")
 _LONGEST_ARGUMENT = 30_000  # Characters that fit in the kernel's 128 KiB.
 
 
-def _response(result: agentbox.Result) -> ExecuteResponse:
-    output = result.stdout + result.stderr + notes_on(result)
-    return ExecuteResponse(output, result.exit_status, result.truncated)
-
-
 def _is_valid(path: str) -> bool:
     return path.startswith("/") and "\0" not in path
 
@@ -53,15 +48,19 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
         """The backend for an agent. With the bare sandbox, it would write long results and history to /."""
         return CompositeBackend(self, {}, artifacts_root="/tmp/deepagents")
 
+    def instructions(self) -> str:
+        """For the agent's system prompt: the working folder, limits, network, languages and packages."""
+        return self._description.for_shell()
+
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(self.session._wait(*self._step(command, timeout)))
+            return self._response(self.session._wait(*self._step(command, timeout)))
         except agentbox.PolicyError as error:
             return self._refusal(error)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(await self.session._wait_async(*self._step(command, timeout)))
+            return self._response(await self.session._wait_async(*self._step(command, timeout)))
         except agentbox.PolicyError as error:
             return self._refusal(error)
 
@@ -78,6 +77,10 @@ class AgentboxSandbox(SessionHolder, BaseSandbox):
             return job | {"argv": ["bash", "-c", "--", command]}, None
         start = self.session._native.start_shell if self._uses_shell else None
         return job | {"source": command, "language": "bash"}, start
+
+    def _response(self, result: agentbox.Result) -> ExecuteResponse:
+        notes = notes_on(result, even_if_ok=self._uses_shell)  # The file tools parse their output.
+        return ExecuteResponse(result.stdout + result.stderr + notes, result.exit_status, result.truncated)
 
     def _refusal(self, error: agentbox.PolicyError) -> ExecuteResponse:
         if self.session.closed:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,24 @@ def _refuse(_value: object) -> object:
     raise ValueError("it is of no type that may leave a cell")
 
 
+def _shown(result: agentbox.Result, forms: Mapping[str, bytes]) -> str:
+    return dataclasses.replace(result, value=None, displays=[agentbox.Display(forms)]).for_model(
+        MOST_CHARACTERS
+    )
+
+
+def _logs_of(result: agentbox.Result) -> str:
+    """All but the value, which smolagents shows itself. Its display stays if it says more than the repr."""
+    displays = list(result.displays)
+    own = [index for index, display in enumerate(displays) if display.text == result.value is not None]
+    if own and _shown(result, displays[own[-1]]) == _shown(
+        result, {"text/plain": displays[own[-1]]["text/plain"]}
+    ):
+        del displays[own[-1]]
+    text = dataclasses.replace(result, value=None, displays=displays).for_model(MOST_CHARACTERS)
+    return "" if text == "(no output)" and not result.stdout.strip() else f"{text}\n"
+
+
 class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
     """The model's code runs in a session. The agent's tools stay on the host, and it calls them there."""
 
@@ -41,6 +60,10 @@ class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
         self._tools: dict[str, Callable[..., object]] = {}
         self._variables: dict[str, Any] = {}
         self._answers: list[object] = []
+
+    def instructions(self) -> str:
+        """For the CodeAgent's instructions: limits, network and packages."""
+        return self._description.for_python()
 
     def send_tools(self, tools: dict[str, Any]) -> None:
         self._tools = dict(tools)
@@ -57,9 +80,11 @@ class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
             self._install(self._variables)
         if self._answers:
             return CodeOutput(self._answers[0], result.stdout, is_final_answer=True)
+        deleted = [name for name in result.files_deleted if name != link.SPILL]
+        result = dataclasses.replace(result, files_deleted=deleted)
         if not result.ok:
             raise InterpreterError(result.for_model(MOST_CHARACTERS))
-        return CodeOutput(result.value, result.stdout + result.stderr, is_final_answer=False)
+        return CodeOutput(result.value, _logs_of(result), is_final_answer=False)
 
     def cleanup(self) -> None:
         self.close()

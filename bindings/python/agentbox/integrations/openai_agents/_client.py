@@ -15,7 +15,8 @@ from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 from agents.sandbox.types import ExecResult, User
 
 import agentbox
-from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for
+from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for_interpreter
+from agentbox.integrations._description import describe
 from agentbox.integrations.openai_agents._commands import Command
 from agentbox.policy import within
 from agentbox.session import SessionOptions
@@ -83,7 +84,7 @@ class _Session(BaseSandboxSession):
             raise errors.ExecTransportError(command=command, cause=error, message=str(error)) from error
         if has_timed_out(result):
             raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
-        notes = notes_on(result) + "\nagentbox: the output was cut" * result.truncated
+        notes = notes_on(result, even_if_ok=result.truncated)
         stderr = result.stderr_bytes + notes.encode()
         return ExecResult(stdout=result.stdout_bytes, stderr=stderr, exit_code=result.exit_status)
 
@@ -192,8 +193,14 @@ class AgentboxSandboxClient(BaseSandboxClient[None]):
     def __init__(
         self, sandbox: agentbox.Sandbox | agentbox.Policy | None = None, **options: Unpack[SessionOptions]
     ) -> None:
-        self._box = sandbox_for(sandbox)
+        self._box = sandbox_for_interpreter(sandbox)
         self._options = options
+
+    def instructions(self) -> str:
+        """For the SandboxAgent's instructions: limits, network and packages. It opens a session to ask."""
+        with self._box.session(**self._options) as session:
+            description = describe(self._box, session, self._options)
+        return description.for_shell()
 
     async def create(
         self,

@@ -44,7 +44,9 @@ class Command:
         text = "agentbox: earlier output was cut\n" * self._was_cut + self._unread.decode(errors="replace")
         self._unread.clear()
         self._was_cut = False
-        text, tokens = truncate_text_by_tokens(text + (notes_on(result) if result else ""), most_tokens)
+        text, tokens = truncate_text_by_tokens(
+            text + (notes_on(result, even_if_ok=True) if result else ""), most_tokens
+        )
         return PtyExecUpdate(
             None if result else name, text.encode(), result.exit_status if result else None, tokens
         )

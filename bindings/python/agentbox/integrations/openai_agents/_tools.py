@@ -17,17 +17,20 @@ from agents import (
 )
 
 from agentbox.integrations._common import (
-    MOST_CHARACTERS,
     SessionHolder,
     has_timed_out,
-    images_in,
     notes_on,
+    text_and_images,
 )
 from agentbox.policy import within
 
 
 class AgentboxTools(SessionHolder):
     """Tools that share one session, until close()."""
+
+    def instructions(self) -> str:
+        """Limits, network and packages, for the Agent's instructions. A ShellTool has no description."""
+        return self._description.for_shell()
 
     async def shell_executor(self, request: ShellCommandRequest) -> ShellResult:
         """For a ShellTool. A timeout that the model asks for can only shorten the policy's."""
@@ -40,7 +43,7 @@ class AgentboxTools(SessionHolder):
             outcome = (
                 ShellCallOutcome("timeout") if timed_out else ShellCallOutcome("exit", result.exit_status)
             )
-            notes = notes_on(result) + "\nagentbox: the output was cut" * result.truncated
+            notes = notes_on(result, even_if_ok=True)
             outputs.append(ShellCommandOutput(result.stdout, result.stderr + notes, outcome, command))
             if timed_out:
                 break
@@ -51,17 +54,14 @@ class AgentboxTools(SessionHolder):
 
     def code_tool(self) -> FunctionTool:
         async def run_python(code: str) -> list[ToolOutputText | ToolOutputImage]:
-            """Run Python in a sandbox, in /workspace. Variables and files last between calls. You get its
-            output, the value of its last expression, and any plots.
+            """Run Python in a Linux sandbox.
 
             Args:
                 code: The source.
             """
-            result = await self.session.arun(code)
-            urls = (
-                f"data:{kind};base64,{base64.b64encode(data).decode()}" for kind, data in images_in(result)
-            )
-            images = (ToolOutputImage(image_url=url) for url in urls)
-            return [ToolOutputText(text=result.for_model(MOST_CHARACTERS)), *images]
+            text, images = text_and_images(await self.session.arun(code))
+            urls = (f"data:{kind};base64,{base64.b64encode(data).decode()}" for kind, data in images)
+            return [ToolOutputText(text=text), *(ToolOutputImage(image_url=url) for url in urls)]
 
-        return function_tool(run_python)
+        description = f"Run Python in a Linux sandbox.\n{self._description.for_python()}"
+        return function_tool(run_python, description_override=description)
