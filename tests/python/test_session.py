@@ -66,7 +66,7 @@ def test_a_command_is_as_it_would_be_in_a_single_call(box, session):
     for script in (
         "grep -E 'Sig(Ign|Blk)|Cap|Seccomp:|NoNew' /proc/self/status",
         "ls /proc/self/fd",
-        "env | sort",
+        "env | sort | grep -Ev '^(PATH|PYTHONUSERBASE|PIP_RETRIES)='",  # These are for the session's pip.
         "kill -SEGV $$",
     ):
         once, step = (each.exec(["sh", "-c", script]) for each in (box, session))

@@ -20,6 +20,8 @@ inline constexpr const char* workspace = "/workspace";
 inline constexpr const char* home = "/home/agent";
 inline constexpr const char* shared_memory = "/dev/shm";
 inline constexpr const char* build = "/var/tmp/build";
+/// Not in the home folder, which differs between images and may be read-only.
+inline constexpr const char* session_venv = "/var/tmp/.agentbox-venv";
 
 /// The writable places, all on one file system. The workspace is last: the others are bound from under it.
 inline constexpr std::array<const char*, 5> scratch = {"/tmp", "/var/tmp", shared_memory, home, workspace};

@@ -6,6 +6,7 @@
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
+#include "base/sys/text.hpp"
 #include "base/sys/tree.hpp"
 
 namespace agentbox::cell {
@@ -41,6 +42,13 @@ void PrivateFolder::relocate(std::vector<std::string>& environment) const {
 void PrivateFolder::relocate(protocol::Start& start, const std::vector<std::string>& inputs) const {
     if (path_.empty()) return;
     relocate(start.environment);
+    for (auto& variable : start.environment) {
+        for (const char* before : {"=", ":"})
+            variable = sys::replace_all(variable, sys::format("{}{}", before, layout::session_venv),
+                                        sys::format("{}{}{}", before, path_, layout::session_venv));
+    }
+    if (!start.argv.empty() && sys::is_within(start.argv.front(), layout::session_venv))
+        start.argv.front().insert(0, path_);
     start.collect = path_ + start.collect;
     for (auto& path : start.transient) path.insert(0, path_);
     const auto has_cwd = [&](const auto& input) {

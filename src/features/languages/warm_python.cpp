@@ -15,11 +15,6 @@ constexpr std::string_view startup_prefixes =
     "PYTHON _PYTHON __PYVENV SETUPTOOLS_ LD_ LC_ LANG LOCPATH GCONV_ GLIBC_ MALLOC_ TZDIR OPENSSL_ OMP_ "
     "GOMP_ KMP_ MKL_ OPENBLAS_ NPY_";
 
-/// A Python expression for any bytes. It uses hex, so none of them can be taken for code.
-std::string python_text(std::string_view bytes) {
-    return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", sys::to_hex(bytes));
-}
-
 bool is_module_name(std::string_view name) {
     const auto is_sign = [](char letter) {
         return static_cast<unsigned char>(letter) < '0' && letter != '.';
@@ -29,6 +24,10 @@ bool is_module_name(std::string_view name) {
 }
 
 }  // namespace
+
+std::string python_text(std::string_view bytes) {
+    return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", sys::to_hex(bytes));
+}
 
 std::string template_script(const std::string& folder, const std::vector<std::string>& preload) {
     for (const auto& name : preload) {

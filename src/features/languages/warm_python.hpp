@@ -9,6 +9,9 @@
 
 namespace agentbox::languages {
 
+/// A Python expression for any bytes. It uses hex, so none of them can be taken for code.
+std::string python_text(std::string_view bytes);
+
 /// The main.py that turns an interpreter into a template. `folder` is where it sees the template's files.
 std::string template_script(const std::string& folder, const std::vector<std::string>& preload);
 

@@ -137,6 +137,7 @@ std::deque<Upload> LocalExecution::uploads() const {
         for (const auto& [name, bytes] : program_.compilation->result->files)
             list.push_back({sys::join(program_.build_folder, name), bytes, {.mode = 0755}});
     }
+    for (const auto& [path, entry] : program_.own_files) list.push_back({path, entry.bytes, entry.node});
     for (const auto& [path, entry] : first_files_) list.push_back({path, entry.bytes, entry.node});
     return list;
 }

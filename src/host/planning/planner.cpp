@@ -148,6 +148,8 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
     if (wants_warm && python && level.has_namespaces)
         root_.add_bind(layout::python_template, helpers / "python");
     plan_ = levels::plan_limits_and_rules(policy_, languages_.program_folders(), languages_.runtimes());
+    if (auto* venv = level.has_namespaces && !options.single_call ? session_venv() : nullptr)
+        venv->share_commands(root_);
     level.complete_plan(plan_, policy_, std::exchange(root_, {}), helpers);
     if (options.internal) plan_.store_folder = options.internal->store_folder;
     if (auto& root = plan_.cell.image_root; root && options.internal && options.internal->is_for_a_build) {

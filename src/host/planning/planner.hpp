@@ -1,11 +1,14 @@
 #pragma once
 
+#include <mutex>
+
 #include <agentbox/sandbox.hpp>
 
 #include "base/sys/immovable.hpp"
 #include "features/languages/language_runtimes.hpp"
 #include "host/planning/input_checker.hpp"
 #include "host/planning/program.hpp"
+#include "host/planning/session_venv.hpp"
 #include "levels/wasm/host/wasmtime.hpp"
 
 namespace agentbox::host {
@@ -72,6 +75,9 @@ private:
                                                               const Places& places) const;
     [[nodiscard]] std::vector<std::string> environment_with(const languages::Command& command,
                                                             const Environment& own) const;
+    /// Null if sessions have none. With `single_call`, it is planned only if a session needs it.
+    [[nodiscard]] SessionVenv* session_venv() const;
+    void use_session_venv(Stage& stage, const Job& job, const SessionBasis& session) const;
 
     Policy policy_;
     const levels::Traits& level_;
@@ -81,6 +87,8 @@ private:
     std::vector<std::string> usual_environment_;
     protocol::Plan plan_;
     InputChecker inputs_;
+    mutable std::once_flag venv_is_planned_;
+    mutable std::optional<SessionVenv> venv_;
 };
 
 }  // namespace agentbox::host

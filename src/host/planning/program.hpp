@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,9 +12,13 @@
 #include "base/protocol/cell_messages.hpp"
 #include "base/protocol/layout.hpp"
 #include "base/protocol/spawner_messages.hpp"
+#include "features/overlay/tree.hpp"
 #include "model/job/checks.hpp"
 
 namespace agentbox::host {
+
+/// Files, links and folders, by their whole paths in the cell.
+using Nodes = std::map<std::string, overlay::Tree::Entry>;
 
 /// One command in one cell: the compiler, or the program itself.
 struct Stage {
@@ -56,6 +61,7 @@ struct Program {
     std::string source_file{};  ///< In the workspace. Empty for a command.
     std::string source{};
     std::string build_folder = layout::build;  ///< Where the compiler's files are put for `run`.
+    Nodes own_files{};                         ///< What the library itself puts in the cell first.
 };
 
 struct PlannedJob {

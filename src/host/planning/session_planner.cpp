@@ -52,6 +52,20 @@ void check_for_shell(const Job& job, const SessionBasis& session, const Stage& s
 
 }  // namespace
 
+SessionVenv* Planner::session_venv() const {
+    std::call_once(venv_is_planned_, [this] {
+        venv_ = SessionVenv::plan(policy_, languages_, plan_.cell, level_.has_namespaces);
+    });
+    return venv_ ? &*venv_ : nullptr;
+}
+
+/// The session's user can write to the virtualenv, so another user's commands must not come from it.
+void Planner::use_session_venv(Stage& stage, const Job& job, const SessionBasis& session) const {
+    const auto* venv = session_venv();
+    if (venv != nullptr && (stage.user.empty() || job.user == session.user))
+        venv->apply_to_command(stage.start, job.env);
+}
+
 PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloaded) const {
     level_.check_job(job, true);
     PlannedJob planned = checked(job, places_for(job));
@@ -66,6 +80,11 @@ PlannedJob Planner::plan_session(Job& job, const protocol::TemplateReady& preloa
 
     start_as_interpreter(run.start);
     make_warm_if_equivalent(planned, job, preloaded);
+    if (const auto* venv = session_venv()) {
+        planned.program.own_files = venv->files(job.env);
+        venv->apply_to_interpreter(run.start, job.env);
+        if (run.start_if_cold) venv->apply_to_interpreter(*run.start_if_cold, job.env);
+    }
     return planned;
 }
 
@@ -106,6 +125,7 @@ PlannedJob Planner::plan_step(Job& job, const SessionBasis& session,
     } else {
         plan_command(planned, job, {});
     }
+    if (!runs_in_interpreter(job)) use_session_venv(program.run, job, session);
     if (job.terminal) program.run.start.terminal = {job.terminal->rows, job.terminal->columns};
     const bool is_for_a_build = plan_.cell.image_root && plan_.cell.image_root->is_bare;
     program.run.start.collect_mode = is_for_a_build ? CollectMode::nothing : CollectMode::changed;
@@ -117,9 +137,10 @@ PlannedJob Planner::plan_shell(Job& job, const SessionBasis& session) const {
     if (job.user.empty()) job.user = session.user;
     PlannedJob planned = checked(job, session.places);
     planned.job.limits.cpu_time.reset();
-    plan_command(
-        planned,
-        {.argv = {"bash"}, .env = session.env, .timeout = job.timeout, .cwd = job.cwd, .user = job.user}, {});
+    const Job bash{
+        .argv = {"bash"}, .env = session.env, .timeout = job.timeout, .cwd = job.cwd, .user = job.user};
+    plan_command(planned, bash, {});
+    use_session_venv(planned.program.run, bash, session);
     check_for_shell(job, session, planned.program.run);
     auto& start = planned.program.run.start;
     start.action = Action::shell;

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/protocol/layout.hpp"
 #include "base/sys/cache.hpp"
 #include "base/sys/check.hpp"
@@ -11,6 +13,7 @@
 #include "base/sys/text.hpp"
 #include "features/overlay/contents.hpp"
 #include "host/local/file_inbox.hpp"
+#include "host/planning/interpreter_source.hpp"
 #include "host/planning/planner.hpp"
 #include "host/session/session_impl.hpp"
 
@@ -66,6 +69,14 @@ void add_for_branch(const std::string& place, overlay::Tree tree, Nodes& nodes) 
         entry.node.modified = entry.node.modified.value_or(0);
         nodes.emplace(sys::join(place, name), std::move(entry));
     }
+}
+
+bool has_installed_packages(const Nodes& nodes) {
+    return std::ranges::any_of(nodes, [](const auto& node) {
+        const std::string& path = node.first;
+        return sys::is_within(path, layout::session_venv) &&
+               (path.ends_with(".dist-info") || path.ends_with(".egg-info") || path.ends_with(".egg-link"));
+    });
 }
 
 }  // namespace
@@ -154,6 +165,8 @@ std::unique_ptr<SessionImpl> SessionImpl::branch() {
         add_for_branch(workspace(), *state_->final_tree, *files);
     }
     const auto copy_root = is_read ? root_for_branch() : CopyToBranch{};
+    const bool must_move_venv =
+        has_installed_packages(*files) && !local_planner("branch").plan().cell.has_own_mounts();
     auto other = std::make_unique<SessionImpl>(dispatcher_, options_, this);
     const std::scoped_lock lock{credentials_mutex_, tightenings_mutex_};
     other->credentials_ = credentials_;
@@ -169,6 +182,11 @@ std::unique_ptr<SessionImpl> SessionImpl::branch() {
         }
         if (copy_root) copy_root(branch);
         branch.run_step({.argv = {trunk_id}}, PutFiles{std::move(*files)}, "branch").check();
+        // The code may have broken its virtualenv, which is no reason to refuse it a branch.
+        if (must_move_venv)
+            branch.run_step({.argv = {sys::join(layout::session_venv, "bin/python3"), "-I", "-S", "-c",
+                                      python_helper("venv_move.py"), layout::session_venv}},
+                            RunCode{}, "branch");
         if (copy_shell) copy_shell(branch);
         if (copy_variables) copy_variables(branch);
     };

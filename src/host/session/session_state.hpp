@@ -17,9 +17,6 @@ namespace agentbox::host {
 class Planner;
 class PortForwarder;
 
-/// Files, links and folders, by their whole paths in the cell.
-using Nodes = std::map<std::string, overlay::Tree::Entry>;
-
 // What a step of a session can be asked to do.
 
 /// Runs the job's source or command.
