@@ -84,6 +84,25 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+def test_a_notebooks_ways_to_install_serve_the_rest_of_the_step(box):
+    ways = {"magic": "%pip", "command": "!pip", "spelled": "!{sys.executable} -m pip"}
+    with box.session() as session:
+        offer(session, *map(wheel, ways))
+        for name, pip in ways.items():
+            source = (
+                f"import sys\n{pip} install -q --no-index -f wheels {name}\nimport {name}; {name}.VERSION"
+            )
+            assert value(session, source) == "1"
+
+
+def test_an_installed_ipython_takes_the_substitutes_place(tmp_path):
+    with agentbox.Sandbox(python=make_venv(tmp_path)) as box, box.session() as session:
+        offer(session, wheel("IPython"))
+        assert value(session, "import IPython; hasattr(IPython, 'VERSION')") == "False"
+        install(session, "IPython")
+        assert value(session, "import IPython; IPython.VERSION") == "1"
+
+
 def test_the_next_step_and_every_later_process_import_what_was_installed(either_box):
     with either_box.session() as session:
         offer(session, wheel("tiny", requires=["numpy"]))

@@ -22,6 +22,7 @@ ADJUSTMENTS = {
     "matplotlib_inline.backend_inline": "figures.adjust_inline_backend",
     "multiprocessing.context": "libraries.adjust_multiprocessing",
     "pandas": "libraries.adjust_pandas",
+    "pip": "commands.adjust_pip",
     "plotly.io._renderers": "libraries.adjust_plotly",
     "polars": "libraries.adjust_polars",
 }
@@ -82,6 +83,13 @@ class Importer:
         elif name == "IPython":
             return self.own_spec(name, "ipython_substitute")
         return spec
+
+    def invalidate_caches(self) -> None:
+        """Drops the substitute for IPython once the real one has been installed."""
+        is_substituted = getattr(sys.modules.get("IPython"), "__loader__", None) is self
+        if is_substituted and self.path_finder.find_spec("IPython"):
+            for name in [name for name in sys.modules if name.partition(".")[0] == "IPython"]:
+                del sys.modules[name]
 
     def own_spec(self, name: str, file: str) -> "Any":
         return self.machinery.ModuleSpec(name, self, loader_state=file, is_package="." not in name)

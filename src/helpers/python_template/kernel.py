@@ -9,7 +9,7 @@ each tool that is called. After call, the source is a helper module, and that fu
 interpreter sends value; name, message and traceback for an error; display or update with an id, then a form
 for each MIME type; clear; and tool. In a form or tool frame, a NUL separates the name from the rest.
 
-_frames.py, signals.py and imports.py are put in front of this source.
+_frames.py, signals.py, imports.py and session_packages.py are put in front of this source.
 """
 
 import sys
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from imports import FUTURE_ANNOTATIONS, NOTEBOOK, Importer
+    from session_packages import SessionPackages
     from signals import SignalGuard
 
     from agentbox._frames import encode_frame, parse_heading
@@ -84,6 +85,7 @@ class Kernel:
         self.loop: Any = None
         self.is_in_step = False
         self.workspace = WORKSPACE
+        self.packages = SessionPackages()  # It changes the environment.
         self.first_environment = dict(os.environ)
         self.helpers: dict[str, Any] = {}
         self.helper_call = ""
@@ -160,6 +162,7 @@ class Kernel:
             try:
                 source = self.read_request(side, undo)
                 self.is_in_step = True
+                self.packages.refresh()
                 if self.helper_call:
                     getattr(self.helper(source), self.helper_call)(self)
                     return 0

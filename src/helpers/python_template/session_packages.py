@@ -34,16 +34,3 @@ class SessionPackages:
                     load_new(self.folder, self.seen)
         except Exception:
             pass  # The code may have removed the virtualenv, which must not fail a step.
-
-    def redirect_pip(self, pip: object) -> None:
-        """In this process, pip.main would install under sys.prefix."""
-
-        def main(args: "list[str] | None" = None) -> int:
-            import subprocess
-
-            code = subprocess.call([sys.executable, "-m", "pip", *(args or ())])
-            self.refresh()
-            return code
-
-        if self.folder:
-            vars(pip)["main"] = main

@@ -25,7 +25,7 @@ std::string python_helper(const std::string& name) {
 
 void start_as_interpreter(protocol::Start& start) {
     std::string kernel;
-    for (const auto* name : {"_frames.py", "signals.py", "imports.py", "kernel.py"})
+    for (const auto* name : {"_frames.py", "signals.py", "imports.py", "session_packages.py", "kernel.py"})
         kernel += python_helper(name);
     const auto package = notebook_package();
     const auto read = [](const std::string& text) {

@@ -2,13 +2,13 @@
 
 import argparse
 import builtins
+import importlib
 import io
 import os
 import re
 import shlex
 import subprocess
 import sys
-from importlib.machinery import PathFinder
 from typing import Any
 
 from . import kernel
@@ -48,17 +48,9 @@ def run(argv: list[str], out: Any, err: Any, script: bytes | None = None) -> int
     for output, stream in ((done.stdout, out), (done.stderr, err)):
         if output:
             print(output.decode(errors="replace"), end="", file=stream)
-    notice_new_modules()
+    kernel.packages.refresh()  # The rest of the step may import what it has installed.
+    importlib.invalidate_caches()
     return done.returncode
-
-
-def notice_new_modules() -> None:
-    """The rest of the step may import what the command has installed, even the real IPython."""
-    PathFinder.invalidate_caches()
-    is_substituted = getattr(sys.modules.get("IPython"), "__loader__", None) is kernel.importer
-    if is_substituted and PathFinder.find_spec("IPython"):
-        for name in [name for name in sys.modules if name.partition(".")[0] == "IPython"]:
-            del sys.modules[name]
 
 
 def run_in_shell(command: str) -> None:
@@ -73,6 +65,16 @@ def output_of(command: str) -> Lines:
 
 def pip(line: str) -> None:
     run_in_shell(f"{shlex.quote(sys.executable)} -m pip {line}")
+
+
+def adjust_pip(module: Any) -> None:
+    """In this process, pip.main would install into the caller's Python."""
+
+    def main(args: list[str] | None = None) -> int:
+        return run([sys.executable, "-m", "pip", *(args or ())], sys.stdout, sys.stderr)
+
+    if kernel.packages.folder:
+        module.main = main
 
 
 def run_script(program: str, line: str, body: str) -> None:

@@ -65,9 +65,8 @@ def packages_used_outside(packages: "set[str]") -> "set[str]":
 
 
 def variables_of(module: object) -> "dict[str, object]":
-    variables: dict[str, object] = object.__getattribute__(
-        module, "__dict__"
-    )  # A lazy module stays unloaded.
+    """Unlike `vars`, it leaves a lazy module unloaded."""
+    variables: dict[str, object] = object.__getattribute__(module, "__dict__")
     return variables
 
 
