@@ -152,7 +152,7 @@ def test_a_gvisor_session_that_runs_out_of_memory_is_closed():
         box.session() as session,
     ):
         others = [session.spawn(["sleep", "60"]) for _ in range(3)]
-        assert session.run("x = b'x' * (300 << 20)").outcome == "out_of_memory"
+        assert session.run("x = [b'x' * n for n in [1 << 20] * 300]").outcome == "out_of_memory"
         assert {each.wait().outcome for each in others} == {"out_of_memory"}
         with pytest.raises(PolicyError, match="ran out of memory"):
             session.run("1")

@@ -59,6 +59,13 @@ def test_the_walls_and_limits_hold(as_ordinary_user, chosen):
     assert "skipped" not in ran.stdout
 
 
+def test_the_watchdog_spares_the_interpreter_and_names_the_step(as_ordinary_user):
+    files = ["tests/python/test_session_memory.py", "tests/python/test_step_limits.py"]
+    chosen = "killed_before or that_grows or twice or taken_back or processes_are_named"
+    ran = as_ordinary_user("-m", "pytest", "-q", "-k", chosen, *files)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
 def test_it_warns_once_and_says_so_in_enforced(as_ordinary_user):
     script = "import agentbox\nfor _ in 1, 2: e = agentbox.Sandbox().run('').enforced\nprint(e.limits, e.unenforced)"
     ran = as_ordinary_user("-Walways::UserWarning", "-c", script)

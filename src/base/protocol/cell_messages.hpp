@@ -313,7 +313,8 @@ struct Exit {
     std::uint64_t cpu_nanoseconds = 0;  ///< The host uses these two only where it has no cgroup.
     std::uint64_t peak_memory = 0;
     bool state_lost = false;
-    AGENTBOX_FIELDS(ending, value, wall_nanoseconds, cpu_nanoseconds, peak_memory, state_lost)
+    bool lost_a_process = false;  ///< During this step, the watchdog killed some process for want of memory.
+    AGENTBOX_FIELDS(ending, value, wall_nanoseconds, cpu_nanoseconds, peak_memory, state_lost, lost_a_process)
 };
 
 struct GotFile {

@@ -70,6 +70,12 @@ struct LimitPlan {
     std::optional<QuotaPlan> quota;
     AGENTBOX_FIELDS(cpu_nanoseconds, cpus, memory, disk, disk_io, tasks, program_rlimits, stack,
                     require_cgroups, cgroup, move_to_leaf, runtime_folder, quota)
+
+    /// The most that a session's interpreter gets in one allocation. OpenBLAS asks for up to 128 MiB for each
+    /// thread and touches little of it, so that much is allowed under any limit.
+    [[nodiscard]] std::optional<std::uint64_t> largest_allocation() const {
+        return memory ? std::optional{std::max(*memory, std::uint64_t{128} << 20U)} : std::nullopt;
+    }
 };
 
 /// For a cell with no namespaces, which sees the host's own paths.
@@ -114,6 +120,7 @@ struct NotifiedCall {
         debug,         ///< It makes a debugger a process's tracer, so init must cease to be.
         stack,         ///< It reads the limit on the stack.
         unblock,       ///< It would make a descriptor non-blocking, which the call's own outputs never are.
+        allocation,    ///< It asks for more memory at once than the cell may have.
     };
     int number = 0;
     std::string name;

@@ -5,6 +5,7 @@
 #include "cell/init/memory_meter.hpp"
 #include "cell/init/private_network.hpp"
 #include "cell/init/watchdog.hpp"
+#include "cell/observe/disk_space.hpp"
 #include "cell/observe/signal_sources.hpp"
 #include "cell/walls/confine.hpp"
 
@@ -27,6 +28,8 @@ struct CellContext {
         std::make_unique<MemoryMeter>(plan, handles.proc.get(), std::move(handles.socket_diagnostics));
     std::unique_ptr<Watchdog> watchdog = std::make_unique<Watchdog>(
         plan, handles.proc.get(), *memory, folder.path(), handles.mounts.storage.get());
+    std::unique_ptr<DiskSpace> disk = std::make_unique<DiskSpace>(plan, handles.mounts.storage.get());
+    pid_t interpreter = 0;  ///< A session's Python, while it lives.
 };
 
 }  // namespace agentbox::cell

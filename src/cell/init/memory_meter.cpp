@@ -1,6 +1,7 @@
 #include "cell/init/memory_meter.hpp"
 
 #include <linux/inet_diag.h>
+#include <linux/kcmp.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
@@ -10,6 +11,7 @@
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -132,6 +134,16 @@ std::uint64_t system_v_bytes() {
            (smallest_object * messages.msgmap) + (smallest_object * semaphores.semaem);
 }
 
+/// After vfork, as in Python's subprocess, /proc shows all of the parent's memory for the child too.
+bool shares_memory_with_parent(int proc, const std::string& process) {
+    constexpr std::size_t parent_field = 4;
+    constexpr std::size_t size_field = 23;
+    const auto parent = static_cast<pid_t>(ProcessStat{proc, process}.number(parent_field));
+    // Two processes whose first threads have exited would compare equal, but they show no size.
+    return parent != ::getpid() && ::syscall(SYS_kcmp, std::stoi(process), parent, KCMP_VM, 0, 0) == 0 &&
+           ProcessStat{proc, process}.number(size_field) > 0;
+}
+
 std::uint64_t sum_of(std::string_view text, std::initializer_list<std::string_view> keys) {
     std::uint64_t kibibytes = 0;
     for (const auto key : keys) kibibytes += sys::keyed_number(text, key).value_or(0);
@@ -148,10 +160,13 @@ std::uint64_t MemoryMeter::measure(const std::vector<std::string>& processes) {
     if (!plan_.shows_process_memory()) return memory_of_whole_kernel() + scratch_bytes();
     measure_unmapped(processes);
     std::uint64_t bytes = unmapped_ + (plan_.has_namespaces() ? scratch_bytes() + system_v_bytes() : 0);
+    by_process_.clear();
     for (const auto& process : processes) {
-        if (process == std::to_string(::getpid())) continue;
+        if (process == std::to_string(::getpid()) || shares_memory_with_parent(proc_, process)) continue;
         const Mapped mapped = mapped_by(process);
-        bytes += mapped.own + (mapped.shared > 0 ? only_in_mappings_of(mapped.thread) : 0);
+        const auto share = mapped.own + (mapped.shared > 0 ? only_in_mappings_of(mapped.thread) : 0);
+        by_process_[std::stoi(process)] = share;
+        bytes += share;
     }
     return bytes;
 }

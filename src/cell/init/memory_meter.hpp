@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -25,6 +26,9 @@ public:
 
     std::uint64_t measure(const std::vector<std::string>& processes);
 
+    /// Each process's share of the last measure. It is empty if /proc does not show that.
+    [[nodiscard]] const std::map<pid_t, std::uint64_t>& by_process() const { return by_process_; }
+
 private:
     struct Mapped {
         std::uint64_t own = 0;
@@ -40,6 +44,7 @@ private:
     int proc_;
     sys::Fd socket_diagnostics_;
     std::set<ino_t> input_files_;
+    std::map<pid_t, std::uint64_t> by_process_;
 
     sys::Clock::time_point next_unmapped_sample_;
     OpenFiles open_files_;

@@ -11,12 +11,6 @@
 #include "cell/walls/landlock.hpp"
 
 namespace agentbox::cell {
-namespace {
-
-// The worker inherits this score, so that the kernel kills it before init when memory runs out.
-constexpr std::string_view highest_oom_score = "1000";
-
-}  // namespace
 
 Program::Program(const CellContext& cell, StandardStreams streams, const WorkerMain& worker_main,
                  std::optional<StepTag> tag)
@@ -28,7 +22,7 @@ Program::Program(const CellContext& cell, StandardStreams streams, const WorkerM
     const int oom_score = cell.handles.oom_score.get();
     ::lseek(oom_score, 0, SEEK_SET);
     own_oom_score_ = sys::read_all(oom_score);
-    sys::write_all(oom_score, highest_oom_score);
+    sys::write_all(oom_score, std::to_string(highest_oom_score));
     try {
         if (worker_main) {
             fork_worker(worker_main);

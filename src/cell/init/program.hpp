@@ -11,6 +11,9 @@
 
 namespace agentbox::cell {
 
+/// A worker inherits this score, so that the kernel kills it before init when memory runs out.
+inline constexpr int highest_oom_score = 1000;
+
 /// Init's handle on one worker: the process that becomes a program.
 class Program {
 public:

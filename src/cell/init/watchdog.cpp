@@ -43,7 +43,9 @@ std::optional<protocol::Exit::Ending> Watchdog::check() {
     if (!next_sample_ || sys::Clock::now() < *next_sample_) return std::nullopt;
     const bool samples_processes = plan_.watchdog || plan_.samples_tasks();
     auto ending = samples_processes ? check_processes() : std::nullopt;
-    if (!ending && plan_.samples_disk() && is_over_disk()) ending = protocol::Exit::Ending::over_disk;
+    // A session's programs can go on after over_memory, so it must not hide the limits that end a session.
+    const bool may_go_on = !ending || ending == protocol::Exit::Ending::over_memory;
+    if (may_go_on && plan_.samples_disk() && is_over_disk()) ending = protocol::Exit::Ending::over_disk;
     const bool can_wait = plan_.has_slow_system_calls() || (!samples_processes && plan_.has_own_mounts());
     next_sample_ = sys::Clock::now() + (can_wait ? slow_period : period);
     return ending;
@@ -60,8 +62,8 @@ std::optional<protocol::Exit::Ending> Watchdog::check_processes() {
         return Ending::over_processes;
     if (!plan_.watchdog) return std::nullopt;
     sample(*processes);
-    if (limits.memory && memory_ > *limits.memory) return Ending::over_memory;
     if (limits.cpu_nanoseconds && cpu_nanoseconds_ > *limits.cpu_nanoseconds) return Ending::over_cpu;
+    if (excess_memory() > 0) return Ending::over_memory;
     return std::nullopt;
 }
 
@@ -71,6 +73,19 @@ bool Watchdog::ran_out_of_tasks() const {
     const auto left = list_processes(proc_).size();
     return std::max<std::uint64_t>(peak_tasks_, left + 1) >=
            std::max<std::uint64_t>(plan_.limits.tasks.value_or(0), 3);
+}
+
+void Watchdog::count_tasks() {
+    if (plan_.has_task_rlimit()) note_tasks(count_threads(proc_, list_processes(proc_)));
+}
+
+void Watchdog::note_tasks(std::uint64_t tasks) {
+    peak_tasks_ = std::max(peak_tasks_, tasks);
+    // With room for only one program, having it shows nothing.
+    const bool has_all =
+        plan_.has_task_rlimit() && tasks >= std::max<std::uint64_t>(plan_.limits.tasks.value_or(0), 3);
+    if (has_all && !has_all_tasks_) ++times_out_of_tasks_;
+    has_all_tasks_ = has_all;
 }
 
 std::uint64_t Watchdog::measure_disk(std::uint64_t most) const {
@@ -120,13 +135,14 @@ void Watchdog::sample(const std::vector<std::string>& processes) {
         own_ticks[process] = ticks.own;
     }
     own_ticks_ = std::move(own_ticks);
-    peak_tasks_ = std::max(peak_tasks_, tasks);
+    note_tasks(tasks);
     // The kernel's total misses children that nobody waits for, and ours misses those that live between
     // samples.
     const std::uint64_t tick = std::nano::den / ::sysconf(_SC_CLK_TCK);
     cpu_nanoseconds_ = std::max(cpu_nanoseconds_, std::max(ticks_accounted, ticks_seen_) * tick);
     memory_ = meter_.measure(processes);
     peak_memory_ = std::max(peak_memory_, memory_);
+    samples_over_memory_ = excess_memory() > 0 ? samples_over_memory_ + 1 : 0;
 }
 
 protocol::Exit Watchdog::with_usage(protocol::Exit exit) const {

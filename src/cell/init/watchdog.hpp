@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -26,8 +27,21 @@ public:
     /// Takes a sample if one is due. Returns the limit that was exceeded, if any.
     std::optional<protocol::Exit::Ending> check();
 
+    /// By how much the last sample was over limits.memory.
+    [[nodiscard]] std::uint64_t excess_memory() const {
+        return memory_ - std::min(memory_, plan_.limits.memory.value_or(memory_));
+    }
+
+    /// How many samples in a row have been over limits.memory, the last one included.
+    [[nodiscard]] std::uint64_t samples_over_memory() const { return samples_over_memory_; }
+
     /// Whether the cell was seen to have all the tasks that its rlimit allows. Ask as the program ends.
     [[nodiscard]] bool ran_out_of_tasks() const;
+
+    /// For a session: how often the cell has come to have all those tasks. `count_tasks` takes one more
+    /// sample.
+    [[nodiscard]] std::uint64_t times_out_of_tasks() const { return times_out_of_tasks_; }
+    void count_tasks();
 
     /// Adds the cell's CPU time and peak memory so far, from the samples and from the reaped children.
     [[nodiscard]] protocol::Exit with_usage(protocol::Exit exit) const;
@@ -40,6 +54,7 @@ private:
     std::optional<protocol::Exit::Ending> check_processes();
     bool is_over_disk();
     bool could_be_over_disk(std::uint64_t most);
+    void note_tasks(std::uint64_t tasks);
     void sample(const std::vector<std::string>& processes);
 
     const protocol::CellPlan& plan_;
@@ -54,10 +69,13 @@ private:
     std::optional<sys::Clock::time_point> next_sample_;
     std::uint64_t memory_ = 0;
     std::uint64_t peak_memory_ = 0;
+    std::uint64_t samples_over_memory_ = 0;
     std::uint64_t cpu_nanoseconds_ = 0;
     std::map<std::string, std::uint64_t> own_ticks_;  ///< Each process's CPU time at the last sample.
     std::uint64_t ticks_seen_ = 0;
     std::uint64_t peak_tasks_ = 0;
+    bool has_all_tasks_ = false;
+    std::uint64_t times_out_of_tasks_ = 0;
 };
 
 }  // namespace agentbox::cell

@@ -134,6 +134,18 @@ bool is_of_database(std::string path) {
     return ::read(file.get(), start.data(), start.size()) > 0 && start == header;
 }
 
+/// A file that exists and is opened to update may only be read, as SQLite does for a query.
+void note_space_needed(Access access, const violations::Location& location, Findings& found) {
+    const bool opens = access == Access::write || access == Access::update;
+    if (!location.exists) {
+        found.needs_blocks = opens;
+        found.needs_inode = opens || access == Access::create;
+    } else if (access == Access::write) {
+        const auto status = sys::try_status(location.path);
+        found.needs_blocks = status && S_ISREG(status->st_mode);
+    }
+}
+
 bool makes_a_device(const std::string& name, const Notification& notification) {
     const auto mode = name.starts_with("mknod") ? notification.argument(name == "mknod" ? 1 : 2) : 0;
     return S_ISCHR(mode) || S_ISBLK(mode);
@@ -148,10 +160,10 @@ std::string unix_path_in(std::string_view address) {
 
 }  // namespace
 
-std::vector<violations::Attempt> Inspector::inspect(const std::string& name,
-                                                    const Notification& notification) const {
-    Attempts found;
-    inspect_paths(name, notification, found);
+Findings Inspector::inspect(const std::string& name, const Notification& notification) const {
+    Findings findings;
+    inspect_paths(name, notification, findings);
+    Attempts& found = findings.attempts;
     for (const auto& address : addresses_in(name, notification))
         inspect_address(address, name == "bind", notification, found);
     if (name == "close" &&
@@ -163,7 +175,7 @@ std::vector<violations::Attempt> Inspector::inspect(const std::string& name,
     if (makes_a_device(name, notification))
         found.push_back({violations::Rule::forbidden_call, "mknod(device)"});
     if (!found.empty()) notification.check_valid();
-    return found;
+    return findings;
 }
 
 std::optional<std::string> Inspector::link_source(const std::string& name,
@@ -230,7 +242,7 @@ bool Inspector::unblocks_an_output(const Notification& notification) const {
 }
 
 void Inspector::inspect_paths(const std::string& name, const Notification& notification,
-                              Attempts& found) const {
+                              Findings& found) const {
     for (const PathCall& call : violations::path_calls) {
         if (call.name != name) continue;
         const auto [access, final_link, takes_empty_path] = use_of(call, notification);
@@ -243,8 +255,11 @@ void Inspector::inspect_paths(const std::string& name, const Notification& notif
         if (!location) continue;
         if (access == Access::update && violations::judge_path(access, *location, places_))
             location->is_of_database = is_of_database(location->path);
-        if (const auto rule = violations::judge_path(access, *location, places_))
-            found.push_back({*rule, location->path});
+        if (const auto rule = violations::judge_path(access, *location, places_)) {
+            found.attempts.push_back({*rule, location->path});
+        } else {
+            note_space_needed(access, *location, found);
+        }
     }
 }
 

@@ -10,6 +10,13 @@
 
 namespace agentbox::cell {
 
+/// What one system call is about to do.
+struct Findings {
+    std::vector<violations::Attempt> attempts;  ///< Its violations.
+    bool needs_blocks = false;                  ///< It opens a file of the cell's to add to it.
+    bool needs_inode = false;
+};
+
 /// Reads the paths and addresses that a system call names. It throws std::system_error if the caller's memory
 /// cannot be read.
 class Inspector {
@@ -21,9 +28,7 @@ public:
           egress_{cell.handles.egress.get()},
           network_{*cell.network} {}
 
-    /// Returns the violations in a call.
-    [[nodiscard]] std::vector<violations::Attempt> inspect(const std::string& name,
-                                                           const Notification& notification) const;
+    [[nodiscard]] Findings inspect(const std::string& name, const Notification& notification) const;
 
     /// The existing file in a call of link or linkat.
     [[nodiscard]] std::optional<std::string> link_source(const std::string& name,
@@ -52,7 +57,7 @@ private:
     using Attempts = std::vector<violations::Attempt>;
 
     [[nodiscard]] pid_t process_of(const Notification& notification) const;
-    void inspect_paths(const std::string& name, const Notification& notification, Attempts& found) const;
+    void inspect_paths(const std::string& name, const Notification& notification, Findings& found) const;
     void inspect_address(const std::string& address, bool binds, const Notification& notification,
                          Attempts& found) const;
 

@@ -4,7 +4,6 @@
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/statfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -14,7 +13,6 @@
 #include <optional>
 
 #include "base/net/address.hpp"
-#include "base/protocol/layout.hpp"
 #include "base/sys/architecture.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
@@ -22,6 +20,7 @@
 #include "base/sys/process.hpp"
 #include "cell/init/processes.hpp"
 #include "cell/observe/folder_copy_up.hpp"
+#include "cell/observe/large_allocations.hpp"
 
 namespace agentbox::cell {
 namespace {
@@ -147,6 +146,7 @@ Observer::Observer(const CellContext& cell, protocol::ChannelFromCell& host, sys
 void Observer::report_to(protocol::ChannelFromCell& host) {
     host_ = &host;
     attempts_ = {};
+    has_written_ = false;
 }
 
 bool Observer::note_lookup(const std::string& name) {
@@ -178,6 +178,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
         return notification.proceed();
     }
     if (call.answer == Answer::stack) return thread_stacks_.answer(notification);
+    if (call.answer == Answer::allocation) return answer_allocation(call, notification);
     if (call.answer == Answer::debug) return answer_debugger(call, notification);
     if (call.answer == Answer::unblock)
         return inspector_.unblocks_an_output(notification) ? notification.fail(0) : notification.proceed();
@@ -207,9 +208,20 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
 
 bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& notification) {
     // Check the disk before the call runs, since a program that has filled it may be about to delete files.
-    check_disk(call.name == "fallocate" && notification.int_argument(1) == 0 ? notification.argument(3) : 0);
+    const auto disk = check_disk();
+    if (call.name == "fallocate" && notification.int_argument(1) == 0 && cell_.disk->is_limited()) {
+        has_written_ = true;
+        if (notification.argument(3) > plan_.limits.disk) note_limit(Rule::disk);
+    }
+    if (call.name == "close" && has_kept_sentinel_) {
+        has_kept_sentinel_ = !inspector_.is_caller(cell_.interpreter, notification);
+        return false;
+    }
     try {
-        auto attempts = inspector_.inspect(call.name, notification);
+        auto [attempts, needs_blocks, needs_inode] = inspector_.inspect(call.name, notification);
+        // Blocks are judged at the next check, since opening a file may empty it.
+        has_written_ = has_written_ || needs_blocks;
+        if (needs_inode && disk.lacks_inodes) note_limit(Rule::disk);
         for (auto& attempt : attempts) note(std::move(attempt));
         return !attempts.empty();
     } catch (const std::system_error& error) {
@@ -234,6 +246,14 @@ void Observer::answer_socket(const protocol::NotifiedCall& call, const Notificat
     const sys::Fd dummy_socket{sys::check(
         ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | (type & SOCK_NONBLOCK), 0), "make a dummy socket")};
     notification.answer_with(dummy_socket, (type & SOCK_CLOEXEC) != 0);
+}
+
+void Observer::answer_allocation(const protocol::NotifiedCall& call, const Notification& notification) {
+    if (!is_allocation_of_interpreter(cell_, notification)) return notification.proceed();
+    // A tenant's quota lowers the cell's limit, and is then the setting to raise.
+    const auto& quota = plan_.limits.quota;
+    note_limit(quota && quota->memory == plan_.limits.memory ? Rule::tenant_memory : Rule::memory);
+    if (!must_stop_) notification.fail(call.error);
 }
 
 /// A process has one tracer, so init gives way.
@@ -328,22 +348,27 @@ void Observer::note_limit(Rule limit) {
         note(violations::limit_hit(limit));
 }
 
-void Observer::check_disk(std::uint64_t asked_for) {
-    struct statfs disk{};
-    const auto& storage = cell_.handles.mounts.storage;
-    if (plan_.samples_disk() || !plan_.limits.disk ||
-        (storage ? ::fstatfs(storage.get(), &disk) : ::statfs(layout::workspace, &disk)) != 0)
-        return;
-    // A file system on disk refuses a write while it has less room than the largest page, 2 MiB.
-    const std::uint64_t unusable =
-        plan_.storage == protocol::StorageKind::memory ? 0 : std::min<std::uint64_t>(512, disk.f_blocks / 8);
-    if (disk.f_bavail <= unusable || disk.f_ffree == 0 || asked_for > *plan_.limits.disk)
-        note_limit(Rule::disk);
+DiskSpace::Reading Observer::check_disk() {
+    const auto disk = cell_.disk->read();
+    if (disk.has_filled || (disk.lacks_blocks && has_written_)) note_limit(Rule::disk);
+    return disk;
+}
+
+/// A step that uses up the interpreter's descriptors is told then, and not the later step that closes them.
+void Observer::check_open_files() {
+    const auto sentinel = plan_.sentinel_descriptor();
+    if (!follows_interpreter_ || !sentinel) return;
+    const bool has_it =
+        ::faccessat(cell_.handles.proc.get(), sys::format("{}/fd/{}", cell_.interpreter, *sentinel).c_str(),
+                    F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    if (has_it && !has_kept_sentinel_) note_limit(Rule::open_files);
+    has_kept_sentinel_ = has_it;
 }
 
 void Observer::finish() {
     name_server_.drain();
     check_disk();
+    check_open_files();
     for (const auto& [rule, target, count] : attempts_.entries()) {
         if (count > 1) host_->post(violations::Attempt{rule, target, count - 1});
     }

@@ -60,6 +60,9 @@ public:
 
     // For a session, whose steps share one name server.
 
+    /// Says that its program is the interpreter, which keeps its open files from one step to the next.
+    void follow_interpreter() { follows_interpreter_ = true; }
+
     /// Starts a new tally, and reports on another socket.
     void report_to(protocol::ChannelFromCell& host);
 
@@ -85,7 +88,9 @@ private:
     void forbid(const protocol::NotifiedCall& call, const Notification& notification);
     void refuse(const Notification& notification, int error, violations::Attempt attempt);
     void note(violations::Attempt attempt);
-    void check_disk(std::uint64_t asked_for = 0);
+    void answer_allocation(const protocol::NotifiedCall& call, const Notification& notification);
+    DiskSpace::Reading check_disk();
+    void check_open_files();
 
     const CellContext& cell_;
     const protocol::CellPlan& plan_;
@@ -97,6 +102,9 @@ private:
     violations::AttemptCounter attempts_;
     bool must_stop_ = false;
     sys::Clock::time_point last_sent_;
+    bool has_written_ = false;  ///< Since the tally began. If so, a full disk is taken to have refused it.
+    bool follows_interpreter_ = false;
+    bool has_kept_sentinel_ = false;  ///< The interpreter has had that descriptor since an earlier tally.
 };
 
 }  // namespace agentbox::cell

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/sys/file.hpp"
+#include "cell/observe/large_allocations.hpp"
 #include "cell/session/file_operations.hpp"
 #include "cell/walls/landlock.hpp"
 
@@ -78,11 +79,27 @@ bool SessionContext::note_lookup(const std::string& name) {
     return sender == trees_.end() || (*sender)->observer.note_lookup(name);
 }
 
+WorkerMain SessionContext::prepare_interpreter(protocol::Start& program) const {
+    const auto largest = cell.plan.limits.largest_allocation();
+    if (!largest) return warm_python_;
+    if (!warm_python_ || !cell.plan.has_listener()) {
+        program.environment.push_back(large_allocations_variable(cell.plan, *largest));
+        return warm_python_;
+    }
+    return [this, bytes = *largest](Worker& worker) {
+        bound_heap(bytes);
+        warm_python_(worker);
+    };
+}
+
 std::shared_ptr<ProcessTree> SessionContext::start_tree(protocol::ChannelFromCell& step,
-                                                        const protocol::Start& program,
-                                                        StandardStreams streams, StepTag tag) {
-    WorkerMain worker_main;
-    if (program.action == protocol::Action::session) worker_main = warm_python_;
+                                                        protocol::Start program, StandardStreams streams,
+                                                        StepTag tag) {
+    // If a process in the background has filled the disk, this step has not.
+    if (cell.plan.observe.enabled && cell.disk->read().has_filled)
+        host_.post(violations::limit_hit(violations::Rule::disk));
+    const bool is_interpreter = program.action == protocol::Action::session;
+    WorkerMain worker_main = is_interpreter ? prepare_interpreter(program) : WorkerMain{};
     if (program.action >= protocol::Action::read_file)
         worker_main = [this](Worker& worker) {
             Additions additions{cell.handles.mounts.made};
@@ -94,6 +111,7 @@ std::shared_ptr<ProcessTree> SessionContext::start_tree(protocol::ChannelFromCel
     tree->worker = follow(tree->program.pid());
     tree->program.start(program);
     tree->observer.report_to(step);
+    if (is_interpreter) tree->observer.follow_interpreter();
     return tree;
 }
 

@@ -42,7 +42,7 @@ public:
 
     void watch(sys::PollSet& events);
 
-    std::shared_ptr<ProcessTree> start_tree(protocol::ChannelFromCell& step, const protocol::Start& program,
+    std::shared_ptr<ProcessTree> start_tree(protocol::ChannelFromCell& step, protocol::Start program,
                                             StandardStreams streams, StepTag tag);
 
     /// For an orphan, whose parent is now init.
@@ -70,9 +70,11 @@ public:
     std::multiset<std::string> transient;  ///< The running steps' temporary paths, which no listing shows.
     /// Outputs of finished steps. They are read and discarded, so that writing to one does not fail.
     std::list<sys::Fd> orphaned_outputs;
+    std::uint64_t memory_kills = 0;  ///< How often the watchdog has killed only some of the processes.
 
 private:
     void drop_finished();
+    WorkerMain prepare_interpreter(protocol::Start& program) const;
     bool note_lookup(const std::string& name);
 
     protocol::ChannelFromCell& host_;

@@ -9,6 +9,7 @@
 
 #include "base/sys/relay.hpp"
 #include "cell/files/write_back.hpp"
+#include "cell/session/oom_order.hpp"
 #include "cell/session/step.hpp"
 
 namespace agentbox::cell::session {
@@ -38,13 +39,20 @@ sys::Fd try_connect_to_loopback(std::uint16_t port) {
 class Session final : public Supervisor {
 public:
     Session(CellContext& cell, protocol::ChannelFromCell& host, const WorkerMain& warm_python)
-        : Supervisor{cell, host}, host_channel_{host}, context_{cell, host, start(), warm_python} {}
+        : Supervisor{cell, host},
+          host_channel_{host},
+          interpreter_{cell.interpreter},
+          context_{cell, host, start(), warm_python} {}
 
 private:
     void prepare() override {}
     void launch() override { cell().watchdog->start(); }
 
     void watch_program(sys::PollSet& events) override {
+        const InterpreterProcess* python = parts_.interpreter.live();
+        interpreter_ = python == nullptr ? 0 : python->process->pid;
+        oom_scores_.watch(events, !parts_.interpreter.is_waiting(),
+                          [this] { return parts_.checkpoints.waiting_processes(); });
         context_.watch(events);
         parts_.interpreter.watch(events);
         if (cell().write_back) cell().write_back->watch(events);
@@ -68,7 +76,11 @@ private:
     std::optional<protocol::Exit> poll_exit() override {
         if (is_stopping()) ending_ = Ending::stopped;
         if (context_.must_stop()) ending_ = Ending::violation;
-        if (const auto limit = cell().watchdog->check()) {
+        const auto limit = cell().watchdog->check();
+        if (limit == Ending::over_memory &&
+            try_killing_to_fit(cell(), parts_.checkpoints.waiting_processes())) {
+            ++context_.memory_kills;
+        } else if (limit) {
             end_steps(*limit);
             // Killing frees memory and processes, so the session survives those limits, but not these.
             if (*limit == Ending::over_cpu || *limit == Ending::over_disk) ending_ = limit;
@@ -103,8 +115,10 @@ private:
     }
 
     protocol::ChannelFromCell& host_channel_;
+    pid_t& interpreter_;  ///< The cell's, which all other parts only read.
     SessionContext context_;
     SessionParts parts_{context_};
+    OomScores oom_scores_{cell()};
     std::list<Step> steps_;
     std::list<sys::Relay> tunnels_;
     std::optional<Ending> ending_;

@@ -44,6 +44,8 @@ void Step::prepare() {
 
 void Step::launch() {
     cpu_before_ = cell().watchdog->with_usage({}).cpu_nanoseconds;
+    memory_kills_before_ = context_.memory_kills;
+    times_out_of_tasks_before_ = cell().watchdog->times_out_of_tasks();
     const auto& parts = parts_.emplace(StepParts{context_, channel, start(), streams(), context_.tags.next(),
                                                  owner(), [this] { end_output(); }});
     const auto exit = unless_out_of_processes([&] {
@@ -104,6 +106,14 @@ std::optional<Exit> Step::poll_exit() {
     return unless_out_of_processes([this] { return work_->poll_exit(); });
 }
 
+/// With no cgroup, nothing counts the forks that are refused.
+bool Step::ran_out_of_tasks(const Exit& exit) {
+    if (!cell().plan.has_task_rlimit() || !cell().plan.observe.enabled) return false;
+    if (exit.ending == Exit::Ending::not_started && exit.value == EAGAIN) return true;
+    if (exit.value != 0) cell().watchdog->count_tasks();  // The step may have failed between two samples.
+    return cell().watchdog->times_out_of_tasks() > times_out_of_tasks_before_;
+}
+
 void Step::end_output() {
     if (std::exchange(has_ended_output_, true)) return;
     streams().relay_rest();
@@ -114,6 +124,8 @@ protocol::FromCell Step::clean_up(Exit exit) {
     if (work_) work_->complete(exit);
     exit = cell().watchdog->with_usage(exit);
     exit.cpu_nanoseconds -= cpu_before_;
+    exit.lost_a_process = context_.memory_kills > memory_kills_before_;
+    if (ran_out_of_tasks(exit)) channel.post(violations::limit_hit(violations::Rule::processes));
     end_output();
 
     // A compiler's output must stay until it is sent. The step that runs it removes it.

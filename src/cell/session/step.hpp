@@ -47,6 +47,7 @@ private:
     /// Returns null if the step is done already.
     std::unique_ptr<StepWork> begin_work(const StepParts& parts);
     StandardStreams open_streams();
+    bool ran_out_of_tasks(const protocol::Exit& exit);
     void end_output();
     void release();
 
@@ -57,6 +58,8 @@ private:
     std::unique_ptr<StepWork> work_;
     bool has_ended_output_ = false;
     std::uint64_t cpu_before_ = 0;
+    std::uint64_t memory_kills_before_ = 0;
+    std::uint64_t times_out_of_tasks_before_ = 0;
 };
 
 }  // namespace agentbox::cell::session

@@ -65,6 +65,11 @@ std::vector<int> folders_to_read(const InitHandles& handles) {
     return folders;
 }
 
+/// Whether the kernel will have to choose among the processes of a session when its memory runs out.
+bool needs_oom_scores(const protocol::CellPlan& plan, const CellResources& resources) {
+    return resources.is_session && plan.limits.memory && !plan.watchdog;
+}
+
 /// Lets the program bind ports below 1024 in the cell's own network, as Docker does.
 void allow_low_ports() {
     sys::write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
@@ -106,6 +111,7 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     const auto own_users = map_users(plan);
     allow_low_ports();
     handles.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc/1 is read-only.
+    if (needs_oom_scores(plan, resources)) handles.writable_proc = try_mounting_writable_proc();
     mount_proc(plan);
     handles.mounts =
         mount_writable_places(plan, resources, !plan.only_runtime || resources.runs_compiled_code);
@@ -126,7 +132,7 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     set_dumpable(false);  // The program may have the same user as init.
     // After the mounts: Landlock forbids any more.
     restrict_paths(plan, view_of(plan, resources, handles.mounts), folders_to_read(handles),
-                   handles.egress ? handles.egress->folder() : -1);
+                   handles.egress ? handles.egress->folder() : -1, handles.writable_proc.get());
     // The denylist comes last, here or in `confine_worker`.
     if (!plan.has_listener() && !resources.is_session) load_filter(plan.denylist);
     return handles;
@@ -138,6 +144,7 @@ InitHandles confine_without_namespaces(const protocol::CellPlan& plan, const Cel
     InitHandles handles{sys::open_path("/proc/self/oom_score_adj", O_RDWR),
                         sys::open_path("/proc", O_RDONLY | O_DIRECTORY)};
     if (plan.watchdog) handles.socket_diagnostics = open_socket_diagnostics();
+    if (needs_oom_scores(plan, resources)) handles.writable_proc = sys::duplicate(handles.proc.get());
     resources.folder.create();
     apply_rlimits(plan);
     drop_capabilities();

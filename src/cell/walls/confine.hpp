@@ -21,6 +21,7 @@ struct InitHandles {
     Mounts mounts{};
     std::unique_ptr<EgressSetup> egress{};  ///< Null for most policies.
     sys::Fd socket_diagnostics{};
+    sys::Fd writable_proc{};  ///< For session::OomScores. It is empty where that has nothing to do.
 };
 
 void load_filter(const std::string& filter);

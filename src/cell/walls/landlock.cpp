@@ -107,7 +107,8 @@ int usable_landlock_version() {
     return version >= 2 ? static_cast<int>(version) : 0;
 }
 
-void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own) {
+void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own,
+                    int writable_proc) {
     const int version = plan.landlock;
     if (version == 0) return;
     const Ruleset rules = denying_all(version);
@@ -119,6 +120,7 @@ void restrict_paths(const protocol::CellPlan& plan, const View& view, const std:
         if (folder >= 0) rules.allow(folder, read_file | read_folder);
     }
     if (own >= 0) rules.allow(own, all_rights(version));
+    if (writable_proc >= 0) rules.allow(writable_proc, write_file);
     rules.enforce();
 }
 

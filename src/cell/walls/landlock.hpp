@@ -15,8 +15,10 @@ using View = violations::Places;
 int usable_landlock_version();
 
 /// Allows reading under the root, and writing only to the writable places and to devices. `kept` are open
-/// folders outside the root that stay readable, and `own` is one that stays writable too. Any may be -1.
-void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own);
+/// folders outside the root that stay readable, and `own` is one that stays writable too. So do the files
+/// in `writable_proc`. Any may be -1.
+void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own,
+                    int writable_proc);
 
 /// Allows reading under these paths, and nothing else.
 void restrict_to_reading(int version, const std::vector<std::string>& paths);

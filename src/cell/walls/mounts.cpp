@@ -1,5 +1,6 @@
 #include "cell/walls/mounts.hpp"
 
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -164,6 +165,20 @@ void mount_terminals(const protocol::CellPlan& plan) {
 
 void mount_proc(const protocol::CellPlan& plan) {
     sys::mount_proc("/proc", plan.has_writable_proc() ? 0 : MS_RDONLY);
+}
+
+sys::Fd try_mounting_writable_proc() {
+    // A user namespace must keep access times as the /proc in view does.
+    const auto seen = sys::mount_flags("/proc");
+    unsigned attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
+    if ((seen & ST_NODIRATIME) != 0) attributes |= MOUNT_ATTR_NODIRATIME;
+    if ((seen & ST_RELATIME) == 0)
+        attributes |= (seen & ST_NOATIME) != 0 ? MOUNT_ATTR_NOATIME : MOUNT_ATTR_STRICTATIME;
+    const sys::Fd context{::syscall(SYS_fsopen, "proc", FSOPEN_CLOEXEC)};
+    if (!context || ::syscall(SYS_fsconfig, context.get(), FSCONFIG_SET_STRING, "subset", "pid", 0) != 0 ||
+        ::syscall(SYS_fsconfig, context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0) != 0)
+        return {};
+    return sys::Fd{::syscall(SYS_fsmount, context.get(), FSMOUNT_CLOEXEC, attributes)};
 }
 
 void mask_proc(const protocol::CellPlan& plan, bool visible) {

@@ -32,6 +32,10 @@ void mount_terminals(const protocol::CellPlan& plan);
 /// Covers the template's /proc with the cell's own.
 void mount_proc(const protocol::CellPlan& plan);
 
+/// A second /proc for init alone, with only the cell's processes in it. It is attached nowhere, so no path
+/// leads to it. Empty if the kernel refuses.
+sys::Fd try_mounting_writable_proc();
+
 /// Covers the parts of /proc that show the host, or all of it unless it is `visible`.
 void mask_proc(const protocol::CellPlan& plan, bool visible);
 

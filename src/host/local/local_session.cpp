@@ -180,6 +180,8 @@ private:
             evidence.stop_reason == Outcome::cancelled)
             evidence.exit->ending = ExitEnding::stopped;
         add_memory_evidence(evidence, run.cell(), job.limits);
+        // If init lived to say why the session ended, any kill for memory was a step's, and was survived.
+        if (evidence.exit && evidence.has_all_files) evidence.out_of_memory = false;
         Result result = run.take_result(evidence);
         const auto time_limit =
             session_->went_idle() ? protocol::Rule::session_idle : protocol::Rule::session_lifetime;
@@ -263,9 +265,14 @@ private:
     }
 
     Result conclude(CellRun& run, const Stage& stage) override {
-        const Evidence evidence = evidence_for(run);
+        Evidence evidence = evidence_for(run);
+        const bool is_python = stage.start.action == protocol::Action::python;
+        // An interpreter that outlives a killed worker ends the step as usual, with the exception that it
+        // got.
+        if (is_python && evidence.exit && evidence.has_all_files && !evidence.exit->state_lost)
+            evidence.out_of_memory = false;
         Result result = run.take_result(evidence);
-        if (stage.start.action == protocol::Action::python)
+        if (is_python)
             result.state_lost = evidence.exit ? evidence.exit->state_lost : !evidence.never_started;
         for (const auto limit :
              limits_reached(result, evidence, run.cell(), backend().planner().policy(), WhichLimits::all))

@@ -80,7 +80,8 @@ void add_memory_evidence(Evidence& evidence, const Cell& cell, const Limits& lim
     const bool was_near_limit =
         !peak || cell.counters->has_tenant() || *peak > limits.memory.value_or(ByteSize{}).bytes / 2;
     evidence.lost_a_process =
-        (!succeeded || was_near_limit) && cell.counters->memory_kills() > cell.memory_kills_before;
+        (exit && exit->lost_a_process) ||
+        ((!succeeded || was_near_limit) && cell.counters->memory_kills() > cell.memory_kills_before);
     evidence.out_of_memory = evidence.lost_a_process && !succeeded;
 }
 
@@ -97,8 +98,10 @@ std::vector<Rule> limits_reached(const Result& result, const Evidence& evidence,
     if (result.outcome == Outcome::timeout) limits.push_back(Rule::timeout);
     if (result.outcome == Outcome::cpu_limit) limits.push_back(Rule::cpu_time);
     if (result.outcome == Outcome::out_of_memory || (evidence.lost_a_process && includes_nonfatal)) {
-        const auto holder = evidence.lost_a_process ? counters.memory_limit_owner(cell.limit_counts_before)
-                                                    : LimitOwner::cell;
+        const bool was_by_kernel =
+            evidence.lost_a_process && !(evidence.exit && evidence.exit->lost_a_process);
+        const auto holder =
+            was_by_kernel ? counters.memory_limit_owner(cell.limit_counts_before) : LimitOwner::cell;
         const bool is_tenant_limit =
             holder == LimitOwner::tenant || is_set_by_quota(policy, &Limits::memory, &Quota::memory);
         const Rule own = is_tenant_limit ? Rule::tenant_memory : Rule::memory;

@@ -20,7 +20,7 @@ struct Evidence {
 
     // From add_memory_evidence.
     std::optional<std::uint64_t> peak_memory{};
-    bool lost_a_process = false;  ///< The kernel's OOM killer killed a process of the cell.
+    bool lost_a_process = false;  ///< A process of the cell was killed for want of memory.
     bool out_of_memory = false;   ///< As `lost_a_process`, and the program did not succeed.
 };
 

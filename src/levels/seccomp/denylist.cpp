@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
@@ -166,6 +167,16 @@ void keep_outputs_blocking(Denylist& filter) {
         filter.notify(Answer::unblock, "ioctl", {is_int(0, output), is_int(1, FIONBIO)});
 }
 
+/// These are malloc's arguments. A runtime that only reserves addresses adds MAP_NORESERVE or MAP_FIXED, or
+/// asks for no access. See cell/observe/large_allocations.hpp.
+void observe_allocations(Denylist& filter, std::uint64_t largest) {
+    filter.notify(Answer::allocation, "mmap",
+                  {equals(0, 0), exceeds(1, largest), is_int(2, PROT_READ | PROT_WRITE),
+                   is_int(3, MAP_PRIVATE | MAP_ANONYMOUS)},
+                  ENOMEM);
+    filter.notify(Answer::allocation, "mremap", {exceeds(2, largest)}, ENOMEM);
+}
+
 void observe_paths(Denylist& filter, bool reads) {
     using Flags = violations::PathCall::Flags;
     for (const auto& call : violations::path_calls) {
@@ -225,6 +236,7 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
         observe_signals(filter);
         keep_outputs_blocking(filter);
         if (plan.debuggers) observe_debuggers(filter);
+        if (const auto largest = plan.limits.largest_allocation()) observe_allocations(filter, *largest);
         if (plan.image_root)
             filter.notify(Answer::proceed,
                           "rename renameat renameat2 link linkat");  // See folder_copy_up.hpp.
