@@ -50,6 +50,7 @@ void bound_heap(std::uint64_t largest_allocation) {
     char* const place = static_cast<char*>(::sbrk(0)) + room_for_heap(largest_allocation);
     // Without MAP_FIXED, the page goes elsewhere if something is there already, which bounds the heap as
     // well.
+    // NOLINTNEXTLINE(bugprone-unused-return-value): the interpreter works without it.
     static_cast<void>(::mmap(place, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 

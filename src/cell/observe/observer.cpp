@@ -4,6 +4,7 @@
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -354,13 +355,12 @@ DiskSpace::Reading Observer::check_disk() {
     return disk;
 }
 
-/// A step that uses up the interpreter's descriptors is told then, and not the later step that closes them.
 void Observer::check_open_files() {
     const auto sentinel = plan_.sentinel_descriptor();
     if (!follows_interpreter_ || !sentinel) return;
-    const bool has_it =
-        ::faccessat(cell_.handles.proc.get(), sys::format("{}/fd/{}", cell_.interpreter, *sentinel).c_str(),
-                    F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    const auto link = sys::format("{}/fd/{}", cell_.interpreter, *sentinel);
+    struct stat status{};
+    const bool has_it = ::fstatat(cell_.handles.proc.get(), link.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
     if (has_it && !has_kept_sentinel_) note_limit(Rule::open_files);
     has_kept_sentinel_ = has_it;
 }
@@ -368,7 +368,6 @@ void Observer::check_open_files() {
 void Observer::finish() {
     name_server_.drain();
     check_disk();
-    check_open_files();
     for (const auto& [rule, target, count] : attempts_.entries()) {
         if (count > 1) host_->post(violations::Attempt{rule, target, count - 1});
     }

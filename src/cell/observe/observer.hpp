@@ -63,6 +63,10 @@ public:
     /// Says that its program is the interpreter, which keeps its open files from one step to the next.
     void follow_interpreter() { follows_interpreter_ = true; }
 
+    /// Call as a step ends. One that uses up the interpreter's descriptors is told then, and not the later
+    /// step that closes them.
+    void check_open_files();
+
     /// Starts a new tally, and reports on another socket.
     void report_to(protocol::ChannelFromCell& host);
 
@@ -90,7 +94,6 @@ private:
     void note(violations::Attempt attempt);
     void answer_allocation(const protocol::NotifiedCall& call, const Notification& notification);
     DiskSpace::Reading check_disk();
-    void check_open_files();
 
     const CellContext& cell_;
     const protocol::CellPlan& plan_;

@@ -128,6 +128,7 @@ void SessionContext::assign_to_step(ProcessTree& tree, protocol::ChannelFromCell
 
 void SessionContext::reassign_to_session(ProcessTree& tree) {
     name_server_.drain();
+    tree.observer.check_open_files();
     assign_to_step(tree, host_);
 }
 

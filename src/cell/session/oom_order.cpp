@@ -1,6 +1,7 @@
 #include "cell/session/oom_order.hpp"
 
 #include <fcntl.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <csignal>
 #include <utility>
 
+#include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
@@ -17,7 +19,7 @@
 namespace agentbox::cell::session {
 namespace {
 
-constexpr auto time_between_looks = std::chrono::milliseconds{10};
+constexpr std::chrono::nanoseconds time_between_looks = std::chrono::milliseconds{10};
 
 /// The kernel adds a thousandth of the limit to a process's size for each point. So another process is chosen
 /// unless the interpreter is larger by four fifths of the limit, and init only if it is larger by one fifth.
@@ -49,13 +51,19 @@ std::uint64_t anonymous_bytes(int proc, pid_t process) {
 void OomScores::watch(sys::PollSet& events, bool is_python_running,
                       const std::function<std::set<pid_t>()>& copies) {
     if (!cell_.handles.writable_proc || cell_.interpreter == 0) return;
-    const auto now = sys::Clock::now();
-    if (!next_look_) next_look_ = now + time_between_looks;
-    if (now >= *next_look_) {
+    if (!timer_) timer_ = sys::Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+    if (!timer_) return;  // The session works without these scores.
+    if (phase_ == Phase::due) {
+        phase_ = Phase::idle;
         const bool has_grown = assign_scores(copies());
-        next_look_ = has_grown || is_python_running ? std::optional{now + time_between_looks} : std::nullopt;
+        if (!has_grown && !is_python_running) return;
     }
-    events.wake_at(next_look_);
+    if (phase_ == Phase::idle) {
+        const itimerspec once{.it_value = {.tv_nsec = time_between_looks.count()}};
+        sys::check(::timerfd_settime(timer_.get(), 0, &once, nullptr), "set a timer");
+        phase_ = Phase::waiting;
+    }
+    events.watch(timer_.get(), POLLIN, [this] { phase_ = Phase::due; });
 }
 
 bool OomScores::assign_scores(std::set<pid_t> holders) {

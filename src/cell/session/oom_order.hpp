@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <set>
 
 #include "base/sys/poll_set.hpp"
@@ -26,12 +25,15 @@ public:
     void watch(sys::PollSet& events, bool is_python_running, const std::function<std::set<pid_t>()>& copies);
 
 private:
+    enum class Phase : std::uint8_t { idle, waiting, due };
+
     /// Returns whether the interpreter has grown since the last look.
     bool assign_scores(std::set<pid_t> holders);
     [[nodiscard]] int lowered_score() const;
 
     const CellContext& cell_;
-    std::optional<sys::Clock::time_point> next_look_;
+    sys::Fd timer_;  ///< A deadline on each wait would slow every step.
+    Phase phase_ = Phase::idle;
     std::map<pid_t, int> scores_;  ///< As last written.
     std::uint64_t interpreter_bytes_ = 0;
 };

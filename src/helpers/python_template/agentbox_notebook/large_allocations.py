@@ -19,6 +19,7 @@ CALL_NUMBER, CALLER, ARGUMENTS = 0, 8, 16
 LONGEST_WRAPPER = 1024
 
 # An operation, its operand, and how many instructions to skip if its test passes and if it fails.
+# Only the low half of an operand is kept.
 Instruction = tuple[int, int, int, int]
 
 
