@@ -135,7 +135,7 @@ def test_a_timeout_interrupts_and_keeps_the_variables(session):
     [
         ("import signal, time; signal.signal(2, signal.SIG_IGN); time.sleep(50)", "timeout"),
         ("import os; os._exit(0)", "exited"),
-        ("import time; block = b'x' * (200 << 20); time.sleep(50)", "out_of_memory"),
+        ("import time; block = [b'x' * n for n in [1 << 20] * 200]; time.sleep(50)", "out_of_memory"),
     ],
 )
 def test_a_lost_interpreter_is_reported_and_the_session_goes_on(source, outcome):
@@ -229,6 +229,31 @@ def test_a_tool_may_use_its_session_and_a_branch_keeps_it(box):
 def test_bad_tools_are_refused(box, tools):
     with pytest.raises(agentbox.PolicyError, match="tools"):
         box.session(tools=tools)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["kept = []\nwhile True: kept.append(os.dup(0))", "os.close(0)", "os.close(1)", "os.closerange(0, 3)"],
+)
+def test_the_next_step_has_its_streams_whatever_became_of_the_descriptors(session, source):
+    session.run(f"import os; x = 1\n{source}")
+    assert session.run("print(x + int(input()))", input="1").stdout == "2\n"
+    assert (
+        session.run(
+            "x = [os.close(each) for each in globals().get('kept', ())]; os.system('cat')", input="3"
+        ).stdout
+        == "3"
+    )
+
+
+def test_a_step_does_not_go_to_an_interpreter_that_is_being_killed(session):
+    for _ in range(10):
+        pid = session.run(
+            "import os; large = b'x' * (100 << 20); os.getpid()"
+        ).value  # It takes a while to end.
+        session.shell(f"kill -9 {pid}")
+        result = session.run("1")
+        assert (result.value, result.state_lost) == ("1", True)
 
 
 def test_what_one_step_does_to_the_interpreter_does_not_break_the_next(session):

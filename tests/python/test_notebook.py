@@ -219,10 +219,13 @@ def test_a_signal_between_steps_leaves_the_variables(python, threads):
 
 def test_the_code_sees_its_own_handlers_and_they_work_in_a_step(session):
     session.run("import os, signal, time\ndef late(*_): raise TimeoutError")
+    is_traced = "'TracerPid:\\t0' not in open('/proc/self/status').read()"
+    assert session.run(is_traced).value == "False"
     look = (
         "signal.signal(signal.SIGALRM, late), signal.getsignal(signal.SIGALRM) is late, signal.getsignal(15)"
     )
     assert session.run(look).value == "(<Handlers.SIG_DFL: 0>, True, <Handlers.SIG_DFL: 0>)"
+    assert session.run(is_traced).value == "True"
     assert session.run("signal.setitimer(0, 0.01); time.sleep(30)").error.name == "TimeoutError"
     assert session.run("signal.signal(9, late)").error.name == "OSError"
     ended = session.run("os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)")

@@ -161,7 +161,7 @@ def test_python_has_the_callers_path_after_the_sessions_own_folder(tmp_path, mon
     python = make_venv(tmp_path / "venv", *flags, python=base)
     monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))
     (tmp_path / "user/lib" / next(tmp_path.glob("venv/lib/*")).name / "site-packages").mkdir(parents=True)
-    listing = "import sys; print(*(each for each in sys.path[1:] if '.agentbox-venv' not in each))"
+    listing = "import sys; print(*(each for each in sys.path if each not in ('', '/workspace') and '.agentbox-venv' not in each))"
     with agentbox.Sandbox(python=python) as box, box.session() as session:
         usual = box.run(listing).stdout
         assert (str(tmp_path / "user") in usual) == bool(flags)
@@ -215,7 +215,10 @@ def test_path_files_namespace_packages_and_compiled_modules_load(session, tmp_pa
     session.write_file("wanted.txt", "first\nsecond\n")
     value(session, "import ctypes, space.one")
     install(session, "-q -r wanted.txt")
-    assert value(session, "import deep, space.two; ctypes.CDLL(space.__path__[1] + '/a.so').answer()") == "42"
+    assert (
+        value(session, "import deep, space.two; ctypes.CDLL(list(space.__path__)[-1] + '/a.so').answer()")
+        == "42"
+    )
 
 
 def test_a_package_comes_from_an_allowed_index_and_is_built_in_isolation(world):

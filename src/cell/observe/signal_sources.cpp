@@ -51,7 +51,12 @@ void SignalSources::note_call(const std::string& name, const Notification& notif
 }
 
 void SignalSources::note_handler(const Notification& notification) {
-    if ((from_kernel_ & only_signal(notification.int_argument(0))) == 0) return;
+    const SignalSet signal = from_kernel_ & only_signal(notification.int_argument(0));
+    if (signal == 0) return;
+    if (notification.thread() == excused_process_ && (excused_ & signal) != 0) {
+        excused_ &= ~signal;
+        return;
+    }
     const auto [handler, flags] = notification.read<HandlerRequest>(notification.argument(1));
     if (is_interrupting(handler, flags)) tracer.trace(notification.thread());
 }
@@ -71,6 +76,12 @@ void SignalSources::note_fork(pid_t process) {
             is_interrupting(own.sa_handler, own.sa_flags))
             return Tracer::trace_new_worker(process);
     }
+}
+
+void SignalSources::excuse_first_handlers(pid_t interpreter) {
+    excused_process_ = interpreter;
+    excused_ = only_signal(SIGHUP) | only_signal(SIGQUIT) | only_signal(SIGALRM) | only_signal(SIGVTALRM) |
+               only_signal(SIGPROF);
 }
 
 void SignalSources::note_signal(pid_t target, int signal) {

@@ -23,6 +23,10 @@ public:
     /// A fork of an interpreter has the handlers that its preloaded modules installed.
     void note_fork(pid_t process);
 
+    /// A session's interpreter starts by handling the signals that would end it. In a step they still do, so
+    /// those handlers are no reason to trace it. See signals.py.
+    void excuse_first_handlers(pid_t interpreter);
+
     /// Call before init sends a signal. `target` is as for kill, but may not be 0.
     void note_signal(pid_t target, int signal);
 
@@ -39,6 +43,8 @@ private:
 
     const protocol::CellPlan& plan_;
     int proc_;
+    pid_t excused_process_ = 0;
+    SignalSet excused_ = 0;
 
     /// The signals that the kernel may send with no warning. A program can add to them, as with timer_create.
     SignalSet from_kernel_ = only_signal(SIGALRM) | only_signal(SIGVTALRM) | only_signal(SIGPROF) |

@@ -168,6 +168,7 @@ void Interpreter::start(const StepParts& step, const StandardStreams& streams) {
     const auto tree = step.session.start_tree(
         step.host, start,
         {std::move(theirs), sys::duplicate(streams[1].get()), sys::duplicate(streams[2].get())}, step.tag);
+    step.session.cell.signals->excuse_first_handlers(tree->worker->pid);
     live_ = std::make_shared<InterpreterProcess>(
         InterpreterProcess{tree, tree->worker, {std::move(ours), protocol::Peer::hostile}});
 }

@@ -21,6 +21,7 @@ ADJUSTMENTS = {
     "matplotlib.pyplot": "figures.adjust_pyplot",
     "matplotlib_inline.backend_inline": "figures.adjust_inline_backend",
     "multiprocessing.context": "libraries.adjust_multiprocessing",
+    "multiprocessing.pool": "pools.adjust_pool",
     "pandas": "libraries.adjust_pandas",
     "pip": "commands.adjust_pip",
     "plotly.io._renderers": "libraries.adjust_plotly",

@@ -85,7 +85,8 @@ class Kernel:
         self.loop: Any = None
         self.is_in_step = False
         self.workspace = WORKSPACE
-        self.packages = SessionPackages()  # It changes the environment.
+        self.packages = SessionPackages()  # These two change the environment.
+        self.large_allocations = os.environ.pop("AGENTBOX_LARGE_ALLOCATIONS", "")
         self.first_environment = dict(os.environ)
         self.helpers: dict[str, Any] = {}
         self.helper_call = ""
@@ -102,22 +103,32 @@ class Kernel:
         self.signals = SignalGuard(lambda: self.is_in_step or self.is_a_fork())
         self.importer = Importer(self, globals()["PACKAGE"], FIRST_PATH)
 
+    def prepare(self) -> None:
+        self.importer.install()
+        if self.large_allocations:
+            try:
+                self.importer.load("large_allocations").refuse_large_allocations(self.large_allocations)
+            except ImportError:  # An image's Python may lack ctypes.
+                pass
+
     def is_a_fork(self) -> bool:
         return os.getpid() != self.pid
 
     def serve(self) -> None:
         while True:
             _signal.signal(_signal.SIGINT, interrupt)
-            _, extras, _, _ = self.init.recvmsg(64, _socket.CMSG_SPACE(16), _socket.MSG_CMSG_CLOEXEC)
-            if not extras:
+            if not (descriptors := self.receive_descriptors()):
                 return
-            *streams, side = memoryview(extras[0][2]).cast("i")
+            *streams, side = descriptors
             if not streams:
                 self.fork(SideStream(side))
                 continue
             for number, stream in enumerate(streams):
-                os.dup2(stream, number)
-                os.close(stream)
+                if stream == number:
+                    os.set_inheritable(number, True)
+                else:
+                    os.dup2(stream, number)
+                    os.close(stream)
             sys.stdin = open(0, closefd=False)  # noqa: SIM115
             for number, name in ((1, "stdout"), (2, "stderr")):
                 if getattr(getattr(sys, name), "closed", False):
@@ -138,6 +149,22 @@ class Kernel:
             self.side.socket.close()
             self.side = None
             self.init.send(bytes([code]))
+
+    def receive_descriptors(self) -> "list[int]":
+        """It peeks first, since the code may have left no room for them, or closed a standard stream."""
+
+        def receive(flags: int) -> "tuple[int, list[int], int]":
+            message, extras, found, _ = self.init.recvmsg(64, _socket.CMSG_SPACE(16), flags)
+            return len(message), list(memoryview(extras[0][2]).cast("i")) if extras else [], found
+
+        size, descriptors, found = receive(_socket.MSG_CMSG_CLOEXEC | _socket.MSG_PEEK)
+        if not found & _socket.MSG_CTRUNC and (len(descriptors) < 2 or descriptors[0] > 2):
+            self.init.recv(size)
+            return descriptors
+        os.closerange(0, 3)  # The step's streams will take their places.
+        for descriptor in descriptors:
+            os.closerange(descriptor, descriptor + 1)
+        return receive(_socket.MSG_CMSG_CLOEXEC)[1]
 
     def fork(self, request: SideStream) -> None:
         self.signals.forks_a_copy = True
@@ -332,5 +359,5 @@ def get_ipython() -> object:
 
 
 KERNEL = Kernel()
-KERNEL.importer.install()
+KERNEL.prepare()
 KERNEL.serve()
