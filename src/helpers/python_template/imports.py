@@ -38,6 +38,8 @@ class Importer:
         self.sources = {name.decode()[:-3]: text for name, text in zip(parts[::2], parts[1::2])}  # noqa: B905
         self.kernel = kernel
         self.first_path = first_path
+        self.finders_searched: object = None
+        self.finders_under_top: list[object] = []
         self.machinery = sys.modules["_frozen_importlib"]
         self.path_finder = sys.modules["_frozen_importlib_external"].PathFinder
 
@@ -84,6 +86,18 @@ class Importer:
         elif name == "IPython":
             return self.own_spec(name, "ipython_substitute")
         return spec
+
+    def forget_listings(self, top: str) -> None:
+        """Makes Python list the folders under `top` again, at the next import."""
+        finders = sys.path_importer_cache
+        # pandas alone adds a hundred finders, so they are searched only when they have changed.
+        if self.finders_searched != (mark := (len(finders), [*finders.values()][-1:])):
+            self.finders_searched = mark
+            self.finders_under_top = [
+                each for folder, each in list(finders.items()) if folder.startswith(top)
+            ]
+        for finder in self.finders_under_top:
+            getattr(finder, "invalidate_caches", int)()
 
     def invalidate_caches(self) -> None:
         """Drops the substitute for IPython once the real one has been installed."""

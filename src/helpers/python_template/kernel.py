@@ -22,7 +22,6 @@ import _socket
 import _thread
 import builtins
 import io
-import json
 import linecache
 import os
 import traceback
@@ -43,8 +42,6 @@ WORKSPACE = os.getcwd()
 sys.path[:0] = ["", WORKSPACE]  # The first is the current folder.
 
 IS_COROUTINE = 0x80
-LARGEST_TOOL_MESSAGE = 1 << 20
-MOST_TOOL_CALLS = 10_000
 DISPLAYS_OF_FORKS = f"{os.environ.get('TMPDIR', '/tmp')}/.agentbox-displays"
 
 
@@ -115,8 +112,12 @@ class Kernel:
         return os.getpid() != self.pid
 
     def serve(self) -> None:
+        modules = 0
         while True:
-            _signal.signal(_signal.SIGINT, interrupt)
+            # A module in C may set its own handler as it is imported, which getsignal does not show.
+            if _signal.getsignal(_signal.SIGINT) is not interrupt or modules != len(sys.modules):
+                _signal.signal(_signal.SIGINT, interrupt)
+                modules = len(sys.modules)
             if not (descriptors := self.receive_descriptors()):
                 return
             *streams, side = descriptors
@@ -230,14 +231,12 @@ class Kernel:
                 undo.append(lambda name=name, old=os.environ.get(name): set_variable(name, old))  # type: ignore[misc]  # noqa: B008
                 set_variable(name, value)
             elif kind == "tool":
-                vars(builtins)[content] = self.tool(content)
+                vars(builtins)[content] = self.importer.load("tools").tool(content)
         return frames[-1][1]
 
     def run_cell(self, source: str, name: str) -> None:
         """Runs source, and shows its value and its figures."""
-        for folder, finder in list(sys.path_importer_cache.items()):
-            if folder.startswith(WORKSPACE):  # Another step may just have written a module there.
-                getattr(finder, "invalidate_caches", int)()
+        self.importer.forget_listings(WORKSPACE)  # Another step may just have written a module there.
         try:
             self.show_value(self.evaluate(source, name, self.variables))
         finally:
@@ -320,26 +319,6 @@ class Kernel:
             pass
         if not self.is_a_fork():
             side.send(("name", type(error).__name__), ("message", str(account)), ("traceback", text))
-
-    def tool(self, name: str) -> "Callable[..., object]":
-        def call(*args: object, **kwargs: object) -> object:
-            arguments = json.dumps({"args": args, "kwargs": kwargs}, allow_nan=False)
-            if not (side := self.side) or self.is_a_fork():
-                raise ToolError(f"{name} can be called only during a step, by the interpreter's own process")
-            if len(arguments) > LARGEST_TOOL_MESSAGE:
-                raise ToolError(f"the arguments of {name} are larger than 1 MiB")
-            with side.lock:
-                side.tool_calls += 1
-                if side.tool_calls > MOST_TOOL_CALLS:
-                    raise ToolError(f"a step may call tools at most {MOST_TOOL_CALLS} times")
-                side.send(("tool", f"{name}\0{arguments}"))
-                kind, answer = side.receive()
-            if kind == "raise":
-                raise ToolError(f"{name}: {answer}")
-            return json.loads(answer)
-
-        call.__name__ = call.__qualname__ = name
-        return call
 
 
 def interrupt(_number: int, _frame: object) -> None:
