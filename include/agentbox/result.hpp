@@ -116,6 +116,8 @@ struct AGENTBOX_API Result {
     /// Names in `files` where secrets or matches were masked with `*`.
     std::vector<std::string> files_masked{};
     bool output_masked = false;  ///< Text was masked in a stream, the value, the error or a display.
+    /// For each of `displays`, how many bytes of standard output came before it.
+    std::vector<std::uint64_t> display_offsets{};
 
     [[nodiscard]] bool ok() const { return outcome == Outcome::exited && exit_code == 0; }
 

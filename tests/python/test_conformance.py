@@ -143,6 +143,7 @@ def test_a_session(level):
         session.run("x = 41").check()
         assert session.run("while True: pass", timeout="1s").outcome == "timeout"
         assert session.run("x + 1").value == "42"
+        assert session.run("display(1)\n!echo a\ndisplay(2)\nprint('b')").for_model() == "1\na\n2\nb"
         blob = bytes(range(256)) * 20_000
         session.write_file("a/b.bin", blob)
         assert session.read_file("a/b.bin") == blob

@@ -11,6 +11,8 @@ from PIL import Image
 
 import agentbox
 
+INTERACTIVE = "[interactive HTML: its script was not run, so there is no picture]"
+
 
 @pytest.fixture(scope="module")
 def notebook():
@@ -43,7 +45,10 @@ def test_displays_come_in_order_and_the_value_once(notebook):
 @pytest.mark.parametrize(
     ("thing", "expected"),
     [
-        ("HTML('<style>p {color: red}</style><p>A &lt; <b>B</b></p><script>x()</script>C')", "A < B\nC"),
+        (
+            "HTML('<style>p {color: red}</style><p>A &lt; <b>B</b></p><script>x()</script>C')",
+            f"{INTERACTIVE}\nA < B\nC",
+        ),
         ("Markdown('# Title')", "# Title"),
         ("Latex('$x^2$')", "$x^2$"),
         ("JSON({'a': 1})", '{"a": 1}'),
@@ -68,7 +73,7 @@ def test_a_placeholder_gives_way_to_the_content(notebook, thing, expected):
         ("<pre>a\n  b</pre>c\n  d", "a\n  b\nc d"),
         ("&#233;&#x20AC;&#x1F600; &unknown; &#27;[31mred", "é€😀 &unknown; red"),
         ("<SCRIPT>'</p>'</SCRIPT><img src='data:,AAAA' alt='a cat'>", "[image: a cat]"),
-        ("<script>draw()</script>", "[text/html with no text]"),
+        ("<script>draw()</script>", INTERACTIVE),
     ],
 )
 def test_html_is_read_for_its_words(result_with, html, expected):

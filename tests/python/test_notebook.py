@@ -49,6 +49,9 @@ def test_a_timeout_ends_a_command_and_keeps_the_variables(session):
     for magic in ("!", "%%bash\n"):
         result = session.run(magic + " ".join(doomed.argv), timeout=0.3)
         assert (result.outcome, result.state_lost, doomed.pids()) == ("timeout", False, [])
+        assert "subprocess.py" not in result.stderr
+    session.write_file("slow.py", "import time; print('so far'); time.sleep(30)")
+    assert session.run("!python3 slow.py", timeout=2).stdout == "so far\n"
 
 
 def test_files_of_the_workspace_do_not_shadow_what_magics_import(session):
@@ -75,8 +78,11 @@ def test_translation_changes_nothing_in_python(monkeypatch):
 
 
 def test_libraries_do_not_take_it_for_ipython(session):
-    session.write_file("library.py", "import IPython\nfound = IPython.get_ipython()\nget_ipython()")
+    session.write_file("library.py", "import IPython\nassert IPython.get_ipython() is None\nget_ipython")
     assert session.run("import library").error.name == "NameError"
+    assert session.run("import rich; rich.print('[b]styled')").stdout == "styled\n"
+    assert session.run("import joblib; joblib.cpu_count(only_physical_cores=True)").stderr == ""
+    assert session.run("globals().clear()").ok and session.run("!echo still").stdout == "still\n"
     assert session.run("import gettext; gettext.install('x'); 1").value == "1"
     assert session.run("_('kept')").value == "'kept'"
 
@@ -140,6 +146,34 @@ def test_when_figures_close(box):
         assert session.run("1").stderr == ""
 
 
+def test_a_model_gets_prints_and_displays_in_their_order(session):
+    result = session.run(
+        "import os\nfor n in range(200):\n    os.write(1, b'%d\\n' % n)\n    display(-n - 1)\n'end'"
+    )
+    assert result.for_model(20_000).split("\n") == [
+        *(str(each) for n in range(200) for each in (n, -n - 1)),
+        "value: 'end'",
+    ]
+    assert session.run("for n in range(1500): display(n)").displays[-1].text == "1499"
+
+
+def test_a_page_that_needs_a_browser_is_named_as_such(session):
+    session.run("from IPython.display import HTML")
+    chart = session.run("display(HTML('<div>Trust this notebook</div><script>draw()</script>'))").for_model()
+    assert chart.startswith("[interactive HTML") and chart.endswith("]\nTrust this notebook")
+    assert "42" in session.run("HTML('<table><tr><td>42</table><script>sort()</script>')").for_model()
+
+
+def test_an_array_that_the_disk_cannot_take_names_the_limit():
+    with agentbox.Sandbox(agentbox.Policy(limits={"disk": "20MiB"})) as box, box.session() as session:
+        save = "import numpy; numpy.save({!r}, numpy.zeros(1_500_000))"
+        assert [("limits.disk" in session.run(save.format(name)).for_model()) for name in "aab"] == [
+            False,
+            False,
+            True,
+        ]
+
+
 def test_a_wide_table_has_all_its_columns(session):
     result = session.run(
         "import pandas; table = pandas.DataFrame({f'c{n}': [n] for n in range(60)})\nprint(table); table"
@@ -172,7 +206,7 @@ def test_cleared_and_updated_displays_give_their_room_back(session):
 @pytest.mark.parametrize(
     ("start", "use"),
     [
-        ("from joblib import Parallel, delayed", "Parallel(2)(delayed(print)(n, flush=True) for _ in 'ab');"),
+        ("from joblib import Parallel, delayed", "Parallel(2)(delayed(print)(n) for _ in 'ab');"),
         ("import multiprocessing; pool = multiprocessing.Pool(2)", "pool.map(print, [n, n]);"),
         (
             "import subprocess; tee = subprocess.Popen(['sh', '-c', 'while read n; do echo $n $n; echo >&2; done'], stdin=-1, stderr=-1, bufsize=0)",
@@ -258,3 +292,7 @@ def test_a_branch_carries_what_the_notebook_made(box):
             result = other.run("say(); display(page); found")
             assert (other.variables_lost, result.stdout, result.value) == ([], "said\n", "['a']")
             assert result.displays[0].html == "<b>"
+        session.run("numbers = (n for n in 'ab')")
+        with session.branch() as other:
+            assert "could not be copied to this branch: numbers" in other.run("1").for_model()
+            assert other.run("1").stderr == ""

@@ -78,6 +78,9 @@ def test_it_is_judged_against_the_policy(tmp_path):
         ("  !ls\n  import requests", 2, "network"),
         ("%pip install other", 1, "install"),
         ("pip install other", 1, "install"),
+        ("!{sys.executable} -m pip install other", 1, "install"),
+        ("!{python} -m pip install other", 1, "install"),
+        ("subprocess.check_call([sys.executable, '-m', 'pip', 'install', 'other'])", 1, "install"),
         ("import sys\n!{sys.executable} -m pip install other", 2, "install"),
         ("name = 'other'\n%pip install six $name", 2, "install"),
         ("!pip install {from_an_earlier_step}", 1, "install"),
@@ -103,7 +106,12 @@ def test_a_notebooks_commands_are_judged_as_what_they_run(source, line, category
 
 
 def test_a_notebooks_harmless_commands_only_start_a_process():
-    for source in ["!ls", "%pip install -q six", "name = 'six'\n!pip install {name}", "%%bash\necho curl"]:
+    for source in [
+        "!ls",
+        "%pip install -q -f wheels --upgrade-strategy eager six",
+        "name = 'six'\n!pip install {name}",
+        "%%bash\necho curl",
+    ]:
         found = seen(source, packages={"approved": "six"})
         assert {each[:2] for each in found} == {("subprocess", "flag")}, source
     for source in ["%matplotlib inline\n%time 1", "%%writefile a.txt\ncurl a.test", "%cd data"]:

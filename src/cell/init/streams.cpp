@@ -177,15 +177,22 @@ std::size_t Streams::relay_output(std::size_t stream) {
     const std::string_view wanted{buffer.data(), std::min<std::uint64_t>(count, room_.at(stream))};
     room_.at(stream) -= wanted.size();
     protocol::add_to_tail(tails_.at(stream), {buffer.data() + wanted.size(), buffer.data() + count});
-    if (stream == side) host_.post(protocol::Report{wanted});
+    if (stream == side) {
+        relay_waiting_stdout();  // What was printed before a display must reach the host before it.
+        host_.post(protocol::Report{wanted});
+    }
     if (stream != side && !wanted.empty()) host_.post(protocol::Output{stream == 1, wanted});
     return count;
 }
 
-void Streams::post_note(std::string_view line) {
+void Streams::relay_waiting_stdout() {
     constexpr int most_reads = 32;  // Another process may keep writing.
     for (int reads = 0; reads < most_reads && relay_output(0) > 0; ++reads) {
     }
+}
+
+void Streams::post_note(std::string_view line) {
+    relay_waiting_stdout();
     host_.post(protocol::Output{true, line});
 }
 

@@ -80,6 +80,7 @@ private:
     void add_keys(std::string_view keys);
     void signal_foreground(int signal) const;
     std::size_t relay_output(std::size_t stream);
+    void relay_waiting_stdout();
 
     protocol::ChannelFromCell& host_;
     bool has_users_;

@@ -17,6 +17,7 @@ DiskSpace::Reading DiskSpace::read() {
     const std::uint64_t unusable =
         plan_.storage == protocol::StorageKind::memory ? 0 : std::min<std::uint64_t>(512, disk.f_blocks / 8);
     Reading now{.lacks_blocks = disk.f_bavail <= unusable, .lacks_inodes = disk.f_ffree == 0};
+    now.free_bytes = disk.f_bavail * disk.f_bsize;
     now.has_filled = (now.lacks_blocks && !last_.lacks_blocks) || (now.lacks_inodes && !last_.lacks_inodes);
     return last_ = now;
 }

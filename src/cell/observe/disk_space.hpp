@@ -12,6 +12,7 @@ public:
         bool lacks_blocks = false;
         bool lacks_inodes = false;
         bool has_filled = false;  ///< It lacks something that it had at the last reading.
+        std::uint64_t free_bytes = 0;
     };
 
     /// `storage` is negative if the cell's files are in memory.

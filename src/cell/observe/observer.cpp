@@ -210,9 +210,15 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
 bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& notification) {
     // Check the disk before the call runs, since a program that has filled it may be about to delete files.
     const auto disk = check_disk();
-    if (call.name == "fallocate" && notification.int_argument(1) == 0 && cell_.disk->is_limited()) {
+    if (call.name == "fallocate" && notification.argument(1) <= FALLOC_FL_KEEP_SIZE &&
+        cell_.disk->is_limited()) {
         has_written_ = true;
-        if (notification.argument(3) > plan_.limits.disk) note_limit(Rule::disk);
+        // A refusal leaves the disk as it was, so no later reading would show it.
+        const auto link = sys::format("{}/fd/{}", notification.thread(), notification.int_argument(0));
+        struct stat file{};
+        if (::fstatat(cell_.handles.proc.get(), link.c_str(), &file, 0) == 0 &&
+            notification.argument(3) > disk.free_bytes + (file.st_blocks * 512))
+            note_limit(Rule::disk);
     }
     if (call.name == "close" && has_kept_sentinel_) {
         has_kept_sentinel_ = !inspector_.is_caller(cell_.interpreter, notification);

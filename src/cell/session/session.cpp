@@ -111,7 +111,10 @@ private:
 
     /// A session that its caller did not close returns its files, which exist nowhere else.
     Listing files_to_return() override {
-        return ending_ == Ending::exited ? Listing{} : list_final_files(cell(), start(), std::nullopt);
+        if (ending_ == Ending::exited) return {};
+        auto listing = list_final_files(cell(), start(), std::nullopt);
+        omit_largest_files(listing.items, start().most_file_bytes);  // One may be why the session ended.
+        return listing;
     }
 
     protocol::ChannelFromCell& host_channel_;

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 RELEASE_OPENMP_THREADS = 1
 # The starts of the modules and names of threads that nobody misses.
 QUIET_THREADS = ("tqdm", "joblib", "QueueFeederThread")
+POLARS_MAY_HANG = (
+    "agentbox: after a rollback polars lacks its threads, and may hang. Use it in a script: !python3 FILE\n"
+)
 
 earlier_children: "set[int]" = set()
 
@@ -126,6 +129,8 @@ class Moment:
         sys.path_importer_cache.clear()  # It goes by the times of folders, which have gone back.
         if self.threads:
             kernel.notice = f"agentbox: a rollback cannot bring back threads: {', '.join(self.threads)}\n"
+        if "polars" in sys.modules:
+            kernel.notice += POLARS_MAY_HANG
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self.blocked)
 
 

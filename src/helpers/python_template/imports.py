@@ -16,6 +16,7 @@ ADJUSTMENTS = {
     "IPython.core.display_functions": "real_ipython.adjust_display",
     "IPython.display": "real_ipython.adjust_display",
     "PIL.Image": "libraries.adjust_pillow",
+    "joblib.externals.loky.backend.context": "libraries.adjust_loky",
     "matplotlib": "figures.adjust_matplotlib",
     "matplotlib.figure": "figures.adjust_figure",
     "matplotlib.pyplot": "figures.adjust_pyplot",

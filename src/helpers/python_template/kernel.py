@@ -7,7 +7,8 @@ asks for a fork, and brings the source of copies.py.
 The side stream has named frames. The host sends cwd, env and tool, then source, and then return or raise for
 each tool that is called. After call, the source is a helper module, and that function of it is the step. The
 interpreter sends value; name, message and traceback for an error; display or update with an id, then a form
-for each MIME type; clear; and tool. In a form or tool frame, a NUL separates the name from the rest.
+for each MIME type; clear; wait, which the host answers with seen; and tool. In a form or tool frame, a NUL
+separates the name from the rest.
 
 _frames.py, signals.py, imports.py and session_packages.py are put in front of this source.
 """
@@ -42,6 +43,7 @@ WORKSPACE = os.getcwd()
 sys.path[:0] = ["", WORKSPACE]  # The first is the current folder.
 
 IS_COROUTINE = 0x80
+MOST_WAITS = 1000
 DISPLAYS_OF_FORKS = f"{os.environ.get('TMPDIR', '/tmp')}/.agentbox-displays"
 
 
@@ -56,6 +58,7 @@ class SideStream:
         self.reader = open(descriptor, "rb", closefd=False)  # noqa: SIM115
         self.lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
         self.tool_calls = 0
+        self.waits = 0
 
     def send(self, *frames: "tuple[str, str | bytes]") -> None:
         pieces = []
@@ -63,7 +66,12 @@ class SideStream:
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
             pieces.append(encode_frame(kind, data))
         with self.lock:
-            self.socket.sendall(b"".join(pieces))
+            # What is printed after a display must not reach the host before it.
+            waits = self.waits < MOST_WAITS and any(kind == "display" for kind, _ in frames)
+            self.waits += waits
+            self.socket.sendall(b"".join(pieces) + encode_frame("wait", b"") * waits)
+            while waits and self.receive()[0] != "seen":
+                pass
 
     def receive(self) -> "tuple[str, str]":
         kind, size = parse_heading(self.reader.readline())
@@ -84,6 +92,7 @@ class Kernel:
         self.workspace = WORKSPACE
         self.packages = SessionPackages()  # These two change the environment.
         self.large_allocations = os.environ.pop("AGENTBOX_LARGE_ALLOCATIONS", "")
+        os.environ.setdefault("PYTHONUNBUFFERED", "1")  # Or a worker's output comes late, or is lost with it.
         self.first_environment = dict(os.environ)
         self.helpers: dict[str, Any] = {}
         self.helper_call = ""
@@ -95,8 +104,8 @@ class Kernel:
         self.has_forked = False
         os.register_at_fork(after_in_parent=lambda: setattr(self, "has_forked", True))
         sys.argv[:] = [""]
-        vars(builtins).update(display=display, get_ipython=get_ipython, ToolError=ToolError)
-        vars(builtins).update(_="", __="", ___="")
+        vars(builtins).update(display=display, ToolError=ToolError, _="", __="", ___="")
+        self.get_ipython = get_ipython
         self.signals = SignalGuard(lambda: self.is_in_step or self.is_a_fork())
         self.importer = Importer(self, globals()["PACKAGE"], FIRST_PATH)
 
@@ -236,6 +245,8 @@ class Kernel:
 
     def run_cell(self, source: str, name: str) -> None:
         """Runs source, and shows its value and its figures."""
+        # Not a built-in: a library would take it for the real IPython, and use much more of it.
+        self.variables.setdefault("get_ipython", get_ipython)
         self.importer.forget_listings(WORKSPACE)  # Another step may just have written a module there.
         try:
             self.show_value(self.evaluate(source, name, self.variables))
@@ -252,7 +263,8 @@ class Kernel:
         flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self.future_flags
 
         def parse(text: str) -> "Any":
-            linecache.cache[name] = (len(text), None, io.StringIO(text, None).readlines(), name)
+            lines = io.StringIO(text.removesuffix("\n") + "\n", None).readlines()
+            linecache.cache[name] = (len(text), None, lines, name)
             return compile(text, name, "exec", flags | _ast.PyCF_ONLY_AST, True)
 
         try:
@@ -306,7 +318,11 @@ class Kernel:
 
     def report_error(self, side: SideStream, error: BaseException) -> None:
         account = traceback.TracebackException.from_exception(error)
-        frames = [frame for frame in account.stack if frame.filename != "<agentbox>"]
+        frames, is_ours = [], False
+        for frame in account.stack:  # Our own frames are left out, with those that wait for a `!command`.
+            waits = is_ours and frame.filename.endswith(("/subprocess.py", "/selectors.py"))
+            if not (is_ours := waits or frame.filename == "<agentbox>"):
+                frames.append(frame)
         first = next(
             (at for at, frame in enumerate(frames) if frame.filename.startswith("<step ")), len(frames)
         )
@@ -331,9 +347,6 @@ def display(*things: object, **options: object) -> object:
 
 
 def get_ipython() -> object:
-    """Only for the steps' own code. A library would take it for the real IPython, and use much more of it."""
-    if sys._getframe(1).f_globals is not KERNEL.variables:
-        raise NameError("name 'get_ipython' is not defined")
     return KERNEL.importer.load("shell").SHELL
 
 

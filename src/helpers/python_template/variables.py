@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MARKER = b"\0agentbox variables\n"
 MOST_TRIED_BYTES = 32 << 20
+MOST_NAMED = 20
 GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 
 
@@ -114,6 +115,7 @@ def pack(kernel: Any) -> None:
         name: value
         for name, value in list(kernel.variables.items())
         if isinstance(name, str) and not (name.startswith("__") and name.endswith("__"))
+        if value is not kernel.get_ipython
     }
     with take_output() as output:
         output.write(b"\n" + MARKER + json.dumps(describe(kernel, variables)).encode() + b"\n")
@@ -160,6 +162,8 @@ def unpack(kernel: Any) -> None:
         missing = [name.replace("\n", " ") for name in trunk["names"] if name not in kernel.variables]
         output.write(("\n\n" + "\n".join(missing)).encode(errors="backslashreplace"))
         output.flush()
+        names = ", ".join(missing[:MOST_NAMED]) + " and more" * (len(missing) > MOST_NAMED)
+        kernel.notice = names and f"agentbox: these variables could not be copied to this branch: {names}\n"
 
     with take_output() as output, open(0, "rb", closefd=False) as packed:
         while packed.readline() not in (MARKER, b""):

@@ -184,7 +184,8 @@ void CellRun::receive() {
         [this](const protocol::Report& report) {
             expect(Phase::running);
             if (!report_) throw ProtocolError{"a message out of turn"};
-            report_->read(report.bytes);
+            if (const auto answer = report_->read(report.bytes, stdout_bytes_); !answer.empty())
+                cell_->channel.post(protocol::Reply{answer});
         },
         [this](const protocol::Failure& failure) {
             evidence_.never_started = true;
@@ -231,6 +232,7 @@ void CellRun::accept(const protocol::Output& output) {
     // An empty message counts as one byte, so that a flood of those ends too.
     if (evidence_.stop_reason && !cell_->is_for_step()) bytes_since_stop_ += output.bytes.size() + 1;
     if (bytes_since_stop_ > most_output_after_stop) throw ProtocolError{"output after it was stopped"};
+    if (!output.is_stderr) stdout_bytes_ += output.bytes.size();
     if (!redactor_) return keep(output);
     keep({output.is_stderr, redactor_->pass_output(output.is_stderr, output.bytes, false)});
 }

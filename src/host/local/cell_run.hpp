@@ -110,6 +110,7 @@ private:
     std::exception_ptr error_;
     Result result_;
     std::optional<ReportReader> report_;  ///< For Python in a session.
+    std::uint64_t stdout_bytes_ = 0;      ///< Those that the redactor holds back too.
     FileInbox inbox_;
 };
 

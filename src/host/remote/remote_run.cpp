@@ -112,7 +112,7 @@ bool RemoteRun::accept(protocol::NamedFrame frame) {
     } else if (kind == "stdout" || kind == "stderr") {
         stream(kind == "stdout" ? OutputChunk::out : OutputChunk::err, std::move(content));
     } else if (kind == "report") {
-        report_.read(content);
+        report_.read(content, 0);  // The server's result has the displays' offsets.
     } else if (kind == "violation") {
         violations_.add(remote::read_violation(content));
     } else if (kind == "request") {

@@ -159,6 +159,7 @@ bool ResultBuilder::add(protocol::NamedFrame frame) {
 void ResultBuilder::add_verdict(std::string_view json) {
     const auto object = object_in(json);
     const bool was_report_cut = result.truncated;
+    result.display_offsets.clear();
     ReplyReader::read(object, "", result);
     result.truncated = result.truncated || was_report_cut;
     result.enforced.isolation = Isolation::remote;

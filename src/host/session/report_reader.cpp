@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::uint64_t least_display_charge = 1024;  // An empty display takes memory too.
 constexpr std::uint64_t longest_name = 200;
+constexpr std::size_t most_waits = 1000;  // As in kernel.py. Answers that nobody reads must not pile up.
 
 }  // namespace
 
@@ -21,13 +22,16 @@ ReportReader::ReportReader(Result& result, const Limits& limits,
       on_tool_call_{std::move(on_tool_call)},
       frames_{[this](std::string_view kind, std::uint64_t /*size*/) { return room_for(kind); }} {}
 
-void ReportReader::read(std::string_view bytes) {
+std::string ReportReader::read(std::string_view bytes, std::uint64_t stdout_bytes) {
+    stdout_bytes_ = stdout_bytes;
+    const auto waits_before = waits_;
     try {
         while (auto frame = is_garbled_ ? std::nullopt : frames_.take(bytes)) accept(std::move(*frame));
     } catch (const protocol::ProtocolError&) {
         is_garbled_ = true;
     }
     if (is_garbled_) result_.truncated = true;
+    return waits_ > waits_before ? protocol::named_frame("seen", "") : "";
 }
 
 std::uint64_t ReportReader::room_for(std::string_view kind) const {
@@ -45,7 +49,10 @@ void ReportReader::accept(protocol::NamedFrame frame) {
         is_cut = !begin_display(frame);
     } else if (kind == "form") {
         is_cut = !add_form(frame);
+    } else if (kind == "wait") {
+        waits_ = std::min(waits_ + 1, most_waits);
     } else if (kind == "clear") {
+        result_.display_offsets.clear();
         result_.displays.clear();
         display_charges_.clear();
         display_ids_.clear();
@@ -80,6 +87,7 @@ bool ReportReader::begin_display(const protocol::NamedFrame& frame) {
     } else if (display_room_ >= least_display_charge) {
         current_display_ = display_ids_[id] = result_.displays.size();
         result_.displays.emplace_back();
+        result_.display_offsets.push_back(stdout_bytes_);
         display_charges_.push_back(0);
     }
     return charge(0);

@@ -24,7 +24,8 @@ public:
     ~ReportReader() = default;
     AGENTBOX_IMMOVABLE(ReportReader);
 
-    void read(std::string_view bytes);
+    /// `stdout_bytes` is how much the step has printed so far. Returns what to send to the interpreter.
+    std::string read(std::string_view bytes, std::uint64_t stdout_bytes);
 
 private:
     [[nodiscard]] std::uint64_t room_for(std::string_view kind) const;
@@ -44,6 +45,8 @@ private:
     std::map<std::string, std::size_t> display_ids_;
     std::optional<std::size_t> current_display_;  ///< The one that forms are for.
     std::size_t tool_calls_ = 0;
+    std::uint64_t stdout_bytes_ = 0;
+    std::size_t waits_ = 0;
 };
 
 }  // namespace agentbox::host

@@ -82,7 +82,7 @@ public:
     [[nodiscard]] const std::string& workspace() const { return state_->places.workspace; }
     /// Null unless the session has an overlay.
     [[nodiscard]] overlay::Baseline* baseline() const { return state_->baseline.get(); }
-    [[nodiscard]] bool is_closed() const { return own_.channel->has_ended(); }
+    [[nodiscard]] bool is_closed() const { return own_.channel->has_ended() || state_->is_closed(); }
 
 private:
     Submitted submit_own_call(const SessionImpl* trunk);

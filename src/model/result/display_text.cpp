@@ -47,6 +47,16 @@ std::string image_text(const std::string& type, std::string_view bytes, const st
     return bracketed(what, sys::replace_all(terminal_text(markup_text(bytes)), "\n", ", "));
 }
 
+/// As a chart or map from altair, bokeh or folium does. A table that has a script is still readable.
+bool needs_a_browser(const Display& display, std::string_view text) {
+    const auto html = form_of(display, "text/html");
+    const auto has = [&](std::string_view tag) { return html.find(tag) != std::string_view::npos; };
+    const bool is_only_a_name = is_placeholder(text) || (is_one_line(text) && text.ends_with("(...)"));
+    if (!is_only_a_name || has("<table")) return false;
+    if (html.empty()) return display.contains("application/javascript");
+    return has("<script") || has("<iframe");
+}
+
 /// The first form that a model can read, from the most compact.
 std::string readable_form(const Display& display) {
     for (const char* type : {"text/markdown", "text/latex", "application/json"}) {
@@ -69,6 +79,11 @@ std::string display_text(const Display& display) {
         if (image == display.end()) return bracketed("plotly figure", text);
     }
     if (image != display.end()) return image_text(image->first, image->second, text);
+    if (needs_a_browser(display, text)) {
+        const auto words = readable_form(display);
+        return bracketed("interactive HTML: its script was not run, so there is no picture", "") +
+               (words.empty() ? "" : "\n" + words);
+    }
     if (!is_placeholder(text)) return text;
     if (auto content = readable_form(display); !content.empty()) return content;
     const auto other =

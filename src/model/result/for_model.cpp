@@ -79,7 +79,7 @@ Section ending_of(const Result& result) {
         std::ranges::count(named, "limits.output") == 0)
         lines.push_back(sys::format("Some displays were left out, since a step may show {}; display less.",
                                     to_string(bounds::displays)));
-    if (result.state_lost) lines.emplace_back("The interpreter was restarted, and its variables were lost.");
+    if (result.state_lost) lines.emplace_back("The interpreter has ended, and its variables were lost.");
     return section_of(std::move(lines), weight_of_ending);
 }
 
@@ -141,18 +141,32 @@ std::size_t index_of_value(const Result& result) {
 }
 
 /// The value has a section of its own, so that no number of displays can push it out.
-void add_displays_and_value(const Result& result, std::vector<Section>& sections) {
+void add_output_and_value(const Result& result, std::vector<Section>& sections) {
     const auto value_index = index_of_value(result);
-    std::vector<std::string> before;
+    std::vector<std::string> before;  // Standard output, with the displays in their places.
     std::vector<std::string> after;
+    std::size_t printed = 0;
+    const auto print_up_to = [&](std::uint64_t offset) {
+        const std::string_view out = result.out;
+        auto end = std::clamp<std::uint64_t>(offset, printed, out.size());
+        while (end < out.size() && !results::starts_a_character(out[end])) ++end;
+        const bool is_last = end == out.size() && (printed < end || before.empty());
+        before.push_back(terminal_text(
+            with_tail(std::string{out.substr(printed, end - printed)}, is_last ? result.out_tail : "")));
+        printed = end;
+    };
     for (std::size_t index = 0; index < result.displays.size(); ++index) {
+        const auto& offsets = result.display_offsets;
+        if (index < value_index) print_up_to(index < offsets.size() ? offsets[index] : result.out.size());
         if (index != value_index)
             (index < value_index ? before : after).push_back(results::display_text(result.displays[index]));
     }
+    print_up_to(result.out.size());
     const auto value = value_index < result.displays.size()
                            ? results::display_text(result.displays[value_index])
                            : terminal_text(result.value.value_or(""));
     sections.push_back(section_of(std::move(before)));
+    sections.push_back(section_of({labelled("stderr:\n", stderr_text(result))}));
     // A table's heading must stay above its columns.
     sections.push_back(
         section_of({labelled(value.find('\n') == std::string::npos ? "value: " : "value:\n", value)}));
@@ -216,9 +230,7 @@ Section files_of(const Result& result) {
 
 std::string Result::for_model(std::size_t max_chars) const {
     std::vector<Section> sections;
-    sections.push_back(section_of({terminal_text(with_tail(out, out_tail))}));
-    sections.push_back(section_of({labelled("stderr:\n", stderr_text(*this))}));
-    add_displays_and_value(*this, sections);
+    add_output_and_value(*this, sections);
     if (error) sections.push_back(section_of({error_text(error->traceback, *this)}, weight_of_ending));
     sections.push_back(ending_of(*this));
     sections.push_back(refusals_of(*this));

@@ -135,6 +135,9 @@ template <> inline constexpr std::tuple fields<Result>{
     field("error", &Result::error, "The exception that ended such a step.").only_if_set().skipped_in(Place::remote),
     field("displays", &Result::displays, "What such a step displayed.")
         .holding(Content::bytes).only_if_set().skipped_in(Place::remote),
+    field("display_offsets", &Result::display_offsets,
+          "For each of `displays`, how many bytes of standard output came before it.")
+        .only_if_set().skipped_in(Place::audit_log),
     field("state_lost", &Result::state_lost,
           "The interpreter has ended, in this step or since the last, and its variables are gone.").only_if_set(),
 };

@@ -52,6 +52,11 @@ def test_an_adapter_has_room_unless_it_is_given_a_policy():
     assert "512 MiB of memory, 100 MiB of files" in told(agentbox.Policy())
 
 
+def test_a_scan_that_blocks_is_not_promised_every_package():
+    assert "installs a package is blocked" in told(agentbox.Policy(scan={"mode": "block"}))
+    assert "by name: six." in told(agentbox.Policy(scan={"mode": "block"}, packages={"approved": "six"}))
+
+
 def test_only_languages_that_the_cell_has_are_listed(base_image):
     programs = {"javascript": "node", "c": "cc", "cpp": "c++", "go": "go", "java": "javac", "rust": "rustc"}
     installed = ["python", "bash", *(name for name, program in programs.items() if shutil.which(program))]

@@ -109,6 +109,15 @@ async def test_the_files_of_an_idle_session_go_to_the_next():
     assert (answers[1][0], answers[1][1].strip()) == (False, "kept")
 
 
+async def test_a_file_that_ends_the_session_does_not_end_the_next_or_take_others_with_it():
+    async with client("mcp", "--isolation", "process", "--set", "limits.disk=4MiB") as mcp:
+        fill = "echo 42 >kept; for name in a b; do head -c 3000000 /dev/zero >$name; done; sleep 20"
+        await call(mcp, "run_command", command=fill)
+        answers = [await call(mcp, "run_command", command="cat kept") for _ in range(3)]
+    assert "with the files of /workspace except" in answers[0][1]
+    assert answers[1:] == [(False, "42")] * 2
+
+
 async def test_commands_share_a_shell():
     async with client("mcp") as mcp:
         await call(mcp, "run_command", command="cd /tmp; export KEPT=42")

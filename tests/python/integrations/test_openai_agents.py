@@ -10,8 +10,10 @@ from agents.sandbox import Manifest, errors
 from agents.sandbox.entries import File
 from agents.sandbox.snapshot import LocalSnapshotSpec
 from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.tool_context import ToolContext
 from manual import run_snippet
 from openai.types.responses import ResponseFunctionShellToolCall
+from support import eventually
 
 import agentbox
 from agentbox.integrations.openai_agents import AgentboxSandboxClient, AgentboxTools
@@ -55,6 +57,24 @@ async def test_the_shorter_timeout_holds(limit, asked):
     with AgentboxTools(agentbox.Policy(limits={"timeout": limit})) as box:
         await agents.Runner.run(agents.Agent("a", model=model, tools=[box.shell_tool()]), "Go.")
     assert [each["outcome"]["type"] for each in last_output(model.calls[1])] == ["timeout"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "afterwards"), [("session_idle", "kept"), ("session_lifetime", "session_lifetime")]
+)
+async def test_the_model_is_told_why_its_session_ended_and_an_idle_one_is_renewed(limit, afterwards):
+    with AgentboxTools(agentbox.Policy(limits={limit: "1s"})) as tools:
+        tool = tools.code_tool()
+
+        async def run(code):
+            arguments = json.dumps({"code": code})
+            context = ToolContext(None, tool_name=tool.name, tool_call_id="1", tool_arguments=arguments)
+            return (await tool.on_invoke_tool(context, arguments))[0].text
+
+        await run("!echo kept >file")
+        eventually(lambda: tools.session.closed)
+        assert f"limits.{limit}" in await run("1")
+        assert afterwards in await run("!cat file")
 
 
 def test_a_shell_is_described_for_the_agents_instructions():

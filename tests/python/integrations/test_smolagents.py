@@ -10,6 +10,7 @@ from manual import run_snippet
 from PIL import Image
 from smolagents import ChatMessage, CodeAgent, FinalAnswerTool, Model, tool
 from smolagents.local_python_executor import InterpreterError
+from support import eventually
 
 import agentbox
 from agentbox.integrations.smolagents import AgentboxExecutor
@@ -153,3 +154,18 @@ def test_tools_and_variables_outlive_a_crash(executor):
 def test_a_variable_that_cannot_be_sent_is_named_as_such(executor):
     with pytest.raises(agentbox.PolicyError, match="cannot be sent"):
         executor.send_variables({"function": lambda: None})
+
+
+def test_an_idle_session_is_renewed_with_its_files_tools_and_variables():
+    with AgentboxExecutor(agentbox.Policy(limits={"session_idle": "0.5s"})) as executor:
+        executor.send_tools({"rate": rate})
+        executor.send_variables({"amount": 28})
+        executor("!echo EUR >currency")
+        look = "amount * rate(open('currency').read().strip())"
+        eventually(lambda: executor.session.closed)
+        with pytest.raises(InterpreterError, match="session_idle"):
+            executor(look)
+        assert executor(look).output == "42.0"
+        eventually(lambda: executor.session.closed)
+        executor.send_tools({"rate": rate})
+        assert executor(look).output == "42.0"

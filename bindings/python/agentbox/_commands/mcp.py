@@ -6,11 +6,7 @@ import binascii
 import contextlib
 import dataclasses
 import inspect
-import io
 import posixpath
-import tarfile
-import tempfile
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Literal, cast
 from urllib.parse import quote
@@ -33,6 +29,7 @@ from agentbox._commands import CommandConfig
 from agentbox._commands.saved_diff import SavedDiff
 from agentbox.integrations._common import MOST_CHARACTERS, image_type, text_and_images
 from agentbox.integrations._description import describe
+from agentbox.integrations._renewal import reason_of, renew
 from agentbox.policy import within
 from agentbox.session import SessionOptions
 
@@ -48,19 +45,6 @@ def _text(text: str) -> TextContent:
 
 def _image(mime_type: str, data: bytes) -> ImageContent:
     return ImageContent(type="image", mime_type=mime_type, data=base64.b64encode(data).decode())
-
-
-def _write_archive(result: agentbox.Result, path: str) -> None:
-    """Writes a result's files as a tar archive. Masked files are left out, since their text is lost."""
-    with tarfile.open(path, "w") as archive:
-        for name, mode in result.folders.items():
-            folder = tarfile.TarInfo(name)
-            folder.type, folder.mode = tarfile.DIRTYPE, mode
-            archive.addfile(folder)
-        for name in result.files.keys() - result.files_masked:
-            file = tarfile.TarInfo(name)
-            file.size, file.mode, file.mtime = len(result.files[name]), result.file_modes[name], time.time()
-            archive.addfile(file, io.BytesIO(result.files[name]))
 
 
 def _diff_for_model(changes: agentbox.Changes, path: str) -> str:
@@ -164,41 +148,10 @@ class Tools:
         return CallToolResult(content=content, is_error=not result.ok)
 
     async def _reopen(self) -> None:
-        """Opens a new session with the files of the one that ended, since they exist nowhere else."""
-        if self._diff:
-            with contextlib.suppress(agentbox.Error):  # As when a file was masked. Then the rest is carried.
-                ended, self._session = self._session, await self._session.abranch()
-                await ended.aclose()
-                self._carried = "the workspace and its commits, and no variables or processes"
-                return
-        session = await self._box.asession(**self._options)
-        ended, self._session = self._session, session
-        try:
-            last = await ended.aclose()
-            with tempfile.NamedTemporaryFile() as archive:
-                await asyncio.to_thread(_write_archive, last, archive.name)
-                for name in last.files_deleted:
-                    with contextlib.suppress(FileNotFoundError):
-                        await session.aremove(name)
-                await session.arestore(archive.name)
-        except (agentbox.Error, OSError) as error:
-            self._keep_last_diff()
-            self._carried = f"no files or variables ({error})"
-            return
-        lost = [*last.files_omitted, *last.files_masked]
-        if last.changes is not None and last.changes.commits:
-            lost.append("the new commits")
-        if lost:
-            self._keep_last_diff()
-        if "." in lost and not last.files:
-            self._carried = "no files or variables"
-        else:
-            exceptions = f" except {lost!r:.1000}" if lost else ""
-            self._carried = f"the files of /workspace{exceptions}, and no variables or processes"
-
-    def _keep_last_diff(self) -> None:
-        """The new session lacks some of the work, so its diff must not replace the one that was saved."""
-        if self._diff and self._diff.file:
+        renewal = await asyncio.to_thread(renew, self._box, self._session, self._options)
+        self._session, self._carried = renewal.session, renewal.carried
+        # A diff that lacks some of the work must not replace the one that was saved.
+        if not renewal.has_all_files and self._diff and self._diff.file:
             self._diff = SavedDiff("")
 
     @contextlib.asynccontextmanager
@@ -213,8 +166,9 @@ class Tools:
                 async with self._reopening:
                     if self._session is session:
                         await self._reopen()
-                reason = str(error).partition("; open another")[0]  # The rest is advice for a programmer.
-                raise ToolError(f"{reason}. The next call has a new one, with {self._carried}.") from None
+                raise ToolError(
+                    f"{reason_of(error)}. The next call has a new one, with {self._carried}."
+                ) from None
         except agentbox.Error as error:
             raise ToolError(str(error)) from None
 

@@ -58,6 +58,8 @@ class ResultFields:
     """The exception that ended such a step."""
     displays: list[Display] = field(default_factory=list)
     """What such a step displayed."""
+    display_offsets: list[int] = field(default_factory=list)
+    """For each of `displays`, how many bytes of standard output came before it."""
     state_lost: bool = False
     """The interpreter has ended, in this step or since the last, and its variables are gone."""
 
@@ -73,6 +75,7 @@ VERDICT_FIELDS = (
     "enforced",
     "requests_omitted",
     "scan",
+    "display_offsets",
     "state_lost",
 )
 """What a server sends in the last frame of a result."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from agentbox import Outcome, Policy, Result, Sandbox, Severity
+from agentbox import Error, Outcome, Policy, Result, Sandbox, Severity
 from agentbox.integrations._description import Description, describe
+from agentbox.integrations._renewal import reason_of, renew
 from agentbox.policy import policy_or_default
 from agentbox.session import SessionOptions
 
@@ -49,13 +51,32 @@ class SessionHolder:
         self._box = sandbox_for_interpreter(sandbox)
         self._options = options
         self._longest = self._box.policy.limits.timeout
+        self._renewing = threading.Lock()
+        self._is_closed = False
+        self._carried = ""
         self.session = self._box.session(**options)
 
     @functools.cached_property
     def _description(self) -> Description:
         return describe(self._box, self.session, self._options)
 
+    def _after_ending(self, error: Error) -> str:
+        """Tells the model why the session has ended, and opens another if it was only idle.
+
+        Any other ending is a limit on all the model's work. Raises `error` if it is not about an ending.
+        """
+        if not str(error).startswith("this session is closed"):
+            raise error
+        with self._renewing:
+            if "limits.session_idle" not in str(error) or self._is_closed:
+                return f"{reason_of(error)}."
+            if self.session.closed:
+                renewal = renew(self._box, self.session, self._options)
+                self.session, self._carried = renewal.session, renewal.carried
+            return f"{reason_of(error)}. The next call has a new one, with {self._carried}."
+
     def close(self) -> None:
+        self._is_closed = True
         self.session.close()
 
     def __enter__(self) -> Self:

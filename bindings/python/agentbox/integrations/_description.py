@@ -179,4 +179,9 @@ def _notebook(policy: Policy) -> str:
     if policy.filesystem.execute == "runtime":
         return basics
     source = "a local wheel, or from an allowed index" if policy.network.allow else "a local wheel only"
+    if policy.scan.mode == "block":
+        approved = _listed(policy.packages.approved)
+        if not approved:
+            return f"{basics} `!command` and `%%bash` work. Code that installs a package is blocked."
+        source += f", for these packages alone, by name: {approved}"
     return f"{basics} `!command` and `%%bash` work, and `%pip install` of {source}."

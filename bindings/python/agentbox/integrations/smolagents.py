@@ -39,13 +39,14 @@ def _shown(result: agentbox.Result, forms: Mapping[str, bytes]) -> str:
 
 def _logs_of(result: agentbox.Result) -> str:
     """All but the value, which smolagents shows itself. Its display stays if it says more than the repr."""
-    displays = list(result.displays)
+    displays, offsets = list(result.displays), list(result.display_offsets)
     own = [index for index, display in enumerate(displays) if display.text == result.value is not None]
     if own and _shown(result, displays[own[-1]]) == _shown(
         result, {"text/plain": displays[own[-1]]["text/plain"]}
     ):
-        del displays[own[-1]]
-    text = dataclasses.replace(result, value=None, displays=displays).for_model(MOST_CHARACTERS)
+        del displays[own[-1]], offsets[own[-1] : own[-1] + 1]
+    rest = dataclasses.replace(result, value=None, displays=displays, display_offsets=offsets)
+    text = rest.for_model(MOST_CHARACTERS)
     return "" if text == "(no output)" and not result.stdout.strip() else f"{text}\n"
 
 
@@ -75,7 +76,13 @@ class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
 
     def __call__(self, code_action: str) -> CodeOutput:
         self._answers.clear()
-        result = self.session.run(code_action)
+        try:
+            result = self.session.run(code_action)
+        except agentbox.PolicyError as error:
+            notice = self._after_ending(error)
+            if not self.session.closed:
+                self._install(self._variables)
+            raise InterpreterError(notice) from None
         if result.state_lost and not self.session.closed:
             self._install(self._variables)
         if self._answers:
@@ -95,7 +102,13 @@ class AgentboxExecutor(SessionHolder, PythonExecutor):  # type: ignore[misc]
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise agentbox.PolicyError(f"a variable cannot be sent to the cell: {error}") from error
         files = {"_agentbox_link.py": Path(link.__file__).read_bytes()}
-        self.session.run(_INSTALL, input=message, files=files).check()
+        try:
+            self.session.run(_INSTALL, input=message, files=files).check()
+        except agentbox.PolicyError as error:  # A run of the agent begins here, perhaps after a long wait.
+            self._after_ending(error)
+            if self.session.closed:
+                raise
+            self._install(self._variables | variables)
 
     def _call_tool(self, name: str, message: str | None) -> str | None:
         if name not in self._tools:

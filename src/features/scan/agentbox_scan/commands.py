@@ -23,6 +23,9 @@ _INSTALLERS = {
 _TAKE_A_VALUE = names(
     "-t --target -i --index-url --extra-index-url --prefix --registry --root --cache-dir --timeout"
 )
+_PIPS_TAKE_A_VALUE = names(
+    "-f --find-links --upgrade-strategy --no-binary --only-binary --trusted-host --progress-bar --retries"
+)
 _PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:\[[\w,-]*\])?(?:[=<>!~@][\w.,*<>=!~^-]*)?")
 _VERSIONED = re.compile(r"(python|pip)[\d.]*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -62,7 +65,7 @@ def read_command(words: list[str], line: int, facts: Facts) -> str:
         for before, word in pairwise(words):
             name, _, value = word.partition(":")
             facts.assignment(line, "password" if before in ("-u", "--user") else name, value.strip())
-    elif program == "python" and "-m" in arguments[:-1]:
+    elif (program == "python" or UNKNOWN in program) and "-m" in arguments[:-1]:
         return read_command(arguments[arguments.index("-m") + 1 :], line, facts)
     elif program in _INSTALLERS:
         _read_installation(program, arguments, line, facts)
@@ -87,12 +90,13 @@ def _read_installation(program: str, arguments: list[str], line: int, facts: Fac
     if not verbs:
         return
     rest = arguments[verbs[0] + 1 :]
+    take_a_value = _TAKE_A_VALUE | (_PIPS_TAKE_A_VALUE if program in ("pip", "uv") else set())
     if any(word.startswith(("-r", "--requirement", "-e", "--editable")) for word in rest):
         facts.add("install", line, "")
     packages = [
         word
         for before, word in zip(["", *rest], rest, strict=False)
-        if not word.startswith("-") and before not in _TAKE_A_VALUE and before != "-r"
+        if not word.startswith("-") and before not in take_a_value and before != "-r"
     ]
     _name_packages(packages, line, facts)
 

@@ -356,7 +356,13 @@ class Reader:
 
 _BUILT_IN = (
     {"open", "getattr", "str", "int", "list", "range", "bytes", "bytearray", "__import__", "__builtins__"}
-    | {"get_ipython"}
+    | {
+        "get_ipython",
+        "os",
+        "pip",
+        "subprocess",
+        "sys",
+    }  # An earlier step of a session may have imported them.
     | known.RUNNERS
     | known.EXITS
 )

@@ -17,8 +17,8 @@ for each in display_objects.CLASSES:
     setattr(display, each.__name__, each)
 
 core = types.ModuleType("IPython.core")
-vars(core).update(__path__=[], display=display, display_functions=display)
+vars(core).update(__path__=[], display=display, display_functions=display, getipython=real_ipython)
 
-sys.modules["IPython.core"] = core
+sys.modules.update({"IPython.core": core, "IPython.core.getipython": real_ipython})
 for name in ("display", "core.display", "core.display_functions"):
     sys.modules[f"IPython.{name}"] = display

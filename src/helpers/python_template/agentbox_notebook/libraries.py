@@ -1,5 +1,7 @@
 """Makes libraries act as they do in a notebook. imports.py says which module each function gets."""
 
+import os
+
 from . import kernel
 
 TYPE_CHECKING = False
@@ -14,6 +16,11 @@ PLOTLY_PICTURES = ("png", "jpg", "jpeg", "svg", "pdf")
 def adjust_multiprocessing(context: "Any") -> None:
     """From 3.14 a pool's workers are new interpreters, which could not find a step's functions."""
     context._default_context._default_context = context._concrete_contexts["fork"]
+
+
+def adjust_loky(context: "Any") -> None:
+    """It would ask lscpu, which needs the /sys that a cell lacks, and then print a long warning."""
+    context.physical_cores_cache = os.cpu_count()
 
 
 def adjust_pandas(pandas: "Any") -> None:

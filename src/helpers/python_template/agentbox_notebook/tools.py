@@ -25,6 +25,8 @@ def tool(name: str) -> Callable[..., object]:
                 raise ToolError(f"a step may call tools at most {MOST_CALLS} times")
             side.send(("tool", f"{name}\0{arguments}"))
             kind, answer = side.receive()
+            while kind == "seen":  # A signal cut the wait for that short.
+                kind, answer = side.receive()
         if kind == "raise":
             raise ToolError(f"{name}: {answer}")
         return json.loads(answer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 
 from agents import (
@@ -16,7 +17,9 @@ from agents import (
     function_tool,
 )
 
+from agentbox import PolicyError
 from agentbox.integrations._common import (
+    REFUSED,
     SessionHolder,
     has_timed_out,
     notes_on,
@@ -38,7 +41,12 @@ class AgentboxTools(SessionHolder):
         timeout = within((action.timeout_ms or 0) / 1000, self._longest)
         outputs = []
         for command in action.commands:
-            result = await self.session.ashell(command, timeout=timeout)
+            try:
+                result = await self.session.ashell(command, timeout=timeout)
+            except PolicyError as error:
+                notice = await asyncio.to_thread(self._after_ending, error)
+                outputs.append(ShellCommandOutput("", notice, ShellCallOutcome("exit", REFUSED), command))
+                break
             timed_out = has_timed_out(result)
             outcome = (
                 ShellCallOutcome("timeout") if timed_out else ShellCallOutcome("exit", result.exit_status)
@@ -59,7 +67,10 @@ class AgentboxTools(SessionHolder):
             Args:
                 code: The source.
             """
-            text, images = text_and_images(await self.session.arun(code))
+            try:
+                text, images = text_and_images(await self.session.arun(code))
+            except PolicyError as error:
+                text, images = await asyncio.to_thread(self._after_ending, error), []
             urls = (f"data:{kind};base64,{base64.b64encode(data).decode()}" for kind, data in images)
             return [ToolOutputText(text=text), *(ToolOutputImage(image_url=url) for url in urls)]
 
