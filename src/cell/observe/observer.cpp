@@ -1,10 +1,12 @@
 #include "cell/observe/observer.hpp"
 
+#include <linux/kcmp.h>
 #include <linux/keyctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -364,9 +366,12 @@ DiskSpace::Reading Observer::check_disk() {
 void Observer::check_open_files() {
     const auto sentinel = plan_.sentinel_descriptor();
     if (!follows_interpreter_ || !sentinel) return;
-    const auto link = sys::format("{}/fd/{}", cell_.interpreter, *sentinel);
-    struct stat status{};
-    const bool has_it = ::fstatat(cell_.handles.proc.get(), link.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+    // This follows every step, and kcmp gives the usual answer much sooner than /proc does.
+    const pid_t python = cell_.interpreter;
+    const bool lacks_it =
+        ::syscall(SYS_kcmp, python, python, KCMP_FILE, *sentinel, *sentinel) < 0 && errno == EBADF;
+    const bool has_it =
+        !lacks_it && sys::try_status(sys::format("{}/fd/{}", python, *sentinel), cell_.handles.proc.get());
     if (has_it && !has_kept_sentinel_) note_limit(Rule::open_files);
     has_kept_sentinel_ = has_it;
 }

@@ -277,6 +277,7 @@ class Kernel:
         is_quiet = False
         if last:
             parts.append(compile(_ast.Expression(last.value), name, "eval", flags, True))
+        if last and ";" in source:
             line = linecache.cache[name][2][last.end_lineno - 1]  # type: ignore[misc]
             is_quiet = line.encode()[last.end_col_offset :].lstrip().startswith(b";")
         value = None
