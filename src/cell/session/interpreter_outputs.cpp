@@ -11,7 +11,9 @@ void drop_unread(const sys::Fd& pipe) {
     std::array<char, protocol::chunk_size> ignored;  // NOLINT(*-member-init)
     for (std::int64_t dropped = 0;;) {
         const auto count = ::read(pipe.get(), ignored.data(), ignored.size());
-        if (count <= 0 || (dropped += count) >= ::fcntl(pipe.get(), F_GETPIPE_SZ)) return;
+        if (count <= 0) return;
+        dropped += count;
+        if (dropped >= ::fcntl(pipe.get(), F_GETPIPE_SZ)) return;
     }
 }
 

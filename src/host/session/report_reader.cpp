@@ -95,10 +95,10 @@ bool ReportReader::begin_display(const protocol::NamedFrame& frame) {
 
 bool ReportReader::add_form(const protocol::NamedFrame& frame) {
     const auto type_end = std::min<std::size_t>(frame.content.find('\0'), longest_name);
-    if (!current_display_ || frame.is_cut || type_end >= frame.content.size() ||
-        !charge(frame.content.size()))
-        return false;
-    result_.displays.at(*current_display_)[sys::escape_controls(frame.content.substr(0, type_end))] =
+    if (!current_display_ || frame.is_cut || type_end >= frame.content.size()) return false;
+    const auto index = *current_display_;
+    if (!charge(frame.content.size())) return false;
+    result_.displays.at(index)[sys::escape_controls(frame.content.substr(0, type_end))] =
         frame.content.substr(type_end + 1);
     return true;
 }
