@@ -324,6 +324,14 @@ threading.Thread(target=threading.Event().wait, name='server', daemon=True).star
     )
 
 
+def test_the_step_after_a_rollback_says_that_polars_may_hang(session):
+    session.write_file("polars.py", "")
+    session.run("import polars").check()
+    session.rollback(session.checkpoint())
+    assert "polars lacks its threads" in session.run("1").stderr
+    assert session.run("1").stderr == ""
+
+
 def test_the_shell_goes_back(session):
     session.shell("mkdir d; cd d; kept=1; f() { echo old; }; sleep 100 &")
     mark = session.checkpoint()

@@ -288,8 +288,11 @@ def test_a_session_ends_at_its_limits(key):
     with session_under(**{key: 1}) as session:
         if key == "session_idle":
             assert session.exec(["sleep", "1.5"]).ok  # A step under way is not idleness.
-        while key == "cpu_time" and session.run("sum(range(10**6))").ok and not session.closed:
-            pass
+        if key == "cpu_time":  # It may run out in a step or between two.
+            with pytest.raises(agentbox.PolicyError, match=r"limits\.cpu_time"):
+                while True:
+                    if not session.run("sum(range(10**6))").ok:
+                        eventually(lambda: session.closed)
         eventually(lambda: session.closed)
         with pytest.raises(agentbox.PolicyError, match=f"limits.{key}"):
             session.exec(["true"])
