@@ -74,10 +74,46 @@ def test_a_placeholder_gives_way_to_the_content(notebook, thing, expected):
         ("&#233;&#x20AC;&#x1F600; &unknown; &#27;[31mred", "é€😀 &unknown; red"),
         ("<SCRIPT>'</p>'</SCRIPT><img src='data:,AAAA' alt='a cat'>", "[image: a cat]"),
         ("<script>draw()</script>", INTERACTIVE),
+        ("<table><tr><td>a<br>b<td><p>c</p></table><p>d</p>e", "a b | c\nd\ne"),
+        (
+            "<tr><td>a<td rowspan=2 colspan=2>b<td>c<tr><td>d<td>e<tr><td>f<td>g",
+            "a | b | | c\nd | | | e\nf | g",
+        ),
+        ("<table><tr><td rowspan='9'>a</table><table><tr><td>b<td>c</table>", "a\nb | c"),
     ],
 )
 def test_html_is_read_for_its_words(result_with, html, expected):
     assert result_with({"text/html": html}).for_model() == expected
+
+
+def test_numbers_stay_under_their_headings_beside_merged_cells(notebook):
+    notebook.run(
+        "sales = pd.DataFrame({'year': [1, 1], 'shop': [7, 8], 'a': [10, 20], 'b': [30, 40]})"
+    ).check()
+    by_rows = notebook.run("sales.groupby(['year', 'shop']).sum().style").for_model()
+    assert by_rows == "value:\n| | a | b\nyear | shop | |\n1 | 7 | 10 | 30\n| 8 | 20 | 40"
+    by_columns = notebook.run("sales.groupby('year')[['a', 'b']].agg(['min', 'max']).style").for_model()
+    assert by_columns.startswith("value:\n| a | | b\n| min | max | min | max\n")
+
+
+@pytest.mark.parametrize("figure", ["", "import matplotlib.pyplot as plt; plt.plot([1]); "])
+def test_an_earlier_display_with_the_same_text_is_not_taken_for_the_value(notebook, figure):
+    notebook.run("""
+class Page:
+    def __init__(self, html): self.html = html
+    def __repr__(self): return '<Page object>'
+    def _repr_html_(self): return self.html
+""").check()
+    text = notebook.run(f"{figure}display(Page('first')); print('second'); Page(None)").for_model()
+    assert text.startswith("first\nsecond\n") and text.endswith("value: <Page object>")
+
+
+def test_a_traceback_that_is_cut_keeps_the_steps_own_line(notebook):
+    result = notebook.run("table = pd.DataFrame({'a': [1]})\ntable.loc[:, 'missing']")
+    text = result.for_model()
+    assert len(result.error.traceback) > 2000 and "a library's frames left out" in text
+    assert "line 2, in <module>\n    table.loc[:, 'missing']" in text and text.endswith("KeyError: 'missing'")
+    assert result.for_model(99999) == result.error.traceback.strip()
 
 
 @pytest.mark.parametrize("kind", ["png", "jpeg", "gif"])
@@ -200,14 +236,29 @@ def test_a_tenants_quota_is_named_with_its_value():
 
 @pytest.mark.parametrize(
     "piece",
-    [b"<", b"<a b='", b"<style></", b"<img alt= ", b"&#", b"\x1b[", b"\x1b]", b"\x1b[A\n", b"\xff", b" <p>"],
+    [
+        b"<",
+        b"<a b='",
+        b"<style></",
+        b"<img alt= ",
+        b"&#",
+        b"\x1b[",
+        b"\x1b]",
+        b"\x1b[A\n",
+        b"\xff",
+        b" <p>",
+        b"<tr><td rowspan=999999999 colspan=999999999><td>",
+        b'  File "/lib/python"\n',
+    ],
 )
 def test_hostile_bytes_take_no_more_than_linear_time(result_with, piece):
     """Quadratic work on this much would take minutes."""
     flood = piece * ((1 << 20) // len(piece))
     forms = [{kind: flood} for kind in ("text/plain", "text/html", "image/svg+xml")]
     started = time.process_time()
-    text = result_with(*forms, {"image/jpeg": b"\xff\xd8" + flood}, stdout_bytes=flood).for_model()
+    text = result_with(
+        *forms, {"image/jpeg": b"\xff\xd8" + flood}, stdout_bytes=flood, stderr_bytes=flood
+    ).for_model()
     assert len(text) <= 2000 and time.process_time() - started < 10
 
 

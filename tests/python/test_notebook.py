@@ -54,6 +54,27 @@ def test_a_timeout_ends_a_command_and_keeps_the_variables(session):
     assert session.run("!python3 slow.py", timeout=2).stdout == "so far\n"
 
 
+def test_a_timeout_names_the_threads_that_go_on(session):
+    session.run("""
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+done = threading.Event()
+def work(): done.wait()
+threading.Thread(target=done.wait).start()
+""").check()
+    assert "threads" not in session.run("time.sleep(20)", timeout=0.3).stderr
+    text = session.run("with ThreadPoolExecutor() as e: e.submit(work).result()", timeout=1).for_model(9999)
+    assert "threads are still running work, and may change" in text and "<agentbox>" not in text
+
+
+def test_a_pool_says_that_a_timeout_ended_its_workers(session):
+    session.run("import multiprocessing.pool as pools, time; earlier = pools.Pool(1)").check()
+    stopped = session.run("pool, threads = pools.Pool(1), pools.ThreadPool(1); time.sleep(30)", timeout=2)
+    assert stopped.outcome == "timeout"
+    assert "make a new Pool" in session.run("pool.map(abs, [-1])").error.message
+    assert session.run("[each.apply(abs, [-1]) for each in (earlier, threads)]").value == "[1, 1]"
+
+
 def test_files_of_the_workspace_do_not_shadow_what_magics_import(session):
     for name in ("subprocess", "shlex", "string", "timeit", "wave", "html", "typing"):
         session.write_file(f"{name}.py", "raise SystemExit(9)")
@@ -144,6 +165,14 @@ def test_when_figures_close(box):
         assert session.run("plt.savefig('a.png'); state('a.png')").value == "'drawn'"
         assert "could not be drawn" in session.run(r"plt.title(r'$\bad$');").stderr
         assert session.run("1").stderr == ""
+
+
+@pytest.mark.parametrize("ending", ["", "plt.close()"])
+def test_saving_only_a_title_after_the_figure_closed_is_reported_once(session, ending):
+    session.run("import matplotlib.pyplot as plt; plt.plot([1, 2])").check()
+    for drawing, reports in (("plt.title('Sales')", 1), ("plt.plot([1])", 0), ("plt.text(0, 0, 'a')", 0)):
+        text = session.run(f"{drawing}; plt.savefig('a.png'); {ending}").check().for_model()
+        assert text.count("saved a blank picture") == reports, text
 
 
 def test_a_model_gets_prints_and_displays_in_their_order(session):

@@ -95,7 +95,10 @@ std::optional<protocol::Start> FileReceiver::accept(protocol::ToCell message,
 } catch (const std::system_error& error) {
     discard_last();
     const int code = error.code().value();
-    if (code == ENOSPC) throw PolicyError{"the call's files do not fit in the cell; raise limits.disk"};
+    if (code == ENOSPC)
+        throw PolicyError{
+            "the call's code and files do not fit in the cell; raise limits.disk, or in a session delete "
+            "files with a command or a Python step"};
     if (code != EROFS && code != EEXIST && code != ENOTDIR && code != ELOOP && code != EACCES &&
         code != EBUSY)
         throw;

@@ -86,6 +86,7 @@ class Kernel:
         self.variables.pop("__file__", None)
         self.side: SideStream | None = None
         self.steps = 0
+        self.interrupted_steps: set[int] = set()
         self.future_flags = 0
         self.loop: Any = None
         self.is_in_step = False
@@ -319,27 +320,38 @@ class Kernel:
 
     def report_error(self, side: SideStream, error: BaseException) -> None:
         account = traceback.TracebackException.from_exception(error)
-        frames, is_ours = [], False
-        for frame in account.stack:  # Our own frames are left out, with those that wait for a `!command`.
-            waits = is_ours and frame.filename.endswith(("/subprocess.py", "/selectors.py"))
-            if not (is_ours := waits or frame.filename == "<agentbox>"):
-                frames.append(frame)
-        first = next(
-            (at for at, frame in enumerate(frames) if frame.filename.startswith("<step ")), len(frames)
-        )
-        account.stack[:] = frames[first:]
+        link: traceback.TracebackException | None = account
+        while link:
+            remove_own_frames(link.stack)
+            link = link.__cause__ or link.__context__
+        in_steps = (at for at, frame in enumerate(account.stack) if frame.filename.startswith("<step "))
+        del account.stack[: next(in_steps, len(account.stack))]
         is_misuse = type(error).__module__ == NOTEBOOK  # Of a magic.
         text = f"{type(error).__name__}: {error}\n" if is_misuse else "".join(account.format())
+        has_threads = self.steps in self.interrupted_steps and _thread._count()
+        note = self.importer.load("threads").note_on_running_threads() if has_threads else ""
         try:
-            os.write(2, text.encode(errors="backslashreplace"))
+            os.write(2, (note + text).encode(errors="backslashreplace"))
         except OSError:
             pass
         if not self.is_a_fork():
             side.send(("name", type(error).__name__), ("message", str(account)), ("traceback", text))
 
 
+def remove_own_frames(stack: "traceback.StackSummary") -> None:
+    """Also removes those that wait for a `!command`."""
+    frames, is_ours = [], False
+    for frame in stack:
+        waits = is_ours and frame.filename.endswith(("/subprocess.py", "/selectors.py"))
+        if not (is_ours := waits or frame.filename == "<agentbox>"):
+            frames.append(frame)
+    stack[:] = frames
+
+
 def interrupt(_number: int, _frame: object) -> None:
     """Not Python's own handler, which asyncio.run would replace with one that a busy coroutine outlasts."""
+    if KERNEL.is_in_step and not KERNEL.helper_call:
+        KERNEL.interrupted_steps.add(KERNEL.steps)
     raise KeyboardInterrupt
 
 

@@ -10,6 +10,7 @@
 #include "model/result/display_text.hpp"
 #include "model/result/shortening.hpp"
 #include "model/result/terminal_text.hpp"
+#include "model/result/traceback_text.hpp"
 
 namespace agentbox {
 namespace {
@@ -26,6 +27,13 @@ constexpr std::size_t weight_of_ending = 4;
 Section section_of(std::vector<std::string> pieces, std::size_t weight = 1) {
     std::erase(pieces, "");
     return {std::move(pieces), weight};
+}
+
+/// A cut through the middle of a traceback could take the model's own line, so libraries' lines go first.
+Section section_with_tracebacks(const std::string& text, std::size_t weight = 1) {
+    auto section = section_of({text}, weight);
+    section.briefer_pieces = {results::without_library_frames(text)};
+    return section;
 }
 
 std::string labelled(std::string_view label, const std::string& text) {
@@ -132,10 +140,9 @@ std::size_t index_of_value(const Result& result) {
         if (displays[index].contains(results::plotly_type) && result.value->starts_with("Figure({"))
             return index;
         const auto text = displays[index].find("text/plain");
-        if (text == displays[index].end() || (displays[index].size() == 1 && index + 1 < displays.size()))
-            continue;
+        if (text == displays[index].end()) continue;
         if (result.truncated ? text->second.starts_with(*result.value) : text->second == *result.value)
-            return index;
+            return displays[index].size() == 1 && index + 1 < displays.size() ? displays.size() : index;
     }
     return displays.size();
 }
@@ -166,7 +173,7 @@ void add_output_and_value(const Result& result, std::vector<Section>& sections) 
                            ? results::display_text(result.displays[value_index])
                            : terminal_text(result.value.value_or(""));
     sections.push_back(section_of(std::move(before)));
-    sections.push_back(section_of({labelled("stderr:\n", stderr_text(result))}));
+    sections.push_back(section_with_tracebacks(labelled("stderr:\n", stderr_text(result))));
     // A table's heading must stay above its columns.
     sections.push_back(
         section_of({labelled(value.find('\n') == std::string::npos ? "value: " : "value:\n", value)}));
@@ -231,7 +238,8 @@ Section files_of(const Result& result) {
 std::string Result::for_model(std::size_t max_chars) const {
     std::vector<Section> sections;
     add_output_and_value(*this, sections);
-    if (error) sections.push_back(section_of({error_text(error->traceback, *this)}, weight_of_ending));
+    if (error)
+        sections.push_back(section_with_tracebacks(error_text(error->traceback, *this), weight_of_ending));
     sections.push_back(ending_of(*this));
     sections.push_back(refusals_of(*this));
     sections.push_back(files_of(*this));

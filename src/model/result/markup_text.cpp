@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 #include <utility>
+#include <vector>
 
 #include "base/sys/text.hpp"
 
@@ -42,9 +43,57 @@ std::string entity_text(std::string_view name) {
     return read.ptr == name.data() + name.size() && code > 0 && code <= 0x10FFFF ? utf8_of(code) : "";
 }
 
+/// Counts a table's columns, so that the cells beside and below a merged one stay under their headings.
+class TableColumns {
+public:
+    /// `most_gaps` bounds the work, since a few bytes can merge any number of cells.
+    explicit TableColumns(std::size_t most_gaps) : gaps_left_{most_gaps} {}
+
+    void start_table() { next_free_row_.clear(); }
+
+    void start_row() {
+        ++row_;
+        next_column_ = last_column_ = 0;
+    }
+
+    /// Returns how many borders lie between this cell and the previous one, or the row's start.
+    std::size_t start_cell(std::string_view tag) {
+        while (next_column_ < next_free_row_.size() && next_free_row_[next_column_] > row_ && take_gap())
+            ++next_column_;
+        const auto borders = next_column_ - std::exchange(last_column_, next_column_);
+        const auto rows = span_of(tag, "rowspan");
+        cover_next_column(rows);
+        for (auto columns = span_of(tag, "colspan"); columns > 1 && take_gap(); --columns)
+            cover_next_column(rows);
+        return borders;
+    }
+
+private:
+    static std::size_t span_of(std::string_view tag, std::string_view name) {
+        return sys::leading_number(attribute_of(tag, name)).value_or(1);
+    }
+
+    bool take_gap() {
+        if (gaps_left_ == 0) return false;
+        --gaps_left_;
+        return true;
+    }
+
+    void cover_next_column(std::size_t rows) {
+        if (next_column_ >= next_free_row_.size()) next_free_row_.resize(next_column_ + 1);
+        next_free_row_[next_column_++] = row_ + rows;
+    }
+
+    std::vector<std::size_t> next_free_row_;  ///< For each column.
+    std::size_t row_ = 0;
+    std::size_t next_column_ = 0;
+    std::size_t last_column_ = 0;
+    std::size_t gaps_left_;
+};
+
 class MarkupReader {
 public:
-    explicit MarkupReader(std::string_view markup) : rest_{markup} {}
+    explicit MarkupReader(std::string_view markup) : rest_{markup}, columns_{markup.size() / 4} {}
 
     std::string read() {
         while (!rest_.empty()) {
@@ -97,12 +146,15 @@ private:
         const bool opens = !tag.starts_with("</");
         const auto from_name = tag.substr(opens ? 1 : 2);
         const auto name = sys::lowercase(from_name.substr(0, from_name.find_first_of(" \t\r\n/>")));
-        if (std::ranges::count(block_elements, name) > 0) end_line();
+        const bool is_cell = name == "td" || name == "th";
+        if (is_cell || name == "tr" || name == "table") is_in_cell_ = is_cell && opens;
+        if (std::ranges::count(block_elements, name) > 0) is_in_cell_ ? write(" ") : end_line();
         if (name == "pre") keeps_spaces_ = opens;
-        if (name == "tr") has_cell_ = false;
         if (!opens) return;
+        if (name == "table") columns_.start_table();
+        if (name == "table" || name == "tr") columns_.start_row();
         if (std::ranges::count(unseen_elements, name) > 0 && !tag.ends_with("/>")) skip_element(name);
-        if ((name == "td" || name == "th") && std::exchange(has_cell_, true)) write(" | ");
+        for (auto borders = is_cell ? columns_.start_cell(tag) : 0; borders > 0; --borders) write(" | ");
         if (name == "li") write("- ");
         if (name == "img") {
             const auto description = attribute_of(tag, "alt");
@@ -134,7 +186,8 @@ private:
     std::string_view rest_;
     std::string text_;
     bool keeps_spaces_ = false;
-    bool has_cell_ = false;  ///< In the table's current row.
+    bool is_in_cell_ = false;
+    TableColumns columns_;
 };
 
 }  // namespace
@@ -148,10 +201,11 @@ std::string markup_text(std::string_view markup) {
 std::string_view attribute_of(std::string_view tag, std::string_view name) {
     const auto key = std::string{name} + '=';
     for (auto at = tag.find(key, 1); at != std::string_view::npos; at = tag.find(key, at + 1)) {
-        const auto quoted = tag.substr(at + key.size());
-        if (markup_spaces.find(tag[at - 1]) != std::string_view::npos &&
-            (quoted.starts_with('"') || quoted.starts_with('\'')))
-            return quoted.substr(1, quoted.find(quoted[0], 1) - 1);
+        if (markup_spaces.find(tag[at - 1]) == std::string_view::npos) continue;
+        const auto value = tag.substr(at + key.size());
+        const bool is_quoted = value.starts_with('"') || value.starts_with('\'');
+        return is_quoted ? value.substr(1, value.find(value[0], 1) - 1)
+                         : value.substr(0, value.find_first_of(" \t\r\n>"));
     }
     return {};
 }

@@ -138,8 +138,10 @@ std::string fitted(const std::vector<Section>& sections, std::size_t most) {
         if (section.pieces.empty()) continue;
         std::size_t length = section.pieces.size() - 1;
         for (const auto& piece : section.pieces) length += characters_in(piece);
-        claims.push_back({length, section.weight,
-                          [&section](std::size_t room) { return pieces_within(section.pieces, room); }});
+        claims.push_back({length, section.weight, [&section, length](std::size_t room) {
+                              const bool is_brief = room < length && !section.briefer_pieces.empty();
+                              return pieces_within(is_brief ? section.briefer_pieces : section.pieces, room);
+                          }});
     }
     return joined_within(claims, most);
 }

@@ -17,7 +17,8 @@ std::string shortened_line(std::string_view line, std::size_t most);
 /// Pieces of text that are alike, such as a step's displays. Each begins on a new line.
 struct Section {
     std::vector<std::string> pieces{};
-    std::size_t weight = 1;  ///< Its share of the room, if there is too little for all.
+    std::size_t weight = 1;                     ///< Its share of the room, if there is too little for all.
+    std::vector<std::string> briefer_pieces{};  ///< If there are any, they replace pieces that do not fit.
 };
 
 /// Joins the sections in order. Short ones are whole, and the long ones share what is left. A long piece

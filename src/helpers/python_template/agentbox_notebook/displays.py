@@ -30,6 +30,9 @@ FORMS = {
 BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 NOT_IN_PNG = ("CMYK", "F", "HSV", "YCbCr")
 
+# Hashes of the texts of the running step's rich displays, by the step's number.
+rich_texts: "dict[int, set[int]]" = {}
+
 
 def is_a(thing: object, module: str, name: str) -> bool:
     return isinstance(thing, getattr(sys.modules.get(module), name, ()))
@@ -110,7 +113,15 @@ def send_those_of_forks() -> None:
                 kernel.send(*marshal.load(file))
 
 
+def text_hash(forms: "dict[str, Any]") -> int:
+    return hash(encoded("text/plain", forms.get("text/plain", "")))
+
+
 def publish(forms: "dict[str, Any]", display_id: object = None, is_update: bool = False) -> None:
+    if forms.keys() - {"text/plain"}:
+        if kernel.steps not in rich_texts:
+            rich_texts.clear()
+        rich_texts.setdefault(kernel.steps, set()).add(text_hash(forms))
     if forms:
         frames = (("form", name.encode() + b"\0" + encoded(name, each)) for name, each in forms.items())
         send(("update" if is_update else "display", str(display_id or "").encode()), *frames)
@@ -120,7 +131,8 @@ def show_value(value: object) -> None:
     forms = forms_of(value)
     if forms:
         kernel.send(("value", encoded("text/plain", forms.get("text/plain", ""))))
-    if forms.keys() - {"text/plain"}:
+    # Result.for_model finds the value's display by its text, and must not take an earlier one for it.
+    if forms.keys() - {"text/plain"} or text_hash(forms) in rich_texts.get(kernel.steps, ()):
         publish(forms)
 
 

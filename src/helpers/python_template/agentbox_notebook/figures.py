@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 INLINE = "module://matplotlib.backends.backend_agg"  # Agg, by a name that no code chooses.
 INLINE_NAMES = (INLINE, "inline", "module://matplotlib_inline.backend_inline")
 SAVED_BLANK = (
-    "\nsavefig saved a blank picture, since show() and the end of a step close every figure. "
+    "savefig saved a blank picture, since show() and the end of a step close every figure. "
     "Call it before show(), in the step that draws, or use fig.savefig."
 )
 
@@ -41,6 +41,8 @@ class LastShown:
 
 class Settings:
     closes_after_step = True
+    has_closed_a_figure = False
+    must_report_blank = False
 
 
 saved_blank: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -50,13 +52,24 @@ def last_shown(figure: "Any") -> LastShown | None:
     return figure.stale_callback if isinstance(figure.stale_callback, LastShown) else None
 
 
+def has_no_data(figure: "Any") -> bool:
+    """Titles and labels do not count, since they are what a later step adds before it saves."""
+    if any(
+        each.has_data() or each.texts or each.tables or each.artists or each.child_axes
+        for each in figure.axes
+    ):
+        return False
+    return all(each in figure.axes or each is figure._suptitle for each in figure.get_children()[1:])
+
+
 def forms_of(figure: "Any") -> "dict[str, str | bytes]":
     forms: dict[str, str | bytes] = {"text/plain": repr(figure)}
     if figure.get_children()[1:]:  # The first is its background.
         type(figure).savefig(figure, image := io.BytesIO(), format="png", bbox_inches="tight", dpi="figure")
         forms["image/png"] = image.getvalue()
-    elif figure in saved_blank:
-        forms["text/plain"] = repr(figure) + SAVED_BLANK
+    if figure in saved_blank and has_no_data(figure):
+        forms["text/plain"] = f"{figure!r}\n{SAVED_BLANK}"
+        Settings.must_report_blank = False
     shown = last_shown(figure) or LastShown(figure)
     shown.image_hash, shown.step, shown.may_have_changed = hash(forms.get("image/png")), kernel.steps, False
     return forms
@@ -85,6 +98,7 @@ def show_open_figures(is_asked_for: bool, closes: bool) -> None:
     finally:
         if closes:
             managers.destroy_all()
+            Settings.has_closed_a_figure = True
 
 
 def is_inline() -> bool:
@@ -118,10 +132,14 @@ def adjust_pyplot(pyplot: "Any") -> None:
     def show_after_step() -> None:
         if pyplot.get_fignums():
             show_open_figures(False, Settings.closes_after_step and is_inline())
+        if Settings.must_report_blank:  # The code has closed the figure, so no display said it.
+            Settings.must_report_blank = False
+            print(SAVED_BLANK, file=sys.stderr)
 
     def savefig(*arguments: object, **keywords: object) -> object:
-        if not pyplot.get_fignums():
+        if not pyplot.get_fignums() or (Settings.has_closed_a_figure and has_no_data(pyplot.gcf())):
             saved_blank.add(pyplot.gcf())
+            Settings.must_report_blank = True
         return real_savefig(*arguments, **keywords)
 
     def close_after_step(closes: bool) -> contextlib.ExitStack:
