@@ -86,6 +86,11 @@ def test_html_is_read_for_its_words(result_with, html, expected):
     assert result_with({"text/html": html}).for_model() == expected
 
 
+def test_merged_cells_give_no_more_text_than_their_html(result_with):
+    html = "<tr><td colspan=1000000>a<td>b"
+    assert len(result_with({"text/html": html}).for_model(10**7)) <= len(html)
+
+
 def test_numbers_stay_under_their_headings_beside_merged_cells(notebook):
     notebook.run(
         "sales = pd.DataFrame({'year': [1, 1], 'shop': [7, 8], 'a': [10, 20], 'b': [30, 40]})"
@@ -247,7 +252,7 @@ def test_a_tenants_quota_is_named_with_its_value():
         b"\x1b[A\n",
         b"\xff",
         b" <p>",
-        b"<tr><td rowspan=999999999 colspan=999999999><td>",
+        b"<tr><td rowspan=999999999 colspan=2><td>",
         b'  File "/lib/python"\n',
     ],
 )

@@ -141,8 +141,11 @@ std::size_t index_of_value(const Result& result) {
             return index;
         const auto text = displays[index].find("text/plain");
         if (text == displays[index].end()) continue;
-        if (result.truncated ? text->second.starts_with(*result.value) : text->second == *result.value)
-            return displays[index].size() == 1 && index + 1 < displays.size() ? displays.size() : index;
+        if (result.truncated ? !text->second.starts_with(*result.value) : text->second != *result.value)
+            continue;
+        // Plain text that other displays follow keeps its place among them.
+        const bool keeps_its_place = displays[index].size() == 1 && index + 1 < displays.size();
+        return keeps_its_place ? displays.size() : index;
     }
     return displays.size();
 }

@@ -13,6 +13,7 @@ namespace agentbox::results {
 namespace {
 
 constexpr std::string_view markup_spaces = " \t\r\n\f";
+constexpr std::string_view shortest_cell = "<td>";
 constexpr auto unseen_elements = std::to_array<std::string_view>({"script", "style", "template", "metadata"});
 constexpr auto block_elements = std::to_array<std::string_view>(
     {"blockquote", "br",      "caption", "dd",    "details", "div",   "dt", "figcaption", "h1",
@@ -46,7 +47,7 @@ std::string entity_text(std::string_view name) {
 /// Counts a table's columns, so that the cells beside and below a merged one stay under their headings.
 class TableColumns {
 public:
-    /// `most_gaps` bounds the work, since a few bytes can merge any number of cells.
+    /// A gap is a place that a merged cell covers. A few bytes can ask for any number, so they are bounded.
     explicit TableColumns(std::size_t most_gaps) : gaps_left_{most_gaps} {}
 
     void start_table() { next_free_row_.clear(); }
@@ -93,7 +94,8 @@ private:
 
 class MarkupReader {
 public:
-    explicit MarkupReader(std::string_view markup) : rest_{markup}, columns_{markup.size() / 4} {}
+    explicit MarkupReader(std::string_view markup)
+        : rest_{markup}, columns_{markup.size() / shortest_cell.size()} {}
 
     std::string read() {
         while (!rest_.empty()) {
@@ -146,20 +148,31 @@ private:
         const bool opens = !tag.starts_with("</");
         const auto from_name = tag.substr(opens ? 1 : 2);
         const auto name = sys::lowercase(from_name.substr(0, from_name.find_first_of(" \t\r\n/>")));
-        const bool is_cell = name == "td" || name == "th";
-        if (is_cell || name == "tr" || name == "table") is_in_cell_ = is_cell && opens;
-        if (std::ranges::count(block_elements, name) > 0) is_in_cell_ ? write(" ") : end_line();
+        if (name == "td" || name == "th") return read_cell_tag(tag, opens);
+        if (name == "tr" || name == "table") is_in_cell_ = false;
+        if (std::ranges::count(block_elements, name) > 0) end_block();
         if (name == "pre") keeps_spaces_ = opens;
         if (!opens) return;
         if (name == "table") columns_.start_table();
         if (name == "table" || name == "tr") columns_.start_row();
         if (std::ranges::count(unseen_elements, name) > 0 && !tag.ends_with("/>")) skip_element(name);
-        for (auto borders = is_cell ? columns_.start_cell(tag) : 0; borders > 0; --borders) write(" | ");
         if (name == "li") write("- ");
         if (name == "img") {
             const auto description = attribute_of(tag, "alt");
             write(description.empty() ? "[image]" : "[image: " + std::string{description} + "]");
         }
+    }
+
+    void read_cell_tag(std::string_view tag, bool opens) {
+        is_in_cell_ = opens;
+        if (!opens) return;
+        for (auto borders = columns_.start_cell(tag); borders > 0; --borders) write(" | ");
+    }
+
+    /// A table's row must stay on one line.
+    void end_block() {
+        if (is_in_cell_) return write(" ");
+        end_line();
     }
 
     void skip_element(const std::string& name) {

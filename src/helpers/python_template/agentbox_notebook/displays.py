@@ -113,15 +113,19 @@ def send_those_of_forks() -> None:
                 kernel.send(*marshal.load(file))
 
 
-def text_hash(forms: "dict[str, Any]") -> int:
-    return hash(encoded("text/plain", forms.get("text/plain", "")))
+def plain_text(forms: "dict[str, Any]") -> bytes:
+    return encoded("text/plain", forms.get("text/plain", ""))
+
+
+def is_rich(forms: "dict[str, Any]") -> bool:
+    return bool(forms.keys() - {"text/plain"})
 
 
 def publish(forms: "dict[str, Any]", display_id: object = None, is_update: bool = False) -> None:
-    if forms.keys() - {"text/plain"}:
+    if is_rich(forms):
         if kernel.steps not in rich_texts:
             rich_texts.clear()
-        rich_texts.setdefault(kernel.steps, set()).add(text_hash(forms))
+        rich_texts.setdefault(kernel.steps, set()).add(hash(plain_text(forms)))
     if forms:
         frames = (("form", name.encode() + b"\0" + encoded(name, each)) for name, each in forms.items())
         send(("update" if is_update else "display", str(display_id or "").encode()), *frames)
@@ -129,10 +133,11 @@ def publish(forms: "dict[str, Any]", display_id: object = None, is_update: bool 
 
 def show_value(value: object) -> None:
     forms = forms_of(value)
-    if forms:
-        kernel.send(("value", encoded("text/plain", forms.get("text/plain", ""))))
+    if not forms:
+        return
+    kernel.send(("value", text := plain_text(forms)))
     # Result.for_model finds the value's display by its text, and must not take an earlier one for it.
-    if forms.keys() - {"text/plain"} or text_hash(forms) in rich_texts.get(kernel.steps, ()):
+    if is_rich(forms) or hash(text) in rich_texts.get(kernel.steps, ()):
         publish(forms)
 
 

@@ -39,7 +39,7 @@ class LastShown:
             self.callback(figure, is_stale)
 
 
-class Settings:
+class State:
     closes_after_step = True
     has_closed_a_figure = False
     must_report_blank = False
@@ -69,7 +69,7 @@ def forms_of(figure: "Any") -> "dict[str, str | bytes]":
         forms["image/png"] = image.getvalue()
     if figure in saved_blank and has_no_data(figure):
         forms["text/plain"] = f"{figure!r}\n{SAVED_BLANK}"
-        Settings.must_report_blank = False
+        State.must_report_blank = False
     shown = last_shown(figure) or LastShown(figure)
     shown.image_hash, shown.step, shown.may_have_changed = hash(forms.get("image/png")), kernel.steps, False
     return forms
@@ -98,7 +98,7 @@ def show_open_figures(is_asked_for: bool, closes: bool) -> None:
     finally:
         if closes:
             managers.destroy_all()
-            Settings.has_closed_a_figure = True
+            State.has_closed_a_figure = True
 
 
 def is_inline() -> bool:
@@ -109,7 +109,7 @@ def choose_backend(is_inline: bool) -> None:
     import matplotlib
 
     matplotlib.use(INLINE if is_inline else "agg")
-    Settings.closes_after_step = True
+    State.closes_after_step = True
 
 
 def adjust_matplotlib(matplotlib: "Any") -> None:
@@ -131,22 +131,22 @@ def adjust_pyplot(pyplot: "Any") -> None:
 
     def show_after_step() -> None:
         if pyplot.get_fignums():
-            show_open_figures(False, Settings.closes_after_step and is_inline())
-        if Settings.must_report_blank:  # The code has closed the figure, so no display said it.
-            Settings.must_report_blank = False
+            show_open_figures(False, State.closes_after_step and is_inline())
+        if State.must_report_blank:  # The code has closed the figure, so no display said it.
+            State.must_report_blank = False
             print(SAVED_BLANK, file=sys.stderr)
 
     def savefig(*arguments: object, **keywords: object) -> object:
-        if not pyplot.get_fignums() or (Settings.has_closed_a_figure and has_no_data(pyplot.gcf())):
+        if not pyplot.get_fignums() or (State.has_closed_a_figure and has_no_data(pyplot.gcf())):
             saved_blank.add(pyplot.gcf())
-            Settings.must_report_blank = True
+            State.must_report_blank = True
         return real_savefig(*arguments, **keywords)
 
     def close_after_step(closes: bool) -> contextlib.ExitStack:
         """For ion and ioff. The real interactive mode would draw a figure again at each change."""
         undo = contextlib.ExitStack()
-        undo.callback(setattr, Settings, "closes_after_step", Settings.closes_after_step)
-        Settings.closes_after_step = closes
+        undo.callback(setattr, State, "closes_after_step", State.closes_after_step)
+        State.closes_after_step = closes
         return undo
 
     real_savefig = pyplot.savefig
