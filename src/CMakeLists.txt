@@ -31,8 +31,9 @@ agentbox_layer(calls model/job model/result USES agentbox_policy)
 
 # cell: inside the walls.
 
+agentbox_layer(worker_link cell/link USES agentbox_protocol)
 agentbox_layer(cell cell/walls cell/init cell/observe cell/files cell/session OPTIONS HOT
-    USES agentbox_violations agentbox_trees PkgConfig::cap PkgConfig::nl)
+    USES agentbox_violations agentbox_trees agentbox_worker_link PkgConfig::cap PkgConfig::nl)
 
 # levels: the first two layers run in the caller's process, and the others in the spawner or a guest.
 
@@ -76,10 +77,17 @@ agentbox_helper(agentbox_spawner agentbox-spawner helpers/spawner USES agentbox_
 # Each shared library is five more mappings for every cell to copy and free.
 target_link_options(agentbox_spawner PRIVATE -static-libstdc++ -static-libgcc)
 
-agentbox_helper(agentbox_template python/native.so helpers/python_template USES agentbox_cell)
+agentbox_layer(warm_python helpers/python_template OPTIONS HOT USES agentbox_worker_link)
+agentbox_helper(agentbox_template python/native.so helpers/python_template/entries/template.cpp
+    USES agentbox_warm_python agentbox_cell)
+agentbox_helper(agentbox_one_call python/one-call.so helpers/python_template/entries/one_call.cpp
+    USES agentbox_warm_python)
 # With the system's libstdc++ loaded first, a conda package that needs a newer one would fail to import.
-target_link_options(agentbox_template PRIVATE
-    -static-libstdc++ -static-libgcc LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
+# Its unused parts are dropped, since some need a newer libc than an image may have.
+foreach(module agentbox_template agentbox_one_call)
+    target_link_options(${module} PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections
+        LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/template.map)
+endforeach()
 agentbox_scripts(python helpers/python_template/*.py ../bindings/python/agentbox/_frames.py)
 agentbox_scripts(python/agentbox_notebook helpers/python_template/agentbox_notebook/*.py)
 

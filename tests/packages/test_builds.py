@@ -87,5 +87,6 @@ def test_each_file_compiles_alone_for_aarch64(shell, repository, tmp_path):
         "lib/libagentbox.so",
         "lib/agentbox/agentbox-spawner",
         "lib/agentbox/python/native.so",
+        "lib/agentbox/python/one-call.so",
     ):
         assert "AArch64" in shell("readelf", "--file-header", f"build/{built}")

@@ -12,6 +12,7 @@
 #include "base/protocol/attempt.hpp"
 #include "base/protocol/channel.hpp"
 #include "base/protocol/failure.hpp"
+#include "base/protocol/plan.hpp"
 
 // clang-format off
 // The messages between the host and a cell's init, in order. cell::Supervisor is init's side.
@@ -21,6 +22,9 @@
 //
 //   to init:    Build  input  egress  files  Start  controls
 //   from init:  Ready  events  Exit  results  Done
+//
+// A spare may get its ConnectProxy long before the rest. One with late folders then gets a second Build, which
+// has only those, and answers it with a second Ready.
 //
 // A session, on the cell's socket. InputEnd closes it, and then there are no results.
 //
@@ -89,8 +93,10 @@ struct Build {
     bool has_image = false;
     bool has_storage = false;
     std::string store_folder{};  ///< Its place.
+    LateFolders late_folders = LateFolders::none;
+    std::optional<PythonPlan> python{};  ///< An interpreter to start before reporting Ready.
     AGENTBOX_FIELDS(cgroups, inputs, runs_compiled_code, needs_proc, folder, is_session, layers, has_report,
-                    workspace, writes, has_image, has_storage, store_folder)
+                    workspace, writes, has_image, has_storage, store_folder, late_folders, python)
 };
 
 /// The kind and metadata of a file, link or folder. A link's content is its target.
@@ -225,9 +231,12 @@ struct Start {
     std::string source{};
     std::optional<Account> account{};  ///< Init fills this in for its worker, in a cell that has users.
     ShellScope shell{};
+    // Init fills these in too, for a spare that was given folders.
+    bool has_late_folders = false;
+    std::string late_overlay{};  ///< Its place.
     AGENTBOX_FIELDS(argv, environment, cwd, only_this_program, most_stdout, most_stderr, collect, skip,
                     most_file_bytes, argv_has_places, action, collect_mode, terminal, transient, source,
-                    account, shell)
+                    account, shell, has_late_folders, late_overlay)
 };
 
 /// Carries the step's socket.

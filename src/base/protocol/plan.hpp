@@ -263,12 +263,21 @@ struct CellPlan {
     }
 };
 
+/// Which folders a cell that is built ahead can be given when its call comes.
+enum class LateFolders : std::uint8_t {
+    none,
+    inputs,
+    overlay,  ///< An overlay, and any inputs.
+};
+
 struct PythonPlan {
     std::vector<std::string> argv;
     std::vector<std::string> environment;
     std::string script;  ///< The template's own main.py.
     bool preloads = false;
-    AGENTBOX_FIELDS(argv, environment, script, preloads)
+    /// An image's interpreter is not trusted to be a template, so each spare starts its own within its walls.
+    bool starts_in_cell = false;
+    AGENTBOX_FIELDS(argv, environment, script, preloads, starts_in_cell)
 };
 
 /// A program with a kernel of its own. It runs in an outer cell, and the program's cell is inside it.

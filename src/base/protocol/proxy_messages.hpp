@@ -67,15 +67,15 @@ inline std::string placeholder_for(const std::string& secret) {
 
 /// Carries the two sockets of the cell's proxy.
 struct StartCellProxy {
-    AGENTBOX_FIELDS()
+    std::uint64_t lifetime_seconds = 0;  ///< Of its certificate authority.
+    AGENTBOX_FIELDS(lifetime_seconds)
 };
 
-/// The first message to a cell's proxy. It bypasses agentbox-proxy, whose memory later cells' proxies
-/// inherit.
+/// The first message to a cell's proxy, which serves nothing until then. It bypasses agentbox-proxy, whose
+/// memory later cells' proxies inherit.
 struct ProxySecrets {
     std::vector<SecretValue> secrets;
-    std::uint64_t lifetime_seconds = 0;
-    AGENTBOX_FIELDS(secrets, lifetime_seconds)
+    AGENTBOX_FIELDS(secrets)
 };
 
 struct ProxyReady {

@@ -29,13 +29,28 @@ struct CellSpec {
     std::string overlay{};
     std::string workspace = layout::workspace;  ///< It is elsewhere only if the overlay is.
     std::vector<Bind> writes{};
-    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay, workspace, writes)
+    LateFolders late_folders = LateFolders::none;  ///< If set, the cell awaits an AttachFolders.
+    AGENTBOX_FIELDS(kind, inputs, runs_compiled_code, needs_proc, is_session, overlay, workspace, writes,
+                    late_folders)
 };
 
 struct BuildCell {
     CellId id = 0;
     CellSpec spec;
     AGENTBOX_FIELDS(id, spec)
+};
+
+/// Gives a spare the inputs and overlay of `spec`. Its init then reports Ready again.
+struct AttachFolders {
+    CellId id = 0;
+    CellSpec spec;
+    AGENTBOX_FIELDS(id, spec)
+};
+
+/// Cells that are built from now on are under this tenant's quota, which has the plan's values.
+struct ChangeTenant {
+    std::string tenant;
+    AGENTBOX_FIELDS(tenant)
 };
 
 /// Kills the cell, and removes its cgroups once it is gone.
@@ -112,7 +127,7 @@ struct CellCloned {
     AGENTBOX_FIELDS(id)
 };
 
-using ToSpawner = std::variant<Plan, BuildCell, ReleaseCell>;
+using ToSpawner = std::variant<Plan, BuildCell, AttachFolders, ChangeTenant, ReleaseCell>;
 using FromSpawner = std::variant<SpawnerReady, Failure, TemplateReady, CellBuilt, CellFailed>;
 using ToTemplate = std::variant<CellPlan, CloneCell>;
 using FromTemplate = std::variant<TemplateReady, Failure, CellCloned, CellFailed>;

@@ -1,5 +1,6 @@
 #include "base/sys/file_times.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,8 +21,21 @@ std::int64_t read_clock(clockid_t clock) {
     return nanoseconds_of(time);
 }
 
+/// From Linux 6.13, changing a file whose times have just been read gives it a precise time, and no file gets
+/// an earlier one afterwards. Returns the time that a new file then gets.
+std::int64_t try_advancing_file_clock() {
+    const Fd changed{::memfd_create("clock", MFD_CLOEXEC)};
+    struct stat status{};
+    // The first change may only catch up with the coarse clock.
+    for (int changes = 0; changes < 2 && ::fstat(changed.get(), &status) == 0; ++changes)
+        ::futimens(changed.get(), nullptr);
+    const Fd later{::memfd_create("clock", MFD_CLOEXEC)};
+    return ::fstat(later.get(), &status) == 0 ? nanoseconds_of(status.st_ctim) : 0;
+}
+
 /// Files get their times from the coarse clock. The wait is bounded, since the clock may be set back.
 void wait_for_file_clock_to_pass(std::int64_t moment) {
+    if (try_advancing_file_clock() > moment) return;
     for (int tries = 0; tries < 1000 && read_clock(CLOCK_REALTIME_COARSE) <= moment; ++tries)
         std::this_thread::sleep_for(std::chrono::microseconds{250});
 }

@@ -12,15 +12,18 @@
 namespace agentbox::sys {
 
 // NOLINTNEXTLINE(*-member-init): clearing the stack would only take time
-VforkChild::VforkChild(std::function<void(VforkChild&)> body) : body_{std::move(body)} {
+VforkChild::VforkChild(std::function<void(VforkChild&)> body, Descriptors descriptors)
+    : body_{std::move(body)} {
     const auto begin = [](void* self) {
         auto& vfork_child = *static_cast<VforkChild*>(self);
         vfork_child.body_(vfork_child);
         return 1;
     };
-    pid_ = check(::clone(begin, stack_.data() + stack_.size(), CLONE_VM | CLONE_CHILD_CLEARTID | SIGCHLD,
-                         this, nullptr, nullptr, &turn_),
-                 "start the program");
+    const int flags =
+        CLONE_VM | CLONE_CHILD_CLEARTID | (descriptors == Descriptors::shared ? CLONE_FILES : 0);
+    pid_ =
+        check(::clone(begin, stack_.data() + stack_.size(), flags | SIGCHLD, this, nullptr, nullptr, &turn_),
+              "start the program");
     wait_while(child);
 }
 

@@ -14,8 +14,10 @@ namespace agentbox::sys {
 /// before then. The two never run at once, so they can share the heap. The caller must have one thread.
 class VforkChild {
 public:
+    enum class Descriptors : bool { copied, shared };
+
     /// Returns once the child has yielded, called exec or ended.
-    explicit VforkChild(std::function<void(VforkChild&)> body);
+    explicit VforkChild(std::function<void(VforkChild&)> body, Descriptors descriptors = Descriptors::copied);
 
     /// Kills a child that is still waiting.
     ~VforkChild();

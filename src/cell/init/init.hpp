@@ -25,6 +25,7 @@ struct InitHooks {
 // The parts of run_init, for an init that is not cloned from a template.
 void reset_inherited_state(int socket);
 CellResources receive_resources(protocol::ChannelFromCell& host, bool has_mounts);
+CellResources take_resources(const protocol::Build& build, protocol::ChannelFromCell& host, bool has_mounts);
 [[noreturn]] void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles handles,
                         protocol::ChannelFromCell& host, const WorkerMain& worker_main = {});
 

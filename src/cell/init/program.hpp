@@ -22,6 +22,7 @@ public:
             std::optional<StepTag> tag = std::nullopt);
 
     [[nodiscard]] pid_t pid() const { return pid_; }
+    [[nodiscard]] int socket() const { return worker_.fd(); }
 
     /// Makes a file the program's stdin, in place of the pipe. Call it before `start`.
     void replace_input(sys::Fd file);

@@ -17,6 +17,11 @@ void add_unless_set(std::vector<std::string>& environment, const std::string& ke
 
 }  // namespace
 
+void add_account_variables(std::vector<std::string>& environment, const protocol::Account& account) {
+    add_unless_set(environment, "HOME=", account.home);
+    add_unless_set(environment, "USER=", account.name);
+}
+
 template <class Action>
 void Supervisor::or_fail(Action action) {
     try {
@@ -77,10 +82,14 @@ void Supervisor::read_host() {
 }
 
 void Supervisor::receive(protocol::ToCell message) {
-    if (const auto* secret = std::get_if<protocol::PutSecret>(&message)) {
-        cell_.handles.egress->put_secret(*secret);
-    } else if (std::holds_alternative<protocol::ConnectProxy>(message)) {
+    if (std::holds_alternative<protocol::ConnectProxy>(message)) {
         cell_.handles.egress->connect_proxy(host_.take_descriptor());
+    } else if (const auto* build = std::get_if<protocol::Build>(&message)) {
+        attach_folders(*build);
+    } else if (cell_.handles.late_mounter) {
+        throw protocol::ProtocolError{"a call, before its folders"};
+    } else if (const auto* secret = std::get_if<protocol::PutSecret>(&message)) {
+        cell_.handles.egress->put_secret(*secret);
     } else if (std::holds_alternative<protocol::ConnectWriter>(message)) {
         cell_.write_back->connect(host_);
     } else if (const auto* network = std::get_if<protocol::JoinNetwork>(&message)) {
@@ -103,13 +112,18 @@ void Supervisor::receive(protocol::ToCell message) {
     }
 }
 
+void Supervisor::attach_folders(const protocol::Build& /*build*/) {
+    throw protocol::ProtocolError{"a message out of turn"};
+}
+
+void Supervisor::complete(protocol::Start& start) const {
+    if (start.account) add_account_variables(start.environment, *start.account);
+}
+
 void Supervisor::begin(protocol::Start start) {
     start_ = std::move(start);
     start_.account = account_;
-    if (account_) {
-        add_unless_set(start_.environment, "HOME=", account_->home);
-        add_unless_set(start_.environment, "USER=", account_->name);
-    }
+    complete(start_);
     cell_.folder.relocate(start_, cell_.view.readable);
     streams_.limit(start_);
     if (cell_.write_back && starts_alone()) cell_.write_back->note_idle();

@@ -10,6 +10,9 @@
 
 namespace agentbox::cell {
 
+/// Sets HOME and USER for the account, unless the environment has them.
+void add_account_variables(std::vector<std::string>& environment, const protocol::Account& account);
+
 /// Init's side of the protocol in cell_messages.hpp, on one socket: it receives the files and the Start,
 /// relays streams and signals while the program runs, and then sends the Exit and the files.
 ///
@@ -42,10 +45,14 @@ protected:
     /// Who is to own the files that init makes for the program. Empty where that is init's own user.
     [[nodiscard]] std::optional<FileOwner> owner() const;
     void finish(protocol::Exit exit);
+    /// Adds to the Start what only init knows.
+    virtual void complete(protocol::Start& start) const;
 
 private:
     enum class Phase : std::uint8_t { receiving, running, stopping, sending, done };
 
+    /// Takes a spare's late folders.
+    virtual void attach_folders(const protocol::Build& build);
     /// Called after the Start, before the program's clock runs.
     virtual void prepare() = 0;
     virtual void launch() = 0;

@@ -6,7 +6,6 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/poll_set.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "cell/walls/confine.hpp"
@@ -15,8 +14,6 @@
 
 namespace agentbox::cell {
 namespace {
-
-using protocol::Exit;
 
 /// Searches the call's own PATH as a shell would. Empty if there is no such file.
 std::string find_program(const protocol::Start& start) {
@@ -37,19 +34,15 @@ std::string find_program(const protocol::Start& start) {
     return not_executable;
 }
 
-Exit failed(Exit::Ending ending) {
-    return {.ending = ending, .value = static_cast<std::uint8_t>(errno)};
-}
-
 }  // namespace
 
 void Worker::separate_from_init(const std::array<int, 3>& streams, Memory memory) {
     int number = 0;
     for (const int stream : streams) sys::redirect(stream, number++);
-    sys::close_all_except({init_.fd()});
+    sys::close_all_except({init().fd()});
     if (tag_) sys::check(try_set_tag(0, *tag_) ? ::setsid() : -1, "set a step apart");
     if (plan_.has_listener()) {
-        init_.send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
+        init().send(protocol::Ready{}, protocol::descriptor_list(confine_worker(plan_, view_)));
     } else if (tag_) {
         confine_worker(plan_, view_);
     }
@@ -61,32 +54,35 @@ void Worker::separate_from_init(const std::array<int, 3>& streams, Memory memory
     sys::unblock_all_signals();
 }
 
+void Worker::prepare_start() {
+    if (plan_.only_runtime && !tag_) execution_rules_ = prepare_execution_rules(plan_, view_);
+}
+
 void Worker::apply_start(const protocol::Start& start) {
     // These two act on the files of every user.
     const bool stays_root =
         start.action == protocol::Action::pack_changes || start.action == protocol::Action::unpack_changes;
+    if (!start.late_overlay.empty()) restrict_program_paths(plan_, view_, start.late_overlay);
     if (plan_.users && start.account && !stays_root) become_user(*plan_.users, *start.account);
     if (start.only_this_program && plan_.users) refuse_new_privileges();  // Landlock needs that.
-    if (::chdir(start.cwd.c_str()) != 0) fail(failed(Exit::Ending::bad_cwd));
+    WorkerLink::apply_start(start);
     // A single call's worker has inherited it. See ForegroundJob.
     if (start.terminal && tag_) sys::check(::ioctl(STDIN_FILENO, TIOCSCTTY, 0), "take the terminal");
-    if (start.only_this_program) restrict_execution(plan_, view_, find_program(start));
+    sys::Fd rules = std::move(execution_rules_);
+    if (start.only_this_program) {
+        if (!rules || start.has_late_folders) rules = prepare_execution_rules(plan_, view_);
+        restrict_execution(std::move(rules), find_program(start));
+    }
     for (const auto& [resource, value, name] : plan_.limits.program_rlimits)
         set_rlimit(resource, value, name.c_str());
 }
 
-void Worker::await_input_file() {
-    if (!init_.await()) ::_exit(0);
-    take_input_file();
-}
-
-void Worker::take_input_file() {
-    sys::redirect(init_.take_descriptor().get(), STDIN_FILENO);
-    has_input_file_ = true;
-}
-
 void Worker::restore_signals() {
     for (const int signal : {SIGPIPE, SIGXFSZ}) sys::set_signal(signal, SIG_DFL);
+}
+
+void Worker::keep_socket_as(int number) {
+    sys::redirect(init().fd(), number);
 }
 
 void Worker::exec(const protocol::Start& start) {
@@ -94,40 +90,7 @@ void Worker::exec(const protocol::Start& start) {
     const auto argv = sys::to_pointers(start.argv);
     const auto environment = sys::to_pointers(start.environment);
     ::execve(program.c_str(), argv.data(), environment.data());
-    fail(failed(Exit::Ending::not_started));
-}
-
-bool Worker::has_call() const {
-    return sys::wait_for(init_.fd(), POLLIN, std::chrono::seconds{0});
-}
-
-protocol::Start Worker::await_start() {
-    auto message = init_.await();
-    if (message && std::holds_alternative<protocol::InputFile>(*message)) {
-        take_input_file();
-        message = init_.await();
-    }
-    if (!message) ::_exit(0);
-    auto start = std::get<protocol::Start>(std::move(*message));
-    apply_start(start);
-    return start;
-}
-
-void Worker::detach() {
-    init_.release();
-    pid_ = ::getpid();
-}
-
-void Worker::announce_exit(int status) const {
-    if (const auto last = plan_.sentinel_descriptor(); last && ::fcntl(*last, F_GETFD) >= 0) ::close(*last);
-    if (!announces_exits(plan_) || tag_ || ::getpid() != pid_) return;
-    sys::block_all_signals();
-    if (::sigqueue(1, exit_announcement, {.sival_int = status}) == 0) ::poll(nullptr, 0, 1000);
-}
-
-void Worker::fail(const protocol::FromCell& report) {
-    init_.send(report);
-    ::_exit(1);
+    fail(protocol::Exit::Ending::not_started);
 }
 
 }  // namespace agentbox::cell

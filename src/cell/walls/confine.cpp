@@ -65,6 +65,14 @@ std::vector<int> folders_to_read(const InitHandles& handles) {
     return folders;
 }
 
+/// A Landlock rule needs its folder to exist, and a late overlay does not yet. So there init may write
+/// wherever the mounts let it, and the worker adds the usual rules. See restrict_program_paths.
+View view_for_init(const protocol::CellPlan& plan, const CellResources& resources, const Mounts& mounts) {
+    View view = view_of(plan, resources, mounts);
+    if (resources.late_folders == protocol::LateFolders::overlay) view.writable.emplace_back("/");
+    return view;
+}
+
 /// Whether the kernel will have to choose among the processes of a session when its memory runs out.
 bool needs_oom_scores(const protocol::CellPlan& plan, const CellResources& resources) {
     return resources.is_session && plan.limits.memory && !plan.watchdog;
@@ -112,9 +120,12 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     allow_low_ports();
     handles.oom_score = sys::open_path("/proc/self/oom_score_adj", O_RDWR);  // The new /proc/1 is read-only.
     if (needs_oom_scores(plan, resources)) handles.writable_proc = try_mounting_writable_proc();
+    const bool has_late_folders = resources.late_folders != protocol::LateFolders::none;
+    auto reopened = has_late_folders ? reopen_root(plan) : std::vector<std::string>{};
     mount_proc(plan);
     handles.mounts =
         mount_writable_places(plan, resources, !plan.only_runtime || resources.runs_compiled_code);
+    handles.mounts.reopened = std::move(reopened);
     mount_terminals(plan);
     handles.proc = sys::open_path("/proc", O_RDONLY | O_DIRECTORY);
     handles.load_average = sys::open_path("/proc/loadavg", O_RDONLY);
@@ -124,14 +135,15 @@ InitHandles confine(const protocol::CellPlan& plan, const CellResources& resourc
     if (EgressSetup::is_needed_by(plan)) handles.egress = std::make_unique<EgressSetup>(plan);
     if (plan.observe.enabled && !is_proxied) handles.name_server = bind_name_server();
     if (plan.watchdog) handles.socket_diagnostics = open_socket_diagnostics();
-    mount_inputs(plan, resources, handles.mounts);
+    if (!has_late_folders) mount_inputs(plan, resources, handles.mounts);
     join_cgroups(resources.cgroup_tasks);
     sys::check(::unshare(CLONE_NEWCGROUP), "create a cgroup namespace");  // Rooted in those groups.
     apply_rlimits(plan);
+    if (has_late_folders) handles.late_mounter = std::make_unique<LateMounter>(plan);
     own_users ? own_users->enter() : drop_all_privileges();
     set_dumpable(false);  // The program may have the same user as init.
     // After the mounts: Landlock forbids any more.
-    restrict_paths(plan, view_of(plan, resources, handles.mounts), folders_to_read(handles),
+    restrict_paths(plan, view_for_init(plan, resources, handles.mounts), folders_to_read(handles),
                    handles.egress ? handles.egress->folder() : -1, handles.writable_proc.get());
     // The denylist comes last, here or in `confine_worker`.
     if (!plan.has_listener() && !resources.is_session) load_filter(plan.denylist);

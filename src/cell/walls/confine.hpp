@@ -7,6 +7,7 @@
 #include "base/sys/fd.hpp"
 #include "cell/init/egress_setup.hpp"
 #include "cell/walls/landlock.hpp"
+#include "cell/walls/late_mounter.hpp"
 #include "cell/walls/mounts.hpp"
 #include "cell/walls/resources.hpp"
 
@@ -22,6 +23,7 @@ struct InitHandles {
     std::unique_ptr<EgressSetup> egress{};  ///< Null for most policies.
     sys::Fd socket_diagnostics{};
     sys::Fd writable_proc{};  ///< For session::OomScores. It is empty where that has nothing to do.
+    std::unique_ptr<LateMounter> late_mounter{};  ///< Set while the cell awaits late folders.
 };
 
 void load_filter(const std::string& filter);

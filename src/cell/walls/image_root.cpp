@@ -60,10 +60,10 @@ std::vector<std::string> writable_places_in_image(const protocol::CellPlan& plan
     return places;
 }
 
-void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sys::Fd& image,
+void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const CellResources& resources,
                       Mounts& mounts) try {
     LayeredFolder layers{"/", {}};
-    layers.layers.push_back(sys::duplicate(image.get()));
+    layers.layers.push_back(sys::duplicate(resources.image.get()));
     // Set-id programs such as sudo lead only to the cell's own root.
     const unsigned long lifted = MS_NOEXEC | (plan.grants_root() ? MS_NOSUID : 0);
     auto root = storage.try_overlay(layers, storage.flags() & ~lifted, false);
@@ -88,6 +88,9 @@ void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sy
     const auto settings = storage.make_folder(0755);
     for (const char* path : layout::own_files_in_image) own.push_back(copy_of_setting(plan, settings, path));
     mounts.hosts = sys::open_path(sys::join(settings, "hosts"), O_WRONLY | O_APPEND);
+    // An overlay's layers must be attached somewhere. The cell's /sys covers this.
+    if (resources.late_folders == protocol::LateFolders::overlay)
+        own.push_back({"/sys", storage.copy_for_later()});
     for (const char* path : layout::own_mounts_in_image)
         own.push_back({path, sys::copy_tree(path == std::string_view{"/sys"} ? layout::empty_folder : path)});
     if (plan.has_secret_files) own.push_back({layout::secret_files, sys::copy_tree(layout::empty_folder)});

@@ -10,7 +10,8 @@ namespace agentbox::cell {
 
 /// Pivots into a new overlay on the image, and brings along /dev, /proc and agentbox's own folder. The root
 /// is still writable afterwards. It fills in `root`, `made` and `hosts`.
-void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const sys::Fd& image, Mounts& mounts);
+void enter_image_root(const protocol::CellPlan& plan, Storage& storage, const CellResources& resources,
+                      Mounts& mounts);
 
 /// The folders of an image's root that a program may write in.
 std::vector<std::string> writable_places_in_image(const protocol::CellPlan& plan);

@@ -57,6 +57,10 @@ public:
           fd_{sys::check(::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0),
                          "create a Landlock ruleset")} {}
 
+    Ruleset(sys::Fd made, Rights handled) : handled_{handled}, fd_{std::move(made)} {}
+
+    sys::Fd release() { return std::move(fd_); }
+
     void allow(int fd, Rights rights) const {
         const PathRule rule{rights & handled_, fd};
         sys::check(::syscall(SYS_landlock_add_rule, fd_.get(), path_beneath, &rule, 0),
@@ -97,6 +101,18 @@ Ruleset denying_all(int version) {
     return Ruleset{{.files = all_rights(version), .scoped = version >= 6 ? scope_sockets_and_signals : 0}};
 }
 
+void allow_program(const Ruleset& rules, const std::string& path) {
+    const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
+    if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);
+}
+
+void allow_view(const Ruleset& rules, const protocol::CellPlan& plan, const View& view) {
+    rules.allow("/", execute | read_file | read_folder);
+    rules.allow("/dev", write_file | truncate | control_device);
+    if (plan.has_writable_proc()) rules.allow("/proc", write_file | truncate);
+    for (const auto& place : view.writable) rules.allow_if_there(place + "/", all_rights(plan.landlock));
+}
+
 }  // namespace
 
 int usable_landlock_version() {
@@ -112,15 +128,20 @@ void restrict_paths(const protocol::CellPlan& plan, const View& view, const std:
     const int version = plan.landlock;
     if (version == 0) return;
     const Ruleset rules = denying_all(version);
-    rules.allow("/", execute | read_file | read_folder);
-    rules.allow("/dev", write_file | truncate | control_device);
-    if (plan.has_writable_proc()) rules.allow("/proc", write_file | truncate);
-    for (const auto& place : view.writable) rules.allow_if_there(place + "/", all_rights(version));
+    allow_view(rules, plan, view);
     for (const int folder : kept) {
         if (folder >= 0) rules.allow(folder, read_file | read_folder);
     }
     if (own >= 0) rules.allow(own, all_rights(version));
     if (writable_proc >= 0) rules.allow(writable_proc, write_file);
+    rules.enforce();
+}
+
+void restrict_program_paths(const protocol::CellPlan& plan, const View& view, const std::string& overlay) {
+    if (plan.landlock == 0 || plan.has_writable_root()) return;
+    const Ruleset rules{{.files = all_rights(plan.landlock)}};
+    allow_view(rules, plan, view);
+    rules.allow(overlay, all_rights(plan.landlock));
     rules.enforce();
 }
 
@@ -154,19 +175,22 @@ void restrict_to_view(const protocol::CellPlan& plan, const View& view) {
     rules.enforce();
 }
 
-void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program) {
-    const Ruleset rules{{.files = execute | read_file | refer}};
+sys::Fd prepare_execution_rules(const protocol::CellPlan& plan, const View& view) {
+    Ruleset rules{{.files = execute | read_file | refer}};
     rules.allow("/", refer);
     rules.allow("/dev", read_file);
     for (const auto& path : view.readable) {
         if (sys::try_status(path)) rules.allow_except(path, read_file, plan.program_folders);
     }
     for (const auto& place : view.writable) rules.allow_if_there(place, read_file);
-    for (const auto& path : {program, plan.loader}) {
-        const sys::Fd file{::open(path.c_str(), O_PATH | O_CLOEXEC)};
-        if (file && S_ISREG(sys::status_of(file.get()).st_mode)) rules.allow(file.get(), execute | read_file);
-    }
+    allow_program(rules, plan.loader);
     for (const auto& path : plan.programs) rules.allow_if_there(path, execute | read_file);
+    return rules.release();
+}
+
+void restrict_execution(sys::Fd ruleset, const std::string& program) {
+    const Ruleset rules{std::move(ruleset), execute | read_file};
+    allow_program(rules, program);
     rules.enforce();
 }
 

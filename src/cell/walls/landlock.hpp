@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/protocol/plan.hpp"
+#include "base/sys/fd.hpp"
 #include "model/violations/judge.hpp"
 
 namespace agentbox::cell {
@@ -20,12 +21,17 @@ int usable_landlock_version();
 void restrict_paths(const protocol::CellPlan& plan, const View& view, const std::vector<int>& kept, int own,
                     int writable_proc);
 
+/// Gives a worker the rules of restrict_paths, once a late overlay is in place. It stays in init's scope.
+void restrict_program_paths(const protocol::CellPlan& plan, const View& view, const std::string& overlay);
+
 /// Allows reading under these paths, and nothing else.
 void restrict_to_reading(int version, const std::vector<std::string>& paths);
 
 /// Allows executing `program` and the plan's, and nothing else. Other programs become unreadable too, or the
 /// dynamic loader would run them on request.
-void restrict_execution(const protocol::CellPlan& plan, const View& view, const std::string& program);
+/// `ruleset` is from `prepare_execution_rules`, which does the slow part.
+void restrict_execution(sys::Fd ruleset, const std::string& program);
+sys::Fd prepare_execution_rules(const protocol::CellPlan& plan, const View& view);
 
 /// From here on, this process and its descendants can signal and trace only each other.
 void enter_signal_scope();

@@ -127,7 +127,10 @@ void protect_git_files(Overlay& overlay, Mounts& mounts) {
 Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources& resources,
                              bool executable) {
     const std::vector<SavedEntry> under_scratch(plan.under_scratch.begin(), plan.under_scratch.end());
-    Storage storage{plan, resources.storage, executable};
+    auto kept_storage = std::make_unique<Storage>(plan, resources.storage, executable);
+    Storage& storage = *kept_storage;
+    const bool has_late_overlay = resources.late_folders == protocol::LateFolders::overlay;
+    if (has_late_overlay) storage.keep_in_reach();
     Mounts mounts{storage.take_handle()};
     for (const auto& folder : resources.writes) {
         auto [path, overlay] = overlay_on(storage, folder, "write");
@@ -148,12 +151,27 @@ Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources
         mounts.workspace = std::move(overlay);
     }
     if (plan.image_root) {
-        enter_image_root(plan, storage, resources.image, mounts);
+        enter_image_root(plan, storage, resources, mounts);
     } else {
         bind_scratch(plan, storage, overlaid_workspace);
     }
     for (const auto& entry : under_scratch) entry.restore();
+    if (has_late_overlay) mounts.for_late_overlay = std::move(kept_storage);
     return mounts;
+}
+
+std::vector<std::string> reopen_root(const protocol::CellPlan& plan) {
+    if (plan.image_root) return {};  // That root is the cell's own anyway.
+    reopen_for_writing("/");
+    return {"/"};
+}
+
+void add_late_overlay(const CellResources& late, Mounts& mounts) {
+    const auto storage = std::move(mounts.for_late_overlay);
+    storage->return_to();
+    auto [path, overlay] = overlay_on(*storage, late.workspace, "overlay");
+    mounts.pending.push_back({overlay.at, sys::copy_tree(path)});
+    mounts.workspace = std::move(overlay);
 }
 
 void mount_terminals(const protocol::CellPlan& plan) {
@@ -198,7 +216,7 @@ void mount_inputs(const protocol::CellPlan& plan, const CellResources& resources
     }
     if (const auto& [at, tree] = resources.store_folder; tree) trees[at] = tree.get();
 
-    std::vector<std::string> reopened;
+    auto reopened = std::exchange(mounts.reopened, {});
     for (const auto& [at, tree] : trees) {
         const std::filesystem::path nearest = nearest_existing(at);
         std::error_code dangling;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -21,11 +22,20 @@ struct Mounts {
     std::vector<std::string> git_files{};  ///< Those that are read-only in `writes`.
     sys::Fd hosts{};                       ///< /etc/hosts in an image's root, open for appending.
     std::vector<InputTree> pending{};      ///< Overlays that mount_inputs is to attach.
+    std::vector<std::string> reopened{};   ///< Folders that mount_inputs is to make read-only again.
+    std::unique_ptr<Storage> for_late_overlay{};
 };
 
 /// Mounts the writable places, or enters the image's root. It restores the parts of the root that they cover.
 Mounts mount_writable_places(const protocol::CellPlan& plan, const CellResources& resources,
                              bool executable = true);
+
+/// For a cell with late folders. It gets a root of its own in which to make their places, since a root that
+/// was replaced later would be outside its Landlock rules. Returns the folders for `Mounts::reopened`.
+std::vector<std::string> reopen_root(const protocol::CellPlan& plan);
+
+/// Makes the overlay of a cell with late folders, for mount_inputs to attach.
+void add_late_overlay(const CellResources& late, Mounts& mounts);
 
 void mount_terminals(const protocol::CellPlan& plan);
 

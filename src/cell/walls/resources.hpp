@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/protocol/layout.hpp"
+#include "base/protocol/plan.hpp"
 #include "base/sys/fd.hpp"
 #include "cell/walls/private_folder.hpp"
 
@@ -34,6 +36,8 @@ struct CellResources {
     sys::Fd storage{};  ///< Empty if the cell's files are in memory.
     InputTree store_folder{};
     sys::Fd report{};
+    protocol::LateFolders late_folders = protocol::LateFolders::none;
+    std::optional<protocol::PythonPlan> python{};
 };
 
 }  // namespace agentbox::cell

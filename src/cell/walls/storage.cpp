@@ -22,11 +22,25 @@ Storage::Storage(const protocol::CellPlan& plan, const sys::Fd& disk, bool execu
 }
 
 std::string Storage::make_folder(mode_t mode, bool is_the_users) {
-    auto path = sys::format("{}/{}", layout::workspace, folders_++);
+    auto path = sys::format("{}/{}", path_, folders_++);
     sys::check(::mkdir(path.c_str(), 0755), "make a writable place");
     if (mode != 0755) sys::check(::chmod(path.c_str(), mode), "make a writable place");
     if (is_the_users) give_to_usual_user(plan_, path);
     return path;
+}
+
+sys::Fd Storage::copy_for_later() {
+    top_ = sys::copy_tree(layout::workspace, sys::Submounts::without);
+    return sys::duplicate(top_.get());
+}
+
+void Storage::keep_in_reach() {
+    top_ = sys::open_path(layout::workspace, O_PATH);
+}
+
+void Storage::return_to() {
+    sys::check(::fchdir(top_.get()), "enter the cell's storage");
+    path_ = ".";
 }
 
 std::optional<Storage::MountedOverlay> Storage::try_overlay(const LayeredFolder& folder, unsigned long flags,

@@ -39,6 +39,16 @@ public:
     std::optional<MountedOverlay> try_overlay(const LayeredFolder& folder, unsigned long flags,
                                               bool is_the_users, bool needs_lower = false);
 
+    /// Returns a mount of it, which must be attached and covered, for a root that is about to be replaced.
+    /// `return_to` will lead there.
+    sys::Fd copy_for_later();
+
+    /// Call before it is covered, if overlays are to be made afterwards.
+    void keep_in_reach();
+
+    /// Makes it the working folder, so that the functions above work while it is covered.
+    void return_to();
+
     [[nodiscard]] unsigned long flags() const { return flags_; }
 
     /// A view of it with nothing mounted inside, for measuring. It is empty for a tmpfs that is the
@@ -49,6 +59,8 @@ private:
     const protocol::CellPlan& plan_;
     unsigned long flags_;
     sys::Fd handle_;
+    sys::Fd top_;
+    const char* path_ = layout::workspace;
     int folders_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,8 +28,8 @@ struct sqlite3;
 
 namespace agentbox::agents {
 
-/// A connection that is used for one transaction, so that no fork or thread ever shares one. Destroying it
-/// rolls back what was not committed. SQLite is loaded at first use. Every failure throws HostError.
+/// A connection, which no fork or thread may share. Destroying it rolls back what was not committed. SQLite
+/// is loaded at first use. Every failure throws HostError.
 class Database {
 public:
     /// The file must exist.
@@ -204,8 +205,28 @@ void check_text(std::string_view key, std::string_view text, ByteSize most) {
 
 }  // namespace
 
+/// Keeps a connection for the look-up that every call makes, since opening one takes longer than the query.
+class Store::Reader {
+public:
+    std::optional<Record> find(const std::filesystem::path& file, const Id& id) {
+        const std::unique_lock lock{mutex_, std::try_to_lock};
+        struct stat status{};
+        if (!lock || ::stat(file.c_str(), &status) != 0) return agents::find(Database{file}, id);
+        // The store may have been replaced, as from a backup. SQLite itself notices only its own writes.
+        const std::tuple version{status.st_dev, status.st_ino, sys::nanoseconds_of(status.st_ctim)};
+        if (!database_ || version != version_) database_.emplace(file);
+        version_ = version;
+        return agents::find(*database_, id);
+    }
+
+private:
+    std::mutex mutex_;
+    std::optional<Database> database_;
+    std::tuple<dev_t, ino_t, std::int64_t> version_;
+};
+
 Store::Store(const std::filesystem::path& file, const AuditLog& log)
-    : file_{std::filesystem::absolute(file)} {
+    : file_{std::filesystem::absolute(file)}, reader_{std::make_shared<Reader>()} {
     if (!log.path.empty()) log_.emplace(log);
     // mknod makes the file without opening it. Closing any descriptor for it would drop the POSIX locks that
     // other threads hold.
@@ -224,7 +245,7 @@ Store::Store(const std::filesystem::path& file, const AuditLog& log)
 }
 
 Standing Store::standing_of(const Id& id) const {
-    if (const auto record = find(Database{file_}, id)) return record->standing;
+    if (const auto record = reader_->find(file_, id)) return record->standing;
     return update(id, "", "", [](Record&) { return ""; });
 }
 

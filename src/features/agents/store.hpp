@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include <agentbox/agents.hpp>
@@ -35,12 +36,15 @@ public:
     void set(const Id& id, Standing standing, std::string_view by, std::string_view reason) const;
 
 private:
+    class Reader;
+
     /// Applies `change` to an agent's record in one transaction. If `change` returns a reason, an event is
     /// added to the history.
     Standing update(const Id& id, std::string_view by, const std::string& call,  // NOLINT(*-nodiscard)
                     const std::function<std::string(Record&)>& change) const;
 
     std::filesystem::path file_;
+    std::shared_ptr<Reader> reader_;
     std::optional<audit::Writer> log_;
 };
 

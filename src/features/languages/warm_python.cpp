@@ -29,7 +29,8 @@ std::string python_text(std::string_view bytes) {
     return sys::format("bytes.fromhex('{}').decode(errors='surrogateescape')", sys::to_hex(bytes));
 }
 
-std::string template_script(const std::string& folder, const std::vector<std::string>& preload) {
+std::string template_script(const std::string& folder, const std::vector<std::string>& preload,
+                            bool is_for_one_call) {
     for (const auto& name : preload) {
         if (is_module_name(name)) continue;
         throw PolicyError{sys::format(R"(preload: {} is not a module's name; give one like "numpy.linalg")",
@@ -38,9 +39,10 @@ std::string template_script(const std::string& folder, const std::vector<std::st
     // It runs in a namespace of its own, so __main__ stays as the program expects to find it.
     return sys::format(
         "exec(compile(__loader__.get_data({0}), {0}, 'exec'), dict(__name__='agentbox_template', native={1}, "
-        "preload={2}))\n",
-        python_text(folder + "/template.py"), python_text(folder + "/native.so"),
-        python_text(sys::joined(preload, " ")));
+        "preload={2}, is_for_one_call={3}))\n",
+        python_text(folder + "/template.py"),
+        python_text(folder + (is_for_one_call ? "/one-call.so" : "/native.so")),
+        python_text(sys::joined(preload, " ")), is_for_one_call ? "True" : "False");
 }
 
 bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded) {

@@ -13,7 +13,8 @@ namespace agentbox::languages {
 std::string python_text(std::string_view bytes);
 
 /// The main.py that turns an interpreter into a template. `folder` is where it sees the template's files.
-std::string template_script(const std::string& folder, const std::vector<std::string>& preload);
+std::string template_script(const std::string& folder, const std::vector<std::string>& preload,
+                            bool is_for_one_call);
 
 /// Whether a variable, set for one call, would have changed how the interpreter or a preloaded module began.
 bool matters_at_startup(const std::string& variable, const protocol::TemplateReady& preloaded);

@@ -254,8 +254,8 @@ private:
 }  // namespace
 
 void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
-                const protocol::ProxySecrets& secrets, HostChannel& host, sys::Fd init) {
-    ProxyState state{config, own_addresses, secrets, host};
+                std::chrono::seconds authority_lifetime, HostChannel& host, sys::Fd init) {
+    CertificateAuthority authority{authority_lifetime};
     protocol::Channel<protocol::Trust, protocol::Sockets> cell{std::move(init), protocol::Peer::trusted};
     const auto sockets = cell.await();
     sys::Fd name_server = sockets ? cell.take_descriptor() : sys::Fd{};
@@ -267,9 +267,13 @@ void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
     const bool sees_servers = std::ranges::any_of(config.plan.allow.list, [](const NetworkRule& rule) {
         return !rule.inspect || HostPattern::parse(rule.host).protocol == Protocol::tcp;
     });
-    const auto trusted = state.authority.to_pem() + (sees_servers ? config.verifier.authorities() : "");
-    cell.send({trusted, state.authority.file_name(), to_java_store(trusted)});
+    const auto trusted = authority.to_pem() + (sees_servers ? config.verifier.authorities() : "");
+    cell.send({trusted, authority.file_name(), to_java_store(trusted)});
     const sys::Fd sign_of_life = cell.release();  // Nothing more is read from it.
+
+    const auto secrets = host.await();  // For a spare, that is when its call comes.
+    if (!secrets) return;
+    ProxyState state{config, own_addresses, authority, std::get<protocol::ProxySecrets>(*secrets), host};
     CellProxy proxy{state, host, std::move(name_server), std::move(listeners)};
     try {
         proxy.run();

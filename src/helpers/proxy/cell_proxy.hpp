@@ -6,6 +6,6 @@ namespace agentbox::egress {
 
 /// Runs one cell's proxy until the host closes it.
 void serve_cell(const ProxyConfig& config, const OwnAddresses& own_addresses,
-                const protocol::ProxySecrets& secrets, HostChannel& host, sys::Fd init);
+                std::chrono::seconds authority_lifetime, HostChannel& host, sys::Fd init);
 
 }  // namespace agentbox::egress

@@ -63,7 +63,8 @@ std::vector<std::string> readable_paths() {
     return paths;
 }
 
-void fork_cell_proxy(const ProxyConfig& config, const std::string& filter, sys::Fd to_host, sys::Fd to_init) {
+void fork_cell_proxy(const ProxyConfig& config, const std::string& filter, std::chrono::seconds lifetime,
+                     sys::Fd to_host, sys::Fd to_init) {
     const pid_t proxy = ::getpid();
     if (::fork() != 0) return;  // If it failed, the cell's init finds its socket closed.
     HostChannel host{std::move(to_host), protocol::Peer::trusted};
@@ -74,9 +75,7 @@ void fork_cell_proxy(const ProxyConfig& config, const std::string& filter, sys::
         const OwnAddresses own_addresses;
         cell::restrict_to_reading(cell::usable_landlock_version(), readable_paths());
         cell::load_filter(filter);
-        if (const auto secrets = host.await())
-            serve_cell(config, own_addresses, std::get<protocol::ProxySecrets>(*secrets), host,
-                       std::move(to_init));
+        serve_cell(config, own_addresses, lifetime, host, std::move(to_init));
     });
 }
 
@@ -95,9 +94,11 @@ void serve(Host& host) {
     host.send(protocol::ProxyReady{});
 
     for (bool is_open = true; is_open;) {
-        while (host.next()) {
+        while (const auto message = host.next()) {
+            const std::chrono::seconds lifetime{
+                std::get<protocol::StartCellProxy>(*message).lifetime_seconds};
             sys::Fd to_host = host.take_descriptor();
-            fork_cell_proxy(config, filter, std::move(to_host), host.take_descriptor());
+            fork_cell_proxy(config, filter, lifetime, std::move(to_host), host.take_descriptor());
         }
         sys::PollSet events;
         events.watch(host.fd(), POLLIN, [&] { is_open = host.fill(); });

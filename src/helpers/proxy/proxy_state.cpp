@@ -99,12 +99,13 @@ void check_quota(std::uint64_t spent, std::uint64_t more, std::optional<std::uin
 }  // namespace
 
 ProxyState::ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses,
-                       const protocol::ProxySecrets& secrets, HostChannel& host)
+                       CertificateAuthority& authority, const protocol::ProxySecrets& secrets,
+                       HostChannel& host)
     : config{config},
       own_addresses{own_addresses},
       guarded{guarded_by(config, secrets)},
       injector{secrets.secrets},
-      authority{std::chrono::seconds{secrets.lifetime_seconds}},
+      authority{authority},
       connection_limit{config.connections()},
       host_{host},
       rules_{std::make_shared<RuleSet>(config.plan.allow.plain())} {}

@@ -54,7 +54,7 @@ struct ProxyConfig {
 /// The state that one cell's connections share. Any thread may use it.
 class ProxyState {
 public:
-    ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses,
+    ProxyState(const ProxyConfig& config, const OwnAddresses& own_addresses, CertificateAuthority& authority,
                const protocol::ProxySecrets& secrets, HostChannel& host);
 
     [[nodiscard]] std::shared_ptr<const RuleSet> rules() const;
@@ -78,7 +78,7 @@ public:
     const OwnAddresses& own_addresses;
     const GuardedData guarded;
     const SecretInjector injector;
-    CertificateAuthority authority;
+    CertificateAuthority& authority;
     ConnectionLimit connection_limit;
 
 private:

@@ -1,4 +1,4 @@
-// The native half of the Python template. template.py loads it, and has the hooks that it calls.
+#include "helpers/python_template/native.hpp"
 
 #include <link.h>
 #include <poll.h>
@@ -14,8 +14,6 @@
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/text.hpp"
-#include "cell/init/init.hpp"
-#include "cell/init/worker.hpp"
 
 // The part of CPython's C API that the template uses. It is the same in every version from 3.10, and
 // objects stay opaque, so one build serves whichever interpreter loads it and needs no Python headers.
@@ -76,7 +74,7 @@ inline constexpr int py_takes_tuple = 1;
 namespace agentbox::languages {
 namespace {
 
-const cell::Worker* running_call = nullptr;  // NOLINT(*-avoid-non-const-global-variables)
+const cell::WorkerLink* running_call = nullptr;  // NOLINT(*-avoid-non-const-global-variables)
 
 void flush_and_announce(int status, void* /*unused*/) {
     static_cast<void>(std::fflush(nullptr));
@@ -262,18 +260,22 @@ void warm_up(PyObject* hooks) {
     try_call(hooks, "warm_up_exit");
 }
 
-void run_call(PyObject* hooks, cell::Worker& worker) {
-    PyOS_AfterFork_Child();
-    checked(PyObject_CallMethod(hooks, "reseed", nullptr));
+}  // namespace
+
+void run_call(PyObject* hooks, cell::WorkerLink& worker) {
     const bool forgets_file_first =
         PyObject_IsTrue(checked(PyObject_GetAttrString(hooks, "forgets_file_first"))) != 0;
+    if (!worker.has_call()) worker.prepare_start();
     if (!worker.has_call()) warm_up(hooks);
     const auto start = worker.await_start();
     for (const auto& variable : start.environment) {
         checked(PyObject_CallMethod(hooks, "set_variable", "(y)", variable.c_str()));
     }
     if (worker.has_input_file()) checked(PyObject_CallMethod(hooks, "reopen_stdin", nullptr));
-    const auto path = start.cwd + "/main.py";
+    const bool names_whole_path =
+        start.action == protocol::Action::program && start.argv.back() == layout::python_script;
+    const auto path = names_whole_path ? layout::python_script : start.cwd + "/main.py";
+    if (names_whole_path) checked(PyObject_CallMethod(hooks, "name_whole_path", nullptr));
     if (path != layout::python_script) checked(PyObject_CallMethod(hooks, "move_to", "(y)", path.c_str()));
     std::string code = start.argv.back();  // For a session's interpreter, what follows -c.
     FILE* script = start.action == protocol::Action::session ? ::fmemopen(code.data(), code.size(), "rb")
@@ -284,27 +286,22 @@ void run_call(PyObject* hooks, cell::Worker& worker) {
     run_script(hooks, script, path, forgets_file_first);
 }
 
-[[noreturn]] void serve(PyObject* hooks) {
-    cell::ChannelFromTemplate spawner{sys::Fd{protocol::helper_socket}, protocol::Peer::trusted};
-    protocol::run_and_exit(spawner, [&] {
-        Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
-        add_native_functions(hooks);
-        if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
-        const protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
-        fill_heap_gaps();
-        PyOS_BeforeFork();  // Once: this process runs no more Python.
-        cell::serve_cells(spawner, ready,
-                          {.worker_main = [hooks](cell::Worker& worker) { run_call(hooks, worker); }});
-    });
+void prepare_interpreter(PyObject* hooks) {
+    Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
+    add_native_functions(hooks);
+    if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
 }
 
-}  // namespace
+protocol::TemplateReady prepare_to_fork(PyObject* hooks) {
+    protocol::TemplateReady ready{lines_from(hooks, "modules"), lines_from(hooks, "variables")};
+    fill_heap_gaps();
+    PyOS_BeforeFork();  // Once: this process runs no more Python.
+    return ready;
+}
+
+void resume_after_fork(PyObject* hooks) {
+    PyOS_AfterFork_Child();
+    checked(PyObject_CallMethod(hooks, "reseed", nullptr));
+}
+
 }  // namespace agentbox::languages
-
-extern "C" {
-
-AGENTBOX_API void agentbox_serve(PyObject* hooks, PyObject* /*type*/, PyObject* /*value*/,
-                                 PyObject* /*traceback*/) {
-    agentbox::languages::serve(hooks);
-}
-}

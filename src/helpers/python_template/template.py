@@ -3,6 +3,8 @@
 It runs as the template's main.py, in a namespace of its own. When it is done it raises an
 exception, so that native.cpp is called as sys.excepthook with no Python frame beneath it. Each
 fork returns there, and runs the call's own main.py as the interpreter would have.
+
+In an image, each spare runs this in an interpreter of its own, which takes one call and never forks.
 """
 
 import sys
@@ -50,6 +52,7 @@ class Hooks:
     is no result from that, the second."""
 
     def __init__(self) -> None:
+        self.is_for_one_call: bool = globals()["is_for_one_call"]
         self.plain_libraries = 0
         self.variables_read: set[str] = set()
         self.main_names = dict(vars(sys.modules["__main__"]))
@@ -79,7 +82,8 @@ class Hooks:
         sys.modules["__main__"] = main
         self.may_exit_early = atexit._ncallbacks() == 0  # It would cut off the handlers before ours.
         atexit.register(self.at_exit)
-        self.cache_modules()
+        if not self.is_for_one_call:
+            self.cache_modules()
         self.plain_libraries = self.libraries_ever_loaded()
         for name in PRELOAD:
             if fault := self.preload(name):
@@ -146,11 +150,17 @@ class Hooks:
         return {"out": sys.__stdout__}
 
     def warm_up_exit(self) -> None:
+        if scan := sys.modules.get("agentbox_scan"):
+            scan.warm_up()
         has_finalizers(gc.get_objects())
         self.has_nothing_to_tear_down()
         self.may_have_native_handlers()
 
     # In a fork, with its call.
+
+    def name_whole_path(self) -> None:
+        """For a call that starts outside its workspace."""
+        sys.argv[0] = sys.orig_argv[-1] = f"{WORKSPACE}/main.py"
 
     def move_to(self, script: bytes) -> None:
         """For a cell whose workspace is not where the template's is."""

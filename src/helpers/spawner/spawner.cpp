@@ -81,16 +81,26 @@ std::unique_ptr<Level> level_for(protocol::Plan& plan) {
     return plan.cell.process ? process_level() : std::make_unique<ContainerLevel>(plan);
 }
 
+/// Returns the socket.
+sys::Fd send_to_init(sys::Fd socket, const protocol::Build& build, std::vector<sys::Fd> attachments) {
+    protocol::ChannelToCell to_cell{std::move(socket), protocol::Peer::hostile};
+    to_cell.post(build, std::move(attachments));
+    to_cell.flush();
+    if (to_cell.unsent() > 0) throw PolicyError{"the paths of the inputs are too long"};
+    return to_cell.release();
+}
+
 }  // namespace
 
 Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     : host_{host},
       plan_{std::move(plan)},
       level_{level_for(plan_)},
-      cgroups_{plan_.cell.limits, level_->separate_user()} {
+      cgroups_{std::make_shared<cgroups::Cgroups>(plan_.cell.limits, level_->separate_user())} {
+    const cgroups::Cgroups& groups = *cgroups_.back();
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
-    cell.watchdog = cgroups_.mechanism() == protocol::LimitMechanism::rlimit;
+    cell.watchdog = groups.mechanism() == protocol::LimitMechanism::rlimit;
     std::optional<BackgroundAllowlist> allowlist;  // Mounting a disk takes about as long.
     if (!plan_.empty_disk.empty() && !plan_.engine) allowlist.emplace(cell);
     level_->set_up(cell);
@@ -100,7 +110,7 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
             "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
             "  Add landlock to the kernel's lsm= list, or set filesystem.execute = \"all\"."};
     }
-    auto warnings = cgroups_.warnings();
+    auto warnings = groups.warnings();
     if (const auto obstacle =
             cell.observe.enabled || cell.image_root ? obstacle_to_observing() : std::nullopt) {
         if (cell.observe.reads || cell.observe.stop_on)
@@ -110,8 +120,8 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     }
     const bool pretends_users = cell.users && cell.users->is_pretended;
     if (pretends_users && cell.grants_root()) warnings.emplace_back(one_id_warning);
-    protocol::SpawnerReady ready{cgroups_.mechanism(), cell.landlock,        cgroups_.unenforced(),
-                                 std::move(warnings),  cell.observe.enabled, pretends_users,
+    protocol::SpawnerReady ready{groups.mechanism(),  cell.landlock,        groups.unenforced(),
+                                 std::move(warnings), cell.observe.enabled, pretends_users,
                                  cell.storage};
     level_->amend_ready(ready);
     host_.post(ready);
@@ -142,10 +152,12 @@ void Spawner::watch_template(sys::PollSet& events, CellKind kind) {
 
 void Spawner::watch_released(sys::PollSet& events) {
     std::erase_if(cells_, [this](const auto& entry) {
-        if (!entry.second.released || entry.second.init || !cgroups_.remove(entry.first)) return false;
+        if (!entry.second.released || entry.second.init || !entry.second.cgroups->remove(entry.first))
+            return false;
         level_->clean_up_cell(entry.first);
         return true;
     });
+    cgroups_.remove_if([this](const auto& each) { return each.use_count() == 1 && each != cgroups_.back(); });
     for (auto& entry : cells_) {
         Cell& cell = entry.second;
         if (!cell.released) continue;
@@ -159,6 +171,10 @@ bool Spawner::read_host() {
     while (const auto message = open ? host_.next() : std::nullopt) {
         if (const auto* request = std::get_if<protocol::BuildCell>(&*message)) {
             build(*request);
+        } else if (const auto* folders = std::get_if<protocol::AttachFolders>(&*message)) {
+            attach_folders(*folders);
+        } else if (const auto* change = std::get_if<protocol::ChangeTenant>(&*message)) {
+            change_tenant(change->tenant);
         } else {
             release(std::get<protocol::ReleaseCell>(*message).id);
         }
@@ -188,7 +204,7 @@ void Spawner::read_template(CellKind kind) {
 TemplateProcess& Spawner::running_template(CellKind kind) {
     auto& known = template_of(kind);
     if (known) return *known;
-    auto& process = known.emplace(kind, plan_, *level_, cgroups_.template_group());
+    auto& process = known.emplace(kind, plan_, *level_, cgroups_.back()->template_group());
     auto& cell = plan_.cell;
     if (cell.denylist.empty()) add_filters(cell);  // While the first template builds its root.
     process.channel.post(cell);
@@ -197,25 +213,27 @@ TemplateProcess& Spawner::running_template(CellKind kind) {
 
 void Spawner::build(const protocol::BuildCell& request) {
     Cell& cell = cells_[request.id];
-    cell.kind = request.spec.kind;
+    const bool starts_python = request.spec.kind == CellKind::python && plan_.python.starts_in_cell;
+    cell.kind = starts_python ? CellKind::native : request.spec.kind;
+    cell.cgroups = cgroups_.back();
     try {
         auto& channel = running_template(cell.kind).channel;
 
-        auto groups = cgroups_.create(request.id);
+        auto groups = cell.cgroups->create(request.id);
         protocol::Build build{static_cast<std::uint32_t>(groups.v1_tasks.size()),
                               {},
                               request.spec.runs_compiled_code,
                               request.spec.needs_proc};
         build.is_session = request.spec.is_session;
+        build.late_folders = request.spec.late_folders;
+        if (starts_python) build.python = plan_.python;
         auto attachments = std::move(groups.v1_tasks);
         level_->prepare_cell(request, build, attachments);
         if (build.has_report) cell.report = sys::duplicate(attachments.back().get());
         auto [host_end, cell_end] = sys::make_socket_pair();
-        protocol::ChannelToCell to_cell{std::move(host_end), protocol::Peer::hostile};
-        to_cell.post(build, std::move(attachments));
-        to_cell.flush();
-        if (to_cell.unsent() > 0) throw PolicyError{"the paths of the inputs are too long"};
-        cell.socket = to_cell.release();
+        cell.socket = send_to_init(std::move(host_end), build, std::move(attachments));
+        if (build.late_folders != protocol::LateFolders::none)
+            cell.for_late_folders = sys::duplicate(cell.socket.get());
         cell.meter = groups.meter;
 
         const bool has_cgroup{groups.v2_folder};
@@ -225,6 +243,26 @@ void Spawner::build(const protocol::BuildCell& request) {
         channel.flush();
     } catch (const std::exception& error) {
         fail(request.id, protocol::to_failure(error));
+    }
+}
+
+void Spawner::attach_folders(const protocol::AttachFolders& request) try {
+    protocol::Build build;
+    std::vector<sys::Fd> attachments;
+    level_->add_folders(request.spec, build, attachments);
+    send_to_init(std::move(cells_.at(request.id).for_late_folders), build, std::move(attachments));
+} catch (const std::exception& error) {
+    host_.post(protocol::CellFailed{request.id, protocol::to_failure(error)});  // The host will release it.
+}
+
+void Spawner::change_tenant(const std::string& tenant) {
+    auto& limits = plan_.cell.limits;
+    if (!limits.quota) return;
+    limits.quota->tenant = tenant;
+    const auto& groups =
+        cgroups_.emplace_back(std::make_shared<cgroups::Cgroups>(limits, level_->separate_user()));
+    for (const auto& process : templates_) {
+        if (process && groups->template_group() >= 0) process->move_to(groups->template_group());
     }
 }
 
@@ -246,6 +284,7 @@ void Spawner::release(protocol::CellId id) {
     Cell& cell = cells_.at(id);
     cell.released = true;
     cell.socket.close();
+    cell.for_late_folders.close();
     if (cell.init) sys::kill_process(cell.init.get(), level_->ending_signal());
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -24,11 +25,13 @@ public:
 
 private:
     struct Cell {
-        protocol::CellKind kind{};
+        protocol::CellKind kind{};  ///< That of its template.
+        std::shared_ptr<cgroups::Cgroups> cgroups;
         protocol::CounterPaths meter;
-        sys::Fd socket;  ///< The host's end, until it is handed over.
-        sys::Fd report;  ///< The file of a GuestReport, until it is handed over.
-        sys::Fd init;    ///< A pidfd, from when it is cloned until it has ended.
+        sys::Fd socket;            ///< The host's end, until it is handed over.
+        sys::Fd for_late_folders;  ///< A copy of that, until they are sent.
+        sys::Fd report;            ///< The file of a GuestReport, until it is handed over.
+        sys::Fd init;              ///< A pidfd, from when it is cloned until it has ended.
         bool released = false;
     };
 
@@ -38,6 +41,8 @@ private:
     void read_template(protocol::CellKind kind);
     TemplateProcess& running_template(protocol::CellKind kind);
     void build(const protocol::BuildCell& request);
+    void attach_folders(const protocol::AttachFolders& request);
+    void change_tenant(const std::string& tenant);
     void cloned(protocol::CellId id, sys::Fd init);
     void fail(protocol::CellId id, const protocol::Failure& failure);
     void release(protocol::CellId id);
@@ -47,7 +52,9 @@ private:
     ChannelFromSpawner& host_;
     protocol::Plan plan_;
     std::unique_ptr<Level> level_;
-    cgroups::Cgroups cgroups_;  // Outlives the templates, whose end empties its groups.
+    /// The last is for new cells, and any others are an earlier tenant's. They outlive the templates, whose
+    /// end empties their groups.
+    std::list<std::shared_ptr<cgroups::Cgroups>> cgroups_;
     std::array<std::optional<TemplateProcess>, 2> templates_;
     std::map<protocol::CellId, Cell> cells_;
 };

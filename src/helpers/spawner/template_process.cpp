@@ -72,6 +72,7 @@ TemplateProcess::TemplateProcess(protocol::CellKind kind, const protocol::Plan& 
                                    spawner.get()};
     auto child = sys::clone_process(level.template_namespaces(kind), cgroup);
     if (!child) become_template(kind, plan, level, std::move(inherited));
+    pid_ = child->pid;
     handle_ = std::move(child->handle);
     output_ = std::move(printed.read);
     sys::set_nonblocking(output_.get());
@@ -84,6 +85,11 @@ TemplateProcess::~TemplateProcess() {
     // If it does not end, it is still importing modules, and has no cells.
     if (::poll(&ended, 1, 1000) <= 0) sys::kill_process(handle_.get());
     sys::reap_process(handle_.get());
+}
+
+void TemplateProcess::move_to(int cgroup) const {
+    // The number is still its own, since only the destructor reaps it.
+    sys::write_setting(cgroup, "cgroup.procs", std::to_string(pid_));
 }
 
 void TemplateProcess::read_output() {

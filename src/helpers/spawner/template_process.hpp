@@ -16,6 +16,9 @@ public:
     ~TemplateProcess();
     AGENTBOX_IMMOVABLE(TemplateProcess);
 
+    /// Moves it to another v2 group.
+    void move_to(int cgroup) const;
+
     /// The pipe of its stdout and stderr. It must be read, so that the template never blocks.
     [[nodiscard]] int output() const { return output_.get(); }
     void read_output();
@@ -28,6 +31,7 @@ public:
 
 private:
     int ending_signal_;
+    pid_t pid_ = 0;
     sys::Fd handle_;
     sys::Fd output_;
     std::string printed_;

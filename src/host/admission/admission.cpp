@@ -76,13 +76,12 @@ std::optional<Standing> Admission::standing_of(const Job& job) const {
     return store_->standing_of(agent_of(detail::names_of(job)));
 }
 
-std::optional<Policy> Admission::policy_for(const Job& job, std::optional<Standing> standing) const {
+std::shared_ptr<const Policy> Admission::policy_for(const Job& job, std::optional<Standing> standing) {
     const bool is_provisional = standing && standing != Standing::trusted;
-    if (job.tool.empty() && !is_provisional && ceiling_.tenants.empty()) return std::nullopt;
+    if (job.tool.empty() && !is_provisional && ceiling_.tenants.empty()) return nullptr;
     jobs::check_names(job);
-    return policy::derive(ceiling_, job.tool.empty() ? nullptr : &tools_.at(job.tool), is_provisional,
-                          ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant})
-        .policy;
+    return derived_.get(job.tool.empty() ? nullptr : &tools_.at(job.tool), is_provisional,
+                        ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
 }
 
 void Admission::narrow_job(Job& job, const Policy& policy, std::optional<Standing> standing) const {

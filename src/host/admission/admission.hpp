@@ -12,6 +12,7 @@
 #include "base/sys/immovable.hpp"
 #include "features/agents/store.hpp"
 #include "features/scan/code_reader.hpp"
+#include "host/admission/derived_policies.hpp"
 
 namespace agentbox::host {
 
@@ -65,8 +66,8 @@ public:
     /// Empty if the policy keeps no standing.
     [[nodiscard]] std::optional<Standing> standing_of(const Job& job) const;
 
-    /// Empty if the job gets the Sandbox's own policy.
-    [[nodiscard]] std::optional<Policy> policy_for(const Job& job, std::optional<Standing> standing) const;
+    /// Null if the job gets the Sandbox's own policy.
+    [[nodiscard]] std::shared_ptr<const Policy> policy_for(const Job& job, std::optional<Standing> standing);
 
     /// Keeps a job's own inputs, timeouts and command within what its tool and standing get.
     void narrow_job(Job& job, const Policy& policy, std::optional<Standing> standing) const;
@@ -84,6 +85,7 @@ private:
     const Options& options_;
     const ToolRegistry& tools_;
     const agents::Store* store_;
+    DerivedPolicies derived_{ceiling_};
 
     std::mutex mutex_;
     std::unique_ptr<scanning::CodeReader> code_reader_;

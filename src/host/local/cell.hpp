@@ -40,6 +40,7 @@ public:
     }
     AGENTBOX_IMMOVABLE(Cell);
 
+    [[nodiscard]] protocol::CellId id() const { return id_; }
     [[nodiscard]] bool is_for_step() const { return !released_; }
 
     /// CPU time since this call or step began. Empty if no cgroup counts it.

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include <sys/socket.h>
-
-#include "base/launcher/helper_process.hpp"
 #include "base/sys/process.hpp"
 #include "host/local/host_restrictions.hpp"
 
@@ -13,22 +10,16 @@ namespace {
 
 using protocol::CellKind;
 using protocol::Failure;
+using protocol::LateFolders;
 using sys::Clock;
 
-constexpr auto kinds = {CellKind::native, CellKind::python};
-constexpr std::size_t spare_engines = 2;
-constexpr auto spare_lifetime = std::chrono::seconds{30};
 constexpr auto longest_build = std::chrono::minutes{5};  // This includes a template's imports.
 constexpr auto longest_deferral = std::chrono::milliseconds{20};
-constexpr auto deferral_after_call = std::chrono::microseconds{500};  // Lets the call's caller wake first.
-constexpr auto spawner_exit_timeout = std::chrono::seconds{20};
+// Lets the caller wake first, and a short call that follows at once, as after a scan, finish.
+constexpr auto deferral_after_call = std::chrono::milliseconds{2};
 constexpr auto busy_pause = std::chrono::milliseconds{20};
 constexpr auto busy_patience = std::chrono::seconds{10};
-
-bool is_standard(const protocol::CellSpec& spec) {
-    return spec.inputs.empty() && !spec.runs_compiled_code && !spec.needs_proc && !spec.is_session &&
-           spec.overlay.empty() && spec.writes.empty();
-}
+constexpr auto quiet_before_starting_python = std::chrono::milliseconds{100};
 
 Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& host, CellKind kind) {
     constexpr std::array mechanisms{"cgroup-v2", "cgroup-v1", "rlimit"};
@@ -46,23 +37,6 @@ Enforced with_host_protections(Enforced enforced, const protocol::SpawnerReady& 
 
 }  // namespace
 
-SpawnerProcess::SpawnerProcess(const protocol::Plan& plan) {
-    auto [pid, socket] = launcher::start_helper("agentbox-spawner");
-    handle_ = sys::duplicate(sys::open_process(pid).get());
-    channel = {std::move(socket), protocol::Peer::trusted};
-    channel.post(plan);
-}
-
-SpawnerProcess::~SpawnerProcess() {
-    ::shutdown(channel.fd(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
-    try {
-        if (!sys::wait_for(handle_.get(), POLLIN, spawner_exit_timeout)) sys::kill_process(handle_.get());
-    } catch (const std::system_error&) {
-        sys::kill_process(handle_.get());
-    }
-    sys::reap_process(handle_.get());
-}
-
 void Claim::throw_if_failed() const {
     if (!failure) return;
     if (failure->cause != Failure::Cause::refused || !needs_namespaces)
@@ -71,51 +45,93 @@ void Claim::throw_if_failed() const {
                     "\n  Or choose isolation = \"process\", which needs no namespaces and is weaker."};
 }
 
-CellPool::CellPool(const protocol::Plan& plan, const levels::Traits& level, Enforced planned,
-                   std::optional<std::size_t> spares)
-    : plan_{plan},
-      level_{level},
-      planned_{std::move(planned)},
-      usual_spares_{
-          spares.value_or(plan.engine ? spare_engines : std::min<std::size_t>(sys::usable_cores() + 1, 8))},
-      most_extra_spares_{spares || plan.engine ? 0 : 4 * usual_spares_},
-      most_orders_{
-          std::min<std::size_t>(plan.engine ? sys::usable_cores() : (2 * sys::usable_cores()) + 2, 64)} {}
+CellPool::CellPool(const PoolSettings& settings)
+    : settings_{settings},
+      most_orders_{std::min<std::size_t>(
+          settings.plan.engine ? sys::usable_cores() : (2 * sys::usable_cores()) + 2, 64)} {}
 
-std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec) {
-    auto claim =
-        std::make_shared<Claim>(Claim{.spec = std::move(spec), .needs_namespaces = level_.has_namespaces});
-    if (claim->spec.kind == CellKind::python && no_template_) {
-        claim->failure = no_template_;
+std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec, std::optional<SpareKind> spare_kind) {
+    auto claim = std::make_shared<Claim>(
+        Claim{.spec = std::move(spec),
+              .needs_namespaces = settings_.level.has_namespaces,
+              .takes_any_cell = spare_kind && spare_kind->late_folders == LateFolders::none});
+    last_claim_ = claim->made;
+    if (claim->spec.kind == CellKind::python && no_python_) {
+        claim->failure = no_python_;
         return claim;
     }
-    if (is_standard(claim->spec)) {
-        expect(claim->spec.kind);
-        if (auto& ready = spares_of(claim->spec.kind).ready; !ready.empty()) {
-            claim->cell = std::move(ready.front());
-            ready.pop_front();
-            if (!deferred_until_) deferred_until_ = Clock::now() + longest_deferral;
-            return claim;
-        }
-        auto& extra = spares_of(claim->spec.kind).extra;
-        extra = std::min(extra + (2 * usual_spares_), most_extra_spares_);
+    if (spare_kind) expect(*spare_kind);
+    if (auto spare = spare_kind ? spares_of(*spare_kind).take() : nullptr; spare && spare_kind) {
+        give_spare(*claim, std::move(spare), *spare_kind);
+    } else if (starts_python({claim->spec.kind})) {
+        claim->failure =
+            Failure{.message = "no interpreter is ready"};  // A cold start is quicker than waiting.
+    } else if (spare_kind) {
+        spares_of(*spare_kind).want_more();
     }
-    return claims_.emplace_back(std::move(claim));
+    if (!claim->answered()) claims_.push_back(claim);
+    return claim;
 }
 
-void CellPool::expect(CellKind kind) {
-    spares_of(kind).wanted_until = Clock::now() + spare_lifetime;
+void CellPool::give_spare(Claim& claim, std::unique_ptr<Cell> spare, SpareKind kind) {
+    if (!deferred_until_) deferred_until_ = Clock::now() + longest_deferral;
+    if (kind.late_folders == LateFolders::none || !spawner_) {
+        claim.cell = std::move(spare);
+        return;
+    }
+    const auto id = spare->id();
+    claim.ordered = id;
+    spawner_->channel.post(protocol::AttachFolders{id, claim.spec});
+    orders_[id] = {kind.kind, std::nullopt, Clock::now() + longest_build, std::move(spare)};
 }
 
 void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
-    spares_of(kind).ready.push_front(std::move(cell));
+    expect({kind});
+    if (settings_.spares.usual > 0) return add_spare({kind}, std::move(cell));
+    spares_of({kind}).add(std::move(cell));
 }
 
-void CellPool::watch(sys::PollSet& events) {
+void CellPool::change_tenant(const std::string& tenant) {
+    if (!settings_.plan.cell.limits.quota) return;  // Then a spare belongs to no tenant.
+    tenant_ = tenant;
+    for (auto& [kind, spares] : spares_) spares.clear();
+    for (auto& [id, order] : orders_) order.spare_kind.reset();
+    if (spawner_) spawner_->channel.post(protocol::ChangeTenant{tenant});
+}
+
+bool CellPool::starts_python(SpareKind kind) const {
+    return kind.kind == CellKind::python && settings_.plan.python.starts_in_cell;
+}
+
+std::size_t CellPool::coming(SpareKind kind) const {
+    return std::ranges::count_if(orders_, [&](const auto& entry) { return entry.second.spare_kind == kind; });
+}
+
+/// Each Cell holds a share of `released_`.
+std::size_t CellPool::cells_in_use() const {
+    if (!released_) return 0;
+    auto count = static_cast<std::size_t>(released_.use_count()) - 1;
+    for (const auto& [kind, spares] : spares_) count -= spares.ready();
+    for (const auto& [id, order] : orders_) count -= order.cell ? 1 : 0;
+    return count;
+}
+
+std::optional<Clock::time_point> CellPool::unused_since() const {
+    return claims_.empty() && cells_in_use() == 0 ? std::optional{last_claim_} : std::nullopt;
+}
+
+void CellPool::count_spares(SpareBudget& budget) const {
+    for (const auto& [kind, spares] : spares_) {
+        if (spares.wanted() > 0) budget.count(spares.wanted(), spares.ready() + coming(kind));
+    }
+}
+
+void CellPool::watch(sys::PollSet& events, SpareBudget& budget) {
     std::erase_if(claims_, [](const auto& claim) { return claim.use_count() == 1 || claim->answered(); });
     try {
-        expire(events);
-        if (!defers_maintenance(events)) do_maintenance(events);
+        for (auto& [kind, spares] : spares_) spares.trim(budget.share());
+        if (!defers_maintenance(events, budget)) do_maintenance(events, budget);
+        check_deadlines(events);
         if (!spawner_) return;
         spawner_->channel.flush();
     } catch (const std::runtime_error& error) {
@@ -127,35 +143,34 @@ void CellPool::watch(sys::PollSet& events) {
         if (order.cell)
             events.watch(order.cell->channel.fd(), POLLIN, [this, id = id] { receive_from_cell(id); });
     }
-    for (Spares& each : spares_) {
-        for (const auto& cell : each.ready) {  // A spare's socket becomes readable only if it dies.
-            events.watch(cell->channel.fd(), POLLIN, [&each, dead = cell.get()] {
-                std::erase_if(each.ready, [&](const auto& spare) { return spare.get() == dead; });
-                each.wanted_until.reset();
-            });
-        }
-    }
+    for (auto& [kind, spares] : spares_) spares.watch(events);
     events.watch(spawner_->channel.fd(), spawner_->channel.events(), [this] { receive_from_spawner(); });
 }
 
 /// Building and destroying cells would take CPU from a call that has just begun. While there are enough
 /// spares, that work is deferred until the call ends, for a few milliseconds at most.
-bool CellPool::defers_maintenance(sys::PollSet& events) {
+bool CellPool::defers_maintenance(sys::PollSet& events, const SpareBudget& budget) {
     if (!deferred_until_) return false;
     const auto now = Clock::now();
-    if (!released_->empty()) deferred_until_ = std::min(*deferred_until_, now + deferral_after_call);
-    const auto runs_low = [this](const Spares& each) {
-        return each.wanted_until && 2 * each.ready.size() < usual_spares_ + each.extra;
+    if (released_ && !released_->empty())
+        deferred_until_ = std::min(*deferred_until_, now + deferral_after_call);
+    const auto runs_low = [&](const auto& entry) {
+        return entry.second.ready() < std::min(entry.second.wanted(), budget.share()) / 2;
     };
-    if (now >= *deferred_until_ || !claims_.empty() || std::ranges::any_of(spares_, runs_low))
+    const auto needs_order = [](const auto& claim) { return !claim->ordered; };
+    if (now >= *deferred_until_ || std::ranges::any_of(claims_, needs_order) ||
+        std::ranges::any_of(spares_, runs_low))
         deferred_until_.reset();
     events.wake_at(deferred_until_);
     return deferred_until_.has_value();
 }
 
-void CellPool::do_maintenance(sys::PollSet& events) {
+void CellPool::do_maintenance(sys::PollSet& events, SpareBudget& budget) {
     if (Clock::now() >= no_orders_until_) {
-        place_orders();
+        std::map<SpareKind, std::size_t> unclaimed;
+        for (const auto& [kind, spares] : spares_) unclaimed[kind] = coming(kind);
+        order_for_claims(unclaimed);
+        for (const auto& [kind, count] : unclaimed) order_spares(kind, count, budget, events);
     } else {
         events.wake_at(no_orders_until_);
     }
@@ -163,55 +178,54 @@ void CellPool::do_maintenance(sys::PollSet& events) {
     for (const auto id : std::exchange(*released_, {})) spawner_->channel.post(protocol::ReleaseCell{id});
 }
 
-void CellPool::expire(sys::PollSet& events) {
-    for (Spares& each : spares_) {
-        if (each.wanted_until && *each.wanted_until <= Clock::now()) each.wanted_until.reset();
-        if (!each.wanted_until) each = {};
-        events.wake_at(each.wanted_until);
+void CellPool::check_deadlines(sys::PollSet& events) const {
+    for (const auto& [id, order] : orders_) {
+        if (order.deadline <= Clock::now()) throw HostError{"a cell was still not built after five minutes"};
+        events.wake_at(order.deadline);
     }
-    if (orders_.empty()) return;
-    const auto deadline = orders_.begin()->second.deadline;
-    if (deadline <= Clock::now()) throw HostError{"a cell was still not built after five minutes"};
-    events.wake_at(deadline);
 }
 
-void CellPool::place_orders() {
-    std::array<std::size_t, 2> coming{};
-    for (const auto& entry : orders_)
-        coming.at(static_cast<std::size_t>(entry.second.kind)) += entry.second.is_standard ? 1 : 0;
+/// Takes from `unclaimed` the spares that are being built, and that a claim is waiting for.
+void CellPool::order_for_claims(std::map<SpareKind, std::size_t>& unclaimed) {
     for (const auto& claim : claims_) {
         if (orders_.size() >= most_orders_) return;
         if (claim->ordered) continue;
-        auto& unclaimed = coming.at(static_cast<std::size_t>(claim->spec.kind));
-        if (!is_standard(claim->spec)) {
-            claim->ordered = order(claim->spec);
-        } else if (unclaimed > 0) {
-            --unclaimed;
+        const SpareKind kind{claim->spec.kind};
+        if (!claim->takes_any_cell) {
+            claim->ordered = order(claim->spec, std::nullopt);
+        } else if (unclaimed[kind] > 0) {
+            --unclaimed[kind];
         } else {
-            order(claim->spec);
-        }
-    }
-    for (const auto kind : kinds) {
-        auto have = spares_of(kind).ready.size() + coming.at(static_cast<std::size_t>(kind));
-        // While spares remain, build fewer at once, so that calls still find a free core.
-        const auto most =
-            spares_of(kind).ready.empty() ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
-        for (; spares_of(kind).wanted_until && have < usual_spares_ + spares_of(kind).extra &&
-               orders_.size() < most;
-             ++have) {
-            order({.kind = kind, .inputs = {}});
+            order(claim->spec, kind);
         }
     }
 }
 
-protocol::CellId CellPool::order(const protocol::CellSpec& spec) {
+void CellPool::order_spares(SpareKind kind, std::size_t coming, SpareBudget& budget, sys::PollSet& events) {
+    const Spares& spares = spares_of(kind);
+    const auto wanted = std::min(spares.wanted(), budget.share());
+    // An interpreter that is started ahead takes more CPU time than a cold one, so it waits for a lull.
+    const auto lull = last_claim_ + quiet_before_starting_python;
+    if (starts_python(kind) && cells_in_use() + claims_.size() > 0 && Clock::now() < lull)
+        return events.wake_at(lull);
+    // While spares remain, build fewer at once, so that calls still find a free core.
+    const bool is_urgent = spares.ready() == 0 && !starts_python(kind);
+    const auto most_orders = is_urgent ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
+    for (auto have = spares.ready() + coming;
+         have < wanted && orders_.size() < most_orders && budget.try_take(); ++have)
+        order({.kind = kind.kind, .inputs = {}, .late_folders = kind.late_folders}, kind);
+}
+
+protocol::CellId CellPool::order(const protocol::CellSpec& spec, std::optional<SpareKind> spare_kind) {
     if (!spawner_) {
-        spawner_.emplace(plan_);
+        auto plan = settings_.plan;
+        if (auto& quota = plan.cell.limits.quota; quota && tenant_) quota->tenant = *tenant_;
+        spawner_.emplace(plan);
         released_ = std::make_shared<Cell::ReleaseList>();
     }
     const auto id = next_id_++;
     spawner_->channel.post(protocol::BuildCell{id, spec});
-    orders_[id] = {spec.kind, is_standard(spec), Clock::now() + longest_build, nullptr};
+    orders_[id] = {spec.kind, spare_kind, Clock::now() + longest_build, nullptr};
     return id;
 }
 
@@ -223,7 +237,7 @@ void CellPool::receive_from_spawner() {
                            [this](protocol::SpawnerReady& ready) { host_ = std::move(ready); },
                            [this](protocol::TemplateReady& ready) {
                                preloaded_ = std::move(ready);
-                               had_template_ = true;
+                               had_python_ = true;
                            },
                            [this](const protocol::CellBuilt& cell) { built(cell, spawner_->channel); },
                            [this](const protocol::CellFailed& cell) { fail(cell.id, cell.failure); },
@@ -243,8 +257,8 @@ void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& 
     order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
     *order.cell->counters =
         cgroups::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
-    order.cell->enforced = with_host_protections(planned_, host_, order.kind);
-    if (std::string& disk = order.cell->enforced.disk; !disk.empty() && !plan_.cell.limits.disk)
+    order.cell->enforced = with_host_protections(settings_.planned, host_, order.kind);
+    if (std::string& disk = order.cell->enforced.disk; !disk.empty() && !settings_.plan.cell.limits.disk)
         disk = "unlimited";
 }
 
@@ -266,30 +280,40 @@ void CellPool::receive_from_cell(protocol::CellId id) {
     if (const auto guest = cell.counters->guest_report())
         cell.enforced.landlock = static_cast<int>(guest->landlock);
     cell.cpu_before = cell.counters->cpu_time().value_or(Duration::zero());
+    built_kinds_.insert(order.kind);
+    had_python_ = had_python_ || order.kind == CellKind::python;
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);
-    } else if (order.is_standard) {
-        spares_of(order.kind).ready.push_back(std::move(order.cell));
+    } else if (order.spare_kind) {
+        add_spare(*order.spare_kind, std::move(order.cell));
     }
     orders_.erase(id);
+}
+
+void CellPool::add_spare(SpareKind kind, std::unique_ptr<Cell> cell) try {
+    settings_.prepare_spare(*cell);
+    spares_of(kind).add(std::move(cell));
+} catch (const std::runtime_error&) {
+    spares_of(kind).stop_wanting();  // The next call will meet the same error, and report it.
 }
 
 std::shared_ptr<Claim> CellPool::claim_awaiting(protocol::CellId id, const Order& order) {
     const auto found = std::ranges::find_if(claims_, [&](const auto& claim) {
         if (claim->answered() || claim.use_count() == 1) return false;
-        return order.is_standard ? is_standard(claim->spec) && claim->spec.kind == order.kind
-                                 : claim->ordered == id;
+        return claim->takes_any_cell ? order.spare_kind == SpareKind{claim->spec.kind} : claim->ordered == id;
     });
     return found == claims_.end() ? nullptr : *found;
 }
 
 void CellPool::fail(protocol::CellId id, const Failure& failure) {
+    if (!orders_.contains(id)) return;  // Both a spare and the spawner may report that it got no folders.
     const Order order = std::move(orders_.extract(id).mapped());
     const auto claim = claim_awaiting(id, order);
     // Stop wanting spares of this kind, or the failing order would be repeated for ever.
-    if (order.is_standard) spares_of(order.kind).wanted_until.reset();
-    if (order.kind == CellKind::python && !had_template_ && failure.cause == Failure::Cause::host)
-        no_template_ = failure;
+    if (order.spare_kind) spares_of(*order.spare_kind).stop_wanting();
+    const bool may_pass = failure.cause == Failure::Cause::busy ||
+                          (failure.cause != Failure::Cause::host && !starts_python({order.kind}));
+    if (order.kind == CellKind::python && !had_python_ && !may_pass) no_python_ = failure;
     if (!claim) return;
     if (failure.cause == Failure::Cause::busy && Clock::now() - claim->made < busy_patience) {
         claim->ordered.reset();
@@ -304,7 +328,8 @@ void CellPool::lose_spawner(const Failure& failure) {
         if (!claim->answered()) claim->failure = failure;
     }
     orders_.clear();
-    spares_ = {};
+    for (auto& [kind, spares] : spares_) spares.clear();
+    built_kinds_.clear();
     spawner_.reset();
 }
 

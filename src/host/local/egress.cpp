@@ -53,7 +53,9 @@ std::vector<std::string> SecretValues::texts() const {
 }
 
 Egress::Egress(const Policy& policy, const Policy& ceiling, const Options& options)
-    : secrets_{policy.secrets}, callbacks_{options.secrets} {
+    : usual_timeout_{policy.limits.timeout.value_or(bounds::time)},
+      secrets_{policy.secrets},
+      callbacks_{options.secrets} {
     // A tool's or a provisional agent's policy has only some of the ceiling's secrets.
     std::erase_if(callbacks_, [&](const auto& entry) {
         return ceiling.secrets.contains(entry.first) && !policy.secrets.contains(entry.first);
@@ -103,18 +105,32 @@ SecretValues Egress::fetch_secrets(const detail::JobNames& names) const {
     return fetched;
 }
 
+void Egress::start_proxy(Cell& cell, Duration timeout) const {
+    auto [for_host, to_host] = sys::make_socket_pair();
+    auto [for_init, to_init] = sys::make_socket_pair();
+    const auto lifetime = std::chrono::ceil<std::chrono::seconds>(timeout + std::chrono::hours{1});
+    proxy_->hand_over(protocol::StartCellProxy{static_cast<std::uint64_t>(lifetime.count())},
+                      protocol::descriptor_list(std::move(to_host), std::move(to_init)));
+    cell.proxy = std::make_shared<ProxyLink>(std::move(for_host));
+    cell.channel.post(protocol::ConnectProxy{}, protocol::descriptor_list(std::move(for_init)));
+}
+
+void Egress::prepare_spare(Cell& cell) const {
+    if (!proxy_) return;
+    start_proxy(cell, usual_timeout_);
+    cell.channel.flush();
+    // The spawner may write to this socket next.
+    if (cell.channel.unsent() > 0) throw HostError{"a spare did not take its proxy"};
+}
+
+bool Egress::spare_suits(std::optional<Duration> timeout) const {
+    return !proxy_ || timeout.value_or(bounds::time) <= usual_timeout_ + std::chrono::minutes{30};
+}
+
 void Egress::connect(Cell& cell, const Stage& stage, const SecretValues& secrets) const {
     if (proxy_) {
-        auto [for_host, to_host] = sys::make_socket_pair();
-        auto [for_init, to_init] = sys::make_socket_pair();
-        proxy_->hand_over(protocol::StartCellProxy{},
-                          protocol::descriptor_list(std::move(to_host), std::move(to_init)));
-        const auto lifetime = std::chrono::ceil<std::chrono::seconds>(stage.timeout.value_or(bounds::time) +
-                                                                      std::chrono::hours{1});
-        cell.proxy = std::make_shared<ProxyLink>(
-            std::move(for_host),
-            protocol::ProxySecrets{secrets.for_proxy, static_cast<std::uint64_t>(lifetime.count())});
-        cell.channel.post(protocol::ConnectProxy{}, protocol::descriptor_list(std::move(for_init)));
+        if (!cell.proxy) start_proxy(cell, stage.timeout.value_or(bounds::time));
+        cell.proxy->start({secrets.for_proxy});
         cell.enforced.proxied = true;
     }
     for (const auto& file : secrets.files) cell.channel.post(file);

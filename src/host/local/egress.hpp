@@ -35,7 +35,11 @@ public:
 
     // For the scheduler's thread.
 
-    /// Gives a new cell a proxy of its own, and the secrets' files.
+    /// Starts a spare's proxy, which makes its certificate authority and then waits for `connect`.
+    void prepare_spare(Cell& cell) const;
+    /// Whether a spare's authority would outlast a call with this time limit.
+    [[nodiscard]] bool spare_suits(std::optional<Duration> timeout) const;
+    /// Gives a cell a proxy of its own unless it has one, and the secrets.
     void connect(Cell& cell, const Stage& stage, const SecretValues& secrets) const;
     /// Null if nothing is to be masked.
     [[nodiscard]] std::unique_ptr<OutputRedactor> make_redactor(const SecretValues& secrets) const;
@@ -50,7 +54,9 @@ private:
     using Proxy = launcher::ResidentHelper<protocol::ToProxy, protocol::FromProxy>;
 
     void check_sources() const;
+    void start_proxy(Cell& cell, Duration timeout) const;
 
+    Duration usual_timeout_;
     std::map<std::string, Secret> secrets_;
     std::map<std::string, SecretCallback> callbacks_;
     std::unique_ptr<egress::Redaction> redaction_;

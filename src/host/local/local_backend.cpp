@@ -17,47 +17,62 @@ std::uint64_t next_backend_id() {
 }
 
 /// The scheduler does not watch the pool yet, so this waits for the cell itself.
-void build_first_cell(CellPool& pool, protocol::CellSpec spec) {
-    const auto claim = pool.claim(std::move(spec));
+std::unique_ptr<Cell> build_first_cell(CellPool& pool, const protocol::CellSpec& spec) {
+    const auto claim = pool.claim(spec, std::nullopt);
     while (!claim->answered()) {
         sys::PollSet events;
-        pool.watch(events);
+        SpareBudget budget{1};  // That starts any Python template meanwhile.
+        pool.count_spares(budget);
+        budget.divide();
+        pool.watch(events, budget);
         events.wait();
     }
     claim->throw_if_failed();
-    if (claim->spec.inputs.empty()) pool.put_back(claim->spec.kind, std::move(claim->cell));
+    return std::move(claim->cell);
 }
 
 }  // namespace
 
 BackendStarter plan_local_backend(const Policy& policy, Isolation level, const Options& options,
-                                  const std::optional<std::string>& tenant) {
-    return [planner = std::make_shared<const Planner>(policy, level, options, tenant),
-            is_for_a_tenant = tenant.has_value()](const Policy& ceiling, const Options& current_options) {
-        return std::make_unique<LocalBackend>(planner, is_for_a_tenant, ceiling, current_options);
+                                  const BackendUse& use) {
+    // Under a policy with tenants, no call uses the ceiling's own backend.
+    return [planner = std::make_shared<const Planner>(policy, level, options, use.tenant),
+            expects_calls = use.is_for_ceiling && policy.tenants.empty()](const Policy& ceiling,
+                                                                          const Options& current_options) {
+        return std::make_unique<LocalBackend>(planner, expects_calls, ceiling, current_options);
     };
 }
 
-LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool is_for_a_tenant,
-                           const Policy& ceiling, const Options& options)
+LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool expects_calls, const Policy& ceiling,
+                           const Options& options)
     : id_{next_backend_id()},
       is_for_one_call_{options.single_call},
       planner_{std::move(planner)},
       egress_{planner_->policy(), ceiling, options},
-      // Spare cells would use up a tenant's quota.
-      pool_{std::make_unique<CellPool>(planner_->plan(), planner_->level(), planner_->planned_protections(),
-                                       is_for_a_tenant ? 0 : options.spare_cells)},
+      pools_{std::make_unique<PoolGroup>(PoolSettings{planner_->plan(), planner_->level(),
+                                                      planner_->planned_protections(),
+                                                      spare_counts_for(planner_->plan(), options.spare_cells),
+                                                      [this](Cell& cell) {
+                                                          // A spare VM's clock is set when it gets its proxy.
+                                                          if (!planner_->plan().engine)
+                                                              egress_.prepare_spare(cell);
+                                                      }})},
       cache_builder_{std::make_unique<compilers::CacheBuilder>(planner_->policy(), planner_->level().level)} {
+    const protocol::Plan& plan = planner_->plan();
+    CellPool& pool = pools_->first();
     const auto inputs = planner_->inputs().inputs_with({});
-    const bool has_writes = !planner_->inputs().writes_for({}, inputs).empty();
-    if (planner_->has_warm_path() && inputs.empty() && !has_writes) pool_->expect(CellKind::python);
-    build_first_cell(*pool_,
-                     {planner_->plan().python.preloads ? CellKind::python : CellKind::native, inputs});
-    if (is_for_a_tenant) pool_->drop_spares();
-    warnings_ = pool_->host().warnings;
+    const auto python = spare_kind_for(
+        {.kind = CellKind::python, .inputs = inputs, .writes = planner_->inputs().writes_for({}, inputs)},
+        plan);
+    if (expects_calls && python && planner_->has_warm_path() && !plan.python.starts_in_cell)
+        pool.expect(*python);
+    const auto kind = plan.python.preloads ? CellKind::python : CellKind::native;
+    auto first = build_first_cell(pool, {kind, inputs});
+    if (expects_calls && inputs.empty()) pool.put_back(kind, std::move(first));
+    warnings_ = pool.host().warnings;
     if (auto warning = policy::disk_too_large_for_memory(planner_->policy()))
         warnings_.push_back(std::move(*warning));
-    preloaded_ = pool_->preloaded();
+    preloaded_ = pool.preloaded();
 }
 
 /// A tool's paths were resolved when they were granted. One that has since become a link could lead anywhere.
@@ -98,13 +113,23 @@ void LocalBackend::check_paths(const Job& job) const {
     static_cast<void>(planner_->inputs().overlay_source(job.overlay));
 }
 
-void LocalBackend::watch(sys::PollSet& events) {
-    pool_->watch(events);
+void LocalBackend::change_tenant(const std::string& tenant) {
+    id_ = next_backend_id();
+    next_tenant_ = tenant;
+}
+
+std::shared_ptr<Claim> LocalBackend::claim_cell(const Stage& stage) const {
+    if (const auto tenant = std::exchange(next_tenant_, std::nullopt)) pools_->change_tenant(*tenant);
+    return pools_->claim(stage.cell, egress_.spare_suits(stage.timeout));
+}
+
+void LocalBackend::watch(sys::PollSet& events, SpareBudget& budget) {
+    pools_->watch(events, budget);
     egress_.watch(events);
 }
 
 void LocalBackend::shut() {
-    pool_.reset();
+    pools_.reset();
     cache_builder_.reset();
     egress_.shut();
 }

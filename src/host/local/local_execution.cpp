@@ -245,7 +245,7 @@ std::function<void(Result&)> LocalCall::watch_overlay() {
 }
 
 std::unique_ptr<Cell> LocalCall::take_cell(Stage& stage) {
-    if (!claim_) claim_ = backend().pool().claim(stage.cell);
+    if (!claim_) claim_ = backend().claim_cell(stage);
     if (!claim_->answered()) return nullptr;
     const auto claim = std::exchange(claim_, nullptr);
     // Fall back to a cold start, which is confined just as well. Result::enforced reports it.

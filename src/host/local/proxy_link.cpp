@@ -7,11 +7,6 @@
 
 namespace agentbox::host {
 
-ProxyLink::ProxyLink(sys::Fd socket, const protocol::ProxySecrets& secrets)
-    : channel_{std::move(socket), protocol::Peer::hostile} {
-    send(secrets);
-}
-
 void ProxyLink::leave(CellRun& run) {
     if (!runs_.empty() && runs_.front() == &run) shut();
     runs_.remove(&run);

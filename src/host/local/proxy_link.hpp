@@ -13,7 +13,12 @@ class CellRun;
 /// not left. In a session, the runs are the session's own and those of its steps.
 class ProxyLink {
 public:
-    ProxyLink(sys::Fd socket, const protocol::ProxySecrets& secrets);
+    explicit ProxyLink(sys::Fd socket) : channel_{std::move(socket), protocol::Peer::hostile} {}
+
+    [[nodiscard]] int fd() const { return channel_.fd(); }
+
+    /// The proxy serves nothing before this.
+    void start(const protocol::ProxySecrets& secrets) { send(secrets); }
 
     void join(CellRun& run) { runs_.push_back(&run); }
     void leave(CellRun& run);

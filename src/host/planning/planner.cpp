@@ -144,7 +144,8 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
     if (!may_be_warm && !options.preload.empty())
         throw PolicyError{R"(preload: it needs the host's Python, and isolation = "container" or "process")"};
     // For a single call, a template would only be one more interpreter to start.
-    const bool wants_warm = policy.warm && may_be_warm && !options.single_call;
+    const bool starts_in_cell = !may_be_warm && can_start_python_in_cells(options);
+    const bool wants_warm = policy.warm && (may_be_warm || starts_in_cell) && !options.single_call;
     if (!level.observes) policy_.observe.enabled = false;
     const auto& python = languages_.usual_python();
     const bool preloads = wants_warm && !options.preload.empty();
@@ -168,8 +169,14 @@ Planner::Planner(const Policy& policy, const levels::Traits& level, const Option
                       [&] { inputs_.check_may_be_shown({*image, "/"}, sys::resolve_existing(*image)); });
     if (!wants_warm || !python) return;
     const auto script = languages::template_script(
-        level.has_namespaces ? layout::python_template : helpers / "python", options.preload);
-    plan_.python = {python->argv, environment_with(*python, {}), script, preloads};
+        level.has_namespaces ? layout::python_template : helpers / "python", options.preload, starts_in_cell);
+    plan_.python = {python->argv, environment_with(*python, {}), script, preloads, starts_in_cell};
+}
+
+/// With filesystem.execute = "runtime", the last restrictions must come before the interpreter's first code.
+bool Planner::can_start_python_in_cells(const Options& options) const {
+    return level_.runs_tasks && policy_.filesystem.execute == Execute::all && !options.internal &&
+           options.spare_cells != 0U;
 }
 
 Enforced Planner::planned_protections() const {
@@ -327,8 +334,17 @@ void Planner::plan_source(PlannedJob& planned, const Job& job, const Inputs& inp
         job.language, planned.program.source,
         working_folder_of(job, places) == places.workspace ? "" : places.workspace, is_taken);
     plan_commands(planned, job, inputs, commands);
-    if (!commands.compile && planned.program.run.start.argv == plan_.python.argv)
-        make_warm_if_equivalent(planned, job, preloaded);
+    auto argv = planned.program.run.start.argv;
+    // An image's working folder is seldom the workspace.
+    if (plan_.python.starts_in_cell && argv.back() == layout::python_script) argv.back() = "main.py";
+    if (!commands.compile && argv == plan_.python.argv) make_warm_if_equivalent(planned, job, preloaded);
+}
+
+/// That interpreter has become the usual user, and has read a root that no input had changed.
+bool Planner::suits_started_python(const Stage& run, const Job& job) const {
+    return run.start.action == protocol::Action::program && run.user.empty() && run.cell.inputs.empty() &&
+           run.cell.overlay.empty() && job.write.empty() && policy_.filesystem.write.empty() &&
+           !job.env.contains("HOME");
 }
 
 void Planner::plan_commands(PlannedJob& planned, const Job& job, const Inputs& inputs,
@@ -372,7 +388,7 @@ void Planner::make_warm_if_equivalent(PlannedJob& planned, const Job& job,
                              std::ranges::none_of(job.env, changes_startup) &&
                              std::ranges::none_of(present, shadows) &&
                              std::ranges::none_of(planned.job.files, shadows, &Files::value_type::first);
-    if (!can_be_warm) return;
+    if (!can_be_warm || (plan_.python.starts_in_cell && !suits_started_python(run, job))) return;
 
     run.cell.kind = protocol::CellKind::python;
     auto whole_environment = std::exchange(run.start.environment, {});

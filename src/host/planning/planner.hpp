@@ -59,6 +59,8 @@ private:
     Planner(const Policy& policy, const levels::Traits& level, const Options& options,
             levels::Runtimes runtimes);
 
+    [[nodiscard]] bool can_start_python_in_cells(const Options& options) const;
+    [[nodiscard]] bool suits_started_python(const Stage& run, const Job& job) const;
     [[nodiscard]] PlannedJob checked(Job& job, Places places) const;
     [[nodiscard]] Places places_for(const Job& job) const;
     [[nodiscard]] std::string other_user_of(const Job& job) const;

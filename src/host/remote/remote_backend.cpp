@@ -94,7 +94,7 @@ public:
     /// Nothing to check: prepare_call refuses every path of this host.
     void check_paths(const Job& /*job*/) const override {}
     [[nodiscard]] const std::vector<std::string>& warnings() const override { return warnings_; }
-    void watch(sys::PollSet& events) override { client_->watch(events); }
+    void watch(sys::PollSet& events, SpareBudget& /*budget*/) override { client_->watch(events); }
     void shut() override { client_->stop(); }
 
     [[nodiscard]] RemoteClient& client() const { return *client_; }

@@ -13,6 +13,7 @@
 #include "base/sys/immovable.hpp"
 #include "base/sys/poll_set.hpp"
 #include "host/scheduler/call_channel.hpp"
+#include "host/scheduler/spare_budget.hpp"
 #include "host/scheduler/violation_collector.hpp"
 #include "model/job/checks.hpp"
 
@@ -85,7 +86,7 @@ struct PreparedSession {
     std::unique_ptr<Execution> own_call;  ///< The call that lasts as long as the session.
 };
 
-/// Runs the calls that have one policy and one tenant. Construction fails if the backend cannot work.
+/// Runs the calls of one policy, for one tenant at a time. Construction fails if the backend cannot work.
 class Backend {
 public:
     Backend() = default;
@@ -106,11 +107,21 @@ public:
     /// The parts of the policy that this backend cannot fully provide.
     [[nodiscard]] virtual const std::vector<std::string>& warnings() const = 0;
 
+    /// Makes it serve another tenant with the same quota. No call may be using it.
+    virtual void change_tenant(const std::string& /*tenant*/) {}
+
     // On the scheduler's thread.
 
-    virtual void watch(sys::PollSet& events) = 0;
+    virtual void count_spares(SpareBudget& /*budget*/) const {}
+    virtual void watch(sys::PollSet& events, SpareBudget& budget) = 0;
     /// Ends its helper processes.
     virtual void shut() = 0;
+};
+
+/// Whom a backend is started for.
+struct BackendUse {
+    bool is_for_ceiling = true;           ///< If so, spares are built before its first call.
+    std::optional<std::string> tenant{};  ///< If set, its cells are under that tenant's quota.
 };
 
 /// A backend that has been planned but not started. After a fork, the child starts another from the same

@@ -12,14 +12,15 @@ namespace agentbox::host {
 namespace {
 
 constexpr auto longest_idle = std::chrono::minutes{2};
+constexpr auto shortest_idle = std::chrono::seconds{1};
 constexpr std::size_t most_idle = 16;
 
 }  // namespace
 
 BackendStarter plan_backend(const Policy& policy, Isolation level, const Options& options,
-                            const std::optional<std::string>& tenant) {
+                            const BackendUse& use) {
     return level == Isolation::remote ? plan_remote_backend(policy, options)
-                                      : plan_local_backend(policy, level, options, tenant);
+                                      : plan_local_backend(policy, level, options, use);
 }
 
 void try_each_level(const Policy& policy, const std::function<void(Isolation)>& attempt) {
@@ -46,38 +47,57 @@ void CachedBackend::start(const Policy& ceiling, const Options& options, const B
     if (!options.audit_log.path.empty()) policy_fields_ = describe_policy_for_log(policy, ceiling, options);
     if (starter) {
         backend_ = starter(ceiling, options);
-    } else {
+    } else if (!backend_) {
         try_each_level(policy, [&](Isolation level) {
-            backend_ = plan_backend(policy, level, options, tenant)(ceiling, options);
+            backend_ = plan_backend(policy, level, options, {false, tenant})(ceiling, options);
         });
     }
     has_started_ = true;
 }
 
-void CachedBackend::watch(sys::PollSet& events) {
-    if (has_started_) backend_->watch(events);
+bool CachedBackend::can_take_over(const CachedBackend& other) const {
+    if (!tenant || !other.tenant || !other.has_started_) return false;
+    Policy renamed = other.policy;
+    renamed.tenants = {{*tenant, other.policy.tenants.at(*other.tenant)}};
+    return renamed == policy;
+}
+
+void CachedBackend::take_over(CachedBackend& other) {
+    backend_ = std::move(other.backend_);
+    other.has_started_ = false;
+    backend_->change_tenant(tenant.value_or(""));
+}
+
+void CachedBackend::count_spares(SpareBudget& budget) const {
+    if (has_started_) backend_->count_spares(budget);
+}
+
+void CachedBackend::watch(sys::PollSet& events, SpareBudget& budget) {
+    if (has_started_) backend_->watch(events, budget);
 }
 
 void CachedBackend::shut() {
     const std::lock_guard lock{mutex_};
     is_shut_ = true;
-    if (has_started_) backend_->shut();
+    if (backend_) backend_->shut();
 }
 
 BackendCache::BackendCache(const Policy& ceiling, const Options& options, const BackendStarter& own)
     : ceiling_{ceiling},
       options_{options},
-      own_{std::make_shared<CachedBackend>(policy::for_risk(ceiling), std::nullopt, nullptr)} {
+      own_{std::make_shared<CachedBackend>(policy::for_risk(ceiling), std::nullopt, nullptr)},
+      most_spares_{SpareBudget::total_for(options.spare_cells)} {
     own_->start(ceiling, options, own);
 }
 
-std::shared_ptr<CachedBackend> BackendCache::get(Policy policy, const std::optional<std::string>& tenant) {
-    auto found = find_or_add(std::move(policy), tenant);
+std::shared_ptr<CachedBackend> BackendCache::get(const Policy& policy,
+                                                 const std::optional<std::string>& tenant) {
+    auto found = find_or_add(policy, tenant);
     sys::as_host_error([&] { found->start(ceiling_, options_); });  // Slow, so done outside the lock.
     return found;
 }
 
-std::shared_ptr<CachedBackend> BackendCache::find_or_add(Policy policy,
+std::shared_ptr<CachedBackend> BackendCache::find_or_add(const Policy& policy,
                                                          const std::optional<std::string>& tenant) {
     const std::lock_guard lock{mutex_};
     if (is_shut_) sys::throw_closed();
@@ -96,28 +116,74 @@ std::shared_ptr<CachedBackend> BackendCache::find_or_add(Policy policy,
         limit = tenant_limits_[*tenant].lock();
         if (!limit) tenant_limits_[*tenant] = limit = std::make_shared<ConcurrencyLimit>(*most);
     }
-    others_.push_front(
-        {std::make_shared<CachedBackend>(std::move(policy), tenant, std::move(limit)), sys::Clock::now()});
-    return others_.front().backend;
+    auto added = std::make_shared<CachedBackend>(policy, tenant, std::move(limit));
+    if (others_.size() >= most_idle) take_over_an_idle_one(*added);
+    others_.push_front({added, sys::Clock::now()});
+    return added;
+}
+
+/// The choice is random. Taking the least recently used would make every call miss, once callers that take
+/// turns were one more than there is room for.
+std::list<BackendCache::Entry>::iterator BackendCache::choose_from(
+    const std::vector<std::list<Entry>::iterator>& entries) {
+    return entries.at(std::uniform_int_distribution<std::size_t>{0, entries.size() - 1}(chance_));
+}
+
+void BackendCache::take_over_an_idle_one(CachedBackend& added) {
+    for (auto idle = idle_entries(); !idle.empty();) {
+        const auto entry = choose_from(idle);
+        if (added.can_take_over(*entry->backend)) {
+            added.take_over(*entry->backend);
+            others_.erase(entry);
+            return;
+        }
+        std::erase(idle, entry);
+    }
+}
+
+std::vector<std::list<BackendCache::Entry>::iterator> BackendCache::idle_entries() {
+    std::vector<std::list<Entry>::iterator> idle;
+    for (auto entry = others_.begin(); entry != others_.end(); ++entry) {
+        if (entry->backend.use_count() == 1) idle.push_back(entry);
+    }
+    return idle;
+}
+
+std::list<BackendCache::Entry> BackendCache::remove_unused() {
+    const auto now = sys::Clock::now();
+    std::list<Entry> unused;
+    for (auto next = others_.begin(); next != others_.end();) {
+        const auto entry = next++;
+        if (entry->backend.use_count() > 1) entry->last_used = now;
+        if (now >= entry->last_used + longest_idle) unused.splice(unused.end(), others_, entry);
+    }
+    if (others_.size() <= most_idle) return unused;
+    // Many callers at once leave many backends idle for a moment, and will soon want them again.
+    auto idle = idle_entries();
+    std::erase_if(idle, [&](auto entry) { return now < entry->last_used + shortest_idle; });
+    while (idle.size() > most_idle) {
+        const auto entry = choose_from(idle);
+        std::erase(idle, entry);
+        unused.splice(unused.end(), others_, entry);
+    }
+    return unused;
 }
 
 void BackendCache::watch(sys::PollSet& events) {
-    own_->watch(events);
     std::list<Entry> unused;  // Declared before the lock, so that their helpers end outside it.
     const std::lock_guard lock{mutex_};
-    if (others_.empty()) return;
+    unused = remove_unused();
+    SpareBudget budget{most_spares_};
+    own_->count_spares(budget);
+    for (const auto& entry : others_) entry.backend->count_spares(budget);
+    budget.divide();
+    own_->watch(events, budget);
     const auto now = sys::Clock::now();
-    std::size_t idle = 0;
-    for (auto next = others_.begin(); next != others_.end();) {
-        const auto entry = next++;
-        if (entry->backend.use_count() > 1) {
-            entry->last_used = now;
-        } else if (++idle > most_idle || now >= entry->last_used + longest_idle) {
-            unused.splice(unused.end(), others_, entry);
-            continue;
-        }
-        entry->backend->watch(events);
-        events.wake_at(entry->last_used + longest_idle);
+    for (const auto& entry : others_) {
+        entry.backend->watch(events, budget);
+        const bool may_be_excess = others_.size() > most_idle && now < entry.last_used + shortest_idle;
+        events.wake_at(entry.last_used +
+                       (may_be_excess ? sys::Clock::duration{shortest_idle} : longest_idle));
     }
 }
 

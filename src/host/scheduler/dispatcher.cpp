@@ -53,12 +53,11 @@ Dispatcher::Dispatcher(const Policy& ceiling, const BackendStarter& own_backend,
 }
 
 std::shared_ptr<CachedBackend> Dispatcher::backend_for(Job& job, std::optional<Standing> standing) {
-    auto policy = admission_.policy_for(job, standing);
+    const auto policy = admission_.policy_for(job, standing);
     if (!policy) return backends_.own();
     admission_.narrow_job(job, *policy, standing);
     backends_.own()->backend().check_paths(job);  // A narrower policy may have lost some of the secrets.
-    return backends_.get(std::move(*policy),
-                         ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
+    return backends_.get(*policy, ceiling_.tenants.empty() ? std::nullopt : std::optional{job.tenant});
 }
 
 /// Replaces `backend` with one whose cells have less memory. The compiler still runs in the first.
@@ -74,7 +73,7 @@ std::unique_ptr<Execution> Dispatcher::prepare_with_memory(Job& job, std::shared
              .compile_timeout = job.compile_timeout,
              .tool = job.tool};
     const auto as_usual = backend->backend().prepare_call(copy);
-    const auto usual = std::exchange(backend, backends_.get(std::move(lowered), backend->tenant));
+    const auto usual = std::exchange(backend, backends_.get(lowered, backend->tenant));
     auto execution = backend->backend().prepare_call(job);
     execution->compile_as(*as_usual, usual);
     return execution;

@@ -141,9 +141,9 @@ void ContainerLevel::enter_template(protocol::CellKind kind, protocol::Plan& pla
     sys::check(::chdir(layout::workspace), "enter {}", layout::workspace);
 }
 
-void ContainerLevel::prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
-                                  std::vector<sys::Fd>& attachments) {
-    for (const auto& input : cell.spec.inputs) {
+void ContainerLevel::add_folders(const protocol::CellSpec& spec, protocol::Build& build,
+                                 std::vector<sys::Fd>& attachments) {
+    for (const auto& input : spec.inputs) {
         build.inputs.push_back(input.at);
         attachments.push_back(inputs_.open(input.from));
     }
@@ -152,9 +152,14 @@ void ContainerLevel::prepare_cell(const protocol::BuildCell& cell, protocol::Bui
         std::ranges::move(layers, std::back_inserter(attachments));
         return static_cast<std::uint32_t>(layers.size());
     };
-    build.workspace = cell.spec.workspace;
-    if (!cell.spec.overlay.empty()) build.layers = attach_layers(cell.spec.overlay);
-    for (const auto& [from, at] : cell.spec.writes) build.writes.push_back({at, attach_layers(from)});
+    build.workspace = spec.workspace;
+    if (!spec.overlay.empty()) build.layers = attach_layers(spec.overlay);
+    for (const auto& [from, at] : spec.writes) build.writes.push_back({at, attach_layers(from)});
+}
+
+void ContainerLevel::prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
+                                  std::vector<sys::Fd>& attachments) {
+    add_folders(cell.spec, build, attachments);
     build.has_image = plan_.cell.image_root.has_value();
     if (build.has_image) attachments.push_back(sys::copy_tree(image_.get()));
     build.has_storage = disks_.has_value();

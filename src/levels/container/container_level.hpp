@@ -23,6 +23,8 @@ public:
     void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
                       std::vector<sys::Fd>& attachments) override;
     void clean_up_cell(protocol::CellId cell) override;
+    void add_folders(const protocol::CellSpec& spec, protocol::Build& build,
+                     std::vector<sys::Fd>& attachments) override;
 
 private:
     const protocol::Plan& plan_;

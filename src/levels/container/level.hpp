@@ -39,6 +39,10 @@ public:
                               std::vector<sys::Fd>& attachments) = 0;
     virtual void clean_up_cell(protocol::CellId cell) = 0;
 
+    /// Adds only the inputs, overlay and folders of `write`. `prepare_cell` does that too.
+    virtual void add_folders(const protocol::CellSpec& spec, protocol::Build& build,
+                             std::vector<sys::Fd>& attachments) = 0;
+
     /// Empty unless its cells are an engine's outer ones.
     [[nodiscard]] virtual cell::Bridge bridge() const { return {}; }
 

@@ -91,9 +91,14 @@ public:
     [[nodiscard]] int ending_signal() const override { return SIGTERM; }
 
     void prepare_cell(const protocol::BuildCell& cell, protocol::Build& build,
-                      std::vector<sys::Fd>& /*attachments*/) override {
+                      std::vector<sys::Fd>& attachments) override {
         build.folder = folder_of(cell.id);
-        for (const auto& input : cell.spec.inputs) build.inputs.push_back(input.from);
+        add_folders(cell.spec, build, attachments);
+    }
+
+    void add_folders(const protocol::CellSpec& spec, protocol::Build& build,
+                     std::vector<sys::Fd>& /*attachments*/) override {
+        for (const auto& input : spec.inputs) build.inputs.push_back(input.from);
     }
 
     void clean_up_cell(protocol::CellId cell) override { sys::try_remove_tree(folder_of(cell)); }

@@ -18,6 +18,16 @@ _READERS = {
     "typescript": javascript.read,
 }
 _MOST_NESTED = 4
+_SAMPLE = b"""
+import os
+from json import loads
+def f(x: int = 6) -> str:
+    with open("data") as file:
+        for line in file:
+            if x > 1 and not line[0]: return f"{x}"
+    y = [n * 7 for n in range(x)]
+print(f(6 * 7), os.sep, {"a": (1, 2.0)})
+"""
 
 
 def find(source: str, language: str, facts: Facts) -> None:
@@ -31,6 +41,13 @@ def find(source: str, language: str, facts: Facts) -> None:
             "unparsed", line, str(error) if isinstance(error, UnparsedError) else "it is nested too deeply"
         )
         text.read(source, facts)
+
+
+def warm_up() -> None:
+    """A spare calls this, so that it takes its page faults while no caller is waiting."""
+    facts = Facts(find)
+    find(python.decoded(_SAMPLE), "python", facts)
+    facts.to_bytes()
 
 
 def main(language: str) -> None:

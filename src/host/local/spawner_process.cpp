@@ -1,0 +1,32 @@
+#include "host/local/spawner_process.hpp"
+
+#include <sys/socket.h>
+
+#include "base/launcher/helper_process.hpp"
+#include "base/sys/process.hpp"
+
+namespace agentbox::host {
+namespace {
+
+constexpr auto spawner_exit_timeout = std::chrono::seconds{20};
+
+}  // namespace
+
+SpawnerProcess::SpawnerProcess(const protocol::Plan& plan) {
+    auto [pid, socket] = launcher::start_helper("agentbox-spawner");
+    handle_ = sys::duplicate(sys::open_process(pid).get());
+    channel = {std::move(socket), protocol::Peer::trusted};
+    channel.post(plan);
+}
+
+SpawnerProcess::~SpawnerProcess() {
+    ::shutdown(channel.fd(), SHUT_RDWR);  // Unlike close, it works while a fork holds a copy.
+    try {
+        if (!sys::wait_for(handle_.get(), POLLIN, spawner_exit_timeout)) sys::kill_process(handle_.get());
+    } catch (const std::system_error&) {
+        sys::kill_process(handle_.get());
+    }
+    sys::reap_process(handle_.get());
+}
+
+}  // namespace agentbox::host
