@@ -54,75 +54,31 @@ print(json.dumps([
 """
 
 Row = tuple[str, str, str, bool | None]
+Times = dict[str, tuple[float, float]]
+"""Seconds through the proxy, and directly."""
 
 
-def measure(folder: Path) -> list[Row]:
+def measure(folder: Path) -> Times:
     rules = {"allow": "127.0.0.1:8443", "upstream_ca": folder / "ca.pem", "rate": None}
     secrets = {"KEY": agentbox.Secret(from_env="KEY", hosts=["127.0.0.1"])}
     environment = os.environ | {"SSL_CERT_FILE": str(folder / "ca.pem")}
-
-    def trivial_call(box: agentbox.Sandbox) -> float:
-        time.sleep(0.02)
-        began = time.perf_counter()
-        box.run("pass").check()
-        return time.perf_counter() - began
-
-    with (
-        agentbox.Sandbox(agentbox.Policy(network=rules, secrets=secrets)) as box,
-        agentbox.Sandbox() as offline,
-    ):
+    with agentbox.Sandbox(agentbox.Policy(network=rules, secrets=secrets)) as box:
         proxied, direct = [], []
         for _ in range(TURNS):
             proxied.append(json.loads(box.run(CLIENT).check().stdout))
             direct.append(
                 json.loads(subprocess.check_output([sys.executable, "-c", CLIENT], env=environment))
             )
-        calls = [(trivial_call(box), trivial_call(offline)) for _ in range(100)]
-    kept, new, down, noise, text = (
-        (
+    return {
+        name: (
             statistics.median(each[column] for each in proxied),
             statistics.median(each[column] for each in direct),
         )
-        for column in range(5)
-    )
-
-    def times(pair: tuple[float, ...]) -> str:
-        return f"{1000 * pair[0]:.2f} / {1000 * pair[1]:.2f} ms"
-
-    def rates(size: int, pair: tuple[float, float]) -> str:
-        return f"{size / pair[0] / 1e6:.0f} / {size / pair[1] / 1e6:.0f} MB/s"
-
-    return [
-        (
-            "Proxied / direct: a request on a kept connection",
-            times(kept),
-            "under 2 ms more",
-            kept[0] - kept[1] < 0.002,
-        ),
-        ("Proxied / direct: a request on a new connection", times(new), "", None),
-        ("Proxied / direct: a download", rates(DOWNLOAD, down), "200 MB/s", DOWNLOAD / down[0] >= 200e6),
-        (
-            "Proxied / direct: an upload of random bytes",
-            rates(UPLOAD, noise),
-            "200 MB/s",
-            UPLOAD / noise[0] >= 200e6,
-        ),
-        (
-            "Proxied / direct: an upload of source code",
-            rates(UPLOAD, text),
-            "200 MB/s",
-            UPLOAD / text[0] >= 200e6,
-        ),
-        (
-            "With a network / without: one line of Python",
-            times(tuple(map(statistics.median, zip(*calls, strict=True)))),
-            "",
-            None,
-        ),
-    ]
+        for column, name in enumerate(("kept", "new", "down", "noise", "text"))
+    }
 
 
-def serve_and_measure() -> list[Row]:
+def serve_and_measure() -> Times:
     os.environ["KEY"] = os.urandom(16).hex()
     os.environ["PATH"] += ":/usr/sbin"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -145,16 +101,30 @@ def serve_and_measure() -> list[Row]:
                 server.kill()
 
 
-def rows() -> list[Row]:
+def times() -> Times:
     as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
-    return list(
-        map(
-            tuple,
-            json.loads(
-                subprocess.check_output(["unshare", "--net", *as_user, sys.executable, __file__, "--inside"])
-            ),
-        )
-    )
+    found = subprocess.check_output(["unshare", "--net", *as_user, sys.executable, __file__, "--inside"])
+    return {name: (proxied, direct) for name, (proxied, direct) in json.loads(found).items()}
+
+
+def rows() -> list[Row]:
+    found = times()
+    kept, new, down = found["kept"], found["new"], found["down"]
+
+    def in_milliseconds(pair: tuple[float, float]) -> str:
+        return f"{1000 * pair[0]:.2f} / {1000 * pair[1]:.2f} ms"
+
+    rates = f"{DOWNLOAD / down[0] / 1e6:.0f} / {DOWNLOAD / down[1] / 1e6:.0f} MB/s"
+    return [
+        (
+            "Proxied / direct: a request on a kept connection",
+            in_milliseconds(kept),
+            "under 2 ms more",
+            kept[0] - kept[1] < 0.002,
+        ),
+        ("Proxied / direct: a request on a new connection", in_milliseconds(new), "", None),
+        ("Proxied / direct: a download", rates, "200 MB/s", DOWNLOAD / down[0] >= 200e6),
+    ]
 
 
 if __name__ == "__main__" and sys.argv[1:] == ["--inside"]:

@@ -10,9 +10,12 @@ import re
 import tempfile
 from dataclasses import astuple
 from pathlib import Path
+from unittest import mock
 
 import checkpoints
 import grading
+import kinds
+import saturation
 import scale
 import tasks
 from comparison import Latency, Throughput, bytes_for_each_sandbox, latencies, say, throughputs
@@ -112,11 +115,19 @@ def print_targets(latency: dict[str, dict[str, Latency]], rate: dict[str, dict[s
         rows.append(
             at_least("HumanEval against no sandbox: times the rate", by[OURS].rate / by[Plain.name].rate, 2.5)
         )
-    command = latency["`true`"][AgentboxCommand.name].p50 / latency["`true`"][BASE].p50
-    rows.append(
-        ["The command's whole run of `true`: times as long", f"{command:.2f}", "at most 1.5", command <= 1.5]
-    )
     print_table("Against bubblewrap", ["", "Measured", "Target", "Met"], rows)
+
+
+def compare_kinds(humaneval: list[Program], release: Path | None, rounds: int) -> None:
+    say("timing each kind of call")
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+        mock.patch.dict(os.environ, AGENTBOX_CACHE=folder),
+    ):
+        rows = kinds.measure(humaneval, release, tasks.DEBIAN if tasks.DEBIAN.exists() else None, rounds)
+        print_table("Kinds of call", ["", "ms", "Against, ms", "Ratio", "At most", "Met"], rows)
+    heads = ["", "µs of CPU for each call", "Calls a second that one can serve", "On 64 cores, estimated"]
+    print_table("Parts that do one thing at a time", heads, list(saturation.measure()))
 
 
 def compare_tasks(rounds: int) -> None:
@@ -147,7 +158,13 @@ def main() -> None:
         "humaneval", type=Path, nargs="?", help="HumanEval.jsonl.gz; without it, that workload is left out"
     )
     parser.add_argument(
-        "--only", choices=["peers", "scale", "checkpoints", "tasks", "grading"], help="run one part"
+        "--only", choices=["peers", "kinds", "scale", "checkpoints", "tasks", "grading"], help="run one part"
+    )
+    parser.add_argument(
+        "--release",
+        type=Path,
+        metavar="PYTHON",
+        help="an interpreter that has the last release, to compare with",
     )
     parser.add_argument("--rounds", type=int, default=6, choices=range(1, 101), metavar="N")
     parser.add_argument(
@@ -169,6 +186,8 @@ def main() -> None:
         print_targets(latency, rate)
         draw_chart(arguments.chart, latency["One line of Python"], rate.get("HumanEval"))
         say(f"drew {arguments.chart}")
+    if arguments.only in (None, "kinds"):
+        compare_kinds(humaneval, arguments.release, arguments.rounds)
     if arguments.only in (None, "scale"):
         say("timing agentbox alone")
         findings = (finding for check in scale.CHECKS for finding in check())

@@ -242,33 +242,6 @@ def transfers() -> Iterator[Finding]:
             yield Finding(f"25, 50 and 100 MiB as {way}", measured, "linear", whole < 1.25 * 2 * half)
 
 
-def observing() -> Iterator[Finding]:
-    """Each way takes its turn at every call, so that they share the machine's drift."""
-
-    def compare(what: str, box: agentbox.Sandbox, base: agentbox.Sandbox, source: str, calls: int) -> Finding:
-        def timed(each: agentbox.Sandbox) -> float:
-            time.sleep(PAUSE)
-            return seconds_for(lambda: each.run(source).check())
-
-        ours, theirs = map(
-            statistics.median, zip(*((timed(box), timed(base)) for _ in range(calls)), strict=True)
-        )
-        return Finding(what, f"{ours * 1000:.2f} / {theirs * 1000:.2f} ms = {ours / theirs:.2f}")
-
-    many_files = "import os\nfor n in range(1000): os.close(os.open('f', os.O_CREAT)); os.remove('f')"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        agentbox.Sandbox() as usual,
-        agentbox.Sandbox(agentbox.Policy(observe={"enabled": False})) as blind,
-        agentbox.Sandbox(audit_log=Path(folder, "log")) as recorded,
-    ):
-        yield compare("Observed / not: one line of Python", usual, blind, ONE_LINE.source, 200)
-        yield compare("Observed / not: making and deleting 1,000 files", usual, blind, many_files, 30)
-        yield compare(
-            "With an audit log / without: one line of Python", recorded, usual, ONE_LINE.source, 200
-        )
-
-
 def sessions() -> Iterator[Finding]:
     def milliseconds(work: Callable[[], object], times: int) -> float:
         return 1000 * statistics.median(seconds_for(work) for _ in range(times))
@@ -312,30 +285,10 @@ def scanning() -> Iterator[Finding]:
     source = Path(colorsys.__file__).read_text()
     source = source[: source.index("def hls_to_rgb")]
     lines = len(source.splitlines())
-    scanned = agentbox.Policy(scan={"mode": "block"})
     if agentbox.scan(source):
         raise RuntimeError("the program has findings")
     alone = 1000 * statistics.median(spaced_out(lambda: agentbox.scan(source), 200, PAUSE))
     yield Finding(f"A scan of {lines} lines of Python", f"{alone:.1f} ms", "under 5 ms", alone < 5)
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder, "agents.db")
-        for name, policy, tool in (
-            ("With a scan", scanned, None),
-            ("For a tool", agentbox.Policy(), "t"),
-            ("For a tenant", agentbox.Policy(tenants={"t": {}}), None),
-            ("For a trusted agent", agentbox.Policy(provisional={"store": store, "promote_after": 1}), None),
-        ):
-            with agentbox.Sandbox(policy) as box, agentbox.Sandbox() as plain:
-                box.register_tool(agentbox.Manifest("t"))
-                ours = partial(box.run, "print(6 * 7)", agent="a", tenant="t", tool=tool)
-                ours().check()
-                more, less = (
-                    1000 * statistics.median(spaced_out(work, 100, PAUSE))
-                    for work in (ours, partial(plain.run, "print(6 * 7)"))
-                )
-            yield Finding(
-                f"{name} / not: one line of Python", f"{more:.2f} / {less:.2f} ms = {more / less:.2f}"
-            )
 
 
 def open_and_close(box: agentbox.Sandbox, folder: str) -> None:
@@ -344,7 +297,6 @@ def open_and_close(box: agentbox.Sandbox, folder: str) -> None:
 
 CHECKS = (
     first_calls,
-    observing,
     sessions,
     proxy,
     scanning,

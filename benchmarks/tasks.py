@@ -21,6 +21,7 @@ from scale import MIB
 import agentbox
 
 REPOSITORY = Path(__file__).parents[1]
+DEBIAN = REPOSITORY / "build/debian.tar"  # From scripts/debian-image.
 IDLE_SESSIONS = 200
 INSTALL = "pip install -q --no-index --no-deps --break-system-packages --root-user-action=ignore /in/*.whl"
 TESTS = "networkx.classes networkx.algorithms.shortest_paths networkx.readwrite"
@@ -93,11 +94,11 @@ def make_images(folder: Path, crun: CrunOnImage) -> None:
         ["apt-get", "download", "linux-libc-dev"],
     ):
         subprocess.run(download, cwd=folder / "in", check=True, capture_output=True)
-    run_command(["tar", "-xf", REPOSITORY / "build/debian.tar", "-C", folder / "debian"])
+    run_command(["tar", "-xf", DEBIAN, "-C", folder / "debian"])
     run_command(["cp", "-a", folder / "debian", folder / "installed"])
     crun.runner(crun.command(folder / "installed", ["sh", "-c", INSTALL]))()
 
-    agentbox.import_image(REPOSITORY / "build/debian.tar", "debian")
+    agentbox.import_image(DEBIAN, "debian")
     with agentbox.Sandbox(policy_for("debian", f"{folder}/in:/in")) as box, box.session() as session:
         session.exec(["sh", "-c", INSTALL]).check()
         session.snapshot("installed")

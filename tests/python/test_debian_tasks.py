@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
 from hosts import after
-from support import PATIENCE, alarms
+from support import PATIENCE, alarms, eventually
 from task_images import DEBIAN, box_of, sh, task
+from warm_programs import PROGRAMS
 
 import agentbox
 
@@ -208,3 +211,61 @@ def test_a_host_that_is_not_root(has_subordinate_ids, network):
         "owner": USER,
         "left": [],
     }
+
+
+def run_warm(box, source, **options):
+    """A call that finds no interpreter ready runs cold."""
+    [result] = eventually(lambda: [each] if (each := box.run(source, **options)).enforced.warm else [])
+    return result
+
+
+def effects(result):
+    streams = [re.sub(r"0x[0-9a-f]{6,}", "0x", text) for text in (result.stdout, result.stderr)]
+    violations = [(each.kind, each.target) for each in result.violations]
+    return result.outcome, result.exit_code, result.signal, *streams, result.files, violations
+
+
+IDENTITY = """
+import os, sys
+print(os.getuid(), os.getgroups(), os.getcwd(), sorted(os.environ.items()), sys.argv, sys.orig_argv, sys.path, __file__)
+print(os.listdir("/workspace"), os.listdir("/proc/self/fd"), list(sys.modules), input())
+print([line for line in open("/proc/self/status") if line.startswith(("Cap", "NoNew", "Seccomp", "SigIgn"))])
+open("/usr/new", "w").close()
+"""
+
+
+@pytest.mark.parametrize("preset", ["default", "task"])
+def test_python_that_was_started_ahead_in_an_image_behaves_as_a_cold_one(preset):
+    keys = {"preset": preset, "filesystem": {"image": "debian"}}
+    call = {"input": "typed", "env": {"OWN": "value"}, "files": {"helper.py": ""}}
+    sample = list(PROGRAMS.values())[preset == "task" :: 8]
+    with (
+        agentbox.Sandbox(agentbox.Policy(**keys), spare_cells=1) as warm,
+        agentbox.Sandbox(agentbox.Policy(warm=False, **keys)) as cold,
+    ):
+        for source, cwd in [(IDENTITY, "/tmp"), (IDENTITY, None), *((each, None) for each in sample)]:
+            expected = effects(cold.run(source, cwd=cwd, **call))
+            assert effects(run_warm(warm, source, cwd=cwd, **call)) == expected, source
+
+
+def test_an_images_python_runs_within_all_the_walls_before_its_call(tmp_path):
+    startup = "import builtins; builtins.EARLY = [l for l in open('/proc/self/status') if l.startswith(('Cap', 'Sec', 'Uid'))]"
+    (tmp_path / "early.pth").write_text(startup)
+    (tmp_path / "Dockerfile").write_text("FROM debian\nCOPY early.pth /usr/lib/python3/dist-packages/")
+    agentbox.build(tmp_path, "early", task("debian"))
+    source = f"before = EARLY\n{startup}\nprint(before == EARLY)"
+    with agentbox.Sandbox(agentbox.Policy(filesystem={"image": "early"})) as box:
+        assert run_warm(box, source).stdout == "True\n"
+
+
+@pytest.mark.parametrize("startup", ["print('hello')", "import os; os.system('touch /usr/new 2>&-')"])
+def test_what_an_images_python_does_as_it_starts_is_in_each_result(tmp_path, startup):
+    (tmp_path / "early.pth").write_text(f"import os; {startup}")
+    (tmp_path / "Dockerfile").write_text("FROM debian\nCOPY early.pth /usr/lib/python3/dist-packages/")
+    agentbox.build(tmp_path, "early", task("debian"))
+    with agentbox.Sandbox(agentbox.Policy(filesystem={"image": "early"})) as box:
+        first = box.run("print(1)")
+        assert first.stdout != "1\n" or first.violations
+        for _ in range(4):
+            time.sleep(0.2)
+            assert effects(box.run("print(1)")) == effects(first)

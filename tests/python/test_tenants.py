@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import re
+import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, Sleeper, cgroups_like, eventually, printed, python_command
+from support import PATIENCE, Sleeper, cgroups_like, children_of, eventually, printed, python_command
 
 import agentbox
 from agentbox import Manifest, Policy, PolicyError
@@ -146,3 +149,45 @@ def test_a_call_must_name_a_tenant_that_has_a_quota():
             pytest.raises(PolicyError, match="a step cannot name another"),
         ):
             session.run("", tenant="b")
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_many_tenants_in_turn_share_few_helpers_and_each_is_under_its_own_quota(warm):
+    earlier = set(children_of(os.getpid()))
+    policy = Policy(warm=warm, tenants={"*": {}}, limits={"timeout": 4 * PATIENCE})
+    with agentbox.Sandbox(policy) as box:
+        for number in range(18):
+            box.exec(["true"], tenant=f"t{number}").check()
+        for tenant in "new", "t0", "t17", "newer":
+            box.run("", tenant=tenant).check()  # So that the next call may find a spare.
+            sleeper = Sleeper()
+            with ThreadPoolExecutor(1) as threads, box.session(tenant="bystander"):
+                call = threads.submit(
+                    box.run, f"import os; os.system('{' '.join(sleeper.argv)}')", tenant=tenant
+                )
+                [pid] = eventually(sleeper.pids)
+                groups = Path(f"/proc/{pid}/cgroup").read_text()
+                os.kill(pid, signal.SIGKILL)
+                assert call.result().enforced.warm == warm
+            assert set(re.findall(r"agentbox-tenant-(\w+)-", groups)) == {tenant}
+        assert len(set(children_of(os.getpid())) - earlier) <= 19
+        eventually(lambda: len({Path(each).name for each in cgroups_like("agentbox-tenant-*")}) <= 18)
+    assert cgroups_like("agentbox-tenant-*") == []
+
+
+@pytest.mark.root
+def test_tenants_that_run_at_once_never_share_a_user():
+    sleepers = [Sleeper() for _ in range(20)]
+    with sandbox() as box, contextlib.ExitStack() as sessions:
+        for number in range(16):
+            box.exec(["true"], tenant=f"earlier{number}").check()
+        for number, sleeper in enumerate(sleepers):
+            sessions.enter_context(box.session(tenant=f"t{number}")).spawn(sleeper.argv)
+        assert len({os.stat(f"/proc/{eventually(each.pids)[0]}").st_uid for each in sleepers}) == 20
+
+
+def test_a_small_quota_is_not_spent_on_spares():
+    with sandbox(processes=20) as box:
+        box.run("", tenant="t").check()
+        time.sleep(0.5)
+        assert printed(box, FORKS, tenant="t") == "18"

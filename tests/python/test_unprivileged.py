@@ -52,7 +52,16 @@ SLOW_REPEATS = "(Go and ordinary:) or (test_the_process_level and plain)"
 def test_the_walls_and_limits_hold(as_ordinary_user, chosen):
     files = [
         f"tests/python/test_{name}.py"
-        for name in ("boundary", "limits", "inputs", "cases", "process_level", "overlay", "interpreter")
+        for name in (
+            "boundary",
+            "limits",
+            "inputs",
+            "cases",
+            "process_level",
+            "overlay",
+            "interpreter",
+            "late_folders",
+        )
     ]
     ran = as_ordinary_user("-m", "pytest", "-q", "-m", "not root and not cgroups", "-k", chosen, *files)
     assert ran.returncode == 0, ran.stdout + ran.stderr

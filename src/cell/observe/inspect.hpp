@@ -62,7 +62,7 @@ private:
                          Attempts& found) const;
 
     const protocol::CellPlan& plan_;
-    violations::Places places_;
+    const violations::Places& places_;  ///< A spare's late folders change it.
     int proc_;
     EgressSetup* egress_;
     const PrivateNetwork& network_;

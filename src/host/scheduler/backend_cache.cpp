@@ -158,9 +158,10 @@ std::list<BackendCache::Entry> BackendCache::remove_unused() {
         if (now >= entry->last_used + longest_idle) unused.splice(unused.end(), others_, entry);
     }
     if (others_.size() <= most_idle) return unused;
-    // Many callers at once leave many backends idle for a moment, and will soon want them again.
+    // Many tenants at once leave many backends idle for a moment, and will soon want them again.
     auto idle = idle_entries();
-    std::erase_if(idle, [&](auto entry) { return now < entry->last_used + shortest_idle; });
+    std::erase_if(
+        idle, [&](auto entry) { return entry->backend->tenant && now < entry->last_used + shortest_idle; });
     while (idle.size() > most_idle) {
         const auto entry = choose_from(idle);
         std::erase(idle, entry);
