@@ -2,8 +2,7 @@
 
 #include "base/protocol/spawner_messages.hpp"
 #include "cell/link/worker_link.hpp"
-
-struct PyObject;
+#include "helpers/python_template/python_api.hpp"
 
 // The native half of warm Python. template.py has the `hooks`, and loads one of the two modules in `entries`,
 // which call these in order.
