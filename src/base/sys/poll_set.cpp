@@ -6,6 +6,8 @@
 namespace agentbox::sys {
 namespace {
 
+constexpr std::size_t usual_most_watched = 16;
+
 int poll_until(pollfd* descriptors, std::size_t count, std::optional<Clock::time_point> deadline) {
     const auto once = [&] {
         if (!deadline) return ::ppoll(descriptors, count, nullptr, nullptr);
@@ -20,6 +22,8 @@ int poll_until(pollfd* descriptors, std::size_t count, std::optional<Clock::time
 
 void PollSet::watch(int fd, int events, std::function<void()> on_ready) {
     if (fd < 0) return;
+    descriptors_.reserve(usual_most_watched);
+    handlers_.reserve(usual_most_watched);
     descriptors_.push_back({fd, static_cast<short>(events), 0});
     handlers_.push_back(std::move(on_ready));
 }
@@ -33,7 +37,8 @@ void PollSet::wait() {
     const auto handlers = std::exchange(handlers_, {});
     poll_until(descriptors.data(), descriptors.size(), std::exchange(deadline_, std::nullopt));
     for (std::size_t index = 0; index < descriptors.size(); ++index) {
-        if (descriptors[index].revents != 0) handlers[index]();
+        ready_events_ = descriptors[index].revents;
+        if (ready_events_ != 0) handlers[index]();
     }
 }
 

@@ -47,10 +47,14 @@ public:
     /// Runs the handlers of all that is ready, in the order they were added, and forgets everything.
     void wait();
 
+    /// For a handler: the events that woke it.
+    [[nodiscard]] int ready_events() const { return ready_events_; }
+
 private:
     std::vector<pollfd> descriptors_;
     std::vector<std::function<void()>> handlers_;
     std::optional<Clock::time_point> deadline_;
+    int ready_events_ = 0;
 };
 
 /// Whether the events came before the time ran out. With no time given, it waits for ever.

@@ -28,11 +28,10 @@ void send_answer(int listener, seccomp_notif_resp answer) {
 
 }  // namespace
 
-std::optional<Notification> Notification::receive(sys::Fd& listener) {
+std::optional<Notification> Notification::receive(sys::Fd& listener, int events) {
     // The listener also wakes when its last process exits, and receiving would then block.
-    pollfd pending{listener.get(), POLLIN, 0};
-    if (::poll(&pending, 1, 0) > 0 && (pending.revents & POLLHUP) != 0) listener.close();
-    if (!listener || (pending.revents & POLLIN) == 0) return std::nullopt;
+    if ((events & POLLHUP) != 0) listener.close();
+    if (!listener || (events & POLLIN) == 0) return std::nullopt;
     Notification notification{listener.get()};
     if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &notification.request_) != 0) return std::nullopt;
     return notification;

@@ -18,8 +18,8 @@ namespace agentbox::cell {
 class Notification {
 public:
     /// Returns nothing if the caller was interrupted, or no process is left. In the second case it closes the
-    /// listener, which would otherwise poll as ready for ever.
-    static std::optional<Notification> receive(sys::Fd& listener);
+    /// listener, which would otherwise poll as ready for ever. `events` is what poll has just said of it.
+    static std::optional<Notification> receive(sys::Fd& listener, int events);
 
     [[nodiscard]] const seccomp_data& call() const { return request_.data; }
     [[nodiscard]] pid_t thread() const { return static_cast<pid_t>(request_.pid); }

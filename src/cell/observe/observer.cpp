@@ -160,11 +160,11 @@ bool Observer::note_lookup(const std::string& name) {
 
 void Observer::watch(sys::PollSet& events) {
     name_server_.watch(events);
-    events.watch(listener_.get(), POLLIN, [this] { receive_call(); });
+    events.watch(listener_.get(), POLLIN, [this, &events] { receive_call(events.ready_events()); });
 }
 
-void Observer::receive_call() {
-    const auto notification = Notification::receive(listener_);
+void Observer::receive_call(int events) {
+    const auto notification = Notification::receive(listener_, events);
     if (!notification) return;
     const auto* call = plan_.find_notified(notification->call().nr, notification->arguments());
     try {

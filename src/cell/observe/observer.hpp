@@ -79,7 +79,7 @@ public:
     [[nodiscard]] bool is_listening() const { return static_cast<bool>(listener_); }
 
 private:
-    void receive_call();
+    void receive_call(int events);
     void answer(const protocol::NotifiedCall& call, const Notification& notification);
     bool inspect(const protocol::NotifiedCall& call, const Notification& notification);
     void answer_socket(const protocol::NotifiedCall& call, const Notification& notification);
