@@ -1,5 +1,6 @@
 #include "cell/observe/disk_space.hpp"
 
+#include <fcntl.h>
 #include <sys/statfs.h>
 
 #include <algorithm>
@@ -9,10 +10,12 @@
 namespace agentbox::cell {
 
 DiskSpace::Reading DiskSpace::read() {
+    if (!is_limited()) return {};
+    if (storage_ < 0 && !workspace_) workspace_ = sys::Fd{::open(layout::workspace, O_PATH | O_CLOEXEC)};
+    const int place = storage_ >= 0 ? storage_ : workspace_.get();
     struct statfs disk{};
-    if (!is_limited() ||
-        (storage_ >= 0 ? ::fstatfs(storage_, &disk) : ::statfs(layout::workspace, &disk)) != 0)
-        return {};
+    // The path serves if init is out of descriptors.
+    if ((place >= 0 ? ::fstatfs(place, &disk) : ::statfs(layout::workspace, &disk)) != 0) return {};
     // A file system on disk refuses a write while it has less room than the largest page, 2 MiB.
     const std::uint64_t unusable =
         plan_.storage == protocol::StorageKind::memory ? 0 : std::min<std::uint64_t>(512, disk.f_blocks / 8);

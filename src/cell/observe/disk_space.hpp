@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/protocol/plan.hpp"
+#include "base/sys/fd.hpp"
 
 namespace agentbox::cell {
 
@@ -26,6 +27,7 @@ public:
 private:
     const protocol::CellPlan& plan_;
     int storage_;
+    sys::Fd workspace_;  ///< Opened at the first reading, if there is no `storage_`.
     Reading last_;
 };
 
