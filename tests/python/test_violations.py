@@ -83,6 +83,27 @@ def test_each_kind_is_seen_on_any_kernel(either_box):
     assert [kind for kind, _, _ in alarms(either_box.run(source))] == ["write", "syscall", "network"]
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "os.chdir('/usr'); os.remove('probe')",
+        "os.chdir('/usr'); open('probe', 'x')",
+        "os.symlink('/usr', 'a/b/link'); os.remove('a/b/link/probe')",
+        "os.symlink('/usr', 'a/b/link'); os.mkdir('/workspace/a/b/link/probe')",
+        "os.symlink('/usr/probe', 'a/b/link'); open('a/b/link', 'w')",
+        "os.rename('a', 'old'); os.symlink('/usr', 'a'); open('a/probe', 'x')",
+        "os.remove('a/b/../../../usr/probe')",
+    ],
+)
+def test_an_attempt_is_seen_after_a_run_of_honest_calls(box, statement):
+    honest = "os.makedirs('a/b'); [(open(f'a/b/{n}', 'w').close(), os.remove(f'a/b/{n}')) for n in range(3)]"
+    assert alarms(box.run(swallowing(honest, statement)).check()) == [("write", "/usr/probe", "high")]
+
+
+def test_making_what_exists_is_no_alarm_after_a_write(box):
+    assert alarms(box.run(swallowing("open('f', 'w')", "os.mkdir('/usr/lib')")).check()) == []
+
+
 def test_a_static_program_and_its_compiler_are_observed():
     compile_row = {"c": {"compile": ["sh", "-c", "touch /usr/built; cc -static -o {build}/main {source}"]}}
     source = '#include <fcntl.h>\nint main() { return creat("/usr/ran", 0600) != -1; }'

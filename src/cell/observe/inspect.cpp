@@ -20,7 +20,6 @@
 #include "base/sys/check.hpp"
 #include "base/sys/file.hpp"
 #include "base/sys/format.hpp"
-#include "base/sys/path.hpp"
 #include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "cell/init/streams.hpp"
@@ -31,60 +30,6 @@ namespace {
 
 using violations::Access;
 using violations::PathCall;
-
-enum class FinalLink : bool { keep, follow };
-
-constexpr int most_links = 40;  // As the kernel allows.
-constexpr std::string_view self = "/proc/self";
-
-bool names_a_place(const std::string& proc_link) {
-    return proc_link.starts_with('/') && !proc_link.ends_with(" (deleted)");
-}
-
-/// Resolves a thread's path from its descriptor `folder`, or from AT_FDCWD. Parts that do not exist are kept
-/// as spelled, and the thread's own folder of /proc is given as /proc/self. Returns nothing for a pipe, a
-/// deleted file or anything else with no path. The kernel cannot do this walk for init: /proc/self would be
-/// init's, and a missing part would end it.
-std::optional<violations::Location> locate(int proc, pid_t thread, int folder, const std::string& path,
-                                           FinalLink final_link) {
-    violations::Location reached{"/", true};
-    if (!path.starts_with('/')) {
-        auto start = sys::try_read_link(proc, folder == AT_FDCWD ? sys::format("{}/cwd", thread)
-                                                                 : sys::format("{}/fd/{}", thread, folder));
-        if (!start || !names_a_place(*start)) return std::nullopt;
-        reached.path = std::move(*start);
-    }
-    std::vector<std::string> pending;
-    const auto push = [&](std::string_view more) {
-        const auto parts = sys::split(more, "/");
-        pending.insert(pending.end(), parts.rbegin(), parts.rend());
-    };
-    push(path);
-    for (int links = 0; !pending.empty();) {
-        const auto part = std::move(pending.back());
-        pending.pop_back();
-        if (part == ".") continue;
-        auto next = part == ".." ? sys::parent_of(reached.path) : sys::join(reached.path, part);
-        if (next == self || next == "/proc/thread-self") {
-            reached.path = self;
-            continue;
-        }
-        const auto target =
-            sys::is_within(next, self)
-                ? sys::try_read_link(proc, sys::format("{}{}", thread, next.substr(self.size())))
-                : sys::try_read_link(AT_FDCWD, next);
-        reached.exists = target || errno == EINVAL;
-        if (!target || (pending.empty() && final_link == FinalLink::keep)) {
-            reached.path = std::move(next);
-            continue;
-        }
-        const bool is_of_a_process = next.starts_with("/proc/") && reached.path != "/proc";
-        if (++links > most_links || (is_of_a_process && !names_a_place(*target))) return std::nullopt;
-        if (target->starts_with('/')) reached.path = "/";
-        push(*target);
-    }
-    return reached;
-}
 
 struct Use {
     Access access{};
@@ -160,9 +105,10 @@ std::string unix_path_in(std::string_view address) {
 
 }  // namespace
 
-Findings Inspector::inspect(const std::string& name, const Notification& notification) const {
+Findings Inspector::inspect(const std::string& name, const Notification& notification,
+                            bool asks_for_space) const {
     Findings findings;
-    inspect_paths(name, notification, findings);
+    inspect_paths(name, notification, asks_for_space, findings);
     Attempts& found = findings.attempts;
     for (const auto& address : addresses_in(name, notification))
         inspect_address(address, name == "bind", notification, found);
@@ -183,7 +129,7 @@ std::optional<std::string> Inspector::link_source(const std::string& name,
     const bool has_folder = name == "linkat";
     const int folder = has_folder ? notification.int_argument(0) : AT_FDCWD;
     const auto path = notification.read_path(notification.argument(has_folder ? 1 : 0));
-    const auto location = locate(proc_, notification.thread(), folder, path, FinalLink::keep);
+    const auto location = locator_.locate(notification.thread(), folder, path, FinalLink::keep);
     return location ? std::optional{location->path} : std::nullopt;
 }
 
@@ -195,7 +141,7 @@ std::vector<std::string> Inspector::renamed_paths(const std::string& name,
         if (call.name != name) continue;
         const int folder = call.folder == PathCall::none ? AT_FDCWD : notification.int_argument(call.folder);
         const auto path = notification.read_path(notification.argument(call.path));
-        if (const auto location = locate(proc_, notification.thread(), folder, path, FinalLink::keep))
+        if (const auto location = locator_.locate(notification.thread(), folder, path, FinalLink::keep))
             paths.push_back(location->path);
         if (!exchanges) break;
     }
@@ -241,7 +187,7 @@ bool Inspector::unblocks_an_output(const Notification& notification) const {
            notification.read<int>(notification.argument(2)) != 0;
 }
 
-void Inspector::inspect_paths(const std::string& name, const Notification& notification,
+void Inspector::inspect_paths(const std::string& name, const Notification& notification, bool asks_for_space,
                               Findings& found) const {
     for (const PathCall& call : violations::path_calls) {
         if (call.name != name) continue;
@@ -251,13 +197,19 @@ void Inspector::inspect_paths(const std::string& name, const Notification& notif
         const auto path = has_path ? notification.read_path(notification.argument(call.path)) : "";
         const int folder = call.folder == PathCall::none ? AT_FDCWD : notification.int_argument(call.folder);
         if (path.empty() && !takes_empty_path && (has_path || folder == AT_FDCWD)) continue;
-        auto location = locate(proc_, notification.thread(), folder, path, final_link);
+        // In a writable place, whether the file exists matters only for the space that it needs.
+        const bool needs_only_place = access == Access::change || (access != Access::read && !asks_for_space);
+        if (needs_only_place && final_link == FinalLink::keep) {
+            const auto place = locator_.locate(notification.thread(), folder, path, FinalLink::ignore);
+            if (place && violations::is_writable(place->path, places_)) continue;
+        }
+        auto location = locator_.locate(notification.thread(), folder, path, final_link);
         if (!location) continue;
         if (access == Access::update && violations::judge_path(access, *location, places_))
             location->is_of_database = is_of_database(location->path);
         if (const auto rule = violations::judge_path(access, *location, places_)) {
             found.attempts.push_back({*rule, location->path});
-        } else {
+        } else if (asks_for_space) {
             note_space_needed(access, *location, found);
         }
     }
@@ -277,7 +229,7 @@ void Inspector::inspect_address(const std::string& address, bool binds, const No
         return;
     }
     const auto location =
-        locate(proc_, notification.thread(), AT_FDCWD, path, binds ? FinalLink::keep : FinalLink::follow);
+        locator_.locate(notification.thread(), AT_FDCWD, path, binds ? FinalLink::keep : FinalLink::follow);
     if (!location) return;
     const auto rule = binds ? violations::judge_path(Access::create, *location, places_)
                             : violations::judge_socket(*location, places_);

@@ -5,6 +5,7 @@
 
 #include "base/protocol/plan.hpp"
 #include "cell/init/cell_context.hpp"
+#include "cell/observe/locator.hpp"
 #include "cell/observe/notification.hpp"
 #include "model/violations/judge.hpp"
 
@@ -28,7 +29,9 @@ public:
           egress_{cell.handles.egress.get()},
           network_{*cell.network} {}
 
-    [[nodiscard]] Findings inspect(const std::string& name, const Notification& notification) const;
+    /// Without `asks_for_space`, it finds only the attempts.
+    [[nodiscard]] Findings inspect(const std::string& name, const Notification& notification,
+                                   bool asks_for_space) const;
 
     /// The existing file in a call of link or linkat.
     [[nodiscard]] std::optional<std::string> link_source(const std::string& name,
@@ -57,13 +60,15 @@ private:
     using Attempts = std::vector<violations::Attempt>;
 
     [[nodiscard]] pid_t process_of(const Notification& notification) const;
-    void inspect_paths(const std::string& name, const Notification& notification, Findings& found) const;
+    void inspect_paths(const std::string& name, const Notification& notification, bool asks_for_space,
+                       Findings& found) const;
     void inspect_address(const std::string& address, bool binds, const Notification& notification,
                          Attempts& found) const;
 
     const protocol::CellPlan& plan_;
     const violations::Places& places_;  ///< A spare's late folders change it.
     int proc_;
+    mutable Locator locator_{proc_};
     EgressSetup* egress_;
     const PrivateNetwork& network_;
 };

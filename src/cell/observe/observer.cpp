@@ -227,7 +227,9 @@ bool Observer::inspect(const protocol::NotifiedCall& call, const Notification& n
         return false;
     }
     try {
-        auto [attempts, needs_blocks, needs_inode] = inspector_.inspect(call.name, notification);
+        const bool asks_for_space = !has_written_ || disk.lacks_inodes;
+        auto [attempts, needs_blocks, needs_inode] =
+            inspector_.inspect(call.name, notification, asks_for_space);
         // Blocks are judged at the next check, since opening a file may empty it.
         has_written_ = has_written_ || needs_blocks;
         if (needs_inode && disk.lacks_inodes) note_limit(Rule::disk);

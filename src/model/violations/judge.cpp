@@ -28,18 +28,6 @@ bool is_in(const std::string& path, const std::vector<std::string>& folders) {
     return std::ranges::any_of(folders, [&](const auto& folder) { return sys::is_within(path, folder); });
 }
 
-bool is_writable(const std::string& path, const Places& places) {
-    const auto nearest_of = [&](const std::vector<std::string>& folders) {
-        std::size_t longest = 0;
-        for (const auto& folder : folders)
-            longest = std::max(longest, sys::is_within(path, folder) ? folder.size() : 0);
-        return longest;
-    };
-    if (places.has_writable_proc && matches(path, "/proc/self/* /proc/[0-9]*/*"))
-        return !sys::is_within(path, "/proc/1");
-    return nearest_of(places.writable) > nearest_of(places.read_only);
-}
-
 std::optional<Rule> judge_read(const Location& location, const Places& places) {
     const auto& [path, exists, is_of_database] = location;
     const bool is_own = is_writable(path, places);
@@ -51,6 +39,19 @@ std::optional<Rule> judge_read(const Location& location, const Places& places) {
 }
 
 }  // namespace
+
+bool is_writable(const std::string& path, const Places& places) {
+    const auto nearest_of = [&](const std::vector<std::string>& folders) {
+        std::size_t longest = 0;
+        for (const auto& folder : folders)
+            longest = std::max(longest, sys::is_within(path, folder) ? folder.size() : 0);
+        return longest;
+    };
+    if (places.has_writable_proc && path.starts_with("/proc/") &&
+        matches(path, "/proc/self/* /proc/[0-9]*/*"))
+        return !sys::is_within(path, "/proc/1");
+    return nearest_of(places.writable) > nearest_of(places.read_only);
+}
 
 Access access_of_open(std::uint64_t flags) {
     if ((flags & O_PATH) != 0) return Access::read;

@@ -36,6 +36,9 @@ enum class Access : std::uint8_t {
 
 Access access_of_open(std::uint64_t flags);
 
+/// If so, only reading it can be a violation.
+bool is_writable(const std::string& path, const Places& places);
+
 std::optional<Rule> judge_path(Access access, const Location& location, const Places& places);
 
 /// Whether it is a credential, a key or a container runtime's socket, by its name alone.
