@@ -149,6 +149,7 @@ bool Streams::accept(const protocol::ToCell& message) {
     } else {
         return false;
     }
+    pacer_.reset();  // The host may be waiting for an answer.
     return true;
 }
 
@@ -163,8 +164,23 @@ void Streams::watch(sys::PollSet& events) {
     if (!unsent_input_.empty()) events.watch(input_.get(), POLLOUT, [this] { pass_input(); });
     if (!unsent_reply_.empty()) events.watch(outputs_[side].get(), POLLOUT, [this] { pass_input(); });
     if (host_.unsent() > 0) return;
-    for (const std::size_t stream : {0, 1, 2})
-        events.watch(outputs_.at(stream).get(), POLLIN, [this, stream] { relay_output(stream); });
+    const auto pause_end = pacer_.pause_end();
+    const bool is_paused = pause_end && sys::Clock::now() < *pause_end;
+    if (is_paused) events.wake_at(pause_end);
+    for (const std::size_t stream : {0, 1, 2}) {
+        if (is_paused && stream == 0) continue;
+        events.watch(outputs_.at(stream).get(), POLLIN, [this, stream] { relay_ready(stream); });
+    }
+}
+
+void Streams::relay_ready(std::size_t stream) {
+    if (stream == 0) {
+        if (const auto count = relay_output(0)) pacer_.note_read(outputs_[0].get(), count, sys::Clock::now());
+        return;
+    }
+    if (pacer_.pause_end()) relay_output(0);  // What the pause held back comes first.
+    pacer_.reset();
+    relay_output(stream);
 }
 
 std::size_t Streams::relay_output(std::size_t stream) {

@@ -8,6 +8,7 @@
 
 #include "base/protocol/cell_messages.hpp"
 #include "base/sys/poll_set.hpp"
+#include "cell/init/read_pacer.hpp"
 
 namespace agentbox::cell {
 
@@ -79,6 +80,7 @@ private:
     std::size_t write_some(const sys::Fd& fd, std::string& unsent) const;
     void add_keys(std::string_view keys);
     void signal_foreground(int signal) const;
+    void relay_ready(std::size_t stream);
     std::size_t relay_output(std::size_t stream);
     void relay_waiting_stdout();
 
@@ -88,6 +90,8 @@ private:
     std::array<sys::Fd, 3> outputs_;
     std::array<std::uint64_t, 3> room_{};
     std::array<std::string, 3> tails_;  ///< The last bytes past each limit.
+    /// Only for stdout. A pause in stderr would let what is printed later overtake it.
+    ReadPacer pacer_;
     std::string unsent_input_;
     std::string unsent_reply_;
     bool input_ended_ = false;
