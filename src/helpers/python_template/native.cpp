@@ -14,7 +14,7 @@
 #include "base/protocol/layout.hpp"
 #include "base/sys/check.hpp"
 #include "base/sys/text.hpp"
-#include "helpers/python_template/python_api.hpp"
+#include "helpers/python_template/joined_print.hpp"
 
 namespace agentbox::languages {
 namespace {
@@ -234,6 +234,7 @@ void run_call(PyObject* hooks, cell::WorkerLink& worker) {
 void prepare_interpreter(PyObject* hooks) {
     Py_LeaveRecursiveCall();  // The call that brought us here would count against the program's depth.
     add_native_functions(hooks);
+    install_joined_print();
     if (const auto fault = text_from(hooks, "prepare"); !fault.empty()) throw PolicyError{fault};
 }
 

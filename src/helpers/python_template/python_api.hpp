@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 
 // The part of CPython's C API that the template uses. It is the same in every version from 3.10, and
@@ -16,6 +17,15 @@ struct PyMethodDef {
     const char* doc;
 };
 
+using PyFastFunction = PyObject* (*)(PyObject* self, PyObject* const* arguments, long count,
+                                     PyObject* keywords);
+
+extern PyObject PyBool_Type;
+extern PyObject PyFloat_Type;
+extern PyObject PyLong_Type;
+extern PyObject PyUnicode_Type;
+extern PyObject _Py_FalseStruct;  // NOLINT(*-reserved-identifier, cert-dcl*)
+extern PyObject _Py_TrueStruct;   // NOLINT(*-reserved-identifier, cert-dcl*)
 extern PyObject* PyExc_KeyboardInterrupt;
 extern PyObject* PyExc_SystemExit;
 extern PyObject _Py_NoneStruct;  // NOLINT(*-reserved-identifier, cert-dcl*)
@@ -53,8 +63,32 @@ PyObject* PyRun_FileExFlags(FILE* file, const char* name, int start, PyObject* g
 [[noreturn]] void Py_Exit(int status);
 int Py_FinalizeEx();
 void Py_LeaveRecursiveCall();
+
+int Py_EnterRecursiveCall(const char* where);
+int PyCFunction_GetFlags(PyObject* function);
+PyFastFunction PyCFunction_GetFunction(PyObject* function);  // Its flags say which type it really has.
+PyObject* PyCFunction_GetSelf(PyObject* function);
+int PyDict_Contains(PyObject* dict, PyObject* key);
+int PyFile_WriteObject(PyObject* object, PyObject* file, int flags);
+long PyLong_AsLongAndOverflow(PyObject* number, int* overflow);
+PyObject* PyObject_CallFunctionObjArgs(PyObject* function, ...);
+PyObject* PyObject_CallMethodObjArgs(PyObject* object, PyObject* name, ...);
+PyObject* PyObject_GenericGetDict(PyObject* object, void* unused);
+PyObject* PyObject_Str(PyObject* object);
+PyObject* PyObject_Type(PyObject* object);
+long PyTuple_Size(PyObject* tuple);
+void* PyType_GetSlot(PyObject* type, int slot);
+std::uint32_t* PyUnicode_AsUCS4(PyObject* text, std::uint32_t* buffer, long size, int adds_null);
+const char* PyUnicode_AsUTF8(PyObject* text);
+int PyUnicode_CompareWithASCIIString(PyObject* text, const char* other);
+PyObject* PyUnicode_FromKindAndData(int kind, const void* characters, long count);
+long PyUnicode_GetLength(PyObject* text);
+PyObject* PyUnicode_InternFromString(const char* text);
 }
 // NOLINTEND(readability-identifier-naming, cppcoreguidelines-avoid-non-const-global-variables)
 
+inline constexpr int py_descriptor_get_slot = 54;
 inline constexpr int py_file_input = 257;
+inline constexpr int py_print_raw = 1;
 inline constexpr int py_takes_tuple = 1;
+inline constexpr int py_takes_array_and_keywords = 0x82;
