@@ -1,6 +1,7 @@
 #include "features/leaks/patterns.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <re2/re2.h>
 #include <agentbox/error.hpp>
@@ -16,18 +17,28 @@ constexpr std::size_t shortest_card = 15;
 constexpr std::size_t shortest_own = 6;
 constexpr std::size_t longest_key = 8000;
 
-constexpr std::string_view private_key =
-    R"(-----BEGIN (?:[A-Z0-9]+ ){0,3}PRIVATE KEY(?: BLOCK)?-----(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{4,})*)";
+constexpr std::string_view private_key_start = "-----BEGIN ";
+constexpr std::string_view private_key_rest =
+    R"((?:[A-Z0-9]+ ){0,3}PRIVATE KEY(?: BLOCK)?-----(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{4,})*)";
 
-constexpr std::string_view token =
-    R"(A[KS]IA[A-Z0-9]{16})"                                           // AWS
-    R"(|gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,})"                // GitHub
-    R"(|glpat-[\w-]{20,})"                                             // GitLab
-    R"(|xox[abeprs]-[0-9]+-[\w-]{10,})"                                // Slack
-    R"(|[rs]k_live_[A-Za-z0-9]{20,})"                                  // Stripe
-    R"(|AIzaSy[\w-]{33})"                                              // Google
-    R"(|sk-(?:proj|svcacct|admin|ant)-[\w-]{32,}|sk-[A-Za-z0-9]{48})"  // OpenAI, Anthropic
-    R"(|hf_[A-Za-z]{34}|npm_[A-Za-z0-9]{36}|pypi-AgE[\w-]{50,})";      // Registries
+// These keep to the syntax that Prefilter knows.
+constexpr auto tokens = std::to_array<std::string_view>({
+    R"(A[KS]IA[A-Z0-9]{16})",            // AWS
+    R"(gh[pousr]_[A-Za-z0-9]{36,})",     // GitHub
+    R"(github_pat_\w{60,})",             // GitHub
+    R"(glpat-[\w-]{20,})",               // GitLab
+    R"(xox[abeprs]-[0-9]+-[\w-]{10,})",  // Slack
+    R"([rs]k_live_[A-Za-z0-9]{20,})",    // Stripe
+    R"(AIzaSy[\w-]{33})",                // Google
+    R"(sk-proj-[\w-]{32,})",             // OpenAI
+    R"(sk-svcacct-[\w-]{32,})",          // OpenAI
+    R"(sk-admin-[\w-]{32,})",            // OpenAI
+    R"(sk-ant-[\w-]{32,})",              // Anthropic
+    R"(sk-[A-Za-z0-9]{48})",             // OpenAI
+    R"(hf_[A-Za-z]{34})",                // Hugging Face
+    R"(npm_[A-Za-z0-9]{36})",            // npm
+    R"(pypi-AgE[\w-]{50,})",             // PyPI
+});
 
 bool is_between(char letter, char first, char last) {
     return letter >= first && letter <= last;
@@ -99,12 +110,21 @@ std::shared_ptr<const RE2> compile(std::string_view pattern) {
 
 Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std::string>& own)
     : shortest_{own.empty() ? shortest_card : shortest_own} {
+    std::vector<std::string_view> starts;
     for (const auto& name : detect) {
-        if (name == "private_key")
-            rows_.push_back({name, compile(private_key), keep_private_keys, "-----END "});
-        if (name == "token") rows_.push_back({name, compile(token), keep_tokens});
-        if (name == "card") rows_.push_back({name, compile(card_pattern), keep_card_numbers});
+        if (name == "private_key") {
+            const auto pattern = std::string{private_key_start}.append(private_key_rest);
+            rows_.push_back({name, compile(pattern), keep_private_keys, "-----END "});
+            starts.push_back(private_key_start);
+        } else if (name == "token") {
+            rows_.push_back({name, compile(sys::joined(tokens, "|")), keep_tokens});
+            starts.insert(starts.end(), tokens.begin(), tokens.end());
+        } else if (name == "card") {
+            rows_.push_back({name, compile(card_pattern), keep_card_numbers});
+            starts.push_back(card_start);
+        }
     }
+    if (own.empty()) prefilter_.emplace(starts);
     for (std::size_t index = 0; index < own.size(); ++index) {
         const auto& row = rows_.emplace_back(Row{sys::format("patterns[{}]", index), compile(own[index])});
         if (!row.expression->ok())
@@ -123,6 +143,7 @@ Patterns::Patterns(const std::vector<std::string>& detect, const std::vector<std
 }
 
 void Patterns::find(std::string_view text, std::vector<Match>& found) const {
+    if (prefilter_ && !prefilter_->may_match(text)) return;
     const re2::StringPiece whole{text.data(), text.size()};
     if (any_ && any_->ok() && !RE2::PartialMatch(whole, *any_)) return;
     for (const auto& row : rows_) {

@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "features/leaks/prefilter.hpp"
 
 namespace re2 {
 class RE2;
@@ -42,6 +45,7 @@ private:
 
     std::vector<Row> rows_;
     std::size_t shortest_;
+    std::optional<Prefilter> prefilter_;  ///< None if the policy has patterns of its own.
     /// All the patterns in one, so that most text is cleared in one pass.
     std::shared_ptr<const re2::RE2> any_;
 };
