@@ -1,54 +1,20 @@
 #include "features/leaks/decoding.hpp"
 
-#define ZLIB_CONST
-#include <zlib.h>
-
 #include <algorithm>
 #include <array>
-#include <new>
+#include <span>
+#include <utility>
 
 #include <boost/locale/encoding_utf.hpp>
 
+#include "features/leaks/byte_scan.hpp"
 #include "model/egress/destination.hpp"
 
 namespace agentbox::egress {
 namespace {
 
-constexpr int either_header = MAX_WBITS + 32;
-constexpr std::size_t piece_size = std::size_t{64} * 1024;
-
-void release(z_stream* stream) {
-    ::inflateEnd(stream);
-    delete stream;
-}
-
-}  // namespace
-
-Inflater::Inflater() : stream_{new z_stream{}, release} {
-    if (::inflateInit2(stream_.get(), either_header) != Z_OK) throw std::bad_alloc{};
-}
-
-Inflater::State Inflater::inflate(std::string_view& compressed,
-                                  const std::function<void(std::string_view)>& take) {
-    const std::unique_ptr<char[]> piece{new char[piece_size]};
-    stream_->next_in = reinterpret_cast<const Bytef*>(compressed.data());
-    stream_->avail_in = compressed.size();
-    while (true) {
-        stream_->next_out = reinterpret_cast<Bytef*>(piece.get());
-        stream_->avail_out = piece_size;
-        const int code = ::inflate(stream_.get(), Z_SYNC_FLUSH);
-        compressed.remove_prefix(compressed.size() - stream_->avail_in);
-        if (stream_->avail_out < piece_size) take({piece.get(), piece_size - stream_->avail_out});
-        if (code == Z_STREAM_END) return State::ended;
-        if (code != Z_OK && code != Z_BUF_ERROR) return State::failed;
-        if (stream_->avail_out > 0) return State::going;
-    }
-}
-
-namespace {
-
 constexpr std::uint8_t passed_over = 64;
-constexpr std::uint8_t foreign = 65;
+constexpr std::uint8_t foreign = 128;  // No other value has this bit.
 
 constexpr auto base64_values = [] {
     constexpr std::string_view alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -65,19 +31,28 @@ std::uint8_t value_of(char letter) {
     return base64_values[static_cast<unsigned char>(letter)];
 }
 
-/// Calls `visit(begin, end)` for each long enough run of bytes that `belongs` accepts. It skips ahead and
-/// checks backwards, so most bytes are never read.
-template <class Belongs, class Visitor>
-void for_each_run(std::string_view text, std::size_t shortest_run, Belongs belongs, Visitor visit) {
-    for (std::size_t begin = 0; begin + shortest_run <= text.size();) {
-        auto end = begin + shortest_run;
-        auto first = end;
-        while (first > begin && belongs(text[first - 1])) --first;
-        if (first == begin) {
-            while (end < text.size() && belongs(text[end])) ++end;
-            visit(begin, end);
-        }
-        begin = first == begin ? end : first;
+/// Calls `visit(begin, end)` for each long enough run of bytes that base64 can have. Such a run covers one of
+/// the evenly spaced probes. Few probes pass, so the branch on them is well predicted.
+template <class Visitor>
+void for_each_base64_run(std::string_view text, std::size_t shortest_run, Visitor visit) {
+    constexpr std::size_t probe = 8;
+    const auto passes = [&](std::size_t at) {
+        if (shortest_run < probe) return value_of(text[at]) != foreign;
+        unsigned values = 0;
+#pragma GCC unroll 8
+        for (const char letter : std::span<const char, probe>{text.data() + at, probe})
+            values |= value_of(letter);
+        return (values & foreign) == 0;
+    };
+    const std::size_t width = shortest_run < probe ? 1 : probe;
+    for (std::size_t at = 0; at + width <= text.size(); at += shortest_run - width + 1) {
+        if (!passes(at)) continue;
+        auto begin = at;
+        auto end = at + width;
+        while (begin > 0 && value_of(text[begin - 1]) != foreign) --begin;
+        while (end < text.size() && value_of(text[end]) != foreign) ++end;
+        if (end - begin >= shortest_run) visit(begin, end);
+        at = end;
     }
 }
 
@@ -90,6 +65,30 @@ public:
         if (origins_ != nullptr) origins_->push_back(origin);
     }
 
+    /// Adds bytes that stand for themselves.
+    void copy(std::string_view bytes, std::size_t origin) {
+        bytes_ += bytes;
+        if (origins_ == nullptr) return;
+        for (std::size_t index = 0; index < bytes.size(); ++index) origins_->push_back(origin + index);
+    }
+
+    /// Adds the bytes that base64's six-bit values stand for. `offsets` is read only if origins are wanted.
+    void pack(std::span<const std::uint8_t> values, const std::size_t* offsets) {
+        const auto size = values.size() * 3 / 4;
+        bytes_.resize(bytes_.size() + size);
+        char* out = bytes_.data() + bytes_.size() - size;
+        for (; values.size() >= 4; values = values.subspan(4)) {
+            const unsigned bits = (values[0] << 18U) | (values[1] << 12U) | (values[2] << 6U) | values[3];
+            *out++ = static_cast<char>(bits >> 16U);
+            *out++ = static_cast<char>(bits >> 8U);
+            *out++ = static_cast<char>(bits);
+        }
+        if (values.size() >= 2) *out++ = static_cast<char>((values[0] << 2U) | (values[1] >> 4U));
+        if (values.size() == 3) *out = static_cast<char>((values[1] << 4U) | (values[2] >> 2U));
+        if (origins_ == nullptr) return;
+        for (std::size_t index = 0; index < size; ++index) origins_->push_back(offsets[index * 4 / 3]);
+    }
+
     std::string finish(std::size_t end) {
         if (origins_ != nullptr) origins_->push_back(end);
         return std::move(bytes_);
@@ -100,12 +99,6 @@ private:
     Origins* origins_;
 };
 
-/// The bytes that an escape at the start of a text stands for, and its own size.
-struct Escape {
-    std::string bytes;
-    std::size_t size = 1;
-};
-
 std::optional<unsigned> hex_at(std::string_view text, std::size_t digits) {
     unsigned value = 0;
     if (text.size() < 2 + digits ||
@@ -114,84 +107,91 @@ std::optional<unsigned> hex_at(std::string_view text, std::size_t digits) {
     return value;
 }
 
-Escape read_backslash(std::string_view text) {
+// These decode the escape at the start of `text`, which is at offset `at` of the whole, and return its size.
+
+std::size_t decode_backslash(std::string_view text, std::size_t at, Decoded& decoded) {
     const char letter = text.size() > 1 ? text[1] : '\\';
-    if (const auto byte = letter == 'x' ? hex_at(text, 2) : std::nullopt)
-        return {std::string(1, static_cast<char>(*byte)), 4};
+    if (const auto byte = letter == 'x' ? hex_at(text, 2) : std::nullopt) {
+        decoded.add(static_cast<char>(*byte), at);
+        return 4;
+    }
     if (const auto unit = letter == 'u' ? hex_at(text, 4) : std::nullopt) {
         std::u16string units{static_cast<char16_t>(*unit)};
         const auto next = text.substr(6).starts_with("\\u") ? hex_at(text.substr(6), 4).value_or(0) : 0;
         if (*unit >> 10U == 0x36 && next >> 10U == 0x37) units += static_cast<char16_t>(next);  // Surrogates.
-        return {boost::locale::conv::utf_to_utf<char>(units), 6 * units.size()};
+        for (const char byte : boost::locale::conv::utf_to_utf<char>(units)) decoded.add(byte, at);
+        return 6 * units.size();
     }
     const auto control = std::string_view{"nrt"}.find(letter);
-    return {std::string(1, control == std::string_view::npos ? letter : "\n\r\t"[control]),
-            std::min<std::size_t>(text.size(), 2)};
+    decoded.add(control == std::string_view::npos ? letter : "\n\r\t"[control], at);
+    return std::min<std::size_t>(text.size(), 2);
 }
 
-Escape read_escape(std::string_view text, char mark) {
-    if (text.front() == '\\' && mark == '\\') return read_backslash(text);
-    if (const auto byte = mark == '\\' ? std::nullopt : leading_escape(text))
-        return {std::string(1, *byte), 3};
-    return {std::string(1, text.front() == '+' && mark == '+' ? ' ' : text.front())};
+std::size_t decode_url_escape(std::string_view text, std::size_t at, Decoded& decoded) {
+    const auto byte = leading_escape(text);
+    decoded.add(byte.value_or(text.front() == '+' ? ' ' : '%'), at);
+    return byte ? 3 : 1;
+}
+
+/// Decodes each long enough run of printable bytes that has `mark` in it.
+void decode_runs_with(char mark, std::string_view text, std::size_t shortest, Decoded& decoded) {
+    const unsigned char highest = mark == '\\' ? 0xFF : '~';
+    const auto ends_run = [highest](auto byte) { return (byte < ' ') | (byte > highest); };
+    const unsigned char first = mark;
+    const unsigned char second = mark == '+' ? '%' : mark;
+    const auto may_escape = [first, second](auto byte) { return (byte == first) | (byte == second); };
+    for (auto found = text.find(mark); found != std::string_view::npos;) {
+        const auto begin = scan_back(text, found, ends_run);
+        const auto end = scan_forward(text, found, ends_run);
+        found = text.find(mark, end);
+        if (end - begin < shortest) continue;
+        const auto up_to_end = text.substr(0, end);
+        for (auto at = begin; at < end;) {
+            if (may_escape(static_cast<unsigned char>(text[at]))) {
+                const auto rest = up_to_end.substr(at);
+                at +=
+                    mark == '\\' ? decode_backslash(rest, at, decoded) : decode_url_escape(rest, at, decoded);
+            } else {
+                const auto plain = std::exchange(at, scan_forward(up_to_end, at, may_escape));
+                decoded.copy(text.substr(plain, at - plain), plain);
+            }
+        }
+        decoded.add('\n', end);
+    }
 }
 
 }  // namespace
 
 std::string decode_escapes(std::string_view text, std::size_t shortest, Origins* origins) {
     Decoded decoded{origins};
-    for (const char mark : {'%', '+', '\\'}) {
-        const auto belongs = [mark](unsigned char letter) {
-            return letter >= ' ' && (letter < 0x7F || mark == '\\');
-        };
-        for (auto found = text.find(mark); found != std::string_view::npos;) {
-            auto begin = found;
-            auto end = found;
-            while (begin > 0 && belongs(text[begin - 1])) --begin;
-            while (end < text.size() && belongs(text[end])) ++end;
-            found = text.find(mark, end);
-            if (end - begin < shortest) continue;
-            for (auto at = begin; at < end;) {
-                if (text[at] != mark && text[at] != '%') {
-                    decoded.add(text[at], at);
-                    ++at;
-                    continue;
-                }
-                const auto [bytes, size] = read_escape(text.substr(at, end - at), mark);
-                for (const char byte : bytes) decoded.add(byte, at);
-                at += size;
-            }
-            decoded.add('\n', end);
-        }
-    }
+    for (const char mark : {'%', '+', '\\'}) decode_runs_with(mark, text, shortest, decoded);
     return decoded.finish(text.size());
 }
 
 std::string decode_base64(std::string_view text, std::size_t shortest, Origins* origins) {
     Decoded decoded{origins};
-    const auto decode_run = [&](std::size_t begin, std::size_t end, int skipped) {
-        unsigned bits = 0;
-        unsigned count = 0;
-        for (auto at = begin, last = begin; at < end; ++at) {
+    std::vector<std::uint8_t> values;
+    Origins offsets;
+    for_each_base64_run(text, ((4 * shortest) + 2) / 3, [&](std::size_t begin, std::size_t end) {
+        values.resize(std::max(values.size(), end - begin));
+        if (origins != nullptr) offsets.resize(values.size());
+        std::size_t count = 0;
+        for (auto at = begin; at < end; ++at) {
             const auto value = value_of(text[at]);
-            // Skip a line end that is escaped, as in JSON.
-            if (text[at] == '\\' && at + 1 < end && (text[at + 1] == 'n' || text[at + 1] == 'r')) ++at;
-            if (value == passed_over || skipped-- > 0) continue;
-            bits = (bits << 6U) | value;
-            count += 6;
-            if (count >= 8) {
-                count -= 8;
-                decoded.add(static_cast<char>(bits >> count), last);
+            if (value != passed_over) {
+                if (origins != nullptr) offsets[count] = at;
+                values[count++] = value;
+            } else if (text[at] == '\\' && at + 1 < end && (text[at + 1] == 'n' || text[at + 1] == 'r')) {
+                ++at;  // A line end that is escaped, as in JSON.
             }
-            last = at;
         }
-        decoded.add('\n', end);
-    };
-    for_each_run(
-        text, ((4 * shortest) + 2) / 3, [](char letter) { return value_of(letter) != foreign; },
-        [&](std::size_t begin, std::size_t end) {
-            for (int skipped = 0; skipped < 4; ++skipped) decode_run(begin, end, skipped);
-        });
+        for (std::size_t alignment = 0; alignment < 4; ++alignment) {
+            const auto skipped = std::min(alignment, count);
+            decoded.pack(std::span{values}.subspan(skipped, count - skipped),
+                         origins != nullptr ? offsets.data() + skipped : nullptr);
+            decoded.add('\n', end);
+        }
+    });
     return decoded.finish(text.size());
 }
 

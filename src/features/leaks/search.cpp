@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "features/leaks/decoding.hpp"
+
 namespace agentbox::egress {
 namespace {
 

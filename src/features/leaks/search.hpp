@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "features/leaks/decoding.hpp"
+#include "features/leaks/inflater.hpp"
 #include "features/leaks/patterns.hpp"
 #include "features/masking/redaction.hpp"
 
