@@ -1,6 +1,7 @@
 #include "helpers/proxy/stream.hpp"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
 
@@ -8,7 +9,29 @@
 #include <array>
 #include <vector>
 
+#include "base/sys/immovable.hpp"
+
 namespace agentbox::egress {
+namespace {
+
+// This bounds what is sent between two checks for cancellation.
+constexpr std::size_t most_corked = std::size_t{128} * 1024;
+
+/// While it lives, TCP sends only full packets. OpenSSL writes each record alone, and each would otherwise
+/// cost a packet and wake the peer.
+class Cork {
+public:
+    explicit Cork(int socket) : socket_{socket} { set(1); }
+    ~Cork() { set(0); }
+    AGENTBOX_IMMOVABLE(Cork);
+
+private:
+    void set(int value) const { ::setsockopt(socket_, IPPROTO_TCP, TCP_CORK, &value, sizeof value); }
+
+    int socket_;
+};
+
+}  // namespace
 
 void Cancellation::check() const {
     if (is_cancelled_) throw Abandoned{"it was cut off"};
@@ -94,6 +117,18 @@ std::optional<std::size_t> Stream::try_read(std::span<char> buffer, short& await
 std::optional<std::size_t> Stream::try_write(std::string_view bytes, short& awaited) {
     cancellation_.check();
     if (!tls_) return outcome_of(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT, awaited);
+    if (bytes.size() <= SSL3_RT_MAX_PLAIN_LENGTH) return try_write_record(bytes, awaited);
+    const Cork cork{fd()};
+    std::size_t sent = 0;
+    while (sent < std::min(bytes.size(), most_corked)) {
+        const auto count = try_write_record(bytes.substr(sent), awaited);
+        if (!count) break;
+        sent += *count;
+    }
+    return sent > 0 ? std::optional{sent} : std::nullopt;
+}
+
+std::optional<std::size_t> Stream::try_write_record(std::string_view bytes, short& awaited) {
     ::ERR_clear_error();
     return outcome_of(::SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())), POLLOUT,
                       awaited);

@@ -106,6 +106,7 @@ private:
     [[nodiscard]] short signs_of_hanging_up() const;
     [[noreturn]] void fail(const std::string& why) const;
     std::optional<std::size_t> outcome_of(long result, short usual, short& awaited) const;
+    std::optional<std::size_t> try_write_record(std::string_view bytes, short& awaited);
 
     sys::Fd socket_;
     const Cancellation& cancellation_;
