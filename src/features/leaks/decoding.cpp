@@ -133,6 +133,20 @@ std::size_t decode_url_escape(std::string_view text, std::size_t at, Decoded& de
     return byte ? 3 : 1;
 }
 
+/// A run of this size covers a whole block of eight bytes, wherever the blocks start.
+constexpr std::size_t long_run = 15;
+
+/// Returns an offset before which no long run starts, of those after `from`.
+template <class Test>
+std::size_t skip_short_runs(std::string_view text, std::size_t from, Test ends_run) {
+    auto at = from;
+    for (; at + sizeof(ByteVector) <= text.size(); at += sizeof(ByteVector)) {
+        const auto ends = sought_bits(text.data() + at, ends_run);
+        if ((ends & 0xFFU) == 0 || (ends >> 8U) == 0) break;
+    }
+    return std::max(from, scan_back(text, at, ends_run));
+}
+
 /// Decodes each long enough run of printable bytes that has `mark` in it.
 void decode_runs_with(char mark, std::string_view text, std::size_t shortest, Decoded& decoded) {
     const unsigned char highest = mark == '\\' ? 0xFF : '~';
@@ -143,8 +157,11 @@ void decode_runs_with(char mark, std::string_view text, std::size_t shortest, De
     for (auto found = text.find(mark); found != std::string_view::npos;) {
         const auto begin = scan_back(text, found, ends_run);
         const auto end = scan_forward(text, found, ends_run);
-        found = text.find(mark, end);
-        if (end - begin < shortest) continue;
+        const bool is_short = end - begin < shortest;
+        // Binary data has many marks, but few long runs of ASCII.
+        const bool skips = is_short && mark != '\\' && shortest >= long_run;
+        found = text.find(mark, skips ? skip_short_runs(text, end, ends_run) : end);
+        if (is_short) continue;
         const auto up_to_end = text.substr(0, end);
         for (auto at = begin; at < end;) {
             if (may_escape(static_cast<unsigned char>(text[at]))) {

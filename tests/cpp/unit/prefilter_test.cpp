@@ -129,3 +129,14 @@ TEST_CASE("a run of base64 is decoded at any offset if it is long enough, and on
         }
     }
 }
+
+TEST_CASE("a run with an escape is decoded at any offset among runs that are too short") {
+    for (const std::size_t shortest : {6, 14, 15, 16}) {
+        const std::string letters(shortest - 3, 'a');
+        for (std::size_t round = 0; round < 1600; ++round) {
+            std::string text = "%41";
+            text.append(1 + (round % 40), '\0').append("%42").append(letters).append(round / 40, '\0');
+            REQUIRE(decode_escapes(text, shortest, nullptr) == "B" + letters + "\n");
+        }
+    }
+}
