@@ -13,6 +13,7 @@
 
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
+#include "cell/files/path_map.hpp"
 #include "cell/files/shared_mappings.hpp"
 
 namespace agentbox::cell {
@@ -49,10 +50,6 @@ std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
     return hash;
 }
 
-bool is_folder(const Listed& item) {
-    return !item.omitted && (item.node.kind == Kind::folder || item.node.kind == Kind::fresh_folder);
-}
-
 void insert_parents(std::set<std::string>& folders, const std::string& path) {
     for (auto folder = sys::parent_of(path); folder != "." && folders.insert(folder).second;)
         folder = sys::parent_of(folder);
@@ -68,7 +65,7 @@ public:
     FileState state_of(const Listed& item, const FileState* old) {
         FileState now{
             item.node.kind, item.omitted.has_value(), {item.inode, item.size, item.changed}, item.accessed};
-        if (is_folder(item)) now.stamp = {item.inode, item.node.mode, 0};
+        if (item.is_folder()) now.stamp = {item.inode, item.node.mode, 0};
         if (item.node.kind == Kind::gone) now.stamp = {};  // Whiteouts share an inode, whose time moves.
         if (!now.is_file() || item.size > listing_.most_bytes) return now;
         // Mapping a file moves its access time, where the mount keeps those.
@@ -99,9 +96,27 @@ private:
     std::map<decltype(FileState::stamp), std::optional<std::size_t>> hashes_;
 };
 
-void ChangeTracker::keep_only_changes(Listing& listing) {
+ChangeTracker::States ChangeTracker::take_states(const Listing& listing) {
+    if (!listing.scope) {
+        name_bytes_ = 0;
+        return std::exchange(states_, {});
+    }
+    States taken;
+    for (const auto& path : *listing.scope) move_subtree(states_, path, taken);
+    for (const Listed& item : listing.items) taken.insert(states_.extract(item.path));
+    for (const auto& [path, state] : taken) name_bytes_ -= path.size();
+    return taken;
+}
+
+const ChangeTracker::FileState& ChangeTracker::remember(const std::string& path, const FileState& state) {
+    name_bytes_ += path.size();
+    return states_.emplace(path, state).first->second;
+}
+
+std::vector<std::string> ChangeTracker::keep_only_changes(Listing& listing) {
     StateReader reader{listing};
-    auto before = std::exchange(states_, {});
+    auto before = take_states(listing);
+    std::vector<std::string> unsettled;
     std::set<std::string> wanted;
     std::set<std::string> unlisted;
     std::optional<std::string> replaced;  // All that is in a folder which has replaced another is new.
@@ -109,16 +124,17 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
         if (replaced && !sys::is_within(item.path, *replaced)) replaced.reset();
         const auto found = before.extract(item.path);
         const FileState* old = found ? &found.mapped() : nullptr;
-        const FileState& now = states_.emplace(item.path, reader.state_of(item, old)).first->second;
+        const FileState& now = remember(item.path, reader.state_of(item, old));
+        if (now.may_change_unseen) unsettled.push_back(item.path);
         const bool is_same =
             old != nullptr && old->kind == now.kind && old->stamp == now.stamp && old->hash == now.hash;
         if (item.path == "." || item.omitted == Reason::unreadable) unlisted.insert(item.path);
         if (is_same && item.path != "." && !replaced) {
-            if (is_folder(item)) item.node.kind = Kind::folder;  // What it replaced has been reported.
+            if (item.is_folder()) item.node.kind = Kind::folder;  // What it replaced has been reported.
             continue;
         }
-        if (is_folder(item) && old != nullptr && old->is_file()) item.node.kind = Kind::fresh_folder;
-        if (is_folder(item) && old != nullptr &&
+        if (item.is_folder() && old != nullptr && old->is_file()) item.node.kind = Kind::fresh_folder;
+        if (item.is_folder() && old != nullptr &&
             (old->kind == Kind::gone || (old->kind == now.kind && std::get<0>(old->stamp) == item.inode)))
             item.node.kind = Kind::folder;
         if (!replaced && listing.is_complete && item.node.kind == Kind::fresh_folder) replaced = item.path;
@@ -128,7 +144,6 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
     std::erase_if(listing.items, [&](const Listed& item) { return !wanted.contains(item.path); });
 
     const auto was_looked_for = [&](std::string path) {
-        if (listing.scope && (listing.scope->empty() || !sys::is_within(path, *listing.scope))) return false;
         for (; path != "."; path = sys::parent_of(path)) {
             if (unlisted.contains(path)) return false;
         }
@@ -137,11 +152,12 @@ void ChangeTracker::keep_only_changes(Listing& listing) {
     for (const auto& [path, old] : before) {
         if (!was_looked_for(path) ||
             (old.is_file() && !listing.is_complete && listing.items.size() >= bounds::files)) {
-            states_.emplace(path, old);  // A later step will report it.
+            remember(path, old);  // A later step will report it.
         } else if (old.is_file() || (listing.is_complete && !old.is_omitted && old.kind != Kind::gone)) {
             listing.items.push_back({path, {Kind::gone}});
         }
     }
+    return unsettled;
 }
 
 }  // namespace agentbox::cell

@@ -16,8 +16,12 @@ namespace agentbox::cell {
 class ChangeTracker {
 public:
     /// Keeps only what has changed since the last call, with its parent folders, and adds the files that have
-    /// gone.
-    void keep_only_changes(Listing& listing);
+    /// gone. Returns the listed files that may yet change while their times stay as they are.
+    std::vector<std::string> keep_only_changes(Listing& listing);
+
+    /// How many paths it remembers, and their total length.
+    [[nodiscard]] std::size_t size() const { return states_.size(); }
+    [[nodiscard]] std::size_t name_bytes() const { return name_bytes_; }
 
 private:
     struct FileState {
@@ -33,7 +37,14 @@ private:
 
     class StateReader;
 
-    std::map<std::string, FileState> states_;
+    using States = std::map<std::string, FileState>;
+
+    /// Removes and returns the states of all the paths that a listing has looked at.
+    States take_states(const Listing& listing);
+    const FileState& remember(const std::string& path, const FileState& state);
+
+    States states_;
+    std::size_t name_bytes_ = 0;
 };
 
 }  // namespace agentbox::cell

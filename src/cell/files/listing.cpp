@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include <boost/container_hash/hash.hpp>
 
@@ -31,7 +32,7 @@ bool is_opaque(int folder) {
 
 /// The only path that a file operation's listing may look at. Its own change is marked as seen, since the
 /// caller asked for it, but other changes must stay to be reported by a later step.
-std::optional<std::string> scope_of(const protocol::Start& start) {
+std::optional<std::set<std::string>> scope_of(const protocol::Start& start) {
     using protocol::Action;
     if (start.collect_mode != protocol::CollectMode::mark_unchanged || start.action == Action::nothing ||
         start.action == Action::finish_restore)
@@ -46,7 +47,26 @@ std::optional<std::string> scope_of(const protocol::Start& start) {
                   .lexically_normal();
     const auto top = sys::join(start.collect, "");
     if (real == start.collect || real == top) return std::nullopt;
-    return real.starts_with(top) ? real.substr(top.size()) : "";
+    std::set<std::string> scope;
+    if (real.starts_with(top)) scope.insert(real.substr(top.size()));
+    return scope;
+}
+
+/// For each folder that is to be listed only in part, the names to look at.
+using ChosenNames = std::map<std::string, std::set<std::string>>;
+
+ChosenNames names_leading_to(const std::set<std::string>& scope) {
+    ChosenNames chosen{{"", {}}};
+    for (const auto& path : scope) {
+        std::string folder;
+        for (const auto name : sys::split(path, "/")) {
+            if (scope.contains(folder)) break;
+            chosen[folder].emplace(name);
+            folder = sys::join(folder, name);
+        }
+        if (path.ends_with('/')) chosen.try_emplace(folder);  // "d/." names none of what is in d.
+    }
+    return chosen;
 }
 
 /// On a disk, a write through a mapping sets the time of modification. In memory, only the time of access
@@ -64,19 +84,25 @@ struct Lister {
     std::vector<std::string> mounted;
     OtherProcesses others;
     bool is_upper;
-    const std::optional<std::string>& scope;
     bool is_complete = false;
+    ChosenNames chosen{};
+    FolderCallback on_folder{};
     std::vector<Listed> items{};
     std::size_t name_bytes = 0;
     bool is_full = false;
 
+    [[nodiscard]] std::vector<std::string> names_in(int folder, const std::string& path) const {
+        if (const auto some = chosen.find(path); some != chosen.end())
+            return {some->second.begin(), some->second.end()};
+        if (on_folder) on_folder(folder, path);
+        return sys::list_folder(folder);
+    }
+
     void visit_folder(int folder, const std::string& path, std::size_t depth) {
-        for (const auto& name : sys::list_folder(folder)) {
-            const auto inner = sys::join(path, name);
-            if (is_full || name.starts_with(sys::staging_prefix) ||
-                (scope && !sys::is_within(inner, *scope) && !sys::is_within(*scope, inner)))
-                continue;
-            if (const auto status = sys::try_status(name, folder)) visit(folder, name, inner, *status, depth);
+        for (const auto& name : names_in(folder, path)) {
+            if (is_full || name.starts_with(sys::staging_prefix)) continue;
+            if (const auto status = sys::try_status(name, folder))
+                visit(folder, name, sys::join(path, name), *status, depth);
         }
     }
 
@@ -101,7 +127,8 @@ struct Lister {
                  status.st_ino,
                  static_cast<std::uint64_t>(status.st_size),
                  sys::nanoseconds_of(status.st_ctim),
-                 sys::nanoseconds_of(status.st_atim)});
+                 sys::nanoseconds_of(status.st_atim),
+                 status.st_nlink});
         };
         const bool is_whiteout = is_upper && S_ISCHR(mode) && status.st_rdev == 0;
         if (S_ISLNK(mode) && !wants_all) return add_as({}, Reason::link);
@@ -132,11 +159,6 @@ struct Lister {
     }
 };
 
-/// Follows no link, since the program may have put one in the folder's place.
-sys::Fd try_open_place(const std::string& folder, int flags) {
-    return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
-}
-
 std::vector<std::string> mount_points(const CellContext& cell) {
     auto points = cell.view.read_only;
     points.push_back(cell.workspace);
@@ -162,6 +184,10 @@ bool holds_only_the_source(const protocol::Start& start) {
 }
 
 }  // namespace
+
+sys::Fd try_open_place(const std::string& folder, int flags) {
+    return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
+}
 
 void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes) {
     std::vector<Listed*> files;
@@ -192,19 +218,33 @@ std::optional<std::size_t> try_hash_source(const protocol::Start& start) {
     return std::nullopt;
 }
 
-Listing list_files(const CellContext& cell, const protocol::Start& start,
-                   const std::multiset<std::string>& excluded, OtherProcesses others) {
+Listing open_listing(const CellContext& cell, const protocol::Start& start, OtherProcesses others) {
     auto upper = open_upper_of(cell, start.collect);
     const bool is_upper = upper.has_value();
-    Listing listing{upper ? std::move(*upper) : try_open_place(start.collect, O_RDONLY), {}};
+    Listing listing{upper ? std::move(*upper) : try_open_place(start.collect, O_RDONLY), {}, is_upper};
     if (!listing.top) return listing;
     listing.scope = scope_of(start);
     listing.most_bytes = start.most_file_bytes;
     if (others == OtherProcesses::alive && records_mappings(cell, start.collect))
         listing.proc = cell.handles.proc.get();
-    Lister lister{start, excluded, mount_points(cell), others, is_upper, listing.scope};
+    return listing;
+}
+
+void fill_listing(Listing& listing, const CellContext& cell, const protocol::Start& start,
+                  const std::multiset<std::string>& excluded, OtherProcesses others,
+                  const FolderCallback& on_folder) {
+    if (!listing.top) return;
+    Lister lister{start, excluded, mount_points(cell), others, listing.is_upper};
+    if (listing.scope) lister.chosen = names_leading_to(*listing.scope);
+    lister.on_folder = on_folder;
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
+}
+
+Listing list_files(const CellContext& cell, const protocol::Start& start,
+                   const std::multiset<std::string>& excluded, OtherProcesses others) {
+    Listing listing = open_listing(cell, start, others);
+    fill_listing(listing, cell, start, excluded, others);
     if (start.collect_mode == protocol::CollectMode::everything)
         omit_largest_files(listing.items, start.most_file_bytes);
     return listing;
@@ -213,12 +253,13 @@ Listing list_files(const CellContext& cell, const protocol::Start& start,
 Listing list_written(const CellContext& cell, const Overlay& folder, OtherProcesses others) {
     Listing listing{.top = sys::duplicate(folder.upper.get()),
                     .items = {},
+                    .is_upper = true,
                     .most_bytes = cell.plan.limits.disk.value_or(protocol::unlimited),
                     .proc = records_mappings(cell, folder.at) ? cell.handles.proc.get() : -1,
                     .is_complete = true};
     const protocol::Start start{.collect = folder.at, .collect_mode = protocol::CollectMode::everything};
     const std::multiset<std::string> nothing;
-    Lister lister{start, nothing, mount_points(cell), others, true, listing.scope, true};
+    Lister lister{start, nothing, mount_points(cell), others, true, true};
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
     return listing;

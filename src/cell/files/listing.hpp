@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -18,17 +19,25 @@ struct Listed {
     std::uint64_t size = 0;
     std::int64_t changed = 0;
     std::int64_t accessed = 0;
+    std::uint64_t links = 0;
+
+    [[nodiscard]] bool is_folder() const {
+        using Kind = protocol::Node::Kind;
+        return !omitted && (node.kind == Kind::folder || node.kind == Kind::fresh_folder);
+    }
 };
 
 /// The names under a folder, parents first.
 struct Listing {
     sys::Fd top;
     std::vector<Listed> items;
+    bool is_upper = false;  ///< `top` is an overlay's upper layer.
 
     // For telling what a step has changed.
     std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
-    std::optional<std::string> scope{};  ///< If set, only this path was looked at, or nothing if it is empty.
-    std::uint64_t most_bytes = 0;        ///< A larger file is never sent.
+    /// If set, only these paths are looked at, with all that is in them and the folders that lead to them.
+    std::optional<std::set<std::string>> scope{};
+    std::uint64_t most_bytes = 0;  ///< A larger file is never sent.
     int proc = -1;  ///< The cell's own /proc, if a file's times show that it was mapped. Otherwise -1.
     bool is_complete = false;  ///< It has no limit on its length, and removed links and folders matter too.
 };
@@ -41,6 +50,20 @@ enum class OtherProcesses : bool { dead, alive };
 /// paths.
 Listing list_files(const CellContext& cell, const protocol::Start& start,
                    const std::multiset<std::string>& excluded, OtherProcesses others);
+
+/// The first half of list_files, which finds no items yet.
+Listing open_listing(const CellContext& cell, const protocol::Start& start, OtherProcesses others);
+
+/// Is given each folder that is to be listed whole, before its names are read. The top's path is empty.
+using FolderCallback = std::function<void(int folder, const std::string& path)>;
+
+/// The second half.
+void fill_listing(Listing& listing, const CellContext& cell, const protocol::Start& start,
+                  const std::multiset<std::string>& excluded, OtherProcesses others,
+                  const FolderCallback& on_folder = {});
+
+/// Follows no link, since the program may have put one in the folder's place.
+sys::Fd try_open_place(const std::string& folder, int flags);
 
 /// Lists all that has been written to a folder of `write`, however many files that is.
 Listing list_written(const CellContext& cell, const Overlay& folder, OtherProcesses others);
