@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cell/files/link_calls.hpp"
 #include "cell/init/memory_meter.hpp"
 #include "cell/init/private_network.hpp"
 #include "cell/init/watchdog.hpp"
@@ -29,6 +30,7 @@ struct CellContext {
     std::unique_ptr<Watchdog> watchdog = std::make_unique<Watchdog>(
         plan, handles.proc.get(), *memory, folder.path(), handles.mounts.storage.get());
     std::unique_ptr<DiskSpace> disk = std::make_unique<DiskSpace>(plan, handles.mounts.storage.get());
+    std::unique_ptr<LinkCalls> link_calls = std::make_unique<LinkCalls>(handles.proc.get());
     pid_t interpreter = 0;  ///< A session's Python, while it lives.
 };
 

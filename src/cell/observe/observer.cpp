@@ -198,6 +198,7 @@ void Observer::answer(const protocol::NotifiedCall& call, const Notification& no
     if (call.name == "connect" || call.name.starts_with("send")) last_sent_ = sys::Clock::now();
     const bool is_reported = plan_.observe.enabled && inspect(call, notification);
     if (must_stop_) return;
+    if (call.name.starts_with("link")) cell_.link_calls->note(notification.thread());
     if (call.name == "bind") free_port_for_bind(notification);
     if (call.name == "connect" && try_answering_connect(notification)) return;
     if (call.name.starts_with("rename") && !is_reported) prepare_rename(call.name, notification);
