@@ -4,7 +4,7 @@
 #include <memory>
 #include <set>
 
-#include "cell/files/change_tracker.hpp"
+#include "cell/files/workspace_changes.hpp"
 #include "cell/init/processes.hpp"
 #include "cell/init/program.hpp"
 #include "cell/observe/observer.hpp"
@@ -66,7 +66,7 @@ public:
     const CellContext& cell;
     const protocol::Start& start;
     StepTagCounter tags;
-    ChangeTracker changes;
+    WorkspaceChanges changes{cell};
     std::multiset<std::string> transient;  ///< The running steps' temporary paths, which no listing shows.
     /// Outputs of finished steps. They are read and discarded, so that writing to one does not fail.
     std::list<sys::Fd> orphaned_outputs;

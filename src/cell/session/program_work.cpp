@@ -25,7 +25,12 @@ public:
         return tree_->worker->status && !tree_->observer.is_listening();
     }
 
-    void complete(protocol::Exit& exit) override { tree_->note_failure_to_start(exit); }
+    void complete(protocol::Exit& exit) override {
+        // Its one link gives a name to a new file that had none.
+        if (step_.start.action == protocol::Action::write_file)
+            step_.session.cell.link_calls->disregard(tree_->worker->pid);
+        tree_->note_failure_to_start(exit);
+    }
 
 private:
     const StepParts& step_;

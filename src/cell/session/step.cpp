@@ -144,13 +144,13 @@ Listing Step::files_to_return() {
     if (mode == CollectMode::everything) session_.checkpoints.keep_hosts_versions();
     protocol::Start wanted = start();
     if (wanted.action == Action::rollback) wanted.action = Action::nothing;  // Its argument is not a path.
-    auto listing = list_files(cell(), wanted, context_.transient, OtherProcesses::alive);
-    if (mode == CollectMode::everything && wanted.collect == cell().workspace)
-        session_.checkpoints.mark_copies_of_host(listing);
-    if (mode != CollectMode::changed && mode != CollectMode::mark_unchanged) return listing;
-    // A file that is too large to return must still be named when it changes.
-    listing.most_bytes = std::max(listing.most_bytes, cell().plan.limits.disk.value_or(protocol::unlimited));
-    context_.changes.keep_only_changes(listing);
+    if (mode != CollectMode::changed && mode != CollectMode::mark_unchanged) {
+        auto listing = list_files(cell(), wanted, context_.transient, OtherProcesses::alive);
+        if (mode == CollectMode::everything && wanted.collect == cell().workspace)
+            session_.checkpoints.mark_copies_of_host(listing);
+        return listing;
+    }
+    auto listing = context_.changes.take(wanted, context_.transient);
     if (mode == CollectMode::mark_unchanged) return {};
     omit_largest_files(listing.items, start().most_file_bytes);
     return listing;
