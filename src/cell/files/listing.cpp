@@ -48,7 +48,7 @@ std::optional<std::set<std::string>> scope_of(const protocol::Start& start) {
     const auto top = sys::join(start.collect, "");
     if (real == start.collect || real == top) return std::nullopt;
     std::set<std::string> scope;
-    if (real.starts_with(top)) scope.insert(real.substr(top.size()));
+    if (real.starts_with(top) && !real.ends_with('/')) scope.insert(real.substr(top.size()));
     return scope;
 }
 
@@ -64,7 +64,6 @@ ChosenNames names_leading_to(const std::set<std::string>& scope) {
             chosen[folder].emplace(name);
             folder = sys::join(folder, name);
         }
-        if (path.ends_with('/')) chosen.try_emplace(folder);  // "d/." names none of what is in d.
     }
     return chosen;
 }
@@ -88,6 +87,7 @@ struct Lister {
     ChosenNames chosen{};
     FolderCallback on_folder{};
     std::vector<Listed> items{};
+    std::vector<std::string> unseen{};
     std::size_t name_bytes = 0;
     bool is_full = false;
 
@@ -101,8 +101,12 @@ struct Lister {
     void visit_folder(int folder, const std::string& path, std::size_t depth) {
         for (const auto& name : names_in(folder, path)) {
             if (is_full || name.starts_with(sys::staging_prefix)) continue;
-            if (const auto status = sys::try_status(name, folder))
-                visit(folder, name, sys::join(path, name), *status, depth);
+            auto inner = sys::join(path, name);
+            if (const auto status = sys::try_status(name, folder)) {
+                visit(folder, name, inner, *status, depth);
+            } else if (errno != ENOENT) {
+                unseen.push_back(std::move(inner));
+            }
         }
     }
 
@@ -239,6 +243,7 @@ void fill_listing(Listing& listing, const CellContext& cell, const protocol::Sta
     lister.on_folder = on_folder;
     lister.visit_folder(listing.top.get(), "", 1);
     listing.items = std::move(lister.items);
+    listing.unseen = std::move(lister.unseen);
 }
 
 Listing list_files(const CellContext& cell, const protocol::Start& start,

@@ -37,7 +37,8 @@ struct Listing {
     std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
     /// If set, only these paths are looked at, with all that is in them and the folders that lead to them.
     std::optional<std::set<std::string>> scope{};
-    std::uint64_t most_bytes = 0;  ///< A larger file is never sent.
+    std::vector<std::string> unseen{};  ///< Paths that have no item because their status could not be read.
+    std::uint64_t most_bytes = 0;       ///< A larger file is never sent.
     int proc = -1;  ///< The cell's own /proc, if a file's times show that it was mapped. Otherwise -1.
     bool is_complete = false;  ///< It has no limit on its length, and removed links and folders matter too.
 };

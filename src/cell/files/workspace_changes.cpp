@@ -50,6 +50,12 @@ bool changes_without_events(const Listed& item) {
     return item.links > 1 || (item.omitted && item.omitted != protocol::Omitted::Reason::link);
 }
 
+/// If so, some paths or deletions may have been left for a later step.
+bool has_reached_bounds(const std::vector<Listed>& items) {
+    return items.size() >= bounds::files ||
+           (!items.empty() && items.back().omitted == protocol::Omitted::Reason::too_many);
+}
+
 }  // namespace
 
 Listing WorkspaceChanges::take(const protocol::Start& start, const std::multiset<std::string>& excluded) {
@@ -59,12 +65,12 @@ Listing WorkspaceChanges::take(const protocol::Start& start, const std::multiset
     // A file operation has a scope of its own, and leaves the events for the next step.
     if (!listing.scope) start_or_stop_watching(listing, start.collect);
     if (watches_ && !listing.scope) {
-        // Init makes a rollback's hard links itself, so no filter shows them.
-        if (start.collect_mode == protocol::CollectMode::mark_unchanged) to_revisit_.reset();
         list_watched(listing, start, excluded);
     } else {
         fill_listing(listing, cell_, start, excluded, OtherProcesses::alive);
         tracker_.keep_only_changes(listing);
+        if (to_revisit_ && listing.scope) to_revisit_->insert(listing.scope->begin(), listing.scope->end());
+        if (to_revisit_ && to_revisit_->size() > tracker_.size()) to_revisit_.reset();
     }
     return listing;
 }
@@ -103,10 +109,10 @@ void WorkspaceChanges::list_watched(Listing& listing, const protocol::Start& sta
     if (watches_->has_failed()) {
         watches_.reset();  // At once, since others may be waiting for its allowance.
         listings_until_retry_ = listings_between_retries;
-    } else if (knows_open_files && listed.size() < bounds::files && listing.items.size() < bounds::files &&
-               (listed.empty() || listed.back().omitted != protocol::Omitted::Reason::too_many)) {
+    } else if (knows_open_files && !has_reached_bounds(listed) && !has_reached_bounds(listing.items)) {
         Paths paths = paths_left_out(start, excluded);
         paths.insert(unsettled.begin(), unsettled.end());
+        paths.insert(listing.unseen.begin(), listing.unseen.end());
         to_revisit_ = paths_to_revisit(listed, std::move(paths), listing.proc);
     }
 }
@@ -128,11 +134,9 @@ std::optional<WorkspaceChanges::Paths> WorkspaceChanges::take_scope(
 bool WorkspaceChanges::may_pass_bounds(const Listing& listing) const {
     const auto most = protocol::listing_bounds(protocol::CollectMode::changed);
     std::size_t name_bytes = tracker_.name_bytes();
-    for (const Listed& item : listing.items) {
-        if (item.omitted == protocol::Omitted::Reason::too_many) return true;
-        name_bytes += item.path.size();
-    }
-    return tracker_.size() + listing.items.size() >= most.files || name_bytes > most.name_bytes;
+    for (const Listed& item : listing.items) name_bytes += item.path.size();
+    return has_reached_bounds(listing.items) || tracker_.size() + listing.items.size() >= most.files ||
+           name_bytes > most.name_bytes;
 }
 
 /// Adds to `paths` the listed ones that may change with no further event. Any file that is open may do so,

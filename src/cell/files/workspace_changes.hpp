@@ -21,6 +21,9 @@ public:
     /// Returns what has changed since the last call. `excluded` is as for list_files.
     Listing take(const protocol::Start& start, const std::multiset<std::string>& excluded);
 
+    /// For changes that neither inotify nor the program's filter would show.
+    void list_everything_next() { to_revisit_.reset(); }
+
 private:
     using Paths = std::set<std::string>;
 

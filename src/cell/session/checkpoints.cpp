@@ -76,6 +76,7 @@ std::unique_ptr<StepWork> Checkpoints::roll_back(const StepParts& step) {
         idle.insert(shell_.pid());
         PausedProcesses paused{session_, std::move(idle)};
         paused.kill_all_but(saved.processes);
+        session_.changes.list_everything_next();  // Init may make hard links.
         if (!saved.processes.empty()) files_.move_folders_back(saved.files, session_.transient);
         files_.restore(saved.files, session_.transient);
     }
