@@ -106,7 +106,8 @@ void WorkspaceChanges::list_watched(Listing& listing, const protocol::Start& sta
 
     const auto listed = listing.items;
     const auto unsettled = tracker_.keep_only_changes(listing);
-    if (watches_->has_failed()) {
+    const std::size_t unwatchable = std::ranges::count_if(listed, changes_without_events);
+    if (watches_->has_failed() || unwatchable > tracker_.size() / 2) {
         watches_.reset();  // At once, since others may be waiting for its allowance.
         listings_until_retry_ = listings_between_retries;
     } else if (knows_open_files && !has_reached_bounds(listed) && !has_reached_bounds(listing.items)) {

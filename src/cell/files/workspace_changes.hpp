@@ -37,7 +37,7 @@ private:
     const CellContext& cell_;
     ChangeTracker tracker_;
     std::optional<FolderWatches> watches_;
-    int listings_until_retry_ = 0;  ///< After the watches have failed.
+    int listings_until_retry_ = 0;  ///< After the watches have failed, or saved nothing.
     /// The next listing must look at these, whatever the events. If unset, it must look at everything.
     std::optional<Paths> to_revisit_;
     std::size_t open_files_ = 0;    ///< How many of them were open when that was last checked.
