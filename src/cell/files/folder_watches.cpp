@@ -60,18 +60,16 @@ bool FolderWatches::is_for(const Listing& listing) const {
 std::optional<std::set<std::string>> FolderWatches::take_touched() {
     read_events();
     auto touched = std::exchange(touched_, {});
+    mark_unconfirmed(touched);
     if (touched.contains("")) return std::nullopt;
     return touched;
 }
 
-void FolderWatches::begin_listing(const Listing& listing) {
-    std::map<std::string, Folder> in_scope;
-    if (listing.scope) {
-        for (const auto& path : *listing.scope) move_subtree(folders_, path, in_scope);
-    } else {
-        in_scope.swap(folders_);
-    }
-    for (const auto& [path, folder] : in_scope) {
+void FolderWatches::mark_unconfirmed(const std::set<std::string>& touched) {
+    std::map<std::string, Folder> doubtful;
+    if (touched.contains("")) doubtful.swap(folders_);
+    for (const auto& path : touched) move_subtree(folders_, path, doubtful);
+    for (const auto& [path, folder] : doubtful) {
         for (const int watch : folder.watches) {
             // A watch moves with its folder, which an earlier listing may have found at its new path.
             const auto found = paths_.find(watch);
@@ -83,6 +81,7 @@ void FolderWatches::begin_listing(const Listing& listing) {
 void FolderWatches::watch(int folder, const std::string& path) {
     if (has_failed_) return;
     if (++folders_since_reading_ >= folders_between_readings) read_events();
+    if (folders_.contains(path)) return;
     add_watch(folder, path);
     if (view_) {
         if (const sys::Fd shown = try_open_folder_in(view_, path)) {
@@ -94,7 +93,7 @@ void FolderWatches::watch(int folder, const std::string& path) {
     folders_[path].permissions = permissions_of(folder);
 }
 
-void FolderWatches::end_listing() {
+void FolderWatches::remove_unconfirmed() {
     for (const int watch : std::exchange(unconfirmed_, {})) {
         ::inotify_rm_watch(inotify_.get(), watch);
         paths_.erase(watch);

@@ -32,11 +32,10 @@ public:
     /// nothing if that is so of the whole tree, or events were lost.
     std::optional<std::set<std::string>> take_touched();
 
-    /// Around a listing, which calls `watch` for each folder that it finds in its scope. The watches of the
-    /// scope's other folders are removed at the end.
-    void begin_listing(const Listing& listing);
+    /// A listing that covers those paths must then call this for each folder that it lists whole.
     void watch(int folder, const std::string& path);
-    void end_listing();
+    /// Removes the watches within those paths whose folders the listing has not found.
+    void remove_unconfirmed();
 
 private:
     using Permissions = std::tuple<mode_t, uid_t, gid_t>;
@@ -47,6 +46,7 @@ private:
     };
 
     static Permissions permissions_of(int folder);
+    void mark_unconfirmed(const std::set<std::string>& touched);
     void add_watch(int folder, const std::string& path);
     void read_events();
     void note_event(const inotify_event& event, std::string_view name);

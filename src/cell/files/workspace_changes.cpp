@@ -90,10 +90,8 @@ void WorkspaceChanges::start_or_stop_watching(const Listing& listing, const std:
 void WorkspaceChanges::list_watched(Listing& listing, const protocol::Start& start,
                                     const std::multiset<std::string>& excluded) {
     const auto fill = [&] {
-        watches_->begin_listing(listing);
         fill_listing(listing, cell_, start, excluded, OtherProcesses::alive,
                      [this](int folder, const std::string& path) { watches_->watch(folder, path); });
-        watches_->end_listing();
     };
     // This decides which files have hashes.
     if (std::exchange(most_bytes_, listing.most_bytes) != listing.most_bytes) to_revisit_.reset();
@@ -103,6 +101,7 @@ void WorkspaceChanges::list_watched(Listing& listing, const protocol::Start& sta
     // A file that is open by a removed name may be written and closed during the listing, with no event.
     const bool knows_open_files = listing.scope || try_list_open_names(listing.proc);
     if (!listing.scope) fill();
+    watches_->remove_unconfirmed();
 
     const auto listed = listing.items;
     const auto unsettled = tracker_.keep_only_changes(listing);
