@@ -83,7 +83,7 @@ void WorkspaceChanges::start_or_stop_watching(const Listing& listing, const std:
     if (listings_until_retry_ > 0) {
         --listings_until_retry_;
     } else if (is_wanted && !watches_) {
-        watches_.emplace(listing, place);
+        watches_ = std::make_unique<FolderWatches>(listing, place);
     }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -36,7 +37,7 @@ private:
 
     const CellContext& cell_;
     ChangeTracker tracker_;
-    std::optional<FolderWatches> watches_;
+    std::unique_ptr<FolderWatches> watches_;
     int listings_until_retry_ = 0;  ///< After the watches have failed, or saved nothing.
     /// The next listing must look at these, whatever the events. If unset, it must look at everything.
     std::optional<Paths> to_revisit_;
