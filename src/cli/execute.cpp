@@ -1,5 +1,6 @@
 #include "cli/execute.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -101,6 +102,17 @@ struct Interruption {
     std::string failure;         ///< Why one of this process's streams failed, if one did.
     bool was_signalled = false;  ///< It was asked to end, so even a status of 0 is no success.
 };
+
+/// Every process of the call is dead by its result, and the spawner removes what is left once its host has
+/// gone. But somebody must then reap the spawner, which a container's first process often does not. And a
+/// later command may want an image or the disk's space at once.
+bool can_leave_teardown(const Policy& policy, const Result& result) {
+    constexpr ino_t first_pid_namespace = 0xEFFFFFFC;
+    struct stat own{};
+    return result.outcome == Outcome::exited && result.enforced.isolation == Isolation::container &&
+           !policy.filesystem.image && policy.filesystem.storage == Storage::memory &&
+           ::stat("/proc/self/ns/pid", &own) == 0 && own.st_ino == first_pid_namespace;
+}
 
 /// A stream that fails cancels the program, since its input or output would not be whole.
 Result run_to_the_end(Sandbox& box, Job job, bool passes_output, Interruption& interruption) {
@@ -219,6 +231,7 @@ int execute(const Policy& policy, const RecordingFlags& recording, Job job, cons
     }
     if (caught_signal() != SIGPIPE && (!is_saved || !is_printed || !failure.empty())) return own_failure;
     if (interruption.was_signalled) return 128 + (caught_signal() != 0 ? caught_signal() : SIGHUP);
+    if (can_leave_teardown(policy, result)) std::_Exit(exit_status(result, is_whole));
     return exit_status(result, is_whole);
 }
 

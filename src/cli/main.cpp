@@ -121,8 +121,8 @@ void add_jobs_flags(CLI::App& batch, BatchFlags& flags) {
     batch.add_flag("--json")->description("The results are always JSON");
 }
 
-/// `run`, `exec`, `shell`, `batch`, `check-data` and `scan`.
-void add_run_commands(CLI::App& app, Commands& commands, RunFlags& flags) {
+/// `run`, `exec`, `shell`, `batch`, `check-data` and `scan`. If `only` names one, the others lack most flags.
+void add_run_commands(CLI::App& app, Commands& commands, RunFlags& flags, std::string_view only) {
     const auto add = [&](const char* name, const char* help, auto run) {
         return &commands.add(app, name, help, [&app, &commands, run] {
             const Policy policy = commands.policy.to_policy();
@@ -173,10 +173,13 @@ void add_run_commands(CLI::App& app, Commands& commands, RunFlags& flags) {
     read->add_option("--tool", flags.tool, "Against what this manifest gets of it")->type_name("FILE");
     read->add_flag("--json", commands.json, "As JSON");
 
-    for (auto* each : {run, exec, shell, batch, check, read}) commands.policy.add_to(*each);
-    for (auto* each : {run, exec, shell, batch, check}) commands.recording.add_all_to(*each);
-    for (auto* each : {run, exec, shell}) flags.output.overlay.add_to(*each);
-    for (auto* each : {run, exec}) add_output_flags(*each, flags.output);
+    for (auto* each : {run, exec, shell, batch, check, read}) {
+        if (!only.empty() && each->get_name() != only) continue;
+        commands.policy.add_to(*each);
+        if (each != read) commands.recording.add_all_to(*each);
+        if (each == run || each == exec || each == shell) flags.output.overlay.add_to(*each);
+        if (each == run || each == exec) add_output_flags(*each, flags.output);
+    }
 }
 
 /// The names of the chosen subcommands, each followed by a space.
@@ -193,13 +196,14 @@ int dispatch(int argc, char** argv) {
     app.require_subcommand(0, 1);
     Commands commands;
     RunFlags flags;
-    add_run_commands(app, commands, flags);
-    add_policy_commands(app, commands);
-    add_agents_commands(app, commands);
-    add_image_commands(app, commands);
-    add_host_commands(app, commands);
-    add_audit_commands(app, commands);
-    add_python_commands(app, commands);
+    // Describing every command would take a tenth of a short run's time.
+    const std::string_view first = argc > 1 ? argv[1] : "";
+    const bool is_one_run = first == "run" || first == "exec";
+    add_run_commands(app, commands, flags, is_one_run ? first : "");
+    for (const auto add : {add_policy_commands, add_agents_commands, add_image_commands, add_host_commands,
+                           add_audit_commands, add_python_commands}) {
+        if (!is_one_run) add(app, commands);
+    }
 
     // CLI11 would take apart an argument such as "[a,b]", so what follows "--" never reaches it.
     const std::vector<std::string> arguments(argv + 1, argv + argc);

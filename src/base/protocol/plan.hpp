@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <agentbox/violation.hpp>
@@ -316,5 +317,18 @@ struct Plan {
     AGENTBOX_FIELDS(root, cell, python, hide, engine, layers, subordinate_ids, storage_folder, empty_disk,
                     store_folder)
 };
+
+/// Exchanges the parts that come from a search of the host's runtimes, and that a spawner needs only for its
+/// templates. So a spawner can be started with the rest, while the search goes on.
+inline void swap_discovered_parts(Plan& one, Plan& other) {
+    const auto parts_of = [](Plan& plan) {
+        CellPlan& cell = plan.cell;
+        return std::tie(plan.root, plan.python, cell.scratch_options, cell.under_scratch, cell.proc,
+                        cell.proc_masks, cell.program_folders, cell.programs, cell.java_trust_stores);
+    };
+    auto ones = parts_of(one);
+    auto others = parts_of(other);
+    ones.swap(others);
+}
 
 }  // namespace agentbox::protocol

@@ -107,10 +107,14 @@ LanguageRuntimes::LanguageRuntimes(const Policy& policy, const fs::path& python,
 
 void LanguageRuntimes::locate_on_host(const fs::path& python, levels::RootPlan& root) {
     if (!python.empty()) programs_["python3"] = chosen_python(python);
-    locate(table_.at("python").run, root);  // First, so that its folder leads PATH.
+    std::set<std::string> located;
+    const auto locate_once = [&](const std::vector<std::string>& command) {
+        if (!command.empty() && located.insert(command.front()).second) locate(command, root);
+    };
+    locate_once(table_.at("python").run);  // First, so that its folder leads PATH.
     for (const auto& [name, language] : table_) {
-        locate(language.compile, root);
-        locate(language.run, root);
+        locate_once(language.compile);
+        locate_once(language.run);
         for (const auto& path : language.expose) root.expose(policy::host_path(path, {}));
     }
     program_folders_.insert(program_folders_.end(), levels::system_program_folders.begin(),
@@ -138,7 +142,7 @@ void LanguageRuntimes::locate_in_image(bool may_gain_programs) {
 }
 
 void LanguageRuntimes::locate(const std::vector<std::string>& command, levels::RootPlan& root) {
-    if (command.empty() || is_made_in_cell(command.front())) return;
+    if (is_made_in_cell(command.front())) return;
     const auto known = programs_.find(command.front());
     const auto program = known != programs_.end() ? known->second : levels::find_program(command.front());
     if (!program) return;

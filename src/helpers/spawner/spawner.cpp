@@ -43,37 +43,6 @@ sys::Fd watch_ending_signals() {
     return sys::Fd{sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals")};
 }
 
-/// Compiles the allowlist in a child, since a process with threads could not enter namespaces.
-class BackgroundAllowlist {
-public:
-    explicit BackgroundAllowlist(const protocol::CellPlan& plan) {
-        auto [ours, theirs] = sys::make_socket_pair();
-        if (auto child = sys::clone_process(0)) {
-            child_ = std::move(child->handle);
-            socket_ = std::move(ours);
-            return;
-        }
-        sys::close_all_except({theirs.get()});
-        Channel parent{std::move(theirs), protocol::Peer::trusted};
-        protocol::run_and_exit(parent, [&] { parent.send(compile_allowlist(plan)); });
-    }
-
-    std::string take() {
-        const auto answer = Channel{std::move(socket_), protocol::Peer::trusted}.await();
-        sys::reap_process(child_.get());
-        const auto* filter = answer ? std::get_if<std::string>(&*answer) : nullptr;
-        if (filter == nullptr) throw HostError{"cannot compile the seccomp filter"};
-        return *filter;
-    }
-
-private:
-    using Message = std::variant<std::string, protocol::Failure>;
-    using Channel = protocol::Channel<Message, Message>;
-
-    sys::Fd child_;
-    sys::Fd socket_;
-};
-
 /// With an engine, the plan becomes that of the outer cell.
 std::unique_ptr<Level> level_for(protocol::Plan& plan) {
     if (plan.cell.loader.empty()) plan.cell.loader = dynamic_loader();
@@ -101,10 +70,7 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
     auto& cell = plan_.cell;
     cell.landlock = cell::usable_landlock_version();
     cell.watchdog = groups.mechanism() == protocol::LimitMechanism::rlimit;
-    std::optional<BackgroundAllowlist> allowlist;  // Mounting a disk takes about as long.
-    if (!plan_.empty_disk.empty() && !plan_.engine) allowlist.emplace(cell);
     level_->set_up(cell);
-    if (allowlist) cell.allowlist = allowlist->take();
     if (cell.only_runtime && cell.landlock == 0) {
         throw HostError{
             "filesystem.execute = \"runtime\" needs Landlock (Linux 5.19), which this kernel lacks.\n"
@@ -118,6 +84,7 @@ Spawner::Spawner(ChannelFromSpawner& host, protocol::Plan plan)
         if (cell.observe.enabled) warnings.push_back("violations are refused but not reported: " + *obstacle);
         cell.observe.enabled = cell.can_listen = false;
     }
+    add_filters(cell);
     const bool pretends_users = cell.users && cell.users->is_pretended;
     if (pretends_users && cell.grants_root()) warnings.emplace_back(one_id_warning);
     protocol::SpawnerReady ready{groups.mechanism(),  cell.landlock,        groups.unenforced(),
@@ -168,8 +135,10 @@ void Spawner::watch_released(sys::PollSet& events) {
 
 bool Spawner::read_host() {
     const bool open = host_.fill();
-    while (const auto message = open ? host_.next() : std::nullopt) {
-        if (const auto* request = std::get_if<protocol::BuildCell>(&*message)) {
+    while (auto message = open ? host_.next() : std::nullopt) {
+        if (auto* whole = std::get_if<protocol::Plan>(&*message)) {
+            protocol::swap_discovered_parts(plan_, *whole);
+        } else if (const auto* request = std::get_if<protocol::BuildCell>(&*message)) {
             build(*request);
         } else if (const auto* folders = std::get_if<protocol::AttachFolders>(&*message)) {
             attach_folders(*folders);
@@ -205,9 +174,7 @@ TemplateProcess& Spawner::running_template(CellKind kind) {
     auto& known = template_of(kind);
     if (known) return *known;
     auto& process = known.emplace(kind, plan_, *level_, cgroups_.back()->template_group());
-    auto& cell = plan_.cell;
-    if (cell.denylist.empty()) add_filters(cell);  // While the first template builds its root.
-    process.channel.post(cell);
+    process.channel.post(plan_.cell);
     return process;
 }
 

@@ -50,6 +50,12 @@ CellPool::CellPool(const PoolSettings& settings)
       most_orders_{std::min<std::size_t>(
           settings.plan.engine ? sys::usable_cores() : (2 * sys::usable_cores()) + 2, 64)} {}
 
+void CellPool::adopt(std::unique_ptr<SpawnerProcess> spawner) {
+    if (!spawner || !spawner->try_complete(settings_.plan)) return;
+    spawner_ = std::move(spawner);
+    released_ = std::make_shared<Cell::ReleaseList>();
+}
+
 std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec, std::optional<SpareKind> spare_kind) {
     auto claim = std::make_shared<Claim>(
         Claim{.spec = std::move(spec),
@@ -220,7 +226,7 @@ protocol::CellId CellPool::order(const protocol::CellSpec& spec, std::optional<S
     if (!spawner_) {
         auto plan = settings_.plan;
         if (auto& quota = plan.cell.limits.quota; quota && tenant_) quota->tenant = *tenant_;
-        spawner_.emplace(plan);
+        spawner_ = std::make_unique<SpawnerProcess>(std::move(plan));
         released_ = std::make_shared<Cell::ReleaseList>();
     }
     const auto id = next_id_++;

@@ -44,6 +44,9 @@ class CellPool {
 public:
     explicit CellPool(const PoolSettings& settings);
 
+    /// Takes a spawner that was started before the plan was whole, if it suits. Call it before any claim.
+    void adopt(std::unique_ptr<SpawnerProcess> spawner);
+
     /// With no `spare_kind`, a cell is built for this claim, and no spare is used or expected.
     std::shared_ptr<Claim> claim(protocol::CellSpec spec, std::optional<SpareKind> spare_kind);
 
@@ -102,7 +105,7 @@ private:
     const PoolSettings& settings_;
     std::optional<std::string> tenant_;  ///< Set if it is not the plan's.
     std::size_t most_orders_;
-    std::optional<SpawnerProcess> spawner_;
+    std::unique_ptr<SpawnerProcess> spawner_;
     std::shared_ptr<Cell::ReleaseList> released_;
     protocol::SpawnerReady host_;
     protocol::TemplateReady preloaded_;

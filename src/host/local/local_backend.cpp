@@ -4,7 +4,10 @@
 #include <atomic>
 
 #include "host/local/local_execution.hpp"
+#include "levels/root/compile.hpp"
+#include "levels/root/users_and_storage.hpp"
 #include "model/policy/checks.hpp"
+#include "model/policy/narrowing.hpp"
 
 namespace agentbox::host {
 namespace {
@@ -14,6 +17,17 @@ using protocol::CellKind;
 std::uint64_t next_backend_id() {
     static std::atomic<std::uint64_t> last = 0;
     return ++last;
+}
+
+/// A spawner takes about as long to start as the Planner does to find the host's runtimes. Returns null for a
+/// policy whose spawner needs more of the plan.
+std::unique_ptr<SpawnerProcess> start_spawner_early(const Policy& policy, Isolation level) {
+    if (level != Isolation::container || policy.filesystem.image || policy::has_users(policy) ||
+        policy.filesystem.storage != Storage::memory)
+        return nullptr;
+    auto plan = levels::plan_limits_and_rules(policy, {}, {});
+    levels::plan_storage(plan, policy);
+    return std::make_unique<SpawnerProcess>(std::move(plan));
 }
 
 /// The scheduler does not watch the pool yet, so this waits for the cell itself.
@@ -35,16 +49,21 @@ std::unique_ptr<Cell> build_first_cell(CellPool& pool, const protocol::CellSpec&
 
 BackendStarter plan_local_backend(const Policy& policy, Isolation level, const Options& options,
                                   const BackendUse& use) {
+    // Only the first start takes this, and that is before any fork can copy it.
+    auto early_spawner = std::make_shared<std::unique_ptr<SpawnerProcess>>(
+        use.tenant ? nullptr : start_spawner_early(policy, level));
+    auto planner = std::make_shared<const Planner>(policy, level, options, use.tenant);
     // Under a policy with tenants, no call uses the ceiling's own backend.
-    return [planner = std::make_shared<const Planner>(policy, level, options, use.tenant),
-            expects_calls = use.is_for_ceiling && policy.tenants.empty()](const Policy& ceiling,
-                                                                          const Options& current_options) {
-        return std::make_unique<LocalBackend>(planner, expects_calls, ceiling, current_options);
+    const bool expects_calls = use.is_for_ceiling && policy.tenants.empty();
+    return [early_spawner, planner, expects_calls](const Policy& ceiling, const Options& current_options) {
+        return std::make_unique<LocalBackend>(planner, std::move(*early_spawner), expects_calls, ceiling,
+                                              current_options);
     };
 }
 
-LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool expects_calls, const Policy& ceiling,
-                           const Options& options)
+LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner,
+                           std::unique_ptr<SpawnerProcess> early_spawner, bool expects_calls,
+                           const Policy& ceiling, const Options& options)
     : id_{next_backend_id()},
       is_for_one_call_{options.single_call},
       planner_{std::move(planner)},
@@ -60,6 +79,7 @@ LocalBackend::LocalBackend(std::shared_ptr<const Planner> planner, bool expects_
       cache_builder_{std::make_unique<compilers::CacheBuilder>(planner_->policy(), planner_->level().level)} {
     const protocol::Plan& plan = planner_->plan();
     CellPool& pool = pools_->first();
+    pool.adopt(std::move(early_spawner));
     const auto inputs = planner_->inputs().inputs_with({});
     const auto python = spare_kind_for(
         {.kind = CellKind::python, .inputs = inputs, .writes = planner_->inputs().writes_for({}, inputs)},

@@ -15,9 +15,9 @@ BackendStarter plan_local_backend(const Policy& policy, Isolation level, const O
 /// Spawners with their pools of cells, and a proxy if the policy has a network.
 class LocalBackend final : public Backend {
 public:
-    /// Returns once a first cell has been built and any preloading is done.
-    LocalBackend(std::shared_ptr<const Planner> planner, bool expects_calls, const Policy& ceiling,
-                 const Options& options);
+    /// Returns once a first cell has been built and any preloading is done. `early_spawner` may be null.
+    LocalBackend(std::shared_ptr<const Planner> planner, std::unique_ptr<SpawnerProcess> early_spawner,
+                 bool expects_calls, const Policy& ceiling, const Options& options);
 
     [[nodiscard]] std::unique_ptr<Execution> prepare_call(Job& job) const override;
     [[nodiscard]] PreparedSession prepare_session(Job& job,

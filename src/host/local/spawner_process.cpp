@@ -10,13 +10,30 @@ namespace {
 
 constexpr auto spawner_exit_timeout = std::chrono::seconds{20};
 
+/// Encoded, for comparing.
+std::string without_discovered_parts(protocol::Plan plan) {
+    protocol::Plan discovered;
+    protocol::swap_discovered_parts(plan, discovered);
+    std::string bytes;
+    protocol::encode(protocol::ToSpawner{std::move(plan)}, bytes);
+    return bytes;
+}
+
 }  // namespace
 
-SpawnerProcess::SpawnerProcess(const protocol::Plan& plan) {
+SpawnerProcess::SpawnerProcess(protocol::Plan plan) {
     auto [pid, socket] = launcher::start_helper("agentbox-spawner");
     handle_ = sys::duplicate(sys::open_process(pid).get());
     channel = {std::move(socket), protocol::Peer::trusted};
     channel.post(plan);
+    channel.flush();
+    first_plan_ = without_discovered_parts(std::move(plan));
+}
+
+bool SpawnerProcess::try_complete(const protocol::Plan& whole) {
+    if (without_discovered_parts(whole) != first_plan_) return false;
+    channel.post(whole);
+    return true;
 }
 
 SpawnerProcess::~SpawnerProcess() {

@@ -8,13 +8,18 @@ namespace agentbox::host {
 /// A running agentbox-spawner. The destructor waits for it to destroy its cells.
 class SpawnerProcess {
 public:
-    explicit SpawnerProcess(const protocol::Plan& plan);
+    explicit SpawnerProcess(protocol::Plan plan);
     ~SpawnerProcess();
     AGENTBOX_IMMOVABLE(SpawnerProcess);
+
+    /// For one that was started with a plan that lacked its discovered parts. Returns false, and sends
+    /// nothing, if `whole` differs in any other part.
+    [[nodiscard]] bool try_complete(const protocol::Plan& whole);
 
     protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> channel{sys::Fd{}, protocol::Peer::trusted};
 
 private:
+    std::string first_plan_;
     sys::Fd handle_;
 };
 

@@ -56,10 +56,11 @@ void expose_prefix_of(RootPlan& root, const fs::path& program) {
     const auto expose = [&](std::string_view parts) {
         for (const auto part : sys::split(parts, " ")) root.expose(prefix / part);
     };
-    for (const auto file : sys::split(private_files, " ")) root.hide(prefix / file);
+    const bool is_new = root.note_prefix(prefix);  // Several programs often share one.
+    for (const auto file : sys::split(is_new ? private_files : "", " ")) root.hide(prefix / file);
     if (prefix == "/usr" || prefix == "/usr/local") return;  // Every cell has their listed parts.
     if (is_shared(prefix)) return expose_libraries_named_for(root, program);
-    expose(usual_parts);
+    if (is_new) expose(usual_parts);
     if (program.filename() == "go") expose(go_parts);
     if (program.filename().native().starts_with("java")) expose(java_parts);
 }

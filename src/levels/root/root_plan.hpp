@@ -38,11 +38,15 @@ public:
     /// For a cell with no root of its own: the host's paths that are exposed, and those that are hidden.
     [[nodiscard]] protocol::ProcessPlan host_paths() const;
 
+    /// Whether this is the first time that an installation's prefix is noted.
+    bool note_prefix(const std::string& prefix) { return prefixes_.insert(prefix).second; }
+
 private:
     [[nodiscard]] bool is_under_bind(const std::string& path) const;
 
     std::map<std::string, protocol::RootEntry> entries_;
     std::set<std::string> exposed_;
+    std::set<std::string> prefixes_;
     std::set<std::string> real_folders_;  ///< So that each is examined once.
     std::vector<std::string> hidden_;
 };

@@ -86,7 +86,6 @@ std::string with_errors_for_options(const std::string& bpf) {
 
 std::string compile_allowlist(const protocol::CellPlan& plan) {
     Filter filter{unknown};
-    filter.use_binary_search();
     for (const auto names : {allowed_calls, forbidden_calls, ignored_calls, examined_calls})
         filter.add(allow, names);
     if (!plan.only_runtime) filter.add(allow, "memfd_create");

@@ -250,7 +250,7 @@ CompiledDenylist compile_denylist(const protocol::CellPlan& plan) {
 }
 
 void add_filters(protocol::CellPlan& plan) {
-    if (plan.allowlist.empty()) plan.allowlist = compile_allowlist(plan);
+    plan.allowlist = compile_allowlist(plan);
     auto denylist = compile_denylist(plan);
     plan.denylist = std::move(denylist.bpf);
     plan.notified = std::move(denylist.notified);

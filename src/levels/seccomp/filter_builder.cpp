@@ -30,14 +30,11 @@ int number_of(std::string_view name) {
     return ::seccomp_syscall_resolve_name(std::string{name}.c_str());
 }
 
-Filter::Filter(Action otherwise) : context_{::seccomp_init(otherwise), ::seccomp_release} {
+Filter::Filter(Action otherwise)
+    : context_{::seccomp_init(otherwise), ::seccomp_release}, otherwise_{otherwise} {
     check_seccomp(context_ ? 0 : -ENOMEM, "start");
     // Other ABIs, such as i386 and x32, number the calls differently.
     check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "ABIs");
-}
-
-void Filter::use_binary_search() const {
-    check_seccomp(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
 }
 
 void Filter::add(Action action, std::string_view names, const Conditions& conditions) {
@@ -45,10 +42,13 @@ void Filter::add(Action action, std::string_view names, const Conditions& condit
     std::ranges::transform(conditions, std::back_inserter(tests), for_libseccomp);
     for (const auto name : sys::split(names, " ")) {
         const int number = number_of(name);
-        if (number < 0 || unconditional_.contains(number)) continue;
+        if (number < 0 || by_number_[number]) continue;
+        if (conditions.empty()) {
+            by_number_[number] = action;
+            continue;
+        }
         check_seccomp(::seccomp_rule_add_array(context_.get(), action, number, tests.size(), tests.data()),
                       name);
-        if (conditions.empty()) unconditional_.insert(number);
     }
 }
 
@@ -56,7 +56,7 @@ std::string Filter::to_bpf() const {
     const sys::Fd file{sys::check(::memfd_create("filter", MFD_CLOEXEC), "make room for the seccomp filter")};
     check_seccomp(::seccomp_export_bpf(context_.get(), file.get()), "export");
     sys::check(::lseek(file.get(), 0, SEEK_SET), "read the seccomp filter");
-    return sys::read_all(file.get());
+    return search_by_number(by_number_, otherwise_, ::seccomp_arch_native()) + sys::read_all(file.get());
 }
 
 }  // namespace agentbox::levels::seccomp

@@ -6,14 +6,14 @@
 #include <array>
 #include <cerrno>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/protocol/plan.hpp"
+#include "levels/seccomp/number_search.hpp"
 
-// Rules for libseccomp, by the names of system calls.
+// Rules by the names of system calls. libseccomp compiles those that test arguments.
 namespace agentbox::levels::seccomp {
 
 using Action = std::uint32_t;
@@ -53,8 +53,6 @@ class Filter {
 public:
     explicit Filter(Action otherwise);
 
-    void use_binary_search() const;
-
     /// A call that already has an unconditional rule takes no more.
     void add(Action action, std::string_view names, const Conditions& conditions = {});
 
@@ -62,7 +60,8 @@ public:
 
 private:
     std::unique_ptr<void, void (*)(scmp_filter_ctx)> context_;
-    std::set<int> unconditional_;
+    Action otherwise_;
+    ActionsByNumber by_number_;
 };
 
 }  // namespace agentbox::levels::seccomp
