@@ -179,8 +179,10 @@ std::optional<sys::Fd> open_upper_of(const CellContext& cell, const std::string&
     return sys::try_open_beneath(mounts.root->upper.get(), "." + folder, O_RDONLY | O_DIRECTORY);
 }
 
-bool holds_only_the_source(const protocol::Start& start) {
-    const sys::Fd folder = try_open_place(start.collect, O_RDONLY);
+/// For an overlaid folder: whether nothing else was written to it.
+bool holds_only_the_source(const CellContext& cell, const protocol::Start& start) {
+    auto upper = open_upper_of(cell, start.collect);
+    const sys::Fd folder = upper ? std::move(*upper) : try_open_place(start.collect, O_RDONLY);
     return folder && std::ranges::all_of(sys::list_folder(folder.get()), [&](const std::string& name) {
                const auto status = name == start.skip ? sys::try_status(name, folder.get()) : std::nullopt;
                return status && !S_ISDIR(status->st_mode);
@@ -273,8 +275,7 @@ Listing list_written(const CellContext& cell, const Overlay& folder, OtherProces
 Listing list_final_files(const CellContext& cell, protocol::Start start,
                          std::optional<std::size_t> source_hash) {
     const auto is_source_there = [&] { return try_hash_source(start) == source_hash; };
-    const bool is_overlaid = cell.handles.mounts.workspace || cell.handles.mounts.root;
-    if (!is_overlaid && holds_only_the_source(start) && is_source_there()) return {};
+    if (holds_only_the_source(cell, start) && is_source_there()) return {};
     kill_all();
     // The program may have taken the folder's permissions away.
     if (!cell.plan.users && try_open_place(start.collect, O_PATH)) ::chmod(start.collect.c_str(), S_IRWXU);
