@@ -1,6 +1,5 @@
 """The caches that make compilers start warm, and a policy's libraries."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -149,7 +148,10 @@ def test_a_policys_library_is_built_once_and_only_its_cells_have_it(box, languag
             [built] = set(caches.glob(f"{language}-libraries-*")) - before
             stamps.add(next(built.iterdir()).stat().st_ino)
         assert len(stamps) == 1 and not (tmp_path / "ran").exists()
-        with contextlib.suppress(agentbox.PolicyError):  # If it is the tests that import it.
+        if language == "go":  # There it is the tests that import it.
+            with pytest.raises(agentbox.PolicyError):
+                box.grade(*USES[language], language=language)
+        else:
             assert not box.grade(*USES[language], language=language).passed
     finally:
         for folder in set(caches.glob(f"{language}-libraries-*")) - before:
