@@ -132,6 +132,15 @@ def test_a_step_names_each_file_that_it_deletes_from_an_overlay(box, tmp_path):
         assert shell(session, "echo x | tee file again/c").files_deleted == []
 
 
+@pytest.mark.parametrize("make", ["ln -s e d", "mkfifo d", "truncate -s 1G d"])
+def test_a_step_names_the_files_of_a_folder_that_it_replaces_with_what_is_not_returned(box, tmp_path, make):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/f").touch()
+    with box.session(overlay=tmp_path) as session:
+        result = shell(session, f"rm -r d; {make}")
+    assert (list(result.files_omitted), result.files_deleted) == (["d"], ["d/f"])
+
+
 def test_a_file_that_becomes_a_folder_and_one_that_is_only_locked_away(session):
     shell(session, "mkdir d; touch f d/kept")
     result = shell(session, "rm f; mkdir f; chmod 0 d")

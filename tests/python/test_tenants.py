@@ -187,7 +187,44 @@ def test_tenants_that_run_at_once_never_share_a_user():
 
 
 def test_a_small_quota_is_not_spent_on_spares():
-    with sandbox(processes=20) as box:
-        box.run("", tenant="t").check()
-        time.sleep(0.5)
-        assert printed(box, FORKS, tenant="t") == "18"
+    def forks(**options):
+        with agentbox.Sandbox(Policy(tenants={"*": NONE | {"processes": 20}}), **options) as box:
+            box.run("", tenant="t").check()
+            time.sleep(0.5)
+            return int(printed(box, FORKS, tenant="t"))
+
+    assert forks() == forks(spare_cells=0) < 20
+
+
+def test_the_spares_of_all_a_tenants_tools_and_sandboxes_take_little_of_its_quota():
+    policy = Policy(tenants={"*": NONE | {"processes": 128}}, limits={"timeout": 4 * PATIENCE})
+
+    def waiting_cells():
+        inside = cgroups_like("agentbox-tenant-t-*/agentbox-cells-*/[0-9]*/cgroup.procs")
+        return {text for file in inside if (text := read_if_there(file))}
+
+    with agentbox.Sandbox(policy) as one, agentbox.Sandbox(policy) as other:
+        for number, box in enumerate([one, other] * 2):
+            box.register_tool(Manifest("t", programs="*", limits={"open_files": 100 + number}))
+            for _ in range(2):
+                box.run("", tenant="t", tool="t").check()
+                box.exec(["true"], tenant="t", tool="t").check()
+        time.sleep(1)
+        eventually(lambda: len(waiting_cells()) == 1)
+
+
+def read_if_there(file):
+    with contextlib.suppress(OSError):
+        return Path(file).read_text()
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_call_waits_for_room_in_its_tenants_quota(warm):
+    policy = Policy(warm=warm, tenants={"*": NONE | {"processes": 16}}, limits={"timeout": 4 * PATIENCE})
+    with agentbox.Sandbox(policy) as box, ThreadPoolExecutor(1) as threads:
+        with box.session(tenant="t") as session:
+            assert int(printed(session, FORKS)) < 20
+            call = threads.submit(box.run, "print(1)", tenant="t")
+            time.sleep(1)
+            assert not call.done()
+        assert call.result().stdout == "1\n"

@@ -71,15 +71,30 @@ void serve(const protocol::CellPlan& plan, CellResources resources, InitHandles 
     while (true) ::pause();
 }
 
+protocol::Failure explain_build_failure(const protocol::CellPlan& plan, const std::exception& error) {
+    const auto* system = dynamic_cast<const std::system_error*>(&error);
+    if (!plan.limits.quota || system == nullptr || system->code().value() != EAGAIN)
+        return protocol::to_failure(error);
+    return {protocol::Failure::Cause::busy,
+            "cannot start a cell: its tenant has no room for another process. Raise tenants.processes"};
+}
+
 void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& hooks) {
     protocol::ChannelFromCell host{std::move(socket), protocol::Peer::trusted};
-    protocol::run_and_exit(host, [&] {
+    const auto life = [&] {
         reset_inherited_state(host.fd());
         CellResources resources = receive_resources(host, plan.has_own_mounts());
         if (hooks.bridge) return hooks.bridge(plan, std::move(resources), host);
         InitHandles handles =
             plan.has_namespaces() ? confine(plan, resources) : confine_without_namespaces(plan, resources);
         serve(plan, std::move(resources), std::move(handles), host, hooks.worker_main);
+    };
+    protocol::run_and_exit(host, [&] {
+        try {
+            life();
+        } catch (const std::system_error& error) {
+            host.send(explain_build_failure(plan, error));
+        }
     });
 }
 
@@ -94,8 +109,8 @@ std::uint64_t namespaces_for(const protocol::CellPlan& plan) {
     return cell_namespaces | (plan.users ? 0 : CLONE_NEWUSER);
 }
 
-protocol::Failure explain(const std::system_error& error) {
-    if (error.code().value() != ENOSPC) return protocol::to_failure(error);
+protocol::Failure explain(const protocol::CellPlan& plan, const std::system_error& error) {
+    if (error.code().value() != ENOSPC) return explain_build_failure(plan, error);
     return {protocol::Failure::Cause::busy,
             "cannot create a cell's namespaces: this host's limit on them is used up.\n"
             "  Raise the user.max_*_namespaces sysctls, or run fewer calls at once."};
@@ -110,7 +125,7 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
         if (!init) run_init(plan, std::move(socket), hooks);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {
-        spawner.post(protocol::CellFailed{request.id, explain(error)});
+        spawner.post(protocol::CellFailed{request.id, explain(plan, error)});
     }
     spawner.drain();
 }

@@ -19,6 +19,9 @@ struct InitHooks {
     Bridge bridge{};
 };
 
+/// Tells the host whether to try again, if a cell or a template could not be started.
+protocol::Failure explain_build_failure(const protocol::CellPlan& plan, const std::exception& error);
+
 /// The whole life of a cell's first process: confine, run one program, report, exit.
 [[noreturn]] void run_init(const protocol::CellPlan& plan, sys::Fd socket, const InitHooks& hooks);
 

@@ -14,6 +14,14 @@
 
 namespace agentbox {
 namespace overlay {
+namespace {
+
+/// Whether this reason in Result::files_omitted is one that a folder cannot have.
+bool is_no_folder(std::string_view reason) {
+    return reason == "a link" || reason == "not a regular file" || reason.starts_with("too large");
+}
+
+}  // namespace
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
                    const std::string& source_pattern, const std::optional<protocol::Account>& owner_in_cell) {
@@ -120,7 +128,7 @@ void Baseline::add_files_in(int top, const std::string& folder, std::size_t dept
 }
 
 void Baseline::name_deleted_files(Result& result) {
-    if (result.files.empty() && result.files_deleted.empty()) return;
+    if (result.files.empty() && result.files_deleted.empty() && result.files_omitted.empty()) return;
     // A failure to open is ignored: if the host's folder has gone, the step's result is still useful.
     const sys::Fd top{::open(origin_->folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
     const std::lock_guard lock{mutex_};
@@ -133,6 +141,10 @@ void Baseline::name_deleted_files(Result& result) {
     for (const auto& [name, bytes] : result.files) {
         named_as_deleted_.erase(name);
         if (origin_->names.kind_of(name) == NameKind::folder) replaced.push_back(name);
+    }
+    for (const auto& [name, reason] : result.files_omitted) {
+        if (is_no_folder(reason) && origin_->names.kind_of(name) == NameKind::folder)
+            replaced.push_back(name);
     }
     for (const auto& folder : replaced) add_files_in(top.get(), folder, 1, result);
     std::ranges::sort(result.files_deleted);

@@ -209,7 +209,7 @@ void Spawner::build(const protocol::BuildCell& request) {
         channel.post(protocol::CloneCell{request.id, has_cgroup}, std::move(descriptors));
         channel.flush();
     } catch (const std::exception& error) {
-        fail(request.id, protocol::to_failure(error));
+        fail(request.id, cell::explain_build_failure(plan_.cell, error));
     }
 }
 

@@ -93,13 +93,15 @@ void CellPool::give_spare(Claim& claim, std::unique_ptr<Cell> spare, SpareKind k
 
 void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
     expect({kind});
-    if (settings_.spares.usual > 0) return add_spare({kind}, std::move(cell));
-    spares_of({kind}).add(std::move(cell));
+    if (settings_.spares.usual > 0) return add_spare({kind}, std::move(cell), nullptr);
+    spares_of({kind}).add(std::move(cell), nullptr);
 }
 
 void CellPool::change_tenant(const std::string& tenant) {
     if (!settings_.plan.cell.limits.quota) return;  // Then a spare belongs to no tenant.
     tenant_ = tenant;
+    tenant_folder_.clear();
+    first_of_tenant_ = next_id_;
     for (auto& [kind, spares] : spares_) spares.clear();
     for (auto& [id, order] : orders_) order.spare_kind.reset();
     if (spawner_) spawner_->channel.post(protocol::ChangeTenant{tenant});
@@ -208,7 +210,7 @@ void CellPool::order_for_claims(std::map<SpareKind, std::size_t>& unclaimed) {
 }
 
 void CellPool::order_spares(SpareKind kind, std::size_t coming, SpareBudget& budget, sys::PollSet& events) {
-    const Spares& spares = spares_of(kind);
+    Spares& spares = spares_of(kind);
     const auto wanted = std::min(spares.wanted(), budget.share());
     // An interpreter that is started ahead takes more CPU time than a cold one, so it waits for a lull.
     const auto lull = last_claim_ + quiet_before_starting_python;
@@ -217,9 +219,14 @@ void CellPool::order_spares(SpareKind kind, std::size_t coming, SpareBudget& bud
     // While spares remain, build fewer at once, so that calls still find a free core.
     const bool is_urgent = spares.ready() == 0 && !starts_python(kind);
     const auto most_orders = is_urgent ? most_orders_ : std::max<std::size_t>(most_orders_ / 4, 1);
-    for (auto have = spares.ready() + coming;
-         have < wanted && orders_.size() < most_orders && budget.try_take(); ++have)
-        order({.kind = kind.kind, .inputs = {}, .late_folders = kind.late_folders}, kind);
+    const bool has_quota = settings_.plan.cell.limits.quota.has_value();
+    for (auto have = spares.ready() + coming; have < wanted && orders_.size() < most_orders; ++have) {
+        if (!budget.try_take()) return;
+        auto slot = has_quota ? spares.try_take_slot(tenant_folder_) : nullptr;
+        if (has_quota && !slot) return budget.give_back();
+        const auto id = order({.kind = kind.kind, .inputs = {}, .late_folders = kind.late_folders}, kind);
+        orders_.at(id).slot = std::move(slot);
+    }
 }
 
 protocol::CellId CellPool::order(const protocol::CellSpec& spec, std::optional<SpareKind> spare_kind) {
@@ -260,6 +267,7 @@ void CellPool::receive_from_spawner() {
 
 void CellPool::built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner) {
     Order& order = orders_.at(message.id);
+    if (message.id >= first_of_tenant_) tenant_folder_ = message.meter.tenant_folder;
     order.cell = std::make_unique<Cell>(message.id, released_, spawner.take_descriptor());
     *order.cell->counters =
         cgroups::Counters{message.meter, message.has_report ? spawner.take_descriptor() : sys::Fd{}};
@@ -291,14 +299,15 @@ void CellPool::receive_from_cell(protocol::CellId id) {
     if (const auto claim = claim_awaiting(id, order)) {
         claim->cell = std::move(order.cell);
     } else if (order.spare_kind) {
-        add_spare(*order.spare_kind, std::move(order.cell));
+        add_spare(*order.spare_kind, std::move(order.cell), std::move(order.slot));
     }
     orders_.erase(id);
 }
 
-void CellPool::add_spare(SpareKind kind, std::unique_ptr<Cell> cell) try {
+void CellPool::add_spare(SpareKind kind, std::unique_ptr<Cell> cell, std::unique_ptr<QuotaSlot> slot) try {
+    if (settings_.plan.cell.limits.quota && !slot) return;  // It was built for a claim that is gone.
     settings_.prepare_spare(*cell);
-    spares_of(kind).add(std::move(cell));
+    spares_of(kind).add(std::move(cell), std::move(slot));
 } catch (const std::runtime_error&) {
     spares_of(kind).stop_wanting();  // The next call will meet the same error, and report it.
 }

@@ -81,6 +81,7 @@ private:
         std::optional<SpareKind> spare_kind;  ///< Empty if it is for one claim, or is no longer wanted.
         sys::Clock::time_point deadline;
         std::unique_ptr<Cell> cell;  ///< From when it is cloned until its init is ready.
+        std::unique_ptr<QuotaSlot> slot{};
     };
 
     [[nodiscard]] bool starts_python(SpareKind kind) const;
@@ -96,7 +97,7 @@ private:
     void receive_from_spawner();
     void receive_from_cell(protocol::CellId id);
     void built(const protocol::CellBuilt& message, protocol::FrameSocket& spawner);
-    void add_spare(SpareKind kind, std::unique_ptr<Cell> cell);
+    void add_spare(SpareKind kind, std::unique_ptr<Cell> cell, std::unique_ptr<QuotaSlot> slot);
     void fail(protocol::CellId id, const protocol::Failure& failure);
     void lose_spawner(const protocol::Failure& failure);
     std::shared_ptr<Claim> claim_awaiting(protocol::CellId id, const Order& order);
@@ -104,6 +105,7 @@ private:
 
     const PoolSettings& settings_;
     std::optional<std::string> tenant_;  ///< Set if it is not the plan's.
+    std::string tenant_folder_;          ///< Of its cgroup. It is known once a cell has been built there.
     std::size_t most_orders_;
     std::unique_ptr<SpawnerProcess> spawner_;
     std::shared_ptr<Cell::ReleaseList> released_;
@@ -116,6 +118,7 @@ private:
     protocol::CellId next_id_ = 1;
     sys::Clock::time_point no_orders_until_;
     sys::Clock::time_point last_claim_;
+    protocol::CellId first_of_tenant_ = 0;  ///< Earlier cells are another tenant's.
     std::optional<sys::Clock::time_point> deferred_until_;
     std::map<protocol::CellId, Order> orders_;
     std::map<SpareKind, Spares> spares_;  ///< No entry is removed, since handlers of events point to them.

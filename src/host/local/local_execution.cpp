@@ -249,7 +249,7 @@ std::unique_ptr<Cell> LocalCall::take_cell(Stage& stage) {
     if (!claim_->answered()) return nullptr;
     const auto claim = std::exchange(claim_, nullptr);
     // Fall back to a cold start, which is confined just as well. Result::enforced reports it.
-    if (claim->failure && stage.start_if_cold) {
+    if (claim->failure && claim->failure->cause != protocol::Failure::Cause::busy && stage.start_if_cold) {
         stage.start = std::move(*stage.start_if_cold);
         stage.start_if_cold.reset();
         stage.cell.kind = protocol::CellKind::native;

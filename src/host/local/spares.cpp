@@ -17,6 +17,7 @@ constexpr auto wanted_after_a_call = std::chrono::seconds{30};
 // A tenant's spares count against its quota, so it gets one for each of these amounts.
 constexpr std::uint64_t tasks_for_each_spare = 128;
 constexpr std::uint64_t memory_for_each_spare = mebibytes(512).bytes;
+constexpr std::uint64_t most_quota_slots = 64;
 
 bool takes_late_inputs(const protocol::Plan& plan) {
     constexpr std::uint64_t tasks_while_waiting = 3;  // Init, the worker, and the child that mounts.
@@ -49,11 +50,22 @@ SpareCounts spare_counts_for(const protocol::Plan& plan, std::optional<std::size
     const auto& quota = plan.cell.limits.quota;
     if (!quota) return {usual, given || plan.engine ? 0 : 4 * usual};
     if (plan.engine) return {};  // An engine takes too much of a quota.
-    return {std::min({usual, quota->tasks.value_or(protocol::unlimited) / tasks_for_each_spare,
-                      quota->memory.value_or(protocol::unlimited) / memory_for_each_spare})};
+    const auto slots =
+        std::min({most_quota_slots, quota->tasks.value_or(protocol::unlimited) / tasks_for_each_spare,
+                  quota->memory.value_or(protocol::unlimited) / memory_for_each_spare});
+    // With one of each kind, the few slots reach more kinds.
+    return {.usual = std::min<std::size_t>({usual, slots, 1}), .quota_slots = slots};
+}
+
+std::unique_ptr<QuotaSlot> Spares::try_take_slot(const std::string& tenant_folder) {
+    if (was_refused_a_slot_ || tenant_folder.empty()) return nullptr;
+    auto slot = QuotaSlot::try_take(tenant_folder, counts_.quota_slots);
+    was_refused_a_slot_ = !slot;
+    return slot;
 }
 
 void Spares::expect() {
+    was_refused_a_slot_ = false;
     wanted_until_ = sys::Clock::now() + wanted_after_a_call;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/sys/poll_set.hpp"
 #include "host/local/cell.hpp"
+#include "host/local/quota_slot.hpp"
 
 namespace agentbox::host {
 
@@ -22,7 +23,8 @@ std::optional<SpareKind> spare_kind_for(const protocol::CellSpec& spec, const pr
 
 struct SpareCounts {
     std::size_t usual = 0;
-    std::size_t most_extra = 0;  ///< Kept once a burst of calls has used up the usual ones.
+    std::size_t most_extra = 0;   ///< Kept once a burst of calls has used up the usual ones.
+    std::size_t quota_slots = 0;  ///< For a tenant with a quota: the most spares of all kinds, anywhere.
 };
 
 /// `given` is Options::spare_cells.
@@ -42,7 +44,13 @@ public:
     [[nodiscard]] std::size_t wanted() const { return wanted_until_ ? counts_.usual + extra_ : 0; }
     [[nodiscard]] std::size_t ready() const { return ready_.size(); }
 
-    void add(std::unique_ptr<Cell> cell) { ready_.push_back({std::move(cell), sys::Clock::now()}); }
+    /// Returns null if none is free, and then does not try again until the next `expect`.
+    std::unique_ptr<QuotaSlot> try_take_slot(const std::string& tenant_folder);
+
+    /// `slot` is null if there is no quota.
+    void add(std::unique_ptr<Cell> cell, std::unique_ptr<QuotaSlot> slot) {
+        ready_.push_back({std::move(cell), std::move(slot), sys::Clock::now()});
+    }
     /// The oldest, or null.
     std::unique_ptr<Cell> take();
 
@@ -56,6 +64,7 @@ public:
 private:
     struct Spare {
         std::unique_ptr<Cell> cell;
+        std::unique_ptr<QuotaSlot> slot;
         sys::Clock::time_point since;
     };
 
@@ -63,6 +72,7 @@ private:
     std::deque<Spare> ready_;
     std::optional<sys::Clock::time_point> wanted_until_;
     std::size_t extra_ = 0;
+    bool was_refused_a_slot_ = false;
 };
 
 }  // namespace agentbox::host

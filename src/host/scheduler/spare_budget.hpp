@@ -29,6 +29,7 @@ public:
 
     /// Whether one more may be built. If so, it is counted.
     [[nodiscard]] bool try_take();
+    void give_back() { --taken_; }
 
 private:
     struct Stock {
