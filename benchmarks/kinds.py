@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,6 @@ from agentbox import Policy, Sandbox
 # Long enough for the last call's cell to be replaced, so that one kind's upkeep is not timed as the next's.
 PAUSE = 0.06
 
-Row = tuple[str, str, str, str, float | None, bool | None]
 Timer = Callable[[], float]
 
 PRINTS = "for i in range(140000): print(i % 10, i % 7, i % 3)"
@@ -55,10 +55,19 @@ with agentbox.Sandbox() as box:
 """
 
 
-def row(what: str, seconds: float, base: float, most: float | None) -> Row:
-    ratio = seconds / base
-    is_met = None if most is None else ratio <= most
-    return what, f"{seconds * 1000:.2f}", f"{base * 1000:.2f}", f"{ratio:.2f}", most, is_met
+@dataclass(frozen=True)
+class Row:
+    what: str
+    seconds: float
+    base: float
+    most: float | None
+    kind: str = ""
+    """Set for one line of Python."""
+
+    def cells(self) -> list[object]:
+        ratio = self.seconds / self.base
+        figures = (f"{each:.2f}" for each in (self.seconds * 1000, self.base * 1000, ratio))
+        return [self.what, *figures, self.most, None if self.most is None else ratio <= self.most]
 
 
 def medians(timers: Sequence[Timer], turns: int, pause: float = PAUSE) -> list[float]:
@@ -111,7 +120,7 @@ def calls(folder: Path, image: Path | None, rounds: int) -> Iterator[Row]:
             kinds.insert(4, ("in an image", one_line(box(filesystem={"image": "benchmark"})), 2.5))
         plain, *others = medians([one_line(box()), *(timer for _, timer, _ in kinds)], 12 * rounds)
     for (what, _, most), seconds in zip(kinds, others, strict=True):
-        yield row(f"One line of Python {what} / plain", seconds, plain, most)
+        yield Row(f"One line of Python {what} / plain", seconds, plain, most, what)
 
 
 def tenants(rounds: int) -> Iterator[Row]:
@@ -125,7 +134,7 @@ def tenants(rounds: int) -> Iterator[Row]:
 
     base = in_turn(16)
     for count in 17, 1000:
-        yield row(
+        yield Row(
             f"A call among {count:,} tenants in turn / among 16, back to back", in_turn(count), base, None
         )
 
@@ -135,7 +144,7 @@ def steps(rounds: int) -> Iterator[Row]:
         full.run(FILL).check()
         time.sleep(3)  # A file that has just been written is looked at again.
         seconds, base = medians([one_line(full), one_line(empty)], 100 * rounds, 0)
-    yield row("A step with 20,000 files in the workspace / with none", seconds, base, 3)
+    yield Row("A step with 20,000 files in the workspace / with none", seconds, base, 3)
 
 
 def printing(rounds: int) -> Iterator[Row]:
@@ -146,7 +155,7 @@ def printing(rounds: int) -> Iterator[Row]:
 
     with Sandbox() as box:
         seconds, base = medians([lambda: box.run(PRINTS).check().usage.cpu_seconds, buffered], 2 * rounds)
-    yield row("CPU time of 140,000 `print` calls / in a buffered subprocess", seconds, base, 3)
+    yield Row("CPU time of 140,000 `print` calls / in a buffered subprocess", seconds, base, 3)
 
 
 def observing(rounds: int) -> Iterator[Row]:
@@ -155,7 +164,7 @@ def observing(rounds: int) -> Iterator[Row]:
 
     with Sandbox() as usual, Sandbox(Policy(observe={"enabled": False})) as unobserved:
         seconds, base = medians([timer(usual), timer(unobserved)], 3 * rounds)
-    yield row("Making and deleting 5,000 files / unobserved", seconds, base, 1.5)
+    yield Row("Making and deleting 5,000 files / unobserved", seconds, base, 1.5)
 
 
 def command(folder: Path, rounds: int) -> Iterator[Row]:
@@ -166,7 +175,7 @@ def command(folder: Path, rounds: int) -> Iterator[Row]:
         seconds, base = medians(
             [partial(seconds_for, each.prepare(TRUE)) for each in (ours, theirs)], 15 * rounds
         )
-    yield row("The command's whole run of `true` / bubblewrap's", seconds, base, 2)
+    yield Row("The command's whole run of `true` / bubblewrap's", seconds, base, 2)
 
 
 def against_release(python: Path, humaneval: list[Program], rounds: int) -> Iterator[Row]:
@@ -186,13 +195,13 @@ def against_release(python: Path, humaneval: list[Program], rounds: int) -> Iter
             print(json.dumps([program.source for program in humaneval * CORES]), file=host.stdin)
             timers.append(partial(timer, host))
         seconds, base = medians(timers, 2 * rounds, 0.5)
-    yield row("HumanEval through `map` / the release's", seconds, base, 0.85)
+    yield Row("HumanEval through `map` / the release's", seconds, base, 0.85)
 
 
 def uploads() -> Iterator[Row]:
     times = network.times()
     for what, key in ("random bytes", "noise"), ("source code", "text"):
-        yield row(f"An upload of {what} through the proxy / a direct one", *times[key], 4)
+        yield Row(f"An upload of {what} through the proxy / a direct one", *times[key], 4)
 
 
 def measure(humaneval: list[Program], release: Path | None, image: Path | None, rounds: int) -> Iterator[Row]:

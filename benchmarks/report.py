@@ -28,7 +28,12 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:.{2 if seconds < 0.002 else 1 if seconds < 0.1 else 0}f}"
 
 
-def draw_chart(path: Path, line: Mapping[str, Latency], humaneval: Mapping[str, Throughput] | None) -> None:
+def draw_chart(
+    path: Path,
+    line: Mapping[str, Latency],
+    humaneval: Mapping[str, Throughput] | None,
+    kinds: Mapping[str, float],
+) -> None:
     panels = [
         (
             "One line of Python: ms a call (less is better)",
@@ -42,6 +47,9 @@ def draw_chart(path: Path, line: Mapping[str, Latency], humaneval: Mapping[str, 
                 {n: (v.rate, f"{v.rate:.0f}") for n, v in humaneval.items()},
             )
         )
+    if kinds:
+        times = {name.replace("`", ""): (seconds, milliseconds(seconds)) for name, seconds in kinds.items()}
+        panels.append(("In agentbox, by kind of call: ms", times))
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "agentbox", "text.color": INK, "font.size": 10}):
         figure = Figure(figsize=(4.8 * len(panels), 2.4), layout="constrained")
         for axes, (title, bars) in zip(
@@ -49,7 +57,9 @@ def draw_chart(path: Path, line: Mapping[str, Latency], humaneval: Mapping[str, 
         ):
             lengths, labels = zip(*bars.values(), strict=True)
             drawn = axes.barh(
-                list(bars), lengths, color=[OURS if name == "agentbox" else OTHERS for name in bars]
+                list(bars),
+                lengths,
+                color=[OURS if name == "agentbox" or "plain" in bars else OTHERS for name in bars],
             )
             axes.bar_label(drawn, labels, padding=4)
             axes.set_title(title, loc="left", fontsize=10)

@@ -118,16 +118,22 @@ def print_targets(latency: dict[str, dict[str, Latency]], rate: dict[str, dict[s
     print_table("Against bubblewrap", ["", "Measured", "Target", "Met"], rows)
 
 
-def compare_kinds(humaneval: list[Program], release: Path | None, rounds: int) -> None:
+def compare_kinds(humaneval: list[Program], release: Path | None, rounds: int) -> dict[str, float]:
+    """Returns the seconds that one line of Python takes in each kind of call that has a target."""
     say("timing each kind of call")
+    image = tasks.make_debian() if os.geteuid() == 0 else None
     with (
         tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
         mock.patch.dict(os.environ, AGENTBOX_CACHE=folder),
     ):
-        rows = kinds.measure(humaneval, release, tasks.DEBIAN if tasks.DEBIAN.exists() else None, rounds)
-        print_table("Kinds of call", ["", "ms", "Against, ms", "Ratio", "At most", "Met"], rows)
+        rows = list(kinds.measure(humaneval, release, image, rounds))
+    print_table(
+        "Kinds of call", ["", "ms", "Against, ms", "Ratio", "At most", "Met"], map(kinds.Row.cells, rows)
+    )
     heads = ["", "µs of CPU for each call", "Calls a second that one can serve", "On 64 cores, estimated"]
     print_table("Parts that do one thing at a time", heads, list(saturation.measure()))
+    calls = [row for row in rows if row.kind and row.most]
+    return {"plain": calls[0].base} | {row.kind: row.seconds for row in calls}
 
 
 def compare_tasks(rounds: int) -> None:
@@ -158,7 +164,10 @@ def main() -> None:
         "humaneval", type=Path, nargs="?", help="HumanEval.jsonl.gz; without it, that workload is left out"
     )
     parser.add_argument(
-        "--only", choices=["peers", "kinds", "scale", "checkpoints", "tasks", "grading"], help="run one part"
+        "--only",
+        choices=["peers", "kinds", "scale", "checkpoints", "tasks", "grading"],
+        action="append",
+        help="run this part; it may be repeated",
     )
     parser.add_argument(
         "--release",
@@ -176,32 +185,34 @@ def main() -> None:
     except (OSError, ValueError, KeyError) as error:
         parser.error(f"cannot read HumanEval from {arguments.humaneval}: {error}")
 
+    def is_chosen(part: str) -> bool:
+        return not arguments.only or part in arguments.only
+
     print(describe_machine())
-    if arguments.only in (None, "peers"):
+    calls = compare_kinds(humaneval, arguments.release, arguments.rounds) if is_chosen("kinds") else {}
+    if is_chosen("peers"):
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
             contenders = gather(Path(folder), stack)
             command = stack.enter_context(contextlib.closing(AgentboxCommand(Path(folder, "command"))))
             latency = compare_latency(contenders, command, arguments.rounds)
             rate = compare_rate(contenders, humaneval, arguments.rounds)
         print_targets(latency, rate)
-        draw_chart(arguments.chart, latency["One line of Python"], rate.get("HumanEval"))
+        draw_chart(arguments.chart, latency["One line of Python"], rate.get("HumanEval"), calls)
         say(f"drew {arguments.chart}")
-    if arguments.only in (None, "kinds"):
-        compare_kinds(humaneval, arguments.release, arguments.rounds)
-    if arguments.only in (None, "scale"):
+    if is_chosen("scale"):
         say("timing agentbox alone")
         findings = (finding for check in scale.CHECKS for finding in check())
         print_table("agentbox alone", ["", "Measured", "Target", "Met"], [astuple(each) for each in findings])
-    if arguments.only in (None, "checkpoints"):
+    if is_chosen("checkpoints"):
         rows = list(checkpoints.measure(arguments.rounds))
         print_table("Checkpoints", ["", "Measured", "Target", "Met"], rows)
-    if arguments.only in (None, "grading"):
+    if is_chosen("grading"):
         heads = ["", "Directly, ms", "In a cell, ms", "Times as long", "Target", "Met"]
         print_table("Compiling and running", heads, list(grading.measure_compilers(arguments.rounds)))
         if humaneval:
             rows = list(grading.measure_grading(read_rows(arguments.humaneval), arguments.rounds))
             print_table("Grading HumanEval", ["", "Problems a second", "Times the plain rate"], rows)
-    if arguments.only in (None, "tasks"):
+    if is_chosen("tasks"):
         compare_tasks(arguments.rounds)
 
 

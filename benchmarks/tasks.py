@@ -85,8 +85,13 @@ def policy_for(image: str, *read: str) -> agentbox.Policy:
     return agentbox.Policy(preset="task", filesystem={"image": image, "read": list(read)})
 
 
-def make_images(folder: Path, crun: CrunOnImage) -> None:
+def make_debian() -> Path:
     subprocess.run([REPOSITORY / "scripts/debian-image"], check=True)
+    return DEBIAN
+
+
+def make_images(folder: Path, crun: CrunOnImage) -> None:
+    make_debian()
     for part in ("in", "debian"):
         (folder / part).mkdir()
     for download in (

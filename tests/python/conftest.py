@@ -4,7 +4,7 @@ import signal
 import sys
 
 import pytest
-from support import IS_ROOT, children_of, command_line, enter_private_network, in_private_network
+from support import IS_ROOT, PYTHONS, children_of, command_line, enter_private_network, in_private_network
 
 import agentbox
 
@@ -51,6 +51,16 @@ def cold_box():
 @pytest.fixture(params=["warm", "cold"])
 def either_box(request):
     return request.getfixturevalue("box" if request.param == "warm" else "cold_box")
+
+
+@pytest.fixture(scope="module", params=PYTHONS)
+def warm_and_cold(request):
+    python = PYTHONS[request.param]
+    with (
+        agentbox.Sandbox(python=python) as warm,
+        agentbox.Sandbox(agentbox.Policy(warm=False), python=python) as cold,
+    ):
+        yield warm, cold
 
 
 @pytest.fixture

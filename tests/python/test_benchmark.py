@@ -43,9 +43,19 @@ def test_the_chart_names_every_contender(contenders, tmp_path):
     from report import draw_chart  # The emulated guest collects this file too, and matplotlib is slow there.
 
     draw_chart(
-        tmp_path / "a.svg", latencies(contenders, TRUE, 1, 2, 0), throughputs(contenders, [TRUE] * 4, 1)
+        tmp_path / "a.svg",
+        latencies(contenders, TRUE, 1, 2, 0),
+        throughputs(contenders, [TRUE] * 4, 1),
+        {"plain": 1, "with `read`": 2},
     )
     assert [(tmp_path / "a.svg").read_text().count(f">{each.name}<") for each in contenders] == [2, 2, 2]
+    assert ">with read<" in (tmp_path / "a.svg").read_text()
+
+
+def test_it_finds_each_part_that_does_one_thing_at_a_time():
+    import saturation
+
+    assert [float(microseconds) > 0 for _, microseconds, *_ in saturation.measure(20)] == [True] * 4
 
 
 def test_percentiles():

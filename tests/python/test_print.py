@@ -4,9 +4,7 @@ import re
 import textwrap
 
 import pytest
-from support import PATIENCE, PYTHONS, Sleeper, eventually, printed
-
-import agentbox
+from support import PATIENCE, Sleeper, eventually, printed
 
 PRELUDE = """
 import codecs, contextlib, io, os, signal, sys
@@ -140,16 +138,6 @@ PROGRAMS = {
         print(counts() == before)
     """,
 }
-
-
-@pytest.fixture(scope="module", params=PYTHONS)
-def warm_and_cold(request):
-    python = PYTHONS[request.param]
-    with (
-        agentbox.Sandbox(python=python) as warm,
-        agentbox.Sandbox(agentbox.Policy(warm=False), python=python) as cold,
-    ):
-        yield warm, cold
 
 
 def effects(result):

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PYTHONS, Sleeper, printed
+from support import Sleeper, printed
 from warm_programs import PROGRAMS
 
 import agentbox
@@ -26,16 +26,6 @@ CALL = {
 def effects(result):
     streams = [re.sub(r"0x[0-9a-f]{6,}", "0x", text) for text in (result.stdout, result.stderr)]
     return result.outcome, result.exit_code, result.signal, *streams, result.files
-
-
-@pytest.fixture(scope="module", params=PYTHONS)
-def warm_and_cold(request):
-    python = PYTHONS[request.param]
-    with (
-        agentbox.Sandbox(python=python) as warm,
-        agentbox.Sandbox(agentbox.Policy(warm=False), python=python) as cold,
-    ):
-        yield warm, cold
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -94,7 +94,7 @@ void CellPool::give_spare(Claim& claim, std::unique_ptr<Cell> spare, SpareKind k
 void CellPool::put_back(CellKind kind, std::unique_ptr<Cell> cell) {
     expect({kind});
     if (settings_.spares.usual > 0) return add_spare({kind}, std::move(cell), nullptr);
-    spares_of({kind}).add(std::move(cell), nullptr);
+    spares_of({kind}).add(std::move(cell), nullptr);  // With no spares, it still serves the first call.
 }
 
 void CellPool::change_tenant(const std::string& tenant) {

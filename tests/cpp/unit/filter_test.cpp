@@ -19,6 +19,7 @@
 
 #include "base/sys/text.hpp"
 #include "catch.hpp"
+#include "levels/seccomp/number_search.hpp"
 #include "levels/seccomp/syscalls.hpp"
 
 using namespace agentbox;
@@ -281,4 +282,30 @@ TEST_CASE("init is asked about a file that is opened to write, and about a read 
     CHECK(verdict("openat", {0, 0, O_RDONLY | O_CLOEXEC}, Level::observed_reads) == SCMP_ACT_NOTIFY);
     for (const char* name : {"read", "write", "mmap", "futex", "close", "sendto"})
         CHECK(verdict(name, {}, Level::observed_reads) == allowed);
+}
+
+TEST_CASE("the search by number gives each call its action, and passes on all others") {
+    constexpr std::uint32_t abi = 7;
+    const sock_filter last = BPF_STMT(BPF_RET | BPF_K, 99);
+    std::minstd_rand chance{1};  // NOLINT(cert-msc*)
+    for (int trial = 0; trial < 100; ++trial) {
+        levels::seccomp::ActionsByNumber actions;
+        for (int count = 0; count < trial; ++count) {
+            const auto action = static_cast<std::uint32_t>(chance() % 4);
+            actions[chance() % 200] = action == 0 ? std::nullopt : std::optional{action};
+        }
+        const auto program = levels::seccomp::search_by_number(actions, 3, abi) +
+                             std::string{reinterpret_cast<const char*>(&last), sizeof last};
+        std::vector<std::uint32_t> found;
+        std::vector<std::uint32_t> expected;
+        for (int number = -1; number < 210; ++number) {
+            const auto next = actions.lower_bound(number);
+            const bool is_listed = actions.contains(number);
+            const std::uint32_t if_unlisted = next == actions.end() ? 99 : 3;
+            expected.push_back(is_listed ? next->second.value_or(99) : if_unlisted);
+            found.push_back(run_filter(program, {number, abi, 0, {}}));
+        }
+        REQUIRE(found == expected);
+        REQUIRE(run_filter(program, {static_cast<int>(chance() % 200), abi + 1, 0, {}}) == 99);
+    }
 }
