@@ -70,8 +70,8 @@ std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec, std::optional<Sp
     if (auto spare = spare_kind ? spares_of(*spare_kind).take() : nullptr; spare && spare_kind) {
         give_spare(*claim, std::move(spare), *spare_kind);
     } else if (starts_python({claim->spec.kind})) {
-        claim->failure =
-            Failure{.message = "no interpreter is ready"};  // A cold start is quicker than waiting.
+        // The call then starts cold, which is quicker than waiting.
+        claim->failure = Failure{.message = "no interpreter is ready"};
     } else if (spare_kind) {
         spares_of(*spare_kind).want_more();
     }
@@ -81,7 +81,7 @@ std::shared_ptr<Claim> CellPool::claim(protocol::CellSpec spec, std::optional<Sp
 
 void CellPool::give_spare(Claim& claim, std::unique_ptr<Cell> spare, SpareKind kind) {
     if (!deferred_until_) deferred_until_ = Clock::now() + longest_deferral;
-    if (kind.late_folders == LateFolders::none || !spawner_) {
+    if (kind.late_folders == LateFolders::none) {
         claim.cell = std::move(spare);
         return;
     }
