@@ -91,10 +91,10 @@ def test_a_right_output_may_be_larger_than_the_policy_keeps(box):
 
 
 def test_a_problems_limits_hold_within_the_policys():
-    takes = "import time\nn = int(input())\nx = b'x' * (n << 20)\ntime.sleep(1.5 * (n == 0))\nprint(1)"
-    with agentbox.Sandbox(agentbox.Policy(limits={"memory": "256MiB", "timeout": "1s"})) as box:
+    takes = "import time\nn = int(input())\nx = b'x' * (n << 20)\ntime.sleep(6 * (n == 0))\nprint(1)"
+    with agentbox.Sandbox(agentbox.Policy(limits={"memory": "256MiB", "timeout": "4s"})) as box:
         cases = {"inputs": ["0", "10", "120", "300"], "outputs": ["1"] * 4}
-        lower = box.grade(takes, cases | {"memory_limit": "64 megabytes", "time_limit": "1.0 seconds"})
+        lower = box.grade(takes, cases | {"memory_limit": "64 megabytes", "time_limit": "4.0 seconds"})
         assert verdicts(lower) == ["timeout", "passed", "out_of_memory", "out_of_memory"]
         higher = box.grade(
             takes, cases | {"memory_limit_bytes": 1 << 30, "time_limit": {"seconds": 9, "nanos": 0}}
