@@ -71,9 +71,9 @@ void PoolGroup::watch(sys::PollSet& events, SpareBudget& budget) {
         first_cell_.reset();
     }
     // One at a time, since this waits for its spawner to end.
-    if (const auto end = pools_.back().unused_since(); end && pools_.size() > 1) {
-        events.wake_at(*end + longest_unused);
-        if (*end + longest_unused <= sys::Clock::now()) pools_.pop_back();
+    if (const auto since = pools_.size() > 1 ? pools_.back().unused_since() : std::nullopt) {
+        events.wake_at(*since + longest_unused);
+        if (*since + longest_unused <= sys::Clock::now()) pools_.pop_back();
     }
     for (CellPool& pool : pools_) pool.watch(events, budget);
 }

@@ -10,8 +10,7 @@ namespace {
 
 constexpr auto spawner_exit_timeout = std::chrono::seconds{20};
 
-/// Encoded, for comparing.
-std::string without_discovered_parts(protocol::Plan plan) {
+std::string encode_without_discovered_parts(protocol::Plan plan) {
     protocol::Plan discovered;
     protocol::swap_discovered_parts(plan, discovered);
     std::string bytes;
@@ -27,11 +26,11 @@ SpawnerProcess::SpawnerProcess(protocol::Plan plan) {
     channel = {std::move(socket), protocol::Peer::trusted};
     channel.post(plan);
     channel.flush();
-    first_plan_ = without_discovered_parts(std::move(plan));
+    first_plan_ = encode_without_discovered_parts(std::move(plan));
 }
 
 bool SpawnerProcess::try_complete(const protocol::Plan& whole) {
-    if (without_discovered_parts(whole) != first_plan_) return false;
+    if (encode_without_discovered_parts(whole) != first_plan_) return false;
     channel.post(whole);
     return true;
 }
