@@ -92,7 +92,8 @@ def test_spares_whose_proxy_was_lost_are_not_used(world, proxies):
         [proxy] = proxies()
         waiting = eventually(lambda: children_of(proxy))
         os.kill(proxy, signal.SIGKILL)
-        eventually(lambda: not proxies() and not any(map(command_line, waiting)))
+        # A spare that was still being built may have another proxy started at once.
+        eventually(lambda: not any(map(command_line, [proxy, *waiting])))
         result = on_a_spare(box, ASK)
     assert result.stdout == "200\n403\n"
 
