@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/sys/format.hpp"
 #include "base/sys/text.hpp"
@@ -272,9 +273,24 @@ void CellRun::report_refusal(const protocol::Attempt& attempt) {
     if (!evidence_.stop_reason) evidence_.stop_reason = Outcome::stopped;
 }
 
+/// On a busy host, a program can pass a limit and then end before it is stopped. Init's figures count only
+/// where the host's agree, and the host's alone would include its own delay.
+std::optional<Outcome> CellRun::limit_passed_by(const protocol::Exit& exit) const {
+    const auto exceeds = [](std::uint64_t nanoseconds, const std::optional<Duration>& limit) {
+        return limit && std::cmp_greater(nanoseconds, limit->count());
+    };
+    if (exceeds(exit.wall_nanoseconds, stage_.timeout) && Clock::now() - began_ > stage_.timeout)
+        return Outcome::timeout;
+    if (exceeds(exit.cpu_nanoseconds, job_.limits.cpu_time) &&
+        cell_->cpu_time().value_or(Duration::max()) > job_.limits.cpu_time)
+        return Outcome::cpu_limit;
+    return std::nullopt;
+}
+
 void CellRun::accept(const protocol::Exit& exit) {
     expect(Phase::running);
     evidence_.exit = exit;
+    evidence_.passed_limit = limit_passed_by(exit);
     phase_ = Phase::collecting;
     next_cpu_check_.reset();
     const auto written_back = cell_->writer ? job_.limits.disk.value_or(gibibytes(64)).bytes : 0;

@@ -84,6 +84,7 @@ private:
     void accept(const protocol::Output& output);
     void accept(protocol::Attempt attempt);
     void accept(const protocol::Exit& exit);
+    [[nodiscard]] std::optional<Outcome> limit_passed_by(const protocol::Exit& exit) const;
     void keep(const protocol::Output& output);
     [[nodiscard]] std::optional<sys::Clock::time_point> next_release() const;
     void release_held_output();

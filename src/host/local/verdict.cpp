@@ -30,6 +30,8 @@ Outcome outcome_of(const Evidence& evidence, const protocol::Start& start) {
     if (ending == ProgramEnding::stopped && evidence.stop_reason) return *evidence.stop_reason;
     if (evidence.out_of_memory || ending == ProgramEnding::over_memory) return Outcome::out_of_memory;
     if (!evidence.has_all_files) throw HostError{"the cell was killed from outside before it could report"};
+    if (evidence.passed_limit && (ending == ProgramEnding::exited || ending == ProgramEnding::signaled))
+        return *evidence.passed_limit;
     switch (ending) {
         case ProgramEnding::exited:
             return Outcome::exited;

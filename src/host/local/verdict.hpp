@@ -13,8 +13,9 @@
 namespace agentbox::host {
 
 struct Evidence {
-    std::optional<protocol::Exit> exit;  ///< Init's report, if it lived to make one.
-    std::optional<Outcome> stop_reason;  ///< Why the host asked init to stop, if it did.
+    std::optional<protocol::Exit> exit;   ///< Init's report, if it lived to make one.
+    std::optional<Outcome> stop_reason;   ///< Why the host asked init to stop, if it did.
+    std::optional<Outcome> passed_limit;  ///< Set if the run had used up its time when it ended.
     bool has_all_files = false;
     bool never_started = false;  ///< The run was stopped before it started, or init reported a failure.
 
