@@ -109,7 +109,8 @@ std::uint64_t namespaces_for(const protocol::CellPlan& plan) {
     return cell_namespaces | (plan.users ? 0 : CLONE_NEWUSER);
 }
 
-protocol::Failure explain(const protocol::CellPlan& plan, const std::system_error& error) {
+/// ENOSPC means that namespaces are used up only here. Later it can mean a full disk.
+protocol::Failure explain_clone_failure(const protocol::CellPlan& plan, const std::system_error& error) {
     if (error.code().value() != ENOSPC) return explain_build_failure(plan, error);
     return {protocol::Failure::Cause::busy,
             "cannot create a cell's namespaces: this host's limit on them is used up.\n"
@@ -125,7 +126,7 @@ void clone_cell(ChannelFromTemplate& spawner, const protocol::CloneCell& request
         if (!init) run_init(plan, std::move(socket), hooks);
         spawner.post(protocol::CellCloned{request.id}, protocol::descriptor_list(std::move(init->handle)));
     } catch (const std::system_error& error) {
-        spawner.post(protocol::CellFailed{request.id, explain(plan, error)});
+        spawner.post(protocol::CellFailed{request.id, explain_clone_failure(plan, error)});
     }
     spawner.drain();
 }

@@ -11,17 +11,10 @@
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "features/overlay/omission_reason.hpp"
 
 namespace agentbox {
 namespace overlay {
-namespace {
-
-/// Whether this reason in Result::files_omitted is one that a folder cannot have.
-bool is_no_folder(std::string_view reason) {
-    return reason == "a link" || reason == "not a regular file" || reason.starts_with("too large");
-}
-
-}  // namespace
 
 Baseline::Baseline(std::string folder, const std::vector<std::string>& hide, std::optional<ByteSize> disk,
                    const std::string& source_pattern, const std::optional<protocol::Account>& owner_in_cell) {
@@ -143,7 +136,7 @@ void Baseline::name_deleted_files(Result& result) {
         if (origin_->names.kind_of(name) == NameKind::folder) replaced.push_back(name);
     }
     for (const auto& [name, reason] : result.files_omitted) {
-        if (is_no_folder(reason) && origin_->names.kind_of(name) == NameKind::folder)
+        if (rules_out_a_folder(reason) && origin_->names.kind_of(name) == NameKind::folder)
             replaced.push_back(name);
     }
     for (const auto& folder : replaced) add_files_in(top.get(), folder, 1, result);

@@ -24,8 +24,6 @@ public:
 private:
     using Key = std::tuple<const Manifest*, bool, std::optional<std::string>, std::vector<std::string>>;
 
-    [[nodiscard]] std::vector<std::string> real_paths_for(const Manifest* tool) const;
-
     const Policy& ceiling_;
     std::mutex mutex_;
     std::map<Key, std::shared_ptr<const Policy>> known_;

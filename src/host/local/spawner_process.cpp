@@ -20,17 +20,20 @@ std::string encode_without_discovered_parts(protocol::Plan plan) {
 
 }  // namespace
 
-SpawnerProcess::SpawnerProcess(protocol::Plan plan) {
+bool differ_only_in_discovered_parts(const protocol::Plan& one, const protocol::Plan& other) {
+    return encode_without_discovered_parts(one) == encode_without_discovered_parts(other);
+}
+
+SpawnerProcess::SpawnerProcess(protocol::Plan plan) : first_plan_{std::move(plan)} {
     auto [pid, socket] = launcher::start_helper("agentbox-spawner");
     handle_ = sys::duplicate(sys::open_process(pid).get());
     channel = {std::move(socket), protocol::Peer::trusted};
-    channel.post(plan);
+    channel.post(first_plan_);
     channel.flush();
-    first_plan_ = encode_without_discovered_parts(std::move(plan));
 }
 
 bool SpawnerProcess::try_complete(const protocol::Plan& whole) {
-    if (encode_without_discovered_parts(whole) != first_plan_) return false;
+    if (!differ_only_in_discovered_parts(first_plan_, whole)) return false;
     channel.post(whole);
     return true;
 }

@@ -5,6 +5,9 @@
 
 namespace agentbox::host {
 
+/// Whether a spawner that was started with one plan can serve the other. See swap_discovered_parts.
+bool differ_only_in_discovered_parts(const protocol::Plan& one, const protocol::Plan& other);
+
 /// A running agentbox-spawner. The destructor waits for it to destroy its cells.
 class SpawnerProcess {
 public:
@@ -19,7 +22,7 @@ public:
     protocol::Channel<protocol::ToSpawner, protocol::FromSpawner> channel{sys::Fd{}, protocol::Peer::trusted};
 
 private:
-    std::string first_plan_;
+    protocol::Plan first_plan_;
     sys::Fd handle_;
 };
 

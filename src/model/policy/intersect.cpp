@@ -248,6 +248,15 @@ Policy wanted_by(const Manifest& manifest, Policy policy) {
 
 }  // namespace
 
+std::vector<std::string> real_paths_behind_grant(const Policy& ceiling, const Manifest& tool) {
+    std::vector<std::string> paths;
+    if (tool.read.empty() && tool.write.empty()) return paths;
+    for (const auto* list : {&tool.read, &tool.write, &ceiling.filesystem.read, &ceiling.filesystem.write}) {
+        for (const auto& path : *list) paths.push_back(real_path(path.host));
+    }
+    return paths;
+}
+
 Grant intersect_for_replay(const Policy& ceiling, const Policy& recorded) {
     return intersect_for(Asker::replay, ceiling, recorded);
 }

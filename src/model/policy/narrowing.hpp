@@ -59,6 +59,9 @@ Policy walls_only(const Policy& policy);
 
 // In intersect.cpp.
 
+/// Where the tool's paths and the ceiling's lead now. Its grant depends on nothing else in the file system.
+std::vector<std::string> real_paths_behind_grant(const Policy& ceiling, const Manifest& tool);
+
 /// Narrows the ceiling to a recorded policy. `withheld` names the recorded limits that exceed the ceiling.
 Grant intersect_for_replay(const Policy& ceiling, const Policy& recorded);
 
