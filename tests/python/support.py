@@ -139,6 +139,17 @@ def descendants_of(pid):
     return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
 
 
+def count_inotify_watches():
+    """Those of all this process's cells."""
+    count = 0
+    for process in descendants_of(os.getpid()):
+        with contextlib.suppress(OSError):
+            for info in Path(f"/proc/{process}/fdinfo").iterdir():
+                with contextlib.suppress(OSError):
+                    count += info.read_text().count("inotify wd:")
+    return count
+
+
 def command_line(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]

@@ -2,13 +2,12 @@
 
 import ast
 import contextlib
-import os
 import random
 import time
 from pathlib import Path
 
 import pytest
-from support import descendants_of
+from support import count_inotify_watches
 from task_images import box_of, sh
 
 import agentbox
@@ -253,38 +252,27 @@ def test_a_workspace_is_listed_if_init_cannot_see_links_being_made():
         assert session.exec(["sh", "-c", "ln others/99 b; echo > b; rm b"]).files == {"others/99": b"\n"}
 
 
-def count_watches():
-    """Those of all this process's cells."""
-    count = 0
-    for process in descendants_of(os.getpid()):
-        with contextlib.suppress(OSError):
-            for info in Path(f"/proc/{process}/fdinfo").iterdir():
-                with contextlib.suppress(OSError):
-                    count += info.read_text().count("inotify wd:")
-    return count
-
-
 @pytest.mark.root
 def test_watches_are_held_only_for_the_folders_of_a_large_workspace(open_session, place):
-    before = count_watches()
+    before = count_inotify_watches()
     for_each_folder = 1 if place == "plain" else 2
     open_session(SMALL)
-    assert count_watches() == before
+    assert count_inotify_watches() == before
     session = open_session(LARGE)
     sh(session, "mkdir -p a/b c")
-    assert count_watches() == before + 5 * for_each_folder
+    assert count_inotify_watches() == before + 5 * for_each_folder
     sh(session, "mv a /tmp; mv c z")
-    assert count_watches() == before + 3 * for_each_folder
+    assert count_inotify_watches() == before + 3 * for_each_folder
     sh(session, "rm -r others")
     sh(session, "true")
-    assert count_watches() == before
+    assert count_inotify_watches() == before
 
 
 @pytest.mark.root
 @pytest.mark.parametrize("place", ["overlay"])
 def test_a_workspace_with_too_many_folders_gives_its_watches_back(open_session):
-    before = count_watches()
+    before = count_inotify_watches()
     session = open_session(LARGE)
     sh(session, "seq 4200 | xargs mkdir")
-    assert count_watches() == before
+    assert count_inotify_watches() == before
     assert session.exec(["sh", "-c", "echo > 999/f"]).files == {"999/f": b"\n"}

@@ -1,27 +1,52 @@
 """Settings of the whole machine, and groups outside our own."""
 
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hosts import after, diagnose, run_on
-from support import COMMAND
+from support import COMMAND, count_inotify_watches
 
 pytestmark = [pytest.mark.guest, pytest.mark.root]
 
 
-@pytest.mark.parametrize("name", ["user.max_user_namespaces", "kernel.unprivileged_userns_clone"])
-def test_user_namespaces_that_are_turned_off_are_named_with_their_fix(name):
+@contextlib.contextmanager
+def sysctl(name, value):
     setting = Path("/proc/sys", name.replace(".", "/"))
     before = setting.read_text()
-    setting.write_text("0")
+    setting.write_text(str(value))
     try:
-        check = diagnose([])["container"]
+        yield
     finally:
         setting.write_text(before)
+
+
+@pytest.mark.parametrize("name", ["user.max_user_namespaces", "kernel.unprivileged_userns_clone"])
+def test_user_namespaces_that_are_turned_off_are_named_with_their_fix(name):
+    with sysctl(name, 0):
+        check = diagnose([])["container"]
     assert check["status"] == "failed"
     assert f"sudo sysctl -w {name}=" in check["fix"]
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "is_watched_at_first"),
+    [("max_user_instances", 0, False), ("max_user_watches", 1, False), ("max_user_watches", 5, True)],
+)
+def test_a_large_workspace_reports_its_changes_when_inotify_is_refused(box, name, most, is_watched_at_first):
+    with sysctl(f"fs.inotify.{name}", most), box.session() as session:
+
+        def changed_by(script):
+            return sorted(session.exec(["sh", "-c", script]).check().files)
+
+        changed_by("mkdir others; cd others; seq 1200 | xargs touch")
+        assert changed_by("echo > others/1") == ["others/1"]
+        assert bool(count_inotify_watches()) == is_watched_at_first
+        changed_by("mkdir a b c d e f")
+        assert changed_by("for each in ?; do echo > $each/x; done") == [f"{each}/x" for each in "abcdef"]
+        assert count_inotify_watches() == 0
 
 
 def test_the_process_level_is_refused_where_landlock_is_too_old(box):
