@@ -27,8 +27,11 @@ Fd open_folder(int parent, const std::string& name) {
     return Fd{::openat(handle.get(), ".", O_RDONLY | O_CLOEXEC)};
 }
 
+bool remove_folder(int parent, const std::string& name, int depth);
+
 /// Empties each folder by moving what it cannot delete up to the top, so depth costs no stack or descriptors.
-bool empty_folder(int top) {
+/// An overlay refuses to move a folder of its lower layer, so such a one is removed where it is.
+bool empty_folder(int top, int depth) {
     std::uint64_t moved = 0;
     for (bool progress = true; progress;) {
         const auto names = list_folder(top);
@@ -40,7 +43,8 @@ bool empty_folder(int top) {
                     if (::unlinkat(folder.get(), inner.c_str(), 0) == 0 || !open_folder(folder.get(), inner))
                         continue;
                     while (try_status(std::to_string(moved), top)) ++moved;
-                    if (::renameat(folder.get(), inner.c_str(), top, std::to_string(moved).c_str()) == 0)
+                    if (::renameat(folder.get(), inner.c_str(), top, std::to_string(moved).c_str()) == 0 ||
+                        (errno == EXDEV && depth < deepest && remove_folder(folder.get(), inner, depth + 2)))
                         progress = true;
                 }
             }
@@ -49,6 +53,12 @@ bool empty_folder(int top) {
         }
     }
     return false;
+}
+
+bool remove_folder(int parent, const std::string& name, int depth) {
+    const Fd top = open_folder(parent, name);
+    return top ? empty_folder(top.get(), depth) && ::unlinkat(parent, name.c_str(), AT_REMOVEDIR) == 0
+               : errno == ENOENT;
 }
 
 struct Measure {
@@ -81,9 +91,7 @@ struct Measure {
 
 bool try_remove_tree(const std::string& path, int folder) noexcept {
     try {
-        const Fd top = open_folder(folder, path);
-        return top ? empty_folder(top.get()) && ::unlinkat(folder, path.c_str(), AT_REMOVEDIR) == 0
-                   : errno == ENOENT;
+        return remove_folder(folder, path, 0);
     } catch (const std::exception&) {
         return false;
     }

@@ -117,7 +117,7 @@ void FileReceiver::put(const protocol::PutFile& file) {
     if (replaces && node_.kind != Kind::file) ::unlinkat(parent_.get(), name_.c_str(), 0);
     // Nodes have times only when a session is being branched, before any program has run in the new one.
     if (old && S_ISDIR(old->st_mode) && node_.modified && node_.kind != Kind::folder)
-        sys::try_remove_tree(path);
+        sys::check(sys::try_remove_tree(path) ? 0 : -1, "remove {}", path);
 
     if (node_.kind == Kind::file) {
         file_ = sys::open_at(parent_.get(), written_name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);
