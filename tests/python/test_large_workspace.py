@@ -206,7 +206,7 @@ def test_changes_that_cause_no_event(open_session):
     assert later("m[:] = b'2'") == {"f": b"2"}
     assert later("m[:] = b'3'; m.close()") == {"f": b"3"}
     assert later("os.link('f', 'b'); open('b', 'w').write('4'); os.remove('b')") == {"f": b"4"}
-    assert later("os.link('f', 'b'); fd = os.open('b', os.O_WRONLY); os.remove('b')") == {"f": b"4"}
+    assert later("os.link('f', 'b'); fd = os.open('b', os.O_WRONLY); os.remove('b')") == {}
     assert later("os.write(fd, b'5'); os.close(fd)") == {"f": b"5"}
     assert later("os.utime('f')") == {"f": b"5"}
 

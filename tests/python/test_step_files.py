@@ -191,3 +191,10 @@ def test_a_step_returns_files_up_to_a_total_and_names_the_largest():
         )
         assert result.files_omitted == {"c": "too large"}
         assert len(session.read_file("a")) == 40 << 20
+
+
+def test_an_unread_deletion_is_reported_although_a_folder_has_taken_the_name(session):
+    session.write_file("f", "")
+    eventually(session.spawn(["rm", "f"])._call.poll)
+    result = shell(session, "mkdir f")
+    assert (result.files_deleted, list(result.folders)) == (["f"], ["f"])

@@ -105,7 +105,7 @@ struct Node {
         file,
         link,
         folder,
-        fresh_folder,  ///< In an overlay: it has replaced the host's, with all that was in it.
+        fresh_folder,  ///< It has replaced a file, or in a whole upper layer, the host's folder.
         gone,
     };
     Kind kind = Kind::file;

@@ -1,5 +1,6 @@
 #include "cell/files/change_tracker.hpp"
 
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 
 #include "base/sys/file.hpp"
 #include "base/sys/path.hpp"
+#include "cell/files/deleted_files.hpp"
 #include "cell/files/path_map.hpp"
 #include "cell/files/shared_mappings.hpp"
 
@@ -50,6 +52,12 @@ std::optional<std::size_t> try_hash_file(int top, const std::string& path) {
     return hash;
 }
 
+/// Overlayfs marks the files that it has copied to the upper layer.
+bool was_copied_up(int upper, const std::string& path) {
+    const sys::Fd file = sys::try_open_beneath(upper, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, false);
+    return file && ::fgetxattr(file.get(), "user.overlay.origin", nullptr, 0) >= 0;
+}
+
 void insert_parents(std::set<std::string>& folders, const std::string& path) {
     for (auto folder = sys::parent_of(path); folder != "." && folders.insert(folder).second;)
         folder = sys::parent_of(folder);
@@ -65,6 +73,9 @@ public:
     FileState state_of(const Listed& item, const FileState* old) {
         FileState now{
             item.node.kind, item.omitted.has_value(), {item.inode, item.size, item.changed}, item.accessed};
+        now.covers_lower = item.covers_lower() ||
+                           (item.omitted == Reason::unreadable && old != nullptr && old->covers_lower);
+        now.mode_and_time = {item.node.mode, item.node.modified};
         if (item.is_folder()) now.stamp = {item.inode, item.node.mode, 0};
         if (item.node.kind == Kind::gone) now.stamp = {};  // Whiteouts share an inode, whose time moves.
         if (!now.is_file() || item.size > listing_.most_bytes) return now;
@@ -96,6 +107,42 @@ private:
     std::map<decltype(FileState::stamp), std::optional<std::size_t>> hashes_;
 };
 
+bool ChangeTracker::was_covered(std::string path) const {
+    for (; path != "."; path = sys::parent_of(path)) {
+        if (const auto state = states_.find(path); state != states_.end() && state->second.covers_lower)
+            return true;
+    }
+    return false;
+}
+
+/// The new copies of lower files that still have their size, mode and time. Opening a file for writing makes
+/// such a copy, and so does a failed move of its folder.
+std::set<std::string> ChangeTracker::new_copies_of_lower(const Listing& listing) const {
+    std::set<std::string> copies;
+    if (!listing.lower) return copies;
+    for (const Listed& item : listing.items) {
+        if (item.omitted || item.node.kind != Kind::file || item.size > listing.most_bytes ||
+            was_covered(item.path))
+            continue;
+        const auto lower = try_status_beneath(listing.lower, item.path);
+        if (lower && lower->st_mode == (S_IFREG | mode_t{item.node.mode}) &&
+            std::cmp_equal(lower->st_size, item.size) &&
+            sys::nanoseconds_of(lower->st_mtim) == item.node.modified &&
+            was_copied_up(listing.top.get(), item.path))
+            copies.insert(item.path);
+    }
+    return copies;
+}
+
+/// A step does not report a file that has only been moved and moved back, or been given another name.
+bool ChangeTracker::is_unchanged(const FileState& old, const FileState& now, const Listing& listing) {
+    if (old.kind != now.kind || old.hash != now.hash) return false;
+    if (old.stamp == now.stamp) return true;
+    const auto& [inode, size, changed] = old.stamp;
+    return !listing.is_complete && now.hash && inode == std::get<0>(now.stamp) &&
+           size == std::get<1>(now.stamp) && old.mode_and_time == now.mode_and_time;
+}
+
 ChangeTracker::States ChangeTracker::take_states(const Listing& listing) {
     if (!listing.scope) {
         name_bytes_ = 0;
@@ -115,6 +162,8 @@ const ChangeTracker::FileState& ChangeTracker::remember(const std::string& path,
 
 std::vector<std::string> ChangeTracker::keep_only_changes(Listing& listing) {
     StateReader reader{listing};
+    auto deleted = deleted_from_lower(listing, [this](const std::string& path) { return was_covered(path); });
+    const auto copies = new_copies_of_lower(listing);
     auto before = take_states(listing);
     std::vector<std::string> unsettled;
     std::set<std::string> wanted;
@@ -126,8 +175,11 @@ std::vector<std::string> ChangeTracker::keep_only_changes(Listing& listing) {
         const FileState* old = found ? &found.mapped() : nullptr;
         const FileState& now = remember(item.path, reader.state_of(item, old));
         if (now.may_change_unseen) unsettled.push_back(item.path);
-        const bool is_same =
-            old != nullptr && old->kind == now.kind && old->stamp == now.stamp && old->hash == now.hash;
+        const bool is_same = copies.contains(item.path)
+                                 ? now.hash && now.hash == try_hash_file(listing.lower.get(), item.path)
+                                 : old != nullptr && is_unchanged(*old, now, listing);
+        if (old != nullptr && old->is_file() && (item.is_folder() || item.node.kind == Kind::gone))
+            deleted.insert(item.path);
         if (item.path == "." || item.omitted == Reason::unreadable) unlisted.insert(item.path);
         if (is_same && item.path != "." && !replaced) {
             if (item.is_folder()) item.node.kind = Kind::folder;  // What it replaced has been reported.
@@ -155,8 +207,10 @@ std::vector<std::string> ChangeTracker::keep_only_changes(Listing& listing) {
             remember(path, old);  // A later step will report it.
         } else if (old.is_file() || (listing.is_complete && !old.is_omitted && old.kind != Kind::gone)) {
             listing.items.push_back({path, {Kind::gone}});
+            deleted.insert(path);
         }
     }
+    if (!listing.is_complete) mark_deleted(listing, std::move(deleted));
     return unsettled;
 }
 

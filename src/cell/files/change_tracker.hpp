@@ -2,8 +2,10 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "cell/files/listing.hpp"
 
@@ -31,6 +33,8 @@ private:
         std::int64_t accessed = 0;
         std::optional<std::size_t> hash{};
         bool may_change_unseen = false;
+        bool covers_lower = false;
+        std::pair<std::uint16_t, std::optional<std::int64_t>> mode_and_time{};
 
         [[nodiscard]] bool is_file() const { return !is_omitted && kind == protocol::Node::Kind::file; }
     };
@@ -38,6 +42,10 @@ private:
     class StateReader;
 
     using States = std::map<std::string, FileState>;
+
+    [[nodiscard]] bool was_covered(std::string path) const;
+    [[nodiscard]] std::set<std::string> new_copies_of_lower(const Listing& listing) const;
+    static bool is_unchanged(const FileState& old, const FileState& now, const Listing& listing);
 
     /// Removes and returns the states of all the paths that a listing has looked at.
     States take_states(const Listing& listing);

@@ -17,6 +17,7 @@
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
+#include "cell/files/deleted_files.hpp"
 #include "cell/init/program.hpp"
 
 namespace agentbox::cell {
@@ -134,14 +135,14 @@ struct Lister {
                  sys::nanoseconds_of(status.st_atim),
                  status.st_nlink});
         };
-        const bool is_whiteout = is_upper && S_ISCHR(mode) && status.st_rdev == 0;
+        const bool is_gone = is_upper && is_whiteout(status);
         if (S_ISLNK(mode) && !wants_all) return add_as({}, Reason::link);
-        if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode) && !is_whiteout)
+        if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode) && !is_gone)
             return add_as({}, Reason::special);
         if (!sys::is_utf8(name)) return add_as({}, Reason::bad_name);
         if (path.size() > bounds::name || (S_ISDIR(mode) && depth == bounds::depth))
             return add_as({}, Reason::too_deep);
-        if (is_whiteout || S_ISLNK(mode)) return add_as(is_whiteout ? Kind::gone : Kind::link);
+        if (is_gone || S_ISLNK(mode)) return add_as(is_gone ? Kind::gone : Kind::link);
 
         // The program may have removed its own permissions, and init runs as the same user.
         const mode_t needed = S_ISDIR(mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
@@ -179,6 +180,16 @@ std::optional<sys::Fd> open_upper_of(const CellContext& cell, const std::string&
     return sys::try_open_beneath(mounts.root->upper.get(), "." + folder, O_RDONLY | O_DIRECTORY);
 }
 
+/// For a folder that has an upper layer, which is `upper`.
+sys::Fd try_open_lower_of(const CellContext& cell, const std::string& folder, const sys::Fd& upper) {
+    const Mounts& mounts = cell.handles.mounts;
+    const bool is_whole_overlay = mounts.workspace && folder == mounts.workspace->at;
+    const auto& overlay = is_whole_overlay ? mounts.workspace : mounts.root;
+    if (!overlay || !overlay->lower || is_opaque(upper.get())) return {};
+    return sys::try_open_beneath(overlay->lower.get(), is_whole_overlay ? "." : "." + folder,
+                                 O_PATH | O_DIRECTORY);
+}
+
 /// For an overlaid folder: whether nothing else was written to it.
 bool holds_only_the_source(const CellContext& cell, const protocol::Start& start) {
     auto upper = open_upper_of(cell, start.collect);
@@ -193,6 +204,11 @@ bool holds_only_the_source(const CellContext& cell, const protocol::Start& start
 
 sys::Fd try_open_place(const std::string& folder, int flags) {
     return sys::try_open_beneath(sys::open_path("/", O_PATH).get(), "." + folder, flags | O_DIRECTORY);
+}
+
+std::optional<struct stat> try_status_beneath(const sys::Fd& top, const std::string& path) {
+    const sys::Fd entry = sys::try_open_beneath(top.get(), path, O_PATH | O_NOFOLLOW, false);
+    return entry ? std::optional{sys::status_of(entry.get())} : std::nullopt;
 }
 
 void omit_largest_files(std::vector<Listed>& items, std::uint64_t most_bytes) {
@@ -229,6 +245,9 @@ Listing open_listing(const CellContext& cell, const protocol::Start& start, Othe
     const bool is_upper = upper.has_value();
     Listing listing{upper ? std::move(*upper) : try_open_place(start.collect, O_RDONLY), {}, is_upper};
     if (!listing.top) return listing;
+    const auto mode = start.collect_mode;
+    if (is_upper && (mode == protocol::CollectMode::files || mode == protocol::CollectMode::changed))
+        listing.lower = try_open_lower_of(cell, start.collect, listing.top);
     listing.scope = scope_of(start);
     listing.most_bytes = start.most_file_bytes;
     if (others == OtherProcesses::alive && records_mappings(cell, start.collect))
@@ -252,8 +271,11 @@ Listing list_files(const CellContext& cell, const protocol::Start& start,
                    const std::multiset<std::string>& excluded, OtherProcesses others) {
     Listing listing = open_listing(cell, start, others);
     fill_listing(listing, cell, start, excluded, others);
-    if (start.collect_mode == protocol::CollectMode::everything)
+    if (start.collect_mode == protocol::CollectMode::everything) {
         omit_largest_files(listing.items, start.most_file_bytes);
+    } else if (listing.is_upper) {
+        mark_deleted(listing, deleted_from_lower(listing, [](const std::string&) { return false; }));
+    }
     return listing;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <chrono>
 #include <functional>
 #include <optional>
@@ -25,6 +27,13 @@ struct Listed {
         using Kind = protocol::Node::Kind;
         return !omitted && (node.kind == Kind::folder || node.kind == Kind::fresh_folder);
     }
+
+    /// In an upper layer: whether it is known to hide all that the lower layer has at its path.
+    [[nodiscard]] bool covers_lower() const {
+        using Reason = protocol::Omitted::Reason;
+        if (omitted) return omitted == Reason::link || omitted == Reason::special;
+        return node.kind != protocol::Node::Kind::folder;
+    }
 };
 
 /// The names under a folder, parents first.
@@ -32,6 +41,7 @@ struct Listing {
     sys::Fd top;
     std::vector<Listed> items;
     bool is_upper = false;  ///< `top` is an overlay's upper layer.
+    sys::Fd lower{};        ///< If so, and deleted files are to be named: the same folder in the lower layer.
 
     // For telling what a step has changed.
     std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
@@ -45,6 +55,13 @@ struct Listing {
 
 /// Whether other processes of the cell are running. If none is, permissions that block the listing are
 /// restored.
+inline bool is_whiteout(const struct stat& status) {
+    return S_ISCHR(status.st_mode) && status.st_rdev == 0;
+}
+
+/// Follows no link, and enters no mount.
+std::optional<struct stat> try_status_beneath(const sys::Fd& top, const std::string& path);
+
 enum class OtherProcesses : bool { dead, alive };
 
 /// Lists start.collect, or, for an overlaid workspace, what has been written to it. `excluded` are absolute

@@ -1,17 +1,12 @@
 #include "features/overlay/baseline.hpp"
 
-#include <algorithm>
 #include <filesystem>
 #include <random>
-
-#include <agentbox/job.hpp>
 
 #include "base/sys/file.hpp"
 #include "base/sys/file_times.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/text.hpp"
-#include "features/overlay/omission_reason.hpp"
 
 namespace agentbox {
 namespace overlay {
@@ -53,7 +48,6 @@ std::shared_ptr<Baseline> Baseline::branch() {
     other->ancestors_.insert(id_);
     other->common_ = common_->copy();
     other->unchanged_ = unchanged_;
-    other->named_as_deleted_ = named_as_deleted_;
     return other;
 }
 
@@ -103,44 +97,6 @@ void Baseline::take_out_first_files(Tree& upper) const {
 NameKind Baseline::shared_kind(const std::string& path) const {
     const auto common = common_->find(path);
     return common ? common->kind : origin_->names.kind_of(path);
-}
-
-void Baseline::add_files_in(int top, const std::string& folder, std::size_t depth, Result& result) {
-    const sys::Fd opened = sys::try_open_beneath(top, folder, O_RDONLY | O_DIRECTORY, false);
-    if (!opened || depth > bounds::depth) return;
-    for (const auto& name : sys::list_folder(opened.get())) {
-        const auto path = sys::join(folder, name);
-        if (origin_->hiding.covers(path)) continue;
-        if (HostFile{opened.get(), name}.is_folder()) {
-            add_files_in(top, path, depth + 1, result);
-        } else if (!result.files.contains(path) && !result.files_omitted.contains(path) &&
-                   named_as_deleted_.insert(path).second) {
-            result.files_deleted.push_back(sys::to_valid_utf8(path));
-        }
-    }
-}
-
-void Baseline::name_deleted_files(Result& result) {
-    if (result.files.empty() && result.files_deleted.empty() && result.files_omitted.empty()) return;
-    // A failure to open is ignored: if the host's folder has gone, the step's result is still useful.
-    const sys::Fd top{::open(origin_->folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
-    const std::lock_guard lock{mutex_};
-    std::vector<std::string> replaced;
-    for (auto& name : std::exchange(result.files_deleted, {})) {
-        const bool is_folder = HostFile{top.get(), name}.is_folder();
-        if (!is_folder) named_as_deleted_.insert(name);
-        (is_folder ? replaced : result.files_deleted).push_back(std::move(name));
-    }
-    for (const auto& [name, bytes] : result.files) {
-        named_as_deleted_.erase(name);
-        if (origin_->names.kind_of(name) == NameKind::folder) replaced.push_back(name);
-    }
-    for (const auto& [name, reason] : result.files_omitted) {
-        if (rules_out_a_folder(reason) && origin_->names.kind_of(name) == NameKind::folder)
-            replaced.push_back(name);
-    }
-    for (const auto& folder : replaced) add_files_in(top.get(), folder, 1, result);
-    std::ranges::sort(result.files_deleted);
 }
 
 }  // namespace overlay

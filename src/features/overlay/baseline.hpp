@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include <agentbox/changes.hpp>
-#include <agentbox/result.hpp>
 
 #include "base/protocol/hide_patterns.hpp"
 #include "base/sys/fd.hpp"
@@ -57,9 +56,6 @@ public:
     /// Frees a descriptor. From then on the folder is found only by its path.
     void close_folder();
 
-    /// An overlay records a deleted folder as one name. This lists the folder's files in a step's result.
-    void name_deleted_files(Result& result);
-
     /// What was at a path before the cell or the host changed it.
     [[nodiscard]] NameKind shared_kind(const std::string& path) const;
 
@@ -93,7 +89,6 @@ private:
     static std::string new_id();
     [[nodiscard]] bool has_moved() const;
     [[nodiscard]] sys::Fd open_top() const;
-    void add_files_in(int top, const std::string& folder, std::size_t depth, Result& result);
 
     std::shared_ptr<const Origin> origin_;
     std::string id_ = new_id();
@@ -104,7 +99,6 @@ private:
     /// The path, stamp and hash of each file that was found unchanged. They are remembered because an apply
     /// that is rolled back changes a file's ctime.
     std::set<std::tuple<std::string, std::string, std::size_t>> unchanged_;
-    std::set<std::string> named_as_deleted_;
 };
 
 }  // namespace agentbox::overlay

@@ -1,11 +1,11 @@
 #include "host/local/file_inbox.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
-#include "features/overlay/omission_reason.hpp"
 #include "features/overlay/outside_diff.hpp"
 #include "model/job/checks.hpp"
 #include "model/policy/checks.hpp"
@@ -65,6 +65,14 @@ using Kind = protocol::Node::Kind;
 constexpr const char* everything_else = ".";
 
 }  // namespace
+
+std::string omission_reason(protocol::Omitted::Reason reason) {
+    constexpr std::array texts{"a link",         not_a_regular_file,      "too large", "too deep",
+                               "too many files", "its name is not UTF-8", "unreadable"};
+    const auto index = static_cast<std::size_t>(reason);
+    if (index >= texts.size()) throw ProtocolError{"an unknown reason"};
+    return texts.at(index);
+}
 
 bool is_normal_name(const std::string& name) {
     try {
@@ -137,7 +145,7 @@ void FileInbox::accept(const protocol::Omitted& omitted) {
     files_.erase(omitted.name);
     nodes_.erase(omitted.name);
     spilled_.erase(omitted.name);
-    omitted_[sys::to_valid_utf8(omitted.name)] = overlay::omission_reason(omitted.reason);
+    omitted_[sys::to_valid_utf8(omitted.name)] = omission_reason(omitted.reason);
 }
 
 void FileInbox::accept(const protocol::Done& /*done*/) const {
@@ -169,7 +177,7 @@ void FileInbox::drop_given_folders(const Files& given, Result& result) const {
 void FileInbox::report(const Files& given, Result& result) {
     for (const auto& [name, node] : nodes_) {
         if (node.kind == Kind::link)
-            omitted_[files_.extract(name).key()] = overlay::omission_reason(protocol::Omitted::Reason::link);
+            omitted_[files_.extract(name).key()] = omission_reason(protocol::Omitted::Reason::link);
         if ((node.kind == Kind::gone || node.kind == Kind::fresh_folder) && !given.contains(name))
             result.files_deleted.push_back(name);
         if (node.kind == Kind::folder || node.kind == Kind::fresh_folder)

@@ -57,6 +57,9 @@ private:
     std::size_t name_bytes_ = 0;
 };
 
+/// Throws ProtocolError for a reason that it does not know.
+std::string omission_reason(protocol::Omitted::Reason reason);
+
 /// Whether a cell has spelled a file's name as a relative path in normal form.
 bool is_normal_name(const std::string& name);
 

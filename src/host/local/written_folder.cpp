@@ -13,7 +13,6 @@
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
 #include "base/sys/text.hpp"
-#include "features/overlay/omission_reason.hpp"
 #include "features/overlay/unsafe_files.hpp"
 #include "host/local/file_inbox.hpp"
 
@@ -126,7 +125,7 @@ void WrittenFolder::accept(const protocol::ToWriter& message) {
         if (is_taken_) or_omit([&] { add(data->bytes); });
         received_ += data->bytes.size();
     } else if (const auto* omitted = std::get_if<protocol::Omitted>(&message)) {
-        const auto reason = overlay::omission_reason(omitted->reason);
+        const auto reason = omission_reason(omitted->reason);
         omitted->name == entry_.path ? omit_entry(reason) : note_omission(omitted->name, reason);
         removals_.keep_named(sys::name_of(omitted->name));
     } else if (std::holds_alternative<protocol::Withdraw>(message)) {

@@ -252,12 +252,10 @@ std::shared_ptr<Call> SessionImpl::keep_running(Submitted step) {
 
 void SessionImpl::report_changes_of(const std::shared_ptr<CallChannel>& step, Reader reader) {
     // The list holds each step until it ends, so the step must not hold the list.
-    step->on_result([list = std::weak_ptr{unreported_}, baseline = state_->baseline, step = step.get(),
-                     reader](Result& result) {
+    step->on_result([list = std::weak_ptr{unreported_}, step = step.get(), reader](Result& result) {
         const auto unreported = list.lock();
-        if (unreported && reader == Reader::library) return unreported->keep(*step, result);
-        if (unreported) unreported->report_with(*step, result);
-        if (baseline) baseline->name_deleted_files(result);
+        if (!unreported) return;
+        reader == Reader::library ? unreported->keep(*step, result) : unreported->report_with(*step, result);
     });
     unreported_->expect(step);
 }

@@ -1,5 +1,6 @@
 #include "host/session/unreported_changes.hpp"
 
+#include <algorithm>
 #include <set>
 
 namespace agentbox::host {
@@ -39,9 +40,8 @@ void UnreportedChanges::report_with(const CallChannel& step, Result& result) {
     copy_from_ended_steps(&step);
     if (entries_.empty()) return;
     const std::set<std::string> deleted{result.files_deleted.begin(), result.files_deleted.end()};
-    const auto is_superseded = [&](const std::string& name) {
-        return deleted.contains(name) || result.files.contains(name) || result.files_omitted.contains(name) ||
-               result.folders.contains(name);
+    const auto has_later_file = [&](const std::string& name) {
+        return deleted.contains(name) || result.files.contains(name) || result.files_omitted.contains(name);
     };
     for (auto next = entries_.begin(); next != entries_.end();) {
         if (next->second.time > step.ended_at()) {
@@ -51,14 +51,16 @@ void UnreportedChanges::report_with(const CallChannel& step, Result& result) {
         auto taken = entries_.extract(next++);
         const std::string& name = taken.key();
         Entry& entry = taken.mapped();
-        if (is_superseded(name)) continue;
+        if (has_later_file(name)) continue;
         if (entry.is_deleted) result.files_deleted.push_back(name);
+        if (result.folders.contains(name)) continue;
         if (entry.bytes) result.files[name] = std::move(*entry.bytes);
         if (entry.mode) result.file_modes[name] = *entry.mode;
         if (entry.is_masked) result.files_masked.push_back(name);
         if (entry.folder_mode) result.folders[name] = *entry.folder_mode;
         if (entry.why_omitted) result.files_omitted[name] = std::move(*entry.why_omitted);
     }
+    std::ranges::sort(result.files_deleted);
 }
 
 void UnreportedChanges::keep(const CallChannel& step, Result& result) {
