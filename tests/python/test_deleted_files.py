@@ -72,7 +72,8 @@ def take_random_steps(session, chance):
             if kind < 0.1:
                 history.append("rollback")
                 session.rollback(saved[0])
-                assert (state := look(session)) == saved[1], history
+                state = look(session)
+                assert state == saved[1], history
             elif kind < 0.2:
                 history.append("branch")
                 session = stack.enter_context(session.branch())

@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include <agentbox/result.hpp>
+
 #include "base/protocol/overlay_record.hpp"
 #include "features/overlay/baseline.hpp"
 
