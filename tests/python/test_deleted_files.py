@@ -103,6 +103,28 @@ def test_a_branch_does_not_get_back_a_deep_folder_that_was_deleted(overlaid):
         assert branch.changes().deleted == sorted(name for name in FIRST if name.startswith("a/"))
 
 
+@pytest.mark.parametrize("way", ["read", "write"])
+@pytest.mark.parametrize("place", ["new/in", "new/deep/er/in"])
+def test_a_branch_leaves_a_mount_in_a_replaced_folder_alone(box, tmp_path, way, place):
+    make_files(tmp_path, ["project/f", "given/f", "given/d/e/g"])
+    mount = {way: [f"{tmp_path}/given:/workspace/{place}"]}
+    with box.session(overlay=tmp_path / "project", **mount) as session:
+        sh(session, "mv new away; mv away new; touch new/own")
+        with session.branch() as branch:
+            assert look(branch) == look(session)
+    assert [(tmp_path / name).read_text() for name in ("given/f", "given/d/e/g")] == ["given/f", "given/d/e/g"]
+
+
+def test_a_branch_does_not_get_back_a_folder_that_was_read_only(box, tmp_path):
+    make_files(tmp_path, ["d/e/f"])
+    for name in "d/e", "d":
+        (tmp_path / name).chmod(0o555)
+    with box.session(overlay=tmp_path) as session:
+        sh(session, "chmod -R u+w d; rm -r d")
+        with session.branch() as branch:
+            assert sh(branch, "ls") == ""
+
+
 def test_a_file_that_was_only_copied_up_is_not_reported(overlaid):
     for script in "mv -T a b", "true 1<> top", "mv c z; mv z c", "ln top link; rm link":
         result = overlaid.exec(["sh", "-c", script])

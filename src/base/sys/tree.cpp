@@ -38,7 +38,8 @@ bool empty_folder(int top, int depth) {
         if (names.empty()) return true;
         progress = false;
         for (const auto& name : names) {
-            if (const Fd folder = open_folder(top, name)) {
+            const bool is_own_folder{try_open_beneath(top, name, O_PATH | O_DIRECTORY, false)};
+            if (const Fd folder = is_own_folder ? open_folder(top, name) : Fd{}) {
                 for (const auto& inner : list_folder(folder.get())) {
                     if (::unlinkat(folder.get(), inner.c_str(), 0) == 0 || !open_folder(folder.get(), inner))
                         continue;

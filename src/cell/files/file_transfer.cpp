@@ -8,7 +8,6 @@
 #include "base/sys/file.hpp"
 #include "base/sys/file_transaction.hpp"
 #include "base/sys/path.hpp"
-#include "base/sys/tree.hpp"
 
 namespace agentbox::cell {
 
@@ -66,6 +65,24 @@ void give_to(const std::optional<FileOwner>& owner, int folder, const std::strin
             "give a file to its user");
 }
 
+/// For a tree that no program has touched. Returns whether it has a mount, which stays with the folders that
+/// lead to it.
+bool remove_all_but_mounts(int parent, const std::string& name) {
+    const sys::Fd entry = sys::try_open_beneath(parent, name, O_PATH | O_NOFOLLOW, false);
+    if (!entry && errno == EXDEV) return true;
+    const auto mode = sys::status_of(sys::check(entry.get(), "remove {}", name)).st_mode;
+    bool has_mount = false;
+    if (S_ISDIR(mode)) {
+        if ((mode & S_IRWXU) != S_IRWXU) ::fchmodat(parent, name.c_str(), S_IRWXU, 0);
+        const sys::Fd folder = sys::open_at(entry.get(), ".", O_RDONLY | O_DIRECTORY);
+        for (const auto& inner : sys::list_folder(folder.get()))
+            has_mount = remove_all_but_mounts(folder.get(), inner) || has_mount;
+    }
+    if (!has_mount)
+        sys::check(::unlinkat(parent, name.c_str(), S_ISDIR(mode) ? AT_REMOVEDIR : 0), "remove {}", name);
+    return has_mount;
+}
+
 }  // namespace
 
 sys::Fd make_folders_safely(const std::string& path, const std::optional<FileOwner>& owner) {
@@ -117,7 +134,7 @@ void FileReceiver::put(const protocol::PutFile& file) {
     if (replaces && node_.kind != Kind::file) ::unlinkat(parent_.get(), name_.c_str(), 0);
     // Nodes have times only when a session is being branched, before any program has run in the new one.
     if (old && S_ISDIR(old->st_mode) && node_.modified && node_.kind != Kind::folder)
-        sys::check(sys::try_remove_tree(path) ? 0 : -1, "remove {}", path);
+        remove_all_but_mounts(parent_.get(), name_);
 
     if (node_.kind == Kind::file) {
         file_ = sys::open_at(parent_.get(), written_name_, O_WRONLY | O_CREAT | O_EXCL, node_.mode & 0777U);

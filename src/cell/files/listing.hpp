@@ -53,8 +53,6 @@ struct Listing {
     bool is_complete = false;  ///< It has no limit on its length, and removed links and folders matter too.
 };
 
-/// Whether other processes of the cell are running. If none is, permissions that block the listing are
-/// restored.
 inline bool is_whiteout(const struct stat& status) {
     return S_ISCHR(status.st_mode) && status.st_rdev == 0;
 }
@@ -62,6 +60,8 @@ inline bool is_whiteout(const struct stat& status) {
 /// Follows no link, and enters no mount.
 std::optional<struct stat> try_status_beneath(const sys::Fd& top, const std::string& path);
 
+/// Whether other processes of the cell are running. If none is, permissions that block the listing are
+/// restored.
 enum class OtherProcesses : bool { dead, alive };
 
 /// Lists start.collect, or, for an overlaid workspace, what has been written to it. `excluded` are absolute
