@@ -112,7 +112,19 @@ def test_a_branch_leaves_a_mount_in_a_replaced_folder_alone(box, tmp_path, way, 
         sh(session, "mv new away; mv away new; touch new/own")
         with session.branch() as branch:
             assert look(branch) == look(session)
-    assert [(tmp_path / name).read_text() for name in ("given/f", "given/d/e/g")] == ["given/f", "given/d/e/g"]
+    assert [(tmp_path / name).read_text() for name in ("given/f", "given/d/e/g")] == [
+        "given/f",
+        "given/d/e/g",
+    ]
+
+
+def test_a_branch_of_an_images_root_is_refused_sooner_than_empty_such_a_mount(store, tmp_path):
+    make_files(tmp_path, ["f"])
+    with box_of("base") as box, box.session(write=[f"{tmp_path}:/workspace/new/in"]) as session:
+        sh(session, "mv new away; mv away new")
+        with pytest.raises(agentbox.FileError, match="cannot replace workspace/new"):
+            session.branch()
+    assert (tmp_path / "f").read_text() == "f"
 
 
 def test_a_branch_does_not_get_back_a_folder_that_was_read_only(box, tmp_path):
