@@ -129,7 +129,8 @@ def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, sour
     with_tests = objects()
     compiled = [path for path, _ in with_tests.items() - product.items()]
     folders = {path.relative_to(source / "build").parts[0] for path in compiled}
-    assert folders == {"tests", "examples", "scripts"}  # The linter has a program in scripts/schema.
+    # The linter has a program in scripts/schema, and the harnesses' Python needs a module of its own.
+    assert folders == {"tests", "examples", "scripts", "harnesses"}
 
     shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="")
     assert shell(source / "scripts/run", "-c", "print(6*7)") == "42\n"
