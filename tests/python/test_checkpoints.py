@@ -123,9 +123,9 @@ def test_every_place_is_restored_whatever_its_permissions(session):
         f"for p in {places}; do chmod 700 $p/d; rm -rf $p/d; mkdir -p $p/n/n; chmod 0 $p/n/n $p/n $p; done",
     )
     session.rollback(mark)
-    shown = sh(
-        session, f"for p in {places}; do ls $p; stat -c %a $p/d; chmod -R 700 $p/d; cat $p/d/f; ls $p/d; done"
-    )
+    # A place may also show the host's Python, if this clone is in it.
+    look = "ls $p | grep -x '[dn]'; stat -c %a $p/d; chmod -R 700 $p/d; cat $p/d/f; ls $p/d"
+    shown = sh(session, f"for p in {places}; do {look}; done")
     assert shown.split() == ["d", "0", "1", "f", "p"] * 5
 
 
