@@ -143,15 +143,21 @@ target_include_directories(agentbox_grade SYSTEM PRIVATE ${zlib_INCLUDE_DIRS})
 agentbox_scripts(grade/agentbox_grade helpers/grade/agentbox_grade/*.py)
 agentbox_scripts(grade helpers/grade/*.*)
 
+# c_api: agentbox.h, over the public classes.
+
+agentbox_layer(c_api c_api OPTIONS TOGETHER "request_reader" "value value_writer" USES agentbox_host)
+
 # The library: the whole of each layer that defines public names, and what those use of the others.
 
-foreach(layer schema policy calls audit agents overlay scan images compilers host report verify tools dockerfile grade)
+foreach(layer schema policy calls audit agents overlay scan images compilers host report verify tools dockerfile grade
+        c_api)
     target_sources(agentbox PRIVATE $<TARGET_OBJECTS:agentbox_${layer}>)
 endforeach()
 agentbox_flags(agentbox)
 target_link_libraries(agentbox PRIVATE agentbox_host)
+# It is never unloaded, since a thread of its own may still be on its way out.
 target_link_options(agentbox PRIVATE
-    LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
+    LINKER:-z,nodelete LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
 target_compile_features(agentbox PUBLIC cxx_std_20)
 target_include_directories(agentbox PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -32,6 +32,9 @@ public:
     /// Delivers output for at most `time`. Returns true if the call has ended, so wait() will not block.
     bool wait_for(Duration time);
 
+    /// Whether the call has ended, though output may still be undelivered. Any thread may ask.
+    [[nodiscard]] bool has_ended() const;
+
     /// Kills the program. The outcome is `cancelled` unless it had already ended.
     void cancel();
 

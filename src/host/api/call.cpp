@@ -74,6 +74,10 @@ void Call::tell_violations() {
         host::call_back([tell = on_violation_, violation = std::move(violation)] { (*tell)(violation); });
 }
 
+bool Call::has_ended() const {
+    return existing(channel_).has_ended();
+}
+
 void Call::cancel() {
     if (channel_) channel_->cancel();
 }

@@ -44,6 +44,7 @@ void Completion::on_progress(std::function<void()> wake) {
 }
 
 void Completion::defer(std::function<void()> callback) {
+    if (!is_awaited_) return callback();
     const std::lock_guard lock{mutex_};
     callbacks_.push_back(std::move(callback));
     notify();
@@ -82,9 +83,9 @@ struct WorkQueue::State {
 WorkQueue::WorkQueue(std::function<void()> after_each)
     : state_{std::make_shared<State>(std::move(after_each))} {}
 
-std::shared_ptr<Completion> WorkQueue::add(std::function<void()> work) {
+std::shared_ptr<Completion> WorkQueue::add(std::function<void()> work, bool is_awaited) {
     if (::getpid() != process_) throw_forked();
-    auto completion = std::make_shared<Completion>();
+    auto completion = std::make_shared<Completion>(is_awaited);
     const std::lock_guard lock{state_->mutex};
     if (!state_->is_serving) {
         if (const auto ended = std::exchange(state_->thread, nullptr)) ended->join();

@@ -17,6 +17,9 @@ namespace agentbox::host {
 /// Passes the end of queued work, and the callbacks that it has for the caller, to the thread that waits.
 class Completion {
 public:
+    /// If nobody will wait, the callbacks run at once, on the thread of the work.
+    explicit Completion(bool is_awaited) : is_awaited_{is_awaited} {}
+
     bool wait_for(Duration time);
     void on_progress(std::function<void()> wake);
 
@@ -27,6 +30,7 @@ private:
     void notify();
     void require_own_process() const;
 
+    bool is_awaited_;
     pid_t process_ = ::getpid();
     std::mutex mutex_;
     std::condition_variable changed_;
@@ -51,9 +55,12 @@ public:
         using Value = decltype(work());
         auto task = std::make_shared<std::packaged_task<Value()>>(std::move(work));
         auto value = task->get_future();
-        auto completion = add([task = std::move(task)] { (*task)(); });
+        auto completion = add([task = std::move(task)] { (*task)(); }, true);
         return Pending<Value>{std::move(completion), std::move(value)};
     }
+
+    /// For work that reports its own end, and throws nothing. Its callbacks run on the queue's thread.
+    void post(std::function<void()> work) { add(std::move(work), false); }
 
     /// Returns a test of whether the work that has been queued so far is done. It is empty if there is
     /// nothing to wait for, or if that work is itself the caller.
@@ -65,7 +72,7 @@ public:
 private:
     struct State;
 
-    std::shared_ptr<Completion> add(std::function<void()> work);
+    std::shared_ptr<Completion> add(std::function<void()> work, bool is_awaited);
     static void serve(State& state);
 
     pid_t process_ = ::getpid();

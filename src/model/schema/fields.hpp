@@ -43,7 +43,7 @@ inline constexpr bool has_a_row_for_each_member =
     !takes_initializers<Record>(std::make_index_sequence<field_count<Record> + 1>{});
 
 /// Where a field of a Job or Result travels, besides JSON and Python.
-enum class Place : std::uint8_t { audit_log, remote };
+enum class Place : std::uint8_t { audit_log, remote, c_api };
 
 /// What a field's strings hold.
 enum class Content : std::uint8_t {
