@@ -5,7 +5,7 @@
 #include <boost/core/demangle.hpp>
 
 #include "model/policy/document.hpp"
-#include "model/schema/records.hpp"
+#include "model/schema/api_records.hpp"
 
 namespace agentbox {
 namespace {
@@ -25,11 +25,22 @@ class Describer {
 public:
     Json schema;
 
+    template <class... Types>
+    void describe_all() {
+        (type_of<Types>(), ...);
+    }
+
     template <class Value>
     Json type_of(const Value* /*tag*/ = nullptr) {
         if constexpr (schema::Described<Value>) {
             Json rows = Json::array();
-            schema::for_each_field<Value>([&](const auto& row) { rows.push_back(this->describe(row)); });
+            const auto add_row = [&](const auto& row) { rows.push_back(this->describe(row)); };
+            // A policy's keys go everywhere.
+            if constexpr (requires { std::get<0>(schema::fields<Value>).skipped_places; }) {
+                schema::for_each_field_in<schema::Place::c_api, Value>(add_row);
+            } else {
+                schema::for_each_field<Value>(add_row);
+            }
             schema["structs"][class_name<Value>()] = rows;
             return Json::array({"struct", class_name<Value>()});
         } else if constexpr (schema::Enumeration<Value>) {
@@ -61,12 +72,19 @@ public:
     static Json type_of(const Duration* /*tag*/) { return Json::array({"Duration"}); }
     static Json type_of(const OutputCallback* /*tag*/) { return Json::array({"OutputCallback"}); }
     static Json type_of(const ViolationCallback* /*tag*/) { return Json::array({"ViolationCallback"}); }
+    static Json type_of(const SecretCallback* /*tag*/) { return Json::array({"SecretCallback"}); }
+    static Json type_of(const ReviewCallback* /*tag*/) { return Json::array({"ReviewCallback"}); }
+    static Json type_of(const Tool* /*tag*/) { return Json::array({"Tool"}); }
+    static Json type_of(const std::chrono::system_clock::time_point* /*tag*/) {
+        return Json::array({"Date"});
+    }
 
 private:
     template <class Record, class Value>
     Json describe(const schema::Field<Record, Value>& field) {
         constexpr std::array contents{"label", "optional_label", "text", "bytes"};
         return {{"name", field.python_name == nullptr ? "" : field.python_name},
+                {"key", field.name},
                 {"type", type_of(static_cast<const Value*>(nullptr))},
                 {"help", field.help},
                 {"content", contents.at(static_cast<std::size_t>(field.content))},
@@ -96,10 +114,11 @@ private:
 
 int main() try {
     agentbox::Describer describer;
-    describer.type_of<agentbox::Policy>();
-    describer.type_of<agentbox::Job>();
-    describer.type_of<agentbox::Result>();
-    describer.type_of<agentbox::Grade>();
+    describer
+        .describe_all<agentbox::Policy, agentbox::Manifest, agentbox::Job, agentbox::Result, agentbox::Grade,
+                      agentbox::Options, agentbox::SessionOptions, agentbox::GradeOptions,
+                      agentbox::DiffOptions, agentbox::ApplyOptions, agentbox::SecretRequest,
+                      agentbox::FileInfo, agentbox::Change::Kind, agentbox::Preset>();
     for (const auto& name : agentbox::detail::job_names) describer.schema["job_names"].push_back(name.key);
     std::cout << describer.schema << '\n';
 } catch (const std::exception& error) {

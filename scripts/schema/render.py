@@ -1,4 +1,4 @@
-"""Turns what describe.cpp prints into Python types and a page of the manual. See scripts/generate."""
+"""Turns what describe.cpp prints into types and a page of the manual. See scripts/generate."""
 
 import json
 import subprocess
@@ -6,6 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 from typing import Any
+
+import typescript
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 NOTICE = "Written by scripts/generate from the schema in src/model. Do not edit it."
@@ -403,6 +405,8 @@ def main() -> None:
         package / f"{name}.py": formatted(package / f"{name}.py", body) for name, body in modules.items()
     }
     files[REPOSITORY / "docs/reference/policy-keys.md"] = policy_page()
+    for name, text in typescript.Modules(SCHEMA).by_name().items():
+        files[REPOSITORY / f"bindings/node/src/generated/{name}.ts"] = f"// {NOTICE}\n\n{text}"
     stale = {path: text for path, text in files.items() if not path.exists() or path.read_text() != text}
     if stale and sys.argv[1:] == ["--check"]:
         sys.exit(f"out of date: {', '.join(path.name for path in stale)}; run scripts/generate")

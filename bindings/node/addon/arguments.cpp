@@ -1,0 +1,61 @@
+#include "arguments.hpp"
+
+namespace agentbox::node {
+
+Napi::Value HeldValue::wrap(Napi::Env env, agentbox_value* value) {
+    auto held = std::make_unique<HeldValue>();
+    held->value_.reset(value);
+    const auto external =
+        Napi::External<HeldValue>::New(env, held.get(), [](Napi::Env its_env, HeldValue* collected) {
+            const std::unique_ptr<HeldValue> owner{collected};
+            owner->release(its_env);
+        });
+    held.release()->count(env,
+                          static_cast<std::int64_t>(std::string_view{agentbox_value_json(value)}.size()) * 4);
+    return external;
+}
+
+void HeldValue::count(Napi::BasicEnv env, std::int64_t bytes) {
+    std::int64_t total = 0;
+    counted_ += bytes;
+    napi_adjust_external_memory(env, bytes, &total);
+}
+
+void HeldValue::release(Napi::BasicEnv env) {
+    value_.reset();
+    if (counted_ != 0) count(env, -counted_);
+}
+
+Bytes::Bytes(const Napi::Value& value) {
+    if (value.IsString()) {
+        text_ = value.As<Napi::String>().Utf8Value();
+    } else {
+        const auto array = value.As<Napi::Uint8Array>();
+        array_ = {reinterpret_cast<const char*>(array.Data()), array.ByteLength()};
+    }
+}
+
+std::string text_of(const Napi::Value& value) {
+    auto text = value.As<Napi::String>().Utf8Value();
+    if (text.find('\0') != std::string::npos)
+        Environment::of(value.Env()).refuse("a name or path has a zero byte");
+    return text;
+}
+
+Argument<const agentbox_request*>::Argument(const Napi::Value& value) {
+    const auto fields = value.As<Napi::Object>();
+    request.reset(agentbox_request_new(text_of(fields.Get("json")).c_str()));
+    const auto settings = fields.Get("settings").As<Napi::Array>();
+    for (std::uint32_t index = 0, count = settings.Length(); index < count; ++index) {
+        const auto pair = settings.Get(index).As<Napi::Array>();
+        const auto path = text_of(pair.Get(0U));
+        if (const auto setting = pair.Get(1U); setting.IsFunction()) {
+            Environment::of(value.Env()).set_handler(request.get(), path, setting.As<Napi::Function>());
+        } else {
+            const Bytes bytes{setting};
+            agentbox_request_set(request.get(), path.c_str(), bytes.view().data(), bytes.view().size());
+        }
+    }
+}
+
+}  // namespace agentbox::node

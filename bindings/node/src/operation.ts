@@ -1,0 +1,31 @@
+import { onAbort } from "./abort.js";
+import { Cancelled } from "./errors.js";
+import { Event, type Id, native, type Value } from "./native.js";
+import { deliverNews, keepingAlive, progressOf } from "./progress.js";
+
+/** Waits for an operation that has no events, and ends it with `finish`. */
+export async function completed<Output>(
+  operation: Id,
+  finish: (operation: Id) => Output,
+  signal?: AbortSignal,
+): Promise<Output> {
+  const stopListening = onAbort(signal, () => native.cancel(operation));
+  try {
+    while (native.next(operation).kind !== Event.done) await keepingAlive(progressOf(operation));
+    deliverNews(); // Handlers hear of what an operation did before its caller goes on.
+    return finish(operation);
+  } catch (error) {
+    throw error instanceof Cancelled && signal?.aborted ? signal.reason : error;
+  } finally {
+    stopListening();
+  }
+}
+
+export function finished(operation: Id, signal?: AbortSignal): Promise<Value> {
+  return completed(operation, native.finish, signal);
+}
+
+/** For an operation that gives nothing. */
+export async function done(operation: Id, signal?: AbortSignal): Promise<void> {
+  native.release(await finished(operation, signal));
+}

@@ -1,0 +1,52 @@
+// Hears from the library's threads: of operations that have had progress, and of questions for handlers.
+
+import { makeError } from "./errors.js";
+import { type Id, native, type Question } from "./native.js";
+
+const waiting = new Map<Id, (() => void)[]>();
+let reasonsToLive = 0;
+
+/** Resolves at the operation's next progress. Look at the operation first: earlier progress is not kept. */
+export function progressOf(operation: Id): Promise<void> {
+  return new Promise((resolve) => {
+    const others = waiting.get(operation);
+    others ? others.push(resolve) : waiting.set(operation, [resolve]);
+  });
+}
+
+export function wakeWaitersOf(operation: Id): void {
+  const waiters = waiting.get(operation) ?? [];
+  waiting.delete(operation);
+  for (const wake of waiters) wake();
+}
+
+/** The process stays alive until `work` settles. Nothing else in this package keeps it alive. */
+export async function keepingAlive<Value>(work: Promise<Value>): Promise<Value> {
+  if (reasonsToLive++ === 0) native.keepAlive(true);
+  try {
+    return await work;
+  } finally {
+    if (--reasonsToLive === 0) native.keepAlive(false);
+  }
+}
+
+/** Nobody waits for a handler that gives no reply, so its error is unhandled, as a listener's would be. */
+async function answer({ handler, text, reply }: Question): Promise<void> {
+  if (reply === undefined) {
+    await handler(text);
+    return;
+  }
+  try {
+    native.reply(reply, String(await handler(text)), false);
+  } catch (error) {
+    native.reply(reply, error instanceof Error ? `${error.name}: ${error.message}` : "it failed", true);
+  }
+}
+
+export function deliverNews(): void {
+  const { operations, questions } = native.takeNews();
+  for (const question of questions) void answer(question);
+  for (const operation of operations) wakeWaitersOf(operation);
+}
+
+native.setUp(deliverNews, makeError);
