@@ -26,7 +26,7 @@ constexpr std::size_t largest_key_file = 65'536;
 /// libcrypto is never unloaded or cleaned up, since a record may be written while the host exits.
 const sys::SharedLibrary& libcrypto() {
     static const auto* const library = [] {
-        auto loaded = std::make_unique<sys::SharedLibrary>("libcrypto.so.3");
+        auto loaded = std::make_unique<sys::SharedLibrary>("libcrypto.so.3", "OPENSSL_init_crypto");
         if (!*loaded) throw HostError{"an audit log needs OpenSSL 3's libcrypto.so.3; install libssl3"};
         loaded->find<decltype(OPENSSL_init_crypto)>("OPENSSL_init_crypto")(OPENSSL_INIT_NO_ATEXIT, nullptr);
         return loaded.release();

@@ -56,7 +56,7 @@ constexpr int busy_timeout_milliseconds = 60'000;
 
 /// SQLite is never unloaded, since other threads may be using it as the process ends.
 const sys::SharedLibrary& library() {
-    static const auto* loaded = new sys::SharedLibrary{"libsqlite3.so.0"};
+    static const auto* loaded = new sys::SharedLibrary{"libsqlite3.so.0", "sqlite3_open_v2"};
     if (!*loaded) throw HostError{"provisional.store needs SQLite (apt install libsqlite3-0)"};
     return *loaded;
 }

@@ -20,11 +20,11 @@ crypto::Hash start_blob_hash(std::uint64_t size, std::size_t id_size) {
 }
 
 std::optional<std::string> try_deflate(std::string_view bytes) {
-    static const auto* const zlib = new sys::SharedLibrary{"libz.so.1"};
-    if (!*zlib) return std::nullopt;
-    uLongf size = zlib->find<decltype(::compressBound)>("compressBound")(bytes.size());
+    const auto& zlib = sys::loaded_zlib();
+    if (!zlib) return std::nullopt;
+    uLongf size = zlib.find<decltype(::compressBound)>("compressBound")(bytes.size());
     std::string packed(size, '\0');
-    const int status = zlib->find<decltype(::compress2)>("compress2")(
+    const int status = zlib.find<decltype(::compress2)>("compress2")(
         reinterpret_cast<Bytef*>(packed.data()), &size, reinterpret_cast<const Bytef*>(bytes.data()),
         bytes.size(), Z_BEST_SPEED);
     if (status != Z_OK) return std::nullopt;

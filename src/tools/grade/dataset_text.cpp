@@ -112,7 +112,7 @@ struct Inflater::State {
     ~State() { end(&stream); }
     AGENTBOX_IMMOVABLE(State);
 
-    sys::SharedLibrary zlib{"libz.so.1"};
+    const sys::SharedLibrary& zlib = sys::loaded_zlib();
     z_stream stream{};
     decltype(::inflateEnd)* end = nullptr;
     bool is_at_an_end = false;
