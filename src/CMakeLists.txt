@@ -155,16 +155,17 @@ foreach(layer schema policy calls audit agents overlay scan images compilers hos
 endforeach()
 agentbox_flags(agentbox)
 target_link_libraries(agentbox PRIVATE agentbox_host)
+configure_file(${PROJECT_SOURCE_DIR}/cmake/library.map.in library.map @ONLY)
 # It is never unloaded, since a thread of its own may still be on its way out.
 target_link_options(agentbox PRIVATE
-    LINKER:-z,nodelete LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
+    LINKER:-z,nodelete LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/library.map)
 target_compile_features(agentbox PUBLIC cxx_std_20)
 target_include_directories(agentbox PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(agentbox PROPERTIES
-    VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
+    VERSION 1.${PROJECT_VERSION}
+    SOVERSION 1 # The C API's, which does not change.
     LIBRARY_OUTPUT_DIRECTORY ${AGENTBOX_LIBRARY_DIR})
 
 # cli: public headers only.

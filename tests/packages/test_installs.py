@@ -130,7 +130,8 @@ def test_a_clone_shows_its_progress_and_then_compiles_only_the_tests(shell, sour
     compiled = [path for path, _ in with_tests.items() - product.items()]
     folders = {path.relative_to(source / "build").parts[0] for path in compiled}
     # The linter has a program in scripts/schema, and the harnesses' Python needs a module of its own.
-    assert folders == {"tests", "examples", "scripts", "harnesses"}
+    assert folders == {"tests", "examples", "scripts", "harnesses", "bindings"}
+    assert [path for path in compiled if "bindings" in path.parts and "node" not in path.parts] == []
 
     shell(source / "scripts/test", "tests/cpp/unit/rule_set_test.cpp", CI="")
     assert shell(source / "scripts/run", "-c", "print(6*7)") == "42\n"
@@ -167,10 +168,10 @@ def test_the_deb(shell, repository, tmp_path):
 
 def test_the_library_has_a_soname_and_exports_only_its_public_names(shell, repository):
     library = repository / "build/lib/libagentbox.so"
-    assert "[libagentbox.so.0]" in shell("readelf", "--dynamic", library)
+    assert "[libagentbox.so.1]" in shell("readelf", "--dynamic", library)
     symbols = shell(
         "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library
     ).splitlines()
-    assert "agentbox::Sandbox::close()" in symbols
-    public = r"((typeinfo( name)?|vtable) for )?agentbox::(audit::|agents::|dataset::)?([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
+    assert {"agentbox::Sandbox::close()@@AGENTBOX_CXX_0.1.0", "agentbox_run@@AGENTBOX_C_1"} <= set(symbols)
+    public = r"AGENTBOX_|agentbox_[a-z_]+@|((typeinfo( name)?|vtable) for )?agentbox::(audit::|agents::|dataset::)?([A-Z]\w*|[a-z_]+(\[abi:cxx11\])?\()"
     assert [name for name in symbols if not re.match(public, name)] == []

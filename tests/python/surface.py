@@ -25,7 +25,8 @@ ADAPTERS = ("deepagents", "inspect_ai", "openai_agents", "ray", "smolagents", "t
 
 def symbols():
     listing = subprocess.check_output(
-        ["nm", "-D", "-C", "--defined-only", f"{sys.prefix}/lib/libagentbox.so"], text=True
+        ["nm", "-D", "-C", "--defined-only", "--without-symbol-versions", f"{sys.prefix}/lib/libagentbox.so"],
+        text=True,
     )
     long_string = (
         r"std::(?:__cxx11::)?basic_(string\w*)<char, std::char_traits<char>(?:, std::allocator<char> )? ?>"
