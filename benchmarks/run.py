@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import checkpoints
+import embedding
 import grading
 import kinds
 import saturation
@@ -165,7 +166,7 @@ def main() -> None:
     )
     parser.add_argument(
         "--only",
-        choices=["peers", "kinds", "scale", "checkpoints", "tasks", "grading"],
+        choices=["peers", "kinds", "embedding", "scale", "checkpoints", "tasks", "grading"],
         action="append",
         help="run this part; it may be repeated",
     )
@@ -199,6 +200,9 @@ def main() -> None:
         print_targets(latency, rate)
         draw_chart(arguments.chart, latency["One line of Python"], rate.get("HumanEval"), calls)
         say(f"drew {arguments.chart}")
+    if is_chosen("embedding"):
+        heads = ["One line of Python", "ms", "From C++, ms", "Ratio", "At most", "Met"]
+        print_table("Other languages", heads, map(kinds.Row.cells, embedding.measure(arguments.rounds)))
     if is_chosen("scale"):
         say("timing agentbox alone")
         findings = (finding for check in scale.CHECKS for finding in check())

@@ -58,5 +58,11 @@ def test_it_finds_each_part_that_does_one_thing_at_a_time():
     assert [float(microseconds) > 0 for _, microseconds, *_ in saturation.measure(20)] == [True] * 4
 
 
+def test_it_times_a_host_in_each_language():
+    import embedding
+
+    assert [row.seconds > 0 for row in embedding.measure(1, calls=2)] == [True] * 6
+
+
 def test_percentiles():
     assert [percentile(range(200, 0, -1), rank) for rank in (50, 99, 100)] == [100, 198, 200]
