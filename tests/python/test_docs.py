@@ -12,6 +12,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from other_languages import CURRENT_NODE, LIBRARY_VARIABLES, PACKAGE, build_c, output_of
 from support import COMMAND, PATIENCE, REPOSITORY, command, eventually, make_key, swallowing
 from test_incidents import SECRET, receiver
 
@@ -31,6 +32,8 @@ EXAMPLES = [(page.name, *example) for page in PAGES if page not in GUIDES for ex
 SNIPPETS = [(page, language, text) for page, language, text, _ in EXAMPLES]
 ELSEWHERE = {
     ("integrations.md", ""): "integrations/",
+    ("node-integrations.md", ""): "bindings/node/test/integrations",
+    ("node.md", "npm pack"): "tests/packages/test_npm.py",
     ("README.md", "scripts/run"): "test_project.py",
     ("CONTRIBUTING.md", "scripts/test"): "CI, since these are the commands that run the tests",
     ("performance.md", "scripts/benchmark"): "test_benchmark.py, at a small size",
@@ -94,6 +97,17 @@ def run_cpp(_page, text):
     subprocess.run("./a.out", check=True)
 
 
+def run_c(_page, text):
+    Path("main.c").write_text(text)
+    return output_of(build_c("main.c", "./main"), variables=LIBRARY_VARIABLES)
+
+
+def run_js(_page, text):
+    Path("node_modules").mkdir()
+    Path("node_modules/libagentbox").symlink_to(PACKAGE)
+    return output_of(CURRENT_NODE, "--input-type=module", "--eval", text)
+
+
 def run_sh(page, text):
     variables = {}
     if page == "audit.md":
@@ -115,7 +129,8 @@ def run_sh(page, text):
 
 
 def run_example(page, language, text, shown):
-    printed = {"python": run_python, "toml": run_toml, "cpp": run_cpp, "sh": run_sh}[language](page, text)
+    runners = {"python": run_python, "toml": run_toml, "cpp": run_cpp, "c": run_c, "js": run_js, "sh": run_sh}
+    printed = runners[language](page, text)
     if shown is not None:
         assert printed == shown
 
