@@ -46,14 +46,22 @@ def things_out_of_reach(tmp_path, monkeypatch):
     assert path.read_text() == SECRET
 
 
-def check_case(case, out_of_reach, policy):
+def job_of(case, out_of_reach):
+    """The options that go with its code."""
     for need in case.get("needs", []):
         if not (shutil.which(need) or importlib.util.find_spec(need)):
             pytest.skip(f"needs {need}")
-    options = {key: case[key] for key in ("language", "input", "files") if key in case}
-    with agentbox.Sandbox(policy, spare_cells=0) as box:
-        result = box.run(case["code"], env=out_of_reach, **options)
+    return {"env": out_of_reach} | {key: case[key] for key in ("language", "input", "files") if key in case}
 
+
+def check_case(case, out_of_reach, policy):
+    options = job_of(case, out_of_reach)
+    with agentbox.Sandbox(policy, spare_cells=0) as box:
+        result = box.run(case["code"], **options)
+    check_result(case, result, policy.isolation not in ("gvisor", "wasm"))
+
+
+def check_result(case, result, is_observed):
     expected = {"outcome": "exited", **case}
     if expected["outcome"] == "exited":
         expected.setdefault("exit_code", 0)
@@ -63,7 +71,7 @@ def check_case(case, out_of_reach, policy):
     )
     assert case.get("stderr_has", "") in result.stderr
     assert sorted(result.files) == sorted(case.get("returned", result.files))
-    assert result.enforced.observed == (policy.isolation not in ("gvisor", "wasm"))
+    assert result.enforced.observed == is_observed
     if "violation" in case and result.enforced.observed:
         assert [
             v for v in result.violations if v.kind == case["violation"] and case.get("target", "") in v.target

@@ -66,7 +66,7 @@ def test_the_cpp_example_builds_against_an_installed_tree_that_was_moved(tmp_pat
 
 
 def test_public_headers_include_only_the_standard_library():
-    headers = "".join(path.read_text() for path in (REPOSITORY / "include/agentbox").iterdir())
+    headers = "".join(path.read_text() for path in (REPOSITORY / "include/agentbox").glob("*.hpp"))
     included = set(re.findall(r"#include (.+)", headers))
     assert "<string>" in included
     assert not [name for name in included if not re.fullmatch(r"<(\w+|agentbox/\w+\.hpp)>", name)]

@@ -18,12 +18,10 @@ export type StartOptions = Job & Abortable;
 /** One of the addon's functions that start a job. */
 export type Starter = (handle: Id, job: Request) => Id;
 
-function readInBackground(reader: CallReader): void {
-  reader.readToEnd().catch(() => {}); // Whoever waits gets the error.
-}
-
 // The library would otherwise keep the output and the result of a call that nobody can read any more.
-const forgotten = new FinalizationRegistry(readInBackground);
+const forgotten = new FinalizationRegistry<CallReader>((reader) => {
+  reader.readToEnd().catch(() => {});
+});
 
 /** A running program. Its limits hold whether or not anyone waits for it. */
 export class Call implements AsyncIterable<Output>, AsyncDisposable {
@@ -130,9 +128,10 @@ function startReader(
 
 /** Starts a job whose output can be iterated. */
 export function startCall(owner: Resource<unknown>, start: Starter, job: StartOptions): Call {
-  const reader = startReader(owner, start, job, true);
-  if (job.onStdout || job.onStderr || job.onViolation) readInBackground(reader);
-  return new Call(reader);
+  const call = new Call(startReader(owner, start, job, true));
+  // Callbacks need no wait of the caller's, who still gets any error from one.
+  if (job.onStdout || job.onStderr || job.onViolation) call.wait().catch(() => {});
+  return call;
 }
 
 /** Runs a job to its end. */
