@@ -1,23 +1,40 @@
 """Each kind of process is killed at random moments, under load. Only this test's own descendants are."""
 
 import contextlib
+import gc
+import os
 import random
+import re
 import subprocess
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+from leftovers import storage_in_use
 from servers import TAP, program_of
 from support import cgroups_like, eventually, groups_of_spawner, python_command
-from workload import POLICY, native, python, timeout, violation
+from workload import (
+    MIX,
+    ROOT_KINDS,
+    branch,
+    grade_output,
+    grade_with_tests,
+    native,
+    policy_for,
+    python,
+    rollback,
+    root_branch,
+    timeout,
+    violation,
+)
 
 import agentbox
 
 pytestmark = [pytest.mark.cgroups, pytest.mark.alone]
-KILLS = [12, pytest.param(150, marks=pytest.mark.slowest)]
 GENERATIONS = {
     "spawner": ("agentbox-spawner", 0),
     "template": ("agentbox-spawner", 1),
@@ -25,6 +42,21 @@ GENERATIONS = {
     "proxy": ("agentbox-proxy", 0),
     "cell_proxy": ("agentbox-proxy", 1),
 }
+CALLS = [python, native, violation, timeout]
+# Each has its storage, and its kinds of call.
+WORK = {
+    "calls": ("memory", CALLS),
+    "checkpoints": ("memory", [rollback, branch]),
+    "grading": ("memory", [grade_output, grade_with_tests]),
+    "root_on_a_disk": ("disk", list(ROOT_KINDS)),
+    "root_in_a_folder": ("folder", list(ROOT_KINDS)),
+}
+
+
+def with_kills(cases, main_case=None):
+    """Each case has a short run and a full one. Beside a main case, the others' short runs are shorter."""
+    short = [(case, 12 if main_case in (case, None) else 4) for case in cases]
+    return short + [pytest.param(case, 150, marks=pytest.mark.slowest) for case in cases]
 
 
 def is_alive(process):
@@ -54,22 +86,43 @@ def request(box, mark):
     assert [each.path for each in result.requests] == [f"/{mark}"] or "failed" in result.stdout, result
 
 
-@pytest.mark.parametrize("kills", KILLS)
-@pytest.mark.parametrize("role", GENERATIONS)
-def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(role, kills, world):
+def reports_a_kill(error):
+    """Closing a killed session raises too, and must not hide a wrong result from before that."""
+    # A step after the kill is refused with the cause. One that starts with "it" is the session's own outcome.
+    is_honest = isinstance(error, agentbox.HostError) or (
+        isinstance(error, agentbox.PolicyError) and re.match(r"this session is closed \((?!it )", str(error))
+    )
+    return is_honest and (error.__context__ is None or reports_a_kill(error.__context__))
+
+
+def own_descriptors():
+    gc.collect()
+    found = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            found.add((number, os.readlink(f"/proc/self/fd/{number}")))
+    return found
+
+
+def call_while_killing(role, kills, policy, kinds):
     others, seen, spawners = set(psutil.Process().children()), set(), set()
-    is_proxied, stop = role in ("proxy", "cell_proxy"), threading.Event()
-    kinds = [python, native, violation, timeout, *[request] * is_proxied]
-    network = {"allow": f"api.test:{TAP}", "upstream_ca": world.ca} if is_proxied else {}
+    descriptors, mounts = own_descriptors(), Path("/proc/self/mountinfo").read_text()
+    stop = threading.Event()
 
     def keep_calling(seed):
-        chance = random.Random(seed)
+        chance, endings = random.Random(seed), Counter()
         while not stop.is_set():
-            with contextlib.suppress(agentbox.HostError):
+            try:
                 chance.choice(kinds)(box, f"{chance.getrandbits(64):016x}")
+                endings["right"] += 1
+            except agentbox.Error as error:
+                if not reports_a_kill(error):
+                    raise
+                endings["error"] += 1
+        return endings
 
     chance = random.Random(role)
-    with agentbox.Sandbox(agentbox.Policy(network=network, **POLICY)) as box, ThreadPoolExecutor() as pool:
+    with agentbox.Sandbox(policy) as box, ThreadPoolExecutor() as pool:
         callers = [pool.submit(keep_calling, seed) for seed in range(4)]
         try:
             for _ in range(kills):
@@ -81,36 +134,58 @@ def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(role, kill
                     victim.kill()
         finally:
             stop.set()
-        for caller in callers:
-            caller.result()
+        print(dict(sum((caller.result() for caller in callers), Counter())))
         eventually(lambda: not any(map(is_alive, seen)))
         for kind in kinds:
             kind(box, "0a")
     assert set(psutil.Process().children()) <= others
+    box = None  # A closed Sandbox has descriptors until it is freed.
+    assert own_descriptors() <= descriptors
+    assert Path("/proc/self/mountinfo").read_text() == mounts
     agentbox.Sandbox().close()
     assert not [group for spawner in spawners for group in groups_of_spawner(spawner)]
 
 
-@pytest.mark.parametrize("kills", KILLS)
-def test_nothing_outlives_a_host_that_is_killed(kills):
+@pytest.mark.parametrize("role", ["spawner", "template", "init"])
+@pytest.mark.parametrize(("work", "kills"), with_kills(WORK, "calls"))
+def test_a_call_gets_its_result_or_an_honest_error_and_the_next_works(work, role, kills, store):
+    storage, kinds = WORK[work]
+    call_while_killing(role, kills, policy_for(storage), kinds)
+    eventually(lambda: not storage_in_use(store))
+
+
+@pytest.mark.parametrize(("role", "kills"), with_kills(["proxy", "cell_proxy"]))
+def test_the_same_holds_when_a_proxy_is_killed(role, kills, world):
+    network = {"allow": f"api.test:{TAP}", "upstream_ca": world.ca}
+    call_while_killing(role, kills, policy_for("memory", network=network), [*CALLS, request])
+
+
+@pytest.mark.parametrize(("storage", "kills"), with_kills(MIX, "memory"))
+def test_nothing_outlives_a_host_that_is_killed(storage, kills, store):
     folder = Path(__file__).parent
     source = f"""
-        import agentbox, random, sys, threading
-        sys.path.insert(0, {str(folder)!r})
-        from workload import POLICY, any_call
+        import agentbox, random, sys, threading, traceback
+        sys.path[:0] = {[str(folder), str(folder.parent)]!r}
+        from workload import MIX, policy_for
         print(flush=True)
-        box = agentbox.Sandbox(agentbox.Policy(network={{"allow": "api.test"}}, **POLICY))
+        box = agentbox.Sandbox(policy_for({storage!r}, network={{"allow": "api.test"}}))
         def keep_calling(chance):
-            for _ in range(1000): any_call(box, chance)
-        for seed in range(4): threading.Thread(target=keep_calling, args=[random.Random(seed)]).start()
+            try:
+                for kind in chance.choices(list(MIX[{storage!r}]), k=1000): kind(box, f"{{chance.getrandbits(64):016x}}")
+            except Exception:
+                print(traceback.format_exc(), flush=True)
+        for seed in range(4): threading.Thread(target=keep_calling, args=[random.Random(f"{{sys.argv[1]}} {{seed}}")]).start()
     """
     chance, helpers = random.Random(1), []
-    for _ in range(kills):
-        with subprocess.Popen(python_command(source), stdout=subprocess.PIPE) as host:
+    for seed in range(kills):
+        with subprocess.Popen(
+            [*python_command(source), str(seed)], stdout=subprocess.PIPE, text=True
+        ) as host:
             host.stdout.readline()
             time.sleep(chance.uniform(0, 0.7) ** 2)
             helpers += psutil.Process(host.pid).children(recursive=True)
             host.kill()
+            assert host.stdout.read() == ""
     assert len(helpers) > kills
     eventually(lambda: not any(map(is_alive, helpers)))
     assert not [
@@ -118,6 +193,9 @@ def test_nothing_outlives_a_host_that_is_killed(kills):
         for group in cgroups_like("agentbox-cells-*")
         if int(group.split("-")[-2]) in {each.pid for each in helpers}
     ]
+    eventually(lambda: not storage_in_use(store))
+    with agentbox.Sandbox(policy_for(storage)) as box:
+        (branch if storage == "memory" else root_branch)(box, "0a")
 
 
 @pytest.mark.parametrize("role", ["spawner", "template", "init"])
