@@ -95,8 +95,9 @@ private:
     Json describe(const policy::Key<Table, Value, how>& key) {
         constexpr std::array spellings{"plain",     "per_second", "none_if_empty", "unset_if_empty",
                                        "arguments", "image",      "never_off",     "omitted_if_empty"};
+        static const Table defaults{};
         const auto usual =
-            policy::DocumentWriter{policy::Units::words, key.spelling}.write(Table{}.*key.member);
+            policy::DocumentWriter{policy::Units::words, key.spelling}.write(defaults.*key.member);
         return {{"name", key.name},
                 {"type", type_of(static_cast<const Value*>(nullptr))},
                 {"help", key.help},

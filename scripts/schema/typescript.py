@@ -73,10 +73,11 @@ class Modules:
             case ["optional", ["enum", name]]:
                 return f'"never" | {self.choices(name)}'
             case ["optional", inner]:
-                return self.policy_type(row, inner) + ' | "none"' * (inner[0] in ("int", "float")) + " | null"
+                none = ' | "none"' if inner[0] in ("int", "float") else ""
+                return f"{self.policy_type(row, inner)}{none} | null"
             case ["list", inner]:
-                item = "string | " * (inner[0] == "struct") + self.policy_type(row, inner)
-                return f"{item} | " * (row["spelling"] != "arguments") + f"readonly ({item})[]"
+                item = ("string | " if inner[0] == "struct" else "") + self.policy_type(row, inner)
+                return ("" if row["spelling"] == "arguments" else f"{item} | ") + f"readonly ({item})[]"
             case ["map", inner]:
                 return f"Readonly<Record<string, {self.policy_type(row, inner)}>>"
             case ["struct", name]:
@@ -84,7 +85,7 @@ class Modules:
             case ["enum", name]:
                 return self.choices(name, "off" if row["spelling"] == "never_off" else "")
         names = PLAIN | {"ReadPath": "string", "Duration": "Time", "ByteSize": "Size"}
-        return names[kind[0]] + " | null" * (row["spelling"] == "none_if_empty")
+        return names[kind[0]] + (" | null" if row["spelling"] == "none_if_empty" else "")
 
     def policy(self) -> str:
         text = 'import type { Size, Time } from "../types.js";\n\n'

@@ -9,10 +9,9 @@
 
 class agentbox_value::Parsed {
 public:
-    explicit Parsed(const std::string& json) : document_(nlohmann::json::parse(json)) {}
-
     /// Null if nothing is at the path.
-    [[nodiscard]] const nlohmann::json* find(std::string_view path) const {
+    [[nodiscard]] const nlohmann::json* find(const std::string& json, std::string_view path) {
+        std::call_once(is_parsed_, [&] { document_ = nlohmann::json::parse(json); });
         const nlohmann::json* node = &document_;
         while (node != nullptr && !path.empty()) {
             // The name of a file is one key, though it has slashes.
@@ -33,18 +32,20 @@ private:
         return is_item && index < node.size() ? &node[index] : nullptr;
     }
 
+    std::once_flag is_parsed_;
     nlohmann::json document_;
 };
+
+std::shared_ptr<agentbox_value::Parsed> agentbox_value::not_yet_parsed() {
+    return std::make_shared<Parsed>();
+}
 
 namespace agentbox::c_api {
 namespace {
 
 const nlohmann::json* field_at(const Value* value, const char* path) noexcept try {
     if (value == nullptr || path == nullptr) return nullptr;
-    static std::mutex parsing;
-    const std::lock_guard lock{parsing};
-    if (!value->parsed) value->parsed = std::make_shared<Value::Parsed>(value->json);
-    return value->parsed->find(path);
+    return value->parsed->find(value->json, path);
 } catch (const std::exception&) {
     return nullptr;
 }

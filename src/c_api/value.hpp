@@ -11,14 +11,15 @@
 
 /// What an operation gives: JSON, the bytes that JSON cannot hold, and the object that they describe.
 struct agentbox_value {
+    /// The JSON is parsed at the first look at a field, since most callers parse it themselves.
     class Parsed;
+    static std::shared_ptr<Parsed> not_yet_parsed();
 
     std::string json = "null";
     /// By path. They point into `held`.
     std::map<std::string, const std::string*, std::less<>> bytes{};
     std::any held{};  ///< A shared_ptr, so that the bytes stay in place when the value moves.
-    /// Made at the first look at a field, since most callers parse the JSON themselves.
-    mutable std::shared_ptr<const Parsed> parsed{};
+    std::shared_ptr<Parsed> parsed = not_yet_parsed();
 
     /// Null if it holds something else.
     template <class Held>
