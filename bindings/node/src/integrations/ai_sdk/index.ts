@@ -1,0 +1,1 @@
+export { AgentboxSandboxSession } from "./session.js";
