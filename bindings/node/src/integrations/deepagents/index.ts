@@ -1,0 +1,1 @@
+export { AgentboxSandbox } from "./sandbox.js";
