@@ -168,6 +168,20 @@ def test_a_terminal(session):
     assert process.wait(PATIENCE).signal == signal.SIGINT
 
 
+@pytest.mark.parametrize("path", ["d/e///f", "d/./e/f", "x/../d/e/f", "/workspace//d/e/./f"])
+def test_a_file_is_written_to_new_folders_however_its_path_is_spelled(session, path):
+    session.write_file(path, "x")
+    assert session.read_file("d/e/f") == b"x"
+
+
+@pytest.mark.parametrize("limit", ["session_idle", "session_lifetime"])
+def test_the_summary_of_a_session_that_has_ended_names_its_limit(limit):
+    with agentbox.Sandbox(agentbox.Policy(limits={limit: "1s"})) as box, box.session() as session:
+        eventually(lambda: session.closed)
+        with pytest.raises(agentbox.RunError, match=f"limits.{limit}"):
+            session.close().check()
+
+
 def test_files_can_be_written_listed_read_and_removed(session):
     session.write_file("d/e/a b", b"\xff\0")
     shell(session, "ln -s e d/link").check()

@@ -116,7 +116,8 @@ void make_folders(const std::string& path) {
     if (::mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return;
     if (errno == ENOENT) {
         make_folders(parent_of(path));
-        if (::mkdir(path.c_str(), 0755) == 0) return;
+        // After "a/." or "a/..", making the parent has made this too.
+        if (::mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return;
     }
     check(-1, "make the folder {}", path);
 }

@@ -14,6 +14,17 @@ namespace {
 
 constexpr std::size_t stderr_in_error = 2000;
 
+/// A session's own clocks end it, and its steps, with the same outcome as a timeout.
+std::string timeout_summary(const std::vector<Violation>& violations) {
+    for (const auto& each : violations) {
+        if (each.kind != Violation::Kind::limit) continue;
+        if (each.target == "limits.session_idle") return "was left unused for too long (limits.session_idle)";
+        if (each.target == "limits.session_lifetime")
+            return "ran past its session's time limit (limits.session_lifetime)";
+    }
+    return "ran past its time limit (limits.timeout)";
+}
+
 }  // namespace
 
 int Result::exit_status() const {
@@ -48,7 +59,7 @@ std::string Result::summary() const {
                                name == nullptr ? "" : sys::format(" (SIG{})", name));
         }
         case Outcome::timeout:
-            return "ran past its time limit (limits.timeout)";
+            return timeout_summary(violations);
         case Outcome::cpu_limit:
             return "used up its CPU time (limits.cpu_time)";
         case Outcome::out_of_memory:
