@@ -47,7 +47,7 @@ Operation::~Operation() = default;
 
 /// Returns the ending that `part` gives or throws. Whatever fails after a cancellation is put down to that.
 template <class Part>
-std::optional<Operation::Ending> Operation::attempt(Part part) {
+std::optional<Operation::Ending> Operation::attempt(const Part& part) {
     try {
         return part();
     } catch (const FileError&) {

@@ -96,7 +96,7 @@ private:
     using Ending = std::variant<Value, std::exception_ptr>;
 
     template <class Part>
-    std::optional<Ending> attempt(Part part);
+    std::optional<Ending> attempt(const Part& part);
     void run_first_part(std::function<Begun()> first_part);
     void adopt(std::shared_ptr<Task> task);
     void advance();

@@ -31,7 +31,10 @@ agentbox_error* agentbox_finish(agentbox_operation* operation, agentbox_value** 
     if (value != nullptr) *value = nullptr;
     return error_of([&] {
         auto given = agentbox::c_api::finish(operation);
-        if (value != nullptr) *value = new agentbox_value{std::move(given)};
+        if (given.is_handle)
+            throw agentbox::PolicyError{
+                "this operation needs agentbox_finish_sandbox or agentbox_finish_session"};
+        if (value != nullptr) *value = std::make_unique<agentbox_value>(std::move(given)).release();
     });
 }
 

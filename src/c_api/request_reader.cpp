@@ -124,7 +124,8 @@ struct FieldReader {
     template <class Item>
     static void read(Json& given, std::vector<Item>& list) {
         if (!given.is_array()) expected("a list");
-        for (auto& item : given) list.push_back(read_as<Item>(item));
+        for (auto& item : given)
+            sys::at_place(sys::format("item {}", list.size()), [&] { list.push_back(read_as<Item>(item)); });
     }
 
     template <class Entry>
@@ -229,7 +230,9 @@ struct SettingReader {
 
     void set(Tool& tool) const {
         tool = [handler = handler(), is_closed = is_closed](std::string_view arguments) {
-            return handler->ask({.json = std::string{arguments}}, *is_closed);
+            auto answer = handler->ask({.json = std::string{arguments}}, *is_closed);
+            if (!Json::accept(answer)) throw PolicyError{"the tool's reply is not JSON"};
+            return answer;
         };
     }
 
@@ -244,7 +247,7 @@ struct SettingReader {
     }
 };
 
-/// `others` are fields of bytes that the request has beside those of the record.
+/// `others` are fields of bytes to take out of the request, since the caller must know if they were given.
 template <class Record>
 Record read_request(const agentbox_request* request, const ClosedFlag& is_closed = nullptr,
                     const std::map<std::string, std::optional<std::string>*>& others = {}) {
@@ -256,14 +259,19 @@ Record read_request(const agentbox_request* request, const ClosedFlag& is_closed
     for (const auto& [name, other] : others) {
         const auto found = fields.find(name);
         if (found == fields.end()) continue;
-        *other = found->is_string() ? found->template get<std::string>() : found->dump();
+        if (name == "tests" && found->is_structured()) *found = found->dump();
+        if (!found->is_null()) sys::at_place(name, [&, other = other] { FieldReader::read(*found, *other); });
         fields.erase(found);
     }
     FieldReader::read(fields, record);
     for (const auto& setting : request->settings) {
         const SettingReader reader{setting, is_closed};
         const auto other = others.find(setting.path);
-        other != others.end() ? reader.set(*other->second) : reader.put(setting.path, record);
+        if (other == others.end()) {
+            reader.put(setting.path, record);
+        } else {
+            sys::at_place(setting.path, [&] { reader.set(*other->second); });
+        }
     }
     return record;
 }
@@ -281,8 +289,11 @@ void refuse_flags_for_handlers(const agentbox_request* request) {
 }  // namespace
 
 Job read_job(const agentbox_request* request) {
-    Job job = read_request<Job>(request);
-    if (request == nullptr) return job;
+    std::optional<std::string> source;
+    Job job = read_request<Job>(request, nullptr, {{"source", &source}});
+    // Otherwise a job that has lost its code would run an empty program, and succeed.
+    if (!source && job.argv.empty()) throw PolicyError{R"(a job needs "source" or "argv")"};
+    job.source = std::move(source).value_or("");
     for (const auto& [path, value] : request->settings) {
         if (std::holds_alternative<SharedHandler>(value))
             throw PolicyError{

@@ -44,7 +44,7 @@ agentbox_error* parse_policy(const char* text, agentbox_value** policy, Parse pa
 /// `make_terms` must hold all that its terms point to.
 template <class MakeTerms>
 void start_call(CallOperation& operation, const std::shared_ptr<OpenSandbox>& sandbox, Job job,
-                MakeTerms make_terms) {
+                const MakeTerms& make_terms) {
     CallOperation::Threads threads{.start_on = sandbox->executor_to_start(job),
                                    .slow_work_on = sandbox->workers};
     operation.start(std::move(job), std::move(threads), [sandbox, make_terms](Job started) {
@@ -99,7 +99,7 @@ agentbox_operation* agentbox_open(const char* policy, const agentbox_request* op
         const auto is_closed = std::make_shared<std::atomic<bool>>(false);
         const auto parsed = policy != nullptr ? agentbox::Policy::from_json(policy) : agentbox::Policy{};
         return [parsed, read = c_api::read_options(options, is_closed), is_closed] {
-            return c_api::holding(
+            return c_api::handle_value(
                 agentbox_sandbox{std::make_shared<c_api::OpenSandbox>(parsed, read, is_closed)});
         };
     });

@@ -29,7 +29,7 @@ std::shared_ptr<Task> opening_task(PendingSession opening, const Executor& worke
     auto task = std::make_shared<PendingTask<PendingSession>>(
         std::move(opening), [workers, has_tools](PendingSession& pending) {
             const auto session = std::make_shared<Session>(pending.wait());
-            return holding(
+            return handle_value(
                 agentbox_session{session, workers, has_tools, to_value(session->variables_lost())});
         });
     task->take_on = workers;  // A failure waits for the cell to go.

@@ -19,6 +19,8 @@ struct agentbox_value {
     /// By path. They point into `held`.
     std::map<std::string, const std::string*, std::less<>> bytes{};
     std::any held{};  ///< A shared_ptr, so that the bytes stay in place when the value moves.
+    bool is_handle =
+        false;  ///< It holds a sandbox or a session, which the caller gets as a handle of its own.
     std::shared_ptr<Parsed> parsed = not_yet_parsed();
 
     /// Null if it holds something else.
@@ -37,6 +39,11 @@ using Value = agentbox_value;
 template <class Held>
 Value holding(Held object) {
     return {.held = std::make_shared<Held>(std::move(object))};
+}
+
+template <class Handle>
+Value handle_value(Handle handle) {
+    return {.held = std::make_shared<Handle>(std::move(handle)), .is_handle = true};
 }
 
 Value bytes_value(std::string bytes);

@@ -2,6 +2,7 @@ import { constants } from "node:os";
 import { CallReader, type Output } from "./call_reader.js";
 import * as checks from "./checks.js";
 import { PolicyError } from "./errors.js";
+import { STRUCTS } from "./generated/layouts.js";
 import type { Job } from "./generated/requests.js";
 import { type Id, native, type Request } from "./native.js";
 import { keepingAlive, progressOf } from "./progress.js";
@@ -37,12 +38,14 @@ export class Call implements AsyncIterable<Output>, AsyncDisposable {
 
   /** Waits for the end. Output that no loop is reading meanwhile is dropped, and the result has its start. */
   wait(): Promise<Result> {
+    this.#reader.isWatched = true;
     return keepingAlive(this.#reader.readToEnd());
   }
 
   /** Yields both streams as they arrive, uncut. Leaving the loop does not end the program, and a later one goes on. */
   async *[Symbol.asyncIterator](): AsyncGenerator<Output, void, undefined> {
     const reader = this.#reader;
+    reader.isWatched = true;
     reader.iterators++;
     try {
       while (true) {
@@ -128,26 +131,32 @@ function startReader(
 
 /** Starts a job whose output can be iterated. */
 export function startCall(owner: Resource<unknown>, start: Starter, job: StartOptions): Call {
-  const call = new Call(startReader(owner, start, job, true));
-  // Callbacks need no wait of the caller's, who still gets any error from one.
-  if (job.onStdout || job.onStderr || job.onViolation) call.wait().catch(() => {});
-  return call;
+  const reader = startReader(owner, start, job, true);
+  if (job.onStdout || job.onStderr || job.onViolation) {
+    keepingAlive(reader.readToEnd()).catch(() => {}); // The reader reports an error that nobody waits for.
+  } else {
+    void reader.readEvent(); // To hear at once if the job is refused.
+  }
+  return new Call(reader);
 }
 
 /** Runs a job to its end. */
 export function runJob(owner: Resource<unknown>, start: Starter, job: StartOptions): Promise<Result> {
   if (job.keepInputOpen) throw new PolicyError("keepInputOpen: nothing could write that input; use start");
-  return keepingAlive(startReader(owner, start, job, false).readToEnd());
+  const reader = startReader(owner, start, job, false);
+  reader.isWatched = true;
+  return keepingAlive(reader.readToEnd());
 }
 
+export const RUN_OPTIONS = [...STRUCTS.Job.map((field) => field.name), "signal"].filter(
+  (name) => !["source", "argv", "keepInputOpen"].includes(name),
+) as (keyof RunOptions)[];
+
 export function sourceJob(source: Data, options: RunOptions): StartOptions {
-  if (!checks.isRecord(options)) checks.refuse("options", "an object", options);
-  if ("argv" in options) throw new PolicyError("this takes source; use exec for an argument list");
-  return { ...options, source: checks.data("source", source) };
+  return { ...checks.options(options, RUN_OPTIONS), source: checks.data("source", source) };
 }
 
 export function commandJob(argv: readonly string[], options: RunOptions): StartOptions {
-  if (!checks.isRecord(options)) checks.refuse("options", "an object", options);
   if (!Array.isArray(argv) || argv.length === 0) checks.refuse("argv", 'an array such as ["ls", "-l"]', argv);
-  return { ...options, argv };
+  return { ...checks.options(options, RUN_OPTIONS), argv };
 }

@@ -1,6 +1,7 @@
 import { StringDecoder } from "node:string_decoder";
 import { setImmediate } from "node:timers/promises";
 import { onAbort } from "./abort.js";
+import { warnOf } from "./errors.js";
 import type { Job } from "./generated/requests.js";
 import { Event, type Id, type NativeEvent, native } from "./native.js";
 import { deliverNews, progressOf, wakeWaitersOf } from "./progress.js";
@@ -29,8 +30,10 @@ export class CallReader {
   /** The operation is gone, and its result may still be on its way. */
   isFinished = false;
   hasEnded = false;
-  /** While there are any, output is kept for them in `unread`. */
+  /** While there are any, output is kept for them, even if the call is being read to its end. */
   iterators = 0;
+  /** Whether the caller has asked for the call's end, and so would hear of an error. */
+  isWatched = false;
 
   readonly #callbacks: Callbacks;
   readonly #signal: AbortSignal | undefined;
@@ -43,6 +46,7 @@ export class CallReader {
   #result: Result | undefined;
   #failure: { error: unknown } | undefined;
   #isCancelled = false;
+  #dropsOutput = false;
 
   /** `owner` is kept open for as long as this is. */
   constructor(
@@ -85,6 +89,7 @@ export class CallReader {
   }
 
   async readToEnd(): Promise<Result> {
+    this.#dropsOutput = true;
     while (!this.hasEnded) {
       const isAhead = this.iterators > 0 && this.#unreadBytes > MOST_UNREAD_BYTES && !this.#isCancelled;
       await (isAhead ? new Promise<void>((resolve) => this.#onRoom.push(resolve)) : this.readEvent());
@@ -106,6 +111,9 @@ export class CallReader {
       await this.#finish(operation);
     } catch (error) {
       this.#failure ??= { error };
+    }
+    if (this.#failure && !this.isWatched && !this.#signal?.aborted) {
+      warnOf("a call has failed, and nothing is waiting for it", this.#failure.error);
     }
     this.#stopListening();
     this.owner = undefined;
@@ -136,9 +144,13 @@ export class CallReader {
   }
 
   async #deliverOutput(output: Output): Promise<void> {
-    if (this.iterators > 0) {
+    if (this.iterators > 0 || !this.#dropsOutput) {
       this.#unread.push(output);
       this.#unreadBytes += output.bytes.length;
+    } else {
+      // So that a later loop gets no output from before a gap.
+      this.#unread.length = 0;
+      this.#unreadBytes = 0;
     }
     const callback = output.stream === "stdout" ? this.#callbacks.onStdout : this.#callbacks.onStderr;
     if (output.text) await this.#callBack(() => callback?.(output.text));

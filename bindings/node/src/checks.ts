@@ -1,14 +1,20 @@
 // Checks of arguments, for callers that TypeScript has not checked.
 
 import { fileURLToPath } from "node:url";
-import { inspect } from "node:util";
 import { isUint8Array } from "node:util/types";
 import { PolicyError } from "./errors.js";
 import type { Abortable, Data } from "./types.js";
 
+/** Names the kind of a value. Its contents stay out of errors, since they may be a secret. */
+function kindOf(given: unknown): string {
+  if (given instanceof Promise) return "a Promise; await it first";
+  if (Array.isArray(given)) return given.length > 0 ? "an array" : "an empty array";
+  if (typeof given === "object" && given) return `an instance of ${given.constructor?.name ?? "Object"}`;
+  return given == null || typeof given === "number" ? String(given) : `a ${typeof given}`;
+}
+
 export function refuse(place: string, expected: string, given: unknown): never {
-  const shown = inspect(given, { depth: 0, maxStringLength: 40, maxArrayLength: 4, breakLength: Infinity });
-  throw new PolicyError(`${place}: expected ${expected}, not ${shown}`);
+  throw new PolicyError(`${place}: expected ${expected}, not ${kindOf(given)}`);
 }
 
 export function text(place: string, given: unknown): string {

@@ -1,5 +1,5 @@
 import { onAbort } from "./abort.js";
-import { runJob, type StartOptions } from "./call.js";
+import { RUN_OPTIONS, runJob, type StartOptions } from "./call.js";
 import * as checks from "./checks.js";
 import { AgentboxError } from "./errors.js";
 import type { Job } from "./generated/requests.js";
@@ -133,6 +133,7 @@ export async function* mapJobs(
   jobs: Jobs,
   options: MapOptions,
 ): AsyncGenerator<Result | AgentboxError, void, undefined> {
+  checks.options(options, ["parallel", "returnErrors", ...RUN_OPTIONS]);
   const [signal, { parallel, returnErrors, ...shared }] = checks.splitSignal(options);
   const yieldsErrors = checks.flag("returnErrors", returnErrors);
   const most = parallel === undefined ? 0 : checks.count("parallel", parallel, 1, 100_000);

@@ -1,6 +1,6 @@
 // Hears from the library's threads: of operations that have had progress, and of questions for handlers.
 
-import { makeError } from "./errors.js";
+import { makeError, warnOf } from "./errors.js";
 import { type Id, native, type Question } from "./native.js";
 
 const waiting = new Map<Id, (() => void)[]>();
@@ -30,15 +30,12 @@ export async function keepingAlive<Value>(work: Promise<Value>): Promise<Value> 
   }
 }
 
-/** Nobody waits for a handler that gives no reply, so its error is unhandled, as a listener's would be. */
 async function answer({ handler, text, reply }: Question): Promise<void> {
-  if (reply === undefined) {
-    await handler(text);
-    return;
-  }
   try {
-    native.reply(reply, String(await handler(text)), false);
+    const given = await handler(text);
+    if (reply !== undefined) native.reply(reply, String(given), false);
   } catch (error) {
+    if (reply === undefined) return warnOf("onViolation or onWarning has thrown", error);
     native.reply(reply, error instanceof Error ? `${error.name}: ${error.message}` : "it failed", true);
   }
 }

@@ -1,6 +1,6 @@
 import * as checks from "./checks.js";
 import type { ApplyOptions, DiffOptions } from "./generated/requests.js";
-import type { ChangesFields, ResultFields } from "./generated/values.js";
+import type { Change, ChangesFields, ResultFields } from "./generated/values.js";
 import { native, type Value } from "./native.js";
 import { done, finished } from "./operation.js";
 import { toRequest } from "./request.js";
@@ -18,6 +18,19 @@ function withFields<Fields extends object>(): new (fields: Fields) => Fields {
   ) => Fields;
 }
 
+/** A long stream is decoded at its first use, since that holds up the event loop. */
+function defineText(result: object, name: string, bytes: Buffer): void {
+  let text: string | undefined;
+  const get = () => {
+    text ??= toText(bytes);
+    return text;
+  };
+  Object.defineProperty(result, name, {
+    enumerable: true,
+    ...(bytes.length > 1 << 20 ? { get } : { value: get() }),
+  });
+}
+
 /** How an overlay differs from the host's folder. It outlives the cell. */
 export class Changes extends withFields<ChangesFields>() {
   readonly #value: Value;
@@ -26,6 +39,19 @@ export class Changes extends withFields<ChangesFields>() {
   constructor(fields: ChangesFields, value: Value) {
     super(fields);
     this.#value = value;
+  }
+
+  /** The paths of `files` that are new. */
+  get added(): string[] {
+    return this.#pathsOf("added");
+  }
+
+  get modified(): string[] {
+    return this.#pathsOf("modified");
+  }
+
+  get deleted(): string[] {
+    return this.#pathsOf("deleted");
   }
 
   /** A diff in git's format. The code's bytes are not escaped. */
@@ -42,13 +68,17 @@ export class Changes extends withFields<ChangesFields>() {
     const operation = native.changesApply(this.#value, toRequest("ApplyOptions", options));
     return take(await finished(operation), { map: "plain" });
   }
+
+  #pathsOf(kind: Change["kind"]): string[] {
+    return this.files.filter((change) => change.kind === kind).map((change) => change.path);
+  }
 }
 
 /** What happened in a call. */
 export class Result extends withFields<Omit<ResultFields, "changes">>() {
   /** `stdoutBytes` as text, with U+FFFD for what is not UTF-8. */
-  readonly stdout: string;
-  readonly stderr: string;
+  declare readonly stdout: string;
+  declare readonly stderr: string;
   /** For a call with an overlay. */
   readonly changes: Changes | null;
   readonly #value: Value;
@@ -56,16 +86,21 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   /** @internal */
   constructor(fields: ResultFields, value: Value) {
     super(fields);
-    this.stdout = toText(fields.stdoutBytes);
-    this.stderr = toText(fields.stderrBytes);
+    defineText(this, "stdout", fields.stdoutBytes);
+    defineText(this, "stderr", fields.stderrBytes);
     this.changes = fields.changes && new Changes(fields.changes, value);
     this.#value = value;
   }
 
   /** Returns this result, or throws a RunError unless it is `ok`. */
   check(): this {
-    native.resultCheck(this.#value);
-    return this;
+    try {
+      native.resultCheck(this.#value);
+      return this;
+    } catch (error) {
+      // Not enumerable, or a log of the error would have all the output.
+      throw Object.defineProperty(error, "result", { value: this });
+    }
   }
 
   /** Short text for a model: the start and end of the output, the error, and what was refused or left out. */

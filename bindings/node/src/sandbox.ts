@@ -55,6 +55,8 @@ export class Sandbox implements AsyncDisposable {
    * host cannot run them, `ready` and every call reject with the reason.
    */
   constructor(policy: Policy = {}, options: SandboxOptions = {}) {
+    if (!checks.isRecord(policy))
+      checks.refuse("policy", "an object, such as loadPolicy gives for a file", policy);
     const checked = native.policyFromJson(checks.json("policy", policy));
     this.#policy = native.json(checked);
     native.release(checked);

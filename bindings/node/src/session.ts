@@ -205,9 +205,9 @@ export class Session implements AsyncDisposable {
   /** Puts those back, and ends the processes that have begun since. It never touches a folder of `write`. */
   async rollback(checkpoint: Checkpoint, options: Abortable = {}): Promise<void> {
     this.#refuseInTool("rollback");
-    const value =
-      checkpointValues.get(checkpoint) ??
-      checks.refuse("rollback", "a checkpoint that is not released", checkpoint);
+    if (!(checkpoint instanceof Checkpoint)) checks.refuse("rollback", "a Checkpoint", checkpoint);
+    const value = checkpointValues.get(checkpoint);
+    if (!value) throw new PolicyError("rollback: this checkpoint has been released");
     await this.#take((handle) => native.sessionRollback(handle, value), onlySignal(options));
   }
 

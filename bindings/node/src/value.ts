@@ -6,58 +6,75 @@ import { STRUCTS } from "./generated/layouts.js";
 import { native, type Value } from "./native.js";
 import type { Field, Layout } from "./types.js";
 
-// The event loop gets a turn after each few milliseconds of copying.
-const BYTES_IN_A_TURN = 4 << 20;
-const COST_OF_A_BUFFER = 2048;
+const MILLISECONDS_IN_A_TURN = 3;
+const BYTES_IN_A_STEP = 1 << 20;
 
-type Unfilled = [path: string, buffer: Buffer][];
+type Holder = Record<string, unknown>;
 
-/** Each field of bytes is given as its size. It gets a buffer of that size, which is added to `unfilled`. */
-function convert(given: unknown, layout: Layout, path: string, unfilled: Unfilled): unknown {
-  if (given === null || layout === "plain") return given;
-  if (layout === "date") return new Date((given as number) * 1000);
-  if (layout === "bytes") {
+/** Converts parsed JSON in place, in small steps, so that a large value need not hold up the event loop. */
+class ValueReader {
+  /** A step may add more. */
+  readonly steps: (() => void)[] = [];
+  readonly #value: Value | undefined;
+
+  constructor(value?: Value) {
+    this.#value = value;
+  }
+
+  convert(given: unknown, layout: Layout, path: string): unknown {
+    if (given === null || layout === "plain") return given;
+    if (layout === "date") return new Date((given as number) * 1000);
+    if (layout === "bytes") return this.#bytes(given as number, path);
+    if (typeof layout === "string") return given;
+    const prefix = path && `${path}/`;
+    const holder = given as Holder;
+    if ("struct" in layout) {
+      const struct: Holder = {};
+      for (const field of STRUCTS[layout.struct as keyof typeof STRUCTS] as Field[]) {
+        struct[field.name] = this.convert(holder[field.key], field.layout, prefix + field.key);
+      }
+      return struct;
+    }
+    // The code chose a map's names, and "__proto__" or "toString" is a name like any other.
+    if ("map" in layout) Object.setPrototypeOf(holder, null);
+    const inner = "map" in layout ? layout.map : layout.list;
+    for (const key of inner === "plain" ? [] : Object.keys(holder)) {
+      this.steps.push(() => {
+        holder[key] = this.convert(holder[key], inner, prefix + key);
+      });
+    }
+    return holder;
+  }
+
+  #bytes(size: number, path: string): Buffer {
     // Not from Node's pool, where it would share an ArrayBuffer with other data.
-    const buffer = Buffer.alloc(given as number);
-    if (buffer.length > 0) unfilled.push([path, buffer]);
+    const buffer = Buffer.alloc(size);
+    for (let offset = 0; offset < size; offset += BYTES_IN_A_STEP) {
+      const part = size > BYTES_IN_A_STEP ? buffer.subarray(offset, offset + BYTES_IN_A_STEP) : buffer;
+      this.steps.push(() => native.copyBytes(this.#value as Value, path, offset, part));
+    }
     return buffer;
   }
-  if (typeof layout === "string") return given;
-  const prefix = path && `${path}/`;
-  if ("list" in layout) {
-    return (given as unknown[]).map((item, index) => convert(item, layout.list, prefix + index, unfilled));
-  }
-  const fields = given as Record<string, unknown>;
-  if ("map" in layout) {
-    // The code chose these names, and "__proto__" or "toString" is a name like any other.
-    const entries: Record<string, unknown> = Object.create(null);
-    for (const name of Object.keys(fields))
-      entries[name] = convert(fields[name], layout.map, prefix + name, unfilled);
-    return entries;
-  }
-  const struct: Record<string, unknown> = {};
-  for (const field of STRUCTS[layout.struct as keyof typeof STRUCTS] as Field[]) {
-    struct[field.name] = convert(fields[field.key], field.layout, prefix + field.key, unfilled);
-  }
-  return struct;
 }
 
-/** For JSON that has no fields of bytes. */
+/** For small JSON that has no fields of bytes. */
 export function fromJson<Struct>(parsed: unknown, struct: keyof typeof STRUCTS): Struct {
-  return convert(parsed, { struct }, "", []) as Struct;
+  const reader = new ValueReader();
+  const output = reader.convert(parsed, { struct }, "");
+  for (const step of reader.steps) step();
+  return output as Struct;
 }
 
 export async function read<Output>(value: Value, layout: Layout): Promise<Output> {
-  const unfilled: Unfilled = [];
-  const output = convert(JSON.parse(native.json(value)), layout, "", unfilled);
-  let cost = 0;
-  for (const [path, buffer] of unfilled) {
-    for (let offset = 0; offset < buffer.length; offset += BYTES_IN_A_TURN) {
-      const part = buffer.subarray(offset, offset + BYTES_IN_A_TURN);
-      native.copyBytes(value, path, offset, part);
-      cost += part.length + COST_OF_A_BUFFER;
-      if (cost >= BYTES_IN_A_TURN) cost = await setImmediate(0);
+  let turnBegan = performance.now();
+  const reader = new ValueReader(value);
+  const output = reader.convert(JSON.parse(native.json(value)), layout, "");
+  for (const step of reader.steps) {
+    if (performance.now() - turnBegan > MILLISECONDS_IN_A_TURN) {
+      await setImmediate();
+      turnBegan = performance.now();
     }
+    step();
   }
   return output as Output;
 }

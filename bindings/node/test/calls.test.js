@@ -22,7 +22,10 @@ test("a program that fails is a result, which check and forModel describe", asyn
   const result = await box.run("open('/etc/motd', 'w')");
   assert.deepEqual([result.ok, result.exitCode, result.violations[0].target], [false, 1, "/etc/motd"]);
   assert.ok(result.forModel().includes(result.violations[0].hint));
-  assert.throws(() => result.check(), RunError);
+  assert.throws(
+    () => result.check(),
+    (error) => error instanceof RunError && error.result === result,
+  );
 });
 
 test("bytes cross exactly, however large", async (t) => {
@@ -51,6 +54,11 @@ test("a file's name is only a name", async () => {
   assert.equal(files.constructor, undefined);
   const sent = await box.exec(["cat", "__proto__"], { files: JSON.parse('{"__proto__": "x"}') });
   assert.equal(sent.stdout, "x");
+});
+
+test("a long stream is text too", async (t) => {
+  const result = await open(t, { limits: { output: "8MiB" } }).run("print('é' * 2_000_000)");
+  assert.ok({ ...result }.stdout === `${"é".repeat(2_000_000)}\n`);
 });
 
 test("thousands of files come back", async () => {
@@ -87,7 +95,9 @@ test("a mistake is a PolicyError that names it", async () => {
   await refused(box.run("", { files: { "a\0b": "" } }), /zero byte/);
   await refused(box.run("", { language: "pyton" }), /did you mean "python"/);
   await refused(box.run("", { signal: new AbortController() }), /signal: expected an AbortSignal/);
-  await refused(box.run("", { keepInputOpen: true }), /use start/);
+  await refused(box.run("", { keepInputOpen: true }), /unknown option/);
+  await refused(box.start({ source: undefined }).wait(), /a job needs "source" or "argv"/);
+  await refused(new Sandbox({}, { maxCells: 0 }).ready(), /^maxCells: give at least 1/);
 });
 
 test("a mistake in a policy is thrown at once, and never lifts a limit", () => {
@@ -95,7 +105,7 @@ test("a mistake in a policy is thrown at once, and never lifts a limit", () => {
   for (const memory of [Number.NaN, Number.POSITIVE_INFINITY, () => 1, 1n, new Set()]) {
     assert.throws(() => new Sandbox({ limits: { memory } }), PolicyError);
   }
-  assert.throws(() => new Sandbox(loadPolicy("/dev/null")), /not Promise/);
+  assert.throws(() => new Sandbox(loadPolicy("/dev/null")), /await it first/);
 });
 
 test("a policy can be loaded from TOML", async (t) => {
@@ -144,8 +154,7 @@ test("an overlay's changes can be shown and applied", async (t) => {
   const folder = folderWith(t, { a: "old\n", gone: "" });
   const source = "echo new >a; rm gone; printf '\\0\\1' >binary";
   const { changes } = await box.run(source, { language: "bash", overlay: folder });
-  const kinds = Object.fromEntries(changes.files.map((change) => [change.path, change.kind]));
-  assert.deepEqual(kinds, { a: "modified", binary: "added", gone: "deleted" });
+  assert.deepEqual([changes.added, changes.modified, changes.deleted], [["binary"], ["a"], ["gone"]]);
   assert.equal(changes.files[0].after.data.toString(), "new\n");
   assert.match(await changes.diff(), /-old\n\+new\n[\s\S]*GIT binary patch/);
   assert.doesNotMatch(await changes.diff({ binary: false }), /GIT binary patch/);

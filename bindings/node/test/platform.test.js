@@ -89,6 +89,20 @@ test("a sandbox and a session hear of violations before the call resolves", asyn
   assert.deepEqual(heard, ["session /usr/b", "box /usr/b"]);
 });
 
+test("a sandbox's onViolation that throws is a warning, and not the end of the process", async (t) => {
+  const warned = once(process, "warning");
+  const box = open(t, {}, { onViolation: () => Promise.reject(new Error("no pager")) });
+  assert.equal((await box.run("open('/usr/a', 'w')")).violations.length, 1);
+  assert.match((await warned)[0].detail, /no pager/);
+});
+
+test("a secret that is given in the wrong place stays out of the error", async (t) => {
+  const isDiscreet = (error) => error.name === "PolicyError" && !error.stack.includes("sk-live");
+  for (const secrets of ["sk-live", ["sk-live"], { KEY: "sk-live" }, { KEY: { value: "sk-live" } }]) {
+    assert.throws(() => open(t, WITH_A_SECRET, { secrets }), isDiscreet);
+  }
+});
+
 test("a registered tool narrows a call", async (t) => {
   const box = open(t);
   assert.equal(

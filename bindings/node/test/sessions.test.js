@@ -70,7 +70,7 @@ test("a session is rolled back and branched", async (t) => {
   const rollback = session.rollback(mark);
   mark[Symbol.dispose]();
   await rollback;
-  await assert.rejects(session.rollback(mark), /not released/);
+  await assert.rejects(session.rollback(mark), /has been released/);
   const branch = await session.branch();
   t.after(() => branch.close());
   assert.deepEqual([(await branch.run("x, open('a').read()")).value, branch.variablesLost], ["(1, '1')", []]);

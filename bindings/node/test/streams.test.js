@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import { collect, deferred, ENDLESS, open } from "./support.js";
+import { collect, deferred, ENDLESS, eventually, open } from "./support.js";
 
 const box = open();
 
@@ -51,7 +51,7 @@ test("a write to a program that never reads ends with the program", async () => 
   const call = box.start({ argv: ["sleep", "500"], keepInputOpen: true, timeout: "200ms" });
   await call.write(Buffer.alloc(8 << 20));
   assert.equal((await call.wait()).outcome, "timeout");
-  await assert.rejects(box.start({ argv: ENDLESS }).write("a"), /input is closed/);
+  await assert.rejects(box.start({ argv: ENDLESS }).write("a"), /start it with keepInputOpen/);
 });
 
 test("a call can be signalled, cancelled from its own loop, and disposed of", async () => {
@@ -87,6 +87,29 @@ test("callbacks run while the program does, even if nobody waits", async () => {
 test("a callback's error kills the program and rejects its call", async () => {
   const error = new Error("from the callback");
   await assert.rejects(box.exec(ENDLESS, { onStdout: () => Promise.reject(error) }), error);
+});
+
+test("the failure of a call that nobody waits for is a warning", async () => {
+  const fail = () => {
+    throw new Error("from the callback");
+  };
+  for (const [job, detail] of [
+    [{ source: "", language: "none" }, /unknown language/],
+    [{ argv: ENDLESS, onStdout: fail }, /from the callback/],
+  ]) {
+    const warnings = [];
+    process.once("warning", (warning) => warnings.push(warning));
+    box.start(job);
+    await eventually(() => warnings.length > 0);
+    assert.match(warnings[0].detail, detail);
+  }
+});
+
+test("output that came before the loop began is kept for it", async () => {
+  const call = box.start({ argv: ["sh", "-c", "echo a; sleep 0.1; echo b"] });
+  await setTimeout(300);
+  const result = call.wait();
+  assert.equal((await collect(call)).map((output) => output.text).join(""), (await result).stdout);
 });
 
 test("map yields in order, and gives its options to each job that lacks them", async () => {

@@ -51,6 +51,9 @@ TEST_CASE("C: a mistake in a request is an error that names it") {
     CHECK(refusal(R"({"timout": 1})") == R"(1: unknown field "timout"; did you mean "timeout"?)");
     CHECK(refusal("{}", {{"file/a", ""}}) == R"(1: unknown field "file"; did you mean "files"?)");
     CHECK(refusal("{").starts_with("1: the request is not JSON"));
+    for (const char* json : {"{}", R"({"source": null, "argv": []})"})
+        CHECK(refusal(json) == R"(1: a job needs "source" or "argv")");
+    CHECK(refusal(R"({"argv": ["echo", 1]})") == "1: argv: item 1: expected text");
     CHECK(refusal("[]") == "1: a request in JSON is an object");
     CHECK(has(refusal(std::string(100'000, '[').c_str()), "nested deeper"));
     CHECK(refusal(R"({"argv": "ls"})") == "1: argv: expected a list");
@@ -81,10 +84,11 @@ TEST_CASE("C: NULL and a handle of the wrong kind are errors") {
     CHECK(c::failure_of(agentbox_open(agentbox_value_json(nullptr), nullptr)).starts_with("1: "));
 
     agentbox_session* session = nullptr;
-    CHECK(c::described(agentbox_finish_session(agentbox_run(box.get(), nullptr), &session)) ==
+    CHECK(c::described(agentbox_finish_session(agentbox_run(box.get(), c::source("").get()), &session)) ==
           "1: this operation gives no session");
     CHECK(
         has(c::failure_of(agentbox_changes_apply(c::run(box, c::source("")).get(), nullptr)), "no changes"));
+    CHECK(has(c::failure_of(agentbox_session_open(box.get(), nullptr)), "needs agentbox_finish_sandbox or"));
     auto* load = agentbox_policy_load("/no/such/policy.toml");
     CHECK(has(c::described(agentbox_close_input(load)), "not a call"));
     CHECK(has(c::failure_of(load), "/no"));

@@ -116,9 +116,9 @@ TEST_CASE("C: handlers that have not replied hold up no other call, cancellation
     });
     auto box = c::open(policy_with_a_secret, options);
     std::vector<agentbox_operation*> calls(many);
-    for (auto& call : calls) call = agentbox_run(box.get(), nullptr);
+    for (auto& call : calls) call = agentbox_run(box.get(), c::source("").get());
     REQUIRE(all_asked.wait());
-    CHECK(c::number(c::run(box, c::request(R"({"task": "quick"})")), "ok") == 1);
+    CHECK(c::number(c::run(box, c::request(R"({"source": "", "task": "quick"})")), "ok") == 1);
 
     agentbox_cancel(calls.back());
     CHECK(c::bytes(c::finish(calls.back()), "outcome") == "cancelled");
@@ -165,6 +165,14 @@ TEST_CASE("C: a tool may reply later, and one that never does ends with its step
     const auto brief = c::request(R"json({"source": "ask()", "timeout": 1})json");
     CHECK(c::bytes(c::finish(agentbox_session_run(session.get(), brief.get())), "outcome") == "timeout");
     if (count == 2) c::send(asked[1].get_future().get(), "0");
+}
+
+TEST_CASE("C: a tool's reply that is not JSON is an error in the cell that says so") {
+    const auto box = c::open();
+    const auto options = c::request(nullptr);
+    c::set_handler(options, "tools/ask",
+                   [](const agentbox_value* /*question*/, agentbox_reply* reply) { c::send(reply, "yes"); });
+    CHECK(has(c::bytes(c::run(open_c_session(box, options), "ask()"), "error/message"), "reply is not JSON"));
 }
 
 TEST_CASE("C: a session's handler hears of its violations") {

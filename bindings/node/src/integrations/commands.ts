@@ -25,7 +25,6 @@ export function bashJob(command: string, { login = false } = {}): Pick<Job, "arg
 
 /** No program takes an absolute path for an option. `..` is left to the cell, which knows its links. */
 export function absolute(folder: string, path: string): string {
-  // Session.writeFile fails on "//" or "/./" after a folder that it has to make.
   return (path.startsWith("/") ? path : `${folder}/${path}`).replace(/\/(\.?\/)+/g, "/");
 }
 
