@@ -88,6 +88,7 @@ def test_anywhere_else_only_the_placeholder_is_sent(world, keys, statement, seve
     assert b"agentbox-KEY-placeholder" in world.received
     assert VALUE.encode() not in world.received
     assert ([each.severity for each in result.violations], result.requests[0].secrets) == (severities, [])
+    assert ("placeholder was sent" in result.for_model()) == bool(severities)
 
 
 def test_a_server_that_is_not_verified_gets_nothing(world):

@@ -42,6 +42,12 @@ def test_root_changes_anything_in_its_own_copy(storage):
         assert sh(box, "cat /opt/tree/deep/leaf /root/private; test ! -e /etc/new") == "leafprivate"
 
 
+def test_a_step_of_python_in_an_image_without_it_says_so():
+    with agentbox.Sandbox(task("base")) as box, box.session() as session:
+        told = session.run("1").for_model()
+    assert "cannot run Python: No such file" in told and "variables were lost" not in told
+
+
 def test_other_users_have_only_their_own_rights():
     script = "id; echo $HOME; touch ~/own; cat /root/private || touch /etc/new || echo refused"
     expected = "uid=1234(ann) gid=1234(ann) groups=50(staff),1234(ann)\n/home/ann\nrefused"

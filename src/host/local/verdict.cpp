@@ -61,8 +61,9 @@ std::string give_verdict(const Evidence& evidence, const protocol::Start& start,
     if (result.outcome == Outcome::signaled) result.signal = value;
     if (result.outcome == Outcome::not_started) {
         result.start_errno = value;
+        const char* step = start.action == protocol::Action::python ? "Python" : "the step";
         return sys::format("agentbox: cannot run {}: {}\n",
-                           start.argv.empty() ? "the step" : sys::quoted(start.argv.front()),
+                           start.argv.empty() ? step : sys::quoted(start.argv.front()),
                            sys::error_text(value));
     }
     if (result.outcome != Outcome::signaled || !evidence.exit ||

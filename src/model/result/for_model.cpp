@@ -87,7 +87,8 @@ Section ending_of(const Result& result) {
         std::ranges::count(named, "limits.output") == 0)
         lines.push_back(sys::format("Some displays were left out, since a step may show {}; display less.",
                                     to_string(bounds::displays)));
-    if (result.state_lost) lines.emplace_back("The interpreter has ended, and its variables were lost.");
+    if (result.state_lost && result.outcome != Outcome::not_started)
+        lines.emplace_back("The interpreter has ended, and its variables were lost.");
     return section_of(std::move(lines), weight_of_ending);
 }
 
@@ -95,7 +96,10 @@ Section refusals_of(const Result& result) {
     std::vector<std::string> lines;
     std::size_t refused = 0;
     for (const auto& [kind, target, severity, count, hint] : result.violations) {
-        if (severity == Severity::low || kind == Violation::Kind::limit || ++refused > most_refusals)
+        // A withheld secret is no incident, but nothing else would explain the server's refusal.
+        const bool is_secret = kind == Violation::Kind::network && target.starts_with("secret ");
+        if ((severity == Severity::low && !is_secret) || kind == Violation::Kind::limit ||
+            ++refused > most_refusals)
             continue;
         lines.push_back(sys::format("The sandbox refused: {} {}. {}", to_string(kind),
                                     results::shortened_line(target, longest_name), hint));

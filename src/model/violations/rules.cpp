@@ -79,8 +79,8 @@ constexpr auto rows = std::to_array<Row>({
     {Rule::secret_misdirected, Kind::network, Severity::high,
      "This secret is not for that host, or not without HTTPS, so only its placeholder was sent."},
     {Rule::secret_withheld, Kind::network, Severity::low,
-     "Only this secret's placeholder was sent: its ttl has passed, or secrets.NAME.headers lacks that "
-     "header."},
+     "Only this secret's placeholder was sent: the policy does not list that header for it, or its ttl "
+     "has passed."},
     {Rule::proxy_lost, Kind::network, Severity::low,
      "The proxy has ended, and this cell's network with it; try again in a new call or session."},
     {Rule::timeout, Kind::limit, Severity::low,

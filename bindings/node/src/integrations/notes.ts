@@ -9,9 +9,14 @@ function describeBlocked({ kind, target, severity, count, hint }: Violation): st
   return `blocked ${kind} ${target} (${severity}${count > 1 ? `, ${count} times` : ""}). ${hint}`;
 }
 
+/** A withheld secret is no incident, but nothing else would explain the server's refusal. */
+function isWorthTelling({ kind, severity, target }: Violation): boolean {
+  return kind !== "limit" && (severity !== "low" || (kind === "network" && target.startsWith("secret ")));
+}
+
 /** What a model cannot tell from a command's own output: what was blocked, and which limit it reached. */
 export function notesOn(result: Result): string[] {
-  const blocked = result.violations.filter(({ kind, severity }) => kind !== "limit" && severity !== "low");
+  const blocked = result.violations.filter(isWorthTelling);
   const limits = result.violations.filter(({ kind }) => kind === "limit");
   const notes = [
     ...blocked.slice(0, MOST_BLOCKED_NOTES).map(describeBlocked),

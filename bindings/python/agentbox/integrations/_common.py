@@ -97,7 +97,12 @@ def notes_on(result: Result, *, even_if_ok: bool = False) -> str:
     """
     if result.ok and not even_if_ok:
         return ""
-    notes = [str(each) for each in result.violations if each.severity > Severity.LOW][:10]
+    # A withheld secret is no incident, but nothing else would explain the server's refusal.
+    notes = [
+        str(each)
+        for each in result.violations
+        if each.severity > Severity.LOW or (each.kind == "network" and each.target.startswith("secret "))
+    ][:10]
     limits = [each for each in result.violations if each.kind == "limit"]
     # The host may have named the limit on standard error, as it killed the program.
     notes += [each.hint if result.stderr.endswith(f" {each.target}\n") else str(each) for each in limits]
