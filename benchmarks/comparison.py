@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from contenders import CORES, Contender
 from meters import busy_seconds, held_bytes, percentile, seconds_for, spaced_out
@@ -14,6 +15,8 @@ from workloads import Program
 
 SANDBOXES_WEIGHED = 40
 KERNEL_CATCHES_UP = 0.15
+
+Taker = TypeVar("Taker")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Throughput:
     """For each program."""
 
 
-def in_turns(contenders: Sequence[Contender], rounds: int) -> Iterator[Contender]:
+def in_turns(contenders: Sequence[Taker], rounds: int) -> Iterator[Taker]:
     for number in range(rounds):
         first = number % len(contenders)
         yield from (*contenders[first:], *contenders[:first])

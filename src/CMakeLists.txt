@@ -145,7 +145,7 @@ agentbox_scripts(grade helpers/grade/*.*)
 
 # c_api: agentbox.h, over the public classes.
 
-agentbox_layer(c_api c_api OPTIONS TOGETHER "request_reader" "value value_writer" USES agentbox_host)
+agentbox_layer(c_api c_api OPTIONS TOGETHER "request_reader value" USES agentbox_host)
 
 # The library: the whole of each layer that defines public names, and what those use of the others.
 

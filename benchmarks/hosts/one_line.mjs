@@ -1,12 +1,13 @@
-// As one_line.cpp.
+// As one_line.cpp. It reads and writes directly, since the work of Node's streams would fall within the call.
 
-import { createInterface } from "node:readline";
+import { readSync, writeSync } from "node:fs";
 import { Sandbox } from "../../bindings/node/dist/index.js";
 
 const box = await new Sandbox().ready();
-let number = 0;
-for await (const line of createInterface({ input: process.stdin })) {
+const line = Buffer.alloc(32);
+for (let size = readSync(0, line), number = 0; size > 0; size = readSync(0, line)) {
+  let count = Number(line.toString("ascii", 0, size));
   const began = performance.now();
-  for (let count = Number(line); count > 0; count--) (await box.run(`print(6 * ${number++})`)).check();
-  console.log((performance.now() - began) / 1000);
+  while (count-- > 0) (await box.run(`print(6 * ${number++})`)).check();
+  writeSync(1, `${(performance.now() - began) / 1000}\n`);
 }

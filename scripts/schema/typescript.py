@@ -1,4 +1,4 @@
-"""Turns the schema into the Node package's types, and into the layouts by which it converts values."""
+"""Turns the schema into the Node package's types, and into the tables by which it converts values."""
 
 import json
 import re
@@ -51,6 +51,7 @@ class Modules:
             "requests": self.requests(),
             "values": self.values(),
             "layouts": self.layouts(),
+            "readers": self.readers(),
         }
 
     def reachable(self, roots: tuple[str, ...]) -> list[str]:
@@ -178,10 +179,24 @@ class Modules:
     def layouts(self) -> str:
         text = 'import type { Field } from "../types.js";\n\n'
         text += "export const STRUCTS = {\n"
-        for name in self.reachable(REQUESTS + VALUES):
+        for name in self.reachable(REQUESTS):
             text += f"  {name}: [\n"
             for row in self.structs[name]:
-                field = {"key": row["key"], "name": self.name_in_value(row)}
+                field = {"key": row["key"], "name": camel_case(row["key"])}
                 text += f"    {json.dumps(field | {'layout': self.layout(row, row['type'])})},\n"
             text += "  ],\n"
         return text + "} satisfies Record<string, Field[]>;\n"
+
+    def readers(self) -> str:
+        """An object literal is several times as fast as a loop over a layout, which a short call notices."""
+        text = 'import type { StructReader } from "../types.js";\n\n'
+        text += "export const READERS = {\n"
+        for name in self.reachable(VALUES):
+            text += f"  {name}: (given, reader, prefix) => ({{\n"
+            for row in self.structs[name]:
+                value, layout = f"given.{row['key']}", self.layout(row, row["type"])
+                if layout not in ("plain", "path", {"list": "plain"}):
+                    value = f'reader.convert({value}, {json.dumps(layout)}, prefix + "{row["key"]}")'
+                text += f"    {self.name_in_value(row)}: {value},\n"
+            text += "  }),\n"
+        return text + "} satisfies Record<string, StructReader>;\n"

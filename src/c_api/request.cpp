@@ -28,7 +28,7 @@ void add_setting(agentbox_request* request, const char* path, MakeValue make_val
 }  // namespace agentbox::c_api
 
 agentbox_request* agentbox_request_new(const char* json) noexcept try {
-    return new agentbox_request{json != nullptr ? json : "{}"};
+    return new agentbox_request{json != nullptr ? std::optional<std::string>{json} : std::nullopt};
 } catch (const std::bad_alloc&) {
     return agentbox::c_api::unmade_request();
 }

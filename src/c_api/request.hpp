@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,7 +20,7 @@ struct agentbox_request {
         std::variant<std::string, std::shared_ptr<const agentbox::c_api::Handler>> value;
     };
 
-    std::string json{};
+    std::optional<std::string> json{};
     std::vector<Setting> settings{};
     std::exception_ptr mistake{};
 };

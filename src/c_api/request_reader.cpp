@@ -254,7 +254,7 @@ Record read_request(const agentbox_request* request, const ClosedFlag& is_closed
     Record record;
     if (request == nullptr) return record;
     if (request->mistake) std::rethrow_exception(request->mistake);
-    Json fields = parse_json(request->json);
+    Json fields = request->json ? parse_json(*request->json) : Json::object();
     if (!fields.is_object()) throw PolicyError{"a request in JSON is an object"};
     for (const auto& [name, other] : others) {
         const auto found = fields.find(name);
@@ -278,8 +278,8 @@ Record read_request(const agentbox_request* request, const ClosedFlag& is_closed
 
 /// In a request for a job, true asks for events and a handler is a mistake. For the others it is the reverse.
 void refuse_flags_for_handlers(const agentbox_request* request) {
-    if (request == nullptr) return;
-    const Json fields = parse_json(request->json);
+    if (request == nullptr || !request->json) return;
+    const Json fields = parse_json(*request->json);
     for (const char* name : {"on_violation", "on_warning"}) {
         if (fields.value(name, Json{}) == true)
             throw PolicyError{sys::format("{}: expected a handler", name)};

@@ -1,6 +1,7 @@
 // Turns results and their like into values, by their rows in the schema.
 
-#include <nlohmann/json.hpp>
+#include <charconv>
+#include <cmath>
 
 #include "base/sys/text.hpp"
 #include "c_api/value.hpp"
@@ -9,17 +10,18 @@
 namespace agentbox::c_api {
 namespace {
 
+/// Writes JSON straight into text. To build a document first would add a twentieth to a short call's time.
 /// Every field is written, even an empty one, so that a typed language can rely on it.
 class ValueWriter {
 public:
-    using Json = nlohmann::json;
     using Content = schema::Content;
 
-    /// The bytes stay in `whole`, which must outlive the value.
+    /// Any bytes stay in `whole`, which must outlive the value.
     template <class Whole>
     static Value of(const Whole& whole) {
         ValueWriter writer;
-        return writer.finish(writer.write(whole, Content::label));
+        writer.write(whole, Content::label);
+        return std::move(writer.value_);
     }
 
     template <class Whole>
@@ -32,88 +34,135 @@ public:
 
     static Value for_review(const Job& job, const ScanReport& scan) {
         ValueWriter writer;
-        Json question{{"source", job.source}, {"argv", job.argv}, {"language", job.language}};
-        for (const auto& name : detail::job_names) question[name.key] = job.*name.in_job;
-        question["scan"] = writer.write(scan, Content::label);
-        return writer.finish(question);
+        writer.enclose('{', '}', [&] {
+            writer.add_member("source", job.source);
+            writer.add_member("argv", job.argv);
+            writer.add_member("language", job.language);
+            for (const auto& name : detail::job_names) writer.add_member(name.key, job.*name.in_job);
+            writer.add_member("scan", scan);
+        });
+        return std::move(writer.value_);
     }
 
 private:
-    Value finish(const Json& document) {
-        value_.json = document.dump(-1, ' ', false, Json::error_handler_t::replace);
-        return std::move(value_);
+    ValueWriter() {
+        constexpr std::size_t usual_size = 1500;
+        json().clear();
+        json().reserve(usual_size);
+    }
+
+    std::string& json() { return value_.json; }
+
+    /// Each part that `add_parts` adds ends with a comma.
+    template <class AddParts>
+    void enclose(char opening, char closing, const AddParts& add_parts) {
+        json() += opening;
+        add_parts();
+        if (json().back() == ',') json().pop_back();
+        json() += closing;
     }
 
     template <class Part>
-    Json write_at(std::string_view step, const Part& part, Content content) {
+    void add_part(std::string_view step, const Part& part, Content content) {
         const auto length = path_.size();
         path_.append(length == 0 ? "" : "/").append(step);
-        Json written = write(part, content);
+        write(part, content);
         path_.resize(length);
-        return written;
+        json() += ',';
     }
 
     template <class Part>
-    Json write(const Part& part, Content /*content*/) {
+    void add_member(std::string_view name, const Part& part, Content content = Content::label) {
+        write_text(name);
+        json() += ':';
+        add_part(name, part, content);
+    }
+
+    void write_text(std::string_view utf8) {
+        json() += '"';
+        for (const char letter : utf8) {
+            if (static_cast<unsigned char>(letter) < ' ') {
+                json() += "\\u00" + sys::to_hex({&letter, 1});
+                continue;
+            }
+            if (letter == '"' || letter == '\\') json() += '\\';
+            json() += letter;
+        }
+        json() += '"';
+    }
+
+    template <class Part>
+    void write(const Part& part, Content /*content*/) {
         if constexpr (schema::Described<Part>) {
-            Json object = derived_fields(part);
-            schema::for_each_field_in<schema::Place::c_api, Part>([&](const auto& field) {
-                object[field.name] = this->write_at(field.name, part.*field.member, field.content);
+            enclose('{', '}', [&] {
+                this->add_derived_members(part);
+                schema::for_each_field_in<schema::Place::c_api, Part>([&](const auto& field) {
+                    this->add_member(field.name, part.*field.member, field.content);
+                });
             });
-            return object;
         } else if constexpr (schema::Enumeration<Part>) {
-            return schema::name_of(part);
+            write_text(schema::name_of(part));
         } else {
-            return part;
+            std::array<char, 32> digits{};
+            // A server's figures may be anything, and JSON has no infinity.
+            const Part number = std::isfinite(part) ? part : 0;
+            json().append(digits.begin(), std::to_chars(digits.begin(), digits.end(), number).ptr);
         }
     }
 
-    Json write(const std::string& text, Content content) {
-        if (content == Content::optional_label && text.empty()) return nullptr;
-        if (content != Content::bytes) return text;
-        value_.bytes.emplace(path_, &text);
-        return text.size();
+    void write(bool flag, Content /*content*/) { json() += flag ? "true" : "false"; }
+
+    void write(const std::string& text, Content content) {
+        if (content == Content::bytes) {
+            value_.bytes.insert_or_assign(path_, &text);
+            write(text.size(), content);
+        } else if (content == Content::optional_label && text.empty()) {
+            json() += "null";
+        } else {
+            write_text(sys::to_valid_utf8(text));
+        }
     }
 
-    static Json write(Duration time, Content /*content*/) {
-        return std::chrono::duration<double>{time}.count();
+    void write(const std::filesystem::path& path, Content content) { write(path.native(), content); }
+    void write(Duration time, Content content) {
+        write(std::chrono::duration<double>{time}.count(), content);
     }
-    static Json write(std::chrono::system_clock::time_point time, Content content) {
-        return write(Duration{time.time_since_epoch()}, content);
+    void write(std::chrono::system_clock::time_point time, Content content) {
+        write(Duration{time.time_since_epoch()}, content);
     }
 
     template <class Part>
-    Json write(const std::optional<Part>& part, Content content) {
-        return part ? write(*part, content) : Json{};
+    void write(const std::optional<Part>& part, Content content) {
+        part ? write(*part, content) : static_cast<void>(json() += "null");
     }
 
     template <class Item>
-    Json write(const std::vector<Item>& items, Content content) {
-        Json list = Json::array();
-        for (const auto& item : items) list.push_back(write_at(std::to_string(list.size()), item, content));
-        return list;
+    void write(const std::vector<Item>& items, Content content) {
+        enclose('[', ']', [&] {
+            for (std::size_t index = 0; index < items.size(); ++index)
+                this->add_part(std::to_string(index), items[index], content);
+        });
     }
 
+    /// Names that are not UTF-8 may come out the same. The last one then counts, in the JSON and in the
+    /// bytes.
     template <class Entry>
-    Json write(const std::map<std::string, Entry>& entries, Content content) {
-        Json object = Json::object();
-        for (const auto& [name, entry] : entries) {
-            // The path must have the name as a reader of the JSON sees it.
-            const auto key = sys::to_valid_utf8(name);
-            if (!object.contains(key)) object[key] = write_at(key, entry, content);
-        }
-        return object;
+    void write(const std::map<std::string, Entry>& entries, Content content) {
+        enclose('{', '}', [&] {
+            for (const auto& [name, entry] : entries)
+                this->add_member(sys::to_valid_utf8(name), entry, content);
+        });
     }
 
     // scripts/schema/typescript.py lists these too.
-    static Json derived_fields(const Result& result) {
-        return {{"ok", result.ok()}, {"exit_status", result.exit_status()}, {"summary", result.summary()}};
+    void add_derived_members(const Result& result) {
+        add_member("ok", result.ok());
+        add_member("exit_status", result.exit_status());
+        add_member("summary", result.summary());
     }
-    static Json derived_fields(const Change& change) { return {{"kind", schema::name_of(change.kind())}}; }
+    void add_derived_members(const Change& change) { add_member("kind", change.kind()); }
     template <class Record>
-    static Json derived_fields(const Record& /*record*/) {
-        return Json::object();
-    }
+    void add_derived_members(const Record& /*record*/) {}
 
     Value value_;
     std::string path_;

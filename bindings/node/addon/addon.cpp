@@ -69,20 +69,18 @@ void freeing(Call call) {
     (Environment::of(call.Env()).*table).free(id_of(call[0]));
 }
 
-/// Returns the kind of the next event, with its bytes or JSON.
+/// Returns the kind of the next event, or if it has bytes or JSON, a pair of the two.
 Napi::Value next_event(Call call) {
     agentbox_value* value = nullptr;
-    const int kind = agentbox_next(argument<agentbox_operation*>(call[0]), 0, &value);
+    const auto kind = to_js(call.Env(), agentbox_next(argument<agentbox_operation*>(call[0]), 0, &value));
+    if (value == nullptr) return kind;
     const std::unique_ptr<agentbox_value, void (*)(agentbox_value*)> owner{value, agentbox_value_free};
-    auto event = Napi::Object::New(call.Env());
-    event["kind"] = kind;
-    if (kind == AGENTBOX_STDOUT || kind == AGENTBOX_STDERR) {
-        std::size_t size = 0;
-        const char* bytes = agentbox_value_bytes(value, "", &size);
-        event["bytes"] = Napi::Buffer<char>::Copy(call.Env(), bytes, size);
-    } else if (value != nullptr) {
-        event["json"] = agentbox_value_json(value);
-    }
+    std::size_t size = 0;
+    const char* bytes = agentbox_value_bytes(value, "", &size);
+    auto event = Napi::Array::New(call.Env(), 2);
+    event.Set(0U, kind);
+    event.Set(1U, bytes != nullptr ? Napi::Buffer<char>::Copy(call.Env(), bytes, size)
+                                   : to_js(call.Env(), agentbox_value_json(value)));
     return event;
 }
 
@@ -137,11 +135,13 @@ Napi::Object define_functions(Napi::Env env, Napi::Object exports) {
     };
     define(
         "setUp", +[](Call call) {
-            call.Env().SetInstanceData(
-                new Environment{call.Env(), call[0].As<Napi::Function>(), call[1].As<Napi::Function>()});
+            const auto function = [&](std::size_t index) {
+                return Napi::Persistent(call[index].As<Napi::Function>());
+            };
+            call.Env().SetInstanceData(new Environment{call.Env(), {function(0), function(1), function(2)}});
         });
     define("keepAlive", +[](Call call) { Environment::of(call.Env()).keep_alive(call[0].ToBoolean()); });
-    define("takeNews", +[](Call call) -> Napi::Value { return Environment::of(call.Env()).take_news(); });
+    define("deliverNews", +[](Call call) { Environment::of(call.Env()).deliver_news(); });
     define("reply", send_reply);
     define("version", as_it_is<agentbox_version>);
 

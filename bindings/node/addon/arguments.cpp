@@ -43,13 +43,11 @@ std::string text_of(const Napi::Value& value) {
 }
 
 Argument<const agentbox_request*>::Argument(const Napi::Value& value) {
-    const auto fields = value.As<Napi::Object>();
-    request.reset(agentbox_request_new(text_of(fields.Get("json")).c_str()));
-    const auto settings = fields.Get("settings").As<Napi::Array>();
-    for (std::uint32_t index = 0, count = settings.Length(); index < count; ++index) {
-        const auto pair = settings.Get(index).As<Napi::Array>();
-        const auto path = text_of(pair.Get(0U));
-        if (const auto setting = pair.Get(1U); setting.IsFunction()) {
+    const auto parts = value.As<Napi::Array>();
+    request.reset(agentbox_request_new(Argument<const char*>{parts.Get(0U)}.get()));
+    for (std::uint32_t index = 1, count = parts.Length(); index < count; index += 2) {
+        const auto path = text_of(parts.Get(index));
+        if (const auto setting = parts.Get(index + 1); setting.IsFunction()) {
             Environment::of(value.Env()).set_handler(request.get(), path, setting.As<Napi::Function>());
         } else {
             const Bytes bytes{setting};

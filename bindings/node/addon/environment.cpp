@@ -3,12 +3,21 @@
 namespace agentbox::node {
 namespace {
 
-napi_threadsafe_function callable_from_any_thread(Napi::Env env, const Napi::Function& function) {
-    napi_threadsafe_function callable = nullptr;
-    if (napi_create_threadsafe_function(env, function, nullptr, Napi::String::New(env, "agentbox"), 0, 1,
-                                        nullptr, nullptr, nullptr, nullptr, &callable) != napi_ok)
+void on_wake(napi_env env, napi_value /*function*/, void* /*context*/, void* /*data*/) {
+    if (env == nullptr) return;  // The loop is ending.
+    try {
+        Environment::of(env).deliver_news();
+    } catch (const Napi::Error& error) {
+        error.ThrowAsJavaScriptException();
+    }
+}
+
+napi_threadsafe_function make_waker(Napi::Env env) {
+    napi_threadsafe_function waker = nullptr;
+    if (napi_create_threadsafe_function(env, nullptr, nullptr, Napi::String::New(env, "agentbox"), 0, 1,
+                                        nullptr, nullptr, nullptr, on_wake, &waker) != napi_ok)
         throw Napi::Error::New(env);
-    return callable;
+    return waker;
 }
 
 void pass_progress(void* context) {
@@ -29,10 +38,10 @@ void pass_release(void* context) {
 
 }  // namespace
 
-Environment::Environment(Napi::Env env, const Napi::Function& wake, const Napi::Function& make_error)
+Environment::Environment(Napi::Env env, Callbacks callbacks)
     : env_{env},
-      make_error_{Napi::Persistent(make_error)},
-      wake_{callable_from_any_thread(env, wake)},
+      callbacks_{std::move(callbacks)},
+      wake_{make_waker(env)},
       inbox_{std::make_shared<Inbox>(wake_)} {
     keep_alive(false);
     // Hooks run last first, so this one comes before Node destroys `wake_`.
@@ -60,8 +69,9 @@ void Environment::refuse(const std::string& message) const {
 }
 
 void Environment::throw_error(int kind, const std::string& message, int number) const {
-    throw Napi::Error{env_, make_error_.Call({Napi::Number::New(env_, kind), Napi::String::New(env_, message),
-                                              Napi::Number::New(env_, number)})};
+    throw Napi::Error{
+        env_, callbacks_.make_error.Call({Napi::Number::New(env_, kind), Napi::String::New(env_, message),
+                                          Napi::Number::New(env_, number)})};
 }
 
 void Environment::keep_alive(bool is_needed) const {
@@ -82,31 +92,27 @@ void Environment::set_handler(agentbox_request* request, const std::string& path
     agentbox_request_set_handler(request, path.c_str(), pass_question, new Sender{inbox_, id}, pass_release);
 }
 
-Napi::Object Environment::take_news() {
+void Environment::deliver_news() {
     const auto contents = inbox_->take();
     // First, so that each is answered even if this thread is being terminated.
     std::vector<Id> reply_ids;
     for (const auto& question : contents.questions) {
-        reply_ids.push_back(new_id());
+        reply_ids.push_back(question.reply != nullptr ? new_id() : 0);
         if (question.reply != nullptr) replies.add(reply_ids.back(), question.reply);
     }
-
-    auto progress = Napi::Array::New(env_);
-    for (const Id operation : contents.operations) progress.Set(progress.Length(), operation);
-    auto questions = Napi::Array::New(env_);
-    for (const auto& question : contents.questions) {
-        auto entry = Napi::Object::New(env_);
-        entry["handler"] = handlers_.at(question.handler).Value();
-        entry["text"] = question.text;
-        if (question.reply != nullptr) entry["reply"] = reply_ids.at(questions.Length());
-        questions.Set(questions.Length(), entry);
-    }
+    // A handler may come back here, so all of them are found before any is called or released.
+    std::vector<Napi::Function> functions;
+    for (const auto& question : contents.questions)
+        functions.push_back(handlers_.at(question.handler).Value());
     for (const Id handler : contents.released_handlers) handlers_.erase(handler);
 
-    auto news = Napi::Object::New(env_);
-    news["operations"] = progress;
-    news["questions"] = questions;
-    return news;
+    for (std::size_t index = 0; index < functions.size(); ++index) {
+        callbacks_.on_question.Call({functions[index],
+                                     Napi::String::New(env_, contents.questions[index].text),
+                                     Napi::Value::From(env_, reply_ids[index])});
+    }
+    for (const Id operation : contents.operations)
+        callbacks_.on_progress.Call({Napi::Value::From(env_, operation)});
 }
 
 }  // namespace agentbox::node

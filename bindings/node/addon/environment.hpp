@@ -38,7 +38,13 @@ private:
 /// All that the addon keeps for one JavaScript thread. When that ends, its sandboxes are closed.
 class Environment {
 public:
-    Environment(Napi::Env env, const Napi::Function& wake, const Napi::Function& make_error);
+    struct Callbacks {
+        Napi::FunctionReference on_progress;
+        Napi::FunctionReference on_question;
+        Napi::FunctionReference make_error;
+    };
+
+    Environment(Napi::Env env, Callbacks callbacks);
 
     static Environment& of(Napi::Env env) { return *env.GetInstanceData<Environment>(); }
 
@@ -64,8 +70,8 @@ public:
 
     void set_handler(agentbox_request* request, const std::string& path, const Napi::Function& function);
 
-    /// Returns the operations that have had progress, and the questions for handlers.
-    Napi::Object take_news();
+    /// Passes what the inbox has to the callbacks.
+    void deliver_news();
 
     Table<agentbox_reply, fail_for_exit> replies;
     Table<agentbox_sandbox, agentbox_sandbox_free> sandboxes;
@@ -78,7 +84,7 @@ private:
     void close();
 
     Napi::Env env_;
-    Napi::FunctionReference make_error_;
+    Callbacks callbacks_;
     napi_threadsafe_function wake_;
     std::shared_ptr<Inbox> inbox_;
     Id last_id_ = 0;

@@ -4,7 +4,7 @@ import { onAbort } from "./abort.js";
 import { warnOf } from "./errors.js";
 import type { Job } from "./generated/requests.js";
 import { Event, type Id, type NativeEvent, native } from "./native.js";
-import { deliverNews, progressOf, wakeWaitersOf } from "./progress.js";
+import { progressOf, wakeWaitersOf } from "./progress.js";
 import { type Result, toResult } from "./result.js";
 import { fromJson } from "./value.js";
 
@@ -38,7 +38,7 @@ export class CallReader {
   readonly #callbacks: Callbacks;
   readonly #signal: AbortSignal | undefined;
   readonly #stopListening: () => void;
-  readonly #decoders: { stdout?: StringDecoder; stderr?: StringDecoder } = {};
+  readonly #decoders = new Map<Output["stream"], StringDecoder>();
   readonly #unread: Output[] = [];
   #unreadBytes = 0;
   readonly #onRoom: (() => void)[] = [];
@@ -102,8 +102,8 @@ export class CallReader {
     try {
       const operation = await this.operation;
       let event = native.next(operation);
-      for (; event.kind === Event.nothing; event = native.next(operation)) await progressOf(operation);
-      if (event.kind !== Event.done) {
+      for (; event === Event.nothing; event = native.next(operation)) await progressOf(operation);
+      if (event !== Event.done) {
         await this.#deliver(event);
         // A program can write faster than its output is read, and others must get a turn.
         return await setImmediate();
@@ -121,25 +121,27 @@ export class CallReader {
   }
 
   async #finish(operation: Id): Promise<void> {
-    for (const [stream, decoder] of Object.entries(this.#decoders)) {
+    for (const [stream, decoder] of this.#decoders) {
       const text = decoder.end();
-      if (text)
-        await this.#deliverOutput({ stream: stream as Output["stream"], bytes: Buffer.alloc(0), text });
+      if (text) await this.#deliverOutput({ stream, bytes: Buffer.alloc(0), text });
     }
-    deliverNews(); // Handlers hear of the call's violations before its caller goes on.
+    native.deliverNews(); // Handlers hear of the call's violations before its caller goes on.
     this.isFinished = true;
     wakeWaitersOf(operation);
     this.#result = await toResult(native.finish(operation));
     if (this.#result.outcome === "cancelled") this.#signal?.throwIfAborted();
   }
 
-  async #deliver({ kind, bytes, json }: NativeEvent): Promise<void> {
-    if (bytes) {
+  async #deliver(event: NativeEvent): Promise<void> {
+    if (typeof event === "number") return;
+    const [kind, value] = event;
+    if (typeof value === "string") {
+      await this.#callBack(() => this.#callbacks.onViolation?.(fromJson(JSON.parse(value), "Violation")));
+    } else {
       const stream = kind === Event.stdout ? "stdout" : "stderr";
-      this.#decoders[stream] ??= new StringDecoder();
-      await this.#deliverOutput({ stream, bytes, text: this.#decoders[stream].write(bytes) });
-    } else if (kind === Event.violation && json) {
-      await this.#callBack(() => this.#callbacks.onViolation?.(fromJson(JSON.parse(json), "Violation")));
+      const decoder = this.#decoders.get(stream) ?? new StringDecoder();
+      this.#decoders.set(stream, decoder);
+      await this.#deliverOutput({ stream, bytes: value, text: decoder.write(value) });
     }
   }
 

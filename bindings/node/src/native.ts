@@ -13,30 +13,24 @@ export type Value = { readonly [nativeValue]: true };
 /** Gets the question as text, and returns the reply. */
 export type Handler = (question: string) => unknown;
 
-export interface Request {
-  json: string;
-  settings: [path: string, value: Data | Handler][];
-}
+/** Its JSON, if any, and then a path and a value for each setting. */
+export type Request = [json: string | undefined, ...settings: (Data | Handler)[]];
 
-export const Event = { nothing: 0, done: 1, stdout: 2, stderr: 3, violation: 4 } as const;
+export const Event = { nothing: 0, done: 1, stdout: 2 } as const;
 
-export interface NativeEvent {
-  kind: number;
-  bytes?: Buffer;
-  json?: string;
-}
-
-export interface Question {
-  handler: Handler;
-  text: string;
-  /** Missing if no reply is wanted. */
-  reply?: Id;
-}
+/** Its kind, or that with the bytes of output or the JSON of a violation. */
+export type NativeEvent = number | [kind: number, value: Buffer | string];
 
 interface Addon {
-  setUp(wake: () => void, makeError: (kind: number, message: string, errorNumber: number) => Error): void;
+  setUp(
+    onProgress: (operation: Id) => void,
+    /** `reply` is 0 if none is wanted. */
+    onQuestion: (handler: Handler, text: string, reply: Id) => void,
+    makeError: (kind: number, message: string, errorNumber: number) => Error,
+  ): void;
   keepAlive(isNeeded: boolean): void;
-  takeNews(): { operations: Id[]; questions: Question[] };
+  /** Calls those callbacks now, with what would otherwise wait for a turn of the loop. */
+  deliverNews(): void;
   reply(reply: Id, text: string, hasFailed: boolean): void;
   version(): string;
 

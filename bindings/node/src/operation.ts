@@ -1,7 +1,7 @@
 import { onAbort } from "./abort.js";
 import { Cancelled } from "./errors.js";
 import { Event, type Id, native, type Value } from "./native.js";
-import { deliverNews, keepingAlive, progressOf } from "./progress.js";
+import { keepingAlive, progressOf } from "./progress.js";
 
 /** Waits for an operation that has no events, and ends it with `finish`. */
 export async function completed<Output>(
@@ -11,8 +11,8 @@ export async function completed<Output>(
 ): Promise<Output> {
   const stopListening = onAbort(signal, () => native.cancel(operation));
   try {
-    while (native.next(operation).kind !== Event.done) await keepingAlive(progressOf(operation));
-    deliverNews(); // Handlers hear of what an operation did before its caller goes on.
+    while (native.next(operation) !== Event.done) await keepingAlive(progressOf(operation));
+    native.deliverNews(); // Handlers hear of what an operation did before its caller goes on.
     return finish(operation);
   } catch (error) {
     throw error instanceof Cancelled && signal?.aborted ? signal.reason : error;

@@ -1,7 +1,7 @@
 // Hears from the library's threads: of operations that have had progress, and of questions for handlers.
 
 import { makeError, warnOf } from "./errors.js";
-import { type Id, native, type Question } from "./native.js";
+import { type Handler, type Id, native } from "./native.js";
 
 const waiting = new Map<Id, (() => void)[]>();
 let reasonsToLive = 0;
@@ -15,7 +15,8 @@ export function progressOf(operation: Id): Promise<void> {
 }
 
 export function wakeWaitersOf(operation: Id): void {
-  const waiters = waiting.get(operation) ?? [];
+  const waiters = waiting.get(operation);
+  if (!waiters) return;
   waiting.delete(operation);
   for (const wake of waiters) wake();
 }
@@ -30,20 +31,14 @@ export async function keepingAlive<Value>(work: Promise<Value>): Promise<Value> 
   }
 }
 
-async function answer({ handler, text, reply }: Question): Promise<void> {
+async function answer(handler: Handler, text: string, reply: Id): Promise<void> {
   try {
     const given = await handler(text);
-    if (reply !== undefined) native.reply(reply, String(given), false);
+    if (reply) native.reply(reply, String(given), false);
   } catch (error) {
-    if (reply === undefined) return warnOf("onViolation or onWarning has thrown", error);
+    if (!reply) return warnOf("onViolation or onWarning has thrown", error);
     native.reply(reply, error instanceof Error ? `${error.name}: ${error.message}` : "it failed", true);
   }
 }
 
-export function deliverNews(): void {
-  const { operations, questions } = native.takeNews();
-  for (const question of questions) void answer(question);
-  for (const operation of operations) wakeWaitersOf(operation);
-}
-
-native.setUp(deliverNews, makeError);
+native.setUp(wakeWaitersOf, answer, makeError);

@@ -17,7 +17,7 @@ const FIELDS = new Map(
 );
 
 class RequestWriter {
-  readonly settings: Request["settings"] = [];
+  readonly request: Request = [undefined];
   readonly #makeHandler: HandlerMaker | undefined;
 
   constructor(makeHandler: HandlerMaker | undefined) {
@@ -27,7 +27,7 @@ class RequestWriter {
   /** Returns the field's JSON, or undefined if it has become a setting. `place` is its name for errors. */
   write(given: unknown, layout: Layout, path: string, place: string): unknown {
     if (layout === "path") return checks.path(place, given);
-    if (layout === "bytes") return void this.settings.push([path, checks.data(place, given)]);
+    if (layout === "bytes") return void this.request.push(path, checks.data(place, given));
     if (layout === "callback") return this.#writeCallback(given, path, place);
     if (typeof layout === "string") return given;
     if ("struct" in layout) return this.#writeStruct(given, layout.struct, place);
@@ -40,7 +40,7 @@ class RequestWriter {
   #writeCallback(given: unknown, path: string, place: string): true | undefined {
     if (typeof given !== "function") checks.refuse(place, "a function", given);
     if (!this.#makeHandler) return true;
-    this.settings.push([path, this.#makeHandler(path.split("/")[0] ?? "", given as never)]);
+    this.request.push(path, this.#makeHandler(path.split("/")[0] ?? "", given as never));
     return undefined;
   }
 
@@ -50,9 +50,10 @@ class RequestWriter {
     if (!checks.isRecord(given)) checks.refuse(place, "an object", given);
     const fields = FIELDS.get(struct) ?? new Map<string, Field>();
     const written: Record<string, unknown> = {};
-    for (const [name, value] of Object.entries(given)) {
+    for (const name of Object.keys(given)) {
       const field = fields.get(name) ?? checks.unknownOption(name, [...fields.keys()]);
-      if (value != null) written[field.key] = this.write(value, field.layout, field.key, name);
+      const value = given[name] == null ? undefined : this.write(given[name], field.layout, field.key, name);
+      if (value !== undefined) written[field.key] = value;
     }
     return written;
   }
@@ -73,6 +74,7 @@ class RequestWriter {
 
 export function toRequest(struct: keyof typeof STRUCTS, given: unknown, makeHandler?: HandlerMaker): Request {
   const writer = new RequestWriter(makeHandler);
-  const json = checks.json("options", writer.write(given, { struct }, "", "options"));
-  return { json, settings: writer.settings };
+  const fields = writer.write(given, { struct }, "", "options") as object;
+  if (Object.keys(fields).length > 0) writer.request[0] = checks.json("options", fields);
+  return writer.request;
 }

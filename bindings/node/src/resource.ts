@@ -14,7 +14,7 @@ function closingWith<Last>(close: Closer<Last>, handle: Id | Promise<Id>): () =>
 
 /** The handle of a sandbox or session. If nothing refers to it any more, it is closed. */
 export class Resource<Last> {
-  readonly #handle: Id | Promise<Id>;
+  #handle: Id | Promise<Id>;
   readonly #close: () => Promise<Last>;
   readonly #closedMessage: string;
   #closing: Promise<Last> | undefined;
@@ -27,6 +27,12 @@ export class Resource<Last> {
     readonly parent?: unknown,
   ) {
     this.#handle = handle;
+    if (handle instanceof Promise) {
+      const keep = (opened: Id) => {
+        this.#handle = opened;
+      };
+      handle.then(keep, () => {}); // Each use gets the error.
+    }
     this.#close = closingWith(close, handle);
     this.#closedMessage = closedMessage;
     forgotten.register(this, this.#close, this);
@@ -36,10 +42,10 @@ export class Resource<Last> {
     return this.#closing !== undefined;
   }
 
-  /** Calls `start` with the handle once there is one, in the order of the calls and before a later close. */
+  /** Calls `start` with the handle, at once if there is one, and in any case before a later close. */
   async use<Output>(start: (handle: Id) => Output): Promise<Awaited<Output>> {
     if (this.#closing) throw new PolicyError(this.#closedMessage);
-    return await start(await this.#handle);
+    return await start(typeof this.#handle === "number" ? this.#handle : await this.#handle);
   }
 
   close(): Promise<Last> {

@@ -7,11 +7,12 @@ import { toRequest } from "./request.js";
 import type { Path } from "./types.js";
 import { read, take, toText } from "./value.js";
 
-/** A base class that has the properties of its argument. */
+/** A base class whose argument becomes the instance. That is quicker than a copy of each field. */
 function withFields<Fields extends object>(): new (fields: Fields) => Fields {
   return class {
     constructor(fields: Fields) {
-      Object.assign(this, fields);
+      // biome-ignore lint/correctness/noConstructorReturn: see above
+      return Object.setPrototypeOf(fields, new.target.prototype);
     }
   } as new (
     fields: Fields,
@@ -19,16 +20,17 @@ function withFields<Fields extends object>(): new (fields: Fields) => Fields {
 }
 
 /** A long stream is decoded at its first use, since that holds up the event loop. */
-function defineText(result: object, name: string, bytes: Buffer): void {
+function defineText(
+  result: { stdout: string; stderr: string },
+  name: "stdout" | "stderr",
+  bytes: Buffer,
+): void {
+  if (bytes.length <= 1 << 20) {
+    result[name] = toText(bytes);
+    return;
+  }
   let text: string | undefined;
-  const get = () => {
-    text ??= toText(bytes);
-    return text;
-  };
-  Object.defineProperty(result, name, {
-    enumerable: true,
-    ...(bytes.length > 1 << 20 ? { get } : { value: get() }),
-  });
+  Object.defineProperty(result, name, { enumerable: true, get: () => (text ??= toText(bytes)) });
 }
 
 /** How an overlay differs from the host's folder. It outlives the cell. */
@@ -80,7 +82,7 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   declare readonly stdout: string;
   declare readonly stderr: string;
   /** For a call with an overlay. */
-  readonly changes: Changes | null;
+  declare readonly changes: Changes | null;
   readonly #value: Value;
 
   /** @internal */

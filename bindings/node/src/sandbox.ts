@@ -67,7 +67,6 @@ export class Sandbox implements AsyncDisposable {
       makeHandler,
     );
     this.#opened = completed(native.open(this.#policy, request), native.finishSandbox);
-    this.#opened.catch(() => {}); // Each use gets the error.
     this.#resource = new Resource(this.#opened, closeSandbox, "this Sandbox is closed; make a new one");
   }
 
@@ -115,8 +114,8 @@ export class Sandbox implements AsyncDisposable {
     const [signal, others] = checks.splitSignal(options);
     const request = toRequest("GradeOptions", others);
     const isText = typeof tests === "string" || isUint8Array(tests);
-    request.settings.push(["answer", checks.data("answer", answer)]);
-    request.settings.push(["tests", isText ? tests : checks.json("tests", tests)]);
+    request.push("answer", checks.data("answer", answer));
+    request.push("tests", isText ? tests : checks.json("tests", tests));
     const grade = await this.#resource.use((handle) => finished(native.grade(handle, request), signal));
     return take(grade, { struct: "Grade" });
   }

@@ -46,8 +46,7 @@ export class Checkpoint implements Disposable {
   release(): void {
     const value = checkpointValues.get(this);
     checkpointValues.delete(this);
-    // After any rollback that has been asked for, which starts in a later microtask.
-    if (value) void Promise.resolve().then(() => native.release(value));
+    if (value) native.release(value);
   }
 
   [Symbol.dispose](): void {

@@ -51,3 +51,10 @@ export interface Field {
   name: string;
   layout: Layout;
 }
+
+/** Gives a struct's fields their names and types. `prefix` is the start of their paths. */
+export type StructReader = (
+  given: Record<string, unknown>,
+  reader: { convert(given: unknown, layout: Layout, path: string): unknown },
+  prefix: string,
+) => object;

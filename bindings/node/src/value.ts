@@ -2,12 +2,13 @@
 
 import { constants } from "node:buffer";
 import { setImmediate } from "node:timers/promises";
-import { STRUCTS } from "./generated/layouts.js";
+import { READERS } from "./generated/readers.js";
 import { native, type Value } from "./native.js";
-import type { Field, Layout } from "./types.js";
+import type { Layout } from "./types.js";
 
 const MILLISECONDS_IN_A_TURN = 3;
 const BYTES_IN_A_STEP = 1 << 20;
+const NO_BYTES = Buffer.alloc(0);
 
 type Holder = Record<string, unknown>;
 
@@ -28,13 +29,7 @@ class ValueReader {
     if (typeof layout === "string") return given;
     const prefix = path && `${path}/`;
     const holder = given as Holder;
-    if ("struct" in layout) {
-      const struct: Holder = {};
-      for (const field of STRUCTS[layout.struct as keyof typeof STRUCTS] as Field[]) {
-        struct[field.name] = this.convert(holder[field.key], field.layout, prefix + field.key);
-      }
-      return struct;
-    }
+    if ("struct" in layout) return READERS[layout.struct as keyof typeof READERS](holder, this, prefix);
     // The code chose a map's names, and "__proto__" or "toString" is a name like any other.
     if ("map" in layout) Object.setPrototypeOf(holder, null);
     const inner = "map" in layout ? layout.map : layout.list;
@@ -47,6 +42,7 @@ class ValueReader {
   }
 
   #bytes(size: number, path: string): Buffer {
+    if (size === 0) return NO_BYTES;
     // Not from Node's pool, where it would share an ArrayBuffer with other data.
     const buffer = Buffer.alloc(size);
     for (let offset = 0; offset < size; offset += BYTES_IN_A_STEP) {
@@ -58,7 +54,7 @@ class ValueReader {
 }
 
 /** For small JSON that has no fields of bytes. */
-export function fromJson<Struct>(parsed: unknown, struct: keyof typeof STRUCTS): Struct {
+export function fromJson<Struct>(parsed: unknown, struct: keyof typeof READERS): Struct {
   const reader = new ValueReader();
   const output = reader.convert(parsed, { struct }, "");
   for (const step of reader.steps) step();
@@ -90,5 +86,5 @@ export async function take<Output>(value: Value, layout: Layout): Promise<Output
 
 /** As much as a string can hold, with U+FFFD for what is not UTF-8. */
 export function toText(bytes: Buffer): string {
-  return bytes.toString("utf8", 0, constants.MAX_STRING_LENGTH);
+  return bytes.length === 0 ? "" : bytes.toString("utf8", 0, constants.MAX_STRING_LENGTH);
 }

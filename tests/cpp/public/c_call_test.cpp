@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <csignal>
+#include <numeric>
 #include <span>
 #include <thread>
 
@@ -41,6 +42,20 @@ TEST_CASE("C: streams and files cross as plain bytes, and other fields by their 
     const ScratchFolder folder;
     c::finish(agentbox_result_save_files(result.get(), folder.path().c_str(), 0));
     CHECK(folder.read("o/c") == odd + odd);
+}
+
+TEST_CASE("C: text with any character in it stays text in a value's JSON") {
+    const auto box = c::open();
+    const auto session = c::finish_session(agentbox_session_open(box.get(), nullptr));
+    std::string letters(128, '\0');
+    std::iota(letters.begin(), letters.end(), 0);
+    const auto result = c::run(session, R"(
+open('"\\\n', 'w').write('x')
+open(b'\xfe', 'w'), open(b'\xff', 'w')
+raise Exception(bytes(range(128)).decode() + 'é'))");
+    CHECK(c::bytes(result, "error/message") == letters + "é");
+    CHECK(c::number(result, "files/\"\\\n") == 1);
+    CHECK(has(c::bytes(result, "files_omitted/\ufffd"), "not UTF-8"));
 }
 
 TEST_CASE("C: a mistake in a request is an error that names it") {
