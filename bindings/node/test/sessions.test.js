@@ -77,6 +77,14 @@ test("a session is rolled back and branched", async (t) => {
   await assert.rejects(branch.rollback(await session.checkpoint()), /not made by this session/);
 });
 
+test("a branch that was asked for survives its session's close", async (t) => {
+  const session = await sessionOf(t);
+  await session.run("x = 1");
+  const [branch] = await Promise.all([session.branch(), session.close()]);
+  t.after(() => branch.close());
+  assert.equal((await branch.run("x")).value, "1");
+});
+
 test("an overlay's changes outlive the session", async (t) => {
   const folder = folderWith(t, { a: "" });
   const session = await sessionOf(t, { overlay: folder });

@@ -67,6 +67,13 @@ test("a call can be signalled, cancelled from its own loop, and disposed of", as
   assert.equal((await disposed.wait()).outcome, "cancelled");
 });
 
+test("a terminal can be resized", async () => {
+  const argv = ["sh", "-c", 'echo; until [ "$(stty size)" = "7 11" ]; do sleep 0.01; done'];
+  const call = box.start({ argv, terminal: true });
+  for await (const _ of call) await call.resize(7, 11);
+  assert.ok((await call.wait()).ok);
+});
+
 test("the loop of a call that is refused or aborted throws", async () => {
   await assert.rejects(collect(box.start({ source: "", language: "none" })), { name: "PolicyError" });
   await assert.rejects(collect(box.start({ argv: ENDLESS, signal: AbortSignal.timeout(50) })), {

@@ -1,7 +1,7 @@
 """The Node package, whose tests are in bindings/node/test."""
 
 import pytest
-from other_languages import CURRENT_NODE, NODES, PACKAGE, run_node_tests
+from other_languages import CURRENT_NODE, NODES, PACKAGE, output_of, run_node_tests
 
 
 @pytest.mark.cgroups
@@ -9,6 +9,20 @@ from other_languages import CURRENT_NODE, NODES, PACKAGE, run_node_tests
 @pytest.mark.parametrize("node", NODES)
 def test_the_package(node, file):
     run_node_tests(node, file)
+
+
+@pytest.mark.root
+def test_a_root_session_becomes_an_image(store):
+    source = """
+        import { Sandbox } from "libagentbox";
+        const open = (image) => new Sandbox({ preset: "task", filesystem: { image } });
+        const session = await open("base").session();
+        (await session.exec(["sh", "-c", "id -u >/etc/made"])).check();
+        const digest = await session.snapshot("made");
+        const { stdout, enforced } = await open("made").exec(["cat", "/etc/made"], { user: "ann" });
+        console.log(stdout.trim(), enforced.image === digest);
+    """
+    assert output_of(CURRENT_NODE, "--input-type=module", "--eval", source, cwd=PACKAGE) == "0 true\n"
 
 
 @pytest.mark.slowest
