@@ -243,8 +243,10 @@ std::variant<Job, AnswersToGrade, PolicyError> work_in(const Json& fields, const
     for (const auto& [key, value] : fields.items()) {
         if (is_of_job(key) && !is_missing(value)) set_field(job, key, value);
     }
-    if (!answer_key && job.argv.empty() && !has(fields, "source"))
-        throw PolicyError{"it has no source, nor an answer with its tests"};
+    if (!answer_key && job.argv.empty() && !has(fields, "source")) {
+        const bool has_answer = has(fields, "answer") || has(fields, "completion");
+        throw PolicyError{has_answer ? "it has no source, or no tests for its answer" : "it has no source"};
+    }
     if (!answer_key) return job;
     if (!has(fields, *answer_key)) throw PolicyError{"it has no answer"};
     auto options = grading_options(std::move(job), defaults.grading);

@@ -163,6 +163,7 @@ def test_a_gzip_file_that_was_cut_short_is_not_taken_for_whole():
         (b'{"id": 1e999}', "too large"),
         (b'{"id": 1e22, "source": ""}', "write it as text"),
         (b'{"id": 1}', "no source"),
+        (b'{"task_id": "a", "completion": "x = 1"}', "no tests for its answer"),
         (b'{"source": 1}', "source: expected text"),
         (b'{"source\\u001b": ""}', 'did you mean "source"'),
         (b'{"source": "", "expcted": ""}', 'did you mean "expected"'),

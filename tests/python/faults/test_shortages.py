@@ -12,7 +12,7 @@ from support import PATIENCE, command, python_command
 HOST = f"""
 import agentbox, contextlib, gc, json, os, resource, sys, time
 import asyncio, concurrent.futures.thread
-sys.path.insert(0, {str(Path(__file__).parent)!r})
+sys.path[:0] = {[str(folder) for folder in Path(__file__).parents[:2]]!r}
 import workload
 
 endings = set()
