@@ -50,7 +50,7 @@ const char* agentbox_error_message(const agentbox_error* error) AGENTBOX_NOEXCEP
 int agentbox_error_number(const agentbox_error* error) AGENTBOX_NOEXCEPT;
 void agentbox_error_free(agentbox_error* error) AGENTBOX_NOEXCEPT;
 
-/* Requests: a job, or the options of a function. NULL stands for one with no fields. A mistake in a request
+/* Requests: a job, or the options of a function. NULL stands for no options. A mistake in a request
  * is reported by the operation that uses it. */
 
 /* `json` is an object, or NULL. */

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 
+import pytest
+
 PROGRAM = """
 import { readFileSync } from "node:fs";
 import { Sandbox } from "libagentbox";
@@ -19,6 +21,8 @@ console.log(readFileSync("/proc/self/maps", "utf8").match(/\\/.*lib(agentbox|re2
 
 
 def test_the_packed_package_runs_with_no_compiler_and_no_checkout(shell, repository, tmp_path):
+    if int(shell("node", "--print", "parseInt(process.versions.node)")) < 20:
+        pytest.skip("needs Node 20 or later")
     [packed] = json.loads(shell("npm", "pack", "--json", repository / "bindings/node"))
     names = {each["path"] for each in packed["files"]}
     assert {"LICENSE", "README.md", "dist/index.d.ts", "native/agentbox/python/libseccomp.so.2"} <= names

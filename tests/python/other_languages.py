@@ -1,5 +1,6 @@
 """Builds and runs programs that embed agentbox from C, Go and Node."""
 
+import functools
 import os
 import shlex
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import PATIENCE, REPOSITORY
 
 PROGRAMS = Path(__file__).parent / "embedding/programs"
@@ -47,7 +49,25 @@ def build_go(folder, program):
     return program
 
 
+@functools.cache
+def has_current_node():
+    return int(output_of(CURRENT_NODE, "--print", "parseInt(process.versions.node)")) >= 24
+
+
+def require_current_node():
+    if not has_current_node():
+        pytest.skip("needs Node 24 or later")
+
+
+def printed_by_node(source, **options):
+    """Runs the text of a module."""
+    require_current_node()
+    return output_of(CURRENT_NODE, "--input-type=module", "--eval", source, **options)
+
+
 def run_node_tests(node, file, **options):
     """Runs a file of node:test, which must have tests and skip none."""
+    require_current_node()
     report = output_of(node, "--expose-gc", "--test-reporter=tap", file, **options)
+    print(report)
     assert "\n# fail 0\n# cancelled 0\n# skipped 0\n" in report and "\n# pass 0\n" not in report, report

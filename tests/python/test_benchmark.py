@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 import pytest
+from other_languages import require_current_node
 from support import REPOSITORY
 
 sys.path.append(str(REPOSITORY / "benchmarks"))
@@ -61,6 +62,7 @@ def test_it_finds_each_part_that_does_one_thing_at_a_time():
 def test_it_times_a_host_in_each_language():
     import embedding
 
+    require_current_node()
     assert [row.seconds > 0 for row in embedding.measure(1, calls=2)] == [True] * 6
 
 

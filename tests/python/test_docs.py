@@ -12,7 +12,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from other_languages import CURRENT_NODE, LIBRARY_VARIABLES, PACKAGE, build_c, output_of
+from other_languages import LIBRARY_VARIABLES, PACKAGE, build_c, output_of, printed_by_node
 from support import COMMAND, PATIENCE, REPOSITORY, command, eventually, make_key, swallowing
 from test_incidents import SECRET, receiver
 
@@ -105,7 +105,7 @@ def run_c(_page, text):
 def run_js(_page, text):
     Path("node_modules").mkdir()
     Path("node_modules/libagentbox").symlink_to(PACKAGE)
-    return output_of(CURRENT_NODE, "--input-type=module", "--eval", text)
+    return printed_by_node(text)
 
 
 def run_sh(page, text):

@@ -5,6 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import { childCount, collect, open } from "./support.js";
 
 const CALLS = Number(process.env.AGENTBOX_TEST_CALLS ?? 300);
+const COUNTS = ["descriptors", "threads", "children"];
 
 async function holdings() {
   // Each round lets finalizers free more.
@@ -21,7 +22,10 @@ async function holdings() {
 async function growthOver(work) {
   const before = await holdings();
   await work();
-  const after = await holdings();
+  let after = await holdings();
+  // On a busy machine, the last cells and threads take longer to go.
+  for (let tries = 0; tries < 20 && COUNTS.some((name) => after[name] > before[name]); tries++)
+    after = await holdings();
   return Object.fromEntries(Object.keys(before).map((name) => [name, after[name] - before[name]]));
 }
 
@@ -62,13 +66,17 @@ test(`${CALLS} calls leak nothing`, async (t) => {
       kept?.push(result);
     }
   };
+  await box.exec(["true"]); // A sandbox builds one cell ahead all the same, which only a command uses.
   await calls(CALLS / 3);
   const growth = await growthOver(() => calls(CALLS));
   t.diagnostic(JSON.stringify(growth));
-  assert.deepEqual([growth.descriptors, growth.threads, growth.children], [0, 0, 0]);
+  assert.deepEqual(
+    COUNTS.filter((name) => growth[name] > 0),
+    [],
+  );
   // Compiled code is in the heap, and the allocator keeps pages. One result holds 30 KB in each of the two.
   assert.ok(
-    growth.heapUsed < 1e6 && growth.external < 1e5 && growth.anonymous < 40e6,
+    growth.heapUsed < 1e6 && growth.external < 1e5 && growth.anonymous < 10e6,
     JSON.stringify(growth),
   );
 

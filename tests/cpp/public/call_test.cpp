@@ -214,3 +214,14 @@ TEST_CASE("a Call that outlives its Sandbox is cancelled, or keeps the result th
     CHECK(running.wait().outcome == Outcome::cancelled);
     CHECK(ended.wait().out == "done\n");
 }
+
+TEST_CASE("a call says that it has ended before anyone waits for it") {
+    agentbox::Sandbox box;
+    agentbox::Call call = box.start(held_job());
+    Wakeup progress;
+    call.on_progress([&] { progress.send(); });
+    CHECK_FALSE(call.has_ended());
+    call.close_input();
+    REQUIRE(progress.wait());
+    CHECK(call.has_ended());
+}

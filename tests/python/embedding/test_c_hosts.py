@@ -10,8 +10,8 @@ from support import REPOSITORY, make_key
 EXAMPLES = REPOSITORY / "examples"
 
 
-def run(*command, **variables):
-    return output_of(*command, variables=LIBRARY_VARIABLES | variables)
+def run(*command):
+    return output_of(*command, variables=LIBRARY_VARIABLES)
 
 
 def test_the_c_example_runs_and_frees_all_that_it_gets(tmp_path):
@@ -51,7 +51,8 @@ def test_a_hosts_own_openssl_sqlite_and_zlib_are_not_mixed_with_the_systems(tmp_
 
 def growth_over(program, *arguments):
     # The cache of freed blocks would count as memory in use.
-    printed = run(program, *arguments, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    variables = LIBRARY_VARIABLES | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    printed = output_of(program, *arguments, variables=variables, timeout=1200)
     before, after = map(json.loads, printed.splitlines())
     return {name: after[name] - before[name] for name in before}
 

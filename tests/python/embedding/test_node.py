@@ -1,7 +1,7 @@
 """The Node package, whose tests are in bindings/node/test."""
 
 import pytest
-from other_languages import CURRENT_NODE, NODES, PACKAGE, output_of, run_node_tests
+from other_languages import CURRENT_NODE, NODES, PACKAGE, printed_by_node, run_node_tests
 
 
 @pytest.mark.cgroups
@@ -22,9 +22,10 @@ def test_a_root_session_becomes_an_image(store):
         const { stdout, enforced } = await open("made").exec(["cat", "/etc/made"], { user: "ann" });
         console.log(stdout.trim(), enforced.image === digest);
     """
-    assert output_of(CURRENT_NODE, "--input-type=module", "--eval", source, cwd=PACKAGE) == "0 true\n"
+    assert printed_by_node(source, cwd=PACKAGE) == "0 true\n"
 
 
 @pytest.mark.slowest
 def test_ten_thousand_calls_leak_nothing():
-    run_node_tests(CURRENT_NODE, PACKAGE / "test/leaks.test.js", variables={"AGENTBOX_TEST_CALLS": "10000"})
+    variables = {"AGENTBOX_TEST_CALLS": "10000"}
+    run_node_tests(CURRENT_NODE, PACKAGE / "test/leaks.test.js", variables=variables, timeout=1200)

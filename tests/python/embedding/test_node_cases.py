@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from cases import CASES, check_result, job_of
-from other_languages import CURRENT_NODE, PACKAGE, output_of
+from other_languages import PACKAGE, printed_by_node
 
 RUN_CASE = """
 import { json } from "node:stream/consumers";
@@ -22,8 +22,8 @@ console.log(JSON.stringify({ outcome, exit_code, signal, stdout, stderr, truncat
 @pytest.mark.parametrize("case", CASES)
 def test_case(case, out_of_reach):
     given = {"policy": case.get("policy", {}), "code": case["code"], "options": job_of(case, out_of_reach)}
-    printed = output_of(
-        *(CURRENT_NODE, "--input-type=module", "--eval", RUN_CASE),
+    printed = printed_by_node(
+        RUN_CASE,
         input=json.dumps(given),
         cwd=PACKAGE,
         pass_fds=[int(out_of_reach["HOST_FD"])],

@@ -24,13 +24,17 @@ static void check(agentbox_error* error) {
 static int entries_of(const char* path) {
     DIR* folder = opendir(path);
     int count = 0;
-    while (readdir(folder) != NULL) ++count;
+    for (const struct dirent* entry; (entry = readdir(folder)) != NULL;) count += entry->d_name[0] != '.';
     closedir(folder);
     return count;
 }
 
-static void print_holdings(void) {
-    usleep(500 * 1000); /* For the last cells and threads to go. */
+/* Waits for the last cells and threads to go, which leaves this thread, the library's and `descriptors`. */
+static void print_holdings(int descriptors) {
+    for (int tries = 0; tries < 100; ++tries) {
+        usleep(200 * 1000);
+        if (entries_of("/proc/self/task") <= 2 && entries_of("/proc/self/fd") <= descriptors) break;
+    }
     const struct mallinfo2 heap = mallinfo2();
     printf("{\"bytes\": %zu, \"descriptors\": %d, \"threads\": %d}\n", heap.uordblks + heap.hblkhd,
            entries_of("/proc/self/fd"), entries_of("/proc/self/task"));
@@ -92,10 +96,16 @@ int main(int argc, char** argv) {
     agentbox_sandbox* box = NULL;
     check(agentbox_finish_sandbox(agentbox_open(NULL, options), &box));
     agentbox_request_free(options);
+    /* A sandbox builds one cell ahead all the same, which only a command uses. */
+    agentbox_request* command = agentbox_request_new("{\"argv\": [\"true\"]}");
+    check(agentbox_finish(agentbox_run(box, command), NULL));
+    agentbox_request_free(command);
+    const int descriptors = entries_of("/proc/self/fd");
+
     for (int number = 0; number < 20; ++number) call(box, number, 0);
-    print_holdings();
+    print_holdings(descriptors);
     for (int number = 0; number < atoi(argv[1]); ++number) call(box, number, argc > 2);
-    print_holdings();
+    print_holdings(descriptors);
     agentbox_sandbox_free(box);
     return 0;
 }
