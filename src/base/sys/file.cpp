@@ -159,7 +159,12 @@ std::vector<std::string> list_folder(int folder) {
     check(::lseek(folder, 0, SEEK_SET), "list a folder");
     std::vector<std::string> names;
     alignas(dirent64) std::array<char, 8192> buffer;  // NOLINT(*-member-init)
-    while (const auto size = check(::getdents64(folder, buffer.data(), buffer.size()), "list a folder")) {
+    const auto read_entries = [&] {
+        const auto size = ::getdents64(folder, buffer.data(), buffer.size());
+        // A folder that has been removed since it was opened is empty, as it is for readdir.
+        return size < 0 && errno == ENOENT ? 0 : check(size, "list a folder");
+    };
+    while (const auto size = read_entries()) {
         for (ssize_t offset = 0; offset < size;) {
             const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + offset);
             const std::string_view name{static_cast<const char*>(entry->d_name)};
