@@ -15,7 +15,6 @@ PROGRAMS = Path(__file__).parent / "embedding/programs"
 PACKAGE = REPOSITORY / "bindings/node"
 # The adapters' frameworks need a newer Node than the package does.
 CURRENT_NODE = shutil.which("node", path=f"{REPOSITORY}/build/node/bin:{os.environ['PATH']}")
-NODES = list(dict.fromkeys([CURRENT_NODE, shutil.which("node")]))
 LIBRARY_VARIABLES = {"PKG_CONFIG_PATH": f"{sys.prefix}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{sys.prefix}/lib"}
 
 

@@ -1,14 +1,25 @@
 """The Node package, whose tests are in bindings/node/test."""
 
 import pytest
-from other_languages import CURRENT_NODE, NODES, PACKAGE, printed_by_node, run_node_tests
+from other_languages import CURRENT_NODE, PACKAGE, printed_by_node, run_node_tests
+
+FILES = sorted(file.name for file in PACKAGE.glob("test/*.test.js"))
+FOR_EVERY_NODE = ("calls.test.js", "platform.test.js")
 
 
 @pytest.mark.cgroups
-@pytest.mark.parametrize("file", sorted(PACKAGE.glob("test/*.test.js")), ids=lambda file: file.name)
-@pytest.mark.parametrize("node", NODES)
-def test_the_package(node, file):
-    run_node_tests(node, file)
+@pytest.mark.parametrize("file", FILES)
+def test_the_package(file):
+    run_node_tests(CURRENT_NODE, PACKAGE / "test" / file)
+
+
+@pytest.mark.cgroups
+@pytest.mark.parametrize(
+    "file",
+    [each if each in FOR_EVERY_NODE else pytest.param(each, marks=pytest.mark.slowest) for each in FILES],
+)
+def test_the_package_on_the_machines_own_node(file):
+    run_node_tests("node", PACKAGE / "test" / file)
 
 
 @pytest.mark.root
