@@ -79,8 +79,11 @@ Napi::Value next_event(Call call) {
     const char* bytes = agentbox_value_bytes(value, "", &size);
     auto event = Napi::Array::New(call.Env(), 2);
     event.Set(0U, kind);
-    event.Set(1U, bytes != nullptr ? Napi::Buffer<char>::Copy(call.Env(), bytes, size)
-                                   : to_js(call.Env(), agentbox_value_json(value)));
+    if (bytes != nullptr) {
+        event.Set(1U, Napi::Buffer<char>::Copy(call.Env(), bytes, size));
+    } else {
+        event.Set(1U, agentbox_value_json(value));
+    }
     return event;
 }
 

@@ -102,6 +102,7 @@ void Environment::deliver_news() {
     }
     // A handler may come back here, so all of them are found before any is called or released.
     std::vector<Napi::Function> functions;
+    functions.reserve(contents.questions.size());
     for (const auto& question : contents.questions)
         functions.push_back(handlers_.at(question.handler).Value());
     for (const Id handler : contents.released_handlers) handlers_.erase(handler);
