@@ -99,13 +99,6 @@ struct FieldReader {
         choice = *named;
     }
 
-    /// A job's callbacks are events, and true asks for them.
-    template <class Argument>
-    static void read(Json& given, std::function<void(Argument)>& callback) {
-        callback = nullptr;
-        if (read_as<bool>(given)) callback = [](Argument /*event*/) {};
-    }
-
     template <class Signature>
     static void read(Json& /*given*/, std::function<Signature>& /*callback*/) {
         expected("a handler");
@@ -142,9 +135,25 @@ struct FieldReader {
         if (!given.is_object()) expected("an object");
         for (auto& [name, entry] : given.get_ref<Json::object_t&>()) {
             visit_field(record, name, [&entry = entry](auto& field) {
-                if (!entry.is_null()) read(entry, field);
+                if (entry.is_null()) return;
+                if constexpr (std::is_same_v<Record, Job>) {
+                    read_in_job(entry, field);
+                } else {
+                    read(entry, field);
+                }
             });
         }
+    }
+
+    template <class Field>
+    static void read_in_job(Json& given, Field& field) {
+        read(given, field);
+    }
+
+    /// A job's callbacks are events, and true asks for them.
+    template <class Argument>
+    static void read_in_job(Json& given, std::function<void(Argument)>& callback) {
+        if (read_as<bool>(given)) callback = [](Argument /*event*/) {};
     }
 
     template <class Field>
@@ -276,16 +285,6 @@ Record read_request(const agentbox_request* request, const ClosedFlag& is_closed
     return record;
 }
 
-/// In a request for a job, true asks for events and a handler is a mistake. For the others it is the reverse.
-void refuse_flags_for_handlers(const agentbox_request* request) {
-    if (request == nullptr || !request->json) return;
-    const Json fields = parse_json(*request->json);
-    for (const char* name : {"on_violation", "on_warning"}) {
-        if (fields.value(name, Json{}) == true)
-            throw PolicyError{sys::format("{}: expected a handler", name)};
-    }
-}
-
 }  // namespace
 
 Job read_job(const agentbox_request* request) {
@@ -311,15 +310,11 @@ GradeRequest read_grade_request(const agentbox_request* request) {
 }
 
 Options read_options(const agentbox_request* request, const ClosedFlag& is_closed) {
-    auto options = read_request<Options>(request, is_closed);
-    refuse_flags_for_handlers(request);
-    return options;
+    return read_request<Options>(request, is_closed);
 }
 
 SessionOptions read_session_options(const agentbox_request* request, const ClosedFlag& is_closed) {
-    auto options = read_request<SessionOptions>(request, is_closed);
-    refuse_flags_for_handlers(request);
-    return options;
+    return read_request<SessionOptions>(request, is_closed);
 }
 
 DiffOptions read_diff_options(const agentbox_request* request) {

@@ -3,11 +3,11 @@
 #include "c_api/sandbox.hpp"
 
 #include "base/sys/errors.hpp"
-#include "base/sys/process.hpp"
 #include "c_api/call_operation.hpp"
 #include "host/local/local_execution.hpp"
 #include "host/scheduler/call_channel.hpp"
 #include "host/scheduler/dispatcher.hpp"
+#include "model/job/checks.hpp"
 
 struct agentbox_map {
     std::shared_ptr<agentbox::c_api::OpenSandbox> sandbox;
@@ -163,9 +163,8 @@ agentbox_error* agentbox_map_new(agentbox_sandbox* sandbox, size_t parallel, age
     return c_api::error_of([&] {
         auto*& made = c_api::cleared(map, "map");
         const auto& open = c_api::required(sandbox, "sandbox").open;
-        if (parallel > agentbox::bounds::files) throw agentbox::PolicyError{"parallel: give at most 100000"};
         auto limit = std::make_shared<agentbox::host::ConcurrencyLimit>(
-            parallel > 0 ? parallel : agentbox::sys::usable_cores());
+            agentbox::jobs::checked_parallel(parallel > 0 ? std::optional{parallel} : std::nullopt));
         made = std::make_unique<agentbox_map>(agentbox_map{open, std::move(limit)}).release();
     });
 }

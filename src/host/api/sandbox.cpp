@@ -6,10 +6,10 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/immovable.hpp"
-#include "base/sys/process.hpp"
 #include "host/local/local_execution.hpp"
 #include "host/scheduler/dispatcher.hpp"
 #include "host/session/session_opening.hpp"
+#include "model/job/checks.hpp"
 #include "model/policy/checks.hpp"
 #include "model/policy/narrowing.hpp"
 
@@ -113,8 +113,7 @@ Call Sandbox::start(Job job) {
 }
 
 Results Sandbox::map(std::function<std::optional<Job>()> next_job, const MapOptions& options) {
-    const auto parallel = options.parallel.value_or(sys::usable_cores());
-    if (parallel == 0 || parallel > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
+    const auto parallel = jobs::checked_parallel(options.parallel);
     state().dispatcher();
     auto limit = std::make_shared<host::ConcurrencyLimit>(parallel);
     auto start_next = [state = state_, next_job = std::move(next_job), limit,

@@ -7,6 +7,7 @@
 #include "base/sys/errors.hpp"
 #include "base/sys/format.hpp"
 #include "base/sys/path.hpp"
+#include "base/sys/process.hpp"
 #include "base/sys/text.hpp"
 #include "model/policy/checks.hpp"
 
@@ -100,6 +101,13 @@ bool collides(const Files& files, const std::string& name) {
         if (files.contains(part)) return true;
     }
     return false;
+}
+
+std::size_t checked_parallel(std::optional<std::size_t> parallel) {
+    const auto most = parallel.value_or(sys::usable_cores());
+    if (most == 0 || most > bounds::files)
+        throw PolicyError{sys::format("parallel: give from 1 to {}", bounds::files)};
+    return most;
 }
 
 }  // namespace agentbox::jobs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <agentbox/job.hpp>
@@ -26,5 +27,8 @@ CheckedJob take_checked(Job& job, const Policy& policy);
 
 /// Whether `name` is one of the files, a parent folder of one, or a path under one.
 bool collides(const Files& files, const std::string& name);
+
+/// How many calls a map or a grader runs at once: by default, one for each core.
+std::size_t checked_parallel(std::optional<std::size_t> parallel);
 
 }  // namespace agentbox::jobs

@@ -8,6 +8,7 @@
 
 #include "base/sys/errors.hpp"
 #include "base/sys/process.hpp"
+#include "model/job/checks.hpp"
 #include "model/schema/enum_names.hpp"
 #include "tools/grade/grading.hpp"
 
@@ -144,8 +145,7 @@ void PendingGrade::on_progress(std::function<void()> wake) {
 }
 
 Grader::Grader(Sandbox& box, std::optional<std::size_t> parallel) {
-    const auto most = parallel.value_or(sys::usable_cores());
-    if (most == 0 || most > bounds::files) throw PolicyError{"parallel: give from 1 to 100000"};
+    const auto most = jobs::checked_parallel(parallel);
     // A fork has none of the threads, so it leaks the pool.
     const auto destroy = [](const grading::WorkerPool* pool) {
         if (pool->dispatcher()->in_own_process()) delete pool;
