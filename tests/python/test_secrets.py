@@ -11,6 +11,7 @@ from support import IS_EMULATED, alarms, eventually
 
 import agentbox
 from agentbox import Policy, PolicyError
+from agentbox.integrations._common import notes_on
 
 VALUE = "real/value+0123456789"
 API = f"api.test:{TAP}"
@@ -89,6 +90,7 @@ def test_anywhere_else_only_the_placeholder_is_sent(world, keys, statement, seve
     assert VALUE.encode() not in world.received
     assert ([each.severity for each in result.violations], result.requests[0].secrets) == (severities, [])
     assert ("placeholder was sent" in result.for_model()) == bool(severities)
+    assert ("placeholder was sent" in notes_on(result, even_if_ok=True)) == bool(severities)
 
 
 def test_a_server_that_is_not_verified_gets_nothing(world):

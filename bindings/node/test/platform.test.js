@@ -9,6 +9,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { test } from "node:test";
 import { deflateSync } from "node:zlib";
+import { notesOn } from "../dist/integrations/notes.js";
 import { deferred, folderWith, open } from "./support.js";
 
 const WITH_A_SECRET = { secrets: { KEY: { file: true } } };
@@ -31,11 +32,14 @@ test("a secret from a function reaches its server, and never the code", async (t
   };
   const box = open(t, policy, { secrets: { KEY: async ({ agent }) => `the-secret-of-${agent}` } });
   const session = await box.session({ agent: "ab" });
-  const command = `echo $KEY; curl -s --noproxy '' -H "Authorization: $KEY" https://${host}`;
+  const curl = `curl -s --noproxy '' https://${host}`;
+  const command = `echo $KEY; ${curl} -H "Authorization: $KEY"`;
   const result = await session.shell(command);
   assert.match(result.stdout, /\n16$/);
   assert.doesNotMatch(result.stdout, /the-secret/);
   assert.deepEqual(result.requests[0].secrets, ["KEY"]);
+  const unlisted = await session.shell(`${curl} -H "Authorization: none" -H "X-Key: $KEY"`);
+  assert.match(notesOn(unlisted).join(), /placeholder was sent/);
   await session.tighten([]);
   assert.equal((await session.shell(command)).requests[0].allowed, false);
 });
