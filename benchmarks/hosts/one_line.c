@@ -25,12 +25,13 @@ int main(void) {
         const double began = now();
         while (count-- > 0) {
             char source[32];
-            snprintf(source, sizeof source, "print(6 * %d)", number++);
+            snprintf(source, sizeof source, "print(6 * %d)", number);
             agentbox_request* job = agentbox_request_new(NULL);
             agentbox_request_set_text(job, "source", source);
             agentbox_value* result = NULL;
             check(agentbox_finish(agentbox_run(box, job), &result));
             check(agentbox_result_check(result));
+            if (atoi(agentbox_value_bytes(result, "stdout", NULL)) != 6 * number++) return 1;
             agentbox_value_free(result);
             agentbox_request_free(job);
         }

@@ -93,6 +93,10 @@ const char* agentbox_value_bytes(const agentbox_value* value, const char* path,
 /* Returns the number at a path, 1 or 0 for true or false, or the length of a list. Otherwise `fallback`. */
 double agentbox_value_number(const agentbox_value* value, const char* path,
                              double fallback) AGENTBOX_NOEXCEPT;
+
+/* The size of its JSON and all its bytes, by which a host can tell its collector, or read it in parts. */
+size_t agentbox_value_size(const agentbox_value* value) AGENTBOX_NOEXCEPT;
+
 void agentbox_value_free(agentbox_value* value) AGENTBOX_NOEXCEPT;
 
 /* Operations. Whatever may take time starts one and returns at once. If it cannot start, the operation has

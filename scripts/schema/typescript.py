@@ -199,4 +199,6 @@ class Modules:
                     value = f'reader.convert({value}, {json.dumps(layout)}, prefix + "{row["key"]}")'
                 text += f"    {self.name_in_value(row)}: {value},\n"
             text += "  }),\n"
-        return text + "} satisfies Record<string, StructReader>;\n"
+        text += "} satisfies Record<string, StructReader>;\n\n"
+        names = [self.name_in_value(row) for row in self.structs["Result"]]
+        return text + f"export const RESULT_FIELDS = {json.dumps(names)} as const;\n"

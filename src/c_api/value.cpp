@@ -88,6 +88,13 @@ double agentbox_value_number(const agentbox_value* value, const char* path, doub
     return field->is_number() ? field->get<double>() : fallback;
 }
 
+size_t agentbox_value_size(const agentbox_value* value) noexcept {
+    if (value == nullptr) return 0;
+    std::size_t size = value->json.size();
+    for (const auto& [path, bytes] : value->bytes) size += bytes->size();
+    return size;
+}
+
 void agentbox_value_free(agentbox_value* value) noexcept {
     delete value;
 }

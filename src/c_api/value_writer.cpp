@@ -71,10 +71,10 @@ private:
         json() += ',';
     }
 
+    /// `name` is the schema's, so it needs no escapes.
     template <class Part>
     void add_member(std::string_view name, const Part& part, Content content = Content::label) {
-        write_text(name);
-        json() += ':';
+        json().append("\"").append(name).append("\":");
         add_part(name, part, content);
     }
 
@@ -149,8 +149,12 @@ private:
     template <class Entry>
     void write(const std::map<std::string, Entry>& entries, Content content) {
         enclose('{', '}', [&] {
-            for (const auto& [name, entry] : entries)
-                this->add_member(sys::to_valid_utf8(name), entry, content);
+            for (const auto& [name, entry] : entries) {
+                const auto key = sys::to_valid_utf8(name);
+                write_text(key);
+                json() += ':';
+                this->add_part(key, entry, content);
+            }
         });
     }
 

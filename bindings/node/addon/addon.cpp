@@ -97,7 +97,19 @@ void copy_bytes(Call call) {
     if (bytes == nullptr || offset > size || target.ByteLength() > size - offset)
         throw Napi::RangeError::New(call.Env(), "the value has no such bytes");
     std::copy_n(bytes + offset, target.ByteLength(), target.Data());
-    HeldValue::of(call[0]).count(call.Env(), static_cast<std::int64_t>(target.ByteLength()));
+}
+
+/// Returns a result's output as text, or undefined unless it is ok and of at most the given size in all.
+Napi::Value stdout_if_ok_and_small(Call call) {
+    const auto* result = argument<const agentbox_value*>(call[0]);
+    if (agentbox_value_size(result) > argument<std::size_t>(call[1])) return call.Env().Undefined();
+    if (auto* failure = agentbox_result_check(result)) {
+        agentbox_error_free(failure);
+        return call.Env().Undefined();
+    }
+    std::size_t size = 0;
+    const char* bytes = agentbox_value_bytes(result, "stdout", &size);
+    return Napi::String::New(call.Env(), bytes, size);
 }
 
 Napi::Value write_input(Call call) {
@@ -179,6 +191,7 @@ Napi::Object define_functions(Napi::Env env, Napi::Object exports) {
     define("mapRun", as_it_is<agentbox_map_run>);
     define("mapFree", freeing<&Environment::maps>);
 
+    define("stdoutIfOkAndSmall", stdout_if_ok_and_small);
     define("resultCheck", as_it_is<agentbox_result_check>);
     define("resultForModel", giving_a_value<agentbox_result_for_model>);
     define("resultSaveFiles", as_it_is<agentbox_result_save_files>);

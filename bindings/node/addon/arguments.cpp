@@ -10,20 +10,17 @@ Napi::Value HeldValue::wrap(Napi::Env env, agentbox_value* value) {
             const std::unique_ptr<HeldValue> owner{collected};
             owner->release(its_env);
         });
-    held.release()->count(env,
-                          static_cast<std::int64_t>(std::string_view{agentbox_value_json(value)}.size()) * 4);
+    // The structs that the JSON describes take a few times its size.
+    const auto structs = 3 * std::string_view{agentbox_value_json(value)}.size();
+    held->counted_ = static_cast<std::int64_t>(agentbox_value_size(value) + structs);
+    Napi::MemoryManagement::AdjustExternalMemory(env, held.release()->counted_);
     return external;
 }
 
-void HeldValue::count(Napi::BasicEnv env, std::int64_t bytes) {
-    std::int64_t total = 0;
-    counted_ += bytes;
-    napi_adjust_external_memory(env, bytes, &total);
-}
-
 void HeldValue::release(Napi::BasicEnv env) {
+    if (!value_) return;
     value_.reset();
-    if (counted_ != 0) count(env, -counted_);
+    Napi::MemoryManagement::AdjustExternalMemory(env, -counted_);
 }
 
 Bytes::Bytes(const Napi::Value& value) {

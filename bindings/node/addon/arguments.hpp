@@ -18,13 +18,11 @@ public:
     }
 
     [[nodiscard]] const agentbox_value* get() const { return value_.get(); }
-    /// Tells the collector of memory that the value holds.
-    void count(Napi::BasicEnv env, std::int64_t bytes);
     void release(Napi::BasicEnv env);
 
 private:
     std::unique_ptr<agentbox_value, void (*)(agentbox_value*)> value_{nullptr, agentbox_value_free};
-    std::int64_t counted_ = 0;
+    std::int64_t counted_ = 0;  ///< The memory that the collector has been told of.
 };
 
 /// A string's UTF-8, or a view of a Uint8Array.

@@ -5,10 +5,11 @@ import { PolicyError } from "./errors.js";
 import { STRUCTS } from "./generated/layouts.js";
 import type { Job } from "./generated/requests.js";
 import { type Id, native, type Request } from "./native.js";
+import { finished } from "./operation.js";
 import { keepingAlive, progressOf } from "./progress.js";
 import { toRequest } from "./request.js";
 import type { Resource } from "./resource.js";
-import type { Result } from "./result.js";
+import { Result } from "./result.js";
 import type { Abortable, Data } from "./types.js";
 
 /** The options of run, exec and shell. */
@@ -141,11 +142,24 @@ export function startCall(owner: Resource<unknown>, start: Starter, job: StartOp
 }
 
 /** Runs a job to its end. */
-export function runJob(owner: Resource<unknown>, start: Starter, job: StartOptions): Promise<Result> {
-  if (job.keepInputOpen) throw new PolicyError("keepInputOpen: nothing could write that input; use start");
-  const reader = startReader(owner, start, job, false);
-  reader.isWatched = true;
-  return keepingAlive(reader.readToEnd());
+export async function runJob(
+  owner: Resource<unknown>,
+  start: Starter,
+  options: StartOptions,
+): Promise<Result> {
+  if (options.keepInputOpen)
+    throw new PolicyError("keepInputOpen: nothing could write that input; use start");
+  if (options.onStdout || options.onStderr || options.onViolation) {
+    const reader = startReader(owner, start, options, false);
+    reader.isWatched = true;
+    return keepingAlive(reader.readToEnd());
+  }
+  const [signal, job] = checks.splitSignal(options);
+  const request = toRequest("Job", job);
+  return Result.from(
+    owner.use((handle) => finished(start(handle, request), signal)),
+    signal,
+  );
 }
 
 export const RUN_OPTIONS = [...STRUCTS.Job.map((field) => field.name), "signal"].filter(
@@ -154,6 +168,18 @@ export const RUN_OPTIONS = [...STRUCTS.Job.map((field) => field.name), "signal"]
 
 export function sourceJob(source: Data, options: RunOptions): StartOptions {
   return { ...checks.options(options, RUN_OPTIONS), source: checks.data("source", source) };
+}
+
+export async function runSource(
+  owner: Resource<unknown>,
+  start: Starter,
+  source: Data,
+  options: RunOptions | undefined,
+): Promise<Result> {
+  if (options !== undefined) return runJob(owner, start, sourceJob(source, options));
+  // To check and convert an empty set of options would add a twentieth to a short call's time.
+  const request: Request = [undefined, "source", checks.data("source", source)];
+  return await Result.from(owner.use((handle) => finished(start(handle, request))));
 }
 
 export function commandJob(argv: readonly string[], options: RunOptions): StartOptions {

@@ -5,7 +5,7 @@ import { warnOf } from "./errors.js";
 import type { Job } from "./generated/requests.js";
 import { Event, type Id, type NativeEvent, native } from "./native.js";
 import { progressOf, wakeWaitersOf } from "./progress.js";
-import { type Result, toResult } from "./result.js";
+import { Result } from "./result.js";
 import { fromJson } from "./value.js";
 
 /** A piece of a program's output. */
@@ -128,8 +128,7 @@ export class CallReader {
     native.deliverNews(); // Handlers hear of the call's violations before its caller goes on.
     this.isFinished = true;
     wakeWaitersOf(operation);
-    this.#result = await toResult(native.finish(operation));
-    if (this.#result.outcome === "cancelled") this.#signal?.throwIfAborted();
+    this.#result = await Result.from(native.finish(operation), this.#signal);
   }
 
   async #deliver(event: NativeEvent): Promise<void> {

@@ -61,6 +61,7 @@ interface Addon {
   mapRun(map: Id, job: Request): Id;
   mapFree(map: Id): void;
 
+  stdoutIfOkAndSmall(result: Value, mostBytes: number): string | undefined;
   resultCheck(result: Value): void;
   resultForModel(result: Value, maxChars: number): Value;
   resultSaveFiles(result: Value, folder: string, overwrite: boolean): Id;

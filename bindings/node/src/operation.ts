@@ -1,23 +1,26 @@
 import { onAbort } from "./abort.js";
 import { Cancelled } from "./errors.js";
 import { Event, type Id, native, type Value } from "./native.js";
-import { keepingAlive, progressOf } from "./progress.js";
+import { addReasonToLive, progressOf, removeReasonToLive } from "./progress.js";
 
-/** Waits for an operation that has no events, and ends it with `finish`. */
+/** Waits for an operation that has no events and has only just been started, and ends it with `finish`. */
 export async function completed<Output>(
   operation: Id,
   finish: (operation: Id) => Output,
   signal?: AbortSignal,
 ): Promise<Output> {
-  const stopListening = onAbort(signal, () => native.cancel(operation));
+  const stopListening = signal && onAbort(signal, () => native.cancel(operation));
+  addReasonToLive();
   try {
-    while (native.next(operation) !== Event.done) await keepingAlive(progressOf(operation));
+    do await progressOf(operation);
+    while (native.next(operation) !== Event.done);
     native.deliverNews(); // Handlers hear of what an operation did before its caller goes on.
     return finish(operation);
   } catch (error) {
     throw error instanceof Cancelled && signal?.aborted ? signal.reason : error;
   } finally {
-    stopListening();
+    removeReasonToLive();
+    stopListening?.();
   }
 }
 

@@ -21,13 +21,21 @@ export function wakeWaitersOf(operation: Id): void {
   for (const wake of waiters) wake();
 }
 
-/** The process stays alive until `work` settles. Nothing else in this package keeps it alive. */
-export async function keepingAlive<Value>(work: Promise<Value>): Promise<Value> {
+/** The process stays alive while there is a reason. Nothing else in this package keeps it alive. */
+export function addReasonToLive(): void {
   if (reasonsToLive++ === 0) native.keepAlive(true);
+}
+
+export function removeReasonToLive(): void {
+  if (--reasonsToLive === 0) native.keepAlive(false);
+}
+
+export async function keepingAlive<Value>(work: Promise<Value>): Promise<Value> {
+  addReasonToLive();
   try {
     return await work;
   } finally {
-    if (--reasonsToLive === 0) native.keepAlive(false);
+    removeReasonToLive();
   }
 }
 

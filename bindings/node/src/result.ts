@@ -1,36 +1,33 @@
+import { type InspectOptions, inspect } from "node:util";
 import * as checks from "./checks.js";
+import { RESULT_FIELDS } from "./generated/readers.js";
 import type { ApplyOptions, DiffOptions } from "./generated/requests.js";
 import type { Change, ChangesFields, ResultFields } from "./generated/values.js";
 import { native, type Value } from "./native.js";
 import { done, finished } from "./operation.js";
 import { toRequest } from "./request.js";
 import type { Path } from "./types.js";
-import { read, take, toText } from "./value.js";
+import { fromJson, read, take, toText } from "./value.js";
 
-/** A base class whose argument becomes the instance. That is quicker than a copy of each field. */
-function withFields<Fields extends object>(): new (fields: Fields) => Fields {
-  return class {
-    constructor(fields: Fields) {
-      // biome-ignore lint/correctness/noConstructorReturn: see above
-      return Object.setPrototypeOf(fields, new.target.prototype);
-    }
-  } as new (
-    fields: Fields,
-  ) => Fields;
+/** A result of up to this size is read in one go. */
+const MOST_SMALL_BYTES = 16 << 10;
+
+/** A base class that gives a class the types of fields that it defines by itself. */
+function withFields<Fields extends object>(): new () => Fields {
+  return class {} as new () => Fields;
 }
 
-/** A long stream is decoded at its first use, since that holds up the event loop. */
-function defineText(
-  result: { stdout: string; stderr: string },
-  name: "stdout" | "stderr",
-  bytes: Buffer,
-): void {
-  if (bytes.length <= 1 << 20) {
-    result[name] = toText(bytes);
-    return;
+function accessors<Owner>(getters: Record<string, (owner: Owner) => unknown>): PropertyDescriptorMap {
+  const descriptors: PropertyDescriptorMap = {};
+  for (const [name, getter] of Object.entries(getters)) {
+    descriptors[name] = {
+      enumerable: true,
+      get(this: Owner) {
+        return getter(this);
+      },
+    };
   }
-  let text: string | undefined;
-  Object.defineProperty(result, name, { enumerable: true, get: () => (text ??= toText(bytes)) });
+  return descriptors;
 }
 
 /** How an overlay differs from the host's folder. It outlives the cell. */
@@ -39,7 +36,8 @@ export class Changes extends withFields<ChangesFields>() {
 
   /** @internal */
   constructor(fields: ChangesFields, value: Value) {
-    super(fields);
+    super();
+    Object.assign(this, fields);
     this.#value = value;
   }
 
@@ -83,19 +81,54 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   declare readonly stderr: string;
   /** For a call with an overlay. */
   declare readonly changes: Changes | null;
-  readonly #value: Value;
 
-  /** @internal */
-  constructor(fields: ResultFields, value: Value) {
-    super(fields);
-    defineText(this, "stdout", fields.stdoutBytes);
-    defineText(this, "stderr", fields.stderrBytes);
-    this.changes = fields.changes && new Changes(fields.changes, value);
-    this.#value = value;
+  #value!: Value;
+  /** Only a result that is ok goes without them, until one is used. */
+  #fields: ResultFields | undefined;
+  #stdout: string | undefined;
+  #stderr: string | undefined;
+  #changes: Changes | null = null;
+
+  /**
+   * Each field is made at its first use, since making them all adds a fifth to a short call's time. They are
+   * the instance's own, so that spreading it and `postMessage` copy them.
+   */
+  static readonly #accessors = accessors<Result>({
+    ...Object.fromEntries(RESULT_FIELDS.map((name) => [name, (result: Result) => result.#read()[name]])),
+    ok: (result) => result.#fields?.ok ?? true,
+    exitCode: (result) => (result.#fields ? result.#fields.exitCode : 0),
+    stdout: (result) => (result.#stdout ??= toText(result.stdoutBytes)),
+    stderr: (result) => (result.#stderr ??= toText(result.stderrBytes)),
+    changes: (result) => {
+      const { changes } = result.#read();
+      result.#changes ??= changes && new Changes(changes, result.#value);
+      return result.#changes;
+    },
+  });
+
+  private constructor() {
+    super();
+    Object.defineProperties(this, Result.#accessors);
+  }
+
+  /**
+   * Rejects with the signal's reason if that cancelled the call.
+   * @internal
+   */
+  static async from(value: Value | Promise<Value>, signal?: AbortSignal): Promise<Result> {
+    const result = new Result(); // While the program runs.
+    result.#value = await value;
+    result.#stdout = native.stdoutIfOkAndSmall(result.#value, MOST_SMALL_BYTES);
+    if (result.#stdout !== undefined) return result;
+    // Now, and in slices, so that no use of a field holds up the event loop.
+    result.#fields = await read<ResultFields>(result.#value, { struct: "Result" });
+    if (result.outcome === "cancelled") signal?.throwIfAborted();
+    return result;
   }
 
   /** Returns this result, or throws a RunError unless it is `ok`. */
   check(): this {
+    if (this.ok) return this;
     try {
       native.resultCheck(this.#value);
       return this;
@@ -119,10 +152,16 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
     const overwrite = checks.flag("overwrite", checks.options(options, ["overwrite"]).overwrite);
     await done(native.resultSaveFiles(this.#value, checks.path("folder", folder), overwrite));
   }
-}
 
-export async function toResult(value: Value): Promise<Result> {
-  return new Result(await read(value, { struct: "Result" }), value);
+  /** Otherwise a log would show "[Getter]" for each field. */
+  [inspect.custom](depth: number, options: InspectOptions): string {
+    return depth < 0 ? "[Result]" : `Result ${inspect({ ...this }, { ...options, depth })}`;
+  }
+
+  #read(): ResultFields {
+    this.#fields ??= fromJson<ResultFields>(JSON.parse(native.json(this.#value)), "Result", this.#value);
+    return this.#fields;
+  }
 }
 
 export async function toChanges(value: Value): Promise<Changes> {

@@ -4,8 +4,8 @@ import {
   commandJob,
   type RunOptions,
   runJob,
+  runSource,
   type StartOptions,
-  sourceJob,
   startCall,
 } from "./call.js";
 import * as checks from "./checks.js";
@@ -82,8 +82,8 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Runs source code, by default Python. */
-  async run(source: Data, options: RunOptions = {}): Promise<Result> {
-    return runJob(this.#resource, native.run, sourceJob(source, options));
+  run(source: Data, options?: RunOptions): Promise<Result> {
+    return runSource(this.#resource, native.run, source, options);
   }
 
   /** Runs an argument list, with no shell. */

@@ -4,6 +4,7 @@ import {
   commandJob,
   type RunOptions,
   runJob,
+  runSource,
   type StartOptions,
   sourceJob,
   startCall,
@@ -18,7 +19,7 @@ import { type Id, native, type Value } from "./native.js";
 import { completed, finished } from "./operation.js";
 import { type HandlerMaker, toRequest } from "./request.js";
 import { Resource } from "./resource.js";
-import { type Changes, type Result, toChanges, toResult } from "./result.js";
+import { type Changes, Result, toChanges } from "./result.js";
 import type { Abortable, Data, Layout, Path } from "./types.js";
 import { take, toText } from "./value.js";
 
@@ -56,7 +57,7 @@ export class Checkpoint implements Disposable {
 
 async function closeSession(handle: Id): Promise<Result> {
   try {
-    return await toResult(await finished(native.sessionClose(handle)));
+    return await Result.from(finished(native.sessionClose(handle)));
   } finally {
     native.sessionFree(handle);
   }
@@ -84,8 +85,8 @@ export class Session implements AsyncDisposable {
   }
 
   /** Runs source code. Python runs in one interpreter that keeps its variables, a step at a time. */
-  async run(source: Data, options: StepOptions = {}): Promise<Result> {
-    return runJob(this.#resource, native.sessionRun, sourceJob(source, options));
+  run(source: Data, options?: StepOptions): Promise<Result> {
+    return runSource(this.#resource, native.sessionRun, source, options);
   }
 
   /** Runs an argument list, with no shell. */
@@ -94,8 +95,8 @@ export class Session implements AsyncDisposable {
   }
 
   /** Runs a command in one bash that keeps its folder, variables and functions. */
-  async shell(command: Data, options: ShellOptions = {}): Promise<Result> {
-    return runJob(this.#resource, native.sessionShell, sourceJob(command, options));
+  shell(command: Data, options?: ShellOptions): Promise<Result> {
+    return runSource(this.#resource, native.sessionShell, command, options);
   }
 
   /** Starts the job's `source` or `argv` as a step, and returns at once. */

@@ -53,9 +53,9 @@ class ValueReader {
   }
 }
 
-/** For small JSON that has no fields of bytes. */
-export function fromJson<Struct>(parsed: unknown, struct: keyof typeof READERS): Struct {
-  const reader = new ValueReader();
+/** For small JSON. Any fields of bytes are in `value`. */
+export function fromJson<Struct>(parsed: unknown, struct: keyof typeof READERS, value?: Value): Struct {
+  const reader = new ValueReader(value);
   const output = reader.convert(parsed, { struct }, "");
   for (const step of reader.steps) step();
   return output as Struct;

@@ -24,6 +24,8 @@ TEST_CASE("C: streams and files cross as plain bytes, and other fields by their 
     CHECK(c::bytes(result, "stderr").starts_with("\"\\\n"));
     CHECK(c::bytes(result, "files/o/c") == odd + odd);
     CHECK(c::number(result, "files/o/c") == 8);
+    CHECK(agentbox_value_size(result.get()) == std::string_view{agentbox_value_json(result.get())}.size() +
+                                                   12 + c::bytes(result, "stderr").size());
     CHECK(c::bytes(result, "outcome") == "exited");
     CHECK(c::number(result, "ok") == 0);
     CHECK(c::number(result, "enforced/seccomp") == 1);

@@ -168,3 +168,5 @@ export const READERS = {
     isLink: given.is_link,
   }),
 } satisfies Record<string, StructReader>;
+
+export const RESULT_FIELDS = ["ok", "exitStatus", "summary", "outcome", "passed", "exitCode", "signal", "startErrno", "stdoutBytes", "stderrBytes", "truncated", "stdoutTail", "stderrTail", "outputMasked", "files", "filesDeleted", "filesOmitted", "filesMasked", "fileModes", "folders", "usage", "enforced", "violations", "requests", "requestsOmitted", "callId", "scan", "changes", "value", "error", "displays", "displayOffsets", "stateLost"] as const;
