@@ -60,6 +60,29 @@ def test_a_policy_adds_a_language():
     assert run_with("print 6 * 7", {"languages": {"perl": row}}, language="perl").stdout == "42"
 
 
+@pytest.mark.parametrize("name", ["typescript", "ts", "mjs", "cjs", "go-test", "rust-test"])
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_policys_own_language_takes_nothing_from_a_built_in_name(name, compiles):
+    """A policy that was stored before these names were built in may define them."""
+    row = {"file": "main.pl", "run": ["perl", "{source}"]}
+    if compiles:
+        row["compile"] = ["perl", "-e", "exit(@ARGV != 1)", "{source}"]
+    policy = {"languages": {name: row}, "scan": {"mode": "flag"}}
+    result = run_with('print 6 * 7, " ", $0 =~ s{.*/}{}r', policy, language=name)
+    assert (result.stdout, result.stderr) == ("42 main.pl", "")
+
+
+def test_taking_an_alias_leaves_its_language_as_it_was():
+    policy = {"languages": {"ts": {"file": "main.pl", "run": ["perl", "{source}"]}}}
+    assert run_with("console.log(42 as number)", policy, language="typescript").stdout == "42\n"
+
+
+@pytest.mark.parametrize(("name", "row"), [("ts", {"run": ["x"]}), ("py", {"file": "a", "run": ["x"]})])
+def test_an_alias_that_cannot_be_taken_is_refused(name, row):
+    with pytest.raises(agentbox.PolicyError, match="is another name for"):
+        agentbox.Sandbox(agentbox.Policy(languages={name: row}))
+
+
 def test_a_policy_changes_part_of_a_row():
     row = {"compile": ["cc", "-DCODE=9", "-o", "{build}/main", "{source}"]}
     assert run_with("int main() { return CODE; }", {"languages": {"c": row}}, language="c").exit_code == 9

@@ -204,7 +204,7 @@ Command LanguageRuntimes::expand(const std::string& language, std::vector<std::s
             throw PolicyError{sys::format("filesystem.image: it has no {}, which {} needs",
                                           sys::quoted(argv.front()), language)};
         if (program == programs_.end()) {
-            const auto* built_in = policy::find_built_in(language);
+            const auto* built_in = policy::find_built_in(language, table_);
             throw HostError{sys::format(
                 "{} needs {}, which was not found on this host.\n  Install it{} or add its folder to "
                 "PATH, then make a new Sandbox.",
@@ -231,7 +231,7 @@ RunCommands LanguageRuntimes::commands(const std::string& language, std::string_
                                        const std::string& source_folder,
                                        const std::function<bool(const std::string&)>& is_taken,
                                        const std::string& tag) const {
-    const auto* built_in = policy::find_built_in(language);
+    const auto* built_in = policy::find_built_in(language, table_);
     const auto row = table_.find(built_in == nullptr ? language : std::string{built_in->name});
     if (row == table_.end() && language == "wasm")
         throw PolicyError{R"(language: "wasm" needs isolation = "wasm")"};
@@ -250,17 +250,15 @@ RunCommands LanguageRuntimes::commands(const std::string& language, std::string_
         values = {{"{class}", names.file_class}, {"{main_class}", names.main_class}};
     }
     fs::path file = substitute(how.file, values);
-    if (const auto kind = sys::lowercase(language); kind == "mjs" || kind == "cjs")
-        file.replace_extension(kind);
-    const bool is_go_test = sys::lowercase(language) == "go-test";
+    const auto alias = built_in != nullptr ? sys::lowercase(language) : "";
+    if (alias == "mjs" || alias == "cjs") file.replace_extension(alias);
     RunCommands commands;
     commands.file = free_name(policy::check_file_name(file.native()), named_by_class, is_taken, tag);
-    if (is_go_test) commands.file.insert(commands.file.rfind('.'), "_test");
+    if (alias == "go-test") commands.file.insert(commands.file.rfind('.'), "_test");
     values["{build}"] = commands.build = tag.empty() ? layout::build : sys::join(layout::build, tag);
     values["{source}"] = commands.file;
     if (!how.compile.empty()) commands.compile = expand(name, how.compile, values);
-    if (commands.compile && sys::lowercase(language).ends_with("-test"))
-        compile_as_tests(name, commands.compile->argv);
+    if (commands.compile && alias.ends_with("-test")) compile_as_tests(name, commands.compile->argv);
     values["{source}"] = sys::join(source_folder, commands.file);
     commands.run = expand(name, how.run, values);
     return commands;

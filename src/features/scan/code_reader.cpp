@@ -41,7 +41,8 @@ Policy policy_for_reading(const Policy& given) {
 
 std::string language_of(const Job& job, const Policy& policy) {
     if (!job.argv.empty()) return "command";
-    if (const auto* built_in = policy::find_built_in(job.language)) return std::string{built_in->name};
+    if (const auto* built_in = policy::find_built_in(job.language, policy.languages))
+        return std::string{built_in->name};
     if (policy.languages.contains(job.language) || job.language == "wasm") return "other";
     std::vector<std::string> names;
     for (const auto& row : policy::language_table(policy)) names.push_back(row.first);

@@ -304,7 +304,7 @@ void Planner::plan_command(PlannedJob& planned, const Job& job, const Inputs& in
 void Planner::plan_caches(PlannedJob& planned, const Job& job, bool sees_other_files) const {
     const auto& caches = languages_.caches();
     Program& program = planned.program;
-    const auto* language = policy::find_built_in(job.language);
+    const auto* language = policy::find_built_in(job.language, policy_.languages);
     if (!job.argv.empty() || (language != nullptr && language->name == "bash")) {
         program.caches = caches.for_command(job.argv.empty() ? job.source : sys::joined(job.argv, " "),
                                             planned.job.files, sees_other_files);

@@ -209,9 +209,12 @@ static void check_library(const std::string& language, const std::string& librar
 void check_language(const std::string& name, const Language& language) {
     const auto* built_in = find_built_in(name);
     if (built_in != nullptr && built_in->name != name) {
-        refuse("{} is another name for {}; use that", sys::quoted(name), sys::quoted(built_in->name));
+        // Sessions and warm cells know Python by any of its names.
+        if (!is_complete(language) || built_in->name == "python")
+            refuse("{} is another name for {}; use that", sys::quoted(name), sys::quoted(built_in->name));
+        built_in = nullptr;
     }
-    if (built_in == nullptr && (language.file.empty() || language.run.empty())) {
+    if (built_in == nullptr && !is_complete(language)) {
         refuse(
             R"(a new language needs file and run, as in file = "main.rb" and run = ["ruby", "{{source}}"])");
     }

@@ -55,10 +55,22 @@ const BuiltInLanguage* find_built_in(std::string_view name) {
     return row == built_in.end() ? nullptr : row;
 }
 
+const BuiltInLanguage* find_built_in(const std::string& name,
+                                     const std::map<std::string, Language>& defined) {
+    const auto* row = find_built_in(name);
+    return row != nullptr && row->name != name && defined.contains(name) ? nullptr : row;
+}
+
+bool is_complete(const Language& language) {
+    return !language.file.empty() && !language.run.empty();
+}
+
 std::map<std::string, Language> language_table(const Policy& policy) {
     auto table = policy.languages;
     for (const auto& row : built_in) {
         Language& language = table[std::string{row.name}];
+        // Its other runtimes, such as Deno, take the source as it is.
+        if (row.name == "typescript" && is_complete(language)) continue;
         if (language.file.empty()) language.file = row.file;
         if (language.compile.empty()) language.compile = words(row.compile);
         if (language.run.empty()) language.run = words(row.run);

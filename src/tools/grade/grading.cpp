@@ -22,7 +22,8 @@ bool is_passed(const GradedCase& each) {
 }
 
 std::string own_name_of(const std::string& language, const Policy& policy) {
-    if (const auto* built_in = policy::find_built_in(language)) return std::string{built_in->name};
+    if (const auto* built_in = policy::find_built_in(language, policy.languages))
+        return std::string{built_in->name};
     if (policy.languages.contains(language)) return language;
     std::vector<std::string> names;
     for (const auto& row : policy::language_table(policy)) names.push_back(row.first);
