@@ -134,9 +134,9 @@ class Modules:
             case ["optional", inner]:
                 return f"{self.value_type(row, inner)} | null"
             case ["list", inner]:
-                return f"Array<{self.value_type(row, inner)}>"
+                return f"ReadonlyArray<{self.value_type(row, inner)}>"
             case ["map", inner]:
-                return f"Record<string, {self.value_type(row, inner)}>"
+                return f"Readonly<Record<string, {self.value_type(row, inner)}>>"
             case ["struct", name]:
                 return RENAMED.get(name, str(name))
             case ["enum", name]:

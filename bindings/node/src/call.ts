@@ -141,18 +141,27 @@ export function startCall(owner: Resource<unknown>, start: Starter, job: StartOp
   return new Call(reader);
 }
 
-/** Runs a job to its end. */
-export async function runJob(
+/** Runs a job to its end, and lets the process exit meanwhile. */
+export function runJobInBackground(
   owner: Resource<unknown>,
   start: Starter,
   options: StartOptions,
 ): Promise<Result> {
   if (options.keepInputOpen)
     throw new PolicyError("keepInputOpen: nothing could write that input; use start");
+  const reader = startReader(owner, start, options, false);
+  reader.isWatched = true;
+  return reader.readToEnd();
+}
+
+/** Runs a job of run, exec or shell to its end. */
+export async function runJob(
+  owner: Resource<unknown>,
+  start: Starter,
+  options: StartOptions,
+): Promise<Result> {
   if (options.onStdout || options.onStderr || options.onViolation) {
-    const reader = startReader(owner, start, options, false);
-    reader.isWatched = true;
-    return keepingAlive(reader.readToEnd());
+    return keepingAlive(runJobInBackground(owner, start, options));
   }
   const [signal, job] = checks.splitSignal(options);
   const request = toRequest("Job", job);
@@ -166,8 +175,14 @@ export const RUN_OPTIONS = [...STRUCTS.Job.map((field) => field.name), "signal"]
   (name) => !["source", "argv", "keepInputOpen"].includes(name),
 ) as (keyof RunOptions)[];
 
-export function sourceJob(source: Data, options: RunOptions): StartOptions {
+const SHELL_OPTIONS = RUN_OPTIONS.filter((name) => name !== "language");
+
+function sourceJob(source: Data, options: RunOptions): StartOptions {
   return { ...checks.options(options, RUN_OPTIONS), source: checks.data("source", source) };
+}
+
+export function shellJob(command: Data, options: RunOptions): StartOptions {
+  return { ...checks.options(options, SHELL_OPTIONS), source: checks.data("command", command) };
 }
 
 export async function runSource(

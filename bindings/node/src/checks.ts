@@ -93,6 +93,8 @@ export function json(place: string, given: unknown): string {
       Number.isFinite(value) ||
       Array.isArray(value) ||
       isRecord(value);
-    return isPlain ? value : refuse(key ? `${place}: ${key}` : place, "what JSON can hold", value);
+    if (isPlain) return value;
+    const expected = value === Infinity ? 'a finite number, or "none" for no limit' : "what JSON can hold";
+    return refuse(key ? `${place}: ${key}` : place, expected, value);
   });
 }

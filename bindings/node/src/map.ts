@@ -1,9 +1,10 @@
 import { onAbort } from "./abort.js";
-import { RUN_OPTIONS, runJob, type StartOptions } from "./call.js";
+import { RUN_OPTIONS, runJobInBackground, type StartOptions } from "./call.js";
 import * as checks from "./checks.js";
 import { AgentboxError } from "./errors.js";
 import type { Job } from "./generated/requests.js";
 import { type Id, native, type Request } from "./native.js";
+import { keepingAlive } from "./progress.js";
 import type { Resource } from "./resource.js";
 import type { Result } from "./result.js";
 import type { Data } from "./types.js";
@@ -53,12 +54,13 @@ class JobWindow {
     this.#parallel = parallel;
   }
 
-  /** Resolves when a job has been taken or has ended. */
+  /** Resolves when a job has been taken or has ended. Jobs keep the process alive only while this waits. */
   change(): Promise<void> {
     if (!this.isExhausted && !this.#isTaking && this.#hasRoom()) void this.#takeJobs();
-    return new Promise((resolve) => {
+    const changed = new Promise<void>((resolve) => {
       this.#onChange = resolve;
     });
+    return this.#running > 0 ? keepingAlive(changed) : changed;
   }
 
   /** Returns how the first job ended, if it has. */
@@ -78,7 +80,7 @@ class JobWindow {
 
   async close(): Promise<void> {
     this.cancel();
-    await Promise.all(this.started.map((job) => job.ended));
+    await keepingAlive(Promise.all(this.started.map((job) => job.ended)));
     const closing = this.#jobs.return?.();
     // A source that is waiting for its next job would close only after that.
     this.#isTaking ? closing?.catch(() => {}) : await closing;
@@ -125,6 +127,7 @@ class JobWindow {
     };
     this.#running++;
     this.started.push(job);
+    this.#onChange();
   }
 }
 
@@ -145,7 +148,7 @@ export async function* mapJobs(
   const run = async (job: Data | Job, ownSignal: AbortSignal) => {
     const own = checks.isRecord(job) ? job : { source: checks.data("a job", job) };
     const given = Object.entries(own).filter(([, value]) => value !== undefined);
-    return runJob(sandbox, start, { ...shared, ...Object.fromEntries(given), signal: ownSignal });
+    return runJobInBackground(sandbox, start, { ...shared, ...Object.fromEntries(given), signal: ownSignal });
   };
   const window = new JobWindow(jobs, run, native.mapParallel(map));
   const stopListening = onAbort(signal, window.cancel);

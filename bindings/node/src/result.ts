@@ -1,78 +1,65 @@
-import { type InspectOptions, inspect } from "node:util";
+import { isUtf8 } from "node:buffer";
+import { inspect } from "node:util";
+import { Changes } from "./changes.js";
 import * as checks from "./checks.js";
+import { freezeFields, HiddenState, withBase64, withFields } from "./fields.js";
 import { RESULT_FIELDS } from "./generated/readers.js";
-import type { ApplyOptions, DiffOptions } from "./generated/requests.js";
-import type { Change, ChangesFields, ResultFields } from "./generated/values.js";
+import type { ResultFields } from "./generated/values.js";
 import { native, type Value } from "./native.js";
-import { done, finished } from "./operation.js";
-import { toRequest } from "./request.js";
+import { done } from "./operation.js";
 import type { Path } from "./types.js";
-import { fromJson, read, take, toText } from "./value.js";
+import { fromJson, read, toText } from "./value.js";
 
 /** A result of up to this size is read in one go. */
 const MOST_SMALL_BYTES = 16 << 10;
 
-/** A base class that gives a class the types of fields that it defines by itself. */
-function withFields<Fields extends object>(): new () => Fields {
-  return class {} as new () => Fields;
+interface State {
+  value: Value;
+  /** Only a result that is ok goes without them, until one is used. */
+  fields: ResultFields | undefined;
+  stdout: string | undefined;
+  stderr: string | undefined;
+  changes: Changes | null;
 }
 
-function accessors<Owner>(getters: Record<string, (owner: Owner) => unknown>): PropertyDescriptorMap {
-  const descriptors: PropertyDescriptorMap = {};
-  for (const [name, getter] of Object.entries(getters)) {
-    descriptors[name] = {
-      enumerable: true,
-      get(this: Owner) {
-        return getter(this);
-      },
-    };
-  }
-  return descriptors;
+const states = new HiddenState<State>();
+
+function fieldsOf(state: State): ResultFields {
+  const { value } = state;
+  state.fields ??= freezeFields(fromJson<ResultFields>(JSON.parse(native.json(value)), "Result", value));
+  return state.fields;
 }
 
-/** How an overlay differs from the host's folder. It outlives the cell. */
-export class Changes extends withFields<ChangesFields>() {
-  readonly #value: Value;
+const GETTERS: Record<string, (state: State) => unknown> = {
+  ok: (state) => state.fields?.ok ?? true,
+  exitCode: (state) => (state.fields ? state.fields.exitCode : 0),
+  stdout: (state) => (state.stdout ??= toText(fieldsOf(state).stdoutBytes)),
+  stderr: (state) => (state.stderr ??= toText(fieldsOf(state).stderrBytes)),
+  changes: (state) => {
+    const { changes } = fieldsOf(state);
+    state.changes ??= changes && new Changes(changes, state.value);
+    return state.changes;
+  },
+};
+for (const name of RESULT_FIELDS) GETTERS[name] ??= (state) => fieldsOf(state)[name];
 
-  /** @internal */
-  constructor(fields: ChangesFields, value: Value) {
-    super();
-    Object.assign(this, fields);
-    this.#value = value;
-  }
-
-  /** The paths of `files` that are new. */
-  get added(): string[] {
-    return this.#pathsOf("added");
-  }
-
-  get modified(): string[] {
-    return this.#pathsOf("modified");
-  }
-
-  get deleted(): string[] {
-    return this.#pathsOf("deleted");
-  }
-
-  /** A diff in git's format. The code's bytes are not escaped. */
-  async diff(options: DiffOptions = {}): Promise<string> {
-    const operation = native.changesDiff(this.#value, toRequest("DiffOptions", options));
-    return toText(await take(await finished(operation), "bytes"));
-  }
-
-  /**
-   * Writes the changes to the host's folder, all or none. Gives the names that it skipped, each with the reason.
-   * Rejects with a PolicyError if one of the host's files has changed meanwhile.
-   */
-  async apply(options: ApplyOptions = {}): Promise<Record<string, string>> {
-    const operation = native.changesApply(this.#value, toRequest("ApplyOptions", options));
-    return take(await finished(operation), { map: "plain" });
-  }
-
-  #pathsOf(kind: Change["kind"]): string[] {
-    return this.files.filter((change) => change.kind === kind).map((change) => change.path);
-  }
+/**
+ * Each field is made at its first use, since making them all adds a fifth to a short call's time. They are
+ * the instance's own, so that spreading it and `postMessage` copy them.
+ */
+const ACCESSORS: PropertyDescriptorMap = {};
+for (const [name, getter] of Object.entries(GETTERS)) {
+  ACCESSORS[name] = {
+    enumerable: true,
+    get(this: Result) {
+      return getter(states.of(this));
+    },
+  };
 }
+
+const ShownResult = class Result {};
+/** A result is always shown by the same copy, or a log would not notice a cycle. */
+const shownResults = new WeakMap<Result, object>();
 
 /** What happened in a call. */
 export class Result extends withFields<Omit<ResultFields, "changes">>() {
@@ -82,33 +69,10 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   /** For a call with an overlay. */
   declare readonly changes: Changes | null;
 
-  #value!: Value;
-  /** Only a result that is ok goes without them, until one is used. */
-  #fields: ResultFields | undefined;
-  #stdout: string | undefined;
-  #stderr: string | undefined;
-  #changes: Changes | null = null;
-
-  /**
-   * Each field is made at its first use, since making them all adds a fifth to a short call's time. They are
-   * the instance's own, so that spreading it and `postMessage` copy them.
-   */
-  static readonly #accessors = accessors<Result>({
-    ...Object.fromEntries(RESULT_FIELDS.map((name) => [name, (result: Result) => result.#read()[name]])),
-    ok: (result) => result.#fields?.ok ?? true,
-    exitCode: (result) => (result.#fields ? result.#fields.exitCode : 0),
-    stdout: (result) => (result.#stdout ??= toText(result.stdoutBytes)),
-    stderr: (result) => (result.#stderr ??= toText(result.stderrBytes)),
-    changes: (result) => {
-      const { changes } = result.#read();
-      result.#changes ??= changes && new Changes(changes, result.#value);
-      return result.#changes;
-    },
-  });
-
-  private constructor() {
+  private constructor(state: State) {
     super();
-    Object.defineProperties(this, Result.#accessors);
+    Object.defineProperties(this, ACCESSORS);
+    states.attach(this, state);
   }
 
   /**
@@ -116,12 +80,19 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
    * @internal
    */
   static async from(value: Value | Promise<Value>, signal?: AbortSignal): Promise<Result> {
-    const result = new Result(); // While the program runs.
-    result.#value = await value;
-    result.#stdout = native.stdoutIfOkAndSmall(result.#value, MOST_SMALL_BYTES);
-    if (result.#stdout !== undefined) return result;
+    const state: State = {
+      value: value as Value,
+      fields: undefined,
+      stdout: undefined,
+      stderr: undefined,
+      changes: null,
+    };
+    const result = new Result(state); // While the program runs.
+    state.value = await value;
+    state.stdout = native.stdoutIfOkAndSmall(state.value, MOST_SMALL_BYTES);
+    if (state.stdout !== undefined) return result;
     // Now, and in slices, so that no use of a field holds up the event loop.
-    result.#fields = await read<ResultFields>(result.#value, { struct: "Result" });
+    state.fields = freezeFields(await read<ResultFields>(state.value, { struct: "Result" }));
     if (result.outcome === "cancelled") signal?.throwIfAborted();
     return result;
   }
@@ -130,7 +101,7 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   check(): this {
     if (this.ok) return this;
     try {
-      native.resultCheck(this.#value);
+      native.resultCheck(states.of(this).value);
       return this;
     } catch (error) {
       // Not enumerable, or a log of the error would have all the output.
@@ -140,7 +111,7 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
 
   /** Short text for a model: the start and end of the output, the error, and what was refused or left out. */
   forModel(maxChars = 2000): string {
-    const text = native.resultForModel(this.#value, checks.count("maxChars", maxChars, 0));
+    const text = native.resultForModel(states.of(this).value, checks.count("maxChars", maxChars, 0));
     const bytes = Buffer.alloc(Number(native.json(text)));
     native.copyBytes(text, "", 0, bytes);
     native.release(text);
@@ -150,20 +121,29 @@ export class Result extends withFields<Omit<ResultFields, "changes">>() {
   /** Writes `files` and `folders` under a folder of the host, all or none. It follows no link inside that. */
   async saveFiles(folder: Path, options: { overwrite?: boolean | undefined } = {}): Promise<void> {
     const overwrite = checks.flag("overwrite", checks.options(options, ["overwrite"]).overwrite);
-    await done(native.resultSaveFiles(this.#value, checks.path("folder", folder), overwrite));
+    await done(native.resultSaveFiles(states.of(this).value, checks.path("folder", folder), overwrite));
+  }
+
+  /** The fields, with base64 for bytes. A stream has `stdoutBase64` or `stderrBase64` if its text is not exact. */
+  toJSON(): unknown {
+    const { stdoutBytes, stderrBytes, stdoutTail, stderrTail, ...others } = this;
+    return withBase64({
+      ...others,
+      ...asText("stdout", stdoutBytes),
+      ...asText("stderr", stderrBytes),
+      ...asText("stdoutTail", stdoutTail),
+      ...asText("stderrTail", stderrTail),
+    });
   }
 
   /** Otherwise a log would show "[Getter]" for each field. */
-  [inspect.custom](depth: number, options: InspectOptions): string {
-    return depth < 0 ? "[Result]" : `Result ${inspect({ ...this }, { ...options, depth })}`;
-  }
-
-  #read(): ResultFields {
-    this.#fields ??= fromJson<ResultFields>(JSON.parse(native.json(this.#value)), "Result", this.#value);
-    return this.#fields;
+  [inspect.custom](): object {
+    const shown = shownResults.get(this) ?? new ShownResult();
+    shownResults.set(this, shown);
+    return Object.assign(shown, this);
   }
 }
 
-export async function toChanges(value: Value): Promise<Changes> {
-  return new Changes(await read(value, { struct: "Changes" }), value);
+function asText(name: string, bytes: Buffer): Record<string, string | Buffer> {
+  return { [name]: toText(bytes), ...(isUtf8(bytes) ? {} : { [`${name}Base64`]: bytes }) };
 }

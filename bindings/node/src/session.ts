@@ -6,9 +6,10 @@ import {
   runJob,
   runSource,
   type StartOptions,
-  sourceJob,
+  shellJob,
   startCall,
 } from "./call.js";
+import { type Changes, toChanges } from "./changes.js";
 import * as checks from "./checks.js";
 import { PolicyError } from "./errors.js";
 import type { Network } from "./generated/policy.js";
@@ -19,7 +20,7 @@ import { type Id, native, type Value } from "./native.js";
 import { completed, finished } from "./operation.js";
 import { type HandlerMaker, toRequest } from "./request.js";
 import { Resource } from "./resource.js";
-import { type Changes, Result, toChanges } from "./result.js";
+import { Result } from "./result.js";
 import type { Abortable, Data, Layout, Path } from "./types.js";
 import { take, toText } from "./value.js";
 
@@ -95,8 +96,8 @@ export class Session implements AsyncDisposable {
   }
 
   /** Runs a command in one bash that keeps its folder, variables and functions. */
-  shell(command: Data, options?: ShellOptions): Promise<Result> {
-    return runSource(this.#resource, native.sessionShell, command, options);
+  async shell(command: Data, options: ShellOptions = {}): Promise<Result> {
+    return runJob(this.#resource, native.sessionShell, shellJob(command, options));
   }
 
   /** Starts the job's `source` or `argv` as a step, and returns at once. */
@@ -106,7 +107,7 @@ export class Session implements AsyncDisposable {
 
   /** As `shell`, but it returns at once. */
   startShell(command: Data, options: ShellOptions = {}): Call {
-    return startCall(this.#resource, native.sessionShell, sourceJob(command, options));
+    return startCall(this.#resource, native.sessionShell, shellJob(command, options));
   }
 
   /** Starts a command in the background, with its input open and no timeout unless one is given. */

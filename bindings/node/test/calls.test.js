@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { inspect } from "node:util";
 import { loadPolicy, PolicyError, RunError, Sandbox, version } from "libagentbox";
 import { deferred, ENDLESS, folderWith, open } from "./support.js";
 
@@ -17,30 +16,6 @@ test("a call gives its output and outcome", async () => {
   assert.equal(result.check(), result);
   assert.equal(box.policy.limits.memory, 256 << 20);
   assert.equal(version, JSON.parse(readFileSync(new URL("../package.json", import.meta.url))).version);
-});
-
-test("a result is the same whichever field is read first, and copies and logs show them all", async () => {
-  const source = String.raw`
-import sys
-sys.stdout.buffer.write(b"\xef\xbb\xbf\xc3\xa9\0\xff\xe2\x82"); sys.stderr.write("e"); open("f", "w").write("x" * SIZE)
-sys.exit(CODE)`;
-  for (const [size, code] of [
-    [1, 0],
-    [1, 3],
-    [100_000, 0],
-  ]) {
-    const run = () => box.run(source.replace("SIZE", size).replace("CODE", code));
-    const expected = [code === 0, code, "\ufeff\xe9\0\ufffd\ufffd", "e", size];
-    const main = ({ ok, exitCode, stdout, stderr, files }) => [ok, exitCode, stdout, stderr, files.f.length];
-    const result = await run();
-    assert.deepEqual([main(result), main(result)], [expected, expected]);
-    assert.equal(result.stdoutBytes.toString(), result.stdout);
-    assert.equal(result.files, result.files);
-    assert.deepEqual(main({ ...(await run()) }), expected);
-    assert.deepEqual(main(structuredClone(await run())), expected);
-    assert.equal(JSON.parse(JSON.stringify(await run())).summary, `exited with ${code}`);
-    assert.match(inspect(await run()), new RegExp(`^Result {.* exitCode: ${code},.* stderr: 'e'`, "s"));
-  }
 });
 
 test("a program that fails is a result, which check and forModel describe", async () => {
@@ -116,6 +91,7 @@ test("a mistake is a PolicyError that names it", async () => {
   await refused(box.run("", "bash"), /options: expected an object/);
   await refused(box.exec("ls -l"), /argv: expected an array/);
   await refused(box.run("", { timeout: Number.NaN }), /timeout: expected what JSON can hold, not NaN/);
+  await refused(box.run("", { timeout: Number.POSITIVE_INFINITY }), /timeout: .* "none" for no limit/);
   await refused(box.run("", { files: { a: 1 } }), /files\["a"\]: expected a string/);
   await refused(box.run("", { files: { "a\0b": "" } }), /zero byte/);
   await refused(box.run("", { language: "pyton" }), /did you mean "python"/);

@@ -26,6 +26,19 @@ test("the process exits with a sandbox, a session and a background process left 
   assert.equal(await printedBy(source), "42\n");
 });
 
+test("a map keeps the process alive only while its reader waits", async () => {
+  const source = `
+    async function* jobs() {
+      yield { argv: ["sleep", "0.2"] };
+      yield { argv: ["sleep", "500"], timeout: "10min" };
+      await new Promise(() => {});
+    }
+    console.log((await new Sandbox().map(jobs(), { parallel: 2 }).next()).value.ok);
+    for await (const _ of new Sandbox().map(jobs(), { parallel: 2 })) break;
+    console.log("left");`;
+  assert.equal(await printedBy(source), "true\nleft\n");
+});
+
 test("the process stays alive for a promise, and process.exit does not wait", async () => {
   assert.equal(
     await printedBy('new Sandbox().exec(["sleep", "0.2"]).then((r) => console.log(r.ok))'),

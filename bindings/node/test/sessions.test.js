@@ -184,3 +184,10 @@ test("closing the sandbox ends its sessions and their steps", async (t) => {
   assert.deepEqual([(await step).outcome, session.closed], ["cancelled", true]);
   await session.close();
 });
+
+test("the shell takes a command, and no language", async (t) => {
+  const session = await open(t).session();
+  await assert.rejects(session.shell(["ls"]), /command: expected a string/);
+  await assert.rejects(session.shell("1", { language: "python" }), /unknown option "language"/);
+  assert.throws(() => session.startShell("1", { language: "python" }), /unknown option "language"/);
+});

@@ -4,7 +4,7 @@ import pytest
 from other_languages import CURRENT_NODE, PACKAGE, printed_by_node, run_node_tests
 
 FILES = sorted(file.name for file in PACKAGE.glob("test/*.test.js"))
-FOR_EVERY_NODE = ("calls.test.js", "platform.test.js")
+FOR_EVERY_NODE = ("calls.test.js", "platform.test.js", "results.test.js")
 
 
 @pytest.mark.cgroups

@@ -22,22 +22,22 @@ export interface ResultFields {
   /** Guarded text has become `*` in a stream, the value, the error or a display. */
   readonly outputMasked: boolean;
   /** Regular files made or changed under /workspace. */
-  readonly files: Record<string, Buffer>;
-  readonly filesDeleted: Array<string>;
+  readonly files: Readonly<Record<string, Buffer>>;
+  readonly filesDeleted: ReadonlyArray<string>;
   /** The names that were not returned, each with the reason. */
-  readonly filesOmitted: Record<string, string>;
+  readonly filesOmitted: Readonly<Record<string, string>>;
   /** Those of `files` in which guarded text has become `*`. */
-  readonly filesMasked: Array<string>;
+  readonly filesMasked: ReadonlyArray<string>;
   /** The permissions of each of `files`. */
-  readonly fileModes: Record<string, number>;
+  readonly fileModes: Readonly<Record<string, number>>;
   /** The folders that are new or hold `files`, with their permissions. */
-  readonly folders: Record<string, number>;
+  readonly folders: Readonly<Record<string, number>>;
   readonly usage: Usage;
   readonly enforced: Enforced;
   /** The most severe first. */
-  readonly violations: Array<Violation>;
+  readonly violations: ReadonlyArray<Violation>;
   /** Allowed or not, in the order that they ended. */
-  readonly requests: Array<NetworkRequest>;
+  readonly requests: ReadonlyArray<NetworkRequest>;
   /** How many requests came after the first 9,000 or so. Only the audit log has them. */
   readonly requestsOmitted: number;
   /** The call's name in the audit log and in incidents, if there are any. */
@@ -51,9 +51,9 @@ export interface ResultFields {
   /** The exception that ended such a step. */
   readonly error: CodeError | null;
   /** What such a step displayed. */
-  readonly displays: Array<Record<string, Buffer>>;
+  readonly displays: ReadonlyArray<Readonly<Record<string, Buffer>>>;
   /** For each of `displays`, how many bytes of standard output came before it. */
-  readonly displayOffsets: Array<number>;
+  readonly displayOffsets: ReadonlyArray<number>;
   /** The interpreter has ended, in this step or since the last, and its variables are gone. */
   readonly stateLost: boolean;
 }
@@ -65,9 +65,9 @@ export interface Grade {
   readonly score: number;
   /** The answer never shared a process with the tests. */
   readonly isolated: boolean;
-  readonly cases: Array<GradedCase>;
+  readonly cases: ReadonlyArray<GradedCase>;
   /** What the answer's cells were refused. */
-  readonly violations: Array<Violation>;
+  readonly violations: ReadonlyArray<Violation>;
 }
 
 export interface FileInfo {
@@ -97,14 +97,14 @@ export interface Enforced {
   readonly isolation: "container" | "process" | "gvisor" | "microvm" | "wasm" | "remote";
   /** One of cgroup-v2, cgroup-v1 and rlimit. */
   readonly limits: string;
-  readonly namespaces: Array<string>;
+  readonly namespaces: ReadonlyArray<string>;
   readonly seccomp: boolean;
   /** The kernel's Landlock version, or 0 if it was not used. */
   readonly landlock: number;
   /** The program was a fork of a running interpreter. */
   readonly warm: boolean;
   /** Keys of [limits] that this host could not hold. */
-  readonly unenforced: Array<string>;
+  readonly unenforced: ReadonlyArray<string>;
   /** Violations of every kind were reported, and not only limits. */
   readonly observed: boolean;
   /** The cell had a network, through the proxy. */
@@ -124,7 +124,7 @@ export interface Enforced {
   /** Empty if files were in memory. Otherwise how limits.disk was held: exact, sampled or unlimited. */
   readonly disk: string;
   /** The places in the cell at which folders of the host were writable. */
-  readonly write: Array<string>;
+  readonly write: ReadonlyArray<string>;
   /** What was written there counted toward limits.disk. */
   readonly diskCoversWrite: boolean;
 }
@@ -152,36 +152,36 @@ export interface NetworkRequest {
   /** Why the request was refused or failed. */
   readonly reason: string;
   /** The names of the secrets that the proxy put in. */
-  readonly secrets: Array<string>;
+  readonly secrets: ReadonlyArray<string>;
   readonly bytesSent: number;
   readonly bytesReceived: number;
   readonly seconds: number;
 }
 
 export interface ScanReport {
-  readonly findings: Array<Finding>;
+  readonly findings: ReadonlyArray<Finding>;
   readonly method: string;
-  readonly rules: Array<"network" | "path" | "subprocess" | "install" | "obfuscation" | "resource" | "credential" | "unparsed">;
+  readonly rules: ReadonlyArray<"network" | "path" | "subprocess" | "install" | "obfuscation" | "resource" | "credential" | "unparsed">;
   readonly approved: boolean | null;
 }
 
 export interface ChangesFields {
   readonly folder: string;
   /** The work: nothing from .git, and nothing that git ignores. */
-  readonly files: Array<Change>;
-  readonly foldersAdded: Array<string>;
-  readonly foldersDeleted: Array<string>;
+  readonly files: ReadonlyArray<Change>;
+  readonly foldersAdded: ReadonlyArray<string>;
+  readonly foldersDeleted: ReadonlyArray<string>;
   /** Changes that could not be returned: each name with the reason. */
-  readonly omitted: Record<string, string>;
+  readonly omitted: Readonly<Record<string, string>>;
   /** The changed files that git ignores. They are applied only on request. */
-  readonly ignored: Array<string>;
-  readonly commits: Array<GitCommit>;
-  readonly refs: Array<GitRef>;
+  readonly ignored: ReadonlyArray<string>;
+  readonly commits: ReadonlyArray<GitCommit>;
+  readonly refs: ReadonlyArray<GitRef>;
   /** Changes to git's hooks and settings. They are applied only on request. */
-  readonly gitSettings: Array<Change>;
-  readonly staged: Array<string>;
+  readonly gitSettings: ReadonlyArray<Change>;
+  readonly staged: ReadonlyArray<string>;
   /** Paths for which a new commit or the index has a version that is neither the host's nor the diff's. */
-  readonly notInDiff: Array<string>;
+  readonly notInDiff: ReadonlyArray<string>;
 }
 
 export interface CodeError {

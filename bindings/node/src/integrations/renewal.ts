@@ -9,7 +9,7 @@ export interface Renewal {
   carried: string;
 }
 
-async function runOnEach(session: Session, argv: string[], names: string[]): Promise<void> {
+async function runOnEach(session: Session, argv: string[], names: readonly string[]): Promise<void> {
   if (names.length === 0) return;
   const input = names.map((name) => `/workspace/${name}\0`).join("");
   await runUtility(session, ["xargs", "-0", ...argv], { input });
