@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { after, test } from "node:test";
 import { AIMessage } from "@langchain/core/messages";
 import { fakeModel } from "@langchain/core/testing";
-import { createDeepAgent } from "deepagents";
+import { createDeepAgent, createFilesystemMiddleware } from "deepagents";
 import { Sandbox } from "libagentbox";
 import { AgentboxSandbox } from "libagentbox/deepagents";
 import {
@@ -57,7 +57,7 @@ test("the manual's agent finds and fixes a bug, and is told what was blocked", a
   await checkExample(t, "deepagents", model);
   const [globbed, grepped, read, , passed, blocked] = toolResults(model);
   assert.match(model.calls[0].messages[0].text, /There is no network/);
-  assert.equal(globbed, "stats.py");
+  assert.equal(globbed, "/workspace/stats.py");
   assert.match(grepped, /\/workspace\/stats.py/);
   assert.match(read, /^ *2\s+return sum/m);
   assert.match(passed, /^passed\n/);
@@ -127,7 +127,7 @@ test("odd names stay names in every tool", async (t) => {
     ]);
     assert.deepEqual(
       (await backend.glob(name)).files.map(({ path }) => path),
-      [name],
+      [`/workspace/${name}`],
     );
     assert.deepEqual((await backend.grep(name, "/", name)).matches, []);
   }
@@ -155,6 +155,31 @@ test("searches take paths in patterns, and report a missing folder", async (t) =
   );
   assert.match((await backend.glob("*", "missing")).error, /No such file/);
   assert.match((await backend.grep("x", "missing")).error, /No such file/);
+});
+
+test("an agent's grep ignores case only when it asks", async (t) => {
+  const backend = await open(t);
+  await backend.write("a.txt", "Été\n");
+  const model = scriptedModel([
+    ["grep", { pattern: "éTÉ" }],
+    ["grep", { pattern: "éTÉ", ignore_case: true }],
+  ]);
+  await createDeepAgent({ model, backend }).invoke({ messages: "Search." });
+  const [exact, folded] = toolResults(model);
+  assert.match(exact, /^No matches/);
+  assert.match(folded, /1: Été$/);
+});
+
+test("under permission rules, glob shows the files that may be read", async (t) => {
+  const backend = await open(t);
+  await backend.execute("mkdir private; touch open.txt private/closed.txt");
+  const { tools } = createFilesystemMiddleware({
+    backend,
+    tools: ["read_file", "glob"],
+    permissions: [{ operations: ["read"], paths: ["/workspace/private/**"], mode: "deny" }],
+  });
+  const glob = tools.find(({ name }) => name === "glob");
+  assert.equal(await glob.invoke({ pattern: "**/*.txt" }), "/workspace/open.txt");
 });
 
 test("a search with more output than fits says so", async (t) => {

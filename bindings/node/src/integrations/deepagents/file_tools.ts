@@ -44,15 +44,17 @@ IFS=
 for path in $2; do [[ -e $path ]] && printf '%s\0' "$path"; done |
   xargs -0r stat -L --printf '%f %s %Y %n\0'`;
 
-// $1 is a file or folder, and $2 the text. The rest are tests for find.
+// $1 is a file or folder, $2 the text, and $3 grep's option for case. The rest are tests for find.
 const GREP_SCRIPT = `
 stat -L -- "$1" >/dev/null || exit
-find -H "$1" -type f "\${@:3}" -exec grep -HnIFZ -e "$2" {} + 2>/dev/null
+find -H "$1" -type f "\${@:4}" -exec grep -HnIFZ $3 -e "$2" {} + 2>/dev/null
 true`;
 
-function toFileInfo(record: string): FileInfo[] {
-  const [, mode = "", size, seconds, path] = /^(\w+) (\d+) (-?\d{1,12}) (?:\.\/)?(.*)$/s.exec(record) ?? [];
-  if (!path) return [];
+function toFileInfo(folder: string, record: string): FileInfo[] {
+  const [, mode = "", size, seconds, name] = /^(\w+) (\d+) (-?\d{1,12}) (?:\.\/)?(.*)$/s.exec(record) ?? [];
+  if (!name) return [];
+  // deepagents' permission rules drop a path that is not absolute.
+  const path = absolute(folder, name);
   const modified_at = new Date(Number(seconds) * 1000).toISOString();
   return [{ path, is_dir: typeOfMode(mode) === "directory", size: Number(size), modified_at }];
 }
@@ -136,9 +138,11 @@ export class FileTools extends BaseSandbox {
   override async glob(pattern: string, path = "/"): Promise<GlobResult> {
     // With "./" before it, stat takes no match for an option.
     const anchored = pattern.startsWith("/") ? pattern : `./${pattern}`;
-    const found = await this.#runScript(GLOB_SCRIPT, this.#searched(path), anchored);
+    const folder = this.#searched(path);
+    const found = await this.#runScript(GLOB_SCRIPT, folder, anchored);
     if (found.exitCode !== 0 && !found.stdout) return { error: found.stderr.trim() };
-    return { files: found.stdout.split("\0").slice(0, -1).flatMap(toFileInfo), truncated: found.truncated };
+    const records = found.stdout.split("\0").slice(0, -1);
+    return { files: records.flatMap((record) => toFileInfo(folder, record)), truncated: found.truncated };
   }
 
   override async grep(
@@ -146,12 +150,14 @@ export class FileTools extends BaseSandbox {
     path = "/",
     glob: string | null = null,
     maxCount: number | null = null,
+    options: { ignoreCase?: boolean } = {},
   ): Promise<GrepResult> {
     const name = glob?.replace(/^(\*\*\/)+/, "");
     const tests = name?.includes("/")
       ? ["-path", `*/${name.replaceAll("**/", "*")}`]
       : ["-name", name || "*"];
-    const found = await this.#runScript(GREP_SCRIPT, this.#searched(path), pattern, ...tests);
+    const caseOption = options.ignoreCase ? "-i" : "";
+    const found = await this.#runScript(GREP_SCRIPT, this.#searched(path), pattern, caseOption, ...tests);
     if (found.exitCode !== 0) return { error: found.stderr.trim() };
     const matches = Array.from(
       found.stdout.matchAll(/([^\0]+)\0(\d+):([^\n]*)\n/gy),

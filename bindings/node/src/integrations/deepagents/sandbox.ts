@@ -34,6 +34,7 @@ function refusal(notes: string[]): ExecuteResponse {
 /** One session, as the `backend` of a deep agent. */
 export class AgentboxSandbox implements SandboxBackendProtocolV2, AsyncDisposable {
   readonly id = `agentbox-${randomUUID()}`;
+  readonly supportsGrepIgnoreCase = true;
   readonly #holder: SessionHolder;
   readonly #files: FileTools;
   #sessionOfShell: Session | undefined;
@@ -113,8 +114,9 @@ export class AgentboxSandbox implements SandboxBackendProtocolV2, AsyncDisposabl
     path?: string | null,
     glob?: string | null,
     maxCount?: number | null,
+    options?: { ignoreCase?: boolean },
   ): Promise<GrepResult> {
-    return this.#onPath(path ?? "/", (at) => this.#files.grep(pattern, at, glob, maxCount));
+    return this.#onPath(path ?? "/", (at) => this.#files.grep(pattern, at, glob, maxCount, options));
   }
 
   glob(pattern: string, path = "/"): Promise<GlobResult> {
