@@ -79,6 +79,13 @@ def is_ours(value):
     return getattr(value, "__module__", "").startswith("agentbox")
 
 
+def has_our_signature(member):
+    """A wrapper of a framework's method takes whatever that framework's latest release does."""
+    if not (inspect.isfunction(member) or inspect.ismethod(member)):
+        return False
+    return not hasattr(member, "__wrapped__") or is_ours(inspect.unwrap(member))
+
+
 def described(name, value):
     if isinstance(value, enum.EnumMeta):
         yield from (f"{name}.{each.name} = {each.value}" for each in value)
@@ -103,7 +110,7 @@ def described(name, value):
                     continue
                 if key == "Version":
                     yield from described(f"{name}.{key}", member)
-                yield f"{name}.{key}{signature_of(member) if inspect.isfunction(member) or inspect.ismethod(member) else ''}"
+                yield f"{name}.{key}{signature_of(member) if has_our_signature(member) else ''}"
     elif inspect.isfunction(value) or inspect.ismethod(value):
         yield name + signature_of(value)
 

@@ -100,3 +100,11 @@ async def test_commands_share_a_shell_whose_settings_do_not_reach_the_file_tools
         assert (await box.aexecute("echo $PWD $PATH")).output == "/tmp /nowhere\n"
         assert "text" in box.read("/tmp/f").file_data["content"]
         assert [each["path"] for each in (await box.als("/tmp")).entries] == ["/tmp/f"]
+
+
+async def test_a_file_tool_takes_deepagents_own_options():
+    with AgentboxSandbox() as box:
+        box.execute("printf 'Text\\ntext\\nTEXT\\n' > f")
+        assert len(box.grep("text", "/workspace").matches) == 1
+        assert len(box.grep("text", "/workspace", ignore_case=True).matches) == 3
+        assert len((await box.agrep("text", "/workspace", ignore_case=True, max_count=2)).matches) == 2
