@@ -13,6 +13,9 @@ async function holdings() {
     globalThis.gc();
     await setTimeout(100);
   }
+  // Only this kind of collection gives back the room that V8 has added for young objects.
+  globalThis.gc({ type: "major", execution: "sync", flavor: "last-resort" });
+  await setTimeout(100);
   const { heapUsed, external } = process.memoryUsage();
   const anonymous = Number(/RssAnon:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1]) * 1024;
   const [descriptors, threads] = ["fd", "task"].map((name) => readdirSync(`/proc/self/${name}`).length);
