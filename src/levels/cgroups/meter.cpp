@@ -22,6 +22,17 @@ std::string text_in(const std::string& folder, std::string_view file) {
     return sys::try_read_file(path_in(folder, file)).value_or("");
 }
 
+/// With cgroup v1, some kernels, such as 6.18, count no failure at the limit on memory and swap together.
+/// The peak is then the only sign of one, though it does not say when.
+bool was_full_uncounted(const std::string& folder) {
+    // The kernel kills only for a charge of up to eight pages.
+    const std::uint64_t largest_charge = 8 * ::sysconf(_SC_PAGESIZE);
+    const auto failures = sys::leading_number(text_in(folder, "memory.memsw.failcnt"));
+    const auto peak = sys::leading_number(text_in(folder, "memory.memsw.max_usage_in_bytes"));
+    const auto limit = sys::leading_number(text_in(folder, "memory.memsw.limit_in_bytes"));
+    return failures == 0U && peak && limit && *peak + largest_charge > *limit;
+}
+
 }  // namespace
 
 void Counters::File::hold() {
@@ -97,7 +108,9 @@ LimitOwner Counters::memory_limit_owner(const LimitCounts& before) const {
     const auto now = limit_counts();
     const bool was_in_guest = guest_report().value_or(protocol::GuestReport{}).memory_kills > 0;
     if (was_in_guest || now.cell_memory > before.cell_memory) return LimitOwner::cell;
-    return now.tenant_memory > before.tenant_memory ? LimitOwner::tenant : LimitOwner::host;
+    if (now.tenant_memory > before.tenant_memory) return LimitOwner::tenant;
+    if (was_full_uncounted(meter_.memory_folder)) return LimitOwner::cell;
+    return was_full_uncounted(meter_.tenant_folder) ? LimitOwner::tenant : LimitOwner::host;
 }
 
 LimitOwner Counters::process_limit_owner() const {
