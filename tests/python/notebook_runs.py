@@ -12,7 +12,7 @@ from support import PATIENCE
 # What differs between any two runs, or tells only where the code ran.
 VARYING = [
     (r"( object)? at 0x[0-9a-fA-F]{6,}", " at ADDRESS"),
-    (r"[\d.e+]+ [mμn]?s\b", "TIME"),
+    (r"[\d.]+(e[+-]\d+)? [mμn]?s\b", "TIME"),
     # IPython adds these lines when a timing was slow, as any may be on a busy machine.
     (r"(?m)^(The slowest run took .*|(Compiler time|Compiler |Parser   ): TIME)\n", ""),
     (r"\S*/ipykernel_\d+/\d+\.py|<step \d+[^>]*>|<timed \w+>", "CELL"),
