@@ -255,14 +255,33 @@ def test_the_loopback_is_the_cells_own_unless_a_rule_names_it(world, statement):
 OWN_ADDRESS = "192.175.48.201"
 
 
+def output_of(line):
+    return subprocess.run(line.split(), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
 @contextlib.contextmanager
 def added_to_the_host(kind, value):
     """In the tests' private network."""
-    subprocess.run(["ip", kind, "add", *value.split(), "dev", "lo"], check=True)
+    output_of(f"ip {kind} add {value} dev lo")
     try:
+        # The kernel adds the route of an IPv6 address some time after `ip` has returned.
+        address = value.removeprefix("local ").partition("/")[0]
+        eventually(lambda: f"local {address}" in output_of("ip route show table all"))
         yield
     finally:
-        subprocess.run(["ip", kind, "delete", *value.split(), "dev", "lo"], check=True)
+        output_of(f"ip {kind} delete {value} dev lo")
+
+
+@contextlib.contextmanager
+def routed_to_nobody(address):
+    """Packets for it cross a link whose two ends are in the tests' private network, and get no answer."""
+    output_of("ip link add near type veth peer name far")
+    try:
+        for line in ("link set far up", "link set near up arp off", f"route add {address} dev near"):
+            output_of(f"ip {line}")
+        yield
+    finally:
+        output_of("ip link delete near")
 
 
 @pytest.mark.root
@@ -291,6 +310,26 @@ def test_every_host_does_not_mean_this_one_even_at_an_address_added_later(world,
                 server.accept()
             world.run(source.replace("recv(1)", "close()"), f"tcp://{host}:9091")
             server.accept()[0].close()
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("host", "arrives"), [("*", b""), (OWN_ADDRESS, b"hello")])
+def test_an_address_that_this_host_takes_during_a_connection_attempt_is_its_own(world, host, arrives):
+    source = f"with socket.create_connection(({OWN_ADDRESS!r}, 9091)) as s: s.sendall(b'hello'); s.recv(1)"
+    with (
+        socket.create_server(("", 9091)) as server,
+        routed_to_nobody(OWN_ADDRESS),
+        ThreadPoolExecutor() as pool,
+    ):
+        call = pool.submit(world.run, source, f"tcp://{host}:9091")
+        eventually(lambda: output_of(f"ss -Htn state syn-sent dst {OWN_ADDRESS}"))
+        with added_to_the_host("address", f"{OWN_ADDRESS}/32"):
+            server.settimeout(PATIENCE)
+            with server.accept()[0] as connection:
+                assert connection.recv(5) == arrives
+            result = call.result()
+    assert [each.allowed for each in result.requests] == [bool(arrives)]
+    assert alarms(result) == ([] if arrives else [("network", f"{OWN_ADDRESS}:9091", "high")])
 
 
 @pytest.mark.root

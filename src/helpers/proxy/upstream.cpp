@@ -49,6 +49,7 @@ Addresses look_up(const std::string& host, const Cancellation& cancellation) {
     return answer.get();
 }
 
+/// Those that the rules allow. Throws Refused if they allow none of them.
 Addresses permitted(const RuleSet& rules, const OwnAddresses& own_addresses, const Destination& to,
                     const Addresses& addresses) try {
     Addresses kept;
@@ -65,8 +66,13 @@ Addresses permitted(const RuleSet& rules, const OwnAddresses& own_addresses, con
     throw Failed{error.what()};
 }
 
-std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination& to,
-                                   const Cancellation& cancellation, const Stream& program) {
+struct Connected {
+    std::unique_ptr<Stream> stream;
+    Address address;
+};
+
+Connected connect_to(const Addresses& addresses, const Destination& to, const Cancellation& cancellation,
+                     const Stream& program) {
     std::string fault = "its name has no address";
     for (const auto& address : addresses) {
         const auto target = net::to_socket_address({address, to.port});
@@ -85,7 +91,7 @@ std::unique_ptr<Stream> connect_to(const Addresses& addresses, const Destination
                     sys::Clock::now() + (&address == &addresses.back() ? timeout : timeout_with_more_to_try)))
                 ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
         }
-        if (error == 0) return std::make_unique<Stream>(std::move(socket), cancellation, &program);
+        if (error == 0) return {std::make_unique<Stream>(std::move(socket), cancellation, &program), address};
         fault = sys::error_text(error);
     }
     throw Failed{sys::format("cannot connect to {}: {}", to.to_text(), fault)};
@@ -95,7 +101,8 @@ std::unique_ptr<Stream> tunnel_to(const Destination& to, const protocol::ProxyPl
                                   const Cancellation& cancellation, const Stream& program) {
     const auto proxy = HostPattern::parse(plan.upstream_proxy);
     auto stream =
-        connect_to(look_up(proxy.host, cancellation), {proxy.host, proxy.port()}, cancellation, program);
+        connect_to(look_up(proxy.host, cancellation), {proxy.host, proxy.port()}, cancellation, program)
+            .stream;
     stream->deadline = sys::Clock::now() + timeout;
     Head request{.method = "CONNECT", .target = to.to_text(), .fields = {{"Host", to.to_text()}}};
     if (!plan.upstream_login.empty())
@@ -123,7 +130,10 @@ std::unique_ptr<Stream> connect_upstream(const ProxyState& state, const Destinat
     const auto addresses = permitted(*rules, state.own_addresses, to, look_up(to.host, cancellation));
     std::unique_ptr<Stream> server;
     if (plan.upstream_proxy.empty()) {
-        server = connect_to(addresses, to, cancellation, program);
+        auto connected = connect_to(addresses, to, cancellation, program);
+        // This host may have taken the address while the kernel was still trying it, as in a failover.
+        permitted(*rules, state.own_addresses, to, {connected.address});
+        server = std::move(connected.stream);
     } else if (rules->names(to)) {
         server = tunnel_to(to, plan, cancellation, program);
     } else {
