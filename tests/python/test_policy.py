@@ -38,6 +38,7 @@ def test_the_presets():
     assert strict.limits == Limits(processes=10, open_files=100, require_cgroups=True)
     assert (strict.warm, strict.filesystem) == (False, Filesystem(proc=False, execute="runtime"))
     assert large.limits == Limits(memory="4G", disk="2G", processes=512, open_files=4096, timeout="10m")
+    assert Policy(preset="task").limits.session_idle is None
 
 
 @pytest.mark.parametrize("limits", [{"memory": "1G"}, Limits(memory="1G")])

@@ -61,6 +61,7 @@ Policy::Policy(Preset preset) : preset_{preset} {
         filesystem.storage = Storage::disk;
         filesystem.image_size = gibibytes(32);
         limits.timeout = std::chrono::minutes{30};
+        limits.session_idle.reset();  // A writable root is lost once its session has ended.
         limits.memory = gibibytes(4);
         limits.disk = gibibytes(10);
         limits.processes = 1024;

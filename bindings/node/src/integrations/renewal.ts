@@ -1,7 +1,7 @@
 import { AgentboxError, type Result, type Sandbox, type Session, type SessionOptions } from "../index.js";
 import { runUtility } from "./commands.js";
 
-const NEVER_CARRIED = "variables, processes or installed packages";
+const NEVER_CARRIED = "variables, processes, installed packages or changes elsewhere in the sandbox";
 
 export interface Renewal {
   session: Session;

@@ -32,7 +32,7 @@ class Operator:
         """What is None comes from $AGENTBOX_TASK_POLICY and $AGENTBOX_TASK_PULL."""
         policy = policy or os.environ.get("AGENTBOX_TASK_POLICY")
         if not policy:  # A harness has timeouts of its own, and a whole agent may be one command.
-            policy = Policy(preset="task", limits={"timeout": None, "session_idle": None, "output": "64MiB"})
+            policy = Policy(preset="task", limits={"timeout": None, "output": "64MiB"})
         elif not isinstance(policy, Policy):
             policy = Policy.load(policy)
         if not policy.filesystem.writable_root:

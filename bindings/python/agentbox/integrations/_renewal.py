@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import agentbox
 from agentbox.session import SessionOptions
 
-_NEVER_CARRIED = "variables, processes or installed packages"
+_NEVER_CARRIED = "variables, processes, installed packages or changes elsewhere in the sandbox"
 
 
 @dataclass(frozen=True)
