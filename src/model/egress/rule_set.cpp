@@ -38,6 +38,14 @@ std::string with_scheme(const Destination& to, Protocol protocol) {
     return schemes.at(static_cast<std::size_t>(protocol)) + to.to_text();
 }
 
+/// If the rule that matched names this very host, a second one beside it would undo its narrowing.
+std::string advice_for_internal(const Destination& to, const RuleSet::Entry* matched) {
+    if (matched != nullptr && matched->pattern.host == to.host && !matched->rule.public_only)
+        return "its rule in network.allow needs internal = true";
+    return sys::format(R"(it needs {{ host = "{}", internal = true }} in network.allow)",
+                       with_scheme(to, matched != nullptr ? matched->pattern.protocol : Protocol::https));
+}
+
 /// Whether some server could resolve the path to one outside its prefix, as with an encoded "..".
 bool may_traverse(std::string path) {
     for (int round = 0; round < 3; ++round) path = percent_decoded(path);
@@ -216,13 +224,14 @@ std::optional<Refusal> RuleSet::judge_address(const Destination& to, const Addre
     const auto is_named = [text = address.to_text(), &to](const Entry& entry) {
         return entry.pattern.host == text && entry.pattern.port() == to.port && !entry.rule.public_only;
     };
-    if (names(to) && (std::ranges::any_of(closest(lists_.front(), to), is_marked) ||
-                      std::ranges::any_of(lists_.front(), is_named)))
+    const auto entries = closest(lists_.front(), to);
+    if (names(to) &&
+        (std::ranges::any_of(entries, is_marked) || std::ranges::any_of(lists_.front(), is_named)))
         return std::nullopt;
     return Refusal{
         Rule::internal_address,
-        sys::format(R"(its address is {}, so it needs {{ host = "{}", internal = true }} in network.allow)",
-                    reach == Reach::everywhere ? "this host's own" : "internal", to.to_text())};
+        sys::format("its address is {}, so {}", reach == Reach::everywhere ? "this host's own" : "internal",
+                    advice_for_internal(to, entries.empty() ? nullptr : entries.front()))};
 }
 
 }  // namespace agentbox::egress

@@ -63,6 +63,19 @@ TEST_CASE("a special address needs a rule that names it, or marks the host") {
     }
 }
 
+TEST_CASE("the advice for an internal address keeps the rule's scheme, and its narrowing") {
+    const auto advice = [](const NetworkRule& rule) {
+        const auto address = net::Address::parse("10.0.0.1").value_or(net::Address{});
+        return RuleSet{{rule}}.judge_address({"a.example", 81}, address).value_or(Refusal{}).reason;
+    };
+    for (const std::string scheme : {"", "http://", "tcp://"}) {
+        CHECK_THAT(advice(scheme + "*:81"),
+                   Catch::Contains(R"({ host = ")" + scheme + R"(a.example:81", internal = true })"));
+    }
+    CHECK_THAT(advice(rule_with("http://a.example:81", {"GET"}, {})),
+               Catch::EndsWith("its rule in network.allow needs internal = true"));
+}
+
 TEST_CASE("one of the host's own addresses counts as internal") {
     const auto own = net::Address::parse("11.9.9.9").value_or(net::Address{});
     const auto opens = [&](const std::vector<NetworkRule>& rules, const char* host) {
