@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 from servers import program
-from support import command
+from support import COMMAND, command
 from task_images import box_of, in_image, sh
 
 import agentbox
@@ -151,3 +151,26 @@ def test_a_name_that_is_not_stored_gets_advice():
         agentbox.remove_image("absent")
     with pytest.raises(PolicyError, match="name"):
         agentbox.find_image("../up")
+
+
+@pytest.mark.parametrize(
+    ("cache", "arguments", "message"),
+    [
+        (".", ["image", "list"], "Permission denied"),
+        (".", ["run", "--set", "filesystem.image=base", "-c", "1"], "Permission denied"),
+        ("a/b", ["image", "prune"], "$AGENTBOX_CACHE"),
+    ],
+)
+def test_a_cache_that_is_closed_to_the_user_is_named_as_the_cause(tmp_path, cache, arguments, message):
+    tmp_path.chmod(0)
+    without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    ran = subprocess.run(
+        [*without_capabilities, COMMAND, *arguments],
+        env={"AGENTBOX_CACHE": str(tmp_path / cache)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (ran.returncode, message in ran.stderr, str(tmp_path) in ran.stderr) == (125, True, True), (
+        ran.stderr
+    )

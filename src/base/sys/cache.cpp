@@ -38,8 +38,14 @@ fs::path cache_folder() {
 
 void make_cache_folder(const fs::path& folder, unsigned mode) {
     const auto top = cache_folder();
-    make_folders(top.parent_path());
-    if (::mkdir(top.c_str(), 0700) != 0 && errno != EEXIST) check(-1, "make the cache {}", top.native());
+    try {
+        make_folders(top.parent_path());
+        if (::mkdir(top.c_str(), 0700) != 0 && errno != EEXIST) check(-1, "make the cache");
+    } catch (const std::system_error& error) {
+        throw_failure(
+            error.code().value(),
+            sys::format("make the cache {}, which $AGENTBOX_CACHE can put elsewhere", top.native()));
+    }
     make_folders(folder.parent_path());
     if (::mkdir(folder.c_str(), mode) != 0 && errno != EEXIST)
         check(-1, "make the folder {}", folder.native());

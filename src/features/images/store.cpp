@@ -31,7 +31,8 @@ fs::path folder_of(Table table) {
 }
 
 std::vector<std::string> names_in(const fs::path& folder) {
-    return sys::try_status(folder) ? sys::list_folder(folder) : std::vector<std::string>{};
+    const bool is_missing = ::access(folder.c_str(), F_OK) != 0 && errno == ENOENT;
+    return is_missing ? std::vector<std::string>{} : sys::list_folder(folder);
 }
 
 /// Returns an empty descriptor if the file is missing, or another holds it.
