@@ -6,7 +6,8 @@ from pathlib import Path
 
 import agents
 import pytest
-from agents.sandbox import Manifest, errors
+from agents.sandbox import Manifest, SandboxAgent, SandboxRunConfig, errors
+from agents.sandbox.capabilities import Shell
 from agents.sandbox.entries import File
 from agents.sandbox.snapshot import LocalSnapshotSpec
 from agents.testing import ScriptedModel, assistant_message, function_call
@@ -14,6 +15,7 @@ from agents.tool_context import ToolContext
 from manual import run_snippet
 from openai.types.responses import ResponseFunctionShellToolCall
 from support import eventually
+from task_images import box_of
 
 import agentbox
 from agentbox.integrations.openai_agents import AgentboxSandboxClient, AgentboxTools
@@ -103,6 +105,45 @@ async def test_a_manifest_a_snapshot_and_resuming(tmp_path):
     stored = json.dumps(client.serialize_session_state(session.state))
     async with await client.resume(client.deserialize_session_state(json.loads(stored))) as resumed:
         assert (await resumed.read(Path("made/b.bin"))).read() == b"\0\xff"
+
+
+@pytest.mark.parametrize(("place", "root"), [("/workspace/a/out", "/workspace"), ("/tmp/out", "/tmp/out")])
+async def test_resuming_leaves_the_hosts_folders_as_they_are(tmp_path, place, root):
+    for name in ("read", "write"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "old").write_text("before")
+    client = AgentboxSandboxClient(read=f"{tmp_path}/read:/workspace/in", write=f"{tmp_path}/write:{place}")
+    async with await client.create(
+        manifest=Manifest(root=root), snapshot=LocalSnapshotSpec(base_path=tmp_path)
+    ) as session:
+        await session.write(Path("made"), io.BytesIO(b"kept"))
+    for name in ("old", "new"):
+        (tmp_path / "write" / name).write_text("after")
+    async with await client.resume(session.state) as resumed:
+        assert (await resumed.exec(f"cat made {place}/old {place}/new")).stdout == b"keptafterafter"
+
+
+async def test_the_default_root_is_where_the_overlay_is_also_after_an_approval(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/given").write_text("found")
+    model = ScriptedModel([[function_call("exec_command", {"cmd": "pwd; cat given"}, call_id="e")], DONE])
+    shell = Shell(configure_tools=lambda tools: setattr(tools.exec_command, "needs_approval", True))
+    agent = SandboxAgent("a", model=model, capabilities=[shell])
+    client = AgentboxSandboxClient(overlay=f"{tmp_path}/project:/testbed")
+    snapshot = LocalSnapshotSpec(base_path=tmp_path)
+    config = agents.RunConfig(sandbox=SandboxRunConfig(client=client, snapshot=snapshot))
+    stopped = await agents.Runner.run(agent, "Go.", run_config=config)
+    state = await agents.RunState.from_string(agent, stopped.to_state().to_string())
+    state.approve(state.get_interruptions()[0])
+    await agents.Runner.run(agent, state, run_config=config)
+    assert "/testbed\nfound" in last_output(model.calls[1])
+
+
+@pytest.mark.root
+async def test_any_folder_of_a_writable_image_can_be_the_root(store):
+    with box_of("base") as box:
+        async with await AgentboxSandboxClient(box).create(manifest=Manifest(root="/app")) as session:
+            assert (await session.exec("pwd")).stdout == b"/app\n"
 
 
 async def test_failures_are_the_sdks_errors():

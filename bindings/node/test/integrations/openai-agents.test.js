@@ -175,6 +175,23 @@ test("an archive replaces the workspace, unless it is malformed or over a limit"
   assert.deepEqual(await sandbox.readFile({ path: "a/bytes" }), ALL_BYTES);
 });
 
+test("the default root is where the overlay is, also after an approval", async (t) => {
+  const folder = temporaryFolder(t);
+  for (const name of ["given", "stays"]) writeFileSync(`${folder}/${name}`, "");
+  const client = newClient(t, { overlay: `${folder}:/testbed` });
+  const agent = interruptedAgent();
+  const { state } = await run(agent, "Go.", { sandbox: { client } });
+  assert.match(await approve(agent, state.toString(), client), /made\nstays\nwork/);
+
+  const sandbox = await client.create(
+    new Manifest({ entries: { entry: file("") }, environment: { A: "a" } }),
+  );
+  await sandbox.createEditor().createFile({ path: "new.txt", diff: "+a\n" });
+  assert.deepEqual((await sandbox.session.changes()).added, ["entry", "new.txt"]);
+  assert.equal(await output(sandbox, "echo $A"), "a\n");
+  assert.equal(await output(await client.create(new Manifest({ root: "/tmp" })), "pwd"), "/tmp\n");
+});
+
 test("restoring never empties a folder of the host", async (t) => {
   const folder = temporaryFolder(t);
   writeFileSync(`${folder}/kept`, "");

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import agentbox
 from agentbox import Policy
 from agentbox.integrations._inventory import Inventory, take_inventory
+from agentbox.integrations._places import host_places
 from agentbox.policy import within
 from agentbox.session import SessionOptions
 
@@ -150,23 +150,16 @@ def _network(policy: Policy) -> str:
     return f"The network reaches only these hosts, over HTTPS unless another protocol is shown: {listed}."
 
 
-def _places(paths: Sequence[str]) -> str:
-    """Where the cell sees each PATH or PATH:AT."""
-    return _listed(list(dict.fromkeys(path.rpartition(":")[2] for path in paths)))
-
-
 def _files(policy: Policy, options: SessionOptions, inventory: Inventory) -> str:
-    own = agentbox.Filesystem(read=options.get("read") or [], write=options.get("write") or [])
     sentences = [f"The working folder is {inventory.folder}."] * bool(inventory.folder)
-    if overlay := options.get("overlay"):
-        _, has_place, place = os.fsdecode(overlay).rpartition(":/")
+    places = host_places(policy, options)
+    if places.overlay:
         sentences.append(
-            f"{f'/{place}' if has_place else '/workspace'} is a copy of the user's folder; "
-            "the user reviews your changes to it."
+            f"{places.overlay} is a copy of the user's folder; the user reviews your changes to it."
         )
-    if read := _places([*policy.filesystem.read, *own.read]):
+    if read := _listed(places.read):
         sentences.append(f"Read-only inputs: {read}.")
-    if write := _places([*policy.filesystem.write, *own.write]):
+    if write := _listed(places.write):
         sentences.append(f"The user gets what you write in: {write}.")
     return " ".join(sentences)
 

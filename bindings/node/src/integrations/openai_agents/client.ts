@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import {
+  cloneManifest,
   Manifest,
   normalizeSandboxClientCreateArgs,
   type SandboxClient,
@@ -19,6 +20,7 @@ import {
   serializeRuntimeEnvironmentForPersistence,
 } from "@openai/agents-core/sandbox/internal";
 import type { Policy, Sandbox, SessionOptions } from "../../index.js";
+import { overlayPlace } from "../places.js";
 import { SessionHolder, toSandbox } from "../session_holder.js";
 import { checkManifest } from "./manifest.js";
 import { AgentboxSandboxSession, type AgentboxSandboxSessionState as State } from "./session.js";
@@ -67,10 +69,9 @@ export class AgentboxSandboxClient implements SandboxClient<SandboxClientOptions
     args?: SandboxClientCreateArgs | Manifest,
     manifestOptions?: SandboxClientOptions,
   ): Promise<AgentboxSandboxSession> {
-    const { manifest, options, snapshot, archiveLimits } = normalizeSandboxClientCreateArgs(
-      args,
-      manifestOptions,
-    );
+    const given = normalizeSandboxClientCreateArgs(args, manifestOptions);
+    const { options, snapshot, archiveLimits } = given;
+    const manifest = this.#rootedAtOverlay(given.manifest);
     refuseOptions(options);
     checkManifest(manifest);
     const snapshots = snapshot ? toSnapshotTarget(snapshot) : this.#snapshots;
@@ -104,6 +105,11 @@ export class AgentboxSandboxClient implements SandboxClient<SandboxClientOptions
       session.setArchiveLimits(options.archiveLimits);
       await session.hydrateWorkspace(data);
     });
+  }
+
+  /** The runner compares a saved root with this manifest's. */
+  resolveTrustedManifestForResume(manifest: Manifest): Manifest {
+    return this.#rootedAtOverlay(manifest);
   }
 
   canPersistOwnedSessionState(state: State): boolean {
@@ -157,6 +163,12 @@ export class AgentboxSandboxClient implements SandboxClient<SandboxClientOptions
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** Otherwise the agent would work beside the user's project, and no change would reach the diff. */
+  #rootedAtOverlay(manifest: Manifest): Manifest {
+    const root = overlayPlace(this.#options);
+    return root && manifest.root === "/workspace" ? cloneManifest({ ...manifest, root }) : manifest;
   }
 
   async #openSession(

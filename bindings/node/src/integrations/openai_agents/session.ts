@@ -227,7 +227,7 @@ export class AgentboxSandboxSession implements SandboxSession<AgentboxSandboxSes
     ].find((place) => place && (isWithin(root, place) || isWithin(place, root)));
     if (shared) {
       throw new SandboxUnsupportedFeatureError(
-        `agentbox cannot save or restore ${root} while the host's files are at ${shared}; show them elsewhere, or use session.save`,
+        `agentbox cannot save or restore ${root} while the host's files are at ${shared}; give the manifest a root apart from them, or use session.save`,
       );
     }
   }

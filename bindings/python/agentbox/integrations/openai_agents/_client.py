@@ -17,6 +17,7 @@ from agents.sandbox.types import ExecResult, User
 import agentbox
 from agentbox.integrations._common import has_timed_out, notes_on, sandbox_for_interpreter
 from agentbox.integrations._description import describe
+from agentbox.integrations._places import host_places
 from agentbox.integrations.openai_agents._commands import Command
 from agentbox.policy import within
 from agentbox.session import SessionOptions
@@ -39,12 +40,21 @@ def _refuse_user(user: str | User | None) -> None:
         raise agentbox.PolicyError("a cell has one user, and cannot become another")
 
 
+def _excluding(paths: set[Path]) -> list[str]:
+    """Options for tar."""
+    return ["--anchored", "--no-wildcards", *(f"--exclude={'/'.join(['.', *path.parts])}" for path in paths)]
+
+
 class _Session(BaseSandboxSession):
     def __init__(self, state: SandboxSessionState, box: agentbox.Sandbox, options: SessionOptions) -> None:
         if any(grant.host_path for grant in state.manifest.extra_path_grants):
             raise agentbox.PolicyError("a manifest cannot show the host's paths; give read= to the client")
-        if not any(PurePosixPath(state.manifest.root).is_relative_to(place) for place in _WRITABLE):
-            raise agentbox.PolicyError(f"a manifest's root must be within one of {', '.join(_WRITABLE)}")
+        self._places = host_places(box.policy, options)
+        writable = list(dict.fromkeys([*_WRITABLE, self._places.overlay or "/workspace"]))
+        is_writable = any(PurePosixPath(state.manifest.root).is_relative_to(place) for place in writable)
+        filesystem = box.policy.filesystem
+        if not is_writable and not (filesystem.image and filesystem.writable_root):
+            raise agentbox.PolicyError(f"a manifest's root must be within one of {', '.join(writable)}")
         self.state = state
         self._box = box
         self._options = options
@@ -158,12 +168,22 @@ class _Session(BaseSandboxSession):
         except agentbox.FileError as error:
             raise errors.WorkspaceArchiveWriteError(path=path, cause=error) from error
 
+    def _host_paths_in_root(self) -> set[Path]:
+        """The host keeps these. To save and restore them would undo its later changes."""
+        root = Path(self.state.manifest.root)
+        places = [Path(place) for place in (*self._places.read, *self._places.write)]
+        if any(root.is_relative_to(place) for place in places):
+            return {Path()}
+        return {place.relative_to(root) for place in places if place.is_relative_to(root)}
+
+    def _workspace_resume_mount_skip_relpaths(self) -> set[Path]:
+        """What the SDK leaves when it empties the root, before it restores a snapshot."""
+        return super()._workspace_resume_mount_skip_relpaths() | self._host_paths_in_root()
+
     async def persist_workspace(self) -> io.IOBase:
         root = self.state.manifest.root
-        skipped = [f"--exclude=./{path.as_posix()}" for path in self._persist_workspace_skip_relpaths()]
-        tar = self._session.spawn(
-            ["tar", "--create", "--anchored", "--no-wildcards", *skipped, "."], cwd=root
-        )
+        skipped = _excluding(self._persist_workspace_skip_relpaths() | self._host_paths_in_root())
+        tar = self._session.spawn(["tar", "--create", *skipped, "."], cwd=root)
         archive = io.BytesIO()
         try:
             while archive.tell() <= _LARGEST_SNAPSHOT and (piece := await tar.aread(1 << 20)):
@@ -178,7 +198,9 @@ class _Session(BaseSandboxSession):
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         root = self.state.manifest.root
         result = await self._session.aexec(
-            ["tar", "--extract", "--no-same-owner"], cwd=root, input=data.read()
+            ["tar", "--extract", "--no-same-owner", *_excluding(self._host_paths_in_root())],
+            cwd=root,
+            input=data.read(),
         )
         if not result.ok:
             raise errors.WorkspaceArchiveWriteError(path=Path(root), context={"tar": result.for_model()})
@@ -210,11 +232,18 @@ class AgentboxSandboxClient(BaseSandboxClient[None]):
         options: None = None,
     ) -> SandboxSession:
         name = uuid.uuid4()
-        manifest = self._validate_manifest_for_create(manifest or Manifest())
+        manifest = self._validate_manifest_for_create(self._rooted_at_overlay(manifest or Manifest()))
         state = AgentboxState(
             session_id=name, manifest=manifest, snapshot=resolve_snapshot(snapshot, str(name))
         )
         return await self.resume(state)
+
+    def _rooted_at_overlay(self, manifest: Manifest) -> Manifest:
+        """Otherwise the agent would work beside the user's project, and not in it."""
+        root = host_places(self._box.policy, self._options).overlay
+        return (
+            manifest.model_copy(update={"root": root}) if root and manifest.root == "/workspace" else manifest
+        )
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
         """Resumes in a new cell, from the state's snapshot."""
