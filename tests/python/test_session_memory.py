@@ -153,15 +153,18 @@ def test_memory_that_outlives_each_killed_process_is_still_taken_back(holding):
         int next(void *left) {
             if (left) clone(next, stacks[(long)left], CLONE_VM, (char *)left - 1);
             else memset(block = malloc(150 << 20), 1, 150 << 20);
-            return sleep(5);
+            return sleep(SECONDS);
         }
         int main() { next((void *)39); return 0; }
     """
     holding.write_file("shared.c", source)
-    holding.exec(["gcc", "-o", "shared", "shared.c"]).check()
-    result = holding.shell("./shared; sleep 0.2; cat /proc/[0-9]*/comm | grep -c shared")
-    assert limits_in(result) == ["limits.memory"]
-    assert result.stdout in ("", "0\n") and result.usage.wall_seconds < 4
+    holding.exec(["gcc", f"-DSECONDS={2 * PATIENCE}", "-o", "shared", "shared.c"]).check()
+    result = holding.shell(
+        "./shared; while grep -qs shared /proc/[0-9]*/comm; do sleep 0.05; done; echo gone"
+    )
+    assert limits_in(result) == ["limits.memory"]  # And no timeout.
+    # The kernel kills them all at once. The watchdog gives up on single kills, and ends the whole step.
+    assert result.stdout == ("" if result.enforced.limits == "rlimit" else "gone\n")
 
 
 def test_starting_programs_does_not_count_the_interpreters_memory_twice(holding):
