@@ -107,7 +107,10 @@ async def test_a_manifest_a_snapshot_and_resuming(tmp_path):
         assert (await resumed.read(Path("made/b.bin"))).read() == b"\0\xff"
 
 
-@pytest.mark.parametrize(("place", "root"), [("/workspace/a/out", "/workspace"), ("/tmp/out", "/tmp/out")])
+@pytest.mark.parametrize(
+    ("place", "root"),
+    [("/workspace/a/out", "/workspace"), ("/tmp/out", "/tmp/out"), ("/workspace/run:1", "/workspace")],
+)
 async def test_resuming_leaves_the_hosts_folders_as_they_are(tmp_path, place, root):
     for name in ("read", "write"):
         (tmp_path / name).mkdir()

@@ -18,17 +18,19 @@ class HostPlaces:
 
 def host_places(policy: agentbox.Policy, options: SessionOptions) -> HostPlaces:
     own = agentbox.Filesystem(read=options.get("read") or [], write=options.get("write") or [])
-    overlay = None
-    if given := options.get("overlay"):
-        _, has_place, place = os.fsdecode(given).rpartition(":/")
-        overlay = os.path.normpath(f"/{place}") if has_place else "/workspace"
+    overlay = options.get("overlay")
     return HostPlaces(
         read=_places_of(*policy.filesystem.read, *own.read),
         write=_places_of(*policy.filesystem.write, *own.write),
-        overlay=overlay,
+        overlay=(_named_place(os.fsdecode(overlay)) or "/workspace") if overlay else None,
     )
 
 
 def _places_of(*paths: str) -> list[str]:
-    """Each is PATH or PATH:AT."""
-    return list(dict.fromkeys(path.rpartition(":")[2] for path in paths))
+    return list(dict.fromkeys(_named_place(path) or path for path in paths))
+
+
+def _named_place(path: str) -> str | None:
+    """The AT of PATH:AT. Either may have a colon of its own."""
+    _, has_place, place = path.rpartition(":/")
+    return os.path.normpath(f"/{place}") if has_place else None
